@@ -1,0 +1,64 @@
+//! The [`Mesh`] of a real job, in the control window.
+
+use super::group::{MAX_ROUNDS, MAX_WORDS, Mesh, Turn};
+use crate::digest::mix;
+use crate::error::Result;
+use crate::ids::Pe;
+use crate::transport::Segment;
+use crate::transport::wait::{self, Waiter};
+
+const WORD: usize = size_of::<u64>();
+const MAILBOX_BYTES: usize = (1 + MAX_WORDS) * WORD;
+pub const BYTES: usize = 2 * MAX_ROUNDS * MAILBOX_BYTES;
+
+/// A message starts with a checksum over its epoch and its words. So it is one put, with no fence and no flag,
+/// and its bytes may land in any order.
+pub struct Mailboxes {
+    control: &'static Segment,
+    pub waiter: Waiter,
+    outgoing: Vec<u64>,
+}
+
+impl Mailboxes {
+    /// The mailboxes are the first [`BYTES`] of `control`.
+    pub fn new(control: &'static Segment, waiter: Waiter) -> Self {
+        Self { control, waiter, outgoing: Vec::with_capacity(1 + MAX_WORDS) }
+    }
+}
+
+fn offset(turn: Turn) -> usize {
+    (turn.round * 2 + (turn.epoch & 1) as usize) * MAILBOX_BYTES
+}
+
+fn checksum(turn: Turn, words: &[u64]) -> u64 {
+    words.iter().fold(mix(0, turn.epoch), |sum, &word| mix(sum, word))
+}
+
+impl Mesh for Mailboxes {
+    fn my_pe(&self) -> Pe {
+        self.waiter.transport.my_pe()
+    }
+
+    fn n_pes(&self) -> usize {
+        self.waiter.transport.n_pes()
+    }
+
+    fn send(&mut self, to: Pe, turn: Turn, words: &[u64]) -> Result<()> {
+        self.outgoing.clear();
+        self.outgoing.push(checksum(turn, words));
+        self.outgoing.extend(words);
+        self.control.post(to, offset(turn), &self.outgoing)
+    }
+
+    fn receive(&mut self, from: Pe, turn: Turn, words: &mut [u64]) {
+        // In a later round, the sender may itself be waiting for another.
+        wait::note_absent((turn.round == 0).then_some(from));
+        self.waiter.until(None, || {
+            for (index, word) in words.iter_mut().enumerate() {
+                *word = self.control.load(offset(turn) + (1 + index) * WORD);
+            }
+            (self.control.load(offset(turn)) == checksum(turn, words)).then_some(())
+        });
+        wait::note_absent(None);
+    }
+}

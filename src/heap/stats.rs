@@ -1,0 +1,80 @@
+//! Figures on the heap and on traffic, as plain data.
+
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+use super::{Heap, start};
+use crate::offload::Label;
+use crate::transport::Path;
+
+/// The bytes that this PE has moved by each path. They are counted only under `SYMMAP_STATS`.
+#[derive(Default)]
+pub struct Traffic([AtomicU64; 3]);
+
+impl Traffic {
+    pub fn count(&self, path: Path, bytes: usize) {
+        self.0[path as usize].fetch_add(bytes as u64, Relaxed);
+    }
+}
+
+/// One PE's figures, from [`Runtime::stats`](crate::Runtime::stats).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The size of the symmetric heap.
+    pub heap_bytes: u64,
+    /// What the blocks that are live on this PE take.
+    pub used_bytes: u64,
+    /// The highest offset that a block has reached, gaps included. It is the same on every PE.
+    pub high_water_bytes: u64,
+    /// A `SYMMAP_HEAP_SIZE` that would do for the run so far, with an eighth to spare.
+    pub suggested_heap_bytes: u64,
+    /// How many symmetric buffers have been allocated.
+    pub allocations: u64,
+    /// Bytes put and got by loads and stores. The three counts are 0 unless `SYMMAP_STATS` is on.
+    pub shared_memory_bytes: u64,
+    /// Bytes put and got through OpenSHMEM or MPI.
+    pub network_bytes: u64,
+    /// Bytes put and got on a heap in GPU memory.
+    pub gpu_bytes: u64,
+    /// The largest few buffers so far, largest first, each with its size on the PE where that is largest.
+    pub largest: Vec<BufferStats>,
+    /// The buffers that are live on this PE, each with its size here.
+    pub live: Vec<BufferStats>,
+}
+
+/// A symmetric buffer in [`Stats`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BufferStats {
+    /// Its variable, as far as that is known.
+    pub name: &'static str,
+    /// Its source line, or its module and offset.
+    pub place: &'static str,
+    /// Its size.
+    pub bytes: u64,
+}
+
+impl Heap {
+    pub fn stats(&self) -> Stats {
+        let table = self.table.read();
+        let describe = |bytes: usize, label: &'static Label| BufferStats {
+            name: &label.name,
+            place: &label.place,
+            bytes: bytes as u64,
+        };
+        let high_water_bytes = table.high_water as u64;
+        let moved = |path: Path| self.traffic.0[path as usize].load(Relaxed);
+        Stats {
+            heap_bytes: start::heap_bytes(&self.settings),
+            used_bytes: table.used_bytes as u64,
+            high_water_bytes,
+            suggested_heap_bytes: (high_water_bytes + high_water_bytes / 8).max(1).next_multiple_of(1 << 20),
+            allocations: table.allocations,
+            shared_memory_bytes: moved(Path::SharedMemory),
+            network_bytes: moved(Path::Network),
+            gpu_bytes: moved(Path::Gpu),
+            largest: table.largest.iter().map(|&(bytes, label)| describe(bytes, label)).collect(),
+            live: table.in_heap().map(|(_, buffer)| describe(buffer.bytes, buffer.label)).collect(),
+        }
+    }
+}

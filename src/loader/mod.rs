@@ -1,0 +1,16 @@
+//! The process's loaded ELF objects, and how calls between them are redirected.
+//!
+//! All of this may run before the C library's constructor, so it neither reads the environment nor calls `dlopen`.
+
+mod caller;
+mod object;
+mod owner;
+mod rebind;
+
+pub use caller::Caller;
+pub use object::{Object, describe_address, find_object};
+pub use owner::{check_live_copy, is_live_copy};
+pub use rebind::{Hook, Original, Reach, interpose, rebind_imports};
+
+#[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
+compile_error!("symmap needs Linux on x86-64 or AArch64");

@@ -1,0 +1,258 @@
+//! One loaded ELF object: its segments, its symbols and its relocations.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ops::Range;
+
+use libc::{Elf64_Phdr, Elf64_Sym, PF_R, PF_W, PF_X, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD, PT_NOTE};
+
+const DT_PLTRELSZ: i64 = 2;
+const DT_HASH: i64 = 4;
+const DT_STRTAB: i64 = 5;
+const DT_SYMTAB: i64 = 6;
+const DT_RELA: i64 = 7;
+const DT_RELASZ: i64 = 8;
+const DT_SONAME: i64 = 14;
+const DT_JMPREL: i64 = 23;
+const DT_GNU_HASH: i64 = 0x6fff_fef5;
+const DT_RELACOUNT: i64 = 0x6fff_fff9;
+
+#[repr(C)]
+struct Dynamic {
+    tag: i64,
+    value: usize,
+}
+
+#[repr(C)]
+struct Rela {
+    offset: usize,
+    kind: u32,
+    symbol: u32,
+    addend: i64,
+}
+
+/// A word that the loader fills with the address of a symbol.
+pub(super) struct Slot<'a> {
+    pub name: &'a CStr,
+    pub address: usize,
+    /// A variable of the program, which it may have changed since; otherwise an entry of the GOT.
+    pub is_variable: bool,
+}
+
+/// The executable or a shared library. Its methods are sound for as long as it stays loaded.
+#[derive(Clone, Copy)]
+pub struct Object {
+    base: usize,
+    path: &'static CStr,
+    headers: &'static [Elf64_Phdr],
+}
+
+/// Visits the loaded objects in load order, until `visit` gives a value. None is unloaded meanwhile.
+pub fn find_object<T>(mut visit: impl FnMut(Object) -> Option<T>) -> Option<T> {
+    type Visitor<'a> = &'a mut dyn FnMut(Object) -> bool;
+
+    unsafe extern "C" fn step(info: *mut libc::dl_phdr_info, _: usize, visitor: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid description.
+        let info = unsafe { &*info };
+        // SAFETY: the loader keeps the name for as long as the object is loaded.
+        let path = unsafe { CStr::from_ptr(info.dlpi_name) };
+        // SAFETY: the program headers are mapped with the object.
+        let headers = unsafe { std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
+        // SAFETY: this is the visitor that `find_object` passed.
+        let visitor = unsafe { &mut *visitor.cast::<Visitor>() };
+        visitor(Object { base: info.dlpi_addr as usize, path, headers }).into()
+    }
+
+    let mut found = None;
+    let mut visitor: Visitor = &mut |object| {
+        found = visit(object);
+        found.is_some()
+    };
+    // SAFETY: `step` expects a `Visitor`, which outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(step), (&raw mut visitor).cast()) };
+    found
+}
+
+/// Names a code address as `module+0xoffset`, which is the same in every process and what `addr2line` takes.
+pub fn describe_address(address: usize) -> String {
+    let in_object = |object: Object| format!("{}+{:#x}", object.file_name(), address - object.base);
+    find_object(|object| object.extent().contains(&address).then(|| in_object(object)))
+        .unwrap_or_else(|| "generated code".into())
+}
+
+impl Object {
+    /// The first object whose SONAME starts with `prefix`.
+    pub fn named(prefix: &str) -> Option<Self> {
+        find_object(|object| object.soname()?.to_bytes().starts_with(prefix.as_bytes()).then_some(object))
+    }
+
+    /// The first object that exports `name`.
+    pub fn defining(name: &CStr) -> Option<Self> {
+        find_object(|object| object.symbol(name).map(|_| object))
+    }
+
+    pub fn containing(address: usize) -> Option<Self> {
+        find_object(|object| object.extent().contains(&address).then_some(object))
+    }
+
+    /// The object that holds this copy of symmap.
+    pub fn own() -> Option<Self> {
+        Self::containing(Self::own as *const () as usize)
+    }
+
+    pub fn executable() -> Option<Self> {
+        find_object(Some)
+    }
+
+    pub fn is(&self, other: &Self) -> bool {
+        std::ptr::eq(self.headers, other.headers)
+    }
+
+    /// The path that it was loaded by. The executable's is empty.
+    pub fn path(&self) -> &CStr {
+        self.path
+    }
+
+    fn file_name(&self) -> String {
+        let path = match self.path.to_string_lossy() {
+            path if path.is_empty() => std::env::current_exe().unwrap_or_default(),
+            path => path.into_owned().into(),
+        };
+        path.file_name().map_or_else(|| "program".into(), |name| name.to_string_lossy().into_owned())
+    }
+
+    pub fn soname(&self) -> Option<&CStr> {
+        Some(Self::string(self.table(DT_STRTAB)?, self.dynamic(DT_SONAME)?))
+    }
+
+    /// From its first mapped byte to its last.
+    pub fn extent(&self) -> Range<usize> {
+        let segments = self.segments(PT_LOAD).map(|(range, _)| range);
+        segments.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)
+    }
+
+    /// The addresses of the words of its data that stay writable after relocation.
+    pub fn writable_words(&self) -> impl Iterator<Item = usize> {
+        const WORD: usize = size_of::<usize>();
+        let read_only = self.segments(PT_GNU_RELRO).next().map_or(0..0, |(range, _)| range);
+        self.segments(PT_LOAD)
+            .filter(|(_, flags)| flags & PF_W != 0)
+            .flat_map(|(range, _)| (range.start.next_multiple_of(WORD)..range.end / WORD * WORD).step_by(WORD))
+            .filter(move |address| !read_only.contains(address))
+    }
+
+    /// The address that this object exports as `name`.
+    pub fn symbol(&self, name: &CStr) -> Option<usize> {
+        // SAFETY: `definitions` gives entries of the symbol table.
+        let value = |symbol: &*const Elf64_Sym| unsafe { (**symbol).st_value };
+        self.definitions(name).first().map(|symbol| self.base.wrapping_add(value(symbol) as usize))
+    }
+
+    /// Whether one of its ELF notes holds `text`.
+    pub(super) fn has_note(&self, text: &[u8]) -> bool {
+        self.segments(PT_NOTE).any(|(range, _)| {
+            // SAFETY: note segments are mapped, and never written.
+            let bytes = unsafe { std::slice::from_raw_parts(range.start as *const u8, range.len()) };
+            bytes.windows(text.len()).any(|window| window == text)
+        })
+    }
+
+    pub(super) fn base(&self) -> usize {
+        self.base
+    }
+
+    /// The `mprotect` flags that the loader left on the page of `address`.
+    pub(super) fn protection(&self, address: usize, page_bytes: usize) -> c_int {
+        let floor = |address: usize| address & !(page_bytes - 1);
+        if self.segments(PT_GNU_RELRO).any(|(range, _)| (floor(range.start)..floor(range.end)).contains(&address)) {
+            return libc::PROT_READ;
+        }
+        let flags = self.segments(PT_LOAD).find(|(range, _)| range.contains(&address)).map_or(PF_R, |(_, flags)| flags);
+        [(PF_R, libc::PROT_READ), (PF_W, libc::PROT_WRITE), (PF_X, libc::PROT_EXEC)]
+            .into_iter()
+            .filter(|(flag, _)| flags & flag != 0)
+            .fold(0, |all, (_, protection)| all | protection)
+    }
+
+    /// The entries of the dynamic symbol table that define `name`, one for each version.
+    pub(super) fn definitions(&self, name: &CStr) -> Vec<*const Elf64_Sym> {
+        let (Some(symbols), Some(strings)) = (self.table(DT_SYMTAB), self.table(DT_STRTAB)) else { return Vec::new() };
+        let entries = self.candidates(name).map(|index| (symbols as *const Elf64_Sym).wrapping_add(index));
+        let defines = |symbol: &*const Elf64_Sym| {
+            // SAFETY: the hash table holds only indices of the symbol table.
+            let symbol = unsafe { symbol.read() };
+            symbol.st_shndx != 0 && Self::string(strings, symbol.st_name as usize) == name
+        };
+        entries.filter(defines).collect()
+    }
+
+    /// The indices of the symbols that may be called `name`.
+    fn candidates(&self, name: &CStr) -> Range<usize> {
+        // SAFETY: the indices below follow the layout of the table, which is mapped.
+        let word = |table: usize, index: usize| unsafe { (table as *const u32).wrapping_add(index).read() } as usize;
+        let Some(table) = self.table(DT_GNU_HASH) else {
+            return 0..self.table(DT_HASH).map_or(0, |table| word(table, 1));
+        };
+        let (bucket_count, first_hashed, buckets) = (word(table, 0), word(table, 1), 4 + 2 * word(table, 2));
+        let hash = name.to_bytes().iter().fold(5381u32, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
+        let Some(bucket) = (hash as usize).checked_rem(bucket_count) else { return 0..0 };
+        let first = word(table, buckets + bucket);
+        if first == 0 {
+            return 0..0;
+        }
+        let mut last = first;
+        while word(table, buckets + bucket_count + last - first_hashed) & 1 == 0 {
+            last += 1;
+        }
+        first..last + 1
+    }
+
+    /// Every word that holds the plain address of a symbol.
+    pub(super) fn slots(&self) -> impl Iterator<Item = Slot<'_>> {
+        // Relocation types: an absolute word, then the two kinds of GOT entry.
+        let [absolute, global_data, jump_slot] =
+            if cfg!(target_arch = "x86_64") { [1, 6, 7] } else { [257, 1025, 1026] };
+        let (symbols, strings) = (self.table(DT_SYMTAB).unwrap_or(0), self.table(DT_STRTAB).unwrap_or(0));
+        // The relative relocations come first. They name no symbol, and can be hundreds of thousands.
+        let named = self.relocations(DT_RELA, DT_RELASZ).iter().skip(self.dynamic(DT_RELACOUNT).unwrap_or(0));
+        named
+            .chain(self.relocations(DT_JMPREL, DT_PLTRELSZ))
+            .filter(move |rela| rela.symbol != 0 && rela.addend == 0)
+            .filter(move |rela| [absolute, global_data, jump_slot].contains(&rela.kind))
+            .map(move |rela| {
+                // SAFETY: a relocation's symbol is an index of the symbol table.
+                let symbol = unsafe { (symbols as *const Elf64_Sym).wrapping_add(rela.symbol as usize).read() };
+                let name = Self::string(strings, symbol.st_name as usize);
+                Slot { name, address: self.base + rela.offset, is_variable: rela.kind == absolute }
+            })
+    }
+
+    fn relocations(&self, table: i64, size: i64) -> &[Rela] {
+        let (Some(table), Some(bytes)) = (self.table(table), self.dynamic(size)) else { return &[] };
+        // SAFETY: the dynamic section describes this table, which is mapped and never written.
+        unsafe { std::slice::from_raw_parts(table as *const Rela, bytes / size_of::<Rela>()) }
+    }
+
+    fn segments(&self, kind: u32) -> impl Iterator<Item = (Range<usize>, u32)> {
+        self.headers.iter().filter(move |header| header.p_type == kind).map(|header| {
+            let start = self.base.wrapping_add(header.p_vaddr as usize);
+            (start..start + header.p_memsz as usize, header.p_flags)
+        })
+    }
+
+    fn dynamic(&self, tag: i64) -> Option<usize> {
+        let (range, _) = self.segments(PT_DYNAMIC).next()?;
+        // SAFETY: each address is that of an entry inside the dynamic segment.
+        let entries = range.step_by(size_of::<Dynamic>()).map(|entry| unsafe { (entry as *const Dynamic).read() });
+        entries.take_while(|entry| entry.tag != 0).find(|entry| entry.tag == tag).map(|entry| entry.value)
+    }
+
+    /// The loader adds the base to these addresses in place, except where the dynamic section is read-only.
+    fn table(&self, tag: i64) -> Option<usize> {
+        self.dynamic(tag).map(|address| if address < self.base { self.base + address } else { address })
+    }
+
+    fn string<'a>(table: usize, offset: usize) -> &'a CStr {
+        // SAFETY: callers pass an object's string table and one of its own offsets into it.
+        unsafe { CStr::from_ptr((table + offset) as *const c_char) }
+    }
+}

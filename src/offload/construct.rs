@@ -1,0 +1,123 @@
+//! The stack of constructs that the calling thread is inside.
+
+use std::cell::{Cell, RefCell};
+
+use super::device::{self, Runtime};
+use super::label::{Name, Origin};
+use super::plan::{Item, Plan};
+use super::{allocator, mappings};
+use crate::ids::DeviceId;
+use crate::report;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    /// `target data` or `target enter data`.
+    Data,
+    /// `omp_target_alloc` and its like.
+    Alloc,
+    /// A `target` construct, or anything inside one.
+    Kernel,
+    /// Its allocations come from the runtime's own allocator: host and shared kinds, and symmap's own calls.
+    Own,
+    /// As `Own`, but the blocks are recorded, so that a probe can see that they arrive and leave.
+    Probe,
+}
+
+pub(super) struct Construct {
+    pub kind: Kind,
+    pub device: DeviceId,
+    pub origin: Origin,
+    pub nowait: bool,
+    pub plan: RefCell<Plan>,
+}
+
+thread_local! {
+    static INNERMOST: Cell<*const Construct> = const { Cell::new(std::ptr::null()) };
+}
+
+/// Calls `with` on the innermost construct of this thread, if any.
+#[inline]
+pub(super) fn with_innermost<T>(with: impl FnOnce(Option<&Construct>) -> T) -> T {
+    // SAFETY: `Construct::run` keeps the construct alive for as long as it is named here.
+    with(unsafe { INNERMOST.get().as_ref() })
+}
+
+/// Runs `body` so that whatever the runtime allocates in it bypasses the registered allocator.
+pub(super) fn on_own_allocator<T>(body: impl FnOnce() -> T) -> T {
+    Construct::unnamed(Kind::Own, DeviceId(0)).run(body)
+}
+
+impl Construct {
+    pub fn unnamed(kind: Kind, device: DeviceId) -> Self {
+        Self { kind, device, origin: Origin::Call { source: 0, caller: 0 }, nowait: false, plan: RefCell::default() }
+    }
+
+    /// A construct of the program. One that is not for a hooked device is of the kind `Own`.
+    #[inline]
+    pub fn new(runtime: &dyn Runtime, kind: Kind, device_number: i64, origin: Origin, nowait: bool) -> Self {
+        let Some(device) = device::of_construct(runtime, device_number) else {
+            return Self::unnamed(Kind::Own, DeviceId(0));
+        };
+        if let Err(error) = device::probed(runtime, device) {
+            if allocator::is_set(device) {
+                report::fatal(error);
+            }
+            return Self::unnamed(Kind::Own, device);
+        }
+        let (kind, nowait) = with_innermost(|outer| match outer {
+            Some(outer) if matches!(outer.kind, Kind::Kernel | Kind::Own) => (outer.kind, nowait),
+            Some(outer) => (kind, nowait || outer.nowait),
+            None => (kind, nowait),
+        });
+        Self { kind, device, origin, nowait, plan: RefCell::default() }
+    }
+
+    /// Whether its list items should be planned. A kernel's are temporary, and only observers care.
+    #[inline]
+    pub fn wants_plan(&self) -> bool {
+        self.kind == Kind::Data || (self.kind == Kind::Kernel && mappings::is_observed())
+    }
+
+    /// Whether mapping `item` will allocate, given that no earlier item of the construct covers it.
+    pub fn is_new(&self, runtime: &dyn Runtime, item: &Item) -> bool {
+        if item.host.is_empty() || mappings::is_mapped(self.device, item.host.start) {
+            return false;
+        }
+        let is_present = on_own_allocator(|| runtime.device_address(item.host.start, self.device)).is_some();
+        if is_present && self.kind == Kind::Data {
+            mappings::note_foreign(item.host.start);
+        }
+        !is_present
+    }
+
+    /// Adds `item` to the plan, if it will allocate.
+    pub fn expect(&self, runtime: &dyn Runtime, item: Item) {
+        if !self.plan.borrow().covers(item.host.start) && self.is_new(runtime, &item) {
+            self.plan.borrow_mut().push(item);
+        }
+    }
+
+    /// The names of the list items that are new.
+    pub fn new_items(&self) -> Vec<Name> {
+        self.plan.borrow().items().iter().filter(|item| !item.is_pointer).map(|item| item.name).collect()
+    }
+
+    /// Runs `body` as the innermost construct of this thread.
+    #[inline]
+    pub fn run<T>(&self, body: impl FnOnce() -> T) -> T {
+        let outer = INNERMOST.replace(self);
+        let result = body();
+        INNERMOST.set(outer);
+        result
+    }
+
+    /// After a data construct: notices that its new items got no device copies.
+    pub fn check_allocated(&self, runtime: &dyn Runtime) {
+        let plan = self.plan.borrow();
+        let Some(first) = plan.items().first().filter(|_| plan.allocations == 0) else { return };
+        // Otherwise another thread has mapped it meanwhile, and may have unmapped it again.
+        if on_own_allocator(|| runtime.shares_host_memory(first.host.start, self.device)) {
+            mappings::note_shared_memory(allocator::is_set(self.device));
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! How messages name a buffer: its variable and where it was allocated.
+
+use std::collections::BTreeMap;
+use std::ffi::{CStr, c_char};
+use std::fmt;
+use std::panic::Location;
+
+use parking_lot::Mutex;
+
+use crate::{digest, loader};
+
+/// Where a construct is, as its entry point was told.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Origin {
+    Call {
+        /// The address of clang's `;file;function;line;column;;`, or 0.
+        source: usize,
+        /// The return address of the call.
+        caller: usize,
+    },
+    Rust(&'static Location<'static>),
+}
+
+/// A list item, as far as the compiler has named it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Name {
+    /// The address of clang's `;name;file;line;column;;`.
+    Source(usize),
+    /// The position among the construct's entries, from 0.
+    Position(u32),
+    Unknown,
+}
+
+/// A buffer's name and the place of its allocation. There is one for each, kept until the process ends.
+#[derive(Debug)]
+pub struct Label {
+    /// `` `u[0:n]` ``, or the best that is known without `-g`.
+    pub name: String,
+    /// `heat.c:41`, or `heat+0x1a2b` without `-g`.
+    pub place: String,
+    /// Whether the place is a source line. Optimisation can give one construct several code addresses.
+    pub has_line: bool,
+    /// The same on every PE for the same place.
+    pub place_id: u64,
+}
+
+static LABELS: Mutex<BTreeMap<(Origin, Name), &'static Label>> = Mutex::new(BTreeMap::new());
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.name, self.place)
+    }
+}
+
+impl Label {
+    /// For a block that was asked for by the call that returns to `caller`.
+    pub fn at_address(caller: usize) -> &'static Self {
+        Self::of(Origin::Call { source: 0, caller }, Name::Unknown)
+    }
+
+    /// For a buffer that Rust code asked for at `location`.
+    pub fn at_location(location: &'static Location) -> &'static Self {
+        Self::of(Origin::Rust(location), Name::Unknown)
+    }
+
+    pub(super) fn of(origin: Origin, name: Name) -> &'static Self {
+        if let Some(label) = LABELS.lock().get(&(origin, name)) {
+            return label;
+        }
+        // Made without the lock: `describe_address` takes the loader's.
+        let label = match origin {
+            Origin::Rust(location) => Self::on_line(name, location.file(), location.line(), location.column()),
+            Origin::Call { source, caller } => Self::from_source(source, name).unwrap_or_else(|| {
+                let place = loader::describe_address(caller);
+                Self { name: name.to_string(), has_line: false, place_id: digest::of_text(&place), place }
+            }),
+        };
+        LABELS.lock().entry((origin, name)).or_insert_with(|| Box::leak(Box::new(label)))
+    }
+
+    /// A library that is loaded later may get the addresses of one that is gone.
+    pub(super) fn forget_addresses() {
+        LABELS.lock().clear();
+    }
+
+    fn from_source(source: usize, name: Name) -> Option<Self> {
+        let text = text_at(source)?;
+        // From the right, since a file name may hold a semicolon.
+        let mut fields = text.strip_prefix(';')?.strip_suffix(";;")?.rsplitn(4, ';');
+        let (column, line) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+        (line != 0).then_some(Self::on_line(name, fields.nth(1)?, line, column))
+    }
+
+    fn on_line(name: Name, path: &str, line: u32, column: u32) -> Self {
+        let place = format!("{}:{line}", path.rsplit('/').next().unwrap_or(path));
+        let place_id = digest::mix(digest::of_text(&place), column.into());
+        Self { name: name.to_string(), place, has_line: true, place_id }
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = if let Self::Source(address) = *self { text_at(address) } else { None };
+        match (text.as_deref().and_then(|text| text.split(';').nth(1)), self) {
+            (Some(name), _) if !["", "unknown"].contains(&name) => write!(f, "`{name}`"),
+            (_, Self::Position(position)) => write!(f, "list item {}", position + 1),
+            _ => f.write_str("a buffer"),
+        }
+    }
+}
+
+fn text_at(address: usize) -> Option<String> {
+    // SAFETY: an `Origin` or a `Name` holds the compiler's string only while its construct runs.
+    (address != 0).then(|| unsafe { CStr::from_ptr(address as *const c_char) }.to_string_lossy().into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clang_strings_give_the_variable_and_line() {
+        let source = c";/src/a;b/heat.c;main;41;1;;".as_ptr() as usize;
+        let name = Name::Source(c";u[0:n];heat.c;12;9;;".as_ptr() as usize);
+        assert_eq!(Label::of(Origin::Call { source, caller: 0 }, name).to_string(), "`u[0:n]` (heat.c:41)");
+    }
+
+    #[test]
+    fn without_debug_information_the_place_is_a_module_and_offset() {
+        let source = c";unknown;unknown;0;0;;".as_ptr() as usize;
+        let label = Label::of(Origin::Call { source, caller: text_at as *const () as usize }, Name::Position(2));
+        assert!(
+            !label.has_line && label.to_string().starts_with("list item 3 (symmap-") && label.place.contains("+0x")
+        );
+    }
+}

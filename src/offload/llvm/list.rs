@@ -1,0 +1,93 @@
+//! Reading libomptarget's entries into a construct's plan.
+
+use super::abi::{self, ATTACH, Entries, LITERAL, POINTER_AND_OBJECT, PRIVATE, column};
+use crate::offload::construct::Construct;
+use crate::offload::device::Runtime;
+use crate::offload::label::Name;
+use crate::offload::plan::Item;
+
+/// libomptarget keeps a partly mapped struct aligned to this at most.
+const STRUCT_ALIGNMENT: usize = 16;
+
+/// The positions of a mapper's parts start here, clear of those of the construct's own entries.
+const FIRST_PART: u32 = 1 << 20;
+
+pub struct Entry {
+    pub base: usize,
+    pub begin: usize,
+    pub size: i64,
+    pub kind: i64,
+    pub name: usize,
+}
+
+impl Entry {
+    /// What libomptarget allocates for this entry where nothing is present: the pointer, if any, then the data.
+    fn items(&self, position: u32, unnamed: Name) -> impl Iterator<Item = Item> + use<> {
+        let name = if self.name == 0 { unnamed } else { Name::Source(self.name) };
+        let pointer = Item { is_pointer: true, ..Item::new(self.base, size_of::<usize>(), name, position) };
+        let mut data = Item::new(self.begin, self.size.max(0) as usize, name, position);
+        // libomptarget pads only outermost structs. The base of a pointer's target is the pointer's own address.
+        if abi::parent_of(self.kind).is_none() && self.kind & POINTER_AND_OBJECT == 0 {
+            data.base = self.base;
+        }
+        let is_map = self.kind & (LITERAL | PRIVATE | ATTACH) == 0;
+        [(is_map && self.kind & POINTER_AND_OBJECT != 0).then_some(pointer), is_map.then_some(data)]
+            .into_iter()
+            .flatten()
+    }
+}
+
+fn make_struct(item: &mut Item) {
+    item.slack = STRUCT_ALIGNMENT - 1;
+    item.pads_in_front = true;
+    item.lead = item.host.start.wrapping_sub(item.base) % STRUCT_ALIGNMENT;
+}
+
+/// # Safety
+/// `entries` are the `count` entries that the compiler passed.
+pub unsafe fn plan(runtime: &dyn Runtime, construct: &Construct, entries: &Entries, count: i32) {
+    // SAFETY: as the caller promises.
+    let words = |array| unsafe { column::<usize>(array, count) };
+    // SAFETY: as the caller promises.
+    let longs = |array| unsafe { column::<i64>(array, count) };
+    let (bases, begins, names, mappers) =
+        (words(entries.bases), words(entries.begins), words(entries.names), words(entries.mappers));
+    let (sizes, types) = (longs(entries.sizes), longs(entries.types));
+
+    // libomptarget 22 adds an entry for each pointer attachment, which the user doesn't count.
+    let mut written = 0;
+    for (index, &kind) in types.iter().enumerate() {
+        let unnamed = Name::Position(written);
+        written += u32::from(kind & ATTACH == 0);
+        // A mapper's entry maps nothing itself. Its parts come through `plan_part`.
+        if mappers.get(index).is_some_and(|&mapper| mapper != 0) {
+            continue;
+        }
+        let name = names.get(index).copied().unwrap_or(0);
+        let entry = Entry { base: bases[index], begin: begins[index], size: sizes[index], kind, name };
+        let is_struct = abi::parent_of(kind).is_none()
+            && types.get(index + 1).is_some_and(|&next| abi::parent_of(next) == Some(index));
+        for mut item in entry.items(index as u32, unnamed) {
+            if is_struct && !item.is_pointer {
+                make_struct(&mut item);
+            }
+            construct.expect(runtime, item);
+        }
+    }
+}
+
+/// Plans a part that a user-defined mapper has pushed, as number `index` of its parts.
+pub fn plan_part(runtime: &dyn Runtime, construct: &Construct, entry: &Entry, index: usize) {
+    let position = FIRST_PART.wrapping_add(index as u32);
+    if index > 0 && abi::parent_of(entry.kind) == Some(index - 1) {
+        let mut plan = construct.plan.borrow_mut();
+        if let Some(parent) = plan.last_part().filter(|part| part.position == position - 1 && !part.is_pointer) {
+            make_struct(parent);
+        }
+    }
+    for item in entry.items(position, Name::Unknown) {
+        if construct.is_new(runtime, &item) {
+            construct.plan.borrow_mut().push_part(item);
+        }
+    }
+}

@@ -1,0 +1,241 @@
+//! The host ranges that have device copies. This mirrors the runtime's own table, which is too slow to ask.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
+
+use parking_lot::RwLock;
+
+use super::{construct, device};
+use crate::error::Result;
+use crate::ids::DeviceId;
+use crate::loader::Object;
+use crate::range::IntervalMap;
+use crate::report;
+
+/// Who made a device copy, and so why it isn't symmetric where it isn't.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Placement {
+    /// The registered allocator's own memory, which for symmap's is the symmetric heap.
+    ByAllocator,
+    NoAllocator,
+    Kernel,
+    Nowait,
+    OtherThread,
+    ParallelRegion,
+    LocalScope,
+    LocalByDefault,
+    /// A pointer, a descriptor, or something else of the runtime's.
+    Internal,
+    DeclareTarget,
+    /// The runtime has it, but the hook saw no allocation for it.
+    Foreign,
+}
+
+impl Placement {
+    /// Whether the hook saw the mapping made, and so knows its size.
+    pub fn is_tracked(self) -> bool {
+        !matches!(self, Self::DeclareTarget | Self::Foreign)
+    }
+
+    /// Completes "it is not symmetric, because ...", with the cure.
+    pub fn explain(self) -> &'static str {
+        match self {
+            Self::ByAllocator => "the program's own allocator made it. Register shmem_partition_malloc instead.",
+            Self::NoAllocator => "no allocator was set when it was mapped. Map it after symmap_init().",
+            Self::Kernel => "a target construct mapped it. Map it first with target data or target enter data.",
+            Self::Nowait => "a nowait construct mapped it. Map it without nowait.",
+            Self::OtherThread => "a thread other than the one that attached mapped it. Map it on that thread.",
+            Self::ParallelRegion => {
+                "it was mapped inside a parallel region. Map it outside, or in symmap_scope_begin(SYMMAP_SCOPE_SYMMETRIC)."
+            }
+            Self::LocalScope => "it was mapped in a local scope. Map it outside that scope.",
+            Self::LocalByDefault => {
+                "SYMMAP_DEFAULT_SCOPE is local. Map it in symmap_scope_begin(SYMMAP_SCOPE_SYMMETRIC)."
+            }
+            Self::Internal => "it is a pointer or a descriptor, not data. Pass the address of the data.",
+            Self::DeclareTarget => {
+                "it is a declare target global, which lives in the device image. Map an ordinary buffer instead."
+            }
+            Self::Foreign => {
+                "a target construct or omp_target_associate_ptr gave it its device copy. Map it with target enter data."
+            }
+        }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Mapping {
+    /// The device address of the first mapped byte.
+    pub device_address: usize,
+    pub placement: Placement,
+}
+
+/// Told when a host range gets a device copy and when it loses it, possibly under the runtime's lock.
+pub trait Observer: Sync {
+    /// An error ends the job.
+    fn mapped(&self, host: Range<usize>, device: DeviceId) -> Result<()>;
+    fn unmapped(&self, host: Range<usize>, device: DeviceId);
+}
+
+/// What is known of a host address, and of all others in `range`.
+pub struct Found {
+    pub range: Range<usize>,
+    /// `None` is plain host memory.
+    pub mapping: Option<Mapping>,
+    /// Whether the answer holds until [`generation`] changes.
+    pub is_stable: bool,
+}
+
+struct Table {
+    by_device: Vec<IntervalMap<Mapping>>,
+    /// The objects that brought device images, and so may hold `declare target` globals.
+    images: IntervalMap<()>,
+    /// The last few ranges that were unmapped, for messages.
+    unmapped: VecDeque<Range<usize>>,
+}
+
+const REMEMBERED_UNMAPS: usize = 64;
+
+static TABLE: RwLock<Table> =
+    RwLock::new(Table { by_device: Vec::new(), images: IntervalMap::new(), unmapped: VecDeque::new() });
+static GENERATION: AtomicU64 = AtomicU64::new(1);
+/// The runtime has a mapping outside the images that this table lacks, so a miss here proves nothing.
+static INCOMPLETE: AtomicBool = AtomicBool::new(false);
+static SHARED_MEMORY: AtomicBool = AtomicBool::new(false);
+static OBSERVER: OnceLock<&'static dyn Observer> = OnceLock::new();
+
+pub const SHARED_MEMORY_ADVICE: &str = "the program requires unified_shared_memory, under which maps allocate \
+    nothing, so no mapped buffer is symmetric. Drop that requirement, or use omp_target_alloc.";
+
+/// Changes whenever an address may have changed its meaning. Caches of look-ups check it.
+#[inline(always)]
+pub fn generation() -> u64 {
+    GENERATION.load(Acquire)
+}
+
+pub fn invalidate_caches() {
+    GENERATION.fetch_add(1, Release);
+}
+
+/// Sets the one observer. It is told of later maps only.
+pub fn observe(observer: &'static dyn Observer) {
+    OBSERVER.get_or_init(|| observer);
+}
+
+#[inline]
+pub(super) fn is_observed() -> bool {
+    OBSERVER.get().is_some()
+}
+
+pub(super) fn insert(device: DeviceId, host: Range<usize>, mapping: Mapping) {
+    if let Some(Err(error)) = OBSERVER.get().map(|observer| observer.mapped(host.clone(), device)) {
+        report::fatal(&error);
+    }
+    let mut table = TABLE.write();
+    let index = device.0 as usize;
+    if table.by_device.len() <= index {
+        table.by_device.resize_with(index + 1, IntervalMap::new);
+    }
+    // The runtime frees a block just after it drops the entry, so another thread's stale one may still be here.
+    if !table.by_device[index].insert(host, mapping) {
+        INCOMPLETE.store(true, Relaxed);
+    }
+    invalidate_caches();
+}
+
+pub(super) fn remove(device: DeviceId, host_start: usize) {
+    let mut table = TABLE.write();
+    let Some((host, _)) = table.by_device[device.0 as usize].remove(host_start) else { return };
+    if table.unmapped.len() == REMEMBERED_UNMAPS {
+        table.unmapped.pop_front();
+    }
+    table.unmapped.push_back(host.clone());
+    invalidate_caches();
+    drop(table);
+    if let Some(observer) = OBSERVER.get() {
+        observer.unmapped(host, device);
+    }
+}
+
+/// The mapping that the hook saw made for `host`.
+pub(super) fn tracked(device: DeviceId, host: usize) -> Option<(Range<usize>, Mapping)> {
+    TABLE.read().by_device.get(device.0 as usize)?.find(host).map(|(range, mapping)| (range, *mapping))
+}
+
+pub(super) fn is_mapped(device: DeviceId, host: usize) -> bool {
+    tracked(device, host).is_some()
+}
+
+pub fn overlaps(device: DeviceId, host: &Range<usize>) -> bool {
+    TABLE.read().by_device.get(device.0 as usize).is_some_and(|table| table.last_overlapping(host.clone()).is_some())
+}
+
+/// Looks `host` up as a kernel on `device` would see it.
+pub fn find(device: DeviceId, host: usize) -> Found {
+    let table = TABLE.read();
+    let mappings = table.by_device.get(device.0 as usize);
+    if let Some((range, mapping)) = mappings.and_then(|mappings| mappings.find(host)) {
+        return Found { range, mapping: Some(*mapping), is_stable: true };
+    }
+    let mut gap = mappings.map_or(0..usize::MAX, |mappings| mappings.gap_around(host));
+    let is_static = table.images.find(host).is_some();
+    let is_complete = !INCOMPLETE.load(Relaxed);
+    if !is_static && is_complete {
+        let between_images = table.images.gap_around(host);
+        gap = gap.start.max(between_images.start)..gap.end.min(between_images.end);
+        return Found { range: gap, mapping: None, is_stable: true };
+    }
+    drop(table);
+
+    let ask = |runtime: &dyn device::Runtime| construct::on_own_allocator(|| runtime.device_address(host, device));
+    let placement = if is_static { Placement::DeclareTarget } else { Placement::Foreign };
+    let mapping = device::runtime().and_then(ask).map(|device_address| Mapping { device_address, placement });
+    Found { range: host..host.saturating_add(1), mapping, is_stable: is_complete }
+}
+
+/// A device on which the hook saw `host` mapped.
+pub fn any_device_of(host: usize) -> Option<DeviceId> {
+    TABLE.read().by_device.iter().position(|mappings| mappings.find(host).is_some()).map(|index| DeviceId(index as u32))
+}
+
+/// Who made the device copy that holds `address`. This searches the whole table, so it is for messages.
+pub fn placement_of_device_address(address: usize) -> Option<Placement> {
+    let holds = |(host, mapping): &(Range<usize>, &Mapping)| address.wrapping_sub(mapping.device_address) < host.len();
+    TABLE.read().by_device.iter().flat_map(IntervalMap::iter).find(holds).map(|(_, mapping)| mapping.placement)
+}
+
+pub fn was_recently_unmapped(host: usize) -> bool {
+    TABLE.read().unmapped.iter().any(|range| range.contains(&host))
+}
+
+/// Notes that the object at `address` brought a device image.
+pub(super) fn note_image(address: usize) {
+    let Some(extent) = Object::containing(address).map(|object| object.extent()) else { return };
+    let mut table = TABLE.write();
+    while let Some((unloaded, ())) = table.images.last_overlapping(extent.clone()) {
+        table.images.remove(unloaded.start);
+    }
+    table.images.insert(extent, ());
+    invalidate_caches();
+}
+
+/// Notes that the runtime has a mapping, at `host` or at an unknown address (0), that the hook didn't see made.
+pub(super) fn note_foreign(host: usize) {
+    if !INCOMPLETE.load(Relaxed) && TABLE.read().images.find(host).is_none() {
+        INCOMPLETE.store(true, Relaxed);
+        invalidate_caches();
+    }
+}
+
+pub(super) fn note_shared_memory(is_attached: bool) {
+    if is_attached && !SHARED_MEMORY.swap(true, Relaxed) {
+        report::say_for_all(format_args!("warning: {SHARED_MEMORY_ADVICE}"));
+    }
+}
+
+/// Whether maps were seen to allocate nothing.
+pub fn is_shared_memory() -> bool {
+    SHARED_MEMORY.load(Relaxed)
+}

@@ -1,0 +1,112 @@
+//! Which list item an allocation is for.
+//!
+//! The runtime tells its allocator a size and nothing more, and can't be asked while it allocates. So before a
+//! construct runs, its items that are not yet present are listed here, in the order in which they will arrive.
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use super::label::Name;
+use crate::digest;
+
+/// A host range that will get a device copy.
+#[derive(Clone)]
+pub(super) struct Item {
+    pub host: Range<usize>,
+    /// The address of the whole variable that it is a part of.
+    pub base: usize,
+    pub name: Name,
+    /// Its position in the list, which is the same on every PE.
+    pub position: u32,
+    /// How many bytes more than its size the runtime may ask for.
+    pub slack: usize,
+    /// Whether the runtime puts those bytes before the item. Otherwise it aligns the item within the block.
+    pub pads_in_front: bool,
+    /// For a partly mapped struct: the offset of the first mapped member, modulo the struct's alignment.
+    pub lead: usize,
+    /// It is only the pointer or the descriptor through which the next item is reached.
+    pub is_pointer: bool,
+}
+
+impl Item {
+    pub fn new(start: usize, bytes: usize, name: Name, position: u32) -> Self {
+        Self {
+            host: start..start.saturating_add(bytes),
+            base: start,
+            name,
+            position,
+            slack: 0,
+            pads_in_front: false,
+            lead: 0,
+            is_pointer: false,
+        }
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Plan {
+    items: Vec<Item>,
+    /// The items before this one have been allocated, or passed over.
+    next: usize,
+    /// The parts of the item that a user-defined mapper is expanding. They arrive before the later items.
+    parts: VecDeque<Item>,
+    /// Stands for which of the construct's items are new.
+    pub digest: u64,
+    pub allocations: usize,
+}
+
+impl Plan {
+    /// Whether an earlier item will map this address.
+    pub fn covers(&self, address: usize) -> bool {
+        self.items.iter().any(|item| item.host.contains(&address))
+    }
+
+    pub fn push(&mut self, item: Item) {
+        if !item.is_pointer {
+            self.digest = digest::mix(self.digest, item.position.into());
+        }
+        self.items.push(item);
+    }
+
+    pub fn push_part(&mut self, part: Item) {
+        self.parts.push_back(part);
+    }
+
+    pub fn last_part(&mut self) -> Option<&mut Item> {
+        self.parts.back_mut()
+    }
+
+    pub fn items(&self) -> &[Item] {
+        &self.items
+    }
+
+    /// The item that an allocation of `bytes` is for. `is_mapped` tells those that have been mapped meanwhile.
+    pub fn take(&mut self, bytes: usize, is_mapped: impl Fn(usize) -> bool) -> Option<Item> {
+        self.allocations += 1;
+        let fits = |item: &Item| {
+            bytes.checked_sub(item.host.len()).is_some_and(|extra| extra <= item.slack) && !is_mapped(item.host.start)
+        };
+        if let Some(index) = self.parts.iter().position(fits) {
+            return self.parts.drain(..=index).next_back();
+        }
+        self.next += self.items[self.next..].iter().position(fits)? + 1;
+        Some(self.items[self.next - 1].clone())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn items_of_one_size_arrive_in_order_and_a_mapper_s_parts_first() {
+        let mut plan = Plan::default();
+        for position in 0..3 {
+            plan.push(Item::new(1000 * (position as usize + 1), 80, Name::Unknown, position));
+        }
+        let take = |plan: &mut Plan, bytes| plan.take(bytes, |start| start == 2000).map(|item| item.host.start);
+        assert_eq!(take(&mut plan, 80), Some(1000));
+        plan.push_part(Item::new(9000, 80, Name::Unknown, 7));
+        assert_eq!([80, 81, 80, 80].map(|bytes| take(&mut plan, bytes)), [Some(9000), None, Some(3000), None]);
+    }
+}

@@ -1,0 +1,45 @@
+//! Finding and hooking the OpenMP runtime: as the process loads, and again when the program attaches.
+
+use super::allocator::{self, AllocateFn, FreeFn};
+use super::device::{self, MAX_DEVICES, Runtime};
+use super::llvm;
+use crate::error::Result;
+use crate::loader::{self, Object};
+
+/// Hooks the runtime before its devices start. It may run before the C library's constructor, and more than once.
+pub extern "C" fn start_early() {
+    if loader::is_live_copy() {
+        // A failure is kept, and reported when the program attaches.
+        let _ = llvm::install();
+    }
+}
+
+/// Runs before the constructors with which the compiler registers device images in the same object.
+#[used]
+#[unsafe(link_section = ".init_array.00090")]
+static START_EARLY: extern "C" fn() = start_early;
+
+pub(super) fn find_runtime() -> Result<&'static dyn Runtime> {
+    loader::check_live_copy()?;
+    llvm::install()?;
+    device::runtime().ok_or_else(device::no_device)
+}
+
+/// Sets the allocator of every device, also of those that appear later, and proves it on the default device.
+///
+/// A process without any OpenMP runtime has no maps to miss, and may open its kernels later, so that is no error.
+///
+/// # Safety
+/// As for [`set_allocator`](super::set_allocator).
+pub unsafe fn attach_to_all_devices(allocate: AllocateFn, free: FreeFn, needs_device: bool) -> Result<()> {
+    loader::check_live_copy()?;
+    llvm::install()?;
+    if device::device_count() > 0 {
+        // The program may have made the host its default device, and name another in each construct.
+        device::memory_of(device::default_device().or_else(|_| device::check_device(0))?)?;
+    } else if needs_device && Object::defining(c"omp_get_level").is_some() {
+        return Err(device::no_device());
+    }
+    allocator::set_unchecked(0..MAX_DEVICES, allocate, free);
+    Ok(())
+}

@@ -1,0 +1,164 @@
+//! A best-fit allocator of offsets.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+/// Hands out ranges of 64-bit offsets. Placement depends only on the calls made, so PEs that make the same
+/// calls get the same offsets. It knows the free ranges alone: the caller remembers its blocks.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct RangeAllocator {
+    /// Start to end. No two of these touch.
+    by_start: BTreeMap<u64, u64>,
+    /// The same ranges as (length, start).
+    by_length: BTreeSet<(u64, u64)>,
+}
+
+/// The range given to [`RangeAllocator::release`] is empty, or partly free already.
+#[derive(Debug, PartialEq, Eq)]
+pub struct NotAllocated;
+
+impl RangeAllocator {
+    pub fn new(range: Range<u64>) -> Self {
+        let mut allocator = Self::default();
+        allocator.insert(range);
+        allocator
+    }
+
+    /// Takes `length` offsets, at a multiple of `align`, from the smallest and then lowest free range that
+    /// holds them. Gives `None` for a length of 0 or an alignment that is no power of two.
+    pub fn allocate(&mut self, length: u64, align: u64) -> Option<u64> {
+        if length == 0 || !align.is_power_of_two() {
+            return None;
+        }
+        let (free, start) = self.by_length.range((length, 0)..).find_map(|&(free_length, free_start)| {
+            let start = free_start.checked_next_multiple_of(align)?;
+            (start - free_start <= free_length - length).then_some((free_start..free_start + free_length, start))
+        })?;
+        self.remove(free.clone());
+        self.insert(free.start..start);
+        self.insert(start + length..free.end);
+        Some(start)
+    }
+
+    /// Makes `range` free, and joins it with its neighbours. This is also how the allocator grows.
+    pub fn release(&mut self, range: Range<u64>) -> Result<(), NotAllocated> {
+        let before = self.by_start.range(..range.end).next_back().map(|(&start, &end)| start..end);
+        if range.is_empty() || before.as_ref().is_some_and(|before| before.end > range.start) {
+            return Err(NotAllocated);
+        }
+        let mut joined = range.clone();
+        if let Some(before) = before.filter(|before| before.end == range.start) {
+            joined.start = before.start;
+            self.remove(before);
+        }
+        if let Some(&end) = self.by_start.get(&range.end) {
+            joined.end = end;
+            self.remove(range.end..end);
+        }
+        self.insert(joined);
+        Ok(())
+    }
+
+    pub fn largest_free(&self) -> u64 {
+        self.by_length.last().map_or(0, |&(length, _)| length)
+    }
+
+    /// The length of the free range that ends at `end`, or 0.
+    pub fn free_before(&self, end: u64) -> u64 {
+        self.by_start.range(..end).next_back().filter(|(_, e)| **e == end).map_or(0, |(start, _)| end - start)
+    }
+
+    fn insert(&mut self, range: Range<u64>) {
+        if !range.is_empty() {
+            self.by_start.insert(range.start, range.end);
+            self.by_length.insert((range.end - range.start, range.start));
+        }
+    }
+
+    fn remove(&mut self, range: Range<u64>) {
+        self.by_start.remove(&range.start);
+        self.by_length.remove(&(range.end - range.start, range.start));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+    use proptest::test_runner::RngSeed;
+
+    use super::*;
+
+    const UNITS: usize = 200;
+
+    /// One flag for each offset, searched in full.
+    struct Model([bool; UNITS]);
+
+    impl Model {
+        fn free_runs(&self) -> Vec<Range<usize>> {
+            let mut start = 0;
+            let runs = self.0.chunk_by(|a, b| a == b).map(|run| {
+                start += run.len();
+                (run[0], start - run.len()..start)
+            });
+            runs.filter(|(used, _)| !used).map(|(_, run)| run).collect()
+        }
+
+        fn allocate(&mut self, length: usize, align: usize) -> Option<usize> {
+            let fits = |run: &Range<usize>| run.start.next_multiple_of(align) + length <= run.end;
+            let run = self.free_runs().into_iter().filter(fits).min_by_key(|run| (run.len(), run.start))?;
+            let start = run.start.next_multiple_of(align);
+            self.0[start..start + length].fill(true);
+            Some(start)
+        }
+
+        fn release(&mut self, range: Range<usize>) -> bool {
+            let allocated = self.0[range.clone()].iter().all(|&used| used);
+            if allocated {
+                self.0[range].fill(false);
+            }
+            allocated
+        }
+    }
+
+    proptest! {
+        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Default::default() })]
+
+        #[test]
+        fn behaves_as_the_model(
+            base in prop::sample::select(vec![0, (1 << 32) - 64, u64::MAX - 255]),
+            steps in prop::collection::vec((any::<bool>(), 1..30usize, 0..6u32, 0..UNITS - 30), 0..150),
+        ) {
+            let mut model = Model([false; UNITS]);
+            let mut allocator = RangeAllocator::new(base..base + UNITS as u64);
+            for (allocating, length, shift, start) in steps {
+                if allocating {
+                    let expected = model.allocate(length, 1 << shift).map(|start| base + start as u64);
+                    prop_assert_eq!(allocator.allocate(length as u64, 1 << shift), expected);
+                } else {
+                    let released = allocator.release(base + start as u64..base + (start + length) as u64);
+                    prop_assert_eq!(released.is_ok(), model.release(start..start + length));
+                }
+                let free: Vec<_> = allocator.by_start.iter().map(|(s, e)| (s - base) as usize..(e - base) as usize).collect();
+                prop_assert_eq!(allocator.largest_free(), free.iter().map(|run| run.len() as u64).max().unwrap_or(0));
+                prop_assert_eq!(free, model.free_runs());
+            }
+        }
+    }
+
+    #[test]
+    fn blocks_above_4_gib_keep_their_offsets() {
+        let mut allocator = RangeAllocator::new(0..16 << 30);
+        assert_eq!(allocator.allocate(5 << 30, 256), Some(0));
+        assert_eq!(allocator.allocate(5 << 30, 256), Some(5 << 30));
+        assert_eq!(allocator.free_before(16 << 30), 6 << 30);
+    }
+
+    #[test]
+    fn impossible_requests_change_nothing() {
+        let mut allocator = RangeAllocator::new(1..u64::MAX);
+        for (length, align) in [(0, 1), (1, 3), (u64::MAX, 1), (u64::MAX - 1, 2), (1 << 63, 1 << 63)] {
+            assert_eq!(allocator.allocate(length, align), None);
+        }
+        assert_eq!(allocator, RangeAllocator::new(1..u64::MAX));
+    }
+}

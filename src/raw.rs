@@ -1,0 +1,13 @@
+//! What `libsymmap.so` is built on. This is no part of the public API, and may change in any release.
+
+pub use crate::ids::Memory;
+
+macro_rules! expose {
+    ($($module:ident),*) => {$(
+        pub mod $module {
+            pub use crate::$module::*;
+        }
+    )*};
+}
+
+expose!(heap, job, loader, offload, report, rma, settings, size, transport);

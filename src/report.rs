@@ -1,0 +1,172 @@
+//! Messages to the user, and the end of the job after a fatal one.
+
+use std::cell::UnsafeCell;
+use std::ffi::c_char;
+use std::fmt::Display;
+use std::io::Write;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use crate::error::Error;
+use crate::ids::Pe;
+
+/// PEs below this number print their own messages at once. The others could be thousands.
+const PROMPT_PES: usize = 4;
+
+/// How long a PE waits to be ended by the PE that reports for all.
+const SPOKESMAN_GRACE: Duration = Duration::from_secs(5);
+
+const LAST_ERROR_BYTES: usize = 2048;
+
+/// This process's place in the job, and how to end the job from it.
+#[derive(Clone, Copy)]
+pub struct Identity {
+    pub pe: Pe,
+    pub n_pes: usize,
+    pub end_job: &'static (dyn Fn() + Sync),
+}
+
+static IDENTITY: Mutex<Option<Identity>> = Mutex::new(None);
+static ERRORS_RETURN: AtomicBool = AtomicBool::new(false);
+static HELD_WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+
+thread_local! {
+    // No destructor: errors are also recorded while the process exits.
+    static LAST_ERROR: UnsafeCell<[u8; LAST_ERROR_BYTES]> = const { UnsafeCell::new([0; LAST_ERROR_BYTES]) };
+}
+
+pub fn identify(identity: Identity) {
+    *IDENTITY.lock() = Some(identity);
+}
+
+fn identity() -> Option<Identity> {
+    *IDENTITY.lock()
+}
+
+fn pe_number() -> usize {
+    identity().map_or(0, |identity| identity.pe.0)
+}
+
+/// Whether this is one of the few PEs that may print what any number of them might.
+pub fn is_prompt() -> bool {
+    pe_number() < PROMPT_PES
+}
+
+/// Prints with one write, so that the lines of different PEs don't mix.
+fn print(speaker: &str, text: &dyn Display) {
+    let text = format!("symmap: {speaker}{text}").replace('\n', "\n        ") + "\n";
+    // There is nowhere to report that standard error is closed.
+    let _ = std::io::stderr().write_all(text.as_bytes());
+}
+
+/// Prints a message that concerns this PE.
+pub fn say(text: impl Display) {
+    print(&identity().map_or_else(String::new, |identity| format!("{}: ", identity.pe)), &text);
+}
+
+/// Prints a message that every PE has, from PE 0 alone.
+pub fn say_for_all(text: impl Display) {
+    if pe_number() == 0 {
+        print("", &text);
+    }
+}
+
+/// Tells of something that any number of PEs may find. Most of them hold it back until the finalize.
+pub fn complain(text: impl Display) {
+    if is_prompt() {
+        say(text);
+    } else {
+        HELD_WARNINGS.lock().push(text.to_string());
+    }
+}
+
+pub fn warn(text: impl Display) {
+    complain(format_args!("warning: {text}"));
+}
+
+/// The warnings that this PE has held back, joined.
+pub fn take_held_warnings() -> Option<String> {
+    let held = std::mem::take(&mut *HELD_WARNINGS.lock());
+    (!held.is_empty()).then(|| held.join("\n"))
+}
+
+/// Prints `error` and ends every PE with a non-zero status.
+pub fn fatal(error: &Error) -> ! {
+    fatal_in("", error)
+}
+
+fn fatal_in(function: &str, error: &Error) -> ! {
+    let heading = if function.is_empty() { "error".into() } else { format!("error in {function}") };
+    let pe = pe_number();
+    // Where many PEs fail alike, the first one ends the job before most others print.
+    if error.is_collective() && pe == 0 {
+        let n_pes = identity().map_or(1, |identity| identity.n_pes);
+        print(&if n_pes > 1 { format!("{heading} on all {n_pes} PEs: ") } else { heading + ": " }, error);
+    } else {
+        flush_c_streams();
+        if error.is_collective() {
+            std::thread::sleep(SPOKESMAN_GRACE);
+        } else if !is_prompt() {
+            std::thread::sleep(Duration::from_millis(1500) + Duration::from_millis(250) * pe.ilog2());
+        }
+        say(format_args!("{heading}: {error}"));
+    }
+    end_job()
+}
+
+/// Ends every PE with a non-zero status. Exit handlers don't run: the caller may hold their locks.
+pub fn end_job() -> ! {
+    // SAFETY: `_exit` has no precondition.
+    let leave = || unsafe { libc::_exit(1) };
+    // The library may be stuck in another thread. The launcher ends the job when this process is gone.
+    let _ = std::thread::Builder::new().spawn(move || {
+        std::thread::sleep(Duration::from_secs(3));
+        leave()
+    });
+    flush_c_streams();
+    if let Some(identity) = identity() {
+        (identity.end_job)();
+    }
+    leave()
+}
+
+fn flush_c_streams() {
+    // SAFETY: a null stream asks for all streams.
+    unsafe { libc::fflush(std::ptr::null_mut()) };
+}
+
+/// Chooses whether failed communication and collective calls return, or end the job.
+pub fn set_errors_return(on: bool) {
+    ERRORS_RETURN.store(on, Relaxed);
+}
+
+pub fn errors_return() -> bool {
+    ERRORS_RETURN.load(Relaxed)
+}
+
+/// Records the error of a communication or collective call, and ends the job unless errors return.
+pub fn raise_in(function: &str, error: &Error) {
+    if !errors_return() {
+        fatal_in(function, error);
+    }
+    record(error);
+}
+
+/// Keeps `error` as this thread's last.
+pub fn record(error: &Error) {
+    let text = error.to_string();
+    let end = (0..=text.len().min(LAST_ERROR_BYTES - 1)).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
+    LAST_ERROR.with(|cell| {
+        // SAFETY: the buffer is this thread's, and no other reference to it is ever made.
+        let buffer = unsafe { &mut *cell.get() };
+        buffer[..end].copy_from_slice(&text.as_bytes()[..end]);
+        buffer[end] = 0;
+    });
+}
+
+/// This thread's last error as a C string, which is empty before the first.
+pub fn last_error() -> *const c_char {
+    LAST_ERROR.with(|cell| cell.get().cast_const().cast())
+}

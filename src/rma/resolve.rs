@@ -1,0 +1,149 @@
+//! What an address stands for, read as it would be inside a target region.
+//!
+//! Each thread caches its answers until a map or unmap, so a repeated transfer takes no lock.
+
+use std::ops::Range;
+
+use super::explain;
+use super::span::{Local, Remote, Span};
+use crate::error::Result;
+use crate::heap::Heap;
+use crate::ids::{DeviceId, Memory, Pe};
+use crate::offload::{self, mappings};
+use crate::range::{RangeCache, Vacant};
+
+/// The buffer behind a range of addresses.
+#[derive(Clone, Copy)]
+struct Behind {
+    span: Span,
+    /// The index in the buffer that the range starts at. An allocator that wraps ours may put a header first.
+    first_index: usize,
+}
+
+impl Vacant for Behind {
+    const VACANT: Self = Self { span: Span::VACANT, first_index: 0 };
+}
+
+type Cache = RangeCache<Behind, 128>;
+
+thread_local! {
+    static CACHE: Cache = const { RangeCache::new() };
+}
+
+/// The look-ups of one call.
+pub struct Resolver {
+    pub heap: &'static Heap,
+    /// This thread's, which keeps a resolver on its thread.
+    cache: *const Cache,
+    generation: u64,
+}
+
+impl Resolver {
+    #[inline(always)]
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            heap: crate::heap::running()?,
+            cache: CACHE.with(std::ptr::from_ref),
+            generation: mappings::generation(),
+        })
+    }
+
+    /// The buffer that `address` names, and its index there.
+    #[inline(always)]
+    pub fn find(&self, address: usize) -> Result<(Span, usize)> {
+        // SAFETY: the cache has no destructor, so it lasts as long as this thread.
+        let cache = unsafe { &*self.cache };
+        let (range, behind) = match cache.find(self.generation, address) {
+            Some(found) => found,
+            None => look_up(self.heap, cache, self.generation, address)?,
+        };
+        Ok((behind.span, behind.first_index + (address - range.start)))
+    }
+
+    #[inline(always)]
+    pub fn symmetric(&self, address: usize) -> Result<(Span, usize)> {
+        let (span, index) = self.find(address)?;
+        if span.segment.is_some() { Ok((span, index)) } else { Err(explain::not_symmetric(self.heap, address)) }
+    }
+
+    #[inline(always)]
+    pub fn remote(&self, address: usize, bytes: usize, pe: Pe) -> Result<Remote> {
+        let (span, index) = self.symmetric(address)?;
+        span.remote(self.heap, index, bytes, pe)
+    }
+
+    #[inline(always)]
+    pub fn local(&self, address: usize, bytes: usize) -> Result<Local> {
+        let (span, index) = self.find(address)?;
+        if index.saturating_add(bytes) > span.bytes && span.segment.is_none() && span.address + index == address {
+            return plain_beyond_its_gap(self.heap, address, bytes);
+        }
+        span.local(self.heap, index, bytes)
+    }
+}
+
+/// The device whose view of `host` counts: the heap's, or before it has one, any that has `host` mapped.
+pub(super) fn device_for(heap: &Heap, host: usize) -> DeviceId {
+    let guess = || mappings::any_device_of(host).or_else(|| offload::default_device().ok());
+    heap.device().or_else(guess).unwrap_or(DeviceId(0))
+}
+
+#[cold]
+fn look_up(heap: &Heap, cache: &Cache, generation: u64, address: usize) -> Result<(Range<usize>, Behind)> {
+    /// No program has data in the first page, so an address there is a null pointer, perhaps with an index.
+    const LOWEST: usize = 4096;
+    if address < LOWEST {
+        return Err(explain::null());
+    }
+    let in_window = |address| {
+        let segment = heap.segment_of(address)?;
+        Some(heap.buffer_at(address).map(|(range, buffer)| (Span::symmetric(segment, range.start, &buffer), range)))
+    };
+    if let Some(buffer) = in_window(address) {
+        let (span, range) = buffer.ok_or_else(|| explain::freed_block(address))?;
+        let behind = Behind { span, first_index: 0 };
+        // A host buffer may lie in a block, and be mapped in turn. Its address still names the block.
+        cache.insert(generation, range.clone(), behind);
+        return Ok((range, behind));
+    }
+
+    let device = device_for(heap, address);
+    let mappings::Found { mut range, mapping, is_stable } = mappings::find(device, address);
+    let behind = match mapping {
+        Some(mapping) => match in_window(mapping.device_address).flatten() {
+            Some((span, _)) => Behind { span, first_index: mapping.device_address - span.address },
+            None => {
+                // The runtime doesn't tell the sizes of the mappings that the hook didn't see.
+                let bytes = if mapping.placement.is_tracked() { range.len() } else { isize::MAX as usize };
+                let is_on_gpu = offload::memory_of(device).is_ok_and(|memory| memory != Memory::Host);
+                Behind { span: Span::private(mapping.device_address, bytes, is_on_gpu), first_index: 0 }
+            }
+        },
+        None => {
+            range = range.start.max(LOWEST)..range.end.min(isize::MAX as usize).max(address.saturating_add(1));
+            for window in heap.segments().map(|segment| segment.addresses()) {
+                range = if window.start > address {
+                    range.start..range.end.min(window.start)
+                } else {
+                    range.start.max(window.end)..range.end
+                };
+            }
+            Behind { span: Span::private(range.start, range.len(), false), first_index: 0 }
+        }
+    };
+    if is_stable && (heap.device().is_some() || offload::runtime_name().is_none()) {
+        cache.insert(generation, range.clone(), behind);
+    }
+    Ok((range, behind))
+}
+
+/// Plain host memory is known only up to the next thing that might be mapped.
+#[cold]
+fn plain_beyond_its_gap(heap: &Heap, address: usize, bytes: usize) -> Result<Local> {
+    let end =
+        address.checked_add(bytes).filter(|&end| end <= isize::MAX as usize).ok_or_else(|| explain::overflow(bytes))?;
+    if mappings::overlaps(device_for(heap, address), &(address..end)) {
+        return Err(explain::partly_mapped(address, bytes));
+    }
+    Ok(Local::on_host(address))
+}

@@ -1,0 +1,166 @@
+//! The settings of a job, read from the environment when symmap starts.
+
+pub mod table;
+pub mod value;
+
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use crate::error::{Error, Result};
+use table::Setting;
+use value::Parsed;
+
+/// A copy of the process's environment.
+#[derive(Default)]
+pub struct Environment(BTreeMap<String, OsString>);
+
+impl Environment {
+    pub fn current() -> Self {
+        Self(std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into_owned(), value)).collect())
+    }
+
+    /// The parsed value of `name`. An empty variable counts as not set.
+    pub fn parse<T>(&self, name: &str, parser: fn(&str) -> Parsed<T>) -> Result<Option<T>> {
+        let Some(text) = self.0.get(name).map(|text| text.to_string_lossy()) else { return Ok(None) };
+        if text.trim().is_empty() {
+            return Ok(None);
+        }
+        let malformed = |expected| Error::Setting(format!("{name}={text:?} is malformed. Set it to {expected}."));
+        parser(text.trim()).map(Some).map_err(malformed)
+    }
+
+    /// The parsed value of `setting`, or its default.
+    pub fn get<T>(&self, setting: &Setting, parser: fn(&str) -> Parsed<T>) -> Result<T> {
+        let default = || parser(setting.default).expect("the table's defaults are well formed");
+        Ok(self.parse(setting.name, parser)?.unwrap_or_else(default))
+    }
+
+    pub fn path(&self, setting: &Setting) -> Option<PathBuf> {
+        self.0.get(setting.name).filter(|path| !path.is_empty()).map(PathBuf::from)
+    }
+
+    /// A warning about each `SYMMAP_` variable that is no setting, with the nearest name.
+    pub fn unknown_names(&self) -> Option<String> {
+        let known = || table::ALL.iter().map(|setting| setting.name);
+        let unknown = self
+            .0
+            .keys()
+            .filter(|name| name.to_ascii_uppercase().starts_with("SYMMAP_") && !known().any(|known| known == *name));
+        let warnings: Vec<_> = unknown
+            .filter_map(|name| {
+                let likeness = |known: &str| {
+                    strsim::sorensen_dice(&name.to_ascii_uppercase(), known)
+                        + strsim::jaro(&name.to_ascii_uppercase(), known)
+                };
+                let nearest = known().max_by(|a, b| likeness(a).total_cmp(&likeness(b)))?;
+                Some(format!("{name} is not a setting, and has no effect. Did you mean {nearest}?"))
+            })
+            .collect();
+        (!warnings.is_empty()).then(|| warnings.join("\n"))
+    }
+
+    fn largest_partition(&self) -> Result<Option<u64>> {
+        let prefix = table::PARTITION.name.trim_end_matches("<n>");
+        let mut names =
+            self.0.keys().filter(|name| name.strip_prefix(prefix).is_some_and(|n| n.parse::<u32>().is_ok()));
+        names.try_fold(None, |largest, name| Ok(self.parse(name, value::partition_size)?.max(largest)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Settings {
+    pub heap_bytes: u64,
+    pub local_by_default: bool,
+    pub strict: bool,
+    pub warn_after: Option<Duration>,
+    pub timeout: Option<Duration>,
+    pub stats: bool,
+    pub trace: Option<PathBuf>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self::read(&Environment::default()).expect("an empty environment has no malformed value")
+    }
+}
+
+impl Settings {
+    pub fn read(environment: &Environment) -> Result<Self> {
+        let partition = environment.largest_partition()?;
+        let heap_bytes = match environment.parse(table::HEAP_SIZE.name, value::size)?.or(partition) {
+            Some(bytes) => bytes,
+            None => environment.get(&table::HEAP_SIZE, value::size)?,
+        };
+        Ok(Self {
+            heap_bytes,
+            local_by_default: environment.get(&table::DEFAULT_SCOPE, value::scope_is_local)?,
+            strict: environment.get(&table::STRICT, value::boolean)?,
+            warn_after: environment.get(&table::WARN_AFTER, value::seconds)?,
+            timeout: environment.get(&table::TIMEOUT, value::seconds)?,
+            stats: environment.get(&table::STATS, value::boolean)?,
+            trace: environment.path(&table::TRACE),
+        })
+    }
+
+    /// The settings that must be the same on every PE, by name, as a number and as text.
+    pub fn shared(&self) -> [(&'static str, u64, String); 5] {
+        let flag =
+            |setting: &Setting, on: bool, words: [&str; 2]| (setting.name, on.into(), words[usize::from(on)].into());
+        [
+            (table::HEAP_SIZE.name, self.heap_bytes, crate::size::Size(self.heap_bytes).to_string()),
+            flag(&table::DEFAULT_SCOPE, self.local_by_default, ["symmetric", "local"]),
+            flag(&table::STRICT, self.strict, ["off", "on"]),
+            flag(&table::STATS, self.stats, ["off", "on"]),
+            flag(&table::TRACE, self.trace.is_some(), ["not set", "set"]),
+        ]
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn environment(pairs: &[(&str, &str)]) -> Environment {
+        Environment(pairs.iter().map(|&(name, value)| (name.into(), value.into())).collect())
+    }
+
+    #[test]
+    fn the_heap_size_comes_from_our_setting_then_a_partition_then_the_default() {
+        let heap = |pairs| Settings::read(&environment(pairs)).unwrap().heap_bytes;
+        let partitions = [("SHMEM_SYMMETRIC_PARTITION0", "SIZE=8G"), ("SHMEM_SYMMETRIC_PARTITION1", "SIZE=1G")];
+        assert_eq!(heap(&[("SYMMAP_HEAP_SIZE", "")]), 1 << 30);
+        assert_eq!(heap(&partitions), 8 << 30);
+        assert_eq!(heap(&[partitions[0], ("SYMMAP_HEAP_SIZE", " 2M\r")]), 2 << 20);
+    }
+
+    #[test]
+    fn a_malformed_value_is_named() {
+        let error = Settings::read(&environment(&[("SYMMAP_STRICT", "maybe")])).unwrap_err().to_string();
+        assert!(error.starts_with("SYMMAP_STRICT=\"maybe\" is malformed. Set it to 1, true"), "{error}");
+    }
+
+    #[test]
+    fn an_unknown_name_gets_the_nearest_one() {
+        for (typed, meant) in [
+            ("SYMMAP_HEAPSIZE", "SYMMAP_HEAP_SIZE"),
+            ("SYMMAP_HEAP", "SYMMAP_HEAP_SIZE"),
+            ("SYMMAP_STAT", "SYMMAP_STATS"),
+            ("SYMMAP_SCOPE", "SYMMAP_DEFAULT_SCOPE"),
+            ("symmap_timeout", "SYMMAP_TIMEOUT"),
+        ] {
+            let warning = environment(&[(typed, "1"), ("SYMMAP_STRICT", "1")]).unknown_names().unwrap();
+            assert_eq!(warning, format!("{typed} is not a setting, and has no effect. Did you mean {meant}?"));
+        }
+    }
+
+    #[test]
+    fn the_manual_shows_the_table() {
+        let manual = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/docs/settings.md")).unwrap();
+        let row =
+            |Setting { name, value, default, help }: &Setting| format!("| `{name}` | {value} | {default} | {help} |\n");
+        let rows: String = table::ALL.iter().map(row).collect();
+        assert!(manual.contains(&rows), "docs/settings.md should hold these rows:\n{rows}");
+    }
+}

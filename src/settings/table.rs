@@ -1,0 +1,47 @@
+//! The table of settings. It feeds the parser, `symmap --help` and docs/settings.md.
+//!
+//! The `symmap` command compiles this file too, so it depends on nothing.
+
+/// One environment variable.
+pub struct Setting {
+    pub name: &'static str,
+    /// What kind of value it takes, as the help shows it.
+    pub value: &'static str,
+    /// The value when it isn't set. Empty means none.
+    pub default: &'static str,
+    pub help: &'static str,
+}
+
+macro_rules! settings {
+    ($($constant:ident: $name:literal = $value:literal, $default:literal, $help:literal;)*) => {
+        $(pub const $constant: Setting = Setting { name: $name, value: $value, default: $default, help: $help };)*
+        pub const ALL: &[Setting] = &[$($constant),*];
+    };
+}
+
+settings! {
+    HEAP_SIZE: "SYMMAP_HEAP_SIZE" = "size", "1G",
+        "The size of each PE's symmetric heap. Pages that are never used cost no host memory.";
+    DEFAULT_SCOPE: "SYMMAP_DEFAULT_SCOPE" = "symmetric or local", "symmetric",
+        "With local, a map is symmetric only inside a symmetric scope.";
+    STRICT: "SYMMAP_STRICT" = "boolean", "0",
+        "Makes it an error when PEs allocate from different constructs, whatever the sizes.";
+    WARN_AFTER: "SYMMAP_WARN_AFTER" = "seconds", "10",
+        "A PE that has waited this long for another says so. 0 turns the warning off.";
+    TIMEOUT: "SYMMAP_TIMEOUT" = "seconds", "0",
+        "A PE that has waited this long for another ends the job. 0 means no limit.";
+    STATS: "SYMMAP_STATS" = "boolean", "0",
+        "Counts the bytes moved by each path, and prints a report on them and on the heap at finalize.";
+    TRACE: "SYMMAP_TRACE" = "file", "",
+        "PE 0 writes a trace of all PEs to this file, for Perfetto.";
+    LIBOMPTARGET: "SYMMAP_LIBOMPTARGET" = "file", "",
+        "The libomptarget to open where the program links none, as in a pure Rust program or symmap doctor.";
+    LIBRARY: "SYMMAP_LIBRARY" = "file", "",
+        "The libsymmap.so.1 that the symmap command uses, if not the one installed beside it.";
+    PARTITION: "SHMEM_SYMMETRIC_PARTITION<n>" = "SIZE=size:KIND=LIBOMP", "",
+        "The proof of concept's way to size the heap. The largest SIZE counts, unless SYMMAP_HEAP_SIZE is set.";
+    SYMMETRIC_SIZE: "SHMEM_SYMMETRIC_SIZE" = "size", "",
+        "The part of OpenSHMEM's heap that is left for the program's own shmem_malloc. symmap adds its heap to it.";
+    LOCK_MAPPED: "LIBOMPTARGET_LOCK_MAPPED_HOST_BUFFERS" = "off, on or mandatory", "off",
+        "Pins host buffers while they are mapped. With on a failure is passed over; with mandatory it ends the job.";
+}

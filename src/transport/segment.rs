@@ -1,0 +1,181 @@
+//! A window, with the short cut to PEs whose part of it the CPU can reach.
+
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
+
+use super::copy::copy;
+use super::wait::{Activity, Watch};
+use super::{Atomic, Direction, Transfer, Window};
+use crate::error::Result;
+use crate::ids::{Memory, Pe};
+
+/// How data reaches a PE.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Path {
+    /// Loads and stores by the CPU.
+    SharedMemory,
+    /// OpenSHMEM or MPI.
+    Network,
+    /// Copies between GPUs, by the driver or by NVSHMEM.
+    Gpu,
+}
+
+pub struct Segment {
+    window: Box<dyn Window>,
+    base: usize,
+    bytes: usize,
+    memory: Memory,
+    /// Where the CPU finds each PE's window, or 0.
+    direct: Box<[usize]>,
+    is_all_direct: bool,
+    /// A network's atomics need not be atomic with a CPU's, so all PEs use the one or all the other.
+    has_cpu_atomics: AtomicBool,
+}
+
+impl Segment {
+    pub fn new(window: Box<dyn Window>, bytes: usize, n_pes: usize) -> Self {
+        let memory = window.memory();
+        let reach = |pe| window.peer_base(Pe(pe)).filter(|_| memory == Memory::Host).unwrap_or(0);
+        let direct: Box<[usize]> = (0..n_pes).map(reach).collect();
+        let is_all_direct = !direct.contains(&0);
+        Self { base: window.base(), window, bytes, memory, direct, is_all_direct, has_cpu_atomics: false.into() }
+    }
+
+    #[inline(always)]
+    pub fn base(&self) -> usize {
+        self.base
+    }
+
+    pub fn addresses(&self) -> std::ops::Range<usize> {
+        self.base..self.base + self.bytes
+    }
+
+    #[inline(always)]
+    pub fn memory(&self) -> Memory {
+        self.memory
+    }
+
+    /// Whether this PE reaches every other by loads and stores.
+    #[inline(always)]
+    pub fn is_all_direct(&self) -> bool {
+        self.is_all_direct
+    }
+
+    /// To be called once it is known that every PE is all direct.
+    pub fn use_cpu_atomics(&self) {
+        self.has_cpu_atomics.store(true, Ordering::Relaxed);
+    }
+
+    pub fn path_to(&self, pe: Pe) -> Path {
+        match self.memory {
+            Memory::Host if self.direct[pe.0] != 0 => Path::SharedMemory,
+            Memory::Host => Path::Network,
+            Memory::Cuda(_) => Path::Gpu,
+        }
+    }
+
+    /// Where a kernel finds `offset` on `pe`.
+    pub fn peer_address(&self, pe: Pe, offset: usize) -> Option<usize> {
+        self.window.peer_base(pe).map(|base| base + offset)
+    }
+
+    /// Where the CPU finds `offset` on `pe`.
+    #[inline(always)]
+    pub fn direct_address(&self, pe: Pe, offset: usize) -> Option<usize> {
+        self.direct.get(pe.0).filter(|&&base| base != 0).map(|base| base + offset)
+    }
+
+    /// # Safety
+    /// As for [`Window::transfer`].
+    #[inline(always)]
+    pub unsafe fn transfer(&self, transfer: Transfer) -> Result<()> {
+        let Some(remote) = self.direct_address(transfer.pe, transfer.offset) else {
+            // SAFETY: as the caller promises.
+            return self.watched(Some(transfer.pe), |window| unsafe { window.transfer(transfer) });
+        };
+        for (remote_row, local_row) in transfer.rows.offsets() {
+            let (remote, local) = (remote + remote_row, transfer.local + local_row);
+            let (to, from) = if transfer.direction == Direction::Put { (remote, local) } else { (local, remote) };
+            // SAFETY: as the caller promises.
+            unsafe { copy(to, from, transfer.rows.bytes) };
+        }
+        Ok(())
+    }
+
+    /// Writes `words` on `pe`, after this thread's earlier stores. They arrive with no further call.
+    #[inline(always)]
+    pub fn post(&self, pe: Pe, offset: usize, words: &[u64]) -> Result<()> {
+        assert!(offset + size_of_val(words) <= self.bytes);
+        let Some(remote) = self.direct_address(pe, offset) else {
+            return self.watched(Some(pe), |window| window.post(pe, offset, words));
+        };
+        for (index, &word) in words.iter().enumerate() {
+            // SAFETY: the range was checked against the window.
+            unsafe { word_at(remote + index * size_of::<u64>()) }.store(word, Ordering::Release);
+        }
+        Ok(())
+    }
+
+    /// Reads a word of this PE's own window, which must be host memory.
+    #[inline(always)]
+    pub fn load(&self, offset: usize) -> u64 {
+        assert!(offset < self.bytes && self.memory == Memory::Host);
+        // SAFETY: the offset was checked against the window.
+        unsafe { word_at(self.base + offset) }.load(Ordering::Acquire)
+    }
+
+    #[inline(always)]
+    pub fn atomic(&self, pe: Pe, offset: usize, atomic: Atomic) -> Result<u64> {
+        assert!(offset < self.bytes);
+        let Some(remote) = self.direct_address(pe, offset).filter(|_| self.has_cpu_atomics.load(Ordering::Relaxed))
+        else {
+            return self.watched(Some(pe), |window| window.atomic(pe, offset, atomic));
+        };
+        // SAFETY: the offset was checked against the window.
+        let word = unsafe { word_at(remote) };
+        let order = Ordering::AcqRel;
+        Ok(match atomic {
+            // With the result unused, these two are single instructions.
+            Atomic::Add(value) => (word.fetch_add(value, order), 0).1,
+            Atomic::Xor(value) => (word.fetch_xor(value, order), 0).1,
+            Atomic::FetchAdd(value) => word.fetch_add(value, order),
+            Atomic::Swap(value) => word.swap(value, order),
+            Atomic::CompareSwap { expected, desired } => {
+                word.compare_exchange(expected, desired, order, Ordering::Acquire).unwrap_or_else(|old| old)
+            }
+        })
+    }
+
+    #[inline(always)]
+    pub fn fence(&self) -> Result<()> {
+        fence(Ordering::Release);
+        if self.needs_library() { self.watched(None, |window| window.fence()) } else { Ok(()) }
+    }
+
+    #[inline(always)]
+    pub fn quiet(&self) -> Result<()> {
+        fence(Ordering::SeqCst);
+        if self.needs_library() { self.watched(None, |window| window.quiet()) } else { Ok(()) }
+    }
+
+    #[inline(always)]
+    fn needs_library(&self) -> bool {
+        !self.has_cpu_atomics.load(Ordering::Relaxed)
+    }
+
+    /// A call into the library may block for as long as the peer makes none.
+    #[inline(never)]
+    fn watched<T>(&self, pe: Option<Pe>, call: impl FnOnce(&dyn Window) -> Result<T>) -> Result<T> {
+        let _watch = Watch::begin(Activity::Library(pe));
+        call(&*self.window)
+    }
+}
+
+/// # Safety
+/// `address` lies in a window in host memory, and is a multiple of 8.
+#[inline(always)]
+unsafe fn word_at<'a>(address: usize) -> &'a AtomicU64 {
+    debug_assert!(address.is_multiple_of(size_of::<u64>()));
+    // SAFETY: as the caller promises. Windows live until finalize.
+    unsafe { AtomicU64::from_ptr(address as *mut u64) }
+}
