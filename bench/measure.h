@@ -1,0 +1,70 @@
+/* How the benchmarks of the speed targets measure: ways take turns, round by round, and each gets its median. */
+#ifndef MEASURE_H
+#define MEASURE_H
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <time.h>
+
+enum { ROUNDS = 41 };
+
+struct way {
+  /* Does the operation `count` times. */
+  void (*run)(long count);
+  /* The result: the median time of one operation. */
+  double seconds;
+  double rounds[ROUNDS];
+};
+
+static inline double now(void) {
+  struct timespec time;
+  clock_gettime(CLOCK_MONOTONIC, &time);
+  return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+static inline int compare_doubles(const void *a, const void *b) {
+  return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
+}
+
+/* `line_up` runs before each timing, as a barrier between the PEs. It may be NULL. The first round is a warm-up. */
+static inline void race(struct way *ways, int n_ways, long count, void (*line_up)(void)) {
+  for (int round = -1; round < ROUNDS; round++) {
+    for (int turn = 0; turn < n_ways; turn++) {
+      /* No way always follows the same other one's cache state. */
+      struct way *way = &ways[round % 2 ? n_ways - 1 - turn : turn];
+      if (line_up) line_up();
+      double start = now();
+      way->run(count);
+      if (round >= 0) way->rounds[round] = (now() - start) / (double)count;
+    }
+  }
+  for (int i = 0; i < n_ways; i++) {
+    qsort(ways[i].rounds, ROUNDS, sizeof(double), compare_doubles);
+    ways[i].seconds = ways[i].rounds[ROUNDS / 2];
+  }
+}
+
+/* Prints a line for the report: target, what, measured, relation, bound, and the figures behind it, with tabs. */
+static inline void report(const char *what, double measured, const char *relation, double bound, const char *detail) {
+  printf("target\t%s\t%.4g\t%s\t%g\t%s\n", what, measured, relation, bound, detail);
+  fflush(stdout);
+}
+
+static inline void report_times(const char *what, double ratio, const char *relation, double bound, double ours,
+                                double theirs) {
+  char detail[64];
+  snprintf(detail, sizeof detail, "%.4g us against %.4g us", ours * 1e6, theirs * 1e6);
+  report(what, ratio, relation, bound, detail);
+}
+
+/* Ours should take at most `bound` times as long as theirs. */
+static inline void report_cost(const char *what, double ours, double theirs, double bound) {
+  report_times(what, ours / theirs, "<=", bound, ours, theirs);
+}
+
+/* Ours should be at least `bound` times as fast as theirs. */
+static inline void report_gain(const char *what, double ours, double theirs, double bound) {
+  report_times(what, theirs / ours, ">=", bound, ours, theirs);
+}
+
+#endif

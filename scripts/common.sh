@@ -1,0 +1,94 @@
+# shellcheck shell=bash
+# What the scripts share: where things are, and installing what is missing.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+target=${CARGO_TARGET_DIR:-$root/target}
+[[ $target == /* ]] || target=$PWD/$target
+
+build_packages=(gcc libc6-dev pkg-config ca-certificates clang-22 libclang1-22 openmpi-bin libopenmpi-dev)
+offload_packages=(clang-tools-22 llvm-22 lld-22 libomp-22-dev liboffload-22-dev)
+least_rust=1.88
+
+say() { printf '==> %s\n' "$*" >&2; }
+
+die() {
+  printf '%s: %s\n' "${0##*/}" "$*" >&2
+  exit 1
+}
+
+is_debian() { grep -qx 'ID=debian' /etc/os-release 2>/dev/null; }
+
+as_root() {
+  if ((EUID == 0)); then
+    "$@"
+  elif command -v sudo >/dev/null; then
+    sudo "$@"
+  else
+    die "there is no sudo. Run this as root, and then try again: $*"
+  fi
+}
+
+# Debian's package lists may be absent or stale.
+update_package_lists() {
+  [[ -n ${package_lists_updated:-} ]] || as_root apt-get update -qq
+  package_lists_updated=1
+}
+
+# need_packages PACKAGE...: installs those that are missing. Elsewhere than on Debian, it does nothing.
+need_packages() {
+  is_debian || return 0
+  local package missing=()
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]} > 0)) || return 0
+  say "installing with apt-get$( ((EUID == 0)) || echo ", through sudo"): ${missing[*]}"
+  update_package_lists
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
+}
+
+# need_command COMMAND WHAT: names what to install where need_packages could not.
+need_command() {
+  command -v "$1" >/dev/null || die "$1 is not on the PATH. Install $2."
+}
+
+has_rust() {
+  local version
+  version=$(cargo --version 2>/dev/null | cut -d' ' -f2) && [[ -n $version ]] &&
+    printf '%s\n' "$least_rust" "$version" | sort -CV
+}
+
+need_rust() {
+  has_rust || PATH=$HOME/.cargo/bin:$PATH
+  # Debian 12's plain rustc is too old. These are its newer build.
+  has_rust || need_packages cargo-web rustc-web
+  has_rust || die "symmap needs Rust $least_rust or later. Install it from https://rustup.rs."
+}
+
+# Everything that the examples need to build and run. Sets $clang and $offload_flags.
+need_toolchain() {
+  need_packages "${build_packages[@]}" "${offload_packages[@]}"
+  clang=${CLANG:-$(command -v clang-22 || echo clang)}
+  need_command "$clang" "clang 19 or later with its OpenMP offload runtime (libomptarget), or set CLANG"
+  need_command oshrun "Open MPI with its OpenSHMEM layer"
+  need_command pkg-config pkg-config
+  need_rust
+  # shellcheck disable=SC2034
+  offload_flags=(-fopenmp "-fopenmp-targets=$("$clang" -dumpmachine)")
+}
+
+# Installs symmap under the target folder, where pkg-config then finds it. Sets $prefix.
+install_locally() {
+  prefix=$target/prefix
+  "$root/scripts/install" --prefix "$prefix"
+  export PKG_CONFIG_PATH=$prefix/lib/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}
+}
+
+# Keeps launched jobs on this machine, and lets them start as root and on few cores.
+stay_on_this_machine() {
+  export OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_btl_tcp_if_include=lo UCX_NET_DEVICES=lo
+  export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_rmaps_base_oversubscribe=1
+  # Open MPI looks for ssh even when it needs none.
+  command -v ssh >/dev/null || export OMPI_MCA_plm_rsh_agent=false
+  export OMP_TARGET_OFFLOAD=mandatory
+}
