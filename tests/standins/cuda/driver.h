@@ -1,0 +1,132 @@
+/* What the files of the stand-in driver share. One recursive lock guards all of it. */
+#ifndef STANDIN_CUDA_DRIVER_H
+#define STANDIN_CUDA_DRIVER_H
+
+#include "../standins.h"
+#include "../support.h"
+#include "api.h"
+#include "bridge.h"
+
+/* entry.c */
+
+enum needs { NEEDS_NOTHING, NEEDS_INIT, NEEDS_CONTEXT };
+
+/* The entry point that holds the lock, for messages. */
+extern const char *current_call;
+extern bool initialised;
+extern bool in_callback;
+
+CUresult enter(const char *function, enum needs needs);
+
+#define TRY(call)                                                                                  \
+  do {                                                                                             \
+    CUresult failure_ = (call);                                                                    \
+    if (failure_) return failure_;                                                                 \
+  } while (0)
+
+/* Opens an entry point: locks until it returns, counts the call, and checks what it needs. */
+#define ENTER(needs)                                                                               \
+  DRIVER_LOCKED;                                                                                   \
+  TRY(enter(__func__, needs))
+
+/* A failure that only a bug in the caller explains, and so is printed too. */
+#define MISUSE(error, format, ...)                                                                 \
+  refuse(CUDA_ERROR_##error, "%s: " format, current_call, ##__VA_ARGS__)
+
+#define REQUIRE(condition) TRY((condition) ? 0 : MISUSE(INVALID_VALUE, "needs %s", #condition))
+
+/* Handles are never freed, so a stale one is told by its tag. */
+enum tag { TAG_DEAD, TAG_CONTEXT = 0x51c0de01, TAG_STREAM, TAG_EVENT, TAG_MODULE, TAG_FUNCTION };
+
+/* device.c */
+
+enum { MAX_DEVICES = 16 };
+
+struct device {
+  int ordinal;
+  size_t total, used;
+  CUcontext primary; /* NULL while nobody retains it */
+  unsigned primary_references, primary_flags;
+  /* Device addresses lie in `arena`, which faults. `arena_view` maps the same bytes. */
+  char *arena, *arena_view;
+  size_t arena_bytes, cursor;
+};
+
+/* Whether registered host memory has a device address of its own. */
+extern bool alias_registered;
+
+CUresult find_device(CUdevice ordinal, struct device **device);
+
+/* Whether `address` is a device address, allocated or not. */
+bool in_arena(CUdeviceptr address);
+
+/* context.c */
+
+struct context {
+  enum tag tag;
+  struct device *device;
+  CUresult fault; /* once set, every use of the context returns it */
+  CUstream null_stream, streams;
+  size_t limits[3];
+  unsigned peers; /* a bit for each device that peer access is on for */
+};
+
+/* The top of this thread's stack, or NULL. */
+CUcontext current_context(void);
+CUresult check_context(CUcontext context);
+
+/* stream.c */
+
+CUstream new_stream(CUcontext context, bool blocking);
+
+/* Validates a handle, or replaces a null one by the current context's null stream. */
+CUresult resolve_stream(CUstream *stream);
+CUcontext stream_context(CUstream stream);
+
+/* Queues `run(payload)`, and frees `payload` afterwards. A result from `run` poisons the context.
+ */
+void enqueue(CUstream stream, CUresult (*run)(void *), void *payload);
+CUresult finish_stream(CUstream stream);
+CUresult finish_context(CUcontext context);
+
+/* region.c */
+
+enum { KIND_ALIAS = STANDIN_CUDA_REGISTERED + 1, KIND_ATTACHED, KINDS };
+
+/* A range of addresses that the driver knows. No two overlap. */
+struct region {
+  CUdeviceptr start;
+  size_t bytes;
+  int kind;
+  char *view; /* where the CPU finds the bytes */
+  CUcontext context;
+  uint64_t id;
+  struct region *twin; /* the alias of a registered range, if it has one */
+  struct region *previous, *next;
+};
+
+/* The new region belongs to the current context. */
+struct region *add_region(int kind, CUdeviceptr start, size_t bytes, void *view);
+void remove_region(struct region *region);
+struct region *region_overlapping(CUdeviceptr start, size_t bytes);
+struct region *region_at(CUdeviceptr address);
+struct region *any_region_of(CUcontext context);
+
+/* Whether the CPU faults on the region's own addresses. */
+bool device_only(const struct region *region);
+bool is_host_memory(const struct region *region);
+
+/* What a kernel would use for `address`, which lies in `region`. */
+CUdeviceptr device_address(const struct region *region, CUdeviceptr address);
+
+/* The region's view of a range that starts in it, or NULL if the range runs past its end. */
+char *view_within(const struct region *region, CUdeviceptr address, size_t bytes);
+
+/* memory.c and host_memory.c */
+
+/* Frees whatever stands behind a region, and the region. */
+void release_region(struct region *region);
+void release_host_region(struct region *region);
+CUresult allocate_host_region(int kind, size_t bytes, CUdeviceptr *address);
+
+#endif

@@ -1,0 +1,252 @@
+/* Streams and events. Work runs as late as the ordering rules allow: when somebody waits for it,
+ * or for work that must follow it. */
+#include <stdlib.h>
+
+#include "driver.h"
+
+/* A place in a stream: all of its work up to `ticket`. Tickets rise across all streams. */
+struct mark {
+  CUstream stream;
+  uint64_t ticket;
+};
+
+struct work {
+  struct work *next;
+  uint64_t ticket;
+  struct mark after;
+  CUresult (*run)(void *);
+  void *payload;
+};
+
+struct stream {
+  enum tag tag;
+  CUcontext context;
+  bool blocking; /* ordered against the null stream */
+  struct work *first, **end;
+  CUstream next;
+};
+
+struct event {
+  enum tag tag;
+  CUcontext context;
+  struct mark mark;
+};
+
+static uint64_t last_ticket;
+
+CUstream new_stream(CUcontext context, bool blocking) {
+  CUstream stream = allocate(sizeof *stream);
+  *stream = (struct stream){TAG_STREAM, context, blocking, NULL, &stream->first, context->streams};
+  return context->streams = stream;
+}
+
+CUcontext stream_context(CUstream stream) { return stream->context; }
+
+CUresult resolve_stream(CUstream *stream) {
+  enum { LEGACY = 1, PER_THREAD = 2 };
+  if ((uintptr_t)*stream == PER_THREAD)
+    return MISUSE(NOT_SUPPORTED, "the per-thread stream is not modelled");
+  if ((uintptr_t)*stream <= LEGACY) {
+    TRY(check_context(current_context()));
+    *stream = current_context()->null_stream;
+  }
+  if ((*stream)->tag != TAG_STREAM) return MISUSE(INVALID_HANDLE, "not a live stream");
+  return check_context((*stream)->context);
+}
+
+static struct work *append(CUstream stream) {
+  struct work *work = allocate(sizeof *work);
+  work->ticket = ++last_ticket;
+  *stream->end = work;
+  stream->end = &work->next;
+  return work;
+}
+
+void enqueue(CUstream stream, CUresult (*run)(void *), void *payload) {
+  struct work *work = append(stream);
+  work->run = run;
+  work->payload = payload;
+}
+
+/* Every recursive call is for earlier tickets, so it ends. */
+static void run_until(CUstream stream, uint64_t ticket) {
+  CUcontext context = stream->context;
+  for (struct work *work; (work = stream->first) && work->ticket <= ticket;) {
+    if (work->after.stream) run_until(work->after.stream, work->after.ticket);
+    if (stream == context->null_stream) {
+      for (CUstream other = context->streams; other; other = other->next)
+        if (other->blocking) run_until(other, work->ticket - 1);
+    } else if (stream->blocking) {
+      run_until(context->null_stream, work->ticket - 1);
+    }
+    stream->first = work->next;
+    if (!stream->first) stream->end = &stream->first;
+    if (work->run && !context->fault) context->fault = work->run(work->payload);
+    free(work->payload);
+    free(work);
+  }
+}
+
+CUresult finish_stream(CUstream stream) {
+  /* Even an empty null stream waits for the blocking streams. */
+  if (stream == stream->context->null_stream) append(stream);
+  run_until(stream, last_ticket);
+  return stream->context->fault;
+}
+
+CUresult finish_context(CUcontext context) {
+  for (CUstream stream = context->streams; stream; stream = stream->next)
+    run_until(stream, last_ticket);
+  return context->fault;
+}
+
+CUresult standin_cuda_enqueue(CUstream stream, CUresult (*run)(void *), void *payload) {
+  ENTER(NEEDS_CONTEXT);
+  TRY(resolve_stream(&stream));
+  if (stream->context != current_context())
+    return MISUSE(INVALID_HANDLE, "the stream is of another context");
+  enqueue(stream, run, payload);
+  return CUDA_SUCCESS;
+}
+
+static CUresult create_stream(CUstream *stream, unsigned flags) {
+  REQUIRE(stream && flags <= CU_STREAM_NON_BLOCKING);
+  *stream = new_stream(current_context(), flags != CU_STREAM_NON_BLOCKING);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
+  ENTER(NEEDS_CONTEXT);
+  return create_stream(stream, flags);
+}
+
+CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority UNUSED) {
+  ENTER(NEEDS_CONTEXT);
+  return create_stream(stream, flags);
+}
+
+/* Destroying a stream doesn't wait: its work stays pending until the context is synchronised. */
+CUresult cuStreamDestroy_v2(CUstream stream) {
+  ENTER(NEEDS_INIT);
+  TRY(resolve_stream(&stream));
+  if (stream == stream->context->null_stream) return MISUSE(INVALID_HANDLE, "the null stream");
+  stream->tag = TAG_DEAD;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamSynchronize(CUstream stream) {
+  ENTER(NEEDS_INIT);
+  TRY(resolve_stream(&stream));
+  return finish_stream(stream);
+}
+
+CUresult cuStreamQuery(CUstream stream) {
+  ENTER(NEEDS_INIT);
+  TRY(resolve_stream(&stream));
+  return finish_stream(stream);
+}
+
+struct callback {
+  void (*plain)(void *);
+  void (*with_status)(CUstream, CUresult, void *);
+  CUstream stream;
+  void *data;
+};
+
+static CUresult run_callback(void *payload) {
+  struct callback *callback = payload;
+  in_callback = true;
+  if (callback->plain)
+    callback->plain(callback->data);
+  else
+    callback->with_status(callback->stream, CUDA_SUCCESS, callback->data);
+  in_callback = false;
+  return CUDA_SUCCESS;
+}
+
+static CUresult enqueue_callback(struct callback callback) {
+  CUstream stream = callback.stream;
+  TRY(resolve_stream(&stream));
+  struct callback *payload = allocate(sizeof *payload);
+  *payload = callback;
+  enqueue(stream, run_callback, payload);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuLaunchHostFunc(CUstream stream, void (*function)(void *), void *data) {
+  ENTER(NEEDS_INIT);
+  REQUIRE(function);
+  return enqueue_callback((struct callback){function, NULL, stream, data});
+}
+
+CUresult cuStreamAddCallback(CUstream stream, void (*function)(CUstream, CUresult, void *),
+                             void *data, unsigned flags) {
+  ENTER(NEEDS_INIT);
+  REQUIRE(function && flags == 0);
+  return enqueue_callback((struct callback){NULL, function, stream, data});
+}
+
+static CUresult check_event(CUevent event) {
+  if (!event || event->tag != TAG_EVENT) return MISUSE(INVALID_HANDLE, "not a live event");
+  return check_context(event->context);
+}
+
+static CUresult finish_event(CUevent event) {
+  TRY(check_event(event));
+  if (event->mark.stream) run_until(event->mark.stream, event->mark.ticket);
+  return event->context->fault;
+}
+
+static CUresult destroy_event(CUevent event) {
+  TRY(check_event(event));
+  event->tag = TAG_DEAD;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned flags) {
+  ENTER(NEEDS_CONTEXT);
+  REQUIRE(event && flags <= 7);
+  *event = allocate(sizeof **event);
+  **event = (struct event){.tag = TAG_EVENT, .context = current_context()};
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent event, CUstream stream) {
+  ENTER(NEEDS_INIT);
+  TRY(check_event(event));
+  TRY(resolve_stream(&stream));
+  if (event->context != stream->context)
+    return MISUSE(INVALID_HANDLE, "the event and the stream are of different contexts");
+  event->mark = (struct mark){stream, append(stream)->ticket};
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
+  ENTER(NEEDS_INIT);
+  REQUIRE(flags == 0);
+  TRY(resolve_stream(&stream));
+  TRY(check_event(event));
+  append(stream)->after = event->mark;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuEventSynchronize(CUevent event) {
+  ENTER(NEEDS_INIT);
+  return finish_event(event);
+}
+
+CUresult cuEventQuery(CUevent event) {
+  ENTER(NEEDS_INIT);
+  return finish_event(event);
+}
+
+CUresult cuEventDestroy_v2(CUevent event) {
+  ENTER(NEEDS_INIT);
+  return destroy_event(event);
+}
+
+/* libomptarget looks this one up by its old name only. */
+CUresult cuEventDestroy(CUevent event) {
+  ENTER(NEEDS_INIT);
+  return destroy_event(event);
+}
