@@ -1,9 +1,32 @@
-//! symmap
+//! OpenMP-mapped buffers in a symmetric heap, so that any PE can read and write another's device copy directly.
+//!
+//! A job is several processes, the PEs, started by `oshrun` or `mpirun`. Each makes a [`Runtime`], and they
+//! allocate [`Buffer`]s together, or map their slices onto a device as [`Mapped`] guards. Then any PE can put to and
+//! get from any other, and tell it by a [`Signal`].
+//!
+//! ```no_run
+#![doc = include_str!("../examples/ring.rs")]
+//! ```
+//!
+//! A call that is marked *collective* must be made by every PE, in the same order. PEs that don't are told so.
+//!
+//! # Features
+//!
+//! | Feature | Gives | Needs, to build |
+//! |---|---|---|
+//! | `openshmem` | the transport over OpenSHMEM | an OpenSHMEM 1.4 library, and libclang |
+//! | `mpi` | the transport over MPI, and `Runtime::init_comm` | an MPI-3 library, and libclang |
+//! | `cuda` | NVIDIA GPUs, through the driver and NVSHMEM | nothing: both are loaded at run time |
+//!
+//! All three are on by default. The `cuda` path has run on stand-ins for those two libraries, and not yet on a GPU.
 
+#[warn(missing_docs)]
+mod api;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod digest;
 mod error;
+mod exit;
 mod heap;
 mod ids;
 mod job;
@@ -18,9 +41,16 @@ mod settings;
 mod size;
 mod transport;
 
+pub use api::{
+    Atomics, Buffer, Destination, Device, Mapped, Runtime, Section, Signal, Signals, Source, Strided, Transfers,
+};
+pub use bytemuck::Pod;
 pub use error::{Error, Result};
 pub use heap::stats::{BufferStats, Stats};
 pub use ids::{DeviceId, Pe};
+/// The version of the `mpi` crate whose communicators [`Runtime::init_comm`] takes.
+#[cfg(feature = "mpi")]
+pub use mpi;
 pub use offload::MapType;
 pub use offload::scope::Scope;
 pub use rma::{Cmp, SignalOp};

@@ -97,7 +97,8 @@ pub fn fatal(error: &Error) -> ! {
     fatal_in("", error)
 }
 
-fn fatal_in(function: &str, error: &Error) -> ! {
+/// As [`fatal`], for an error in the C function `function`.
+pub fn fatal_in(function: &str, error: &Error) -> ! {
     let heading = if function.is_empty() { "error".into() } else { format!("error in {function}") };
     let pe = pe_number();
     // Where many PEs fail alike, the first one ends the job before most others print.

@@ -4,6 +4,7 @@
 
 #![allow(clippy::missing_safety_doc)]
 
+mod communicator;
 mod hook;
 mod lifecycle;
 mod memory;
@@ -12,5 +13,7 @@ mod startup;
 mod stats;
 mod status;
 mod wrap_mpi;
+#[cfg(all(feature = "openshmem", feature = "cuda"))]
+mod wrap_rma;
 #[cfg(feature = "openshmem")]
 mod wrap_shmem;

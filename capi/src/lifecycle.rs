@@ -30,7 +30,7 @@ pub extern "C" fn symmap_n_pes() -> c_int {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn symmap_node_pe() -> c_int {
-    answer(heap::running().map(|heap| heap.node_pe as c_int))
+    answer(heap::running().map(|heap| heap.node_pe() as c_int))
 }
 
 // A scope decides whether later maps are collective, so an ignored failure would hang a peer.

@@ -12,6 +12,8 @@ extern "C" fn construct() {
         return;
     }
     offload::start_early();
+    #[cfg(all(feature = "openshmem", feature = "cuda"))]
+    symmap::raw::heap::on_gpu_window(crate::wrap_rma::install);
     let wrapped = crate::wrap_mpi::install();
     #[cfg(feature = "openshmem")]
     let wrapped = wrapped.and_then(|()| crate::wrap_shmem::install());

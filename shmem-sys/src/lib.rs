@@ -16,3 +16,6 @@ mod openshmem {
 
 #[cfg(feature = "openshmem")]
 pub use openshmem::*;
+
+#[cfg(feature = "nvshmem")]
+pub mod nvshmem;

@@ -76,6 +76,14 @@ impl Gpu {
         Ok(*retained.entry(ordinal).or_insert(Self { context: context as usize }))
     }
 
+    pub fn uuid(self) -> Result<[u8; 16]> {
+        let (mut device, mut uuid) = (0, sys::CUuuid { bytes: [0; 16] });
+        // SAFETY: the context is current, and the driver writes one value.
+        self.with_context(|| unsafe { call!(cuCtxGetDevice(&mut device)) })?;
+        // SAFETY: the driver writes one value.
+        unsafe { call!(cuDeviceGetUuid(&mut uuid, device)) }.map(|()| bytemuck::cast(uuid.bytes))
+    }
+
     /// Runs `body` with the context current, and then gives the thread back the one that it had.
     pub fn with_context<T>(self, body: impl FnOnce() -> Result<T>) -> Result<T> {
         // SAFETY: the context is retained.

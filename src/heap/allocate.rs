@@ -207,14 +207,6 @@ impl Heap {
         unsafe { std::ptr::write_bytes(start as *mut u8, 0, block.length as usize) };
         agreement.group.any(false).map(|_| start)
     }
-
-    fn take_gpu_window(
-        &self,
-        _: &mut super::group::Group<super::mailboxes::Mailboxes>,
-        _: u32,
-    ) -> Result<&'static Segment> {
-        Err(Error::Collective("this build of symmap has no heap for GPUs.".into()))
-    }
 }
 
 /// The start of the block that an allocator's address belongs to. A struct's is up to 15 bytes to either side.

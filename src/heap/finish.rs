@@ -43,6 +43,13 @@ impl Heap {
                 report::say(format_args!("warning: the trace in {path:?} is incomplete: {cause}."));
             }
         }
+        // A buffer on a GPU can't be kept otherwise than by leaving its window to the end of the process.
+        if let Some(segment) = self.bound().filter(|segment| segment.memory() != Memory::Host) {
+            let has_buffers = self.table.read().in_heap().next().is_some();
+            if !group.any(has_buffers)? {
+                segment.release()?;
+            }
+        }
         // It fails where a heap on a communicator has taken this one's place, and that one goes on.
         let _ = RUNNING.compare_exchange(std::ptr::from_ref(self).cast_mut(), std::ptr::null_mut(), Release, Relaxed);
         // The last messages must have left before the program goes on to something else.

@@ -5,8 +5,10 @@ mod allocate;
 mod call;
 mod control;
 mod finish;
+mod gpu;
 mod group;
 mod mailboxes;
+mod nodes;
 pub mod partition;
 #[cfg(test)]
 mod simulation;
@@ -23,6 +25,7 @@ use parking_lot::{Mutex, RwLock};
 
 pub use agreement::{NO_SLOT, Slot};
 pub use allocate::{Allocation, Place, Wanted};
+pub use gpu::on_gpu_window;
 pub use start::{start, window_bytes};
 pub use table::Buffer;
 
@@ -39,14 +42,11 @@ pub struct Heap {
     pub transport: &'static dyn Transport,
     pub my_pe: Pe,
     pub n_pes: usize,
-    /// This PE's position among those of its node.
-    pub node_pe: usize,
     pub settings: Settings,
     pub waiter: Waiter,
     pub traffic: stats::Traffic,
     pub control: &'static Segment,
-    /// Each PE's node.
-    nodes: Vec<u64>,
+    nodes: nodes::Nodes,
     /// The heap's window in host memory, which is taken at the start unless all devices are GPUs.
     host: OnceLock<&'static Segment>,
     /// The window that the heap is in, from the first symmetric allocation on.
@@ -91,6 +91,16 @@ impl Heap {
     #[inline(always)]
     pub fn bound(&self) -> Option<&'static Segment> {
         self.bound.get().copied()
+    }
+
+    /// This PE's position among those of its node.
+    pub fn node_pe(&self) -> usize {
+        self.nodes.neighbours(self.my_pe).take_while(|&pe| pe < self.my_pe).count()
+    }
+
+    /// Whether nothing was ever allocated in it.
+    pub fn is_unused(&self) -> bool {
+        self.bound().is_none() && self.table.read().buffers.iter().next().is_none()
     }
 
     pub fn device(&self) -> Option<DeviceId> {

@@ -1,5 +1,6 @@
 //! The allocator that symmap registers with the hook. It decides what is symmetric.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 
 use super::{Place, Wanted};
@@ -8,6 +9,10 @@ use crate::ids::DeviceId;
 use crate::loader::Caller;
 use crate::offload::{self, AllocateFn, Label, Placement, Request};
 use crate::report;
+
+thread_local! {
+    static PLACED: Cell<usize> = const { Cell::new(0) };
+}
 
 crate::with_caller!(fn allocate_shim => allocate);
 
@@ -42,7 +47,18 @@ pub extern "C" fn allocate(bytes: usize, device: c_int, caller: Caller) -> *mut 
     })
 }
 
+/// Runs `map`, whose one allocation is to get the symmetric block at `address`.
+pub fn with_block<T>(address: usize, map: impl FnOnce() -> T) -> T {
+    PLACED.set(address);
+    let result = map();
+    PLACED.set(0);
+    result
+}
+
 fn serve(request: &Request, bytes: usize) -> Result<usize> {
+    if PLACED.get() != 0 && request.is_list_item() {
+        return Ok(PLACED.replace(0));
+    }
     if let Some(reason) = request.local_reason() {
         return Ok(request.allocate_own(bytes, reason));
     }

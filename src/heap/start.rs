@@ -6,13 +6,14 @@ use std::sync::atomic::Ordering::Release;
 use super::agreement::{ALIGNMENT, Limits};
 use super::group::Group;
 use super::mailboxes::Mailboxes;
+use super::nodes::{self, Nodes};
 use super::{Agreement, Heap, RUNNING, STARTED, control, trace};
 use crate::error::{Error, Result};
 use crate::ids::this_thread;
 use crate::settings::Settings;
 use crate::transport::wait::{self, Activity, Waiter, Watch};
 use crate::transport::{Segment, Transport};
-use crate::{digest, offload, report};
+use crate::{offload, report};
 
 /// How much the heap takes from its transport, with or without its window in host memory.
 pub fn window_bytes(settings: &Settings, on_host: bool) -> u64 {
@@ -51,10 +52,9 @@ pub fn start(
         Waiter { transport, needs_progress: !control.is_all_direct(), is_crowded: true, main_thread: this_thread() };
     let mut group = Group::new(Mailboxes::new(control, waiter));
 
-    let nodes = group.all_gather(node_id())?;
-    let neighbours = |pes: &[u64]| pes.iter().filter(|&&node| node == nodes[my_pe.0]).count();
+    let nodes = Nodes(group.all_gather(nodes::this_node())?);
     // SAFETY: `sysconf` has no precondition.
-    waiter.is_crowded = neighbours(&nodes) as i64 > unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
+    waiter.is_crowded = nodes.neighbours(my_pe).count() as i64 > unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
     waiter.needs_progress = group.any(!control.is_all_direct())?;
     group.mesh().waiter = waiter;
     if !waiter.needs_progress {
@@ -79,7 +79,6 @@ pub fn start(
         transport,
         my_pe,
         n_pes,
-        node_pe: neighbours(&nodes[..my_pe.0]),
         waiter,
         traffic: Default::default(),
         control,
@@ -96,13 +95,6 @@ pub fn start(
     }
     offload::mappings::invalidate_caches();
     Ok(heap)
-}
-
-fn node_id() -> u64 {
-    let mut name = [0u8; 256];
-    // SAFETY: the call writes at most the length given.
-    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len()) };
-    digest::of_text(String::from_utf8_lossy(&name).trim_end_matches('\0'))
 }
 
 fn compare_settings(group: &mut Group<Mailboxes>, settings: &Settings) -> Result<()> {

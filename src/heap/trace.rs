@@ -79,12 +79,8 @@ fn record(start: Instant, event: Event) {
     let Some(origin) = ORIGIN.get() else { return };
     let micros = |time: std::time::Duration| time.as_nanos() as f64 / 1000.0;
     // SAFETY: `gettid` has no precondition.
-    let record = Record {
-        event,
-        thread: unsafe { libc::gettid() },
-        start: micros(start - *origin),
-        duration: micros(start.elapsed()),
-    };
+    let thread = unsafe { libc::gettid() };
+    let record = Record { event, thread, start: micros(start - *origin), duration: micros(start.elapsed()) };
     let mut log = LOG.lock();
     if log.records.len() < MAX_EVENTS {
         log.records.push(record);

@@ -3,19 +3,20 @@
 //! A program may start symmap, OpenSHMEM and MPI in any order, and one may start another behind its back. So the
 //! libraries that symmap started end together, once nobody who asked for one is still using it.
 
+#[cfg(feature = "mpi")]
+mod mpi;
 #[cfg(feature = "openshmem")]
 pub mod openshmem;
 
-use std::ffi::{c_int, c_void};
-use std::sync::Once;
-
 use parking_lot::Mutex;
 
+#[cfg(feature = "mpi")]
+pub use self::mpi::init_comm;
 use crate::error::{Error, Result};
 use crate::heap::{self, Heap};
 use crate::settings::{Environment, Settings};
 use crate::transport::mpi_library;
-use crate::{loader, report};
+use crate::{exit, loader, report};
 
 #[derive(Default)]
 struct State {
@@ -75,10 +76,33 @@ fn start_on_any() -> Result<&'static Heap> {
     if mpi_library::has_ended() {
         return Err(Error::Library("MPI is already finalized. Start symmap before MPI_Finalize.".into()));
     }
+    #[cfg(all(feature = "mpi", feature = "openshmem"))]
+    if mpi_library::is_running() && !openshmem::is_started() {
+        return mpi::start_on_world();
+    }
     #[cfg(feature = "openshmem")]
     return openshmem::start_heap(None);
-    #[cfg(not(feature = "openshmem"))]
+    #[cfg(all(feature = "mpi", not(feature = "openshmem")))]
+    return mpi::start_on_world();
+    #[cfg(not(any(feature = "mpi", feature = "openshmem")))]
     Err(Error::Unsupported("this build of symmap has no transport. Build it with the openshmem or mpi feature.".into()))
+}
+
+/// [`init_comm`] for a Fortran handle.
+///
+/// # Safety
+/// `handle` is a communicator's, if MPI is running.
+pub unsafe fn init_fortran_comm(handle: std::ffi::c_int) -> Result<&'static Heap> {
+    #[cfg(feature = "mpi")]
+    {
+        use ::mpi::ffi::{RSMPI_COMM_NULL, RSMPI_Comm_f2c};
+        // SAFETY: the conversion is made only while MPI is running, and the caller vouches for the handle.
+        unsafe { init_comm(if mpi_library::is_running() { RSMPI_Comm_f2c(handle) } else { RSMPI_COMM_NULL }, true) }
+    }
+    #[cfg(not(feature = "mpi"))]
+    Err(Error::Unsupported(format!(
+        "communicator {handle} can't be used: this symmap was built without the mpi feature."
+    )))
 }
 
 /// The settings, or why they can't be read, and a warning about any unknown ones.
@@ -94,7 +118,7 @@ fn register(heap: &'static Heap, close: Option<Box<dyn FnOnce() + Send>>) -> &'s
 /// Takes on the end of a library that symmap has started.
 fn own_library(ending: impl FnOnce() + Send + 'static) {
     STATE.lock().endings.push(Box::new(ending));
-    finalize_at_exit();
+    exit::on_success(finalize_at_exit);
 }
 
 /// Stops symmap, and ends the libraries that only it was using. Collective. After the first, a call does nothing.
@@ -142,27 +166,16 @@ pub fn abandon() {
 /// A program that exits with 0 and has not finalized gets its finalize here: without one, Open MPI crashes.
 /// After any other status, the launcher ends the other PEs, and waiting for them could hang.
 fn finalize_at_exit() {
-    unsafe extern "C" {
-        fn on_exit(handler: extern "C" fn(c_int, *mut c_void), argument: *mut c_void) -> c_int;
+    if mpi_library::has_ended() {
+        return;
     }
-
-    extern "C" fn handler(status: c_int, process: *mut c_void) {
-        // A forked child has the handler too, but is no PE.
-        if status != 0 || process as u32 != std::process::id() || mpi_library::has_ended() {
-            return;
-        }
-        if let Err(error) = finish_heaps(0) {
-            report::fatal(&error);
-        }
-        let mut state = STATE.lock();
-        (state.program_uses_openshmem, state.program_uses_mpi) = (false, false);
-        drop(state);
-        settle();
+    if let Err(error) = finish_heaps(0) {
+        report::fatal(&error);
     }
-
-    static REGISTERED: Once = Once::new();
-    // SAFETY: the handler stays loaded, as this library is never unloaded.
-    REGISTERED.call_once(|| unsafe { _ = on_exit(handler, std::process::id() as usize as *mut c_void) });
+    let mut state = STATE.lock();
+    (state.program_uses_openshmem, state.program_uses_mpi) = (false, false);
+    drop(state);
+    settle();
 }
 
 /// The program calls `MPI_Init`. Says whether MPI is running already, because symmap or OpenSHMEM started it.
@@ -203,6 +216,10 @@ pub fn program_ends_mpi(end_mpi: fn()) -> Result<()> {
 
 /// Whether the heap's window in host memory may be needed. It isn't where every offload device is a GPU.
 fn may_bind_to_host() -> bool {
+    #[cfg(feature = "cuda")]
+    if let Ok(crate::ids::Memory::Cuda(_)) = crate::offload::default_device().and_then(crate::offload::memory_of) {
+        return crate::cuda::device_count() != Ok(crate::offload::device_count());
+    }
     true
 }
 

@@ -14,3 +14,8 @@ pub use rebind::{Hook, Original, Reach, interpose, rebind_imports};
 
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("symmap needs Linux on x86-64 or AArch64");
+
+/// Why a library can't be opened, in the loader's own words.
+pub fn cause(error: &libloading::Error) -> String {
+    std::error::Error::source(error).map_or_else(|| error.to_string(), ToString::to_string)
+}

@@ -1,5 +1,6 @@
 //! Redirecting calls between objects, whatever the link order was.
 
+use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed, Ordering::Release};
@@ -85,7 +86,7 @@ pub enum Reach {
 /// Loaded objects have their GOT entries rewritten. For the rest (lazy binding, `dlopen`, `dlsym`), the
 /// library's own symbol table is changed to name the replacement.
 pub fn interpose(library: &Object, hooks: &[Hook], reach: Reach) -> Result<()> {
-    let mut active = Vec::new();
+    let mut active = BTreeMap::new();
     for hook in hooks {
         let Some(original) = library.symbol(hook.name).filter(|&address| address != hook.replacement) else { continue };
         hook.original.store(original, Release);
@@ -95,12 +96,12 @@ pub fn interpose(library: &Object, hooks: &[Hook], reach: Reach) -> Result<()> {
                 write_word(library, value, hook.replacement.wrapping_sub(library.base()))?;
             }
         }
-        active.push((hook, original));
+        active.insert(hook.name, (hook, original));
     }
     let spared = Object::own().filter(|_| reach == Reach::AllButOurselves);
     let redirect = |object: &Object| {
         for slot in object.slots() {
-            let Some((hook, original)) = active.iter().find(|(hook, _)| hook.name == slot.name) else { continue };
+            let Some((hook, original)) = active.get(slot.name) else { continue };
             // A slot that names another definition belongs to a tool that wraps the library, and calls on to it.
             // A slot that is not yet bound points into its own object, and will be bound to the replacement.
             if read_word(slot.address) == *original {

@@ -18,7 +18,7 @@ pub use allocator::{
 };
 pub use device::{MAX_DEVICES, check_device, default_device, device_count, memory_of, runtime_name};
 pub use label::Label;
-pub use llvm::{MapType, map, open_libomptarget, register_library, unmap, update};
+pub use llvm::{MapType, check_unmapped, map, open_libomptarget, register_library, unmap, update};
 pub use mappings::Placement;
 pub use request::{Layout, Request, with_request};
 pub use startup::{attach_to_all_devices, start_early};

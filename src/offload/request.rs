@@ -47,6 +47,11 @@ impl Request<'_> {
         self.construct.kind != Kind::Alloc
     }
 
+    /// Whether it is for data of the program's, and not for something that the runtime needs beside that.
+    pub fn is_list_item(&self) -> bool {
+        self.item.as_ref().is_some_and(|item| !item.is_pointer)
+    }
+
     /// Why it should be local, or `None` if it should be symmetric.
     pub fn local_reason(&self) -> Option<Placement> {
         if self.construct.kind == Kind::Kernel {
@@ -58,7 +63,7 @@ impl Request<'_> {
         if !scope::is_attaching_thread() {
             return Some(Placement::OtherThread);
         }
-        if self.item.as_ref().is_none_or(|item| item.is_pointer) {
+        if !self.is_list_item() {
             return Some(Placement::Internal);
         }
         match scope::innermost() {

@@ -2,7 +2,7 @@
 
 use super::operations::{self, Cmp, SignalOp};
 use super::resolve::Resolver;
-use super::span::{Word, extents};
+use super::span::{Local, Word, extents};
 use crate::error::Result;
 use crate::heap::Heap;
 use crate::ids::Pe;
@@ -29,16 +29,50 @@ pub unsafe fn transfer(
     pe: i64,
     completion: Completion,
 ) -> Result<()> {
+    let translate =
+        |resolver: &Resolver, bytes| resolver.local(local, bytes).inspect(|_| watch_tasks(resolver.heap, local));
+    // SAFETY: as the caller promises.
+    unsafe { transfer_with(direction, remote, translate, rows, pe, completion) }
+}
+
+/// As [`transfer`], but as in OpenSHMEM, a host address on the local side is host memory even if it is mapped.
+///
+/// # Safety
+/// As for [`transfer`].
+pub unsafe fn transfer_as_is(
+    direction: Direction,
+    remote: usize,
+    local: usize,
+    rows: Rows,
+    pe: i64,
+    completion: Completion,
+) -> Result<()> {
+    let as_is = |resolver: &Resolver, bytes| match resolver.heap.segment_of(local) {
+        Some(_) => resolver.local(local, bytes),
+        None => Ok(Local::on_host(local)),
+    };
+    // SAFETY: as the caller promises.
+    unsafe { transfer_with(direction, remote, as_is, rows, pe, completion) }
+}
+
+#[inline(always)]
+unsafe fn transfer_with(
+    direction: Direction,
+    remote: usize,
+    local: impl FnOnce(&Resolver, usize) -> Result<Local>,
+    rows: Rows,
+    pe: i64,
+    completion: Completion,
+) -> Result<()> {
     let resolver = Resolver::new()?;
     let pe = resolver.heap.check_pe(pe)?;
     let (remote_bytes, local_bytes) = extents(rows)?;
     if remote_bytes == 0 {
         return Ok(());
     }
-    let sides = (resolver.remote(remote, remote_bytes, pe)?, resolver.local(local, local_bytes)?);
-    watch_tasks(resolver.heap, local);
+    let (remote, local) = (resolver.remote(remote, remote_bytes, pe)?, local(&resolver, local_bytes)?);
     // SAFETY: both sides are checked, and the caller vouches for plain memory.
-    unsafe { operations::transfer(resolver.heap, direction, sides.0, sides.1, rows, completion) }
+    unsafe { operations::transfer(resolver.heap, direction, remote, local, rows, completion) }
 }
 
 /// # Safety

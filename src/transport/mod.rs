@@ -2,7 +2,11 @@
 
 mod copy;
 mod keep;
+#[cfg(feature = "mpi")]
+pub mod mpi;
 pub mod mpi_library;
+#[cfg(feature = "cuda")]
+pub mod nvshmem;
 #[cfg(feature = "openshmem")]
 mod open_mpi;
 #[cfg(feature = "openshmem")]
@@ -111,6 +115,10 @@ pub trait Window: Send + Sync {
     fn fence(&self) -> Result<()>;
     /// Completes all earlier transfers and atomics.
     fn quiet(&self) -> Result<()>;
+    /// Gives the memory back, where the end of the transport doesn't. Collective.
+    fn release(&self) -> Result<()> {
+        Ok(())
+    }
 }
 
 /// Checks that the system would give this process `bytes` of shared memory.

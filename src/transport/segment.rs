@@ -158,6 +158,11 @@ impl Segment {
         if self.needs_library() { self.watched(None, |window| window.quiet()) } else { Ok(()) }
     }
 
+    /// Gives the memory back, where the end of the transport doesn't. Collective.
+    pub fn release(&self) -> Result<()> {
+        self.window.release()
+    }
+
     #[inline(always)]
     fn needs_library(&self) -> bool {
         !self.has_cpu_atomics.load(Ordering::Relaxed)

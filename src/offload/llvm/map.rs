@@ -26,7 +26,8 @@ pub fn open_libomptarget() -> Result<()> {
         let names = chosen.map_or_else(|| LIBRARY_NAMES.map(Into::into).to_vec(), |path| vec![path]);
         let mut failures = Vec::new();
         // SAFETY: libomptarget's constructors have no precondition.
-        let open = |name| unsafe { libloading::Library::new(name) }.map_err(|error| failures.push(cause(&error))).ok();
+        let open =
+            |name| unsafe { libloading::Library::new(name) }.map_err(|error| failures.push(loader::cause(&error))).ok();
         let Some(library) = names.iter().find_map(open) else {
             return Err(Error::Offload(format!(
                 "libomptarget can't be opened ({}). Install it (Debian: liboffload-22-dev), or set {} to its path.",
@@ -46,13 +47,23 @@ pub fn open_libomptarget() -> Result<()> {
     Ok(())
 }
 
-fn cause(error: &libloading::Error) -> String {
-    std::error::Error::source(error).map_or_else(|| error.to_string(), ToString::to_string)
-}
-
 fn with_entry<T>(host: &Range<usize>, map_type: MapType, with: impl FnOnce(Entries) -> T) -> T {
     let (mut base, size, kind, null) = (host.start, host.len() as i64, map_type.bits(), std::ptr::null());
     with(Entries { bases: &mut base, begins: &host.start, sizes: &size, types: &kind, names: null, mappers: null })
+}
+
+fn look_up(host: usize, device: DeviceId) -> Option<usize> {
+    construct::on_own_allocator(|| device::runtime()?.device_address(host, device))
+}
+
+/// Checks that no part of `host` has a device copy, which libomptarget would share, or abort on.
+pub fn check_unmapped(host: &Range<usize>, device: DeviceId) -> Result<()> {
+    if look_up(host.start, device).or(look_up(host.end - 1, device)).is_none() && !mappings::overlaps(device, host) {
+        return Ok(());
+    }
+    Err(Error::Argument(
+        "the slice overlaps a range that is already mapped. Unmap that first, and don't leak its guard.".into(),
+    ))
 }
 
 /// `target enter data map(host)`, for a range that isn't mapped yet. Gives the device address.
@@ -67,12 +78,7 @@ pub unsafe fn map(
 ) -> Result<usize> {
     let runtime = device::runtime().filter(|_| abi::DATA_BEGIN.try_get().is_some()).ok_or_else(device::no_device)?;
     device::memory_of(device)?;
-    let look_up = |address| construct::on_own_allocator(|| runtime.device_address(address, device));
-    if look_up(host.start).or(look_up(host.end - 1)).is_some() || mappings::overlaps(device, host) {
-        return Err(Error::Argument(
-            "the slice overlaps a range that is already mapped. Unmap that first, and don't leak its guard.".into(),
-        ));
-    }
+    check_unmapped(host, device)?;
     shortcut::forward_skipped();
     let construct = Construct::new(runtime, Kind::Data, device.0.into(), Origin::Rust(location), false);
     // libomptarget's own messages then name the place too.
@@ -84,7 +90,7 @@ pub unsafe fn map(
         // SAFETY: as above.
         unsafe { entry::run_mapping(&construct, &entries, 1, forward) }
     });
-    look_up(host.start).ok_or_else(|| Error::Offload(mappings::SHARED_MEMORY_ADVICE.into()))
+    look_up(host.start, device).ok_or_else(|| Error::Offload(mappings::SHARED_MEMORY_ADVICE.into()))
 }
 
 unsafe fn pass(function: DataFn, host: &Range<usize>, map_type: MapType, device: DeviceId) {

@@ -14,4 +14,4 @@ mod shortcut;
 pub use abi::MapType;
 pub use entry::register_library;
 pub(super) use library::install;
-pub use map::{map, open_libomptarget, unmap, update};
+pub use map::{check_unmapped, map, open_libomptarget, unmap, update};

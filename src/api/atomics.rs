@@ -1,0 +1,68 @@
+use super::{Buffer, Signal};
+use crate::error::Result;
+use crate::heap;
+use crate::ids::Pe;
+use crate::rma::{self, Span};
+use crate::transport::Atomic;
+
+/// Atomic access to a buffer's elements on any PE, which threads may share.
+///
+/// [`add`](Self::add) and [`xor`](Self::xor) are complete after a quiet or a barrier, and the others on return.
+/// On a heap in GPU memory every operation is an error, as NVSHMEM has no atomics for the host.
+///
+/// While it lives, this PE can't copy to or from the buffer, which would race with those threads:
+///
+/// ```compile_fail,E0502
+/// let runtime = symmap::Runtime::init().unwrap();
+/// let mut buffer = runtime.alloc::<u64>(1).unwrap();
+/// let atomics = buffer.atomics();
+/// buffer.write(0, &[1]).unwrap();
+/// atomics.add(symmap::Pe(0), 0, 1).unwrap();
+/// ```
+#[derive(Clone, Copy)]
+pub struct Atomics<'a>(&'a Span);
+
+impl Buffer<'_, u64> {
+    /// Lends the buffer out for atomic operations.
+    pub fn atomics(&mut self) -> Atomics<'_> {
+        Atomics(&self.span)
+    }
+}
+
+impl Atomics<'_> {
+    #[inline(always)]
+    fn apply(self, pe: Pe, index: usize, atomic: Atomic) -> Result<u64> {
+        let heap = heap::running()?;
+        rma::atomic(heap, Signal::new(self.0, index).word(heap, pe)?, atomic)
+    }
+
+    /// Adds `value`, wrapping around.
+    #[inline(always)]
+    pub fn add(self, pe: Pe, index: usize, value: u64) -> Result<()> {
+        self.apply(pe, index, Atomic::Add(value)).map(drop)
+    }
+
+    /// Flips the bits that are set in `value`.
+    #[inline(always)]
+    pub fn xor(self, pe: Pe, index: usize, value: u64) -> Result<()> {
+        self.apply(pe, index, Atomic::Xor(value)).map(drop)
+    }
+
+    /// Adds `value`, wrapping around, and gives the old value.
+    #[inline(always)]
+    pub fn fetch_add(self, pe: Pe, index: usize, value: u64) -> Result<u64> {
+        self.apply(pe, index, Atomic::FetchAdd(value))
+    }
+
+    /// Stores `value`, and gives the old value.
+    #[inline(always)]
+    pub fn swap(self, pe: Pe, index: usize, value: u64) -> Result<u64> {
+        self.apply(pe, index, Atomic::Swap(value))
+    }
+
+    /// Stores `desired` if the element equals `expected`, and gives the old value in either case.
+    #[inline(always)]
+    pub fn compare_swap(self, pe: Pe, index: usize, expected: u64, desired: u64) -> Result<u64> {
+        self.apply(pe, index, Atomic::CompareSwap { expected, desired })
+    }
+}

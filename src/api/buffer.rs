@@ -1,0 +1,261 @@
+use std::marker::PhantomData;
+use std::ops::{Bound, RangeBounds};
+use std::panic::Location;
+
+use bytemuck::Pod;
+
+use super::side::{Side, bytes_of};
+use super::{Destination, Device, Runtime, Section, Signal, Source};
+use crate::error::{Error, Result};
+use crate::heap::{self, Heap, Place, Wanted};
+use crate::ids::Pe;
+use crate::offload::Label;
+use crate::rma::{self, SignalOp, Span};
+use crate::transport::{Completion, Direction, Rows};
+
+/// An array that every PE has, though not always of the same length, and that any PE can read and write.
+///
+/// Peers and devices may write it at any time, so it gives out no reference: elements are copied in and out, by
+/// index. If two PEs race, the result is some mix of their bytes, which for a [`Pod`] is still a value.
+///
+/// ```compile_fail,E0608
+/// let runtime = symmap::Runtime::init().unwrap();
+/// let buffer = runtime.alloc::<u8>(1).unwrap();
+/// let element: &u8 = &buffer[0];
+/// ```
+///
+/// Threads can't share one, except through [`atomics`](Self::atomics):
+///
+/// ```compile_fail,E0277
+/// let runtime = symmap::Runtime::init().unwrap();
+/// let buffer = runtime.alloc::<u8>(1).unwrap();
+/// std::thread::scope(|threads| drop(threads.spawn(|| buffer.write(0, &[1]))));
+/// ```
+///
+/// It can't hold a type for which some bytes are no value:
+///
+/// ```compile_fail,E0277
+/// let runtime = symmap::Runtime::init().unwrap();
+/// let buffer = runtime.alloc::<&str>(1);
+/// ```
+///
+/// Dropping it never waits. Its memory is reused once every PE has dropped it.
+///
+/// # Errors
+/// A transfer fails, and writes nothing, if the PE doesn't exist or a range goes past the end on either side.
+pub struct Buffer<'a, T> {
+    pub(super) span: Span,
+    len: usize,
+    heap: &'static Heap,
+    /// Whether the block is ours to free, and not libomptarget's.
+    pub(super) owns_block: bool,
+    borrows: PhantomData<(&'a Runtime, *mut T)>,
+}
+
+/// The shape of a 2D transfer, in elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Strided {
+    /// How many rows there are.
+    pub rows: usize,
+    /// The length of each.
+    pub row_len: usize,
+    /// From the start of one row to the next, on the other PE.
+    pub remote_pitch: usize,
+    /// The same on this PE.
+    pub local_pitch: usize,
+}
+
+impl Runtime {
+    /// Allocates `len` zeros, where the heap is. The first buffer puts the heap on the default offload device, or
+    /// in host memory if the program has none. Collective; `len` may differ between PEs.
+    ///
+    /// # Errors
+    /// The heap is full, or the PEs disagree. Every PE gets the error.
+    #[track_caller]
+    pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<'_, T>> {
+        Buffer::new(self.usual_place(), len)?.zeroed()
+    }
+
+    /// As [`alloc`](Self::alloc), on `device`.
+    #[track_caller]
+    pub fn alloc_on<T: Pod>(&self, device: Device, len: usize) -> Result<Buffer<'_, T>> {
+        Buffer::new(device.place(), len)?.zeroed()
+    }
+}
+
+impl<T: Pod> Buffer<'_, T> {
+    #[track_caller]
+    pub(super) fn new(place: Result<Place>, len: usize) -> Result<Self> {
+        const { assert!(size_of::<T>() > 0 && align_of::<T>() <= 256, "an element has a size, and an alignment up to 256") };
+        let heap = heap::running()?;
+        let bytes =
+            len.checked_mul(size_of::<T>()).ok_or_else(|| Error::Overflow(format!("a length of {len} elements")));
+        let label = Label::at_location(Location::caller());
+        let address = heap.allocate(Wanted::direct(bytes.clone().and(place), bytes.unwrap_or(0), label))?.address;
+        let span = Span::of_buffer(heap, address).expect("the buffer was just allocated");
+        Ok(Self { span, len, heap, owns_block: true, borrows: PhantomData })
+    }
+
+    /// The barrier keeps a fast peer's put from being overwritten.
+    fn zeroed(self) -> Result<Self> {
+        let zeros = vec![T::zeroed(); self.len.min((1usize << 20).div_ceil(size_of::<T>()))];
+        for start in (0..self.len).step_by(zeros.len().max(1)) {
+            self.write(start, &zeros[..zeros.len().min(self.len - start)])?;
+        }
+        self.heap.barrier().map(|()| self)
+    }
+
+    /// The number of elements on this PE.
+    pub fn len(&self) -> usize {
+        self.len
+    }
+
+    /// Whether it has no elements on this PE.
+    pub fn is_empty(&self) -> bool {
+        self.len == 0
+    }
+
+    /// The number of elements on `pe`.
+    pub fn len_on(&self, pe: Pe) -> Result<usize> {
+        let heap = heap::running()?;
+        Ok(self.span.size_on(heap, heap.check_pe(pe.0 as i64)?)? / size_of::<T>())
+    }
+
+    /// A range of this PE's elements, as the local side of a transfer.
+    ///
+    /// # Panics
+    /// The range ends before it starts.
+    #[inline(always)]
+    pub fn slice(&self, range: impl RangeBounds<usize>) -> Section<'_, T> {
+        let start = match range.start_bound() {
+            Bound::Included(&start) => start,
+            Bound::Excluded(&start) => start.saturating_add(1),
+            Bound::Unbounded => 0,
+        };
+        let end = match range.end_bound() {
+            Bound::Included(&end) => end.saturating_add(1),
+            Bound::Excluded(&end) => end,
+            Bound::Unbounded => self.len,
+        };
+        Section::new(&self.span, start, end.checked_sub(start).expect("a range doesn't end before it starts"))
+    }
+
+    /// Copies `source` to the elements of `pe` from `index` on. It returns when `source` may be reused; the data
+    /// is visible on `pe` after a [`quiet`](Runtime::quiet) or a [`barrier`](Runtime::barrier).
+    #[inline(always)]
+    pub fn put<'s>(&self, pe: Pe, index: usize, source: impl Into<Source<'s, T>>) -> Result<()> {
+        // SAFETY: the source is borrowed until the blocking put is over.
+        unsafe { self.transfer(Direction::Put, pe, index, source.into().0, None, Completion::Blocking) }
+    }
+
+    /// Fills `destination` from the elements of `pe` from `index` on. It returns when the data is there.
+    #[inline(always)]
+    pub fn get<'d>(&self, pe: Pe, index: usize, destination: impl Into<Destination<'d, T>>) -> Result<()> {
+        // SAFETY: the destination is borrowed until the blocking get is over.
+        unsafe { self.transfer(Direction::Get, pe, index, destination.into().0, None, Completion::Blocking) }
+    }
+
+    /// A [`put`](Self::put) to this PE.
+    #[inline]
+    pub fn write<'s>(&self, index: usize, source: impl Into<Source<'s, T>>) -> Result<()> {
+        self.put(self.heap.my_pe, index, source)
+    }
+
+    /// A [`get`](Self::get) from this PE.
+    #[inline]
+    pub fn read<'d>(&self, index: usize, destination: impl Into<Destination<'d, T>>) -> Result<()> {
+        self.get(self.heap.my_pe, index, destination)
+    }
+
+    /// A copy of this PE's elements.
+    pub fn to_vec(&self) -> Result<Vec<T>> {
+        let mut elements = vec![T::zeroed(); self.len];
+        self.read(0, &mut elements).map(|()| elements)
+    }
+
+    /// A [`put`](Self::put) of rows.
+    pub fn put_2d<'s>(&self, pe: Pe, index: usize, source: impl Into<Source<'s, T>>, shape: Strided) -> Result<()> {
+        // SAFETY: as for `put`.
+        unsafe { self.transfer(Direction::Put, pe, index, source.into().0, Some(shape), Completion::Blocking) }
+    }
+
+    /// A [`get`](Self::get) of rows.
+    pub fn get_2d<'d>(
+        &self,
+        pe: Pe,
+        index: usize,
+        destination: impl Into<Destination<'d, T>>,
+        shape: Strided,
+    ) -> Result<()> {
+        // SAFETY: as for `get`.
+        unsafe { self.transfer(Direction::Get, pe, index, destination.into().0, Some(shape), Completion::Blocking) }
+    }
+
+    /// A [`put`](Self::put), and then `op` on `signal` on the same PE, which sees the signal only after the data.
+    #[inline(always)]
+    pub fn put_signal<'s>(
+        &self,
+        pe: Pe,
+        index: usize,
+        source: impl Into<Source<'s, T>>,
+        signal: Signal,
+        op: SignalOp,
+    ) -> Result<()> {
+        let (heap, source) = (heap::running()?, source.into().0);
+        let word = signal.word(heap, pe)?;
+        let remote = self.span.remote(heap, bytes_of::<T>(index), source.bytes, pe)?;
+        // SAFETY: both sides are checked, and the source is borrowed until the put is over.
+        unsafe { rma::transfer_and_signal(heap, remote, source.check(heap, 0)?, source.bytes, word, op) }
+    }
+
+    /// The device address of this PE's first element, for a kernel: as an argument of a cudarc launch, say.
+    /// Wait for the kernel before a transfer uses its results.
+    pub fn device_ptr(&self) -> *mut T {
+        self.span.address() as *mut T
+    }
+
+    /// The device address at which this PE's kernels reach the first element of `pe`, if they can.
+    pub fn peer_ptr(&self, pe: Pe) -> Result<Option<*mut T>> {
+        let heap = heap::running()?;
+        let remote = self.span.remote(heap, 0, 0, heap.check_pe(pe.0 as i64)?)?;
+        Ok(remote.peer_address().map(|address| address as *mut T))
+    }
+
+    /// # Safety
+    /// `side` stays borrowed until completion, and for a get it came from a [`Destination`].
+    #[inline(always)]
+    pub(super) unsafe fn transfer(
+        &self,
+        direction: Direction,
+        pe: Pe,
+        index: usize,
+        side: Side,
+        shape: Option<Strided>,
+        completion: Completion,
+    ) -> Result<()> {
+        let heap = heap::running()?;
+        let pe = heap.check_pe(pe.0 as i64)?;
+        let rows = shape.map_or(Rows::one(side.bytes), |shape| Rows {
+            count: shape.rows,
+            bytes: bytes_of::<T>(shape.row_len),
+            remote_pitch: bytes_of::<T>(shape.remote_pitch),
+            local_pitch: bytes_of::<T>(shape.local_pitch),
+        });
+        let (remote_bytes, local_bytes) = rma::extents(rows)?;
+        let (remote, local) =
+            (self.span.remote(heap, bytes_of::<T>(index), remote_bytes, pe)?, side.check(heap, local_bytes)?);
+        if remote_bytes == 0 {
+            return Ok(());
+        }
+        // SAFETY: both sides are checked, and the caller keeps the local one borrowed.
+        unsafe { rma::transfer(heap, direction, remote, local, rows, completion) }
+    }
+}
+
+impl<T> Drop for Buffer<'_, T> {
+    fn drop(&mut self) {
+        if self.owns_block {
+            self.heap.free(self.span.address()).expect("a buffer is freed by its drop alone");
+        }
+    }
+}

@@ -1,0 +1,157 @@
+use std::marker::PhantomData;
+use std::ops::{Deref, Range};
+use std::panic::Location;
+
+use bytemuck::Pod;
+
+use super::{Atomics, Buffer, Runtime};
+use crate::error::{Error, Result};
+use crate::heap::partition;
+use crate::ids::DeviceId;
+use crate::offload::{self, MapType};
+
+/// A slice that is mapped, as by `target data`, for as long as this guard lives.
+///
+/// The map is in libomptarget's own table, so C or Fortran kernels that are given [`host_ptr`](Self::host_ptr)
+/// find it present. The guard dereferences to the device copy, which is a symmetric [`Buffer`]. Dropping it copies
+/// back if the map type says so, and waits for no PE: synchronise first.
+///
+/// The slice stays borrowed meanwhile:
+///
+/// ```compile_fail,E0506
+/// let runtime = symmap::Runtime::init().unwrap();
+/// let mut data = [0u8; 4];
+/// let mapped = runtime.map(&mut data, symmap::MapType::TOFROM).unwrap();
+/// data[0] = 1;
+/// ```
+///
+/// So it can't be freed under the guard:
+///
+/// ```compile_fail,E0505
+/// let runtime = symmap::Runtime::init().unwrap();
+/// let mut data = vec![0u8; 4];
+/// let mapped = runtime.map(&mut data, symmap::MapType::FROM).unwrap();
+/// drop(data);
+/// ```
+///
+/// And no view of it can be held while the device's data is copied over it:
+///
+/// ```compile_fail,E0502
+/// let runtime = symmap::Runtime::init().unwrap();
+/// let mut data = [0u8; 4];
+/// let mut mapped = runtime.map(&mut data, symmap::MapType::TO).unwrap();
+/// let view = mapped.host();
+/// mapped.update_from_device();
+/// assert_eq!(view[0], 0);
+/// ```
+pub struct Mapped<'a, T> {
+    buffer: Buffer<'a, T>,
+    host: *mut [T],
+    map_type: MapType,
+    device: DeviceId,
+    borrows: PhantomData<&'a mut [T]>,
+}
+
+impl Runtime {
+    /// Maps `host` on the heap's offload device, or if it has none yet, on the default one. A program that links
+    /// no libomptarget opens it here. Collective; the length may differ between PEs.
+    ///
+    /// The copy to the device comes after the PEs have met, so synchronise before a peer touches the buffer.
+    ///
+    /// # Errors
+    /// As for [`alloc`](Self::alloc); also if there is no offload device, or the slice is empty or mapped already.
+    #[track_caller]
+    pub fn map<'a, T: Pod>(&'a self, host: &'a mut [T], map_type: MapType) -> Result<Mapped<'a, T>> {
+        let device =
+            offload::open_libomptarget().and_then(|()| self.heap.device().map_or_else(offload::default_device, Ok));
+        Mapped::new(device, host, map_type)
+    }
+
+    /// As [`map`](Self::map), on `device`.
+    #[track_caller]
+    pub fn map_on<'a, T: Pod>(
+        &'a self,
+        device: DeviceId,
+        host: &'a mut [T],
+        map_type: MapType,
+    ) -> Result<Mapped<'a, T>> {
+        Mapped::new(offload::open_libomptarget().and_then(|()| offload::check_device(device.0.into())), host, map_type)
+    }
+}
+
+fn addresses<T>(slice: *mut [T]) -> Range<usize> {
+    slice.cast::<T>() as usize..slice.cast::<T>().wrapping_add(slice.len()) as usize
+}
+
+impl<'a, T: Pod> Mapped<'a, T> {
+    #[track_caller]
+    fn new(device: Result<DeviceId>, host: &'a mut [T], map_type: MapType) -> Result<Self> {
+        let host: *mut [T] = host;
+        let (range, map_type) = (addresses(host), map_type & MapType::TOFROM);
+        let device = device.and_then(|device| match range.is_empty() {
+            true => {
+                Err(Error::Argument("an empty slice can't be mapped. Map at least one element on every PE.".into()))
+            }
+            false => offload::check_unmapped(&range, device).map(|()| device),
+        });
+        // The block comes first, so that a failure is a result here, and not fatal inside libomptarget.
+        let mut buffer = Buffer::new(device.clone().and_then(partition::place_of), host.len())?;
+        let (device, location) = (device?, Location::caller());
+        // SAFETY: the guard borrows the slice until it unmaps it. If the guard is leaked, nothing copies again.
+        partition::with_block(buffer.span.address(), || unsafe { offload::map(&range, map_type, device, location) })?;
+        buffer.owns_block = false;
+        Ok(Self { buffer, host, map_type, device, borrows: PhantomData })
+    }
+
+    /// The address to pass to C or Fortran code whose kernels are to use the device copy.
+    pub fn host_ptr(&self) -> *mut T {
+        self.host.cast()
+    }
+
+    /// The host's copy, which peers and kernels don't write.
+    pub fn host(&self) -> &[T] {
+        // SAFETY: the guard has the slice to itself, and writes it only through `&mut self`.
+        unsafe { &*self.host }
+    }
+
+    /// The host's copy, to change before [`update_to_device`](Self::update_to_device).
+    pub fn host_mut(&mut self) -> &mut [T] {
+        // SAFETY: the guard has the slice to itself.
+        unsafe { &mut *self.host }
+    }
+
+    /// `target update to`.
+    pub fn update_to_device(&self) {
+        // SAFETY: the slice is mapped, and only read.
+        unsafe { offload::update(&addresses(self.host), MapType::TO, self.device) }
+    }
+
+    /// `target update from`.
+    pub fn update_from_device(&mut self) {
+        // SAFETY: the slice is mapped, and nothing borrows it.
+        unsafe { offload::update(&addresses(self.host), MapType::FROM, self.device) }
+    }
+}
+
+impl Mapped<'_, u64> {
+    /// As [`Buffer::atomics`].
+    pub fn atomics(&mut self) -> Atomics<'_> {
+        self.buffer.atomics()
+    }
+}
+
+impl<'a, T> Deref for Mapped<'a, T> {
+    type Target = Buffer<'a, T>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Self::Target {
+        &self.buffer
+    }
+}
+
+impl<T> Drop for Mapped<'_, T> {
+    fn drop(&mut self) {
+        // SAFETY: the slice is mapped, and still borrowed.
+        unsafe { offload::unmap(&addresses(self.host), self.map_type, self.device) }
+    }
+}

@@ -1,0 +1,17 @@
+//! The safe Rust interface.
+
+mod atomics;
+mod buffer;
+mod mapped;
+mod nonblocking;
+mod runtime;
+mod side;
+mod signals;
+
+pub use atomics::Atomics;
+pub use buffer::{Buffer, Strided};
+pub use mapped::Mapped;
+pub use nonblocking::Transfers;
+pub use runtime::{Device, Runtime};
+pub use side::{Destination, Section, Source};
+pub use signals::{Signal, Signals};

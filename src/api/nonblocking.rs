@@ -1,0 +1,85 @@
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+
+use super::{Buffer, Destination, Runtime, Source};
+use crate::error::{Error, Result};
+use crate::ids::Pe;
+use crate::transport::{Completion, Direction};
+use crate::{heap, report};
+
+/// Starts transfers that are complete when [`Runtime::nonblocking`] returns. They borrow their sides until then.
+///
+/// So the result of a get can't be read early:
+///
+/// ```compile_fail,E0503
+/// let runtime = symmap::Runtime::init().unwrap();
+/// let buffer = runtime.alloc::<u8>(1).unwrap();
+/// let mut result = [0];
+/// runtime.nonblocking(|transfers| {
+///     transfers.get(&buffer, symmap::Pe(0), 0, &mut result)?;
+///     Ok(result[0])
+/// });
+/// ```
+///
+/// And the source of a put can't go away early:
+///
+/// ```compile_fail,E0597
+/// let runtime = symmap::Runtime::init().unwrap();
+/// let buffer = runtime.alloc::<u8>(1).unwrap();
+/// runtime.nonblocking(|transfers| {
+///     let data = vec![1];
+///     transfers.put(&buffer, symmap::Pe(0), 0, &data)
+/// });
+/// ```
+pub struct Transfers<'env> {
+    /// Invariant, so that a transfer can't borrow for less.
+    borrows: PhantomData<*mut &'env ()>,
+}
+
+impl Runtime {
+    /// Runs `body`, which starts transfers, and then completes them with a [`quiet`](Self::quiet), also if `body`
+    /// fails or panics. If the library can't complete them, the job ends.
+    pub fn nonblocking<'env, R>(&self, body: impl FnOnce(&Transfers<'env>) -> Result<R>) -> Result<R> {
+        body(&Transfers { borrows: PhantomData })
+    }
+}
+
+impl<'env> Transfers<'env> {
+    /// Starts a [`Buffer::put`].
+    #[inline]
+    pub fn put<T: Pod>(
+        &self,
+        buffer: &'env Buffer<T>,
+        pe: Pe,
+        index: usize,
+        source: impl Into<Source<'env, T>>,
+    ) -> Result<()> {
+        // SAFETY: the source is borrowed until this value's drop has completed the put.
+        unsafe { buffer.transfer(Direction::Put, pe, index, source.into().0, None, Completion::Deferred) }
+    }
+
+    /// Starts a [`Buffer::get`].
+    #[inline]
+    pub fn get<T: Pod>(
+        &self,
+        buffer: &'env Buffer<T>,
+        pe: Pe,
+        index: usize,
+        destination: impl Into<Destination<'env, T>>,
+    ) -> Result<()> {
+        // SAFETY: the destination is borrowed until this value's drop has completed the get.
+        unsafe { buffer.transfer(Direction::Get, pe, index, destination.into().0, None, Completion::Deferred) }
+    }
+}
+
+impl Drop for Transfers<'_> {
+    fn drop(&mut self) {
+        match heap::running().and_then(|heap| heap.quiet()) {
+            // The finalize has completed them.
+            Ok(()) | Err(Error::Finalized) => {}
+            // To return would give the borrowed memory back while a transfer may still write it.
+            Err(error) => report::fatal(&error),
+        }
+    }
+}

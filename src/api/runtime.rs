@@ -1,0 +1,175 @@
+use std::marker::PhantomData;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::error::{Error, Result};
+use crate::heap::stats::Stats;
+use crate::heap::{self, Heap, Place, partition};
+use crate::ids::{DeviceId, Memory, Pe};
+use crate::job;
+use crate::offload::{self, scope, scope::Scope};
+
+/// The handle of a running PE. Buffers borrow it, so none outlives [`finalize`](Self::finalize).
+///
+/// It stays on the thread that made it, which makes the collective calls. If it is dropped, nothing waits: the
+/// finalize happens when the process exits with status 0, and any other status ends the whole job.
+///
+/// A buffer can't be used after the finalize:
+///
+/// ```compile_fail,E0505
+/// let runtime = symmap::Runtime::init().unwrap();
+/// let buffer = runtime.alloc::<u8>(1).unwrap();
+/// runtime.finalize().unwrap();
+/// buffer.write(0, &[1]).unwrap();
+/// ```
+///
+/// Another thread can't make collective calls:
+///
+/// ```compile_fail,E0277
+/// let runtime = symmap::Runtime::init().unwrap();
+/// std::thread::scope(|threads| drop(threads.spawn(|| runtime.barrier())));
+/// ```
+pub struct Runtime {
+    pub(super) heap: &'static Heap,
+    on_one_thread: PhantomData<*const ()>,
+}
+
+/// Where the symmetric heap is. The first symmetric buffer decides, and a later one elsewhere is an error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Device {
+    /// Host memory. This needs no OpenMP runtime.
+    Host,
+    /// The memory of an OpenMP offload device.
+    OpenMp(DeviceId),
+    /// The memory of the GPU with this CUDA ordinal, through NVSHMEM. This needs no OpenMP runtime.
+    Cuda(u32),
+}
+
+/// Has the executable hook libomptarget before any shared library's constructor can register kernels with it.
+///
+/// Only an executable may have such an entry, so it is emitted into the crate that calls this, and not into ours.
+#[inline(always)]
+fn start_before_libraries() {
+    // SAFETY: this emits one address, and no instruction.
+    unsafe {
+        std::arch::asm!(
+            ".pushsection .preinit_array,\"aw\",%preinit_array",
+            ".balign 8",
+            ".8byte {}",
+            ".popsection",
+            sym offload::start_early,
+            options(nomem, nostack, preserves_flags),
+        );
+    }
+}
+
+impl Runtime {
+    /// Joins OpenSHMEM or MPI if one is running, or else starts one. From here on, the maps that C or Fortran
+    /// code makes on this thread are symmetric too. Collective. With no launcher, the program is one PE.
+    ///
+    /// # Errors
+    /// A setting is malformed or differs between PEs, the heap can't be had, or there already is a runtime.
+    #[inline(always)]
+    pub fn init() -> Result<Self> {
+        start_before_libraries();
+        Self::start(&|| job::init(false))
+    }
+
+    /// As [`init`](Self::init), over MPI, on the ranks of `communicator` alone. A PE's number is its rank.
+    /// Collective on that communicator.
+    #[cfg(feature = "mpi")]
+    #[inline(always)]
+    pub fn init_comm(communicator: &impl mpi::traits::Communicator) -> Result<Self> {
+        start_before_libraries();
+        // SAFETY: the `mpi` crate's communicators are valid.
+        Self::start(&|| unsafe { job::init_comm(communicator.as_raw(), false) })
+    }
+
+    fn start(start: &dyn Fn() -> Result<&'static Heap>) -> Result<Self> {
+        static EXISTS: AtomicBool = AtomicBool::new(false);
+        if EXISTS.swap(true, Relaxed) {
+            heap::running()?;
+            return Err(Error::Argument("this process has made its Runtime already. Pass that one around.".into()));
+        }
+        start().map(|heap| Self { heap, on_one_thread: PhantomData }).inspect_err(|_| EXISTS.store(false, Relaxed))
+    }
+
+    /// Completes all transfers, waits for every PE, and ends what [`init`](Self::init) started. Collective.
+    ///
+    /// # Errors
+    /// Another PE is in a different collective call.
+    pub fn finalize(self) -> Result<()> {
+        job::finalize()
+    }
+
+    /// This PE.
+    pub fn my_pe(&self) -> Pe {
+        self.heap.my_pe
+    }
+
+    /// How many PEs the job has.
+    pub fn n_pes(&self) -> usize {
+        self.heap.n_pes
+    }
+
+    /// This PE's position among those of its node, from 0. Use it to choose a GPU.
+    pub fn node_pe(&self) -> usize {
+        self.heap.node_pe()
+    }
+
+    /// Makes earlier puts, atomics and signals reach each PE before later ones.
+    #[inline]
+    pub fn fence(&self) -> Result<()> {
+        heap::running()?.fence()
+    }
+
+    /// Completes this PE's earlier puts, atomics and signals.
+    #[inline]
+    pub fn quiet(&self) -> Result<()> {
+        heap::running()?.quiet()
+    }
+
+    /// A [`quiet`](Self::quiet), and then a wait for every PE. Collective.
+    pub fn barrier(&self) -> Result<()> {
+        heap::running()?.barrier()
+    }
+
+    /// Runs `body` so that the maps which C or Fortran code makes in it are as `scope` says.
+    pub fn scope<R>(&self, scope: Scope, body: impl FnOnce() -> R) -> Result<R> {
+        struct Open;
+        impl Drop for Open {
+            fn drop(&mut self) {
+                scope::end().expect("the scope is still open");
+            }
+        }
+        let _open = scope::begin(scope).map(|()| Open)?;
+        Ok(body())
+    }
+
+    /// This PE's figures on the heap and on traffic.
+    pub fn stats(&self) -> Stats {
+        self.heap.stats()
+    }
+
+    /// Where a buffer goes when its caller names no device.
+    pub(super) fn usual_place(&self) -> Result<Place> {
+        match self.heap.bound() {
+            Some(segment) => Ok(Place::Heap(segment.memory(), None)),
+            None if offload::device_count() > 0 => offload::default_device().and_then(partition::place_of),
+            None => Ok(Place::Heap(Memory::Host, None)),
+        }
+    }
+}
+
+impl Device {
+    pub(super) fn place(self) -> Result<Place> {
+        match self {
+            Self::Host => Ok(Place::Heap(Memory::Host, None)),
+            Self::Cuda(ordinal) => Ok(Place::Heap(Memory::Cuda(ordinal), None)),
+            Self::OpenMp(device) => {
+                offload::open_libomptarget()?;
+                offload::check_device(device.0.into()).and_then(partition::place_of)
+            }
+        }
+    }
+}

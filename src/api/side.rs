@@ -1,0 +1,113 @@
+//! This PE's side of a transfer.
+
+use std::marker::PhantomData;
+
+use bytemuck::Pod;
+
+use super::{Buffer, Mapped};
+use crate::error::{Error, Result};
+use crate::heap::Heap;
+use crate::rma::{Local, Span};
+
+/// A range of a [`Buffer`] on this PE, from [`Buffer::slice`]. Its bounds are checked when it is used.
+#[derive(Clone, Copy)]
+pub struct Section<'a, T> {
+    side: Side<'a>,
+    on_one_thread: PhantomData<*const T>,
+}
+
+/// What a put reads: a slice, an array or a vector of the host's, or a [`Buffer`] or a [`Section`] of one.
+pub struct Source<'a, T>(pub(super) Side<'a>, PhantomData<*const T>);
+
+/// What a get writes: a slice, an array or a vector of the host's, or a [`Buffer`] or a [`Section`] of one.
+pub struct Destination<'a, T>(pub(super) Side<'a>, PhantomData<*mut T>);
+
+/// All in bytes.
+#[derive(Clone, Copy)]
+pub(super) struct Side<'a> {
+    /// `None` is host memory, where `start` is the address.
+    span: Option<&'a Span>,
+    start: usize,
+    pub bytes: usize,
+}
+
+/// The bytes of `count` elements. Too many saturate, and then fail every check of bounds.
+#[inline(always)]
+pub(super) fn bytes_of<T>(count: usize) -> usize {
+    count.saturating_mul(size_of::<T>())
+}
+
+impl Side<'_> {
+    /// Checks the side, of which a transfer will use the first `extent` bytes.
+    #[inline(always)]
+    pub fn check(self, heap: &Heap, extent: usize) -> Result<Local> {
+        if extent > self.bytes {
+            return Err(too_short(self.bytes, extent));
+        }
+        self.span.map_or(Ok(Local::on_host(self.start)), |span| span.local(heap, self.start, self.bytes))
+    }
+}
+
+#[cold]
+fn too_short(bytes: usize, extent: usize) -> Error {
+    Error::Argument(format!("the rows reach over {extent} bytes, but the local side has {bytes}."))
+}
+
+impl<'a, T> Section<'a, T> {
+    #[inline(always)]
+    pub(super) fn new(span: &'a Span, start: usize, len: usize) -> Self {
+        Self {
+            side: Side { span: Some(span), start: bytes_of::<T>(start), bytes: bytes_of::<T>(len) },
+            on_one_thread: PhantomData,
+        }
+    }
+}
+
+macro_rules! conversions {
+    ($side:ident, $pointer:ident, $($reference:tt)*) => {
+        impl<'a, T: Pod> From<$($reference)* [T]> for $side<'a, T> {
+            #[inline(always)]
+            fn from(slice: $($reference)* [T]) -> Self {
+                Self(Side { span: None, bytes: size_of_val(slice), start: slice.$pointer() as usize }, PhantomData)
+            }
+        }
+
+        impl<'a, T: Pod, const N: usize> From<$($reference)* [T; N]> for $side<'a, T> {
+            #[inline(always)]
+            fn from(array: $($reference)* [T; N]) -> Self {
+                <Self as From<$($reference)* [T]>>::from(array)
+            }
+        }
+
+        impl<'a, T: Pod> From<$($reference)* Vec<T>> for $side<'a, T> {
+            #[inline(always)]
+            fn from(vector: $($reference)* Vec<T>) -> Self {
+                <Self as From<$($reference)* [T]>>::from(vector)
+            }
+        }
+
+        impl<'a, T: Pod> From<Section<'a, T>> for $side<'a, T> {
+            #[inline(always)]
+            fn from(section: Section<'a, T>) -> Self {
+                Self(section.side, PhantomData)
+            }
+        }
+
+        impl<'a, T: Pod> From<&'a Buffer<'_, T>> for $side<'a, T> {
+            #[inline(always)]
+            fn from(buffer: &'a Buffer<'_, T>) -> Self {
+                buffer.slice(..).into()
+            }
+        }
+
+        impl<'a, T: Pod> From<&'a Mapped<'_, T>> for $side<'a, T> {
+            #[inline(always)]
+            fn from(mapped: &'a Mapped<'_, T>) -> Self {
+                mapped.slice(..).into()
+            }
+        }
+    };
+}
+
+conversions!(Source, as_ptr, &'a);
+conversions!(Destination, as_mut_ptr, &'a mut);

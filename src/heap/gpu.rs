@@ -1,0 +1,59 @@
+//! Putting the heap on a GPU. The PEs agree after each step, because NVSHMEM hangs the others where one fails.
+
+use std::sync::OnceLock;
+
+use super::Heap;
+use super::group::Group;
+use super::mailboxes::Mailboxes;
+use crate::error::{Error, Result};
+use crate::transport::Segment;
+
+static LISTENER: OnceLock<fn(&'static Segment) -> Result<()>> = OnceLock::new();
+
+/// Has `listener` called when the heap gets a window on a GPU, before any address in it is handed out.
+pub fn on_gpu_window(listener: fn(&'static Segment) -> Result<()>) {
+    LISTENER.get_or_init(|| listener);
+}
+
+impl Heap {
+    #[cfg(not(feature = "cuda"))]
+    pub(super) fn take_gpu_window(&self, _: &mut Group<Mailboxes>, _: u32) -> Result<&'static Segment> {
+        Err(Error::Collective("this symmap was built without GPUs. Build it with the cuda feature.".into()))
+    }
+
+    #[cfg(feature = "cuda")]
+    pub(super) fn take_gpu_window(&self, group: &mut Group<Mailboxes>, ordinal: u32) -> Result<&'static Segment> {
+        use crate::ids::Pe;
+        use crate::transport::nvshmem::Starter;
+
+        let bytes = super::start::heap_bytes(&self.settings) as usize;
+        let starter = group.all_succeed(Starter::new(ordinal, bytes))?;
+        let gpu = group.all_succeed(starter.gpu_id())?;
+        let ours = crate::digest::mix(gpu, self.nodes.of(self.my_pe));
+        let sharers = group.all_gather(ours)?.iter().filter(|&&theirs| theirs == ours).count();
+        group.all_succeed(starter.check_memory(sharers))?;
+
+        let [starts] = group.spreads([starter.is_ours().into()])?;
+        if starts.differs() {
+            return Err(Error::Collective(
+                "only some PEs have started NVSHMEM. Start it on all, or leave it to symmap.".into(),
+            ));
+        }
+        if starter.is_ours() {
+            if !self.nodes.are_evenly_filled() {
+                return Err(Error::Collective(
+                    "NVSHMEM needs the same number of PEs on every node. Launch with --map-by ppr:N:node.".into(),
+                ));
+            }
+            let id = group.all_succeed(if self.my_pe == Pe(0) { starter.unique_id() } else { Ok(Vec::new()) })?;
+            let id = group.broadcast(Pe(0), || id)?;
+            starter.start(&id, self.my_pe, self.n_pes).unwrap_or_else(|error| crate::report::fatal(&error));
+            // The library's exit handlers must not run before the finalize that may be left to ours.
+            crate::exit::renew();
+        }
+        group.all_succeed(starter.check_numbers(self.my_pe, self.n_pes))?;
+        let window = group.all_succeed(starter.into_window(self.n_pes))?;
+        let segment = Box::leak(Box::new(Segment::new(window, bytes, self.n_pes)));
+        group.all_succeed(LISTENER.get().map_or(Ok(()), |listener| listener(segment))).map(|()| &*segment)
+    }
+}

@@ -1,0 +1,57 @@
+//! A job over MPI, on a communicator of the program's or on all ranks.
+
+use mpi::ffi::MPI_Comm;
+
+use super::{STATE, adopt, finish_heaps, in_library, may_bind_to_host, own_library, read_settings, register};
+use crate::error::{Error, Result};
+use crate::heap::{self, Heap};
+use crate::report;
+use crate::settings::Environment;
+use crate::transport::mpi::{self as transport, Mpi};
+use crate::transport::mpi_library;
+
+/// Starts symmap on the ranks of `communicator`, and makes maps symmetric. Collective on that communicator.
+///
+/// # Safety
+/// `communicator` is null or valid, if MPI is running.
+pub unsafe fn init_comm(communicator: MPI_Comm, needs_device: bool) -> Result<&'static Heap> {
+    match heap::running() {
+        Err(Error::NotStarted) => {}
+        Err(error) => return Err(error),
+        // `shmem_init` starts a heap in case it is wanted. One that wasn't steps aside.
+        Ok(heap) if heap.is_unused() && STATE.lock().heaps.iter().all(|started| !started.is_explicit) => {}
+        Ok(_) => {
+            return Err(Error::Argument(
+                "symmap is already started. Call symmap_init_comm() once, in place of symmap_init().".into(),
+            ));
+        }
+    }
+    if !mpi_library::is_running() {
+        return Err(Error::Library("MPI is not running. Call this between MPI_Init and MPI_Finalize.".into()));
+    }
+    // SAFETY: as the caller promises.
+    adopt(unsafe { start_heap(communicator) }?, needs_device)
+}
+
+pub(super) fn start_on_world() -> Result<&'static Heap> {
+    if !mpi_library::is_running() {
+        in_library(transport::start_library)?;
+        own_library(|| {
+            if !mpi_library::has_ended() {
+                transport::end_library()
+            }
+        });
+    }
+    // SAFETY: MPI is running.
+    unsafe { start_heap(transport::world()) }
+}
+
+unsafe fn start_heap(communicator: MPI_Comm) -> Result<&'static Heap> {
+    // SAFETY: as the callers promise.
+    let library = unsafe { Mpi::new(communicator) }?;
+    let (settings, warning) = read_settings(&Environment::current());
+    let heap = heap::start(library, settings, warning, may_bind_to_host())?;
+    // For an `MPI_Finalize` that no wrapper sees, such as the drop of the `mpi` crate's `Universe`.
+    transport::before_finalize(|| finish_heaps(0).unwrap_or_else(|error| report::fatal(&error)))?;
+    Ok(register(heap, Some(Box::new(|| library.close()))))
+}

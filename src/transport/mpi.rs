@@ -1,0 +1,424 @@
+//! The transport over MPI-3 one-sided communication.
+//!
+//! A window is one shared-memory window for the PEs of a node and, where the job has several nodes, one ordinary
+//! window over the same memory for all. It stays in one passive-target epoch for its whole life.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::mem::MaybeUninit;
+
+use mpi::ffi::{self, MPI_Aint, MPI_Comm, MPI_Win};
+use parking_lot::Mutex;
+
+use super::serial::Serial;
+use super::{Atomic, Completion, Direction, Transfer, Transport, Window};
+use crate::error::{Error, Result};
+use crate::ids::{Memory, Pe};
+use crate::size::Size;
+
+const WINDOW_ALIGNMENT: usize = 4096;
+
+/// MPI counts are `int`s.
+const LARGEST_PIECE: usize = 1 << 30;
+
+/// Where MPI libraries keep the files behind shared-memory windows.
+const SHARED_FOLDER: &CStr = c"/dev/shm";
+
+/// Calls an MPI function, and checks its result.
+macro_rules! call {
+    ($function:ident($($argument:expr),* $(,)?)) => { check(stringify!($function), ffi::$function($($argument),*)) };
+}
+
+/// Calls an MPI function whose last argument is its one result.
+macro_rules! ask {
+    ($function:ident($($argument:expr),* $(,)?)) => {{
+        let mut result = MaybeUninit::zeroed();
+        call!($function($($argument,)* result.as_mut_ptr())).map(|()| result.assume_init())
+    }};
+}
+
+fn check(function: &str, code: c_int) -> Result<()> {
+    if code == 0 {
+        return Ok(());
+    }
+    let mut text = [0u8; ffi::MPI_MAX_ERROR_STRING as usize + 1];
+    // SAFETY: the call writes at most `MPI_MAX_ERROR_STRING` bytes, and one `int`.
+    unsafe { ffi::MPI_Error_string(code, text.as_mut_ptr().cast(), &mut 0) };
+    let text = CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy();
+    Err(Error::Library(format!("{function} failed: {}.", text.lines().next().unwrap_or_default())))
+}
+
+pub struct Mpi {
+    serial: Serial,
+    /// Our own duplicate of the program's communicator, and its part on this node.
+    all: MPI_Comm,
+    node: MPI_Comm,
+    my_pe: Pe,
+    n_pes: usize,
+    /// The PEs of this node, in the order of their ranks in `node`.
+    neighbours: Vec<c_int>,
+    /// In the order of their creation.
+    windows: Mutex<Vec<MPI_Win>>,
+}
+
+// SAFETY: handles are opaque, and `serial` lets one thread at a time use them.
+unsafe impl Send for Mpi {}
+// SAFETY: as above.
+unsafe impl Sync for Mpi {}
+
+/// Starts MPI, so that any thread may call it in turn.
+pub fn start_library() -> Result<()> {
+    let null = std::ptr::null_mut::<c_void>();
+    // SAFETY: the caller has seen that MPI isn't started.
+    unsafe { ask!(MPI_Init_thread(null.cast(), null.cast(), ffi::RSMPI_THREAD_SERIALIZED)) }.map(drop)
+}
+
+pub fn end_library() {
+    // SAFETY: the caller has started MPI, and seen that it hasn't ended.
+    unsafe { ffi::MPI_Finalize() };
+}
+
+pub fn world() -> MPI_Comm {
+    // SAFETY: this is a constant.
+    unsafe { ffi::RSMPI_COMM_WORLD }
+}
+
+/// Has `MPI_Finalize` call `callback` first, while MPI still works.
+pub fn before_finalize(callback: fn()) -> Result<()> {
+    unsafe extern "C" fn copy(
+        _: MPI_Comm,
+        _: c_int,
+        _: *mut c_void,
+        _: *mut c_void,
+        _: *mut c_void,
+        keep: *mut c_int,
+    ) -> c_int {
+        // SAFETY: MPI passes a place for the flag.
+        unsafe { keep.write(0) };
+        0
+    }
+
+    unsafe extern "C" fn delete(_: MPI_Comm, _: c_int, callback: *mut c_void, _: *mut c_void) -> c_int {
+        // SAFETY: the attribute's value is the function that was set below.
+        unsafe { std::mem::transmute::<*mut c_void, fn()>(callback)() };
+        0
+    }
+
+    let mut key = 0;
+    // SAFETY: MPI is running, and the callbacks have the standard's signatures.
+    unsafe { call!(MPI_Comm_create_keyval(Some(copy), Some(delete), &mut key, std::ptr::null_mut())) }?;
+    // SAFETY: as above. The attributes of this communicator are the first thing that the finalize deletes.
+    unsafe { call!(MPI_Comm_set_attr(ffi::RSMPI_COMM_SELF, key, callback as *mut c_void)) }
+}
+
+impl Mpi {
+    /// Collective on `communicator`.
+    ///
+    /// # Safety
+    /// MPI is running, and `communicator` is null or valid.
+    pub unsafe fn new(communicator: MPI_Comm) -> Result<&'static Self> {
+        // SAFETY: each call gets the caller's communicator, or one that was made here, and places for its results.
+        unsafe {
+            if communicator == ffi::RSMPI_COMM_NULL || ask!(MPI_Comm_test_inter(communicator))? != 0 {
+                return Err(Error::Argument(
+                    "the communicator is MPI_COMM_NULL or an intercommunicator. Call this on the ranks of an \
+                     intracommunicator alone."
+                        .into(),
+                ));
+            }
+            let all = ask!(MPI_Comm_dup(communicator))?;
+            call!(MPI_Comm_set_errhandler(all, ffi::RSMPI_ERRORS_RETURN))?;
+            let (rank, size) = (ask!(MPI_Comm_rank(all))?, ask!(MPI_Comm_size(all))?);
+            let node = ask!(MPI_Comm_split_type(all, ffi::RSMPI_COMM_TYPE_SHARED, rank, ffi::RSMPI_INFO_NULL))?;
+            let mut neighbours = vec![0; ask!(MPI_Comm_size(node))? as usize];
+            let (ours, theirs, int) = ((&raw const rank).cast(), neighbours.as_mut_ptr().cast(), ffi::RSMPI_INT32_T);
+            call!(MPI_Allgather(ours, 1, int, theirs, 1, int, node))?;
+            let any_thread = ask!(MPI_Query_thread())? >= ffi::RSMPI_THREAD_SERIALIZED;
+            let serial = Serial::new(any_thread, "Start MPI with MPI_Init_thread and MPI_THREAD_SERIALIZED or more.");
+            let (my_pe, n_pes) = (Pe(rank as usize), size as usize);
+            Ok(Box::leak(Box::new(Self { serial, all, node, my_pe, n_pes, neighbours, windows: Mutex::default() })))
+        }
+    }
+
+    /// Frees the windows and the communicators. Collective.
+    pub fn close(&self) {
+        // A failure here loses nothing that the program could still use.
+        for mut window in self.windows.lock().drain(..).rev() {
+            // SAFETY: the window is ours, and is not used again.
+            unsafe { (ffi::MPI_Win_unlock_all(window), ffi::MPI_Win_free(&mut window)) };
+        }
+        for mut communicator in [self.node, self.all] {
+            // SAFETY: as above.
+            unsafe { ffi::MPI_Comm_free(&mut communicator) };
+        }
+    }
+
+    /// A library that runs out of room for a window may hang, or die of SIGBUS when the page is first used.
+    fn check_room(&self, bytes: usize) -> Result<()> {
+        let mut folder = MaybeUninit::<libc::statvfs>::zeroed();
+        // SAFETY: the call writes one structure, or fails and leaves the zeros.
+        let (status, folder) =
+            unsafe { (libc::statvfs(SHARED_FOLDER.as_ptr(), folder.as_mut_ptr()), folder.assume_init()) };
+        let is_limited = status == 0 && folder.f_blocks != 0 && self.neighbours.len() > 1;
+        let room = if is_limited { folder.f_bavail * folder.f_frsize / self.neighbours.len() as u64 } else { u64::MAX };
+        let mut least = [room, super::check_mappable(bytes as u64).is_ok().into()];
+        let ours = least;
+        // SAFETY: both sides are two words.
+        unsafe {
+            call!(MPI_Allreduce(
+                ours.as_ptr().cast(),
+                least.as_mut_ptr().cast(),
+                2,
+                ffi::RSMPI_UINT64_T,
+                ffi::RSMPI_MIN,
+                self.all
+            ))
+        }?;
+        let why = match least {
+            [room, _] if room < bytes as u64 => format!("/dev/shm has room for {} a PE", Size(room)),
+            [_, 0] => "the system refuses that much memory".into(),
+            _ => return Ok(()),
+        };
+        Err(Error::OutOfMemory(format!(
+            "MPI can't make a window of {}: {why}. Lower SYMMAP_HEAP_SIZE, or raise that limit.",
+            Size(bytes as u64)
+        )))
+    }
+
+    fn open(&self, window: MPI_Win) -> Result<MPI_Win> {
+        // SAFETY: the window is new, and no PE ever takes an exclusive lock on it.
+        unsafe {
+            call!(MPI_Win_set_errhandler(window, ffi::RSMPI_ERRORS_RETURN))?;
+            call!(MPI_Win_lock_all(ffi::MPI_MODE_NOCHECK as c_int, window))?;
+        }
+        self.windows.lock().push(window);
+        Ok(window)
+    }
+
+    /// Makes the window of this node's PEs, and tells where each one's part is.
+    fn node_window(&self, bytes: usize) -> Result<Vec<usize>> {
+        let (padded, mut base) = ((bytes + WINDOW_ALIGNMENT) as MPI_Aint, 0usize);
+        // SAFETY: each call gets valid handles, and places for its results.
+        unsafe {
+            let mut info = ask!(MPI_Info_create())?;
+            // Lets each part be near its own PE's memory controller.
+            call!(MPI_Info_set(info, c"alloc_shared_noncontig".as_ptr(), c"true".as_ptr()))?;
+            let window = ask!(MPI_Win_allocate_shared(padded, 1, info, self.node, (&raw mut base).cast()));
+            call!(MPI_Info_free(&mut info))?;
+            let window = self.open(window?)?;
+            let part =
+                |rank| call!(MPI_Win_shared_query(window, rank, &mut 0, &mut 0, (&raw mut base).cast())).map(|()| base);
+            (0..self.neighbours.len() as c_int).map(part).collect()
+        }
+    }
+
+    fn job_window(&self, base: usize, bytes: usize) -> Result<MPI_Win> {
+        // SAFETY: the memory is that of the node's window, which is freed after this one.
+        let window =
+            unsafe { ask!(MPI_Win_create(base as *mut c_void, bytes as MPI_Aint, 1, ffi::RSMPI_INFO_NULL, self.all)) };
+        let window = self.open(window.map_err(|error| {
+            Error::Library(format!(
+                "{error} This MPI has no one-sided communication between these nodes. With Open MPI on TCP, \
+                 launch with --mca osc sm,pt2pt."
+            ))
+        })?)?;
+        let mut model = std::ptr::null::<c_int>();
+        // SAFETY: this attribute is the address of an `int`.
+        let is_known =
+            unsafe { ask!(MPI_Win_get_attr(window, ffi::MPI_WIN_MODEL as c_int, (&raw mut model).cast())) }? != 0;
+        // SAFETY: as above.
+        if is_known && unsafe { model.read() } != ffi::MPI_WIN_UNIFIED as c_int {
+            return Err(Error::Unsupported(
+                "this MPI keeps separate copies of a window, so kernels wouldn't see puts. Use another MPI, or OpenSHMEM.".into(),
+            ));
+        }
+        Ok(window)
+    }
+}
+
+impl Transport for Mpi {
+    fn name(&self) -> String {
+        let mut text = [0u8; ffi::MPI_MAX_LIBRARY_VERSION_STRING as usize + 1];
+        // SAFETY: the call writes at most that many bytes, and one `int`.
+        unsafe { ffi::MPI_Get_library_version(text.as_mut_ptr().cast(), &mut 0) };
+        let text = CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy();
+        let name = text.split([',', '\n']).next().unwrap_or_default();
+        format!("MPI ({})", name.split_whitespace().collect::<Vec<_>>().join(" "))
+    }
+
+    fn my_pe(&self) -> Pe {
+        self.my_pe
+    }
+
+    fn n_pes(&self) -> usize {
+        self.n_pes
+    }
+
+    fn window(&'static self, bytes: usize) -> Result<Box<dyn Window>> {
+        let _inside = self.serial.enter()?;
+        self.check_room(bytes)?;
+        let parts = self.node_window(bytes)?;
+        // Every process maps whole pages, so each finds the same padding in a part.
+        let parts: Vec<usize> = parts.into_iter().map(|part| part.next_multiple_of(WINDOW_ALIGNMENT)).collect();
+        let base = parts[self.neighbours.partition_point(|&pe| pe < self.my_pe.0 as c_int)];
+        let network = (self.neighbours.len() < self.n_pes).then(|| self.job_window(base, bytes)).transpose()?;
+        Ok(Box::new(MpiWindow { library: self, base, parts, network }))
+    }
+
+    fn progress(&self) {
+        let Some(_inside) = self.serial.try_enter() else { return };
+        // SAFETY: the communicator is ours, and never has a message.
+        unsafe {
+            ffi::MPI_Iprobe(ffi::RSMPI_ANY_SOURCE, ffi::RSMPI_ANY_TAG, self.all, &mut 0, ffi::RSMPI_STATUS_IGNORE)
+        };
+    }
+
+    fn quiet(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn end_job(&self) {
+        if !super::mpi_library::has_ended() {
+            // SAFETY: MPI is running.
+            unsafe { ffi::MPI_Abort(world(), 1) };
+        }
+    }
+}
+
+struct MpiWindow {
+    library: &'static Mpi,
+    base: usize,
+    /// Where the part of each of the library's `neighbours` is.
+    parts: Vec<usize>,
+    /// The window of all PEs. A job on one node needs none, as its segments use loads and stores alone.
+    network: Option<MPI_Win>,
+}
+
+// SAFETY: the handle is used only inside the library's `serial`.
+unsafe impl Send for MpiWindow {}
+// SAFETY: as above.
+unsafe impl Sync for MpiWindow {}
+
+impl MpiWindow {
+    fn with_network<T>(&self, body: impl FnOnce(MPI_Win) -> Result<T>) -> Result<T> {
+        let _inside = self.library.serial.enter()?;
+        body(self.network.expect("on one node, nothing is left for the library"))
+    }
+}
+
+/// # Safety
+/// As for [`Window::transfer`].
+unsafe fn start(window: MPI_Win, Transfer { direction, pe, offset, local, rows, .. }: Transfer) -> Result<()> {
+    for (remote_row, local_row) in rows.offsets() {
+        for done in (0..rows.bytes).step_by(LARGEST_PIECE) {
+            let (count, rank) = ((rows.bytes - done).min(LARGEST_PIECE) as c_int, pe.0 as c_int);
+            let (local, remote) = ((local + local_row + done) as *mut c_void, (offset + remote_row + done) as MPI_Aint);
+            // SAFETY: as the caller promises.
+            unsafe {
+                let byte = ffi::RSMPI_UINT8_T;
+                match direction {
+                    Direction::Put => call!(MPI_Put(local, count, byte, rank, remote, count, byte, window)),
+                    Direction::Get => call!(MPI_Get(local, count, byte, rank, remote, count, byte, window)),
+                }
+            }?;
+        }
+    }
+    Ok(())
+}
+
+impl Window for MpiWindow {
+    fn memory(&self) -> Memory {
+        Memory::Host
+    }
+
+    fn base(&self) -> usize {
+        self.base
+    }
+
+    fn peer_base(&self, pe: Pe) -> Option<usize> {
+        self.library.neighbours.binary_search(&(pe.0 as c_int)).ok().map(|index| self.parts[index])
+    }
+
+    unsafe fn transfer(&self, transfer: Transfer) -> Result<()> {
+        self.with_network(|window| {
+            // SAFETY: as the caller promises.
+            unsafe { start(window, transfer) }?;
+            match transfer.completion {
+                // SAFETY: the window is in its epoch.
+                Completion::Blocking => unsafe { call!(MPI_Win_flush_local(transfer.pe.0 as c_int, window)) },
+                Completion::Deferred => Ok(()),
+            }
+        })
+    }
+
+    fn post(&self, pe: Pe, offset: usize, words: &[u64]) -> Result<()> {
+        let (local, rows) = (words.as_ptr() as usize, super::Rows::one(size_of_val(words)));
+        let transfer =
+            Transfer { direction: Direction::Put, pe, offset, local, rows, completion: Completion::Blocking };
+        self.with_network(|window| {
+            // SAFETY: the words lie in the window, and the flush is done with them.
+            unsafe { start(window, transfer) }?;
+            // SAFETY: the window is in its epoch. MPI may hold a put back until it is flushed.
+            unsafe { call!(MPI_Win_flush(pe.0 as c_int, window)) }
+        })
+    }
+
+    fn atomic(&self, pe: Pe, offset: usize, atomic: Atomic) -> Result<u64> {
+        let (rank, remote) = (pe.0 as c_int, offset as MPI_Aint);
+        let pointer = |value: &u64| std::ptr::from_ref(value).cast::<c_void>();
+        // SAFETY: the word lies in the window, and each operation is flushed before its operands go away.
+        self.with_network(|window| unsafe {
+            let (word, mut old) = (ffi::RSMPI_UINT64_T, 0u64);
+            let accumulate = |value, op| {
+                call!(MPI_Accumulate(pointer(&value), 1, word, rank, remote, 1, word, op, window))?;
+                call!(MPI_Win_flush_local(rank, window)).map(|()| 0)
+            };
+            let compare_swap = |expected, desired| {
+                let mut old = 0u64;
+                call!(MPI_Compare_and_swap(
+                    pointer(&desired),
+                    pointer(&expected),
+                    (&raw mut old).cast(),
+                    word,
+                    rank,
+                    remote,
+                    window
+                ))?;
+                call!(MPI_Win_flush(rank, window)).map(|()| old)
+            };
+            match atomic {
+                Atomic::Add(value) => accumulate(value, ffi::RSMPI_SUM),
+                Atomic::Xor(value) => accumulate(value, ffi::RSMPI_BXOR),
+                Atomic::FetchAdd(value) => {
+                    call!(MPI_Fetch_and_op(
+                        pointer(&value),
+                        (&raw mut old).cast(),
+                        word,
+                        rank,
+                        remote,
+                        ffi::RSMPI_SUM,
+                        window
+                    ))?;
+                    call!(MPI_Win_flush(rank, window)).map(|()| old)
+                }
+                Atomic::CompareSwap { expected, desired } => compare_swap(expected, desired),
+                // The `mpi` crate has no name for MPI_REPLACE.
+                Atomic::Swap(desired) => loop {
+                    match compare_swap(old, desired)? {
+                        seen if seen == old => return Ok(old),
+                        seen => old = seen,
+                    }
+                },
+            }
+        })
+    }
+
+    /// MPI orders nothing but by completing it.
+    fn fence(&self) -> Result<()> {
+        self.quiet()
+    }
+
+    fn quiet(&self) -> Result<()> {
+        // SAFETY: the window is in its epoch.
+        self.with_network(|window| unsafe { call!(MPI_Win_flush_all(window)) })
+    }
+}

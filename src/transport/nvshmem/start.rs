@@ -1,0 +1,177 @@
+//! The steps of starting NVSHMEM. Between them, the caller has the PEs agree that all have succeeded.
+
+use std::ffi::c_int;
+
+use shmem_sys::nvshmem::{self as sys, InitAttr, Nvshmem, UniqueId};
+
+use super::window::{BOUNCE_BYTES, GpuWindow};
+use crate::cuda::{self, Gpu};
+use crate::error::{Error, Result};
+use crate::ids::Pe;
+use crate::settings::{Environment, value};
+use crate::size::Size;
+use crate::transport::Window;
+use crate::{digest, loader};
+
+/// NVSHMEM grows its heap in steps of `NVSHMEM_CUMEM_GRANULARITY`, up to `NVSHMEM_MAX_MEMORY_PER_GPU`.
+const DEFAULT_GRANULE: u64 = 512 << 20;
+const DEFAULT_LIMIT: u64 = 128 << 30;
+const BLOCK_ALIGNMENT: u64 = 512;
+
+pub struct Starter {
+    pub(super) library: Nvshmem,
+    pub(super) gpu: Gpu,
+    pub(super) ordinal: u32,
+    pub(super) bytes: usize,
+    /// Whether symmap starts the library. A program may have started it for itself.
+    pub(super) is_ours: bool,
+    granule: u64,
+}
+
+impl Starter {
+    /// Loads the driver and the library, for a window of `bytes` on the GPU `ordinal`.
+    pub fn new(ordinal: u32, bytes: usize) -> Result<Self> {
+        // With no driver, NVSHMEM's start reports success, and its next call ends the process.
+        let gpu = Gpu::get(ordinal)?;
+        // SAFETY: this is NVSHMEM's SONAME.
+        let library = unsafe { Nvshmem::load() }.map_err(|error| {
+            Error::Library(format!(
+                "a symmetric heap on a GPU needs NVSHMEM 3, which can't be loaded ({}). Install it (the PyPI package \
+                 nvidia-nvshmem-cu12 has it), and put the folder of {} on LD_LIBRARY_PATH.",
+                loader::cause(&error),
+                sys::LIBRARY
+            ))
+        })?;
+        let environment = Environment::current();
+        let granule = environment.parse("NVSHMEM_CUMEM_GRANULARITY", value::size)?.unwrap_or(DEFAULT_GRANULE);
+        let limit = environment.parse("NVSHMEM_MAX_MEMORY_PER_GPU", value::size)?.unwrap_or(DEFAULT_LIMIT);
+        // SAFETY: the query may be made at any time.
+        let is_ours = unsafe { (library.nvshmemx_init_status)() } < sys::STATUS_IS_INITIALIZED;
+        let starter = Self { library, gpu, ordinal, bytes, is_ours, granule };
+        if starter.growth() + granule >= limit {
+            return Err(Error::Setting(format!(
+                "a heap of {} doesn't fit in NVSHMEM's limit of {}. Lower SYMMAP_HEAP_SIZE, or raise NVSHMEM_MAX_MEMORY_PER_GPU.",
+                Size(bytes as u64),
+                Size(limit)
+            )));
+        }
+        // This is the whole heap where the GPU has no virtual memory management, and is ignored elsewhere.
+        if is_ours && environment.parse("NVSHMEM_SYMMETRIC_SIZE", value::size)?.is_none() {
+            // SAFETY: the C library's `setenv` never frees a string that another thread may be reading.
+            unsafe { std::env::set_var("NVSHMEM_SYMMETRIC_SIZE", starter.block_bytes().to_string()) };
+        }
+        Ok(starter)
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.is_ours
+    }
+
+    fn block_bytes(&self) -> usize {
+        self.bytes + BOUNCE_BYTES
+    }
+
+    fn growth(&self) -> u64 {
+        (self.block_bytes() as u64 + BLOCK_ALIGNMENT).next_multiple_of(self.granule)
+    }
+
+    /// The same for PEs that share a GPU.
+    pub fn gpu_id(&self) -> Result<u64> {
+        Ok(self.gpu.uuid()?.into_iter().fold(0, |state, byte| digest::mix(state, byte.into())))
+    }
+
+    /// Checks that the GPU has room for the windows of the `sharers` PEs that use it. A heap that fails to grow
+    /// takes the process down, so it must never be tried.
+    pub fn check_memory(&self, sharers: usize) -> Result<()> {
+        // One granule is for the library's own buffers.
+        let needed = (self.growth() + if self.is_ours { self.granule } else { 0 }) * sharers as u64;
+        let mut free = 0;
+        // SAFETY: the context is current, and the driver writes two sizes.
+        self.gpu.with_context(|| unsafe { cuda::call!(cuMemGetInfo_v2(&mut free, &mut 0)) })?;
+        if free as u64 >= needed {
+            return Ok(());
+        }
+        Err(Error::OutOfMemory(format!(
+            "CUDA device {} has {} free, but NVSHMEM needs {} there for a heap of {} on each of {sharers} PE(s). \
+             Lower SYMMAP_HEAP_SIZE, or give each PE a GPU of its own: see symmap_node_pe().",
+            self.ordinal,
+            Size(free as u64),
+            Size(needed),
+            Size(self.bytes as u64)
+        )))
+    }
+
+    /// Makes the id by which the PEs find each other. One PE calls this.
+    pub fn unique_id(&self) -> Result<Vec<u64>> {
+        let mut id = UniqueId::default();
+        // SAFETY: the structure has its version set.
+        let status = self.gpu.with_context(|| Ok(unsafe { (self.library.nvshmemx_get_uniqueid)(&mut id) }))?;
+        if status != 0 {
+            return Err(Error::Library(format!(
+                "nvshmemx_get_uniqueid failed with code {status}. Check that nvshmem_bootstrap_uid.so.3 lies beside \
+                 the library, and name a network interface in NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME."
+            )));
+        }
+        Ok(bytemuck::pod_collect_to_vec(&[&id.version.to_ne_bytes()[..], &id.internal].concat()))
+    }
+
+    /// Starts the library. Collective. After a failure the other PEs are stuck inside it, so the job must end.
+    pub fn start(&self, id: &[u64], my_pe: Pe, n_pes: usize) -> Result<()> {
+        let (version, internal) = bytemuck::cast_slice::<_, u8>(id).split_at(size_of::<c_int>());
+        // The library keeps a pointer to the id.
+        let id = Box::leak(Box::new(UniqueId { version: bytemuck::pod_read_unaligned(version), ..Default::default() }));
+        id.internal.copy_from_slice(internal);
+        let (library, mut attributes) = (&self.library, InitAttr::default());
+        // SAFETY: the context is current, and the structures have their versions set.
+        let (code, status) = self.gpu.with_context(|| unsafe {
+            let code = match (library.nvshmemx_set_attr_uniqueid_args)(
+                my_pe.0 as c_int,
+                n_pes as c_int,
+                id,
+                &mut attributes,
+            ) {
+                0 => (library.nvshmemx_hostlib_init_attr)(sys::INIT_WITH_UNIQUEID, &mut attributes),
+                code => code,
+            };
+            Ok((code, (library.nvshmemx_init_status)()))
+        })?;
+        // A start that fails after the PEs have met still returns 0.
+        if code == 0 && status >= sys::STATUS_IS_INITIALIZED {
+            return Ok(());
+        }
+        Err(Error::Library(format!(
+            "NVSHMEM failed to start on CUDA device {} (code {code}, status {status}). Set NVSHMEM_DEBUG=INFO to see \
+             why. On one node, NVSHMEM_REMOTE_TRANSPORT=none leaves the network out.",
+            self.ordinal
+        )))
+    }
+
+    /// Checks that the started library numbers the PEs as the job does.
+    pub fn check_numbers(&self, my_pe: Pe, n_pes: usize) -> Result<()> {
+        // SAFETY: the library is started, and the context is current.
+        let (pe, count) = self
+            .gpu
+            .with_context(|| Ok(unsafe { ((self.library.nvshmem_my_pe)(), (self.library.nvshmem_n_pes)()) }))?;
+        if (pe as usize, count as usize) == (my_pe.0, n_pes) {
+            return Ok(());
+        }
+        Err(Error::Library(format!(
+            "NVSHMEM calls this process PE {pe} of {count}, but it is {my_pe} of {n_pes}, so puts would reach the \
+             wrong PE. Let symmap start NVSHMEM, or start it on the same processes in the same order."
+        )))
+    }
+
+    /// Takes the window from the library's heap. Collective.
+    pub fn into_window(self, n_pes: usize) -> Result<Box<dyn Window>> {
+        // SAFETY: the library is started, the context is current, and every PE asks for the same.
+        let base =
+            self.gpu.with_context(|| Ok(unsafe { (self.library.nvshmem_malloc)(self.block_bytes()) } as usize))?;
+        if base == 0 {
+            return Err(Error::OutOfMemory(format!(
+                "NVSHMEM's heap has no room for {}. Lower SYMMAP_HEAP_SIZE, or raise or unset NVSHMEM_SYMMETRIC_SIZE.",
+                Size(self.block_bytes() as u64)
+            )));
+        }
+        Ok(Box::new(GpuWindow::new(self, base, n_pes)?))
+    }
+}
