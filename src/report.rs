@@ -45,8 +45,16 @@ fn identity() -> Option<Identity> {
     *IDENTITY.lock()
 }
 
+/// Before the start, the launcher's number for this process stands in.
+fn known_pe() -> Option<Pe> {
+    let from_launcher = |name| std::env::var(name).ok()?.parse().ok().map(Pe);
+    identity()
+        .map(|identity| identity.pe)
+        .or_else(|| ["PMIX_RANK", "PMI_RANK", "SLURM_PROCID"].into_iter().find_map(from_launcher))
+}
+
 fn pe_number() -> usize {
-    identity().map_or(0, |identity| identity.pe.0)
+    known_pe().map_or(0, |pe| pe.0)
 }
 
 /// Whether this is one of the few PEs that may print what any number of them might.
@@ -63,7 +71,7 @@ fn print(speaker: &str, text: &dyn Display) {
 
 /// Prints a message that concerns this PE.
 pub fn say(text: impl Display) {
-    print(&identity().map_or_else(String::new, |identity| format!("{}: ", identity.pe)), &text);
+    print(&known_pe().map_or_else(String::new, |pe| format!("{pe}: ")), &text);
 }
 
 /// Prints a message that every PE has, from PE 0 alone.

@@ -45,6 +45,10 @@ pub(super) fn start_heap(thread_level: Option<c_int>) -> Result<&'static Heap> {
     let on_host = may_bind_to_host();
     let window_bytes = settings.as_ref().map(|settings| heap::window_bytes(settings, on_host)).map_err(Error::clone);
     let heap_bytes = window_bytes.and_then(|bytes| openshmem::heap_bytes_for(&environment, bytes));
+    // Other errors wait until the PEs can share them. With this one, the library would crash on the others' heaps.
+    if let Err(error @ Error::OutOfMemory(_)) = heap_bytes {
+        return Err(error);
+    }
     let library = library(heap_bytes.clone().ok(), thread_level)?;
     let heap = heap::start(library, heap_bytes.and(settings), warning, on_host)?;
     Ok(register(HEAP.get_or_init(|| heap), None))

@@ -22,8 +22,14 @@ pub unsafe fn keep_contents(blocks: &[Range<usize>], release: impl FnOnce()) {
         unsafe { libc::mmap(address as *mut _, bytes, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0) }
     };
 
-    // SAFETY: with an old size of 0 this makes a second view of shared pages, and fails on private ones.
-    let mut spare = unsafe { libc::mremap(start as *mut _, 0, bytes, MREMAP_MAYMOVE) };
+    // UCX may replace the C library's `mremap` by one that drops the last argument.
+    let remap = |from: usize, from_bytes: usize, flags: i32, to: usize| {
+        // SAFETY: both calls below move or copy only a mapping that this function is in charge of.
+        unsafe { libc::syscall(libc::SYS_mremap, from, from_bytes, bytes, flags as usize, to) as *mut libc::c_void }
+    };
+
+    // With an old size of 0, this makes a second view of shared pages, and fails on private ones.
+    let mut spare = remap(start, 0, MREMAP_MAYMOVE, 0);
     if spare == MAP_FAILED {
         spare = map(0, 0);
         if spare == MAP_FAILED {
@@ -39,8 +45,7 @@ pub unsafe fn keep_contents(blocks: &[Range<usize>], release: impl FnOnce()) {
     release();
 
     if map(start, MAP_FIXED_NOREPLACE) as usize == start {
-        // SAFETY: both ranges are mappings that were made above.
-        unsafe { libc::mremap(spare, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, start) };
+        remap(spare as usize, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, start);
     } else {
         // SAFETY: the library has left the window mapped, so the spare is not needed.
         unsafe { libc::munmap(spare, bytes) };

@@ -19,9 +19,8 @@ pub mod wait;
 pub use keep::keep_contents;
 pub use segment::{Path, Segment};
 
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::ids::{Memory, Pe};
-use crate::size::Size;
 
 /// The job, as one communication library sees it.
 pub trait Transport: Send + Sync {
@@ -121,20 +120,24 @@ pub trait Window: Send + Sync {
     }
 }
 
-/// Checks that the system would give this process `bytes` of shared memory.
-pub fn check_mappable(bytes: u64) -> Result<()> {
-    let (access, flags) = (libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED | libc::MAP_ANONYMOUS);
-    // SAFETY: this makes a new mapping, which is never touched.
-    let trial = unsafe { libc::mmap(std::ptr::null_mut(), bytes as usize, access, flags, -1, 0) };
-    if trial == libc::MAP_FAILED {
-        let cause = std::io::Error::last_os_error();
-        return Err(Error::OutOfMemory(format!(
-            "the system refuses {} of shared memory for the heap: {cause}. Lower SYMMAP_HEAP_SIZE, or raise the \
-             process's memory limit.",
-            Size(bytes)
-        )));
+/// Checks that the system would give this process `bytes` of shared memory, and room to map `heaps` such regions.
+#[cfg(any(feature = "openshmem", feature = "mpi"))]
+fn check_mappable(bytes: u64, heaps: u64) -> Result<()> {
+    let memory = (bytes, libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED);
+    for (length, access, flags) in [memory, (bytes.saturating_mul(heaps), libc::PROT_NONE, libc::MAP_PRIVATE)] {
+        // SAFETY: this makes a new mapping, which is never touched.
+        let trial =
+            unsafe { libc::mmap(std::ptr::null_mut(), length as usize, access, flags | libc::MAP_ANONYMOUS, -1, 0) };
+        if trial == libc::MAP_FAILED {
+            return Err(crate::Error::OutOfMemory(format!(
+                "the system refuses {} of shared memory for the heap: {}. Lower SYMMAP_HEAP_SIZE, or raise the \
+                 process's limit (ulimit -v).",
+                crate::size::Size(length),
+                std::io::Error::last_os_error()
+            )));
+        }
+        // SAFETY: this is the mapping that was just made.
+        unsafe { libc::munmap(trial, length as usize) };
     }
-    // SAFETY: this is the mapping that was just made.
-    unsafe { libc::munmap(trial, bytes as usize) };
     Ok(())
 }

@@ -160,7 +160,7 @@ impl Mpi {
             unsafe { (libc::statvfs(SHARED_FOLDER.as_ptr(), folder.as_mut_ptr()), folder.assume_init()) };
         let is_limited = status == 0 && folder.f_blocks != 0 && self.neighbours.len() > 1;
         let room = if is_limited { folder.f_bavail * folder.f_frsize / self.neighbours.len() as u64 } else { u64::MAX };
-        let mut least = [room, super::check_mappable(bytes as u64).is_ok().into()];
+        let mut least = [room, super::check_mappable(bytes as u64, self.neighbours.len() as u64).is_ok().into()];
         let ours = least;
         // SAFETY: both sides are two words.
         unsafe {
@@ -195,7 +195,7 @@ impl Mpi {
     }
 
     /// Makes the window of this node's PEs, and tells where each one's part is.
-    fn node_window(&self, bytes: usize) -> Result<Vec<usize>> {
+    fn node_window(&self, bytes: usize) -> Result<(MPI_Win, Vec<usize>)> {
         let (padded, mut base) = ((bytes + WINDOW_ALIGNMENT) as MPI_Aint, 0usize);
         // SAFETY: each call gets valid handles, and places for its results.
         unsafe {
@@ -207,11 +207,11 @@ impl Mpi {
             let window = self.open(window?)?;
             let part =
                 |rank| call!(MPI_Win_shared_query(window, rank, &mut 0, &mut 0, (&raw mut base).cast())).map(|()| base);
-            (0..self.neighbours.len() as c_int).map(part).collect()
+            Ok((window, (0..self.neighbours.len() as c_int).map(part).collect::<Result<_>>()?))
         }
     }
 
-    fn job_window(&self, base: usize, bytes: usize) -> Result<MPI_Win> {
+    fn job_window(&self, node_window: MPI_Win, base: usize, bytes: usize) -> Result<MPI_Win> {
         // SAFETY: the memory is that of the node's window, which is freed after this one.
         let window =
             unsafe { ask!(MPI_Win_create(base as *mut c_void, bytes as MPI_Aint, 1, ffi::RSMPI_INFO_NULL, self.all)) };
@@ -221,18 +221,23 @@ impl Mpi {
                  launch with --mca osc sm,pt2pt."
             ))
         })?)?;
-        let mut model = std::ptr::null::<c_int>();
-        // SAFETY: this attribute is the address of an `int`.
-        let is_known =
-            unsafe { ask!(MPI_Win_get_attr(window, ffi::MPI_WIN_MODEL as c_int, (&raw mut model).cast())) }? != 0;
-        // SAFETY: as above.
-        if is_known && unsafe { model.read() } != ffi::MPI_WIN_UNIFIED as c_int {
+        // A shared window has the unified model, whose constant has no one name in Rust.
+        if memory_model(window)? != memory_model(node_window)? {
             return Err(Error::Unsupported(
                 "this MPI keeps separate copies of a window, so kernels wouldn't see puts. Use another MPI, or OpenSHMEM.".into(),
             ));
         }
         Ok(window)
     }
+}
+
+fn memory_model(window: MPI_Win) -> Result<Option<c_int>> {
+    let mut model = std::ptr::null::<c_int>();
+    // SAFETY: this attribute is the address of an `int`.
+    let is_known =
+        unsafe { ask!(MPI_Win_get_attr(window, ffi::MPI_WIN_MODEL as c_int, (&raw mut model).cast())) }? != 0;
+    // SAFETY: as above.
+    Ok(is_known.then(|| unsafe { model.read() }))
 }
 
 impl Transport for Mpi {
@@ -256,11 +261,12 @@ impl Transport for Mpi {
     fn window(&'static self, bytes: usize) -> Result<Box<dyn Window>> {
         let _inside = self.serial.enter()?;
         self.check_room(bytes)?;
-        let parts = self.node_window(bytes)?;
+        let (node_window, parts) = self.node_window(bytes)?;
         // Every process maps whole pages, so each finds the same padding in a part.
         let parts: Vec<usize> = parts.into_iter().map(|part| part.next_multiple_of(WINDOW_ALIGNMENT)).collect();
         let base = parts[self.neighbours.partition_point(|&pe| pe < self.my_pe.0 as c_int)];
-        let network = (self.neighbours.len() < self.n_pes).then(|| self.job_window(base, bytes)).transpose()?;
+        let network =
+            (self.neighbours.len() < self.n_pes).then(|| self.job_window(node_window, base, bytes)).transpose()?;
         Ok(Box::new(MpiWindow { library: self, base, parts, network }))
     }
 

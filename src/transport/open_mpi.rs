@@ -31,13 +31,25 @@ pub fn is_started() -> bool {
     flag.is_some_and(|address| unsafe { (address as *const u8).read() } != 0)
 }
 
+/// How many heaps each process maps: its own, and those of the other PEs of its node.
+pub fn heaps_mapped() -> u64 {
+    library().and_then(|_| std::env::var("OMPI_COMM_WORLD_LOCAL_SIZE").ok()?.parse().ok()).unwrap_or(1)
+}
+
 pub fn before_start() {
+    extern "C" fn ignore() -> c_int {
+        0
+    }
+
+    let Some((library, executable)) = library().zip(Object::executable()) else { return };
+    // If either change fails, the job meets the library as it is.
+
     // It takes all writable memory below `_end` for the program's static data. An executable that wasn't linked
     // with it doesn't export that symbol, so it finds a library's, and stops at "too many segments".
-    if let Some((library, executable)) = library().zip(Object::executable()) {
-        // If this fails, the start that follows reports the trouble where there is any.
-        let _ = loader::rebind_imports(&library, c"_end", executable.extent().end);
-    }
+    let _ = loader::rebind_imports(&library, c"_end", executable.extent().end);
+    // Its exit handler finalizes, and so waits for every PE: also after a failure, and in a forked child.
+    // symmap's own handler takes its place.
+    let _ = loader::rebind_imports(&library, c"on_exit", ignore as *const () as usize);
 }
 
 pub fn after_start() {
