@@ -197,7 +197,7 @@ impl Job {
             pes,
             command: vec![program.as_ref().display().to_string()],
             environment: Vec::new(),
-            limit: Duration::from_secs(120),
+            limit: Duration::from_secs(60),
         };
         job.env("OMPI_MCA_oob_tcp_if_include=lo OMPI_MCA_btl_tcp_if_include=lo UCX_NET_DEVICES=lo")
             .env("OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1 OMPI_MCA_plm_rsh_agent=false")

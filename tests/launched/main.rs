@@ -1,4 +1,11 @@
 //! Tests that build real programs against an installed symmap, and launch them.
 
+mod diagnostics;
+mod gpu;
 mod harness;
+mod heap;
+mod hook;
+mod mpi;
+mod observation;
 mod poc;
+mod rma;
