@@ -92,3 +92,32 @@ stay_on_this_machine() {
   command -v ssh >/dev/null || export OMPI_MCA_plm_rsh_agent=false
   export OMP_TARGET_OFFLOAD=mandatory
 }
+
+# use_symmap PREFIX: lets pkg-config find the symmap that is installed there, or with "", a fresh one. Sets $prefix.
+use_symmap() {
+  if [[ -z $1 ]]; then
+    install_locally
+  else
+    prefix=$(realpath -ms -- "$1")
+    [[ -f $prefix/lib/pkgconfig/symmap.pc ]] || die "symmap is not in $prefix. Run scripts/install, or omit --prefix."
+    export PKG_CONFIG_PATH=$prefix/lib/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}
+  fi
+}
+
+# compile SOURCE PROGRAM [FLAG...]: builds a C program with offloading, after need_toolchain and use_symmap.
+compile() {
+  local flags
+  # Without -r, read undoes pkg-config's backslashes.
+  # shellcheck disable=SC2162
+  read -a flags <<<"$(pkg-config --cflags --libs symmap)"
+  "$clang" -O3 -g "${offload_flags[@]}" "$1" -o "$2" "${@:3}" "${flags[@]}" -lm
+}
+
+# launch SECONDS ARGUMENT...: runs oshrun with a time limit, and ends the script if the job fails.
+launch() {
+  local status=0
+  # In the foreground, so that Ctrl-C reaches the job.
+  timeout --foreground --kill-after=10 "$1" oshrun "${@:2}" </dev/null || status=$?
+  ((status != 124)) || die "no end after $1 seconds: oshrun ${*:2}"
+  ((status == 0)) || die "status $status from: oshrun ${*:2}"
+}

@@ -1,0 +1,139 @@
+//! The report, as Markdown.
+
+use crate::results::{Case, RANDOM_ACCESS_GAIN, Results, Target, Way, duration, figure, size};
+
+const PAPER: &str = "Lu, Tian, Curtis and Chapman, \"Extending OpenMP and OpenSHMEM for Efficient Heterogeneous \
+                     Computing\", PAW-ATM 2022";
+
+const BATCHES: &str = "For random access in batches, staging and MPI hand each batch to a kernel on the table's \
+                       owner, while the one-sided ways still update word by word.\n\n";
+
+/// The paper's gain of its own style over staging, where it gives one.
+fn papers_gain(case: &Case) -> String {
+    match (case.example.as_str(), case.bytes()) {
+        ("latency", Some(1)) => "6.3x".into(),
+        ("latency", Some(0x10_0000)) => "1.7x".into(),
+        ("all_to_all", _) => "1.3x to 2.5x, over all sizes".into(),
+        ("heat", _) => "1.16x".into(),
+        ("matmul", _) => "1.0x".into(),
+        ("fft", _) => "0.9x to 1.05x".into(),
+        _ if case.is_single_updates() => format!("{RANDOM_ACCESS_GAIN}x"),
+        _ => String::new(),
+    }
+}
+
+fn escaped(text: &str) -> String {
+    text.chars().flat_map(|letter| "\\|<>[]*&".contains(letter).then_some('\\').into_iter().chain([letter])).collect()
+}
+
+fn row(cells: &[String]) -> String {
+    format!("| {} |\n", cells.iter().map(|cell| escaped(cell)).collect::<Vec<_>>().join(" | "))
+}
+
+fn target_row(target: &Target) -> String {
+    let bound = format!("{} {}", if target.is_upper_bound { "at most" } else { "at least" }, target.bound);
+    let verdict = if target.is_met() { "met" } else { "MISSED" };
+    // Rounding must not make a miss look like a match.
+    let rounded = figure(target.measured);
+    let measured = if rounded.parse() == Ok(target.bound) { target.measured.to_string() } else { rounded };
+    row(&[target.what.clone(), measured, bound, verdict.into(), target.detail.clone()])
+}
+
+fn case_row(case: &Case) -> String {
+    let or_absent = |cell: Option<String>| cell.unwrap_or("not run".into());
+    let mut cells = vec![case.title().into(), case.bytes().map_or(case.label.clone(), size)];
+    cells.push(or_absent(case.seconds(Way::Staged).map(duration)));
+    cells.extend(Way::DIRECT.map(|way| or_absent(case.gain(way).map(|gain| format!("{}x", figure(gain))))));
+    cells.push(papers_gain(case));
+    row(&cells)
+}
+
+fn targets(targets: &[Target]) -> String {
+    let met = targets.iter().filter(|target| target.is_met()).count();
+    let rows: String = targets.iter().map(target_row).collect();
+    format!(
+        "\n## Speed targets\n\n{met} of {} met.\n\n\
+         | Target | Measured | Bound | Result | Detail |\n|---|--:|---|---|---|\n{rows}",
+        targets.len()
+    )
+}
+
+fn examples(results: &Results) -> String {
+    // The plot has every size. The table keeps 1 B, 1 KiB and 1 MiB.
+    let is_listed = |case: &&Case| case.bytes().is_none_or(|bytes| bytes.trailing_zeros() % 10 == 0);
+    let rows: String = results.cases.iter().filter(is_listed).map(case_row).collect();
+    let caveat = if results.on_gpu {
+        "The machines differ"
+    } else {
+        "Our device is the CPU, with its own copies of mapped data, and staging from it crosses no bus"
+    };
+    let has_batches = results.cases.iter().any(|case| case.example == "gups" && !case.is_single_updates());
+    let batches = if has_batches { BATCHES } else { "" };
+    format!(
+        "\n## The examples\n\n\
+         Each ratio says how many times as fast as staging through the host a way is. \
+         Ours come from {device}, with two PEs on one node. The paper's come from GPUs on Summit. \
+         {caveat}, so the two sets are not like for like.\n\n\
+         | Example | Case | Staged time | {ways} | The paper's PoC |\n|---|---|--:|--:|--:|--:|---|\n{rows}\n\
+         {batches}The paper is {PAPER}.\n\n\
+         ![Each way's speed over staging](plot.svg)\n",
+        device = results.device(),
+        ways = Way::DIRECT.map(Way::title).join(" | "),
+    )
+}
+
+pub fn report(results: &Results) -> String {
+    let mut text = format!("# Benchmarks\n\n- Figures from: {}\n", results.device());
+    text.extend(results.about.iter().map(|(name, value)| format!("- {}: {}\n", escaped(name), escaped(value))));
+    if !results.targets.is_empty() {
+        text += &targets(&results.targets);
+    }
+    if !results.cases.is_empty() {
+        text += &examples(results);
+    }
+    text
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[track_caller]
+    fn assert_reports(lines: &str, parts: &[&str]) {
+        let text = report(&Results::parse(lines).unwrap());
+        for part in parts {
+            assert!(text.contains(part), "no {part:?} in:\n{text}");
+        }
+    }
+
+    #[test]
+    fn each_target_is_judged_by_its_own_relation() {
+        assert_reports(
+            "target\ta\t1.2\t<=\t1.3\t\ntarget\tb\t1.2\t>=\t1.3\t\ntarget\tc\t1.301\t<=\t1.3\t\ntarget\td\tinf\t>=\t1\t",
+            &[
+                "1 of 4 met",
+                "| a | 1.20 | at most 1.3 | met |",
+                "| b | 1.20 | at least 1.3 | MISSED |",
+                "| c | 1.301 | at most 1.3 | MISSED |",
+            ],
+        );
+    }
+
+    #[test]
+    fn random_access_is_a_target_and_stands_beside_the_papers() {
+        assert_reports(
+            "time\tgups\tsingle updates\tstaged\t4e-6\ntime\tgups\tsingle updates\tsymmap\t1e-6",
+            &["| 4.00 | at least 4.9 | MISSED |", "| 4.00 us | not run | not run | 4.00x | 4.9x |", "host-offload"],
+        );
+    }
+
+    #[test]
+    fn figures_from_a_gpu_say_so() {
+        assert_reports("about\tdevice\tgpu\ntime\theat\t8\tstaged\t1", &["Ours come from the GPU"]);
+    }
+
+    #[test]
+    fn text_cannot_break_the_table() {
+        assert_reports("target\ta|<b>\t1\t<=\t2\t", &[r"| a\|\<b\> |"]);
+    }
+}
