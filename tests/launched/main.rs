@@ -1,6 +1,7 @@
 //! Tests that build real programs against an installed symmap, and launch them.
 
 mod diagnostics;
+mod examples;
 mod gpu;
 mod harness;
 mod heap;

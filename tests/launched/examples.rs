@@ -1,0 +1,170 @@
+//! The C examples get the right answer and notice a wrong one, and the scripts that run them work.
+
+use std::path::Path;
+
+use crate::harness::*;
+
+/// The programs in examples/, without their `.c`. They need `-lm`.
+pub const EXAMPLES: [&str; 8] = ["ring", "peer_store", "latency", "all_to_all", "gups", "heat", "matmul", "fft"];
+
+/// Those that run four ways.
+const COMPARISONS: &[&str] = EXAMPLES.split_at(2).1;
+const WAYS: [&str; 4] = ["staged", "poc", "mpi", "symmap"];
+/// 3 PEs split this size unevenly.
+const SMALL: &str = "--size 16 --steps 5 --rounds 2";
+
+fn example(name: &str) -> Build {
+    Build::of(Path::new(ROOT).join(format!("examples/{name}.c"))).before(&["-lm"])
+}
+
+fn losing_data(name: &str) -> Build {
+    let mut build = example(name);
+    let wrappers = Path::new(ROOT).join("tests/programs/lose_data.c");
+    let text = std::fs::read_to_string(&wrappers).unwrap();
+    let wrapped = text.lines().filter_map(|line| line.strip_prefix("DOES_NOTHING(")?.strip_suffix(')'));
+    build.flags.extend(wrapped.chain(["symmap_putmem_signal"]).map(|call| format!("-Wl,--wrap={call}")));
+    build.sources.insert(0, wrappers);
+    build
+}
+
+/// The example with each `old` in its source replaced by its `new`.
+fn edited(name: &str, folder: &str, edits: &[(&str, &str)]) -> Build {
+    let mut build = example(name).flags(&format!("-I{ROOT}/examples"));
+    let mut text = std::fs::read_to_string(&build.sources[0]).unwrap();
+    for (old, new) in edits {
+        assert!(text.contains(old), "no {old:?} in {name}.c");
+        text = text.replace(old, new);
+    }
+    build.sources[0] = scratch(folder).join(format!("{name}.c"));
+    std::fs::write(&build.sources[0], text).unwrap();
+    build
+}
+
+#[track_caller]
+fn passes_four_ways(job: Job) {
+    let outcome = job.arguments(["--raw"]).passes();
+    WAYS.iter().fold(outcome, |outcome, way| outcome.prints(&format!("\t{way}\t")));
+}
+
+fn script(name: &str) -> Job {
+    Job::new(format!("{ROOT}/scripts/{name}"), 0).arguments(["--prefix", prefix().to_str().unwrap()])
+}
+
+#[test]
+fn the_list_names_every_c_example() {
+    for entry in std::fs::read_dir(format!("{ROOT}/examples")).unwrap() {
+        let file = entry.unwrap().file_name().into_string().unwrap();
+        assert!(file.strip_suffix(".c").is_none_or(|name| EXAMPLES.contains(&name)), "{file} is not in EXAMPLES");
+    }
+}
+
+#[test]
+fn each_comparison_is_right_four_ways_on_1_2_and_3_pes() {
+    for &name in COMPARISONS {
+        for pes in if name == "latency" { 2..=3 } else { 1..=3 } {
+            passes_four_ways(example(name).on(pes, SMALL));
+        }
+    }
+}
+
+#[test]
+fn heat_is_right_on_8_pes_on_tcp_and_with_llvm_19() {
+    // Slabs of one plane and of two.
+    passes_four_ways(example("heat").on(8, "--size 11 --steps 20 --rounds 1"));
+    passes_four_ways(example("heat").on(3, SMALL).over(Network::Tcp));
+    passes_four_ways(example("heat").by(Llvm::V19).on(3, SMALL));
+}
+
+#[test]
+fn each_example_builds_with_llvm_19() {
+    for name in EXAMPLES {
+        example(name).by(Llvm::V19).build();
+    }
+}
+
+#[test]
+fn gups_is_right_with_the_gets_and_puts_that_a_gpu_needs() {
+    passes_four_ways(edited("gups", "gups-no-atomics", &[("if (!on_gpu)", "if (0)")]).on(3, SMALL));
+}
+
+#[test]
+fn ring_and_peer_store_reach_the_next_pe() {
+    for pes in 1..=3 {
+        example("ring").on(pes, "").passes().prints(&format!("PE 0 got {}", pes - 1));
+        example("peer_store").on(pes, "").passes().prints("by stores from its kernel");
+    }
+    example("peer_store").on(2, "").over(Network::Tcp).passes().prints("PE 0 reached PE 1 by a put");
+}
+
+#[test]
+fn each_check_fails_when_data_is_lost() {
+    for &name in COMPARISONS {
+        // The ways share their check, so one example is enough to show that each way meets it.
+        for way in if name == "heat" { &WAYS[..] } else { &["symmap"] } {
+            let outcome = losing_data(name).on(2, &format!("{SMALL} --ways {way}")).run().fails();
+            outcome.says(&[&format!("wrong values by way of {way}")]);
+        }
+    }
+    losing_data("ring").on(2, "").run().fails().never_says("symmap:");
+    losing_data("peer_store").on(2, "").over(Network::Tcp).run().fails().says(&["wrong values on PE"]);
+}
+
+#[test]
+fn heat_needs_its_two_halos_when_one_pe_is_slow() {
+    let slow = ("    relax(next, u, halo);", "if (me == 0) usleep(20000);\nrelax(next, u, halo);");
+    let one_halo = ("step % 2 * 2 * plane", "0");
+    let job = |folder, edits: &[_]| {
+        edited("heat", folder, edits).flags("-include unistd.h").on(2, &format!("{SMALL} --ways symmap"))
+    };
+    job("heat-slow", &[slow]).passes();
+    job("heat-one-halo", &[slow, one_halo]).run().fails().says(&["wrong values"]);
+}
+
+#[test]
+fn heat_with_a_nowait_kernel_is_right_after_a_taskwait() {
+    let nowait = ("collapse(2)", "collapse(2) nowait");
+    let taskwait = ("    relax(next, u, halo);", "relax(next, u, halo);\n#pragma omp taskwait");
+    passes_four_ways(edited("heat", "heat-nowait", &[nowait, taskwait]).on(2, SMALL));
+}
+
+#[test]
+fn what_cannot_run_gets_a_reason() {
+    for (name, pes, arguments, reason) in [
+        ("latency", 1, "", "Run it on 2 PEs or more"),
+        ("heat", 2, "--size 1", "each PE needs a plane"),
+        ("fft", 1, "--size 12", "a power of two"),
+        ("heat", 1, "--steps 1e3", "`1e3` is not a number"),
+        ("heat", 1, "--ways symmap,pigeon", "--ways takes any of"),
+        ("heat", 1, "--size", "the options are"),
+    ] {
+        example(name).on(pes, arguments).run().fails().says_times(reason, 1);
+    }
+}
+
+#[test]
+fn the_demo_shows_progress_and_checks_its_answer() {
+    let outcome = script("demo").arguments(["--pes", "2"]).passes();
+    outcome.prints("PE 1 has 34 of the 67 planes").prints("step  1000 of 2000").says(&["matches the serial run"]);
+}
+
+#[test]
+fn a_quick_bench_writes_a_table_and_a_plot() {
+    let out = scratch("bench out");
+    script("bench").arguments(["--quick", "--out", out.to_str().unwrap()]).passes();
+    let [report, plot] = ["report.md", "plot.svg"].map(|file| std::fs::read_to_string(out.join(file)).unwrap());
+    for title in ["Put latency", "All-to-all", "Random access", "3D heat", "Matrix product", "2D FFT"] {
+        assert!(report.contains(title) && plot.contains(title), "no {title} in the plot, or in:\n{report}");
+    }
+    for part in ["- CPU: ", "clang version", "smoke run", "host-offload device", "Summit", "at least 4.9"] {
+        assert!(report.contains(part), "no {part} in:\n{report}");
+    }
+}
+
+#[test]
+fn bench_refuses_an_unknown_name_and_a_missing_gpu() {
+    script("bench").arguments(["--only", "pigeon"]).run().fails().says(&["no benchmark `pigeon`", "heat"]);
+    if Job::new("nvidia-smi", 0).arguments(["-L"]).run().status == Some(0) {
+        return eprintln!("skipped the missing GPU: this machine has one");
+    }
+    script("bench").arguments(["--gpu"]).run().fails().says(&["finds no GPU", "omit --gpu"]);
+}
