@@ -7,7 +7,7 @@
 static unsigned char *blocks, *device_blocks;
 static long bytes, all, exchanges;
 
-/* Sends block p of the half at `out` to block `me` of the half at `in` on PE p. Each PE starts with a different peer. */
+/* Sends block p of the half at `out` to block `me` of the half at `in` on PE p. PEs start with different peers. */
 static void exchange(enum way way, long in, long out) {
   if (way == MPI) {
     MPI_Alltoall(device_blocks + out, bytes, MPI_BYTE, device_blocks + in, bytes, MPI_BYTE, MPI_COMM_WORLD);

@@ -181,7 +181,8 @@ pub fn duration(seconds: f64) -> String {
 
 pub fn size(bytes: u64) -> String {
     let units = [(1 << 30, "GiB"), (1 << 20, "MiB"), (1 << 10, "KiB")];
-    let (scale, unit) = units.into_iter().find(|&(scale, _)| bytes >= scale && bytes % scale == 0).unwrap_or((1, "B"));
+    let (scale, unit) =
+        units.into_iter().find(|&(scale, _)| bytes >= scale && bytes.is_multiple_of(scale)).unwrap_or((1, "B"));
     format!("{} {unit}", bytes / scale)
 }
 

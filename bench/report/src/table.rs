@@ -109,7 +109,8 @@ mod tests {
     #[test]
     fn each_target_is_judged_by_its_own_relation() {
         assert_reports(
-            "target\ta\t1.2\t<=\t1.3\t\ntarget\tb\t1.2\t>=\t1.3\t\ntarget\tc\t1.301\t<=\t1.3\t\ntarget\td\tinf\t>=\t1\t",
+            "target\ta\t1.2\t<=\t1.3\t\ntarget\tb\t1.2\t>=\t1.3\t\n\
+             target\tc\t1.301\t<=\t1.3\t\ntarget\td\tinf\t>=\t1\t",
             &[
                 "1 of 4 met",
                 "| a | 1.20 | at most 1.3 | met |",
