@@ -1,0 +1,102 @@
+//! The hard test. It is quick unless `TEST_LONG=1`, and `TEST_SEED` chooses other random programs.
+
+use std::time::Duration;
+
+use crate::harness::*;
+use crate::hosts::on_two_hosts;
+
+fn is_long() -> bool {
+    std::env::var("TEST_LONG").is_ok_and(|value| value == "1")
+}
+
+/// The jobs of one case: one in a quick run, and several with more steps in a long one. A failure shows the seed.
+fn seeded(job: Job, quick_steps: u64) -> impl Iterator<Item = Job> {
+    let seed = std::env::var("TEST_SEED").map_or(1, |seed| seed.parse().expect("TEST_SEED is a whole number"));
+    let mut seeds = fastrand::Rng::with_seed(seed ^ (job.pes as u64) << 32);
+    let (runs, steps) = if is_long() { (3, quick_steps * 10) } else { (1, quick_steps) };
+    let limit = if is_long() { Duration::from_secs(1800) } else { job.limit };
+    // The heap is small, so that blocks must be used again and again.
+    let job = Job { limit, ..job }.env(&format!("TEST_STEPS={steps} SYMMAP_HEAP_SIZE=6M SYMMAP_WARN_AFTER=0"));
+    (0..runs).map(move |_| job.clone().set("TEST_SEED", seeds.u64(..).to_string()))
+}
+
+fn endure(job: Job, quick_steps: u64) {
+    seeded(job, quick_steps).for_each(|job| drop(job.passes()));
+}
+
+#[test]
+fn random_programs_match_the_model_on_2_to_16_pes() {
+    for pes in if is_long() { (2..=16).collect() } else { vec![2, 3, 7, 16] } {
+        let llvm = if pes % 2 == 0 { Llvm::V22 } else { Llvm::V19 };
+        endure(program("random_program.c").by(llvm).on(pes, ""), 600 / pes as u64);
+    }
+}
+
+#[test]
+fn random_programs_match_the_model_over_tcp() {
+    for pes in if is_long() { vec![2, 3, 5, 8, 16] } else { vec![2, 3] } {
+        endure(program("random_program.c").on(pes, "").over(Network::Tcp), 120 / (pes * pes) as u64 + 1);
+    }
+}
+
+#[test]
+fn random_programs_match_the_model_on_two_hosts() {
+    if let Some(job) = on_two_hosts(program("random_program.c").on(4, "")) {
+        endure(job, 6);
+    }
+}
+
+#[test]
+fn puts_signals_and_atomics_mix_the_paths_of_two_hosts() {
+    if let Some(job) = on_two_hosts(program("mixed_paths.c").on(4, "all")) {
+        job.passes();
+    }
+}
+
+#[test]
+fn threads_map_and_communicate_while_the_main_thread_allocates() {
+    for llvm in BOTH_LLVMS {
+        endure(program("endurance.c").by(llvm).on(3, "threads"), 1000);
+    }
+    endure(program("endurance.c").on(2, "threads").over(Network::Tcp), 100);
+}
+
+#[test]
+fn nowait_chains_run_beside_symmetric_maps() {
+    for llvm in BOTH_LLVMS {
+        endure(program("endurance.c").by(llvm).on(3, "nowait_chains"), 200);
+    }
+    endure(program("endurance.c").on(2, "nowait_chains").env("LIBOMP_USE_HIDDEN_HELPER_TASK=0"), 200);
+}
+
+#[test]
+fn a_late_put_never_lands_in_a_new_buffer() {
+    endure(program("endurance.c").on(4, "late_puts").over(Network::Tcp), 10);
+}
+
+#[test]
+fn memory_stays_flat_over_a_million_maps() {
+    // Two PEs that must share a core with other tests take a time slice for each agreement.
+    endure(program("endurance.c").on(1, "cycles"), 1_000_000);
+    endure(program("endurance.c").on(2, "cycles"), 100_000);
+}
+
+fn under_valgrind(pes: usize, cases: &str) -> Outcome {
+    let suppressions = format!("--suppressions={ROOT}/tests/programs/memcheck.supp");
+    // Debian 12's Valgrind can't read clang's DWARF 5.
+    let job = program("memcheck.c").flags("-gdwarf-4").on(pes, cases).env("SYMMAP_HEAP_SIZE=4M");
+    let job = job.env("SYMMAP_WARN_AFTER=0 SHMEM_SYMMETRIC_SIZE=16M");
+    let valgrind = ["valgrind", "-q", "--error-exitcode=9", "--read-inline-info=no", &suppressions];
+    Job { limit: Duration::from_secs(400), ..job }.under(&valgrind).run()
+}
+
+#[test]
+fn valgrind_finds_no_error_in_the_hook_or_the_c_interface() {
+    under_valgrind(2, "hook communication queries_and_errors").succeeds();
+}
+
+#[test]
+fn valgrind_would_notice_an_error_in_either() {
+    let expected = ["Invalid write", "symmap_getmem", "Invalid read", "inside a block of size 4,321 free'd"];
+    assert_eq!(under_valgrind(1, "mistakes").says(&expected).status, Some(9));
+}

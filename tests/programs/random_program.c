@@ -1,0 +1,202 @@
+/* A random program of TEST_STEPS phases, checked against a model of every PE's buffers.
+ *
+ * All PEs roll the same dice for what all do, so each knows what the others wrote. Each rolls dice of its own for
+ * when it frees, when it dawdles, and what it maps locally. */
+#include <omp.h>
+#include <shmem.h>
+#include <symmap.h>
+
+#include "dice.h"
+
+enum { MAX_PES = 16, SLOTS = 24, MAX_BYTES = 1 << 17, ACTIONS_IN_A_PHASE = 30 };
+
+enum origin { MAPPED, MEMBERS, TARGET_ALLOC, PARTITION, ORIGINS };
+
+/* A peer may touch a NEW buffer only after a barrier. Each PE frees a DOOMED one when it likes. */
+enum state { FREED, NEW, LIVE, DOOMED };
+
+/* libomptarget pads a map of its last two members, by an amount that depends on the host address. */
+struct record {
+  unsigned char skipped[5], first, rest[MAX_BYTES];
+};
+
+struct buffer {
+  enum state state;
+  enum origin origin;
+  size_t bytes[MAX_PES];
+  unsigned char *model[MAX_PES];
+  unsigned char *allocation, *host, *device;
+  /* In this phase, PE p alone writes on PE (p + shift) % pes. */
+  int shift;
+};
+
+static struct buffer buffers[SLOTS];
+static unsigned char noise[2 * MAX_BYTES], seen[MAX_BYTES];
+static uint64_t shared, own, *arrivals, expected_arrivals, *neighbours_offsets, offsets;
+static unsigned char *anchor;
+static int me, pes;
+
+static size_t some_bytes(void) { return 2 + roll(&shared, (size_t)(MAX_BYTES - 1) >> roll(&shared, 17)); }
+
+static int is_mapped(const struct buffer *buffer) { return buffer->origin == MAPPED || buffer->origin == MEMBERS; }
+
+static void release(struct buffer *buffer) {
+  unsigned char *host = buffer->host;
+  if (is_mapped(buffer)) {
+#pragma omp target exit data map(delete : host[0 : buffer->bytes[me]])
+  } else if (buffer->origin == TARGET_ALLOC) {
+    omp_target_free(buffer->device, 0);
+  } else {
+    shmem_partition_free(buffer->device, 0);
+  }
+  free(buffer->allocation);
+  buffer->device = NULL;
+}
+
+static void create(struct buffer *buffer) {
+  const size_t even = roll(&shared, 2) ? some_bytes() : 0;
+  for (int pe = 0; pe < pes; pe++) {
+    buffer->bytes[pe] = even ? even : some_bytes();
+    buffer->model[pe] = realloc(buffer->model[pe], buffer->bytes[pe]);
+    memcpy(buffer->model[pe], noise + roll(&shared, MAX_BYTES), buffer->bytes[pe]);
+  }
+  const size_t bytes = buffer->bytes[me];
+  buffer->allocation = malloc(sizeof(struct record) + 16);
+  struct record *record = (struct record *)(buffer->allocation + roll(&own, 16));
+  unsigned char *host = buffer->host = memcpy(&record->first, buffer->model[me], bytes);
+  buffer->origin = (enum origin)roll(&shared, ORIGINS);
+  if (buffer->origin == MAPPED) {
+#pragma omp target enter data map(to : host[0 : bytes])
+    buffer->device = omp_get_mapped_ptr(host, 0);
+  } else if (buffer->origin == MEMBERS) {
+#pragma omp target enter data map(to : record->first, record->rest[0 : bytes - 1])
+    buffer->device = omp_get_mapped_ptr(host, 0);
+  } else {
+    buffer->device = buffer->origin == TARGET_ALLOC ? omp_target_alloc(bytes, 0) : shmem_partition_malloc(bytes, 0);
+    CHECK(omp_target_memcpy(buffer->device, host, bytes, 0, 0, 0, omp_get_initial_device()) == 0);
+  }
+  CHECK(symmap_is_symmetric(buffer->device));
+  offsets = offsets * 1000003 + (uint64_t)(buffer->device - anchor);
+  buffer->state = NEW;
+}
+
+/* The host address where there is one that reaches `end`, and else the device's. */
+static unsigned char *name_of(const struct buffer *buffer, size_t end) {
+  return is_mapped(buffer) && end <= buffer->bytes[me] && roll(&own, 4) ? buffer->host : buffer->device;
+}
+
+static void put(struct buffer *buffer, int writer) {
+  enum { BLOCKING, DEFERRED, SIGNALLED, BY_OPENSHMEM, ROWS, WAYS };
+  const int pe = (writer + buffer->shift) % pes, way = (int)roll(&shared, WAYS);
+  const size_t start = roll(&shared, buffer->bytes[pe]), room = buffer->bytes[pe] - start;
+  const size_t bytes = 1 + roll(&shared, room), pitch = bytes + roll(&shared, 9);
+  const size_t rows = way == ROWS ? 1 + roll(&shared, 1 + (room - bytes) / pitch) : 1;
+  const unsigned char *source = noise + roll(&shared, MAX_BYTES);
+  for (size_t row = 0; row < rows; row++) memcpy(buffer->model[pe] + start + row * pitch, source + row * bytes, bytes);
+  expected_arrivals += way == SIGNALLED && pe == me;
+  if (writer != me) return;
+
+  unsigned char *dest = name_of(buffer, start + (rows - 1) * pitch + bytes) + start;
+  if (way == BLOCKING) symmap_putmem(dest, source, bytes, pe);
+  if (way == DEFERRED) symmap_putmem_nbi(dest, source, bytes, pe);
+  if (way == SIGNALLED) symmap_putmem_signal(dest, source, bytes, arrivals, 1, SYMMAP_SIGNAL_ADD, pe);
+  if (way == ROWS) symmap_put2d(dest, pitch, source, bytes, bytes, rows, pe);
+  /* A later put may overlap this one. */
+  if (way == BY_OPENSHMEM) {
+    shmem_putmem_nbi(buffer->device + start, source, bytes, pe);
+    shmem_quiet();
+  } else {
+    symmap_fence();
+  }
+}
+
+/* The target may have freed the buffer long ago. The put must not land in a newer one. */
+static void put_late_or_free(struct buffer *buffer) {
+  const int pe = (int)roll(&own, pes);
+  if (roll(&own, 2)) symmap_putmem_nbi(buffer->device, noise, buffer->bytes[pe], pe);
+  if (roll(&own, 2)) shmem_putmem_nbi(buffer->device, noise, buffer->bytes[pe], pe);
+  if (roll(&own, 3) == 0) release(buffer);
+}
+
+static void work_alone(void) {
+  const size_t n = 1 + roll(&own, 2000);
+  long *values = counting(n, me);
+  symmap_scope_begin(SYMMAP_SCOPE_LOCAL);
+#pragma omp target data map(values[0 : n]) if (n % 2)
+  {
+    symmap_scope_end();
+#pragma omp target map(values[0 : n])
+    for (size_t i = 0; i < n; i++) values[i]++;
+    CHECK(!symmap_is_symmetric(values));
+  }
+  CHECK(counts_up(values, n, me + 1));
+  free(values);
+}
+
+static void act(void) {
+  struct buffer *buffer = &buffers[roll(&shared, SLOTS)];
+  if (buffer->state == FREED) {
+    create(buffer);
+  } else if (buffer->state == LIVE && roll(&shared, 4) == 0) {
+    buffer->state = DOOMED;
+  } else if (buffer->state == LIVE) {
+    for (int writer = 0; writer < pes; writer++) put(buffer, writer);
+  }
+  for (int tries = 0; tries < 4; tries++) {
+    buffer = &buffers[roll(&own, SLOTS)];
+    if (buffer->state == DOOMED && buffer->device) put_late_or_free(buffer);
+  }
+  if (roll(&own, 20) == 0) work_alone();
+  if (roll(&own, 20 * pes) == 0) usleep((useconds_t)roll(&own, 2000));
+}
+
+static void compare(const struct buffer *buffer) {
+  const int pe = (int)roll(&own, pes);
+  size_t bytes;
+  CHECK(omp_target_memcpy(seen, buffer->device, buffer->bytes[me], 0, 0, omp_get_initial_device(), 0) == 0);
+  CHECK(memcmp(seen, buffer->model[me], buffer->bytes[me]) == 0);
+  CHECK(symmap_size_on(name_of(buffer, 1), pe, &bytes) == 0 && bytes == buffer->bytes[pe]);
+  symmap_getmem(seen, name_of(buffer, bytes), bytes, pe);
+  CHECK(memcmp(seen, buffer->model[pe], bytes) == 0);
+}
+
+static void end_phase(void) {
+  symmap_putmem_signal(NULL, NULL, 0, neighbours_offsets, offsets, SYMMAP_SIGNAL_SET, (me + 1) % pes);
+  symmap_barrier_all();
+  CHECK(*neighbours_offsets == offsets && *arrivals == expected_arrivals);
+  for (struct buffer *buffer = buffers; buffer < buffers + SLOTS; buffer++) {
+    if (buffer->state == NEW) buffer->state = LIVE;
+    if (buffer->state == LIVE) compare(buffer);
+    if (buffer->state == DOOMED && roll(&shared, 2)) {
+      if (buffer->device) release(buffer);
+      buffer->state = FREED;
+    }
+    buffer->shift = (int)roll(&shared, pes);
+  }
+  symmap_barrier_all();
+}
+
+int main(void) {
+  shmem_init();
+  symmap_init();
+  me = symmap_my_pe(), pes = symmap_n_pes();
+  CHECK(pes <= MAX_PES);
+  shared = number_in("TEST_SEED"), own = ~shared + 7919u * me;
+  for (size_t i = 0; i < sizeof noise; i++) noise[i] = (unsigned char)roll(&shared, 256);
+  arrivals = symmap_signal_alloc(1), neighbours_offsets = symmap_signal_alloc(1);
+  anchor = shmem_partition_malloc(1, 0);
+  for (uint64_t phase = number_in("TEST_STEPS"); phase > 0; phase--) {
+    for (int action = 0; action < ACTIONS_IN_A_PHASE; action++) act();
+    end_phase();
+  }
+
+  /* Whatever the order of the frees, the heap is whole again. */
+  for (struct buffer *buffer = buffers; buffer < buffers + SLOTS; buffer++)
+    if (buffer->device) release(buffer);
+  shmem_partition_free(anchor, 0);
+  symmap_stats stats;
+  CHECK(symmap_get_stats(&stats, sizeof stats) == 0 && stats.used_bytes == 0);
+  CHECK(shmem_partition_malloc(stats.heap_bytes, 0) == anchor);
+  symmap_finalize();
+  shmem_finalize();
+}
