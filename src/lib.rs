@@ -25,8 +25,10 @@ mod api;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod digest;
+mod doctor;
 mod error;
 mod exit;
+mod handover;
 mod heap;
 mod ids;
 mod job;

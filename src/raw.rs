@@ -1,5 +1,7 @@
 //! What `libsymmap.so` is built on. This is no part of the public API, and may change in any release.
 
+pub use crate::doctor::examine;
+pub use crate::handover::{DOCTOR_EXPORT, Handover, MARKER, REFUSED, SAVED_PREFIX, SPOKESMAN_GRACE};
 pub use crate::ids::Memory;
 
 macro_rules! expose {

@@ -5,9 +5,11 @@
 #![allow(clippy::missing_safety_doc)]
 
 mod communicator;
+mod doctor;
 mod hook;
 mod lifecycle;
 mod memory;
+mod preloaded;
 mod rma;
 mod startup;
 mod stats;

@@ -1,15 +1,26 @@
 //! The library's constructor. `-z initfirst` runs it before every other, even the C library's, so that the
 //! wrappers are in place whatever the link order. It can't call `getenv`.
 
+use std::ffi::{c_char, c_int};
+
 use symmap::raw::{loader, offload, report};
+
+use crate::preloaded;
+
+type Strings = *mut *mut c_char;
 
 #[used]
 #[unsafe(link_section = ".init_array")]
-static CONSTRUCTOR: extern "C" fn() = construct;
+static CONSTRUCTOR: unsafe extern "C" fn(c_int, Strings, Strings) = construct;
 
-extern "C" fn construct() {
+unsafe extern "C" fn construct(_: c_int, _: Strings, environment: Strings) {
+    // SAFETY: the loader passes the process's environment.
+    let handover = unsafe { preloaded::take_handover(environment) };
     if !loader::is_live_copy() {
         return;
+    }
+    if let Some(handover) = handover.filter(|handover| handover.attaches) {
+        preloaded::admit_program(handover);
     }
     offload::start_early();
     #[cfg(all(feature = "openshmem", feature = "cuda"))]

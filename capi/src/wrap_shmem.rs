@@ -29,7 +29,8 @@ pub fn install() -> Result<()> {
 }
 
 fn start(thread_level: Option<c_int>) -> Result<c_int> {
-    job::openshmem::program_starts(thread_level)
+    let provided = job::openshmem::program_starts(thread_level)?;
+    crate::preloaded::attach().map(|()| provided)
 }
 
 extern "C" fn init() {
@@ -53,8 +54,8 @@ unsafe extern "C" fn init_thread(requested: c_int, provided: *mut c_int) -> c_in
         // SAFETY: the arguments are passed on.
         return unsafe { INIT_THREAD.get()(requested, provided) };
     }
-    // SAFETY: the specification demands a place for the level.
-    let deliver = |level| {
+    let deliver =             // SAFETY: the specification demands a place for the level.
+|level| {
         if !provided.is_null() {
             unsafe { provided.write(level) }
         }

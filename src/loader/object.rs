@@ -147,6 +147,11 @@ impl Object {
         self.definitions(name).first().map(|symbol| self.base.wrapping_add(value(symbol) as usize))
     }
 
+    /// Whether it uses `name`, and leaves the definition to another object.
+    pub fn imports(&self, name: &CStr) -> bool {
+        self.symbol(name).is_none() && self.slots().any(|slot| slot.name == name)
+    }
+
     /// Whether one of its ELF notes holds `text`.
     pub(super) fn has_note(&self, text: &[u8]) -> bool {
         self.segments(PT_NOTE).any(|(range, _)| {

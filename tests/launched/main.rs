@@ -1,5 +1,6 @@
 //! Tests that build real programs against an installed symmap, and launch them.
 
+mod command;
 mod diagnostics;
 mod examples;
 mod gpu;

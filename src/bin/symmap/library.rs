@@ -1,0 +1,122 @@
+//! Finding `libsymmap.so.1`, and preloading it into a program.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::File;
+use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use crate::handover::{DOCTOR_EXPORT, Handover, MARKER, SAVED_PREFIX};
+use crate::{elf, launcher, table};
+
+const NAME: &str = "libsymmap.so.1";
+
+/// This command's own file, even after an install has replaced it.
+pub const SELF: &str = "/proc/self/exe";
+
+pub struct Library {
+    pub path: PathBuf,
+    /// The path in a form that `LD_PRELOAD` can hold.
+    word: PathBuf,
+    /// The open folder that `word` leads through.
+    folder: Option<OwnedFd>,
+}
+
+impl Library {
+    /// Finds the library, and checks that it goes with this command and that the loader finds all that it needs.
+    pub fn find() -> Result<Self, String> {
+        let setting = table::LIBRARY.name;
+        let chosen = std::env::var_os(setting).filter(|path| !path.is_empty()).map(PathBuf::from);
+        let cure = match chosen {
+            Some(_) => format!("Set {setting} to the {NAME} that was installed with this command."),
+            None => format!(
+                "Install the command and the library together, with `scripts/install --prefix DIR` in symmap's source \
+                 (`cargo install` gives the command alone), or set {setting} to the library's path."
+            ),
+        };
+        let path = chosen.or_else(beside_command).or_else(on_loader_path);
+        let path = path.ok_or_else(|| format!("{NAME} is neither in ../lib nor on the loader's path.\n{cure}"))?;
+        let unreadable = |cause| format!("{} can't be opened: {cause}.\n{cure}", path.display());
+        if !elf::exports(File::open(&path).map_err(unreadable)?, DOCTOR_EXPORT) {
+            return Err(format!(
+                "{} is not the library of symmap {}.\n{cure}",
+                path.display(),
+                env!("CARGO_PKG_VERSION")
+            ));
+        }
+        let library = std::path::absolute(&path).and_then(Self::at).map_err(unreadable)?;
+        let listed = list_with(library.word.as_os_str());
+        let missing: Vec<_> = listed.iter().filter(|(_, path)| path.is_none()).map(|(name, _)| name.as_str()).collect();
+        if !missing.is_empty() {
+            return Err(format!(
+                "{} needs {}, which the loader can't find.\nInstall the OpenSHMEM or MPI that symmap was built on \
+                 (Debian: openmpi-bin), or add its folder to LD_LIBRARY_PATH.",
+                path.display(),
+                missing.join(" and ")
+            ));
+        }
+        Ok(library)
+    }
+
+    /// The loader splits `LD_PRELOAD` at spaces and colons, and expands a `$`, with no way to quote. So such a
+    /// folder is named by a descriptor. Adding it to `LD_LIBRARY_PATH` would change what else the program finds.
+    fn at(path: PathBuf) -> std::io::Result<Self> {
+        let is_plain = |text: &OsStr| !text.as_bytes().iter().any(|byte| b" :$".contains(byte));
+        if is_plain(path.as_os_str()) {
+            return Ok(Self { word: path.clone(), path, folder: None });
+        }
+        let Some((folder, name)) = path.parent().zip(path.file_name().filter(|name| is_plain(name))) else {
+            return Err(std::io::Error::other("its file name holds a space, a colon or a dollar sign"));
+        };
+        let folder = OwnedFd::from(File::options().read(true).custom_flags(libc::O_PATH).open(folder)?);
+        // SAFETY: the descriptor is ours. This lets it outlive the `exec`.
+        unsafe { libc::fcntl(folder.as_raw_fd(), libc::F_SETFD, 0) };
+        // With "self", a debugger would look among its own descriptors.
+        let word = std::fs::canonicalize("/proc/self/fd")?.join(folder.as_raw_fd().to_string()).join(name);
+        Ok(Self { path, word, folder: Some(folder) })
+    }
+
+    /// Makes `command` start with the library. It must be run by `exec`, as the handover names this process.
+    pub fn preload_into(&self, command: &mut Command, attaches: bool) {
+        let mut list = OsString::new();
+        if let Some(own) = std::env::var_os("LD_PRELOAD") {
+            command.env(format!("{SAVED_PREFIX}LD_PRELOAD"), &own);
+            // A sanitizer's runtime must stay first.
+            list.extend([own, ":".into()]);
+        }
+        list.push(&self.word);
+        let folder = self.folder.as_ref().map_or(-1, AsRawFd::as_raw_fd);
+        let handover =
+            Handover { process: std::process::id(), attaches, is_spokesman: launcher::is_spokesman(), folder };
+        command.env("LD_PRELOAD", list).env(MARKER, handover.to_string());
+    }
+}
+
+fn beside_command() -> Option<PathBuf> {
+    Some(std::env::current_exe().ok()?.parent()?.parent()?.join("lib").join(NAME)).filter(|path| path.exists())
+}
+
+fn on_loader_path() -> Option<PathBuf> {
+    list_with(NAME.as_ref()).into_iter().find(|(name, _)| name == NAME)?.1
+}
+
+/// The libraries that the loader would search for, and where it finds each, were `library` preloaded into this
+/// command. This is what `ldd` does, and it runs none of their code.
+fn list_with(library: &OsStr) -> Vec<(String, Option<PathBuf>)> {
+    let mut command = Command::new(SELF);
+    command.env("LD_TRACE_LOADED_OBJECTS", "1").env("LD_PRELOAD", library).stdin(Stdio::null());
+    let listing = command.output().map(|output| output.stdout).unwrap_or_default();
+    // A line is "NAME => PATH (ADDRESS)" or "NAME => not found".
+    let entry = |line: &[u8]| {
+        let arrow = line.windows(4).position(|window| window == b" => ")?;
+        let (name, rest) = (String::from_utf8_lossy(line[..arrow].trim_ascii()), &line[arrow + 4..]);
+        let end = rest.windows(2).rposition(|window| window == b" (");
+        Some((name.into_owned(), end.map(|end| Path::new(OsStr::from_bytes(&rest[..end])).to_owned())))
+    };
+    let mut entries: Vec<_> = listing.split(|&byte| byte == b'\n').filter_map(entry).collect();
+    entries.sort();
+    entries.dedup();
+    entries
+}

@@ -1,0 +1,282 @@
+//! The examination behind `symmap doctor`. It runs in a process of its own, which the command watches.
+//!
+//! It writes one JSON object a line: `begin` names the check that follows, so that the command can tell where a
+//! crash or a hang was, `check` is a finding, and `end` says that every PE's failures have reached PE 0.
+
+use std::io::Write;
+use std::panic::Location;
+
+use serde_json::{Value, json};
+
+use crate::error::{Error, Result};
+use crate::heap::{self, Heap, Place, Wanted};
+use crate::ids::{DeviceId, Memory, Pe};
+use crate::loader::Object;
+use crate::offload::scope::Scope;
+use crate::offload::{self, Label, MapType};
+use crate::rma::by_address;
+use crate::size::Size;
+use crate::transport::{Completion, Direction, Path, Rows, Segment};
+use crate::{job, report};
+
+/// The length of each put, in words.
+const PUT_WORDS: usize = 512;
+
+/// How many ranges of PEs the text lists for one path. The JSON has them all.
+const LISTED_RANGES: usize = 8;
+
+struct Findings<W>(W);
+
+impl<W: Write> Findings<W> {
+    fn send(&mut self, message: Value) {
+        // Without the command, this process is about to be killed.
+        let _ = self.0.write_all(format!("{message}\n").as_bytes());
+    }
+
+    fn begin(&mut self, check: &str) {
+        self.send(json!({ "begin": check }));
+    }
+
+    fn add(&mut self, check: &str, status: &str, text: impl ToString, facts: Value) {
+        self.send(json!({ "check": check, "status": status, "text": text.to_string(), "facts": facts }));
+    }
+
+    /// Runs a check, and notes its failure.
+    fn check<T>(&mut self, check: &str, body: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.begin(check);
+        body(self).inspect_err(|error| self.add(check, "failed", error, json!({})))
+    }
+}
+
+/// Examines this PE and its job. Collective.
+pub fn examine(output: impl Write) {
+    let findings = &mut Findings(output);
+    report::set_errors_return(true);
+    #[cfg(feature = "cuda")]
+    cuda_driver(findings);
+    let devices = findings.check("libomptarget", libomptarget).and_then(|()| findings.check("devices", devices));
+    let Ok((heap, attached)) = findings.check("transport", transport) else { return };
+    // The launcher would end the command too, before it has printed.
+    report::identify(report::Identity { pe: heap.my_pe, n_pes: heap.n_pes, end_job: &|| () });
+
+    let device = devices.and_then(|devices| attached.and_then(|()| choose(&devices, heap.node_pe())));
+    let _ = findings.check("proof", |findings| {
+        let device = on_every_pe(heap, device).map_err(|error| Error::Offload(format!("no map was tried: {error}")))?;
+        prove(heap, device)?;
+        let text = "every PE mapped a buffer on its device, and found in it the puts of PE 0 and of a neighbour";
+        findings.add("proof", "ok", text, json!({ "device": device.0 }));
+        Ok(())
+    });
+    describe_heap(findings, heap);
+    describe_paths(findings, heap, heap.bound().unwrap_or(heap.control));
+    if findings.check("finalize", |_| job::finalize()).is_ok() {
+        findings.send(json!({ "end": true }));
+    }
+}
+
+#[cfg(feature = "cuda")]
+fn cuda_driver(findings: &mut Findings<impl Write>) {
+    use crate::cuda::{call, device_count};
+
+    fn describe(ordinal: u32) -> Result<(String, usize)> {
+        let (mut device, mut name, mut bytes) = (0, [0u8; 256], 0);
+        // SAFETY: the driver is started, and writes one value.
+        unsafe { call!(cuDeviceGet(&mut device, ordinal as i32)) }?;
+        // SAFETY: it writes at most the length given.
+        unsafe { call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, device)) }?;
+        // SAFETY: it writes one value.
+        unsafe { call!(cuDeviceTotalMem_v2(&mut bytes, device)) }?;
+        Ok((std::ffi::CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(), bytes))
+    }
+
+    findings.begin("cuda");
+    let found = device_count().and_then(|count| {
+        let mut version = 0;
+        // SAFETY: the driver is started, and writes one `int`.
+        unsafe { call!(cuDriverGetVersion(&mut version)) }?;
+        Ok((
+            format!("{}.{}", version / 1000, version % 1000 / 10),
+            (0..count).map(describe).collect::<Result<Vec<_>>>()?,
+        ))
+    });
+    match found {
+        Ok((version, gpus)) => {
+            let line = |(ordinal, (name, bytes)): (usize, &(String, usize))| {
+                format!("\nCUDA device {ordinal}: {name}, {}", Size(*bytes as u64))
+            };
+            let lines: String = gpus.iter().enumerate().map(line).collect();
+            let gpus: Vec<_> = gpus.iter().map(|(name, bytes)| json!({ "name": name, "bytes": bytes })).collect();
+            let facts = json!({ "version": version, "gpus": gpus });
+            findings.add("cuda", "ok", format!("a driver for CUDA {version}{lines}"), facts);
+        }
+        Err(error) => findings.add("cuda", "note", format!("{error} Only GPUs need it."), json!({})),
+    }
+}
+
+fn libomptarget(findings: &mut Findings<impl Write>) -> Result<()> {
+    offload::open_libomptarget()?;
+    let path = offload::runtime_name().ok_or_else(|| {
+        Error::Offload("SYMMAP_LIBOMPTARGET names a library that is not libomptarget. Correct it, or unset it.".into())
+    })?;
+    findings.add("libomptarget", "ok", &path, json!({ "path": path }));
+    Ok(())
+}
+
+/// Hooks every device, and gives the memory of each.
+fn devices(findings: &mut Findings<impl Write>) -> Result<Vec<Result<Memory>>> {
+    let count = offload::device_count().min(offload::MAX_DEVICES as u32);
+    let devices: Vec<_> = (0..count).map(|device| offload::memory_of(DeviceId(device))).collect();
+    if !devices.iter().any(Result::is_ok) {
+        return Err(devices.into_iter().find_map(Result::err).unwrap_or_else(no_device));
+    }
+    let (mut lines, mut first) = (Vec::new(), 0);
+    for alike in devices.chunk_by(|a, b| a == b) {
+        let what = alike[0].as_ref().map_or_else(ToString::to_string, ToString::to_string);
+        lines.push(format!("{}: {what}", numbered("device", &[[first, first + alike.len() - 1]])));
+        first += alike.len();
+    }
+    let facts = devices.iter().map(|memory| match memory {
+        Ok(memory) => memory_facts(*memory),
+        Err(error) => json!({ "error": error.to_string() }),
+    });
+    let status = if devices.iter().all(Result::is_ok) { "ok" } else { "note" };
+    findings.add("devices", status, lines.join("\n"), json!({ "devices": facts.collect::<Vec<_>>() }));
+    Ok(devices)
+}
+
+fn no_device() -> Error {
+    let is_disabled = std::env::var("OMP_TARGET_OFFLOAD").is_ok_and(|value| value.eq_ignore_ascii_case("disabled"));
+    let text = if is_disabled {
+        "OMP_TARGET_OFFLOAD=disabled hides every device. Unset it."
+    } else if Object::named("libomptarget.so.19").is_some() {
+        "libomptarget 19 shows devices only to a program that brings a device image, which yours does and this \
+         command doesn't. For a proof, set SYMMAP_LIBOMPTARGET to the libomptarget of LLVM 22, or run an example."
+    } else {
+        "libomptarget shows no device. Install one that has the host-offload plugin (Debian: liboffload-22-dev), or \
+         the driver of your GPU."
+    };
+    Error::Offload(text.into())
+}
+
+fn memory_facts(memory: Memory) -> Value {
+    match memory {
+        Memory::Host => json!({ "memory": "host" }),
+        Memory::Cuda(ordinal) => json!({ "memory": "cuda", "ordinal": ordinal }),
+    }
+}
+
+/// Starts the job. Attaching may fail on this PE alone, which must then go on with the others.
+fn transport(findings: &mut Findings<impl Write>) -> Result<(&'static Heap, Result<()>)> {
+    let attached = job::init(false).map(drop);
+    let heap = heap::running().map_err(|error| attached.clone().err().unwrap_or(error))?;
+    let (name, pes) = (heap.transport.name(), heap.n_pes);
+    let text = format!("{name}, with {pes} PE{}", if pes == 1 { "" } else { "s" });
+    findings.add("transport", "ok", text, json!({ "name": name, "pes": pes, "pe": heap.my_pe.0 }));
+    Ok((heap, attached))
+}
+
+/// The device that a program would likely use: the one that the user names, or else a GPU of this PE's own.
+fn choose(devices: &[Result<Memory>], node_pe: usize) -> Result<DeviceId> {
+    let gpus: Vec<_> = (0..devices.len()).filter(|&device| matches!(devices[device], Ok(Memory::Cuda(_)))).collect();
+    if gpus.is_empty() || std::env::var_os("OMP_DEFAULT_DEVICE").is_some() {
+        return offload::default_device().and_then(|device| offload::memory_of(device).map(|_| device));
+    }
+    Ok(DeviceId(gpus[node_pe % gpus.len()] as u32))
+}
+
+/// Fails on every PE if `local` has failed on any, as an allocation does whose place is an error.
+fn on_every_pe<T: Copy>(heap: &Heap, local: Result<T>) -> Result<T> {
+    try_block(heap, local.clone().map(|_| Place::Signals), 8).and(local)
+}
+
+fn try_block(heap: &Heap, place: Result<Place>, bytes: usize) -> Result<()> {
+    let label = Label::at_address(try_block as *const () as usize);
+    heap.free(heap.allocate(Wanted::direct(place, bytes, label))?.address)
+}
+
+/// Maps a buffer in three parts: this PE's own words, room for the previous PE's, and room for those of PE 0.
+fn prove(heap: &Heap, device: DeviceId) -> Result<()> {
+    const PUT_BYTES: usize = PUT_WORDS * size_of::<u64>();
+    let words_of = |pe: usize| (1..=PUT_WORDS as u64).map(move |index| (pe as u64) << 32 | index);
+    let (me, n_pes) = (heap.my_pe.0, heap.n_pes);
+    let mut words: Vec<u64> = words_of(me).chain([0; 2 * PUT_WORDS]).collect();
+    let start = words.as_mut_ptr() as usize;
+    let host = start..start + 3 * PUT_BYTES;
+
+    // A map that the heap can't serve would end the process, and its error would miss the report.
+    try_block(heap, heap::partition::place_of(device), host.len())?;
+    offload::scope::begin(Scope::Symmetric)?;
+    // SAFETY: the vector outlives the map, and is left alone meanwhile.
+    unsafe { offload::map(&host, MapType::TO, device, Location::caller()) }?;
+    offload::scope::end()?;
+    let put = |part: usize, pe: usize| {
+        let (dest, rows) = (start + part * PUT_BYTES, Rows::one(PUT_BYTES));
+        // SAFETY: both sides are mapped.
+        unsafe { by_address::transfer(Direction::Put, dest, start, rows, pe as i64, Completion::Blocking) }
+    };
+    let sent = heap.barrier().and_then(|()| put(1, (me + 1) % n_pes));
+    let sent = sent.and_then(|()| (0..n_pes).filter(|_| me == 0).try_for_each(|pe| put(2, pe)));
+    let sent = on_every_pe(heap, sent);
+    // SAFETY: the range was mapped above.
+    unsafe { offload::unmap(&host, MapType::FROM, device) };
+    sent?;
+
+    let expected = words_of(me).chain(words_of((me + n_pes - 1) % n_pes)).chain(words_of(0));
+    let lost =
+        || Error::Library("a put did not arrive intact. Test the library below by itself, on these nodes.".into());
+    on_every_pe(heap, expected.eq(words).then_some(()).ok_or_else(lost))
+}
+
+fn describe_heap(findings: &mut Findings<impl Write>, heap: &Heap) {
+    let bytes = heap.settings.heap_bytes;
+    let (status, place, mut facts) = match heap.bound().map(Segment::memory) {
+        Some(memory) => ("ok", memory.to_string(), memory_facts(memory)),
+        None => ("note", "the memory of the first device that maps a buffer".into(), json!({})),
+    };
+    facts["bytes"] = bytes.into();
+    findings.add("heap", status, format!("{} on each PE, in {place}", Size(bytes)), facts);
+}
+
+fn describe_paths(findings: &mut Findings<impl Write>, heap: &Heap, segment: &Segment) {
+    let (mut lines, mut facts) = (Vec::new(), json!({}));
+    for (path, key, words) in [
+        (Path::SharedMemory, "shared_memory", "shared memory"),
+        (Path::Network, "network", "the network"),
+        (Path::Gpu, "gpu", "copies between GPUs"),
+    ] {
+        let ranges = ranges((0..heap.n_pes).filter(|&pe| segment.path_to(Pe(pe)) == path));
+        if !ranges.is_empty() {
+            lines.push(format!("{} reaches {} by {words}", heap.my_pe, numbered("PE", &ranges)));
+        }
+        facts[key] = json!(ranges);
+    }
+    findings.add("paths", "ok", lines.join("\n"), facts);
+}
+
+/// The first and the last of each run in ascending `numbers`.
+fn ranges(numbers: impl Iterator<Item = usize>) -> Vec<[usize; 2]> {
+    let numbers: Vec<_> = numbers.collect();
+    numbers.chunk_by(|a, b| a + 1 == *b).map(|run| [run[0], run[run.len() - 1]]).collect()
+}
+
+/// `PE 3`, or `PEs 0-1, 4`.
+fn numbered(noun: &str, ranges: &[[usize; 2]]) -> String {
+    let count = |ranges: &[[usize; 2]]| ranges.iter().map(|[first, last]| last - first + 1).sum::<usize>();
+    let show = |&[first, last]: &[usize; 2]| if first == last { first.to_string() } else { format!("{first}-{last}") };
+    let (listed, rest) = ranges.split_at(ranges.len().min(LISTED_RANGES));
+    let more = if rest.is_empty() { String::new() } else { format!(" and {} more", count(rest)) };
+    let list = listed.iter().map(show).collect::<Vec<_>>().join(", ");
+    format!("{noun}{} {list}{more}", if count(ranges) == 1 { "" } else { "s" })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_large_job_is_listed_in_a_few_words() {
+        assert_eq!(numbered("PE", &ranges(3..4)), "PE 3");
+        assert_eq!(numbered("PE", &ranges((0..1000).filter(|pe| !(1..8).contains(pe)))), "PEs 0, 8-999");
+        assert_eq!(numbered("PE", &ranges((0..1000).step_by(2))), "PEs 0, 2, 4, 6, 8, 10, 12, 14 and 492 more");
+    }
+}
