@@ -20,6 +20,13 @@ fn main() {
     for name in &library.names {
         println!("cargo::rustc-link-lib={name}");
     }
+    // Open MPI's liboshmem uses these without naming them, and LLD won't link an executable until it has seen them.
+    for name in ["open-rte", "open-pal"] {
+        let is_in = |dir: &String| std::path::Path::new(dir).join(format!("lib{name}.so")).exists();
+        if library.names.iter().any(|name| name == "oshmem") && library.link_dirs.iter().any(is_in) {
+            println!("cargo::rustc-link-lib={name}");
+        }
+    }
     // Dependants read these as DEP_SHMEM_*. Folders are separated by colons, as in PATH.
     println!("cargo::metadata=include_dirs={}", library.include_dirs.join(":"));
     println!("cargo::metadata=link_dirs={}", library.link_dirs.join(":"));
