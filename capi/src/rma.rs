@@ -107,9 +107,9 @@ pub unsafe extern "C" fn symmap_putmem_signal(
 /// Passes a word on through a pointer that may be null.
 #[inline(always)]
 unsafe fn deliver(result: Result<u64>, place: *mut u64) -> Result<()> {
-    // SAFETY: the header demands null or a place for one word.
     result.map(|word| {
         if !place.is_null() {
+            // SAFETY: the header demands null or a place for one word.
             unsafe { place.write(word) }
         }
     })

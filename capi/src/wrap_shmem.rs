@@ -54,9 +54,9 @@ unsafe extern "C" fn init_thread(requested: c_int, provided: *mut c_int) -> c_in
         // SAFETY: the arguments are passed on.
         return unsafe { INIT_THREAD.get()(requested, provided) };
     }
-    let deliver =             // SAFETY: the specification demands a place for the level.
-|level| {
+    let deliver = |level| {
         if !provided.is_null() {
+            // SAFETY: the specification demands a place for the level.
             unsafe { provided.write(level) }
         }
     };
