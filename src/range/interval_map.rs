@@ -45,6 +45,11 @@ impl<V> IntervalMap<V> {
         (*end > range.start).then_some((start..*end, value))
     }
 
+    /// The ranges that start in `range`, in order.
+    pub fn starting_in(&self, range: Range<usize>) -> impl Iterator<Item = (Range<usize>, &V)> {
+        self.entries.range(range).map(|(&start, (end, value))| (start..*end, value))
+    }
+
     /// The vacant range around `point`, which must lie in no range.
     pub fn gap_around(&self, point: usize) -> Range<usize> {
         let start = self.entries.range(..=point).next_back().map_or(0, |(_, (end, _))| *end);

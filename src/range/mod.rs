@@ -1,11 +1,13 @@
-//! Ranges of integers: an allocator, a map and a cache. Nothing here touches the memory that they describe.
+//! Ranges of integers: an allocator, maps and a cache. Nothing here touches the memory that they describe.
 
 #![forbid(unsafe_code)]
 
 mod allocator;
 mod cache;
+mod indexed_map;
 mod interval_map;
 
 pub use allocator::RangeAllocator;
 pub use cache::{RangeCache, Vacant};
+pub use indexed_map::IndexedMap;
 pub use interval_map::IntervalMap;

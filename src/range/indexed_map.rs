@@ -1,0 +1,142 @@
+//! An interval map that finds a point's range in a time that doesn't grow with the number of ranges.
+
+use std::ops::Range;
+
+use hashbrown::HashTable;
+
+use super::IntervalMap;
+
+const LEVELS: usize = usize::BITS as usize / 2;
+
+/// A range is hashed by the cell that it starts in, on a grid whose cells are the smallest power of 4 that is no
+/// shorter than it. So at most four ranges start in a cell, and a point's range starts in the point's cell or in the
+/// one before, on one of the grids in use. A tree serves the questions about order.
+pub struct IndexedMap<V> {
+    order: IntervalMap<()>,
+    entries: HashTable<(Range<usize>, V)>,
+    /// How many ranges each grid has.
+    counts: [usize; LEVELS],
+    /// A bit for each grid that has any.
+    levels: u32,
+}
+
+fn level_of(range: &Range<usize>) -> u32 {
+    (usize::BITS - (range.len() - 1).leading_zeros()).div_ceil(2).min(LEVELS as u32 - 1)
+}
+
+#[inline]
+fn cell_of(point: usize, level: u32) -> usize {
+    // The last grid takes ranges of any length, so it has two cells.
+    point >> (2 * level + u32::from(level == LEVELS as u32 - 1))
+}
+
+#[inline]
+fn hash(level: u32, cell: usize) -> u64 {
+    let product = u128::from(cell as u64 ^ u64::from(level) << 58) * 0x9e37_79b9_7f4a_7c15;
+    product as u64 ^ (product >> 64) as u64
+}
+
+fn hash_of(range: &Range<usize>) -> u64 {
+    let level = level_of(range);
+    hash(level, cell_of(range.start, level))
+}
+
+impl<V> IndexedMap<V> {
+    pub const fn new() -> Self {
+        Self { order: IntervalMap::new(), entries: HashTable::new(), counts: [0; LEVELS], levels: 0 }
+    }
+
+    /// The ranges, without their values.
+    pub fn ranges(&self) -> &IntervalMap<()> {
+        &self.order
+    }
+
+    /// Adds `range`, unless it is empty or overlaps another. Says whether it did.
+    pub fn insert(&mut self, range: Range<usize>, value: V) -> bool {
+        if !self.order.insert(range.clone(), ()) {
+            return false;
+        }
+        let level = level_of(&range);
+        self.counts[level as usize] += 1;
+        self.levels |= 1 << level;
+        self.entries.insert_unique(hash_of(&range), (range, value), |(range, _)| hash_of(range));
+        true
+    }
+
+    /// Removes the range that starts exactly at `start`.
+    pub fn remove(&mut self, start: usize) -> Option<(Range<usize>, V)> {
+        let (range, ()) = self.order.remove(start)?;
+        let level = level_of(&range);
+        self.counts[level as usize] -= 1;
+        if self.counts[level as usize] == 0 {
+            self.levels &= !(1 << level);
+        }
+        let entry = self.entries.find_entry(hash_of(&range), |(other, _)| *other == range);
+        entry.ok().map(|entry| entry.remove().0)
+    }
+
+    #[inline]
+    pub fn find(&self, point: usize) -> Option<(Range<usize>, &V)> {
+        self.get(self.bucket_of(point)?)
+    }
+
+    #[inline]
+    pub fn find_mut(&mut self, point: usize) -> Option<(Range<usize>, &mut V)> {
+        let bucket = self.bucket_of(point)?;
+        self.entries.get_bucket_mut(bucket).map(|(range, value)| (range.clone(), value))
+    }
+
+    #[inline]
+    fn get(&self, bucket: usize) -> Option<(Range<usize>, &V)> {
+        self.entries.get_bucket(bucket).map(|(range, value)| (range.clone(), value))
+    }
+
+    #[inline]
+    fn bucket_of(&self, point: usize) -> Option<usize> {
+        let mut levels = self.levels;
+        // Long ranges first: they hold the most points.
+        while let Some(level) = levels.checked_ilog2() {
+            levels ^= 1 << level;
+            let probe = |cell| self.entries.find_bucket_index(hash(level, cell), |(range, _)| range.contains(&point));
+            let cell = cell_of(point, level);
+            if let Some(bucket) = probe(cell).or_else(|| probe(cell.wrapping_sub(1))) {
+                return Some(bucket);
+            }
+        }
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn answers_as_the_tree_does_at_every_scale() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for bits in [8, 20, 47, 64] {
+            let (mut map, mut model) = (IndexedMap::new(), IntervalMap::new());
+            let top = usize::MAX >> (64 - bits);
+            for value in 0..5000 {
+                let start = random.usize(..=top);
+                let end = start.saturating_add(random.usize(..=top) >> random.u32(..bits));
+                assert_eq!(map.insert(start..end, value), model.insert(start..end, value));
+                for point in [start.wrapping_sub(1), start, start.midpoint(end), end.wrapping_sub(1), end] {
+                    assert_eq!(map.find(point), model.find(point));
+                }
+                let doomed = model.find(random.usize(..=top)).map_or(end, |(range, _)| range.start);
+                assert_eq!(map.remove(doomed), model.remove(doomed));
+            }
+        }
+    }
+
+    #[test]
+    fn a_range_may_span_the_address_space() {
+        let mut map = IndexedMap::new();
+        assert!(map.insert(1..usize::MAX, ()));
+        assert_eq!(
+            [0, 1, usize::MAX - 1, usize::MAX].map(|point| map.find(point).is_some()),
+            [false, true, true, false]
+        );
+    }
+}
