@@ -20,6 +20,7 @@
 //!
 //! All three are on by default. The `cuda` path has run on stand-ins for those two libraries, and not yet on a GPU.
 
+mod any_memory;
 #[warn(missing_docs)]
 mod api;
 #[cfg(feature = "cuda")]
@@ -33,6 +34,8 @@ mod heap;
 mod ids;
 mod job;
 mod loader;
+#[warn(missing_docs)]
+pub mod memory;
 mod offload;
 mod range;
 #[doc(hidden)]

@@ -12,4 +12,4 @@ macro_rules! expose {
     )*};
 }
 
-expose!(heap, job, loader, offload, report, rma, settings, size, transport);
+expose!(any_memory, heap, job, loader, offload, report, rma, settings, size, transport);

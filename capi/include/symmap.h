@@ -127,10 +127,34 @@ int symmap_uint64_atomic_compare_swap(uint64_t *dest, uint64_t expected, uint64_
 /* The device address at which this PE's kernels reach `address` on `pe`, or NULL if they can't. */
 void *symmap_ptr(const void *address, int pe);
 
-/* ---- Memory kinds ---- */
+/* ---- Memory kinds ----
+ *
+ * docs/memory-kinds.md is the manual. These calls involve no other PE, and need no symmap_init(). A `device` is an
+ * OpenMP device number where the program has offload devices, and else a CUDA ordinal. -1 is the default device. */
 
-/* Frees signals or a symmetric block on this PE, and never waits. NULL is ignored. */
+#define SYMMAP_KIND_HOST 1
+#define SYMMAP_KIND_PINNED 2
+#define SYMMAP_KIND_DEVICE 3
+#define SYMMAP_KIND_MANAGED 4
+#define SYMMAP_KIND_UNIFIED 5
+/* What symmap_kind_of() says of signals and of device addresses in the symmetric heap. Not for symmap_alloc(). */
+#define SYMMAP_KIND_SYMMETRIC 6
+
+/* NULL always means failure: a block of 0 bytes has an address too. */
+void *symmap_alloc(size_t bytes, int kind, int device);
+/* Frees a block of any kind, signals or a symmetric block, on this PE, and never waits for another. NULL is ignored.
+ * It refuses a block that is pinned, or that the OpenMP runtime holds. */
 int symmap_free(void *address);
+/* The kind of the live block that `address` points into, or SYMMAP_ERROR_ARGUMENT if there is none. */
+int symmap_kind_of(const void *address);
+/* Returns a new kind, whose blocks come from `alloc` and go back to `dealloc`. Any thread may call the two. */
+int symmap_register_kind(void *(*alloc)(size_t bytes, int device), void (*dealloc)(void *address, int device));
+
+/* Page-locks a range, or adds a pin to the pinned range that holds it. Any other overlap is an error.
+ * `accessible` gets the address at which the device's kernels reach `host`, and may be NULL. */
+int symmap_pin(void *host, size_t bytes, int device, void **accessible);
+/* Takes one pin from the range that `host` points into. */
+int symmap_unpin(void *host, int device);
 
 /* ---- Statistics ---- */
 

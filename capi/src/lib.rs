@@ -6,6 +6,7 @@
 
 mod communicator;
 mod doctor;
+mod flang;
 mod hook;
 mod lifecycle;
 mod memory;

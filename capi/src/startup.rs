@@ -25,6 +25,7 @@ unsafe extern "C" fn construct(_: c_int, _: Strings, environment: Strings) {
     offload::start_early();
     #[cfg(all(feature = "openshmem", feature = "cuda"))]
     symmap::raw::heap::on_gpu_window(crate::wrap_rma::install);
+    crate::flang::fill_slots();
     let wrapped = crate::wrap_mpi::install();
     #[cfg(feature = "openshmem")]
     let wrapped = wrapped.and_then(|()| crate::wrap_shmem::install());

@@ -1,5 +1,7 @@
 //! The CUDA driver, through cudarc. It is loaded at run time, and a build needs no toolkit.
 
+pub mod memory;
+
 use std::collections::BTreeMap;
 use std::ffi::CStr;
 use std::sync::OnceLock;

@@ -162,7 +162,7 @@ pub(super) fn route_free(address: usize) -> bool {
 }
 
 /// Whether the runtime holds a block at `address` that came through the hook.
-pub(super) fn holds(address: usize) -> bool {
+pub fn holds(address: usize) -> bool {
     BLOCKS.lock().contains_key(&address)
 }
 

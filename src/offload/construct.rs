@@ -62,6 +62,9 @@ impl Construct {
             if allocator::is_set(device) {
                 report::fatal(error);
             }
+            if kind != Kind::Alloc {
+                mappings::note_unhooked(error);
+            }
             return Self::unnamed(Kind::Own, device);
         }
         let (kind, nowait) = with_innermost(|outer| match outer {

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Acquire, Ordering::Rela
 use parking_lot::RwLock;
 
 use super::{construct, device};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ids::DeviceId;
 use crate::loader::Object;
 use crate::range::IntervalMap;
@@ -73,11 +73,17 @@ pub struct Mapping {
 }
 
 /// Told when a host range gets a device copy and when it loses it, possibly under the runtime's lock.
+/// An error ends the job.
 pub trait Observer: Sync {
-    /// An error ends the job.
     fn mapped(&self, host: Range<usize>, device: DeviceId) -> Result<()>;
-    fn unmapped(&self, host: Range<usize>, device: DeviceId);
+    /// Comes once for each call of `mapped`.
+    fn unmapped(&self, host_start: usize, device: DeviceId) -> Result<()>;
+    /// A construct is for a device whose maps can't be seen, for this reason.
+    fn missed(&self, reason: &Error) -> Result<()>;
 }
+
+/// Gives the observer, if there is to be one.
+pub type ChooseObserver = fn() -> Option<&'static dyn Observer>;
 
 /// What is known of a host address, and of all others in `range`.
 pub struct Found {
@@ -104,7 +110,8 @@ static GENERATION: AtomicU64 = AtomicU64::new(1);
 /// The runtime has a mapping outside the images that this table lacks, so a miss here proves nothing.
 static INCOMPLETE: AtomicBool = AtomicBool::new(false);
 static SHARED_MEMORY: AtomicBool = AtomicBool::new(false);
-static OBSERVER: OnceLock<&'static dyn Observer> = OnceLock::new();
+static CHOOSE_OBSERVER: OnceLock<ChooseObserver> = OnceLock::new();
+static OBSERVER: OnceLock<Option<&'static dyn Observer>> = OnceLock::new();
 
 pub const SHARED_MEMORY_ADVICE: &str = "the program requires unified_shared_memory, under which maps allocate \
     nothing, so no mapped buffer is symmetric. Drop that requirement, or use omp_target_alloc.";
@@ -119,20 +126,33 @@ pub fn invalidate_caches() {
     GENERATION.fetch_add(1, Release);
 }
 
-/// Sets the one observer. It is told of later maps only.
-pub fn observe(observer: &'static dyn Observer) {
-    OBSERVER.get_or_init(|| observer);
+/// Has `choose` called at the first construct that may map. Constructors, which call this, can't read the environment.
+pub fn observe(choose: ChooseObserver) {
+    CHOOSE_OBSERVER.get_or_init(|| choose);
+}
+
+#[inline]
+fn observer() -> Option<&'static dyn Observer> {
+    *OBSERVER.get_or_init(|| CHOOSE_OBSERVER.get().and_then(|choose| choose()))
 }
 
 #[inline]
 pub(super) fn is_observed() -> bool {
-    OBSERVER.get().is_some()
+    observer().is_some()
+}
+
+fn tell(event: impl FnOnce(&dyn Observer) -> Result<()>) {
+    if let Some(Err(error)) = observer().map(event) {
+        report::fatal(&error);
+    }
+}
+
+pub(super) fn note_unhooked(reason: &Error) {
+    tell(|observer| observer.missed(reason));
 }
 
 pub(super) fn insert(device: DeviceId, host: Range<usize>, mapping: Mapping) {
-    if let Some(Err(error)) = OBSERVER.get().map(|observer| observer.mapped(host.clone(), device)) {
-        report::fatal(&error);
-    }
+    tell(|observer| observer.mapped(host.clone(), device));
     let mut table = TABLE.write();
     let index = device.0 as usize;
     if table.by_device.len() <= index {
@@ -146,17 +166,14 @@ pub(super) fn insert(device: DeviceId, host: Range<usize>, mapping: Mapping) {
 }
 
 pub(super) fn remove(device: DeviceId, host_start: usize) {
+    tell(|observer| observer.unmapped(host_start, device));
     let mut table = TABLE.write();
     let Some((host, _)) = table.by_device[device.0 as usize].remove(host_start) else { return };
     if table.unmapped.len() == REMEMBERED_UNMAPS {
         table.unmapped.pop_front();
     }
-    table.unmapped.push_back(host.clone());
+    table.unmapped.push_back(host);
     invalidate_caches();
-    drop(table);
-    if let Some(observer) = OBSERVER.get() {
-        observer.unmapped(host, device);
-    }
 }
 
 /// The mapping that the hook saw made for `host`.

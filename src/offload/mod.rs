@@ -14,7 +14,7 @@ mod startup;
 pub mod tasks;
 
 pub use allocator::{
-    AllocateFn, FreeFn, allocate_local, free_local, free_own, is_freeing_own, reset_allocator, set_allocator,
+    AllocateFn, FreeFn, allocate_local, free_local, free_own, holds, is_freeing_own, reset_allocator, set_allocator,
 };
 pub use device::{MAX_DEVICES, check_device, default_device, device_count, memory_of, runtime_name};
 pub use label::Label;

@@ -1,0 +1,44 @@
+//! The kinds that the program has registered.
+
+use std::ffi::{c_int, c_void};
+
+use parking_lot::RwLock;
+
+use super::kind::{CustomKind, Kind};
+use crate::error::{Error, Result};
+use crate::offload::{AllocateFn, FreeFn};
+
+static PAIRS: RwLock<Vec<(AllocateFn, FreeFn)>> = RwLock::new(Vec::new());
+
+/// Makes a kind of an allocator and its deallocator. The same pair always gives the same kind.
+///
+/// Both get the block's device, or -1 for the default. They may use blocks of the built-in kinds.
+///
+/// # Errors
+/// There are 65,536 such kinds already.
+///
+/// # Safety
+/// The two behave as `malloc` and `free`, on any thread, for the rest of the process's life.
+pub unsafe fn register(
+    allocate: unsafe extern "C" fn(bytes: usize, device: c_int) -> *mut c_void,
+    free: unsafe extern "C" fn(address: *mut c_void, device: c_int),
+) -> Result<Kind> {
+    let mut pairs = PAIRS.write();
+    let known =
+        pairs.iter().position(|pair| std::ptr::fn_addr_eq(pair.0, allocate) && std::ptr::fn_addr_eq(pair.1, free));
+    let index = u16::try_from(known.unwrap_or(pairs.len()))
+        .map_err(|_| Error::Unsupported("65536 kinds are registered, which is the most. Reuse one.".into()))?;
+    if known.is_none() {
+        pairs.push((allocate, free));
+    }
+    Ok(Kind::Custom(CustomKind(index)))
+}
+
+/// The kind that was registered as number `index`, from 0.
+pub fn nth(index: usize) -> Option<Kind> {
+    (index < PAIRS.read().len()).then_some(Kind::Custom(CustomKind(index as u16)))
+}
+
+pub(super) fn pair(kind: CustomKind) -> (AllocateFn, FreeFn) {
+    PAIRS.read()[usize::from(kind.0)]
+}

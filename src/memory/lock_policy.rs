@@ -1,0 +1,85 @@
+//! `LIBOMPTARGET_LOCK_MAPPED_HOST_BUFFERS`: pinning host buffers for as long as they are mapped.
+
+use std::ops::Range;
+
+use super::{pins, while_doing};
+use crate::error::{Error, Result};
+use crate::ids::DeviceId;
+use crate::offload::mappings::{self, Observer};
+use crate::report;
+use crate::settings::Environment;
+use crate::settings::table::LOCK_MAPPED;
+use crate::settings::value::{self, Parsed};
+use crate::size::Size;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Policy {
+    BestEffort,
+    Mandatory,
+}
+
+/// Runs before the constructors of the program, which may map.
+#[used]
+#[unsafe(link_section = ".init_array.00090")]
+static OFFER: extern "C" fn() = offer;
+
+extern "C" fn offer() {
+    mappings::observe(choose);
+}
+
+fn choose() -> Option<&'static dyn Observer> {
+    match Environment::current().get(&LOCK_MAPPED, parse) {
+        Ok(None) => None,
+        Ok(Some(Policy::BestEffort)) => Some(&Policy::BestEffort),
+        Ok(Some(Policy::Mandatory)) => Some(&Policy::Mandatory),
+        Err(error) => {
+            report::warn(format_args!("{error} It counts as off."));
+            None
+        }
+    }
+}
+
+fn parse(text: &str) -> Parsed<Option<Policy>> {
+    if text.eq_ignore_ascii_case("mandatory") {
+        return Ok(Some(Policy::Mandatory));
+    }
+    value::boolean(text).map(|on| on.then_some(Policy::BestEffort)).map_err(|_| LOCK_MAPPED.value)
+}
+
+impl Policy {
+    fn judge(self, result: Result<()>, doing: std::fmt::Arguments) -> Result<()> {
+        match (self, result) {
+            (Self::Mandatory, Err(error)) => {
+                Err(while_doing(format_args!("{} is mandatory, but symmap can't {doing}", LOCK_MAPPED.name), error))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Observer for Policy {
+    fn mapped(&self, host: Range<usize>, device: DeviceId) -> Result<()> {
+        let (size, start) = (Size(host.len() as u64), host.start);
+        self.judge(pins::pin_mapped(&host, device), format_args!("pin the {size} at {start:#x} for {device}"))
+    }
+
+    fn unmapped(&self, host_start: usize, device: DeviceId) -> Result<()> {
+        self.judge(pins::unpin_mapped(host_start, device), format_args!("unpin {host_start:#x}"))
+    }
+
+    fn missed(&self, reason: &Error) -> Result<()> {
+        self.judge(Err(reason.clone()), format_args!("see what is mapped"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_read_in_any_case_and_as_booleans() {
+        let (on, mandatory) = (Some(Policy::BestEffort), Some(Policy::Mandatory));
+        assert_eq!(["off", "0", "ON", "true", "Mandatory"].map(parse), [None, None, on, on, mandatory].map(Ok));
+        assert!(parse("always").is_err());
+    }
+}

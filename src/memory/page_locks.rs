@@ -1,0 +1,86 @@
+//! Locking byte ranges with `mlock`, which works on whole pages and doesn't count.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+use super::pages;
+use crate::error::Result;
+
+/// The ranges given to it never overlap, so only their first and last pages can be shared.
+pub struct PageLocks {
+    /// The first and last pages that we locked, with the number of ranges on each.
+    edges: BTreeMap<usize, usize>,
+    /// By a range's start: the runs of pages in it that someone else had locked, if any.
+    foreign: BTreeMap<usize, Vec<Range<usize>>>,
+}
+
+pub enum Locked {
+    ByUs,
+    /// Nothing was done, as the range lies in this run of pages that someone else has locked.
+    Already(Range<usize>),
+}
+
+impl PageLocks {
+    pub const fn new() -> Self {
+        Self { edges: BTreeMap::new(), foreign: BTreeMap::new() }
+    }
+
+    pub fn lock(&mut self, range: &Range<usize>) -> Result<Locked> {
+        let all = pages::around(range);
+        let unshared = self.unshared(&all);
+        let foreign = pages::locked_runs(&unshared)?;
+        if let [run] = &foreign[..]
+            && unshared == all
+            && run.start <= all.start
+            && all.end <= run.end
+        {
+            return Ok(Locked::Already(run.clone()));
+        }
+        let pieces = without(&unshared, &foreign);
+        for (done, piece) in pieces.iter().enumerate() {
+            pages::lock(piece).inspect_err(|_| pieces[..done].iter().for_each(pages::unlock))?;
+        }
+        // The kernel joins a foreign run with a page of ours beside it.
+        let foreign: Vec<_> =
+            foreign.iter().map(|run| run.start.max(unshared.start)..run.end.min(unshared.end)).collect();
+        for edge in own_edges(&all, &foreign) {
+            *self.edges.entry(edge).or_default() += 1;
+        }
+        if !foreign.is_empty() {
+            self.foreign.insert(range.start, foreign);
+        }
+        Ok(Locked::ByUs)
+    }
+
+    /// Undoes a [`lock`](Self::lock) that was by us.
+    pub fn unlock(&mut self, range: &Range<usize>) {
+        let all = pages::around(range);
+        let foreign = self.foreign.remove(&range.start).unwrap_or_default();
+        for edge in own_edges(&all, &foreign) {
+            if let Some(ranges @ 2..) = self.edges.remove(&edge) {
+                self.edges.insert(edge, ranges - 1);
+            }
+        }
+        without(&self.unshared(&all), &foreign).iter().for_each(pages::unlock);
+    }
+
+    /// `all`, less an edge that we hold for another range.
+    fn unshared(&self, all: &Range<usize>) -> Range<usize> {
+        let page = pages::size();
+        let held = |edge| if self.edges.contains_key(&edge) { page } else { 0 };
+        all.start + held(all.start)..all.end - held(all.end - page)
+    }
+}
+
+fn own_edges(all: &Range<usize>, foreign: &[Range<usize>]) -> impl Iterator<Item = usize> {
+    let last = all.end - pages::size();
+    let edges = [all.start].into_iter().chain((last != all.start).then_some(last));
+    edges.filter(|edge| !foreign.iter().any(|run| run.contains(edge)))
+}
+
+/// The parts of `range` outside `holes`, which are in order.
+fn without(range: &Range<usize>, holes: &[Range<usize>]) -> Vec<Range<usize>> {
+    let starts = [range.start].into_iter().chain(holes.iter().map(|hole| hole.end));
+    let ends = holes.iter().map(|hole| hole.start).chain([range.end]);
+    starts.zip(ends).map(|(start, end)| start..end).filter(|piece| !piece.is_empty()).collect()
+}

@@ -1,0 +1,55 @@
+//! The stretches of addresses that the unified heap owns.
+
+use std::ops::Range;
+
+use super::class::UNIT;
+use crate::range::RangeAllocator;
+
+/// The units of one leaf of the side table. Leaves are made on demand, so large blocks need none.
+const LEAF: usize = 4096;
+
+/// No block spans two regions: a CUDA copy must lie within one of the driver's allocations.
+pub struct Region {
+    pub addresses: Range<usize>,
+    /// Offsets from the start, in multiples of [`UNIT`].
+    free: RangeAllocator,
+    /// For each unit, its slab's number plus one, or 0.
+    slabs: Vec<Option<Box<[u32; LEAF]>>>,
+}
+
+impl Region {
+    pub fn empty_at(start: usize) -> Self {
+        Self { addresses: start..start, free: RangeAllocator::default(), slabs: Vec::new() }
+    }
+
+    pub fn extend(&mut self, bytes: usize) {
+        let old_end = self.addresses.end;
+        self.addresses.end += bytes;
+        self.release(old_end..self.addresses.end);
+    }
+
+    pub fn take(&mut self, bytes: usize) -> Option<usize> {
+        self.free.allocate(bytes as u64, 1).map(|offset| self.addresses.start + offset as usize)
+    }
+
+    pub fn release(&mut self, range: Range<usize>) {
+        let offset = |address| (address - self.addresses.start) as u64;
+        self.free.release(offset(range.start)..offset(range.end)).expect("a range is released once");
+    }
+
+    pub fn mark(&mut self, range: Range<usize>, slab: Option<u32>) {
+        let units = (range.start - self.addresses.start) / UNIT..(range.end - self.addresses.start) / UNIT;
+        if self.slabs.len() < units.end.div_ceil(LEAF) {
+            self.slabs.resize_with(units.end.div_ceil(LEAF), || None);
+        }
+        for unit in units {
+            self.slabs[unit / LEAF].get_or_insert_with(|| Box::new([0; LEAF]))[unit % LEAF] = slab.map_or(0, |n| n + 1);
+        }
+    }
+
+    #[inline(always)]
+    pub fn slab_at(&self, address: usize) -> Option<u32> {
+        let unit = (address - self.addresses.start) / UNIT;
+        self.slabs.get(unit / LEAF)?.as_ref()?[unit % LEAF].checked_sub(1)
+    }
+}
