@@ -8,6 +8,7 @@ mod harness;
 mod heap;
 mod hook;
 mod hosts;
+mod memory;
 mod mpi;
 mod observation;
 mod poc;
