@@ -11,6 +11,8 @@ enum { ROUNDS = 41 };
 struct way {
   /* Does the operation `count` times. */
   void (*run)(long count);
+  /* In its place: a way that keeps its own time, and gives the seconds that `count` operations took. */
+  double (*timed)(long count);
   /* The result: the median time of one operation. */
   double seconds;
   double rounds[ROUNDS];
@@ -20,6 +22,12 @@ static inline double now(void) {
   struct timespec time;
   clock_gettime(CLOCK_MONOTONIC, &time);
   return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+}
+
+static inline double time_of(void (*run)(long), long count) {
+  double start = now();
+  run(count);
+  return now() - start;
 }
 
 static inline int compare_doubles(const void *a, const void *b) {
@@ -33,9 +41,8 @@ static inline void race(struct way *ways, int n_ways, long count, void (*line_up
       /* No way always follows the same other one's cache state. */
       struct way *way = &ways[round % 2 ? n_ways - 1 - turn : turn];
       if (line_up) line_up();
-      double start = now();
-      way->run(count);
-      if (round >= 0) way->rounds[round] = (now() - start) / (double)count;
+      double seconds = way->timed ? way->timed(count) : time_of(way->run, count);
+      if (round >= 0) way->rounds[round] = seconds / (double)count;
     }
   }
   for (int i = 0; i < n_ways; i++) {

@@ -1,0 +1,139 @@
+/* The targets of communication on one node. In an exchange, both PEs put with a signal, and both wait.
+ * With BENCH_OVER_MPI, symmap runs on its MPI transport. */
+#include <mpi.h>
+#include <omp.h>
+#include <shmem.h>
+#include <stdatomic.h>
+#include <symmap.h>
+
+#include "measure.h"
+#include "peers/pipes.h"
+#include "work.h"
+
+enum { MANY = 1000 };
+
+static int me, peer, over_mpi, on_gpu;
+static size_t bytes;
+static char *out, *in, *others;
+static uint64_t *table, *arrived, step, random_state;
+static struct pipes stock, rust;
+
+static void line_up(void) { symmap_barrier_all(); }
+
+static void exchange(long count) {
+  for (long i = 0; i < count; i++) {
+    step++;
+    symmap_putmem_signal(in + step % 2 * LARGEST_EXCHANGE, out, bytes, arrived, step, SYMMAP_SIGNAL_SET, peer);
+    symmap_signal_wait_until(arrived, SYMMAP_CMP_GE, step, NULL);
+  }
+}
+
+/* The machine's limit: the same memory, with every address looked up beforehand and nothing checked. */
+static void exchange_bare(long count) {
+  char *from = symmap_ptr(out, me), *to = symmap_ptr(in, peer);
+  _Atomic uint64_t *ours = (_Atomic uint64_t *)arrived, *theirs = symmap_ptr(arrived, peer);
+  for (long i = 0; i < count; i++) {
+    step++;
+    memcpy(to + step % 2 * LARGEST_EXCHANGE, from, bytes);
+    atomic_store_explicit(theirs, step, memory_order_release);
+    while (atomic_load_explicit(ours, memory_order_acquire) < step) {
+    }
+  }
+}
+
+static double exchange_staged(long count) { return ask(stock, EXCHANGE_STAGED, (long)bytes, count); }
+static double exchange_by_mpi(long count) { return ask(stock, EXCHANGE_BY_MPI, (long)bytes, count); }
+static double exchange_in_rust(long count) { return ask(rust, EXCHANGE, (long)bytes, count); }
+
+static double exchange_among_many(long count) {
+  char *a = others;
+  for (int i = 0; i < MANY - 2; i++) {
+#pragma omp target enter data map(alloc : a[64 * i : 64])
+  }
+  double seconds = time_of(exchange, count);
+  for (int i = 0; i < MANY - 2; i++) {
+#pragma omp target exit data map(delete : a[64 * i : 64])
+  }
+  return seconds;
+}
+
+static void xor_by_symmap(long count) {
+  for (long i = 0; i < count; i++)
+    symmap_uint64_atomic_xor(table + next_random(&random_state) % TABLE_WORDS, (uint64_t)i, peer);
+  symmap_quiet();
+}
+
+static void xor_by_openshmem(long count) {
+  uint64_t *words = symmap_ptr(table, me);
+  for (long i = 0; i < count; i++)
+    shmem_uint64_atomic_xor(words + next_random(&random_state) % TABLE_WORDS, (uint64_t)i, peer);
+  shmem_quiet();
+}
+
+static double xor_in_rust(long count) { return ask(rust, XOR, 0, count); }
+
+static const char *named(const char *size, const char *what) {
+  static char text[160];
+  snprintf(text, sizeof text, "%s exchange%s: %s", size, over_mpi ? " over MPI" : "", what);
+  return text;
+}
+
+static void report_likeness(const char *what, double in_rust, double in_c) {
+  report_times(what, in_rust > in_c ? in_rust / in_c : in_c / in_rust, "<=", 1.1, in_rust, in_c);
+}
+
+static void race_exchanges(void) {
+  const struct {
+    const char *name;
+    size_t bytes;
+    long count;
+    double over_staging, over_mpi, over_bare;
+  } sizes[] = {{"8 B", 8, 20000, 10, 2, 1.3}, {"4 KiB", 4096, 5000, 10, 8, 1.3}, {"8 MiB", 8 << 20, 10, 2.8, 1.25, 1.05}};
+  for (int s = 0; s < 3; s++) {
+    struct way ways[] = {{.run = exchange},      {.timed = exchange_staged},     {.timed = exchange_by_mpi},
+                         {.run = exchange_bare}, {.timed = exchange_among_many}, {.timed = exchange_in_rust}};
+    const char *size = sizes[s].name;
+    bytes = sizes[s].bytes;
+    /* On a GPU, the CPU can't make the bare copy, and MPI may not take device pointers. */
+    race(ways, on_gpu ? 2 : over_mpi ? 4 : 6, sizes[s].count, line_up);
+    double ours = ways[0].seconds;
+    if (me != 0) continue;
+    report_gain(named(size, "faster than staging"), ours, ways[1].seconds, sizes[s].over_staging);
+    if (on_gpu) continue;
+    report_gain(named(size, "faster than MPI_Sendrecv"), ours, ways[2].seconds, sizes[s].over_mpi);
+    report_cost(named(size, "time over memcpy and flag"), ours, ways[3].seconds, sizes[s].over_bare);
+    if (over_mpi) continue;
+    report_cost(named(size, "time with 1,000 buffers over two"), ways[4].seconds, ours, 1.2);
+    report_likeness(named(size, "Rust and C, slower over faster"), ways[5].seconds, ours);
+  }
+}
+
+static void race_atomics(void) {
+  uint64_t *words = table = (uint64_t *)filled(TABLE_WORDS * sizeof *table);
+#pragma omp target enter data map(to : words[0 : TABLE_WORDS])
+  struct way ways[] = {{.run = xor_by_symmap}, {.run = xor_by_openshmem}, {.timed = xor_in_rust}};
+  race(ways, 3, 200000, line_up);
+  if (me != 0) return;
+  report_gain("Random atomic xor: faster than OpenSHMEM's", ways[0].seconds, ways[1].seconds, 2);
+  report_likeness("Random atomic xor: Rust and C, slower over faster", ways[2].seconds, ways[0].seconds);
+}
+
+int main(void) {
+  over_mpi = getenv("BENCH_OVER_MPI") != NULL, on_gpu = getenv("BENCH_GPU") != NULL;
+  if (over_mpi) MPI_Init(NULL, NULL);
+  symmap_init();
+  me = symmap_my_pe(), peer = 1 - me, random_state = (uint64_t)me;
+  omp_set_default_device(me % omp_get_num_devices());
+  stock = open_pipes("stock", me, 1);
+  if (!over_mpi) rust = open_pipes("rust", me, 1);
+  char *from = out = filled(LARGEST_EXCHANGE), *to = in = filled(2 * LARGEST_EXCHANGE);
+  others = filled(64 * 1024);
+  arrived = symmap_signal_alloc(1);
+#pragma omp target enter data map(to : from[0 : LARGEST_EXCHANGE], to[0 : 2 * LARGEST_EXCHANGE])
+
+  race_exchanges();
+  if (!over_mpi && !on_gpu) race_atomics();
+  if (on_gpu && me == 0) fputs("skipped on a GPU: the targets against MPI, memcpy, Rust and atomics\n", stderr);
+  symmap_finalize();
+  if (over_mpi) MPI_Finalize();
+}

@@ -1,0 +1,54 @@
+/* The baselines, in a job that has no symmap in it. */
+#include <mpi.h>
+#include <omp.h>
+#include <shmem.h>
+
+#include "../measure.h"
+#include "../work.h"
+#include "pipes.h"
+
+static int peer;
+static size_t bytes;
+static char *out, *in;
+static long *flag, step;
+
+static void exchange_staged(long count) {
+  char *from = out;
+  for (long i = 0; i < count; i++) {
+    char *to = in + ++step % 2 * LARGEST_EXCHANGE;
+#pragma omp target update from(from[0 : bytes])
+    shmem_putmem(to, from, bytes, peer);
+    shmem_fence();
+    shmem_long_p(flag, step, peer);
+    shmem_long_wait_until(flag, SHMEM_CMP_GE, step);
+#pragma omp target update to(to[0 : bytes])
+  }
+}
+
+static void exchange_by_mpi(long count) {
+  int device = omp_get_default_device();
+  char *from = omp_get_mapped_ptr(out, device), *to = omp_get_mapped_ptr(in, device);
+  /* MPI needs no second buffer, and is faster with one. */
+  for (long i = 0; i < count; i++)
+    MPI_Sendrecv(from, (int)bytes, MPI_BYTE, peer, 0, to, (int)bytes, MPI_BYTE, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+}
+
+int main(void) {
+  shmem_init();
+  peer = 1 - shmem_my_pe();
+  omp_set_default_device(shmem_my_pe() % omp_get_num_devices());
+  char *from = out = filled(LARGEST_EXCHANGE), *to = in = shmem_align(4096, 2 * LARGEST_EXCHANGE);
+  flag = shmem_calloc(16, sizeof *flag);
+#pragma omp target enter data map(to : from[0 : LARGEST_EXCHANGE], to[0 : 2 * LARGEST_EXCHANGE])
+
+  void (*const works[])(long) = {[EXCHANGE_STAGED] = exchange_staged, [EXCHANGE_BY_MPI] = exchange_by_mpi,
+                                 [LAUNCH] = launch, [MAP_EIGHT] = map_eight, [MAP_LARGE] = map_large};
+  struct pipes pipes = open_pipes("stock", shmem_my_pe(), 0);
+  for (struct turn turn; read(pipes.ask, &turn, sizeof turn) == sizeof turn;) {
+    bytes = (size_t)turn.bytes;
+    shmem_barrier_all();
+    double seconds = time_of(works[turn.work], turn.count);
+    demand(write(pipes.answer, &seconds, sizeof seconds) == sizeof seconds, "the other job has gone");
+  }
+  shmem_finalize();
+}

@@ -1,0 +1,66 @@
+/* The work that is timed both with and without symmap, so that both sides run the same code. */
+#ifndef WORK_H
+#define WORK_H
+
+#include <omp.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "measure.h"
+
+enum { LARGEST_EXCHANGE = 8 << 20, SMALL_BYTES = 4096, LARGE_BYTES = 64 << 20, TABLE_WORDS = 1 << 20 };
+
+static inline char *filled(size_t bytes) { return memset(aligned_alloc(4096, bytes), 1, bytes); }
+
+static inline uint64_t next_random(uint64_t *state) {
+  *state = *state * 6364136223846793005u + 1442695040888963407u;
+  return *state >> 33;
+}
+
+static inline void launch(long count) {
+  static char *a;
+  if (!a) {
+    a = filled(SMALL_BYTES);
+#pragma omp target enter data map(to : a[0 : SMALL_BYTES])
+  }
+  char *data = a;
+  for (long i = 0; i < count; i++) {
+#pragma omp target map(data[0 : SMALL_BYTES])
+    data[0]++;
+  }
+}
+
+static inline void map_eight(long count) {
+  enum { N = SMALL_BYTES };
+  static char *all;
+  if (!all) all = filled(8 * N);
+  char *a = all, *b = a + N, *c = b + N, *d = c + N, *e = d + N, *f = e + N, *g = f + N, *h = g + N;
+  for (long i = 0; i < count; i++) {
+#pragma omp target data map(alloc : a[0 : N], b[0 : N], c[0 : N], d[0 : N], e[0 : N], f[0 : N], g[0 : N], h[0 : N])
+    {
+    }
+  }
+}
+
+static inline void map_large(long count) {
+  static char *all;
+  if (!all) all = filled(LARGE_BYTES);
+  char *a = all;
+  for (long i = 0; i < count; i++) {
+#pragma omp target data map(to : a[0 : LARGE_BYTES])
+    {
+    }
+  }
+}
+
+#ifdef SYMMAP_H
+static inline double map_eight_by_shmem_malloc(long count) {
+  __tgt_set_device_allocator(omp_get_default_device(), shmem_malloc, shmem_free);
+  double seconds = time_of(map_eight, count);
+  __tgt_set_device_allocator(omp_get_default_device(), shmem_partition_malloc, shmem_partition_free);
+  return seconds;
+}
+#endif
+
+#endif
