@@ -88,7 +88,16 @@ impl Label {
         // From the right, since a file name may hold a semicolon.
         let mut fields = text.strip_prefix(';')?.strip_suffix(";;")?.rsplitn(4, ';');
         let (column, line) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
-        (line != 0).then_some(Self::on_line(name, fields.nth(1)?, line, column))
+        let path = fields.nth(1).filter(|_| line != 0)?;
+        // flang names no file for a construct. Its list items are `;file;name;line;column;;`.
+        if let ("FIRModule", Name::Source(address)) = (path, name) {
+            let item = text_at(address)?;
+            let mut fields = item.strip_prefix(';')?.rsplitn(6, ';').skip(4);
+            let variable = fields.next()?;
+            let name = if variable == "unknown" { Name::Unknown.to_string() } else { format!("`{variable}`") };
+            return Some(Self { name, ..Self::on_line(Name::Unknown, fields.next()?, line, column) });
+        }
+        Some(Self::on_line(name, path, line, column))
     }
 
     fn on_line(name: Name, path: &str, line: u32, column: u32) -> Self {
