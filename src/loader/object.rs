@@ -152,6 +152,11 @@ impl Object {
         self.symbol(name).is_none() && self.slots().any(|slot| slot.name == name)
     }
 
+    /// Whether it refers to a symbol whose name passes `test`.
+    pub fn refers_to(&self, test: impl Fn(&CStr) -> bool) -> bool {
+        self.slots().any(|slot| test(slot.name))
+    }
+
     /// Whether one of its ELF notes holds `text`.
     pub(super) fn has_note(&self, text: &[u8]) -> bool {
         self.segments(PT_NOTE).any(|(range, _)| {
@@ -161,7 +166,7 @@ impl Object {
         })
     }
 
-    pub(super) fn base(&self) -> usize {
+    pub fn base(&self) -> usize {
         self.base
     }
 

@@ -131,7 +131,7 @@ fn serve(runtime: &dyn Runtime, construct: &Construct, pair: Option<&'static Pai
 
     let host = match &request.item {
         Some(item) if request.is_map() => {
-            let mapping = Mapping { device_address: address + request.padding(), placement: request.placement.get() };
+            let mapping = Mapping { device_address: request.first_byte(address), placement: request.placement.get() };
             mappings::insert(device, item.host.clone(), mapping);
             item.host.start
         }

@@ -93,11 +93,13 @@ impl Construct {
         !is_present
     }
 
-    /// Adds `item` to the plan, if it will allocate.
-    pub fn expect(&self, runtime: &dyn Runtime, item: Item) {
-        if !self.plan.borrow().covers(item.host.start) && self.is_new(runtime, &item) {
+    /// Adds `item` to the plan, if it will allocate. Says whether it will.
+    pub fn expect(&self, runtime: &dyn Runtime, item: Item) -> bool {
+        let is_new = !self.plan.borrow().covers(item.host.start) && self.is_new(runtime, &item);
+        if is_new {
             self.plan.borrow_mut().push(item);
         }
+        is_new
     }
 
     /// The names of the list items that are new.

@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 
 use crate::error::{Error, Result};
 use crate::ids::{DeviceId, Memory};
+use crate::report;
 
 /// Devices from this number on are left alone.
 pub const MAX_DEVICES: usize = 128;
@@ -13,6 +14,10 @@ pub(super) trait Runtime: Sync {
     /// The library's path.
     fn name(&self) -> String;
     fn device_count(&self) -> u32;
+    /// Why it has no device, where it knows better than the general advice.
+    fn why_no_device(&self) -> Option<Error> {
+        None
+    }
     fn default_device(&self) -> i64;
     /// `omp_get_level()`.
     fn parallel_level(&self) -> i32;
@@ -39,8 +44,18 @@ pub(super) trait Runtime: Sync {
 static RUNTIME: OnceLock<&'static dyn Runtime> = OnceLock::new();
 static DEVICES: [OnceLock<Result<Memory>>; MAX_DEVICES] = [const { OnceLock::new() }; MAX_DEVICES];
 
-pub(super) fn register_runtime(runtime: &'static dyn Runtime) {
-    RUNTIME.get_or_init(|| runtime);
+/// A process has one hooked runtime: the first. Nobody may be there to return the error to, so it is printed too.
+pub(super) fn register_runtime(runtime: &'static dyn Runtime) -> Result<()> {
+    RUNTIME.set(runtime).map_err(|_| {
+        let text = format!(
+            "{} was loaded after {} became the offload runtime, so its maps are not symmetric. Build all offload \
+             code with one compiler.",
+            runtime.name(),
+            runtime_name().unwrap_or_default()
+        );
+        report::warn(&text);
+        Error::Offload(text)
+    })
 }
 
 #[inline]
@@ -57,12 +72,11 @@ pub fn device_count() -> u32 {
 }
 
 pub(super) fn no_device() -> Error {
-    Error::Offload(
-        "the program has no offload device, so its maps would stay on the host. Build it with -fopenmp and \
-         -fopenmp-targets=x86_64-pc-linux-gnu (or --offload-arch for a GPU whose driver is installed), leave \
-         OMP_TARGET_OFFLOAD enabled, and open any library of kernels before this call."
-            .into(),
-    )
+    let advice = "the program has no offload device, so its maps would stay on the host. Build it with -fopenmp: under \
+        clang add -fopenmp-targets=x86_64-pc-linux-gnu (or --offload-arch for a GPU whose driver is installed), and \
+        under GCC link the shared libgomp. Leave OMP_TARGET_OFFLOAD enabled, and open any library of kernels before \
+        this call.";
+    runtime().and_then(Runtime::why_no_device).unwrap_or_else(|| Error::Offload(advice.into()))
 }
 
 /// Checks that `number` names an offload device.

@@ -4,6 +4,7 @@
 mod allocator;
 mod construct;
 mod device;
+mod gnu;
 mod label;
 mod llvm;
 pub mod mappings;

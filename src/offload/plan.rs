@@ -18,10 +18,12 @@ pub(super) struct Item {
     pub name: Name,
     /// Its position in the list, which is the same on every PE.
     pub position: u32,
-    /// How many bytes more than its size the runtime may ask for.
+    /// How much padding the runtime may ask for, by an amount that can't be foreseen.
     pub slack: usize,
-    /// Whether the runtime puts those bytes before the item. Otherwise it aligns the item within the block.
+    /// Whether the runtime puts those bytes before the item. Otherwise it asks for `lead` bytes, and puts those there.
     pub pads_in_front: bool,
+    /// The runtime rounds the block's address up to this, and asks for enough bytes to do so.
+    pub alignment: usize,
     /// For a partly mapped struct: the offset of the first mapped member, modulo the struct's alignment.
     pub lead: usize,
     /// It is only the pointer or the descriptor through which the next item is reached.
@@ -37,9 +39,15 @@ impl Item {
             position,
             slack: 0,
             pads_in_front: false,
+            alignment: 1,
             lead: 0,
             is_pointer: false,
         }
+    }
+
+    /// The least that the runtime asks for.
+    fn least_bytes(&self) -> usize {
+        self.host.len().saturating_add(self.alignment - 1 + if self.pads_in_front { 0 } else { self.lead })
     }
 }
 
@@ -84,7 +92,8 @@ impl Plan {
     pub fn take(&mut self, bytes: usize, is_mapped: impl Fn(usize) -> bool) -> Option<Item> {
         self.allocations += 1;
         let fits = |item: &Item| {
-            bytes.checked_sub(item.host.len()).is_some_and(|extra| extra <= item.slack) && !is_mapped(item.host.start)
+            bytes.checked_sub(item.least_bytes()).is_some_and(|extra| extra <= item.slack)
+                && !is_mapped(item.host.start)
         };
         if let Some(index) = self.parts.iter().position(fits) {
             return self.parts.drain(..=index).next_back();

@@ -107,9 +107,14 @@ impl Request<'_> {
         }
     }
 
-    /// How far the first mapped byte will be from the address that the allocator returns.
-    pub(super) fn padding(&self) -> usize {
-        self.item.as_ref().filter(|item| item.pads_in_front).map_or(0, |item| self.bytes - item.host.len())
+    /// How far the first mapped byte will be from the address that the allocator returns, once that is aligned.
+    fn padding(&self) -> usize {
+        self.item.as_ref().map_or(0, |item| if item.pads_in_front { self.bytes - item.host.len() } else { item.lead })
+    }
+
+    /// The address of the first mapped byte, in the block that the allocator has returned.
+    pub(super) fn first_byte(&self, block: usize) -> usize {
+        block.next_multiple_of(self.item.as_ref().map_or(1, |item| item.alignment)) + self.padding()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use super::allocator::{self, AllocateFn, FreeFn};
 use super::device::{self, MAX_DEVICES, Runtime};
-use super::llvm;
+use super::{gnu, llvm};
 use crate::error::Result;
 use crate::loader::{self, Object};
 
@@ -11,6 +11,7 @@ pub extern "C" fn start_early() {
     if loader::is_live_copy() {
         // A failure is kept, and reported when the program attaches.
         let _ = llvm::install();
+        let _ = gnu::install();
     }
 }
 
@@ -19,25 +20,37 @@ pub extern "C" fn start_early() {
 #[unsafe(link_section = ".init_array.00090")]
 static START_EARLY: extern "C" fn() = start_early;
 
-pub(super) fn find_runtime() -> Result<&'static dyn Runtime> {
+/// Hooks what has been loaded since the start. libomptarget comes first: many programs have libgomp only for a BLAS.
+fn install() -> Result<()> {
     loader::check_live_copy()?;
-    llvm::install()?;
+    if !gnu::is_adopted() {
+        llvm::install()?;
+    }
+    if device::runtime().is_none() {
+        gnu::install()?;
+        gnu::adopt_if_used();
+    }
+    Ok(())
+}
+
+pub(super) fn find_runtime() -> Result<&'static dyn Runtime> {
+    install()?;
     device::runtime().ok_or_else(device::no_device)
 }
 
 /// Sets the allocator of every device, also of those that appear later, and proves it on the default device.
 ///
 /// A process without any OpenMP runtime has no maps to miss, and may open its kernels later, so that is no error.
+/// Nor is it in one that has libgomp, but no code that offloads through it.
 ///
 /// # Safety
 /// As for [`set_allocator`](super::set_allocator).
 pub unsafe fn attach_to_all_devices(allocate: AllocateFn, free: FreeFn, needs_device: bool) -> Result<()> {
-    loader::check_live_copy()?;
-    llvm::install()?;
+    install()?;
     if device::device_count() > 0 {
         // The program may have made the host its default device, and name another in each construct.
         device::memory_of(device::default_device().or_else(|_| device::check_device(0))?)?;
-    } else if needs_device && Object::defining(c"omp_get_level").is_some() {
+    } else if needs_device && (gnu::is_adopted() || Object::defining(c"__kmpc_fork_call").is_some()) {
         return Err(device::no_device());
     }
     allocator::set_unchecked(0..MAX_DEVICES, allocate, free);

@@ -3,6 +3,7 @@
 mod command;
 mod diagnostics;
 mod examples;
+mod gcc;
 mod gpu;
 mod harness;
 mod heap;

@@ -44,7 +44,7 @@ fn hook(library: Object) -> Result<()> {
     let runtime = Box::leak(Box::new(Libomptarget(library)));
     loader::rebind_imports(&library, c"getenv", getenv as *const () as usize)?;
     host_plugin::install(&library)?;
-    device::register_runtime(runtime);
+    device::register_runtime(runtime)?;
     loader::interpose(&library, &entry::hooks(), Reach::Everyone)?;
     loader::interpose(&libomp, &[nowait::hook()], Reach::Everyone)
 }
