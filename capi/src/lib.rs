@@ -7,6 +7,7 @@
 mod communicator;
 mod doctor;
 mod flang;
+mod fortran;
 mod hook;
 mod lifecycle;
 mod memory;

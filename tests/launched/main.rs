@@ -3,6 +3,7 @@
 mod command;
 mod diagnostics;
 mod examples;
+mod fortran;
 mod gcc;
 mod gpu;
 mod harness;

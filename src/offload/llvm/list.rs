@@ -43,6 +43,30 @@ fn make_struct(item: &mut Item) {
     item.lead = item.host.start.wrapping_sub(item.base) % STRUCT_ALIGNMENT;
 }
 
+/// Whether the struct `item`, entry number `index`, is flang's descriptor of the array that is mapped with it.
+///
+/// flang makes a new one for each dummy argument, so it can be new where its data is present, and on one PE alone.
+fn is_descriptor(item: &Item, index: usize, bases: &[usize], types: &[i64]) -> bool {
+    /// The releases of `ISO_Fortran_binding.h` that flang has had.
+    const VERSIONS: [u32; 2] = [20180515, 20240719];
+    const HEADER_BYTES: usize = 24;
+    const DIMENSION_BYTES: usize = 24;
+    /// What a derived type adds at the end.
+    const ADDENDUM_BYTES: usize = 16;
+
+    let mut members =
+        types.iter().zip(bases).skip(index + 1).take_while(|&(&kind, _)| abi::parent_of(kind) == Some(index));
+    let starts_with_pointer = members.any(|(kind, &base)| kind & POINTER_AND_OBJECT != 0 && base == item.host.start);
+    if !starts_with_pointer || item.host.len() < HEADER_BYTES {
+        return false;
+    }
+    // SAFETY: the struct is this long, and libomptarget is about to read the pointer at its start.
+    let header = unsafe { (item.host.start as *const [u8; HEADER_BYTES]).read() };
+    let (version, rank) = (u32::from_ne_bytes([header[16], header[17], header[18], header[19]]), header[20]);
+    VERSIONS.contains(&version)
+        && item.host.len() <= HEADER_BYTES + usize::from(rank) * DIMENSION_BYTES + ADDENDUM_BYTES
+}
+
 /// # Safety
 /// `entries` are the `count` entries that the compiler passed.
 pub unsafe fn plan(runtime: &dyn Runtime, construct: &Construct, entries: &Entries, count: i32) {
@@ -71,6 +95,7 @@ pub unsafe fn plan(runtime: &dyn Runtime, construct: &Construct, entries: &Entri
             if is_struct && !item.is_pointer {
                 make_struct(&mut item);
             }
+            item.is_pointer |= is_struct && is_descriptor(&item, index, bases, types);
             construct.expect(runtime, item);
         }
     }
