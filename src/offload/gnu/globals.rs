@@ -8,8 +8,8 @@ use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::OnceLock;
 
-use elf::ElfStream;
-use elf::endian::NativeEndian;
+use object::read::elf::ElfFile64;
+use object::{NativeEndian, Object as _, ObjectSection, ReadCache};
 
 use super::abi;
 use crate::error::Error;
@@ -34,11 +34,11 @@ pub fn share_with_host(objects: &[Object], device: DeviceId) {
 /// GCC lists them in a section, as pairs of address and size. Only the file tells where a section is.
 fn declared_in(object: &Object) -> Option<Vec<Range<usize>>> {
     let path = if object.path().is_empty() { c"/proc/self/exe" } else { object.path() };
-    let file = std::fs::File::open(OsStr::from_bytes(path.to_bytes())).ok()?;
-    let mut file = ElfStream::<NativeEndian, _>::open_stream(file).ok()?;
-    let section = file.section_header_by_name(".gnu.offload_vars").ok()??;
-    let start = object.base().checked_add(section.sh_addr as usize)?;
-    let end = start.checked_add(section.sh_size as usize)?;
+    let cache = ReadCache::new(std::fs::File::open(OsStr::from_bytes(path.to_bytes())).ok()?);
+    let file = ElfFile64::<NativeEndian, _>::parse(&cache).ok()?;
+    let section = file.section_by_name(".gnu.offload_vars")?;
+    let start = object.base().checked_add(section.address() as usize)?;
+    let end = start.checked_add(section.size() as usize)?;
     if start < object.extent().start || end > object.extent().end {
         return None;
     }
