@@ -112,7 +112,7 @@ static void race_atomics(void) {
   uint64_t *words = table = (uint64_t *)filled(TABLE_WORDS * sizeof *table);
 #pragma omp target enter data map(to : words[0 : TABLE_WORDS])
   struct way ways[] = {{.run = xor_by_symmap}, {.run = xor_by_openshmem}, {.timed = xor_in_rust}};
-  race(ways, 3, 200000, line_up);
+  race(ways, 3, 2000000, line_up);
   if (me != 0) return;
   report_gain("Random atomic xor: faster than OpenSHMEM's", ways[0].seconds, ways[1].seconds, 2);
   report_likeness("Random atomic xor: Rust and C, slower over faster", ways[2].seconds, ways[0].seconds);

@@ -207,7 +207,7 @@ fn prove(heap: &Heap, device: DeviceId) -> Result<()> {
     try_block(heap, heap::partition::place_of(device), host.len())?;
     offload::scope::begin(Scope::Symmetric)?;
     // SAFETY: the vector outlives the map, and is left alone meanwhile.
-    unsafe { offload::map(&host, MapType::TO, device, Location::caller()) }?;
+    unsafe { offload::map(&host, MapType::TO, device, Location::caller(), None) }?;
     offload::scope::end()?;
     let put = |part: usize, pe: usize| {
         let (dest, rows) = (start + part * PUT_BYTES, Rows::one(PUT_BYTES));

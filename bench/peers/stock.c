@@ -47,7 +47,11 @@ int main(void) {
   for (struct turn turn; read(pipes.ask, &turn, sizeof turn) == sizeof turn;) {
     bytes = (size_t)turn.bytes;
     shmem_barrier_all();
-    double seconds = time_of(works[turn.work], turn.count);
+    double start = now();
+    works[turn.work](turn.count);
+    /* As for a collective way, the time is the slower PE's. */
+    shmem_barrier_all();
+    double seconds = now() - start;
     demand(write(pipes.answer, &seconds, sizeof seconds) == sizeof seconds, "the other job has gone");
   }
   shmem_finalize();

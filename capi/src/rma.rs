@@ -5,13 +5,19 @@ use std::ffi::{c_int, c_void};
 use symmap::raw::heap::{self, Place, Wanted};
 use symmap::raw::loader::Caller;
 use symmap::raw::offload::Label;
-use symmap::raw::rma::by_address;
+use symmap::raw::rma::{by_address, quick};
 use symmap::raw::transport::Completion::{Blocking, Deferred};
 use symmap::raw::transport::Direction::{Get, Put};
 use symmap::raw::transport::{Atomic, Rows};
 use symmap::{Cmp, Error, Result, SignalOp};
 
 use crate::status::{answer, bad_constant, checked, out, status};
+
+/// Keeps the general path of a call out of the way of its quick one.
+#[inline(never)]
+fn generally(function: &'static str, call: impl FnOnce() -> Result<()>) -> c_int {
+    checked(function, call())
+}
 
 macro_rules! contiguous {
     ($($name:ident: $direction:ident, $completion:ident;)*) => {$(
@@ -20,8 +26,12 @@ macro_rules! contiguous {
             let (dest, source) = (dest as usize, source as usize);
             let (remote, local) = if $direction == Put { (dest, source) } else { (source, dest) };
             // SAFETY: the header demands that the local side be valid until completion.
-            let result = unsafe { by_address::transfer($direction, remote, local, Rows::one(bytes), pe.into(), $completion) };
-            checked(stringify!($name), result)
+            unsafe {
+                if quick::transfer($direction, remote, local, bytes, pe.into()).is_some() {
+                    return 0;
+                }
+                generally(stringify!($name), move || by_address::transfer($direction, remote, local, Rows::one(bytes), pe.into(), $completion))
+            }
         }
     )*};
 }
@@ -93,15 +103,20 @@ pub unsafe extern "C" fn symmap_putmem_signal(
     op: c_int,
     pe: c_int,
 ) -> c_int {
-    let op = match op {
-        1 => SignalOp::Set(value),
-        2 => SignalOp::Add(value),
-        _ => return checked("symmap_putmem_signal", Err(bad_constant("a signal operation", op, "SYMMAP_SIGNAL_"))),
-    };
+    let (dest, source, signal) = (dest as usize, source as usize, signal as usize);
     // SAFETY: the header demands that the source be valid.
-    let result =
-        unsafe { by_address::put_signal(dest as usize, source as usize, bytes, signal as usize, op, pe.into()) };
-    checked("symmap_putmem_signal", result)
+    if op == 1 && unsafe { quick::put_and_set(dest, source, bytes, signal, value, pe.into()) }.is_some() {
+        return 0;
+    }
+    generally("symmap_putmem_signal", move || {
+        let op = match op {
+            1 => SignalOp::Set(value),
+            2 => SignalOp::Add(value),
+            _ => return Err(bad_constant("a signal operation", op, "SYMMAP_SIGNAL_")),
+        };
+        // SAFETY: as above.
+        unsafe { by_address::put_signal(dest, source, bytes, signal, op, pe.into()) }
+    })
 }
 
 /// Passes a word on through a pointer that may be null.
@@ -136,7 +151,11 @@ macro_rules! atomics {
         pub unsafe extern "C" fn $name(dest: *mut u64, $($operand: u64,)* pe: c_int $(, $old: *mut u64)?) -> c_int {
             let place = [$($old,)? std::ptr::null_mut()][0];
             // SAFETY: as the header demands.
-            checked(stringify!($name), unsafe { deliver(by_address::atomic(dest as usize, $atomic, pe.into()), place) })
+            let deliver = move |result| unsafe { deliver(result, place) };
+            match quick::atomic(dest as usize, $atomic, pe.into()) {
+                Some(old) => checked(stringify!($name), deliver(Ok(old))),
+                None => generally(stringify!($name), move || deliver(by_address::atomic(dest as usize, $atomic, pe.into()))),
+            }
         }
     )*};
 }

@@ -98,7 +98,7 @@ impl<'a, T: Pod> Mapped<'a, T> {
         let mut buffer = Buffer::new(device.clone().and_then(partition::place_of), host.len())?;
         let (device, location) = (device?, Location::caller());
         // SAFETY: the guard borrows the slice until it unmaps it. If the guard is leaked, nothing copies again.
-        partition::with_block(buffer.span.address(), || unsafe { offload::map(&range, map_type, device, location) })?;
+        unsafe { offload::map(&range, map_type, device, location, Some(buffer.span.address())) }?;
         buffer.owns_block = false;
         Ok(Self { buffer, host, map_type, device, borrows: PhantomData })
     }

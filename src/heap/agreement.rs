@@ -8,6 +8,7 @@ use std::collections::BTreeMap;
 
 use super::call::{self, Call, Operation};
 use super::group::{Group, Mesh};
+use super::slots::{NO_SLOT, Slot, Slots};
 use crate::digest::mix;
 use crate::error::{Error, Result};
 use crate::range::RangeAllocator;
@@ -17,10 +18,6 @@ pub const ALIGNMENT: u64 = 256;
 /// Offsets from here on are in the signals' arena, and those below in the heap's.
 pub const SIGNALS_START: u64 = 1 << 62;
 
-/// Where each PE keeps its own size of a block whose sizes differ, for the others to look up.
-pub type Slot = u32;
-pub const NO_SLOT: Slot = Slot::MAX;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Block {
     pub offset: u64,
@@ -28,7 +25,7 @@ pub struct Block {
     pub slot: Slot,
 }
 
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Placed {
     pub block: Block,
     pub least_bytes: u64,
@@ -48,13 +45,23 @@ pub enum Full {
     Slots,
 }
 
+/// What the PEs know after they have met.
+pub struct Met {
+    least_bytes: u64,
+    most_bytes: u64,
+    /// Whether all are in the same construct, with the same items to follow, and then with the same sizes for those.
+    is_same_call: bool,
+    is_same_following: bool,
+}
+
 pub struct Agreement<M> {
     pub group: Group<M>,
     limits: Limits,
     heap: RangeAllocator,
     signals: RangeAllocator,
-    free_slots: Vec<Slot>,
-    next_slot: Slot,
+    slots: Slots,
+    /// The blocks of the latest allocation.
+    pub placed: Vec<Placed>,
     /// Freed here, but not yet known to be freed everywhere.
     pending: BTreeMap<u64, Block>,
     strict: bool,
@@ -69,9 +76,9 @@ impl<M: Mesh> Agreement<M> {
             group,
             heap: RangeAllocator::new(0..limits.heap_bytes),
             signals: RangeAllocator::new(SIGNALS_START..SIGNALS_START + limits.signal_bytes),
+            slots: Slots::new(limits.slots),
             limits,
-            free_slots: Vec::new(),
-            next_slot: 0,
+            placed: Vec::new(),
             pending: BTreeMap::new(),
             strict,
             has_warned: false,
@@ -79,67 +86,117 @@ impl<M: Mesh> Agreement<M> {
         }
     }
 
-    /// Meets the other PEs, and checks that they make the same call. Gives the least and the most bytes asked for.
+    /// Meets the other PEs, and checks that they make the same call.
     ///
     /// `freed` holds the blocks freed here since the last call, after which this PE has completed its puts.
     /// It is left empty.
-    pub fn meet(&mut self, call: &Call, freed: &mut Vec<Block>) -> Result<(u64, u64)> {
+    pub fn meet(&mut self, call: &Call, freed: &mut Vec<Block>) -> Result<Met> {
         let frees = freed.iter().fold(0u64, |sum, block| sum.wrapping_add(mix(mix(0, block.offset), block.length)));
-        // The largest of the inverted values is the least. All six words and their checksum share a cache line.
-        let mut words = [call.bytes, call.identity(), frees].map(|word| [!word, word]);
+        let following = call.following.iter().fold(0, |digest, extent| mix(digest, extent.bytes));
+        // The largest of the inverted values is the least.
+        let mut words = [call.bytes, call.identity(), frees, following].map(|word| [!word, word]);
         self.group.max(words.as_flattened_mut())?;
-        let [(least, most), identities, frees] = words.map(|[least, most]| (!least, most));
+        let [_, is_same_call, is_same_frees, is_same_following] = words.map(|[least, most]| !least == most);
 
         // If all have freed the same blocks since they last met, then no block of before has gained a last free.
-        if frees.0 != frees.1 {
+        if !is_same_frees {
             self.pending.extend(freed.drain(..).map(|block| (block.offset, block)));
             *freed = self.take_freed_everywhere()?;
         }
-        freed.sort_unstable_by_key(|block| block.offset);
-        freed.drain(..).for_each(|block| self.release(block));
+        self.release(freed);
 
-        if identities.0 != identities.1 || call.operation == Operation::Refuse {
+        if !is_same_call || call.operation == Operation::Refuse {
             self.warning = call::judge(&mut self.group, call, self.strict, !self.has_warned)?;
             self.has_warned |= self.warning.is_some();
         }
-        Ok((least, most))
+        Ok(Met { least_bytes: !words[0][0], most_bytes: words[0][1], is_same_call, is_same_following })
     }
 
-    /// Meets the other PEs for an allocation, and places its block. `publish` stores this PE's size in a slot.
+    /// Meets the other PEs for an allocation, and puts its block in `self.placed`. After it come the blocks of all
+    /// the call's following items, or of none: that saves an agreement for each, where every PE has the same list.
+    ///
+    /// `publish` stores a size of this PE's in a slot. That comes before the PEs meet, so that it can be looked up
+    /// as soon as any has returned.
     pub fn allocate(
         &mut self,
         call: &Call,
         freed: &mut Vec<Block>,
-        publish: impl FnOnce(Slot) -> Result<()>,
-    ) -> Result<std::result::Result<Placed, Full>> {
-        // The size is published first, so that it can be looked up as soon as any PE has returned.
-        let candidate = self.free_slots.last().copied().unwrap_or(self.next_slot);
-        let known_slots = self.free_slots.len();
-        if candidate < self.limits.slots {
-            publish(candidate)?;
+        publish: impl Fn(Slot, u64) -> Result<()>,
+    ) -> Result<std::result::Result<(), Full>> {
+        self.placed.clear();
+        let result = self.agree_on_sizes(call, freed, publish).map(|()| self.place(call));
+        let kept = if let Ok(Ok(count)) = result { count } else { 0 };
+        for (index, placed) in self.placed.iter_mut().enumerate() {
+            if index >= kept || placed.least_bytes == placed.most_bytes {
+                self.slots.give_back(std::mem::replace(&mut placed.block.slot, NO_SLOT));
+            }
         }
-        let (least_bytes, most_bytes) = self.meet(call, freed)?;
+        self.placed.truncate(kept);
+        result.map(|placed| placed.map(drop))
+    }
 
-        let is_uneven = least_bytes != most_bytes;
-        if is_uneven && candidate == self.limits.slots {
-            return Ok(Err(Full::Slots));
+    /// Fills in the sizes of `self.placed`, with a slot for each that may need one.
+    fn agree_on_sizes(
+        &mut self,
+        call: &Call,
+        freed: &mut Vec<Block>,
+        publish: impl Fn(Slot, u64) -> Result<()>,
+    ) -> Result<()> {
+        let add = |this: &mut Self, bytes: u64, may_differ: bool| {
+            let slot = if may_differ { this.slots.take() } else { NO_SLOT };
+            this.placed.push(Placed {
+                block: Block { offset: 0, length: 0, slot },
+                least_bytes: bytes,
+                most_bytes: bytes,
+            });
+            if slot == NO_SLOT { Ok(()) } else { publish(slot, bytes) }
+        };
+        add(self, call.bytes, true)?;
+        let met = self.meet(call, freed)?;
+        (self.placed[0].least_bytes, self.placed[0].most_bytes) = (met.least_bytes, met.most_bytes);
+        if !met.is_same_call {
+            return Ok(());
+        }
+        call.following.iter().try_for_each(|extent| add(self, extent.bytes, !met.is_same_following))?;
+        if !met.is_same_following {
+            let mut words: Vec<_> = call.following.iter().map(|extent| [!extent.bytes, extent.bytes]).collect();
+            self.group.max(words.as_flattened_mut())?;
+            for (placed, [least, most]) in self.placed[1..].iter_mut().zip(words) {
+                (placed.least_bytes, placed.most_bytes) = (!least, most);
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives all of `self.placed` their blocks, side by side, or else the first alone. Says how many.
+    fn place(&mut self, call: &Call) -> std::result::Result<usize, Full> {
+        let leads = std::iter::once(call.lead).chain(call.following.iter().map(|extent| extent.lead));
+        for (placed, lead) in self.placed.iter_mut().zip(leads) {
+            let bytes = placed.most_bytes.saturating_add(lead).max(1);
+            placed.block.length = bytes.checked_next_multiple_of(ALIGNMENT).unwrap_or(u64::MAX);
         }
         let (arena, end) = match call.operation {
             Operation::AllocateSignals => (&mut self.signals, SIGNALS_START + self.limits.signal_bytes),
             _ => (&mut self.heap, self.limits.heap_bytes),
         };
-        let length =
-            most_bytes.saturating_add(call.lead).max(1).checked_next_multiple_of(ALIGNMENT).unwrap_or(u64::MAX);
-        let Some(offset) = arena.allocate(length, ALIGNMENT) else {
-            let needed = (end - arena.free_before(end)).saturating_add(length);
-            return Ok(Err(Full::Arena { bytes: most_bytes, largest_free: arena.largest_free(), needed }));
-        };
-        let slot = match known_slots {
-            _ if !is_uneven => NO_SLOT,
-            0 => std::mem::replace(&mut self.next_slot, candidate + 1),
-            known => self.free_slots.swap_remove(known - 1),
-        };
-        Ok(Ok(Placed { block: Block { offset, length, slot }, least_bytes, most_bytes }))
+        let has_slot = |placed: &Placed| placed.least_bytes == placed.most_bytes || placed.block.slot != NO_SLOT;
+        for count in [self.placed.len(), 1] {
+            let blocks = &mut self.placed[..count];
+            let length = blocks.iter().fold(0u64, |sum, placed| sum.saturating_add(placed.block.length));
+            if let Some(mut offset) = blocks.iter().all(has_slot).then(|| arena.allocate(length, ALIGNMENT)).flatten() {
+                for placed in blocks {
+                    placed.block.offset = offset;
+                    offset += placed.block.length;
+                }
+                return Ok(count);
+            }
+        }
+        let first = &self.placed[0];
+        if !has_slot(first) {
+            return Err(Full::Slots);
+        }
+        let needed = (end - arena.free_before(end)).saturating_add(first.block.length);
+        Err(Full::Arena { bytes: first.most_bytes, largest_free: arena.largest_free(), needed })
     }
 
     /// The PE with the fewest pending blocks lists them, and each PE strikes out those that it still uses.
@@ -157,12 +214,15 @@ impl<M: Mesh> Agreement<M> {
         Ok(survivors.filter_map(|(_, offset)| self.pending.remove(offset)).collect())
     }
 
-    fn release(&mut self, block: Block) {
-        let arena = if block.offset >= SIGNALS_START { &mut self.signals } else { &mut self.heap };
-        arena.release(block.offset..block.offset + block.length).expect("each PE frees a block once");
-        if block.slot != NO_SLOT {
-            self.free_slots.push(block.slot);
+    /// Releases `blocks`, and empties the list. Neighbours go back as one range.
+    fn release(&mut self, blocks: &mut Vec<Block>) {
+        blocks.sort_unstable_by_key(|block| block.offset);
+        for run in blocks.chunk_by(|a, b| a.offset + a.length == b.offset) {
+            let (start, last) = (run[0].offset, run[run.len() - 1]);
+            let arena = if start >= SIGNALS_START { &mut self.signals } else { &mut self.heap };
+            arena.release(start..last.offset + last.length).expect("each PE frees a block once");
         }
+        blocks.drain(..).for_each(|block| self.slots.give_back(block.slot));
     }
 }
 

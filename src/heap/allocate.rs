@@ -1,11 +1,11 @@
 //! Allocating and freeing symmetric buffers, and the barrier.
 
-use super::agreement::{ALIGNMENT, Block, SIGNALS_START};
-use super::call::{Call, Operation};
+use super::agreement::{ALIGNMENT, Block, Placed, SIGNALS_START};
+use super::call::{Call, Extent, Operation};
 use super::{Agreement, Buffer, Heap, control, start, trace};
 use crate::error::{Error, Result};
 use crate::ids::{DeviceId, Memory};
-use crate::offload::{Label, Layout, mappings};
+use crate::offload::{Following, Label, Layout, mappings};
 use crate::report;
 use crate::size::Size;
 use crate::transport::Segment;
@@ -27,11 +27,13 @@ pub struct Wanted<'a> {
     pub label: &'static Label,
     /// For a map: the digest of the construct's new list items, and their names.
     pub list: Option<(u64, &'a dyn Fn() -> String)>,
+    /// The construct's later items. Either all get their blocks now, or none does.
+    pub following: &'a mut [Following],
 }
 
 impl Wanted<'_> {
     pub fn direct(place: Result<Place>, bytes: usize, label: &'static Label) -> Self {
-        Self { place, layout: Layout { bytes, lead: 0, padding: 0 }, label, list: None }
+        Self { place, layout: Layout::plain(bytes), label, list: None, following: &mut [] }
     }
 }
 
@@ -45,7 +47,7 @@ pub struct Allocation {
 impl Heap {
     /// Collective. When it returns, the block exists on every PE, and every PE's earlier puts are complete.
     pub fn allocate(&self, wanted: Wanted) -> Result<Allocation> {
-        let Wanted { place, layout, label, list } = wanted;
+        let Wanted { place, layout, label, list, following } = wanted;
         let place = place.and_then(|place| self.check_place(place, label));
         let operation = match place {
             Ok(Place::Heap(Memory::Host, _)) => Operation::AllocateOnHost,
@@ -64,6 +66,8 @@ impl Heap {
                 format!("{} {label}, {size}{on_gpu}{new}", if list.is_some() { "maps" } else { "allocates" })
             }
         };
+        let extent = |item: &Following| Extent { bytes: item.layout.bytes as u64, lead: item.layout.lead as u64 };
+        let extents: Vec<_> = following.iter().map(extent).collect();
         let call = Call {
             operation,
             bytes: layout.bytes as u64,
@@ -71,54 +75,65 @@ impl Heap {
             place: label.place_id,
             has_line: label.has_line,
             list: list.map_or(0, |(digest, _)| digest),
+            following: &extents,
             describe: &describe,
         };
 
         let _watch = Watch::begin(Activity::Allocation(label));
         let span = trace::Span::begin();
         let mut agreement = self.agreement.lock();
-        let publish = |slot| self.control.post(self.my_pe, control::size_offset(slot), &[call.bytes]);
-        let placed = self
-            .with_freed(|freed| agreement.allocate(&call, freed, publish))?
+        let publish = |slot, bytes| self.control.post(self.my_pe, control::size_offset(slot), &[bytes]);
+        self.with_freed(|freed| agreement.allocate(&call, freed, publish))?
             .map_err(|full| full.into_error(label.to_string(), operation, &start::limits(&self.settings)))?;
         if let Some(warning) = agreement.warning.take() {
             report::say_for_all(format_args!("warning: {warning}"));
         }
-        let start = match place? {
-            Place::Signals => self.clear_signals(&mut agreement, placed.block),
-            Place::Heap(memory, device) => {
-                self.bind(&mut agreement, memory, device).map(|segment| segment.base() + placed.block.offset as usize)
-            }
-        };
-        // Such a failure is on every PE, so the block is freed on all.
-        let start = start.inspect_err(|_| self.table.write().freed.push(placed.block))?;
-
-        let buffer = Buffer {
-            label,
-            bytes: layout.bytes,
-            least_bytes: placed.least_bytes as usize,
-            slot: placed.block.slot,
-            lead: layout.lead as u8,
-            padding: layout.padding as u8,
-            is_signals: operation == Operation::AllocateSignals,
+        let base = match place? {
+            Place::Signals => self.clear_signals(&mut agreement),
+            Place::Heap(memory, device) => self.bind(&mut agreement, memory, device).map(Segment::base),
         };
         let mut table = self.table.write();
-        table.insert(start..start + placed.block.length as usize, placed.block, buffer, placed.most_bytes as usize);
-        span.end(|| trace::Event::Allocated { label, address: start, bytes: layout.bytes, used: table.used_bytes });
-        Ok(Allocation { address: start + layout.lead - layout.padding, most_bytes: placed.most_bytes as usize })
+        // Such a failure is on every PE, so the blocks are freed on all.
+        let base = base.inspect_err(|_| table.freed.extend(agreement.placed.iter().map(|placed| placed.block)))?;
+        span.end(|| trace::Event::Agreement { label, blocks: agreement.placed.len() });
+
+        let mut record = |placed: &Placed, layout: Layout, label| {
+            let start = base.wrapping_add(placed.block.offset as usize);
+            let buffer = Buffer {
+                label,
+                bytes: layout.bytes,
+                least_bytes: placed.least_bytes as usize,
+                slot: placed.block.slot,
+                lead: layout.lead as u8,
+                padding: layout.padding as u8,
+                slack: layout.slack as u8,
+                is_signals: operation == Operation::AllocateSignals,
+            };
+            table.insert(start..start + placed.block.length as usize, placed.block, buffer, placed.most_bytes as usize);
+            trace::instant(|| trace::Event::Allocated {
+                label,
+                address: start,
+                bytes: layout.bytes,
+                used: table.used_bytes,
+            });
+            start + layout.lead - layout.padding
+        };
+        let address = record(&agreement.placed[0], layout, label);
+        for (item, placed) in following.iter_mut().zip(&agreement.placed[1..]) {
+            item.address = record(placed, item.layout, item.label);
+        }
+        Ok(Allocation { address, most_bytes: agreement.placed[0].most_bytes as usize })
     }
 
     /// Frees a buffer on this PE. It never waits, works on any thread, and is harmless after the finalize.
     pub fn free(&self, address: usize) -> Result<()> {
         let mut table = self.table.write();
-        let is_its_address =
-            |start: usize, buffer: &Buffer| start + usize::from(buffer.lead) == address + usize::from(buffer.padding);
         let start = block_start(address);
-        if !table
-            .buffers
-            .find(start)
-            .is_some_and(|(block, buffer)| block.start == start && is_its_address(start, buffer))
-        {
+        let is_its_address = |buffer: &Buffer| {
+            let highest = start + usize::from(buffer.lead) - usize::from(buffer.padding);
+            highest.wrapping_sub(address) <= buffer.slack.into()
+        };
+        let Some((addresses, buffer)) = table.buffers.remove_if(start, is_its_address) else {
             return Err(match table.buffers.find(address) {
                 Some((_, buffer)) => Error::Argument(format!(
                     "{address:#x} is inside {}. Free it by the address that its allocation returned.",
@@ -126,8 +141,7 @@ impl Heap {
                 )),
                 None => Error::Freed(format!("the symmetric block at {address:#x} is already freed. Free it once.")),
             });
-        }
-        let (addresses, buffer) = table.buffers.remove(start).expect("the block was just found");
+        };
         let offset = match self.bound() {
             Some(heap) if !buffer.is_signals => {
                 table.used_bytes -= addresses.len();
@@ -200,12 +214,15 @@ impl Heap {
         Ok(segment)
     }
 
-    /// Zeroes new signals. No PE returns, and so sends one, before all have.
-    fn clear_signals(&self, agreement: &mut Agreement, block: Block) -> Result<usize> {
-        let start = self.control.base() + control::SIGNALS + (block.offset - SIGNALS_START) as usize;
+    /// Zeroes the signals just placed. No PE returns, and so sends one, before all have. Gives the address that
+    /// their arena's offsets count from.
+    fn clear_signals(&self, agreement: &mut Agreement) -> Result<usize> {
+        let base = (self.control.base() + control::SIGNALS).wrapping_sub(SIGNALS_START as usize);
+        let block = agreement.placed[0].block;
+        let start = base.wrapping_add(block.offset as usize);
         // SAFETY: the block lies in the control window, and is new, so nobody else uses it.
         unsafe { std::ptr::write_bytes(start as *mut u8, 0, block.length as usize) };
-        agreement.group.any(false).map(|_| start)
+        agreement.group.any(false).map(|_| base)
     }
 }
 

@@ -18,6 +18,13 @@ pub enum Operation {
     Refuse,
 }
 
+/// The size of a buffer, and where in its block it starts.
+#[derive(Clone, Copy)]
+pub struct Extent {
+    pub bytes: u64,
+    pub lead: u64,
+}
+
 /// One PE's side of a collective call.
 #[derive(Clone, Copy)]
 pub struct Call<'a> {
@@ -31,18 +38,21 @@ pub struct Call<'a> {
     pub has_line: bool,
     /// Stands for the construct's new list items, and which of them this is.
     pub list: u64,
+    /// The construct's later items, which can get their blocks from the same agreement.
+    pub following: &'a [Extent],
     /// Completes "PE 3 ...". For [`Operation::Refuse`], the whole message.
     pub describe: &'a dyn Fn() -> String,
 }
 
 impl<'a> Call<'a> {
     pub fn plain(operation: Operation, describe: &'a dyn Fn() -> String) -> Self {
-        Self { operation, bytes: 0, lead: 0, place: 0, has_line: false, list: 0, describe }
+        Self { operation, bytes: 0, lead: 0, place: 0, has_line: false, list: 0, following: &[], describe }
     }
 
     /// Equal on all PEs when there is nothing to judge.
     pub fn identity(&self) -> u64 {
-        [self.lead, self.place, self.list].into_iter().fold(mix(0, self.operation as u64), mix)
+        let leads = self.following.iter().map(|extent| extent.lead);
+        [self.lead, self.place, self.list].into_iter().chain(leads).fold(mix(0, self.operation as u64), mix)
     }
 }
 
@@ -71,6 +81,9 @@ pub fn judge<M: Mesh>(group: &mut Group<M>, call: &Call, strict: bool, wants_war
             _ => CURE,
         };
         report("the PEs are in different collective calls", &[operation], cure)
+    } else if !place.differs() && !list.differs() {
+        // An allocator of the program's has kept one PE from listing the items that follow.
+        return Ok(None);
     } else if !place.differs() {
         let cure = "An item allocates nothing on a PE where it has zero length or is already present. Map at least \
             one element on every PE, and unmap the same items on all.";

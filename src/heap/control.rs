@@ -1,7 +1,7 @@
 //! The layout of the control window: host memory on every PE, whatever device the heap is on.
 
-use super::agreement::Slot;
 use super::mailboxes;
+use super::slots::Slot;
 
 /// Each PE's own size of each block whose sizes differ.
 pub const SIZES: usize = mailboxes::BYTES;

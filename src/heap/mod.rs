@@ -12,6 +12,7 @@ mod nodes;
 pub mod partition;
 #[cfg(test)]
 mod simulation;
+mod slots;
 mod start;
 pub mod stats;
 mod table;
@@ -23,9 +24,9 @@ use std::sync::atomic::{AtomicPtr, Ordering::Acquire};
 
 use parking_lot::{Mutex, RwLock};
 
-pub use agreement::{NO_SLOT, Slot};
 pub use allocate::{Allocation, Place, Wanted};
 pub use gpu::on_gpu_window;
+pub use slots::{NO_SLOT, Slot};
 pub use start::{start, window_bytes};
 pub use table::Buffer;
 
@@ -63,8 +64,13 @@ static STARTED: AtomicPtr<Heap> = AtomicPtr::new(std::ptr::null_mut());
 
 #[inline(always)]
 pub fn running() -> Result<&'static Heap> {
+    if_running().ok_or_else(not_running)
+}
+
+#[inline(always)]
+pub fn if_running() -> Option<&'static Heap> {
     // SAFETY: only a leaked heap is stored.
-    unsafe { RUNNING.load(Acquire).as_ref() }.ok_or_else(not_running)
+    unsafe { RUNNING.load(Acquire).as_ref() }
 }
 
 #[cold]

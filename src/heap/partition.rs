@@ -1,6 +1,5 @@
 //! The allocator that symmap registers with the hook. It decides what is symmetric.
 
-use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 
 use super::{Place, Wanted};
@@ -9,10 +8,6 @@ use crate::ids::DeviceId;
 use crate::loader::Caller;
 use crate::offload::{self, AllocateFn, Label, Placement, Request};
 use crate::report;
-
-thread_local! {
-    static PLACED: Cell<usize> = const { Cell::new(0) };
-}
 
 crate::with_caller!(fn allocate_shim => allocate);
 
@@ -47,17 +42,9 @@ pub extern "C" fn allocate(bytes: usize, device: c_int, caller: Caller) -> *mut 
     })
 }
 
-/// Runs `map`, whose one allocation is to get the symmetric block at `address`.
-pub fn with_block<T>(address: usize, map: impl FnOnce() -> T) -> T {
-    PLACED.set(address);
-    let result = map();
-    PLACED.set(0);
-    result
-}
-
 fn serve(request: &Request, bytes: usize) -> Result<usize> {
-    if PLACED.get() != 0 && request.is_list_item() {
-        return Ok(PLACED.replace(0));
+    if let Some(address) = request.take_reserved(bytes) {
+        return Ok(address);
     }
     if let Some(reason) = request.local_reason() {
         return Ok(request.allocate_own(bytes, reason));
@@ -68,13 +55,17 @@ fn serve(request: &Request, bytes: usize) -> Result<usize> {
         heap => heap?,
     };
     let names = || request.describe_list();
+    let mut following = request.following(bytes);
     let wanted = Wanted {
         place: place_of(request.device()),
         layout: request.layout(bytes),
         label: request.label(),
         list: request.is_map().then(|| (request.list_digest(), &names as _)),
+        following: &mut following,
     };
-    heap.allocate(wanted).map(|allocation| allocation.address)
+    let address = heap.allocate(wanted)?.address;
+    request.reserve(&following, |unused| drop(super::started().map(|heap| heap.free(unused))));
+    Ok(request.with_slack(address, bytes))
 }
 
 fn allocate_directly(bytes: usize, device: c_int, caller: Caller) -> Result<usize> {

@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::agreement::{Block, Slot};
+use super::agreement::Block;
+use super::slots::Slot;
 use crate::offload::Label;
 use crate::range::IntervalMap;
 
@@ -19,8 +20,9 @@ pub struct Buffer {
     pub slot: Slot,
     /// From the start of its block to its first byte.
     pub lead: u8,
-    /// From the address that its allocator returned to its first byte.
+    /// From the address that it is freed by to its first byte: `padding`, and up to `slack` more.
     pub padding: u8,
+    pub slack: u8,
     pub is_signals: bool,
 }
 

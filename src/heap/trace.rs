@@ -17,6 +17,7 @@ use crate::offload::Label;
 const MAX_EVENTS: usize = 1_000_000;
 
 pub enum Event {
+    Agreement { label: &'static Label, blocks: usize },
     Allocated { label: &'static Label, address: usize, bytes: usize, used: usize },
     Freed { label: &'static Label, address: usize, used: usize },
     Barrier,
@@ -99,12 +100,13 @@ impl Record {
             json!({"ph": phase, "cat": "map", "name": label.to_string(), "id2": id, "pid": pid, "tid": tid, "ts": end})
         };
         match self.event {
+            Event::Agreement { label, blocks } => {
+                vec![slice("agreement", json!({"first buffer": label.to_string(), "buffers": blocks}))]
+            }
             Event::Allocated { label, address, bytes, used } => {
-                vec![
-                    slice("agreement", json!({"buffer": label.to_string(), "bytes": bytes})),
-                    life("b", label, address),
-                    heap(used),
-                ]
+                let mut begin = life("b", label, address);
+                begin["args"] = json!({"bytes": bytes});
+                vec![begin, heap(used)]
             }
             Event::Freed { label, address, used } => vec![life("e", label, address), heap(used)],
             Event::Barrier => vec![slice("barrier", json!({}))],

@@ -1,21 +1,23 @@
 //! The registered allocators, and the way of each block to and from them.
 
 use std::cell::Cell;
-use std::collections::BTreeMap;
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
 
 use parking_lot::Mutex;
+use spin::Yield;
+use spin::mutex::SpinMutex;
 
 use super::construct::{self, Construct, Kind};
 use super::device::{self, MAX_DEVICES, Runtime};
 use super::mappings::{self, Mapping, Placement};
+use super::plan::Item;
 use super::request::Request;
 use super::{scope, startup};
 use crate::error::{Error, Result};
 use crate::ids::DeviceId;
-use crate::report;
 use crate::size::Size;
+use crate::{digest, report};
 
 /// Takes a size and an OpenMP device number.
 pub type AllocateFn = unsafe extern "C" fn(usize, c_int) -> *mut c_void;
@@ -36,6 +38,7 @@ struct Block {
     device: DeviceId,
     /// Whether its allocator passed the request on to the runtime's own.
     is_own: bool,
+    is_for_kernel: bool,
 }
 
 thread_local! {
@@ -46,7 +49,9 @@ thread_local! {
 static CURRENT: [AtomicPtr<Pair>; MAX_DEVICES] = [const { AtomicPtr::new(std::ptr::null_mut()) }; MAX_DEVICES];
 /// Every pair that was ever set. Blocks refer to them, so they are never freed.
 static PAIRS: Mutex<Vec<&'static Pair>> = Mutex::new(Vec::new());
-static BLOCKS: Mutex<BTreeMap<usize, Block>> = Mutex::new(BTreeMap::new());
+static BLOCKS: SpinMutex<digest::Map<usize, Block>, Yield> = SpinMutex::new(digest::map());
+/// How many of those are a kernel's, and may be maps that `mappings` doesn't list.
+static KERNEL_BLOCKS: AtomicUsize = AtomicUsize::new(0);
 
 /// Sends the device's allocations to `allocate` from now on, and makes the caller the attaching thread.
 ///
@@ -89,6 +94,11 @@ pub(super) fn is_set(device: DeviceId) -> bool {
     current(device).is_some()
 }
 
+/// Whether no running kernel can have a map of its own on `device`. With no allocator, their blocks aren't counted.
+pub(super) fn sees_every_map(device: DeviceId) -> bool {
+    is_set(device) && KERNEL_BLOCKS.load(Relaxed) == 0
+}
+
 /// Serves a device allocation of the runtime. `None` leaves it to the runtime's own allocator; 0 is failure.
 pub(super) fn route_allocation(runtime: &dyn Runtime, bytes: usize) -> Option<usize> {
     construct::with_innermost(|construct| {
@@ -107,7 +117,10 @@ pub(super) fn route_allocation(runtime: &dyn Runtime, bytes: usize) -> Option<us
 
 fn serve(runtime: &dyn Runtime, construct: &Construct, pair: Option<&'static Pair>, bytes: usize) -> usize {
     let device = construct.device;
-    let item = construct.plan.borrow_mut().take(bytes, |host| host != 0 && mappings::is_mapped(device, host));
+    // An item with a block in reserve is of a symmetric construct, and no other thread can be mapping it.
+    let is_mapped =
+        |item: &Item| item.reserved == 0 && item.host.start != 0 && mappings::is_mapped(device, item.host.start);
+    let item = construct.plan.borrow_mut().take(bytes, is_mapped);
     let request = Request { runtime, construct, item, bytes, placement: Cell::new(Placement::ByAllocator) };
     let address = match pair {
         // An allocator that calls the runtime must not be called again.
@@ -141,15 +154,20 @@ fn serve(runtime: &dyn Runtime, construct: &Construct, pair: Option<&'static Pai
         }
         _ => 0,
     };
-    BLOCKS
-        .lock()
-        .insert(address, Block { pair, host, device, is_own: request.placement.get() != Placement::ByAllocator });
+    let (is_own, is_for_kernel) = (request.placement.get() != Placement::ByAllocator, construct.kind == Kind::Kernel);
+    if is_for_kernel {
+        KERNEL_BLOCKS.fetch_add(1, Relaxed);
+    }
+    BLOCKS.lock().insert(address, Block { pair, host, device, is_own, is_for_kernel });
     address
 }
 
 /// Serves a free of the runtime. `false` leaves it to the runtime's own deallocator.
 pub(super) fn route_free(address: usize) -> bool {
     let Some(block) = BLOCKS.lock().remove(&address) else { return false };
+    if block.is_for_kernel {
+        KERNEL_BLOCKS.fetch_sub(1, Relaxed);
+    }
     if block.host != 0 {
         mappings::remove(block.device, block.host);
     }

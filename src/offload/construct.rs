@@ -82,18 +82,27 @@ impl Construct {
     }
 
     /// Whether mapping `item` will allocate, given that no earlier item of the construct covers it.
+    #[inline(always)]
     pub fn is_new(&self, runtime: &dyn Runtime, item: &Item) -> bool {
-        if item.host.is_empty() || mappings::is_mapped(self.device, item.host.start) {
-            return false;
+        !item.host.is_empty() && self.is_absent(runtime, item.host.start)
+    }
+
+    fn is_absent(&self, runtime: &dyn Runtime, host: usize) -> bool {
+        match mappings::knows(self.device, host) {
+            Some(true) => return false,
+            // Asking the runtime costs as much as all the rest.
+            Some(false) if allocator::sees_every_map(self.device) => return true,
+            _ => {}
         }
-        let is_present = on_own_allocator(|| runtime.device_address(item.host.start, self.device)).is_some();
+        let is_present = on_own_allocator(|| runtime.device_address(host, self.device)).is_some();
         if is_present && self.kind == Kind::Data {
-            mappings::note_foreign(item.host.start);
+            mappings::note_foreign(host);
         }
         !is_present
     }
 
     /// Adds `item` to the plan, if it will allocate. Says whether it will.
+    #[inline(always)]
     pub fn expect(&self, runtime: &dyn Runtime, item: Item) -> bool {
         let is_new = !self.plan.borrow().covers(item.host.start) && self.is_new(runtime, &item);
         if is_new {

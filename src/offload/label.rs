@@ -1,16 +1,16 @@
 //! How messages name a buffer: its variable and where it was allocated.
 
-use std::collections::BTreeMap;
 use std::ffi::{CStr, c_char};
 use std::fmt;
 use std::panic::Location;
 
-use parking_lot::Mutex;
+use spin::Yield;
+use spin::mutex::SpinMutex;
 
 use crate::{digest, loader};
 
 /// Where a construct is, as its entry point was told.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Origin {
     Call {
         /// The address of clang's `;file;function;line;column;;`, or 0.
@@ -22,7 +22,7 @@ pub(super) enum Origin {
 }
 
 /// A list item, as far as the compiler has named it.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) enum Name {
     /// The address of clang's `;name;file;line;column;;`.
     Source(usize),
@@ -44,7 +44,7 @@ pub struct Label {
     pub place_id: u64,
 }
 
-static LABELS: Mutex<BTreeMap<(Origin, Name), &'static Label>> = Mutex::new(BTreeMap::new());
+static LABELS: SpinMutex<digest::Map<(Origin, Name), &'static Label>, Yield> = SpinMutex::new(digest::map());
 
 impl fmt::Display for Label {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -63,10 +63,14 @@ impl Label {
         Self::of(Origin::Rust(location), Name::Unknown)
     }
 
+    #[inline]
     pub(super) fn of(origin: Origin, name: Name) -> &'static Self {
-        if let Some(label) = LABELS.lock().get(&(origin, name)) {
-            return label;
-        }
+        let known = LABELS.lock().get(&(origin, name)).copied();
+        known.unwrap_or_else(|| Self::make(origin, name))
+    }
+
+    #[cold]
+    fn make(origin: Origin, name: Name) -> &'static Self {
         // Made without the lock: `describe_address` takes the loader's.
         let label = match origin {
             Origin::Rust(location) => Self::on_line(name, location.file(), location.line(), location.column()),

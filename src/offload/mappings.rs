@@ -1,6 +1,5 @@
 //! The host ranges that have device copies. This mirrors the runtime's own table, which is too slow to ask.
 
-use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
@@ -99,13 +98,18 @@ struct Table {
     /// The objects that brought device images, and so may hold `declare target` globals.
     images: IntervalMap<()>,
     /// The last few ranges that were unmapped, for messages.
-    unmapped: VecDeque<Range<usize>>,
+    unmapped: [Range<usize>; REMEMBERED_UNMAPS],
+    unmaps: usize,
 }
 
 const REMEMBERED_UNMAPS: usize = 64;
 
-static TABLE: RwLock<Table> =
-    RwLock::new(Table { by_device: Vec::new(), images: IntervalMap::new(), unmapped: VecDeque::new() });
+static TABLE: RwLock<Table> = RwLock::new(Table {
+    by_device: Vec::new(),
+    images: IntervalMap::new(),
+    unmapped: [const { 0..0 }; REMEMBERED_UNMAPS],
+    unmaps: 0,
+});
 static GENERATION: AtomicU64 = AtomicU64::new(1);
 /// The runtime has a mapping outside the images that this table lacks, so a miss here proves nothing.
 static INCOMPLETE: AtomicBool = AtomicBool::new(false);
@@ -169,10 +173,8 @@ pub(super) fn remove(device: DeviceId, host_start: usize) {
     tell(|observer| observer.unmapped(host_start, device));
     let mut table = TABLE.write();
     let Some((host, _)) = table.by_device[device.0 as usize].remove(host_start) else { return };
-    if table.unmapped.len() == REMEMBERED_UNMAPS {
-        table.unmapped.pop_front();
-    }
-    table.unmapped.push_back(host);
+    let place = table.unmaps % REMEMBERED_UNMAPS;
+    (table.unmapped[place], table.unmaps) = (host, table.unmaps + 1);
     invalidate_caches();
 }
 
@@ -183,6 +185,13 @@ pub(super) fn tracked(device: DeviceId, host: usize) -> Option<(Range<usize>, Ma
 
 pub(super) fn is_mapped(device: DeviceId, host: usize) -> bool {
     tracked(device, host).is_some()
+}
+
+/// Whether `host` is mapped, as far as maps that the hook saw go. `None` where that may not be all.
+pub(super) fn knows(device: DeviceId, host: usize) -> Option<bool> {
+    let table = TABLE.read();
+    let is_mapped = table.by_device.get(device.0 as usize).is_some_and(|mappings| mappings.find(host).is_some());
+    (is_mapped || (!INCOMPLETE.load(Relaxed) && table.images.find(host).is_none())).then_some(is_mapped)
 }
 
 pub fn overlaps(device: DeviceId, host: &Range<usize>) -> bool {

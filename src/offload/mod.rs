@@ -21,5 +21,5 @@ pub use device::{MAX_DEVICES, check_device, default_device, device_count, memory
 pub use label::Label;
 pub use llvm::{MapType, check_unmapped, map, open_libomptarget, register_library, unmap, update};
 pub use mappings::Placement;
-pub use request::{Layout, Request, with_request};
+pub use request::{Following, Layout, Request, with_request};
 pub use startup::{attach_to_all_devices, start_early};

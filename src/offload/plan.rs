@@ -28,6 +28,8 @@ pub(super) struct Item {
     pub lead: usize,
     /// It is only the pointer or the descriptor through which the next item is reached.
     pub is_pointer: bool,
+    /// A block that is being kept for it, or 0.
+    pub reserved: usize,
 }
 
 impl Item {
@@ -42,6 +44,7 @@ impl Item {
             alignment: 1,
             lead: 0,
             is_pointer: false,
+            reserved: 0,
         }
     }
 
@@ -61,14 +64,25 @@ pub(super) struct Plan {
     /// Stands for which of the construct's items are new.
     pub digest: u64,
     pub allocations: usize,
+    release: Option<fn(usize)>,
+}
+
+impl Drop for Plan {
+    fn drop(&mut self) {
+        if let Some(release) = self.release {
+            self.items.iter().filter(|item| item.reserved != 0).for_each(|item| release(item.reserved));
+        }
+    }
 }
 
 impl Plan {
     /// Whether an earlier item will map this address.
+    #[inline(always)]
     pub fn covers(&self, address: usize) -> bool {
         self.items.iter().any(|item| item.host.contains(&address))
     }
 
+    #[inline(always)]
     pub fn push(&mut self, item: Item) {
         if !item.is_pointer {
             self.digest = digest::mix(self.digest, item.position.into());
@@ -76,7 +90,10 @@ impl Plan {
         self.items.push(item);
     }
 
+    /// A part may map an item that follows, which then never arrives, and mustn't be taken for the next of its size.
     pub fn push_part(&mut self, part: Item) {
+        let covered = self.items[self.next..].iter_mut().filter(|item| part.host.contains(&item.host.start));
+        covered.for_each(|item| item.host = 0..0);
         self.parts.push_back(part);
     }
 
@@ -88,12 +105,31 @@ impl Plan {
         &self.items
     }
 
+    pub fn expect_up_to(&mut self, count: usize) {
+        self.items.reserve(count);
+    }
+
+    pub fn later_items(&self) -> &[Item] {
+        &self.items[self.next..]
+    }
+
+    /// Keeps a block for each of the later items that is data. Those that aren't claimed go to `release`.
+    pub fn reserve(&mut self, blocks: impl Iterator<Item = usize>, release: fn(usize)) {
+        self.release = Some(release);
+        let data = self.items[self.next..].iter_mut().filter(|item| !item.is_pointer);
+        data.zip(blocks).for_each(|(item, block)| item.reserved = block);
+    }
+
+    /// Claims the block that was kept for the item last taken. Says whether it was still there.
+    pub fn claim_latest(&mut self) -> bool {
+        std::mem::take(&mut self.items[self.next - 1].reserved) != 0
+    }
+
     /// The item that an allocation of `bytes` is for. `is_mapped` tells those that have been mapped meanwhile.
-    pub fn take(&mut self, bytes: usize, is_mapped: impl Fn(usize) -> bool) -> Option<Item> {
+    pub fn take(&mut self, bytes: usize, is_mapped: impl Fn(&Item) -> bool) -> Option<Item> {
         self.allocations += 1;
         let fits = |item: &Item| {
-            bytes.checked_sub(item.least_bytes()).is_some_and(|extra| extra <= item.slack)
-                && !is_mapped(item.host.start)
+            bytes.checked_sub(item.least_bytes()).is_some_and(|extra| extra <= item.slack) && !is_mapped(item)
         };
         if let Some(index) = self.parts.iter().position(fits) {
             return self.parts.drain(..=index).next_back();
@@ -113,7 +149,8 @@ mod tests {
         for position in 0..3 {
             plan.push(Item::new(1000 * (position as usize + 1), 80, Name::Unknown, position));
         }
-        let take = |plan: &mut Plan, bytes| plan.take(bytes, |start| start == 2000).map(|item| item.host.start);
+        let take =
+            |plan: &mut Plan, bytes| plan.take(bytes, |item| item.host.start == 2000).map(|item| item.host.start);
         assert_eq!(take(&mut plan, 80), Some(1000));
         plan.push_part(Item::new(9000, 80, Name::Unknown, 7));
         assert_eq!([80, 81, 80, 80].map(|bytes| take(&mut plan, bytes)), [Some(9000), None, Some(3000), None]);

@@ -48,7 +48,7 @@ impl Request<'_> {
     }
 
     /// Whether it is for data of the program's, and not for something that the runtime needs beside that.
-    pub fn is_list_item(&self) -> bool {
+    fn is_list_item(&self) -> bool {
         self.item.as_ref().is_some_and(|item| !item.is_pointer)
     }
 
@@ -95,16 +95,48 @@ impl Request<'_> {
         self.construct.new_items().iter().map(Name::to_string).collect::<Vec<_>>().join(", ")
     }
 
+    /// The item, unless the program's own allocator has changed the size on its way here to `bytes`.
+    fn unchanged_item(&self, bytes: usize) -> Option<&Item> {
+        self.item.as_ref().filter(|_| bytes == self.bytes)
+    }
+
     /// How to lay a block out for an allocator call of `bytes`, so that the first mapped byte has the same offset
-    /// on every PE. The runtime pads a partly mapped struct by an amount that depends on its host address.
+    /// on every PE.
     pub fn layout(&self, bytes: usize) -> Layout {
-        match &self.item {
-            Some(item) if bytes == self.bytes => {
-                Layout { bytes: item.host.len(), lead: item.lead, padding: self.padding() }
-            }
-            // The program's own allocator has changed the size on its way here, so the bytes are its own business.
-            _ => Layout { bytes, lead: 0, padding: 0 },
+        self.unchanged_item(bytes).map_or(Layout::plain(bytes), Layout::of)
+    }
+
+    /// What to return for a block of that layout. The runtime pads a partly mapped struct by an amount that depends
+    /// on its host address, and so differs between PEs.
+    pub fn with_slack(&self, address: usize, bytes: usize) -> usize {
+        address - self.unchanged_item(bytes).filter(|item| item.pads_in_front).map_or(0, |_| self.padding())
+    }
+
+    /// The items that the construct will ask for after this one, and that have no block yet.
+    pub fn following(&self, bytes: usize) -> Vec<Following> {
+        let plan = self.construct.plan.borrow();
+        let later = plan.later_items().iter().filter(|item| !item.is_pointer && self.unchanged_item(bytes).is_some());
+        if later.clone().any(|item| item.reserved != 0) {
+            return Vec::new();
         }
+        later
+            .map(|item| Following {
+                layout: Layout::of(item),
+                label: Label::of(self.construct.origin, item.name),
+                address: 0,
+            })
+            .collect()
+    }
+
+    /// Keeps the blocks of `following` for their items. `release` gets those that the runtime never asks for.
+    pub fn reserve(&self, following: &[Following], release: fn(usize)) {
+        self.construct.plan.borrow_mut().reserve(following.iter().map(|item| item.address), release);
+    }
+
+    /// What to return, if this item has a block already.
+    pub fn take_reserved(&self, bytes: usize) -> Option<usize> {
+        let address = self.unchanged_item(bytes).map(|item| item.reserved).filter(|&address| address != 0)?;
+        self.construct.plan.borrow_mut().claim_latest().then(|| self.with_slack(address, bytes))
     }
 
     /// How far the first mapped byte will be from the address that the allocator returns, once that is aligned.
@@ -118,10 +150,31 @@ impl Request<'_> {
     }
 }
 
-/// Put the `bytes` at `lead` from the start of a block, and return the address `padding` before them.
+/// Put the `bytes` at `lead` from the start of a block. The block's address is `padding` before them, and the
+/// runtime will be given one that is up to `slack` lower still.
 #[derive(Clone, Copy)]
 pub struct Layout {
     pub bytes: usize,
     pub lead: usize,
     pub padding: usize,
+    pub slack: usize,
+}
+
+impl Layout {
+    pub fn plain(bytes: usize) -> Self {
+        Self { bytes, lead: 0, padding: 0, slack: 0 }
+    }
+
+    fn of(item: &Item) -> Self {
+        let (padding, slack) = if item.pads_in_front { (0, item.slack) } else { (item.lead, 0) };
+        Self { bytes: item.host.len(), lead: item.lead, padding, slack }
+    }
+}
+
+/// A later item of the same construct.
+pub struct Following {
+    pub layout: Layout,
+    pub label: &'static Label,
+    /// For the allocator to fill in, or to leave at 0.
+    pub address: usize,
 }

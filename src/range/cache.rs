@@ -17,10 +17,10 @@ struct Entry<V> {
 pub struct RangeCache<V, const N: usize> {
     generation: Cell<u64>,
     len: Cell<usize>,
-    /// Sorted by start.
+    /// Sorted by start. The unused ones are empty.
     entries: [Cell<Entry<V>>; N],
     /// Where a point of this hash was last found. Any value is safe: a hint is always checked.
-    hints: [Cell<u16>; HINTS],
+    hints: [Cell<u8>; HINTS],
 }
 
 /// A value that fills the unused part of a cache.
@@ -44,22 +44,28 @@ impl<V: Vacant, const N: usize> RangeCache<V, N> {
             return None;
         }
         let hint = &self.hints[point.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - HINTS.ilog2())];
+        let holds = |entry: &Cell<Entry<V>>| entry.get().start <= point && point < entry.get().end;
+        let mut entry = &self.entries[usize::from(hint.get()) % N];
+        if !holds(entry) {
+            hint.set(self.search(point));
+            entry = Some(&self.entries[usize::from(hint.get()) % N]).filter(|entry| holds(entry))?;
+        }
+        Some((entry.get().start..entry.get().end, entry.get().value))
+    }
+
+    /// The only entry that can hold `point`.
+    #[inline(always)]
+    fn search(&self, point: usize) -> u8 {
+        const { assert!(N <= 256) };
         let entries = &self.entries[..self.len.get().min(N)];
-        let holding = |index: usize| {
-            let entry = entries.get(index)?.get();
-            (entry.start <= point && point < entry.end).then_some((entry.start..entry.end, entry.value))
-        };
-        holding(hint.get().into()).or_else(|| {
-            let index = entries.partition_point(|entry| entry.get().start <= point).checked_sub(1)?;
-            hint.set(index as u16);
-            holding(index)
-        })
+        entries.partition_point(|entry| entry.get().start <= point).saturating_sub(1) as u8
     }
 
     /// Adds a range that was looked up in this generation of the table.
     pub fn insert(&self, generation: u64, range: Range<usize>, value: V) {
         if self.generation.replace(generation) != generation {
-            self.len.set(0);
+            let emptied = |entry: &Cell<Entry<V>>| entry.set(Entry { end: 0, ..entry.get() });
+            self.entries[..self.len.replace(0)].iter().for_each(emptied);
         }
         let len = self.len.get();
         let mut index = self.entries[..len].partition_point(|entry| entry.get().start < range.start);

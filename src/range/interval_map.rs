@@ -1,13 +1,20 @@
 //! A map whose keys are ranges that don't overlap.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
+/// A run that grows beyond this is split.
+const LONGEST_RUN: usize = 64;
+
 /// Finds the value of the range that holds a point.
+///
+/// It is a sorted list, cut into short runs. Every map and unmap updates two of these, and up to some millions of
+/// ranges, that takes a fraction of the time that a `BTreeMap` does.
 #[derive(Debug)]
 pub struct IntervalMap<V> {
-    /// Start to (end, value).
-    entries: BTreeMap<usize, (usize, V)>,
+    /// In order. Only a lone run is ever empty: it keeps its memory for the next range.
+    runs: Vec<Vec<(Range<usize>, V)>>,
+    /// Where each run but the first starts.
+    splits: Vec<usize>,
 }
 
 impl<V> Default for IntervalMap<V> {
@@ -18,46 +25,97 @@ impl<V> Default for IntervalMap<V> {
 
 impl<V> IntervalMap<V> {
     pub const fn new() -> Self {
-        Self { entries: BTreeMap::new() }
+        Self { runs: Vec::new(), splits: Vec::new() }
+    }
+
+    /// The run that `point` belongs in, and how many of its ranges start at or below `point`. That is 0 only if no
+    /// range at all does.
+    #[inline]
+    fn locate(&self, point: usize) -> (usize, usize) {
+        // Buffers tend to come in rising order, and to go in the reverse.
+        if let Some(last) = self.runs.last().filter(|last| last.last().is_some_and(|(range, _)| range.start <= point)) {
+            return (self.splits.len(), last.len());
+        }
+        let run = self.splits.partition_point(|&start| start <= point);
+        (run, self.runs.get(run).map_or(0, |entries| entries.partition_point(|(range, _)| range.start <= point)))
+    }
+
+    #[inline]
+    fn before(&self, (run, count): (usize, usize)) -> Option<&(Range<usize>, V)> {
+        self.runs.get(run)?.get(count.checked_sub(1)?)
     }
 
     /// Adds `range`, unless it is empty or overlaps another. Says whether it did.
     pub fn insert(&mut self, range: Range<usize>, value: V) -> bool {
-        let vacant = !range.is_empty() && self.last_overlapping(range.clone()).is_none();
-        if vacant {
-            self.entries.insert(range.start, (range.end, value));
+        let (run, count) = self.locate(range.end.saturating_sub(1));
+        if range.is_empty() || self.before((run, count)).is_some_and(|(lower, _)| lower.end > range.start) {
+            return false;
         }
-        vacant
+        if self.runs.is_empty() {
+            self.runs.push(Vec::new());
+        }
+        let (is_last, entries) = (run == self.splits.len(), &mut self.runs[run]);
+        entries.insert(count, (range, value));
+        if entries.len() == LONGEST_RUN {
+            // Ranges often come in rising order, and then leave full runs behind.
+            let upper = entries.split_off(if is_last && count + 1 == LONGEST_RUN { count } else { LONGEST_RUN / 2 });
+            self.splits.insert(run, upper[0].0.start);
+            self.runs.insert(run + 1, upper);
+        }
+        true
     }
 
     /// Removes the range that starts exactly at `start`.
     pub fn remove(&mut self, start: usize) -> Option<(Range<usize>, V)> {
-        self.entries.remove(&start).map(|(end, value)| (start..end, value))
+        self.remove_if(start, |_| true)
     }
 
+    /// Removes the range that starts exactly at `start`, if its value passes `check`.
+    pub fn remove_if(&mut self, start: usize, check: impl FnOnce(&V) -> bool) -> Option<(Range<usize>, V)> {
+        let (run, count) = self.locate(start);
+        self.before((run, count)).filter(|(range, value)| range.start == start && check(value))?;
+        let entries = &mut self.runs[run];
+        let removed = entries.remove(count - 1);
+        match entries.first() {
+            Some((first, _)) if run > 0 => self.splits[run - 1] = first.start,
+            None if !self.splits.is_empty() => {
+                self.runs.remove(run);
+                self.splits.remove(run.saturating_sub(1));
+            }
+            _ => {}
+        }
+        Some(removed)
+    }
+
+    #[inline]
     pub fn find(&self, point: usize) -> Option<(Range<usize>, &V)> {
         self.last_overlapping(point..point.checked_add(1)?)
     }
 
     /// The highest range that shares a point with `range`.
+    #[inline]
     pub fn last_overlapping(&self, range: Range<usize>) -> Option<(Range<usize>, &V)> {
-        let (&start, (end, value)) = self.entries.range(..range.end).next_back()?;
-        (*end > range.start).then_some((start..*end, value))
+        let (found, value) = self.before(self.locate(range.end.checked_sub(1)?))?;
+        (found.end > range.start).then(|| (found.clone(), value))
     }
 
     /// The ranges that start in `range`, in order.
     pub fn starting_in(&self, range: Range<usize>) -> impl Iterator<Item = (Range<usize>, &V)> {
-        self.entries.range(range).map(|(&start, (end, value))| (start..*end, value))
+        let (run, count) = range.start.checked_sub(1).map_or((0, 0), |below| self.locate(below));
+        let from_there = self.runs.iter().skip(run).flatten().skip(count);
+        from_there.take_while(move |(found, _)| found.start < range.end).map(|(found, value)| (found.clone(), value))
     }
 
     /// The vacant range around `point`, which must lie in no range.
     pub fn gap_around(&self, point: usize) -> Range<usize> {
-        let start = self.entries.range(..=point).next_back().map_or(0, |(_, (end, _))| *end);
-        start..self.entries.range(point..).next().map_or(usize::MAX, |(&start, _)| start)
+        let (run, count) = self.locate(point);
+        let next = self.runs.get(run).and_then(|entries| entries.get(count)).map(|(range, _)| range.start);
+        let start = self.before((run, count)).map_or(0, |(range, _)| range.end);
+        start..next.or(self.splits.get(run).copied()).unwrap_or(usize::MAX)
     }
 
     pub fn iter(&self) -> impl DoubleEndedIterator<Item = (Range<usize>, &V)> {
-        self.entries.iter().map(|(&start, (end, value))| (start..*end, value))
+        self.runs.iter().flatten().map(|(range, value)| (range.clone(), value))
     }
 }
 
@@ -75,6 +133,42 @@ mod tests {
         assert!(map.insert(20..30, 'b') && map.insert(5..10, 'c'));
         let found = [4, 9, 10, 19, 20, 30, usize::MAX].map(|point| map.find(point).map(|(_, value)| *value));
         assert_eq!(found, [None, Some('c'), Some('a'), Some('a'), Some('b'), None, None]);
+    }
+
+    #[test]
+    fn behaves_as_a_plain_list_while_runs_split_and_vanish() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let (mut map, mut model) = (IntervalMap::new(), Vec::<Range<usize>>::new());
+        for step in 0..12_000 {
+            let point = random.usize(..3000);
+            // The map fills up and empties again, three times.
+            if step / 2000 % 2 == 0 {
+                let range = point..point + random.usize(..6);
+                let fits =
+                    !range.is_empty() && model.iter().all(|other| other.end <= range.start || range.end <= other.start);
+                assert_eq!(map.insert(range.clone(), range.start), fits);
+                if fits {
+                    model.insert(model.partition_point(|other| other.start < point), range);
+                }
+            } else if !model.is_empty() {
+                let range = model.remove(random.usize(..model.len()));
+                assert_eq!(map.remove(range.start), Some((range.clone(), range.start)));
+            }
+            let point = random.usize(..3000);
+            let holder = model.iter().find(|range| range.contains(&point));
+            assert_eq!(map.find(point), holder.map(|range| (range.clone(), &range.start)));
+            let starts = |range: &&Range<usize>| (point..point + 300).contains(&range.start);
+            assert!(
+                map.starting_in(point..point + 300).map(|(range, _)| range).eq(model.iter().filter(starts).cloned())
+            );
+            if holder.is_none() {
+                let above = model.partition_point(|range| range.start < point);
+                let gap = model[..above].last().map_or(0, |range| range.end)
+                    ..model.get(above).map_or(usize::MAX, |range| range.start);
+                assert_eq!(map.gap_around(point), gap);
+            }
+        }
+        assert_eq!(map.iter().count(), model.len());
     }
 
     #[test]

@@ -1,11 +1,12 @@
 //! One-sided communication: puts, gets, signals, atomics and peer pointers.
 //!
 //! `span` checks ranges within one buffer, and `operations` acts on checked ranges. `by_address` is the way in for
-//! callers that name buffers by address, which `resolve` turns into spans.
+//! callers that name buffers by address, which `resolve` turns into spans. `quick` comes before it.
 
 pub mod by_address;
 mod explain;
 mod operations;
+pub mod quick;
 mod resolve;
 mod span;
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 use super::explain;
 use super::span::{Local, Remote, Span};
 use crate::error::Result;
-use crate::heap::Heap;
+use crate::heap::{self, Heap};
 use crate::ids::{DeviceId, Memory, Pe};
 use crate::offload::{self, mappings};
 use crate::range::{RangeCache, Vacant};
@@ -18,6 +18,13 @@ struct Behind {
     span: Span,
     /// The index in the buffer that the range starts at. An allocator that wraps ours may put a header first.
     first_index: usize,
+}
+
+impl Behind {
+    #[inline(always)]
+    fn at(self, offset: usize) -> (Span, usize) {
+        (self.span, self.first_index + offset)
+    }
 }
 
 impl Vacant for Behind {
@@ -41,23 +48,36 @@ pub struct Resolver {
 impl Resolver {
     #[inline(always)]
     pub fn new() -> Result<Self> {
-        Ok(Self {
-            heap: crate::heap::running()?,
-            cache: CACHE.with(std::ptr::from_ref),
-            generation: mappings::generation(),
-        })
+        heap::running().map(Self::of)
+    }
+
+    #[inline(always)]
+    pub fn new_if_running() -> Option<Self> {
+        heap::if_running().map(Self::of)
+    }
+
+    #[inline(always)]
+    fn of(heap: &'static Heap) -> Self {
+        Self { heap, cache: CACHE.with(std::ptr::from_ref), generation: mappings::generation() }
+    }
+
+    #[inline(always)]
+    fn cache(&self) -> &Cache {
+        // SAFETY: the cache has no destructor, so it lasts as long as this thread.
+        unsafe { &*self.cache }
+    }
+
+    /// As [`find`](Self::find), if this thread knows the answer.
+    #[inline(always)]
+    pub fn cached(&self, address: usize) -> Option<(Span, usize)> {
+        self.cache().find(self.generation, address).map(|(range, behind)| behind.at(address - range.start))
     }
 
     /// The buffer that `address` names, and its index there.
     #[inline(always)]
     pub fn find(&self, address: usize) -> Result<(Span, usize)> {
-        // SAFETY: the cache has no destructor, so it lasts as long as this thread.
-        let cache = unsafe { &*self.cache };
-        let (range, behind) = match cache.find(self.generation, address) {
-            Some(found) => found,
-            None => look_up(self.heap, cache, self.generation, address)?,
-        };
-        Ok((behind.span, behind.first_index + (address - range.start)))
+        let anew = || look_up(self.heap, self.cache(), self.generation, address);
+        self.cached(address).map_or_else(|| anew().map(|(range, behind)| behind.at(address - range.start)), Ok)
     }
 
     #[inline(always)]

@@ -17,11 +17,11 @@ pub struct Span {
     pub(super) address: usize,
     pub(super) bytes: usize,
     /// How much of it exists on every PE.
-    least_bytes: usize,
+    pub(super) least_bytes: usize,
     /// The window that it is in, if it is symmetric.
     pub(super) segment: Option<&'static Segment>,
     slot: Slot,
-    is_on_gpu: bool,
+    pub(super) is_on_gpu: bool,
 }
 
 impl Vacant for Span {

@@ -16,8 +16,11 @@ mod segment;
 mod serial;
 pub mod wait;
 
+pub use copy::copy;
 pub use keep::keep_contents;
-pub use segment::{Path, Segment};
+pub use segment::{Path, Segment, word_at};
+
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use crate::error::Result;
 use crate::ids::{Memory, Pe};
@@ -95,6 +98,24 @@ pub enum Atomic {
     FetchAdd(u64),
     Swap(u64),
     CompareSwap { expected: u64, desired: u64 },
+}
+
+impl Atomic {
+    /// Does it with the CPU. The result is as for [`Window::atomic`].
+    #[inline(always)]
+    pub fn apply(self, word: &AtomicU64) -> u64 {
+        let order = Ordering::AcqRel;
+        match self {
+            // With the result unused, these two are single instructions.
+            Self::Add(value) => (word.fetch_add(value, order), 0).1,
+            Self::Xor(value) => (word.fetch_xor(value, order), 0).1,
+            Self::FetchAdd(value) => word.fetch_add(value, order),
+            Self::Swap(value) => word.swap(value, order),
+            Self::CompareSwap { expected, desired } => {
+                word.compare_exchange(expected, desired, order, Ordering::Acquire).unwrap_or_else(|old| old)
+            }
+        }
+    }
 }
 
 /// The same number of bytes on every PE. Offsets and PE numbers are checked before they get here.

@@ -127,35 +127,23 @@ impl Segment {
     #[inline(always)]
     pub fn atomic(&self, pe: Pe, offset: usize, atomic: Atomic) -> Result<u64> {
         assert!(offset < self.bytes);
-        let Some(remote) = self.direct_address(pe, offset).filter(|_| self.has_cpu_atomics.load(Ordering::Relaxed))
-        else {
+        let Some(remote) = self.direct_address(pe, offset).filter(|_| self.has_cpu_atomics()) else {
             return self.watched(Some(pe), |window| window.atomic(pe, offset, atomic));
         };
         // SAFETY: the offset was checked against the window.
-        let word = unsafe { word_at(remote) };
-        let order = Ordering::AcqRel;
-        Ok(match atomic {
-            // With the result unused, these two are single instructions.
-            Atomic::Add(value) => (word.fetch_add(value, order), 0).1,
-            Atomic::Xor(value) => (word.fetch_xor(value, order), 0).1,
-            Atomic::FetchAdd(value) => word.fetch_add(value, order),
-            Atomic::Swap(value) => word.swap(value, order),
-            Atomic::CompareSwap { expected, desired } => {
-                word.compare_exchange(expected, desired, order, Ordering::Acquire).unwrap_or_else(|old| old)
-            }
-        })
+        Ok(atomic.apply(unsafe { word_at(remote) }))
     }
 
     #[inline(always)]
     pub fn fence(&self) -> Result<()> {
         fence(Ordering::Release);
-        if self.needs_library() { self.watched(None, |window| window.fence()) } else { Ok(()) }
+        if self.has_cpu_atomics() { Ok(()) } else { self.watched(None, |window| window.fence()) }
     }
 
     #[inline(always)]
     pub fn quiet(&self) -> Result<()> {
         fence(Ordering::SeqCst);
-        if self.needs_library() { self.watched(None, |window| window.quiet()) } else { Ok(()) }
+        if self.has_cpu_atomics() { Ok(()) } else { self.watched(None, |window| window.quiet()) }
     }
 
     /// Gives the memory back, where the end of the transport doesn't. Collective.
@@ -163,9 +151,10 @@ impl Segment {
         self.window.release()
     }
 
+    /// Whether every PE is all direct. Then nothing is ever left to the library.
     #[inline(always)]
-    fn needs_library(&self) -> bool {
-        !self.has_cpu_atomics.load(Ordering::Relaxed)
+    pub fn has_cpu_atomics(&self) -> bool {
+        self.has_cpu_atomics.load(Ordering::Relaxed)
     }
 
     /// A call into the library may block for as long as the peer makes none.
@@ -179,7 +168,7 @@ impl Segment {
 /// # Safety
 /// `address` lies in a window in host memory, and is a multiple of 8.
 #[inline(always)]
-unsafe fn word_at<'a>(address: usize) -> &'a AtomicU64 {
+pub unsafe fn word_at<'a>(address: usize) -> &'a AtomicU64 {
     debug_assert!(address.is_multiple_of(size_of::<u64>()));
     // SAFETY: as the caller promises. Windows live until finalize.
     unsafe { AtomicU64::from_ptr(address as *mut u64) }

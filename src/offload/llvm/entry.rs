@@ -80,6 +80,11 @@ pub fn ensure_started() {
     {
         // SAFETY: the function counts its calls, and has no precondition.
         unsafe { start() };
+        // If it has devices all the same, it started before symmap was loaded, and may have maps already.
+        // SAFETY: it is started.
+        if unsafe { abi::DEVICE_COUNT.get()() } > 0 {
+            mappings::note_foreign(0);
+        }
     }
 }
 

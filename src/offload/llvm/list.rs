@@ -21,19 +21,21 @@ pub struct Entry {
 }
 
 impl Entry {
-    /// What libomptarget allocates for this entry where nothing is present: the pointer, if any, then the data.
-    fn items(&self, position: u32, unnamed: Name) -> impl Iterator<Item = Item> + use<> {
-        let name = if self.name == 0 { unnamed } else { Name::Source(self.name) };
-        let pointer = Item { is_pointer: true, ..Item::new(self.base, size_of::<usize>(), name, position) };
-        let mut data = Item::new(self.begin, self.size.max(0) as usize, name, position);
-        // libomptarget pads only outermost structs. The base of a pointer's target is the pointer's own address.
-        if abi::parent_of(self.kind).is_none() && self.kind & POINTER_AND_OBJECT == 0 {
-            data.base = self.base;
+    /// Calls `each` on what libomptarget allocates for this entry where nothing is present: the pointer, if any,
+    /// and then the data.
+    #[inline(always)]
+    fn for_items(&self, position: u32, unnamed: Name, mut each: impl FnMut(Item)) {
+        if self.kind & (LITERAL | PRIVATE | ATTACH) != 0 {
+            return;
         }
-        let is_map = self.kind & (LITERAL | PRIVATE | ATTACH) == 0;
-        [(is_map && self.kind & POINTER_AND_OBJECT != 0).then_some(pointer), is_map.then_some(data)]
-            .into_iter()
-            .flatten()
+        let name = if self.name == 0 { unnamed } else { Name::Source(self.name) };
+        let has_pointer = self.kind & POINTER_AND_OBJECT != 0;
+        if has_pointer {
+            each(Item { is_pointer: true, ..Item::new(self.base, size_of::<usize>(), name, position) });
+        }
+        // libomptarget pads only outermost structs. The base of a pointer's target is the pointer's own address.
+        let base = if abi::parent_of(self.kind).is_none() && !has_pointer { self.base } else { self.begin };
+        each(Item { base, ..Item::new(self.begin, self.size.max(0) as usize, name, position) });
     }
 }
 
@@ -78,6 +80,7 @@ pub unsafe fn plan(runtime: &dyn Runtime, construct: &Construct, entries: &Entri
         (words(entries.bases), words(entries.begins), words(entries.names), words(entries.mappers));
     let (sizes, types) = (longs(entries.sizes), longs(entries.types));
 
+    construct.plan.borrow_mut().expect_up_to(types.iter().filter(|&&kind| kind & ATTACH == 0).count());
     // libomptarget 22 adds an entry for each pointer attachment, which the user doesn't count.
     let mut written = 0;
     for (index, &kind) in types.iter().enumerate() {
@@ -91,13 +94,13 @@ pub unsafe fn plan(runtime: &dyn Runtime, construct: &Construct, entries: &Entri
         let entry = Entry { base: bases[index], begin: begins[index], size: sizes[index], kind, name };
         let is_struct = abi::parent_of(kind).is_none()
             && types.get(index + 1).is_some_and(|&next| abi::parent_of(next) == Some(index));
-        for mut item in entry.items(index as u32, unnamed) {
+        entry.for_items(index as u32, unnamed, |mut item| {
             if is_struct && !item.is_pointer {
                 make_struct(&mut item);
             }
             item.is_pointer |= is_struct && is_descriptor(&item, index, bases, types);
             construct.expect(runtime, item);
-        }
+        });
     }
 }
 
@@ -110,9 +113,9 @@ pub fn plan_part(runtime: &dyn Runtime, construct: &Construct, entry: &Entry, in
             make_struct(parent);
         }
     }
-    for item in entry.items(position, Name::Unknown) {
+    entry.for_items(position, Name::Unknown, |item| {
         if construct.is_new(runtime, &item) {
             construct.plan.borrow_mut().push_part(item);
         }
-    }
+    });
 }

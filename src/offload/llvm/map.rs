@@ -10,7 +10,8 @@ use crate::error::{Error, Result};
 use crate::ids::DeviceId;
 use crate::loader::{self, Object};
 use crate::offload::construct::{self, Construct, Kind};
-use crate::offload::label::Origin;
+use crate::offload::label::{Name, Origin};
+use crate::offload::plan::Item;
 use crate::offload::{device, mappings};
 use crate::settings::{Environment, table};
 
@@ -67,6 +68,7 @@ pub fn check_unmapped(host: &Range<usize>, device: DeviceId) -> Result<()> {
 }
 
 /// `target enter data map(host)`, for a range that isn't mapped yet. Gives the device address.
+/// `block` is for the device copy, if the caller has one from the registered allocator already.
 ///
 /// # Safety
 /// `host` is readable, and writable if `map_type` copies from the device, until it is unmapped.
@@ -75,12 +77,15 @@ pub unsafe fn map(
     map_type: MapType,
     device: DeviceId,
     location: &'static Location,
+    block: Option<usize>,
 ) -> Result<usize> {
     let runtime = device::runtime().filter(|_| abi::DATA_BEGIN.try_get().is_some()).ok_or_else(device::no_device)?;
     device::memory_of(device)?;
     check_unmapped(host, device)?;
     shortcut::forward_skipped();
     let construct = Construct::new(runtime, Kind::Data, device.0.into(), Origin::Rust(location), false);
+    let item = Item { reserved: block.unwrap_or(0), ..Item::new(host.start, host.len(), Name::Unknown, 0) };
+    construct.plan.borrow_mut().push(item);
     // libomptarget's own messages then name the place too.
     let source = CString::new(format!(";{};rust;{};{};;", location.file(), location.line(), location.column()));
     let ident = Ident { reserved: [0; 4], source: source.as_deref().unwrap_or(c"").as_ptr() as usize };
