@@ -45,19 +45,25 @@ pub enum Device {
     Cuda(u32),
 }
 
-/// Has the executable hook libomptarget before any shared library's constructor can register kernels with it.
+/// Has the executable hook libomptarget before any shared library's constructor can register kernels with it, and
+/// get ready for one that is opened later.
 ///
 /// Only an executable may have such an entry, so it is emitted into the crate that calls this, and not into ours.
 #[inline(always)]
 fn start_before_libraries() {
-    // SAFETY: this emits one address, and no instruction.
+    // SAFETY: this emits two addresses, and no instruction.
     unsafe {
         std::arch::asm!(
             ".pushsection .preinit_array,\"aw\",%preinit_array",
             ".balign 8",
             ".8byte {}",
             ".popsection",
+            ".pushsection .init_array,\"aw\",%init_array",
+            ".balign 8",
+            ".8byte {}",
+            ".popsection",
             sym offload::start_early,
+            sym offload::expect_late_libomptarget,
             options(nomem, nostack, preserves_flags),
         );
     }

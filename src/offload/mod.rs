@@ -19,7 +19,9 @@ pub use allocator::{
 };
 pub use device::{MAX_DEVICES, check_device, default_device, device_count, memory_of, runtime_name};
 pub use label::Label;
-pub use llvm::{MapType, check_unmapped, map, open_libomptarget, register_library, unmap, update};
+pub use llvm::{
+    MapType, check_unmapped, expect_late_libomptarget, map, open_libomptarget, register_library, unmap, update,
+};
 pub use mappings::Placement;
 pub use request::{Following, Layout, Request, with_request};
 pub use startup::{attach_to_all_devices, start_early};

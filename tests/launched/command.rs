@@ -102,8 +102,7 @@ fn run_leaves_a_program_that_links_symmap_as_it_is() {
 
 #[test]
 fn run_leaves_a_rust_program_its_own_copy() {
-    cargo_build("--example ring");
-    run(Job::new(target().join("debug/examples/ring"), 2)).passes();
+    run(Job::new(rust_example("ring"), 2)).passes();
 }
 
 #[test]

@@ -51,6 +51,12 @@ pub fn pkg_config(prefix: &Path, what: &str) -> Vec<String> {
         .unwrap()
 }
 
+/// Builds one of the package's Rust examples.
+pub fn rust_example(name: &str) -> PathBuf {
+    output_of(Command::new(env!("CARGO")).current_dir(ROOT).args(["build", "--locked", "--example", name]));
+    target().join("debug/examples").join(name)
+}
+
 /// The folder of the stand-in GPU libraries.
 pub fn standins() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -262,7 +268,7 @@ impl Job {
         let (stdout, stderr) = (text(&output.stdout), text(&output.stderr));
         let log = format!("{command:?}\nended with {}\n--- stdout\n{stdout}--- stderr\n{stderr}", output.status);
         assert!(start.elapsed() < self.limit, "the job hung: {log}");
-        Outcome { status: output.status.code(), stdout, stderr, took: start.elapsed(), log }
+        Outcome { status: output.status.code(), stdout, stderr, log }
     }
 
     /// Runs it, and demands status 0 and no message from symmap.
@@ -276,7 +282,6 @@ pub struct Outcome {
     pub status: Option<i32>,
     pub stdout: String,
     pub stderr: String,
-    pub took: Duration,
     /// All of the above, for a failed assertion.
     pub log: String,
 }

@@ -2,6 +2,7 @@
 
 mod command;
 mod diagnostics;
+mod docs;
 mod examples;
 mod fortran;
 mod gcc;
@@ -15,4 +16,5 @@ mod mpi;
 mod observation;
 mod poc;
 mod rma;
+mod rust;
 mod stress;

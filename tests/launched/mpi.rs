@@ -18,6 +18,16 @@ fn mpi_keeps_the_contract() {
 }
 
 #[test]
+fn mpi_keeps_the_contract_on_two_hosts() {
+    let Some(job) = crate::hosts::on_two_hosts(program("rma.c").flags("-DWITH_MPI").on(4, "all")) else { return };
+    job.clone().env("OMPI_MCA_osc=sm,pt2pt").passes();
+    job.env("OMPI_MCA_osc=sm")
+        .run()
+        .fails()
+        .says(&["no one-sided communication between these nodes", "--mca osc sm,pt2pt"]);
+}
+
+#[test]
 fn every_natural_order_exits_with_0() {
     for order in [
         "start_mpi start use end use_mpi end_mpi mpi_has_ended",

@@ -26,3 +26,14 @@ fn by_default_an_error_ends_the_job() {
     let outcome = program("refusals.c").on(3, "by_default_the_job_ends").run().fails();
     outcome.says(&["symmap: PE 1: error in symmap_putmem: 0x", "is not mapped"]);
 }
+
+#[test]
+fn communication_on_one_node_allocates_nothing() {
+    program("no_allocation.c").on(3, "").passes();
+}
+
+#[test]
+fn the_contract_holds_where_both_paths_mix() {
+    let Some(job) = crate::hosts::on_two_hosts(program("rma.c").on(4, "all")) else { return };
+    job.passes().prints("is near");
+}

@@ -29,6 +29,15 @@ pub fn install() -> Result<()> {
     INSTALLED.get_or_init(|| hook(library)).clone()
 }
 
+/// Turns the pool off in a libomptarget that a library may bring with it later. It would start unseen in a Rust
+/// program, which has no exported wrapper to catch it. This is a constructor, so no other thread runs yet.
+pub extern "C" fn expect_late_libomptarget() {
+    if Object::named("libomptarget.so").is_none() {
+        // SAFETY: both are C strings. The 0 leaves a value of the user's as it is.
+        unsafe { libc::setenv(POOL_SETTING.as_ptr(), c"0".as_ptr(), 0) };
+    }
+}
+
 fn hook(library: Object) -> Result<()> {
     let libomp = Object::defining(c"__kmpc_fork_call").ok_or_else(|| cannot_hook(&library, "libomp is not loaded"))?;
     let is_complete = [TARGET_FREE.bind(&library), MAPPED_PTR.bind(&library), DEVICE_COUNT.bind(&library)]

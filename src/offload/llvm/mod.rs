@@ -13,5 +13,6 @@ mod shortcut;
 
 pub use abi::MapType;
 pub use entry::register_library;
+pub use library::expect_late_libomptarget;
 pub(super) use library::install;
 pub use map::{check_unmapped, map, open_libomptarget, unmap, update};

@@ -1,0 +1,37 @@
+/* Communication on one node never calls the C allocator, not even the first time. */
+#include <symmap.h>
+
+#include "check.h"
+
+void *__libc_malloc(size_t);
+void *__libc_realloc(void *, size_t);
+
+static _Thread_local long calls;
+
+void *malloc(size_t bytes) { return calls++, __libc_malloc(bytes); }
+void *realloc(void *block, size_t bytes) { return calls++, __libc_realloc(block, bytes); }
+
+int main(void) {
+  symmap_init();
+  int next = (symmap_my_pe() + 1) % symmap_n_pes();
+  size_t n = 1000 + (size_t)symmap_my_pe();
+  long *a = counting(n, 0), plain[4];
+  uint64_t *signal = symmap_signal_alloc(2);
+#pragma omp target data map(a[0 : n])
+  {
+    symmap_barrier_all();
+    long before = calls;
+    CHECK(before > 0);
+    for (uint64_t step = 1; step <= 200; step++) {
+      symmap_putmem_signal(a, a + 500, 4000, signal, step, SYMMAP_SIGNAL_SET, next);
+      symmap_signal_wait_until(signal, SYMMAP_CMP_GE, step, NULL);
+      symmap_get2d(plain, 16, a + 500, 800, 16, 2, next);
+      symmap_putmem_nbi(a, plain, sizeof plain, next);
+      symmap_uint64_atomic_xor(signal + 1, step, next);
+      symmap_quiet();
+    }
+    CHECK(calls == before);
+    symmap_barrier_all();
+  }
+  symmap_finalize();
+}

@@ -1,0 +1,213 @@
+//! The Rust API on launched PEs. It runs the cases that its arguments name.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use symmap::{Cmp, Device, DeviceId, Error, MapType, Pe, Result, Runtime, SignalOp, Strided};
+
+struct Counting;
+
+thread_local! {
+    static ALLOCATIONS: Cell<usize> = const { Cell::new(0) };
+}
+
+// SAFETY: the system's allocator does the work.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the argument is passed on.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
+        // SAFETY: the arguments are passed on.
+        unsafe { System.dealloc(block, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// This PE's number, the next PE, and the number of the one before.
+fn ring(runtime: &Runtime) -> (usize, Pe, usize) {
+    let (Pe(me), n_pes) = (runtime.my_pe(), runtime.n_pes());
+    (me, Pe((me + 1) % n_pes), (me + n_pes - 1) % n_pes)
+}
+
+fn transfers(runtime: &Runtime) -> Result<()> {
+    let (me, next, previous) = ring(runtime);
+    drop(runtime.alloc::<usize>(8).inspect(|used| used.write(0, &[9; 8]).unwrap()));
+    let (a, b) = (runtime.alloc::<usize>(8)?, runtime.alloc::<usize>(12)?);
+    assert_eq!(a.to_vec()?, [0; 8]);
+    a.write(0, &std::array::from_fn::<_, 8, _>(|index| 10 * me + index))?;
+    b.put(next, 1, a.slice(6..))?;
+    b.put_2d(next, 4, &a, Strided { rows: 2, row_len: 2, remote_pitch: 6, local_pitch: 3 })?;
+    runtime.barrier()?;
+    let from = 10 * previous;
+    assert_eq!(b.to_vec()?, [0, from + 6, from + 7, 0, from, from + 1, 0, 0, 0, 0, from + 3, from + 4]);
+
+    let (mut column, mut pair, ours) = ([0; 3], vec![0; 2], [me]);
+    a.get_2d(next, 1, &mut column, Strided { rows: 3, row_len: 1, remote_pitch: 3, local_pitch: 1 })?;
+    assert_eq!(column, [1, 4, 7].map(|index| 10 * next.0 + index));
+    runtime.barrier()?;
+    runtime.nonblocking(|transfers| {
+        transfers.put(&b, next, 0, &ours)?;
+        transfers.get(&a, next, 2, &mut pair)
+    })?;
+    assert_eq!(pair, [10 * next.0 + 2, 10 * next.0 + 3]);
+    runtime.barrier()?;
+    assert_eq!(b.to_vec()?[0], previous);
+    assert_eq!(a.peer_ptr(Pe(me))?, Some(a.device_ptr()));
+    Ok(())
+}
+
+fn uneven_lengths(runtime: &Runtime) -> Result<()> {
+    let (me, next, _) = ring(runtime);
+    let buffer = runtime.alloc::<u16>(3 * me)?;
+    assert_eq!((buffer.len(), buffer.len_on(next)?), (3 * me, 3 * next.0));
+    buffer.put(next, 0, &vec![7; 3 * next.0])?;
+    let error = buffer.put(next, 0, &vec![8; 3 * next.0 + 1]).unwrap_err();
+    assert!(matches!(error, Error::OutOfBounds { pe, size, .. } if pe == next && size == 6 * next.0), "{error}");
+    assert!(error.to_string().contains("(rust_api.rs:"), "{error}");
+    runtime.barrier()?;
+    assert_eq!(buffer.to_vec()?, vec![7; 3 * me]);
+    Ok(())
+}
+
+fn atomics_on_threads(runtime: &Runtime) -> Result<()> {
+    let (me, next, _) = ring(runtime);
+    let (mut words, done) = (runtime.alloc::<u64>(3)?, runtime.signals(1)?);
+    let (atomics, done) = (words.atomics(), done.at(0));
+    std::thread::scope(|threads| {
+        for thread in 0..3 {
+            threads.spawn(move || {
+                (0..100).for_each(|_| atomics.add(Pe(0), 0, 1).unwrap());
+                atomics.xor(Pe(0), 1, 1 << (3 * me + thread)).unwrap();
+                done.send(next, SignalOp::Add(1)).unwrap();
+                assert_eq!(done.wait_until(Cmp::Ge, 3), Ok(3));
+            });
+        }
+    });
+    let olds = [atomics.swap(next, 2, 5)?, atomics.fetch_add(next, 2, 1)?, atomics.compare_swap(next, 2, 6, 9)?];
+    runtime.barrier()?;
+    let (mut seen, n_pes) = ([0; 3], runtime.n_pes() as u64);
+    words.get(Pe(0), 0, &mut seen)?;
+    assert_eq!((olds, seen), ([0, 5, 6], [300 * n_pes, (1 << (3 * n_pes)) - 1, 9]));
+    runtime.barrier()
+}
+
+fn refusals(runtime: &Runtime) -> Result<()> {
+    let (me, next, _) = ring(runtime);
+    let (buffer, signals) = (runtime.alloc::<u32>(4)?, runtime.signals(1)?);
+    let wide = Strided { rows: 2, row_len: 1, remote_pitch: 1, local_pitch: 2 };
+    assert!(matches!(buffer.put(Pe(runtime.n_pes()), 0, &[1]), Err(Error::NoSuchPe { .. })));
+    assert!(matches!(buffer.put(next, usize::MAX, &[1]), Err(Error::Overflow(_))));
+    assert!(matches!(buffer.put(next, 0, buffer.slice(3..5)), Err(Error::OutOfBounds { .. })));
+    assert!(matches!(buffer.put_2d(next, 0, &[1, 1], wide), Err(Error::Argument(_))));
+    assert!(matches!(
+        buffer.put_signal(next, 0, &[1], signals.at(1), SignalOp::Set(1)),
+        Err(Error::OutOfBounds { .. })
+    ));
+    assert!(matches!(runtime.alloc::<u8>(2 << 30).map(drop), Err(Error::HeapFull { largest_free: 1.., .. })));
+    assert!(matches!(runtime.alloc::<u64>(if me == 0 { usize::MAX } else { 1 }).map(drop), Err(Error::Collective(_))));
+    assert!(matches!(Runtime::init().map(drop), Err(Error::Argument(_))));
+    if runtime.n_pes() > 1 {
+        let result = if me == 0 { runtime.barrier() } else { runtime.signals(1).map(drop) };
+        assert!(matches!(result, Err(Error::Disagreement(_))));
+    }
+    runtime.barrier()?;
+    assert_eq!(buffer.to_vec()?, [0; 4]);
+    Ok(())
+}
+
+fn maps(runtime: &Runtime) -> Result<()> {
+    let (me, next, previous) = ring(runtime);
+    let (mut data, mut kept) = (vec![me; 2 + me], [1u8]);
+    let mut mapped = runtime.map_on(DeviceId(1), &mut data, MapType::TOFROM)?;
+    runtime.barrier()?;
+    mapped.put(next, 1, &[100 + me])?;
+    runtime.barrier()?;
+    assert_eq!(mapped.host()[1], me);
+    mapped.update_from_device();
+    mapped.host_mut()[0] = 55;
+    mapped.update_to_device();
+    mapped.host_mut().fill(0);
+    runtime.map(&mut kept, MapType::TO)?.write(0, &[2])?;
+    assert_eq!(runtime.stats().live.len(), 1);
+    drop(mapped);
+    assert_eq!((&data[..2], kept), (&[55, 100 + previous][..], [1]));
+
+    let refusal = |result: Result<()>| result.unwrap_err().to_string();
+    assert!(refusal(runtime.map(&mut data[..me], MapType::TO).map(drop)).contains("an empty slice"));
+    assert!(
+        refusal(runtime.alloc_on::<u8>(Device::OpenMp(DeviceId(0)), 1).map(drop))
+            .contains("the symmetric heap is on device 1")
+    );
+    assert!(refusal(runtime.map(&mut vec![0u8; 2 << 30], MapType::ALLOC).map(drop)).contains("Raise SYMMAP_HEAP_SIZE"));
+    // A leaked guard leaves the map behind. The slice is plain memory again, and can't be mapped twice.
+    std::mem::forget(runtime.map(&mut kept, MapType::TOFROM)?);
+    kept[0] = 3;
+    let buffer = runtime.alloc::<u8>(1)?;
+    buffer.write(0, &kept)?;
+    assert_eq!(buffer.to_vec()?, [3]);
+    assert!(refusal(runtime.map(&mut kept, MapType::TO).map(drop)).contains("already mapped"));
+    Ok(())
+}
+
+fn communication_allocates_nothing(runtime: &Runtime) -> Result<()> {
+    let (me, next, _) = ring(runtime);
+    let (mut buffer, signals) = (runtime.alloc::<u64>(600 + me)?, runtime.signals(1)?);
+    let before = ALLOCATIONS.get();
+    assert!(before > 0);
+    for step in 1..=200 {
+        buffer.put_signal(next, 0, buffer.slice(300..600), signals.at(0), SignalOp::Set(step))?;
+        signals.at(0).wait_until(Cmp::Ge, step)?;
+        buffer.get(next, 599 + next.0, &mut [0])?;
+        buffer.atomics().xor(next, 0, 1)?;
+        runtime.quiet()?;
+    }
+    assert_eq!(ALLOCATIONS.get(), before);
+    runtime.barrier()
+}
+
+/// MPI may end before the runtime does.
+#[cfg(feature = "mpi")]
+fn on_a_communicator() -> Result<()> {
+    use symmap::mpi::topology::{Color, Communicator};
+
+    let (universe, _) = symmap::mpi::initialize_with_threading(symmap::mpi::Threading::Serialized).unwrap();
+    let rank = universe.world().rank();
+    let half = universe.world().split_by_color_with_key(Color::with_value(rank % 2), -rank).unwrap();
+    let runtime = Runtime::init_comm(&half)?;
+    assert_eq!((runtime.my_pe().0, runtime.n_pes()), (half.rank() as usize, half.size() as usize));
+    drop(half);
+    transfers(&runtime).and_then(|()| atomics_on_threads(&runtime))?;
+    let buffer = runtime.alloc::<u8>(1)?;
+    drop(universe);
+    assert_eq!(buffer.write(0, &[1]), Err(Error::Finalized));
+    Ok(())
+}
+
+fn main() -> Result<()> {
+    let cases: Vec<String> = std::env::args().skip(1).collect();
+    #[cfg(feature = "mpi")]
+    if cases == ["on_a_communicator"] {
+        return on_a_communicator();
+    }
+    let runtime = Runtime::init()?;
+    for case in &cases {
+        match case.as_str() {
+            "transfers" => transfers(&runtime),
+            "uneven_lengths" => uneven_lengths(&runtime),
+            "atomics_on_threads" => atomics_on_threads(&runtime),
+            "refusals" => refusals(&runtime),
+            "maps" => maps(&runtime),
+            "communication_allocates_nothing" => communication_allocates_nothing(&runtime),
+            "no_finalize" => return Ok(()),
+            "one_panics" if runtime.my_pe() == Pe(1) => panic!("on purpose"),
+            "one_panics" => runtime.barrier(),
+            unknown => panic!("there is no case {unknown}"),
+        }?;
+    }
+    runtime.finalize()
+}
