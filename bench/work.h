@@ -3,6 +3,7 @@
 #define WORK_H
 
 #include <omp.h>
+#include <shmem.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>

@@ -52,7 +52,8 @@ const char *symmap_last_error(void);
 
 /* Collective. Joins OpenSHMEM or MPI if one is running, or else starts one, and makes later maps symmetric. */
 int symmap_init(void);
-/* Collective. Ends only what symmap_init() started. Buffers that are still mapped stay usable on their own PE. */
+/* Collective. Ends only what symmap_init() started. Buffers that are still mapped stay usable on their own PE.
+ * Starts and finalizes nest, so a library may make its own: an inner finalize is only a barrier. */
 int symmap_finalize(void);
 int symmap_my_pe(void);
 int symmap_n_pes(void);

@@ -1,6 +1,7 @@
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
 use std::panic::Location;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::Pod;
 
@@ -93,6 +94,7 @@ impl<T: Pod> Buffer<'_, T> {
         let label = Label::at_location(Location::caller());
         let address = heap.allocate(Wanted::direct(bytes.clone().and(place), bytes.unwrap_or(0), label))?.address;
         let span = Span::of_buffer(heap, address).expect("the buffer was just allocated");
+        heap.lent_buffers.fetch_add(1, Relaxed);
         Ok(Self { span, len, heap, owns_block: true, borrows: PhantomData })
     }
 
@@ -254,6 +256,7 @@ impl<T: Pod> Buffer<'_, T> {
 
 impl<T> Drop for Buffer<'_, T> {
     fn drop(&mut self) {
+        self.heap.lent_buffers.fetch_sub(1, Relaxed);
         if self.owns_block {
             self.heap.free(self.span.address()).expect("a buffer is freed by its drop alone");
         }

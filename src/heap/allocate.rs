@@ -151,6 +151,9 @@ impl Heap {
         };
         table.freed.push(Block { offset, length: addresses.len() as u64, slot: buffer.slot });
         mappings::invalidate_caches();
+        if buffer.slot != super::NO_SLOT {
+            self.slot_generation.fetch_add(1, std::sync::atomic::Ordering::Release);
+        }
         trace::instant(|| trace::Event::Freed { label: buffer.label, address: start, used: table.used_bytes });
         Ok(())
     }

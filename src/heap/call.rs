@@ -81,15 +81,17 @@ pub fn judge<M: Mesh>(group: &mut Group<M>, call: &Call, strict: bool, wants_war
             _ => CURE,
         };
         report("the PEs are in different collective calls", &[operation], cure)
+    } else if lead.differs() && (place.differs() || !list.differs()) {
+        let cure = "Their first members then have different alignments, and can't have one offset. Map through a \
+            pointer to the struct itself, and the same members on every PE.";
+        report("the PEs map struct members at different offsets", &[lead], cure)
     } else if !place.differs() && !list.differs() {
-        // An allocator of the program's has kept one PE from listing the items that follow.
+        // Only the items that follow differ, and each will be judged in its turn.
         return Ok(None);
     } else if !place.differs() {
         let cure = "An item allocates nothing on a PE where it has zero length or is already present. Map at least \
             one element on every PE, and unmap the same items on all.";
         report("the PEs map different list items in the same construct", &[list], cure)
-    } else if lead.differs() {
-        report("the PEs map different members of a struct", &[lead], CURE)
     } else if bytes.differs() {
         let headline = "the PEs allocate different sizes from different constructs";
         if strict || has_line.low.0 == 1 {

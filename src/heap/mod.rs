@@ -20,7 +20,7 @@ pub mod trace;
 
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicPtr, Ordering::Acquire};
+use std::sync::atomic::{AtomicPtr, AtomicU64, AtomicUsize, Ordering::Acquire};
 
 use parking_lot::{Mutex, RwLock};
 
@@ -56,6 +56,9 @@ pub struct Heap {
     device: OnceLock<DeviceId>,
     agreement: Mutex<Agreement>,
     table: RwLock<table::Table>,
+    slot_generation: AtomicU64,
+    /// How many buffers safe Rust code can reach.
+    pub lent_buffers: AtomicUsize,
 }
 
 /// Null before the start and after the finalize.
@@ -127,6 +130,11 @@ impl Heap {
         let table = self.table.read();
         let (block, buffer) = table.buffers.find(address)?;
         Some((block.start + usize::from(buffer.lead)..block.end, *buffer)).filter(|(range, _)| range.contains(&address))
+    }
+
+    /// Changes before any slot gets another meaning.
+    pub fn slot_generation(&self) -> u64 {
+        self.slot_generation.load(Acquire)
     }
 
     /// The size that `pe` gave the buffer in `slot`. Over a network this is a round trip.

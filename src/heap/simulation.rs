@@ -15,10 +15,13 @@ use crate::ids::Pe;
 
 const HEAP_BYTES: u64 = 40 << 10;
 
+/// Its epoch, its sender and its words.
+type Message = (u64, Pe, Vec<u64>);
+
 /// One PE's mailboxes. As the real ones, each holds one message, and is used again two epochs later.
 #[derive(Default)]
 struct Inbox {
-    boxes: Mutex<BTreeMap<(u64, usize), (u64, Pe, Vec<u64>)>>,
+    boxes: Mutex<BTreeMap<(u64, usize), Message>>,
     arrival: Condvar,
 }
 

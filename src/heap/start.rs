@@ -88,6 +88,8 @@ pub fn start(
         device: OnceLock::new(),
         agreement: Agreement::new(group, limits(&settings), settings.strict).into(),
         table: Default::default(),
+        slot_generation: 1.into(),
+        lent_buffers: 0.into(),
         settings,
     }));
     for slot in [&STARTED, &RUNNING] {

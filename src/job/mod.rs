@@ -32,10 +32,18 @@ struct State {
     is_in_library: bool,
 }
 
+impl State {
+    fn outlasts_libraries(&self) -> bool {
+        self.heaps.first().is_some_and(|started| started.came_first)
+    }
+}
+
 struct Started {
     heap: &'static Heap,
-    /// Whether the program asked for it by name, and not just by starting OpenSHMEM.
-    is_explicit: bool,
+    /// How many of the program's starts of it await their finalize. `shmem_init` alone doesn't count.
+    users: usize,
+    /// Whether it was started before the library under it, and so outlasts the program's own use of that.
+    came_first: bool,
     /// Releases what the heap holds of a library that goes on.
     close: Option<Box<dyn FnOnce() + Send>>,
 }
@@ -59,17 +67,26 @@ fn in_library<T>(call: impl FnOnce() -> T) -> T {
 /// Starts symmap on the library that is running, or starts one, and makes maps symmetric. Collective.
 pub fn init(needs_device: bool) -> Result<&'static Heap> {
     let heap = match heap::running() {
-        Err(Error::NotStarted) => start_on_any()?,
+        Err(Error::NotStarted) => {
+            let heap = start_on_any()?;
+            let mut state = STATE.lock();
+            let came_first = !state.endings.is_empty() && !state.program_uses_mpi;
+            state.heaps.iter_mut().for_each(|started| started.came_first = came_first);
+            heap
+        }
         running => running?,
     };
     adopt(heap, needs_device)
 }
 
 fn adopt(heap: &'static Heap, needs_device: bool) -> Result<&'static Heap> {
+    // A program in the proof of concept's style uses the heap until `shmem_finalize`, whatever its libraries do.
+    let was_in_use = heap.bound().is_some() || (crate::offload::has_allocator() && STATE.lock().program_uses_openshmem);
+    heap::partition::attach(needs_device)?;
     if let Some(started) = STATE.lock().heaps.last_mut() {
-        started.is_explicit = true;
+        started.users = started.users.max(was_in_use.into()) + 1;
     }
-    heap::partition::attach(needs_device).map(|()| heap)
+    Ok(heap)
 }
 
 fn start_on_any() -> Result<&'static Heap> {
@@ -111,7 +128,7 @@ fn read_settings(environment: &Environment) -> (Result<Settings>, Option<String>
 }
 
 fn register(heap: &'static Heap, close: Option<Box<dyn FnOnce() + Send>>) -> &'static Heap {
-    STATE.lock().heaps.push(Started { heap, is_explicit: false, close });
+    STATE.lock().heaps.push(Started { heap, users: 0, came_first: false, close });
     heap
 }
 
@@ -121,11 +138,20 @@ fn own_library(ending: impl FnOnce() + Send + 'static) {
     exit::on_success(finalize_at_exit);
 }
 
-/// Stops symmap, and ends the libraries that only it was using. Collective. After the first, a call does nothing.
+/// Stops symmap, and ends the libraries that only it was using. Collective. Starts and finalizes nest: all
+/// but the outermost are barriers. After that, a call does nothing.
 pub fn finalize() -> Result<()> {
     if let Err(error @ (Error::NotStarted | Error::Unsupported(_))) = heap::running() {
         return Err(error);
     }
+    let mut state = STATE.lock();
+    if let Some(inner) = state.heaps.last_mut().filter(|started| started.users > 1) {
+        inner.users -= 1;
+        let heap = inner.heap;
+        drop(state);
+        return heap.barrier();
+    }
+    drop(state);
     // The PEs outside a communicator stay on OpenSHMEM's heap until `shmem_finalize`, and so must these.
     let keeps_first = heap::running().is_err() || STATE.lock().heaps.len() > 1;
     finish_heaps(keeps_first.into())?;
@@ -207,7 +233,7 @@ pub fn program_ends_mpi(end_mpi: fn()) -> Result<()> {
             }
         }),
     );
-    let keep = state.program_uses_openshmem.into();
+    let keep = (state.program_uses_openshmem || state.outlasts_libraries()).into();
     drop(state);
     finish_heaps(keep)?;
     settle();

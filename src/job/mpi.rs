@@ -19,7 +19,7 @@ pub unsafe fn init_comm(communicator: MPI_Comm, needs_device: bool) -> Result<&'
         Err(Error::NotStarted) => {}
         Err(error) => return Err(error),
         // `shmem_init` starts a heap in case it is wanted. One that wasn't steps aside.
-        Ok(heap) if heap.is_unused() && STATE.lock().heaps.iter().all(|started| !started.is_explicit) => {}
+        Ok(heap) if heap.is_unused() && STATE.lock().heaps.iter().all(|started| started.users == 0) => {}
         Ok(_) => {
             return Err(Error::Argument(
                 "symmap is already started. Call symmap_init_comm() once, in place of symmap_init().".into(),
@@ -52,6 +52,16 @@ unsafe fn start_heap(communicator: MPI_Comm) -> Result<&'static Heap> {
     let (settings, warning) = read_settings(&Environment::current());
     let heap = heap::start(library, settings, warning, may_bind_to_host())?;
     // For an `MPI_Finalize` that no wrapper sees, such as the drop of the `mpi` crate's `Universe`.
-    transport::before_finalize(|| finish_heaps(0).unwrap_or_else(|error| report::fatal(&error)))?;
+    transport::before_finalize(|| finish_before_mpi().unwrap_or_else(|error| report::fatal(&error)))?;
     Ok(register(heap, Some(Box::new(|| library.close()))))
+}
+
+fn finish_before_mpi() -> Result<()> {
+    // Other threads could be inside those buffers, and no borrow ties them to the `Universe`.
+    if heap::running().is_ok_and(|heap| heap.lent_buffers.load(std::sync::atomic::Ordering::Relaxed) > 0) {
+        return Err(Error::Library(
+            "MPI is ending while symmetric buffers are in use. Drop them before the Universe.".into(),
+        ));
+    }
+    finish_heaps(0)
 }

@@ -68,7 +68,7 @@ pub fn program_starts(thread_level: Option<c_int>) -> Result<c_int> {
 /// The program calls `shmem_finalize`. Says whether that is dealt with; otherwise the library is not symmap's to end.
 pub fn program_ends() -> Result<bool> {
     STATE.lock().program_uses_openshmem = false;
-    if HEAP.get().is_some() {
+    if HEAP.get().is_some() && !STATE.lock().outlasts_libraries() {
         finish_heaps(0)?;
     }
     settle();

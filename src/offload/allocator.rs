@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
 
 use parking_lot::Mutex;
 use spin::Yield;
@@ -11,7 +11,7 @@ use spin::mutex::SpinMutex;
 use super::construct::{self, Construct, Kind};
 use super::device::{self, MAX_DEVICES, Runtime};
 use super::mappings::{self, Mapping, Placement};
-use super::plan::Item;
+use super::plan::Made;
 use super::request::Request;
 use super::{scope, startup};
 use crate::error::{Error, Result};
@@ -38,7 +38,8 @@ struct Block {
     device: DeviceId,
     /// Whether its allocator passed the request on to the runtime's own.
     is_own: bool,
-    is_for_kernel: bool,
+    /// From the block's address to its first mapped byte.
+    padding: u16,
 }
 
 thread_local! {
@@ -50,8 +51,6 @@ static CURRENT: [AtomicPtr<Pair>; MAX_DEVICES] = [const { AtomicPtr::new(std::pt
 /// Every pair that was ever set. Blocks refer to them, so they are never freed.
 static PAIRS: Mutex<Vec<&'static Pair>> = Mutex::new(Vec::new());
 static BLOCKS: SpinMutex<digest::Map<usize, Block>, Yield> = SpinMutex::new(digest::map());
-/// How many of those are a kernel's, and may be maps that `mappings` doesn't list.
-static KERNEL_BLOCKS: AtomicUsize = AtomicUsize::new(0);
 
 /// Sends the device's allocations to `allocate` from now on, and makes the caller the attaching thread.
 ///
@@ -90,13 +89,12 @@ fn current(device: DeviceId) -> Option<&'static Pair> {
     unsafe { CURRENT[device.0 as usize].load(Acquire).as_ref() }
 }
 
-pub(super) fn is_set(device: DeviceId) -> bool {
-    current(device).is_some()
+pub fn has_allocator() -> bool {
+    CURRENT.iter().any(|pair| !pair.load(Relaxed).is_null())
 }
 
-/// Whether no running kernel can have a map of its own on `device`. With no allocator, their blocks aren't counted.
-pub(super) fn sees_every_map(device: DeviceId) -> bool {
-    is_set(device) && KERNEL_BLOCKS.load(Relaxed) == 0
+pub(super) fn is_set(device: DeviceId) -> bool {
+    current(device).is_some()
 }
 
 /// Serves a device allocation of the runtime. `None` leaves it to the runtime's own allocator; 0 is failure.
@@ -117,10 +115,7 @@ pub(super) fn route_allocation(runtime: &dyn Runtime, bytes: usize) -> Option<us
 
 fn serve(runtime: &dyn Runtime, construct: &Construct, pair: Option<&'static Pair>, bytes: usize) -> usize {
     let device = construct.device;
-    // An item with a block in reserve is of a symmetric construct, and no other thread can be mapping it.
-    let is_mapped =
-        |item: &Item| item.reserved == 0 && item.host.start != 0 && mappings::is_mapped(device, item.host.start);
-    let item = construct.plan.borrow_mut().take(bytes, is_mapped);
+    let item = construct.plan.borrow_mut().take(bytes);
     let request = Request { runtime, construct, item, bytes, placement: Cell::new(Placement::ByAllocator) };
     let address = match pair {
         // An allocator that calls the runtime must not be called again.
@@ -142,34 +137,31 @@ fn serve(runtime: &dyn Runtime, construct: &Construct, pair: Option<&'static Pai
         return 0;
     }
 
-    let host = match &request.item {
-        Some(item) if request.is_map() => {
-            let mapping = Mapping { device_address: request.first_byte(address), placement: request.placement.get() };
-            mappings::insert(device, item.host.clone(), mapping);
+    let (placement, first_byte) = (request.placement.get(), request.first_byte(address));
+    let host = match request.item.as_ref().filter(|_| request.is_map()) {
+        Some(item) => {
+            mappings::tell_mapped(device, item.host.clone());
+            let mapping = Mapping { device_address: first_byte, placement };
+            construct.plan.borrow_mut().record(Made { host: item.host.clone(), mapping, block: address });
             item.host.start
         }
         None if construct.kind == Kind::Data => {
             mappings::note_foreign(0);
             0
         }
-        _ => 0,
+        None => 0,
     };
-    let (is_own, is_for_kernel) = (request.placement.get() != Placement::ByAllocator, construct.kind == Kind::Kernel);
-    if is_for_kernel {
-        KERNEL_BLOCKS.fetch_add(1, Relaxed);
-    }
-    BLOCKS.lock().insert(address, Block { pair, host, device, is_own, is_for_kernel });
+    let (is_own, padding) = (placement != Placement::ByAllocator, (first_byte - address) as u16);
+    BLOCKS.lock().insert(address, Block { pair, host, device, is_own, padding });
     address
 }
 
 /// Serves a free of the runtime. `false` leaves it to the runtime's own deallocator.
 pub(super) fn route_free(address: usize) -> bool {
     let Some(block) = BLOCKS.lock().remove(&address) else { return false };
-    if block.is_for_kernel {
-        KERNEL_BLOCKS.fetch_sub(1, Relaxed);
-    }
     if block.host != 0 {
-        mappings::remove(block.device, block.host);
+        mappings::tell_unmapped(block.device, block.host);
+        mappings::remove(block.device, block.host, address + usize::from(block.padding));
     }
     let Some(pair) = block.pair else { return false };
     let outer = FREEING_OWN.replace(block.is_own);
@@ -187,7 +179,7 @@ pub fn holds(address: usize) -> bool {
 fn warn_of_stray(bytes: usize) {
     static WARNED: AtomicBool = AtomicBool::new(false);
     mappings::note_foreign(0);
-    if CURRENT.iter().any(|pair| !pair.load(Relaxed).is_null()) && !WARNED.swap(true, Relaxed) {
+    if has_allocator() && !WARNED.swap(true, Relaxed) {
         report::warn(format_args!(
             "the OpenMP runtime allocated {} of device memory outside any construct that symmap knows. \
              The block is local. If it is one of your buffers, map it with target data or target enter data.",

@@ -5,7 +5,7 @@ use std::cell::{Cell, RefCell};
 use super::device::{self, Runtime};
 use super::label::{Name, Origin};
 use super::plan::{Item, Plan};
-use super::{allocator, mappings};
+use super::{allocator, mappings, settle};
 use crate::ids::DeviceId;
 use crate::report;
 
@@ -55,6 +55,9 @@ impl Construct {
     /// A construct of the program. One that is not for a hooked device is of the kind `Own`.
     #[inline]
     pub fn new(runtime: &dyn Runtime, kind: Kind, device_number: i64, origin: Origin, nowait: bool) -> Self {
+        if kind != Kind::Alloc {
+            settle::note_construct(nowait);
+        }
         let Some(device) = device::of_construct(runtime, device_number) else {
             return Self::unnamed(Kind::Own, DeviceId(0));
         };
@@ -88,15 +91,14 @@ impl Construct {
     }
 
     fn is_absent(&self, runtime: &dyn Runtime, host: usize) -> bool {
-        match mappings::knows(self.device, host) {
-            Some(true) => return false,
-            // Asking the runtime costs as much as all the rest.
-            Some(false) if allocator::sees_every_map(self.device) => return true,
-            _ => {}
-        }
-        let is_present = on_own_allocator(|| runtime.device_address(host, self.device)).is_some();
+        // Asking the runtime costs as much as all the rest.
+        let known = if settle::is_concurrent() { None } else { mappings::knows(self.device, host) };
+        let is_present =
+            known.unwrap_or_else(|| on_own_allocator(|| runtime.device_address(host, self.device)).is_some());
         if is_present && self.kind == Kind::Data {
-            mappings::note_foreign(host);
+            let mut plan = self.plan.borrow_mut();
+            plan.present.push(host);
+            plan.has_unknown_item |= known.is_none() && !mappings::is_image(host);
         }
         !is_present
     }
@@ -123,15 +125,5 @@ impl Construct {
         let result = body();
         INNERMOST.set(outer);
         result
-    }
-
-    /// After a data construct: notices that its new items got no device copies.
-    pub fn check_allocated(&self, runtime: &dyn Runtime) {
-        let plan = self.plan.borrow();
-        let Some(first) = plan.items().first().filter(|_| plan.allocations == 0) else { return };
-        // Otherwise another thread has mapped it meanwhile, and may have unmapped it again.
-        if on_own_allocator(|| runtime.shares_host_memory(first.host.start, self.device)) {
-            mappings::note_shared_memory(allocator::is_set(self.device));
-        }
     }
 }

@@ -87,6 +87,7 @@ pub type ChooseObserver = fn() -> Option<&'static dyn Observer>;
 /// What is known of a host address, and of all others in `range`.
 pub struct Found {
     pub range: Range<usize>,
+    pub device: DeviceId,
     /// `None` is plain host memory.
     pub mapping: Option<Mapping>,
     /// Whether the answer holds until [`generation`] changes.
@@ -155,27 +156,55 @@ pub(super) fn note_unhooked(reason: &Error) {
     tell(|observer| observer.missed(reason));
 }
 
-pub(super) fn insert(device: DeviceId, host: Range<usize>, mapping: Mapping) {
-    tell(|observer| observer.mapped(host.clone(), device));
+pub(super) fn tell_mapped(device: DeviceId, host: Range<usize>) {
+    tell(|observer| observer.mapped(host, device));
+}
+
+pub(super) fn tell_unmapped(device: DeviceId, host_start: usize) {
+    tell(|observer| observer.unmapped(host_start, device));
+}
+
+pub(super) fn insert(device: DeviceId, new: impl ExactSizeIterator<Item = (Range<usize>, Mapping)>) {
+    if new.len() == 0 {
+        return;
+    }
     let mut table = TABLE.write();
     let index = device.0 as usize;
     if table.by_device.len() <= index {
         table.by_device.resize_with(index + 1, IntervalMap::new);
     }
-    // The runtime frees a block just after it drops the entry, so another thread's stale one may still be here.
-    if !table.by_device[index].insert(host, mapping) {
-        INCOMPLETE.store(true, Relaxed);
+    let mappings = &mut table.by_device[index];
+    for (host, mapping) in new {
+        // The runtime frees a block just after it drops the entry, so another thread's stale one may still be here.
+        while !mappings.insert(host.clone(), mapping) {
+            let Some((stale, _)) = mappings.last_overlapping(host.clone()) else { break };
+            mappings.remove(stale.start);
+        }
     }
     invalidate_caches();
 }
 
-pub(super) fn remove(device: DeviceId, host_start: usize) {
-    tell(|observer| observer.unmapped(host_start, device));
+/// Removes the mapping of `host_start`, unless a newer one has taken its place.
+pub(super) fn remove(device: DeviceId, host_start: usize, device_address: usize) {
     let mut table = TABLE.write();
-    let Some((host, _)) = table.by_device[device.0 as usize].remove(host_start) else { return };
+    let is_it = |mapping: &Mapping| mapping.device_address == device_address;
+    let removed = table.by_device.get_mut(device.0 as usize).and_then(|mappings| mappings.remove_if(host_start, is_it));
+    let Some((host, _)) = removed else { return };
     let place = table.unmaps % REMEMBERED_UNMAPS;
     (table.unmapped[place], table.unmaps) = (host, table.unmaps + 1);
     invalidate_caches();
+}
+
+/// Brings the table in line with the runtime, which has said that the device copy of `host` is at `actual`.
+pub(super) fn reconcile(device: DeviceId, host: usize, actual: Option<usize>) {
+    let known = tracked(device, host);
+    if known.as_ref().map(|(range, mapping)| mapping.device_address + (host - range.start)) == actual {
+        return;
+    }
+    note_foreign(host);
+    if let Some((range, stale)) = known {
+        remove(device, range.start, stale.device_address);
+    }
 }
 
 /// The mapping that the hook saw made for `host`.
@@ -194,36 +223,43 @@ pub(super) fn knows(device: DeviceId, host: usize) -> Option<bool> {
     (is_mapped || (!INCOMPLETE.load(Relaxed) && table.images.find(host).is_none())).then_some(is_mapped)
 }
 
-pub fn overlaps(device: DeviceId, host: &Range<usize>) -> bool {
-    TABLE.read().by_device.get(device.0 as usize).is_some_and(|table| table.last_overlapping(host.clone()).is_some())
+/// Whether any part of `host` is mapped on any device.
+pub fn overlaps(host: &Range<usize>) -> bool {
+    TABLE.read().by_device.iter().any(|mappings| mappings.last_overlapping(host.clone()).is_some())
 }
 
-/// Looks `host` up as a kernel on `device` would see it.
+pub(super) fn is_image(host: usize) -> bool {
+    TABLE.read().images.find(host).is_some()
+}
+
+/// Looks `host` up as a kernel on `device` would see it, or where that has no copy, as one on another device would.
 pub fn find(device: DeviceId, host: usize) -> Found {
     let table = TABLE.read();
-    let mappings = table.by_device.get(device.0 as usize);
-    if let Some((range, mapping)) = mappings.and_then(|mappings| mappings.find(host)) {
-        return Found { range, mapping: Some(*mapping), is_stable: true };
+    let devices = table.by_device.iter().zip((0..).map(DeviceId));
+    let mut gap = 0..usize::MAX;
+    for (mappings, holder) in devices.clone().filter(|&(_, other)| other == device).chain(devices) {
+        let Some((range, mapping)) = mappings.find(host) else {
+            let around = mappings.gap_around(host);
+            gap = gap.start.max(around.start)..gap.end.min(around.end);
+            continue;
+        };
+        // A range that reaches into an earlier device's doesn't mean the same throughout.
+        let is_stable = gap.start <= range.start && range.end <= gap.end;
+        return Found { range, device: holder, mapping: Some(*mapping), is_stable };
     }
-    let mut gap = mappings.map_or(0..usize::MAX, |mappings| mappings.gap_around(host));
     let is_static = table.images.find(host).is_some();
     let is_complete = !INCOMPLETE.load(Relaxed);
     if !is_static && is_complete {
         let between_images = table.images.gap_around(host);
         gap = gap.start.max(between_images.start)..gap.end.min(between_images.end);
-        return Found { range: gap, mapping: None, is_stable: true };
+        return Found { range: gap, device, mapping: None, is_stable: true };
     }
     drop(table);
 
     let ask = |runtime: &dyn device::Runtime| construct::on_own_allocator(|| runtime.device_address(host, device));
     let placement = if is_static { Placement::DeclareTarget } else { Placement::Foreign };
     let mapping = device::runtime().and_then(ask).map(|device_address| Mapping { device_address, placement });
-    Found { range: host..host.saturating_add(1), mapping, is_stable: is_complete }
-}
-
-/// A device on which the hook saw `host` mapped.
-pub fn any_device_of(host: usize) -> Option<DeviceId> {
-    TABLE.read().by_device.iter().position(|mappings| mappings.find(host).is_some()).map(|index| DeviceId(index as u32))
+    Found { range: host..host.saturating_add(1), device, mapping, is_stable: is_complete }
 }
 
 /// Who made the device copy that holds `address`. This searches the whole table, so it is for messages.
@@ -249,7 +285,7 @@ pub(super) fn note_image(address: usize) {
 
 /// Notes that the runtime has a mapping, at `host` or at an unknown address (0), that the hook didn't see made.
 pub(super) fn note_foreign(host: usize) {
-    if !INCOMPLETE.load(Relaxed) && TABLE.read().images.find(host).is_none() {
+    if !INCOMPLETE.load(Relaxed) && !is_image(host) {
         INCOMPLETE.store(true, Relaxed);
         invalidate_caches();
     }

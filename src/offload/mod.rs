@@ -11,11 +11,13 @@ pub mod mappings;
 mod plan;
 mod request;
 pub mod scope;
+mod settle;
 mod startup;
 pub mod tasks;
 
 pub use allocator::{
-    AllocateFn, FreeFn, allocate_local, free_local, free_own, holds, is_freeing_own, reset_allocator, set_allocator,
+    AllocateFn, FreeFn, allocate_local, free_local, free_own, has_allocator, holds, is_freeing_own, reset_allocator,
+    set_allocator,
 };
 pub use device::{MAX_DEVICES, check_device, default_device, device_count, memory_of, runtime_name};
 pub use label::Label;

@@ -7,7 +7,9 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::label::Name;
+use super::mappings::Mapping;
 use crate::digest;
+use crate::range::IntervalMap;
 
 /// A host range that will get a device copy.
 #[derive(Clone)]
@@ -54,6 +56,14 @@ impl Item {
     }
 }
 
+/// A device copy that a construct has made.
+pub(super) struct Made {
+    pub host: Range<usize>,
+    pub mapping: Mapping,
+    /// The address that its allocator returned.
+    pub block: usize,
+}
+
 #[derive(Default)]
 pub(super) struct Plan {
     items: Vec<Item>,
@@ -61,6 +71,14 @@ pub(super) struct Plan {
     next: usize,
     /// The parts of the item that a user-defined mapper is expanding. They arrive before the later items.
     parts: VecDeque<Item>,
+    /// The ranges of all parts so far.
+    part_ranges: IntervalMap<()>,
+    /// How many allocations are due.
+    expected: usize,
+    /// The items that are present already, and whether only the runtime knew that of any.
+    pub present: Vec<usize>,
+    pub has_unknown_item: bool,
+    pub made: Vec<Made>,
     /// Stands for which of the construct's items are new.
     pub digest: u64,
     pub allocations: usize,
@@ -87,14 +105,39 @@ impl Plan {
         if !item.is_pointer {
             self.digest = digest::mix(self.digest, item.position.into());
         }
+        self.expected += 1;
         self.items.push(item);
+    }
+
+    /// Whether an item that has been allocated, or an earlier part, maps this address.
+    pub fn covers_part(&self, address: usize) -> bool {
+        self.part_ranges.find(address).is_some()
+            || self.items[..self.next].iter().any(|item| item.host.contains(&address))
     }
 
     /// A part may map an item that follows, which then never arrives, and mustn't be taken for the next of its size.
     pub fn push_part(&mut self, part: Item) {
-        let covered = self.items[self.next..].iter_mut().filter(|item| part.host.contains(&item.host.start));
-        covered.for_each(|item| item.host = 0..0);
+        for covered in self.items[self.next..].iter_mut().filter(|item| part.host.contains(&item.host.start)) {
+            (covered.host, self.expected) = (0..0, self.expected - 1);
+        }
+        self.part_ranges.insert(part.host.clone(), ());
+        self.expected += 1;
         self.parts.push_back(part);
+    }
+
+    pub fn record(&mut self, made: Made) {
+        self.made.reserve(self.expected.saturating_sub(self.made.len()));
+        self.made.push(made);
+    }
+
+    /// Whether the construct did just what was planned, from what the table knew.
+    pub fn is_fulfilled(&self) -> bool {
+        self.allocations == self.expected && self.made.len() == self.expected && !self.has_unknown_item
+    }
+
+    /// Whether the PEs have met for it.
+    pub fn is_symmetric(&self) -> bool {
+        self.release.is_some()
     }
 
     pub fn last_part(&mut self) -> Option<&mut Item> {
@@ -125,12 +168,10 @@ impl Plan {
         std::mem::take(&mut self.items[self.next - 1].reserved) != 0
     }
 
-    /// The item that an allocation of `bytes` is for. `is_mapped` tells those that have been mapped meanwhile.
-    pub fn take(&mut self, bytes: usize, is_mapped: impl Fn(&Item) -> bool) -> Option<Item> {
+    /// The item that an allocation of `bytes` is for.
+    pub fn take(&mut self, bytes: usize) -> Option<Item> {
         self.allocations += 1;
-        let fits = |item: &Item| {
-            bytes.checked_sub(item.least_bytes()).is_some_and(|extra| extra <= item.slack) && !is_mapped(item)
-        };
+        let fits = |item: &Item| bytes.checked_sub(item.least_bytes()).is_some_and(|extra| extra <= item.slack);
         if let Some(index) = self.parts.iter().position(fits) {
             return self.parts.drain(..=index).next_back();
         }
@@ -149,10 +190,9 @@ mod tests {
         for position in 0..3 {
             plan.push(Item::new(1000 * (position as usize + 1), 80, Name::Unknown, position));
         }
-        let take =
-            |plan: &mut Plan, bytes| plan.take(bytes, |item| item.host.start == 2000).map(|item| item.host.start);
+        let take = |plan: &mut Plan, bytes| plan.take(bytes).map(|item| item.host.start);
         assert_eq!(take(&mut plan, 80), Some(1000));
-        plan.push_part(Item::new(9000, 80, Name::Unknown, 7));
-        assert_eq!([80, 81, 80, 80].map(|bytes| take(&mut plan, bytes)), [Some(9000), None, Some(3000), None]);
+        plan.push_part(Item::new(2000, 80, Name::Unknown, 7));
+        assert_eq!([80, 81, 80, 80].map(|bytes| take(&mut plan, bytes)), [Some(2000), None, Some(3000), None]);
     }
 }

@@ -86,8 +86,7 @@ impl Request<'_> {
 
     /// Stands for the construct's new list items, and for which of them this is.
     pub fn list_digest(&self) -> u64 {
-        let (position, lead) = self.item.as_ref().map_or((0, 0), |item| (item.position, item.lead));
-        digest::mix(self.construct.plan.borrow().digest, u64::from(position) << 8 | lead as u64)
+        digest::mix(self.construct.plan.borrow().digest, self.item.as_ref().map_or(0, |item| item.position.into()))
     }
 
     /// The construct's new list items, for a message.

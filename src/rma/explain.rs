@@ -1,6 +1,6 @@
 //! Why an address or a range won't do. All of this is off the hot path.
 
-use super::resolve::device_for;
+use super::resolve::device_of;
 use super::span::{Remote, Span};
 use crate::error::Error;
 use crate::heap::Heap;
@@ -35,10 +35,8 @@ pub fn partly_mapped(address: usize, bytes: usize) -> Error {
 
 #[cold]
 pub fn not_symmetric(heap: &Heap, address: usize) -> Error {
-    let placement = |device| mappings::find(device, address).mapping.map(|mapping| mapping.placement);
-    let placement = placement(device_for(heap, address))
-        .or_else(|| placement(mappings::any_device_of(address)?))
-        .or_else(|| mappings::placement_of_device_address(address));
+    let mapping = mappings::find(device_of(heap), address).mapping;
+    let placement = mapping.map(|mapping| mapping.placement).or_else(|| mappings::placement_of_device_address(address));
     if let Some(placement) = placement {
         return Error::NotSymmetric(format!(
             "the buffer at {address:#x} is local, not symmetric: {}",

@@ -6,7 +6,7 @@
 use super::resolve::Resolver;
 use crate::ids::Pe;
 use crate::offload::tasks;
-use crate::transport::{self, Atomic, Direction, Segment};
+use crate::transport::{self, Atomic, Direction, Segment, copy};
 
 impl Resolver {
     #[inline(always)]
@@ -41,9 +41,8 @@ impl Resolver {
 pub unsafe fn transfer(direction: Direction, remote: usize, local: usize, bytes: usize, pe: i64) -> Option<()> {
     let resolver = Resolver::quick()?;
     let ((remote, _), local) = (resolver.near(remote, bytes, pe)?, resolver.here(local, bytes)?);
-    let (to, from) = if direction == Direction::Put { (remote, local) } else { (local, remote) };
     // SAFETY: both sides are checked, and the caller vouches for plain memory.
-    unsafe { transport::copy(to, from, bytes) };
+    unsafe { copy::between(direction, remote, local, bytes) };
     Some(())
 }
 
@@ -57,7 +56,7 @@ pub unsafe fn put_and_set(dest: usize, source: usize, bytes: usize, signal: usiz
     let ((to, _), from) = (resolver.near(dest, bytes, pe)?, resolver.here(source, bytes)?);
     let (word, _) = resolver.near_word(signal, pe)?;
     // SAFETY: both sides are checked, and the caller vouches for plain memory.
-    unsafe { transport::copy(to, from, bytes) };
+    unsafe { copy::between(Direction::Put, to, from, bytes) };
     // SAFETY: the word is checked.
     unsafe { transport::word_at(word) }.store(value, std::sync::atomic::Ordering::Release);
     Some(())

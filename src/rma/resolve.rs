@@ -96,16 +96,15 @@ impl Resolver {
     pub fn local(&self, address: usize, bytes: usize) -> Result<Local> {
         let (span, index) = self.find(address)?;
         if index.saturating_add(bytes) > span.bytes && span.segment.is_none() && span.address + index == address {
-            return plain_beyond_its_gap(self.heap, address, bytes);
+            return plain_beyond_its_gap(address, bytes);
         }
         span.local(self.heap, index, bytes)
     }
 }
 
-/// The device whose view of `host` counts: the heap's, or before it has one, any that has `host` mapped.
-pub(super) fn device_for(heap: &Heap, host: usize) -> DeviceId {
-    let guess = || mappings::any_device_of(host).or_else(|| offload::default_device().ok());
-    heap.device().or_else(guess).unwrap_or(DeviceId(0))
+/// The device whose view of an address counts first: the heap's, or before it has one, the default.
+pub(super) fn device_of(heap: &Heap) -> DeviceId {
+    heap.device().or_else(|| offload::default_device().ok()).unwrap_or(DeviceId(0))
 }
 
 #[cold]
@@ -127,8 +126,7 @@ fn look_up(heap: &Heap, cache: &Cache, generation: u64, address: usize) -> Resul
         return Ok((range, behind));
     }
 
-    let device = device_for(heap, address);
-    let mappings::Found { mut range, mapping, is_stable } = mappings::find(device, address);
+    let mappings::Found { mut range, device, mapping, is_stable } = mappings::find(device_of(heap), address);
     let behind = match mapping {
         Some(mapping) => match in_window(mapping.device_address).flatten() {
             Some((span, _)) => Behind { span, first_index: mapping.device_address - span.address },
@@ -159,10 +157,10 @@ fn look_up(heap: &Heap, cache: &Cache, generation: u64, address: usize) -> Resul
 
 /// Plain host memory is known only up to the next thing that might be mapped.
 #[cold]
-fn plain_beyond_its_gap(heap: &Heap, address: usize, bytes: usize) -> Result<Local> {
+fn plain_beyond_its_gap(address: usize, bytes: usize) -> Result<Local> {
     let end =
         address.checked_add(bytes).filter(|&end| end <= isize::MAX as usize).ok_or_else(|| explain::overflow(bytes))?;
-    if mappings::overlaps(device_for(heap, address), &(address..end)) {
+    if mappings::overlaps(&(address..end)) {
         return Err(explain::partly_mapped(address, bytes));
     }
     Ok(Local::on_host(address))

@@ -6,7 +6,6 @@ use super::explain;
 use crate::error::{Error, Result};
 use crate::heap::{Buffer, Heap, NO_SLOT, Slot};
 use crate::ids::{Memory, Pe};
-use crate::offload::mappings;
 use crate::range::Vacant;
 use crate::transport::{Rows, Segment};
 
@@ -129,7 +128,7 @@ impl Span {
         if self.slot == NO_SLOT || pe == heap.my_pe {
             return Ok(self.bytes);
         }
-        let key = (mappings::generation(), self.slot, pe);
+        let key = (heap.slot_generation(), self.slot, pe);
         KNOWN_SIZES.with(|known| {
             let place = &known[(self.slot as usize * 7 + pe.0) % known.len()];
             if place.get().0 != key {

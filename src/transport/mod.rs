@@ -1,6 +1,6 @@
 //! What carries data between PEs. A transport knows nothing of OpenMP, and nothing of what its windows hold.
 
-mod copy;
+pub mod copy;
 mod keep;
 #[cfg(feature = "mpi")]
 pub mod mpi;
@@ -16,7 +16,6 @@ mod segment;
 mod serial;
 pub mod wait;
 
-pub use copy::copy;
 pub use keep::keep_contents;
 pub use segment::{Path, Segment, word_at};
 

@@ -1,6 +1,7 @@
 //! The transport over OpenSHMEM 1.4.
 
 use std::ffi::{CStr, c_int, c_long};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use shmem_sys as sys;
 
@@ -18,6 +19,8 @@ const DEFAULT_HEAP_BYTES: u64 = 512 << 20;
 const SLACK_BYTES: u64 = 2 << 20;
 
 const WINDOW_ALIGNMENT: usize = 4096;
+
+static HAS_ENDED: AtomicBool = AtomicBool::new(false);
 
 pub struct OpenShmem {
     serial: Serial,
@@ -91,6 +94,7 @@ impl OpenShmem {
 
     /// Ends the library, and with it the windows. Collective.
     pub fn finalize(&self) {
+        HAS_ENDED.store(true, Relaxed);
         // SAFETY: the library is started, and the caller uses no window after this.
         unsafe { sys::shmem_finalize() }
     }
@@ -159,8 +163,10 @@ impl Transport for OpenShmem {
     }
 
     fn end_job(&self) {
-        // SAFETY: the call has no precondition.
-        unsafe { sys::shmem_global_exit(1) }
+        if !HAS_ENDED.load(Relaxed) {
+            // SAFETY: the library is running.
+            unsafe { sys::shmem_global_exit(1) }
+        }
     }
 }
 

@@ -2,9 +2,8 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
 
-use super::copy::copy;
 use super::wait::{Activity, Watch};
-use super::{Atomic, Direction, Transfer, Window};
+use super::{Atomic, Transfer, Window, copy};
 use crate::error::Result;
 use crate::ids::{Memory, Pe};
 
@@ -95,9 +94,8 @@ impl Segment {
         };
         for (remote_row, local_row) in transfer.rows.offsets() {
             let (remote, local) = (remote + remote_row, transfer.local + local_row);
-            let (to, from) = if transfer.direction == Direction::Put { (remote, local) } else { (local, remote) };
             // SAFETY: as the caller promises.
-            unsafe { copy(to, from, transfer.rows.bytes) };
+            unsafe { copy::between(transfer.direction, remote, local, transfer.rows.bytes) };
         }
         Ok(())
     }

@@ -80,6 +80,20 @@ fn a_finalize_or_a_barrier_against_an_allocation_is_an_error_at_once() {
 }
 
 #[test]
+fn struct_members_that_cannot_line_up_are_an_error() {
+    let outcome = disagree(2, "members_at_different_offsets").run().fails();
+    outcome.says(&["the PEs map struct members at different offsets", "Map through a pointer to the struct"]);
+}
+
+#[test]
+fn an_item_that_a_thread_maps_meanwhile_ends_the_job() {
+    // On a busy machine the thread may come too late, and the job is then rightly fine.
+    let mut runs = (0..10).map(|_| disagree(2, "a_thread_maps_an_item_meanwhile").run());
+    let outcome = runs.find(|outcome| outcome.status != Some(0)).expect("the thread comes in time once").fails();
+    outcome.says(&["PE 1: error: `b` (disagree.c:", "mapped or unmapped by another thread"]);
+}
+
+#[test]
 fn each_waiter_warns_of_a_pe_that_does_not_come() {
     for network in BOTH_NETWORKS {
         let outcome = disagree(3, "one_is_late").env("SYMMAP_WARN_AFTER=0.4").over(network).run().succeeds();

@@ -57,6 +57,12 @@ fn link_order_and_preloading_make_no_difference() {
 }
 
 #[test]
+fn symmap_run_sets_an_unchanged_program_up() {
+    let symmap = prefix().join("bin/symmap").display().to_string();
+    gcc("unchanged.c").without_symmap().on(3, "by_init").under(&[&symmap, "run"]).passes();
+}
+
+#[test]
 fn mapping_rules_are_those_of_a_stock_libgomp_with_and_without_the_heap() {
     let stock = gcc("gcc_rules.c").without_symmap().on(0, "").with_standins(&["cuda"]).passes().prints("attached 1");
     assert_eq!(rules().on(0, "").passes().stdout, stock.stdout);

@@ -2,7 +2,8 @@
 
 use crate::harness::*;
 
-const PLACEMENT: &str = "uneven_sizes partly_mapped_structs mappers frees_never_wait \
+const PLACEMENT: &str = "uneven_sizes partly_mapped_structs different_sections_of_one_member mappers \
+    a_source_on_another_device_is_its_device_copy frees_never_wait \
     a_late_put_never_lands_in_a_new_buffer kernels_and_threads_stay_local scopes_nest";
 
 #[test]
@@ -12,6 +13,24 @@ fn blocks_have_the_same_offsets_on_every_pe() {
             program("heap.c").by(llvm).on(pes, PLACEMENT).over(network).passes();
         }
     }
+}
+
+#[test]
+fn threads_that_share_a_map_get_its_live_device_address() {
+    for llvm in BOTH_LLVMS {
+        program("heap.c").by(llvm).on(1, "threads_share_a_map").passes();
+    }
+}
+
+#[test]
+fn a_library_s_start_and_finalize_nest_in_the_program_s() {
+    program("lifetime.cpp").on(2, "a_library_comes_and_goes").passes();
+}
+
+#[test]
+fn an_error_after_the_finalize_ends_the_job_cleanly() {
+    let outcome = program("lifetime.cpp").on(2, "a_barrier_after_the_finalize").run().fails();
+    assert_eq!(outcome.says(&["error in symmap_barrier_all: symmap is already finalized"]).status, Some(1));
 }
 
 #[test]

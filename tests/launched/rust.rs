@@ -39,6 +39,7 @@ fn c_kernels_find_a_rust_driver_s_buffers_present() {
 #[test]
 fn each_half_of_an_mpi_job_gets_its_own_runtime() {
     api(5, "on_a_communicator").passes();
+    api(2, "on_a_communicator").env("KEEP_A_BUFFER=1").run().fails().says(&["Drop them before the Universe"]);
 }
 
 #[test]

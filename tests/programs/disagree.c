@@ -1,5 +1,6 @@
 /* PEs that disagree, or fail. The last PE is the odd one. */
 #include <omp.h>
+#include <pthread.h>
 #include <shmem.h>
 #include <signal.h>
 #include <symmap.h>
@@ -99,6 +100,35 @@ static void put_before_taskwait(void) {
   }
 }
 
+static void members_at_different_offsets(void) {
+  struct {
+    long low, high, other;
+  } rows[2], *table = rows;
+#pragma omp target enter data map(alloc : table[is_odd].low, table[is_odd].high)
+}
+
+/* The odd PE's allocator is slow enough that a thread maps `b` between the construct's first two items. */
+static void *map_b_meanwhile(void *unused) {
+  map_b(100);
+  return unused;
+}
+
+static pthread_t intruder;
+
+static void *allocate_slowly(size_t bytes, int device) {
+  if (is_odd && !intruder) CHECK(pthread_create(&intruder, NULL, map_b_meanwhile, NULL) == 0 && usleep(200 * 1000) == 0);
+  return shmem_partition_malloc(bytes, device);
+}
+
+static void a_thread_maps_an_item_meanwhile(void) {
+  size_t n = 8 << 20;
+  long *first = counting(n, 0), *last = counting(100, 0);
+  __tgt_set_device_allocator(0, allocate_slowly, shmem_partition_free);
+#pragma omp target enter data map(to : first[0 : n], b, last[0 : 100])
+  /* Either the thread came too late, or the construct doesn't return. */
+  CHECK(symmap_is_symmetric(b) && symmap_is_symmetric(last));
+}
+
 static void nothing(void) {}
 
 int main(int argc, char **argv) {
@@ -107,6 +137,7 @@ int main(int argc, char **argv) {
   RUN_CASES(argc, argv, CASE(first_item_is_empty), CASE(last_item_is_empty), CASE(an_item_is_present),
             CASE(different_constructs_and_sizes), CASE(different_constructs_equal_sizes), CASE(one_finalizes),
             CASE(one_is_in_a_barrier), CASE(one_is_late), CASE(one_never_comes), CASE(no_signal_comes),
-            CASE(one_is_killed), CASE(errors_can_return), CASE(put_before_taskwait), CASE(nothing));
+            CASE(one_is_killed), CASE(errors_can_return), CASE(put_before_taskwait), CASE(nothing),
+            CASE(members_at_different_offsets), CASE(a_thread_maps_an_item_meanwhile));
   symmap_finalize();
 }

@@ -55,6 +55,51 @@ static void partly_mapped_structs(void) {
   CHECK(p->spin == 100 + previous && p->mass == 5.0 && p->flavour == 3);
 }
 
+static void different_sections_of_one_member(void) {
+  struct {
+    int tag;
+    long u[80];
+  } g = {0};
+  long mark = 30 + me, *mine = &g.u[me * 5];
+#pragma omp target data map(g.u[me * 5 : 5])
+  {
+    symmap_barrier_all();
+    symmap_putmem(mine + 1, &mark, sizeof mark, next);
+    symmap_barrier_all();
+  }
+  CHECK(mine[0] == 0 && mine[1] == 30 + previous);
+}
+
+/* Threads map and unmap one table all the time, each with a buffer of its own of the same size. */
+static void threads_share_a_map(void) {
+  long *table = counting(64, 0);
+#pragma omp parallel num_threads(3)
+  {
+    long *own = counting(64, 1000), *host_own = own, *shared = table;
+    for (int i = 0; i < 30000; i++) {
+#pragma omp target data map(to : shared[0 : 64], own[0 : 64]) device(me % 4)
+#pragma omp target data use_device_ptr(shared, own) device(me % 4)
+      CHECK(shared == omp_get_mapped_ptr(table, me % 4) && own == omp_get_mapped_ptr(host_own, me % 4));
+    }
+  }
+}
+
+static void a_source_on_another_device_is_its_device_copy(void) {
+  long a[1] = {0}, b[1] = {0};
+#pragma omp target data map(a)
+  {
+    symmap_scope_begin(SYMMAP_SCOPE_LOCAL);
+#pragma omp target data map(alloc : b) device((me + 1) % 4)
+    {
+#pragma omp target device((me + 1) % 4)
+      b[0] = 42;
+      symmap_putmem(a, b, sizeof b, me);
+    }
+    symmap_scope_end();
+  }
+  CHECK(a[0] == 42 && b[0] == 0);
+}
+
 struct vector {
   size_t n;
   long *data;
@@ -230,7 +275,9 @@ int main(int argc, char **argv) {
   CHECK(me == shmem_my_pe() && pes == shmem_n_pes() && symmap_node_pe() == me);
   /* Programs choose their device after the start, and PEs choose different ones. */
   omp_set_default_device(me % 4);
-  RUN_CASES(argc, argv, CASE(uneven_sizes), CASE(partly_mapped_structs), CASE(mappers), CASE(frees_never_wait),
+  RUN_CASES(argc, argv, CASE(uneven_sizes), CASE(partly_mapped_structs), CASE(mappers), CASE(threads_share_a_map),
+            CASE(different_sections_of_one_member), CASE(a_source_on_another_device_is_its_device_copy),
+            CASE(frees_never_wait),
             CASE(a_late_put_never_lands_in_a_new_buffer), CASE(kernels_and_threads_stay_local), CASE(scopes_nest),
             CASE(blocks_above_4_gib), CASE(a_full_heap_gives_null_and_recovers), CASE(a_full_heap_ends_a_map),
             CASE(a_second_device_is_an_error), CASE(the_program_keeps_its_own_heap));

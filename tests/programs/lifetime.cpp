@@ -70,6 +70,23 @@ static void a_forked_child_is_no_pe() {
   symmap_finalize();
 }
 
+static void a_library_comes_and_goes() {
+  shmem_init();
+  __tgt_set_device_allocator(0, (void *)shmem_partition_malloc, (void *)shmem_partition_free);
+  symmap_init(), symmap_init();
+  symmap_finalize(), symmap_finalize();
+  field.map();
+  CHECK(symmap_is_symmetric(field.data));
+  shmem_finalize();
+  CHECK(symmap_my_pe() == SYMMAP_ERROR_FINALIZED);
+}
+
+static void a_barrier_after_the_finalize() {
+  symmap_init();
+  symmap_finalize();
+  symmap_barrier_all();
+}
+
 static void one_pe_exits_with_7() {
   symmap_init();
   if (symmap_my_pe() == 1) exit(7);
@@ -85,5 +102,6 @@ static void global_exit_with_0() {
 int main(int argc, char **argv) {
   RUN_CASES(argc, argv, CASE(a_destructor_copies_back_after_the_finalize), CASE(no_finalize),
             CASE(a_region_encloses_shmem_finalize), CASE(openshmem_outlives_symmap), CASE(a_forked_child_is_no_pe),
-            CASE(one_pe_exits_with_7), CASE(global_exit_with_0));
+            CASE(one_pe_exits_with_7), CASE(global_exit_with_0), CASE(a_library_comes_and_goes),
+            CASE(a_barrier_after_the_finalize));
 }

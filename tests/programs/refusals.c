@@ -101,7 +101,7 @@ static void local_buffers_say_why(void) {
   CHECK(__tgt_reset_device_allocator(0) == 0);
 #pragma omp target enter data map(to : unhooked[0 : 4])
   CHECK(omp_target_associate_ptr(associated, omp_target_alloc(32, 0), 32, 0, 0) == 0);
-  CHECK(symmap_init() == 0);
+  CHECK(__tgt_set_device_allocator(0, shmem_partition_malloc, shmem_partition_free) == 0);
 
   REFUSED(PUT(scoped), SYMMAP_ERROR_NOT_SYMMETRIC, "in a local scope");
   REFUSED(PUT(omp_get_mapped_ptr(scoped, 0)), SYMMAP_ERROR_NOT_SYMMETRIC, "in a local scope");

@@ -182,9 +182,9 @@ fn on_a_communicator() -> Result<()> {
     assert_eq!((runtime.my_pe().0, runtime.n_pes()), (half.rank() as usize, half.size() as usize));
     drop(half);
     transfers(&runtime).and_then(|()| atomics_on_threads(&runtime))?;
-    let buffer = runtime.alloc::<u8>(1)?;
+    let _kept = std::env::var_os("KEEP_A_BUFFER").map(|_| runtime.alloc::<u8>(1));
     drop(universe);
-    assert_eq!(buffer.write(0, &[1]), Err(Error::Finalized));
+    assert_eq!(runtime.barrier(), Err(Error::Finalized));
     Ok(())
 }
 

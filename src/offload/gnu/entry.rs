@@ -88,6 +88,7 @@ unsafe fn map_data(runtime: &dyn Runtime, mut construct: Construct, entries: Ent
     let (hosts, sizes): (Vec<_>, Vec<_>) =
         new.iter().map(|group| (entries.hosts[group.handle], entries.sizes[group.handle])).unzip();
 
+    construct.settle(runtime);
     // What is left to allocate is local, and no buffer of the program's, just like a kernel's arguments.
     construct.kind = Kind::Kernel;
     construct.plan.take();

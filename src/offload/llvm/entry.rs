@@ -12,7 +12,7 @@ use crate::offload::construct::{self, Construct, Kind};
 use crate::offload::device::{self, Runtime};
 use crate::offload::label::{Label, Name, Origin};
 use crate::offload::plan::Item;
-use crate::offload::{mappings, tasks};
+use crate::offload::{mappings, settle, tasks};
 
 pub fn hooks() -> [Hook; 14] {
     [
@@ -101,9 +101,7 @@ pub unsafe fn run_mapping<T>(construct: &Construct, entries: &Entries, count: i3
         unsafe { list::plan(runtime(), construct, entries, count) };
     }
     let result = construct.run(forward);
-    if construct.kind == Kind::Data && !construct.nowait {
-        construct.check_allocated(runtime());
-    }
+    construct.settle(runtime());
     result
 }
 
@@ -191,6 +189,7 @@ nowait_wrapper!(data_update_nowait, DATA_UPDATE_NOWAIT);
 /// Runs a construct that maps nothing. A device may still load its images in it.
 #[inline(never)]
 fn run_unmapping(forward: impl FnOnce()) {
+    settle::note_construct(false);
     shortcut::forward_skipped();
     construct::on_own_allocator(forward)
 }

@@ -59,7 +59,7 @@ fn look_up(host: usize, device: DeviceId) -> Option<usize> {
 
 /// Checks that no part of `host` has a device copy, which libomptarget would share, or abort on.
 pub fn check_unmapped(host: &Range<usize>, device: DeviceId) -> Result<()> {
-    if look_up(host.start, device).or(look_up(host.end - 1, device)).is_none() && !mappings::overlaps(device, host) {
+    if look_up(host.start, device).or(look_up(host.end - 1, device)).is_none() && !mappings::overlaps(host) {
         return Ok(());
     }
     Err(Error::Argument(

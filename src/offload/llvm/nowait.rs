@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use super::abi::{Ident, TASK_ALLOC, TaskEntry};
 use super::shortcut;
 use crate::loader::Hook;
-use crate::offload::tasks;
+use crate::offload::{settle, tasks};
 
 /// The real entry of each task that has been given `run` instead.
 static ENTRIES: Mutex<BTreeMap<usize, TaskEntry>> = Mutex::new(BTreeMap::new());
@@ -30,6 +30,7 @@ unsafe extern "C" fn allocate(
 ) -> *mut c_void {
     // The task may be a data directive, and run on another thread.
     shortcut::forward_skipped();
+    settle::note_construct(true);
     // SAFETY: the arguments are passed on.
     let task = unsafe { TASK_ALLOC.get()(ident, thread, flags, bytes, shared_bytes, entry, device) };
     // SAFETY: libomp has made a task, and nobody else has it yet.
