@@ -199,6 +199,13 @@ macro_rules! atomics {
             }
             original(word, a, b, c)
         });
+        wrap!($hooks, ["ctx_", $name, "_atomic_", $operation], |function, original|
+            (context: Context, word: usize, a: usize, b: usize, c: usize) -> usize {
+            if is_on_gpu(word) {
+                no_atomics(function);
+            }
+            original(context, word, a, b, c)
+        });
     )*};
 }
 
@@ -247,6 +254,8 @@ fn hooks() -> Vec<Hook> {
         "quiet"();
         "ctx_fence"(context: Context);
         "ctx_quiet"(context: Context);
+        "ctx_destroy"(context: Context);
+        "clear_lock"(lock: usize);
         "barrier_all"();
         "barrier"(start: c_int, log_stride: c_int, count: c_int, work: usize);
     }

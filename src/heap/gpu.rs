@@ -48,11 +48,12 @@ impl Heap {
             let id = group.all_succeed(if self.my_pe == Pe(0) { starter.unique_id() } else { Ok(Vec::new()) })?;
             let id = group.broadcast(Pe(0), || id)?;
             starter.start(&id, self.my_pe, self.n_pes).unwrap_or_else(|error| crate::report::fatal(&error));
-            // The library's exit handlers must not run before the finalize that may be left to ours.
-            crate::exit::renew();
         }
         group.all_succeed(starter.check_numbers(self.my_pe, self.n_pes))?;
+        group.all_succeed(starter.check_memory(sharers))?;
         let window = group.all_succeed(starter.into_window(self.n_pes))?;
+        // Whoever started the library, its exit handlers must not run before the finalize that may be left to ours.
+        crate::exit::renew();
         let segment = Box::leak(Box::new(Segment::new(window, bytes, self.n_pes)));
         group.all_succeed(LISTENER.get().map_or(Ok(()), |listener| listener(segment))).map(|()| &*segment)
     }

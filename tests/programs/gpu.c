@@ -100,6 +100,30 @@ static void a_driver_failure_is_an_error(void) {
   symmap_finalize();
 }
 
+#define NVSHMEM(result, function, ...) ((result (*)(__VA_ARGS__))dlsym(dlopen("libnvshmem_host.so.3", RTLD_NOW), #function))
+
+static void end_nvshmem(void) { NVSHMEM(void, nvshmemx_hostlib_finalize, void)(); }
+
+/* With flags 0, the process is PE 0 of 1. */
+static void use_the_program_s_nvshmem(void) {
+  long a[1] = {1};
+  symmap_init();
+  /* A map leaves the device's context current. */
+  symmap_scope_begin(SYMMAP_SCOPE_LOCAL);
+#pragma omp target data map(a)
+  symmap_scope_end();
+  CHECK(NVSHMEM(int, nvshmemx_hostlib_init_attr, unsigned, void *)(0, NULL) == 0);
+#pragma omp target data map(a)
+  symmap_putmem(a, &(long){2}, sizeof a, 0), symmap_quiet();
+  CHECK(a[0] == 2);
+}
+
+static void finalize_symmap_first(void) {
+  symmap_finalize();
+  CHECK(NVSHMEM(int, nvshmemx_init_status, void)() >= 2);
+  end_nvshmem();
+}
+
 static void plain_openshmem_is_routed(void) {
   symmap_init();
   int me = shmem_my_pe(), pes = shmem_n_pes(), next = (me + 1) % pes, previous = (me + pes - 1) % pes;
@@ -141,6 +165,22 @@ static void a_plain_atomic_is_an_error(void) {
   shmem_long_atomic_add(omp_target_alloc(8, 0), 1, 0);
 }
 
+static void an_atomic_on_a_context_is_an_error(void) {
+  symmap_init();
+  shmem_ctx_int_atomic_compare_swap(SHMEM_CTX_DEFAULT, omp_target_alloc(8, 0), 1, 2, 0);
+}
+
+static void releasing_a_lock_completes_transfers(void) {
+  static long lock;
+  symmap_init();
+  long *word = omp_target_alloc(8, 0), got = 0;
+  shmem_long_p(word, 7, 0);
+  shmem_set_lock(&lock);
+  shmem_long_get_nbi(&got, word, 1, 0);
+  shmem_clear_lock(&lock);
+  CHECK(got == 7);
+}
+
 static void a_plain_put_is_checked(void) {
   symmap_init();
   shmem_long_put(omp_target_alloc(8, 0), (long[]){1, 2}, 2, 0);
@@ -149,6 +189,8 @@ static void a_plain_put_is_checked(void) {
 int main(int argc, char **argv) {
   RUN_CASES(argc, argv, CASE(small_local_maps), CASE(only_device_memory_is_caught), CASE(the_heap_follows_the_device),
             CASE(map_one), CASE(a_driver_failure_is_an_error), CASE(plain_openshmem_is_routed),
-            CASE(a_plain_atomic_is_an_error), CASE(a_plain_put_is_checked));
+            CASE(a_plain_atomic_is_an_error), CASE(a_plain_put_is_checked), CASE(an_atomic_on_a_context_is_an_error),
+            CASE(releasing_a_lock_completes_transfers), CASE(use_the_program_s_nvshmem), CASE(end_nvshmem),
+            CASE(finalize_symmap_first));
 }
 #endif

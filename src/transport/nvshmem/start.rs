@@ -16,6 +16,8 @@ use crate::{digest, loader};
 /// NVSHMEM grows its heap in steps of `NVSHMEM_CUMEM_GRANULARITY`, up to `NVSHMEM_MAX_MEMORY_PER_GPU`.
 const DEFAULT_GRANULE: u64 = 512 << 20;
 const DEFAULT_LIMIT: u64 = 128 << 30;
+/// The driver's own granule, to which NVSHMEM raises a smaller setting.
+const LEAST_GRANULE: u64 = 2 << 20;
 const BLOCK_ALIGNMENT: u64 = 512;
 
 pub struct Starter {
@@ -44,6 +46,7 @@ impl Starter {
         })?;
         let environment = Environment::current();
         let granule = environment.parse("NVSHMEM_CUMEM_GRANULARITY", value::size)?.unwrap_or(DEFAULT_GRANULE);
+        let granule = granule.max(LEAST_GRANULE);
         let limit = environment.parse("NVSHMEM_MAX_MEMORY_PER_GPU", value::size)?.unwrap_or(DEFAULT_LIMIT);
         // SAFETY: the query may be made at any time.
         let is_ours = unsafe { (library.nvshmemx_init_status)() } < sys::STATUS_IS_INITIALIZED;
@@ -67,6 +70,31 @@ impl Starter {
         self.is_ours
     }
 
+    pub(super) fn is_running(&self) -> bool {
+        // SAFETY: the query may be made at any time.
+        unsafe { (self.library.nvshmemx_init_status)() >= sys::STATUS_IS_INITIALIZED }
+    }
+
+    /// Whether the library's heap grows on demand. Otherwise its start takes all of it, and a full one gives NULL.
+    fn heap_grows(&self) -> Result<bool> {
+        use cuda::sys::CUdevice_attribute::*;
+
+        let is_on = |text: String| !text.starts_with(['0', 'n', 'N', 'f', 'F']);
+        let mut grows = !std::env::var("NVSHMEM_DISABLE_CUDA_VMM").is_ok_and(is_on);
+        let (mut device, mut has) = (0, 0);
+        // SAFETY: the driver is started, and writes one value.
+        unsafe { cuda::call!(cuDeviceGet(&mut device, self.ordinal as c_int)) }?;
+        for attribute in [
+            CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED,
+            CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+        ] {
+            // SAFETY: as above.
+            unsafe { cuda::call!(cuDeviceGetAttribute(&mut has, attribute, device)) }?;
+            grows &= has != 0;
+        }
+        Ok(grows)
+    }
+
     fn block_bytes(&self) -> usize {
         self.bytes + BOUNCE_BYTES
     }
@@ -81,10 +109,15 @@ impl Starter {
     }
 
     /// Checks that the GPU has room for the windows of the `sharers` PEs that use it. A heap that fails to grow
-    /// takes the process down, so it must never be tried.
+    /// takes the process down, so it must never be tried. What the library's start takes is known only afterwards,
+    /// so this is called before and after.
     pub fn check_memory(&self, sharers: usize) -> Result<()> {
+        let is_running = self.is_running();
+        if is_running && !self.heap_grows()? {
+            return Ok(());
+        }
         // One granule is for the library's own buffers.
-        let needed = (self.growth() + if self.is_ours { self.granule } else { 0 }) * sharers as u64;
+        let needed = (self.growth() + if is_running { 0 } else { self.granule }) * sharers as u64;
         let mut free = 0;
         // SAFETY: the context is current, and the driver writes two sizes.
         self.gpu.with_context(|| unsafe { cuda::call!(cuMemGetInfo_v2(&mut free, &mut 0)) })?;

@@ -65,10 +65,10 @@ impl GpuWindow {
     ) -> Result<()> {
         let (remote, local) = ((peer + offset, rows.remote_pitch), (local, rows.local_pitch));
         let (to, from) = if direction == Direction::Put { (remote, local) } else { (local, remote) };
+        // SAFETY: the caller vouches for each row.
+        let copy_row = |row| unsafe { self.copy(to.0 + row * to.1, from.0 + row * from.1, rows.bytes) };
         if rows.count == 1 || to.1.max(from.1) > LARGEST_PITCH {
-            // SAFETY: the caller vouches for each row.
-            return (0..rows.count)
-                .try_for_each(|row| unsafe { self.copy(to.0 + row * to.1, from.0 + row * from.1, rows.bytes) });
+            return (0..rows.count).try_for_each(copy_row);
         }
         let unified = sys::CUmemorytype::CU_MEMORYTYPE_UNIFIED;
         let copy = sys::CUDA_MEMCPY2D {
@@ -90,13 +90,17 @@ impl GpuWindow {
             Height: rows.count,
         };
         // SAFETY: the caller vouches for the rows.
-        unsafe { cuda::call!(cuMemcpy2DAsync_v2(&copy, self.stream())) }
+        match unsafe { sys::cuMemcpy2DAsync_v2(&copy, self.stream()) } {
+            // Within device memory, the driver may refuse any pitch that it didn't choose itself.
+            sys::CUresult::CUDA_ERROR_INVALID_VALUE => (0..rows.count).try_for_each(copy_row),
+            result => cuda::check("cuMemcpy2DAsync_v2", result),
+        }
     }
 
     /// The stream forms are the ones that work with every one of NVSHMEM's networks.
     unsafe fn over_network(&self, transfer: Transfer, pending: &mut Pending) -> Result<()> {
         let Transfer { direction, pe, offset, local, rows, .. } = transfer;
-        self.check_stream()?;
+        self.check_usable()?;
         let (library, bounce) = (&self.started.library, self.base + self.started.bytes);
         let start = |remote: usize, local: usize, bytes, pending: &mut Pending| {
             let (function, to, from) = match direction {
@@ -130,8 +134,11 @@ impl GpuWindow {
         Ok(())
     }
 
-    /// NVSHMEM exits where a kernel of the program's has left the context broken. This gives an error instead.
-    fn check_stream(&self) -> Result<()> {
+    /// NVSHMEM exits where the program has finalized it, or has broken the context with a kernel. This gives an error.
+    fn check_usable(&self) -> Result<()> {
+        if !self.started.is_running() {
+            return Err(Error::Library("NVSHMEM is finalized, and the heap with it. Finalize symmap first.".into()));
+        }
         // SAFETY: the stream is ours.
         match unsafe { sys::cuStreamQuery(self.stream()) } {
             sys::CUresult::CUDA_ERROR_NOT_READY => Ok(()),
@@ -147,7 +154,7 @@ impl GpuWindow {
 
     fn complete(&self, pending: &mut Pending) -> Result<()> {
         if pending.network {
-            self.check_stream()?;
+            self.check_usable()?;
             self.queue_quiet(pending);
         }
         // SAFETY: the stream is ours.
@@ -208,8 +215,13 @@ impl Window for GpuWindow {
 
     fn release(&self) -> Result<()> {
         let Starter { library, gpu, is_ours, .. } = &self.started;
+        // A program that started the library may have ended it, which frees the window.
+        if !self.started.is_running() {
+            return Ok(());
+        }
         // SAFETY: the context is current, the stream is idle, and the window isn't used again.
         gpu.with_context(|| unsafe {
+            self.check_usable()?;
             cuda::call!(cuStreamDestroy_v2(self.stream()))?;
             (library.nvshmem_free)(self.base as *mut _);
             if *is_ours {

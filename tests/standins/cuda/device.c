@@ -151,7 +151,8 @@ CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device) {
       {CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, !alias_registered},
       {97, 49152}, /* shared memory of a block, on request */
       {99, 1},     /* registers host memory */
-      {102, 0},    /* virtual memory management */
+      {102, 1},    /* virtual memory management: only the stand-in NVSHMEM models its effects */
+      {110, 1},    /* the same, with GPUDirect RDMA */
       {113, 1},    /* registers read-only host memory */
       {115, 0},    /* memory pools */
   };
