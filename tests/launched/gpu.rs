@@ -1,9 +1,13 @@
 //! The heap on a GPU: stock libomptarget's CUDA plugin, on the stand-in driver and the stand-in NVSHMEM.
 
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
 use crate::harness::*;
 
 /// The stand-in runs no kernel, so these programs hold data directives alone.
-fn for_gpu(name: &str, llvm: Llvm) -> Build {
+pub fn for_gpu(name: &str, llvm: Llvm) -> Build {
     let offload = "-fopenmp --offload-arch=sm_52 -nogpulib -nogpuinc -fopenmp-target-jit";
     program(name).by(llvm).offload(offload).before(&["-lomptarget"])
 }
@@ -25,6 +29,26 @@ fn on_gpus(job: Job) -> Job {
 
 fn gpu(pes: usize, case: &str) -> Job {
     on_gpus(for_gpu("gpu.c", Llvm::V22).on(pes, case))
+}
+
+pub fn cuda_kernel(pes: usize) -> Job {
+    static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
+        output_of(Command::new(env!("CARGO")).current_dir(ROOT).args(words("build --locked --example cuda_kernel")));
+        target().join("debug/examples/cuda_kernel")
+    });
+    Job::new(&*PROGRAM, pes)
+}
+
+/// The `run` script of a bundle that was packed and then unpacked elsewhere.
+pub fn bundle() -> Job {
+    let folder = scratch("gpu bundle");
+    let archive = folder.join("bundle.tar.gz");
+    output_of(
+        Command::new(format!("{ROOT}/scripts/gpu-bundle")).arg("--prefix").arg(prefix()).arg("--out").arg(&archive),
+    );
+    assert!(archive.metadata().unwrap().len() < 50 << 20);
+    output_of(Command::new("tar").current_dir(&folder).arg("-xf").arg(archive));
+    Job::new(folder.join("symmap-gpu-checks/run"), 0)
 }
 
 #[test]
@@ -57,6 +81,11 @@ fn plain_openshmem_calls_are_routed_by_address() {
         .run()
         .fails()
         .says(&["error in shmem_long_atomic_add: NVSHMEM has no atomics"]);
+    gpu(1, "an_atomic_on_a_context_is_an_error")
+        .run()
+        .fails()
+        .says(&["shmem_ctx_int_atomic_compare_swap: NVSHMEM has no"]);
+    gpu(1, "releasing_a_lock_completes_transfers").passes();
     gpu(1, "a_plain_put_is_checked")
         .run()
         .fails()
@@ -113,4 +142,69 @@ fn every_pe_stops_with_the_cause_and_the_cure() {
         stops(map().set("STANDIN_NVSHMEM_FAIL", failure), &parts);
     }
     gpu(1, "a_driver_failure_is_an_error").passes();
+}
+
+#[test]
+fn rows_are_copied_one_by_one_where_the_driver_refuses_their_pitch() {
+    on_gpus(for_gpu("rma.c", Llvm::V22).on(2, "all")).env("ON_GPU=1 STANDIN_CUDA_FAIL=cuMemcpy2DAsync_v2:0:1").passes();
+}
+
+#[test]
+fn memory_is_checked_again_after_the_start_unless_the_heap_is_fixed() {
+    // The check before the start allows one granule for NVSHMEM's own buffers, and the stand-in's take four.
+    let job = gpu(1, "map_one").env("NVSHMEM_CUMEM_GRANULARITY=64M STANDIN_CUDA_MEMORY=1200M");
+    job.run().fails().says(&["CUDA device 0 has", "Lower SYMMAP_HEAP_SIZE"]).never_says("stand-in");
+    gpu(1, "map_one").env("NVSHMEM_DISABLE_CUDA_VMM=1 STANDIN_CUDA_MEMORY=2100M").passes();
+}
+
+#[test]
+fn a_program_may_start_nvshmem_itself_and_end_it_before_or_after_symmap() {
+    for ending in ["finalize_symmap_first", "end_nvshmem", ""] {
+        gpu(1, &format!("use_the_program_s_nvshmem {ending}")).passes().never_says("stand-in");
+    }
+}
+
+#[test]
+fn a_rust_program_launches_its_own_kernel_on_a_symmetric_buffer() {
+    let job = on_gpus(cuda_kernel(3)).env("STANDIN_CUDA_DEVICES=2");
+    for job in [job.clone(), job.env("STANDIN_NVSHMEM_NETWORK=2")] {
+        job.passes().never_says("stand-in").prints("PE 1 on GPU 1 got what the kernel of PE 0 wrote");
+    }
+}
+
+#[test]
+fn with_no_driver_every_pe_of_a_rust_program_gets_the_cause_and_the_cure() {
+    if has_driver() {
+        return eprintln!("skipped the missing driver: this machine has one");
+    }
+    // The launcher would end the others as soon as one PE has failed.
+    let job = cuda_kernel(2).under(&["sh", "-c", r#""$0"; echo "status $?" >&2; sleep 1; exit 1"#]);
+    let outcome = job.run().fails().says_times("status 1\n", 2);
+    outcome.says_times("there is no CUDA driver", 2).says_times("Install NVIDIA's driver", 2);
+}
+
+pub fn has_driver() -> bool {
+    // SAFETY: the driver's constructors have no precondition.
+    unsafe { libloading::Library::new("libcuda.so.1") }.is_ok()
+}
+
+#[test]
+fn the_bundle_needs_only_the_c_library_the_driver_and_nvshmem() {
+    let job = bundle();
+    let outcome =
+        on_gpus(job.clone()).env("LD_DEBUG=libs").passes().never_says("stand-in").prints("All 3 checks passed");
+    let loaded: Vec<_> = outcome.stderr.lines().filter_map(|line| Some(line.split_once("calling init: ")?.1)).collect();
+    assert!(loaded.iter().any(|path| path.contains("liboshmem")), "{}", outcome.log);
+    for path in loaded.into_iter().map(Path::new) {
+        let is_brought = path.starts_with(Path::new(&job.command[0]).parent().unwrap()) || path.starts_with(standins());
+        // The shell and its commands load the last three.
+        let of_the_system = words("ld-linux libc. libm. libdl. librt. libpthread. libtinfo. libpcre libselinux.");
+        let name = path.file_name().unwrap().to_str().unwrap();
+        assert!(
+            is_brought || of_the_system.iter().any(|start| name.starts_with(start)),
+            "{path:?} is not in the bundle"
+        );
+    }
+    job.clone().with_standins(&["cuda"]).run().fails().says(&["needs NVSHMEM 3", "1 of 3 checks failed"]);
+    job.env("CUDA_VISIBLE_DEVICES=-1").run().fails().says(&["found no GPU", "3 of 3 checks failed"]);
 }

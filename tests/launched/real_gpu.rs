@@ -1,0 +1,84 @@
+//! The same suites on an NVIDIA GPU, with no stand-in. Where there is none, each test fails.
+//!
+//! `CLANG` names a compiler that can build for the GPU, and `GPU_ARCH` an architecture other than this machine's.
+//! NVSHMEM must be on the loader's path.
+
+use std::path::Path;
+
+use crate::examples::EXAMPLES;
+use crate::gpu::{bundle, cuda_kernel};
+use crate::harness::*;
+
+#[track_caller]
+fn gpu_count() -> usize {
+    let listing = Job::new("nvidia-smi", 0).arguments(["-L"]).run();
+    let count = listing.stdout.lines().filter(|line| line.starts_with("GPU ")).count();
+    assert!(count > 0, "`nvidia-smi -L` finds no GPU. Run this where an NVIDIA GPU and its driver are installed.");
+    std::env::var("CUDA_VISIBLE_DEVICES").map_or(count, |list| list.split(',').count().min(count))
+}
+
+fn for_gpu(source: &str) -> Build {
+    let architecture = std::env::var("GPU_ARCH").unwrap_or("native".into());
+    let offload = format!("-fopenmp --offload-arch={architecture} -Wno-unknown-cuda-version");
+    Build::of(Path::new(ROOT).join(source)).offload(&offload).before(&["-lm"])
+}
+
+#[track_caller]
+fn passes(job: Job) -> Outcome {
+    let job = job.set("LD_LIBRARY_PATH", std::env::var_os("LD_LIBRARY_PATH").unwrap_or_default());
+    let job = job.env("NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME=lo NVSHMEM_REMOTE_TRANSPORT=none");
+    Job { limit: 5 * job.limit, ..job }.passes()
+}
+
+#[test]
+#[ignore = "needs a GPU: scripts/test --gpu"]
+fn nvshmem_keeps_the_contract() {
+    let gpus = gpu_count().to_string();
+    for pes in 1..=3 {
+        passes(for_gpu("tests/programs/rma.c").on(pes, "all").set("ON_GPU", &gpus));
+    }
+    passes(for_gpu("tests/programs/rma.c").flags("-DWITH_MPI").on(2, "all").set("ON_GPU", &gpus));
+}
+
+#[test]
+#[ignore = "needs a GPU: scripts/test --gpu"]
+fn the_proof_of_concept_s_programs_run_unchanged() {
+    gpu_count();
+    for pes in 1..=3 {
+        passes(for_gpu("tests/programs/poc.cpp").on(pes, "all"));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU: scripts/test --gpu"]
+fn each_example_gets_the_right_answer() {
+    gpu_count();
+    for name in EXAMPLES {
+        passes(for_gpu(&format!("examples/{name}.c")).on(2, "--size 16 --steps 5 --rounds 2"));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU: scripts/test --gpu"]
+fn kinds_and_pins_work_on_the_driver() {
+    gpu_count();
+    for name in ["memory_kinds.c", "memory_pins.c"] {
+        passes(Build { compiler: "cc".into(), ..program(name) }.offload("-pthread").on(0, "all")).prints("with CUDA");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU: scripts/test --gpu"]
+fn a_rust_program_launches_its_own_kernel_on_a_symmetric_buffer() {
+    gpu_count();
+    for pes in 1..=3 {
+        passes(cuda_kernel(pes)).prints("got what the kernel of PE 0 wrote");
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU: scripts/test --gpu"]
+fn the_bundle_passes() {
+    gpu_count();
+    passes(bundle()).prints("All 3 checks passed");
+}
