@@ -32,10 +32,7 @@ fn gpu(pes: usize, case: &str) -> Job {
 }
 
 pub fn cuda_kernel(pes: usize) -> Job {
-    static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| {
-        output_of(Command::new(env!("CARGO")).current_dir(ROOT).args(words("build --locked --example cuda_kernel")));
-        target().join("debug/examples/cuda_kernel")
-    });
+    static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| rust_example("cuda_kernel"));
     Job::new(&*PROGRAM, pes)
 }
 
