@@ -108,6 +108,11 @@ fn small_local_blocks_cost_no_more_driver_allocations_than_stock() {
 }
 
 #[test]
+fn idle_small_blocks_make_room_for_a_large_one() {
+    gpu(0, "idle_blocks_make_room").env("STANDIN_CUDA_MEMORY=16M").passes();
+}
+
+#[test]
 fn device_numbers_find_their_gpus_beside_host_devices() {
     for llvm in BOTH_LLVMS {
         let job = on_gpus(for_both(llvm).on(3, "the_heap_follows_the_device")).env("STANDIN_CUDA_DEVICES=3");

@@ -58,6 +58,16 @@ static void only_device_memory_is_caught(void) {
   CHECK(made == 1 && freed == 1 && STANDIN(standin_cuda_live)(STANDIN_CUDA_MANAGED) == 0);
 }
 
+/* The GPU has 16 MiB. */
+static void idle_blocks_make_room(void) {
+  static void *blocks[1536];
+  symmap_init();
+  symmap_scope_begin(SYMMAP_SCOPE_LOCAL);
+  for (int i = 0; i < 1536; i++) CHECK((blocks[i] = omp_target_alloc(8192, 0)));
+  for (int i = 0; i < 1536; i++) omp_target_free(blocks[i], 0);
+  CHECK(omp_target_alloc(12 << 20, 0) && omp_target_alloc(8192, 0));
+}
+
 /* The CUDA ordinal of the device that holds `address`, or -1. */
 static int ordinal_of(void *address) {
   int (*attribute)(void *, int, void *) = dlsym(dlopen("libcuda.so.1", RTLD_NOW), "cuPointerGetAttribute");
@@ -191,6 +201,6 @@ int main(int argc, char **argv) {
             CASE(map_one), CASE(a_driver_failure_is_an_error), CASE(plain_openshmem_is_routed),
             CASE(a_plain_atomic_is_an_error), CASE(a_plain_put_is_checked), CASE(an_atomic_on_a_context_is_an_error),
             CASE(releasing_a_lock_completes_transfers), CASE(use_the_program_s_nvshmem), CASE(end_nvshmem),
-            CASE(finalize_symmap_first));
+            CASE(finalize_symmap_first), CASE(idle_blocks_make_room));
 }
 #endif

@@ -82,7 +82,28 @@ unsafe extern "C" fn free(address: usize) -> c_int {
     if allocator::route_free(address) { SUCCESS } else { unsafe { own_free(address) } }
 }
 
+/// As with libomptarget's pool, idle blocks are never the reason for a failure.
 pub fn own_allocate(bytes: usize) -> Result<usize, c_int> {
+    match allocate_cached(bytes) {
+        Err(OUT_OF_MEMORY) if free_idle() => allocate_cached(bytes),
+        outcome => outcome,
+    }
+}
+
+/// Gives the current device's idle blocks back to the driver. Says whether there were any.
+fn free_idle() -> bool {
+    let (ordinal, mut cache) = (current_ordinal(), CACHE.lock());
+    let classes = cache.idle.iter_mut().filter(|(class, _)| Some(class.0) == ordinal);
+    let blocks: Vec<_> = classes.flat_map(|(_, blocks)| std::mem::take(blocks)).collect();
+    drop(cache);
+    for &address in &blocks {
+        // SAFETY: the block is the driver's, and nothing uses it.
+        unsafe { MEM_FREE.get()(address) };
+    }
+    !blocks.is_empty()
+}
+
+fn allocate_cached(bytes: usize) -> Result<usize, c_int> {
     let from_driver = |bytes| {
         let mut address = 0;
         // SAFETY: the driver writes one address.
