@@ -47,7 +47,7 @@ fn main() {
     match std::panic::catch_unwind(generate) {
         Ok(Ok(bindings)) => bindings.write_to_file(out.join("openshmem.rs")).expect("OUT_DIR is writable"),
         Ok(Err(error)) => fail(&format!("bindgen can't read shmem.h: {error}")),
-        Err(_) => fail("bindgen needs libclang. Install clang (Debian: clang-22), or set LIBCLANG_PATH."),
+        Err(_) => fail("bindgen needs libclang. Install clang (Debian: clang-22 libclang1-22), or set LIBCLANG_PATH."),
     }
 }
 

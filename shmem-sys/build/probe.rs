@@ -8,7 +8,7 @@ const PACKAGES: [&str; 4] = ["sandia-openshmem", "oshmpi", "osss-ucx", "oshmem-c
 
 const CURE: &str = "Install one (Debian and Ubuntu: apt-get install openmpi-bin libopenmpi-dev), or set OSHCC to \
 its compiler wrapper, or OPENSHMEM_FLAGS to its -I, -L and -l flags. To build without OpenSHMEM, turn the \
-`openshmem` feature off.";
+`openshmem` feature off. symmap's documentation needs no library: cargo doc --no-default-features --features cuda";
 
 /// Uses functions that are new in OpenSHMEM 1.4, so that an older library fails here.
 const TEST_PROGRAM: &str = "#include <shmem.h>
