@@ -1,6 +1,8 @@
 //! Tests that build real programs against an installed symmap, and launch them.
 
+mod abi;
 mod command;
+mod crates;
 mod diagnostics;
 mod docs;
 mod examples;
@@ -15,6 +17,7 @@ mod memory;
 mod mpi;
 mod nvidia;
 mod observation;
+mod packaging;
 mod poc;
 mod real_gpu;
 mod rma;
