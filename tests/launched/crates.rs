@@ -34,10 +34,10 @@ fn write_user(folder: &Path, manifest: &str) {
 }
 
 #[track_caller]
-fn assert_user_runs(folder: &Path) {
+fn assert_user_runs(folder: &Path, flags: &str) {
     let program = target().join("debug/symmap-user");
     let _ = std::fs::remove_file(&program);
-    cargo(folder, "build -p symmap-user").run().succeeds();
+    cargo(folder, &format!("rustc -p symmap-user -- {flags}")).run().succeeds();
     Job::new(program, 3).passes().prints("PE 0 heard from PE 2");
 }
 
@@ -82,7 +82,7 @@ fn the_packaged_crates_build_and_run_the_readmes_example() {
         }
     }
     write_user(folder.path(), &manifest);
-    assert_user_runs(folder.path());
+    assert_user_runs(folder.path(), "");
     cargo(folder.path(), "build -p symmap-capi").run().succeeds();
 }
 
@@ -94,8 +94,9 @@ fn git_user() -> tempfile::TempDir {
 
 #[test]
 fn a_git_dependency_builds_and_runs_the_readmes_example() {
-    let _turn = turn();
-    assert_user_runs(git_user().path());
+    let (_turn, folder) = (turn(), git_user());
+    assert_user_runs(folder.path(), "");
+    assert_user_runs(folder.path(), "-Clink-arg=-fuse-ld=bfd");
 }
 
 #[test]

@@ -92,3 +92,33 @@ fn install_refuses_bad_arguments_and_settings() {
     }
     assert!(!folder.exists());
 }
+
+/// What the script asks of apt-get where Debian has no package installed. Both of Debian's tools are mocks.
+fn asked_of_apt(features: &str, settings: &str) -> Vec<String> {
+    let mocks = scratch("mock-apt");
+    let apt_get = r#"[ "$1" = update ] || { echo "apt-get $*" >&2; exit 1; }"#;
+    for (tool, text) in [("dpkg-query", "exit 1"), ("sudo", r#"exec "$@""#), ("apt-get", apt_get)] {
+        std::fs::write(mocks.join("text"), format!("#!/bin/sh\n{text}\n")).unwrap();
+        // A file that this process has written may be open still, in another test's child, and then can't be run.
+        output_of(Command::new("install").current_dir(&mocks).args(["text", tool]));
+    }
+    let path = format!("{}:{}", mocks.display(), std::env::var("PATH").unwrap());
+    let job = install(&["--prefix", mocks.to_str().unwrap(), "--features", features]).env(settings).set("PATH", path);
+    words(job.run().fails().stderr.lines().find(|line| line.starts_with("apt-get install")).unwrap())
+}
+
+#[test]
+fn install_fetches_the_headers_of_debians_wrappers_and_leaves_other_libraries_alone() {
+    if !std::fs::read_to_string("/etc/os-release").is_ok_and(|text| text.lines().any(|line| line == "ID=debian")) {
+        return eprintln!("skipped: the script installs packages only on Debian");
+    }
+    for (features, settings, expected) in [
+        ("openshmem", "", "libc6-dev libopenmpi-dev"),
+        ("mpi", "MPICC=mpicc.mpich", "libc6-dev libmpich-dev"),
+        ("openshmem", "OPENSHMEM_FLAGS=-lsma", "libc6-dev"),
+    ] {
+        let mut packages = asked_of_apt(features, settings);
+        packages.retain(|word| word.ends_with("-dev"));
+        assert_eq!(packages, words(expected));
+    }
+}
