@@ -28,10 +28,12 @@ mod cuda;
 mod digest;
 mod doctor;
 mod error;
+#[cfg_attr(not(any(feature = "openshmem", feature = "mpi")), allow(dead_code, reason = "no job can start"))]
 mod exit;
 mod handover;
 mod heap;
 mod ids;
+#[cfg_attr(not(any(feature = "openshmem", feature = "mpi")), allow(dead_code, reason = "no job can start"))]
 mod job;
 mod loader;
 #[warn(missing_docs)]
