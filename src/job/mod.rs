@@ -105,7 +105,7 @@ fn start_on_any() -> Result<&'static Heap> {
     Err(Error::Unsupported("this build of symmap has no transport. Build it with the openshmem or mpi feature.".into()))
 }
 
-/// [`init_comm`] for a Fortran handle.
+/// `init_comm` for a Fortran handle.
 ///
 /// # Safety
 /// `handle` is a communicator's, if MPI is running.
