@@ -58,16 +58,23 @@ static double exchange_among_many(long count) {
 }
 
 static void xor_by_symmap(long count) {
-  for (long i = 0; i < count; i++)
-    symmap_uint64_atomic_xor(table + next_random(&random_state) % TABLE_WORDS, (uint64_t)i, peer);
+  uint64_t *words = table, state = random_state;
+  for (long i = 0; i < count; i++) {
+    uint64_t *word = words + next_random(&state) % TABLE_WORDS;
+    symmap_uint64_atomic_xor(word, state, peer);
+  }
   symmap_quiet();
+  random_state = state;
 }
 
 static void xor_by_openshmem(long count) {
-  uint64_t *words = symmap_ptr(table, me);
-  for (long i = 0; i < count; i++)
-    shmem_uint64_atomic_xor(words + next_random(&random_state) % TABLE_WORDS, (uint64_t)i, peer);
+  uint64_t *words = symmap_ptr(table, me), state = random_state;
+  for (long i = 0; i < count; i++) {
+    uint64_t *word = words + next_random(&state) % TABLE_WORDS;
+    shmem_uint64_atomic_xor(word, state, peer);
+  }
   shmem_quiet();
+  random_state = state;
 }
 
 static double xor_in_rust(long count) { return ask(rust, XOR, 0, count); }

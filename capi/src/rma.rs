@@ -137,12 +137,16 @@ pub unsafe extern "C" fn symmap_signal_wait_until(
     value: u64,
     observed: *mut u64,
 ) -> c_int {
-    let result = match [Cmp::Eq, Cmp::Ne, Cmp::Gt, Cmp::Ge, Cmp::Lt, Cmp::Le].get(cmp.wrapping_sub(1) as usize) {
-        Some(&cmp) => by_address::wait_until(signal as usize, cmp, value),
-        None => Err(bad_constant("a comparison", cmp, "SYMMAP_CMP_")),
-    };
+    let known = [Cmp::Eq, Cmp::Ne, Cmp::Gt, Cmp::Ge, Cmp::Lt, Cmp::Le].get(cmp.wrapping_sub(1) as usize).copied();
     // SAFETY: as the header demands.
-    checked("symmap_signal_wait_until", unsafe { deliver(result, observed) })
+    let deliver = move |result| unsafe { deliver(result, observed) };
+    match known.and_then(|cmp| quick::wait_until(signal as usize, cmp, value)) {
+        Some(seen) => checked("symmap_signal_wait_until", deliver(Ok(seen))),
+        None => generally("symmap_signal_wait_until", move || {
+            let cmp = known.ok_or_else(|| bad_constant("a comparison", cmp, "SYMMAP_CMP_"))?;
+            deliver(by_address::wait_until(signal as usize, cmp, value))
+        }),
+    }
 }
 
 macro_rules! atomics {

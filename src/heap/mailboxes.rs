@@ -1,5 +1,7 @@
 //! The [`Mesh`] of a real job, in the control window.
 
+use std::sync::atomic::Ordering::Acquire;
+
 use super::group::{MAX_ROUNDS, MAX_WORDS, Mesh, Turn};
 use crate::digest::mix;
 use crate::error::Result;
@@ -55,9 +57,9 @@ impl Mesh for Mailboxes {
         wait::note_absent((turn.round == 0).then_some(from));
         self.waiter.until(None, || {
             for (index, word) in words.iter_mut().enumerate() {
-                *word = self.control.load(offset(turn) + (1 + index) * WORD);
+                *word = self.control.word(offset(turn) + (1 + index) * WORD).load(Acquire);
             }
-            (self.control.load(offset(turn)) == checksum(turn, words)).then_some(())
+            (self.control.word(offset(turn)).load(Acquire) == checksum(turn, words)).then_some(())
         });
         wait::note_absent(None);
     }

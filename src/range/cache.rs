@@ -19,7 +19,7 @@ pub struct RangeCache<V, const N: usize> {
     len: Cell<usize>,
     /// Sorted by start. The unused ones are empty.
     entries: [Cell<Entry<V>>; N],
-    /// Where a point of this hash was last found. Any value is safe: a hint is always checked.
+    /// Where a key of this hash last led. Any value is safe: a hint is always checked.
     hints: [Cell<u8>; HINTS],
 }
 
@@ -40,10 +40,16 @@ impl<V: Vacant, const N: usize> RangeCache<V, N> {
 
     #[inline(always)]
     pub fn find(&self, generation: u64, point: usize) -> Option<(Range<usize>, V)> {
+        self.find_by(generation, point, point)
+    }
+
+    /// As [`find`](Self::find), trying first the range that the same `key` last led to.
+    #[inline(always)]
+    pub fn find_by(&self, generation: u64, point: usize, key: usize) -> Option<(Range<usize>, V)> {
         if self.generation.get() != generation {
             return None;
         }
-        let hint = &self.hints[point.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - HINTS.ilog2())];
+        let hint = &self.hints[key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - HINTS.ilog2())];
         let holds = |entry: &Cell<Entry<V>>| entry.get().start <= point && point < entry.get().end;
         let mut entry = &self.entries[usize::from(hint.get()) % N];
         if !holds(entry) {

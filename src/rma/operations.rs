@@ -1,12 +1,14 @@
 //! The operations, on ranges that have been checked.
 
+use std::sync::atomic::{AtomicU64, Ordering::Acquire};
+
 use super::explain;
 use super::span::{Local, Remote, Word};
 use crate::error::Result;
 use crate::heap::{Heap, trace};
 use crate::ids::Memory;
 use crate::transport::wait::Activity;
-use crate::transport::{Atomic, Completion, Direction, Rows, Transfer};
+use crate::transport::{Atomic, Completion, Direction, Rows, Transfer, copy};
 
 /// What a signal does to its word.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -83,6 +85,9 @@ pub unsafe fn transfer_and_signal(
     word: Word,
     op: SignalOp,
 ) -> Result<()> {
+    if let Some(line) = word.0.segment.direct_address(word.0.pe, word.0.offset) {
+        copy::prepare_to_write(line);
+    }
     // SAFETY: as the caller promises.
     unsafe { transfer(heap, Direction::Put, remote, local, Rows::one(bytes), Completion::Blocking) }?;
     if remote.segment.direct_address(remote.pe, 0).is_none() {
@@ -120,10 +125,15 @@ pub fn atomic(heap: &Heap, Word(Remote { segment, offset, pe }): Word, atomic: A
 /// Waits until a word of this PE compares as asked, and gives the value that did.
 #[inline(always)]
 pub fn wait_until(heap: &Heap, Word(Remote { segment, offset, .. }): Word, cmp: Cmp, value: u64) -> u64 {
+    wait_on(heap, segment.word(offset), cmp, value)
+}
+
+#[inline(always)]
+pub(super) fn wait_on(heap: &Heap, word: &AtomicU64, cmp: Cmp, value: u64) -> u64 {
     let (start, length, is_negated) = cmp.as_range(value);
     let span = trace::Span::begin();
-    let seen = heap.waiter.until(Some(Activity::Signal(segment.base() + offset)), || {
-        Some(segment.load(offset)).filter(|word| (word.wrapping_sub(start) <= length) != is_negated)
+    let seen = heap.waiter.until(Some(Activity::Signal(word.as_ptr() as usize)), move || {
+        Some(word.load(Acquire)).filter(|word| (word.wrapping_sub(start) <= length) != is_negated)
     });
     span.end(|| trace::Event::SignalWait);
     seen

@@ -67,17 +67,17 @@ impl Resolver {
         unsafe { &*self.cache }
     }
 
-    /// As [`find`](Self::find), if this thread knows the answer.
+    /// As [`find`](Self::find), if this thread knows the answer. Calls with one `key` tend to name one buffer.
     #[inline(always)]
-    pub fn cached(&self, address: usize) -> Option<(Span, usize)> {
-        self.cache().find(self.generation, address).map(|(range, behind)| behind.at(address - range.start))
+    pub fn cached(&self, address: usize, key: usize) -> Option<(Span, usize)> {
+        self.cache().find_by(self.generation, address, key).map(|(range, behind)| behind.at(address - range.start))
     }
 
     /// The buffer that `address` names, and its index there.
     #[inline(always)]
     pub fn find(&self, address: usize) -> Result<(Span, usize)> {
         let anew = || look_up(self.heap, self.cache(), self.generation, address);
-        self.cached(address).map_or_else(|| anew().map(|(range, behind)| behind.at(address - range.start)), Ok)
+        self.cached(address, address).map_or_else(|| anew().map(|(range, behind)| behind.at(address - range.start)), Ok)
     }
 
     #[inline(always)]

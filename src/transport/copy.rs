@@ -46,6 +46,18 @@ unsafe fn copy(to: usize, from: usize, bytes: usize) {
     }
 }
 
+/// Starts to fetch the cache line of `address` for writing.
+#[inline(always)]
+pub fn prepare_to_write(address: usize) {
+    // SAFETY: a prefetch changes nothing, and never faults.
+    unsafe {
+        #[cfg(target_arch = "x86_64")]
+        std::arch::asm!("prefetchw [{}]", in(reg) address, options(nostack, preserves_flags));
+        #[cfg(target_arch = "aarch64")]
+        std::arch::asm!("prfm pstl1keep, [{}]", in(reg) address, options(nostack, preserves_flags));
+    }
+}
+
 /// From this size on, two buffers no longer stay in a core's share of the cache.
 #[cfg(any(target_arch = "x86_64", test))]
 const STREAMED_BYTES: usize = 4 << 20;

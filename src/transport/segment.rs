@@ -114,12 +114,12 @@ impl Segment {
         Ok(())
     }
 
-    /// Reads a word of this PE's own window, which must be host memory.
+    /// A word of this PE's own window, which must be host memory.
     #[inline(always)]
-    pub fn load(&self, offset: usize) -> u64 {
+    pub fn word(&self, offset: usize) -> &AtomicU64 {
         assert!(offset < self.bytes && self.memory == Memory::Host);
         // SAFETY: the offset was checked against the window.
-        unsafe { word_at(self.base + offset) }.load(Ordering::Acquire)
+        unsafe { word_at(self.base + offset) }
     }
 
     #[inline(always)]
