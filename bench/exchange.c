@@ -1,32 +1,19 @@
-/* The targets of communication on one node. In an exchange, both PEs put with a signal, and both wait.
- * With BENCH_OVER_MPI, symmap runs on its MPI transport. */
+/* The targets of communication on one node. With BENCH_OVER_MPI, symmap runs on its MPI transport. */
 #include <mpi.h>
 #include <omp.h>
 #include <shmem.h>
 #include <stdatomic.h>
 #include <symmap.h>
 
-#include "measure.h"
+#include "exchange.h"
 #include "peers/pipes.h"
-#include "work.h"
 
 enum { MANY = 1000 };
 
-static int me, peer, over_mpi, on_gpu;
-static size_t bytes;
-static char *out, *in, *others;
-static uint64_t *table, *arrived, step, random_state;
+static int me, over_mpi, on_gpu;
+static char *others;
+static uint64_t *table, random_state;
 static struct pipes stock, rust;
-
-static void line_up(void) { symmap_barrier_all(); }
-
-static void exchange(long count) {
-  for (long i = 0; i < count; i++) {
-    step++;
-    symmap_putmem_signal(in + step % 2 * LARGEST_EXCHANGE, out, bytes, arrived, step, SYMMAP_SIGNAL_SET, peer);
-    symmap_signal_wait_until(arrived, SYMMAP_CMP_GE, step, NULL);
-  }
-}
 
 /* The machine's limit: the same memory, with every address looked up beforehand and nothing checked. */
 static void exchange_bare(long count) {
@@ -129,14 +116,12 @@ int main(void) {
   over_mpi = getenv("BENCH_OVER_MPI") != NULL, on_gpu = getenv("BENCH_GPU") != NULL;
   if (over_mpi) MPI_Init(NULL, NULL);
   symmap_init();
-  me = symmap_my_pe(), peer = 1 - me, random_state = (uint64_t)me;
+  me = symmap_my_pe(), random_state = (uint64_t)me;
   omp_set_default_device(me % omp_get_num_devices());
   stock = open_pipes("stock", me, 1);
   if (!over_mpi) rust = open_pipes("rust", me, 1);
-  char *from = out = filled(LARGEST_EXCHANGE), *to = in = filled(2 * LARGEST_EXCHANGE);
   others = filled(64 * 1024);
-  arrived = symmap_signal_alloc(1);
-#pragma omp target enter data map(to : from[0 : LARGEST_EXCHANGE], to[0 : 2 * LARGEST_EXCHANGE])
+  prepare_exchange();
 
   race_exchanges();
   if (!over_mpi && !on_gpu) race_atomics();

@@ -2,22 +2,7 @@
 #include <shmem.h>
 #include <symmap.h>
 
-#include "work.h"
-
-static int peer;
-static size_t bytes;
-static char *out, *in;
-static uint64_t *arrived, step;
-
-static void line_up(void) { symmap_barrier_all(); }
-
-static void exchange(long count) {
-  for (long i = 0; i < count; i++) {
-    step++;
-    symmap_putmem_signal(in + step % 2 * LARGEST_EXCHANGE, out, bytes, arrived, step, SYMMAP_SIGNAL_SET, peer);
-    symmap_signal_wait_until(arrived, SYMMAP_CMP_GE, step, NULL);
-  }
-}
+#include "exchange.h"
 
 static void exchange_by_openshmem(long count) {
   char *from = omp_get_mapped_ptr(out, 0), *to = omp_get_mapped_ptr(in, 0);
@@ -33,10 +18,7 @@ static void exchange_by_openshmem(long count) {
 int main(void) {
   if (getenv("BENCH_GPU")) return fputs("skipped on a GPU: the targets over TCP\n", stderr), 0;
   symmap_init();
-  peer = 1 - symmap_my_pe();
-  char *from = out = filled(LARGEST_EXCHANGE), *to = in = filled(2 * LARGEST_EXCHANGE);
-  arrived = symmap_signal_alloc(1);
-#pragma omp target enter data map(to : from[0 : LARGEST_EXCHANGE], to[0 : 2 * LARGEST_EXCHANGE])
+  prepare_exchange();
   if (symmap_ptr(in, peer)) return fputs("this needs UCX_TLS=tcp,self\n", stderr), 1;
 
   const char *names[] = {"8 B exchange on TCP: time over OpenSHMEM", "4 KiB exchange on TCP: time over OpenSHMEM",

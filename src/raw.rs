@@ -2,7 +2,6 @@
 
 pub use crate::doctor::examine;
 pub use crate::handover::{DOCTOR_EXPORT, Handover, MARKER, REFUSED, SAVED_PREFIX, SPOKESMAN_GRACE};
-pub use crate::ids::Memory;
 
 macro_rules! expose {
     ($($module:ident),*) => {$(
@@ -12,4 +11,4 @@ macro_rules! expose {
     )*};
 }
 
-expose!(any_memory, heap, job, loader, offload, report, rma, settings, size, transport);
+expose!(any_memory, heap, job, loader, offload, report, rma, transport);

@@ -11,6 +11,8 @@ pub mod nvshmem;
 mod open_mpi;
 #[cfg(feature = "openshmem")]
 pub mod openshmem;
+#[cfg(any(feature = "openshmem", feature = "mpi"))]
+mod room;
 mod segment;
 #[cfg(any(feature = "openshmem", feature = "mpi"))]
 mod serial;
@@ -138,26 +140,4 @@ pub trait Window: Send + Sync {
     fn release(&self) -> Result<()> {
         Ok(())
     }
-}
-
-/// Checks that the system would give this process `bytes` of shared memory, and room to map `heaps` such regions.
-#[cfg(any(feature = "openshmem", feature = "mpi"))]
-fn check_mappable(bytes: u64, heaps: u64) -> Result<()> {
-    let memory = (bytes, libc::PROT_READ | libc::PROT_WRITE, libc::MAP_SHARED);
-    for (length, access, flags) in [memory, (bytes.saturating_mul(heaps), libc::PROT_NONE, libc::MAP_PRIVATE)] {
-        // SAFETY: this makes a new mapping, which is never touched.
-        let trial =
-            unsafe { libc::mmap(std::ptr::null_mut(), length as usize, access, flags | libc::MAP_ANONYMOUS, -1, 0) };
-        if trial == libc::MAP_FAILED {
-            return Err(crate::Error::OutOfMemory(format!(
-                "the system refuses {} of shared memory for the heap: {}. Lower SYMMAP_HEAP_SIZE, or raise the \
-                 process's limit (ulimit -v).",
-                crate::size::Size(length),
-                std::io::Error::last_os_error()
-            )));
-        }
-        // SAFETY: this is the mapping that was just made.
-        unsafe { libc::munmap(trial, length as usize) };
-    }
-    Ok(())
 }

@@ -43,7 +43,7 @@ pub fn heap_bytes_for(environment: &Environment, window_bytes: u64) -> Result<u6
     let own = own.or(open_mpi::default_heap_bytes()).unwrap_or(DEFAULT_HEAP_BYTES);
     let total = (own + window_bytes + SLACK_BYTES).next_multiple_of(SLACK_BYTES);
     // The library would abort, with a message that names none of our settings.
-    super::check_mappable(total, open_mpi::heaps_mapped()).map(|()| total)
+    super::room::check_mappable(total, open_mpi::heaps_mapped()).map(|()| total)
 }
 
 impl OpenShmem {

@@ -168,3 +168,14 @@ fn bench_refuses_an_unknown_name_and_a_missing_gpu() {
     }
     script("bench").arguments(["--gpu"]).run().fails().says(&["finds no GPU", "omit --gpu"]);
 }
+
+#[test]
+fn the_benchmarks_of_the_targets_build() {
+    for entry in std::fs::read_dir(Path::new(ROOT).join("bench")).unwrap() {
+        let source = entry.unwrap().path();
+        if source.extension().is_some_and(|extension| extension == "c") {
+            assert!(Build::of(source).before(&["-lm"]).build().exists());
+        }
+    }
+    assert!(Build::of(Path::new(ROOT).join("bench/peers/stock.c")).without_symmap().build().exists());
+}

@@ -3,6 +3,10 @@
 //! A window is one shared-memory window for the PEs of a node and, where the job has several nodes, one ordinary
 //! window over the same memory for all. It stays in one passive-target epoch for its whole life.
 
+#[macro_use]
+mod call;
+mod window;
+
 use std::ffi::{CStr, c_int, c_void};
 use std::mem::MaybeUninit;
 
@@ -10,42 +14,16 @@ use mpi::ffi::{self, MPI_Aint, MPI_Comm, MPI_Win};
 use parking_lot::Mutex;
 
 use super::serial::Serial;
-use super::{Atomic, Completion, Direction, Transfer, Transport, Window};
+use super::{Transport, Window};
 use crate::error::{Error, Result};
-use crate::ids::{Memory, Pe};
+use crate::ids::Pe;
 use crate::size::Size;
+use window::MpiWindow;
 
 const WINDOW_ALIGNMENT: usize = 4096;
 
-/// MPI counts are `int`s.
-const LARGEST_PIECE: usize = 1 << 30;
-
 /// Where MPI libraries keep the files behind shared-memory windows.
 const SHARED_FOLDER: &CStr = c"/dev/shm";
-
-/// Calls an MPI function, and checks its result.
-macro_rules! call {
-    ($function:ident($($argument:expr),* $(,)?)) => { check(stringify!($function), ffi::$function($($argument),*)) };
-}
-
-/// Calls an MPI function whose last argument is its one result.
-macro_rules! ask {
-    ($function:ident($($argument:expr),* $(,)?)) => {{
-        let mut result = MaybeUninit::zeroed();
-        call!($function($($argument,)* result.as_mut_ptr())).map(|()| result.assume_init())
-    }};
-}
-
-fn check(function: &str, code: c_int) -> Result<()> {
-    if code == 0 {
-        return Ok(());
-    }
-    let mut text = [0u8; ffi::MPI_MAX_ERROR_STRING as usize + 1];
-    // SAFETY: the call writes at most `MPI_MAX_ERROR_STRING` bytes, and one `int`.
-    unsafe { ffi::MPI_Error_string(code, text.as_mut_ptr().cast(), &mut 0) };
-    let text = CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy();
-    Err(Error::Library(format!("{function} failed: {}.", text.lines().next().unwrap_or_default())))
-}
 
 pub struct Mpi {
     serial: Serial,
@@ -160,7 +138,7 @@ impl Mpi {
             unsafe { (libc::statvfs(SHARED_FOLDER.as_ptr(), folder.as_mut_ptr()), folder.assume_init()) };
         let is_limited = status == 0 && folder.f_blocks != 0 && self.neighbours.len() > 1;
         let room = if is_limited { folder.f_bavail * folder.f_frsize / self.neighbours.len() as u64 } else { u64::MAX };
-        let mut least = [room, super::check_mappable(bytes as u64, self.neighbours.len() as u64).is_ok().into()];
+        let mut least = [room, super::room::check_mappable(bytes as u64, self.neighbours.len() as u64).is_ok().into()];
         let ours = least;
         // SAFETY: both sides are two words.
         unsafe {
@@ -287,144 +265,5 @@ impl Transport for Mpi {
             // SAFETY: MPI is running.
             unsafe { ffi::MPI_Abort(world(), 1) };
         }
-    }
-}
-
-struct MpiWindow {
-    library: &'static Mpi,
-    base: usize,
-    /// Where the part of each of the library's `neighbours` is.
-    parts: Vec<usize>,
-    /// The window of all PEs. A job on one node needs none, as its segments use loads and stores alone.
-    network: Option<MPI_Win>,
-}
-
-// SAFETY: the handle is used only inside the library's `serial`.
-unsafe impl Send for MpiWindow {}
-// SAFETY: as above.
-unsafe impl Sync for MpiWindow {}
-
-impl MpiWindow {
-    fn with_network<T>(&self, body: impl FnOnce(MPI_Win) -> Result<T>) -> Result<T> {
-        let _inside = self.library.serial.enter()?;
-        body(self.network.expect("on one node, nothing is left for the library"))
-    }
-}
-
-/// # Safety
-/// As for [`Window::transfer`].
-unsafe fn start(window: MPI_Win, Transfer { direction, pe, offset, local, rows, .. }: Transfer) -> Result<()> {
-    for (remote_row, local_row) in rows.offsets() {
-        for done in (0..rows.bytes).step_by(LARGEST_PIECE) {
-            let (count, rank) = ((rows.bytes - done).min(LARGEST_PIECE) as c_int, pe.0 as c_int);
-            let (local, remote) = ((local + local_row + done) as *mut c_void, (offset + remote_row + done) as MPI_Aint);
-            // SAFETY: as the caller promises.
-            unsafe {
-                let byte = ffi::RSMPI_UINT8_T;
-                match direction {
-                    Direction::Put => call!(MPI_Put(local, count, byte, rank, remote, count, byte, window)),
-                    Direction::Get => call!(MPI_Get(local, count, byte, rank, remote, count, byte, window)),
-                }
-            }?;
-        }
-    }
-    Ok(())
-}
-
-impl Window for MpiWindow {
-    fn memory(&self) -> Memory {
-        Memory::Host
-    }
-
-    fn base(&self) -> usize {
-        self.base
-    }
-
-    fn peer_base(&self, pe: Pe) -> Option<usize> {
-        self.library.neighbours.binary_search(&(pe.0 as c_int)).ok().map(|index| self.parts[index])
-    }
-
-    unsafe fn transfer(&self, transfer: Transfer) -> Result<()> {
-        self.with_network(|window| {
-            // SAFETY: as the caller promises.
-            unsafe { start(window, transfer) }?;
-            match transfer.completion {
-                // SAFETY: the window is in its epoch.
-                Completion::Blocking => unsafe { call!(MPI_Win_flush_local(transfer.pe.0 as c_int, window)) },
-                Completion::Deferred => Ok(()),
-            }
-        })
-    }
-
-    fn post(&self, pe: Pe, offset: usize, words: &[u64]) -> Result<()> {
-        let (local, rows) = (words.as_ptr() as usize, super::Rows::one(size_of_val(words)));
-        let transfer =
-            Transfer { direction: Direction::Put, pe, offset, local, rows, completion: Completion::Blocking };
-        self.with_network(|window| {
-            // SAFETY: the words lie in the window, and the flush is done with them.
-            unsafe { start(window, transfer) }?;
-            // SAFETY: the window is in its epoch. MPI may hold a put back until it is flushed.
-            unsafe { call!(MPI_Win_flush(pe.0 as c_int, window)) }
-        })
-    }
-
-    fn atomic(&self, pe: Pe, offset: usize, atomic: Atomic) -> Result<u64> {
-        let (rank, remote) = (pe.0 as c_int, offset as MPI_Aint);
-        let pointer = |value: &u64| std::ptr::from_ref(value).cast::<c_void>();
-        // SAFETY: the word lies in the window, and each operation is flushed before its operands go away.
-        self.with_network(|window| unsafe {
-            let (word, mut old) = (ffi::RSMPI_UINT64_T, 0u64);
-            let accumulate = |value, op| {
-                call!(MPI_Accumulate(pointer(&value), 1, word, rank, remote, 1, word, op, window))?;
-                call!(MPI_Win_flush_local(rank, window)).map(|()| 0)
-            };
-            let compare_swap = |expected, desired| {
-                let mut old = 0u64;
-                call!(MPI_Compare_and_swap(
-                    pointer(&desired),
-                    pointer(&expected),
-                    (&raw mut old).cast(),
-                    word,
-                    rank,
-                    remote,
-                    window
-                ))?;
-                call!(MPI_Win_flush(rank, window)).map(|()| old)
-            };
-            match atomic {
-                Atomic::Add(value) => accumulate(value, ffi::RSMPI_SUM),
-                Atomic::Xor(value) => accumulate(value, ffi::RSMPI_BXOR),
-                Atomic::FetchAdd(value) => {
-                    call!(MPI_Fetch_and_op(
-                        pointer(&value),
-                        (&raw mut old).cast(),
-                        word,
-                        rank,
-                        remote,
-                        ffi::RSMPI_SUM,
-                        window
-                    ))?;
-                    call!(MPI_Win_flush(rank, window)).map(|()| old)
-                }
-                Atomic::CompareSwap { expected, desired } => compare_swap(expected, desired),
-                // The `mpi` crate has no name for MPI_REPLACE.
-                Atomic::Swap(desired) => loop {
-                    match compare_swap(old, desired)? {
-                        seen if seen == old => return Ok(old),
-                        seen => old = seen,
-                    }
-                },
-            }
-        })
-    }
-
-    /// MPI orders nothing but by completing it.
-    fn fence(&self) -> Result<()> {
-        self.quiet()
-    }
-
-    fn quiet(&self) -> Result<()> {
-        // SAFETY: the window is in its epoch.
-        self.with_network(|window| unsafe { call!(MPI_Win_flush_all(window)) })
     }
 }

@@ -1,0 +1,31 @@
+//! Calls of MPI, with their error codes turned into ours.
+
+use std::ffi::{CStr, c_int};
+
+use mpi::ffi;
+
+use crate::error::{Error, Result};
+
+/// Calls an MPI function, and checks its result.
+macro_rules! call {
+    ($function:ident($($argument:expr),* $(,)?)) => { $crate::transport::mpi::call::check(stringify!($function), ffi::$function($($argument),*)) };
+}
+
+/// Calls an MPI function whose last argument is its one result.
+macro_rules! ask {
+    ($function:ident($($argument:expr),* $(,)?)) => {{
+        let mut result = std::mem::MaybeUninit::zeroed();
+        call!($function($($argument,)* result.as_mut_ptr())).map(|()| result.assume_init())
+    }};
+}
+
+pub fn check(function: &str, code: c_int) -> Result<()> {
+    if code == 0 {
+        return Ok(());
+    }
+    let mut text = [0u8; ffi::MPI_MAX_ERROR_STRING as usize + 1];
+    // SAFETY: the call writes at most `MPI_MAX_ERROR_STRING` bytes, and one `int`.
+    unsafe { ffi::MPI_Error_string(code, text.as_mut_ptr().cast(), &mut 0) };
+    let text = CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy();
+    Err(Error::Library(format!("{function} failed: {}.", text.lines().next().unwrap_or_default())))
+}
