@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use symmap::raw::heap::partition;
+use symmap::raw::heap::{self, partition};
 use symmap::raw::offload::{self, AllocateFn, FreeFn};
 use symmap::raw::report;
 use symmap::{Error, Result};
@@ -20,7 +20,12 @@ pub unsafe extern "C" fn __tgt_set_device_allocator(
     allocate: Option<AllocateFn>,
     free: Option<FreeFn>,
 ) -> c_int {
+    let has_ended = heap::started().is_some() && heap::if_running().is_none();
     let result = match allocate.zip(free) {
+        // Its maps would all be local.
+        Some((allocate, _)) if has_ended && allocate as usize == shmem_partition_malloc as *const () as usize => {
+            Err(Error::Finalized)
+        }
         // SAFETY: the header demands an allocator and its deallocator.
         Some((allocate, free)) => unsafe { offload::set_allocator(device, allocate, free) },
         None => Err(Error::Argument(

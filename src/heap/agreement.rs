@@ -6,7 +6,7 @@
 
 use std::collections::BTreeMap;
 
-use super::call::{self, Call, Operation};
+use super::call::{self, Call, Extent, Operation};
 use super::group::{Group, Mesh};
 use super::slots::{NO_SLOT, Slot, Slots};
 use crate::digest::mix;
@@ -30,6 +30,7 @@ pub struct Placed {
     pub block: Block,
     pub least_bytes: u64,
     pub most_bytes: u64,
+    pub lead: u64,
 }
 
 pub struct Limits {
@@ -47,6 +48,7 @@ pub enum Full {
 
 /// What the PEs know after they have met.
 pub struct Met {
+    lead: u64,
     least_bytes: u64,
     most_bytes: u64,
     /// Whether all are in the same construct, with the same items to follow, and then with the same sizes for those.
@@ -105,11 +107,16 @@ impl<M: Mesh> Agreement<M> {
         }
         self.release(freed);
 
+        let mut lead = call.lead;
         if !is_same_call || call.operation == Operation::Refuse {
-            self.warning = call::judge(&mut self.group, call, self.strict, !self.has_warned)?;
+            let [leads, may_drop] = self.group.spreads([call.lead, call.may_drop_lead.into()])?;
+            if leads.differs() && may_drop.low.0 == 1 {
+                lead = 0;
+            }
+            self.warning = call::judge(&mut self.group, &Call { lead, ..*call }, self.strict, !self.has_warned)?;
             self.has_warned |= self.warning.is_some();
         }
-        Ok(Met { least_bytes: !words[0][0], most_bytes: words[0][1], is_same_call, is_same_following })
+        Ok(Met { lead, least_bytes: !words[0][0], most_bytes: words[0][1], is_same_call, is_same_following })
     }
 
     /// Meets the other PEs for an allocation, and puts its block in `self.placed`. After it come the blocks of all
@@ -142,22 +149,24 @@ impl<M: Mesh> Agreement<M> {
         freed: &mut Vec<Block>,
         publish: impl Fn(Slot, u64) -> Result<()>,
     ) -> Result<()> {
-        let add = |this: &mut Self, bytes: u64, may_differ: bool| {
+        let add = |this: &mut Self, Extent { bytes, lead }, may_differ: bool| {
             let slot = if may_differ { this.slots.take() } else { NO_SLOT };
             this.placed.push(Placed {
                 block: Block { offset: 0, length: 0, slot },
                 least_bytes: bytes,
                 most_bytes: bytes,
+                lead,
             });
             if slot == NO_SLOT { Ok(()) } else { publish(slot, bytes) }
         };
-        add(self, call.bytes, true)?;
+        add(self, Extent { bytes: call.bytes, lead: call.lead }, true)?;
         let met = self.meet(call, freed)?;
         (self.placed[0].least_bytes, self.placed[0].most_bytes) = (met.least_bytes, met.most_bytes);
+        self.placed[0].lead = met.lead;
         if !met.is_same_call {
             return Ok(());
         }
-        call.following.iter().try_for_each(|extent| add(self, extent.bytes, !met.is_same_following))?;
+        call.following.iter().try_for_each(|&extent| add(self, extent, !met.is_same_following))?;
         if !met.is_same_following {
             let mut words: Vec<_> = call.following.iter().map(|extent| [!extent.bytes, extent.bytes]).collect();
             self.group.max(words.as_flattened_mut())?;
@@ -170,9 +179,8 @@ impl<M: Mesh> Agreement<M> {
 
     /// Gives all of `self.placed` their blocks, side by side, or else the first alone. Says how many.
     fn place(&mut self, call: &Call) -> std::result::Result<usize, Full> {
-        let leads = std::iter::once(call.lead).chain(call.following.iter().map(|extent| extent.lead));
-        for (placed, lead) in self.placed.iter_mut().zip(leads) {
-            let bytes = placed.most_bytes.saturating_add(lead).max(1);
+        for placed in &mut self.placed {
+            let bytes = placed.most_bytes.saturating_add(placed.lead).max(1);
             placed.block.length = bytes.checked_next_multiple_of(ALIGNMENT).unwrap_or(u64::MAX);
         }
         let (arena, end) = match call.operation {

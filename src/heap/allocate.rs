@@ -72,6 +72,7 @@ impl Heap {
             operation,
             bytes: layout.bytes as u64,
             lead: layout.lead as u64,
+            may_drop_lead: layout.may_drop_lead,
             place: label.place_id,
             has_line: label.has_line,
             list: list.map_or(0, |(digest, _)| digest),
@@ -104,7 +105,7 @@ impl Heap {
                 bytes: layout.bytes,
                 least_bytes: placed.least_bytes as usize,
                 slot: placed.block.slot,
-                lead: layout.lead as u8,
+                lead: placed.lead as u8,
                 padding: layout.padding as u8,
                 slack: layout.slack as u8,
                 is_signals: operation == Operation::AllocateSignals,
@@ -116,7 +117,7 @@ impl Heap {
                 bytes: layout.bytes,
                 used: table.used_bytes,
             });
-            start + layout.lead - layout.padding
+            start + placed.lead as usize - layout.padding
         };
         let address = record(&agreement.placed[0], layout, label);
         for (item, placed) in following.iter_mut().zip(&agreement.placed[1..]) {

@@ -32,6 +32,8 @@ pub struct Call<'a> {
     pub bytes: u64,
     /// Where in the block the bytes start.
     pub lead: u64,
+    /// Whether that may be 0 instead, where it differs between PEs.
+    pub may_drop_lead: bool,
     /// Stands for the construct.
     pub place: u64,
     /// Whether `place` comes from a source line, so that different places are surely different constructs.
@@ -46,7 +48,17 @@ pub struct Call<'a> {
 
 impl<'a> Call<'a> {
     pub fn plain(operation: Operation, describe: &'a dyn Fn() -> String) -> Self {
-        Self { operation, bytes: 0, lead: 0, place: 0, has_line: false, list: 0, following: &[], describe }
+        Self {
+            operation,
+            bytes: 0,
+            lead: 0,
+            may_drop_lead: false,
+            place: 0,
+            has_line: false,
+            list: 0,
+            following: &[],
+            describe,
+        }
     }
 
     /// Equal on all PEs when there is nothing to judge.

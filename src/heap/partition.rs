@@ -50,7 +50,7 @@ fn serve(request: &Request, bytes: usize) -> Result<usize> {
         return Ok(request.allocate_own(bytes, reason));
     }
     let heap = match super::running() {
-        // No PE can communicate any more, so nothing is lost.
+        // A destructor may still map, and symmap can no longer communicate.
         Err(Error::Finalized) => return Ok(request.allocate_own(bytes, Placement::NoAllocator)),
         heap => heap?,
     };

@@ -154,7 +154,7 @@ fn random_programs_get_equal_offsets_and_no_block_is_reused_early() {
             match &pes[0][step].0 {
                 Ok(blocks) => {
                     assert!([1, items.len()].contains(&blocks.len()));
-                    for (item, &Placed { block, least_bytes, most_bytes }) in items.iter().zip(blocks) {
+                    for (item, &Placed { block, least_bytes, most_bytes, .. }) in items.iter().zip(blocks) {
                         assert_eq!(
                             [Some(&least_bytes), Some(&most_bytes)],
                             [item.bytes.iter().min(), item.bytes.iter().max()]

@@ -44,7 +44,7 @@ impl Block {
     /// Frees it now.
     ///
     /// # Errors
-    /// It is still pinned or mapped, or the driver fails. The memory then stays allocated.
+    /// It is still pinned, also by a map under `LIBOMPTARGET_LOCK_MAPPED_HOST_BUFFERS`, or the driver fails. The memory then stays allocated.
     pub fn free(self) -> Result<()> {
         ManuallyDrop::new(self).release()
     }

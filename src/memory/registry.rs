@@ -124,6 +124,12 @@ unsafe fn free_with_checks(address: usize) -> Result<bool> {
             block.start
         ))));
     }
+    let is_carved_up = || HAS_CUSTOM.load(Relaxed) && CUSTOM.read().ranges().last_overlapping(block.clone()).is_some();
+    if !matches!(kind, Kind::Custom(_)) && is_carved_up() {
+        return Err(refusal(Error::Argument(format!(
+            "the {kind} block is in use: blocks of a custom kind lie in it. Free those first, and each once."
+        ))));
+    }
     pins::retire(&block, kind == Kind::Pinned).map_err(refusal)?;
     let blocks = match kind {
         Kind::Unified => return unified::free(address).then_some(true).ok_or_else(already_freed),

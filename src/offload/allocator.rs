@@ -52,7 +52,7 @@ static CURRENT: [AtomicPtr<Pair>; MAX_DEVICES] = [const { AtomicPtr::new(std::pt
 static PAIRS: Mutex<Vec<&'static Pair>> = Mutex::new(Vec::new());
 static BLOCKS: SpinMutex<digest::Map<usize, Block>, Yield> = SpinMutex::new(digest::map());
 
-/// Sends the device's allocations to `allocate` from now on, and makes the caller the attaching thread.
+/// Sends the device's allocations to `allocate` from now on, and makes the first caller the attaching thread.
 ///
 /// # Safety
 /// The two functions behave as `malloc` and `free` for the device's memory, for as long as their blocks live.
@@ -71,7 +71,7 @@ pub(super) fn set_unchecked(devices: std::ops::Range<usize>, allocate: AllocateF
         pairs.push(Box::leak(Box::new(Pair { allocate, free })));
         pairs[pairs.len() - 1]
     });
-    scope::attach_this_thread();
+    scope::attach_this_thread_if_first();
     for slot in &CURRENT[devices] {
         slot.store(std::ptr::from_ref(pair).cast_mut(), Release);
     }

@@ -28,6 +28,8 @@ pub(super) struct Item {
     pub alignment: usize,
     /// For a partly mapped struct: the offset of the first mapped member, modulo the struct's alignment.
     pub lead: usize,
+    /// Whether it is a struct's only mapped member, so that a `lead` of 0 would suit its type too.
+    pub is_lone_member: bool,
     /// It is only the pointer or the descriptor through which the next item is reached.
     pub is_pointer: bool,
     /// A block that is being kept for it, or 0.
@@ -45,6 +47,7 @@ impl Item {
             pads_in_front: false,
             alignment: 1,
             lead: 0,
+            is_lone_member: false,
             is_pointer: false,
             reserved: 0,
         }
@@ -171,7 +174,9 @@ impl Plan {
     /// The item that an allocation of `bytes` is for.
     pub fn take(&mut self, bytes: usize) -> Option<Item> {
         self.allocations += 1;
-        let fits = |item: &Item| bytes.checked_sub(item.least_bytes()).is_some_and(|extra| extra <= item.slack);
+        let fits = |item: &Item| {
+            !item.host.is_empty() && bytes.checked_sub(item.least_bytes()).is_some_and(|extra| extra <= item.slack)
+        };
         if let Some(index) = self.parts.iter().position(fits) {
             return self.parts.drain(..=index).next_back();
         }

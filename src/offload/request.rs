@@ -157,16 +157,18 @@ pub struct Layout {
     pub lead: usize,
     pub padding: usize,
     pub slack: usize,
+    /// Whether `lead` may become 0, where it differs between PEs.
+    pub may_drop_lead: bool,
 }
 
 impl Layout {
     pub fn plain(bytes: usize) -> Self {
-        Self { bytes, lead: 0, padding: 0, slack: 0 }
+        Self { bytes, lead: 0, padding: 0, slack: 0, may_drop_lead: false }
     }
 
     fn of(item: &Item) -> Self {
         let (padding, slack) = if item.pads_in_front { (0, item.slack) } else { (item.lead, 0) };
-        Self { bytes: item.host.len(), lead: item.lead, padding, slack }
+        Self { bytes: item.host.len(), lead: item.lead, padding, slack, may_drop_lead: item.is_lone_member }
     }
 }
 

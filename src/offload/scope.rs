@@ -58,6 +58,10 @@ pub(super) fn attach_this_thread() {
     ATTACHING_THREAD.store(crate::ids::this_thread(), Relaxed);
 }
 
+pub(super) fn attach_this_thread_if_first() {
+    let _ = ATTACHING_THREAD.compare_exchange(0, crate::ids::this_thread(), Relaxed, Relaxed);
+}
+
 pub(super) fn is_attaching_thread() -> bool {
     ATTACHING_THREAD.load(Relaxed) == crate::ids::this_thread()
 }

@@ -53,6 +53,13 @@ impl Construct {
         }
     }
 
+    /// Checks the table on items that were `present` in the plan, which another thread may have unmapped since.
+    pub fn recheck(&self, runtime: &dyn Runtime, present: &[usize]) {
+        for &host in present.iter().filter(|_| is_concurrent()) {
+            mappings::reconcile(self.device, host, on_own_allocator(|| runtime.device_address(host, self.device)));
+        }
+    }
+
     #[cold]
     fn verify(&self, runtime: &dyn Runtime, plan: &mut Plan) {
         let actual = |host| on_own_allocator(|| runtime.device_address(host, self.device));

@@ -53,6 +53,7 @@ pub unsafe fn attach_to_all_devices(allocate: AllocateFn, free: FreeFn, needs_de
     } else if needs_device && (gnu::is_adopted() || Object::defining(c"__kmpc_fork_call").is_some()) {
         return Err(device::no_device());
     }
+    super::scope::attach_this_thread();
     allocator::set_unchecked(0..MAX_DEVICES, allocate, free);
     Ok(())
 }

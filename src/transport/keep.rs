@@ -6,6 +6,9 @@ use std::ops::Range;
 
 use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE, MREMAP_FIXED, MREMAP_MAYMOVE};
 
+/// Tells a window whose pages were moved out from a new mapping at its address.
+const MARK: u64 = u64::from_ne_bytes(*b"symmap..");
+
 /// Runs `release`, which may unmap a window, and then puts the contents of `blocks` back where they were.
 ///
 /// # Safety
@@ -30,6 +33,16 @@ pub unsafe fn keep_contents(blocks: &[Range<usize>], release: impl FnOnce()) {
 
     // With an old size of 0, this makes a second view of shared pages, and fails on private ones.
     let mut spare = remap(start, 0, MREMAP_MAYMOVE, 0);
+    let (mark, mut is_moved) = (start as *mut u64, false);
+    if spare == MAP_FAILED {
+        // This takes private pages away, and leaves the library an empty range to unmap. It needs Linux 5.7.
+        spare = remap(start, bytes, MREMAP_MAYMOVE | libc::MREMAP_DONTUNMAP, 0);
+        is_moved = spare != MAP_FAILED;
+    }
+    if is_moved {
+        // SAFETY: the empty range is still part of the window.
+        unsafe { mark.write_volatile(MARK) };
+    }
     if spare == MAP_FAILED {
         spare = map(0, 0);
         if spare == MAP_FAILED {
@@ -44,7 +57,10 @@ pub unsafe fn keep_contents(blocks: &[Range<usize>], release: impl FnOnce()) {
 
     release();
 
-    if map(start, MAP_FIXED_NOREPLACE) as usize == start {
+    // SAFETY: the word is read only where the whole range is mapped.
+    let is_left_empty =
+        || is_moved && unsafe { libc::msync(mark.cast(), bytes, libc::MS_ASYNC) == 0 && mark.read_volatile() == MARK };
+    if map(start, MAP_FIXED_NOREPLACE) as usize == start || is_left_empty() {
         remap(spare as usize, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, start);
     } else {
         // SAFETY: the library has left the window mapped, so the spare is not needed.
@@ -67,6 +83,8 @@ mod tests {
                 let window = libc::mmap(hint as *mut _, BYTES, access, sharing | MAP_ANONYMOUS, -1, 0);
                 let words = [window as usize + 256, window as usize + 70_000];
                 words.iter().for_each(|&word| *(word as *mut usize) = word);
+                keep_contents(&words.map(|word| word..word + 8), || {});
+                assert_eq!(words.map(|word| *(word as *const usize)), words);
                 keep_contents(&words.map(|word| word..word + 8), || assert_eq!(libc::munmap(window, BYTES), 0));
                 assert_eq!(words.map(|word| *(word as *const usize)), words);
             }

@@ -19,6 +19,8 @@ fn turn() -> MutexGuard<'static, ()> {
 fn cargo(folder: &Path, arguments: &str) -> Job {
     let job = Job::new("env", 0).arguments(["-C", folder.to_str().unwrap(), env!("CARGO")]).arguments(words(arguments));
     let job = job.set("CARGO_TARGET_DIR", target()).env("CARGO_PROFILE_DEV_DEBUG=line-tables-only");
+    // Debian's cargo-web can't fetch with the libgit2 that it links.
+    let job = job.env("CARGO_NET_GIT_FETCH_WITH_CLI=true");
     Job { limit: Duration::from_secs(900), ..job }
 }
 

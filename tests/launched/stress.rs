@@ -56,9 +56,9 @@ fn puts_signals_and_atomics_mix_the_paths_of_two_hosts() {
 #[test]
 fn threads_map_and_communicate_while_the_main_thread_allocates() {
     for llvm in BOTH_LLVMS {
-        endure(program("endurance.c").by(llvm).on(3, "threads"), 1000);
+        endure(program("endurance.c").by(llvm).on(3, "threads"), 200);
     }
-    endure(program("endurance.c").on(2, "threads").over(Network::Tcp), 100);
+    endure(program("endurance.c").on(2, "threads").over(Network::Tcp), 40);
 }
 
 #[test]

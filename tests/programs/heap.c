@@ -68,6 +68,13 @@ static void different_sections_of_one_member(void) {
     symmap_barrier_all();
   }
   CHECK(mine[0] == 0 && mine[1] == 30 + previous);
+
+  /* Where the PEs map the same section, it keeps its place in the struct's alignment. */
+  struct {
+    _Alignas(16) double v[100];
+  } s = {{0}};
+#pragma omp target data map(s.v[1 : 99])
+  CHECK((uintptr_t)device_copy(&s.v[2]) % 16 == 0);
 }
 
 /* Threads map and unmap one table all the time, each with a buffer of its own of the same size. */

@@ -141,6 +141,22 @@ static void *always_the_same(size_t bytes, int device) {
 
 static void keep(void *block, int device) { (void)block, (void)device; }
 
+static char *pool;
+
+static void *carve(size_t bytes, int device) {
+  (void)device;
+  return (pool += bytes) - bytes;
+}
+
+static void a_double_free_of_a_piece_spares_its_pool(void) {
+  int piece = symmap_register_kind(carve, keep);
+  char *whole = pool = symmap_alloc(128, SYMMAP_KIND_HOST, -1);
+  void *first = symmap_alloc(64, piece, -1), *second = symmap_alloc(64, piece, -1);
+  CHECK(first == whole && symmap_free(first) == 0);
+  REFUSED(symmap_free(first), SYMMAP_ERROR_ARGUMENT, "blocks of a custom kind lie in it");
+  CHECK(symmap_free(second) == 0 && symmap_free(whole) == 0);
+}
+
 static void a_pair_that_repeats_an_address_is_refused(void) {
   int broken = symmap_register_kind(always_the_same, keep);
   void *block = symmap_alloc(8, broken, -1);
@@ -192,7 +208,8 @@ int main(int argc, char **argv) {
             CASE(empty_blocks_have_addresses_of_their_own), CASE(a_bad_free_changes_nothing),
             CASE(sizes_near_the_largest_give_null), CASE(bad_kinds_and_devices_give_null),
             CASE(a_registered_pair_is_a_kind), CASE(a_registered_pair_may_use_the_other_kinds),
-            CASE(a_pair_that_repeats_an_address_is_refused), CASE(freed_slabs_coalesce_and_the_heap_grows),
+            CASE(a_pair_that_repeats_an_address_is_refused),
+            CASE(a_double_free_of_a_piece_spares_its_pool), CASE(freed_slabs_coalesce_and_the_heap_grows),
             CASE(threads_never_get_the_same_block));
   puts(has_cuda() ? "with CUDA" : "without CUDA");
 }

@@ -149,4 +149,7 @@ int main(int argc, char **argv) {
   REFUSED(PUT(source), SYMMAP_ERROR_FINALIZED, "already finalized");
   REFUSED(symmap_barrier_all(), SYMMAP_ERROR_FINALIZED, "already finalized");
   REFUSED(symmap_init(), SYMMAP_ERROR_FINALIZED, "can't start again");
+  /* This call prints its error too. */
+  CHECK(freopen("/dev/null", "w", stderr) && dup2(fileno(stderr), 2) == 2);
+  CHECK(__tgt_set_device_allocator(0, shmem_partition_malloc, shmem_partition_free) == SYMMAP_ERROR_FINALIZED);
 }

@@ -91,8 +91,9 @@ unsafe fn map_data(runtime: &dyn Runtime, mut construct: Construct, entries: Ent
     construct.settle(runtime);
     // What is left to allocate is local, and no buffer of the program's, just like a kernel's arguments.
     construct.kind = Kind::Kernel;
-    construct.plan.take();
+    let present = std::mem::take(&mut construct.plan.take().present);
     construct.run(forward);
+    construct.recheck(runtime, &present);
     if !new.is_empty() {
         // SAFETY: each of these was entered above.
         unsafe { pass(device, hosts, &sizes, &vec![abi::RELEASE.into(); new.len()], abi::EXIT_DATA) };
@@ -171,6 +172,11 @@ unsafe extern "C" fn kernel(
     }
     // SAFETY: these are the compiler's entries.
     globals::check_pointers(unsafe { Entries::new(count, hosts, sizes, kinds) }.pointers());
+    // While it waits, libgomp runs other tasks on this thread, which are no part of the kernel.
+    if depend != 0 && !library::may_defer(flags) {
+        // SAFETY: a construct with no entries only waits.
+        unsafe { abi::ENTER_OR_EXIT.get()(device, 0, null_mut(), null(), null(), 0, depend) };
+    }
     let launches = library::launches();
     construct.run(forward);
     if launches == library::launches() && allocator::is_set(construct.device) && !library::may_defer(flags) {

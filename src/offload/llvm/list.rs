@@ -97,10 +97,7 @@ pub unsafe fn plan(runtime: &dyn Runtime, construct: &Construct, entries: &Entri
         entry.for_items(index as u32, unnamed, |mut item| {
             if is_struct && !item.is_pointer {
                 make_struct(&mut item);
-                // A lone member needs no place in the struct's alignment, so PEs may map different sections of it.
-                if types.get(index + 2).is_none_or(|&second| abi::parent_of(second) != Some(index)) {
-                    item.lead = 0;
-                }
+                item.is_lone_member = types.get(index + 2).is_none_or(|&second| abi::parent_of(second) != Some(index));
             }
             item.is_pointer |= is_struct && is_descriptor(&item, index, bases, types);
             construct.expect(runtime, item);
