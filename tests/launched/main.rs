@@ -20,6 +20,7 @@ mod observation;
 mod packaging;
 mod poc;
 mod real_gpu;
+mod released;
 mod rma;
 mod rust;
 mod stress;

@@ -1,0 +1,205 @@
+/* symmap: OpenMP-mapped buffers in a symmetric heap. docs/c.md is the manual.
+ *
+ * A negative int is an error, and symmap_last_error() tells its cause. As in MPI, a failed communication or
+ * collective call ends the job unless symmap_set_error_mode() says otherwise. Queries, the memory-kind calls and
+ * the __tgt_ pair always return. A call that fails has written nothing.
+ *
+ * Every PE must make each collective call, in the same order and from one thread at a time. All other calls may
+ * be made from any number of threads at once. */
+#ifndef SYMMAP_H
+#define SYMMAP_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define SYMMAP_VERSION_MAJOR 1
+#define SYMMAP_VERSION_MINOR 0
+#define SYMMAP_VERSION_PATCH 0
+
+/* Errors. Later releases may add more. */
+#define SYMMAP_SUCCESS 0
+#define SYMMAP_ERROR_ARGUMENT (-1)
+#define SYMMAP_ERROR_NOT_STARTED (-2)
+#define SYMMAP_ERROR_FINALIZED (-3)
+#define SYMMAP_ERROR_NO_SUCH_PE (-4)
+#define SYMMAP_ERROR_NOT_MAPPED (-5)
+#define SYMMAP_ERROR_NOT_SYMMETRIC (-6)
+#define SYMMAP_ERROR_FREED (-7)
+#define SYMMAP_ERROR_OUT_OF_BOUNDS (-8)
+#define SYMMAP_ERROR_OVERFLOW (-9)
+#define SYMMAP_ERROR_HEAP_FULL (-10)
+#define SYMMAP_ERROR_DISAGREEMENT (-11)
+#define SYMMAP_ERROR_COLLECTIVE (-12)
+#define SYMMAP_ERROR_SETTING (-13)
+#define SYMMAP_ERROR_OFFLOAD (-14)
+#define SYMMAP_ERROR_LIBRARY (-15)
+#define SYMMAP_ERROR_UNSUPPORTED (-16)
+#define SYMMAP_ERROR_OUT_OF_MEMORY (-17)
+
+#define SYMMAP_ERRORS_FATAL 0
+#define SYMMAP_ERRORS_RETURN 1
+
+/* For the whole process. It may be called before symmap_init(). A failed map ends the job in either mode. */
+int symmap_set_error_mode(int mode);
+/* This thread's last error, or "". The text stays until the thread's next error. */
+const char *symmap_last_error(void);
+
+/* ---- Start and stop ---- */
+
+/* Collective. Joins OpenSHMEM or MPI if one is running, or else starts one, and makes later maps symmetric. */
+int symmap_init(void);
+/* Collective. Ends only what symmap_init() started. Buffers that are still mapped stay usable on their own PE.
+ * Starts and finalizes nest, so a library may make its own: an inner finalize is only a barrier. */
+int symmap_finalize(void);
+int symmap_my_pe(void);
+int symmap_n_pes(void);
+/* This PE's position among those of its node, from 0. Use it to choose a GPU. */
+int symmap_node_pe(void);
+
+/* ---- Which maps are symmetric ---- */
+
+#define SYMMAP_SCOPE_LOCAL 1
+#define SYMMAP_SCOPE_SYMMETRIC 2
+
+/* Overrides the default for this thread's maps, until the matching end. Scopes nest. */
+int symmap_scope_begin(int scope);
+int symmap_scope_end(void);
+/* 1 or 0. Here and below, the host address of a mapped buffer stands for its device copy. */
+int symmap_is_symmetric(const void *address);
+/* The size on `pe` of the whole buffer that `buffer` points into. */
+int symmap_size_on(const void *buffer, int pe, size_t *bytes);
+
+/* ---- Communication ----
+ *
+ * The remote side must lie within one symmetric buffer, as large as that is on `pe`. The local side may also be
+ * a local buffer or plain host memory. No call waits for nowait tasks. */
+
+/* Returns when `source` may be reused. The data is visible on `pe` after a quiet or a barrier. */
+int symmap_putmem(void *dest, const void *source, size_t bytes, int pe);
+/* Returns when the data is in `dest`. */
+int symmap_getmem(void *dest, const void *source, size_t bytes, int pe);
+/* These two are complete, on both sides, after a quiet or a barrier. */
+int symmap_putmem_nbi(void *dest, const void *source, size_t bytes, int pe);
+int symmap_getmem_nbi(void *dest, const void *source, size_t bytes, int pe);
+/* Blocking, as putmem and getmem. A pitch is the distance in bytes from one row's start to the next. */
+int symmap_put2d(void *dest, size_t dest_pitch, const void *source, size_t source_pitch, size_t row_bytes,
+                 size_t rows, int pe);
+int symmap_get2d(void *dest, size_t dest_pitch, const void *source, size_t source_pitch, size_t row_bytes,
+                 size_t rows, int pe);
+
+/* Earlier puts, atomics and signals reach each PE before later ones. */
+int symmap_fence(void);
+/* Completes this PE's earlier puts, gets, atomics and signals. */
+int symmap_quiet(void);
+/* Collective. A quiet, and then a wait for every PE. */
+int symmap_barrier_all(void);
+
+#define SYMMAP_SIGNAL_SET 1
+#define SYMMAP_SIGNAL_ADD 2
+
+#define SYMMAP_CMP_EQ 1
+#define SYMMAP_CMP_NE 2
+#define SYMMAP_CMP_GT 3
+#define SYMMAP_CMP_GE 4
+#define SYMMAP_CMP_LT 5
+#define SYMMAP_CMP_LE 6
+
+/* Collective. Symmetric words in host memory, zero on every PE on return. symmap_free() releases them. */
+uint64_t *symmap_signal_alloc(size_t count);
+/* A blocking put, and then an update of `signal` on `pe`, which is seen only after the data.
+ * With 0 bytes, `dest` and `source` are ignored, and the signal follows this thread's earlier puts to `pe`. */
+int symmap_putmem_signal(void *dest, const void *source, size_t bytes, uint64_t *signal, uint64_t value, int op,
+                         int pe);
+/* Waits until this PE's `*signal` compares with `value` as `cmp` says. `observed` may be NULL. */
+int symmap_signal_wait_until(uint64_t *signal, int cmp, uint64_t value, uint64_t *observed);
+
+/* Atomic with each other, from any PE and thread. The first two are complete after a quiet or a barrier, and the
+ * others on return. `old` gets the word's previous value, and may be NULL. GPU memory has no atomics. */
+int symmap_uint64_atomic_add(uint64_t *dest, uint64_t value, int pe);
+int symmap_uint64_atomic_xor(uint64_t *dest, uint64_t value, int pe);
+int symmap_uint64_atomic_fetch_add(uint64_t *dest, uint64_t value, int pe, uint64_t *old);
+int symmap_uint64_atomic_swap(uint64_t *dest, uint64_t value, int pe, uint64_t *old);
+int symmap_uint64_atomic_compare_swap(uint64_t *dest, uint64_t expected, uint64_t value, int pe, uint64_t *old);
+
+/* The device address at which this PE's kernels reach `address` on `pe`, or NULL if they can't. */
+void *symmap_ptr(const void *address, int pe);
+
+/* ---- Memory kinds ----
+ *
+ * docs/memory-kinds.md is the manual. These calls involve no other PE, and need no symmap_init(). A `device` is an
+ * OpenMP device number where the program has offload devices, and else a CUDA ordinal. -1 is the default device. */
+
+#define SYMMAP_KIND_HOST 1
+#define SYMMAP_KIND_PINNED 2
+#define SYMMAP_KIND_DEVICE 3
+#define SYMMAP_KIND_MANAGED 4
+#define SYMMAP_KIND_UNIFIED 5
+/* What symmap_kind_of() says of signals and of device addresses in the symmetric heap. Not for symmap_alloc(). */
+#define SYMMAP_KIND_SYMMETRIC 6
+
+/* NULL always means failure: a block of 0 bytes has an address too. */
+void *symmap_alloc(size_t bytes, int kind, int device);
+/* Frees a block of any kind, signals or a symmetric block, on this PE, and never waits for another. NULL is ignored.
+ * It refuses a block that is pinned, or that the OpenMP runtime holds. */
+int symmap_free(void *address);
+/* The kind of the live block that `address` points into, or SYMMAP_ERROR_ARGUMENT if there is none. */
+int symmap_kind_of(const void *address);
+/* Returns a new kind, whose blocks come from `alloc` and go back to `dealloc`. Any thread may call the two. */
+int symmap_register_kind(void *(*alloc)(size_t bytes, int device), void (*dealloc)(void *address, int device));
+
+/* Page-locks a range, or adds a pin to the pinned range that holds it. Any other overlap is an error.
+ * `accessible` gets the address at which the device's kernels reach `host`, and may be NULL. */
+int symmap_pin(void *host, size_t bytes, int device, void **accessible);
+/* Takes one pin from the range that `host` points into. */
+int symmap_unpin(void *host, int device);
+
+/* ---- Statistics ---- */
+
+/* Later releases may add members at the end. */
+typedef struct symmap_stats {
+  uint64_t heap_bytes;
+  uint64_t used_bytes;
+  uint64_t high_water_bytes;
+  uint64_t suggested_heap_bytes;
+  uint64_t allocations;
+  /* The bytes that this PE has put and got by each path. They are counted only under SYMMAP_STATS=1. */
+  uint64_t shared_memory_bytes;
+  uint64_t network_bytes;
+  uint64_t gpu_bytes;
+} symmap_stats;
+
+/* Long names are cut. */
+typedef struct symmap_buffer_stats {
+  uint64_t bytes;
+  char name[124];
+  char place[124];
+} symmap_buffer_stats;
+
+#define SYMMAP_BUFFERS_LARGEST 1
+#define SYMMAP_BUFFERS_LIVE 2
+
+/* This PE's figures. Pass sizeof *stats as `size`. These two also work after the finalize. */
+int symmap_get_stats(symmap_stats *stats, size_t size);
+/* Writes up to `capacity` buffers of the list `which`, and returns how many the list has. */
+int symmap_get_buffers(int which, symmap_buffer_stats *buffers, size_t capacity);
+
+/* ---- The hook, and the proof of concept's interface ---- */
+
+/* Sends every device allocation on `device` to `alloc`, a void *(size_t, int device), and each block back to
+ * `dealloc`, a void (void *, int device). */
+int __tgt_set_device_allocator(int64_t device, void *alloc, void *dealloc);
+int __tgt_reset_device_allocator(int64_t device);
+
+/* The allocator that symmap_init() sets. Called directly, it is collective, and sizes may differ between PEs. */
+void *shmem_partition_malloc(size_t size, int device);
+void shmem_partition_free(void *address, int device);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif
