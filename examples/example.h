@@ -32,6 +32,13 @@ static struct {
   int skips[WAYS], watch, raw;
 } options;
 
+/* A target region must use the same variables in the host's pass and the device's, or their arguments won't match. */
+#if defined(__NVPTX__) || defined(__AMDGPU__)
+#define IS_GPU_CODE 1
+#else
+#define IS_GPU_CODE 0
+#endif
+
 static int me, pes, on_gpu;
 
 /* Collective. Ends the job. PE 0 gives the reason, if there is one. */
@@ -79,12 +86,8 @@ static inline void start(int argc, char **argv, const char *name, long size, lon
   }
 
   omp_set_default_device(symmap_node_pe() % omp_get_num_devices());
-#pragma omp target map(tofrom : on_gpu)
-  {
-#if defined(__NVPTX__) || defined(__AMDGPU__)
-    on_gpu = 1;
-#endif
-  }
+#pragma omp target map(from : on_gpu)
+  on_gpu = IS_GPU_CODE;
 #ifdef MPIX_CUDA_AWARE_SUPPORT
   if (on_gpu && !options.skips[MPI] && !MPIX_Query_cuda_support()) {
     if (me == 0) fprintf(stderr, "%s: leaving out mpi: this MPI can't read GPU memory. Use a CUDA-aware one.\n", name);
