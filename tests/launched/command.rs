@@ -216,10 +216,10 @@ fn doctor_reports_once_for_a_job_with_the_path_to_each_peer() {
 }
 
 #[test]
+#[ignore = "needs namespaces"]
 fn doctor_tells_the_paths_of_two_hosts_apart() {
-    if let Some(job) = on_two_hosts(doctor(4)) {
-        job.passes().prints("PEs 0-1 by shared memory").prints("PEs 2-3 by the network");
-    }
+    let job = on_two_hosts(doctor(4));
+    job.passes().prints("PEs 0-1 by shared memory").prints("PEs 2-3 by the network");
 }
 
 #[test]

@@ -1,6 +1,5 @@
 //! The crates as Cargo's users get them: packaged, from git, and by `cargo install`.
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
@@ -20,7 +19,8 @@ fn turn() -> MutexGuard<'static, ()> {
 fn cargo(folder: &Path, arguments: &str) -> Job {
     let job = Job::new("env", 0).arguments(["-C", folder.to_str().unwrap(), env!("CARGO")]).arguments(words(arguments));
     let job = job.set("CARGO_TARGET_DIR", target()).env("CARGO_PROFILE_DEV_DEBUG=line-tables-only");
-    Job { limit: Duration::from_secs(900), ..job }
+    // The libgit2 in some builds of Cargo can fetch from no repository.
+    Job { limit: Duration::from_secs(900), ..job.env("CARGO_NET_GIT_FETCH_WITH_CLI=true") }
 }
 
 /// Writes a crate whose program is the README's first Rust example. `manifest` follows `[dependencies]`.
@@ -55,6 +55,7 @@ fn repository() -> &'static str {
         };
         git("init --bare");
         git("--work-tree . add Cargo.toml Cargo.lock build.rs README.md LICENSE-* src shmem-sys capi bench examples");
+        git("--work-tree . add tests/programs/rust_api.rs tests/released");
         git("--work-tree . commit --message tree");
         format!("file://{}", folder.display().to_string().replace('%', "%25").replace(' ', "%20"))
     });
@@ -87,28 +88,10 @@ fn the_packaged_crates_build_and_run_the_readmes_example() {
     cargo(folder.path(), "build -p symmap-capi").run().succeeds();
 }
 
-fn user_of((kind, place): (&str, &str)) -> tempfile::TempDir {
-    let folder = tempfile::tempdir().unwrap();
-    write_user(folder.path(), &format!("symmap = {{ {kind} = {place:?} }}"));
-    folder
-}
-
-/// Where a user's crate gets symmap: from git, unless this Cargo can fetch from no repository at all.
-fn source() -> (&'static str, &'static str) {
-    static SOURCE: LazyLock<(&str, &str)> = LazyLock::new(|| {
-        let folder = user_of(("git", repository()));
-        if !cargo(folder.path(), "tree --depth 1").run().stderr.contains("invalid version 0 on git_proxy_options") {
-            return ("git", repository());
-        }
-        // Unlike eprintln!, this is shown for a test that passes.
-        let _ = writeln!(std::io::stderr(), "SKIPPED the git URL: this Cargo's libgit2 is broken. A path stands in.");
-        ("path", ROOT)
-    });
-    *SOURCE
-}
-
 fn git_user() -> tempfile::TempDir {
-    user_of(source())
+    let folder = tempfile::tempdir().unwrap();
+    write_user(folder.path(), &format!("symmap = {{ git = {:?} }}", repository()));
+    folder
 }
 
 #[test]
@@ -134,9 +117,8 @@ fn a_shared_library_that_makes_a_runtime_links_with_lld_alone() {
 #[test]
 fn cargo_install_gives_a_command_that_asks_for_the_library_and_works_with_it() {
     let (_turn, folder) = (turn(), tempfile::tempdir().unwrap());
-    let (kind, place) = source();
-    let install = cargo(folder.path(), &format!("install --debug --locked --root . --{kind}"));
-    install.arguments([place, "symmap"]).run().succeeds();
+    let install = cargo(folder.path(), "install --debug --locked --root . --git");
+    install.arguments([repository(), "symmap"]).run().succeeds();
     let command = folder.path().join("bin/symmap");
     Job::new(&command, 0).arguments(["--version"]).run().succeeds().prints(VERSION);
     let ring = Build::of(Path::new(ROOT).join("examples/ring.c")).on(2, "").under(&[command.to_str().unwrap(), "run"]);

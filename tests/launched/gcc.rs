@@ -116,12 +116,9 @@ fn a_program_that_merely_has_libgomp_still_gets_libomptarget() {
 /// `TEST_NEW_LIBGOMP` lists, with colons, the library folders of newer Debian releases' `libgomp1` and `libc6`, unpacked
 /// together. The programs run on that C library, as those libgomps need it.
 #[test]
+#[ignore = "needs TEST_NEW_LIBGOMP"]
 fn newer_libgomps_give_the_same_results() {
-    let Some(folders) = std::env::var_os("TEST_NEW_LIBGOMP") else {
-        use std::io::Write;
-        // The test harness would swallow `eprintln!`.
-        return writeln!(std::io::stderr(), "skipped: newer libgomps, as TEST_NEW_LIBGOMP is not set").unwrap();
-    };
+    let folders = std::env::var_os("TEST_NEW_LIBGOMP").expect("TEST_NEW_LIBGOMP is set");
     let expected = rules().on(0, "").passes().stdout;
     for folder in std::env::split_paths(&folders) {
         let loader = if cfg!(target_arch = "x86_64") { "ld-linux-x86-64.so.2" } else { "ld-linux-aarch64.so.1" };

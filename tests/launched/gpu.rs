@@ -175,19 +175,12 @@ fn a_rust_program_launches_its_own_kernel_on_a_symmetric_buffer() {
 }
 
 #[test]
+#[ignore = "needs a machine with no NVIDIA driver"]
 fn with_no_driver_every_pe_of_a_rust_program_gets_the_cause_and_the_cure() {
-    if has_driver() {
-        return eprintln!("skipped the missing driver: this machine has one");
-    }
     // The launcher would end the others as soon as one PE has failed.
     let job = cuda_kernel(2).under(&["sh", "-c", r#""$0"; echo "status $?" >&2; sleep 1; exit 1"#]);
     let outcome = job.run().fails().says_times("status 1\n", 2);
     outcome.says_times("there is no CUDA driver", 2).says_times("Install NVIDIA's driver", 2);
-}
-
-pub fn has_driver() -> bool {
-    // SAFETY: the driver's constructors have no precondition.
-    unsafe { libloading::Library::new("libcuda.so.1") }.is_ok()
 }
 
 #[test]

@@ -18,8 +18,9 @@ fn mpi_keeps_the_contract() {
 }
 
 #[test]
+#[ignore = "needs namespaces"]
 fn mpi_keeps_the_contract_on_two_hosts() {
-    let Some(job) = crate::hosts::on_two_hosts(program("rma.c").flags("-DWITH_MPI").on(4, "all")) else { return };
+    let job = crate::hosts::on_two_hosts(program("rma.c").flags("-DWITH_MPI").on(4, "all"));
     job.clone().env("OMPI_MCA_osc=sm,pt2pt").passes();
     job.env("OMPI_MCA_osc=sm")
         .run()

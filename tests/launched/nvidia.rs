@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use shmem_sys::nvshmem::{self, InitArgs, InitAttr, SIGNATURES, UniqueId, UniqueIdArgs};
 
 use crate::examples::EXAMPLES;
-use crate::gpu::{cuda_kernel, for_gpu, has_driver};
+use crate::gpu::{cuda_kernel, for_gpu};
 use crate::harness::*;
 
 fn fetched(path: &str) -> PathBuf {
@@ -120,10 +120,7 @@ fn our_constants_and_layouts_are_those_of_the_headers() {
 
 #[test]
 #[ignore = "needs NVIDIA's packages: scripts/test --nvidia"]
-fn with_the_library_and_no_driver_the_failure_is_clean() {
-    if has_driver() {
-        return eprintln!("skipped the missing driver: this machine has one");
-    }
+fn with_no_driver_the_library_fails_cleanly() {
     let fails = |job: Job| job.set("LD_LIBRARY_PATH", nvshmem_folder()).run().fails();
     fails(cuda_kernel(2)).says(&["there is no CUDA driver", "Install NVIDIA's driver"]);
     fails(for_sm_90("ring").on(2, "")).says(&["has no offload device", "whose driver is installed"]);

@@ -108,10 +108,8 @@ fn asked_of_apt(features: &str, settings: &str) -> Vec<String> {
 }
 
 #[test]
-fn install_fetches_the_headers_of_debians_wrappers_and_leaves_other_libraries_alone() {
-    if !std::fs::read_to_string("/etc/os-release").is_ok_and(|text| text.lines().any(|line| line == "ID=debian")) {
-        return eprintln!("skipped: the script installs packages only on Debian");
-    }
+#[ignore = "needs Debian"]
+fn on_debian_install_fetches_the_headers_of_its_wrappers_and_leaves_other_libraries_alone() {
     for (features, settings, expected) in [
         ("openshmem", "", "libc6-dev libopenmpi-dev"),
         ("mpi", "MPICC=mpicc.mpich", "libc6-dev libmpich-dev"),

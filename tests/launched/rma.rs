@@ -33,7 +33,8 @@ fn communication_on_one_node_allocates_nothing() {
 }
 
 #[test]
-fn the_contract_holds_where_both_paths_mix() {
-    let Some(job) = crate::hosts::on_two_hosts(program("rma.c").on(4, "all")) else { return };
+#[ignore = "needs namespaces"]
+fn openshmem_keeps_the_contract_on_two_hosts() {
+    let job = crate::hosts::on_two_hosts(program("rma.c").on(4, "all"));
     job.passes().prints("is near");
 }

@@ -40,17 +40,17 @@ fn random_programs_match_the_model_over_tcp() {
 }
 
 #[test]
+#[ignore = "needs namespaces"]
 fn random_programs_match_the_model_on_two_hosts() {
-    if let Some(job) = on_two_hosts(program("random_program.c").on(4, "")) {
-        endure(job, 6);
-    }
+    let job = on_two_hosts(program("random_program.c").on(4, ""));
+    endure(job, 6);
 }
 
 #[test]
+#[ignore = "needs namespaces"]
 fn puts_signals_and_atomics_mix_the_paths_of_two_hosts() {
-    if let Some(job) = on_two_hosts(program("mixed_paths.c").on(4, "all")) {
-        job.passes();
-    }
+    let job = on_two_hosts(program("mixed_paths.c").on(4, "all"));
+    job.passes();
 }
 
 #[test]

@@ -116,23 +116,27 @@ static void signals_follow_their_data(void) {
   free(inbox);
 }
 
+/* Nothing but the fence stands between the data and the flag, and the target looks at once. The flag is a word of
+ * another window, and is far smaller, so it would overtake. */
 static void fence_orders_puts(void) {
-  uint64_t *done = symmap_signal_alloc(1);
-  long *word = counting(1, 0), values[50];
-#pragma omp target data map(from : word[0 : 1])
-  {
-    for (int i = 0; i < 50; i++) {
-      values[i] = i;
-      symmap_putmem_nbi(word, &values[i], sizeof *word, next);
-      symmap_fence();
-    }
-    symmap_uint64_atomic_add(done, 1, next);
-    symmap_quiet();
-    symmap_signal_wait_until(done, SYMMAP_CMP_NE, 0, NULL);
+  size_t n = 100000;
+  uint64_t *flag = symmap_signal_alloc(1);
+  long *inbox = counting(n, 0), *data = counting(n, 0), last;
+#pragma omp target data map(alloc : inbox[0 : n], data[0 : n])
+  for (long step = 1; step <= 10; step++) {
+    for (size_t i = 0; i < n; i++) data[i] = step * 100 + me;
+#pragma omp target update to(data[0 : n])
+    symmap_putmem_nbi(inbox, data, BYTES(n), next);
+    symmap_fence();
+    symmap_uint64_atomic_fetch_add(flag, 1, next, NULL);
+    symmap_signal_wait_until(flag, SYMMAP_CMP_GE, step, NULL);
+    CHECK(omp_target_memcpy(&last, omp_get_mapped_ptr(inbox + n - 1, omp_get_default_device()), sizeof last, 0, 0,
+                            omp_get_initial_device(), omp_get_default_device()) == 0);
+    CHECK(last == step * 100 + previous);
+    symmap_barrier_all();
   }
-  CHECK(*word == 49);
-  symmap_free(done);
-  free(word);
+  symmap_free(flag);
+  free(inbox), free(data);
 }
 
 static void check_atomics(uint64_t *words) {
