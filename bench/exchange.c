@@ -29,7 +29,6 @@ static void exchange_bare(long count) {
 }
 
 static double exchange_staged(long count) { return ask(stock, EXCHANGE_STAGED, (long)bytes, count); }
-static double exchange_by_mpi(long count) { return ask(stock, EXCHANGE_BY_MPI, (long)bytes, count); }
 static double exchange_in_rust(long count) { return ask(rust, EXCHANGE, (long)bytes, count); }
 
 static double exchange_among_many(long count) {
@@ -81,24 +80,23 @@ static void race_exchanges(void) {
     const char *name;
     size_t bytes;
     long count;
-    double over_staging, over_mpi, over_bare;
-  } sizes[] = {{"8 B", 8, 20000, 10, 2, 1.3}, {"4 KiB", 4096, 5000, 10, 8, 1.3}, {"8 MiB", 8 << 20, 10, 2.8, 1.25, 1.05}};
+    double over_staging, over_bare;
+  } sizes[] = {{"8 B", 8, 20000, 10, 1.3}, {"4 KiB", 4096, 5000, 10, 1.3}, {"8 MiB", 8 << 20, 10, 2.8, 1.05}};
   for (int s = 0; s < 3; s++) {
-    struct way ways[] = {{.run = exchange},      {.timed = exchange_staged},     {.timed = exchange_by_mpi},
-                         {.run = exchange_bare}, {.timed = exchange_among_many}, {.timed = exchange_in_rust}};
+    struct way ways[] = {{.run = exchange}, {.timed = exchange_staged}, {.run = exchange_bare},
+                         {.timed = exchange_among_many}, {.timed = exchange_in_rust}};
     const char *size = sizes[s].name;
     bytes = sizes[s].bytes;
-    /* On a GPU, the CPU can't make the bare copy, and MPI may not take device pointers. */
-    race(ways, on_gpu ? 2 : over_mpi ? 4 : 6, sizes[s].count, line_up);
+    /* On a GPU, the CPU can't make the bare copy. */
+    race(ways, on_gpu ? 2 : over_mpi ? 3 : 5, sizes[s].count, line_up);
     double ours = ways[0].seconds;
     if (me != 0) continue;
     report_gain(named(size, "faster than staging"), ours, ways[1].seconds, sizes[s].over_staging);
     if (on_gpu) continue;
-    report_gain(named(size, "faster than MPI_Sendrecv"), ours, ways[2].seconds, sizes[s].over_mpi);
-    report_cost(named(size, "time over memcpy and flag"), ours, ways[3].seconds, sizes[s].over_bare);
+    report_cost(named(size, "time over memcpy and flag"), ours, ways[2].seconds, sizes[s].over_bare);
     if (over_mpi) continue;
-    report_cost(named(size, "time with 1,000 buffers over two"), ways[4].seconds, ours, 1.2);
-    report_likeness(named(size, "Rust and C, slower over faster"), ways[5].seconds, ours);
+    report_cost(named(size, "time with 1,000 buffers over two"), ways[3].seconds, ours, 1.2);
+    report_likeness(named(size, "Rust and C, slower over faster"), ways[4].seconds, ours);
   }
 }
 
@@ -125,7 +123,7 @@ int main(void) {
 
   race_exchanges();
   if (!over_mpi && !on_gpu) race_atomics();
-  if (on_gpu && me == 0) fputs("skipped on a GPU: the targets against MPI, memcpy, Rust and atomics\n", stderr);
+  if (on_gpu && me == 0) fputs("skipped on a GPU: the targets against memcpy, Rust and atomics\n", stderr);
   symmap_finalize();
   if (over_mpi) MPI_Finalize();
 }

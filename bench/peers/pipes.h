@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum work { EXCHANGE, EXCHANGE_STAGED, EXCHANGE_BY_MPI, XOR, LAUNCH, MAP_EIGHT, MAP_LARGE };
+enum work { EXCHANGE, EXCHANGE_STAGED, XOR, LAUNCH, MAP_EIGHT, MAP_LARGE };
 
 struct turn {
   long work, bytes, count;

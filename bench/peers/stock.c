@@ -1,5 +1,4 @@
 /* The baselines, in a job that has no symmap in it. */
-#include <mpi.h>
 #include <omp.h>
 #include <shmem.h>
 
@@ -25,14 +24,6 @@ static void exchange_staged(long count) {
   }
 }
 
-static void exchange_by_mpi(long count) {
-  int device = omp_get_default_device();
-  char *from = omp_get_mapped_ptr(out, device), *to = omp_get_mapped_ptr(in, device);
-  /* MPI needs no second buffer, and is faster with one. */
-  for (long i = 0; i < count; i++)
-    MPI_Sendrecv(from, (int)bytes, MPI_BYTE, peer, 0, to, (int)bytes, MPI_BYTE, peer, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
-}
-
 int main(void) {
   shmem_init();
   peer = 1 - shmem_my_pe();
@@ -41,8 +32,8 @@ int main(void) {
   flag = shmem_calloc(16, sizeof *flag);
 #pragma omp target enter data map(to : from[0 : LARGEST_EXCHANGE], to[0 : 2 * LARGEST_EXCHANGE])
 
-  void (*const works[])(long) = {[EXCHANGE_STAGED] = exchange_staged, [EXCHANGE_BY_MPI] = exchange_by_mpi,
-                                 [LAUNCH] = launch, [MAP_EIGHT] = map_eight, [MAP_LARGE] = map_large};
+  void (*const works[])(long) = {[EXCHANGE_STAGED] = exchange_staged, [LAUNCH] = launch, [MAP_EIGHT] = map_eight,
+                                 [MAP_LARGE] = map_large};
   struct pipes pipes = open_pipes("stock", shmem_my_pe(), 0);
   for (struct turn turn; read(pipes.ask, &turn, sizeof turn) == sizeof turn;) {
     bytes = (size_t)turn.bytes;

@@ -161,11 +161,13 @@ fn a_quick_bench_writes_a_table_and_a_plot() {
 }
 
 #[test]
-fn bench_refuses_an_unknown_name_and_a_missing_gpu() {
+fn bench_refuses_an_unknown_name() {
     script("bench").arguments(["--only", "pigeon"]).run().fails().says(&["no benchmark `pigeon`", "heat"]);
-    if Job::new("nvidia-smi", 0).arguments(["-L"]).run().status == Some(0) {
-        return eprintln!("skipped the missing GPU: this machine has one");
-    }
+}
+
+#[test]
+#[ignore = "needs a machine with no NVIDIA driver"]
+fn with_no_driver_bench_refuses_the_gpu() {
     script("bench").arguments(["--gpu"]).run().fails().says(&["finds no GPU", "omit --gpu"]);
 }
 
@@ -177,5 +179,7 @@ fn the_benchmarks_of_the_targets_build() {
             assert!(Build::of(source).before(&["-lm"]).build().exists());
         }
     }
-    assert!(Build::of(Path::new(ROOT).join("bench/peers/stock.c")).without_symmap().build().exists());
+    for peer in ["stock", "mpi"] {
+        assert!(Build::of(Path::new(ROOT).join(format!("bench/peers/{peer}.c"))).without_symmap().build().exists());
+    }
 }
