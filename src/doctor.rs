@@ -8,16 +8,17 @@ use std::panic::Location;
 
 use serde_json::{Value, json};
 
+use crate::access::by_address;
+use crate::directory::Holder;
 use crate::error::{Error, Result};
-use crate::heap::{self, Heap, Place, Wanted};
+use crate::heap::{self, Heap, Place};
+use crate::hook::{self, MapType};
 use crate::ids::{DeviceId, Memory, Pe};
+use crate::label::Label;
 use crate::loader::Object;
-use crate::offload::scope::Scope;
-use crate::offload::{self, Label, MapType};
-use crate::rma::by_address;
 use crate::size::Size;
 use crate::transport::{Completion, Direction, Path, Rows, Segment};
-use crate::{job, report};
+use crate::{job, openmp, report};
 
 /// The length of each put, in words.
 const PUT_WORDS: usize = 512;
@@ -68,7 +69,7 @@ pub fn examine(output: impl Write) {
         Ok(())
     });
     describe_heap(findings, heap);
-    describe_paths(findings, heap, heap.bound().unwrap_or(heap.control));
+    describe_paths(findings, heap, heap.bound().unwrap_or(heap.routes.control));
     if findings.check("finalize", |_| job::finalize()).is_ok() {
         findings.send(json!({ "end": true }));
     }
@@ -114,8 +115,8 @@ fn cuda_driver(findings: &mut Findings<impl Write>) {
 }
 
 fn libomptarget(findings: &mut Findings<impl Write>) -> Result<()> {
-    offload::open_libomptarget()?;
-    let path = offload::runtime_name().ok_or_else(|| {
+    hook::open_libomptarget()?;
+    let path = openmp::runtime_name().ok_or_else(|| {
         Error::Offload("SYMMAP_LIBOMPTARGET names a library that is not libomptarget. Correct it, or unset it.".into())
     })?;
     findings.add("libomptarget", "ok", &path, json!({ "path": path }));
@@ -124,8 +125,8 @@ fn libomptarget(findings: &mut Findings<impl Write>) -> Result<()> {
 
 /// Hooks every device, and gives the memory of each.
 fn devices(findings: &mut Findings<impl Write>) -> Result<Vec<Result<Memory>>> {
-    let count = offload::device_count().min(offload::MAX_DEVICES as u32);
-    let devices: Vec<_> = (0..count).map(|device| offload::memory_of(DeviceId(device))).collect();
+    let count = openmp::device_count().min(openmp::MAX_DEVICES as u32);
+    let devices: Vec<_> = (0..count).map(|device| openmp::memory_of(DeviceId(device))).collect();
     if !devices.iter().any(Result::is_ok) {
         return Err(devices.into_iter().find_map(Result::err).unwrap_or_else(no_device));
     }
@@ -179,19 +180,16 @@ fn transport(findings: &mut Findings<impl Write>) -> Result<(&'static Heap, Resu
 fn choose(devices: &[Result<Memory>], node_pe: usize) -> Result<DeviceId> {
     let gpus: Vec<_> = (0..devices.len()).filter(|&device| matches!(devices[device], Ok(Memory::Cuda(_)))).collect();
     if gpus.is_empty() || std::env::var_os("OMP_DEFAULT_DEVICE").is_some() {
-        return offload::default_device().and_then(|device| offload::memory_of(device).map(|_| device));
+        return openmp::default_device().and_then(|device| openmp::memory_of(device).map(|_| device));
     }
     Ok(DeviceId(gpus[node_pe % gpus.len()] as u32))
 }
 
 /// Fails on every PE if `local` has failed on any, as an allocation does whose place is an error.
 fn on_every_pe<T: Copy>(heap: &Heap, local: Result<T>) -> Result<T> {
-    try_block(heap, local.clone().map(|_| Place::Signals), 8).and(local)
-}
-
-fn try_block(heap: &Heap, place: Result<Place>, bytes: usize) -> Result<()> {
-    let label = Label::at_address(try_block as *const () as usize);
-    heap.free(heap.allocate(Wanted::direct(place, bytes, label))?.address)
+    let place = local.clone().map(|_| Place::Signals);
+    let record = heap.allocate_one(place, Holder::Program, 8, Label::at_location(Location::caller()))?;
+    heap::free(record.handle, Holder::Program).and(local)
 }
 
 /// Maps a buffer in three parts: this PE's own words, room for the previous PE's, and room for those of PE 0.
@@ -203,12 +201,10 @@ fn prove(heap: &Heap, device: DeviceId) -> Result<()> {
     let start = words.as_mut_ptr() as usize;
     let host = start..start + 3 * PUT_BYTES;
 
-    // A map that the heap can't serve would end the process, and its error would miss the report.
-    try_block(heap, heap::partition::place_of(device), host.len())?;
-    offload::scope::begin(Scope::Symmetric)?;
+    let record =
+        heap.allocate_one(Place::on(device), Holder::Construct, host.len(), Label::at_location(Location::caller()))?;
     // SAFETY: the vector outlives the map, and is left alone meanwhile.
-    unsafe { offload::map(&host, MapType::TO, device, Location::caller(), None) }?;
-    offload::scope::end()?;
+    unsafe { hook::map(&host, MapType::TO, Location::caller(), &record) }?;
     let put = |part: usize, pe: usize| {
         let (dest, rows) = (start + part * PUT_BYTES, Rows::one(PUT_BYTES));
         // SAFETY: both sides are mapped.
@@ -218,7 +214,7 @@ fn prove(heap: &Heap, device: DeviceId) -> Result<()> {
     let sent = sent.and_then(|()| (0..n_pes).filter(|_| me == 0).try_for_each(|pe| put(2, pe)));
     let sent = on_every_pe(heap, sent);
     // SAFETY: the range was mapped above.
-    unsafe { offload::unmap(&host, MapType::FROM, device) };
+    unsafe { hook::unmap(&host, MapType::FROM, device) };
     sent?;
 
     let expected = words_of(me).chain(words_of((me + n_pes - 1) % n_pes)).chain(words_of(0));

@@ -119,4 +119,41 @@ impl Error {
     pub(crate) fn is_collective(&self) -> bool {
         matches!(self, Self::HeapFull { .. } | Self::Disagreement(_) | Self::Collective(_))
     }
+
+    /// Puts what was being done before the cause.
+    #[cold]
+    pub(crate) fn while_doing(mut self, doing: std::fmt::Arguments) -> Self {
+        if let Self::Argument(text)
+        | Self::Library(text)
+        | Self::Offload(text)
+        | Self::OutOfMemory(text)
+        | Self::Unsupported(text) = &mut self
+        {
+            *text = format!("{doing}: {text}");
+        }
+        self
+    }
+
+    /// The `SYMMAP_ERROR_` constant of the C and Fortran interfaces that stands for it.
+    pub(crate) fn code(&self) -> i32 {
+        match self {
+            Error::Argument(_) => -1,
+            Error::NotStarted => -2,
+            Error::Finalized => -3,
+            Error::NoSuchPe { .. } => -4,
+            Error::NotMapped(_) => -5,
+            Error::NotSymmetric(_) => -6,
+            Error::Freed(_) => -7,
+            Error::OutOfBounds { .. } => -8,
+            Error::Overflow(_) => -9,
+            Error::HeapFull { .. } => -10,
+            Error::Disagreement(_) => -11,
+            Error::Collective(_) => -12,
+            Error::Setting(_) => -13,
+            Error::Offload(_) => -14,
+            Error::Library(_) => -15,
+            Error::Unsupported(_) => -16,
+            Error::OutOfMemory(_) => -17,
+        }
+    }
 }

@@ -4,7 +4,6 @@
 
 use std::ffi::{CStr, c_int};
 use std::fmt;
-use std::time::Duration;
 
 /// The variable that holds a [`Handover`].
 pub const MARKER: &str = "__SYMMAP_HANDOVER";
@@ -15,9 +14,6 @@ pub const SAVED_PREFIX: &str = "__SYMMAP_SAVED_";
 /// The export that `symmap doctor` calls. Its number changes with this file and with the doctor's messages, so
 /// having it shows that a library goes with this command.
 pub const DOCTOR_EXPORT: &CStr = c"__symmap_doctor_1";
-
-/// How long a failed process waits to be ended by the first one of its job, which has likely failed alike.
-pub const SPOKESMAN_GRACE: Duration = Duration::from_secs(5);
 
 /// The exit status with which `symmap run` refuses a program. It is the one that `env` has for its own failures.
 pub const REFUSED: u8 = 125;

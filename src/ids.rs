@@ -39,10 +39,3 @@ impl fmt::Display for Memory {
         }
     }
 }
-
-/// A number for the calling thread. Unlike `std::thread::current()`, it can be had while the process exits.
-#[inline]
-pub fn this_thread() -> usize {
-    // SAFETY: `pthread_self` has no precondition.
-    unsafe { libc::pthread_self() as usize }
-}

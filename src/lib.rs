@@ -20,44 +20,54 @@
 //!
 //! All three are on by default. The `cuda` path has run on stand-ins for those two libraries, and not yet on a GPU.
 
-mod any_memory;
-#[warn(missing_docs)]
+mod access;
+mod agreement;
+#[warn(missing_docs, missing_debug_implementations)]
 mod api;
 #[cfg(feature = "cuda")]
 mod cuda;
 mod digest;
+mod directory;
 mod doctor;
 mod error;
 #[cfg_attr(not(any(feature = "openshmem", feature = "mpi")), allow(dead_code, reason = "no job can start"))]
 mod exit;
+#[allow(dead_code, reason = "the command uses the rest")]
 mod handover;
 mod heap;
+mod hook;
 mod ids;
 #[cfg_attr(not(any(feature = "openshmem", feature = "mpi")), allow(dead_code, reason = "no job can start"))]
 mod job;
+mod label;
+#[allow(dead_code, reason = "the command uses the rest")]
+mod launcher;
+#[cfg_attr(not(all(feature = "openshmem", feature = "mpi")), allow(dead_code, reason = "some events can't happen"))]
+mod life;
 mod loader;
-#[warn(missing_docs)]
+#[warn(missing_docs, missing_debug_implementations)]
 pub mod memory;
-mod offload;
+mod openmp;
+mod placement;
+mod process;
 mod range;
 #[doc(hidden)]
 pub mod raw;
 mod report;
-mod rma;
 mod settings;
 mod size;
 mod transport;
 
+pub use access::{Cmp, SignalOp};
 pub use api::{
     Atomics, Buffer, Destination, Device, Mapped, Runtime, Section, Signal, Signals, Source, Strided, Transfers,
 };
 pub use bytemuck::Pod;
 pub use error::{Error, Result};
 pub use heap::stats::{BufferStats, Stats};
+pub use hook::MapType;
 pub use ids::{DeviceId, Pe};
 /// The version of the `mpi` crate whose communicators [`Runtime::init_comm`] takes.
 #[cfg(feature = "mpi")]
 pub use mpi;
-pub use offload::MapType;
-pub use offload::scope::Scope;
-pub use rma::{Cmp, SignalOp};
+pub use placement::scope::Scope;

@@ -1,22 +1,19 @@
 //! Messages to the user, and the end of the job after a fatal one.
 
-use std::cell::UnsafeCell;
+use std::cell::Cell;
 use std::ffi::c_char;
 use std::fmt::Display;
 use std::io::Write;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
 use crate::error::Error;
 use crate::ids::Pe;
+use crate::launcher::{self, SPOKESMAN_GRACE};
 
 /// PEs below this number print their own messages at once. The others could be thousands.
 const PROMPT_PES: usize = 4;
-
-/// How long a PE waits to be ended by the PE that reports for all.
-const SPOKESMAN_GRACE: Duration = Duration::from_secs(5);
 
 const LAST_ERROR_BYTES: usize = 2048;
 
@@ -28,29 +25,45 @@ pub struct Identity {
     pub end_job: &'static (dyn Fn() + Sync),
 }
 
-static IDENTITY: Mutex<Option<Identity>> = Mutex::new(None);
-static ERRORS_RETURN: AtomicBool = AtomicBool::new(false);
-static HELD_WARNINGS: Mutex<Vec<String>> = Mutex::new(Vec::new());
+/// What a process warns of only once.
+#[derive(Clone, Copy)]
+pub enum Topic {
+    AmbiguousAddress,
+    ScopeOnOtherThread,
+    SecondRuntime,
+    SharedMemory,
+    StrayAllocation,
+    UnfinishedTask,
+}
+
+struct Reporter {
+    /// With the number of the process that it is true of. A forked child has another, and must not end the job.
+    identity: Option<(Identity, u32)>,
+    errors_return: bool,
+    held_warnings: Vec<String>,
+    /// A bit for each topic that has had its warning.
+    warned: u8,
+}
+
+static REPORTER: Mutex<Reporter> =
+    Mutex::new(Reporter { identity: None, errors_return: false, held_warnings: Vec::new(), warned: 0 });
 
 thread_local! {
     // No destructor: errors are also recorded while the process exits.
-    static LAST_ERROR: UnsafeCell<[u8; LAST_ERROR_BYTES]> = const { UnsafeCell::new([0; LAST_ERROR_BYTES]) };
+    static LAST_ERROR: Cell<[u8; LAST_ERROR_BYTES]> = const { Cell::new([0; LAST_ERROR_BYTES]) };
 }
 
 pub fn identify(identity: Identity) {
-    *IDENTITY.lock() = Some(identity);
+    REPORTER.lock().identity = Some((identity, std::process::id()));
 }
 
 fn identity() -> Option<Identity> {
-    *IDENTITY.lock()
+    REPORTER.lock().identity.filter(|&(_, process)| process == std::process::id()).map(|(identity, _)| identity)
 }
 
 /// Before the start, the launcher's number for this process stands in.
 fn known_pe() -> Option<Pe> {
-    let from_launcher = |name| std::env::var(name).ok()?.parse().ok().map(Pe);
-    identity()
-        .map(|identity| identity.pe)
-        .or_else(|| ["PMIX_RANK", "PMI_RANK", "SLURM_PROCID"].into_iter().find_map(from_launcher))
+    identity().map(|identity| identity.pe).or_else(|| launcher::rank().map(|rank| Pe(rank as usize)))
 }
 
 fn pe_number() -> usize {
@@ -86,7 +99,7 @@ pub fn complain(text: impl Display) {
     if is_prompt() {
         say(text);
     } else {
-        HELD_WARNINGS.lock().push(text.to_string());
+        REPORTER.lock().held_warnings.push(text.to_string());
     }
 }
 
@@ -94,9 +107,25 @@ pub fn warn(text: impl Display) {
     complain(format_args!("warning: {text}"));
 }
 
+pub fn has_warned(topic: Topic) -> bool {
+    REPORTER.lock().warned & 1 << topic as u8 != 0
+}
+
+/// Notes that `topic` is about to have its warning. Says whether that is its first.
+pub fn is_first(topic: Topic) -> bool {
+    let (warned, bit) = (&mut REPORTER.lock().warned, 1 << topic as u8);
+    std::mem::replace(warned, *warned | bit) & bit == 0
+}
+
+pub fn warn_once(topic: Topic, text: impl Display) {
+    if is_first(topic) {
+        warn(text);
+    }
+}
+
 /// The warnings that this PE has held back, joined.
 pub fn take_held_warnings() -> Option<String> {
-    let held = std::mem::take(&mut *HELD_WARNINGS.lock());
+    let held = std::mem::take(&mut REPORTER.lock().held_warnings);
     (!held.is_empty()).then(|| held.join("\n"))
 }
 
@@ -148,11 +177,11 @@ fn flush_c_streams() {
 
 /// Chooses whether failed communication and collective calls return, or end the job.
 pub fn set_errors_return(on: bool) {
-    ERRORS_RETURN.store(on, Relaxed);
+    REPORTER.lock().errors_return = on;
 }
 
 pub fn errors_return() -> bool {
-    ERRORS_RETURN.load(Relaxed)
+    REPORTER.lock().errors_return
 }
 
 /// Records the error of a communication or collective call, and ends the job unless errors return.
@@ -165,17 +194,18 @@ pub fn raise_in(function: &str, error: &Error) {
 
 /// Keeps `error` as this thread's last.
 pub fn record(error: &Error) {
-    let text = error.to_string();
-    let end = (0..=text.len().min(LAST_ERROR_BYTES - 1)).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
-    LAST_ERROR.with(|cell| {
-        // SAFETY: the buffer is this thread's, and no other reference to it is ever made.
-        let buffer = unsafe { &mut *cell.get() };
-        buffer[..end].copy_from_slice(&text.as_bytes()[..end]);
-        buffer[end] = 0;
-    });
+    LAST_ERROR.set(c_text(&error.to_string()));
+}
+
+/// As much of `text` as fits in a C string of `N` bytes, in whole characters.
+pub fn c_text<const N: usize>(text: &str) -> [u8; N] {
+    let length = (0..N).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
+    let mut bytes = [0; N];
+    bytes[..length].copy_from_slice(&text.as_bytes()[..length]);
+    bytes
 }
 
 /// This thread's last error as a C string, which is empty before the first.
 pub fn last_error() -> *const c_char {
-    LAST_ERROR.with(|cell| cell.get().cast_const().cast())
+    LAST_ERROR.with(|cell| cell.as_ptr().cast_const().cast())
 }

@@ -9,7 +9,7 @@ module symmap
 
   public :: symmap_init, symmap_init_comm, symmap_finalize, symmap_my_pe, symmap_n_pes, symmap_node_pe
   public :: symmap_set_error_mode, symmap_last_error
-  public :: symmap_scope_begin, symmap_scope_end, symmap_is_symmetric, symmap_size_on, symmap_ptr
+  public :: symmap_scope_begin, symmap_scope_end, symmap_is_symmetric, symmap_size_on, symmap_at, symmap_ptr
   public :: symmap_putmem, symmap_getmem, symmap_putmem_nbi, symmap_getmem_nbi, symmap_put2d, symmap_get2d
   public :: symmap_fence, symmap_quiet, symmap_barrier_all
   public :: symmap_signal_alloc, symmap_free, symmap_putmem_signal, symmap_signal_wait_until
@@ -139,6 +139,18 @@ module symmap
       character(kind=c_char), intent(in) :: name(*)
       type(*), dimension(..), asynchronous, target, intent(in) :: remote, local
       type(transfer_t), intent(out) :: transfer
+    end function
+    integer(c_int) function c_describe_rows(name, remote, local, pe, transfer) bind(C, name="symmap_describe_rows_f")
+      import
+      character(kind=c_char), intent(in) :: name(*)
+      type(*), dimension(..), asynchronous, target, intent(in) :: remote, local
+      integer(c_int), value :: pe
+      type(transfer_t), intent(out) :: transfer
+    end function
+    type(c_ptr) function c_at(buffer, offset) bind(C, name="symmap_at")
+      import
+      type(c_ptr), value :: buffer
+      integer(c_size_t), value :: offset
     end function
     type(c_ptr) function c_last_error() bind(C, name="symmap_last_error")
       import
@@ -290,6 +302,13 @@ contains
     if (status /= 0) bytes = status
   end function
 
+  ! `offset` is in bytes. c_f_pointer makes the result an array that any call takes.
+  type(c_ptr) function symmap_at(buffer, offset)
+    type(*), dimension(..), asynchronous, target, intent(in) :: buffer
+    integer(c_size_t), intent(in) :: offset
+    symmap_at = c_at(c_loc(buffer), offset)
+  end function
+
   type(c_ptr) function symmap_ptr(buffer, pe)
     type(*), dimension(..), asynchronous, target, intent(in) :: buffer
     integer, intent(in) :: pe
@@ -353,7 +372,7 @@ contains
     integer(c_int), intent(out), optional :: stat
     type(transfer_t) :: t
     integer(c_int) :: status
-    status = c_describe("symmap_put2d" // c_null_char, dest, source, t)
+    status = c_describe_rows("symmap_put2d" // c_null_char, dest, source, pe, t)
     if (status == 0) status = c_put2d(t%remote, t%remote_pitch, t%local, t%local_pitch, t%row_bytes, t%rows, pe)
     if (present(stat)) stat = status
   end subroutine
@@ -365,7 +384,7 @@ contains
     integer(c_int), intent(out), optional :: stat
     type(transfer_t) :: t
     integer(c_int) :: status
-    status = c_describe("symmap_get2d" // c_null_char, source, dest, t)
+    status = c_describe_rows("symmap_get2d" // c_null_char, source, dest, pe, t)
     if (status == 0) status = c_get2d(t%local, t%local_pitch, t%remote, t%remote_pitch, t%row_bytes, t%rows, pe)
     if (present(stat)) stat = status
   end subroutine

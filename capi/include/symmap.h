@@ -72,6 +72,9 @@ int symmap_scope_end(void);
 int symmap_is_symmetric(const void *address);
 /* The size on `pe` of the whole buffer that `buffer` points into. */
 int symmap_size_on(const void *buffer, int pe, size_t *bytes);
+/* An address for any data call, `offset` bytes from `buffer`, that can only mean that symmetric buffer. `buffer + i`
+ * may not, where it lies beyond this PE's own section. NULL if no PE's copy reaches that far. */
+void *symmap_at(const void *buffer, size_t offset);
 
 /* ---- Communication ----
  *
@@ -117,8 +120,11 @@ int symmap_putmem_signal(void *dest, const void *source, size_t bytes, uint64_t 
 /* Waits until this PE's `*signal` compares with `value` as `cmp` says. `observed` may be NULL. */
 int symmap_signal_wait_until(uint64_t *signal, int cmp, uint64_t value, uint64_t *observed);
 
-/* Atomic with each other, from any PE and thread. The first two are complete after a quiet or a barrier, and the
- * others on return. `old` gets the word's previous value, and may be NULL. GPU memory has no atomics. */
+/* Atomic with each other and with signals, from any PE and thread. The first two are complete after a quiet or a
+ * barrier, and the others on return. `old` gets the word's previous value, and may be NULL. GPU memory has no atomics.
+ *
+ * Over MPI on several nodes, that holds within each of three families: additions; xor; and set, swap and
+ * compare_swap. Between two synchronisations, use one family on a word. */
 int symmap_uint64_atomic_add(uint64_t *dest, uint64_t value, int pe);
 int symmap_uint64_atomic_xor(uint64_t *dest, uint64_t value, int pe);
 int symmap_uint64_atomic_fetch_add(uint64_t *dest, uint64_t value, int pe, uint64_t *old);

@@ -3,8 +3,7 @@
 use std::ffi::c_int;
 
 use symmap::raw::job;
-
-use crate::status::checked;
+use symmap::raw::status::checked;
 
 #[cfg(feature = "mpi")]
 #[unsafe(no_mangle)]

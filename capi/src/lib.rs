@@ -6,18 +6,13 @@
 
 mod communicator;
 mod doctor;
-mod flang;
 mod fortran;
 mod hook;
 mod lifecycle;
 mod memory;
-mod preloaded;
 mod rma;
 mod startup;
 mod stats;
 mod status;
-mod wrap_mpi;
 #[cfg(all(feature = "openshmem", feature = "cuda"))]
 mod wrap_rma;
-#[cfg(feature = "openshmem")]
-mod wrap_shmem;

@@ -3,10 +3,10 @@
 use std::ffi::c_int;
 
 use symmap::Scope;
-use symmap::raw::offload::scope;
-use symmap::raw::{heap, job};
+use symmap::raw::job;
+use symmap::raw::status::{answer, checked};
 
-use crate::status::{answer, bad_constant, checked};
+use crate::status::bad_constant;
 
 #[unsafe(no_mangle)]
 pub extern "C" fn symmap_init() -> c_int {
@@ -20,17 +20,17 @@ pub extern "C" fn symmap_finalize() -> c_int {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn symmap_my_pe() -> c_int {
-    answer(heap::running().map(|heap| heap.my_pe.0 as c_int))
+    answer(job::my_pe().map(|pe| pe.0 as c_int))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn symmap_n_pes() -> c_int {
-    answer(heap::running().map(|heap| heap.n_pes as c_int))
+    answer(job::n_pes().map(|count| count as c_int))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn symmap_node_pe() -> c_int {
-    answer(heap::running().map(|heap| heap.node_pe() as c_int))
+    answer(job::node_pe().map(|pe| pe as c_int))
 }
 
 // A scope decides whether later maps are collective, so an ignored failure would hang a peer.
@@ -41,10 +41,10 @@ pub extern "C" fn symmap_scope_begin(which: c_int) -> c_int {
         2 => Ok(Scope::Symmetric),
         _ => Err(bad_constant("a scope", which, "SYMMAP_SCOPE_")),
     };
-    checked("symmap_scope_begin", which.and_then(scope::begin))
+    checked("symmap_scope_begin", which.and_then(job::begin_scope))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn symmap_scope_end() -> c_int {
-    checked("symmap_scope_end", scope::end())
+    checked("symmap_scope_end", job::end_scope())
 }

@@ -2,22 +2,13 @@
 
 use std::ffi::{c_int, c_void};
 
-use symmap::raw::heap::{self, Place, Wanted};
-use symmap::raw::loader::Caller;
-use symmap::raw::offload::Label;
-use symmap::raw::rma::{by_address, quick};
-use symmap::raw::transport::Completion::{Blocking, Deferred};
-use symmap::raw::transport::Direction::{Get, Put};
-use symmap::raw::transport::{Atomic, Rows};
-use symmap::{Cmp, Error, Result, SignalOp};
+use symmap::raw::Completion::{Blocking, Deferred};
+use symmap::raw::Direction::{Get, Put};
+use symmap::raw::status::{answer, checked, pointer};
+use symmap::raw::{self, Atomic, Caller, Rows, job, memory};
+use symmap::{Cmp, Result, SignalOp};
 
-use crate::status::{answer, bad_constant, checked, out, status};
-
-/// Keeps the general path of a call out of the way of its quick one.
-#[inline(never)]
-fn generally(function: &'static str, call: impl FnOnce() -> Result<()>) -> c_int {
-    checked(function, call())
-}
+use crate::status::{bad_constant, out};
 
 macro_rules! contiguous {
     ($($name:ident: $direction:ident, $completion:ident;)*) => {$(
@@ -26,12 +17,7 @@ macro_rules! contiguous {
             let (dest, source) = (dest as usize, source as usize);
             let (remote, local) = if $direction == Put { (dest, source) } else { (source, dest) };
             // SAFETY: the header demands that the local side be valid until completion.
-            unsafe {
-                if quick::transfer($direction, remote, local, bytes, pe.into()).is_some() {
-                    return 0;
-                }
-                generally(stringify!($name), move || by_address::transfer($direction, remote, local, Rows::one(bytes), pe.into(), $completion))
-            }
+            checked(stringify!($name), unsafe { raw::transfer($direction, remote, local, Rows::one(bytes), pe.into(), $completion) })
         }
     )*};
 }
@@ -54,7 +40,7 @@ macro_rules! strided {
             let (remote, local) = if $direction == Put { (dest, source) } else { (source, dest) };
             let rows = Rows { count, bytes, remote_pitch: remote.1, local_pitch: local.1 };
             // SAFETY: the header demands that the local side be valid.
-            checked(stringify!($name), unsafe { by_address::transfer($direction, remote.0, local.0, rows, pe.into(), Blocking) })
+            checked(stringify!($name), unsafe { raw::transfer($direction, remote.0, local.0, rows, pe.into(), Blocking) })
         }
     )*};
 }
@@ -66,30 +52,24 @@ strided! {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn symmap_fence() -> c_int {
-    checked("symmap_fence", heap::running().and_then(|heap| heap.fence()))
+    checked("symmap_fence", job::fence())
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn symmap_quiet() -> c_int {
-    checked("symmap_quiet", heap::running().and_then(|heap| heap.quiet()))
+    checked("symmap_quiet", job::quiet())
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn symmap_barrier_all() -> c_int {
-    checked("symmap_barrier_all", heap::running().and_then(|heap| heap.barrier()))
+    checked("symmap_barrier_all", job::barrier())
 }
 
 symmap::with_caller!(#[unsafe(no_mangle)] pub fn symmap_signal_alloc => signal_alloc);
 
 extern "C" fn signal_alloc(count: usize, caller: Caller) -> usize {
-    let bytes = count.checked_mul(size_of::<u64>());
-    let place = bytes.map(|_| Place::Signals).ok_or_else(|| Error::Overflow(format!("a count of {count} signals")));
-    let wanted = Wanted::direct(place, bytes.unwrap_or(0), Label::at_address(caller.address()));
     let mut address = 0;
-    checked(
-        "symmap_signal_alloc",
-        heap::running().and_then(|heap| heap.allocate(wanted)).map(|new| address = new.address),
-    );
+    checked("symmap_signal_alloc", memory::allocate_signals(count, caller).map(|new| address = new));
     address
 }
 
@@ -104,19 +84,13 @@ pub unsafe extern "C" fn symmap_putmem_signal(
     pe: c_int,
 ) -> c_int {
     let (dest, source, signal) = (dest as usize, source as usize, signal as usize);
+    let op = match op {
+        1 => SignalOp::Set(value),
+        2 => SignalOp::Add(value),
+        _ => return checked("symmap_putmem_signal", Err(bad_constant("a signal operation", op, "SYMMAP_SIGNAL_"))),
+    };
     // SAFETY: the header demands that the source be valid.
-    if op == 1 && unsafe { quick::put_and_set(dest, source, bytes, signal, value, pe.into()) }.is_some() {
-        return 0;
-    }
-    generally("symmap_putmem_signal", move || {
-        let op = match op {
-            1 => SignalOp::Set(value),
-            2 => SignalOp::Add(value),
-            _ => return Err(bad_constant("a signal operation", op, "SYMMAP_SIGNAL_")),
-        };
-        // SAFETY: as above.
-        unsafe { by_address::put_signal(dest, source, bytes, signal, op, pe.into()) }
-    })
+    checked("symmap_putmem_signal", unsafe { raw::put_signal(dest, source, bytes, signal, op, pe.into()) })
 }
 
 /// Passes a word on through a pointer that may be null.
@@ -138,15 +112,10 @@ pub unsafe extern "C" fn symmap_signal_wait_until(
     observed: *mut u64,
 ) -> c_int {
     let known = [Cmp::Eq, Cmp::Ne, Cmp::Gt, Cmp::Ge, Cmp::Lt, Cmp::Le].get(cmp.wrapping_sub(1) as usize).copied();
+    let cmp = known.ok_or_else(|| bad_constant("a comparison", cmp, "SYMMAP_CMP_"));
+    let seen = cmp.and_then(|cmp| raw::wait_until(signal as usize, cmp, value));
     // SAFETY: as the header demands.
-    let deliver = move |result| unsafe { deliver(result, observed) };
-    match known.and_then(|cmp| quick::wait_until(signal as usize, cmp, value)) {
-        Some(seen) => checked("symmap_signal_wait_until", deliver(Ok(seen))),
-        None => generally("symmap_signal_wait_until", move || {
-            let cmp = known.ok_or_else(|| bad_constant("a comparison", cmp, "SYMMAP_CMP_"))?;
-            deliver(by_address::wait_until(signal as usize, cmp, value))
-        }),
-    }
+    checked("symmap_signal_wait_until", unsafe { deliver(seen, observed) })
 }
 
 macro_rules! atomics {
@@ -154,12 +123,9 @@ macro_rules! atomics {
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name(dest: *mut u64, $($operand: u64,)* pe: c_int $(, $old: *mut u64)?) -> c_int {
             let place = [$($old,)? std::ptr::null_mut()][0];
+            let old = raw::atomic(dest as usize, $atomic, pe.into());
             // SAFETY: as the header demands.
-            let deliver = move |result| unsafe { deliver(result, place) };
-            match quick::atomic(dest as usize, $atomic, pe.into()) {
-                Some(old) => checked(stringify!($name), deliver(Ok(old))),
-                None => generally(stringify!($name), move || deliver(by_address::atomic(dest as usize, $atomic, pe.into()))),
-            }
+            checked(stringify!($name), unsafe { deliver(old, place) })
         }
     )*};
 }
@@ -174,26 +140,23 @@ atomics! {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn symmap_ptr(address: *const c_void, pe: c_int) -> *mut c_void {
-    let unreachable =
-        || Error::Unsupported(format!("kernels can't reach PE {pe} by loads and stores. Use a put or a get."));
-    let mut peer = 0;
-    status(
-        by_address::peer_address(address as usize, pe.into())
-            .and_then(|found| found.ok_or_else(unreachable))
-            .map(|found| peer = found),
-    );
-    peer as *mut c_void
+    pointer(raw::peer_address(address as usize, pe.into()))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn symmap_at(buffer: *const c_void, offset: usize) -> *mut c_void {
+    pointer(raw::at(buffer as usize, offset))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn symmap_is_symmetric(address: *const c_void) -> c_int {
-    by_address::is_symmetric(address as usize).into()
+    raw::is_symmetric(address as usize).into()
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn symmap_size_on(buffer: *const c_void, pe: c_int, bytes: *mut usize) -> c_int {
     answer(out(bytes, "bytes").and_then(|place| {
-        let size = by_address::size_on(buffer as usize, pe.into())?;
+        let size = raw::size_on(buffer as usize, pe.into())?;
         // SAFETY: the header demands a place for the size.
         unsafe { place.write(size) };
         Ok(0)

@@ -1,11 +1,9 @@
-//! The library's constructor. `-z initfirst` runs it before every other, even the C library's, so that the
-//! wrappers are in place whatever the link order. It can't call `getenv`.
+//! The library's constructor and destructor. `-z initfirst` runs the constructor before every other, so that the
+//! wrappers are in place whatever the link order.
 
 use std::ffi::{c_char, c_int};
 
-use symmap::raw::{loader, offload, report};
-
-use crate::preloaded;
+use symmap::raw;
 
 type Strings = *mut *mut c_char;
 
@@ -13,23 +11,22 @@ type Strings = *mut *mut c_char;
 #[unsafe(link_section = ".init_array")]
 static CONSTRUCTOR: unsafe extern "C" fn(c_int, Strings, Strings) = construct;
 
+#[used]
+#[unsafe(link_section = ".fini_array")]
+static DESTRUCTOR: extern "C" fn() = raw::warn_if_never_attached;
+
 unsafe extern "C" fn construct(_: c_int, _: Strings, environment: Strings) {
-    // SAFETY: the loader passes the process's environment.
-    let handover = unsafe { preloaded::take_handover(environment) };
-    if !loader::is_live_copy() {
-        return;
-    }
-    if let Some(handover) = handover.filter(|handover| handover.attaches) {
-        preloaded::admit_program(handover);
-    }
-    offload::start_early();
     #[cfg(all(feature = "openshmem", feature = "cuda"))]
-    symmap::raw::heap::on_gpu_window(crate::wrap_rma::install);
-    crate::flang::fill_slots();
-    let wrapped = crate::wrap_mpi::install();
-    #[cfg(feature = "openshmem")]
-    let wrapped = wrapped.and_then(|()| crate::wrap_shmem::install());
-    if let Err(error) = wrapped {
-        report::fatal(&error);
-    }
+    raw::gpu_calls::on_gpu_window(|window| raw::gpu_calls::install(window, &crate::wrap_rma::hooks()));
+    // SAFETY: the loader passes the process's environment.
+    unsafe { raw::start_library(environment) }
 }
+
+// flang's allocator registry. A linker exports a symbol of the executable only where a library refers to it.
+std::arch::global_asm!(
+    ".weak _ZN7Fortran7runtime17allocatorRegistryE",
+    ".pushsection .data.rel.ro.symmap_flang, \"awR\"",
+    ".balign 8",
+    ".quad _ZN7Fortran7runtime17allocatorRegistryE",
+    ".popsection",
+);

@@ -2,10 +2,10 @@
 
 use std::ffi::c_int;
 
-use symmap::raw::heap::{self, Heap};
-use symmap::{Error, Result, Stats};
+use symmap::raw::job;
+use symmap::raw::status::{answer, c_text, status};
 
-use crate::status::{answer, bad_constant, out, status};
+use crate::status::{bad_constant, out};
 
 const TEXT_BYTES: usize = 124;
 
@@ -16,21 +16,10 @@ pub struct BufferStats {
     place: [u8; TEXT_BYTES],
 }
 
-fn current() -> Result<Stats> {
-    heap::started().map(Heap::stats).ok_or(Error::NotStarted)
-}
-
-fn c_text(text: &str) -> [u8; TEXT_BYTES] {
-    let length = (0..TEXT_BYTES.min(text.len() + 1)).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
-    let mut bytes = [0; TEXT_BYTES];
-    bytes[..length].copy_from_slice(&text.as_bytes()[..length]);
-    bytes
-}
-
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn symmap_get_stats(place: *mut u64, size: usize) -> c_int {
     status(out(place, "stats").and_then(|place| {
-        let stats = current()?;
+        let stats = job::stats()?;
         let members = [
             stats.heap_bytes,
             stats.used_bytes,
@@ -52,7 +41,7 @@ pub unsafe extern "C" fn symmap_get_stats(place: *mut u64, size: usize) -> c_int
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn symmap_get_buffers(which: c_int, buffers: *mut BufferStats, capacity: usize) -> c_int {
-    answer(current().and_then(|stats| {
+    answer(job::stats().and_then(|stats| {
         let list = match which {
             1 => stats.largest,
             2 => stats.live,

@@ -1,92 +1,13 @@
-//! Wrappers of OpenSHMEM's communication, for programs that pass it addresses in a heap on a GPU.
-//!
-//! The host's library can't reach those, so the wrappers route by address. They are put in place only when the heap
-//! gets such a window: any other job calls the library directly.
+//! The table of wrappers of OpenSHMEM's communication, for programs that pass it addresses in a heap on a GPU.
 
 use std::ffi::{CStr, c_int, c_void};
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use symmap::raw::loader::{self, Hook, Object, Original, Reach};
-use symmap::raw::rma::by_address;
-use symmap::raw::transport::Completion::{self, Blocking, Deferred};
-use symmap::raw::transport::Direction::{self, Get, Put};
-use symmap::raw::transport::{Rows, Segment};
-use symmap::raw::{heap, report};
-use symmap::{Error, Result};
+use symmap::raw::Completion::{Blocking, Deferred};
+use symmap::raw::Direction::{Get, Put};
+use symmap::raw::gpu_calls::{Call, is_on_gpu, no_atomics, quiet_gpu, single};
+use symmap::raw::{self, Hook, Original};
 
 type Context = *mut c_void;
-
-static BASE: AtomicUsize = AtomicUsize::new(0);
-static BYTES: AtomicUsize = AtomicUsize::new(0);
-
-#[inline(always)]
-fn is_on_gpu(address: usize) -> bool {
-    address.wrapping_sub(BASE.load(Relaxed)) < BYTES.load(Relaxed)
-}
-
-/// OpenSHMEM's calls have no result through which an error could return.
-fn demand(function: &CStr, result: Result<()>) {
-    if let Err(error) = result {
-        report::fatal_in(&function.to_string_lossy(), &error);
-    }
-}
-
-/// `count` elements of `size` bytes, with strides in elements.
-struct Call {
-    function: &'static CStr,
-    direction: Direction,
-    completion: Completion,
-    to: (usize, isize),
-    from: (usize, isize),
-    count: usize,
-    size: usize,
-    pe: c_int,
-}
-
-impl Call {
-    /// Does a transfer that has a side on the GPU. `on_host` does it by the library, with these sides in place.
-    #[cold]
-    unsafe fn route(self, on_host: impl FnOnce(usize, usize)) {
-        let Self { function, direction, completion, to, from, count, size, pe } = self;
-        let (remote, local) = if direction == Put { (to, from) } else { (from, to) };
-        let bytes = |elements: usize| elements.saturating_mul(size);
-        let rows = |remote_stride: isize| match (remote_stride, local.1) {
-            (1, 1) => Rows::one(bytes(count)),
-            _ => Rows {
-                count,
-                bytes: size,
-                remote_pitch: bytes(remote_stride as usize),
-                local_pitch: bytes(local.1 as usize),
-            },
-        };
-        let transfer = |direction, remote, local, rows, pe: i64, completion| {
-            // SAFETY: OpenSHMEM demands that the local side be valid.
-            demand(function, unsafe { by_address::transfer_as_is(direction, remote, local, rows, pe, completion) })
-        };
-        if is_on_gpu(remote.0) {
-            return transfer(direction, remote.0, local.0, rows(remote.1), pe.into(), completion);
-        }
-
-        // The remote side is host memory of the library's, so the data has to pass through the host.
-        let my_pe = heap::running().map_or(0, |heap| heap.my_pe.0 as i64);
-        let mut passage =
-            vec![0u8; if count == 0 { 0 } else { bytes((count - 1).saturating_mul(local.1 as usize) + 1) }];
-        let passage = passage.as_mut_ptr() as usize;
-        if direction == Put {
-            transfer(Get, local.0, passage, rows(local.1), my_pe, Blocking);
-            on_host(remote.0, passage);
-        } else {
-            on_host(passage, remote.0);
-            transfer(Put, local.0, passage, rows(local.1), my_pe, Blocking);
-        }
-    }
-}
-
-fn quiet_gpu(function: &CStr) {
-    if let Some(segment) = heap::running().ok().and_then(|heap| heap.bound()) {
-        demand(function, segment.quiet());
-    }
-}
 
 const fn c_name(name: &str) -> &CStr {
     match CStr::from_bytes_with_nul(name.as_bytes()) {
@@ -158,15 +79,6 @@ macro_rules! strided {
     };
 }
 
-/// One element of a `p` or a `g`, whose remote side is on the GPU.
-#[cold]
-unsafe fn single<T>(function: &CStr, direction: Direction, remote: usize, mut value: T, pe: c_int) -> T {
-    let (local, rows) = (&raw mut value as usize, Rows::one(size_of::<T>()));
-    // SAFETY: the local side is `value`.
-    demand(function, unsafe { by_address::transfer_as_is(direction, remote, local, rows, pe.into(), Blocking) });
-    value
-}
-
 macro_rules! singles {
     ($prefix:literal, [$($context:ident)?], $hooks:ident, $name:literal, $type:ty) => {
         wrap!($hooks, [$prefix, $name, "_p"], |function, original| ($($context: Context,)? to: usize, value: $type, pe: c_int) {
@@ -209,15 +121,8 @@ macro_rules! atomics {
     )*};
 }
 
-#[cold]
-fn no_atomics(function: &CStr) {
-    let advice = "NVSHMEM has no atomics for the host, so none works on GPU memory. Keep the word in memory from \
-                  shmem_malloc, or do the atomic in a kernel through symmap_ptr().";
-    demand(function, Err(Error::Unsupported(advice.into())));
-}
-
 /// The one table. A name that the library lacks is passed over.
-fn hooks() -> Vec<Hook> {
+pub fn hooks() -> Vec<Hook> {
     let mut hooks = Vec::new();
     macro_rules! table {
         (sized: $($bits:literal = $size:literal)*; typed: $($name:literal = $type:ty),*; atomic: $($atomic:literal)*) => {
@@ -263,14 +168,7 @@ fn hooks() -> Vec<Hook> {
         if !is_on_gpu(address) {
             return original(address, pe);
         }
-        by_address::peer_address(address, pe.into()).ok().flatten().unwrap_or(0)
+        raw::peer_address(address, pe.into()).unwrap_or(0)
     });
     hooks
-}
-
-pub fn install(segment: &'static Segment) -> Result<()> {
-    BASE.store(segment.base(), Relaxed);
-    BYTES.store(segment.addresses().len(), Relaxed);
-    let Some(library) = Object::defining(c"shmem_putmem") else { return Ok(()) };
-    loader::interpose(&library, &hooks(), Reach::AllButOurselves)
 }

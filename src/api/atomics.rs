@@ -1,8 +1,9 @@
-use super::{Buffer, Signal};
+use super::buffer::Buffer;
+use super::signal::Signal;
+use crate::access::{self, Span};
 use crate::error::Result;
 use crate::heap;
 use crate::ids::Pe;
-use crate::rma::{self, Span};
 use crate::transport::Atomic;
 
 /// Atomic access to a buffer's elements on any PE, which threads may share.
@@ -19,7 +20,7 @@ use crate::transport::Atomic;
 /// buffer.write(0, &[1]).unwrap();
 /// atomics.add(symmap::Pe(0), 0, 1).unwrap();
 /// ```
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub struct Atomics<'a>(&'a Span);
 
 impl Buffer<'_, u64> {
@@ -33,7 +34,7 @@ impl Atomics<'_> {
     #[inline(always)]
     fn apply(self, pe: Pe, index: usize, atomic: Atomic) -> Result<u64> {
         let heap = heap::running()?;
-        rma::atomic(heap, Signal::new(self.0, index).word(heap, pe)?, atomic)
+        access::atomic(heap, Signal::new(self.0, index).word(heap, pe)?, atomic)
     }
 
     /// Adds `value`, wrapping around.

@@ -5,19 +5,21 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::Pod;
 
-use super::side::{Side, bytes_of};
-use super::{Destination, Device, Runtime, Section, Signal, Source};
+use super::runtime::{Device, Runtime};
+use super::side::{Destination, Section, Side, Source, bytes_of, whole_as_side};
+use super::signal::Signal;
+use crate::access::{self, SignalOp, Span};
+use crate::directory::{Holder, Record};
 use crate::error::{Error, Result};
-use crate::heap::{self, Heap, Place, Wanted};
+use crate::heap::{self, Heap, Place};
 use crate::ids::Pe;
-use crate::offload::Label;
-use crate::rma::{self, SignalOp, Span};
+use crate::label::Label;
 use crate::transport::{Completion, Direction, Rows};
 
 /// An array that every PE has, though not always of the same length, and that any PE can read and write.
 ///
 /// Peers and devices may write it at any time, so it gives out no reference: elements are copied in and out, by
-/// index. If two PEs race, the result is some mix of their bytes, which for a [`Pod`] is still a value.
+/// index. If two PEs or threads race, the result is some mix of their bytes, which for a [`Pod`] is still a value.
 ///
 /// ```compile_fail,E0608
 /// let runtime = symmap::Runtime::init().unwrap();
@@ -25,9 +27,9 @@ use crate::transport::{Completion, Direction, Rows};
 /// let element: &u8 = &buffer[0];
 /// ```
 ///
-/// Threads can't share one, except through [`atomics`](Self::atomics):
+/// Threads may share one:
 ///
-/// ```compile_fail,E0277
+/// ```no_run
 /// let runtime = symmap::Runtime::init().unwrap();
 /// let buffer = runtime.alloc::<u8>(1).unwrap();
 /// std::thread::scope(|threads| drop(threads.spawn(|| buffer.write(0, &[1]))));
@@ -49,8 +51,20 @@ pub struct Buffer<'a, T> {
     len: usize,
     heap: &'static Heap,
     /// Whether the block is ours to free, and not libomptarget's.
-    pub(super) owns_block: bool,
-    borrows: PhantomData<(&'a Runtime, *mut T)>,
+    owns_block: bool,
+    /// It borrows the runtime, but unlike that, it isn't tied to a thread.
+    borrows: PhantomData<(&'a (), Elements<T>)>,
+}
+
+/// Elements are only copied in and out, so they have no say in which threads may have the buffer.
+type Elements<T> = fn(T) -> T;
+
+whole_as_side!(Buffer);
+
+impl<T> std::fmt::Debug for Buffer<'_, T> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Buffer").field("len", &self.len).field("span", &self.span).finish_non_exhaustive()
+    }
 }
 
 /// The shape of a 2D transfer, in elements.
@@ -87,15 +101,23 @@ impl Runtime {
 impl<T: Pod> Buffer<'_, T> {
     #[track_caller]
     pub(super) fn new(place: Result<Place>, len: usize) -> Result<Self> {
+        Self::allocate(place, len, Holder::Program).map(|(heap, record)| Self::of(heap, &record))
+    }
+
+    #[track_caller]
+    pub(super) fn allocate(place: Result<Place>, len: usize, holder: Holder) -> Result<(&'static Heap, Record)> {
         const { assert!(size_of::<T>() > 0 && align_of::<T>() <= 256, "an element has a size, and an alignment up to 256") };
         let heap = heap::running()?;
         let bytes =
             len.checked_mul(size_of::<T>()).ok_or_else(|| Error::Overflow(format!("a length of {len} elements")));
         let label = Label::at_location(Location::caller());
-        let address = heap.allocate(Wanted::direct(bytes.clone().and(place), bytes.unwrap_or(0), label))?.address;
-        let span = Span::of_buffer(heap, address).expect("the buffer was just allocated");
+        Ok((heap, heap.allocate_one(bytes.clone().and(place), holder, bytes.unwrap_or(0), label)?))
+    }
+
+    pub(super) fn of(heap: &'static Heap, record: &Record) -> Self {
         heap.lent_buffers.fetch_add(1, Relaxed);
-        Ok(Self { span, len, heap, owns_block: true, borrows: PhantomData })
+        let (span, len) = (Span::symmetric(heap, record), record.bytes / size_of::<T>());
+        Self { span, len, heap, owns_block: record.holder == Holder::Program, borrows: PhantomData }
     }
 
     /// The barrier keeps a fast peer's put from being overwritten.
@@ -205,9 +227,9 @@ impl<T: Pod> Buffer<'_, T> {
     ) -> Result<()> {
         let (heap, source) = (heap::running()?, source.into().0);
         let word = signal.word(heap, pe)?;
-        let remote = self.span.remote(heap, bytes_of::<T>(index), source.bytes, pe)?;
+        let remote = self.span.region(heap, bytes_of::<T>(index), source.bytes, pe)?;
         // SAFETY: both sides are checked, and the source is borrowed until the put is over.
-        unsafe { rma::transfer_and_signal(heap, remote, source.check(heap, 0)?, source.bytes, word, op) }
+        unsafe { access::transfer_and_signal(heap, remote, source.check(heap, 0)?, source.bytes, word, op) }
     }
 
     /// The device address of this PE's first element, for a kernel: as an argument of a cudarc launch, say.
@@ -219,8 +241,8 @@ impl<T: Pod> Buffer<'_, T> {
     /// The device address at which this PE's kernels reach the first element of `pe`, if they can.
     pub fn peer_ptr(&self, pe: Pe) -> Result<Option<*mut T>> {
         let heap = heap::running()?;
-        let remote = self.span.remote(heap, 0, 0, heap.check_pe(pe.0 as i64)?)?;
-        Ok(remote.peer_address().map(|address| address as *mut T))
+        let remote = self.span.region(heap, 0, 0, heap.check_pe(pe.0 as i64)?)?;
+        Ok(remote.peer_address()?.map(|address| address as *mut T))
     }
 
     /// # Safety
@@ -243,14 +265,14 @@ impl<T: Pod> Buffer<'_, T> {
             remote_pitch: bytes_of::<T>(shape.remote_pitch),
             local_pitch: bytes_of::<T>(shape.local_pitch),
         });
-        let (remote_bytes, local_bytes) = rma::extents(rows)?;
+        let (remote_bytes, local_bytes) = access::extents(rows)?;
         let (remote, local) =
-            (self.span.remote(heap, bytes_of::<T>(index), remote_bytes, pe)?, side.check(heap, local_bytes)?);
+            (self.span.region(heap, bytes_of::<T>(index), remote_bytes, pe)?, side.check(heap, local_bytes)?);
         if remote_bytes == 0 {
             return Ok(());
         }
         // SAFETY: both sides are checked, and the caller keeps the local one borrowed.
-        unsafe { rma::transfer(heap, direction, remote, local, rows, completion) }
+        unsafe { access::transfer(heap, direction, remote, local, rows, completion) }
     }
 }
 
@@ -258,7 +280,7 @@ impl<T> Drop for Buffer<'_, T> {
     fn drop(&mut self) {
         self.heap.lent_buffers.fetch_sub(1, Relaxed);
         if self.owns_block {
-            self.heap.free(self.span.address()).expect("a buffer is freed by its drop alone");
+            heap::free(self.span.address(), Holder::Program).expect("a buffer is freed by its drop alone");
         }
     }
 }

@@ -4,11 +4,16 @@ use std::panic::Location;
 
 use bytemuck::Pod;
 
-use super::{Atomics, Buffer, Runtime};
+use super::atomics::Atomics;
+use super::buffer::Buffer;
+use super::runtime::Runtime;
+use super::side::whole_as_side;
+use crate::directory::Holder;
 use crate::error::{Error, Result};
-use crate::heap::partition;
+use crate::heap::Place;
+use crate::hook::{self, MapType};
 use crate::ids::DeviceId;
-use crate::offload::{self, MapType};
+use crate::openmp;
 
 /// A slice that is mapped, as by `target data`, for as long as this guard lives.
 ///
@@ -44,6 +49,7 @@ use crate::offload::{self, MapType};
 /// mapped.update_from_device();
 /// assert_eq!(view[0], 0);
 /// ```
+#[derive(Debug)]
 pub struct Mapped<'a, T> {
     buffer: Buffer<'a, T>,
     host: *mut [T],
@@ -51,6 +57,8 @@ pub struct Mapped<'a, T> {
     device: DeviceId,
     borrows: PhantomData<&'a mut [T]>,
 }
+
+whole_as_side!(Mapped);
 
 impl Runtime {
     /// Maps `host` on the heap's offload device, or if it has none yet, on the default one. A program that links
@@ -63,7 +71,7 @@ impl Runtime {
     #[track_caller]
     pub fn map<'a, T: Pod>(&'a self, host: &'a mut [T], map_type: MapType) -> Result<Mapped<'a, T>> {
         let device =
-            offload::open_libomptarget().and_then(|()| self.heap.device().map_or_else(offload::default_device, Ok));
+            hook::open_libomptarget().and_then(|()| self.heap.device().map_or_else(openmp::default_device, Ok));
         Mapped::new(device, host, map_type)
     }
 
@@ -75,7 +83,7 @@ impl Runtime {
         host: &'a mut [T],
         map_type: MapType,
     ) -> Result<Mapped<'a, T>> {
-        Mapped::new(offload::open_libomptarget().and_then(|()| offload::check_device(device.0.into())), host, map_type)
+        Mapped::new(hook::open_libomptarget().and_then(|()| openmp::check_device(device.0.into())), host, map_type)
     }
 }
 
@@ -92,15 +100,13 @@ impl<'a, T: Pod> Mapped<'a, T> {
             true => {
                 Err(Error::Argument("an empty slice can't be mapped. Map at least one element on every PE.".into()))
             }
-            false => offload::check_unmapped(&range, device).map(|()| device),
+            false => hook::check_unmapped(&range, device).map(|()| device),
         });
         // The block comes first, so that a failure is a result here, and not fatal inside libomptarget.
-        let mut buffer = Buffer::new(device.clone().and_then(partition::place_of), host.len())?;
-        let (device, location) = (device?, Location::caller());
+        let (heap, record) = Buffer::<T>::allocate(device.clone().and_then(Place::on), host.len(), Holder::Construct)?;
         // SAFETY: the guard borrows the slice until it unmaps it. If the guard is leaked, nothing copies again.
-        unsafe { offload::map(&range, map_type, device, location, Some(buffer.span.address())) }?;
-        buffer.owns_block = false;
-        Ok(Self { buffer, host, map_type, device, borrows: PhantomData })
+        unsafe { hook::map(&range, map_type, Location::caller(), &record) }?;
+        Ok(Self { buffer: Buffer::of(heap, &record), host, map_type, device: record.device, borrows: PhantomData })
     }
 
     /// The address to pass to C or Fortran code whose kernels are to use the device copy.
@@ -123,13 +129,13 @@ impl<'a, T: Pod> Mapped<'a, T> {
     /// `target update to`.
     pub fn update_to_device(&self) {
         // SAFETY: the slice is mapped, and only read.
-        unsafe { offload::update(&addresses(self.host), MapType::TO, self.device) }
+        unsafe { hook::update(&addresses(self.host), MapType::TO, self.device) }
     }
 
     /// `target update from`.
     pub fn update_from_device(&mut self) {
         // SAFETY: the slice is mapped, and nothing borrows it.
-        unsafe { offload::update(&addresses(self.host), MapType::FROM, self.device) }
+        unsafe { hook::update(&addresses(self.host), MapType::FROM, self.device) }
     }
 }
 
@@ -152,6 +158,6 @@ impl<'a, T> Deref for Mapped<'a, T> {
 impl<T> Drop for Mapped<'_, T> {
     fn drop(&mut self) {
         // SAFETY: the slice is mapped, and still borrowed.
-        unsafe { offload::unmap(&addresses(self.host), self.map_type, self.device) }
+        unsafe { hook::unmap(&addresses(self.host), self.map_type, self.device) }
     }
 }

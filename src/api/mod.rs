@@ -6,6 +6,7 @@ mod mapped;
 mod nonblocking;
 mod runtime;
 mod side;
+mod signal;
 mod signals;
 
 pub use atomics::Atomics;
@@ -14,4 +15,5 @@ pub use mapped::Mapped;
 pub use nonblocking::Transfers;
 pub use runtime::{Device, Runtime};
 pub use side::{Destination, Section, Source};
-pub use signals::{Signal, Signals};
+pub use signal::Signal;
+pub use signals::Signals;

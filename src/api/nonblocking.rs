@@ -2,7 +2,9 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
-use super::{Buffer, Destination, Runtime, Source};
+use super::buffer::Buffer;
+use super::runtime::Runtime;
+use super::side::{Destination, Source};
 use crate::error::{Error, Result};
 use crate::ids::Pe;
 use crate::transport::{Completion, Direction};
@@ -32,6 +34,7 @@ use crate::{heap, report};
 ///     transfers.put(&buffer, symmap::Pe(0), 0, &data)
 /// });
 /// ```
+#[derive(Debug)]
 pub struct Transfers<'env> {
     /// Invariant, so that a transfer can't borrow for less.
     borrows: PhantomData<*mut &'env ()>,
@@ -75,7 +78,7 @@ impl<'env> Transfers<'env> {
 
 impl Drop for Transfers<'_> {
     fn drop(&mut self) {
-        match heap::running().and_then(|heap| heap.quiet()) {
+        match heap::running().and_then(|heap| heap.routes.quiet()) {
             // The finalize has completed them.
             Ok(()) | Err(Error::Finalized) => {}
             // To return would give the borrowed memory back while a transfer may still write it.

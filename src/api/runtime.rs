@@ -3,10 +3,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::error::{Error, Result};
 use crate::heap::stats::Stats;
-use crate::heap::{self, Heap, Place, partition};
+use crate::heap::{self, Heap, Place};
 use crate::ids::{DeviceId, Memory, Pe};
-use crate::job;
-use crate::offload::{self, scope, scope::Scope};
+use crate::placement::scope::{self, Scope};
+use crate::{hook, job, openmp};
 
 /// The handle of a running PE. Buffers borrow it, so none outlives [`finalize`](Self::finalize).
 ///
@@ -31,6 +31,12 @@ use crate::offload::{self, scope, scope::Scope};
 pub struct Runtime {
     pub(super) heap: &'static Heap,
     on_one_thread: PhantomData<*const ()>,
+}
+
+impl std::fmt::Debug for Runtime {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Runtime").field("my_pe", &self.my_pe()).field("n_pes", &self.n_pes()).finish_non_exhaustive()
+    }
 }
 
 /// Where the symmetric heap is. The first symmetric buffer decides, and a later one elsewhere is an error.
@@ -62,8 +68,8 @@ fn start_before_libraries() {
             ".balign 8",
             ".8byte {}",
             ".popsection",
-            sym offload::start_early,
-            sym offload::expect_late_libomptarget,
+            sym hook::start_early,
+            sym hook::expect_late_libomptarget,
             options(nomem, nostack, preserves_flags),
         );
     }
@@ -126,13 +132,13 @@ impl Runtime {
     /// Makes earlier puts, atomics and signals reach each PE before later ones.
     #[inline]
     pub fn fence(&self) -> Result<()> {
-        heap::running()?.fence()
+        heap::running()?.routes.fence()
     }
 
     /// Completes this PE's earlier puts, atomics and signals.
     #[inline]
     pub fn quiet(&self) -> Result<()> {
-        heap::running()?.quiet()
+        heap::running()?.routes.quiet()
     }
 
     /// A [`quiet`](Self::quiet), and then a wait for every PE. Collective.
@@ -161,7 +167,7 @@ impl Runtime {
     pub(super) fn usual_place(&self) -> Result<Place> {
         match self.heap.bound() {
             Some(segment) => Ok(Place::Heap(segment.memory(), None)),
-            None if offload::device_count() > 0 => offload::default_device().and_then(partition::place_of),
+            None if openmp::device_count() > 0 => openmp::default_device().and_then(Place::on),
             None => Ok(Place::Heap(Memory::Host, None)),
         }
     }
@@ -173,8 +179,8 @@ impl Device {
             Self::Host => Ok(Place::Heap(Memory::Host, None)),
             Self::Cuda(ordinal) => Ok(Place::Heap(Memory::Cuda(ordinal), None)),
             Self::OpenMp(device) => {
-                offload::open_libomptarget()?;
-                offload::check_device(device.0.into()).and_then(partition::place_of)
+                hook::open_libomptarget()?;
+                openmp::check_device(device.0.into()).and_then(Place::on)
             }
         }
     }

@@ -4,26 +4,27 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
-use super::{Buffer, Mapped};
+use crate::access::{Region, Span};
 use crate::error::{Error, Result};
 use crate::heap::Heap;
-use crate::rma::{Local, Span};
 
-/// A range of a [`Buffer`] on this PE, from [`Buffer::slice`]. Its bounds are checked when it is used.
-#[derive(Clone, Copy)]
+/// A range of a [`Buffer`](crate::Buffer) on this PE, from [`Buffer::slice`](crate::Buffer::slice). Its bounds are checked when it is used.
+#[derive(Clone, Copy, Debug)]
 pub struct Section<'a, T> {
     side: Side<'a>,
-    on_one_thread: PhantomData<*const T>,
+    elements: PhantomData<&'a T>,
 }
 
-/// What a put reads: a slice, an array or a vector of the host's, or a [`Buffer`] or a [`Section`] of one.
+/// What a put reads: a slice, an array or a vector of the host's, or a [`Buffer`](crate::Buffer) or a [`Section`] of one.
+#[derive(Debug)]
 pub struct Source<'a, T>(pub(super) Side<'a>, PhantomData<*const T>);
 
-/// What a get writes: a slice, an array or a vector of the host's, or a [`Buffer`] or a [`Section`] of one.
+/// What a get writes: a slice, an array or a vector of the host's, or a [`Buffer`](crate::Buffer) or a [`Section`] of one.
+#[derive(Debug)]
 pub struct Destination<'a, T>(pub(super) Side<'a>, PhantomData<*mut T>);
 
 /// All in bytes.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(super) struct Side<'a> {
     /// `None` is host memory, where `start` is the address.
     span: Option<&'a Span>,
@@ -40,11 +41,12 @@ pub(super) fn bytes_of<T>(count: usize) -> usize {
 impl Side<'_> {
     /// Checks the side, of which a transfer will use the first `extent` bytes.
     #[inline(always)]
-    pub fn check(self, heap: &Heap, extent: usize) -> Result<Local> {
+    pub fn check(self, heap: &Heap, extent: usize) -> Result<Region> {
         if extent > self.bytes {
             return Err(too_short(self.bytes, extent));
         }
-        self.span.map_or(Ok(Local::on_host(self.start)), |span| span.local(heap, self.start, self.bytes))
+        self.span
+            .map_or(Ok(Region::on_host(heap, self.start)), |span| span.region(heap, self.start, self.bytes, heap.my_pe))
     }
 }
 
@@ -58,10 +60,27 @@ impl<'a, T> Section<'a, T> {
     pub(super) fn new(span: &'a Span, start: usize, len: usize) -> Self {
         Self {
             side: Side { span: Some(span), start: bytes_of::<T>(start), bytes: bytes_of::<T>(len) },
-            on_one_thread: PhantomData,
+            elements: PhantomData,
         }
     }
 }
+
+/// Lets a reference to a type that has `slice` stand for all its elements, on either side.
+macro_rules! whole_as_side {
+    ($type:ident) => {
+        $crate::api::side::whole_as_side!($type, Source);
+        $crate::api::side::whole_as_side!($type, Destination);
+    };
+    ($type:ident, $side:ident) => {
+        impl<'a, T: Pod> From<&'a $type<'_, T>> for $crate::api::side::$side<'a, T> {
+            #[inline(always)]
+            fn from(whole: &'a $type<'_, T>) -> Self {
+                whole.slice(..).into()
+            }
+        }
+    };
+}
+pub(super) use whole_as_side;
 
 macro_rules! conversions {
     ($side:ident, $pointer:ident, $($reference:tt)*) => {
@@ -90,20 +109,6 @@ macro_rules! conversions {
             #[inline(always)]
             fn from(section: Section<'a, T>) -> Self {
                 Self(section.side, PhantomData)
-            }
-        }
-
-        impl<'a, T: Pod> From<&'a Buffer<'_, T>> for $side<'a, T> {
-            #[inline(always)]
-            fn from(buffer: &'a Buffer<'_, T>) -> Self {
-                buffer.slice(..).into()
-            }
-        }
-
-        impl<'a, T: Pod> From<&'a Mapped<'_, T>> for $side<'a, T> {
-            #[inline(always)]
-            fn from(mapped: &'a Mapped<'_, T>) -> Self {
-                mapped.slice(..).into()
             }
         }
     };

@@ -1,15 +1,18 @@
 //! Allocating and freeing symmetric buffers, and the barrier.
 
-use super::agreement::{ALIGNMENT, Block, Placed, SIGNALS_START};
-use super::call::{Call, Extent, Operation};
-use super::{Agreement, Buffer, Heap, control, start, trace};
+use super::mailboxes::Mailboxes;
+use super::state::{Heap, started};
+use super::trace::Event;
+use super::{control, windows};
+use crate::agreement::{Agreement, Call, Extent, Operation, Recent, SIGNALS_START};
+use crate::directory::{self, Holder, Provenance, Record, Share};
 use crate::error::{Error, Result};
 use crate::ids::{DeviceId, Memory};
-use crate::offload::{Following, Label, Layout, mappings};
-use crate::report;
+use crate::label::Label;
 use crate::size::Size;
 use crate::transport::Segment;
 use crate::transport::wait::{Activity, Watch};
+use crate::{openmp, report};
 
 /// Where a buffer is wanted.
 #[derive(Clone, Copy)]
@@ -19,35 +22,71 @@ pub enum Place {
     Signals,
 }
 
-/// One PE's request for a symmetric buffer.
-pub struct Wanted<'a> {
-    /// An error here reaches every PE.
-    pub place: Result<Place>,
-    pub layout: Layout,
-    pub label: &'static Label,
-    /// For a map: the digest of the construct's new list items, and their names.
-    pub list: Option<(u64, &'a dyn Fn() -> String)>,
-    /// The construct's later items. Either all get their blocks now, or none does.
-    pub following: &'a mut [Following],
-}
-
-impl Wanted<'_> {
-    pub fn direct(place: Result<Place>, bytes: usize, label: &'static Label) -> Self {
-        Self { place, layout: Layout::plain(bytes), label, list: None, following: &mut [] }
+impl Place {
+    pub fn on(device: DeviceId) -> Result<Self> {
+        openmp::memory_of(device).map(|memory| Self::Heap(memory, Some(device)))
     }
 }
 
-pub struct Allocation {
-    /// The address to free it by.
+/// One PE's request for a symmetric buffer.
+pub struct Wanted {
+    pub label: &'static Label,
+    pub extent: Extent,
+    /// The host address that it is to be the copy of, or 0.
+    pub host: usize,
+    /// From the address that it is freed by to its first byte.
+    pub padding: usize,
+    /// The result: the address of its first byte.
     pub address: usize,
-    /// Its size on the PE where it is largest.
-    pub most_bytes: usize,
+}
+
+impl Wanted {
+    pub fn plain(bytes: usize, label: &'static Label) -> Self {
+        Self { label, extent: Extent { bytes: bytes as u64, ..Extent::default() }, host: 0, padding: 0, address: 0 }
+    }
+}
+
+/// For a map: a digest of the construct's new list items, and their names.
+type List<'a> = Option<(u64, &'a dyn Fn() -> String)>;
+
+/// Frees a buffer on this PE. It never waits, works on any thread, and is harmless after the finalize.
+/// `None` means that the address is neither a buffer's nor in a window.
+#[inline]
+pub fn free(handle: usize, holder: Holder) -> Result<Option<Record>> {
+    let removed = directory::remove(handle, holder)?;
+    let Some(heap) = started() else { return Ok(removed) };
+    // After the finalize, the C library may get the addresses of a window. A struct's handle may be just below one.
+    let in_window =
+        |address| heap.routes.segment_of(address).is_some() && (heap.is_running() || holder == Holder::Program);
+    match &removed {
+        Some(record) if record.share.is_some() => heap.trace.instant(|| Event::Freed(record.into())),
+        None if in_window(handle) || in_window(handle.wrapping_add(15)) => {
+            return Err(Error::Freed(format!("the symmetric block at {handle:#x} is already freed. Free it once.")));
+        }
+        _ => {}
+    }
+    Ok(removed)
 }
 
 impl Heap {
-    /// Collective. When it returns, the block exists on every PE, and every PE's earlier puts are complete.
-    pub fn allocate(&self, wanted: Wanted) -> Result<Allocation> {
-        let Wanted { place, layout, label, list, following } = wanted;
+    /// [`allocate`](Self::allocate) for a buffer that is no map.
+    pub fn allocate_one(
+        &self,
+        place: Result<Place>,
+        holder: Holder,
+        bytes: usize,
+        label: &'static Label,
+    ) -> Result<Record> {
+        let mut wanted = [Wanted::plain(bytes, label)];
+        self.allocate(place, holder, None, &mut wanted)?;
+        let record = directory::read().symmetric(wanted[0].address).map(|(_, record)| *record);
+        Ok(record.expect("the buffer was just allocated"))
+    }
+
+    /// Gives the first few of `wanted` their addresses, and says how many. Collective: an error as `place` reaches
+    /// every PE. When it returns, the blocks exist on every PE, and every PE's earlier puts are complete.
+    pub fn allocate(&self, place: Result<Place>, holder: Holder, list: List, wanted: &mut [Wanted]) -> Result<usize> {
+        let (label, bytes) = (wanted[0].label, wanted[0].extent.bytes);
         let place = place.and_then(|place| self.check_place(place, label));
         let operation = match place {
             Ok(Place::Heap(Memory::Host, _)) => Operation::AllocateOnHost,
@@ -55,138 +94,95 @@ impl Heap {
             Ok(Place::Signals) => Operation::AllocateSignals,
             Err(_) => Operation::Refuse,
         };
-        let describe = || match (&place, list) {
-            (Err(error), _) => error.to_string(),
-            (Ok(Place::Signals), _) => format!("allocates {} signals at {}", layout.bytes / 8, label.place),
-            (Ok(Place::Heap(memory, _)), list) => {
-                let size = Size(layout.bytes as u64);
+        let describe = || match &place {
+            Err(error) => error.to_string(),
+            Ok(Place::Signals) => format!("allocates {} signals at {}", bytes / 8, label.place),
+            Ok(Place::Heap(memory, _)) => {
                 let on_gpu = if *memory == Memory::Host { "" } else { " on a GPU" };
                 let new = list.map(|(_, names)| names()).filter(|names| *names != label.name);
                 let new = new.map(|names| format!("; new in this construct: {names}")).unwrap_or_default();
-                format!("{} {label}, {size}{on_gpu}{new}", if list.is_some() { "maps" } else { "allocates" })
+                format!("{} {label}, {}{on_gpu}{new}", if list.is_some() { "maps" } else { "allocates" }, Size(bytes))
             }
         };
-        let extent = |item: &Following| Extent { bytes: item.layout.bytes as u64, lead: item.layout.lead as u64 };
-        let extents: Vec<_> = following.iter().map(extent).collect();
         let call = Call {
             operation,
-            bytes: layout.bytes as u64,
-            lead: layout.lead as u64,
-            may_drop_lead: layout.may_drop_lead,
+            items: &wanted.iter().map(|wanted| wanted.extent).collect::<Vec<_>>(),
             place: label.place_id,
             has_line: label.has_line,
+            compiler: label.compiler as u64,
             list: list.map_or(0, |(digest, _)| digest),
-            following: &extents,
             describe: &describe,
+            name: &|index| wanted[index].label.to_string(),
         };
 
         let _watch = Watch::begin(Activity::Allocation(label));
-        let span = trace::Span::begin();
-        let mut agreement = self.agreement.lock();
-        let publish = |slot, bytes| self.control.post(self.my_pe, control::size_offset(slot), &[bytes]);
-        self.with_freed(|freed| agreement.allocate(&call, freed, publish))?
-            .map_err(|full| full.into_error(label.to_string(), operation, &start::limits(&self.settings)))?;
-        if let Some(warning) = agreement.warning.take() {
-            report::say_for_all(format_args!("warning: {warning}"));
-        }
-        let base = match place? {
-            Place::Signals => self.clear_signals(&mut agreement),
-            Place::Heap(memory, device) => self.bind(&mut agreement, memory, device).map(Segment::base),
+        let began = self.trace.now();
+        let (agreement, recent) = &mut *self.agreement.lock();
+        let publish = |slot, bytes| self.routes.control.post(self.my_pe, control::size_offset(slot), &[bytes]);
+        self.with_recent(agreement, recent, |agreement, recent| agreement.allocate(&call, recent, publish))?;
+        let (base, device) = match place? {
+            Place::Signals => (self.clear_signals(agreement), None),
+            Place::Heap(memory, device) => (self.bind(agreement, memory, device).map(Segment::base), device),
         };
-        let mut table = self.table.write();
-        // Such a failure is on every PE, so the blocks are freed on all.
-        let base = base.inspect_err(|_| table.freed.extend(agreement.placed.iter().map(|placed| placed.block)))?;
-        span.end(|| trace::Event::Agreement { label, blocks: agreement.placed.len() });
+        // Such a failure is on every PE, so all take the blocks for freed at their next meeting.
+        let base = base.inspect_err(|_| recent.freed.extend(agreement.placed.iter().map(|placed| placed.block)))?;
+        self.trace.since(began, || Event::Agreement { label, blocks: agreement.placed.len() });
 
-        let mut record = |placed: &Placed, layout: Layout, label| {
-            let start = base.wrapping_add(placed.block.offset as usize);
-            let buffer = Buffer {
-                label,
-                bytes: layout.bytes,
+        let mut usage = self.usage.lock();
+        directory::insert(wanted.iter_mut().zip(&agreement.placed).map(|(wanted, placed)| {
+            wanted.address = base.wrapping_add((placed.block.offset + placed.lead) as usize);
+            let share = Share {
+                block: placed.block,
                 least_bytes: placed.least_bytes as usize,
-                slot: placed.block.slot,
-                lead: placed.lead as u8,
-                padding: layout.padding as u8,
-                slack: layout.slack as u8,
+                most_bytes: placed.most_bytes as usize,
+                generation: usage.generations + 1,
+                lodgers: 0,
                 is_signals: operation == Operation::AllocateSignals,
             };
-            table.insert(start..start + placed.block.length as usize, placed.block, buffer, placed.most_bytes as usize);
-            trace::instant(|| trace::Event::Allocated {
-                label,
-                address: start,
-                bytes: layout.bytes,
-                used: table.used_bytes,
-            });
-            start + placed.lead as usize - layout.padding
-        };
-        let address = record(&agreement.placed[0], layout, label);
-        for (item, placed) in following.iter_mut().zip(&agreement.placed[1..]) {
-            item.address = record(placed, item.layout, item.label);
-        }
-        Ok(Allocation { address, most_bytes: agreement.placed[0].most_bytes as usize })
-    }
-
-    /// Frees a buffer on this PE. It never waits, works on any thread, and is harmless after the finalize.
-    pub fn free(&self, address: usize) -> Result<()> {
-        let mut table = self.table.write();
-        let start = block_start(address);
-        let is_its_address = |buffer: &Buffer| {
-            let highest = start + usize::from(buffer.lead) - usize::from(buffer.padding);
-            highest.wrapping_sub(address) <= buffer.slack.into()
-        };
-        let Some((addresses, buffer)) = table.buffers.remove_if(start, is_its_address) else {
-            return Err(match table.buffers.find(address) {
-                Some((_, buffer)) => Error::Argument(format!(
-                    "{address:#x} is inside {}. Free it by the address that its allocation returned.",
-                    buffer.label
-                )),
-                None => Error::Freed(format!("the symmetric block at {address:#x} is already freed. Free it once.")),
-            });
-        };
-        let offset = match self.bound() {
-            Some(heap) if !buffer.is_signals => {
-                table.used_bytes -= addresses.len();
-                (start - heap.base()) as u64
-            }
-            _ => SIGNALS_START + (start - self.control.base() - control::SIGNALS) as u64,
-        };
-        table.freed.push(Block { offset, length: addresses.len() as u64, slot: buffer.slot });
-        mappings::invalidate_caches();
-        if buffer.slot != super::NO_SLOT {
-            self.slot_generation.fetch_add(1, std::sync::atomic::Ordering::Release);
-        }
-        trace::instant(|| trace::Event::Freed { label: buffer.label, address: start, used: table.used_bytes });
-        Ok(())
-    }
-
-    /// Whether `address` is for [`free`](Self::free) to judge: it lies in a window, or is a padded block's.
-    pub fn owns(&self, address: usize) -> bool {
-        self.segment_of(address).or(self.segment_of(block_start(address))).is_some()
+            usage.count(wanted.label, &share);
+            let record = Record {
+                label: wanted.label,
+                address: wanted.address,
+                bytes: wanted.extent.bytes as usize,
+                host: wanted.host,
+                device: device.unwrap_or(DeviceId(0)),
+                provenance: Provenance::Heap,
+                holder,
+                handle: wanted.address - wanted.padding,
+                deallocator: None,
+                share: Some(share),
+            };
+            self.trace.instant(|| Event::Allocated((&record).into()));
+            record
+        }));
+        Ok(agreement.placed.len())
     }
 
     /// Completes this PE's puts, and waits until every PE has. Collective.
     pub fn barrier(&self) -> Result<()> {
         let _watch = Watch::begin(Activity::Collective("a barrier"));
-        let span = trace::Span::begin();
-        self.meet(&mut self.agreement.lock(), Operation::Barrier, "is in a barrier")?;
-        span.end(|| trace::Event::Barrier);
-        Ok(())
+        let began = self.trace.now();
+        self.meet(Operation::Barrier, "is in a barrier").map(|()| self.trace.since(began, || Event::Barrier))
     }
 
-    pub(super) fn meet(&self, agreement: &mut Agreement, operation: Operation, doing: &str) -> Result<()> {
-        self.with_freed(|freed| agreement.meet(&Call::plain(operation, &|| doing.into()), freed)).map(drop)
+    pub(super) fn meet(&self, operation: Operation, doing: &str) -> Result<()> {
+        let (agreement, recent) = &mut *self.agreement.lock();
+        let meet = |agreement: &mut Agreement<_>, recent: &mut _| {
+            agreement.meet(&Call::plain(operation, &|| doing.into()), recent)
+        };
+        self.with_recent(agreement, recent, meet).map(drop)
     }
 
-    /// Calls `agree` with the blocks freed so far, once the puts that this PE made into them are complete.
-    fn with_freed<T>(&self, agree: impl FnOnce(&mut Vec<Block>) -> Result<T>) -> Result<T> {
-        let mut freed = std::mem::take(&mut self.table.write().freed);
-        let result = self.quiet().and_then(|()| self.transport.quiet()).and_then(|()| agree(&mut freed));
-        // The list goes back for its capacity, and for any blocks that no agreement has taken.
-        if freed.capacity() > 0 {
-            let mut table = self.table.write();
-            freed.append(&mut table.freed);
-            table.freed = freed;
-        }
+    /// Calls `agree` with what this PE has done since the PEs last met, once its puts into the freed blocks are complete.
+    fn with_recent<T>(
+        &self,
+        agreement: &mut Agreement<Mailboxes>,
+        recent: &mut Recent,
+        agree: impl FnOnce(&mut Agreement<Mailboxes>, &mut Recent) -> Result<T>,
+    ) -> Result<T> {
+        directory::take_recent(recent);
+        let result = self.routes.quiet().and_then(|()| self.transport.quiet()).and_then(|()| agree(agreement, recent));
+        agreement.judge.warnings.drain(..).for_each(|warning| report::say_for_all(format_args!("warning: {warning}")));
         result
     }
 
@@ -204,33 +200,31 @@ impl Heap {
     }
 
     /// Gives the heap its window at the first allocation, when all PEs are known to be here for the same memory.
-    fn bind(&self, agreement: &mut Agreement, memory: Memory, device: Option<DeviceId>) -> Result<&'static Segment> {
-        let segment = match (self.bound(), memory, self.host.get()) {
-            (Some(segment), ..) | (None, Memory::Host, Some(&segment)) => segment,
-            (None, Memory::Host, None) => {
-                start::take_host_window(&mut agreement.group, self.transport, &self.settings)?
-            }
+    fn bind(
+        &self,
+        agreement: &mut Agreement<Mailboxes>,
+        memory: Memory,
+        device: Option<DeviceId>,
+    ) -> Result<&'static Segment> {
+        let segment = match (self.bound(), memory, self.host) {
+            (Some(segment), ..) | (None, Memory::Host, Some(segment)) => segment,
+            (None, Memory::Host, None) => windows::on_host(&mut agreement.group, self.transport, &self.settings)?,
             (None, Memory::Cuda(ordinal), _) => self.take_gpu_window(&mut agreement.group, ordinal)?,
         };
-        if self.bound.set(segment).is_ok() | device.is_some_and(|device| self.device.set(device).is_ok()) {
-            mappings::invalidate_caches();
+        if self.routes.heap.set(segment).is_ok() | device.is_some_and(|device| self.device.set(device).is_ok()) {
+            directory::forget_look_ups();
         }
         Ok(segment)
     }
 
     /// Zeroes the signals just placed. No PE returns, and so sends one, before all have. Gives the address that
     /// their arena's offsets count from.
-    fn clear_signals(&self, agreement: &mut Agreement) -> Result<usize> {
-        let base = (self.control.base() + control::SIGNALS).wrapping_sub(SIGNALS_START as usize);
+    fn clear_signals(&self, agreement: &mut Agreement<Mailboxes>) -> Result<usize> {
+        let base = (self.routes.control.base() + control::SIGNALS).wrapping_sub(SIGNALS_START as usize);
         let block = agreement.placed[0].block;
         let start = base.wrapping_add(block.offset as usize);
         // SAFETY: the block lies in the control window, and is new, so nobody else uses it.
         unsafe { std::ptr::write_bytes(start as *mut u8, 0, block.length as usize) };
         agreement.group.any(false).map(|_| base)
     }
-}
-
-/// The start of the block that an allocator's address belongs to. A struct's is up to 15 bytes to either side.
-fn block_start(address: usize) -> usize {
-    address.wrapping_add(15) & !(ALIGNMENT as usize - 1)
 }

@@ -1,11 +1,11 @@
 //! The layout of the control window: host memory on every PE, whatever device the heap is on.
 
 use super::mailboxes;
-use super::slots::Slot;
+use crate::agreement::SizeSlot;
 
 /// Each PE's own size of each block whose sizes differ.
 pub const SIZES: usize = mailboxes::BYTES;
-pub const SLOTS: Slot = 1 << 20;
+pub const SLOTS: SizeSlot = 1 << 20;
 
 /// Where a PE leaves text for PE 0 to collect.
 pub const OUTBOX: usize = SIZES + SLOTS as usize * size_of::<u64>();
@@ -16,6 +16,6 @@ pub const SIGNAL_BYTES: usize = 8 << 20;
 
 pub const BYTES: usize = SIGNALS + SIGNAL_BYTES;
 
-pub fn size_offset(slot: Slot) -> usize {
+pub fn size_offset(slot: SizeSlot) -> usize {
     SIZES + slot as usize * size_of::<u64>()
 }

@@ -1,13 +1,15 @@
 //! The finalize: the last agreement, and the reports that PE 0 makes for all.
 
 use std::fmt::Write;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Release;
 
-use super::call::Operation;
-use super::group::Group;
+use super::control;
 use super::mailboxes::Mailboxes;
+use super::state::{Heap, Stage};
 use super::stats::BufferStats;
-use super::{Heap, RUNNING, control, trace};
+use super::trace::Event;
+use crate::agreement::{Group, Operation};
+use crate::directory;
 use crate::error::Result;
 use crate::ids::{Memory, Pe};
 use crate::report;
@@ -22,81 +24,69 @@ impl Heap {
     /// Ends all use of the heap but frees. Collective. The windows stay until the transport ends.
     pub fn finish(&self) -> Result<()> {
         let _watch = Watch::begin(Activity::Collective("the finalize"));
-        let span = trace::Span::begin();
-        let mut agreement = self.agreement.lock();
-        self.meet(&mut agreement, Operation::Finalize, "finalizes")?;
-        span.end(|| trace::Event::Finalize);
+        let began = self.trace.now();
+        self.meet(Operation::Finalize, "finalizes")?;
+        self.trace.since(began, || Event::Finalize);
 
-        let group = &mut agreement.group;
+        let group = &mut self.agreement.lock().0.group;
         if let Some(warning) = group.first_text(report::take_held_warnings())? {
             report::say_for_all(warning);
         }
         if self.settings.stats {
             self.print_stats(group)?;
         }
-        if let Some(path) = &self.settings.trace {
-            let mut output = trace::Output::open();
-            self.gather(group, trace::take_lines(self.my_pe), |text| {
-                output.iter_mut().for_each(|file| file.write(text))
-            })?;
-            if let Some(Err(cause)) = output.map(trace::Output::close) {
-                report::say(format_args!("warning: the trace in {path:?} is incomplete: {cause}."));
-            }
+        if let Some(path) = &self.settings.trace
+            && let Err(cause) = self.write_trace(group)?
+        {
+            report::say(format_args!("warning: the trace in {path:?} is incomplete: {cause}."));
         }
         // A buffer on a GPU can't be kept otherwise than by leaving its window to the end of the process.
         if let Some(segment) = self.bound().filter(|segment| segment.memory() != Memory::Host) {
-            let has_buffers = self.table.read().in_heap().next().is_some();
+            let has_buffers = directory::read().in_heap().next().is_some();
             if !group.any(has_buffers)? {
                 segment.release()?;
             }
         }
-        // It fails where a heap on a communicator has taken this one's place, and that one goes on.
-        let _ = RUNNING.compare_exchange(std::ptr::from_ref(self).cast_mut(), std::ptr::null_mut(), Release, Relaxed);
+        self.stage.store(Stage::Finished as u8, Release);
+        directory::forget_look_ups();
         // The last messages must have left before the program goes on to something else.
-        self.control.quiet()
+        self.routes.quiet_control()
     }
 
     /// Runs `end_transport` so that the buffers that are still live stay where they are.
     pub fn outlive(&self, end_transport: impl FnOnce()) {
         let on_host = self.bound().is_some_and(|segment| segment.memory() == Memory::Host);
-        let blocks: Vec<_> = self.table.read().in_heap().filter(|_| on_host).map(|(addresses, _)| addresses).collect();
+        let blocks: Vec<_> = directory::read().in_heap().filter(|_| on_host).map(|(addresses, _)| addresses).collect();
         // SAFETY: the blocks are in order and in the heap's window, and the program has stopped communicating.
         unsafe { transport::keep_contents(&blocks, end_transport) }
     }
 
-    /// Passes every PE's `lines` to `take` on PE 0, in batches of whole lines.
-    fn gather(
-        &self,
-        group: &mut Group<Mailboxes>,
-        lines: impl Iterator<Item = String>,
-        mut take: impl FnMut(&[u8]),
-    ) -> Result<()> {
-        let mut lines = lines.filter(|line| line.len() <= control::OUTBOX_BYTES).peekable();
-        let mut batch = Vec::new();
-        while group.any(lines.peek().is_some())? {
-            batch.clear();
-            while let Some(line) = lines.next_if(|line| batch.len() + line.len() <= control::OUTBOX_BYTES) {
-                batch.extend(line.bytes());
-            }
-            let exchange = |direction, pe, batch: &mut [u8]| {
-                let (local, rows, completion) =
-                    (batch.as_mut_ptr() as usize, Rows::one(batch.len()), Completion::Blocking);
-                // SAFETY: no batch is longer than the outbox.
-                unsafe {
-                    self.control.transfer(Transfer { direction, pe, offset: control::OUTBOX, local, rows, completion })
+    /// Has PE 0 write every PE's events. They come through the outboxes, a batch from each PE in each round.
+    fn write_trace(&self, group: &mut Group<Mailboxes>) -> Result<std::io::Result<()>> {
+        let exchange = |direction, pe, mut batch: Vec<u8>| {
+            let (local, rows, completion) = (batch.as_mut_ptr() as usize, Rows::one(batch.len()), Completion::Blocking);
+            let transfer = Transfer { direction, pe, offset: control::OUTBOX, local, rows, completion };
+            // SAFETY: no batch is longer than the outbox.
+            unsafe { self.routes.control.transfer(transfer) }.map(|()| batch)
+        };
+        let mut lines = self.trace.take_lines(self.my_pe).filter(|line| line.len() <= control::OUTBOX_BYTES).peekable();
+        let (mut senders, mut failure) = (Vec::new(), Ok(()));
+        let mut next_batch = || {
+            while senders.is_empty() && group.any(lines.peek().is_some())? {
+                let mut batch = Vec::new();
+                while let Some(line) = lines.next_if(|line| batch.len() + line.len() <= control::OUTBOX_BYTES) {
+                    batch.extend(line.bytes());
                 }
-            };
-            if !batch.is_empty() {
-                exchange(Direction::Put, self.my_pe, &mut batch)?;
+                let lengths = group.all_gather(exchange(Direction::Put, self.my_pe, batch)?.len() as u64)?;
+                senders.extend(lengths.into_iter().enumerate().rev().filter(|_| self.my_pe == Pe(0)));
             }
-            let lengths = group.all_gather(batch.len() as u64)?;
-            for (pe, &length) in lengths.iter().enumerate().filter(|&(_, &length)| self.my_pe == Pe(0) && length > 0) {
-                batch.resize(length as usize, 0);
-                exchange(Direction::Get, Pe(pe), &mut batch)?;
-                take(&batch);
-            }
-        }
-        Ok(())
+            senders.pop().map(|(pe, length)| exchange(Direction::Get, Pe(pe), vec![0; length as usize])).transpose()
+        };
+        let mut batches = std::iter::from_fn(|| next_batch().map_err(|error| failure = Err(error)).ok()?).fuse();
+        let written = self.trace.write(&mut batches);
+        // The rounds are collective, so they go on where nothing is written.
+        batches.for_each(drop);
+        failure.map(|()| written)
     }
 
     fn print_stats(&self, group: &mut Group<Mailboxes>) -> Result<()> {

@@ -1,19 +1,10 @@
 //! Putting the heap on a GPU. The PEs agree after each step, because NVSHMEM hangs the others where one fails.
 
-use std::sync::OnceLock;
-
-use super::Heap;
-use super::group::Group;
 use super::mailboxes::Mailboxes;
+use super::state::Heap;
+use crate::agreement::Group;
 use crate::error::{Error, Result};
 use crate::transport::Segment;
-
-static LISTENER: OnceLock<fn(&'static Segment) -> Result<()>> = OnceLock::new();
-
-/// Has `listener` called when the heap gets a window on a GPU, before any address in it is handed out.
-pub fn on_gpu_window(listener: fn(&'static Segment) -> Result<()>) {
-    LISTENER.get_or_init(|| listener);
-}
 
 impl Heap {
     #[cfg(not(feature = "cuda"))]
@@ -24,9 +15,9 @@ impl Heap {
     #[cfg(feature = "cuda")]
     pub(super) fn take_gpu_window(&self, group: &mut Group<Mailboxes>, ordinal: u32) -> Result<&'static Segment> {
         use crate::ids::Pe;
-        use crate::transport::nvshmem::Starter;
+        use crate::transport::nvshmem::{GpuWindow, Starter};
 
-        let bytes = super::start::heap_bytes(&self.settings) as usize;
+        let bytes = super::windows::heap_bytes(&self.settings) as usize;
         let starter = group.all_succeed(Starter::new(ordinal, bytes))?;
         let gpu = group.all_succeed(starter.gpu_id())?;
         let ours = crate::digest::mix(gpu, self.nodes.of(self.my_pe));
@@ -51,10 +42,10 @@ impl Heap {
         }
         group.all_succeed(starter.check_numbers(self.my_pe, self.n_pes))?;
         group.all_succeed(starter.check_memory(sharers))?;
-        let window = group.all_succeed(starter.into_window(self.n_pes))?;
+        let window = Box::new(group.all_succeed(GpuWindow::new(starter, self.n_pes))?);
         // Whoever started the library, its exit handlers must not run before the finalize that may be left to ours.
         crate::exit::renew();
         let segment = Box::leak(Box::new(Segment::new(window, bytes, self.n_pes)));
-        group.all_succeed(LISTENER.get().map_or(Ok(()), |listener| listener(segment))).map(|()| &*segment)
+        group.all_succeed(self.gpu_listener.map_or(Ok(()), |listener| listener(segment))).map(|()| &*segment)
     }
 }

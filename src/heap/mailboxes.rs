@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Acquire;
 
-use super::group::{MAX_ROUNDS, MAX_WORDS, Mesh, Turn};
+use crate::agreement::{MAX_ROUNDS, MAX_WORDS, Mesh, Turn};
 use crate::digest::mix;
 use crate::error::Result;
 use crate::ids::Pe;

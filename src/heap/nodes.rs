@@ -1,17 +1,9 @@
 //! Which PEs share a node.
 
-use crate::digest;
 use crate::ids::Pe;
 
 /// Each PE's node, as a digest of its host name.
 pub struct Nodes(pub Vec<u64>);
-
-pub fn this_node() -> u64 {
-    let mut name = [0u8; 256];
-    // SAFETY: the call writes at most the length given.
-    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len()) };
-    digest::of_text(String::from_utf8_lossy(&name).trim_end_matches('\0'))
-}
 
 impl Nodes {
     pub fn of(&self, pe: Pe) -> u64 {

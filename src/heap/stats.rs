@@ -1,20 +1,10 @@
 //! Figures on the heap and on traffic, as plain data.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
-use super::{Heap, start};
-use crate::offload::Label;
+use super::state::Heap;
+use super::windows;
+use crate::directory;
+use crate::label::Label;
 use crate::transport::Path;
-
-/// The bytes that this PE has moved by each path. They are counted only under `SYMMAP_STATS`.
-#[derive(Default)]
-pub struct Traffic([AtomicU64; 3]);
-
-impl Traffic {
-    pub fn count(&self, path: Path, bytes: usize) {
-        self.0[path as usize].fetch_add(bytes as u64, Relaxed);
-    }
-}
 
 /// One PE's figures, from [`Runtime::stats`](crate::Runtime::stats).
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,25 +46,25 @@ pub struct BufferStats {
 
 impl Heap {
     pub fn stats(&self) -> Stats {
-        let table = self.table.read();
+        let usage = self.usage.lock();
+        let tables = directory::read();
         let describe = |bytes: usize, label: &'static Label| BufferStats {
             name: &label.name,
             place: &label.place,
             bytes: bytes as u64,
         };
-        let high_water_bytes = table.high_water as u64;
-        let moved = |path: Path| self.traffic.0[path as usize].load(Relaxed);
+        let high_water_bytes = usage.high_water;
         Stats {
-            heap_bytes: start::heap_bytes(&self.settings),
-            used_bytes: table.used_bytes as u64,
+            heap_bytes: windows::heap_bytes(&self.settings),
+            used_bytes: tables.in_heap().map(|(block, _)| block.len() as u64).sum(),
             high_water_bytes,
             suggested_heap_bytes: (high_water_bytes + high_water_bytes / 8).max(1).next_multiple_of(1 << 20),
-            allocations: table.allocations,
-            shared_memory_bytes: moved(Path::SharedMemory),
-            network_bytes: moved(Path::Network),
-            gpu_bytes: moved(Path::Gpu),
-            largest: table.largest.iter().map(|&(bytes, label)| describe(bytes, label)).collect(),
-            live: table.in_heap().map(|(_, buffer)| describe(buffer.bytes, buffer.label)).collect(),
+            allocations: usage.allocations,
+            shared_memory_bytes: self.traffic.on(Path::SharedMemory),
+            network_bytes: self.traffic.on(Path::Network),
+            gpu_bytes: self.traffic.on(Path::Gpu),
+            largest: usage.largest.iter().map(|&(bytes, label)| describe(bytes, label)).collect(),
+            live: tables.in_heap().map(|(_, buffer)| describe(buffer.bytes, buffer.label)).collect(),
         }
     }
 }

@@ -1,31 +1,53 @@
 //! `SYMMAP_TRACE`: events kept in memory, and written in the Trace Event format that Perfetto opens.
 
+use std::cell::RefCell;
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::Path;
-use std::sync::OnceLock;
 use std::time::Instant;
 
 use parking_lot::Mutex;
+use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use crate::directory::Record;
 use crate::error::{Error, Result};
 use crate::ids::Pe;
-use crate::offload::Label;
+use crate::label::Label;
 
 /// A PE's later events are counted, and not kept.
 const MAX_EVENTS: usize = 1_000_000;
 
 pub enum Event {
     Agreement { label: &'static Label, blocks: usize },
-    Allocated { label: &'static Label, address: usize, bytes: usize, used: usize },
-    Freed { label: &'static Label, address: usize, used: usize },
+    Allocated(Buffer),
+    Freed(Buffer),
     Barrier,
     SignalWait,
     Finalize,
 }
 
-struct Record {
+pub struct Buffer {
+    label: &'static Label,
+    address: usize,
+    bytes: usize,
+    /// What it takes of the heap.
+    length: u64,
+}
+
+impl From<&Record> for Buffer {
+    fn from(&Record { label, address, bytes, share, .. }: &Record) -> Self {
+        Self {
+            label,
+            address,
+            bytes,
+            length: share.filter(|share| !share.is_signals).map_or(0, |share| share.block.length),
+        }
+    }
+}
+
+struct Timed {
     event: Event,
     thread: i32,
     /// Microseconds since the PEs started together.
@@ -33,65 +55,105 @@ struct Record {
     duration: f64,
 }
 
+#[derive(Default)]
 struct Log {
-    records: Vec<Record>,
+    events: Vec<Timed>,
     dropped: u64,
     /// PE 0's. It is made at the start, so that a bad path doesn't cost a whole run.
     file: Option<File>,
 }
 
-static ORIGIN: OnceLock<Instant> = OnceLock::new();
-static LOG: Mutex<Log> = Mutex::new(Log { records: Vec::new(), dropped: 0, file: None });
+/// By default it is off, and then each call costs one load.
+#[derive(Default)]
+pub struct Trace {
+    origin: Option<Instant>,
+    log: Mutex<Log>,
+}
 
-pub(super) fn start(path: &Path, my_pe: Pe) -> Result<()> {
-    ORIGIN.get_or_init(Instant::now);
-    if my_pe == Pe(0) {
+impl Trace {
+    pub(super) fn start(path: &Path, my_pe: Pe) -> Result<Self> {
         let unwritable =
             |cause| Error::Setting(format!("SYMMAP_TRACE={path:?} can't be written: {cause}. Name another file."));
-        LOG.lock().file = Some(File::create(path).map_err(unwritable)?);
-    }
-    Ok(())
-}
-
-/// Something that takes time. With the trace off, it costs one load.
-pub struct Span(Option<Instant>);
-
-impl Span {
-    #[inline(always)]
-    pub fn begin() -> Self {
-        Self(ORIGIN.get().map(|_| Instant::now()))
+        let file = (my_pe == Pe(0)).then(|| File::create(path)).transpose().map_err(unwritable)?;
+        Ok(Self { origin: Some(Instant::now()), log: Log { file, ..Log::default() }.into() })
     }
 
     #[inline(always)]
-    pub fn end(self, event: impl FnOnce() -> Event) {
-        if let Some(start) = self.0 {
-            record(start, event());
+    pub fn now(&self) -> Option<Instant> {
+        self.origin.map(|_| Instant::now())
+    }
+
+    /// Records something that began at `began`, a result of [`now`](Self::now).
+    #[inline(always)]
+    pub fn since(&self, began: Option<Instant>, event: impl FnOnce() -> Event) {
+        if let Some(began) = began {
+            self.record(began, event());
         }
     }
-}
 
-#[inline]
-pub(super) fn instant(event: impl FnOnce() -> Event) {
-    Span::begin().end(event);
-}
+    #[inline(always)]
+    pub(super) fn instant(&self, event: impl FnOnce() -> Event) {
+        self.since(self.now(), event);
+    }
 
-#[cold]
-fn record(start: Instant, event: Event) {
-    let Some(origin) = ORIGIN.get() else { return };
-    let micros = |time: std::time::Duration| time.as_nanos() as f64 / 1000.0;
-    // SAFETY: `gettid` has no precondition.
-    let thread = unsafe { libc::gettid() };
-    let record = Record { event, thread, start: micros(start - *origin), duration: micros(start.elapsed()) };
-    let mut log = LOG.lock();
-    if log.records.len() < MAX_EVENTS {
-        log.records.push(record);
-    } else {
-        log.dropped += 1;
+    #[cold]
+    fn record(&self, began: Instant, event: Event) {
+        let micros = |time: std::time::Duration| time.as_nanos() as f64 / 1000.0;
+        // SAFETY: `gettid` has no precondition.
+        let thread = unsafe { libc::gettid() };
+        let timed = Timed {
+            event,
+            thread,
+            start: micros(began - self.origin.unwrap_or(began)),
+            duration: micros(began.elapsed()),
+        };
+        let mut log = self.log.lock();
+        if log.events.len() < MAX_EVENTS {
+            log.events.push(timed);
+        } else {
+            log.dropped += 1;
+        }
+    }
+
+    /// This PE's events, each as a line of JSON.
+    pub(super) fn take_lines(&self, pe: Pe) -> impl Iterator<Item = String> + use<> {
+        let mut log = self.log.lock();
+        let name =
+            if log.dropped == 0 { pe.to_string() } else { format!("{pe} ({} later events left out)", log.dropped) };
+        let heading = [
+            json!({"ph": "M", "name": "process_name", "pid": pe.0, "args": {"name": name}}),
+            json!({"ph": "M", "name": "process_labels", "pid": pe.0, "args": {"labels": "symmap"}}),
+            json!({"ph": "M", "name": "process_sort_index", "pid": pe.0, "args": {"sort_index": pe.0}}),
+        ];
+        let mut used = 0;
+        let events = std::mem::take(&mut log.events).into_iter().flat_map(move |timed| timed.to_json(pe, &mut used));
+        heading.into_iter().chain(events).map(|event| format!("{event}\n"))
+    }
+
+    /// On PE 0, writes the file from `batches` of whole lines, one batch at a time. It stops at the first error.
+    pub(super) fn write(&self, batches: impl Iterator<Item = Vec<u8>>) -> std::io::Result<()> {
+        struct Events<I>(RefCell<I>);
+
+        impl<I: Iterator<Item = Box<RawValue>>> Serialize for Events<I> {
+            fn serialize<S: Serializer>(&self, serializer: S) -> std::result::Result<S::Ok, S::Error> {
+                serializer.collect_seq(&mut *self.0.borrow_mut())
+            }
+        }
+
+        let Some(file) = self.log.lock().file.take() else { return Ok(()) };
+        let events_of =
+            |batch: Vec<u8>| serde_json::Deserializer::from_slice(&batch).into_iter().flatten().collect::<Vec<_>>();
+        let mut serializer = serde_json::Serializer::pretty(BufWriter::new(file));
+        let mut document = serializer.serialize_map(None)?;
+        document.serialize_entry("traceEvents", &Events(RefCell::new(batches.flat_map(events_of))))?;
+        document.end()?;
+        serializer.into_inner().flush()
     }
 }
 
-impl Record {
-    fn to_json(&self, pe: Pe) -> Vec<Value> {
+impl Timed {
+    /// `used` follows how much of the heap is in use.
+    fn to_json(&self, pe: Pe, used: &mut u64) -> Vec<Value> {
         let (pid, tid, end) = (pe.0, self.thread, self.start + self.duration);
         let slice = |name: &str, args| json!({"ph": "X", "name": name, "pid": pid, "tid": tid, "ts": self.start, "dur": self.duration, "args": args});
         let heap = |used| json!({"ph": "C", "name": "heap in use", "pid": pid, "ts": end, "args": {"bytes": used}});
@@ -103,51 +165,19 @@ impl Record {
             Event::Agreement { label, blocks } => {
                 vec![slice("agreement", json!({"first buffer": label.to_string(), "buffers": blocks}))]
             }
-            Event::Allocated { label, address, bytes, used } => {
+            Event::Allocated(Buffer { label, address, bytes, length }) => {
+                *used += length;
                 let mut begin = life("b", label, address);
                 begin["args"] = json!({"bytes": bytes});
-                vec![begin, heap(used)]
+                vec![begin, heap(*used)]
             }
-            Event::Freed { label, address, used } => vec![life("e", label, address), heap(used)],
+            Event::Freed(Buffer { label, address, length, .. }) => {
+                *used -= length;
+                vec![life("e", label, address), heap(*used)]
+            }
             Event::Barrier => vec![slice("barrier", json!({}))],
             Event::SignalWait => vec![slice("signal wait", json!({}))],
             Event::Finalize => vec![slice("finalize", json!({}))],
         }
-    }
-}
-
-/// This PE's events, each as JSON after a comma.
-pub(super) fn take_lines(pe: Pe) -> impl Iterator<Item = String> {
-    let mut log = LOG.lock();
-    let name = if log.dropped == 0 { pe.to_string() } else { format!("{pe} ({} later events left out)", log.dropped) };
-    let heading = [
-        json!({"ph": "M", "name": "process_name", "pid": pe.0, "args": {"name": name}}),
-        json!({"ph": "M", "name": "process_sort_index", "pid": pe.0, "args": {"sort_index": pe.0}}),
-    ];
-    let events = std::mem::take(&mut log.records).into_iter().flat_map(move |record| record.to_json(pe));
-    heading.into_iter().chain(events).map(|event| format!(",\n{event}"))
-}
-
-/// The trace file, on PE 0. It keeps its first error, so that the PEs' collective gathering goes on.
-pub(super) struct Output(std::io::Result<BufWriter<File>>);
-
-impl Output {
-    pub fn open() -> Option<Self> {
-        let mut output = Self(Ok(BufWriter::new(LOG.lock().file.take()?)));
-        output.write(
-            br#"{"traceEvents": [{"ph": "M", "name": "process_labels", "pid": 0, "args": {"labels": "symmap"}}"#,
-        );
-        Some(output)
-    }
-
-    pub fn write(&mut self, bytes: &[u8]) {
-        if let Ok(Err(error)) = self.0.as_mut().map(|file| file.write_all(bytes)) {
-            self.0 = Err(error);
-        }
-    }
-
-    pub fn close(mut self) -> std::io::Result<()> {
-        self.write(b"\n]}\n");
-        self.0?.flush()
     }
 }

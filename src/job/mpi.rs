@@ -2,7 +2,7 @@
 
 use mpi::ffi::MPI_Comm;
 
-use super::{STATE, adopt, finish_heaps, in_library, may_bind_to_host, own_library, read_settings, register};
+use super::state::{self, adopt, in_library, job, own_library, read_settings};
 use crate::error::{Error, Result};
 use crate::heap::{self, Heap};
 use crate::report;
@@ -19,7 +19,7 @@ pub unsafe fn init_comm(communicator: MPI_Comm, needs_device: bool) -> Result<&'
         Err(Error::NotStarted) => {}
         Err(error) => return Err(error),
         // `shmem_init` starts a heap in case it is wanted. One that wasn't steps aside.
-        Ok(heap) if heap.is_unused() && STATE.lock().heaps.iter().all(|started| started.users == 0) => {}
+        Ok(heap) if heap.is_unused() && job().life.has_unclaimed_heap() => {}
         Ok(_) => {
             return Err(Error::Argument(
                 "symmap is already started. Call symmap_init_comm() once, in place of symmap_init().".into(),
@@ -36,11 +36,12 @@ pub unsafe fn init_comm(communicator: MPI_Comm, needs_device: bool) -> Result<&'
 pub(super) fn start_on_world() -> Result<&'static Heap> {
     if !mpi_library::is_running() {
         in_library(transport::start_library)?;
-        own_library(|| {
+        let ending = || {
             if !mpi_library::has_ended() {
                 transport::end_library()
             }
-        });
+        };
+        own_library(ending, false);
     }
     // SAFETY: MPI is running.
     unsafe { start_heap(transport::world()) }
@@ -49,11 +50,11 @@ pub(super) fn start_on_world() -> Result<&'static Heap> {
 unsafe fn start_heap(communicator: MPI_Comm) -> Result<&'static Heap> {
     // SAFETY: as the callers promise.
     let library = unsafe { Mpi::new(communicator) }?;
-    let (settings, warning) = read_settings(&Environment::current());
-    let heap = heap::start(library, settings, warning, may_bind_to_host())?;
+    let close = Box::leak(Box::new(|| library.close()));
+    let heap = state::start_heap(library, read_settings(&Environment::current()), Some(close))?;
     // For an `MPI_Finalize` that no wrapper sees, such as the drop of the `mpi` crate's `Universe`.
     transport::before_finalize(|| finish_before_mpi().unwrap_or_else(|error| report::fatal(&error)))?;
-    Ok(register(heap, Some(Box::new(|| library.close()))))
+    Ok(heap)
 }
 
 fn finish_before_mpi() -> Result<()> {
@@ -63,5 +64,5 @@ fn finish_before_mpi() -> Result<()> {
             "MPI is ending while symmetric buffers are in use. Drop them before the Universe.".into(),
         ));
     }
-    finish_heaps(0)
+    state::finish(|job| job.life.mpi_ends())
 }

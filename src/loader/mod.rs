@@ -8,8 +8,9 @@ mod owner;
 mod rebind;
 
 pub use caller::Caller;
-pub use object::{Object, describe_address, find_object};
+pub use object::{Object, describe_address, find_object, objects_where};
 pub use owner::{check_live_copy, is_live_copy};
+pub(crate) use rebind::originals;
 pub use rebind::{Hook, Original, Reach, interpose, rebind_imports};
 
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]

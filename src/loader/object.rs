@@ -3,35 +3,18 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::ops::Range;
 
-use libc::{Elf64_Phdr, Elf64_Sym, PF_R, PF_W, PF_X, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD, PT_NOTE};
+use libc::{Elf64_Phdr, Elf64_Sym};
+use object::NativeEndian as Native;
+use object::elf::{
+    self, DT_GNU_HASH, DT_HASH, DT_JMPREL, DT_PLTRELSZ, DT_RELA, DT_RELACOUNT, DT_RELASZ, DT_SONAME, DT_STRTAB,
+    DT_SYMTAB, PF_R, PF_W, PF_X, PT_DYNAMIC, PT_GNU_RELRO, PT_LOAD, PT_NOTE,
+};
 
-const DT_PLTRELSZ: i64 = 2;
-const DT_HASH: i64 = 4;
-const DT_STRTAB: i64 = 5;
-const DT_SYMTAB: i64 = 6;
-const DT_RELA: i64 = 7;
-const DT_RELASZ: i64 = 8;
-const DT_SONAME: i64 = 14;
-const DT_JMPREL: i64 = 23;
-const DT_GNU_HASH: i64 = 0x6fff_fef5;
-const DT_RELACOUNT: i64 = 0x6fff_fff9;
-
-#[repr(C)]
-struct Dynamic {
-    tag: i64,
-    value: usize,
-}
-
-#[repr(C)]
-struct Rela {
-    offset: usize,
-    kind: u32,
-    symbol: u32,
-    addend: i64,
-}
+type Dynamic = elf::Dyn64<Native>;
+type Rela = elf::Rela64<Native>;
 
 /// A word that the loader fills with the address of a symbol.
-pub(super) struct Slot<'a> {
+pub(super) struct GotSlot<'a> {
     pub name: &'a CStr,
     pub address: usize,
     /// A variable of the program, which it may have changed since; otherwise an entry of the GOT.
@@ -69,6 +52,16 @@ pub fn find_object<T>(mut visit: impl FnMut(Object) -> Option<T>) -> Option<T> {
     };
     // SAFETY: `step` expects a `Visitor`, which outlives the call.
     unsafe { libc::dl_iterate_phdr(Some(step), (&raw mut visitor).cast()) };
+    found
+}
+
+/// The loaded objects that pass `test`, in load order.
+pub fn objects_where(test: impl Fn(&Object) -> bool) -> Vec<Object> {
+    let mut found = Vec::new();
+    find_object(|object| {
+        found.extend(test(&object).then_some(object));
+        None::<()>
+    });
     found
 }
 
@@ -203,7 +196,7 @@ impl Object {
             return 0..self.table(DT_HASH).map_or(0, |table| word(table, 1));
         };
         let (bucket_count, first_hashed, buckets) = (word(table, 0), word(table, 1), 4 + 2 * word(table, 2));
-        let hash = name.to_bytes().iter().fold(5381u32, |hash, &byte| hash.wrapping_mul(33).wrapping_add(byte.into()));
+        let hash = elf::gnu_hash(name.to_bytes());
         let Some(bucket) = (hash as usize).checked_rem(bucket_count) else { return 0..0 };
         let first = word(table, buckets + bucket);
         if first == 0 {
@@ -217,26 +210,33 @@ impl Object {
     }
 
     /// Every word that holds the plain address of a symbol.
-    pub(super) fn slots(&self) -> impl Iterator<Item = Slot<'_>> {
-        // Relocation types: an absolute word, then the two kinds of GOT entry.
-        let [absolute, global_data, jump_slot] =
-            if cfg!(target_arch = "x86_64") { [1, 6, 7] } else { [257, 1025, 1026] };
+    pub(super) fn slots(&self) -> impl Iterator<Item = GotSlot<'_>> {
+        let [absolute, global_data, jump_slot] = if cfg!(target_arch = "x86_64") {
+            [elf::R_X86_64_64, elf::R_X86_64_GLOB_DAT, elf::R_X86_64_JUMP_SLOT]
+        } else {
+            [elf::R_AARCH64_ABS64, elf::R_AARCH64_GLOB_DAT, elf::R_AARCH64_JUMP_SLOT]
+        };
+        let (kind, index) = (|rela: &Rela| rela.r_type(Native, false), |rela: &Rela| rela.r_sym(Native, false));
         let (symbols, strings) = (self.table(DT_SYMTAB).unwrap_or(0), self.table(DT_STRTAB).unwrap_or(0));
         // The relative relocations come first. They name no symbol, and can be hundreds of thousands.
         let named = self.relocations(DT_RELA, DT_RELASZ).iter().skip(self.dynamic(DT_RELACOUNT).unwrap_or(0));
         named
             .chain(self.relocations(DT_JMPREL, DT_PLTRELSZ))
-            .filter(move |rela| rela.symbol != 0 && rela.addend == 0)
-            .filter(move |rela| [absolute, global_data, jump_slot].contains(&rela.kind))
+            .filter(move |rela| index(rela) != 0 && rela.r_addend.get(Native) == 0)
+            .filter(move |rela| [absolute, global_data, jump_slot].contains(&kind(rela)))
             .map(move |rela| {
                 // SAFETY: a relocation's symbol is an index of the symbol table.
-                let symbol = unsafe { (symbols as *const Elf64_Sym).wrapping_add(rela.symbol as usize).read() };
+                let symbol = unsafe { (symbols as *const Elf64_Sym).wrapping_add(index(rela) as usize).read() };
                 let name = Self::string(strings, symbol.st_name as usize);
-                Slot { name, address: self.base + rela.offset, is_variable: rela.kind == absolute }
+                GotSlot {
+                    name,
+                    address: self.base + rela.r_offset.get(Native) as usize,
+                    is_variable: kind(rela) == absolute,
+                }
             })
     }
 
-    fn relocations(&self, table: i64, size: i64) -> &[Rela] {
+    fn relocations(&self, table: u32, size: u32) -> &[Rela] {
         let (Some(table), Some(bytes)) = (self.table(table), self.dynamic(size)) else { return &[] };
         // SAFETY: the dynamic section describes this table, which is mapped and never written.
         unsafe { std::slice::from_raw_parts(table as *const Rela, bytes / size_of::<Rela>()) }
@@ -249,15 +249,16 @@ impl Object {
         })
     }
 
-    fn dynamic(&self, tag: i64) -> Option<usize> {
+    fn dynamic(&self, tag: u32) -> Option<usize> {
         let (range, _) = self.segments(PT_DYNAMIC).next()?;
         // SAFETY: each address is that of an entry inside the dynamic segment.
         let entries = range.step_by(size_of::<Dynamic>()).map(|entry| unsafe { (entry as *const Dynamic).read() });
-        entries.take_while(|entry| entry.tag != 0).find(|entry| entry.tag == tag).map(|entry| entry.value)
+        let entries = entries.map(|entry| (entry.d_tag.get(Native), entry.d_val.get(Native) as usize));
+        entries.take_while(|&(found, _)| found != 0).find(|&(found, _)| found == u64::from(tag)).map(|(_, value)| value)
     }
 
     /// The loader adds the base to these addresses in place, except where the dynamic section is read-only.
-    fn table(&self, tag: i64) -> Option<usize> {
+    fn table(&self, tag: u32) -> Option<usize> {
         self.dynamic(tag).map(|address| if address < self.base { self.base + address } else { address })
     }
 

@@ -55,15 +55,14 @@ impl<F: Copy> Original<F> {
 }
 
 /// Declares statics of type [`Original`], each from the C name and signature of its function.
-#[doc(hidden)]
-#[macro_export]
 macro_rules! originals {
     ($($visibility:vis static $name:ident = $symbol:literal: fn($($argument:ty),* $(,)?) $(-> $result:ty)?;)*) => {$(
-        $visibility static $name: $crate::raw::loader::Original<unsafe extern "C" fn($($argument),*) $(-> $result)?> =
+        $visibility static $name: $crate::loader::Original<unsafe extern "C" fn($($argument),*) $(-> $result)?> =
             // SAFETY: as with an `extern` block, the declaration states the function's signature.
-            unsafe { $crate::raw::loader::Original::new($symbol) };
+            unsafe { $crate::loader::Original::new($symbol) };
     )*};
 }
+pub(crate) use originals;
 
 /// A function to interpose.
 pub struct Hook {
@@ -134,8 +133,7 @@ fn write_word(object: &Object, address: usize, value: usize) -> Result<()> {
     if !address.is_multiple_of(align_of::<usize>()) {
         return Ok(());
     }
-    // SAFETY: `getauxval` has no precondition.
-    let page_bytes = unsafe { libc::getauxval(libc::AT_PAGESZ) } as usize;
+    let page_bytes = crate::process::page_bytes();
     let protection = object.protection(address, page_bytes);
     let protect = |wanted| {
         // SAFETY: the page belongs to `object`, and keeps at least the access that it had.

@@ -72,7 +72,7 @@ pub fn kind_of<T>(address: *const T) -> Option<Kind> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::memory::Pinned;
+    use crate::memory::pinned::Pinned;
 
     #[test]
     fn a_block_has_its_kind_until_it_is_dropped() {

@@ -6,7 +6,7 @@ use parking_lot::RwLock;
 
 use super::kind::{CustomKind, Kind};
 use crate::error::{Error, Result};
-use crate::offload::{AllocateFn, FreeFn};
+use crate::openmp::{AllocateFn, FreeFn};
 
 static PAIRS: RwLock<Vec<(AllocateFn, FreeFn)>> = RwLock::new(Vec::new());
 

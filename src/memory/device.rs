@@ -3,7 +3,7 @@
 use super::cuda;
 use crate::error::{Error, Result};
 use crate::ids::{DeviceId, Memory};
-use crate::offload;
+use crate::openmp;
 
 /// A device, as far as host memory is concerned.
 #[derive(Clone, Copy)]
@@ -17,7 +17,7 @@ pub enum Device {
 
 impl Device {
     pub fn named(number: Option<u32>) -> Result<Self> {
-        if offload::device_count() > 0 {
+        if openmp::device_count() > 0 {
             return match offload_device(number) {
                 Ok(device) => Self::of_offload(device),
                 // The program has made the host its default device.
@@ -39,7 +39,7 @@ impl Device {
     /// This may be called while the runtime allocates on `device`.
     pub fn of_offload(device: DeviceId) -> Result<Self> {
         Ok(match Self::host()? {
-            Self::BesideCuda => match offload::memory_of(device)? {
+            Self::BesideCuda => match openmp::memory_of(device)? {
                 Memory::Cuda(ordinal) => Self::Gpu(ordinal),
                 Memory::Host => Self::BesideCuda,
             },
@@ -62,5 +62,5 @@ impl Device {
 }
 
 pub fn offload_device(number: Option<u32>) -> Result<DeviceId> {
-    number.map_or_else(offload::default_device, |number| offload::check_device(number.into()))
+    number.map_or_else(openmp::default_device, |number| openmp::check_device(number.into()))
 }

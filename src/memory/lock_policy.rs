@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
-use super::{pins, while_doing};
+use super::pins;
 use crate::error::{Error, Result};
 use crate::ids::DeviceId;
-use crate::offload::mappings::{self, Observer};
+use crate::placement::observer::{self, Observer};
 use crate::report;
 use crate::settings::Environment;
 use crate::settings::table::LOCK_MAPPED;
@@ -24,7 +24,7 @@ enum Policy {
 static OFFER: extern "C" fn() = offer;
 
 extern "C" fn offer() {
-    mappings::observe(choose);
+    observer::offer(choose);
 }
 
 fn choose() -> Option<&'static dyn Observer> {
@@ -49,9 +49,10 @@ fn parse(text: &str) -> Parsed<Option<Policy>> {
 impl Policy {
     fn judge(self, result: Result<()>, doing: std::fmt::Arguments) -> Result<()> {
         match (self, result) {
-            (Self::Mandatory, Err(error)) => {
-                Err(while_doing(format_args!("{} is mandatory, but symmap can't {doing}", LOCK_MAPPED.name), error))
-            }
+            (Self::Mandatory, Err(error)) => Err(Error::while_doing(
+                error,
+                format_args!("{} is mandatory, but symmap can't {doing}", LOCK_MAPPED.name),
+            )),
             _ => Ok(()),
         }
     }

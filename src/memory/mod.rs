@@ -17,13 +17,13 @@
 //! ```
 
 mod block;
+#[cfg_attr(not(feature = "cuda"), path = "no_cuda.rs")]
+mod cuda;
 pub(crate) mod custom;
 mod device;
 mod hsa;
 mod kind;
 mod lock_policy;
-#[cfg(not(feature = "cuda"))]
-mod no_cuda;
 mod page_locks;
 mod pages;
 mod pinned;
@@ -35,24 +35,4 @@ mod unified;
 pub use block::{Block, kind_of};
 pub use custom::register;
 pub use kind::{CustomKind, Kind};
-#[cfg(not(feature = "cuda"))]
-use no_cuda as cuda;
 pub use pinned::Pinned;
-
-#[cfg(feature = "cuda")]
-use crate::cuda::memory as cuda;
-use crate::error::Error;
-
-/// Puts what was being done before the cause of `error`.
-#[cold]
-fn while_doing(doing: std::fmt::Arguments, mut error: Error) -> Error {
-    if let Error::Argument(text)
-    | Error::Library(text)
-    | Error::Offload(text)
-    | Error::OutOfMemory(text)
-    | Error::Unsupported(text) = &mut error
-    {
-        *text = format!("{doing}: {text}");
-    }
-    error
-}

@@ -66,14 +66,14 @@ impl PageLocks {
 
     /// `all`, less an edge that we hold for another range.
     fn unshared(&self, all: &Range<usize>) -> Range<usize> {
-        let page = pages::size();
+        let page = crate::process::page_bytes();
         let held = |edge| if self.edges.contains_key(&edge) { page } else { 0 };
         all.start + held(all.start)..all.end - held(all.end - page)
     }
 }
 
 fn own_edges(all: &Range<usize>, foreign: &[Range<usize>]) -> impl Iterator<Item = usize> {
-    let last = all.end - pages::size();
+    let last = all.end - crate::process::page_bytes();
     let edges = [all.start].into_iter().chain((last != all.start).then_some(last));
     edges.filter(|edge| !foreign.iter().any(|run| run.contains(edge)))
 }

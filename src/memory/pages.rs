@@ -5,16 +5,12 @@ use std::io;
 use std::ops::Range;
 
 use crate::error::{Error, Result};
+use crate::process::page_bytes;
 use crate::size::Size;
-
-pub fn size() -> usize {
-    // SAFETY: `sysconf` has no precondition.
-    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
-}
 
 /// The pages that `range` has bytes on. It must end below the last page of the address space.
 pub fn around(range: &Range<usize>) -> Range<usize> {
-    let page = size();
+    let page = page_bytes();
     range.start / page * page..range.end.next_multiple_of(page)
 }
 

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::device::Device;
 use super::page_locks::{Locked, PageLocks};
-use super::{cuda, pages, unified, while_doing};
+use super::{cuda, unified};
 use crate::error::{Error, Result};
 use crate::ids::DeviceId;
 use crate::range::IndexedMap;
@@ -136,7 +136,7 @@ impl Table {
     fn lock_pages(&mut self, range: &Range<usize>) -> Result<(Range<usize>, Lock)> {
         let Locked::Already(run) = self.page_locks.lock(range)? else { return Ok((range.clone(), Lock::Pages)) };
         // The kernel doesn't tell their run from the pages of our entries beside it.
-        let (gap, page) = (self.entries.ranges().gap_around(range.start), pages::size());
+        let (gap, page) = (self.entries.ranges().gap_around(range.start), crate::process::page_bytes());
         let start = run.start.max(gap.start.next_multiple_of(page)).min(range.start);
         Ok((start..run.end.min(gap.end / page * page).max(range.end), Lock::Adopted))
     }
@@ -181,7 +181,7 @@ pub fn pin(host: usize, bytes: usize, device: Option<u32>) -> Result<usize> {
         let device = Device::named(device)?;
         TABLE.lock().acquire(&(host..end), device, User::Pin)
     };
-    attempt().map_err(|error| while_doing(format_args!("can't pin {} at {host:#x}", Size(bytes as u64)), error))
+    attempt().map_err(|error| Error::while_doing(error, format_args!("can't pin {} at {host:#x}", Size(bytes as u64))))
 }
 
 /// Gives back one pin of the range that holds `host`. Pins are for all devices, so `device` is only checked.
@@ -189,7 +189,7 @@ pub fn unpin(host: usize, device: Option<u32>) -> Result<()> {
     let checked = if device.is_some() { Device::named(device).map(drop) } else { Ok(()) };
     checked
         .and_then(|()| TABLE.lock().release(host, User::Pin))
-        .map_err(|error| while_doing(format_args!("can't unpin {host:#x}"), error))
+        .map_err(|error| Error::while_doing(error, format_args!("can't unpin {host:#x}")))
 }
 
 pub(super) fn pin_mapped(host: &Range<usize>, device: DeviceId) -> Result<()> {

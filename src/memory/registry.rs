@@ -7,9 +7,9 @@ use parking_lot::RwLock;
 
 use super::kind::Kind;
 use super::source::Source;
-use super::{pins, unified, while_doing};
+use super::{pins, unified};
+use crate::directory;
 use crate::error::{Error, Result};
-use crate::offload;
 use crate::range::IndexedMap;
 use crate::size::Size;
 
@@ -37,7 +37,7 @@ pub fn allocate(bytes: usize, kind: Kind, device: Option<u32>) -> Result<usize> 
         Kind::Managed => from(Source::managed(device)),
         Kind::Custom(kind) => from(Source::custom(kind, device)),
     }
-    .map_err(|error| while_doing(format_args!("can't allocate {} of {kind} memory", Size(bytes as u64)), error))
+    .map_err(|error| Error::while_doing(error, format_args!("can't allocate {} of {kind} memory", Size(bytes as u64))))
 }
 
 #[cold]
@@ -107,9 +107,9 @@ pub unsafe fn free(address: usize) -> Result<bool> {
 #[inline(never)]
 unsafe fn free_with_checks(address: usize) -> Result<bool> {
     let already_freed = || Error::Freed(format!("can't free {address:#x}: no block is live there. Free a block once."));
-    let refusal = |error| while_doing(format_args!("can't free {address:#x}"), error);
+    let refusal = |error| Error::while_doing(error, format_args!("can't free {address:#x}"));
     // The runtime's blocks may be of any kind, or of the symmetric heap.
-    if offload::holds(address) {
+    if directory::read().held_by_runtime(address).is_some() {
         return Err(refusal(Error::Argument(
             "the OpenMP runtime holds it. End its mapping, or give it to omp_target_free.".into(),
         )));

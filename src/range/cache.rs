@@ -75,7 +75,9 @@ impl<V: Vacant, const N: usize> RangeCache<V, N> {
         }
         let len = self.len.get();
         let mut index = self.entries[..len].partition_point(|entry| entry.get().start < range.start);
-        if len == N {
+        if index < len && self.entries[index].get().start == range.start {
+            // It takes the place of an earlier answer.
+        } else if len == N {
             // A full cache gives up a neighbour. That keeps the order, and most of a working set that is too large.
             index = index.min(N - 1);
         } else {

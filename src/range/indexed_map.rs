@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use hashbrown::HashTable;
 
-use super::IntervalMap;
+use super::interval_map::IntervalMap;
 
 const LEVELS: usize = usize::BITS as usize / 2;
 

@@ -1,6 +1,6 @@
 //! The copy behind a put or get on one node.
 
-use super::Direction;
+use super::interface::Direction;
 
 /// Copies between this PE's `local` and a peer's `remote`.
 ///

@@ -2,6 +2,7 @@
 //!
 //! A `target data` region may enclose the finalize, and a destructor may copy from the device after it.
 
+use std::ffi::c_void;
 use std::ops::Range;
 
 use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PRIVATE, MREMAP_FIXED, MREMAP_MAYMOVE};
@@ -9,27 +10,53 @@ use libc::{MAP_ANONYMOUS, MAP_FAILED, MAP_FIXED_NOREPLACE, MAP_NORESERVE, MAP_PR
 /// Tells a window whose pages were moved out from a new mapping at its address.
 const MARK: u64 = u64::from_ne_bytes(*b"symmap..");
 
+fn map_private(address: usize, bytes: usize, flags: i32) -> *mut c_void {
+    let flags = flags | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    // SAFETY: no caller's flag lets this replace a mapping.
+    unsafe { libc::mmap(address as *mut _, bytes, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0) }
+}
+
+/// UCX may replace the C library's `mremap` by one that drops the last argument.
+unsafe fn remap(from: usize, from_bytes: usize, bytes: usize, flags: i32, to: usize) -> *mut c_void {
+    // SAFETY: the caller is in charge of both ranges.
+    unsafe { libc::syscall(libc::SYS_mremap, from, from_bytes, bytes, flags as usize, to) as *mut c_void }
+}
+
+/// New pages for `range`, with the contents of `blocks` at their offsets.
+unsafe fn copy_of(range: &Range<usize>, blocks: &[Range<usize>]) -> *mut c_void {
+    let pages = map_private(0, range.len(), 0);
+    for block in blocks.iter().filter(|_| pages != MAP_FAILED) {
+        let copy = pages.cast::<u8>().wrapping_add(block.start - range.start);
+        // SAFETY: the caller's blocks lie in the range, and so their copies in the new pages.
+        unsafe { std::ptr::copy_nonoverlapping(block.start as *const u8, copy, block.len()) };
+    }
+    pages
+}
+
+/// Puts private pages in the place of `window`, with the contents of `blocks`. Says whether it could.
+///
+/// # Safety
+/// `blocks` lie in `window`, which is in host memory, and which no other thread is using.
+pub unsafe fn make_private(window: &Range<usize>, blocks: &[Range<usize>]) -> bool {
+    // SAFETY: as the caller promises.
+    let (copy, bytes) = (unsafe { copy_of(window, blocks) }, window.len());
+    // SAFETY: as above.
+    copy != MAP_FAILED
+        && unsafe { remap(copy as usize, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, window.start) } != MAP_FAILED
+}
+
 /// Runs `release`, which may unmap a window, and then puts the contents of `blocks` back where they were.
 ///
 /// # Safety
 /// `blocks` are in order, and lie in one window in host memory, which no other thread is using.
 pub unsafe fn keep_contents(blocks: &[Range<usize>], release: impl FnOnce()) {
     let (Some(first), Some(last)) = (blocks.first(), blocks.last()) else { return release() };
-    // SAFETY: `getauxval` has no precondition.
-    let page = unsafe { libc::getauxval(libc::AT_PAGESZ) } as usize;
+    let page = crate::process::page_bytes();
     let start = first.start / page * page;
     let bytes = last.end.next_multiple_of(page) - start;
-    let map = |address: usize, flags| {
-        let flags = flags | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
-        // SAFETY: no flag lets this replace a mapping.
-        unsafe { libc::mmap(address as *mut _, bytes, libc::PROT_READ | libc::PROT_WRITE, flags, -1, 0) }
-    };
-
-    // UCX may replace the C library's `mremap` by one that drops the last argument.
-    let remap = |from: usize, from_bytes: usize, flags: i32, to: usize| {
-        // SAFETY: both calls below move or copy only a mapping that this function is in charge of.
-        unsafe { libc::syscall(libc::SYS_mremap, from, from_bytes, bytes, flags as usize, to) as *mut libc::c_void }
-    };
+    let map = |address, flags| map_private(address, bytes, flags);
+    // SAFETY: each call below moves or copies only a mapping that this function is in charge of.
+    let remap = |from, from_bytes, flags, to| unsafe { remap(from, from_bytes, bytes, flags, to) };
 
     // With an old size of 0, this makes a second view of shared pages, and fails on private ones.
     let mut spare = remap(start, 0, MREMAP_MAYMOVE, 0);
@@ -44,14 +71,10 @@ pub unsafe fn keep_contents(blocks: &[Range<usize>], release: impl FnOnce()) {
         unsafe { mark.write_volatile(MARK) };
     }
     if spare == MAP_FAILED {
-        spare = map(0, 0);
+        // SAFETY: as the caller promises.
+        spare = unsafe { copy_of(&(start..start + bytes), blocks) };
         if spare == MAP_FAILED {
             return release();
-        }
-        for block in blocks {
-            let copy = spare.cast::<u8>().wrapping_add(block.start - start);
-            // SAFETY: the block lies in the window, and its copy at the same offset in the new mapping.
-            unsafe { std::ptr::copy_nonoverlapping(block.start as *const u8, copy, block.len()) };
         }
     }
 

@@ -1,6 +1,7 @@
 //! What carries data between PEs. A transport knows nothing of OpenMP, and nothing of what its windows hold.
 
 pub mod copy;
+mod interface;
 mod keep;
 #[cfg(feature = "mpi")]
 pub mod mpi;
@@ -13,131 +14,13 @@ mod open_mpi;
 pub mod openshmem;
 #[cfg(any(feature = "openshmem", feature = "mpi"))]
 mod room;
+mod routes;
 mod segment;
 #[cfg(any(feature = "openshmem", feature = "mpi"))]
 mod serial;
 pub mod wait;
 
-pub use keep::keep_contents;
+pub use interface::{Atomic, Completion, Direction, Rows, Transfer, Transport};
+pub use keep::{keep_contents, make_private};
+pub use routes::Routes;
 pub use segment::{Path, Segment, word_at};
-
-use std::sync::atomic::{AtomicU64, Ordering};
-
-use crate::error::Result;
-use crate::ids::{Memory, Pe};
-
-/// The job, as one communication library sees it.
-pub trait Transport: Send + Sync {
-    /// The library's name and version.
-    fn name(&self) -> String;
-    fn my_pe(&self) -> Pe;
-    fn n_pes(&self) -> usize;
-    /// Allocates page-aligned host memory on every PE. Collective; it may fail on some PEs only.
-    fn window(&'static self, bytes: usize) -> Result<Box<dyn Window>>;
-    /// Lets incoming transfers land. It never waits, and does nothing on a thread that may not call the library.
-    fn progress(&self);
-    /// Completes the puts that the program made through the library itself.
-    fn quiet(&self) -> Result<()>;
-    /// Asks the launcher to end every PE with a non-zero status.
-    fn end_job(&self);
-}
-
-/// When the local side of a transfer is done with.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Completion {
-    /// When the call returns.
-    Blocking,
-    /// At the next quiet.
-    Deferred,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Direction {
-    Put,
-    Get,
-}
-
-/// Rows of equal length, each side with its own distance between them.
-#[derive(Clone, Copy, Debug)]
-pub struct Rows {
-    pub count: usize,
-    pub bytes: usize,
-    pub remote_pitch: usize,
-    pub local_pitch: usize,
-}
-
-impl Rows {
-    #[inline(always)]
-    pub fn one(bytes: usize) -> Self {
-        Self { count: 1, bytes, remote_pitch: bytes, local_pitch: bytes }
-    }
-
-    /// The remote and local offset of each row.
-    #[inline(always)]
-    pub fn offsets(self) -> impl Iterator<Item = (usize, usize)> {
-        (0..self.count).map(move |row| (row * self.remote_pitch, row * self.local_pitch))
-    }
-}
-
-/// One put or get.
-#[derive(Clone, Copy, Debug)]
-pub struct Transfer {
-    pub direction: Direction,
-    pub pe: Pe,
-    /// From the start of the window.
-    pub offset: usize,
-    pub local: usize,
-    pub rows: Rows,
-    pub completion: Completion,
-}
-
-/// An atomic operation on a 64-bit word.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Atomic {
-    Add(u64),
-    Xor(u64),
-    FetchAdd(u64),
-    Swap(u64),
-    CompareSwap { expected: u64, desired: u64 },
-}
-
-impl Atomic {
-    /// Does it with the CPU. The result is as for [`Window::atomic`].
-    #[inline(always)]
-    pub fn apply(self, word: &AtomicU64) -> u64 {
-        let order = Ordering::AcqRel;
-        match self {
-            // With the result unused, these two are single instructions.
-            Self::Add(value) => (word.fetch_add(value, order), 0).1,
-            Self::Xor(value) => (word.fetch_xor(value, order), 0).1,
-            Self::FetchAdd(value) => word.fetch_add(value, order),
-            Self::Swap(value) => word.swap(value, order),
-            Self::CompareSwap { expected, desired } => {
-                word.compare_exchange(expected, desired, order, Ordering::Acquire).unwrap_or_else(|old| old)
-            }
-        }
-    }
-}
-
-/// The same number of bytes on every PE. Offsets and PE numbers are checked before they get here.
-pub trait Window: Send + Sync {
-    fn memory(&self) -> Memory;
-    fn base(&self) -> usize;
-    /// Where code that runs on this memory's device reaches the window of `pe` by loads and stores.
-    fn peer_base(&self, pe: Pe) -> Option<usize>;
-    /// # Safety
-    /// The remote rows lie in the window. The local ones can be read (put) or written (get) until completion.
-    unsafe fn transfer(&self, transfer: Transfer) -> Result<()>;
-    /// A put that reaches its target with no further call. The source is free on return.
-    fn post(&self, pe: Pe, offset: usize, words: &[u64]) -> Result<()>;
-    /// Gives the old value for the fetching operations, which are complete on return, and 0 for the others.
-    fn atomic(&self, pe: Pe, offset: usize, atomic: Atomic) -> Result<u64>;
-    /// Earlier puts and atomics reach each PE before later ones, on any window of the job.
-    fn fence(&self) -> Result<()>;
-    /// Completes all earlier transfers and atomics.
-    fn quiet(&self) -> Result<()>;
-    /// Gives the memory back, where the end of the transport doesn't. Collective.
-    fn release(&self) -> Result<()> {
-        Ok(())
-    }
-}

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 
 use crate::loader::{Object, Original};
 
-crate::originals! {
+crate::loader::originals! {
     static INITIALIZED = c"PMPI_Initialized": fn(*mut c_int) -> c_int;
     static FINALIZED = c"PMPI_Finalized": fn(*mut c_int) -> c_int;
 }

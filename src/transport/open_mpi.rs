@@ -8,7 +8,7 @@ use crate::loader::{self, Object};
 const HEAP_VARIABLES: [&str; 2] = ["SHMEM_SYMMETRIC_HEAP_SIZE", "SMA_SYMMETRIC_SIZE"];
 const DEFAULT_HEAP_BYTES: u64 = 256 << 20;
 
-crate::originals! {
+crate::loader::originals! {
     static PROGRESS = c"opal_progress": fn() -> c_int;
 }
 

@@ -5,10 +5,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use shmem_sys as sys;
 
+use super::interface::{Atomic, Completion, Direction, Transfer, Transport, Window};
+use super::open_mpi;
 use super::serial::Serial;
-use super::{Atomic, Completion, Direction, Transfer, Transport, Window, open_mpi};
 use crate::error::{Error, Result};
 use crate::ids::{Memory, Pe};
+use crate::process::page_bytes;
 use crate::settings::{Environment, table, value};
 use crate::size::{Size, as_setting};
 
@@ -17,8 +19,6 @@ const DEFAULT_HEAP_BYTES: u64 = 512 << 20;
 
 /// Covers the alignment of our windows, and the library's headers on them.
 const SLACK_BYTES: u64 = 2 << 20;
-
-const WINDOW_ALIGNMENT: usize = 4096;
 
 static HAS_ENDED: AtomicBool = AtomicBool::new(false);
 
@@ -131,7 +131,7 @@ impl Transport for OpenShmem {
     fn window(&'static self, bytes: usize) -> Result<Box<dyn Window>> {
         let _inside = self.serial.enter()?;
         // SAFETY: the library is started, and the caller has made sure that every PE asks for the same.
-        let base = unsafe { sys::shmem_align(WINDOW_ALIGNMENT, bytes) } as usize;
+        let base = unsafe { sys::shmem_align(page_bytes(), bytes) } as usize;
         if base != 0 {
             return Ok(Box::new(ShmemWindow { library: self, base }));
         }
@@ -218,13 +218,9 @@ impl Window for ShmemWindow {
 
     fn post(&self, pe: Pe, offset: usize, words: &[u64]) -> Result<()> {
         let _inside = self.library.serial.enter()?;
-        let (remote, pe) = ((self.base + offset) as *mut u64, pe.0 as c_int);
-        match *words {
-            // SAFETY: the word lies in the window. This call is the one that may pair with a wait.
-            [word] => unsafe { sys::shmem_uint64_p(remote, word, pe) },
-            // SAFETY: the words lie in the window.
-            _ => unsafe { sys::shmem_putmem(remote.cast(), words.as_ptr().cast(), size_of_val(words), pe) },
-        }
+        let remote = (self.base + offset) as *mut _;
+        // SAFETY: the words lie in the window.
+        unsafe { sys::shmem_putmem(remote, words.as_ptr().cast(), size_of_val(words), pe.0 as c_int) };
         Ok(())
     }
 
@@ -237,6 +233,7 @@ impl Window for ShmemWindow {
             match atomic {
                 Atomic::Add(value) => (sys::shmem_ulong_atomic_add(word, value, pe), 0).1,
                 Atomic::Xor(value) => (sys::shmem_ulong_atomic_xor(word, value, pe), 0).1,
+                Atomic::Set(value) => (sys::shmem_ulong_atomic_set(word, value, pe), 0).1,
                 Atomic::FetchAdd(value) => sys::shmem_ulong_atomic_fetch_add(word, value, pe),
                 Atomic::Swap(value) => sys::shmem_ulong_atomic_swap(word, value, pe),
                 Atomic::CompareSwap { expected, desired } => {

@@ -2,8 +2,9 @@
 
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
 
+use super::copy;
+use super::interface::{Atomic, Transfer, Window};
 use super::wait::{Activity, Watch};
-use super::{Atomic, Transfer, Window, copy};
 use crate::error::Result;
 use crate::ids::{Memory, Pe};
 
@@ -29,6 +30,10 @@ pub struct Segment {
     is_all_direct: bool,
     /// A network's atomics need not be atomic with a CPU's, so all PEs use the one or all the other.
     has_cpu_atomics: AtomicBool,
+    /// How many atomics that return before they are complete have gone by the library to PEs that the CPU reaches
+    /// too, and how many of them are known to be complete.
+    near_atomics: AtomicU64,
+    complete_near_atomics: AtomicU64,
 }
 
 impl Segment {
@@ -37,7 +42,19 @@ impl Segment {
         let reach = |pe| window.peer_base(Pe(pe)).filter(|_| memory == Memory::Host).unwrap_or(0);
         let direct: Box<[usize]> = (0..n_pes).map(reach).collect();
         let is_all_direct = !direct.contains(&0);
-        Self { base: window.base(), window, bytes, memory, direct, is_all_direct, has_cpu_atomics: false.into() }
+        let (has_cpu_atomics, near_atomics, complete_near_atomics) = Default::default();
+        let base = window.base();
+        Self {
+            base,
+            window,
+            bytes,
+            memory,
+            direct,
+            is_all_direct,
+            has_cpu_atomics,
+            near_atomics,
+            complete_near_atomics,
+        }
     }
 
     #[inline(always)]
@@ -71,6 +88,11 @@ impl Segment {
             Memory::Host => Path::Network,
             Memory::Cuda(_) => Path::Gpu,
         }
+    }
+
+    /// Where the CPU finds the window of each PE that it reaches.
+    pub fn direct_windows(&self) -> impl Iterator<Item = std::ops::Range<usize>> {
+        self.direct.iter().filter(|&&base| base != 0).map(|&base| base..base + self.bytes)
     }
 
     /// Where a kernel finds `offset` on `pe`.
@@ -125,23 +147,41 @@ impl Segment {
     #[inline(always)]
     pub fn atomic(&self, pe: Pe, offset: usize, atomic: Atomic) -> Result<u64> {
         assert!(offset < self.bytes);
-        let Some(remote) = self.direct_address(pe, offset).filter(|_| self.has_cpu_atomics()) else {
-            return self.watched(Some(pe), |window| window.atomic(pe, offset, atomic));
-        };
-        // SAFETY: the offset was checked against the window.
-        Ok(atomic.apply(unsafe { word_at(remote) }))
+        let near = self.direct_address(pe, offset);
+        if let Some(remote) = near.filter(|_| self.has_cpu_atomics()) {
+            // SAFETY: the offset was checked against the window.
+            return Ok(atomic.apply(unsafe { word_at(remote) }));
+        }
+        let old = self.watched(Some(pe), |window| window.atomic(pe, offset, atomic));
+        if near.is_some() && matches!(atomic, Atomic::Add(_) | Atomic::Xor(_) | Atomic::Set(_)) {
+            self.near_atomics.fetch_add(1, Ordering::Release);
+        }
+        old
     }
 
+    /// Puts the library's earlier work on this window before all later work, the CPU's stores included.
     #[inline(always)]
-    pub fn fence(&self) -> Result<()> {
-        fence(Ordering::Release);
-        if self.has_cpu_atomics() { Ok(()) } else { self.watched(None, |window| window.fence()) }
+    pub(super) fn fence(&self) -> Result<()> {
+        if self.has_cpu_atomics() {
+            return Ok(());
+        }
+        // The library's fence orders only its own operations. A store would overtake one that is still on its way.
+        if self.near_atomics.load(Ordering::Relaxed) > self.complete_near_atomics.load(Ordering::Acquire) {
+            return self.quiet();
+        }
+        self.watched(None, |window| window.fence())
     }
 
+    /// Completes the library's work on this window.
     #[inline(always)]
-    pub fn quiet(&self) -> Result<()> {
-        fence(Ordering::SeqCst);
-        if self.has_cpu_atomics() { Ok(()) } else { self.watched(None, |window| window.quiet()) }
+    pub(super) fn quiet(&self) -> Result<()> {
+        if self.has_cpu_atomics() {
+            return Ok(());
+        }
+        let issued = self.near_atomics.load(Ordering::Acquire);
+        self.watched(None, |window| window.quiet())?;
+        self.complete_near_atomics.fetch_max(issued, Ordering::Release);
+        Ok(())
     }
 
     /// Gives the memory back, where the end of the transport doesn't. Collective.
@@ -159,6 +199,8 @@ impl Segment {
     #[inline(never)]
     fn watched<T>(&self, pe: Option<Pe>, call: impl FnOnce(&dyn Window) -> Result<T>) -> Result<T> {
         let _watch = Watch::begin(Activity::Library(pe));
+        // The library doesn't know of the CPU's earlier stores, which on AArch64 could otherwise land after its own.
+        fence(Ordering::Release);
         call(&*self.window)
     }
 }

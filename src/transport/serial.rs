@@ -3,7 +3,7 @@
 use parking_lot::{Mutex, MutexGuard};
 
 use crate::error::{Error, Result};
-use crate::ids::this_thread;
+use crate::process::this_thread;
 
 pub struct Serial {
     lock: Mutex<()>,

@@ -3,14 +3,15 @@
 //! A wait can be stuck inside the library, so the time is kept by a watchdog thread.
 
 use std::fmt::Display;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use super::Transport;
+use super::interface::Transport;
 use crate::error::Error;
-use crate::ids::{Pe, this_thread};
+use crate::ids::Pe;
+use crate::process::this_thread;
 use crate::report;
 
 /// How often a wait on shared memory polls before it starts to yield: some microseconds' worth.
@@ -81,7 +82,7 @@ pub enum Activity {
     Library(Option<Pe>),
 }
 
-struct Record {
+struct Wait {
     thread: usize,
     activity: Activity,
     /// When the watchdog first saw it. The waiter never reads the clock.
@@ -89,8 +90,7 @@ struct Record {
     has_warned: bool,
 }
 
-static WAITS: Mutex<Vec<Record>> = Mutex::new(Vec::new());
-static IS_RUNNING: AtomicBool = AtomicBool::new(false);
+static WAITS: Mutex<Vec<Wait>> = Mutex::new(Vec::new());
 /// The PE that has not joined the current collective call, plus 1, where that is known.
 static ABSENT: AtomicUsize = AtomicUsize::new(0);
 
@@ -105,7 +105,7 @@ impl Watch {
         let mut waits = WAITS.lock();
         let is_outermost = waits.iter().all(|record| record.thread != thread);
         if is_outermost {
-            waits.push(Record { thread, activity, since: None, has_warned: false });
+            waits.push(Wait { thread, activity, since: None, has_warned: false });
         }
         Self { thread: is_outermost.then_some(thread) }
     }
@@ -127,7 +127,7 @@ pub fn note_absent(pe: Option<Pe>) {
 pub fn start_watchdog(warn_after: Option<Duration>, timeout: Option<Duration>, n_pes: usize) -> std::io::Result<()> {
     // So that no wait allocates.
     WAITS.lock().reserve(256);
-    if (warn_after.is_none() && timeout.is_none()) || IS_RUNNING.swap(true, Relaxed) {
+    if warn_after.is_none() && timeout.is_none() {
         return Ok(());
     }
     let watch = move || {

@@ -119,13 +119,13 @@ fn the_header_the_library_and_the_module_have_the_same_error_codes() {
     };
     assert_eq!(header, installed("symmap.f90").lines().filter_map(parameter).collect());
 
-    // An arm is "Error::NoSuchPe { .. } => -4," or, for the failures of other libraries, "_ => -15,".
+    // An arm is "Error::NoSuchPe { .. } => -4,"
     let arm = |line: &str| {
         let (pattern, code) = line.trim().strip_suffix(',')?.split_once(" => ")?;
-        let variant = pattern.strip_prefix("Error::").unwrap_or("Library").split(['(', ' ']).next()?;
+        let variant = pattern.strip_prefix("Error::")?.split(['(', ' ']).next()?;
         Some((variant.to_uppercase(), code.parse::<i32>().ok()?))
     };
-    let source = std::fs::read_to_string(Path::new(ROOT).join("capi/src/status.rs")).unwrap();
+    let source = std::fs::read_to_string(Path::new(ROOT).join("src/error.rs")).unwrap();
     let expected: BTreeSet<_> = header.iter().map(|(name, code)| (name.replace('_', ""), *code)).collect();
     assert_eq!(expected, source.lines().filter_map(arm).collect());
 }

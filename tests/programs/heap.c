@@ -220,9 +220,10 @@ static void scopes_nest(void) {
   symmap_scope_begin(SYMMAP_SCOPE_SYMMETRIC);
   CHECK(maps_symmetrically());
 #pragma omp parallel num_threads(2)
+#pragma omp masked
   {
     symmap_scope_begin(SYMMAP_SCOPE_SYMMETRIC);
-    CHECK(maps_symmetrically() == (omp_get_thread_num() == 0));
+    CHECK(maps_symmetrically());
     symmap_scope_end();
   }
   symmap_scope_end();

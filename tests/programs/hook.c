@@ -159,7 +159,7 @@ static void find_unwrapped_alloc(void) {
   Dl_info info;
   char command[512];
   size_t offset;
-  CHECK(dladdr(omp_target_free, &info));
+  CHECK(dladdr(omp_target_memcpy, &info));
   snprintf(command, sizeof command, "nm -D --defined-only %s | grep ' omp_target_alloc@'", info.dli_fname);
   FILE *output = popen(command, "r");
   CHECK(output && fscanf(output, "%zx", &offset) == 1 && pclose(output) == 0);

@@ -8,8 +8,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::examination::{self, Interruption};
-use crate::handover::SPOKESMAN_GRACE;
-use crate::launcher;
+use crate::launcher::{self, SPOKESMAN_GRACE};
 use crate::library::Library;
 
 /// Prints the report if it is this process's to print.

@@ -7,6 +7,7 @@ mod examination;
 #[allow(dead_code, reason = "the library uses the rest")]
 #[path = "../../handover.rs"]
 mod handover;
+#[path = "../../launcher.rs"]
 mod launcher;
 mod library;
 mod run;

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::handover::{REFUSED, SPOKESMAN_GRACE};
+use crate::handover::REFUSED;
+use crate::launcher::SPOKESMAN_GRACE;
 use crate::library::Library;
 use crate::{elf, launcher};
 

@@ -14,7 +14,7 @@ use spin::mutex::SpinMutex;
 use super::device::Device;
 use super::{cuda, hsa, pages};
 use crate::error::Result;
-use crate::offload;
+use crate::placement::{Frame, with_frame};
 use arena::Arena;
 
 const LEAST_GROWTH: usize = 1 << 30;
@@ -34,7 +34,7 @@ static IS_LENT: AtomicBool = AtomicBool::new(false);
 /// Takes a block of 1 to `isize::MAX` bytes.
 #[inline(always)]
 pub fn allocate(bytes: usize, device: Option<u32>) -> Result<usize> {
-    if offload::with_request(|request| request.is_some()) {
+    if with_frame(|frame| matches!(frame, Some(Frame::Allocator(_)))) {
         note_lent();
     }
     if device.is_none_or(|number| number < KNOWN_DEVICES.load(Relaxed))
@@ -54,7 +54,7 @@ fn allocate_slowly(bytes: usize, number: Option<u32>) -> Result<usize> {
     if let Some(address) = ARENA.lock().allocate(bytes) {
         return Ok(address);
     }
-    let growth = arena::footprint(bytes).max(LEAST_GROWTH).next_multiple_of(pages::size());
+    let growth = arena::footprint(bytes).max(LEAST_GROWTH).next_multiple_of(crate::process::page_bytes());
     let start = match device.context() {
         Some(gpu) => cuda::allocate_managed(gpu, growth)?,
         None => map_pages(growth, *last_end)?,

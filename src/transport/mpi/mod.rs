@@ -13,14 +13,13 @@ use std::mem::MaybeUninit;
 use mpi::ffi::{self, MPI_Aint, MPI_Comm, MPI_Win};
 use parking_lot::Mutex;
 
+use super::interface::{Transport, Window};
 use super::serial::Serial;
-use super::{Transport, Window};
 use crate::error::{Error, Result};
 use crate::ids::Pe;
+use crate::process::page_bytes;
 use crate::size::Size;
 use window::MpiWindow;
-
-const WINDOW_ALIGNMENT: usize = 4096;
 
 /// Where MPI libraries keep the files behind shared-memory windows.
 const SHARED_FOLDER: &CStr = c"/dev/shm";
@@ -174,7 +173,7 @@ impl Mpi {
 
     /// Makes the window of this node's PEs, and tells where each one's part is.
     fn node_window(&self, bytes: usize) -> Result<(MPI_Win, Vec<usize>)> {
-        let (padded, mut base) = ((bytes + WINDOW_ALIGNMENT) as MPI_Aint, 0usize);
+        let (padded, mut base) = ((bytes + page_bytes()) as MPI_Aint, 0usize);
         // SAFETY: each call gets valid handles, and places for its results.
         unsafe {
             let mut info = ask!(MPI_Info_create())?;
@@ -241,11 +240,11 @@ impl Transport for Mpi {
         self.check_room(bytes)?;
         let (node_window, parts) = self.node_window(bytes)?;
         // Every process maps whole pages, so each finds the same padding in a part.
-        let parts: Vec<usize> = parts.into_iter().map(|part| part.next_multiple_of(WINDOW_ALIGNMENT)).collect();
+        let parts: Vec<usize> = parts.into_iter().map(|part| part.next_multiple_of(page_bytes())).collect();
         let base = parts[self.neighbours.partition_point(|&pe| pe < self.my_pe.0 as c_int)];
         let network =
             (self.neighbours.len() < self.n_pes).then(|| self.job_window(node_window, base, bytes)).transpose()?;
-        Ok(Box::new(MpiWindow { library: self, base, parts, network }))
+        Ok(Box::new(MpiWindow { serial: &self.serial, neighbours: &self.neighbours, base, parts, network }))
     }
 
     fn progress(&self) {

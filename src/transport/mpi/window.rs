@@ -2,20 +2,24 @@
 
 use std::ffi::{c_int, c_void};
 
+use mpi::collective::SystemOperation;
 use mpi::ffi::{self, MPI_Aint, MPI_Win};
+use mpi::raw::AsRaw;
+use mpi::traits::Equivalence;
 
-use super::Mpi;
 use crate::error::Result;
 use crate::ids::{Memory, Pe};
-use crate::transport::{Atomic, Completion, Direction, Rows, Transfer, Window};
+use crate::transport::interface::{Atomic, Completion, Direction, Rows, Transfer, Window};
+use crate::transport::serial::Serial;
 
 /// MPI counts are `int`s.
 const LARGEST_PIECE: usize = 1 << 30;
 
 pub struct MpiWindow {
-    pub library: &'static Mpi,
+    pub serial: &'static Serial,
     pub base: usize,
-    /// Where the part of each of the library's `neighbours` is.
+    /// The PEs of this node, in order, and where the part of each is.
+    pub neighbours: &'static [c_int],
     pub parts: Vec<usize>,
     /// The window of all PEs. A job on one node needs none, as its segments use loads and stores alone.
     pub network: Option<MPI_Win>,
@@ -28,7 +32,7 @@ unsafe impl Sync for MpiWindow {}
 
 impl MpiWindow {
     fn with_network<T>(&self, body: impl FnOnce(MPI_Win) -> Result<T>) -> Result<T> {
-        let _inside = self.library.serial.enter()?;
+        let _inside = self.serial.enter()?;
         body(self.network.expect("on one node, nothing is left for the library"))
     }
 }
@@ -53,6 +57,54 @@ unsafe fn start(window: MPI_Win, Transfer { direction, pe, offset, local, rows, 
     Ok(())
 }
 
+/// A word that lies in `window`, which is in its epoch. Each operation is flushed before its operands go away.
+#[derive(Clone, Copy)]
+struct RemoteWord {
+    window: MPI_Win,
+    rank: c_int,
+    offset: MPI_Aint,
+}
+
+impl RemoteWord {
+    fn accumulate(self, value: u64, op: SystemOperation) -> Result<u64> {
+        let (Self { window, rank, offset }, word) = (self, u64::equivalent_datatype().as_raw());
+        // SAFETY: as the type states.
+        unsafe {
+            call!(MPI_Accumulate((&raw const value).cast(), 1, word, rank, offset, 1, word, op.as_raw(), window))
+        }?;
+        // SAFETY: as above.
+        unsafe { call!(MPI_Win_flush_local(rank, window)) }.map(|()| 0)
+    }
+
+    fn fetch_add(self, value: u64) -> Result<u64> {
+        let (Self { window, rank, offset }, word, mut old) = (self, u64::equivalent_datatype().as_raw(), 0u64);
+        let (value, sum) = ((&raw const value).cast(), SystemOperation::sum().as_raw());
+        // SAFETY: as the type states.
+        unsafe { call!(MPI_Fetch_and_op(value, (&raw mut old).cast(), word, rank, offset, sum, window)) }?;
+        // SAFETY: as above.
+        unsafe { call!(MPI_Win_flush(rank, window)) }.map(|()| old)
+    }
+
+    fn compare_swap(self, expected: u64, desired: u64) -> Result<u64> {
+        let (Self { window, rank, offset }, word, mut old) = (self, u64::equivalent_datatype().as_raw(), 0u64);
+        let (expected, desired) = ((&raw const expected).cast(), (&raw const desired).cast());
+        // SAFETY: as the type states.
+        unsafe { call!(MPI_Compare_and_swap(desired, expected, (&raw mut old).cast(), word, rank, offset, window)) }?;
+        // SAFETY: as above.
+        unsafe { call!(MPI_Win_flush(rank, window)) }.map(|()| old)
+    }
+
+    /// MPI makes only equal operations atomic with each other. As a compare-and-swap, this is atomic with those.
+    fn swap(self, mut guess: u64, desired: u64) -> Result<u64> {
+        loop {
+            match self.compare_swap(guess, desired)? {
+                seen if seen == guess => return Ok(seen),
+                seen => guess = seen,
+            }
+        }
+    }
+}
+
 impl Window for MpiWindow {
     fn memory(&self) -> Memory {
         Memory::Host
@@ -63,7 +115,7 @@ impl Window for MpiWindow {
     }
 
     fn peer_base(&self, pe: Pe) -> Option<usize> {
-        self.library.neighbours.binary_search(&(pe.0 as c_int)).ok().map(|index| self.parts[index])
+        self.neighbours.binary_search(&(pe.0 as c_int)).ok().map(|index| self.parts[index])
     }
 
     unsafe fn transfer(&self, transfer: Transfer) -> Result<()> {
@@ -91,51 +143,16 @@ impl Window for MpiWindow {
     }
 
     fn atomic(&self, pe: Pe, offset: usize, atomic: Atomic) -> Result<u64> {
-        let (rank, remote) = (pe.0 as c_int, offset as MPI_Aint);
-        let pointer = |value: &u64| std::ptr::from_ref(value).cast::<c_void>();
-        // SAFETY: the word lies in the window, and each operation is flushed before its operands go away.
-        self.with_network(|window| unsafe {
-            let (word, mut old) = (ffi::RSMPI_UINT64_T, 0u64);
-            let accumulate = |value, op| {
-                call!(MPI_Accumulate(pointer(&value), 1, word, rank, remote, 1, word, op, window))?;
-                call!(MPI_Win_flush_local(rank, window)).map(|()| 0)
-            };
-            let compare_swap = |expected, desired| {
-                let mut old = 0u64;
-                call!(MPI_Compare_and_swap(
-                    pointer(&desired),
-                    pointer(&expected),
-                    (&raw mut old).cast(),
-                    word,
-                    rank,
-                    remote,
-                    window
-                ))?;
-                call!(MPI_Win_flush(rank, window)).map(|()| old)
-            };
+        self.with_network(|window| {
+            let word = RemoteWord { window, rank: pe.0 as c_int, offset: offset as MPI_Aint };
             match atomic {
-                Atomic::Add(value) => accumulate(value, ffi::RSMPI_SUM),
-                Atomic::Xor(value) => accumulate(value, ffi::RSMPI_BXOR),
-                Atomic::FetchAdd(value) => {
-                    call!(MPI_Fetch_and_op(
-                        pointer(&value),
-                        (&raw mut old).cast(),
-                        word,
-                        rank,
-                        remote,
-                        ffi::RSMPI_SUM,
-                        window
-                    ))?;
-                    call!(MPI_Win_flush(rank, window)).map(|()| old)
-                }
-                Atomic::CompareSwap { expected, desired } => compare_swap(expected, desired),
-                // The `mpi` crate has no name for MPI_REPLACE.
-                Atomic::Swap(desired) => loop {
-                    match compare_swap(old, desired)? {
-                        seen if seen == old => return Ok(old),
-                        seen => old = seen,
-                    }
-                },
+                Atomic::Add(value) => word.accumulate(value, SystemOperation::sum()),
+                Atomic::Xor(value) => word.accumulate(value, SystemOperation::bitwise_xor()),
+                Atomic::FetchAdd(value) => word.fetch_add(value),
+                Atomic::CompareSwap { expected, desired } => word.compare_swap(expected, desired),
+                Atomic::Swap(desired) => word.swap(0, desired),
+                // A signal mostly counts steps, and then the first guess is right.
+                Atomic::Set(desired) => word.swap(desired.wrapping_sub(1), desired).map(|_| 0),
             }
         })
     }

@@ -7,3 +7,4 @@ mod start;
 mod window;
 
 pub use start::Starter;
+pub use window::GpuWindow;

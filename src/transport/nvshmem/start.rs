@@ -4,13 +4,11 @@ use std::ffi::c_int;
 
 use shmem_sys::nvshmem::{self as sys, InitAttr, Nvshmem, UniqueId};
 
-use super::window::{BOUNCE_BYTES, GpuWindow};
 use crate::cuda::{self, Gpu};
 use crate::error::{Error, Result};
 use crate::ids::Pe;
 use crate::settings::{Environment, value};
 use crate::size::Size;
-use crate::transport::Window;
 use crate::{digest, loader};
 
 /// NVSHMEM grows its heap in steps of `NVSHMEM_CUMEM_GRANULARITY`, up to `NVSHMEM_MAX_MEMORY_PER_GPU`.
@@ -19,6 +17,9 @@ const DEFAULT_LIMIT: u64 = 128 << 30;
 /// The driver's own granule, to which NVSHMEM raises a smaller setting.
 const LEAST_GRANULE: u64 = 2 << 20;
 const BLOCK_ALIGNMENT: u64 = 512;
+
+/// Over a network, NVSHMEM's local side must be in its heap. Other memory goes through this much, after the window.
+pub const BOUNCE_BYTES: usize = 4 << 20;
 
 pub struct Starter {
     pub(super) library: Nvshmem,
@@ -194,8 +195,8 @@ impl Starter {
         )))
     }
 
-    /// Takes the window from the library's heap. Collective.
-    pub fn into_window(self, n_pes: usize) -> Result<Box<dyn Window>> {
+    /// Takes the window's memory from the library's heap, and gives its address. Collective.
+    pub(super) fn take_block(&self) -> Result<usize> {
         // SAFETY: the library is started, the context is current, and every PE asks for the same.
         let base =
             self.gpu.with_context(|| Ok(unsafe { (self.library.nvshmem_malloc)(self.block_bytes()) } as usize))?;
@@ -205,6 +206,6 @@ impl Starter {
                 Size(self.block_bytes() as u64)
             )));
         }
-        Ok(Box::new(GpuWindow::new(self, base, n_pes)?))
+        Ok(base)
     }
 }

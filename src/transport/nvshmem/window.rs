@@ -4,14 +4,11 @@ use std::ffi::c_int;
 
 use parking_lot::Mutex;
 
-use super::Starter;
+use super::start::{BOUNCE_BYTES, Starter};
 use crate::cuda::{self, sys};
 use crate::error::{Error, Result};
 use crate::ids::{Memory, Pe};
-use crate::transport::{Atomic, Completion, Direction, Transfer, Window};
-
-/// Over a network, NVSHMEM's local side must be in its heap. Other memory goes through this much, after the window.
-pub const BOUNCE_BYTES: usize = 4 << 20;
+use crate::transport::interface::{Atomic, Completion, Direction, Transfer, Window};
 
 /// The largest pitch of the driver's 2D copy.
 const LARGEST_PITCH: usize = i32::MAX as usize;
@@ -35,8 +32,9 @@ pub struct GpuWindow {
 }
 
 impl GpuWindow {
-    pub fn new(started: Starter, base: usize, n_pes: usize) -> Result<Self> {
-        let mut stream = std::ptr::null_mut();
+    /// Collective.
+    pub fn new(started: Starter, n_pes: usize) -> Result<Self> {
+        let (base, mut stream) = (started.take_block()?, std::ptr::null_mut());
         let peers = started.gpu.with_context(|| {
             // SAFETY: the context is current. The flag keeps the stream from waiting for the program's kernels.
             unsafe { cuda::call!(cuStreamCreate(&mut stream, sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32)) }?;
@@ -219,13 +217,15 @@ impl Window for GpuWindow {
         if !self.started.is_running() {
             return Ok(());
         }
-        // SAFETY: the context is current, the stream is idle, and the window isn't used again.
-        gpu.with_context(|| unsafe {
+        gpu.with_context(|| {
             self.check_usable()?;
-            cuda::call!(cuStreamDestroy_v2(self.stream()))?;
-            (library.nvshmem_free)(self.base as *mut _);
+            // SAFETY: the context is current, and the stream is idle.
+            unsafe { cuda::call!(cuStreamDestroy_v2(self.stream())) }?;
+            // SAFETY: the window isn't used again.
+            unsafe { (library.nvshmem_free)(self.base as *mut _) };
             if *is_ours {
-                (library.nvshmemx_hostlib_finalize)();
+                // SAFETY: symmap started the library, and makes no further call.
+                unsafe { (library.nvshmemx_hostlib_finalize)() };
             }
             Ok(())
         })

@@ -1,0 +1,170 @@
+//! Communication for callers that name buffers by address. Every check comes before the first write.
+
+use super::operations::{self, Cmp, SignalOp};
+use super::quick;
+use super::region::{Region, Word, extents};
+use super::resolve::Resolver;
+use crate::directory::What;
+use crate::error::{Error, Result};
+use crate::ids::Pe;
+use crate::transport::{Atomic, Completion, Direction, Rows};
+
+impl Resolver {
+    #[inline(always)]
+    fn word(&self, address: usize, pe: Pe) -> Result<Word> {
+        self.remote(address, size_of::<u64>(), pe)?.word()
+    }
+}
+
+/// Keeps the general path of a call out of the way of its quick one.
+#[inline(never)]
+fn generally<T>(call: impl FnOnce(Resolver) -> Result<T>) -> Result<T> {
+    call(Resolver::new()?)
+}
+
+/// A put or a get.
+///
+/// # Safety
+/// Where `local` is plain memory, its rows can be read (put) or written (get) until completion.
+#[inline(always)]
+pub unsafe fn transfer(
+    direction: Direction,
+    remote: usize,
+    local: usize,
+    rows: Rows,
+    pe: i64,
+    completion: Completion,
+) -> Result<()> {
+    // SAFETY: as the caller promises.
+    if rows.count == 1 && unsafe { quick::transfer(direction, remote, local, rows.bytes, pe) }.is_some() {
+        return Ok(());
+    }
+    generally(move |resolver| {
+        // SAFETY: as above.
+        unsafe {
+            transfer_with(&resolver, direction, remote, |bytes| resolver.local(local, bytes), rows, pe, completion)
+        }
+    })
+}
+
+/// As [`transfer`], but as in OpenSHMEM, a host address on the local side is host memory even if it is mapped.
+///
+/// # Safety
+/// As for [`transfer`].
+#[cfg(all(feature = "openshmem", feature = "cuda"))]
+pub unsafe fn transfer_as_is(
+    direction: Direction,
+    remote: usize,
+    local: usize,
+    rows: Rows,
+    pe: i64,
+    completion: Completion,
+) -> Result<()> {
+    let resolver = Resolver::new()?;
+    let as_is = |bytes| match resolver.heap.routes.segment_of(local) {
+        Some(_) => resolver.local(local, bytes),
+        None => Ok(Region::on_host(resolver.heap, local)),
+    };
+    // SAFETY: as the caller promises.
+    unsafe { transfer_with(&resolver, direction, remote, as_is, rows, pe, completion) }
+}
+
+#[inline(always)]
+unsafe fn transfer_with(
+    resolver: &Resolver,
+    direction: Direction,
+    remote: usize,
+    local: impl FnOnce(usize) -> Result<Region>,
+    rows: Rows,
+    pe: i64,
+    completion: Completion,
+) -> Result<()> {
+    let pe = resolver.heap.check_pe(pe)?;
+    let (remote_bytes, local_bytes) = extents(rows)?;
+    if remote_bytes == 0 {
+        return Ok(());
+    }
+    let (remote, local) = (resolver.remote(remote, remote_bytes, pe)?, local(local_bytes)?);
+    // SAFETY: both sides are checked, and the caller vouches for plain memory.
+    unsafe { operations::transfer(resolver.heap, direction, remote, local, rows, completion) }
+}
+
+/// # Safety
+/// Where `source` is plain memory, `bytes` of it can be read.
+#[inline(always)]
+pub unsafe fn put_signal(dest: usize, source: usize, bytes: usize, signal: usize, op: SignalOp, pe: i64) -> Result<()> {
+    if let SignalOp::Set(value) = op
+        // SAFETY: as the caller promises.
+        && unsafe { quick::put_and_set(dest, source, bytes, signal, value, pe) }.is_some()
+    {
+        return Ok(());
+    }
+    generally(move |resolver| {
+        let pe = resolver.heap.check_pe(pe)?;
+        let word = resolver.word(signal, pe)?;
+        if bytes == 0 {
+            return operations::signal(resolver.heap, word, op);
+        }
+        let (remote, local) = (resolver.remote(dest, bytes, pe)?, resolver.local(source, bytes)?);
+        // SAFETY: both sides are checked, and the caller vouches for plain memory.
+        unsafe { operations::transfer_and_signal(resolver.heap, remote, local, bytes, word, op) }
+    })
+}
+
+#[inline(always)]
+pub fn wait_until(signal: usize, cmp: Cmp, value: u64) -> Result<u64> {
+    let wait = move |resolver: Resolver| {
+        Ok(operations::wait_until(resolver.heap, resolver.word(signal, resolver.heap.my_pe)?, cmp, value))
+    };
+    quick::wait_until(signal, cmp, value).map_or_else(|| generally(wait), Ok)
+}
+
+#[inline(always)]
+pub fn atomic(dest: usize, atomic: Atomic, pe: i64) -> Result<u64> {
+    let apply = move |resolver: Resolver| {
+        operations::atomic(resolver.heap, resolver.word(dest, resolver.heap.check_pe(pe)?)?, atomic)
+    };
+    quick::atomic(dest, atomic, pe).map_or_else(|| generally(apply), Ok)
+}
+
+/// Where a kernel finds the byte of `pe` that `address` names.
+pub fn peer_address(address: usize, pe: i64) -> Result<usize> {
+    let resolver = Resolver::new()?;
+    resolver.remote(address, 1, resolver.heap.check_pe(pe)?)?.peer_address()?.ok_or_else(|| {
+        Error::Unsupported(format!("kernels can't reach PE {pe} by loads and stores. Use a put or a get."))
+    })
+}
+
+/// An address that means `offset` bytes from `address` in the same buffer, on whichever PE has that many.
+///
+/// It is the device address: a buffer's block is as long as its longest copy, and no other buffer lies in it.
+pub fn at(address: usize, offset: usize) -> Result<usize> {
+    let resolver = Resolver::new()?;
+    let index = resolver.symmetric(address)?.index_of(address).saturating_add(offset);
+    let What::Symmetric(record) = resolver.meaning(address, 1).what else {
+        return Err(super::explain::freed_block(address));
+    };
+    let size = record.share.map_or(0, |share| share.most_bytes);
+    if index < size {
+        return Ok(record.address + index);
+    }
+    let (buffer, hint) = (record.label.to_string(), " No PE's copy is that large.");
+    Err(Error::OutOfBounds { buffer, offset: index, bytes: 1, size: record.bytes, pe: resolver.heap.my_pe, hint })
+}
+
+/// The size on `pe` of the buffer that `address` lies in.
+pub fn size_on(address: usize, pe: i64) -> Result<usize> {
+    let resolver = Resolver::new()?;
+    let pe = resolver.heap.check_pe(pe)?;
+    resolver.symmetric(address)?.span.size_on(resolver.heap, pe)
+}
+
+/// How far `address` is from the start of its buffer, and that buffer's size here, if it is symmetric.
+pub fn position(address: usize) -> Option<(usize, usize)> {
+    let known = Resolver::new().ok()?.find(address).ok()?;
+    known.span.segment.map(|_| (known.index_of(address), known.span.bytes))
+}
+
+pub fn is_symmetric(address: usize) -> bool {
+    position(address).is_some_and(|(index, bytes)| index < bytes.max(1))
+}

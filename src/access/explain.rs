@@ -1,0 +1,90 @@
+//! Why an address or a range won't do. All of this is off the hot path.
+
+use crate::directory::{self, Provenance};
+use crate::error::Error;
+use crate::ids::Pe;
+use crate::openmp;
+use crate::report::{self, Topic};
+
+#[cold]
+pub fn null() -> Error {
+    Error::Argument("an address is null. Inside use_device_ptr, that means that the buffer is not mapped.".into())
+}
+
+#[cold]
+pub fn overflow(bytes: usize) -> Error {
+    Error::Overflow(format!("a size of {bytes} bytes"))
+}
+
+#[cold]
+pub fn freed_block(address: usize) -> Error {
+    Error::Freed(format!(
+        "{address:#x} is in the symmetric heap, but in no live buffer: it was freed or unmapped, or lies past a \
+         buffer's end. Communicate before the buffer is released."
+    ))
+}
+
+#[cold]
+pub fn partly_mapped(address: usize, bytes: usize) -> Error {
+    Error::NotMapped(format!(
+        "the {bytes} bytes at {address:#x} start in plain host memory and run into a mapped buffer. \
+         Pass the mapped section alone, or map the whole range."
+    ))
+}
+
+#[cold]
+pub fn local(address: usize, provenance: Provenance) -> Error {
+    Error::NotSymmetric(format!("the buffer at {address:#x} is local, not symmetric: {}", provenance.explain()))
+}
+
+/// For an address that is no host address of a map.
+#[cold]
+pub fn not_symmetric(address: usize) -> Error {
+    let tables = directory::read();
+    if let Some(record) = tables.search(address) {
+        return local(address, record.provenance);
+    }
+    if tables.unmapped.iter().any(|range| range.contains(&address)) {
+        return Error::Freed(format!("the buffer at {address:#x} has been unmapped. Communicate before its map ends."));
+    }
+    let why = if report::has_warned(Topic::SharedMemory) {
+        openmp::SHARED_MEMORY_ADVICE
+    } else if openmp::runtime().is_none() {
+        "the program has no OpenMP offload runtime. Build it with -fopenmp and an offload target."
+    } else {
+        "the remote side must be a symmetric buffer. Map it with target data or target enter data. A host address \
+         reaches only as far as this PE's section: to go further into a larger peer, use symmap_at()."
+    };
+    Error::NotMapped(format!("{address:#x} is not mapped: {why}"))
+}
+
+/// For `bytes` at `offset` in the buffer at the device address `start`, which has `own_size` bytes here.
+#[cold]
+pub fn out_of_bounds(start: usize, offset: usize, bytes: usize, (size, pe): (usize, Pe), own_size: usize) -> Error {
+    if offset.checked_add(bytes).is_none_or(|end| end > isize::MAX as usize) {
+        return if bytes > offset { overflow(bytes) } else { Error::Overflow(format!("an offset of {offset} bytes")) };
+    }
+    let label = directory::read().search(start).map(|record| record.label);
+    let buffer = label.map_or_else(|| "a declare target global or another local buffer".into(), ToString::to_string);
+    let hint = if size == own_size { "" } else { " Its size differs between PEs: symmap_size_on() tells each." };
+    Error::OutOfBounds { buffer, offset, bytes, size, pe, hint }
+}
+
+#[cold]
+pub fn not_a_word(is_on_gpu: bool) -> Error {
+    if !is_on_gpu {
+        return Error::Argument("the address of an atomic or a signal is not a multiple of 8. Use a uint64_t.".into());
+    }
+    Error::Unsupported(
+        "atomics and signals don't work on GPU memory, as NVSHMEM has no atomics for the host. \
+         Use words from symmap_signal_alloc(), or do the atomic in a kernel through symmap_ptr()."
+            .into(),
+    )
+}
+
+#[cold]
+pub fn gpu_to_host_window() -> Error {
+    Error::Unsupported(
+        "the local side is in GPU memory, but the remote side is in host memory. Copy it to the host first.".into(),
+    )
+}

@@ -1,0 +1,156 @@
+//! The operations, on ranges that have been checked.
+
+use std::sync::atomic::{AtomicU64, Ordering::Acquire};
+
+use super::explain;
+use super::region::{Region, Word};
+use crate::error::Result;
+use crate::heap::Heap;
+use crate::heap::trace::Event;
+use crate::transport::wait::Activity;
+use crate::transport::{Atomic, Completion, Direction, Rows, Transfer, copy};
+
+/// What a signal does to its word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SignalOp {
+    /// Stores the value, atomically.
+    Set(u64),
+    /// Adds the value, atomically.
+    Add(u64),
+}
+
+/// How a wait compares a signal's word, on the left, with a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cmp {
+    /// `==`
+    Eq,
+    /// `!=`
+    Ne,
+    /// `>`
+    Gt,
+    /// `>=`
+    Ge,
+    /// `<`
+    Lt,
+    /// `<=`
+    Le,
+}
+
+impl Cmp {
+    /// The words that satisfy the comparison are those whose distance from the first of these is at most the
+    /// second, or with the third set, the others. So a poll doesn't branch on the kind of comparison.
+    #[inline(always)]
+    fn as_range(self, value: u64) -> (u64, u64, bool) {
+        match self {
+            Self::Eq | Self::Ne => (value, 0, self == Self::Ne),
+            Self::Le | Self::Gt => (0, value, self == Self::Gt),
+            Self::Ge | Self::Lt => (value, !value, self == Self::Lt),
+        }
+    }
+}
+
+/// # Safety
+/// `remote` and `local` were checked for the extents of `rows`. Where `local` is plain memory, it can be read (put)
+/// or written (get) until completion.
+#[inline(always)]
+pub unsafe fn transfer(
+    heap: &Heap,
+    direction: Direction,
+    remote: Region,
+    local: Region,
+    rows: Rows,
+    completion: Completion,
+) -> Result<()> {
+    let ((segment, offset), pe) = (remote.in_window()?, remote.pe);
+    if local.is_on_gpu && !remote.is_on_gpu {
+        return Err(explain::gpu_to_host_window());
+    }
+    if heap.settings.stats {
+        heap.traffic.count(segment.path_to(pe), rows.count * rows.bytes);
+    }
+    // SAFETY: as the caller promises.
+    unsafe { segment.transfer(Transfer { direction, pe, offset, local: local.address, rows, completion }) }
+}
+
+/// Puts `bytes`, and then signals the same PE.
+///
+/// # Safety
+/// As for [`transfer`].
+#[inline(always)]
+pub unsafe fn transfer_and_signal(
+    heap: &Heap,
+    remote: Region,
+    local: Region,
+    bytes: usize,
+    word: Word,
+    op: SignalOp,
+) -> Result<()> {
+    if let Some(line) = word.segment.direct_address(word.pe, word.offset) {
+        copy::prepare_to_write(line);
+    }
+    // SAFETY: as the caller promises.
+    unsafe { transfer(heap, Direction::Put, remote, local, Rows::one(bytes), Completion::Blocking) }?;
+    heap.routes.fence_before_signal(word.pe, remote.segment)?;
+    deliver(word, op)
+}
+
+/// Signals a PE, after this PE's earlier puts to it.
+#[inline(always)]
+pub fn signal(heap: &Heap, word: Word, op: SignalOp) -> Result<()> {
+    heap.routes.fence_before_signal(word.pe, None)?;
+    deliver(word, op)
+}
+
+#[inline(always)]
+fn deliver(Word { segment, offset, pe }: Word, op: SignalOp) -> Result<()> {
+    match op {
+        SignalOp::Set(value) => segment.atomic(pe, offset, Atomic::Set(value)).map(drop),
+        // The fetching form needs no later call to push it out.
+        SignalOp::Add(value) => segment.atomic(pe, offset, Atomic::FetchAdd(value)).map(drop),
+    }
+}
+
+#[inline(always)]
+pub fn atomic(heap: &Heap, Word { segment, offset, pe }: Word, atomic: Atomic) -> Result<u64> {
+    if heap.settings.stats {
+        heap.traffic.count(segment.path_to(pe), size_of::<u64>());
+    }
+    segment.atomic(pe, offset, atomic)
+}
+
+/// Waits until a word of this PE compares as asked, and gives the value that did.
+#[inline(always)]
+pub fn wait_until(heap: &Heap, Word { segment, offset, .. }: Word, cmp: Cmp, value: u64) -> u64 {
+    wait_on(heap, segment.word(offset), cmp, value)
+}
+
+#[inline(always)]
+pub(super) fn wait_on(heap: &Heap, word: &AtomicU64, cmp: Cmp, value: u64) -> u64 {
+    let (start, length, is_negated) = cmp.as_range(value);
+    let began = heap.trace.now();
+    let seen = heap.waiter.until(Some(Activity::Signal(word.as_ptr() as usize)), move || {
+        Some(word.load(Acquire)).filter(|word| (word.wrapping_sub(start) <= length) != is_negated)
+    });
+    heap.trace.since(began, || Event::SignalWait);
+    seen
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges_agree_with_the_comparisons() {
+        let edges = [0, 1, 7, 8, u64::MAX - 1, u64::MAX];
+        for (word, value) in edges.into_iter().flat_map(|word| edges.map(|value| (word, value))) {
+            let actual = [Cmp::Eq, Cmp::Ne, Cmp::Gt, Cmp::Ge, Cmp::Lt, Cmp::Le].map(|cmp| {
+                let (start, length, is_negated) = cmp.as_range(value);
+                (word.wrapping_sub(start) <= length) != is_negated
+            });
+            assert_eq!(
+                actual,
+                [word == value, word != value, word > value, word >= value, word < value, word <= value]
+            );
+        }
+    }
+}

@@ -1,0 +1,165 @@
+//! The one check: whether a range lies within its buffer, as large as that is on the PE that is meant.
+
+use std::cell::Cell;
+
+use super::explain;
+use crate::agreement::{NO_SLOT, SizeSlot};
+use crate::directory::Record;
+use crate::error::{Error, Result};
+use crate::heap::Heap;
+use crate::ids::{Memory, Pe};
+use crate::transport::{Rows, Segment};
+
+/// What the check needs of a buffer's record.
+#[derive(Clone, Copy)]
+pub struct Span {
+    /// Where its first byte is: a device address, unless it is plain host memory.
+    pub(super) address: usize,
+    pub(super) bytes: usize,
+    /// How much of it exists on every PE that has it.
+    pub(super) least_bytes: usize,
+    /// The window that it is in, if it is symmetric.
+    pub(super) segment: Option<&'static Segment>,
+    generation: u64,
+    slot: SizeSlot,
+    pub(super) is_on_gpu: bool,
+}
+
+/// A range that exists in one buffer, on one PE.
+#[derive(Clone, Copy)]
+pub struct Region {
+    /// Where it starts in this PE's copy, which may itself be shorter.
+    pub(super) address: usize,
+    pub(super) segment: Option<&'static Segment>,
+    pub(super) pe: Pe,
+    pub(super) is_on_gpu: bool,
+}
+
+/// A symmetric [`Region`] that is an aligned 64-bit word in host memory.
+#[derive(Clone, Copy)]
+pub struct Word {
+    pub(super) segment: &'static Segment,
+    pub(super) offset: usize,
+    pub(super) pe: Pe,
+}
+
+/// The generation of a buffer, a PE, and the size that has come from there over the network.
+type PeerSize = ((u64, Pe), usize);
+
+thread_local! {
+    static PEER_SIZES: [Cell<PeerSize>; 32] = const { [const { Cell::new(((0, Pe(0)), 0)) }; 32] };
+}
+
+impl std::fmt::Debug for Span {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} bytes at {:#x}", self.bytes, self.address)
+    }
+}
+
+impl Span {
+    /// A buffer that only this PE has.
+    #[inline(always)]
+    pub const fn private(address: usize, bytes: usize, is_on_gpu: bool) -> Self {
+        Self { address, bytes, least_bytes: bytes, segment: None, generation: 0, slot: NO_SLOT, is_on_gpu }
+    }
+
+    /// # Panics
+    /// The buffer is not symmetric.
+    pub fn symmetric(heap: &Heap, &Record { address, bytes, share, .. }: &Record) -> Self {
+        let (share, segment) = share.zip(heap.routes.segment_of(address)).expect("the buffer is symmetric");
+        let (least_bytes, generation, slot) = (share.least_bytes, share.generation, share.block.slot);
+        Self {
+            address,
+            bytes,
+            least_bytes,
+            segment: Some(segment),
+            generation,
+            slot,
+            is_on_gpu: segment.memory() != Memory::Host,
+        }
+    }
+
+    pub fn address(&self) -> usize {
+        self.address
+    }
+
+    /// Checks `bytes` from `index` against the size that the buffer has on `pe`.
+    #[inline(always)]
+    pub fn region(&self, heap: &Heap, index: usize, bytes: usize, pe: Pe) -> Result<Region> {
+        let end = index.saturating_add(bytes);
+        if end > self.least_bytes {
+            let size = if pe == heap.my_pe { self.bytes } else { self.size_on(heap, pe)? };
+            if end > size {
+                return Err(explain::out_of_bounds(self.address, index, bytes, (size, pe), self.bytes));
+            }
+        }
+        Ok(Region { address: self.address + index, segment: self.segment, pe, is_on_gpu: self.is_on_gpu })
+    }
+
+    #[inline(never)]
+    pub fn size_on(self, heap: &Heap, pe: Pe) -> Result<usize> {
+        if self.slot == NO_SLOT || pe == heap.my_pe {
+            return Ok(self.bytes);
+        }
+        PEER_SIZES.with(|known| {
+            let place = &known[(self.slot as usize * 7 + pe.0) % known.len()];
+            if place.get().0 != (self.generation, pe) {
+                place.set(((self.generation, pe), heap.size_in_slot(self.slot, pe)?));
+            }
+            Ok(place.get().1)
+        })
+    }
+}
+
+impl Region {
+    /// Plain host memory, whose length only the caller knows.
+    #[inline(always)]
+    pub fn on_host(heap: &Heap, address: usize) -> Self {
+        Self { address, segment: None, pe: heap.my_pe, is_on_gpu: false }
+    }
+
+    /// Its window, and its offset there.
+    #[inline(always)]
+    pub(super) fn in_window(self) -> Result<(&'static Segment, usize)> {
+        self.segment
+            .map(|segment| (segment, self.address - segment.base()))
+            .ok_or_else(|| explain::not_symmetric(self.address))
+    }
+
+    #[inline(always)]
+    pub fn word(self) -> Result<Word> {
+        let (segment, offset) = self.in_window()?;
+        let is_word = offset.is_multiple_of(size_of::<u64>()) && !self.is_on_gpu;
+        if is_word { Ok(Word { segment, offset, pe: self.pe }) } else { Err(explain::not_a_word(self.is_on_gpu)) }
+    }
+
+    /// Where a kernel on this PE finds the range, if it can reach it.
+    pub fn peer_address(self) -> Result<Option<usize>> {
+        self.in_window().map(|(segment, offset)| segment.peer_address(self.pe, offset))
+    }
+}
+
+/// How far `rows` reach on the remote and on the local side. Both are 0 where there is nothing to move.
+#[inline(always)]
+pub fn extents(rows: Rows) -> Result<(usize, usize)> {
+    if rows.count == 0 || rows.bytes == 0 {
+        return Ok((0, 0));
+    }
+    let extent = |pitch: usize| (rows.count - 1).checked_mul(pitch)?.checked_add(rows.bytes);
+    match extent(rows.remote_pitch).zip(extent(rows.local_pitch)) {
+        Some(extents) if rows.count == 1 || rows.bytes <= rows.remote_pitch.min(rows.local_pitch) => Ok(extents),
+        extents => Err(bad_rows(rows, extents.is_some())),
+    }
+}
+
+#[cold]
+fn bad_rows(Rows { count, bytes, remote_pitch, local_pitch }: Rows, fits: bool) -> Error {
+    if fits {
+        let pitch = remote_pitch.min(local_pitch);
+        Error::Argument(format!(
+            "rows of {bytes} bytes overlap at a pitch of {pitch} bytes. A pitch is at least a row."
+        ))
+    } else {
+        Error::Overflow(format!("a transfer of {count} rows, {} bytes apart,", remote_pitch.max(local_pitch)))
+    }
+}

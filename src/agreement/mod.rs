@@ -1,0 +1,19 @@
+//! The agreement: how all PEs come to the same offset for a block, and to the same moment for reusing one.
+//!
+//! It is integers only, and is tested on threads with no launcher.
+
+#![forbid(unsafe_code)]
+
+mod call;
+mod frees;
+mod group;
+mod ledger;
+#[cfg(test)]
+mod simulation;
+mod slots;
+mod verdict;
+
+pub use call::{Call, Extent, HeapBlock, Operation, Recent};
+pub use group::{Group, MAX_ROUNDS, MAX_WORDS, Mesh, Turn};
+pub use ledger::{ALIGNMENT, Agreement, Limits, SIGNALS_START};
+pub use slots::{NO_SLOT, SizeSlot};

@@ -1,0 +1,38 @@
+use super::side::bytes_of;
+use crate::access::{self, Cmp, SignalOp, Span, Word};
+use crate::error::Result;
+use crate::heap::{self, Heap};
+use crate::ids::Pe;
+
+/// One word of [`Signals`](crate::Signals). All access to it is atomic, so threads may share it.
+#[derive(Clone, Copy, Debug)]
+pub struct Signal<'a> {
+    span: &'a Span,
+    index: usize,
+}
+
+impl<'a> Signal<'a> {
+    #[inline(always)]
+    pub(super) fn new(span: &'a Span, index: usize) -> Self {
+        Self { span, index }
+    }
+
+    #[inline(always)]
+    pub(super) fn word(self, heap: &Heap, pe: Pe) -> Result<Word> {
+        self.span.region(heap, bytes_of::<u64>(self.index), size_of::<u64>(), heap.check_pe(pe.0 as i64)?)?.word()
+    }
+
+    /// Does `op` on the word of `pe`, after this thread's earlier puts to that PE.
+    #[inline]
+    pub fn send(self, pe: Pe, op: SignalOp) -> Result<()> {
+        let heap = heap::running()?;
+        access::signal(heap, self.word(heap, pe)?, op)
+    }
+
+    /// Waits until this PE's word compares with `value` as `cmp` says, and gives the word.
+    #[inline(always)]
+    pub fn wait_until(self, cmp: Cmp, value: u64) -> Result<u64> {
+        let heap = heap::running()?;
+        Ok(access::wait_until(heap, self.word(heap, heap.my_pe)?, cmp, value))
+    }
+}

@@ -1,0 +1,212 @@
+//! The directory: one record for each buffer of the heap or of an offload device, and the only answer to the question
+//! what an address is.
+//!
+//! The OpenMP runtime has a table of its own, but that is too slow to ask, and is locked while it allocates.
+
+mod growth;
+mod record;
+mod tables;
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
+
+use parking_lot::{RwLock, RwLockReadGuard};
+
+pub use record::{Holder, Provenance, Record, Share};
+use tables::Tables;
+pub use tables::{Meaning, What};
+
+use crate::agreement::Recent;
+use crate::error::Result;
+use crate::ids::DeviceId;
+use crate::openmp;
+
+struct Directory {
+    /// No call is made into the runtime while this is held: its allocator takes it.
+    tables: RwLock<Tables>,
+    generation: AtomicU64,
+}
+
+/// It outlives the job, since the runtime still frees while the process exits.
+static DIRECTORY: Directory = Directory { tables: RwLock::new(Tables::new()), generation: AtomicU64::new(1) };
+
+/// Changes whenever an address may have changed its meaning. A remembered look-up holds for one generation.
+#[inline(always)]
+pub fn generation() -> u64 {
+    DIRECTORY.generation.load(Acquire)
+}
+
+/// Changes the tables. If `change` says so, that ends the generation.
+#[inline(always)]
+fn write<T>(change: impl FnOnce(&mut Tables) -> (T, bool)) -> T {
+    let mut tables = DIRECTORY.tables.write();
+    let (result, is_new_generation) = change(&mut tables);
+    if is_new_generation {
+        DIRECTORY.generation.store(DIRECTORY.generation.load(Relaxed) + 1, Release);
+    }
+    result
+}
+
+/// As [`write`], for a change that always ends the generation.
+fn revise(change: impl FnOnce(&mut Tables)) {
+    write(|tables| (change(tables), true))
+}
+
+#[inline]
+pub fn read() -> RwLockReadGuard<'static, Tables> {
+    DIRECTORY.tables.read()
+}
+
+/// Has every thread look each address up again.
+pub fn forget_look_ups() {
+    revise(|_| {})
+}
+
+/// The same in a new child, which has no other thread, and in which the lock may be held for good.
+pub fn forget_look_ups_in_child() {
+    DIRECTORY.generation.fetch_add(1, Release);
+}
+
+/// Adds buffers that no host address stands for yet.
+#[inline]
+pub fn insert(records: impl IntoIterator<Item = Record>) {
+    write(|tables| (records.into_iter().for_each(|record| _ = tables.insert(record)), false))
+}
+
+/// Notes that a construct has given these buffers to the runtime. With `are_mapped`, their host addresses stand for them.
+#[inline]
+pub fn hand_over(records: &[Record], are_mapped: bool) {
+    write(|tables| {
+        for record in records {
+            if let Some(id) = tables.hand_over(record).filter(|_| are_mapped) {
+                tables.list(id);
+            }
+        }
+        ((), are_mapped)
+    })
+}
+
+/// Removes the buffer that `holder` frees by `handle`. `None` means that there is no record of the address.
+#[inline]
+pub fn remove(handle: usize, holder: Holder) -> Result<Option<Record>> {
+    write(|tables| {
+        let removed = tables.remove(handle, holder);
+        let had_meaning = matches!(&removed, Ok(Some(record)) if record.host != 0 || record.share.is_some());
+        (removed, had_meaning)
+    })
+}
+
+/// Notes the effect of `omp_target_associate_ptr`.
+pub fn associate(record: Record) {
+    revise(|tables| {
+        if record.bytes > 0
+            && tables.mapped(record.device, record.host).is_none_or(|(_, known)| known.address != record.address)
+        {
+            let id = tables.insert(record);
+            tables.list(id);
+        }
+    })
+}
+
+/// Brings the directory in line with the runtime, which has said that the device copy of `host` is at `actual`.
+pub fn reconcile(device: DeviceId, host: usize, actual: Option<usize>) {
+    write(|tables| {
+        let known = tables.mapped(device, host).map(|(id, record)| (id, record.address + (host - record.host)));
+        if known.map(|(_, address)| address) == actual {
+            return ((), tables.unseen.remove(&(device, host)));
+        }
+        known.inspect(|&(stale, _)| tables.unlist(stale));
+        let is_unseen = actual.is_some() && tables.globals.find(host).is_none();
+        let is_news =
+            if is_unseen { tables.unseen.insert((device, host)) } else { tables.unseen.remove(&(device, host)) };
+        ((), is_news || known.is_some())
+    })
+}
+
+/// Notes that the runtime has a mapping, at an unknown address, that the hook didn't see made.
+pub fn note_blind_spot() {
+    write(|tables| ((), !std::mem::replace(&mut tables.is_blind, true)))
+}
+
+/// Notes the host ranges of an image's `declare target` globals or, as the image goes, forgets them.
+pub fn note_globals(globals: impl Iterator<Item = Range<usize>>, are_live: bool) {
+    revise(|tables| {
+        for global in globals {
+            tables.globals.remove(global.start);
+            if are_live {
+                tables.globals.insert(global, ());
+            }
+        }
+    })
+}
+
+/// Notes that a list item of this key would have been symmetric, but had zero length.
+pub fn note_empty_item(key: u64) {
+    write(|tables| (*tables.recent.empty_items.entry(key).or_default() += 1, false))
+}
+
+/// Moves what this PE has done since the PEs last met into `recent`, beside any frees that no meeting has taken yet.
+#[inline]
+pub fn take_recent(recent: &mut Recent) {
+    write(|tables| {
+        recent.freed.append(&mut tables.recent.freed);
+        recent.empty_items = std::mem::take(&mut tables.recent.empty_items);
+        (recent.replaced, tables.growth.latest) = (tables.recent.replaced.take(), None);
+        ((), false)
+    })
+}
+
+/// Whether `host` is mapped on `device`. `None` means that only the runtime can tell.
+#[inline]
+pub fn is_mapped(device: DeviceId, host: usize) -> Option<bool> {
+    let tables = read();
+    let is_mapped = tables.mapped(device, host).is_some();
+    (is_mapped || (!tables.is_blind && tables.unseen.is_empty() && tables.globals.find(host).is_none()))
+        .then_some(is_mapped)
+}
+
+/// What `address` stands for on `device`, for a caller that will use `bytes` from there on.
+///
+/// A copy that a kernel has made for itself doesn't count. It would be freed while the caller is using it.
+pub fn meaning(device: DeviceId, address: usize, bytes: usize) -> Meaning {
+    let (known, may_be_unseen) = {
+        let tables = read();
+        (tables.meaning(device, address), tables.is_blind || !tables.unseen.is_empty())
+    };
+    let ask = |host| openmp::runtime()?.device_address(host, device);
+    match known.what {
+        What::Local(Provenance::DeclareTarget, _) => match ask(known.range.start) {
+            Some(address) => Meaning { address, ..known },
+            None => Meaning { what: What::Plain, ..known },
+        },
+        What::Plain if may_be_unseen && has_unseen() => {
+            let Some(start) = ask(address) else { return Meaning { is_stable: false, ..known } };
+            // The runtime doesn't tell sizes, but it can be asked for the last byte too.
+            let fits = ask(address.wrapping_add(bytes - 1)) == Some(start.wrapping_add(bytes - 1));
+            let range = address..address.saturating_add(if fits { bytes } else { 1 });
+            let home = read().symmetric(start).map(|(_, home)| What::Symmetric(*home));
+            Meaning {
+                range,
+                address: start,
+                what: home.unwrap_or(What::Local(Provenance::Kernel, device)),
+                is_stable: false,
+            }
+        }
+        _ => known,
+    }
+}
+
+/// Whether the runtime still has a mapping that the directory lacks. It forgets those that have ended.
+fn has_unseen() -> bool {
+    loop {
+        let (is_blind, first) = {
+            let tables = read();
+            (tables.is_blind, tables.unseen.first().copied())
+        };
+        let Some((device, host)) = first.filter(|_| !is_blind) else { return is_blind };
+        reconcile(device, host, openmp::runtime().and_then(|runtime| runtime.device_address(host, device)));
+        if read().unseen.contains(&(device, host)) {
+            return true;
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! What is known of one buffer.
+
+use std::ops::Range;
+
+use crate::agreement::HeapBlock;
+use crate::ids::DeviceId;
+use crate::label::Label;
+use crate::openmp::FreeFn;
+
+/// Who made a device copy, and so why it isn't symmetric where it isn't.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Provenance {
+    Heap,
+    ProgramAllocator,
+    NoAllocator,
+    Kernel,
+    Nowait,
+    OtherThread,
+    ParallelRegion,
+    LocalScope,
+    LocalByDefault,
+    /// A pointer, a descriptor, or something else of the runtime's.
+    Internal,
+    DeclareTarget,
+    Associated,
+}
+
+impl Provenance {
+    /// Completes "it is not symmetric, because ...", with the cure.
+    pub fn explain(self) -> &'static str {
+        match self {
+            Self::Heap => "it is in the symmetric heap.",
+            Self::ProgramAllocator => "the program's own allocator made it. Register shmem_partition_malloc instead.",
+            Self::NoAllocator => "no allocator was set when it was mapped. Map it after symmap_init().",
+            Self::Kernel => "a target construct mapped it. Map it first with target data or target enter data.",
+            Self::Nowait => "a nowait construct mapped it. Map it without nowait.",
+            Self::OtherThread => "a thread other than the one that attached mapped it. Map it on that thread.",
+            Self::ParallelRegion => {
+                "it was mapped inside a parallel region. Map it outside, or in symmap_scope_begin(SYMMAP_SCOPE_SYMMETRIC)."
+            }
+            Self::LocalScope => "it was mapped in a local scope. Map it outside that scope.",
+            Self::LocalByDefault => {
+                "SYMMAP_DEFAULT_SCOPE is local. Map it in symmap_scope_begin(SYMMAP_SCOPE_SYMMETRIC)."
+            }
+            Self::Internal => "it is a pointer or a descriptor, not data. Pass the address of the data.",
+            Self::DeclareTarget => {
+                "it is a declare target global, which lives in the device image. Map an ordinary buffer instead."
+            }
+            Self::Associated => "omp_target_associate_ptr gave it its device copy. Map it with target enter data.",
+        }
+    }
+}
+
+/// Who may free a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Holder {
+    /// A construct that is under way, and will hand it to the runtime.
+    Construct,
+    Runtime,
+    Program,
+    /// Nobody: it is an association, whose memory is some other buffer's.
+    Nobody,
+}
+
+#[derive(Clone, Copy)]
+pub struct Record {
+    pub label: &'static Label,
+    /// The device address of its first byte.
+    pub address: usize,
+    /// Its size on this PE.
+    pub bytes: usize,
+    /// The host address that it is the copy of, or 0.
+    pub host: usize,
+    pub device: DeviceId,
+    pub provenance: Provenance,
+    pub holder: Holder,
+    /// The address that its holder frees it by. The runtime pads a partly mapped struct, so that may be lower.
+    pub handle: usize,
+    /// The program's deallocator that it goes back to.
+    pub deallocator: Option<FreeFn>,
+    pub share: Option<Share>,
+}
+
+/// What a symmetric buffer has in common with its copies on the other PEs.
+#[derive(Clone, Copy)]
+pub struct Share {
+    pub block: HeapBlock,
+    /// Its size on the PE where it is smallest, and where it is largest.
+    pub least_bytes: usize,
+    pub most_bytes: usize,
+    /// No other buffer ever has this number, so what is remembered under it can't be taken for another's.
+    pub generation: u64,
+    /// How many of the runtime's blocks an allocator of the program's has put inside it.
+    pub lodgers: u32,
+    pub is_signals: bool,
+}
+
+impl Record {
+    pub fn host_range(&self) -> Range<usize> {
+        self.host..self.host.saturating_add(self.bytes)
+    }
+}

@@ -1,0 +1,295 @@
+//! The records, and the ways to find one: by host address, by address in the heap, and by the address it is freed by.
+
+#![forbid(unsafe_code)]
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use slab::Slab;
+
+use super::growth::Growth;
+use super::record::{Holder, Provenance, Record};
+use crate::agreement::{ALIGNMENT, Recent};
+use crate::error::{Error, Result};
+use crate::ids::DeviceId;
+use crate::range::IntervalMap;
+
+const REMEMBERED_UNMAPS: usize = 64;
+
+/// What an address stands for, as does every other in `range`.
+pub struct Meaning {
+    pub range: Range<usize>,
+    /// The device address that the start of the range stands for. For plain memory, that start itself.
+    pub address: usize,
+    pub what: What,
+    /// Whether this holds until the directory's generation changes.
+    pub is_stable: bool,
+}
+
+#[derive(Clone, Copy)]
+pub enum What {
+    /// The range is all or part of this buffer.
+    Symmetric(Record),
+    Local(Provenance, DeviceId),
+    Plain,
+}
+
+pub struct Tables {
+    records: Slab<Record>,
+    /// Symmetric buffers, by the addresses of their whole blocks.
+    by_block: IntervalMap<usize>,
+    /// All others that can be freed. An allocator that wraps ours holds a block that the runtime holds too.
+    by_handle: FxHashMap<(usize, Holder), usize>,
+    /// Mapped buffers, for each device. The copies that a kernel makes for itself are not among them.
+    by_host: Vec<IntervalMap<usize>>,
+    /// The mapped buffers that are larger on some PE than here, by the end of their host range, and the most that any
+    /// has been larger by.
+    overhangs: BTreeSet<(usize, usize)>,
+    longest_overhang: usize,
+    /// The host ranges of `declare target` globals.
+    pub globals: IntervalMap<()>,
+    /// Host addresses at which the runtime has a mapping that the hook didn't see made, such as a kernel's own copy that
+    /// a data construct has taken a reference to.
+    pub unseen: BTreeSet<(DeviceId, usize)>,
+    /// Whether it may have such a mapping at any address.
+    pub is_blind: bool,
+    /// The last few ranges that were unmapped, for messages.
+    pub unmapped: [Range<usize>; REMEMBERED_UNMAPS],
+    unmaps: usize,
+    pub recent: Recent,
+    pub growth: Growth,
+}
+
+/// The start of the block that a handle belongs to. A struct's is up to 15 bytes to either side.
+fn block_start(handle: usize) -> usize {
+    handle.wrapping_add(15) & !(ALIGNMENT as usize - 1)
+}
+
+impl Tables {
+    pub const fn new() -> Self {
+        Self {
+            records: Slab::new(),
+            by_block: IntervalMap::new(),
+            by_handle: FxHashMap::with_hasher(FxBuildHasher),
+            by_host: Vec::new(),
+            overhangs: BTreeSet::new(),
+            longest_overhang: 0,
+            globals: IntervalMap::new(),
+            unseen: BTreeSet::new(),
+            is_blind: false,
+            unmapped: [const { 0..0 }; REMEMBERED_UNMAPS],
+            unmaps: 0,
+            recent: Recent { freed: Vec::new(), empty_items: BTreeMap::new(), replaced: None },
+            growth: Growth::new(),
+        }
+    }
+
+    /// Adds a buffer. Its host address means nothing until it is listed.
+    pub fn insert(&mut self, record: Record) -> usize {
+        let id = self.records.insert(record);
+        if let Some(share) = record.share {
+            let start = record.address & !(ALIGNMENT as usize - 1);
+            let is_new = self.by_block.insert(start..start + share.block.length as usize, id);
+            assert!(is_new, "a block is reused only after it was freed");
+            self.growth.latest = Some((record.label.place_id, record.bytes));
+        } else if record.holder != Holder::Nobody {
+            self.by_handle.insert((record.handle, record.holder), id);
+            self.count_lodger(&record, 1);
+        }
+        id
+    }
+
+    fn count_lodger(&mut self, lodger: &Record, change: i32) {
+        if lodger.deallocator.is_some()
+            && let Some((_, &home)) = self.by_block.find(lodger.address)
+            && let Some(share) = &mut self.records[home].share
+        {
+            share.lodgers = share.lodgers.saturating_add_signed(change);
+        }
+    }
+
+    /// Notes that a construct has given `record` to the runtime. Gives its number, unless another thread has already
+    /// had it freed.
+    pub fn hand_over(&mut self, record: &Record) -> Option<usize> {
+        if record.provenance != Provenance::Heap {
+            let id = self.by_handle.get(&(record.handle, Holder::Runtime)).copied();
+            return id.filter(|&id| {
+                (self.records[id].host, self.records[id].provenance) == (record.host, record.provenance)
+            });
+        }
+        let (_, &id) = self.by_block.find(record.address)?;
+        let known = &mut self.records[id];
+        (known.holder, known.handle, known.host, known.device) =
+            (Holder::Runtime, record.handle, record.host, record.device);
+        Some(id)
+    }
+
+    /// Makes the buffer's host range stand for it.
+    pub fn list(&mut self, id: usize) {
+        let record = &self.records[id];
+        let (host, device) = (record.host_range(), record.device);
+        if let Some(overhang) = record.share.map(|share| share.most_bytes - record.bytes).filter(|&bytes| bytes > 0) {
+            self.overhangs.insert((host.end, id));
+            self.longest_overhang = self.longest_overhang.max(overhang);
+        }
+        if self.by_host.len() <= device.0 as usize {
+            self.by_host.resize_with(device.0 as usize + 1, IntervalMap::new);
+        }
+        // The runtime frees a block just after it drops the entry, so another thread's stale one may still be here.
+        while !self.by_host[device.0 as usize].insert(host.clone(), id) {
+            let Some((_, &stale)) = self.by_host[device.0 as usize].last_overlapping(host.clone()) else { break };
+            self.unlist(stale);
+        }
+        while let Some(&seen) = self.unseen.range((device, host.start)..(device, host.end)).next() {
+            self.unseen.remove(&seen);
+        }
+    }
+
+    /// Undoes [`list`](Self::list), unless a newer buffer has taken the place. An association ends with that.
+    pub fn unlist(&mut self, id: usize) {
+        let record = &self.records[id];
+        let listed = self.by_host.get_mut(record.device.0 as usize);
+        let Some((host, _)) = listed.and_then(|listed| listed.remove_if(record.host, |&found| found == id)) else {
+            return;
+        };
+        self.overhangs.remove(&(host.end, id));
+        if record.holder == Holder::Nobody {
+            self.records.remove(id);
+        }
+        self.unmapped[self.unmaps % REMEMBERED_UNMAPS] = host;
+        self.unmaps += 1;
+    }
+
+    /// The buffer that `holder` would free by `handle`, or else the symmetric one that the address is in.
+    fn by_handle(&self, handle: usize, holder: Holder) -> Option<usize> {
+        let in_heap = |address| self.by_block.find(address).map(|(_, &id)| id);
+        let is_it = |&id: &usize| self.records[id].handle == handle || self.records[id].holder == Holder::Construct;
+        let own = self.by_handle.get(&(handle, holder)).copied();
+        own.or_else(|| in_heap(block_start(handle)).filter(is_it)).or_else(|| in_heap(handle))
+    }
+
+    /// The buffer that the runtime holds by `handle`.
+    pub fn held_by_runtime(&self, handle: usize) -> Option<&Record> {
+        let record = &self.records[self.by_handle(handle, Holder::Runtime)?];
+        (record.holder == Holder::Runtime && record.handle == handle).then_some(record)
+    }
+
+    /// Removes the buffer that `holder` frees by `handle`. `None` means that there is no record of the address.
+    #[inline]
+    pub fn remove(&mut self, handle: usize, holder: Holder) -> Result<Option<Record>> {
+        let Some(id) = self.by_handle(handle, holder) else { return Ok(None) };
+        check_free(&self.records[id], handle, holder)?;
+        if self.records[id].host != 0 {
+            self.unlist(id);
+        }
+        let record = self.records.remove(id);
+        let Some(share) = record.share else {
+            self.by_handle.remove(&(handle, holder));
+            self.count_lodger(&record, -1);
+            return Ok(Some(record));
+        };
+        self.by_block.remove(record.address & !(ALIGNMENT as usize - 1));
+        self.recent.freed.push(share.block);
+        if self.growth.is_replaced(&record) {
+            self.recent.replaced = Some((share.block.offset, record.label));
+        }
+        Ok(Some(record))
+    }
+
+    /// The buffer that `host` is listed for on `device`, with its number.
+    #[inline]
+    pub fn mapped(&self, device: DeviceId, host: usize) -> Option<(usize, &Record)> {
+        self.by_host.get(device.0 as usize)?.find(host).map(|(_, &id)| (id, &self.records[id]))
+    }
+
+    /// Whether any part of `host` is mapped on any device.
+    pub fn overlaps(&self, host: &Range<usize>) -> bool {
+        self.by_host.iter().any(|listed| listed.last_overlapping(host.clone()).is_some())
+    }
+
+    /// The symmetric buffer that the device address is in, with the addresses from its first byte to its block's end.
+    pub fn symmetric(&self, address: usize) -> Option<(Range<usize>, &Record)> {
+        let (block, &id) = self.by_block.find(address)?;
+        let record = &self.records[id];
+        (record.address <= address).then_some((record.address..block.end, record))
+    }
+
+    /// The symmetric buffers that are no signals, with their blocks' addresses, in order.
+    pub fn in_heap(&self) -> impl Iterator<Item = (Range<usize>, &Record)> {
+        let records = self.by_block.iter().map(|(block, &id)| (block, &self.records[id]));
+        records.filter(|(_, record)| record.share.is_some_and(|share| !share.is_signals))
+    }
+
+    /// The buffer whose device copy holds `address`. This searches all records, so it is for messages.
+    pub fn search(&self, address: usize) -> Option<&Record> {
+        let holds = |record: &&Record| address.wrapping_sub(record.address) < record.bytes;
+        self.symmetric(address)
+            .map(|(_, record)| record)
+            .or_else(|| self.records.iter().map(|(_, record)| record).find(holds))
+    }
+
+    /// The mapped buffers that end at or below `host` here, and on some PE are long enough to reach it.
+    pub fn reaching(&self, host: usize) -> impl Iterator<Item = &Record> {
+        let near = self.overhangs.range((host.saturating_sub(self.longest_overhang), 0)..=(host, usize::MAX));
+        let reaches = move |record: &&Record| record.share.is_some_and(|share| host - record.host < share.most_bytes);
+        near.map(|&(_, id)| &self.records[id]).filter(reaches)
+    }
+
+    /// Reads `address` as a kernel on `device` would or, where that has no copy, as one on another device would.
+    /// For a global it gives the range, and leaves the device address to the caller.
+    pub fn meaning(&self, device: DeviceId, address: usize) -> Meaning {
+        // A host buffer may lie in a block, and be mapped in turn. Its address still names the block.
+        if let Some((range, record)) = self.symmetric(address) {
+            return Meaning { address: range.start, range, what: What::Symmetric(*record), is_stable: true };
+        }
+        let mut gap = 0..usize::MAX;
+        let narrow = |gap: &Range<usize>, to: Range<usize>| gap.start.max(to.start)..gap.end.min(to.end);
+        for listed in self.by_host.get(device.0 as usize).into_iter().chain(&self.by_host) {
+            let Some((range, &id)) = listed.find(address) else {
+                gap = narrow(&gap, listed.gap_around(address));
+                continue;
+            };
+            let record = &self.records[id];
+            // An allocator of the program's, or an association, may have put it inside a symmetric buffer.
+            let home = if record.share.is_some() {
+                Some(record)
+            } else {
+                self.symmetric(record.address).map(|(_, home)| home)
+            };
+            let what = home.map_or(What::Local(record.provenance, record.device), |home| What::Symmetric(*home));
+            // A range that reaches into an earlier device's doesn't mean the same throughout.
+            let is_stable = gap.start <= range.start && range.end <= gap.end;
+            return Meaning { range, address: record.address, what, is_stable };
+        }
+        match self.globals.find(address) {
+            Some((range, ())) => {
+                let is_stable = gap.start <= range.start && range.end <= gap.end;
+                Meaning { address: range.start, range, what: What::Local(Provenance::DeclareTarget, device), is_stable }
+            }
+            None => {
+                let range = narrow(&gap, self.globals.gap_around(address));
+                Meaning { address: range.start, range, what: What::Plain, is_stable: true }
+            }
+        }
+    }
+}
+
+#[inline]
+fn check_free(record: &Record, handle: usize, holder: Holder) -> Result<()> {
+    let why = match (record.holder, holder) {
+        // Another thread may unmap a buffer before its construct has returned.
+        (Holder::Construct, Holder::Construct | Holder::Runtime) => return Ok(()),
+        _ if record.handle != handle => "is inside @. Free it by the address that its allocation returned.",
+        (Holder::Runtime, Holder::Runtime) => return Ok(()),
+        (Holder::Program, Holder::Runtime) => {
+            "is @, which didn't come from the OpenMP runtime. Give it to symmap_free."
+        }
+        _ if record.host != 0 => "is the device copy of @, which is still mapped. End its map instead.",
+        _ if record.share.is_some_and(|share| share.lodgers > 0) => {
+            "is @, in which the OpenMP runtime still has a block. End its map first."
+        }
+        _ => return Ok(()),
+    };
+    Err(Error::Argument(format!("can't free {handle:#x}: it {}", why.replace('@', &record.label.to_string()))))
+}

@@ -1,0 +1,135 @@
+//! The state of a PE, and the way to it from a C entry point.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize, Ordering::Acquire, Ordering::Release};
+
+use parking_lot::Mutex;
+
+use super::control;
+use super::mailboxes::Mailboxes;
+use super::nodes::Nodes;
+use super::trace::Trace;
+use super::usage::{Traffic, Usage};
+use crate::agreement::{Agreement, Recent, SizeSlot};
+use crate::error::{Error, Result};
+use crate::ids::{DeviceId, Pe};
+use crate::settings::Settings;
+use crate::transport::wait::Waiter;
+use crate::transport::{Completion, Direction, Routes, Rows, Segment, Transfer, Transport};
+use crate::{directory, loader};
+
+/// Called when the heap gets a window on a GPU, before any address in it is handed out.
+pub type GpuListener = fn(&'static Segment) -> Result<()>;
+
+/// It is made once and never dropped, so that frees stay harmless while the process exits.
+pub struct Heap {
+    pub transport: &'static dyn Transport,
+    pub my_pe: Pe,
+    pub n_pes: usize,
+    pub settings: Settings,
+    pub waiter: Waiter,
+    pub routes: Routes,
+    pub traffic: Traffic,
+    pub trace: Trace,
+    /// How many buffers safe Rust code can reach.
+    pub lent_buffers: AtomicUsize,
+    pub(super) stage: AtomicU8,
+    pub(super) nodes: Nodes,
+    /// The heap's window in host memory, which is taken at the start unless all devices are GPUs.
+    pub(super) host: Option<&'static Segment>,
+    #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "there is no window on a GPU"))]
+    pub(super) gpu_listener: Option<GpuListener>,
+    /// The one offload device whose buffers are symmetric.
+    pub(super) device: OnceLock<DeviceId>,
+    /// Held for the whole of a collective call.
+    pub(super) agreement: Mutex<(Agreement<Mailboxes>, Recent)>,
+    pub(super) usage: Mutex<Usage>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Stage {
+    Running,
+    Finished,
+    /// The process is a forked child, and the window is still its parent's.
+    Forked,
+    /// The child has its own copy of the window.
+    Detached,
+}
+
+/// The heap that was started last.
+static LATEST: AtomicPtr<Heap> = AtomicPtr::new(std::ptr::null_mut());
+
+/// The heap, also after the finalize.
+#[inline(always)]
+pub fn started() -> Option<&'static Heap> {
+    // SAFETY: only a leaked heap is stored.
+    unsafe { LATEST.load(Acquire).as_ref() }
+}
+
+#[inline(always)]
+pub fn running() -> Result<&'static Heap> {
+    started().filter(|heap| heap.is_running()).ok_or_else(not_running)
+}
+
+#[cold]
+fn not_running() -> Error {
+    loader::check_live_copy().err().unwrap_or_else(|| match started() {
+        None => Error::NotStarted,
+        Some(heap) if heap.is_at(Stage::Finished) => Error::Finalized,
+        Some(_) => Error::Unsupported("this process is a forked child, and no PE. Make the call in the parent.".into()),
+    })
+}
+
+impl Heap {
+    pub(super) fn publish(self) -> &'static Self {
+        let heap = Box::leak(Box::new(self));
+        LATEST.store(heap, Release);
+        directory::forget_look_ups();
+        heap
+    }
+
+    #[inline(always)]
+    pub(super) fn is_at(&self, stage: Stage) -> bool {
+        self.stage.load(Acquire) == stage as u8
+    }
+
+    #[inline(always)]
+    pub fn is_running(&self) -> bool {
+        self.is_at(Stage::Running)
+    }
+
+    #[inline(always)]
+    pub fn check_pe(&self, pe: i64) -> Result<Pe> {
+        if (pe as usize) < self.n_pes { Ok(Pe(pe as usize)) } else { Err(Error::NoSuchPe { pe, n_pes: self.n_pes }) }
+    }
+
+    /// The window that the heap is in, from the first symmetric allocation on.
+    #[inline(always)]
+    pub fn bound(&self) -> Option<&'static Segment> {
+        self.routes.heap.get().copied()
+    }
+
+    /// This PE's position among those of its node.
+    pub fn node_pe(&self) -> usize {
+        self.nodes.neighbours(self.my_pe).take_while(|&pe| pe < self.my_pe).count()
+    }
+
+    /// Whether nothing was ever allocated in it.
+    pub fn is_unused(&self) -> bool {
+        self.usage.lock().generations == 0
+    }
+
+    pub fn device(&self) -> Option<DeviceId> {
+        self.device.get().copied()
+    }
+
+    /// The size that `pe` gave the buffer in `slot`. Over a network this is a round trip.
+    pub fn size_in_slot(&self, slot: SizeSlot, pe: Pe) -> Result<usize> {
+        let mut size = 0usize;
+        let (offset, local, rows) = (control::size_offset(slot), &raw mut size as usize, Rows::one(size_of::<usize>()));
+        let transfer =
+            Transfer { direction: Direction::Get, pe, offset, local, rows, completion: Completion::Blocking };
+        // SAFETY: the slot lies in the control window, and `size` is one word.
+        unsafe { self.routes.control.transfer(transfer) }.map(|()| size)
+    }
+}

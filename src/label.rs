@@ -1,0 +1,180 @@
+//! How messages name a buffer: its variable and where it was allocated.
+
+use std::ffi::{CStr, c_char};
+use std::fmt;
+use std::panic::Location;
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
+use spin::Yield;
+use spin::mutex::SpinMutex;
+
+use crate::{digest, loader};
+
+/// Where a construct is, as its entry point was told.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Origin {
+    Call {
+        /// The address of clang's `;file;function;line;column;;`, or 0.
+        source: usize,
+        /// The return address of the call.
+        caller: usize,
+    },
+    Rust(&'static Location<'static>),
+}
+
+/// A list item, as far as the compiler has named it.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub enum Name {
+    /// The address of clang's `;name;file;line;column;;`.
+    Source(usize),
+    /// The position among the construct's entries, from 0.
+    Position(u32),
+    Unknown,
+}
+
+/// The compilers order the items of one directive differently.
+#[derive(Clone, Copy, Debug)]
+pub enum Compiler {
+    Clang,
+    Flang,
+    Gcc,
+    Gfortran,
+    Rustc,
+}
+
+impl Compiler {
+    /// Of GCC's two, only the runtime library that the code's object calls can tell.
+    fn of(origin: Origin) -> Self {
+        let is_fortran = |object: loader::Object| object.refers_to(|name| name.to_bytes().starts_with(b"_gfortran_"));
+        match origin {
+            Origin::Rust(_) => Self::Rustc,
+            Origin::Call { source: 0, caller } if loader::Object::containing(caller).is_some_and(is_fortran) => {
+                Self::Gfortran
+            }
+            Origin::Call { source: 0, .. } => Self::Gcc,
+            Origin::Call { source, .. } if text_at(source).is_some_and(|text| text.starts_with(";FIRModule;")) => {
+                Self::Flang
+            }
+            Origin::Call { .. } => Self::Clang,
+        }
+    }
+}
+
+/// A buffer's name and the place of its allocation. There is one for each, kept until the process ends.
+#[derive(Debug)]
+pub struct Label {
+    /// `` `u[0:n]` ``, or the best that is known without `-g`.
+    pub name: String,
+    /// `heat.c:41`, or `heat+0x1a2b` without `-g`.
+    pub place: String,
+    /// Whether the place is a source line. Optimisation can give one construct several code addresses.
+    pub has_line: bool,
+    /// The same on every PE for the same place.
+    pub place_id: u64,
+    pub compiler: Compiler,
+}
+
+static LABELS: SpinMutex<FxHashMap<(Origin, Name), &'static Label>, Yield> =
+    SpinMutex::new(FxHashMap::with_hasher(FxBuildHasher));
+
+impl fmt::Display for Label {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} ({})", self.name, self.place)
+    }
+}
+
+impl Label {
+    /// For a block that was asked for by the call that returns to `caller`.
+    pub fn at_address(caller: usize) -> &'static Self {
+        Self::of(Origin::Call { source: 0, caller }, Name::Unknown)
+    }
+
+    /// For a buffer that Rust code asked for at `location`.
+    pub fn at_location(location: &'static Location) -> &'static Self {
+        Self::of(Origin::Rust(location), Name::Unknown)
+    }
+
+    #[inline]
+    pub fn of(origin: Origin, name: Name) -> &'static Self {
+        let known = LABELS.lock().get(&(origin, name)).copied();
+        known.unwrap_or_else(|| Self::make(origin, name))
+    }
+
+    #[cold]
+    fn make(origin: Origin, key @ name: Name) -> &'static Self {
+        // Made without the lock: `describe_address` takes the loader's.
+        let compiler = Compiler::of(origin);
+        let (name, (place, column)) = match origin {
+            Origin::Rust(at) => (name.to_string(), (on_line(at.file(), at.line()), Some(at.column()))),
+            Origin::Call { source, caller } => from_source(source, name)
+                .unwrap_or_else(|| (name.to_string(), (loader::describe_address(caller), None))),
+        };
+        let place_id = digest::mix(digest::of_text(&place), column.unwrap_or(0).into());
+        let label = Self { name, place, has_line: column.is_some(), place_id, compiler };
+        LABELS.lock().entry((origin, key)).or_insert_with(|| Box::leak(Box::new(label)))
+    }
+
+    /// A library that is loaded later may get the addresses of one that is gone.
+    pub fn forget_addresses() {
+        LABELS.lock().clear();
+    }
+}
+
+/// The name, the place and the column, where the compiler has passed them.
+fn from_source(source: usize, name: Name) -> Option<(String, (String, Option<u32>))> {
+    let text = text_at(source)?;
+    // From the right, since a file name may hold a semicolon.
+    let mut fields = text.strip_prefix(';')?.strip_suffix(";;")?.rsplitn(4, ';');
+    let (column, line) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+    let path = fields.nth(1).filter(|_| line != 0)?;
+    // flang names no file for a construct. Its list items are `;file;name;line;column;;`.
+    if let ("FIRModule", Name::Source(address)) = (path, name) {
+        let item = text_at(address)?;
+        let mut fields = item.strip_prefix(';')?.rsplitn(6, ';').skip(4);
+        let variable = fields.next()?;
+        let name = if variable == "unknown" { Name::Unknown.to_string() } else { format!("`{variable}`") };
+        return Some((name, (on_line(fields.next()?, line), Some(column))));
+    }
+    Some((name.to_string(), (on_line(path, line), Some(column))))
+}
+
+fn on_line(path: &str, line: u32) -> String {
+    format!("{}:{line}", path.rsplit('/').next().unwrap_or(path))
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = if let Self::Source(address) = *self { text_at(address) } else { None };
+        match (text.as_deref().and_then(|text| text.split(';').nth(1)), self) {
+            (Some(name), _) if !["", "unknown"].contains(&name) => write!(f, "`{name}`"),
+            (_, Self::Position(position)) => write!(f, "list item {}", position + 1),
+            _ => f.write_str("a buffer"),
+        }
+    }
+}
+
+fn text_at(address: usize) -> Option<String> {
+    // SAFETY: an `Origin` or a `Name` holds the compiler's string only while its construct runs.
+    (address != 0).then(|| unsafe { CStr::from_ptr(address as *const c_char) }.to_string_lossy().into_owned())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn clang_strings_give_the_variable_and_line() {
+        let source = c";/src/a;b/heat.c;main;41;1;;".as_ptr() as usize;
+        let name = Name::Source(c";u[0:n];heat.c;12;9;;".as_ptr() as usize);
+        assert_eq!(Label::of(Origin::Call { source, caller: 0 }, name).to_string(), "`u[0:n]` (heat.c:41)");
+    }
+
+    #[test]
+    fn without_debug_information_the_place_is_a_module_and_offset() {
+        let source = c";unknown;unknown;0;0;;".as_ptr() as usize;
+        let label = Label::of(Origin::Call { source, caller: text_at as *const () as usize }, Name::Position(2));
+        assert!(
+            !label.has_line && label.to_string().starts_with("list item 3 (symmap-") && label.place.contains("+0x")
+        );
+    }
+}

@@ -1,0 +1,29 @@
+//! What the launcher says of this process, before any library has started.
+//!
+//! The command compiles this file too, so it depends on nothing.
+
+use std::time::Duration;
+
+/// How long a failed process waits to be ended by the first one of its job, which has likely failed alike.
+pub const SPOKESMAN_GRACE: Duration = Duration::from_secs(5);
+
+/// Innermost first: `mpirun` inside a Slurm job leaves Slurm's variables set too.
+const RANKS: [&str; 5] = ["OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK", "PALS_RANKID", "SLURM_PROCID"];
+const SIZES: [&str; 3] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"];
+
+fn first_of(names: &[&str]) -> Option<u64> {
+    names.iter().find_map(|name| std::env::var(name).ok()?.parse().ok())
+}
+
+pub fn rank() -> Option<u64> {
+    first_of(&RANKS)
+}
+
+pub fn size() -> Option<u64> {
+    first_of(&SIZES)
+}
+
+/// Whether this process prints what every process of the job would.
+pub fn is_spokesman() -> bool {
+    rank().unwrap_or(0) == 0
+}

@@ -1,0 +1,165 @@
+//! The OpenMP runtime in this process, and its devices.
+
+use std::ffi::{c_int, c_void};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
+
+use crate::error::{Error, Result};
+use crate::ids::{DeviceId, Memory};
+use crate::report;
+
+/// Devices from this number on are left alone.
+pub const MAX_DEVICES: usize = 128;
+
+/// Takes a size and an OpenMP device number.
+pub type AllocateFn = unsafe extern "C" fn(usize, c_int) -> *mut c_void;
+/// Takes an address and an OpenMP device number.
+pub type FreeFn = unsafe extern "C" fn(*mut c_void, c_int);
+
+pub const SHARED_MEMORY_ADVICE: &str = "the program requires unified_shared_memory, under which maps allocate \
+    nothing, so no mapped buffer is symmetric. Drop that requirement, or use omp_target_alloc.";
+
+/// What the hook needs of an OpenMP runtime.
+pub trait Runtime: Sync {
+    /// The library's path.
+    fn name(&self) -> String;
+    fn device_count(&self) -> u32;
+    /// Why it has no device, where it knows better than the general advice.
+    fn why_no_device(&self) -> Option<Error> {
+        None
+    }
+    fn default_device(&self) -> i64;
+    /// `omp_get_level()`.
+    fn parallel_level(&self) -> i32;
+    /// The device copy of a host address. This takes the runtime's lock, so an allocator can't call it.
+    fn device_address(&self, host: usize, device: DeviceId) -> Option<usize>;
+    /// Has the device load the images that are new. Says whether its maps then allocate nothing, as under
+    /// `requires unified_shared_memory`.
+    fn load_images(&self, _: DeviceId) -> bool {
+        false
+    }
+    /// Hooks the device, and proves that its allocations and frees arrive.
+    fn probe(&self, device: DeviceId) -> Result<Memory>;
+    /// `omp_target_alloc`, without entering a construct. 0 is failure.
+    fn target_alloc(&self, bytes: usize, device: DeviceId) -> usize;
+    /// `omp_target_free`.
+    ///
+    /// # Safety
+    /// `address` is a live block of `target_alloc` on `device`.
+    unsafe fn target_free(&self, address: usize, device: DeviceId);
+    /// What the runtime would have called without the hook. Only an allocator may call it. 0 is failure.
+    fn own_allocate(&self, bytes: usize, memory: Memory) -> usize;
+    /// # Safety
+    /// `address` is a live block of `own_allocate` in `memory`.
+    unsafe fn own_free(&self, address: usize, memory: Memory);
+}
+
+struct Device {
+    /// The result of its probe.
+    memory: OnceLock<Result<Memory>>,
+    /// How many images had been registered when it last loaded them.
+    images: AtomicU32,
+    shares_host_memory: AtomicBool,
+}
+
+struct OpenMp {
+    runtime: OnceLock<&'static dyn Runtime>,
+    devices: [Device; MAX_DEVICES],
+    images: AtomicU32,
+}
+
+static OPENMP: OpenMp = OpenMp {
+    runtime: OnceLock::new(),
+    devices: [const {
+        Device { memory: OnceLock::new(), images: AtomicU32::new(0), shares_host_memory: AtomicBool::new(false) }
+    }; MAX_DEVICES],
+    images: AtomicU32::new(0),
+};
+
+/// A process has one hooked runtime: the first. Nobody may be there to return the error to, so it is printed too.
+pub fn register_runtime(runtime: &'static dyn Runtime) -> Result<()> {
+    OPENMP.runtime.set(runtime).map_err(|_| {
+        let text = format!(
+            "{} was loaded after {} became the offload runtime, so its maps are not symmetric. Build all offload \
+             code with one compiler.",
+            runtime.name(),
+            runtime_name().unwrap_or_default()
+        );
+        report::warn(&text);
+        Error::Offload(text)
+    })
+}
+
+#[inline]
+pub fn runtime() -> Option<&'static dyn Runtime> {
+    OPENMP.runtime.get().copied()
+}
+
+pub fn runtime_name() -> Option<String> {
+    runtime().map(Runtime::name)
+}
+
+pub fn device_count() -> u32 {
+    runtime().map_or(0, Runtime::device_count)
+}
+
+pub fn no_device() -> Error {
+    let advice = "the program has no offload device, so its maps would stay on the host. Build it with -fopenmp: under \
+        clang add -fopenmp-targets=x86_64-pc-linux-gnu (or --offload-arch for a GPU whose driver is installed), and \
+        under GCC link the shared libgomp. Leave OMP_TARGET_OFFLOAD enabled, and open any library of kernels before \
+        this call.";
+    runtime().and_then(Runtime::why_no_device).unwrap_or_else(|| Error::Offload(advice.into()))
+}
+
+/// Checks that `number` names an offload device.
+pub fn check_device(number: i64) -> Result<DeviceId> {
+    match device_count().min(MAX_DEVICES as u32) {
+        0 => Err(no_device()),
+        count if (0..count.into()).contains(&number) => Ok(DeviceId(number as u32)),
+        count => Err(Error::Offload(format!(
+            "device {number} is not an offload device. Use a device number from 0 to {}.",
+            count - 1
+        ))),
+    }
+}
+
+pub fn default_device() -> Result<DeviceId> {
+    check_device(runtime().ok_or_else(no_device)?.default_device())
+}
+
+/// Hooks the device on its first use, and tells what its memory is. An allocator can call this only for the
+/// device that it was called for.
+pub fn memory_of(device: DeviceId) -> Result<Memory> {
+    probed(runtime().ok_or_else(no_device)?, device).clone()
+}
+
+#[inline]
+pub fn probed(runtime: &dyn Runtime, device: DeviceId) -> &'static Result<Memory> {
+    OPENMP.devices[device.0 as usize].memory.get_or_init(|| runtime.probe(device))
+}
+
+/// The offload device that a construct's device argument names. `None` stands for the host.
+#[inline]
+pub fn of_construct(runtime: &dyn Runtime, number: i64) -> Option<DeviceId> {
+    let number = if number == -1 { runtime.default_device() } else { number };
+    let is_probed = OPENMP.devices.get(usize::try_from(number).ok()?)?.memory.get().is_some();
+    (is_probed || number < runtime.device_count().into()).then_some(DeviceId(number as u32))
+}
+
+pub fn note_new_image() {
+    OPENMP.images.fetch_add(1, Release);
+}
+
+/// As [`Runtime::load_images`], where there are new ones.
+///
+/// Left to itself, a device loads an image inside its next construct. What it allocates for the image, such as the
+/// table of `declare target indirect`, could then be taken for a list item of that size.
+#[inline]
+pub fn load_images(runtime: &dyn Runtime, device: DeviceId) -> bool {
+    let (state, images) = (&OPENMP.devices[device.0 as usize], OPENMP.images.load(Acquire));
+    if state.images.load(Acquire) != images {
+        state.shares_host_memory.store(runtime.load_images(device), Relaxed);
+        state.images.store(images, Release);
+    }
+    state.shares_host_memory.load(Relaxed)
+}

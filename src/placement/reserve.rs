@@ -1,0 +1,140 @@
+//! Getting symmetric blocks for a construct's items. This is where the PEs meet.
+
+use super::allocator::Allocator;
+use super::construct::{Construct, Kind, Request, key};
+use super::plan::Item;
+use super::scope::{self, Scope};
+use crate::agreement::Extent;
+use crate::digest;
+use crate::directory::{Holder, Provenance};
+use crate::error::{Error, Result};
+use crate::heap::{self, Place, Wanted};
+use crate::label::{Label, Name};
+use crate::report::{self, Topic};
+
+impl Construct {
+    /// Reserves the blocks of all planned items, before the runtime is entered and takes its lock. So while this thread
+    /// waits for a peer, the others go on mapping and launching.
+    ///
+    /// Says whether the construct can go on. Only `omp_target_alloc` has a way to fail: for a map, the job ends.
+    #[inline]
+    pub fn reserve(&self) -> bool {
+        if !matches!(self.allocator, Allocator::Heap) || self.shares_host_memory {
+            return true;
+        }
+        match self.local_reason {
+            None => self.reserve_all().map_err(|error| self.fail(&error)).is_ok(),
+            Some(reason) => {
+                if reason == Provenance::OtherThread && scope::innermost() == Some(Scope::Symmetric) {
+                    self.warn_of_ignored_scope();
+                }
+                true
+            }
+        }
+    }
+
+    fn reserve_all(&self) -> Result<()> {
+        let is_wanted = |item: &Item| !item.is_pointer && item.reserved.is_none();
+        let plan = self.plan.borrow();
+        let mut wanted = Vec::with_capacity(plan.items.len());
+        wanted.extend(plan.items.iter().filter(|item| is_wanted(item)).map(|item| self.wanted(item)));
+        let (mut items, mut placed) = (plan.items.iter().filter(|item| is_wanted(item)), 0);
+        // One meeting places all, unless the PEs' lists differ or the heap has no room for them in a row.
+        while let Some(first) = items.next() {
+            let count = self.meet(first, Holder::Construct, &mut wanted[placed..])?;
+            placed += count;
+            items.by_ref().take(count - 1).for_each(drop);
+        }
+        drop(plan);
+        for (item, wanted) in self.plan.borrow_mut().items.iter_mut().filter(|item| is_wanted(item)).zip(wanted) {
+            item.reserved = Some((wanted.address, wanted.label));
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn wanted(&self, item: &Item) -> Wanted {
+        let (label, bytes) = (self.label(item), item.host.len() as u64);
+        let extent =
+            Extent { bytes, lead: item.lead as u64, may_drop_lead: item.is_lone_member, key: key(label, item) };
+        Wanted { label, extent, host: item.host.start, padding: 0, address: 0 }
+    }
+
+    fn meet(&self, first: &Item, holder: Holder, wanted: &mut [Wanted]) -> Result<usize> {
+        let names = || {
+            let plan = self.plan.borrow();
+            plan.items
+                .iter()
+                .filter(|item| !item.is_pointer)
+                .map(|item| item.name.to_string())
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
+        let list = (self.kind == Kind::Data)
+            .then(|| (digest::mix(self.plan.borrow().digest, first.position.into()), &names as _));
+        self.outcome.borrow_mut().is_symmetric = true;
+        heap::running()?.allocate(Ok(Place::Heap(self.memory, Some(self.device))), holder, list, wanted)
+    }
+
+    pub(super) fn fail(&self, error: &Error) {
+        if self.kind != Kind::Alloc {
+            report::fatal(error);
+        }
+        give_null("omp_target_alloc", error);
+    }
+
+    #[cold]
+    fn warn_of_ignored_scope(&self) {
+        if let Some(item) = self.plan.borrow().items.iter().find(|item| !item.is_pointer) {
+            report::warn_once(
+                Topic::ScopeOnOtherThread,
+                format_args!(
+                    "{} is local in spite of its symmetric scope, since a thread other than the one that started symmap \
+                     maps it. Where that thread maps it on another PE, the PEs pair the wrong buffers. Map it in omp \
+                     masked, or outside the parallel region.",
+                    self.label(item)
+                ),
+            );
+        }
+    }
+}
+
+/// Tells why the allocation of `function` gives null. As with `shmem_malloc`, a full heap doesn't end the job.
+pub(super) fn give_null(function: &str, error: &Error) {
+    if matches!(error, Error::HeapFull { .. }) && !report::errors_return() {
+        // Few programs check for null.
+        report::say_for_all(format_args!("warning: {error}"));
+        report::record(error);
+    } else {
+        report::raise_in(function, error);
+    }
+}
+
+impl Request<'_> {
+    pub(super) fn label(&self) -> &'static Label {
+        Label::of(self.construct.origin, self.item.as_ref().map_or(Name::Unknown, |item| item.name))
+    }
+
+    /// The list item that is to be symmetric, or why the allocation is local.
+    pub(super) fn symmetric_item(&self) -> std::result::Result<&Item, Provenance> {
+        let item = self.item.as_ref().filter(|item| !item.is_pointer).ok_or(Provenance::Internal);
+        self.construct.local_reason.map_or(item, Err)
+    }
+
+    /// Meets the other PEs under the runtime's lock, for what could not be reserved: a mapper's part, or the `bytes` that
+    /// an allocator of the program's passes on. Gives the handle of the block.
+    pub(super) fn meet_alone(&self, item: &Item, bytes: usize, holder: Holder) -> Result<usize> {
+        let mut wanted = self.construct.wanted(item);
+        if bytes == self.bytes {
+            wanted.padding = item.padding(bytes);
+        } else {
+            // The allocator has added something of its own, and puts the item where it likes.
+            wanted.extent = Extent { bytes: bytes as u64, key: wanted.extent.key, ..Extent::default() };
+        }
+        if holder == Holder::Program {
+            wanted.host = 0;
+        }
+        self.construct.meet(item, holder, std::slice::from_mut(&mut wanted))?;
+        Ok(wanted.address - wanted.padding)
+    }
+}

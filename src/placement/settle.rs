@@ -1,0 +1,87 @@
+//! After a construct: what it has mapped goes into the directory, once that is sure.
+//!
+//! A plan is exact while one thread makes all constructs. Otherwise an item may be mapped or unmapped between the plan
+//! and the construct, and an allocation is then taken for another item of its size. So there the runtime is asked.
+
+use super::construct::{Construct, Frame, Kind, Outcome};
+use super::plan::Plan;
+use super::threads;
+use crate::directory::{self, Holder, Record};
+use crate::error::Error;
+use crate::range::IntervalMap;
+use crate::report::{self, Topic};
+use crate::{heap, openmp};
+
+impl Construct {
+    /// Runs `forward`, the runtime's own part of a construct that is planned. `None` means that an allocation has failed.
+    #[inline]
+    pub fn run<T>(&self, forward: impl FnOnce() -> T) -> Option<T> {
+        let result = self.reserve().then(|| Frame::Construct(self).run(forward));
+        self.settle();
+        result
+    }
+
+    /// Gives the host addresses of the items that were present already.
+    #[inline]
+    pub fn settle(&self) -> Vec<usize> {
+        if self.kind == Kind::Kernel {
+            return Vec::new();
+        }
+        let (plan, outcome) = (&*self.plan.borrow(), &mut *self.outcome.borrow_mut());
+        for (unclaimed, _) in plan.items.iter().filter_map(|item| item.reserved) {
+            heap::free(unclaimed, Holder::Construct).expect("a reserved buffer is the construct's to free");
+        }
+        let is_as_planned = plan.allocations == plan.expected && outcome.made.len() == plan.expected;
+        if self.kind == Kind::Data && (threads::are_concurrent() || outcome.has_unknown_item || !is_as_planned) {
+            self.verify(plan, outcome);
+        } else if !outcome.made.is_empty() {
+            directory::hand_over(&outcome.made, self.kind == Kind::Data);
+        }
+        std::mem::take(&mut outcome.present)
+    }
+
+    /// Checks the directory on items that were `present`, which another thread may have unmapped since.
+    pub fn recheck(&self, present: &[usize]) {
+        for &host in present.iter().filter(|_| threads::are_concurrent()) {
+            directory::reconcile(self.device, host, self.runtime.device_address(host, self.device));
+        }
+    }
+
+    #[cold]
+    fn verify(&self, plan: &Plan, outcome: &Outcome) {
+        let actual = |host| self.runtime.device_address(host, self.device);
+        let (right, wrong): (Vec<Record>, Vec<Record>) =
+            outcome.made.iter().partition(|made| actual(made.host) == Some(made.address));
+        let mut ours = IntervalMap::new();
+        right.iter().for_each(|made| _ = ours.insert(made.host_range(), ()));
+        let is_ours = |host: &usize| ours.find(*host).is_some();
+
+        let mut strays = plan.items.iter().filter(|item| !item.host.is_empty() && !is_ours(&item.host.start));
+        if let Some(item) =
+            strays.clone().find(|item| outcome.is_symmetric && !item.is_pointer && threads::are_concurrent())
+        {
+            report::fatal(&Error::Offload(format!(
+                "{} was mapped or unmapped by another thread or a nowait task while this construct was making it \
+                 symmetric, so the PEs' buffers no longer match. Map it before that work starts, or after a taskwait.",
+                self.label(item)
+            )));
+        }
+        let is_ignored = self.shares_host_memory && self.allocator.is_set() && !self.nowait && strays.next().is_some();
+        if is_ignored && report::is_first(Topic::SharedMemory) {
+            report::say_for_all(format_args!("warning: {}", openmp::SHARED_MEMORY_ADVICE));
+        }
+        if !wrong.is_empty() {
+            directory::hand_over(&wrong, false);
+        }
+        if !right.is_empty() {
+            directory::hand_over(&right, true);
+        }
+
+        // The directory may still list a block that another thread is about to free, or lack a kernel's copy.
+        let planned =
+            plan.items.iter().map(|item| item.host.start).chain(plan.part_ranges.iter().map(|(part, ())| part.start));
+        for host in planned.chain(outcome.present.iter().copied()).filter(|host| *host != 0 && !is_ours(host)) {
+            directory::reconcile(self.device, host, actual(host));
+        }
+    }
+}

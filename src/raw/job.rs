@@ -1,0 +1,41 @@
+//! The job, for callers that hold no [`Runtime`](crate::Runtime).
+
+use crate::error::{Error, Result};
+use crate::heap::stats::Stats;
+use crate::heap::{self, Heap};
+use crate::ids::Pe;
+#[cfg(feature = "mpi")]
+pub use crate::job::init_comm;
+pub use crate::job::{finalize, init, init_fortran_comm};
+pub use crate::placement::scope::{begin as begin_scope, end as end_scope};
+
+pub fn my_pe() -> Result<Pe> {
+    heap::running().map(|heap| heap.my_pe)
+}
+
+pub fn n_pes() -> Result<usize> {
+    heap::running().map(|heap| heap.n_pes)
+}
+
+pub fn node_pe() -> Result<usize> {
+    heap::running().map(Heap::node_pe)
+}
+
+#[inline(always)]
+pub fn fence() -> Result<()> {
+    heap::running()?.routes.fence()
+}
+
+#[inline(always)]
+pub fn quiet() -> Result<()> {
+    heap::running()?.routes.quiet()
+}
+
+pub fn barrier() -> Result<()> {
+    heap::running()?.barrier()
+}
+
+/// This also works after the finalize.
+pub fn stats() -> Result<Stats> {
+    heap::started().map(Heap::stats).ok_or(Error::NotStarted)
+}

@@ -1,0 +1,27 @@
+//! What `libsymmap.so` is built on: the calls of the Rust API for callers that have addresses and numbers in place of
+//! types, and what the library does as it is loaded. This is no part of the public API, and may change in any release.
+
+mod flang;
+pub mod fortran;
+#[cfg(all(feature = "openshmem", feature = "cuda"))]
+pub mod gpu_calls;
+pub mod job;
+pub mod memory;
+mod preloaded;
+mod startup;
+pub mod status;
+mod wrap_mpi;
+#[cfg(feature = "openshmem")]
+mod wrap_shmem;
+
+pub use preloaded::warn_if_never_attached;
+pub use startup::start_library;
+
+pub use crate::access::by_address::{
+    at, atomic, is_symmetric, peer_address, put_signal, size_on, transfer, wait_until,
+};
+pub use crate::doctor::examine;
+pub use crate::hook::register_library;
+pub use crate::loader::{Caller, Hook, Original};
+pub use crate::openmp::{AllocateFn, FreeFn};
+pub use crate::transport::{Atomic, Completion, Direction, Rows};

@@ -1,0 +1,61 @@
+//! The one place that orders across routes: the CPU's stores, the library, and a GPU's stream.
+
+use std::sync::OnceLock;
+use std::sync::atomic::{Ordering, fence};
+
+use super::segment::Segment;
+use crate::error::Result;
+use crate::ids::Pe;
+
+/// The windows of one PE. Each has its own way to each peer.
+pub struct Routes {
+    /// Host memory, whatever device the heap is on.
+    pub control: &'static Segment,
+    /// The window that the heap is in, from the first symmetric allocation on.
+    pub heap: OnceLock<&'static Segment>,
+}
+
+impl Routes {
+    #[inline(always)]
+    pub fn segments(&self) -> impl Iterator<Item = &'static Segment> {
+        self.heap.get().copied().into_iter().chain([self.control])
+    }
+
+    /// The window that holds `address`, which is then a device address or a signal's.
+    pub fn segment_of(&self, address: usize) -> Option<&'static Segment> {
+        self.segments().find(|segment| segment.addresses().contains(&address))
+    }
+
+    /// Orders this PE's earlier puts, atomics and signals to each PE before its later ones.
+    #[inline(always)]
+    pub fn fence(&self) -> Result<()> {
+        fence(Ordering::Release);
+        self.segments().try_for_each(Segment::fence)
+    }
+
+    /// Completes this PE's earlier puts, gets, atomics and signals.
+    #[inline(always)]
+    pub fn quiet(&self) -> Result<()> {
+        fence(Ordering::SeqCst);
+        self.segments().try_for_each(Segment::quiet)
+    }
+
+    /// As [`quiet`](Self::quiet), for a caller that completes the host's library itself.
+    #[cfg(all(feature = "openshmem", feature = "cuda"))]
+    pub fn quiet_heap(&self) -> Result<()> {
+        self.heap.get().map_or(Ok(()), |heap| heap.quiet())
+    }
+
+    /// As [`quiet`](Self::quiet), for when the heap's window is gone.
+    pub fn quiet_control(&self) -> Result<()> {
+        self.control.quiet()
+    }
+
+    /// Orders the earlier puts to `pe` before a signal: those into `only`, or else into any window. Puts that were the
+    /// CPU's stores need nothing here, as every atomic has release order.
+    #[inline(always)]
+    pub fn fence_before_signal(&self, pe: Pe, only: Option<&Segment>) -> Result<()> {
+        let order = |segment: &Segment| segment.direct_address(pe, 0).map_or_else(|| segment.fence(), |_| Ok(()));
+        only.map_or_else(|| self.segments().try_for_each(order), order)
+    }
+}
