@@ -1,5 +1,4 @@
 /* The targets of the hook and the heap. */
-#include <malloc.h>
 #include <omp.h>
 #include <shmem.h>
 #include <symmap.h>
@@ -8,7 +7,7 @@
 #include "peers/pipes.h"
 #include "work.h"
 
-enum { FEW = 1000, MANY = 100000, CELL = 64 };
+enum { FEW = 1000, MANY = 100000 };
 
 static int me, peer, device;
 static uint64_t *table, random_state;
@@ -58,30 +57,42 @@ static double churn(int live, long count) {
 static double churn_among_few(long count) { return churn(FEW, count); }
 static double churn_among_many(long count) { return churn(MANY, count); }
 
-static double heap_in_use(void) {
-  struct mallinfo2 info = mallinfo2();
-  return (double)(info.uordblks + info.hblkhd);
-}
-
-/* What a mapped block costs in host memory, less libomptarget's own entry, which an association makes too. */
+/* What a mapped block costs in host memory, less what it costs with no symmap. */
 static void measure_bookkeeping(void) {
-  char *cells = filled(2 * MANY * CELL), *copy = omp_target_alloc(CELL, device), detail[80];
-  double before = heap_in_use();
-  for (int i = 0; i < MANY; i++) {
-#pragma omp target enter data map(alloc : cells[i * CELL : CELL])
-  }
-  double mapped = heap_in_use();
-  for (int i = MANY; i < 2 * MANY; i++) omp_target_associate_ptr(cells + i * CELL, copy, CELL, 0, device);
-  double all = (mapped - before) / MANY, theirs = (heap_in_use() - mapped) / MANY;
+  double all = bytes_for_a_map(MANY), theirs = ask(stock, BYTES_FOR_A_MAP, 0, MANY);
+  char detail[80];
   snprintf(detail, sizeof detail, "%.0f bytes, of which %.0f are libomptarget's", all, theirs);
   if (me == 0) report("Bytes of bookkeeping for a mapped block", all - theirs, "<=", 255, detail);
 }
+
+static void put_words(long count) {
+  for (long i = 0; i < count; i++) symmap_putmem(table, table + 64, sizeof *table, me);
+}
+
+static double put_beside_a_task(long count) {
+  /* The task sleeps until the puts are over, so it takes no time from them. */
+  int wake[2];
+  demand(pipe(wake) == 0, "a pipe can't be made");
+  int sleeper = wake[0];
+#pragma omp target nowait
+  (void)!read(sleeper, &(char){0}, 1);
+  usleep(2000);
+  double seconds = time_of(put_words, count);
+  close(wake[1]);
+#pragma omp taskwait
+  close(sleeper);
+  return seconds;
+}
+
+static double put_with_no_task(long count) { return usleep(2000), time_of(put_words, count); }
 
 int main(void) {
   symmap_init();
   me = symmap_my_pe(), peer = 1 - me, random_state = (uint64_t)me, device = me % omp_get_num_devices();
   omp_set_default_device(device);
   stock = open_pipes("stock", me, 1);
+  /* In a job of its own, where no earlier buffer has left room in the directory. */
+  if (getenv("BENCH_BOOKKEEPING")) return measure_bookkeeping(), symmap_finalize();
   uint64_t *words = table = (uint64_t *)filled(TABLE_WORDS * sizeof *table);
 #pragma omp target enter data map(to : words[0 : TABLE_WORDS])
   /* OpenSHMEM's heap is no memory for a GPU. */
@@ -105,6 +116,9 @@ int main(void) {
     report_gain("map(to:) of 64 MiB: faster than stock", large[0].seconds, large[1].seconds, 4);
     report_cost("Allocation: time with 100,000 blocks live over 1,000", churns[0].seconds, churns[1].seconds, 2);
   }
-  measure_bookkeeping();
+  /* Last, since libomp's helper threads stay. A GPU's kernel can't sleep on a pipe. */
+  struct way puts[] = {{.timed = put_beside_a_task}, {.timed = put_with_no_task}};
+  if (!on_gpu) race(puts, 2, 200000, line_up);
+  if (!on_gpu && me == 0) report_cost("Put: time beside a nowait task over none", puts[0].seconds, puts[1].seconds, 1.2);
   symmap_finalize();
 }

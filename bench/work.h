@@ -2,6 +2,7 @@
 #ifndef WORK_H
 #define WORK_H
 
+#include <malloc.h>
 #include <omp.h>
 #include <shmem.h>
 #include <stdint.h>
@@ -53,6 +54,29 @@ static inline void map_large(long count) {
     {
     }
   }
+}
+
+static inline double heap_in_use(void) {
+  struct mallinfo2 info = mallinfo2();
+  return (double)(info.uordblks + info.hblkhd);
+}
+
+/* The growth of the C heap for each of `count` maps, which stay. */
+static inline double bytes_for_a_map(long count) {
+  enum { CELL = 64 };
+  char *cells = filled((size_t)count * CELL);
+#ifdef SYMMAP_H
+  double before = heap_in_use();
+  for (long i = 0; i < count; i++) {
+#pragma omp target enter data map(alloc : cells[i * CELL : CELL])
+  }
+#else
+  /* An association makes the same entry in libomptarget's table, with no device copy from the C heap. */
+  char *copy = omp_target_alloc(CELL, omp_get_default_device());
+  double before = heap_in_use();
+  for (long i = 0; i < count; i++) omp_target_associate_ptr(cells + i * CELL, copy, CELL, 0, omp_get_default_device());
+#endif
+  return (heap_in_use() - before) / (double)count;
 }
 
 #ifdef SYMMAP_H

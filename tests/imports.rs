@@ -15,7 +15,13 @@ fn read_modules(folder: &Path, module: &[String], found: &mut BTreeMap<Module, S
         let inner = [module, &[name.into()]].concat();
         if !path.is_dir() {
             let is_parent = ["mod", "lib", "main"].contains(&name);
-            found.insert(if is_parent { module.into() } else { inner }, std::fs::read_to_string(&path).unwrap());
+            let (module, code) =
+                (if is_parent { module.into() } else { inner }, std::fs::read_to_string(&path).unwrap());
+            // A module that has a `#[path]` is not in the folder.
+            for child in code.lines().filter_map(|line| line.strip_prefix("mod ")?.strip_suffix(';')) {
+                found.entry([&module[..], &[child.into()]].concat()).or_default();
+            }
+            found.insert(module, code);
         } else if name != "bin" {
             read_modules(&path, &inner, found);
         }

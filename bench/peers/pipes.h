@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum work { EXCHANGE, EXCHANGE_STAGED, XOR, LAUNCH, MAP_EIGHT, MAP_LARGE };
+enum work { EXCHANGE, EXCHANGE_STAGED, XOR, LAUNCH, MAP_EIGHT, MAP_LARGE, BYTES_FOR_A_MAP };
 
 struct turn {
   long work, bytes, count;
@@ -37,7 +37,7 @@ static inline struct pipes open_pipes(const char *peer, int pe, int is_asking) {
   return pipes;
 }
 
-/* Gives the seconds that the other job took. */
+/* Gives the seconds that the other job took, or the bytes that it has measured. */
 static inline double ask(struct pipes pipes, enum work work, long bytes, long count) {
   struct turn turn = {work, bytes, count};
   double seconds;

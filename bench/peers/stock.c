@@ -39,11 +39,13 @@ int main(void) {
     bytes = (size_t)turn.bytes;
     shmem_barrier_all();
     double start = now();
-    works[turn.work](turn.count);
+    double result = 0;
+    if (turn.work == BYTES_FOR_A_MAP) result = bytes_for_a_map(turn.count);
+    else works[turn.work](turn.count);
     /* As for a collective way, the time is the slower PE's. */
     shmem_barrier_all();
-    double seconds = now() - start;
-    demand(write(pipes.answer, &seconds, sizeof seconds) == sizeof seconds, "the other job has gone");
+    if (turn.work != BYTES_FOR_A_MAP) result = now() - start;
+    demand(write(pipes.answer, &result, sizeof result) == sizeof result, "the other job has gone");
   }
   shmem_finalize();
 }

@@ -85,14 +85,11 @@ impl<M: Mesh> Agreement<M> {
 
         // If all have freed the same blocks since they last met, then no block of before has gained a last free.
         if !is_same_frees {
-            let (new, replaced) = (recent.freed.len() as u64, recent.replaced.map(|(offset, _)| offset));
-            let [totals, news, lowest, highest] = self.group.spreads([
-                self.pending.len() as u64 + new,
-                new,
-                replaced.unwrap_or(u64::MAX),
-                replaced.unwrap_or(0),
-            ])?;
-            self.judge.growth(&mut self.group, recent, lowest.low, highest.high)?;
+            let (new, replaced) = (recent.freed.len() as u64, recent.replaced.map_or(u64::MAX, |(offset, _)| offset));
+            let [totals, news, replaced] = self.group.spreads([self.pending.len() as u64 + new, new, replaced])?;
+            if replaced.differs() && replaced.high.0 != u64::MAX {
+                self.judge.growth(&mut self.group, recent, replaced)?;
+            }
             self.pending.settle(&mut self.group, &mut recent.freed, totals, news)?;
         }
         self.release(&mut recent.freed);

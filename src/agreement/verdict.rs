@@ -145,18 +145,13 @@ impl Judge {
         Ok(if lead.differs() { 0 } else { first.lead })
     }
 
-    /// For PEs that have freed different blocks. `low` and `high` are the lowest and the highest offset of a block that
-    /// some PE has just replaced.
+    /// For PEs that have each replaced a block by the latest allocation, but not the same one.
     pub fn growth<M: Mesh>(
         &mut self,
         group: &mut Group<M>,
         recent: &Recent,
-        low: (u64, Pe),
-        high: (u64, Pe),
+        Spread { low, high }: Spread,
     ) -> Result<()> {
-        if low.0 >= high.0 {
-            return Ok(());
-        }
         self.warn(Suspicion::Growth, || {
             let name = group
                 .broadcast_text(low.1, || recent.replaced.map(|(_, name)| name.to_string()).unwrap_or_default())?;

@@ -10,7 +10,7 @@ fn with_module(compiler: &str, flags: &str, source: PathBuf) -> Build {
     Build { compiler: compiler.into(), flags: words(flags), sources, ..Build::of(source) }
 }
 
-fn gfortran(compiler: &str, source: &str) -> Build {
+pub fn gfortran(compiler: &str, source: &str) -> Build {
     let flags = "-g -O2 -std=f2018 -Wall -Wextra -Werror -Wno-function-elimination -fcheck=bounds";
     with_module(compiler, flags, Path::new(ROOT).join(source)).offload("-fopenmp -foffload=disable")
 }

@@ -6,7 +6,7 @@ use crate::harness::*;
 
 const WORKING_CASES: &str = "uneven structs target_alloc local associated";
 
-fn gcc(name: &str) -> Build {
+pub fn gcc(name: &str) -> Build {
     Build { compiler: "gcc".into(), ..program(name) }.offload("-fopenmp -foffload=disable")
 }
 

@@ -1,6 +1,7 @@
 //! Tests that build real programs against an installed symmap, and launch them.
 
 mod abi;
+mod addresses;
 mod command;
 mod crates;
 mod diagnostics;
@@ -18,6 +19,7 @@ mod mpi;
 mod nvidia;
 mod observation;
 mod packaging;
+mod pairs;
 mod poc;
 mod real_gpu;
 mod released;

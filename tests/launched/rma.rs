@@ -38,3 +38,8 @@ fn openshmem_keeps_the_contract_on_two_hosts() {
     let job = crate::hosts::on_two_hosts(program("rma.c").on(4, "all"));
     job.passes().prints("is near");
 }
+
+#[test]
+fn on_a_network_a_signal_is_set_by_an_atomic() {
+    program("library_calls.c").on(2, "").over(Network::Tcp).passes();
+}

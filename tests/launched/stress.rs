@@ -51,6 +51,8 @@ fn random_programs_match_the_model_on_two_hosts() {
 fn puts_signals_and_atomics_mix_the_paths_of_two_hosts() {
     let job = on_two_hosts(program("mixed_paths.c").on(4, "all"));
     job.passes();
+    // With this, even an atomic to a neighbour takes the network.
+    job.env("UCX_ATOMIC_MODE=device").passes();
 }
 
 #[test]

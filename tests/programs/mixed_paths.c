@@ -62,10 +62,34 @@ static void atomics_lose_nothing(void) {
     CHECK(words[TICKET] == all && words[SUM] == all * (all - 1) / 2 && words[BITS] == bits && words[SWAPPED] == all);
 }
 
+/* Atomics go through the library here, and a put to a neighbour is a store, which must not overtake them. */
+static void a_fence_orders_an_atomic_before_a_store(void) {
+  uint64_t *flags = symmap_signal_alloc(2), count = 0, seen;
+#pragma omp target data map(count)
+  {
+    symmap_barrier_all();
+    for (uint64_t i = 1; i <= 500 && me < 2; i++) {
+      if (me == 0) {
+        symmap_uint64_atomic_add(&count, 1, 1);
+        symmap_fence();
+        symmap_putmem(&flags[0], &i, sizeof i, 1);
+        symmap_signal_wait_until(&flags[1], SYMMAP_CMP_GE, i, NULL);
+      } else {
+        symmap_signal_wait_until(&flags[0], SYMMAP_CMP_GE, i, NULL);
+        symmap_getmem(&seen, &count, sizeof seen, me);
+        CHECK(seen == i);
+        symmap_putmem(&flags[1], &i, sizeof i, 0);
+      }
+    }
+    symmap_barrier_all();
+  }
+}
+
 int main(int argc, char **argv) {
   symmap_init();
   me = symmap_my_pe();
   CHECK(symmap_n_pes() == PES);
-  RUN_CASES(argc, argv, CASE(paths_differ), CASE(signals_follow_their_data), CASE(atomics_lose_nothing));
+  RUN_CASES(argc, argv, CASE(paths_differ), CASE(signals_follow_their_data), CASE(atomics_lose_nothing),
+            CASE(a_fence_orders_an_atomic_before_a_store));
   symmap_finalize();
 }

@@ -27,8 +27,11 @@ program module_test
   call descriptors()
   call sections()
   call refusals()
+  call empty_and_assumed_size()
+  call peers_of_other_shapes()
   call signals_and_atomics()
   call scopes_and_statistics()
+  call pointer_components()
   call symmap_finalize(stat)
   CHECK(stat == SYMMAP_SUCCESS)
 
@@ -181,6 +184,81 @@ contains
     REFUSED(SYMMAP_ERROR_ARGUMENT, "`source` is not contiguous")
     call symmap_putmem(dest, endless, next, stat)
     REFUSED(SYMMAP_ERROR_ARGUMENT, "assumed-size")
+  end subroutine
+
+  subroutine empty_and_assumed_size()
+    integer :: a(8), b(4, 4), low, high
+    a = 0
+    b = 0
+    low = 3
+    !$omp target data map(tofrom: a, b)
+    call symmap_barrier_all()
+    do high = low - 3, low - 1
+      call symmap_putmem(a(low:high), [7, 7], next, stat)
+      CHECK(stat == SYMMAP_ERROR_ARGUMENT)
+      call symmap_putmem(b(:, low:high), [7, 7], next, stat)
+      CHECK(stat == SYMMAP_ERROR_ARGUMENT)
+    end do
+    call put_into(a)
+    call symmap_barrier_all()
+    !$omp end target data
+    CHECK(all(a == [5, 6, 0, 0, 0, 0, 0, 0]) .and. all(b == 0))
+  end subroutine
+
+  subroutine put_into(endless)
+    integer :: endless(*)
+    call symmap_putmem(endless, [5, 6], next, stat)
+    CHECK(stat == SYMMAP_SUCCESS)
+  end subroutine
+
+  subroutine peers_of_other_shapes()
+    real(c_double), allocatable, target :: wider(:, :, :), deeper(:, :)
+    real(c_double), pointer :: far
+    allocate(wider(-1:10 + me, 8, 4), deeper(6, 4 + me))
+    wider = me
+    deeper = me
+    !$omp target data map(tofrom: wider, deeper)
+    call symmap_barrier_all()
+    call symmap_put2d(wider(-1:0, :, :), wider(7:8, :, :), next, stat)
+    REFUSED(SYMMAP_ERROR_ARGUMENT, "has another shape on PE")
+    call symmap_get2d(wider(-1:0, 1:3, 1), wider(7:8, 1:3, 1), next, stat)
+    REFUSED(SYMMAP_ERROR_ARGUMENT, "has another shape on PE")
+    call symmap_put2d(deeper(1:1, 1:4), deeper(5:5, 1:4), next, stat)
+    CHECK(stat == SYMMAP_SUCCESS)
+    call symmap_put2d(deeper(2:2, 1:4:2), deeper(5:5, 1:2), next, stat)
+    CHECK(stat == SYMMAP_SUCCESS)
+    ! The last element of the next PE's copy.
+    call c_f_pointer(symmap_at(deeper, 8_c_size_t * (6 * (4 + next) - 1)), far)
+    call symmap_putmem(far, -1.0_c_double, next, stat)
+    call symmap_barrier_all()
+    !$omp end target data
+    CHECK(all(nint(wider) == me) .and. all(nint(deeper(1, 1:4)) == previous) .and. nint(deeper(6, 4 + me)) == -1)
+    CHECK(all(nint(deeper(2, 1:4)) == [previous, me, previous, me]))
+  end subroutine
+
+  ! One PE alone maps descriptors of data that is present.
+  subroutine pointer_components()
+    type :: view
+      integer :: tag
+      real(c_double), pointer :: p(:), q(:), one
+    end type
+    type(view), save :: v, w, x
+    real(c_double), allocatable, target :: a(:)
+    allocate(a(8))
+    v%p => a
+    w%p => a
+    w%q => a(3:5)
+    x%one => a(2)
+    !$omp target data map(alloc: a)
+    if (me == 0) then
+      !$omp target enter data map(to: v%p)
+      !$omp target enter data map(to: w%p, w%q)
+      !$omp target enter data map(to: x%one)
+      !$omp target exit data map(release: v%p, w%p, w%q, x%one)
+    end if
+    call symmap_barrier_all(stat)
+    CHECK(stat == SYMMAP_SUCCESS)
+    !$omp end target data
   end subroutine
 
   subroutine fatal()

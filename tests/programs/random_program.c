@@ -1,8 +1,9 @@
 /* A random program of TEST_STEPS phases, checked against a model of every PE's buffers.
  *
  * All PEs roll the same dice for what all do, so each knows what the others wrote. Each rolls dice of its own for
- * when it frees, when it dawdles, and what it maps locally. */
+ * when it frees, when it dawdles, what it maps locally, and what its second thread does meanwhile. */
 #include <omp.h>
+#include <pthread.h>
 #include <shmem.h>
 #include <symmap.h>
 
@@ -10,7 +11,7 @@
 
 enum { MAX_PES = 16, SLOTS = 24, MAX_BYTES = 1 << 17, ACTIONS_IN_A_PHASE = 30 };
 
-enum origin { MAPPED, MEMBERS, TARGET_ALLOC, PARTITION, ORIGINS };
+enum origin { MAPPED, STATIC, BESIDE_EMPTY, THROUGH_POINTER, MEMBERS, TARGET_ALLOC, PARTITION, ORIGINS };
 
 /* A peer may touch a NEW buffer only after a barrier. Each PE frees a DOOMED one when it likes. */
 enum state { FREED, NEW, LIVE, DOOMED };
@@ -26,23 +27,31 @@ struct buffer {
   size_t bytes[MAX_PES];
   unsigned char *model[MAX_PES];
   unsigned char *allocation, *host, *device;
+  /* For THROUGH_POINTER. */
+  struct view {
+    long tag;
+    unsigned char *data;
+  } view;
   /* In this phase, PE p alone writes on PE (p + shift) % pes. */
   int shift;
 };
 
 static struct buffer buffers[SLOTS];
-static unsigned char noise[2 * MAX_BYTES], seen[MAX_BYTES];
+static unsigned char noise[2 * MAX_BYTES], seen[MAX_BYTES], statics[SLOTS][MAX_BYTES];
 static uint64_t shared, own, *arrivals, expected_arrivals, *neighbours_offsets, offsets;
 static unsigned char *anchor;
 static int me, pes;
 
 static size_t some_bytes(void) { return 2 + roll(&shared, (size_t)(MAX_BYTES - 1) >> roll(&shared, 17)); }
 
-static int is_mapped(const struct buffer *buffer) { return buffer->origin == MAPPED || buffer->origin == MEMBERS; }
+static int is_mapped(const struct buffer *buffer) { return buffer->origin <= MEMBERS; }
 
 static void release(struct buffer *buffer) {
   unsigned char *host = buffer->host;
-  if (is_mapped(buffer)) {
+  struct view *view = &buffer->view;
+  if (buffer->origin == THROUGH_POINTER) {
+#pragma omp target exit data map(delete : view->data[0 : buffer->bytes[me]])
+  } else if (is_mapped(buffer)) {
 #pragma omp target exit data map(delete : host[0 : buffer->bytes[me]])
   } else if (buffer->origin == TARGET_ALLOC) {
     omp_target_free(buffer->device, 0);
@@ -63,18 +72,26 @@ static void create(struct buffer *buffer) {
   const size_t bytes = buffer->bytes[me];
   buffer->allocation = malloc(sizeof(struct record) + 16);
   struct record *record = (struct record *)(buffer->allocation + roll(&own, 16));
-  unsigned char *host = buffer->host = memcpy(&record->first, buffer->model[me], bytes);
   buffer->origin = (enum origin)roll(&shared, ORIGINS);
-  if (buffer->origin == MAPPED) {
+  unsigned char *host = buffer->host = buffer->origin == STATIC ? statics[buffer - buffers] : &record->first;
+  struct view *view = &buffer->view;
+  view->data = memcpy(host, buffer->model[me], bytes);
+  if (buffer->origin == MAPPED || buffer->origin == STATIC) {
 #pragma omp target enter data map(to : host[0 : bytes])
-    buffer->device = omp_get_mapped_ptr(host, 0);
+  } else if (buffer->origin == BESIDE_EMPTY) {
+    /* An item that is empty on every PE, which in a later pass is the one that isn't. */
+    const int second = (int)roll(&shared, 2);
+    unsigned char *a = second ? seen : host, *b = second ? host : seen;
+#pragma omp target enter data map(to : a[0 : second ? 0 : bytes], b[0 : second ? bytes : 0])
+  } else if (buffer->origin == THROUGH_POINTER) {
+#pragma omp target enter data map(to : view->data[0 : bytes])
   } else if (buffer->origin == MEMBERS) {
 #pragma omp target enter data map(to : record->first, record->rest[0 : bytes - 1])
-    buffer->device = omp_get_mapped_ptr(host, 0);
   } else {
     buffer->device = buffer->origin == TARGET_ALLOC ? omp_target_alloc(bytes, 0) : shmem_partition_malloc(bytes, 0);
     CHECK(omp_target_memcpy(buffer->device, host, bytes, 0, 0, 0, omp_get_initial_device()) == 0);
   }
+  if (is_mapped(buffer)) buffer->device = omp_get_mapped_ptr(host, 0);
   CHECK(symmap_is_symmetric(buffer->device));
   offsets = offsets * 1000003 + (uint64_t)(buffer->device - anchor);
   buffer->state = NEW;
@@ -133,6 +150,40 @@ static void work_alone(void) {
   free(values);
 }
 
+/* Involves no other PE: the data is present, and the section empty. */
+static void look_up_alone(struct buffer *buffer) {
+  struct view alias = {0, buffer->host};
+  unsigned char *host = buffer->host, *nothing = seen;
+#pragma omp target data map(alloc : alias.data[0 : 1], nothing[0 : 0])
+#pragma omp target data map(alloc : host[0 : 0])
+  CHECK(symmap_is_symmetric(host));
+}
+
+/* Both threads' kernels take copies of `table`, and the second thread sends that to a buffer of its own on a peer. */
+static long table[64], *side_inbox;
+static int is_phase_over;
+
+static void read_table_in_kernel(void) {
+  long sum = 0;
+#pragma omp target map(to : table) map(sum)
+  for (int i = 0; i < 64; i++) sum += table[i];
+  CHECK(sum == 64 * table[0] + 2016);
+}
+
+static void *work_aside(void *dice) {
+  do {
+    const int pe = (int)roll(dice, pes);
+    long back[64], *mine = side_inbox + 64 * me;
+    if (roll(dice, 2)) read_table_in_kernel();
+    symmap_putmem(mine, table, sizeof table, pe);
+    symmap_quiet();
+    symmap_getmem(back, mine, sizeof back, pe);
+    CHECK(counts_up(back, 64, table[0]));
+    usleep((useconds_t)roll(dice, 100 * pes));
+  } while (!__atomic_load_n(&is_phase_over, __ATOMIC_ACQUIRE));
+  return NULL;
+}
+
 static void act(void) {
   struct buffer *buffer = &buffers[roll(&shared, SLOTS)];
   if (buffer->state == FREED) {
@@ -145,8 +196,10 @@ static void act(void) {
   for (int tries = 0; tries < 4; tries++) {
     buffer = &buffers[roll(&own, SLOTS)];
     if (buffer->state == DOOMED && buffer->device) put_late_or_free(buffer);
+    if (buffer->state == LIVE && is_mapped(buffer) && roll(&own, 30) == 0) look_up_alone(buffer);
   }
   if (roll(&own, 20) == 0) work_alone();
+  if (roll(&own, 10) == 0) read_table_in_kernel();
   if (roll(&own, 20 * pes) == 0) usleep((useconds_t)roll(&own, 2000));
 }
 
@@ -177,7 +230,9 @@ static void end_phase(void) {
 }
 
 int main(void) {
-  shmem_init();
+  int level;
+  /* The second thread may be in the library while this one calls it directly. */
+  CHECK(shmem_init_thread(SHMEM_THREAD_MULTIPLE, &level) == 0 && level == SHMEM_THREAD_MULTIPLE);
   symmap_init();
   me = symmap_my_pe(), pes = symmap_n_pes();
   CHECK(pes <= MAX_PES);
@@ -185,15 +240,26 @@ int main(void) {
   for (size_t i = 0; i < sizeof noise; i++) noise[i] = (unsigned char)roll(&shared, 256);
   arrivals = symmap_signal_alloc(1), neighbours_offsets = symmap_signal_alloc(1);
   anchor = shmem_partition_malloc(1, 0);
-  for (uint64_t phase = number_in("TEST_STEPS"); phase > 0; phase--) {
+  side_inbox = shmem_partition_malloc(MAX_PES * sizeof table, 0);
+  const uint64_t phases = number_in("TEST_STEPS");
+  for (uint64_t phase = 0; phase < phases; phase++) {
+    /* The hook takes another path once a second thread has made a construct, so the first third has none. */
+    const int has_thread = phase >= phases / 3 && roll(&own, 2);
+    uint64_t dice = roll(&own, 1u << 31);
+    pthread_t thread;
+    for (int i = 0; i < 64; i++) table[i] = (long)phase * 100 + i;
+    is_phase_over = 0;
+    if (has_thread) CHECK(pthread_create(&thread, NULL, work_aside, &dice) == 0);
     for (int action = 0; action < ACTIONS_IN_A_PHASE; action++) act();
+    __atomic_store_n(&is_phase_over, 1, __ATOMIC_RELEASE);
+    if (has_thread) CHECK(pthread_join(thread, NULL) == 0);
     end_phase();
   }
 
   /* Whatever the order of the frees, the heap is whole again. */
   for (struct buffer *buffer = buffers; buffer < buffers + SLOTS; buffer++)
     if (buffer->device) release(buffer);
-  shmem_partition_free(anchor, 0);
+  shmem_partition_free(anchor, 0), shmem_partition_free(side_inbox, 0);
   symmap_stats stats;
   CHECK(symmap_get_stats(&stats, sizeof stats) == 0 && stats.used_bytes == 0);
   CHECK(shmem_partition_malloc(stats.heap_bytes, 0) == anchor);

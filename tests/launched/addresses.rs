@@ -1,0 +1,60 @@
+//! What an address means, which frees are refused, and what a forked child can do.
+
+use crate::gcc::gcc;
+use crate::harness::*;
+
+#[test]
+fn no_look_up_outlives_what_it_describes() {
+    let cases = "a_kernel_s_own_copy_never_counts a_kernel_s_copy_counts_while_a_data_construct_keeps_it \
+        an_association_counts_until_it_ends a_put_from_plain_memory_never_asks_the_runtime";
+    for build in [program("addresses.c"), program("addresses.c").by(Llvm::V19), gcc("addresses.c")] {
+        build.on(2, cases).passes();
+    }
+}
+
+#[test]
+fn a_transfer_stays_within_a_declare_target_global() {
+    for build in [program("addresses.c"), program("addresses.c").by(Llvm::V19), gcc("addresses.c")] {
+        build.on(2, "a_global_has_its_own_size").passes();
+    }
+}
+
+#[test]
+fn the_table_of_indirect_functions_is_no_list_item() {
+    for llvm in BOTH_LLVMS {
+        let library = Build { libraries: Vec::new(), ..program("indirect.c").by(llvm) };
+        let library = library.flags("-shared -fPIC -fopenmp-version=52").build();
+        program("addresses.c")
+            .by(llvm)
+            .on(2, "a_late_library_s_table_is_no_list_item")
+            .set("LIBRARY", library)
+            .passes();
+    }
+}
+
+#[test]
+fn symmap_at_reaches_into_a_larger_peer_and_strict_warns_of_an_index_that_might() {
+    for network in BOTH_NETWORKS {
+        let job = |way| program("larger_peer.c").on(2, way).over(network);
+        job("at").env("SYMMAP_STRICT=1").passes();
+        job("index").passes();
+        let outcome = job("index").env("SYMMAP_STRICT=1").run().succeeds().says_times("symmap_at", 1);
+        outcome.says(&["lies in `solution[0:1000]`", "4000 bytes from the start of `inbox[0:n]`"]);
+    }
+}
+
+#[test]
+fn a_wrong_free_is_refused_and_changes_nothing() {
+    for build in [program("frees.c"), program("frees.c").by(Llvm::V19), gcc("frees.c")] {
+        build.on(2, "refusals_change_nothing").passes();
+        build.on(1, "twice").run().fails().says(&["error in omp_target_free", "already freed. Free it once."]);
+    }
+}
+
+#[test]
+fn a_forked_child_cannot_write_its_parent_s_buffers() {
+    for (build, network) in [(program("frees.c"), Network::SharedMemory), (gcc("frees.c"), Network::Tcp)] {
+        let job = build.on(2, "children_are_no_pes").over(network).under(&["prlimit", "--as=8000000000"]);
+        job.run().succeeds().says_times("error in symmap_putmem: this process is a forked child", 2);
+    }
+}

@@ -1,0 +1,97 @@
+/* Frees that must be refused, and children that must leave their parent's buffers alone. It builds with clang and GCC. */
+#include <omp.h>
+#include <signal.h>
+#include <symmap.h>
+#include <sys/resource.h>
+#include <sys/wait.h>
+
+#include "check.h"
+
+/* GCC 12 takes a variable that only a data directive names for unused. */
+#pragma GCC diagnostic ignored "-Wunused-variable"
+
+static int me;
+
+#define SAYS(call, text) CHECK((call, strstr(symmap_last_error(), text)))
+
+static void twice(void) {
+  void *block = omp_target_alloc(256, 0);
+  omp_target_free(block, 0);
+  omp_target_free(block, 0);
+}
+
+static void *pass_on(size_t bytes, int device) { return shmem_partition_malloc(bytes, device); }
+static void pass_back(void *address, int device) { shmem_partition_free(address, device); }
+
+static void refusals_change_nothing(void) {
+  long *a = counting(64, 5), got;
+  char *block = omp_target_alloc(512, 0), *direct = shmem_partition_malloc(8, 0);
+  symmap_set_error_mode(SYMMAP_ERRORS_RETURN);
+  SAYS(twice(), "already freed");
+  SAYS(omp_target_free(block + 256, 0), "is inside");
+  SAYS(omp_target_free(direct, 0), "didn't come from the OpenMP runtime");
+  for (int is_wrapped = 0; is_wrapped < 2; is_wrapped++) {
+    if (is_wrapped) CHECK(__tgt_set_device_allocator(0, pass_on, pass_back) == 0);
+#pragma omp target data map(a[0 : 64])
+    {
+      void *copy = symmap_ptr(a, me);
+      SAYS(shmem_partition_free(copy, 0), "End its map");
+      REFUSED(symmap_free(copy), SYMMAP_ERROR_ARGUMENT, "the OpenMP runtime holds it");
+      SAYS(omp_target_free(copy, 0), "still mapped");
+      CHECK(symmap_getmem(&got, a + 63, sizeof got, me) == 0 && got == 68);
+    }
+  }
+  CHECK(symmap_is_symmetric(block) && symmap_free(direct) == 0);
+  omp_target_free(block, 0);
+  symmap_stats stats;
+  CHECK(symmap_get_stats(&stats, sizeof stats) == 0 && stats.used_bytes == 0);
+}
+
+static int status_of(void child(long *), long *a) {
+  int status;
+  pid_t process = fork();
+  if (process == 0) alarm(10), child(a), _exit(0);
+  CHECK(waitpid(process, &status, 0) == process);
+  return status;
+}
+
+static void offload(long *a) {
+  long own[2];
+#pragma omp target data map(alloc : own)
+#pragma omp target map(a[0 : 8])
+  a[0] += 99;
+#pragma omp target update from(a[0 : 8])
+  CHECK(a[0] == 104 && a[7] == 12);
+}
+
+static void put(long *a) { symmap_putmem(a, a + 1, 8, 0); }
+
+static long *peer;
+
+static void store(long *a) {
+  CHECK(setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) == 0);
+  signal(SIGSEGV, SIG_DFL);
+  *(volatile long *)peer = a[1];
+}
+
+static void children_are_no_pes(void) {
+  long *a = counting(8, 5);
+#pragma omp target data map(a[0 : 8])
+  {
+    symmap_barrier_all();
+    /* So that the parent's thread remembers both sides. */
+    symmap_putmem(a + 1, a + 1, 8, 0);
+    if (!(peer = symmap_ptr(a, 0))) peer = symmap_ptr(a, me);
+    CHECK(status_of(offload, a) == 0 && WEXITSTATUS(status_of(put, a)) == 1);
+    CHECK(WTERMSIG(status_of(store, a)) == SIGSEGV);
+    symmap_barrier_all();
+  }
+  CHECK(counts_up(a, 8, 5));
+}
+
+int main(int argc, char **argv) {
+  symmap_init();
+  me = symmap_my_pe();
+  RUN_CASES(argc, argv, CASE(twice), CASE(refusals_change_nothing), CASE(children_are_no_pes));
+  symmap_finalize();
+}

@@ -1,0 +1,184 @@
+/* Which buffers the PEs pair, and which maps involve no other PE. It builds with clang and with GCC. */
+#include <omp.h>
+#include <pthread.h>
+#include <symmap.h>
+
+#include "check.h"
+
+/* GCC 12 takes a variable that only a data directive names for unused. */
+#pragma GCC diagnostic ignored "-Wunused-variable"
+
+static int me, next;
+
+/* Whether each PE's put to `buffer` arrives in the other's. */
+static int is_paired(long *buffer, long mark) {
+  long got;
+  symmap_barrier_all();
+  symmap_putmem(buffer, &mark, sizeof mark, next);
+  symmap_barrier_all();
+  symmap_getmem(&got, buffer, sizeof got, me);
+  return got == mark;
+}
+
+static void map_species(const int counts[3]) {
+  for (int s = 0; s < 3; s++) {
+    long *species = counting(counts[s], 0);
+#pragma omp target enter data map(to : species[0 : counts[s]])
+  }
+}
+
+static void each_lacks_another_species(void) { map_species(me ? (int[]){3, 9, 0} : (int[]){0, 5, 7}); }
+static void all_lack_the_same_species(void) { map_species((int[]){0, 5 + me, 7}); }
+static void one_lacks_the_last_species(void) { map_species((int[]){3, 9, me}); }
+
+static void each_lacks_the_halo_at_its_edge(void) {
+  long *left = counting(4, 0), *right = counting(4, 0);
+#pragma omp target enter data map(to : left[0 : me ? 4 : 0])
+#pragma omp target enter data map(to : right[0 : me ? 0 : 4])
+}
+
+static void one_looks_pointers_up(void) {
+  long *present = counting(4, 0), *absent = counting(4, 0);
+  for (int length = 4; length >= 0; length -= 4) {
+    for (int i = 0; i < 1 + 2 * (me == 0 && length == 0); i++) {
+#pragma omp target enter data map(to : present[0 : length])
+#pragma omp target data map(absent[0 : 0])
+      CHECK(symmap_is_symmetric(present));
+    }
+  }
+#pragma omp target enter data map(to : absent[0 : 4])
+  CHECK(is_paired(present, 1) && is_paired(absent, 2));
+}
+
+/* The thread that is to lose waits until the other is inside. */
+static void another_thread_wins_each_single(void) {
+  long *buffers[] = {counting(8, 0), counting(8, 0)};
+  int entered = 0;
+#pragma omp parallel num_threads(2)
+  for (int round = 0; round < 2; round++) {
+    while (omp_get_thread_num() == (me + round) % 2 && __atomic_load_n(&entered, __ATOMIC_ACQUIRE) <= round) usleep(100);
+#pragma omp single
+    {
+      long *buffer = buffers[round];
+      __atomic_store_n(&entered, round + 1, __ATOMIC_RELEASE);
+      symmap_scope_begin(SYMMAP_SCOPE_SYMMETRIC);
+#pragma omp target enter data map(to : buffer[0 : 8])
+      symmap_scope_end();
+    }
+  }
+#ifdef __clang__
+  CHECK(is_paired(buffers[0], 1) && is_paired(buffers[1], 2));
+#endif
+}
+
+static void every_thread_opens_a_scope(void) {
+#pragma omp parallel num_threads(2)
+  {
+    long own[4];
+#pragma omp single
+    usleep(1000);
+    symmap_scope_begin(SYMMAP_SCOPE_SYMMETRIC);
+#pragma omp target data map(alloc : own)
+    CHECK(symmap_is_symmetric(own) == (omp_get_thread_num() == 0));
+    symmap_scope_end();
+  }
+}
+
+static void two_items_in_a_directive(void) {
+  long *a = counting(4, 0), *b = counting(4, 0);
+#pragma omp target enter data map(to : a[0 : 4], b[0 : 4])
+}
+
+static void a_directive_for_each_item(void) {
+  long *a = counting(4, 0), *b = counting(4, 0);
+#pragma omp target enter data map(to : a[0 : 4])
+#pragma omp target enter data map(to : b[0 : 4])
+  CHECK(is_paired(a, 1) && is_paired(b, 2));
+}
+
+struct vector {
+  long *data;
+  size_t n;
+};
+
+__attribute__((noinline)) static void grow(struct vector *vector, size_t n) {
+  long *old = vector->data, *new = vector->data = counting(n, 0);
+#pragma omp target enter data map(alloc : new[0 : n])
+#pragma omp target exit data map(delete : old[0 : vector->n]) if (old)
+  vector->n = n;
+}
+
+static void grow_one_of_two(int which) {
+  struct vector vectors[2] = {{0}};
+  grow(&vectors[0], 10), grow(&vectors[1], 10), grow(&vectors[which], 35 + me);
+  symmap_barrier_all();
+}
+
+static void each_grows_another_vector(void) { grow_one_of_two(me); }
+static void all_grow_the_same_vector(void) { grow_one_of_two(1); }
+
+static void one_maps_members_that_point_to_present_data(void) {
+  static struct inner {
+    long tag, *data;
+  } inner;
+  static struct {
+    long *first, gap, *second;
+    struct inner *inner;
+  } s, t, u;
+  long *data = s.first = s.second = t.second = inner.data = counting(4, 0);
+  u.inner = &inner;
+#pragma omp target data map(data[0 : 4])
+  {
+    if (me == 0) {
+#pragma omp target enter data map(to : s.first[0 : 4], s.second[0 : 2])
+#pragma omp target enter data map(to : t.second, t.second[0 : 4])
+#pragma omp target enter data map(to : u.inner->data[0 : 4])
+    }
+    CHECK(is_paired(s.first, 3));
+  }
+}
+
+static void *launch_and_signal(void *signal) {
+  long x = 0, own[2];
+  usleep(200 * 1000);
+#pragma omp target data map(alloc : own)
+#pragma omp target map(x)
+  x++;
+  symmap_putmem_signal(NULL, NULL, 0, signal, x, SYMMAP_SIGNAL_ADD, 1);
+  return NULL;
+}
+
+/* PE 1 comes to each allocation only after a thread of PE 0 has mapped and launched. */
+static void a_thread_goes_on_while_a_map_waits(void) {
+  uint64_t *signal = symmap_signal_alloc(1);
+  long a[4], b[4];
+  for (uint64_t round = 1; round <= 2; round++) {
+    pthread_t worker;
+    if (me == 0) CHECK(pthread_create(&worker, NULL, launch_and_signal, signal) == 0);
+    if (me == 1) symmap_signal_wait_until(signal, SYMMAP_CMP_EQ, round, NULL);
+    if (round == 1) CHECK(omp_target_alloc(8, 0));
+#pragma omp target enter data map(alloc : a, b) if (round == 2)
+    if (me == 0) pthread_join(worker, NULL);
+  }
+  CHECK(is_paired(a, 1) && is_paired(b, 2));
+}
+
+static void four_items_of_2_mib(void) {
+  const size_t n = 1 << 18;
+  long *a = counting(n, 0), *b = counting(n, 0), *c = counting(n, 0), *d = counting(n, 0);
+  CHECK(omp_target_alloc(1 << 20, 0));
+#pragma omp target enter data map(alloc : a[0 : n], b[0 : n], c[0 : n >> me], d[0 : n >> next])
+}
+
+int main(int argc, char **argv) {
+  symmap_init();
+  me = symmap_my_pe(), next = 1 - me;
+  CHECK(symmap_n_pes() == 2);
+  RUN_CASES(argc, argv, CASE(each_lacks_another_species), CASE(all_lack_the_same_species), CASE(one_lacks_the_last_species),
+            CASE(each_lacks_the_halo_at_its_edge), CASE(one_looks_pointers_up), CASE(another_thread_wins_each_single),
+            CASE(every_thread_opens_a_scope), CASE(two_items_in_a_directive), CASE(a_directive_for_each_item),
+            CASE(each_grows_another_vector), CASE(all_grow_the_same_vector),
+            CASE(one_maps_members_that_point_to_present_data), CASE(a_thread_goes_on_while_a_map_waits),
+            CASE(four_items_of_2_mib));
+  symmap_finalize();
+}
