@@ -10,3 +10,8 @@ long set_on_device(long value) {
   value = global = twice(value);
   return value;
 }
+
+/* libomptarget makes the table only for an image that has this, which is part of a GPU's device runtime. */
+#pragma omp begin declare target device_type(nohost)
+__attribute__((used, visibility("default"))) long __omp_rtl_device_environment[16];
+#pragma omp end declare target
