@@ -25,7 +25,7 @@ settings! {
     DEFAULT_SCOPE: "SYMMAP_DEFAULT_SCOPE" = "symmetric or local", "symmetric",
         "With local, a map is symmetric only inside a symmetric scope.";
     STRICT: "SYMMAP_STRICT" = "boolean", "0",
-        "Makes it an error when PEs allocate from different constructs, whatever the sizes.";
+        "Makes it an error when PEs allocate from different constructs, or for an item that was empty on some, and warns of addresses with two meanings.";
     WARN_AFTER: "SYMMAP_WARN_AFTER" = "seconds", "10",
         "A PE that has waited this long for another says so. 0 turns the warning off.";
     TIMEOUT: "SYMMAP_TIMEOUT" = "seconds", "0",
