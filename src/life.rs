@@ -33,7 +33,7 @@ enum Heaps<H> {
         idle: Tenure<H>,
         top: Tenure<H>,
     },
-    /// That one has finished. The PEs outside the communicator stay on the first until `shmem_finalize`, and so must these.
+    /// The communicator's heap has finished. The first must wait for `shmem_finalize`, where the other PEs finish it.
     Idle(Tenure<H>),
 }
 

@@ -1,4 +1,4 @@
-//! Communication for callers that name buffers by address. Every check comes before the first write.
+//! Communication for callers that name buffers by address. Every check of the arguments comes before the first write.
 
 use super::operations::{self, Cmp, SignalOp};
 use super::quick;

@@ -79,7 +79,7 @@ impl Memo {
         unsafe { &*self.cache }
     }
 
-    /// Calls with one `key` tend to name one buffer.
+    /// What this thread knows of `address`. The range that the same `key` last led to is tried first.
     #[inline(always)]
     pub fn recall(&self, address: usize, key: usize) -> Option<Known> {
         self.cache().find_by(self.generation, address, key).map(|(_, known)| known)

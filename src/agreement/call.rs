@@ -46,6 +46,8 @@ pub struct Call<'a> {
     pub place: u64,
     /// Whether `place` comes from a source line, so that different places are surely different constructs.
     pub has_line: bool,
+    /// Whether it is in a `single`, where the order of the constructs may be chance.
+    pub is_in_single: bool,
     /// Stands for the compiler, which decides the order of the items.
     pub compiler: u64,
     /// Stands for the construct's new list items, and for which of them comes first here.
@@ -74,6 +76,7 @@ impl<'a> Call<'a> {
             items: &[],
             place: 0,
             has_line: false,
+            is_in_single: false,
             compiler: 0,
             list: 0,
             describe,

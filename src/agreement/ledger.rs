@@ -83,7 +83,7 @@ impl<M: Mesh> Agreement<M> {
         self.group.max(words.as_flattened_mut())?;
         let [_, is_same_call, is_same_frees, is_same_later] = words.map(|[least, most]| !least == most);
 
-        // If all have freed the same blocks since they last met, then no block of before has gained a last free.
+        // If all have freed the same blocks since they last met, those are free everywhere, and no pending one has become so.
         if !is_same_frees {
             let (new, replaced) = (recent.freed.len() as u64, recent.replaced.map_or(u64::MAX, |(offset, _)| offset));
             let [totals, news, replaced] = self.group.spreads([self.pending.len() as u64 + new, new, replaced])?;

@@ -50,8 +50,8 @@ fn find_empty_item<M: Mesh>(
         if let Some(index) = extremes.iter().position(|&[least, most]| !least != most) {
             let [counts] = group.spreads([count(&keys[index])])?;
             return Ok(Some(format!(
-                "{} was empty on {}, but not on {}. An item of zero length involves no other PE, so the PEs are out \
-                 of step, and pair the wrong buffers.\nMap at least one element on every PE, or put the map between \
+                "{} was empty on {}, but not on {}. An item of zero length involves no other PE, so the PEs may be \
+                 out of step, and pair the wrong buffers.\nMap at least one element on every PE, or put the map between \
                  symmap_scope_begin(SYMMAP_SCOPE_LOCAL) and symmap_scope_end().",
                 group.broadcast_text(root, || (call.name)(index))?,
                 counts.high.1,
@@ -77,8 +77,8 @@ impl Judge {
     /// Finds out how calls of different identities differ. If they can go on, gives the lead of their first item.
     pub fn calls<M: Mesh>(&mut self, group: &mut Group<M>, call: &Call, recent: &Recent) -> Result<u64> {
         let first = call.first();
-        let [operation, place, list, lead, may_drop_lead, bytes, has_line, compiler, items, empty_items] = group
-            .spreads([
+        let [operation, place, list, lead, may_drop_lead, bytes, has_line, in_single, compiler, items, empty_items] =
+            group.spreads([
                 call.operation as u64,
                 call.place,
                 call.list,
@@ -86,6 +86,7 @@ impl Judge {
                 first.may_drop_lead.into(),
                 first.bytes,
                 call.has_line.into(),
+                call.is_in_single.into(),
                 call.compiler,
                 call.items.len() as u64,
                 recent.empty_items.len() as u64,
@@ -139,6 +140,11 @@ impl Judge {
                 let cure = "They get one block. If that is not meant, put local allocations in a local scope \
                     (symmap_scope_begin). Build with -g for names and lines; SYMMAP_STRICT=1 makes this an error.";
                 self.warn(Suspicion::Constructs, || sides(group, call, different_sizes, &[place, bytes], cure))?
+            }
+            None if place.differs() && in_single.high.0 == 1 => {
+                let headline = "the PEs allocate from different constructs in a single";
+                let cure = "They get one block. With nowait, singles may run in any order: drop that clause.";
+                self.warn(Suspicion::Constructs, || sides(group, call, headline, &[place], cure))?
             }
             None => {}
         }

@@ -112,14 +112,15 @@ pub fn associate(record: Record) {
 pub fn reconcile(device: DeviceId, host: usize, actual: Option<usize>) {
     write(|tables| {
         let known = tables.mapped(device, host).map(|(id, record)| (id, record.address + (host - record.host)));
-        if known.map(|(_, address)| address) == actual {
-            return ((), tables.unseen.remove(&(device, host)));
-        }
-        known.inspect(|&(stale, _)| tables.unlist(stale));
-        let is_unseen = actual.is_some() && tables.globals.find(host).is_none();
-        let is_news =
-            if is_unseen { tables.unseen.insert((device, host)) } else { tables.unseen.remove(&(device, host)) };
-        ((), is_news || known.is_some())
+        let is_right = known.map(|(_, address)| address) == actual;
+        let stale = known.filter(|_| !is_right).inspect(|&(id, _)| tables.unlist(id));
+        let unseen = actual.filter(|_| !is_right && tables.globals.find(host).is_none());
+        let shift = unseen.map(|address| address.wrapping_sub(host));
+        let before = match shift {
+            Some(shift) => tables.unseen.insert((device, host), shift),
+            None => tables.unseen.remove(&(device, host)),
+        };
+        ((), stale.is_some() || before != shift)
     })
 }
 
@@ -167,7 +168,7 @@ pub fn is_mapped(device: DeviceId, host: usize) -> Option<bool> {
 
 /// What `address` stands for on `device`, for a caller that will use `bytes` from there on.
 ///
-/// A copy that a kernel has made for itself doesn't count. It would be freed while the caller is using it.
+/// A copy that only a kernel holds doesn't count, as it could be freed while the caller is using it.
 pub fn meaning(device: DeviceId, address: usize, bytes: usize) -> Meaning {
     let (known, may_be_unseen) = {
         let tables = read();
@@ -180,7 +181,8 @@ pub fn meaning(device: DeviceId, address: usize, bytes: usize) -> Meaning {
             None => Meaning { what: What::Plain, ..known },
         },
         What::Plain if may_be_unseen && has_unseen() => {
-            let Some(start) = ask(address) else { return Meaning { is_stable: false, ..known } };
+            let is_unseen = |start: &usize| read().is_unseen(device, address, start.wrapping_sub(address));
+            let Some(start) = ask(address).filter(is_unseen) else { return Meaning { is_stable: false, ..known } };
             // The runtime doesn't tell sizes, but it can be asked for the last byte too.
             let fits = ask(address.wrapping_add(bytes - 1)) == Some(start.wrapping_add(bytes - 1));
             let range = address..address.saturating_add(if fits { bytes } else { 1 });
@@ -201,11 +203,11 @@ fn has_unseen() -> bool {
     loop {
         let (is_blind, first) = {
             let tables = read();
-            (tables.is_blind, tables.unseen.first().copied())
+            (tables.is_blind, tables.unseen.keys().next().copied())
         };
         let Some((device, host)) = first.filter(|_| !is_blind) else { return is_blind };
         reconcile(device, host, openmp::runtime().and_then(|runtime| runtime.device_address(host, device)));
-        if read().unseen.contains(&(device, host)) {
+        if read().unseen.contains_key(&(device, host)) {
             return true;
         }
     }

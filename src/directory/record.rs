@@ -34,7 +34,7 @@ impl Provenance {
             Self::NoAllocator => "no allocator was set when it was mapped. Map it after symmap_init().",
             Self::Kernel => "a target construct mapped it. Map it first with target data or target enter data.",
             Self::Nowait => "a nowait construct mapped it. Map it without nowait.",
-            Self::OtherThread => "a thread other than the one that attached mapped it. Map it on that thread.",
+            Self::OtherThread => "a thread other than the one that attached mapped it. Map it on the one that did.",
             Self::ParallelRegion => {
                 "it was mapped inside a parallel region. Map it outside, or in symmap_scope_begin(SYMMAP_SCOPE_SYMMETRIC)."
             }

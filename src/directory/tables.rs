@@ -50,8 +50,8 @@ pub struct Tables {
     /// The host ranges of `declare target` globals.
     pub globals: IntervalMap<()>,
     /// Host addresses at which the runtime has a mapping that the hook didn't see made, such as a kernel's own copy that
-    /// a data construct has taken a reference to.
-    pub unseen: BTreeSet<(DeviceId, usize)>,
+    /// a data construct has taken a reference to. With each, the distance to its device address.
+    pub unseen: BTreeMap<(DeviceId, usize), usize>,
     /// Whether it may have such a mapping at any address.
     pub is_blind: bool,
     /// The last few ranges that were unmapped, for messages.
@@ -76,7 +76,7 @@ impl Tables {
             overhangs: BTreeSet::new(),
             longest_overhang: 0,
             globals: IntervalMap::new(),
-            unseen: BTreeSet::new(),
+            unseen: BTreeMap::new(),
             is_blind: false,
             unmapped: [const { 0..0 }; REMEMBERED_UNMAPS],
             unmaps: 0,
@@ -141,12 +141,12 @@ impl Tables {
             let Some((_, &stale)) = self.by_host[device.0 as usize].last_overlapping(host.clone()) else { break };
             self.unlist(stale);
         }
-        while let Some(&seen) = self.unseen.range((device, host.start)..(device, host.end)).next() {
+        while let Some((&seen, _)) = self.unseen.range((device, host.start)..(device, host.end)).next() {
             self.unseen.remove(&seen);
         }
     }
 
-    /// Undoes [`list`](Self::list), unless a newer buffer has taken the place. An association ends with that.
+    /// Undoes [`list`](Self::list), unless a newer buffer has taken the place. For an association, it removes the record too.
     pub fn unlist(&mut self, id: usize) {
         let record = &self.records[id];
         let listed = self.by_host.get_mut(record.device.0 as usize);
@@ -165,6 +165,10 @@ impl Tables {
     fn by_handle(&self, handle: usize, holder: Holder) -> Option<usize> {
         let in_heap = |address| self.by_block.find(address).map(|(_, &id)| id);
         let is_it = |&id: &usize| self.records[id].handle == handle || self.records[id].holder == Holder::Construct;
+        if holder == Holder::Construct {
+            // It frees by the first byte, which may be anywhere in the first 256 of the block.
+            return in_heap(handle);
+        }
         let own = self.by_handle.get(&(handle, holder)).copied();
         own.or_else(|| in_heap(block_start(handle)).filter(is_it)).or_else(|| in_heap(handle))
     }
@@ -201,6 +205,13 @@ impl Tables {
     #[inline]
     pub fn mapped(&self, device: DeviceId, host: usize) -> Option<(usize, &Record)> {
         self.by_host.get(device.0 as usize)?.find(host).map(|(_, &id)| (id, &self.records[id]))
+    }
+
+    /// Whether a device address that is `shift` from `host` belongs to one of the unseen mappings. Those beside the
+    /// address are enough to try, as a mapping has no gaps.
+    pub fn is_unseen(&self, device: DeviceId, host: usize, shift: usize) -> bool {
+        let beside = [self.unseen.range(..=(device, host)).next_back(), self.unseen.range((device, host)..).next()];
+        self.is_blind || beside.into_iter().flatten().any(|(_, &known)| known == shift)
     }
 
     /// Whether any part of `host` is mapped on any device.

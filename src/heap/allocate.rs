@@ -46,8 +46,13 @@ impl Wanted {
     }
 }
 
-/// For a map: a digest of the construct's new list items, and their names.
-type List<'a> = Option<(u64, &'a dyn Fn() -> String)>;
+/// The new list items of a map's construct.
+#[derive(Clone, Copy)]
+pub struct List<'a> {
+    pub digest: u64,
+    pub names: &'a dyn Fn() -> String,
+    pub is_in_single: bool,
+}
 
 /// Frees a buffer on this PE. It never waits, works on any thread, and is harmless after the finalize.
 /// `None` means that the address is neither a buffer's nor in a window.
@@ -85,7 +90,13 @@ impl Heap {
 
     /// Gives the first few of `wanted` their addresses, and says how many. Collective: an error as `place` reaches
     /// every PE. When it returns, the blocks exist on every PE, and every PE's earlier puts are complete.
-    pub fn allocate(&self, place: Result<Place>, holder: Holder, list: List, wanted: &mut [Wanted]) -> Result<usize> {
+    pub fn allocate(
+        &self,
+        place: Result<Place>,
+        holder: Holder,
+        list: Option<List>,
+        wanted: &mut [Wanted],
+    ) -> Result<usize> {
         let (label, bytes) = (wanted[0].label, wanted[0].extent.bytes);
         let place = place.and_then(|place| self.check_place(place, label));
         let operation = match place {
@@ -99,7 +110,7 @@ impl Heap {
             Ok(Place::Signals) => format!("allocates {} signals at {}", bytes / 8, label.place),
             Ok(Place::Heap(memory, _)) => {
                 let on_gpu = if *memory == Memory::Host { "" } else { " on a GPU" };
-                let new = list.map(|(_, names)| names()).filter(|names| *names != label.name);
+                let new = list.map(|list| (list.names)()).filter(|names| *names != label.name);
                 let new = new.map(|names| format!("; new in this construct: {names}")).unwrap_or_default();
                 format!("{} {label}, {}{on_gpu}{new}", if list.is_some() { "maps" } else { "allocates" }, Size(bytes))
             }
@@ -110,7 +121,8 @@ impl Heap {
             place: label.place_id,
             has_line: label.has_line,
             compiler: label.compiler as u64,
-            list: list.map_or(0, |(digest, _)| digest),
+            list: list.map_or(0, |list| list.digest),
+            is_in_single: list.is_some_and(|list| list.is_in_single),
             describe: &describe,
             name: &|index| wanted[index].label.to_string(),
         };

@@ -55,10 +55,8 @@ impl Heap {
 
     /// Runs `end_transport` so that the buffers that are still live stay where they are.
     pub fn outlive(&self, end_transport: impl FnOnce()) {
-        let on_host = self.bound().is_some_and(|segment| segment.memory() == Memory::Host);
-        let blocks: Vec<_> = directory::read().in_heap().filter(|_| on_host).map(|(addresses, _)| addresses).collect();
         // SAFETY: the blocks are in order and in the heap's window, and the program has stopped communicating.
-        unsafe { transport::keep_contents(&blocks, end_transport) }
+        unsafe { transport::keep_contents(&self.blocks_on_host(), end_transport) }
     }
 
     /// Has PE 0 write every PE's events. They come through the outboxes, a batch from each PE in each round.

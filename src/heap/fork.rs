@@ -1,60 +1,69 @@
-//! A forked child is no PE, though it inherits its parent's windows as shared memory.
+//! A forked child is no PE, though it inherits its parent's windows as shared memory. So it gets a copy of the live
+//! buffers, and all else that is shared becomes read-only.
 
-use std::ops::Range;
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::cell::Cell;
+use std::sync::atomic::Ordering::Release;
 
-use super::state::{Heap, Stage, started};
+use super::state::{Stage, started};
 use crate::error::Error;
-use crate::ids::Memory;
+use crate::size::Size;
+use crate::transport::{self, Snapshot};
 use crate::{directory, report};
 
+/// Most children only call `exec`, and the copy must not cost their parent much.
+const LARGEST_COPY: usize = 256 << 20;
+
+thread_local! {
+    /// From before this thread's fork until after it.
+    static SNAPSHOT: Cell<Option<Snapshot>> = const { Cell::new(None) };
+}
+
 pub fn watch_for_children() {
-    // SAFETY: the handler stays loaded, as symmap is never unloaded.
-    unsafe { libc::pthread_atfork(None, None, Some(in_child)) };
+    // SAFETY: the handlers stay loaded, as symmap is never unloaded.
+    unsafe { libc::pthread_atfork(Some(before), Some(in_parent), Some(in_child)) };
 }
 
-/// Most children only call `exec`, so nothing is copied yet. No lock is taken either: its holder may not exist here.
+/// The copy is made here, where locks can still be taken, and the parent can't yet have moved on.
+extern "C" fn before() {
+    if let Some(heap) = started().filter(|_| SNAPSHOT.get().is_none()) {
+        // SAFETY: these blocks are in order and in the heap's window, which keeps them also after the finalize.
+        SNAPSHOT.set(unsafe { Snapshot::take(&heap.blocks_on_host(), LARGEST_COPY) });
+    }
+}
+
+extern "C" fn in_parent() {
+    // SAFETY: this is the parent, and the snapshot is taken out.
+    SNAPSHOT.take().inspect(|snapshot| unsafe { snapshot.discard() });
+}
+
 extern "C" fn in_child() {
-    let Some(heap) = started().filter(|heap| heap.advance(Stage::Running, Stage::Forked)) else { return };
+    let (snapshot, Some(heap)) = (SNAPSHOT.take(), started()) else { return };
+    // SAFETY: the pages are a window's, and this process has no business writing them.
+    let protect = |start: usize, bytes| unsafe { libc::mprotect(start as *mut _, bytes, libc::PROT_READ) };
+    // After the finalize, the windows may be gone.
+    let windows = heap.routes.segments().filter(|_| heap.is_running()).flat_map(|segment| segment.direct_windows());
+    windows
+        .filter(|window| transport::is_shared(window.start))
+        .for_each(|window| _ = protect(window.start, window.len()));
+    if !heap.is_child() {
+        heap.stage.store(Stage::Child as u8, Release);
+    }
+    // SAFETY: this is the child, and the snapshot is taken out.
+    if let Some(shared) = snapshot.filter(|snapshot| !unsafe { snapshot.install() }) {
+        protect(shared.start, shared.bytes);
+        heap.stage.store(Stage::ChildWithoutCopy as u8, Release);
+    }
     directory::forget_look_ups_in_child();
-    for window in heap.routes.segments().flat_map(|segment| segment.direct_windows()) {
-        protect(&window);
-    }
 }
 
-/// Makes `window` read-only. It fails where a network's driver has kept the pages from the child.
-fn protect(window: &Range<usize>) -> bool {
-    // SAFETY: a window is whole pages, and this process has no business writing them.
-    unsafe { libc::mprotect(window.start as *mut _, window.len(), libc::PROT_READ) == 0 }
-}
-
-/// In a forked child, gives the buffers private copies, so that its constructs work as they would without symmap.
+/// Ends a child that is about to offload, and whose first store into a buffer would kill it with no word.
 #[inline]
-pub fn leave_parent() {
-    if let Some(heap) =
-        started().filter(|heap| heap.is_at(Stage::Forked) && heap.advance(Stage::Forked, Stage::Detached))
-    {
-        heap.copy_window();
-    }
-}
-
-impl Heap {
-    fn advance(&self, from: Stage, to: Stage) -> bool {
-        self.stage.compare_exchange(from as u8, to as u8, AcqRel, Acquire).is_ok()
-    }
-
-    #[cold]
-    fn copy_window(&self) {
-        let Some(window) = self.bound().filter(|heap| heap.memory() == Memory::Host).map(|heap| heap.addresses())
-        else {
-            return;
-        };
-        let blocks: Vec<_> = directory::read().in_heap().map(|(block, _)| block).collect();
-        // SAFETY: the blocks lie in the window, which is mapped, and a new child has no other thread.
-        if !(protect(&window) && unsafe { crate::transport::make_private(&window, &blocks) }) {
-            report::fatal(&Error::Unsupported(
-                "this forked child can't have a copy of its parent's symmetric buffers. Offload in the parent.".into(),
-            ));
-        }
+pub fn check_child() {
+    if started().is_some_and(|heap| heap.is_at(Stage::ChildWithoutCopy)) {
+        report::fatal(&Error::Unsupported(format!(
+            "this forked child can only read its parent's symmetric buffers, as they are too large to copy (over {}). \
+             Offload in the parent.",
+            Size(LARGEST_COPY as u64)
+        )));
     }
 }

@@ -14,8 +14,8 @@ pub mod trace;
 mod usage;
 mod windows;
 
-pub use allocate::{Place, Wanted, free};
-pub use fork::leave_parent;
+pub use allocate::{List, Place, Wanted, free};
+pub use fork::check_child;
 pub use start::start;
 pub use state::{GpuListener, Heap, running, started};
 pub use windows::window_bytes;

@@ -1,5 +1,6 @@
 //! The state of a PE, and the way to it from a C entry point.
 
+use std::ops::Range;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize, Ordering::Acquire, Ordering::Release};
 
@@ -12,7 +13,7 @@ use super::trace::Trace;
 use super::usage::{Traffic, Usage};
 use crate::agreement::{Agreement, Recent, SizeSlot};
 use crate::error::{Error, Result};
-use crate::ids::{DeviceId, Pe};
+use crate::ids::{DeviceId, Memory, Pe};
 use crate::settings::Settings;
 use crate::transport::wait::Waiter;
 use crate::transport::{Completion, Direction, Routes, Rows, Segment, Transfer, Transport};
@@ -50,10 +51,10 @@ pub struct Heap {
 pub(super) enum Stage {
     Running,
     Finished,
-    /// The process is a forked child, and the window is still its parent's.
-    Forked,
-    /// The child has its own copy of the window.
-    Detached,
+    /// The process is a forked child.
+    Child,
+    /// It is one, and its buffers are still its parent's.
+    ChildWithoutCopy,
 }
 
 /// The heap that was started last.
@@ -96,6 +97,16 @@ impl Heap {
     #[inline(always)]
     pub fn is_running(&self) -> bool {
         self.is_at(Stage::Running)
+    }
+
+    pub fn is_child(&self) -> bool {
+        self.is_at(Stage::Child) || self.is_at(Stage::ChildWithoutCopy)
+    }
+
+    /// The addresses of the live blocks, in order, if the heap is in host memory.
+    pub(super) fn blocks_on_host(&self) -> Vec<Range<usize>> {
+        let on_host = self.bound().is_some_and(|segment| segment.memory() == Memory::Host);
+        directory::read().in_heap().filter(|_| on_host).map(|(addresses, _)| addresses).collect()
     }
 
     #[inline(always)]

@@ -25,8 +25,9 @@ impl Traffic {
 
 #[derive(Default)]
 pub struct Usage {
-    /// How many buffers there have been, with the signals and without them.
+    /// How many buffers there have been.
     pub generations: u64,
+    /// The same, less the signals.
     pub allocations: u64,
     /// The highest offset of the heap that a block has reached.
     pub high_water: u64,

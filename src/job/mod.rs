@@ -59,10 +59,10 @@ pub unsafe fn init_fortran_comm(handle: std::ffi::c_int) -> Result<&'static Heap
 
 /// Stops symmap, and ends the libraries that only it was using. Collective.
 pub fn finalize() -> Result<()> {
-    match heap::running() {
-        Err(error @ (Error::NotStarted | Error::Unsupported(_))) => Err(error),
-        _ => state::end(|job| job.life.program_ends_symmap()),
+    if heap::started().is_none() {
+        heap::running()?;
     }
+    state::end(|job| job.life.program_ends_symmap())
 }
 
 #[cfg(all(feature = "openshmem", feature = "cuda"))]

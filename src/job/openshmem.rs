@@ -62,7 +62,7 @@ pub fn program_starts(thread_level: Option<c_int>) -> Result<c_int> {
 /// The program calls `shmem_finalize`. Says whether that is dealt with; otherwise the library is not symmap's to end.
 pub fn program_ends() -> Result<bool> {
     state::end(|job| job.life.program_ends_openshmem(job.openshmem_heap.is_some()))?;
-    Ok(job().openshmem.is_some_and(|library| library.is_ours()))
+    Ok(job().openshmem.is_some_and(|library| library.is_ours()) || heap::started().is_some_and(Heap::is_child))
 }
 
 /// The program calls `shmem_global_exit`, and so ends the job with no finalize.

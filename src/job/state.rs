@@ -95,6 +95,10 @@ pub fn finish(event: impl FnOnce(&mut Job) -> Due<Started>) -> Result<()> {
 
 /// As [`finish`], and then ends the libraries that nobody uses any more.
 pub fn end(event: impl FnOnce(&mut Job) -> Due<Started>) -> Result<()> {
+    // A forked child may run its parent's exit handlers. The job is not its to end.
+    if heap::started().is_some_and(Heap::is_child) {
+        return Ok(());
+    }
     finish(event)?;
     let endings = job().life.take_endings();
     in_library(|| endings.into_iter().for_each(|ending| ending()));

@@ -110,7 +110,7 @@ impl Construct {
         origin: Origin,
         nowait: bool,
     ) -> Option<Self> {
-        heap::leave_parent();
+        heap::check_child();
         if kind != Kind::Alloc {
             threads::note_construct(nowait);
         }
@@ -223,7 +223,7 @@ fn local_reason(runtime: &dyn Runtime, kind: Kind, nowait: bool) -> Option<Prove
         return Some(if kind == Kind::Kernel { Provenance::Kernel } else { Provenance::Nowait });
     }
     let (scope, heap) = (scope::innermost(), heap::started());
-    // Which thread runs a `single` is chance, so there any thread stands for the attaching one.
+    // Which thread runs a `single` is chance, so a symmetric scope that it opens there holds on any thread.
     let is_for_team = || scope == Some(Scope::Symmetric) && scope::is_in_single();
     match scope {
         _ if !threads::is_attaching() && !is_for_team() => Some(Provenance::OtherThread),

@@ -111,8 +111,9 @@ impl Plan {
         self.parts.push_back(part);
     }
 
-    pub fn last_part(&mut self) -> Option<&mut Item> {
-        self.parts.back_mut()
+    /// The last few parts, which those of one struct are among.
+    pub fn latest_parts(&mut self) -> impl Iterator<Item = &mut Item> {
+        self.parts.iter_mut().rev().take(64)
     }
 
     /// The item that an allocation of `bytes` is for. It takes its reserved buffer with it.

@@ -4,11 +4,12 @@ use super::allocator::Allocator;
 use super::construct::{Construct, Kind, Request, key};
 use super::plan::Item;
 use super::scope::{self, Scope};
+use super::threads;
 use crate::agreement::Extent;
 use crate::digest;
 use crate::directory::{Holder, Provenance};
 use crate::error::{Error, Result};
-use crate::heap::{self, Place, Wanted};
+use crate::heap::{self, List, Place, Wanted};
 use crate::label::{Label, Name};
 use crate::report::{self, Topic};
 
@@ -25,7 +26,7 @@ impl Construct {
         match self.local_reason {
             None => self.reserve_all().map_err(|error| self.fail(&error)).is_ok(),
             Some(reason) => {
-                if reason == Provenance::OtherThread && scope::innermost() == Some(Scope::Symmetric) {
+                if reason == Provenance::OtherThread {
                     self.warn_of_ignored_scope();
                 }
                 true
@@ -70,8 +71,11 @@ impl Construct {
                 .collect::<Vec<_>>()
                 .join(", ")
         };
-        let list = (self.kind == Kind::Data)
-            .then(|| (digest::mix(self.plan.borrow().digest, first.position.into()), &names as _));
+        let list = (self.kind == Kind::Data).then(|| List {
+            digest: digest::mix(self.plan.borrow().digest, first.position.into()),
+            names: &names,
+            is_in_single: scope::is_in_single(),
+        });
         self.outcome.borrow_mut().is_symmetric = true;
         heap::running()?.allocate(Ok(Place::Heap(self.memory, Some(self.device))), holder, list, wanted)
     }
@@ -83,15 +87,16 @@ impl Construct {
         give_null("omp_target_alloc", error);
     }
 
-    #[cold]
     fn warn_of_ignored_scope(&self) {
-        if let Some(item) = self.plan.borrow().items.iter().find(|item| !item.is_pointer) {
+        let encloses_team = || threads::has_outer_scope() && self.runtime.parallel_level() > 0;
+        let is_meant = scope::innermost().map_or_else(encloses_team, |scope| scope == Scope::Symmetric);
+        if let Some(item) = self.plan.borrow().items.iter().find(|item| is_meant && !item.is_pointer) {
             report::warn_once(
                 Topic::ScopeOnOtherThread,
                 format_args!(
                     "{} is local in spite of its symmetric scope, since a thread other than the one that started symmap \
                      maps it. Where that thread maps it on another PE, the PEs pair the wrong buffers. Map it in omp \
-                     masked, or outside the parallel region.",
+                     masked or outside the parallel region, or say that it is local by a local scope.",
                     self.label(item)
                 ),
             );

@@ -2,6 +2,7 @@
 
 use std::cell::Cell;
 
+use super::threads;
 use crate::error::{Error, Result};
 
 /// What a scope makes of the maps inside it.
@@ -29,12 +30,17 @@ fn open() -> u128 {
     THREAD.with(|thread| thread.open.get())
 }
 
+fn set_open(open: u128) {
+    THREAD.with(|thread| thread.open.set(open));
+    threads::note_scope(innermost() == Some(Scope::Symmetric));
+}
+
 /// Opens a scope on this thread.
 pub fn begin(scope: Scope) -> Result<()> {
     if open().ilog2() == MAX_DEPTH {
         return Err(Error::Argument(format!("{MAX_DEPTH} scopes are open. End each one with symmap_scope_end().")));
     }
-    THREAD.with(|thread| thread.open.set(open() << 1 | u128::from(scope == Scope::Symmetric)));
+    set_open(open() << 1 | u128::from(scope == Scope::Symmetric));
     Ok(())
 }
 
@@ -43,7 +49,7 @@ pub fn end() -> Result<()> {
     if innermost().is_none() {
         return Err(Error::Argument("no scope is open on this thread. Call symmap_scope_begin() first.".into()));
     }
-    THREAD.with(|thread| thread.open.set(open() >> 1));
+    set_open(open() >> 1);
     Ok(())
 }
 

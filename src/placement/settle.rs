@@ -21,6 +21,7 @@ impl Construct {
         result
     }
 
+    /// Frees the reserved buffers that the runtime never asked for, and tells the directory of those that it has got.
     /// Gives the host addresses of the items that were present already.
     #[inline]
     pub fn settle(&self) -> Vec<usize> {

@@ -36,6 +36,8 @@ thread_local! {
 /// Starts to watch a task, unless there is no need or no room. Says whether it does.
 pub fn created(id: usize, entry: usize) -> bool {
     let mut tasks = TASKS.lock();
+    // A task that was cancelled never ran, and this one may have its address.
+    tasks.retain(|task| task.id != id);
     let is_watched = tasks.len() < MAX_TASKS && !report::has_warned(Topic::UnfinishedTask);
     if is_watched {
         tasks.push(Task { id, entry, creator: this_thread(), uses: Vec::new(), communicated: Vec::new() });

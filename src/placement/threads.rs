@@ -1,19 +1,26 @@
 //! Which thread makes the symmetric maps, and whether any other makes constructs at all.
 
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 
+use crate::openmp;
 use crate::process::this_thread;
 
 const SEVERAL: usize = usize::MAX;
 
-/// Each is 0 until there is one.
+/// A thread is 0 until there is one.
 struct Threads {
     attaching: AtomicUsize,
     /// The one thread that has made constructs so far, or [`SEVERAL`].
     constructing: AtomicUsize,
+    /// Whether the attaching thread is in a symmetric scope that it opened outside any parallel region.
+    has_outer_scope: AtomicBool,
 }
 
-static THREADS: Threads = Threads { attaching: AtomicUsize::new(0), constructing: AtomicUsize::new(0) };
+static THREADS: Threads = Threads {
+    attaching: AtomicUsize::new(0),
+    constructing: AtomicUsize::new(0),
+    has_outer_scope: AtomicBool::new(false),
+};
 
 pub fn attach() {
     THREADS.attaching.store(this_thread(), Relaxed);
@@ -25,6 +32,17 @@ pub fn attach_if_first() {
 
 pub(super) fn is_attaching() -> bool {
     THREADS.attaching.load(Relaxed) == this_thread()
+}
+
+/// Notes whether this thread's innermost scope is now a symmetric one.
+pub(super) fn note_scope(is_symmetric: bool) {
+    if is_attaching() && openmp::runtime().is_none_or(|runtime| runtime.parallel_level() == 0) {
+        THREADS.has_outer_scope.store(is_symmetric, Relaxed);
+    }
+}
+
+pub(super) fn has_outer_scope() -> bool {
+    THREADS.has_outer_scope.load(Relaxed)
 }
 
 /// To be called before any construct has an effect. A `nowait` one may run on any thread.

@@ -16,7 +16,7 @@ struct RegistrySlot {
     free: Option<unsafe extern "C" fn(*mut c_void)>,
 }
 
-/// The kinds of slots 1 to 4. RegistrySlot 0 is flang's own `malloc`.
+/// The kinds of slots 1 to 4. Slot 0 is flang's own `malloc`.
 const KINDS: [Kind; 4] = [Kind::Pinned, Kind::Device, Kind::Managed, Kind::Unified];
 
 /// Fills those slots that are empty, if flang's runtime is in the program. Only the constructor calls this.

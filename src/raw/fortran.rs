@@ -49,6 +49,7 @@ struct Array {
     rows: usize,
     /// Whether it has no known end: a scalar, which may be an element, or an assumed-size array.
     is_open: bool,
+    rank: u8,
     /// The stride of its last dimension that has several elements, and how far those before that one reach.
     outermost: (usize, usize),
 }
@@ -66,8 +67,8 @@ impl Array {
         let dimensions =
             unsafe { std::slice::from_raw_parts(descriptor.wrapping_add(1).cast::<Dimension>(), rank.into()) };
         let is_open = dimensions.last().is_none_or(|last| last.extent == -1);
-        // gfortran gives the last dimension of `a(5:3)` the extent that stands for an assumed size. A section can't be
-        // told from such an array, except that one passed whole starts where its buffer does.
+        // gfortran gives the last dimension of `a(5:3)` the extent that stands for an assumed size. Nothing tells the two
+        // apart, so both are refused, except at the start of a buffer, where an assumed-size array is the likelier.
         let is_unclear = || version == GFORTRAN && by_address::position(address).is_some_and(|(index, _)| index > 0);
         if is_open && rank > 0 && (!is_remote || is_unclear()) {
             let or_empty = if version == GFORTRAN { ", or an empty section such as a(5:3)" } else { "" };
@@ -77,7 +78,7 @@ impl Array {
             )));
         }
         let (side, outermost) = (Side { address, pitch: 0 }, (0, 0));
-        let mut array = Self { side, element_bytes, row_bytes: element_bytes, rows: 1, is_open, outermost };
+        let mut array = Self { side, element_bytes, row_bytes: element_bytes, rows: 1, is_open, rank, outermost };
         let mut reach = element_bytes;
         if !is_open && dimensions.iter().any(|dimension| dimension.extent <= 0) {
             return Ok(Self { row_bytes: 0, ..array });
@@ -111,12 +112,20 @@ impl Array {
     }
 
     /// A section's rows are found by this PE's shape of the array, so `pe` must have the same, but for the last
-    /// dimension. Then the two sizes differ by whole steps of that. The section may take every second one.
+    /// dimension. The two sizes then differ by a multiple of that dimension's stride.
+    ///
+    /// A descriptor has the section's stride, which a step multiplies. So half of it passes too, for a step of 2. A
+    /// section of rank 1 may be `a(1::3)` as well as `a(1, :)`, so it is refused only if the peer's size fits the latter.
     fn check_shape_on(&self, pe: c_int, name: &str) -> Result<()> {
         let Some((_, ours)) = by_address::position(self.side.address).filter(|_| self.rows > 1) else { return Ok(()) };
         let (theirs, (stride, reach)) = (by_address::size_on(self.side.address, pe.into())?, self.outermost);
         let fits = |step: usize| step >= reach && ours.abs_diff(theirs).is_multiple_of(step);
-        if fits(stride) || (stride.is_multiple_of(2 * self.element_bytes) && fits(stride / 2)) {
+        let has_as_many_columns =
+            ours.is_multiple_of(stride) && theirs.is_multiple_of(ours / stride * self.element_bytes);
+        if fits(stride)
+            || (stride.is_multiple_of(2 * self.element_bytes) && fits(stride / 2))
+            || (self.rank == 1 && !has_as_many_columns)
+        {
             return Ok(());
         }
         Err(Error::Argument(format!(

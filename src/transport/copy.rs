@@ -15,6 +15,10 @@ pub unsafe fn between(direction: Direction, remote: usize, local: usize, bytes: 
             Direction::Get => copy(local, remote, bytes),
         }
     }
+    // Other PEs and threads may write either side at any time. This keeps the compiler from taking the two for equal
+    // afterwards, and so from reading a value twice that the caller reads once.
+    // SAFETY: there is no instruction.
+    unsafe { std::arch::asm!("/* {} {} */", in(reg) remote, in(reg) local, options(nostack, preserves_flags)) };
 }
 
 /// Copies as `memmove` does, without a call for the smallest sizes.

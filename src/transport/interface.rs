@@ -111,6 +111,10 @@ pub trait Window: Send + Sync {
     unsafe fn transfer(&self, transfer: Transfer) -> Result<()>;
     /// A put that reaches its target with no further call. The source is free on return.
     fn post(&self, pe: Pe, offset: usize, words: &[u64]) -> Result<()>;
+    /// Whether a store or a [`post`](Self::post) of one word is atomic with the atomics, and is to be preferred to a `Set`.
+    fn stores_atomically(&self) -> bool {
+        false
+    }
     /// Gives the old value for the fetching operations, which are complete on return, and 0 for the others.
     /// Of those, a `Set` reaches its target with no further call.
     fn atomic(&self, pe: Pe, offset: usize, atomic: Atomic) -> Result<u64>;

@@ -1,4 +1,4 @@
-//! Keeps buffers usable after the library has taken its window away.
+//! Keeps buffers usable after the library has taken its window away, and in a forked child.
 //!
 //! A `target data` region may enclose the finalize, and a destructor may copy from the device after it.
 
@@ -33,16 +33,60 @@ unsafe fn copy_of(range: &Range<usize>, blocks: &[Range<usize>]) -> *mut c_void 
     pages
 }
 
-/// Puts private pages in the place of `window`, with the contents of `blocks`. Says whether it could.
-///
-/// # Safety
-/// `blocks` lie in `window`, which is in host memory, and which no other thread is using.
-pub unsafe fn make_private(window: &Range<usize>, blocks: &[Range<usize>]) -> bool {
-    // SAFETY: as the caller promises.
-    let (copy, bytes) = (unsafe { copy_of(window, blocks) }, window.len());
-    // SAFETY: as above.
-    copy != MAP_FAILED
-        && unsafe { remap(copy as usize, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, window.start) } != MAP_FAILED
+fn pages_around(blocks: &[Range<usize>]) -> Option<Range<usize>> {
+    let page = crate::process::page_bytes();
+    Some(blocks.first()?.start / page * page..blocks.last()?.end.next_multiple_of(page))
+}
+
+/// Whether a forked child would share the pages that start at `start` with its parent.
+pub fn is_shared(start: usize) -> bool {
+    let page = crate::process::page_bytes();
+    // SAFETY: with an old size of 0, this only makes a second view of shared pages, and fails on private ones.
+    let view = unsafe { remap(start, 0, page, MREMAP_MAYMOVE, 0) };
+    // SAFETY: this is the view that was just made.
+    view != MAP_FAILED && unsafe { libc::munmap(view, page) } == 0
+}
+
+/// The shared pages around some blocks, for a child that is about to be forked, and a private copy of them.
+#[derive(Clone, Copy)]
+pub struct Snapshot {
+    pub start: usize,
+    pub bytes: usize,
+    copy: *mut c_void,
+}
+
+impl Snapshot {
+    /// `None` means that nothing is shared. There is no copy where the blocks have more than `limit` bytes.
+    ///
+    /// # Safety
+    /// `blocks` are in order, and lie in one window in host memory.
+    pub unsafe fn take(blocks: &[Range<usize>], limit: usize) -> Option<Self> {
+        let pages = pages_around(blocks).filter(|pages| is_shared(pages.start))?;
+        let is_small = blocks.iter().map(Range::len).sum::<usize>() <= limit;
+        // SAFETY: as the caller promises.
+        let copy = if is_small { unsafe { copy_of(&pages, blocks) } } else { MAP_FAILED };
+        Some(Self { start: pages.start, bytes: pages.len(), copy })
+    }
+
+    /// Puts the copy in the place of the shared pages. Says whether there was one.
+    ///
+    /// # Safety
+    /// This is the child, and it does so once.
+    pub unsafe fn install(self) -> bool {
+        let flags = MREMAP_MAYMOVE | MREMAP_FIXED;
+        // SAFETY: the copy is ours, and the child has no other thread that could be using the pages.
+        self.copy != MAP_FAILED
+            && unsafe { remap(self.copy as usize, self.bytes, self.bytes, flags, self.start) } != MAP_FAILED
+    }
+
+    /// # Safety
+    /// This is the parent, and it does so once.
+    pub unsafe fn discard(self) {
+        if self.copy != MAP_FAILED {
+            // SAFETY: the copy is ours.
+            unsafe { libc::munmap(self.copy, self.bytes) };
+        }
+    }
 }
 
 /// Runs `release`, which may unmap a window, and then puts the contents of `blocks` back where they were.
@@ -50,10 +94,8 @@ pub unsafe fn make_private(window: &Range<usize>, blocks: &[Range<usize>]) -> bo
 /// # Safety
 /// `blocks` are in order, and lie in one window in host memory, which no other thread is using.
 pub unsafe fn keep_contents(blocks: &[Range<usize>], release: impl FnOnce()) {
-    let (Some(first), Some(last)) = (blocks.first(), blocks.last()) else { return release() };
-    let page = crate::process::page_bytes();
-    let start = first.start / page * page;
-    let bytes = last.end.next_multiple_of(page) - start;
+    let Some(pages) = pages_around(blocks) else { return release() };
+    let (start, bytes) = (pages.start, pages.len());
     let map = |address, flags| map_private(address, bytes, flags);
     // SAFETY: each call below moves or copies only a mapping that this function is in charge of.
     let remap = |from, from_bytes, flags, to| unsafe { remap(from, from_bytes, bytes, flags, to) };
@@ -72,7 +114,7 @@ pub unsafe fn keep_contents(blocks: &[Range<usize>], release: impl FnOnce()) {
     }
     if spare == MAP_FAILED {
         // SAFETY: as the caller promises.
-        spare = unsafe { copy_of(&(start..start + bytes), blocks) };
+        spare = unsafe { copy_of(&pages, blocks) };
         if spare == MAP_FAILED {
             return release();
         }

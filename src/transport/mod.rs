@@ -21,6 +21,6 @@ mod serial;
 pub mod wait;
 
 pub use interface::{Atomic, Completion, Direction, Rows, Transfer, Transport};
-pub use keep::{keep_contents, make_private};
+pub use keep::{Snapshot, is_shared, keep_contents};
 pub use routes::Routes;
 pub use segment::{Path, Segment, word_at};

@@ -76,6 +76,18 @@ pub unsafe fn progress() -> bool {
     PROGRESS.try_get().map(|progress| unsafe { progress() }).is_some()
 }
 
+/// Whether UCX, which is under this library, leaves every atomic to a CPU. It does where it has no RDMA network.
+///
+/// A put of one aligned word is then atomic with them. That matters here, because this library's `shmem_atomic_set` is a
+/// swap, which on such a network waits for as long as its target is computing.
+pub fn has_only_cpu_atomics() -> bool {
+    const WITHOUT_RDMA: [&str; 10] = ["tcp", "self", "sm", "shm", "mm", "posix", "sysv", "cma", "knem", "xpmem"];
+    let setting = |name| std::env::var(name).unwrap_or_default().to_lowercase();
+    let is_chosen_without = setting("UCX_TLS").split(',').all(|name| WITHOUT_RDMA.contains(&name.trim()));
+    let has_device = ["/dev/infiniband", "/dev/kgni0"].iter().any(|path| std::path::Path::new(path).exists());
+    library().is_some() && setting("UCX_ATOMIC_MODE").trim() != "device" && (is_chosen_without || !has_device)
+}
+
 /// Its `shmem_info_get_name` gives a web address.
 pub fn name() -> Option<&'static str> {
     library().map(|_| "Open MPI")

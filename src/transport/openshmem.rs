@@ -218,10 +218,18 @@ impl Window for ShmemWindow {
 
     fn post(&self, pe: Pe, offset: usize, words: &[u64]) -> Result<()> {
         let _inside = self.library.serial.enter()?;
-        let remote = (self.base + offset) as *mut _;
-        // SAFETY: the words lie in the window.
-        unsafe { sys::shmem_putmem(remote, words.as_ptr().cast(), size_of_val(words), pe.0 as c_int) };
+        let (remote, pe) = ((self.base + offset) as *mut u64, pe.0 as c_int);
+        match *words {
+            // SAFETY: the word lies in the window. This call is the one that may pair with a wait.
+            [word] => unsafe { sys::shmem_uint64_p(remote, word, pe) },
+            // SAFETY: the words lie in the window.
+            _ => unsafe { sys::shmem_putmem(remote.cast(), words.as_ptr().cast(), size_of_val(words), pe) },
+        }
         Ok(())
+    }
+
+    fn stores_atomically(&self) -> bool {
+        open_mpi::has_only_cpu_atomics()
     }
 
     fn atomic(&self, pe: Pe, offset: usize, atomic: Atomic) -> Result<u64> {

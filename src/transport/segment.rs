@@ -27,7 +27,7 @@ pub struct Segment {
     memory: Memory,
     /// Where the CPU finds each PE's window, or 0.
     direct: Box<[usize]>,
-    is_all_direct: bool,
+    stores_atomically: bool,
     /// A network's atomics need not be atomic with a CPU's, so all PEs use the one or all the other.
     has_cpu_atomics: AtomicBool,
     /// How many atomics that return before they are complete have gone by the library to PEs that the CPU reaches
@@ -41,16 +41,15 @@ impl Segment {
         let memory = window.memory();
         let reach = |pe| window.peer_base(Pe(pe)).filter(|_| memory == Memory::Host).unwrap_or(0);
         let direct: Box<[usize]> = (0..n_pes).map(reach).collect();
-        let is_all_direct = !direct.contains(&0);
         let (has_cpu_atomics, near_atomics, complete_near_atomics) = Default::default();
-        let base = window.base();
+        let (base, stores_atomically) = (window.base(), window.stores_atomically());
         Self {
             base,
             window,
             bytes,
             memory,
             direct,
-            is_all_direct,
+            stores_atomically,
             has_cpu_atomics,
             near_atomics,
             complete_near_atomics,
@@ -72,9 +71,8 @@ impl Segment {
     }
 
     /// Whether this PE reaches every other by loads and stores.
-    #[inline(always)]
     pub fn is_all_direct(&self) -> bool {
-        self.is_all_direct
+        !self.direct.contains(&0)
     }
 
     /// To be called once it is known that every PE is all direct.
@@ -151,6 +149,9 @@ impl Segment {
         if let Some(remote) = near.filter(|_| self.has_cpu_atomics()) {
             // SAFETY: the offset was checked against the window.
             return Ok(atomic.apply(unsafe { word_at(remote) }));
+        }
+        if let (Atomic::Set(value), true) = (atomic, self.stores_atomically) {
+            return self.post(pe, offset, &[value]).map(|()| 0);
         }
         let old = self.watched(Some(pe), |window| window.atomic(pe, offset, atomic));
         if near.is_some() && matches!(atomic, Atomic::Add(_) | Atomic::Xor(_) | Atomic::Set(_)) {

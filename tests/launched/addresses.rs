@@ -6,7 +6,8 @@ use crate::harness::*;
 #[test]
 fn no_look_up_outlives_what_it_describes() {
     let cases = "a_kernel_s_own_copy_never_counts a_kernel_s_copy_counts_while_a_data_construct_keeps_it \
-        an_association_counts_until_it_ends a_put_from_plain_memory_never_asks_the_runtime";
+        an_association_counts_until_it_ends a_range_may_be_associated_with_itself \
+        a_put_from_plain_memory_never_asks_the_runtime";
     for build in [program("addresses.c"), program("addresses.c").by(Llvm::V19), gcc("addresses.c")] {
         build.on(2, cases).passes();
     }
@@ -54,7 +55,11 @@ fn a_wrong_free_is_refused_and_changes_nothing() {
 #[test]
 fn a_forked_child_cannot_write_its_parent_s_buffers() {
     for (build, network) in [(program("frees.c"), Network::SharedMemory), (gcc("frees.c"), Network::Tcp)] {
-        let job = build.on(2, "children_are_no_pes").over(network).under(&["prlimit", "--as=8000000000"]);
+        let job = build
+            .on(2, "children_are_no_pes a_child_after_the_finalize")
+            .over(network)
+            .under(&["prlimit", "--as=8000000000"]);
         job.run().succeeds().says_times("error in symmap_putmem: this process is a forked child", 2);
     }
+    program("frees.c").on(2, "a_child_of_a_large_heap").run().succeeds().says_times("too large to copy", 2);
 }

@@ -176,3 +176,8 @@ fn a_put_under_a_nowait_task_on_its_buffer_is_warned_of_once() {
         job.env("OTHER_BUFFER=1").passes();
     }
 }
+
+#[test]
+fn a_cancelled_nowait_task_is_not_run_in_the_place_of_a_later_one() {
+    disagree(1, "a_task_is_cancelled").env("OMP_CANCELLATION=true LIBOMP_USE_HIDDEN_HELPER_TASK=0").passes();
+}

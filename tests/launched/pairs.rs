@@ -11,7 +11,7 @@ fn all_compilers() -> [Build; 3] {
 #[test]
 fn valid_programs_neither_hang_nor_are_warned() {
     let cases = "all_lack_the_same_species one_looks_pointers_up all_grow_the_same_vector \
-        one_maps_members_that_point_to_present_data a_thread_goes_on_while_a_map_waits";
+        one_maps_members_that_point_to_present_data pointers_are_data_only_in_an_array a_thread_goes_on_while_a_map_waits";
     for build in all_compilers() {
         build.on(2, cases).env("SYMMAP_STRICT=1").passes();
     }
@@ -39,6 +39,12 @@ fn a_symmetric_scope_in_a_single_works_with_clang_and_is_told_of_with_gcc() {
     }
     gcc("pairs.c").on(2, "another_thread_wins_each_single").run().succeeds().says(&told);
     program("pairs.c").on(2, "every_thread_opens_a_scope").run().succeeds().says(&told).says(&["`own` (pairs.c:"]);
+    program("pairs.c").on(2, "a_scope_encloses_the_team").run().succeeds().says(&told);
+    program("pairs.c")
+        .on(2, "singles_run_in_another_order")
+        .run()
+        .succeeds()
+        .says(&["different constructs in a single"]);
 }
 
 #[test]

@@ -40,6 +40,8 @@ fn openshmem_keeps_the_contract_on_two_hosts() {
 }
 
 #[test]
-fn on_a_network_a_signal_is_set_by_an_atomic() {
-    program("library_calls.c").on(2, "").over(Network::Tcp).passes();
+fn on_a_network_a_signal_is_an_atomic_unless_a_put_is_one() {
+    let job = |case| program("library_calls.c").on(2, case).over(Network::Tcp);
+    job("by_an_atomic").env("UCX_ATOMIC_MODE=device").passes();
+    job("without_waiting_for_the_target").set("SENT", scratch("sent").join("sent")).passes();
 }

@@ -63,6 +63,7 @@ static void a_kernel_s_copy_counts_while_a_data_construct_keeps_it(void) {
 #pragma omp target enter data map(alloc : kept[8 : 8])
   stop_holding(thread);
   CHECK(sent_from(box, kept) == -1);
+  a_kernel_s_own_copy_never_counts();
   REFUSED(symmap_getmem(kept, box, 65 * sizeof *kept, me), SYMMAP_ERROR_OUT_OF_BOUNDS, "past the end");
   REFUSED(symmap_putmem(kept, table, 8, me), SYMMAP_ERROR_NOT_SYMMETRIC, "a target construct mapped it");
 #pragma omp target exit data map(delete : kept[8 : 8])
@@ -77,6 +78,17 @@ static void an_association_counts_until_it_ends(void) {
   omp_target_free(copy, 0);
   REFUSED(symmap_putmem(box, host, 8, me), SYMMAP_ERROR_FREED, "freed or unmapped");
   CHECK(omp_target_disassociate_ptr(host, 0) == 0 && sent_from(box, host) == 3);
+}
+
+static void a_range_may_be_associated_with_itself(void) {
+  long *host = counting(8, 3);
+  CHECK(omp_target_associate_ptr(host, host, 64, 0, 0) == 0);
+#pragma omp target nowait
+  usleep(1);
+#pragma omp taskwait
+#pragma omp target data map(host[0 : 8]) if (me == 0)
+  CHECK(!symmap_is_symmetric(host));
+  CHECK(symmap_barrier_all() == 0 && omp_target_disassociate_ptr(host, 0) == 0);
 }
 
 static void *allocate_while_held(size_t bytes, int device) { return (void)device, hold(), malloc(bytes); }
@@ -129,7 +141,8 @@ int main(int argc, char **argv) {
   CHECK(symmap_n_pes() == 2 && sem_init(&arrived, 0, 0) == 0 && sem_init(&released, 0, 0) == 0);
   symmap_set_error_mode(SYMMAP_ERRORS_RETURN);
   RUN_CASES(argc, argv, CASE(a_kernel_s_own_copy_never_counts), CASE(a_kernel_s_copy_counts_while_a_data_construct_keeps_it),
-            CASE(an_association_counts_until_it_ends), CASE(a_put_from_plain_memory_never_asks_the_runtime),
+            CASE(an_association_counts_until_it_ends), CASE(a_range_may_be_associated_with_itself),
+            CASE(a_put_from_plain_memory_never_asks_the_runtime),
             CASE(a_global_has_its_own_size), CASE(a_late_library_s_table_is_no_list_item));
   symmap_finalize();
 }

@@ -100,6 +100,28 @@ static void put_before_taskwait(void) {
   }
 }
 
+/* The first task is discarded, and the second may get its address. */
+static void a_task_is_cancelled(void) {
+  for (int i = 0; i < 30; i++) {
+    long first = 0, second = 0;
+#pragma omp parallel num_threads(1)
+#pragma omp taskgroup
+    {
+#pragma omp task
+      {
+#pragma omp cancel taskgroup
+      }
+#pragma omp taskwait
+#pragma omp target nowait map(first)
+      first += 1000;
+    }
+#pragma omp target nowait map(second)
+    second += 1;
+#pragma omp taskwait
+    CHECK(second == 1);
+  }
+}
+
 static void members_at_different_offsets(void) {
   struct {
     long low, high, other;
@@ -138,6 +160,6 @@ int main(int argc, char **argv) {
             CASE(different_constructs_and_sizes), CASE(different_constructs_equal_sizes), CASE(one_finalizes),
             CASE(one_is_in_a_barrier), CASE(one_is_late), CASE(one_never_comes), CASE(no_signal_comes),
             CASE(one_is_killed), CASE(errors_can_return), CASE(put_before_taskwait), CASE(nothing),
-            CASE(members_at_different_offsets), CASE(a_thread_maps_an_item_meanwhile));
+            CASE(members_at_different_offsets), CASE(a_thread_maps_an_item_meanwhile), CASE(a_task_is_cancelled));
   symmap_finalize();
 }

@@ -11,6 +11,7 @@
 #pragma GCC diagnostic ignored "-Wunused-variable"
 
 static int me;
+static long *copy, *peer;
 
 #define SAYS(call, text) CHECK((call, strstr(symmap_last_error(), text)))
 
@@ -57,16 +58,20 @@ static int status_of(void child(long *), long *a) {
 
 static void offload(long *a) {
   long own[2];
+  CHECK(omp_target_memcpy(copy, &(long){99}, 8, 0, 0, 0, omp_get_initial_device()) == 0);
 #pragma omp target data map(alloc : own)
 #pragma omp target map(a[0 : 8])
-  a[0] += 99;
+  a[0] += a[7];
 #pragma omp target update from(a[0 : 8])
-  CHECK(a[0] == 104 && a[7] == 12);
+  CHECK(a[0] == 111);
+}
+
+static void finalize(long *a) {
+  (void)a;
+  CHECK(symmap_finalize() == 0);
 }
 
 static void put(long *a) { symmap_putmem(a, a + 1, 8, 0); }
-
-static long *peer;
 
 static void store(long *a) {
   CHECK(setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) == 0);
@@ -81,17 +86,41 @@ static void children_are_no_pes(void) {
     symmap_barrier_all();
     /* So that the parent's thread remembers both sides. */
     symmap_putmem(a + 1, a + 1, 8, 0);
-    if (!(peer = symmap_ptr(a, 0))) peer = symmap_ptr(a, me);
-    CHECK(status_of(offload, a) == 0 && WEXITSTATUS(status_of(put, a)) == 1);
-    CHECK(WTERMSIG(status_of(store, a)) == SIGSEGV);
+    copy = symmap_ptr(a, me), peer = symmap_ptr(a, 1 - me);
+    CHECK(status_of(offload, a) == 0 && status_of(finalize, a) == 0 && WEXITSTATUS(status_of(put, a)) == 1);
+    CHECK(!peer || WTERMSIG(status_of(store, a)) == SIGSEGV);
     symmap_barrier_all();
   }
+  CHECK(counts_up(a, 8, 5));
+}
+
+static void a_child_after_the_finalize(void) {
+  long *a = counting(8, 5);
+#pragma omp target data map(a[0 : 8])
+  {
+    copy = symmap_ptr(a, me);
+    CHECK(symmap_finalize() == 0 && status_of(offload, a) == 0);
+  }
+  CHECK(counts_up(a, 8, 5));
+}
+
+static void launch(long *a) {
+#pragma omp target map(a[0 : 8])
+  a[0] = 0;
+}
+
+static void a_child_of_a_large_heap(void) {
+  long *a = counting(8, 5);
+  CHECK(omp_target_alloc(300 << 20, 0));
+#pragma omp target data map(a[0 : 8])
+  CHECK(WEXITSTATUS(status_of(launch, a)) == 1);
   CHECK(counts_up(a, 8, 5));
 }
 
 int main(int argc, char **argv) {
   symmap_init();
   me = symmap_my_pe();
-  RUN_CASES(argc, argv, CASE(twice), CASE(refusals_change_nothing), CASE(children_are_no_pes));
+  RUN_CASES(argc, argv, CASE(twice), CASE(refusals_change_nothing), CASE(children_are_no_pes),
+            CASE(a_child_after_the_finalize), CASE(a_child_of_a_large_heap));
   symmap_finalize();
 }

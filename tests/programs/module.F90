@@ -212,17 +212,21 @@ contains
   end subroutine
 
   subroutine peers_of_other_shapes()
-    real(c_double), allocatable, target :: wider(:, :, :), deeper(:, :)
+    real(c_double), allocatable, target :: wider(:, :, :), deeper(:, :), longer(:)
     real(c_double), pointer :: far
-    allocate(wider(-1:10 + me, 8, 4), deeper(6, 4 + me))
+    allocate(wider(-1:10 + me, 8, 4), deeper(6, 4 + me), longer(12 + me))
     wider = me
     deeper = me
-    !$omp target data map(tofrom: wider, deeper)
+    !$omp target data map(tofrom: wider, deeper) map(alloc: longer)
     call symmap_barrier_all()
     call symmap_put2d(wider(-1:0, :, :), wider(7:8, :, :), next, stat)
     REFUSED(SYMMAP_ERROR_ARGUMENT, "has another shape on PE")
     call symmap_get2d(wider(-1:0, 1:3, 1), wider(7:8, 1:3, 1), next, stat)
     REFUSED(SYMMAP_ERROR_ARGUMENT, "has another shape on PE")
+    call symmap_put2d(wider(0, 1:3, 1), wider(7, 1:3, 1), next, stat)
+    REFUSED(SYMMAP_ERROR_ARGUMENT, "has another shape on PE")
+    call symmap_put2d(longer(1:10:3), deeper(5, 1:4), next, stat)
+    CHECK(stat == SYMMAP_SUCCESS)
     call symmap_put2d(deeper(1:1, 1:4), deeper(5:5, 1:4), next, stat)
     CHECK(stat == SYMMAP_SUCCESS)
     call symmap_put2d(deeper(2:2, 1:4:2), deeper(5:5, 1:2), next, stat)

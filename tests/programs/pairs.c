@@ -84,6 +84,32 @@ static void every_thread_opens_a_scope(void) {
   }
 }
 
+static void a_scope_encloses_the_team(void) {
+  symmap_scope_begin(SYMMAP_SCOPE_SYMMETRIC);
+#pragma omp parallel num_threads(2)
+  {
+    long own[4];
+#pragma omp target data map(alloc : own)
+    CHECK(symmap_is_symmetric(own) == (omp_get_thread_num() == 0));
+  }
+  symmap_scope_end();
+}
+
+/* As two `single nowait` may. */
+static void singles_run_in_another_order(void) {
+  long *a = counting(4, 0), *b = counting(4, 0);
+#pragma omp parallel num_threads(2)
+  for (int turn = 0; turn < 2; turn++) {
+#pragma omp single
+    {
+      symmap_scope_begin(SYMMAP_SCOPE_SYMMETRIC);
+#pragma omp target enter data map(to : a[0 : 4]) if (turn == me)
+#pragma omp target enter data map(to : b[0 : 4]) if (turn != me)
+      symmap_scope_end();
+    }
+  }
+}
+
 static void two_items_in_a_directive(void) {
   long *a = counting(4, 0), *b = counting(4, 0);
 #pragma omp target enter data map(to : a[0 : 4], b[0 : 4])
@@ -138,6 +164,25 @@ static void one_maps_members_that_point_to_present_data(void) {
   }
 }
 
+#ifdef __clang__
+struct two {
+  long *a, *b;
+};
+#pragma omp declare mapper(pointees : struct two t) map(t.a[0 : 4], t.b[0 : 4])
+#endif
+
+/* GCC 12 accepts neither directive. */
+static void pointers_are_data_only_in_an_array(void) {
+#ifdef __clang__
+  long *data = counting(4, 0), **rows = (long **)counting(2, 0);
+  static struct two two;
+  rows[0] = two.a = two.b = data;
+#pragma omp target enter data map(to : rows[0 : 1 + me]) map(to : rows[0][0 : 4])
+#pragma omp target enter data map(mapper(pointees), to : two) if (me == 0)
+  CHECK(symmap_is_symmetric(rows) && is_paired(data, 4));
+#endif
+}
+
 static void *launch_and_signal(void *signal) {
   long x = 0, own[2];
   usleep(200 * 1000);
@@ -179,6 +224,7 @@ int main(int argc, char **argv) {
             CASE(every_thread_opens_a_scope), CASE(two_items_in_a_directive), CASE(a_directive_for_each_item),
             CASE(each_grows_another_vector), CASE(all_grow_the_same_vector),
             CASE(one_maps_members_that_point_to_present_data), CASE(a_thread_goes_on_while_a_map_waits),
-            CASE(four_items_of_2_mib));
+            CASE(four_items_of_2_mib), CASE(pointers_are_data_only_in_an_array), CASE(a_scope_encloses_the_team),
+            CASE(singles_run_in_another_order));
   symmap_finalize();
 }

@@ -76,7 +76,7 @@ impl Entries<'_> {
             let item = Item::new(self.hosts[entries.end - 1], 0, name, entries.start as u32);
             return Some(Group { handle: entries.start, entries, item });
         };
-        let is_pointer = members.clone().all(|member| self.is_only_pointer(member));
+        let is_pointer = is_struct && members.clone().all(|member| self.is_only_pointer(member));
         let (base, first, last) = (self.hosts[entries.start], self.hosts[members.start], members.end - 1);
         let bytes = self.hosts[last].checked_add(self.sizes[last])?.checked_sub(first)?;
         let alignment = 1 << alignment_bits(self.kinds[entries.start]);

@@ -6,7 +6,6 @@ use std::ffi::{c_int, c_void};
 
 use super::abi::{self, Entries, Ident, KernelArguments, Longs, Words, column};
 use super::{list, shortcut};
-use crate::heap;
 use crate::hook::routines;
 use crate::loader::{Caller, Hook};
 use crate::openmp::{self, Runtime};
@@ -121,7 +120,6 @@ unsafe extern "C" fn data_update(
     ident: *const Ident, device: i64, count: i32,
     bases: *mut usize, begins: Words, sizes: Longs, types: Longs, names: Words, mappers: Words,
 ) {
-    heap::leave_parent();
     let original = abi::DATA_UPDATE.get();
     // SAFETY: the arguments are passed on.
     Frame::Own.run(|| unsafe { original(ident, device, count, bases, begins, sizes, types, names, mappers) })
@@ -150,7 +148,6 @@ nowait_wrapper!(data_update_nowait, DATA_UPDATE_NOWAIT);
 /// Runs a construct that maps nothing. A device may still load its images in it.
 #[inline(never)]
 fn run_unmapping(forward: impl FnOnce()) {
-    heap::leave_parent();
     threads::note_construct(false);
     shortcut::forward_skipped();
     Frame::Own.run(forward)

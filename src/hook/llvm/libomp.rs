@@ -46,7 +46,7 @@ unsafe extern "C" fn run(thread: i32, task: *mut c_void) -> i32 {
     })
 }
 
-/// Nested teams could be in their `single`s at once.
+/// Only the outermost team counts: nested ones could be in their `single`s at once, and collective calls must not overlap.
 fn note_if_outermost(is_inside: bool) {
     // SAFETY: the function has no precondition.
     if unsafe { LEVEL.get()() } == 1 {

@@ -9,6 +9,7 @@ use super::abi::{
 #[cfg(feature = "cuda")]
 use super::cuda_plugin;
 use super::{entry, host_plugin, images, libomp};
+use crate::directory;
 use crate::error::{Error, Result};
 use crate::ids::{DeviceId, Memory};
 use crate::loader::{self, Object, Reach};
@@ -120,12 +121,13 @@ impl Runtime for Libomptarget {
 
     fn device_address(&self, host: usize, device: DeviceId) -> Option<usize> {
         // SAFETY: the address is only looked up.
-        Some(Frame::Own.run(|| unsafe { MAPPED_PTR.get()(host, device.0 as c_int) }))
-            .filter(|&address| address != 0 && address != host)
+        let address = Frame::Own.run(|| unsafe { MAPPED_PTR.get()(host, device.0 as c_int) });
+        // Under unified_shared_memory every address is its own copy. Otherwise only an association can be.
+        (address != 0 && (address != host || directory::read().mapped(device, host).is_some())).then_some(address)
     }
 
     fn load_images(&self, device: DeviceId) -> bool {
-        // A real map of a byte that no other thread knows does both, on every version.
+        // Any construct loads the images. This one maps a byte that no other thread knows, to see if that gets a copy.
         let byte = 0u8;
         let (mut base, begin) = (&raw const byte as usize, &raw const byte as usize);
         let null = std::ptr::null();

@@ -77,11 +77,14 @@ pub unsafe fn plan(construct: &Construct, entries: &Entries, count: i32) {
         (words(entries.bases), words(entries.begins), words(entries.names), words(entries.mappers));
     let (sizes, types) = (longs(entries.sizes), longs(entries.types));
 
+    // An array of pointers that the program has named is data, even where it has one element.
     let is_pointer = |index: usize| {
-        let is_through_it =
-            |(&kind, &base): (&i64, &usize)| base == begins[index] && kind & (POINTER_AND_OBJECT | ATTACH) != 0;
+        let any = |flag: i64, addresses: &[usize]| {
+            types.iter().zip(addresses).any(|(kind, &at)| kind & flag != 0 && at == begins[index])
+        };
+        let is_implied = abi::parent_of(types[index]).is_some() || types[index] & MapType::TOFROM.bits() == 0;
         sizes[index] <= LARGEST_DESCRIPTOR
-            && types.iter().zip(bases).any(is_through_it)
+            && ((is_implied && any(POINTER_AND_OBJECT, bases)) || (any(ATTACH, bases) && !any(ATTACH, begins)))
             && is_only_pointer(begins[index], sizes[index] as usize)
     };
 
@@ -117,13 +120,17 @@ pub unsafe fn plan(construct: &Construct, entries: &Entries, count: i32) {
 /// Plans a part that a user-defined mapper has pushed, as number `index` of its parts.
 pub fn plan_part(construct: &Construct, entry: &Entry, index: usize) {
     let position = FIRST_PART.wrapping_add(index as u32);
-    if index > 0 && abi::parent_of(entry.kind) == Some(index - 1) {
-        let mut plan = construct.plan.borrow_mut();
-        if let Some(parent) = plan.last_part().filter(|part| part.position == position - 1 && !part.is_pointer) {
-            make_struct(parent);
-            parent.is_pointer =
-                entry.kind & POINTER_AND_OBJECT != 0 && parent.host == (entry.base..entry.base + size_of::<usize>());
+    let (mut plan, is_pointee) = (construct.plan.borrow_mut(), entry.kind & POINTER_AND_OBJECT != 0);
+    let is_first_member = index > 0 && abi::parent_of(entry.kind) == Some(index - 1);
+    // A struct shows to be one at its first member, and is only pointers until a member that is data shows otherwise.
+    for part in plan.latest_parts() {
+        if is_first_member && part.position == position - 1 && !part.is_pointer {
+            make_struct(part);
+            part.is_pointer = is_pointee && part.host.start == entry.base;
+        } else if !is_pointee && part.slack > 0 && part.host.contains(&entry.begin) {
+            part.is_pointer = false;
         }
     }
+    drop(plan);
     entry.for_items(position, Name::Unknown, |item| construct.expect_part(item));
 }
