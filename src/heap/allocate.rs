@@ -193,7 +193,7 @@ impl Heap {
         agree: impl FnOnce(&mut Agreement<Mailboxes>, &mut Recent) -> Result<T>,
     ) -> Result<T> {
         directory::take_recent(recent);
-        let result = self.routes.quiet().and_then(|()| self.transport.quiet()).and_then(|()| agree(agreement, recent));
+        let result = self.routes.quiet_with(self.transport).and_then(|()| agree(agreement, recent));
         agreement.judge.warnings.drain(..).for_each(|warning| report::say_for_all(format_args!("warning: {warning}")));
         result
     }

@@ -15,8 +15,9 @@ pub trait Transport: Send + Sync {
     fn window(&'static self, bytes: usize) -> Result<Box<dyn Window>>;
     /// Lets incoming transfers land. It never waits, and does nothing on a thread that may not call the library.
     fn progress(&self);
-    /// Completes the puts that the program made through the library itself.
-    fn quiet(&self) -> Result<()>;
+    /// Completes the puts that the program made through the library itself. Says whether that is also a quiet on each of
+    /// its windows.
+    fn quiet(&self) -> Result<bool>;
     /// Asks the launcher to end every PE with a non-zero status.
     fn end_job(&self);
 }

@@ -155,11 +155,11 @@ impl Transport for OpenShmem {
         }
     }
 
-    fn quiet(&self) -> Result<()> {
+    fn quiet(&self) -> Result<bool> {
         let _inside = self.serial.enter()?;
         // SAFETY: the library is started.
         unsafe { sys::shmem_quiet() };
-        Ok(())
+        Ok(true)
     }
 
     fn end_job(&self) {
@@ -259,6 +259,6 @@ impl Window for ShmemWindow {
     }
 
     fn quiet(&self) -> Result<()> {
-        self.library.quiet()
+        self.library.quiet().map(drop)
     }
 }

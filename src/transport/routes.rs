@@ -3,9 +3,10 @@
 use std::sync::OnceLock;
 use std::sync::atomic::{Ordering, fence};
 
+use super::interface::Transport;
 use super::segment::Segment;
 use crate::error::Result;
-use crate::ids::Pe;
+use crate::ids::{Memory, Pe};
 
 /// The windows of one PE. Each has its own way to each peer.
 pub struct Routes {
@@ -38,6 +39,14 @@ impl Routes {
     pub fn quiet(&self) -> Result<()> {
         fence(Ordering::SeqCst);
         self.segments().try_for_each(Segment::quiet)
+    }
+
+    /// As [`quiet`](Self::quiet), and also completes the program's own puts through `transport`.
+    #[inline]
+    pub fn quiet_with(&self, transport: &dyn Transport) -> Result<()> {
+        fence(Ordering::SeqCst);
+        let covers_host = transport.quiet()?;
+        self.segments().filter(|segment| !covers_host || segment.memory() != Memory::Host).try_for_each(Segment::quiet)
     }
 
     /// As [`quiet`](Self::quiet), for a caller that completes the host's library itself.

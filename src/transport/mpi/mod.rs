@@ -255,8 +255,8 @@ impl Transport for Mpi {
         };
     }
 
-    fn quiet(&self) -> Result<()> {
-        Ok(())
+    fn quiet(&self) -> Result<bool> {
+        Ok(false)
     }
 
     fn end_job(&self) {
