@@ -10,7 +10,7 @@ fn api(pes: usize, cases: &str) -> Job {
 
 #[test]
 fn buffers_signals_and_atomics_work_in_pure_rust() {
-    let cases = "transfers uneven_lengths atomics_on_threads refusals communication_allocates_nothing";
+    let cases = "transfers uneven_lengths atomics_on_threads puts_on_threads refusals communication_allocates_nothing";
     for pes in [0, 2, 3] {
         api(pes, cases).passes();
     }

@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <symmap.h>
+#include <sys/mman.h>
 
 #include "check.h"
 
@@ -133,6 +134,13 @@ static void a_late_library_s_table_is_no_list_item(void) {
   }
   long (*set_on_device)(long) = (long (*)(long))dlsym(library, "set_on_device"), *global = dlsym(library, "global");
   CHECK(pair[1] == 1 + next && set_on_device(21) == 42 && *global == 0 && sent_from(box, global) == 42);
+
+  /* Once the library has gone, its global's address may be anything's. */
+  void *page = (void *)((uintptr_t)global & -(uintptr_t)getpagesize());
+  CHECK(dlclose(library) == 0);
+  CHECK(mmap(page, getpagesize(), PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED_NOREPLACE, -1, 0) == page);
+  *global = 6;
+  CHECK(sent_from(box, global) == 6);
 }
 
 int main(int argc, char **argv) {

@@ -94,6 +94,8 @@ static void put_before_taskwait(void) {
   for (int i = 0; i < 3; i++) {
 #pragma omp target nowait map(u[0 : 100])
     u[0] += usleep(200 * 1000);
+    /* As the remote side, `u` is no concern of the task's. That look-up must not hide the next. */
+    symmap_getmem(inbox, u, 8, 0);
     symmap_putmem(inbox, getenv("OTHER_BUFFER") ? inbox + 1 : u, 8, 0);
 #pragma omp taskwait
     symmap_putmem(inbox, u, 8, 0);

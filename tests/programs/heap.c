@@ -125,6 +125,19 @@ static void mappers(void) {
     symmap_barrier_all();
   }
   CHECK(v[0].data[3] == 3 && v[1].data[3] == 50 + previous);
+
+  /* The mapper's part takes the place of the second item, whose block must go back. */
+  symmap_stats before, after;
+  long *data = counting(4, 0);
+  struct vector one = {4, data};
+  symmap_get_stats(&before, sizeof before);
+#pragma omp target enter data map(to : one, data[0 : 4])
+  CHECK(symmap_is_symmetric(data));
+  char *bytes = (char *)&one;
+#pragma omp target exit data map(delete : data[0 : 4], bytes[0 : sizeof one])
+  symmap_get_stats(&after, sizeof after);
+  CHECK(!omp_target_is_present(data, me % 4) && !omp_target_is_present(&one, me % 4));
+  CHECK(after.used_bytes == before.used_bytes);
 }
 
 static void *unmap_on_this_thread(void *data) {

@@ -16,7 +16,9 @@ int main(void) {
 #pragma omp target data map(to : big[0 : n])
     {
       symmap_barrier_all();
-      symmap_putmem_signal(big, big + n / 2, 1 << 20, signal, step, SYMMAP_SIGNAL_SET, next);
+      /* The second call finds both sides remembered, and counts all the same. */
+      for (int i = 0; i < 2; i++) symmap_putmem(big, big + n / 2, 1 << 18, next);
+      symmap_putmem_signal(big, big + n / 2, 1 << 19, signal, step, SYMMAP_SIGNAL_SET, next);
       symmap_signal_wait_until(signal, SYMMAP_CMP_GE, step, NULL);
     }
   }

@@ -145,7 +145,9 @@ int main(int argc, char **argv) {
   me = symmap_my_pe(), next = (me + 1) % symmap_n_pes();
   RUN_CASES(argc, argv, CASE(bad_arguments), CASE(partly_mapped_source), CASE(freed), CASE(local_buffers_say_why),
             CASE(by_default_the_job_ends), CASE(on_every_pe_the_job_ends));
-  CHECK(symmap_finalize() == 0);
+  long *block = omp_target_alloc(16, 0);
+  CHECK(symmap_putmem(block, block + 1, 8, me) == 0 && symmap_finalize() == 0);
+  REFUSED(symmap_putmem(block, block + 1, 8, me), SYMMAP_ERROR_FINALIZED, "already finalized");
   REFUSED(PUT(source), SYMMAP_ERROR_FINALIZED, "already finalized");
   REFUSED(symmap_barrier_all(), SYMMAP_ERROR_FINALIZED, "already finalized");
   REFUSED(symmap_init(), SYMMAP_ERROR_FINALIZED, "can't start again");

@@ -204,6 +204,8 @@ static void bounds_are_the_target_s(void) {
   {
     long *device_a = omp_get_mapped_ptr(a, omp_get_default_device());
     symmap_barrier_all();
+    /* So that this thread remembers both sides. */
+    CHECK(symmap_getmem(after, device_a, BYTES(2), me) == 0);
     for (int pe = 0; pe < pes; pe++) {
       CHECK(symmap_size_on(a + 1, pe, &bytes) == 0 && bytes == BYTES(length_on(pe)));
       REFUSED(symmap_putmem(device_a + length_on(pe) - 1, after, BYTES(2), pe), SYMMAP_ERROR_OUT_OF_BOUNDS, "`a[0:n]`");

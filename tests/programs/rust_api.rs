@@ -188,6 +188,18 @@ fn on_a_communicator() -> Result<()> {
     Ok(())
 }
 
+fn puts_on_threads(runtime: &Runtime) -> Result<()> {
+    let (me, next, previous) = ring(runtime);
+    let buffer = &runtime.alloc::<usize>(4)?;
+    std::thread::scope(|threads| {
+        (0..4).for_each(|index| drop(threads.spawn(move || buffer.put(next, index, &[me + index]).unwrap())))
+    });
+    runtime.barrier()?;
+    assert_eq!(buffer.to_vec()?, Vec::from_iter(previous..previous + 4));
+    assert!(format!("{runtime:?} {buffer:?}").contains("len: 4"));
+    Ok(())
+}
+
 fn main() -> Result<()> {
     let cases: Vec<String> = std::env::args().skip(1).collect();
     #[cfg(feature = "mpi")]
@@ -200,6 +212,7 @@ fn main() -> Result<()> {
             "transfers" => transfers(&runtime),
             "uneven_lengths" => uneven_lengths(&runtime),
             "atomics_on_threads" => atomics_on_threads(&runtime),
+            "puts_on_threads" => puts_on_threads(&runtime),
             "refusals" => refusals(&runtime),
             "maps" => maps(&runtime),
             "communication_allocates_nothing" => communication_allocates_nothing(&runtime),
