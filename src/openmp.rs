@@ -54,7 +54,7 @@ pub trait Runtime: Sync {
     unsafe fn own_free(&self, address: usize, memory: Memory);
 }
 
-struct Device {
+struct DeviceState {
     /// The result of its probe.
     memory: OnceLock<Result<Memory>>,
     /// How many images had been registered when it last loaded them.
@@ -64,14 +64,14 @@ struct Device {
 
 struct OpenMp {
     runtime: OnceLock<&'static dyn Runtime>,
-    devices: [Device; MAX_DEVICES],
+    devices: [DeviceState; MAX_DEVICES],
     images: AtomicU32,
 }
 
 static OPENMP: OpenMp = OpenMp {
     runtime: OnceLock::new(),
     devices: [const {
-        Device { memory: OnceLock::new(), images: AtomicU32::new(0), shares_host_memory: AtomicBool::new(false) }
+        DeviceState { memory: OnceLock::new(), images: AtomicU32::new(0), shares_host_memory: AtomicBool::new(false) }
     }; MAX_DEVICES],
     images: AtomicU32::new(0),
 };

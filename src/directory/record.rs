@@ -96,6 +96,29 @@ pub struct Share {
 }
 
 impl Record {
+    /// A buffer outside the heap that is no map, and is freed by its own address.
+    pub fn local(
+        label: &'static Label,
+        address: usize,
+        bytes: usize,
+        device: DeviceId,
+        provenance: Provenance,
+        holder: Holder,
+    ) -> Self {
+        Self {
+            label,
+            address,
+            bytes,
+            host: 0,
+            device,
+            provenance,
+            holder,
+            handle: address,
+            deallocator: None,
+            share: None,
+        }
+    }
+
     pub fn host_range(&self) -> Range<usize> {
         self.host..self.host.saturating_add(self.bytes)
     }

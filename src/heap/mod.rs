@@ -18,4 +18,5 @@ pub use allocate::{List, Place, Wanted, free};
 pub use fork::check_child;
 pub use start::start;
 pub use state::{GpuListener, Heap, running, started};
+#[cfg(feature = "openshmem")]
 pub use windows::window_bytes;

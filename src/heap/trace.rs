@@ -21,14 +21,14 @@ const MAX_EVENTS: usize = 1_000_000;
 
 pub enum Event {
     Agreement { label: &'static Label, blocks: usize },
-    Allocated(Buffer),
-    Freed(Buffer),
+    Allocated(Traced),
+    Freed(Traced),
     Barrier,
     SignalWait,
     Finalize,
 }
 
-pub struct Buffer {
+pub struct Traced {
     label: &'static Label,
     address: usize,
     bytes: usize,
@@ -36,7 +36,7 @@ pub struct Buffer {
     length: u64,
 }
 
-impl From<&Record> for Buffer {
+impl From<&Record> for Traced {
     fn from(&Record { label, address, bytes, share, .. }: &Record) -> Self {
         Self {
             label,
@@ -165,13 +165,13 @@ impl Timed {
             Event::Agreement { label, blocks } => {
                 vec![slice("agreement", json!({"first buffer": label.to_string(), "buffers": blocks}))]
             }
-            Event::Allocated(Buffer { label, address, bytes, length }) => {
+            Event::Allocated(Traced { label, address, bytes, length }) => {
                 *used += length;
                 let mut begin = life("b", label, address);
                 begin["args"] = json!({"bytes": bytes});
                 vec![begin, heap(*used)]
             }
-            Event::Freed(Buffer { label, address, length, .. }) => {
+            Event::Freed(Traced { label, address, length, .. }) => {
                 *used -= length;
                 vec![life("e", label, address), heap(*used)]
             }

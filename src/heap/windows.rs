@@ -1,6 +1,5 @@
 //! How large the heap's windows are, and taking one in host memory.
 
-use super::control;
 use super::mailboxes::Mailboxes;
 use crate::agreement::{ALIGNMENT, Group};
 use crate::error::Result;
@@ -9,8 +8,9 @@ use crate::settings::Settings;
 use crate::transport::{Segment, Transport};
 
 /// How much the heap takes from its transport, with or without its window in host memory.
+#[cfg(feature = "openshmem")]
 pub fn window_bytes(settings: &Settings, on_host: bool) -> u64 {
-    control::BYTES as u64 + if on_host { heap_bytes(settings) } else { 0 }
+    super::control::BYTES as u64 + if on_host { heap_bytes(settings) } else { 0 }
 }
 
 pub fn heap_bytes(settings: &Settings) -> u64 {

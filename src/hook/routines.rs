@@ -38,18 +38,10 @@ pub fn associate(
 ) -> c_int {
     let status = Frame::Own.run(forward);
     if let (0, Ok(device)) = (status, u32::try_from(device).map(DeviceId)) {
-        let (label, provenance, holder) = (Label::at_address(caller.address()), Provenance::Associated, Holder::Nobody);
+        let (label, provenance) = (Label::at_address(caller.address()), Provenance::Associated);
         directory::associate(Record {
-            label,
-            address,
-            bytes,
             host,
-            device,
-            provenance,
-            holder,
-            handle: 0,
-            deallocator: None,
-            share: None,
+            ..Record::local(label, address, bytes, device, provenance, Holder::Nobody)
         });
     }
     status

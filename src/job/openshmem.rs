@@ -10,6 +10,7 @@ use crate::settings::Environment;
 use crate::transport::mpi_library;
 use crate::transport::openshmem::{self, OpenShmem};
 
+#[cfg(feature = "mpi")]
 pub(super) fn is_started() -> bool {
     job().openshmem.is_some() || openshmem::is_started()
 }

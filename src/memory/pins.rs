@@ -28,7 +28,7 @@ enum Lock {
     Block,
 }
 
-struct Entry {
+struct PinnedRange {
     lock: Lock,
     /// Each of the two kinds of user gives back only its own references.
     pins: u32,
@@ -38,7 +38,7 @@ struct Entry {
     accessible: usize,
 }
 
-impl Entry {
+impl PinnedRange {
     fn new(lock: Lock) -> Self {
         Self { lock, pins: 0, maps: 0, gpu: None, accessible: 0 }
     }
@@ -73,15 +73,15 @@ enum User {
     Map,
 }
 
-struct Table {
-    entries: IndexedMap<Entry>,
+struct Pins {
+    entries: IndexedMap<PinnedRange>,
     page_locks: PageLocks,
     /// How many references the maps of a device and a host address have. A map whose pin failed has none.
     maps: BTreeMap<(DeviceId, usize), usize>,
 }
 
-static TABLE: Mutex<Table> =
-    Mutex::new(Table { entries: IndexedMap::new(), page_locks: PageLocks::new(), maps: BTreeMap::new() });
+static TABLE: Mutex<Pins> =
+    Mutex::new(Pins { entries: IndexedMap::new(), page_locks: PageLocks::new(), maps: BTreeMap::new() });
 
 fn partial_overlap(other: &Range<usize>) -> Error {
     Error::Argument(format!(
@@ -90,7 +90,7 @@ fn partial_overlap(other: &Range<usize>) -> Error {
     ))
 }
 
-impl Table {
+impl Pins {
     #[inline]
     fn acquire(&mut self, range: &Range<usize>, device: Device, user: User) -> Result<usize> {
         match self.entries.find_mut(range.start) {
@@ -108,7 +108,7 @@ impl Table {
             Some(gpu) => self.lock_with_driver(range, gpu)?,
             None => self.lock_pages(range)?,
         };
-        let mut entry = Entry::new(lock);
+        let mut entry = PinnedRange::new(lock);
         // Where the undoing fails too, the first failure is the one to tell.
         let accessible = entry.share(whole.start, device, user).inspect_err(|_| drop(self.unlock(&whole, lock)))?;
         if unified::contains(range.start) {
@@ -218,9 +218,10 @@ pub(super) fn unpin_mapped(host: usize, device: DeviceId) -> Result<()> {
 /// Enters a block of the pinned kind, whose pages its allocator has locked.
 pub(super) fn add_block(block: &Range<usize>) -> Result<()> {
     let mut table = TABLE.lock();
-    let is_adopted = |(whole, entry): (Range<usize>, &Entry)| entry.lock == Lock::Adopted && block.end <= whole.end;
+    let is_adopted =
+        |(whole, entry): (Range<usize>, &PinnedRange)| entry.lock == Lock::Adopted && block.end <= whole.end;
     if table.entries.find(block.start).is_some_and(is_adopted)
-        || table.entries.insert(block.clone(), Entry::new(Lock::Block))
+        || table.entries.insert(block.clone(), PinnedRange::new(Lock::Block))
     {
         return Ok(());
     }
@@ -235,7 +236,7 @@ pub(super) fn retire(block: &Range<usize>, is_pinned_kind: bool) -> Result<()> {
     let mut table = TABLE.lock();
     let inside = table.entries.ranges().starting_in(block.clone()).filter(|(range, ())| range.end <= block.end);
     let mut entries = inside.filter_map(|(range, ())| table.entries.find(range.start));
-    if let Some((_, Entry { pins, maps, .. })) = entries.find(|(_, entry)| entry.pins > 0 || entry.maps > 0) {
+    if let Some((_, PinnedRange { pins, maps, .. })) = entries.find(|(_, entry)| entry.pins > 0 || entry.maps > 0) {
         return Err(Error::Argument(format!("it is in use (pins: {pins}, maps: {maps}). Unpin and unmap it first.")));
     }
     drop(entries);

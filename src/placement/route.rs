@@ -176,20 +176,10 @@ fn serve_allocator(request: &Request, bytes: usize) -> Result<usize> {
         Err(reason) => reason,
     };
     let &Construct { runtime, device, memory, .. } = request.construct;
-    let (label, handle, holder) = (request.label(), runtime.own_allocate(bytes, memory), Holder::Program);
-    let record = Record {
-        label,
-        address: handle,
-        bytes,
-        host: 0,
-        device,
-        provenance,
-        holder,
-        handle,
-        deallocator: None,
-        share: None,
-    };
-    directory::insert((handle != 0).then_some(record));
+    let handle = runtime.own_allocate(bytes, memory);
+    directory::insert(
+        (handle != 0).then(|| Record::local(request.label(), handle, bytes, device, provenance, Holder::Program)),
+    );
     request.provenance.set(provenance);
     Ok(handle)
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 const HINTS: usize = 256;
 
 #[derive(Clone, Copy)]
-struct Entry<V> {
+struct CachedRange<V> {
     start: usize,
     end: usize,
     value: V,
@@ -18,7 +18,7 @@ pub struct RangeCache<V, const N: usize> {
     generation: Cell<u64>,
     len: Cell<usize>,
     /// Sorted by start. The unused ones are empty.
-    entries: [Cell<Entry<V>>; N],
+    entries: [Cell<CachedRange<V>>; N],
     /// Where a key of this hash last led. Any value is safe: a hint is always checked.
     hints: [Cell<u8>; HINTS],
 }
@@ -33,7 +33,7 @@ impl<V: Vacant, const N: usize> RangeCache<V, N> {
         Self {
             generation: Cell::new(0),
             len: Cell::new(0),
-            entries: [const { Cell::new(Entry { start: 0, end: 0, value: V::VACANT }) }; N],
+            entries: [const { Cell::new(CachedRange { start: 0, end: 0, value: V::VACANT }) }; N],
             hints: [const { Cell::new(0) }; HINTS],
         }
     }
@@ -50,7 +50,7 @@ impl<V: Vacant, const N: usize> RangeCache<V, N> {
             return None;
         }
         let hint = &self.hints[key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - HINTS.ilog2())];
-        let holds = |entry: &Cell<Entry<V>>| entry.get().start <= point && point < entry.get().end;
+        let holds = |entry: &Cell<CachedRange<V>>| entry.get().start <= point && point < entry.get().end;
         let mut entry = &self.entries[usize::from(hint.get()) % N];
         if !holds(entry) {
             hint.set(self.search(point));
@@ -70,7 +70,7 @@ impl<V: Vacant, const N: usize> RangeCache<V, N> {
     /// Adds a range that was looked up in this generation of the table.
     pub fn insert(&self, generation: u64, range: Range<usize>, value: V) {
         if self.generation.replace(generation) != generation {
-            let emptied = |entry: &Cell<Entry<V>>| entry.set(Entry { end: 0, ..entry.get() });
+            let emptied = |entry: &Cell<CachedRange<V>>| entry.set(CachedRange { end: 0, ..entry.get() });
             self.entries[..self.len.replace(0)].iter().for_each(emptied);
         }
         let len = self.len.get();
@@ -86,7 +86,7 @@ impl<V: Vacant, const N: usize> RangeCache<V, N> {
             }
             self.len.set(len + 1);
         }
-        self.entries[index].set(Entry { start: range.start, end: range.end, value });
+        self.entries[index].set(CachedRange { start: range.start, end: range.end, value });
     }
 }
 

@@ -6,7 +6,7 @@ use std::ffi::c_int;
 use std::ptr::{null, null_mut};
 
 use super::abi::{self, Kinds, Sizes};
-use super::list::{Entries, Group};
+use super::list::{Entries, ListItem};
 use super::{globals, late_free, library, structs};
 use crate::directory;
 use crate::error::Error;
@@ -74,7 +74,7 @@ unsafe fn map_data(mut construct: Construct, entries: Entries, forward: impl FnO
     if construct.kind == Kind::Kernel {
         return Frame::Construct(&construct).run(forward);
     }
-    let new: Vec<Group> = entries.groups().filter(|group| construct.expect(group.item.clone())).collect();
+    let new: Vec<ListItem> = entries.groups().filter(|group| construct.expect(group.item.clone())).collect();
     let device = construct.device.0 as c_int;
     construct.reserve();
     for group in &new {

@@ -18,7 +18,7 @@ pub struct Entries<'a> {
 }
 
 /// A variable, a section, or the mapped members of one struct.
-pub struct Group {
+pub struct ListItem {
     pub entries: Range<usize>,
     pub item: Item,
     /// An entry whose release drops one reference to the whole group.
@@ -50,7 +50,7 @@ impl Entries<'_> {
     }
 
     /// The groups of data, in order. Pointers and descriptors on their own are not among them.
-    pub fn groups(self) -> impl Iterator<Item = Group> {
+    pub fn groups(self) -> impl Iterator<Item = ListItem> {
         let (mut next, mut written) = (0, 0);
         std::iter::from_fn(move || {
             while let Some(&kind) = self.kinds.get(next) {
@@ -67,14 +67,14 @@ impl Entries<'_> {
         })
     }
 
-    fn group(self, entries: Range<usize>, is_struct: bool, name: Name) -> Option<Group> {
+    fn group(self, entries: Range<usize>, is_struct: bool, name: Name) -> Option<ListItem> {
         let members = entries.start + usize::from(is_struct)..entries.end;
         if self.sizes.get(members.clone())?.contains(&abi::ITERATED) {
             return None;
         }
         let Some(handle) = members.clone().find(|&member| self.sizes[member] > 0 && self.hosts[member] != 0) else {
             let item = Item::new(self.hosts[entries.end - 1], 0, name, entries.start as u32);
-            return Some(Group { handle: entries.start, entries, item });
+            return Some(ListItem { handle: entries.start, entries, item });
         };
         let is_pointer = is_struct && members.clone().all(|member| self.is_only_pointer(member));
         let (base, first, last) = (self.hosts[entries.start], self.hosts[members.start], members.end - 1);
@@ -82,7 +82,7 @@ impl Entries<'_> {
         let alignment = 1 << alignment_bits(self.kinds[entries.start]);
         let lead = first.wrapping_sub(base) % alignment;
         let item = Item { base, alignment, lead, is_pointer, ..Item::new(first, bytes, name, entries.start as u32) };
-        Some(Group { entries, item, handle })
+        Some(ListItem { entries, item, handle })
     }
 
     /// Whether an entry is only a pointer through which the construct maps data, or gfortran's descriptor of that data.
@@ -107,7 +107,7 @@ impl Entries<'_> {
     }
 
     /// The kinds with which to give `group` its device copy, ahead of its construct.
-    pub fn kinds_to_enter(self, group: &Group) -> Vec<u16> {
+    pub fn kinds_to_enter(self, group: &ListItem) -> Vec<u16> {
         // The construct itself makes the copies back, and those of `always`.
         let entering = |kind: u16| match kind as u8 {
             abi::ALLOC..=abi::TOFROM => kind as u8 & abi::TO,

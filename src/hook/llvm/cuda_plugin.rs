@@ -26,12 +26,12 @@ crate::loader::originals! {
 type Class = (u32, usize);
 
 /// Small blocks of the driver's, whose allocator is slow and waits for the device when it frees.
-struct Cache {
+struct SmallBlocks {
     in_use: BTreeMap<usize, Class>,
     idle: BTreeMap<Class, Vec<usize>>,
 }
 
-static CACHE: Mutex<Cache> = Mutex::new(Cache { in_use: BTreeMap::new(), idle: BTreeMap::new() });
+static CACHE: Mutex<SmallBlocks> = Mutex::new(SmallBlocks { in_use: BTreeMap::new(), idle: BTreeMap::new() });
 
 /// Swaps the table's two words, if the plugin has started. The probe that follows finds out whether it worked.
 pub fn install(library: &Object) {

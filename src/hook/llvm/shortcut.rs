@@ -30,15 +30,15 @@ impl Vacant for DeviceCopy {
     const VACANT: Self = Self(0);
 }
 
-struct State {
+struct Shortcuts {
     depth: Cell<usize>,
     skipped: [Cell<Skipped>; MAX_DEPTH],
     cache: RangeCache<DeviceCopy, 64>,
 }
 
 thread_local! {
-    static STATE: State = const {
-        State {
+    static STATE: Shortcuts = const {
+        Shortcuts {
             depth: Cell::new(0),
             skipped: [const { Cell::new(Skipped { begins: std::ptr::null(), count: 0, device: DeviceId(0) }) }; MAX_DEPTH],
             cache: RangeCache::new(),
@@ -46,7 +46,7 @@ thread_local! {
     };
 }
 
-impl State {
+impl Shortcuts {
     #[inline(always)]
     fn translate(&self, device: DeviceId, host: usize) -> Option<usize> {
         let generation = directory::generation() << 8 | u64::from(device.0);

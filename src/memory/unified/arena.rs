@@ -7,7 +7,7 @@
 use std::ops::Range;
 
 use super::class::{self, UNIT};
-use super::region::Region;
+use super::tract::Tract;
 use crate::range::IndexedMap;
 
 struct Slab {
@@ -39,7 +39,7 @@ impl Slab {
 
 pub struct Arena {
     /// Sorted by address.
-    regions: Vec<Region>,
+    tracts: Vec<Tract>,
     slabs: Vec<Slab>,
     /// The numbers in `slabs` that stand for nothing now.
     vacant: Vec<u32>,
@@ -51,7 +51,7 @@ pub struct Arena {
     large: IndexedMap<()>,
 }
 
-/// How many bytes of a region a block of `bytes` may need.
+/// How many bytes of a tract a block of `bytes` may need.
 pub fn footprint(bytes: usize) -> usize {
     if bytes > class::LARGEST { bytes.next_multiple_of(UNIT) } else { slab_bytes(class::of(bytes)) }
 }
@@ -63,7 +63,7 @@ fn slab_bytes(class: usize) -> usize {
 impl Arena {
     pub const fn new() -> Self {
         Self {
-            regions: Vec::new(),
+            tracts: Vec::new(),
             slabs: Vec::new(),
             vacant: Vec::new(),
             open: [const { Vec::new() }; class::COUNT],
@@ -72,14 +72,14 @@ impl Arena {
         }
     }
 
-    /// Adds new addresses. With `may_join`, blocks may span them and a region that ends where they start.
+    /// Adds new addresses. With `may_join`, blocks may span them and a tract that ends where they start.
     pub fn grow(&mut self, addresses: Range<usize>, may_join: bool) {
-        let index = self.regions.partition_point(|region| region.addresses.start < addresses.start);
-        match self.regions[..index].last_mut().filter(|before| may_join && before.addresses.end == addresses.start) {
+        let index = self.tracts.partition_point(|tract| tract.addresses.start < addresses.start);
+        match self.tracts[..index].last_mut().filter(|before| may_join && before.addresses.end == addresses.start) {
             Some(before) => before.extend(addresses.len()),
             None => {
-                self.regions.insert(index, Region::empty_at(addresses.start));
-                self.regions[index].extend(addresses.len());
+                self.tracts.insert(index, Tract::empty_at(addresses.start));
+                self.tracts[index].extend(addresses.len());
             }
         }
     }
@@ -137,27 +137,27 @@ impl Arena {
     }
 
     pub fn contains(&self, address: usize) -> bool {
-        self.region_at(address).is_some()
+        self.tract_at(address).is_some()
     }
 
     #[inline(always)]
-    fn region_at(&self, address: usize) -> Option<usize> {
-        let index = self.regions.partition_point(|region| region.addresses.end <= address);
-        (self.regions.get(index)?.addresses.start <= address).then_some(index)
+    fn tract_at(&self, address: usize) -> Option<usize> {
+        let index = self.tracts.partition_point(|tract| tract.addresses.end <= address);
+        (self.tracts.get(index)?.addresses.start <= address).then_some(index)
     }
 
     #[inline(always)]
     fn slab_at(&self, address: usize) -> Option<u32> {
-        self.regions[self.region_at(address)?].slab_at(address)
+        self.tracts[self.tract_at(address)?].slab_at(address)
     }
 
-    fn region_of(&mut self, range: &Range<usize>) -> &mut Region {
-        let index = self.region_at(range.start).expect("the range came from a region");
-        &mut self.regions[index]
+    fn tract_of(&mut self, range: &Range<usize>) -> &mut Tract {
+        let index = self.tract_at(range.start).expect("the range came from a tract");
+        &mut self.tracts[index]
     }
 
     fn take(&mut self, bytes: usize) -> Option<Range<usize>> {
-        let attempt = |arena: &mut Self| arena.regions.iter_mut().find_map(|region| region.take(bytes));
+        let attempt = |arena: &mut Self| arena.tracts.iter_mut().find_map(|tract| tract.take(bytes));
         let start = attempt(self).or_else(|| {
             for number in std::mem::replace(&mut self.spare, [None; class::COUNT]).into_iter().flatten() {
                 self.drop_if_empty(number);
@@ -176,7 +176,7 @@ impl Arena {
 
     #[inline(never)]
     fn free_large(&mut self, address: usize) -> bool {
-        self.large.remove(address).map(|(block, ())| self.region_of(&block).release(block)).is_some()
+        self.large.remove(address).map(|(block, ())| self.tract_of(&block).release(block)).is_some()
     }
 
     #[inline(never)]
@@ -197,7 +197,7 @@ impl Arena {
             None => self.slabs.push(slab),
         }
         self.open[class].push(number);
-        self.region_of(&range).mark(range, Some(number));
+        self.tract_of(&range).mark(range, Some(number));
         Some(number)
     }
 
@@ -214,9 +214,9 @@ impl Arena {
         }
         self.vacant.push(number);
         let range = start..start + slab_bytes(class.into());
-        let region = self.region_of(&range);
-        region.mark(range.clone(), None);
-        region.release(range);
+        let tract = self.tract_of(&range);
+        tract.mark(range.clone(), None);
+        tract.release(range);
     }
 }
 
@@ -255,7 +255,7 @@ mod tests {
     }
 
     #[test]
-    fn regions_that_touch_are_joined_only_where_allowed() {
+    fn tracts_that_touch_are_joined_only_where_allowed() {
         for may_join in [false, true] {
             let mut arena = Arena::new();
             arena.grow(BASE..BASE + MIB, may_join);

@@ -2,7 +2,7 @@
 
 mod arena;
 mod class;
-mod region;
+mod tract;
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};

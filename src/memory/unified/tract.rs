@@ -8,8 +8,8 @@ use crate::range::RangeAllocator;
 /// The units of one leaf of the side table. Leaves are made on demand, so large blocks need none.
 const LEAF: usize = 4096;
 
-/// No block spans two regions: a CUDA copy must lie within one of the driver's allocations.
-pub struct Region {
+/// No block spans two tracts: a CUDA copy must lie within one of the driver's allocations.
+pub struct Tract {
     pub addresses: Range<usize>,
     /// Offsets from the start, in multiples of [`UNIT`].
     free: RangeAllocator,
@@ -17,7 +17,7 @@ pub struct Region {
     slabs: Vec<Option<Box<[u32; LEAF]>>>,
 }
 
-impl Region {
+impl Tract {
     pub fn empty_at(start: usize) -> Self {
         Self { addresses: start..start, free: RangeAllocator::default(), slabs: Vec::new() }
     }
