@@ -98,6 +98,20 @@ impl<M: Mesh> Group<M> {
         self.max(&mut word).map(|()| word != [0])
     }
 
+    /// The least and the most `value` of any PE, and for each of `digests` whether all PEs have the same.
+    ///
+    /// Every meeting starts with this, so its message is kept within one cache line.
+    pub fn compare(&mut self, value: u64, [a, b, c]: [u64; 3]) -> Result<(u64, u64, [bool; 3])> {
+        // A PE keeps its own digests. The third word has a bit for each that differs on some PE that it has heard of.
+        let mut words = [value, value, 0, a, b, c];
+        self.reduce(&mut words, |ours, theirs| {
+            let differing = (0..3).fold(theirs[2], |bits, at| bits | u64::from(ours[3 + at] != theirs[3 + at]) << at);
+            (ours[0], ours[1], ours[2]) = (ours[0].min(theirs[0]), ours[1].max(theirs[1]), ours[2] | differing);
+        })?;
+        let [least, most, differing, ..] = words;
+        Ok((least, most, [1, 2, 4].map(|bit| differing & bit == 0)))
+    }
+
     pub fn spreads<const N: usize>(&mut self, values: [u64; N]) -> Result<[Spread; N]> {
         // Pairs of a value and a PE, inverted where the least is wanted.
         let me = !(self.my_pe().0 as u64);

@@ -78,10 +78,8 @@ impl<M: Mesh> Agreement<M> {
         let frees =
             recent.freed.iter().fold(0u64, |sum, block| sum.wrapping_add(mix(mix(0, block.offset), block.length)));
         let later = call.items.iter().skip(1).fold(0, |digest, item| mix(digest, item.bytes));
-        // The largest of the inverted values is the least.
-        let mut words = [call.first().bytes, call.identity(recent), frees, later].map(|word| [!word, word]);
-        self.group.max(words.as_flattened_mut())?;
-        let [_, is_same_call, is_same_frees, is_same_later] = words.map(|[least, most]| !least == most);
+        let (least_bytes, most_bytes, [is_same_call, is_same_frees, is_same_later]) =
+            self.group.compare(call.first().bytes, [call.identity(recent), frees, later])?;
 
         // If all have freed the same blocks since they last met, those are free everywhere, and no pending one has become so.
         if !is_same_frees {
@@ -96,7 +94,7 @@ impl<M: Mesh> Agreement<M> {
 
         let is_plain = is_same_call && call.operation != Operation::Refuse;
         let lead = if is_plain { call.first().lead } else { self.judge.calls(&mut self.group, call, recent)? };
-        Ok(Met { lead, least_bytes: !words[0][0], most_bytes: words[0][1], is_same_call, is_same_later })
+        Ok(Met { lead, least_bytes, most_bytes, is_same_call, is_same_later })
     }
 
     /// Meets the other PEs for an allocation, and puts in `self.placed` the blocks of all the call's items or, where
@@ -143,6 +141,7 @@ impl<M: Mesh> Agreement<M> {
         }
         call.items[1..].iter().try_for_each(|&item| add(self, item, !is_same_later))?;
         if !is_same_later {
+            // The largest of the inverted values is the least.
             let mut words: Vec<_> = call.items[1..].iter().map(|item| [!item.bytes, item.bytes]).collect();
             self.group.max(words.as_flattened_mut())?;
             for (placed, [least, most]) in self.placed[1..].iter_mut().zip(words) {

@@ -226,7 +226,7 @@ fn a_message_does_not_grow_with_the_blocks_that_are_live_or_half_freed() {
         allocate(blocks);
         [costs[0], costs[1999], allocate(Vec::new()).1, allocate(vec![last]).1]
     });
-    assert_eq!(costs, [[8; 4]; 2]);
+    assert_eq!(costs, [[6; 4]; 2]);
 }
 
 #[test]
