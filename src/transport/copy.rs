@@ -62,10 +62,6 @@ pub fn prepare_to_write(address: usize) {
     }
 }
 
-/// From this size on, two buffers no longer stay in a core's share of the cache.
-#[cfg(any(target_arch = "x86_64", test))]
-const STREAMED_BYTES: usize = 4 << 20;
-
 /// As [`copy`], for bytes that another core will read.
 ///
 /// # Safety
@@ -73,35 +69,12 @@ const STREAMED_BYTES: usize = 4 << 20;
 #[inline(always)]
 unsafe fn copy_out(to: usize, from: usize, bytes: usize) {
     #[cfg(target_arch = "x86_64")]
-    if bytes >= STREAMED_BYTES && to.abs_diff(from) >= bytes {
-        // SAFETY: as the caller promises.
-        return unsafe { stream(to, from, bytes) };
+    if bytes >= super::streaming::LEAST_BYTES && to.abs_diff(from) >= bytes {
+        // SAFETY: as the caller promises, and the two don't overlap.
+        return unsafe { super::streaming::copy_out(to, from, bytes) };
     }
     // SAFETY: as the caller promises.
     unsafe { copy(to, from, bytes) }
-}
-
-/// Stores whole lines past the cache. An ordinary store first fetches the line that it is about to overwrite.
-#[cfg(target_arch = "x86_64")]
-#[inline(never)]
-unsafe fn stream(to: usize, from: usize, bytes: usize) {
-    use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
-    const LINE: usize = 64;
-
-    let head = to.next_multiple_of(LINE) - to;
-    let tail = head + (bytes - head) / LINE * LINE;
-    // SAFETY: the three parts make up `bytes`, and the streamed stores are aligned. The fence orders them before
-    // any later store, such as a signal's.
-    unsafe {
-        copy(to, from, head);
-        for line in (head..tail).step_by(LINE) {
-            for offset in [0, 16, 32, 48].map(|part| line + part) {
-                _mm_stream_si128((to + offset) as *mut __m128i, _mm_loadu_si128((from + offset) as *const __m128i));
-            }
-        }
-        _mm_sfence();
-        copy(to + tail, from + tail, bytes - tail);
-    }
 }
 
 #[cfg(test)]
@@ -110,16 +83,18 @@ mod tests {
 
     #[test]
     fn large_copies_are_exact_at_any_alignment_and_overlap() {
-        let bytes = STREAMED_BYTES + 77;
-        for (from, to) in [(0, bytes + 64), (3, bytes + 3), (bytes + 50, 9), (0, 4000), (4000, 0)] {
-            let mut actual = vec![0u8; 2 * bytes + 200];
-            fastrand::Rng::with_seed(1).fill(&mut actual);
-            let mut expected = actual.clone();
-            expected.copy_within(from..from + bytes, to);
-            let base = actual.as_mut_ptr() as usize;
-            // SAFETY: both ranges lie in the vector.
-            unsafe { copy_out(base + to, base + from, bytes) };
-            assert!(actual == expected, "from {from} to {to}");
+        // There are enough of the smaller ones for both kinds of store to have their turn.
+        for bytes in [(4 << 20) + 77, 20_001, 16_384, 30_000, 16_447] {
+            for (from, to) in [(0, bytes + 64), (3, bytes + 3), (bytes + 50, 9), (0, 4000), (4000, 0)] {
+                let mut actual = vec![0u8; 2 * bytes + 200];
+                fastrand::Rng::with_seed(1).fill(&mut actual);
+                let mut expected = actual.clone();
+                expected.copy_within(from..from + bytes, to);
+                let base = actual.as_mut_ptr() as usize;
+                // SAFETY: both ranges lie in the vector.
+                unsafe { copy_out(base + to, base + from, bytes) };
+                assert!(actual == expected, "{bytes} bytes from {from} to {to}");
+            }
         }
     }
 

@@ -18,6 +18,8 @@ mod routes;
 mod segment;
 #[cfg(any(feature = "openshmem", feature = "mpi"))]
 mod serial;
+#[cfg(target_arch = "x86_64")]
+mod streaming;
 pub mod wait;
 
 pub use interface::{Atomic, Completion, Direction, Rows, Transfer, Transport};
