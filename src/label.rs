@@ -11,7 +11,7 @@ use spin::mutex::SpinMutex;
 use crate::{digest, loader};
 
 /// Where a construct is, as its entry point was told.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy)]
 pub enum Origin {
     Call {
         /// The address of clang's `;file;function;line;column;;`, or 0.
@@ -23,13 +23,30 @@ pub enum Origin {
 }
 
 /// A list item, as far as the compiler has named it.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy)]
 pub enum Name {
     /// The address of clang's `;name;file;line;column;;`.
     Source(usize),
     /// The position among the construct's entries, from 0.
     Position(u32),
     Unknown,
+}
+
+/// An origin and a name as plain words, since every item of every map looks one up.
+type Key = (usize, usize, usize);
+
+#[inline(always)]
+fn key(origin: Origin, name: Name) -> Key {
+    // No address is 0, or so near the top as an inverted position.
+    let name = match name {
+        Name::Source(address) => address,
+        Name::Position(position) => !(position as usize),
+        Name::Unknown => 0,
+    };
+    match origin {
+        Origin::Call { source, caller } => (source, caller, name),
+        Origin::Rust(location) => (std::ptr::from_ref(location) as usize, 0, name),
+    }
 }
 
 /// The compilers order the items of one directive differently.
@@ -74,8 +91,7 @@ pub struct Label {
     pub compiler: Compiler,
 }
 
-static LABELS: SpinMutex<FxHashMap<(Origin, Name), &'static Label>, Yield> =
-    SpinMutex::new(FxHashMap::with_hasher(FxBuildHasher));
+static LABELS: SpinMutex<FxHashMap<Key, &'static Label>, Yield> = SpinMutex::new(FxHashMap::with_hasher(FxBuildHasher));
 
 impl fmt::Display for Label {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -94,14 +110,15 @@ impl Label {
         Self::of(Origin::Rust(location), Name::Unknown)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn of(origin: Origin, name: Name) -> &'static Self {
-        let known = LABELS.lock().get(&(origin, name)).copied();
+        let known = LABELS.lock().get(&key(origin, name)).copied();
         known.unwrap_or_else(|| Self::make(origin, name))
     }
 
     #[cold]
-    fn make(origin: Origin, key @ name: Name) -> &'static Self {
+    fn make(origin: Origin, name: Name) -> &'static Self {
+        let key = key(origin, name);
         // Made without the lock: `describe_address` takes the loader's.
         let compiler = Compiler::of(origin);
         let (name, (place, column)) = match origin {
@@ -111,7 +128,7 @@ impl Label {
         };
         let place_id = digest::mix(digest::of_text(&place), column.unwrap_or(0).into());
         let label = Self { name, place, has_line: column.is_some(), place_id, compiler };
-        LABELS.lock().entry((origin, key)).or_insert_with(|| Box::leak(Box::new(label)))
+        LABELS.lock().entry(key).or_insert_with(|| Box::leak(Box::new(label)))
     }
 
     /// A library that is loaded later may get the addresses of one that is gone.

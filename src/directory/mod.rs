@@ -87,13 +87,16 @@ pub fn hand_over(records: &[Record], are_mapped: bool) {
 }
 
 /// Removes the buffer that `holder` frees by `handle`. `None` means that there is no record of the address.
-#[inline]
+#[inline(always)]
 pub fn remove(handle: usize, holder: Holder) -> Result<Option<Record>> {
-    write(|tables| {
-        let removed = tables.remove(handle, holder);
-        let had_meaning = matches!(&removed, Ok(Some(record)) if record.host != 0 || record.share.is_some());
-        (removed, had_meaning)
-    })
+    write(
+        #[inline(always)]
+        |tables| {
+            let removed = tables.remove(handle, holder);
+            let had_meaning = matches!(&removed, Ok(Some(record)) if record.host != 0 || record.share.is_some());
+            (removed, had_meaning)
+        },
+    )
 }
 
 /// Notes the effect of `omp_target_associate_ptr`.

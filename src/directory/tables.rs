@@ -180,7 +180,7 @@ impl Tables {
     }
 
     /// Removes the buffer that `holder` frees by `handle`. `None` means that there is no record of the address.
-    #[inline]
+    #[inline(always)]
     pub fn remove(&mut self, handle: usize, holder: Holder) -> Result<Option<Record>> {
         let Some(id) = self.by_handle(handle, holder) else { return Ok(None) };
         check_free(&self.records[id], handle, holder)?;

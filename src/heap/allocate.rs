@@ -56,7 +56,7 @@ pub struct List<'a> {
 
 /// Frees a buffer on this PE. It never waits, works on any thread, and is harmless after the finalize.
 /// `None` means that the address is neither a buffer's nor in a window.
-#[inline]
+#[inline(always)]
 pub fn free(handle: usize, holder: Holder) -> Result<Option<Record>> {
     let removed = directory::remove(handle, holder)?;
     let Some(heap) = started() else { return Ok(removed) };

@@ -53,7 +53,7 @@ impl Construct {
         Ok(())
     }
 
-    #[inline]
+    #[inline(always)]
     fn wanted(&self, item: &Item) -> Wanted {
         let (label, bytes) = (self.label(item), item.host.len() as u64);
         let extent =

@@ -30,22 +30,28 @@ impl<V> IntervalMap<V> {
 
     /// The run that `point` belongs in, and how many of its ranges start at or below `point`. That is 0 only if no
     /// range at all does.
-    #[inline]
+    #[inline(always)]
     fn locate(&self, point: usize) -> (usize, usize) {
         // Buffers tend to come in rising order, and to go in the reverse.
-        if let Some(last) = self.runs.last().filter(|last| last.last().is_some_and(|(range, _)| range.start <= point)) {
+        let last = self.runs.last().map_or(&[][..], Vec::as_slice);
+        if last.last().is_none_or(|(range, _)| range.start <= point) {
             return (self.splits.len(), last.len());
         }
+        self.search(point)
+    }
+
+    fn search(&self, point: usize) -> (usize, usize) {
         let run = self.splits.partition_point(|&start| start <= point);
         (run, self.runs.get(run).map_or(0, |entries| entries.partition_point(|(range, _)| range.start <= point)))
     }
 
-    #[inline]
+    #[inline(always)]
     fn before(&self, (run, count): (usize, usize)) -> Option<&(Range<usize>, V)> {
         self.runs.get(run)?.get(count.checked_sub(1)?)
     }
 
     /// Adds `range`, unless it is empty or overlaps another. Says whether it did.
+    #[inline]
     pub fn insert(&mut self, range: Range<usize>, value: V) -> bool {
         let (run, count) = self.locate(range.end.saturating_sub(1));
         if range.is_empty() || self.before((run, count)).is_some_and(|(lower, _)| lower.end > range.start) {
@@ -58,11 +64,16 @@ impl<V> IntervalMap<V> {
         entries.insert(count, (range, value));
         if entries.len() == LONGEST_RUN {
             // Ranges often come in rising order, and then leave full runs behind.
-            let upper = entries.split_off(if is_last && count + 1 == LONGEST_RUN { count } else { LONGEST_RUN / 2 });
-            self.splits.insert(run, upper[0].0.start);
-            self.runs.insert(run + 1, upper);
+            self.split(run, if is_last && count + 1 == LONGEST_RUN { count } else { LONGEST_RUN / 2 });
         }
         true
+    }
+
+    #[cold]
+    fn split(&mut self, run: usize, at: usize) {
+        let upper = self.runs[run].split_off(at);
+        self.splits.insert(run, upper[0].0.start);
+        self.runs.insert(run + 1, upper);
     }
 
     /// Removes the range that starts exactly at `start`.
@@ -71,11 +82,12 @@ impl<V> IntervalMap<V> {
     }
 
     /// Removes the range that starts exactly at `start`, if its value passes `check`.
+    #[inline]
     pub fn remove_if(&mut self, start: usize, check: impl FnOnce(&V) -> bool) -> Option<(Range<usize>, V)> {
         let (run, count) = self.locate(start);
         self.before((run, count)).filter(|(range, value)| range.start == start && check(value))?;
         let entries = &mut self.runs[run];
-        let removed = entries.remove(count - 1);
+        let removed = if count == entries.len() { entries.pop()? } else { entries.remove(count - 1) };
         match entries.first() {
             Some((first, _)) if run > 0 => self.splits[run - 1] = first.start,
             None if !self.splits.is_empty() => {
@@ -87,13 +99,13 @@ impl<V> IntervalMap<V> {
         Some(removed)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn find(&self, point: usize) -> Option<(Range<usize>, &V)> {
         self.last_overlapping(point..point.checked_add(1)?)
     }
 
     /// The highest range that shares a point with `range`.
-    #[inline]
+    #[inline(always)]
     pub fn last_overlapping(&self, range: Range<usize>) -> Option<(Range<usize>, &V)> {
         let (found, value) = self.before(self.locate(range.end.checked_sub(1)?))?;
         (found.end > range.start).then(|| (found.clone(), value))
