@@ -24,7 +24,7 @@ pub struct Item {
     /// How much padding the runtime may ask for, by an amount that can't be foreseen. It puts those bytes before the
     /// item. With none, it asks for `lead` bytes, and puts those there.
     pub slack: usize,
-    /// The runtime rounds the block's address up to this power of two, and asks for enough bytes to do so.
+    /// The runtime rounds the block's address up to this, and asks for enough bytes to do so.
     pub alignment: usize,
     /// For a partly mapped struct: the offset of the first mapped member, modulo the struct's alignment.
     pub lead: usize,
@@ -120,9 +120,7 @@ impl Plan {
     #[inline]
     pub fn take(&mut self, bytes: usize) -> Option<Item> {
         self.allocations += 1;
-        if !self.parts.is_empty()
-            && let Some(index) = self.parts.iter().position(|part| part.fits(bytes))
-        {
+        if let Some(index) = self.parts.iter().position(|part| part.fits(bytes)) {
             return self.parts.drain(..=index).next_back();
         }
         self.next += self.items[self.next..].iter().position(|item| item.fits(bytes))? + 1;

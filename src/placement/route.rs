@@ -73,7 +73,7 @@ fn serve(construct: &Construct, bytes: usize) -> usize {
     let (host, bytes, alignment) =
         request.item.as_ref().map_or((0, bytes, 1), |item| (item.host.start, item.host.len(), item.alignment));
     let label = reserved.map_or_else(|| request.label(), |(_, label)| label);
-    let (address, holder) = (((handle + alignment - 1) & !(alignment - 1)) + padding, Holder::Runtime);
+    let (address, holder) = (handle.next_multiple_of(alignment) + padding, Holder::Runtime);
     let record = Record { label, address, bytes, host, device, provenance, holder, handle, deallocator, share: None };
     if provenance != Provenance::Heap {
         directory::insert([record]);

@@ -87,7 +87,7 @@ impl<V> IntervalMap<V> {
         let (run, count) = self.locate(start);
         self.before((run, count)).filter(|(range, value)| range.start == start && check(value))?;
         let entries = &mut self.runs[run];
-        let removed = if count == entries.len() { entries.pop()? } else { entries.remove(count - 1) };
+        let removed = entries.remove(count - 1);
         match entries.first() {
             Some((first, _)) if run > 0 => self.splits[run - 1] = first.start,
             None if !self.splits.is_empty() => {
