@@ -22,7 +22,18 @@ fn main() {
                 let more: Vec<String> = more;
                 list.extend(more.into_iter().filter(|item| !list.contains(item)).collect::<Vec<_>>());
             }
+            // In C++, <mpi.h> may bring in the old bindings, which don't link without their library.
+            let [_, (_, folders), (_, names)] = &mut lists;
+            let choices: &[&str] = if names.contains(&"mpich".into()) { &["mpichcxx"] } else { &["mpi_cxx", "mpicxx"] };
+            let exists =
+                |name: &&&str| folders.iter().any(|dir| std::path::Path::new(&format!("{dir}/lib{name}.so")).exists());
+            names.splice(0..0, choices.iter().find(exists).map(ToString::to_string));
         }
+    }
+
+    println!("cargo::rustc-check-cfg=cfg(oshmpi)");
+    if lists[2].1.contains(&"oshmpi".into()) {
+        println!("cargo::rustc-cfg=oshmpi");
     }
 
     // Other objects hold addresses of ours, so it is never unloaded. The wrappers need immediate binding.

@@ -1,7 +1,7 @@
 //! The CUDA driver, through cudarc. It is loaded at run time, and a build needs no toolkit.
 
 use std::collections::BTreeMap;
-use std::ffi::CStr;
+use std::ffi::{CStr, c_char};
 use std::sync::OnceLock;
 
 pub use cudarc::driver::sys;
@@ -9,27 +9,85 @@ use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
 
-/// Turns the result of the driver's `function` into ours.
-pub fn check(function: &str, result: sys::CUresult) -> Result<()> {
-    if result == sys::CUresult::CUDA_SUCCESS {
-        return Ok(());
-    }
-    let mut name = std::ptr::null();
-    // SAFETY: the driver is loaded, since it gave the result. It writes the address of a static string, or null.
-    unsafe { sys::cuGetErrorName(result, &mut name) };
-    // SAFETY: as above.
-    let name = if name.is_null() { c"an unknown error" } else { unsafe { CStr::from_ptr(name) } };
-    let text = format!("{function} failed with {} ({}).", name.to_string_lossy(), result as u32);
-    Err(if result == sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY { Error::OutOfMemory(text) } else { Error::Library(text) })
+/// A `CUresult`, as a number. cudarc's enum lacks those of newer drivers, and to receive one as that type would be undefined
+/// behaviour. So its functions only lend their signatures, and the calls are made here.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Status(u32);
+
+impl Status {
+    pub const SUCCESS: Self = Self(sys::CUresult::CUDA_SUCCESS as u32);
+    pub const INVALID_VALUE: Self = Self(sys::CUresult::CUDA_ERROR_INVALID_VALUE as u32);
+    pub const OUT_OF_MEMORY: Self = Self(sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32);
+    pub const NO_DEVICE: Self = Self(sys::CUresult::CUDA_ERROR_NO_DEVICE as u32);
+    pub const OPERATING_SYSTEM: Self = Self(sys::CUresult::CUDA_ERROR_OPERATING_SYSTEM as u32);
+    pub const NOT_READY: Self = Self(sys::CUresult::CUDA_ERROR_NOT_READY as u32);
+    pub const ALREADY_REGISTERED: Self = Self(sys::CUresult::CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED as u32);
+    pub const NOT_REGISTERED: Self = Self(sys::CUresult::CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED as u32);
 }
 
-/// Calls a function of the driver, and checks its result.
+/// The type of one of cudarc's functions.
+pub trait Signature {
+    /// That of the driver's own.
+    type Open: Copy;
+}
+
+macro_rules! signatures {
+    ($(($($argument:ident),*))*) => {$(
+        impl<$($argument),*> Signature for unsafe fn($($argument),*) -> sys::CUresult {
+            type Open = unsafe extern "C" fn($($argument),*) -> Status;
+        }
+    )*};
+}
+signatures!((A)(A, B)(A, B, C)(A, B, C, D));
+
+/// The driver's function `name`, whose address is kept in `known`.
+///
+/// # Safety
+/// The driver is present, and `F` is the type of cudarc's function of that name.
+#[inline]
+pub unsafe fn function<F: Signature>(_: F, name: &str, known: &OnceLock<Option<usize>>) -> Result<F::Open> {
+    // SAFETY: as the caller promises. The library is never closed.
+    let find = || unsafe { sys::culib().get::<usize>(name) }.ok().map(|address| *address);
+    let address = known.get_or_init(find).ok_or_else(|| Error::Library(format!("the CUDA driver lacks {name}.")))?;
+    // SAFETY: as the caller promises.
+    Ok(unsafe { std::mem::transmute_copy(&address) })
+}
+
+/// Turns the status of the driver's `function` into our result.
+pub fn check(function: &str, status: Status) -> Result<()> {
+    if status == Status::SUCCESS {
+        return Ok(());
+    }
+    let mut name: *const c_char = std::ptr::null();
+    // SAFETY: the driver is loaded, since it gave the status, and this is the function's signature.
+    let name_of = unsafe { sys::culib().get::<extern "C" fn(Status, &mut *const c_char) -> Status>("cuGetErrorName") };
+    if let Ok(name_of) = name_of {
+        name_of(status, &mut name);
+    }
+    // SAFETY: it has written the address of a static string, or null.
+    let name = if name.is_null() { c"an unknown error" } else { unsafe { CStr::from_ptr(name) } };
+    let text = format!("{function} failed with {} ({}).", name.to_string_lossy(), status.0);
+    Err(if status == Status::OUT_OF_MEMORY { Error::OutOfMemory(text) } else { Error::Library(text) })
+}
+
+/// Calls a function of the driver, and gives its status. The error is that of a missing function.
+macro_rules! status_of {
+    (@any $argument:expr) => { _ };
+    ($function:ident($($argument:expr),* $(,)?)) => {{
+        static KNOWN: ::std::sync::OnceLock<Option<usize>> = ::std::sync::OnceLock::new();
+        let model: unsafe fn($($crate::cuda::status_of!(@any $argument)),*) -> _ = $crate::cuda::sys::$function;
+        $crate::cuda::function(model, stringify!($function), &KNOWN).map(|function| function($($argument),*))
+    }};
+}
+
+/// Calls a function of the driver, and checks its status.
 macro_rules! call {
     ($function:ident($($argument:expr),* $(,)?)) => {
-        $crate::cuda::check(stringify!($function), $crate::cuda::sys::$function($($argument),*))
+        $crate::cuda::status_of!($function($($argument),*)).and_then(|status| $crate::cuda::check(stringify!($function), status))
     };
 }
-pub(crate) use call;
+pub(crate) use {call, status_of};
 
 /// Loads and starts the driver, once. This comes before any other call: cudarc panics where the library is missing.
 pub fn device_count() -> Result<u32> {

@@ -28,6 +28,10 @@ pub trait Runtime: Sync {
     fn why_no_device(&self) -> Option<Error> {
         None
     }
+    /// Whether it also allocates for directives that are not OpenMP's.
+    fn serves_another_model(&self) -> bool {
+        false
+    }
     fn default_device(&self) -> i64;
     /// `omp_get_level()`.
     fn parallel_level(&self) -> i32;

@@ -1,7 +1,7 @@
 //! Messages to the user, and the end of the job after a fatal one.
 
 use std::cell::Cell;
-use std::ffi::c_char;
+use std::ffi::{c_char, c_int, c_void};
 use std::fmt::Display;
 use std::io::Write;
 use std::time::Duration;
@@ -29,6 +29,10 @@ pub struct Identity {
 #[derive(Clone, Copy)]
 pub enum Topic {
     AmbiguousAddress,
+    AtomicOnDeviceCopy,
+    DeviceCopyToSignals,
+    Launcher,
+    Neighbours,
     ScopeOnOtherThread,
     SecondRuntime,
     SharedMemory,
@@ -39,14 +43,16 @@ pub enum Topic {
 struct Reporter {
     /// With the number of the process that it is true of. A forked child has another, and must not end the job.
     identity: Option<(Identity, u32)>,
+    /// What is to be saved before the job is ended.
+    last_act: Option<&'static (dyn Fn() + Sync)>,
     errors_return: bool,
     held_warnings: Vec<String>,
     /// A bit for each topic that has had its warning.
-    warned: u8,
+    warned: u16,
 }
 
 static REPORTER: Mutex<Reporter> =
-    Mutex::new(Reporter { identity: None, errors_return: false, held_warnings: Vec::new(), warned: 0 });
+    Mutex::new(Reporter { identity: None, last_act: None, errors_return: false, held_warnings: Vec::new(), warned: 0 });
 
 thread_local! {
     // No destructor: errors are also recorded while the process exits.
@@ -55,6 +61,10 @@ thread_local! {
 
 pub fn identify(identity: Identity) {
     REPORTER.lock().identity = Some((identity, std::process::id()));
+}
+
+pub fn before_end_of_job(act: &'static (dyn Fn() + Sync)) {
+    REPORTER.lock().last_act = Some(act);
 }
 
 fn identity() -> Option<Identity> {
@@ -66,8 +76,13 @@ fn known_pe() -> Option<Pe> {
     identity().map(|identity| identity.pe).or_else(|| launcher::rank().map(|rank| Pe(rank as usize)))
 }
 
-fn pe_number() -> usize {
+pub fn pe_number() -> usize {
     known_pe().map_or(0, |pe| pe.0)
+}
+
+/// Before the start, this too is the launcher's number.
+pub fn n_pes() -> usize {
+    identity().map(|identity| identity.n_pes).or_else(|| launcher::size().map(|(_, size)| size as usize)).unwrap_or(1)
 }
 
 /// Whether this is one of the few PEs that may print what any number of them might.
@@ -140,7 +155,7 @@ pub fn fatal_in(function: &str, error: &Error) -> ! {
     let pe = pe_number();
     // Where many PEs fail alike, the first one ends the job before most others print.
     if error.is_collective() && pe == 0 {
-        let n_pes = identity().map_or(1, |identity| identity.n_pes);
+        let n_pes = n_pes();
         print(&if n_pes > 1 { format!("{heading} on all {n_pes} PEs: ") } else { heading + ": " }, error);
     } else {
         flush_c_streams();
@@ -158,21 +173,44 @@ pub fn fatal_in(function: &str, error: &Error) -> ! {
 pub fn end_job() -> ! {
     // SAFETY: `_exit` has no precondition.
     let leave = || unsafe { libc::_exit(1) };
+    let last_act = REPORTER.lock().last_act.take();
+    last_act.filter(|_| identity().is_some()).inspect(|act| act());
     // The library may be stuck in another thread. The launcher ends the job when this process is gone.
     let _ = std::thread::Builder::new().spawn(move || {
         std::thread::sleep(Duration::from_secs(3));
         leave()
     });
     flush_c_streams();
+    // MPICH's launcher drops the output that it hasn't read when it learns of the end.
+    std::thread::sleep(Duration::from_millis(100));
     if let Some(identity) = identity() {
         (identity.end_job)();
     }
     leave()
 }
 
+/// `fflush(NULL)` would wait for a stream that another thread holds, as it does for as long as it waits in `fgets`.
 fn flush_c_streams() {
-    // SAFETY: a null stream asks for all streams.
-    unsafe { libc::fflush(std::ptr::null_mut()) };
+    unsafe extern "C" {
+        safe fn _IO_iter_begin() -> *mut c_void;
+        fn _IO_iter_next(position: *mut c_void) -> *mut c_void;
+        fn _IO_iter_file(position: *mut c_void) -> *mut libc::FILE;
+        fn ftrylockfile(stream: *mut libc::FILE) -> c_int;
+        fn funlockfile(stream: *mut libc::FILE);
+    }
+
+    let mut position = _IO_iter_begin();
+    while !position.is_null() {
+        // SAFETY: this follows the C library's list of open streams, and flushes each only while it holds it.
+        unsafe {
+            let stream = _IO_iter_file(position);
+            if ftrylockfile(stream) == 0 {
+                libc::fflush(stream);
+                funlockfile(stream);
+            }
+            position = _IO_iter_next(position);
+        }
+    }
 }
 
 /// Chooses whether failed communication and collective calls return, or end the job.

@@ -53,6 +53,19 @@ module symmap
   integer, parameter, public :: SYMMAP_BUFFERS_LARGEST = 1
   integer, parameter, public :: SYMMAP_BUFFERS_LIVE = 2
 
+  ! The kind of a default integer, also under -fdefault-integer-8, in a form that bind(C) accepts.
+  integer, parameter :: default_int = merge(c_int64_t, c_int, kind(0) == c_int64_t)
+
+  interface symmap_init_comm
+    module procedure symmap_init_comm, init_comm_64
+  end interface
+  interface symmap_putmem_signal
+    module procedure symmap_putmem_signal, putmem_signal_32
+  end interface
+  interface symmap_signal_wait_until
+    module procedure symmap_signal_wait_until, signal_wait_until_32
+  end interface
+
   type, bind(C), public :: symmap_stats
     integer(c_int64_t) :: heap_bytes, used_bytes, high_water_bytes, suggested_heap_bytes, allocations
     integer(c_int64_t) :: shared_memory_bytes, network_bytes, gpu_bytes
@@ -222,6 +235,12 @@ contains
     if (present(stat)) stat = status
   end subroutine
 
+  ! A value that C's int can't hold stays out of range.
+  integer(c_int) function narrow(value)
+    integer, intent(in) :: value
+    narrow = int(max(-int(huge(narrow), default_int), min(value, int(huge(narrow), default_int))), c_int)
+  end function
+
   ! A C string as a Fortran one. Nothing after its end is read.
   function text_of(letters) result(text)
     character(kind=c_char), intent(in) :: letters(*)
@@ -245,7 +264,7 @@ contains
   subroutine symmap_set_error_mode(mode, stat)
     integer, intent(in) :: mode
     integer, intent(out), optional :: stat
-    call give(c_set_error_mode(mode), stat)
+    call give(c_set_error_mode(narrow(mode)), stat)
   end subroutine
 
   subroutine symmap_init(stat)
@@ -255,9 +274,15 @@ contains
 
   ! `comm` is the handle of `use mpi`, or the MPI_VAL of a communicator of `use mpi_f08`.
   subroutine symmap_init_comm(comm, stat)
-    integer, intent(in) :: comm
+    integer(c_int), intent(in) :: comm
     integer, intent(out), optional :: stat
     call give(c_init_comm(comm), stat)
+  end subroutine
+
+  subroutine init_comm_64(comm, stat)
+    integer(c_int64_t), intent(in) :: comm
+    integer, intent(out), optional :: stat
+    call symmap_init_comm(int(comm, c_int), stat)
   end subroutine
 
   subroutine symmap_finalize(stat)
@@ -280,7 +305,7 @@ contains
   subroutine symmap_scope_begin(scope, stat)
     integer, intent(in) :: scope
     integer, intent(out), optional :: stat
-    call give(c_scope_begin(scope), stat)
+    call give(c_scope_begin(narrow(scope)), stat)
   end subroutine
 
   subroutine symmap_scope_end(stat)
@@ -298,7 +323,7 @@ contains
     type(*), dimension(..), asynchronous, target, intent(in) :: buffer
     integer, intent(in) :: pe
     integer(c_int) :: status
-    status = c_size_on(c_loc(buffer), pe, bytes)
+    status = c_size_on(c_loc(buffer), narrow(pe), bytes)
     if (status /= 0) bytes = status
   end function
 
@@ -312,7 +337,7 @@ contains
   type(c_ptr) function symmap_ptr(buffer, pe)
     type(*), dimension(..), asynchronous, target, intent(in) :: buffer
     integer, intent(in) :: pe
-    symmap_ptr = c_peer_address(c_loc(buffer), pe)
+    symmap_ptr = c_peer_address(c_loc(buffer), narrow(pe))
   end function
 
   ! A temporary copy of an array has no device copy, so the host's stale values would be sent in its place. With
@@ -320,72 +345,74 @@ contains
   subroutine symmap_putmem(dest, source, pe, stat) bind(C, name="")
     type(*), dimension(..), asynchronous, target, intent(inout) :: dest
     type(*), dimension(..), asynchronous, target, intent(in) :: source
-    integer(c_int), intent(in) :: pe
-    integer(c_int), intent(out), optional :: stat
+    integer(default_int), intent(in) :: pe
+    integer(default_int), intent(out), optional :: stat
     type(transfer_t) :: t
     integer(c_int) :: status
     status = c_describe("symmap_putmem" // c_null_char, dest, source, t)
-    if (status == 0) status = c_putmem(t%remote, t%local, t%row_bytes, pe)
+    if (status == 0) status = c_putmem(t%remote, t%local, t%row_bytes, narrow(pe))
     if (present(stat)) stat = status
   end subroutine
 
   subroutine symmap_getmem(dest, source, pe, stat) bind(C, name="")
     type(*), dimension(..), asynchronous, target, intent(inout) :: dest
     type(*), dimension(..), asynchronous, target, intent(in) :: source
-    integer(c_int), intent(in) :: pe
-    integer(c_int), intent(out), optional :: stat
+    integer(default_int), intent(in) :: pe
+    integer(default_int), intent(out), optional :: stat
     type(transfer_t) :: t
     integer(c_int) :: status
     status = c_describe("symmap_getmem" // c_null_char, source, dest, t)
-    if (status == 0) status = c_getmem(t%local, t%remote, t%row_bytes, pe)
+    if (status == 0) status = c_getmem(t%local, t%remote, t%row_bytes, narrow(pe))
     if (present(stat)) stat = status
   end subroutine
 
   subroutine symmap_putmem_nbi(dest, source, pe, stat) bind(C, name="")
     type(*), dimension(..), asynchronous, target, intent(inout) :: dest
     type(*), dimension(..), asynchronous, target, intent(in) :: source
-    integer(c_int), intent(in) :: pe
-    integer(c_int), intent(out), optional :: stat
+    integer(default_int), intent(in) :: pe
+    integer(default_int), intent(out), optional :: stat
     type(transfer_t) :: t
     integer(c_int) :: status
     status = c_describe("symmap_putmem_nbi" // c_null_char, dest, source, t)
-    if (status == 0) status = c_putmem_nbi(t%remote, t%local, t%row_bytes, pe)
+    if (status == 0) status = c_putmem_nbi(t%remote, t%local, t%row_bytes, narrow(pe))
     if (present(stat)) stat = status
   end subroutine
 
   subroutine symmap_getmem_nbi(dest, source, pe, stat) bind(C, name="")
     type(*), dimension(..), asynchronous, target, intent(inout) :: dest
     type(*), dimension(..), asynchronous, target, intent(in) :: source
-    integer(c_int), intent(in) :: pe
-    integer(c_int), intent(out), optional :: stat
+    integer(default_int), intent(in) :: pe
+    integer(default_int), intent(out), optional :: stat
     type(transfer_t) :: t
     integer(c_int) :: status
     status = c_describe("symmap_getmem_nbi" // c_null_char, source, dest, t)
-    if (status == 0) status = c_getmem_nbi(t%local, t%remote, t%row_bytes, pe)
+    if (status == 0) status = c_getmem_nbi(t%local, t%remote, t%row_bytes, narrow(pe))
     if (present(stat)) stat = status
   end subroutine
 
   subroutine symmap_put2d(dest, source, pe, stat) bind(C, name="")
     type(*), dimension(..), asynchronous, target, intent(inout) :: dest
     type(*), dimension(..), asynchronous, target, intent(in) :: source
-    integer(c_int), intent(in) :: pe
-    integer(c_int), intent(out), optional :: stat
+    integer(default_int), intent(in) :: pe
+    integer(default_int), intent(out), optional :: stat
     type(transfer_t) :: t
     integer(c_int) :: status
-    status = c_describe_rows("symmap_put2d" // c_null_char, dest, source, pe, t)
-    if (status == 0) status = c_put2d(t%remote, t%remote_pitch, t%local, t%local_pitch, t%row_bytes, t%rows, pe)
+    status = c_describe_rows("symmap_put2d" // c_null_char, dest, source, narrow(pe), t)
+    if (status == 0) status = c_put2d(t%remote, t%remote_pitch, t%local, t%local_pitch, t%row_bytes, t%rows, &
+      narrow(pe))
     if (present(stat)) stat = status
   end subroutine
 
   subroutine symmap_get2d(dest, source, pe, stat) bind(C, name="")
     type(*), dimension(..), asynchronous, target, intent(inout) :: dest
     type(*), dimension(..), asynchronous, target, intent(in) :: source
-    integer(c_int), intent(in) :: pe
-    integer(c_int), intent(out), optional :: stat
+    integer(default_int), intent(in) :: pe
+    integer(default_int), intent(out), optional :: stat
     type(transfer_t) :: t
     integer(c_int) :: status
-    status = c_describe_rows("symmap_get2d" // c_null_char, source, dest, pe, t)
-    if (status == 0) status = c_get2d(t%local, t%local_pitch, t%remote, t%remote_pitch, t%row_bytes, t%rows, pe)
+    status = c_describe_rows("symmap_get2d" // c_null_char, source, dest, narrow(pe), t)
+    if (status == 0) status = c_get2d(t%local, t%local_pitch, t%remote, t%remote_pitch, t%row_bytes, t%rows, &
+      narrow(pe))
     if (present(stat)) stat = status
   end subroutine
 
@@ -394,12 +421,13 @@ contains
     type(*), dimension(..), asynchronous, target, intent(in) :: source
     integer(c_int64_t), asynchronous, target :: signal
     integer(c_int64_t), intent(in) :: value
-    integer(c_int), intent(in) :: op, pe
-    integer(c_int), intent(out), optional :: stat
+    integer(default_int), intent(in) :: op, pe
+    integer(default_int), intent(out), optional :: stat
     type(transfer_t) :: t
     integer(c_int) :: status
     status = c_describe("symmap_putmem_signal" // c_null_char, dest, source, t)
-    if (status == 0) status = c_putmem_signal(t%remote, t%local, t%row_bytes, c_loc(signal), value, op, pe)
+    if (status == 0) status = &
+      c_putmem_signal(t%remote, t%local, t%row_bytes, c_loc(signal), value, narrow(op), narrow(pe))
     if (present(stat)) stat = status
   end subroutine
 
@@ -409,7 +437,7 @@ contains
     integer(c_int64_t), intent(in) :: value
     integer(c_int64_t), intent(out), optional :: observed
     integer, intent(out), optional :: stat
-    call give(c_signal_wait_until(c_loc(signal), cmp, value, observed), stat)
+    call give(c_signal_wait_until(c_loc(signal), narrow(cmp), value, observed), stat)
   end subroutine
 
   ! After a failure that returns, `signals` is not associated.
@@ -452,7 +480,7 @@ contains
     integer(c_int64_t), intent(in) :: value
     integer, intent(in) :: pe
     integer, intent(out), optional :: stat
-    call give(c_add(c_loc(dest), value, pe), stat)
+    call give(c_add(c_loc(dest), value, narrow(pe)), stat)
   end subroutine
 
   subroutine symmap_uint64_atomic_xor(dest, value, pe, stat)
@@ -460,7 +488,7 @@ contains
     integer(c_int64_t), intent(in) :: value
     integer, intent(in) :: pe
     integer, intent(out), optional :: stat
-    call give(c_xor(c_loc(dest), value, pe), stat)
+    call give(c_xor(c_loc(dest), value, narrow(pe)), stat)
   end subroutine
 
   subroutine symmap_uint64_atomic_fetch_add(dest, value, pe, old, stat)
@@ -469,7 +497,7 @@ contains
     integer, intent(in) :: pe
     integer(c_int64_t), intent(out) :: old
     integer, intent(out), optional :: stat
-    call give(c_fetch_add(c_loc(dest), value, pe, old), stat)
+    call give(c_fetch_add(c_loc(dest), value, narrow(pe), old), stat)
   end subroutine
 
   subroutine symmap_uint64_atomic_swap(dest, value, pe, old, stat)
@@ -478,7 +506,7 @@ contains
     integer, intent(in) :: pe
     integer(c_int64_t), intent(out) :: old
     integer, intent(out), optional :: stat
-    call give(c_swap(c_loc(dest), value, pe, old), stat)
+    call give(c_swap(c_loc(dest), value, narrow(pe), old), stat)
   end subroutine
 
   subroutine symmap_uint64_atomic_compare_swap(dest, expected, value, pe, old, stat)
@@ -487,7 +515,7 @@ contains
     integer, intent(in) :: pe
     integer(c_int64_t), intent(out) :: old
     integer, intent(out), optional :: stat
-    call give(c_compare_swap(c_loc(dest), expected, value, pe, old), stat)
+    call give(c_compare_swap(c_loc(dest), expected, value, narrow(pe), old), stat)
   end subroutine
 
   subroutine symmap_get_stats(stats, stat)
@@ -503,14 +531,36 @@ contains
     type(buffer_t), allocatable :: raw(:)
     type(buffer_t) :: none(1)
     integer :: count, i
-    allocate(raw(max(c_get_buffers(which, none, 0_c_size_t), 0)))
-    count = c_get_buffers(which, raw, size(raw, kind=c_size_t))
+    count = c_get_buffers(narrow(which), none, 0_c_size_t)
+    allocate(raw(max(count, 0)))
+    count = c_get_buffers(narrow(which), raw, size(raw, kind=c_size_t))
     allocate(buffers(max(min(count, size(raw)), 0)))
     do i = 1, size(buffers)
       buffers(i)%bytes = raw(i)%bytes
       buffers(i)%name = text_of(raw(i)%name)
       buffers(i)%place = text_of(raw(i)%place)
     end do
-    call give(min(count, 0), stat)
+    call give(narrow(min(count, 0)), stat)
+  end subroutine
+
+  ! The forms that take a 32-bit value, such as a plain `step` or `1`.
+
+  subroutine putmem_signal_32(dest, source, signal, value, op, pe, stat) bind(C, name="")
+    type(*), dimension(..), asynchronous, target, intent(inout) :: dest
+    type(*), dimension(..), asynchronous, target, intent(in) :: source
+    integer(c_int64_t), asynchronous, target :: signal
+    integer(c_int32_t), intent(in) :: value
+    integer(default_int), intent(in) :: op, pe
+    integer(default_int), intent(out), optional :: stat
+    call symmap_putmem_signal(dest, source, signal, int(value, c_int64_t), op, pe, stat)
+  end subroutine
+
+  subroutine signal_wait_until_32(signal, cmp, value, observed, stat)
+    integer(c_int64_t), asynchronous, target :: signal
+    integer, intent(in) :: cmp
+    integer(c_int32_t), intent(in) :: value
+    integer(c_int64_t), intent(out), optional :: observed
+    integer, intent(out), optional :: stat
+    call symmap_signal_wait_until(signal, cmp, int(value, c_int64_t), observed, stat)
   end subroutine
 end module

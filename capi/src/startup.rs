@@ -30,3 +30,10 @@ std::arch::global_asm!(
     ".quad _ZN7Fortran7runtime17allocatorRegistryE",
     ".popsection",
 );
+
+/// OSHMPI doesn't load without this symbol, which only an executable that was linked with it exports. The library is
+/// given the executable's address before it starts.
+#[cfg(oshmpi)]
+#[unsafe(no_mangle)]
+#[allow(non_upper_case_globals)]
+static __data_start: u8 = 0;

@@ -12,7 +12,7 @@ use crate::transport::{Atomic, Completion, Direction, Rows};
 impl Resolver {
     #[inline(always)]
     fn word(&self, address: usize, pe: Pe) -> Result<Word> {
-        self.remote(address, size_of::<u64>(), pe)?.word()
+        self.remote(address, size_of::<u64>(), pe)?.word(self.heap)
     }
 }
 

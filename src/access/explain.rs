@@ -88,3 +88,13 @@ pub fn gpu_to_host_window() -> Error {
         "the local side is in GPU memory, but the remote side is in host memory. Copy it to the host first.".into(),
     )
 }
+
+/// For `SYMMAP_STRICT`: a GPU would give `refusal` for the buffer at the device address `address`.
+#[cold]
+pub fn warn_as_if_on_gpu(topic: Topic, address: usize, refusal: &Error) {
+    if report::is_first(topic) {
+        let label = directory::read().search(address).map(|record| record.label);
+        let buffer = label.map_or_else(|| "a declare target global".into(), ToString::to_string);
+        report::warn(format_args!("this use of {buffer} works on a CPU device, but a GPU would refuse it: {refusal}"));
+    }
+}

@@ -6,6 +6,7 @@
 
 pub mod by_address;
 mod explain;
+mod memo;
 mod operations;
 mod quick;
 mod region;

@@ -3,11 +3,12 @@
 use std::sync::atomic::{AtomicU64, Ordering::Acquire};
 
 use super::explain;
-use super::region::{Region, Word};
+use super::region::{Region, Residence, Word};
 use crate::error::Result;
 use crate::heap::Heap;
 use crate::heap::trace::Event;
-use crate::transport::wait::Activity;
+use crate::report::Topic;
+use crate::transport::watchdog::Activity;
 use crate::transport::{Atomic, Completion, Direction, Rows, Transfer, copy};
 
 /// What a signal does to its word.
@@ -37,6 +38,10 @@ pub enum Cmp {
 }
 
 impl Cmp {
+    fn sign(self) -> &'static str {
+        ["==", "!=", ">", ">=", "<", "<="][self as usize]
+    }
+
     /// The words that satisfy the comparison are those whose distance from the first of these is at most the
     /// second, or with the third set, the others. So a poll doesn't branch on the kind of comparison.
     #[inline(always)]
@@ -62,8 +67,11 @@ pub unsafe fn transfer(
     completion: Completion,
 ) -> Result<()> {
     let ((segment, offset), pe) = (remote.in_window()?, remote.pe);
-    if local.is_on_gpu && !remote.is_on_gpu {
+    if local.residence == Residence::Gpu && remote.residence != Residence::Gpu {
         return Err(explain::gpu_to_host_window());
+    }
+    if heap.settings.strict && (local.residence, remote.residence) == (Residence::CpuDevice, Residence::Host) {
+        explain::warn_as_if_on_gpu(Topic::DeviceCopyToSignals, local.address, &explain::gpu_to_host_window());
     }
     if heap.settings.stats {
         heap.traffic.count(segment.path_to(pe), rows.count * rows.bytes);
@@ -125,12 +133,13 @@ pub fn wait_until(heap: &Heap, Word { segment, offset, .. }: Word, cmp: Cmp, val
 }
 
 #[inline(always)]
-pub(super) fn wait_on(heap: &Heap, word: &AtomicU64, cmp: Cmp, value: u64) -> u64 {
+pub(super) fn wait_on(heap: &Heap, word: &'static AtomicU64, cmp: Cmp, value: u64) -> u64 {
     let (start, length, is_negated) = cmp.as_range(value);
     let began = heap.trace.now();
-    let seen = heap.waiter.until(Some(Activity::Signal(word.as_ptr() as usize)), move || {
-        Some(word.load(Acquire)).filter(|word| (word.wrapping_sub(start) <= length) != is_negated)
-    });
+    let seen = heap.waiter.until(
+        move || Some(Activity::Signal(word, cmp.sign(), value)),
+        move || Some(word.load(Acquire)).filter(|word| (word.wrapping_sub(start) <= length) != is_negated),
+    );
     heap.trace.since(began, || Event::SignalWait);
     seen
 }

@@ -4,8 +4,8 @@
 
 use std::sync::atomic::AtomicU64;
 
+use super::memo::Memo;
 use super::operations::{self, Cmp};
-use super::resolve::Memo;
 use crate::heap;
 use crate::ids::Pe;
 use crate::transport::{self, Atomic, Direction, Segment, copy};

@@ -8,7 +8,17 @@ use crate::directory::Record;
 use crate::error::{Error, Result};
 use crate::heap::Heap;
 use crate::ids::{Memory, Pe};
+use crate::report::Topic;
 use crate::transport::{Rows, Segment};
+
+/// Whose memory a buffer is in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Residence {
+    Host,
+    /// The CPU reaches it, but would not if the same program ran on a GPU.
+    CpuDevice,
+    Gpu,
+}
 
 /// What the check needs of a buffer's record.
 #[derive(Clone, Copy)]
@@ -22,7 +32,7 @@ pub struct Span {
     pub(super) segment: Option<&'static Segment>,
     generation: u64,
     slot: SizeSlot,
-    pub(super) is_on_gpu: bool,
+    pub(super) residence: Residence,
 }
 
 /// A range that exists in one buffer, on one PE.
@@ -32,7 +42,7 @@ pub struct Region {
     pub(super) address: usize,
     pub(super) segment: Option<&'static Segment>,
     pub(super) pe: Pe,
-    pub(super) is_on_gpu: bool,
+    pub(super) residence: Residence,
 }
 
 /// A symmetric [`Region`] that is an aligned 64-bit word in host memory.
@@ -59,8 +69,8 @@ impl std::fmt::Debug for Span {
 impl Span {
     /// A buffer that only this PE has.
     #[inline(always)]
-    pub const fn private(address: usize, bytes: usize, is_on_gpu: bool) -> Self {
-        Self { address, bytes, least_bytes: bytes, segment: None, generation: 0, slot: NO_SLOT, is_on_gpu }
+    pub const fn private(address: usize, bytes: usize, residence: Residence) -> Self {
+        Self { address, bytes, least_bytes: bytes, segment: None, generation: 0, slot: NO_SLOT, residence }
     }
 
     /// # Panics
@@ -68,15 +78,12 @@ impl Span {
     pub fn symmetric(heap: &Heap, &Record { address, bytes, share, .. }: &Record) -> Self {
         let (share, segment) = share.zip(heap.routes.segment_of(address)).expect("the buffer is symmetric");
         let (least_bytes, generation, slot) = (share.least_bytes, share.generation, share.block.slot);
-        Self {
-            address,
-            bytes,
-            least_bytes,
-            segment: Some(segment),
-            generation,
-            slot,
-            is_on_gpu: segment.memory() != Memory::Host,
-        }
+        let residence = match segment.memory() {
+            Memory::Cuda(_) => Residence::Gpu,
+            Memory::Host if heap.device().is_some() && !share.is_signals => Residence::CpuDevice,
+            Memory::Host => Residence::Host,
+        };
+        Self { address, bytes, least_bytes, segment: Some(segment), generation, slot, residence }
     }
 
     pub fn address(&self) -> usize {
@@ -93,7 +100,7 @@ impl Span {
                 return Err(explain::out_of_bounds(self.address, index, bytes, (size, pe), self.bytes));
             }
         }
-        Ok(Region { address: self.address + index, segment: self.segment, pe, is_on_gpu: self.is_on_gpu })
+        Ok(Region { address: self.address + index, segment: self.segment, pe, residence: self.residence })
     }
 
     #[inline(never)]
@@ -115,7 +122,7 @@ impl Region {
     /// Plain host memory, whose length only the caller knows.
     #[inline(always)]
     pub fn on_host(heap: &Heap, address: usize) -> Self {
-        Self { address, segment: None, pe: heap.my_pe, is_on_gpu: false }
+        Self { address, segment: None, pe: heap.my_pe, residence: Residence::Host }
     }
 
     /// Its window, and its offset there.
@@ -127,10 +134,14 @@ impl Region {
     }
 
     #[inline(always)]
-    pub fn word(self) -> Result<Word> {
+    pub fn word(self, heap: &Heap) -> Result<Word> {
         let (segment, offset) = self.in_window()?;
-        let is_word = offset.is_multiple_of(size_of::<u64>()) && !self.is_on_gpu;
-        if is_word { Ok(Word { segment, offset, pe: self.pe }) } else { Err(explain::not_a_word(self.is_on_gpu)) }
+        if heap.settings.strict && self.residence == Residence::CpuDevice {
+            explain::warn_as_if_on_gpu(Topic::AtomicOnDeviceCopy, self.address, &explain::not_a_word(true));
+        }
+        let is_on_gpu = self.residence == Residence::Gpu;
+        let is_word = offset.is_multiple_of(size_of::<u64>()) && !is_on_gpu;
+        if is_word { Ok(Word { segment, offset, pe: self.pe }) } else { Err(explain::not_a_word(is_on_gpu)) }
     }
 
     /// Where a kernel on this PE finds the range, if it can reach it.

@@ -3,88 +3,19 @@
 //! Each thread remembers the directory's answers for one generation, so a repeated transfer takes no lock.
 
 use super::explain;
-use super::region::{Region, Span};
-use crate::directory::{self, Meaning, Provenance, What};
+use super::memo::{Known, Memo};
+use super::region::{Region, Residence, Span};
+use crate::directory::{self, Meaning, What};
 use crate::error::Result;
 use crate::heap::{self, Heap};
 use crate::ids::{DeviceId, Memory, Pe};
 use crate::openmp;
 use crate::placement::tasks;
-use crate::range::{RangeCache, Vacant};
+use crate::range::Vacant;
 use crate::report::{self, Topic};
 
 /// No program has data below this address, so one there is a null pointer, perhaps with an index.
 const LOWEST: usize = 4096;
-
-/// What a thread remembers of a range of addresses.
-#[derive(Clone, Copy)]
-pub struct Known {
-    pub span: Span,
-    /// Added to an address of the range, this gives the one in the span.
-    pub shift: usize,
-    /// A transfer that ends at or below one of these addresses passes the check on that side, for any PE, and leaves
-    /// nothing else to do. Where there is something to count or to warn of, they are 0.
-    pub remote_end: usize,
-    pub local_end: usize,
-    /// Why it is local, if it is a device copy.
-    provenance: Option<Provenance>,
-    /// Whether its use as the local side has still to be told to this thread's `nowait` tasks.
-    is_unannounced: bool,
-    /// Whether `SYMMAP_STRICT` has still to see if, as the remote side, it could mean a buffer that lies before it.
-    may_be_ambiguous: bool,
-}
-
-impl Vacant for Known {
-    const VACANT: Self = Self {
-        span: Span::private(0, 0, false),
-        shift: 0,
-        remote_end: 0,
-        local_end: 0,
-        provenance: None,
-        is_unannounced: false,
-        may_be_ambiguous: false,
-    };
-}
-
-impl Known {
-    #[inline(always)]
-    pub fn index_of(&self, address: usize) -> usize {
-        address.wrapping_add(self.shift) - self.span.address
-    }
-}
-
-type Cache = RangeCache<Known, 128>;
-
-thread_local! {
-    static CACHE: Cache = const { RangeCache::new() };
-}
-
-/// This thread's memory of look-ups, for one call. After the finalize, and in a forked child, it is empty.
-#[derive(Clone, Copy)]
-pub struct Memo {
-    /// A pointer, which keeps it on its thread.
-    cache: *const Cache,
-    generation: u64,
-}
-
-impl Memo {
-    #[inline(always)]
-    pub fn new() -> Self {
-        Self { cache: CACHE.with(std::ptr::from_ref), generation: directory::generation() }
-    }
-
-    #[inline(always)]
-    fn cache(&self) -> &Cache {
-        // SAFETY: the cache has no destructor, so it lasts as long as this thread.
-        unsafe { &*self.cache }
-    }
-
-    /// What this thread knows of `address`. The range that the same `key` last led to is tried first.
-    #[inline(always)]
-    pub fn recall(&self, address: usize, key: usize) -> Option<Known> {
-        self.cache().find_by(self.generation, address, key).map(|(_, known)| known)
-    }
-}
 
 /// The look-ups of one call.
 pub struct Resolver {
@@ -167,7 +98,8 @@ impl Resolver {
             }
             What::Local(provenance, device) => {
                 let is_on_gpu = openmp::memory_of(device).is_ok_and(|memory| memory != Memory::Host);
-                (known.span, known.provenance) = (Span::private(start, range.len(), is_on_gpu), Some(provenance));
+                let residence = if is_on_gpu { Residence::Gpu } else { Residence::CpuDevice };
+                (known.span, known.provenance) = (Span::private(start, range.len(), residence), Some(provenance));
             }
             What::Plain => {
                 range = range.start.max(LOWEST)..range.end.min(isize::MAX as usize).max(address.saturating_add(1));
@@ -178,18 +110,23 @@ impl Resolver {
                         range.start.max(window.end)..range.end
                     };
                 }
-                known.span = Span::private(range.start, range.len(), false);
+                known.span = Span::private(range.start, range.len(), Residence::Host);
             }
         }
-        let Span { address: first, bytes, least_bytes, segment, is_on_gpu, .. } = known.span;
+        let Span { address: first, bytes, least_bytes, segment, residence, .. } = known.span;
+        let is_watched = heap.settings.stats || (heap.settings.strict && residence == Residence::CpuDevice);
         let end_after = |bytes: usize, is_quick: bool| {
-            if is_quick && !heap.settings.stats { first.wrapping_add(bytes).wrapping_sub(known.shift) } else { 0 }
+            if is_quick && !is_watched { first.wrapping_add(bytes).wrapping_sub(known.shift) } else { 0 }
         };
         let remote_end = end_after(least_bytes, segment.is_some() && !known.may_be_ambiguous);
-        let known = Known { remote_end, local_end: end_after(bytes, !is_on_gpu && !known.is_unannounced), ..known };
+        let known = Known {
+            remote_end,
+            local_end: end_after(bytes, residence != Residence::Gpu && !known.is_unannounced),
+            ..known
+        };
         // Until the heap has a device, the answer depends on the default one, which may change at any time.
         if is_stable && (heap.device().is_some() || openmp::runtime().is_none()) {
-            self.memo.cache().insert(self.memo.generation, range, known);
+            self.memo.remember(range, known);
         }
         Ok(known)
     }

@@ -55,10 +55,6 @@ impl<M: Mesh> Group<M> {
         Self { mesh, epoch: 0, incoming: Box::new([0; MAX_WORDS]) }
     }
 
-    pub fn mesh(&mut self) -> &mut M {
-        &mut self.mesh
-    }
-
     pub fn my_pe(&self) -> Pe {
         self.mesh.my_pe()
     }

@@ -138,7 +138,7 @@ impl Runtime {
     /// Completes this PE's earlier puts, atomics and signals.
     #[inline]
     pub fn quiet(&self) -> Result<()> {
-        heap::running()?.routes.quiet()
+        heap::running()?.quiet()
     }
 
     /// A [`quiet`](Self::quiet), and then a wait for every PE. Collective.

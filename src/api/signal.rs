@@ -19,7 +19,7 @@ impl<'a> Signal<'a> {
 
     #[inline(always)]
     pub(super) fn word(self, heap: &Heap, pe: Pe) -> Result<Word> {
-        self.span.region(heap, bytes_of::<u64>(self.index), size_of::<u64>(), heap.check_pe(pe.0 as i64)?)?.word()
+        self.span.region(heap, bytes_of::<u64>(self.index), size_of::<u64>(), heap.check_pe(pe.0 as i64)?)?.word(heap)
     }
 
     /// Does `op` on the word of `pe`, after this thread's earlier puts to that PE.

@@ -11,7 +11,7 @@ use crate::ids::{DeviceId, Memory};
 use crate::label::Label;
 use crate::size::Size;
 use crate::transport::Segment;
-use crate::transport::wait::{Activity, Watch};
+use crate::transport::watchdog::{Activity, Watch};
 use crate::{openmp, report};
 
 /// Where a buffer is wanted.
@@ -220,7 +220,12 @@ impl Heap {
     ) -> Result<&'static Segment> {
         let segment = match (self.bound(), memory, self.host) {
             (Some(segment), ..) | (None, Memory::Host, Some(segment)) => segment,
-            (None, Memory::Host, None) => windows::on_host(&mut agreement.group, self.transport, &self.settings)?,
+            (None, Memory::Host, None) => {
+                let (group, bytes) = (&mut agreement.group, windows::heap_bytes(&self.settings));
+                let neighbours = self.nodes.neighbours(self.my_pe).count();
+                windows::fit(group, self.transport, (self.routes.control, neighbours), (bytes, true))?;
+                windows::open(group, self.transport, &self.nodes, bytes as usize)?
+            }
             (None, Memory::Cuda(ordinal), _) => self.take_gpu_window(&mut agreement.group, ordinal)?,
         };
         if self.routes.heap.set(segment).is_ok() | device.is_some_and(|device| self.device.set(device).is_ok()) {
@@ -232,7 +237,7 @@ impl Heap {
     /// Zeroes the signals just placed. No PE returns, and so sends one, before all have. Gives the address that
     /// their arena's offsets count from.
     fn clear_signals(&self, agreement: &mut Agreement<Mailboxes>) -> Result<usize> {
-        let base = (self.routes.control.base() + control::SIGNALS).wrapping_sub(SIGNALS_START as usize);
+        let base = self.signals.wrapping_sub(SIGNALS_START as usize);
         let block = agreement.placed[0].block;
         let start = base.wrapping_add(block.offset as usize);
         // SAFETY: the block lies in the control window, and is new, so nobody else uses it.

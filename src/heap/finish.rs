@@ -1,6 +1,7 @@
 //! The finalize: the last agreement, and the reports that PE 0 makes for all.
 
 use std::fmt::Write;
+use std::ops::Range;
 use std::sync::atomic::Ordering::Release;
 
 use super::control;
@@ -14,8 +15,8 @@ use crate::error::Result;
 use crate::ids::{Memory, Pe};
 use crate::report;
 use crate::size::{Size, as_setting};
-use crate::transport::wait::{Activity, Watch};
-use crate::transport::{self, Completion, Direction, Rows, Transfer};
+use crate::transport::watchdog::{Activity, Watch};
+use crate::transport::{self, Completion, Direction, Rows, Segment, Transfer};
 
 /// How many live buffers the report lists.
 const LISTED: usize = 10;
@@ -27,6 +28,7 @@ impl Heap {
         let began = self.trace.now();
         self.meet(Operation::Finalize, "finalizes")?;
         self.trace.since(began, || Event::Finalize);
+        self.trace.close();
 
         let group = &mut self.agreement.lock().0.group;
         if let Some(warning) = group.first_text(report::take_held_warnings())? {
@@ -53,10 +55,16 @@ impl Heap {
         self.routes.quiet_control()
     }
 
-    /// Runs `end_transport` so that the buffers that are still live stay where they are.
+    /// Runs `end_transport` so that the windows in host memory stay where they are, with the buffers that are still live.
     pub fn outlive(&self, end_transport: impl FnOnce()) {
-        // SAFETY: the blocks are in order and in the heap's window, and the program has stopped communicating.
-        unsafe { transport::keep_contents(&self.blocks_on_host(), end_transport) }
+        let heap = self.host.or(self.bound()).filter(|segment| segment.memory() == Memory::Host);
+        let windows = heap.into_iter().chain([self.routes.control]).flat_map(Segment::direct_windows);
+        transport::keep_windows(&windows.collect::<Vec<_>>(), end_transport);
+        let Some(Range { mut start, end }) = heap.map(Segment::addresses) else { return };
+        for block in self.blocks_on_host().into_iter().chain(std::iter::once(end..end)) {
+            // SAFETY: this is the gap before a live block, and a finished heap gives out no more.
+            unsafe { transport::empty_pages(std::mem::replace(&mut start, block.end)..block.start) };
+        }
     }
 
     /// Has PE 0 write every PE's events. They come through the outboxes, a batch from each PE in each round.

@@ -44,8 +44,8 @@ impl Heap {
         group.all_succeed(starter.check_memory(sharers))?;
         let window = Box::new(group.all_succeed(GpuWindow::new(starter, self.n_pes))?);
         // Whoever started the library, its exit handlers must not run before the finalize that may be left to ours.
-        crate::exit::renew();
-        let segment = Box::leak(Box::new(Segment::new(window, bytes, self.n_pes)));
+        crate::exit::also_early();
+        let segment = Box::leak(Box::new(Segment::new(window, bytes, vec![0; self.n_pes].into())));
         group.all_succeed(self.gpu_listener.map_or(Ok(()), |listener| listener(segment))).map(|()| &*segment)
     }
 }

@@ -7,7 +7,8 @@ use crate::digest::mix;
 use crate::error::Result;
 use crate::ids::Pe;
 use crate::transport::Segment;
-use crate::transport::wait::{self, Waiter};
+use crate::transport::wait::Waiter;
+use crate::transport::watchdog::{self, Absent};
 
 const WORD: usize = size_of::<u64>();
 const MAILBOX_BYTES: usize = (1 + MAX_WORDS) * WORD;
@@ -17,7 +18,7 @@ pub const BYTES: usize = 2 * MAX_ROUNDS * MAILBOX_BYTES;
 /// and its bytes may land in any order.
 pub struct Mailboxes {
     control: &'static Segment,
-    pub waiter: Waiter,
+    waiter: Waiter,
     outgoing: Vec<u64>,
 }
 
@@ -53,14 +54,16 @@ impl Mesh for Mailboxes {
     }
 
     fn receive(&mut self, from: Pe, turn: Turn, words: &mut [u64]) {
-        // In a later round, the sender may itself be waiting for another.
-        wait::note_absent((turn.round == 0).then_some(from));
-        self.waiter.until(None, || {
-            for (index, word) in words.iter_mut().enumerate() {
-                *word = self.control.word(offset(turn) + (1 + index) * WORD).load(Acquire);
-            }
-            (self.control.word(offset(turn)).load(Acquire) == checksum(turn, words)).then_some(())
-        });
-        wait::note_absent(None);
+        watchdog::note_absent(if turn.round == 0 { Absent::Pe(from) } else { Absent::FurtherOn });
+        self.waiter.until(
+            || None,
+            || {
+                for (index, word) in words.iter_mut().enumerate() {
+                    *word = self.control.word(offset(turn) + (1 + index) * WORD).load(Acquire);
+                }
+                (self.control.word(offset(turn)).load(Acquire) == checksum(turn, words)).then_some(())
+            },
+        );
+        watchdog::note_absent(Absent::Unknown);
     }
 }

@@ -7,12 +7,12 @@ use super::nodes::Nodes;
 use super::state::{GpuListener, Heap, Stage};
 use super::trace::Trace;
 use super::{control, fork, windows};
-use crate::agreement::{Agreement, Group, Limits, Recent};
+use crate::agreement::{Agreement, Group, Recent};
 use crate::error::{Error, Result};
 use crate::process::{this_node, this_thread};
 use crate::report;
 use crate::settings::Settings;
-use crate::transport::wait::{self, Activity, Waiter, Watch};
+use crate::transport::wait::Waiter;
 use crate::transport::{Routes, Transport};
 
 /// Starts the heap on `transport`. Collective.
@@ -28,39 +28,31 @@ pub fn start(
 ) -> Result<&'static Heap> {
     let (my_pe, n_pes) = (transport.my_pe(), transport.n_pes());
     report::identify(report::Identity { pe: my_pe, n_pes, end_job: Box::leak(Box::new(|| transport.end_job())) });
-    let Settings { warn_after, timeout, .. } = settings.clone().unwrap_or_default();
-    let watchdog = wait::start_watchdog(warn_after, timeout, n_pes)
-        .map_err(|cause| Error::Library(format!("a thread can't be started: {cause}. Raise ulimit -u.")));
-    let _watch = Watch::begin(Activity::Collective("the start of symmap"));
 
     // Without mailboxes, there is no way to tell the others.
-    let control = windows::open(transport, control::BYTES).unwrap_or_else(|error| report::fatal(&error));
-    let mut waiter =
-        Waiter { transport, needs_progress: !control.is_all_direct(), is_crowded: true, main_thread: this_thread() };
-    let mut group = Group::new(Mailboxes::new(control, waiter));
-
-    let nodes = Nodes(group.all_gather(this_node())?);
-    // SAFETY: `sysconf` has no precondition.
-    waiter.is_crowded = nodes.neighbours(my_pe).count() as i64 > unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
-    waiter.needs_progress = group.any(!control.is_all_direct())?;
-    group.mesh().waiter = waiter;
-    if !waiter.needs_progress {
-        control.use_cpu_atomics();
-    }
+    let first = windows::open_first(transport).unwrap_or_else(|error| report::fatal(&error));
+    let waiter = Waiter { transport, needs_progress: true, is_crowded: true, main_thread: this_thread() };
+    let mut group = Group::new(Mailboxes::new(first, waiter));
 
     if let Some(warning) = group.first_text(warning)? {
         report::say_for_all(format_args!("warning: {warning}"));
     }
-    let settings = group.all_succeed(watchdog.and(settings))?;
+    let settings = group.all_succeed(settings)?;
     compare_settings(&mut group, &settings)?;
-    let trace = settings.trace.as_ref().map(|path| group.all_succeed(Trace::start(path, my_pe))).transpose()?;
-    let host = (!group.any(!on_host)?).then(|| windows::on_host(&mut group, transport, &settings)).transpose()?;
+    let (nodes, on_host) = (Nodes(group.all_gather(this_node())?), !group.any(!on_host)?);
+    let (neighbours, heap_bytes) = (nodes.neighbours(my_pe).count(), windows::heap_bytes(&settings));
+    let limits = windows::fit(&mut group, transport, (first, neighbours), (heap_bytes, on_host))?;
+    let control = windows::open(&mut group, transport, &nodes, control::bytes(&limits))?;
+    let host = on_host.then(|| windows::open(&mut group, transport, &nodes, heap_bytes as usize)).transpose()?;
 
-    let limits = Limits {
-        heap_bytes: windows::heap_bytes(&settings),
-        signal_bytes: control::SIGNAL_BYTES as u64,
-        slots: control::SLOTS,
-    };
+    // SAFETY: `sysconf` has no precondition.
+    let is_crowded = neighbours as i64 > unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
+    let waiter = Waiter { needs_progress: !control.has_cpu_atomics(), is_crowded, ..waiter };
+    // No PE leaves the meeting below while another still needs it for one of those above.
+    transport.quiet()?;
+    let mut group = Group::new(Mailboxes::new(control, waiter));
+    let trace = group.all_succeed(settings.trace.as_ref().map(|path| Trace::start(path, my_pe)).transpose())?;
+
     fork::watch_for_children();
     let heap = Heap {
         transport,
@@ -73,6 +65,7 @@ pub fn start(
         lent_buffers: 0.into(),
         stage: (Stage::Running as u8).into(),
         nodes,
+        signals: control.base() + control::signals_offset(&limits),
         host,
         gpu_listener,
         device: OnceLock::new(),
@@ -80,7 +73,8 @@ pub fn start(
         usage: Default::default(),
         settings,
     };
-    Ok(heap.publish())
+    let heap = heap.publish();
+    heap.trace.save_if_job_is_ended(my_pe).map(|()| heap)
 }
 
 fn compare_settings(group: &mut Group<Mailboxes>, settings: &Settings) -> Result<()> {

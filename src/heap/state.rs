@@ -36,6 +36,8 @@ pub struct Heap {
     pub lent_buffers: AtomicUsize,
     pub(super) stage: AtomicU8,
     pub(super) nodes: Nodes,
+    /// The address of the first signal.
+    pub(super) signals: usize,
     /// The heap's window in host memory, which is taken at the start unless all devices are GPUs.
     pub(super) host: Option<&'static Segment>,
     #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "there is no window on a GPU"))]
@@ -118,6 +120,12 @@ impl Heap {
     #[inline(always)]
     pub fn bound(&self) -> Option<&'static Segment> {
         self.routes.heap.get().copied()
+    }
+
+    /// Completes this PE's earlier transfers, for the program.
+    #[inline(always)]
+    pub fn quiet(&self) -> Result<()> {
+        self.routes.quiet().map(|()| self.waiter.progress_now_and_then())
     }
 
     /// This PE's position among those of its node.

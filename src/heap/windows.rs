@@ -1,35 +1,98 @@
 //! How large the heap's windows are, and taking one in host memory.
 
+use super::control;
 use super::mailboxes::Mailboxes;
-use crate::agreement::{ALIGNMENT, Group};
-use crate::error::Result;
+use super::nodes::Nodes;
+use crate::agreement::{ALIGNMENT, Group, Limits};
+use crate::error::{Error, Result};
+use crate::ids::Pe;
 use crate::process::page_bytes;
+use crate::report;
 use crate::settings::Settings;
-use crate::transport::{Segment, Transport};
+use crate::size::Size;
+use crate::transport::sharing::{Mappings, Whereabouts};
+use crate::transport::{Segment, Transport, Window, room};
 
 /// How much the heap takes from its transport, with or without its window in host memory.
 #[cfg(feature = "openshmem")]
 pub fn window_bytes(settings: &Settings, on_host: bool) -> u64 {
-    super::control::BYTES as u64 + if on_host { heap_bytes(settings) } else { 0 }
+    let limits = control::limits(heap_bytes(settings), control::SIGNAL_BYTES);
+    (super::mailboxes::BYTES + control::bytes(&limits)) as u64 + if on_host { limits.heap_bytes } else { 0 }
 }
 
 pub fn heap_bytes(settings: &Settings) -> u64 {
     settings.heap_bytes.next_multiple_of(ALIGNMENT)
 }
 
-/// A window is whole pages, since the finalize and a fork move and protect them.
-pub fn open(transport: &'static dyn Transport, bytes: usize) -> Result<&'static Segment> {
-    let window = transport.window(bytes.next_multiple_of(page_bytes()))?;
-    Ok(Box::leak(Box::new(Segment::new(window, bytes, transport.n_pes()))))
+fn pointers(window: &dyn Window, n_pes: usize) -> Box<[usize]> {
+    (0..n_pes).map(|pe| window.peer_base(Pe(pe)).unwrap_or(0)).collect()
 }
 
-/// Collective.
-pub fn on_host(
+/// The window through which the PEs meet until they have settled the sizes of the others.
+pub fn open_first(transport: &'static dyn Transport) -> Result<&'static Segment> {
+    let window = transport.window(super::mailboxes::BYTES)?;
+    let direct = pointers(&*window, transport.n_pes());
+    Ok(Box::leak(Box::new(Segment::new(window, super::mailboxes::BYTES, direct))))
+}
+
+/// Sizes the control window by the room in the folder that the library keeps the windows in, as it has `first`.
+/// A library that runs out of room there may hang, or die of SIGBUS when a page is first used. Collective.
+pub fn fit(
+    group: &mut Group<Mailboxes>,
+    transport: &dyn Transport,
+    (first, neighbours): (&Segment, usize),
+    (heap_bytes, on_host): (u64, bool),
+) -> Result<Limits> {
+    let folder = room::behind(&first.addresses()).filter(|_| transport.may_overcommit());
+    // Open MPI wants a twentieth to spare, and the windows share the folder with its own buffers.
+    let share = folder.as_ref().map_or(u64::MAX, |(_, free)| free / 16 * 15 / neighbours as u64);
+    let needs = |limits: &Limits| control::bytes(limits) as u64 + if on_host { heap_bytes } else { 0 };
+    let [usual, least] = [control::SIGNAL_BYTES, control::FEWER_SIGNAL_BYTES].map(|it| control::limits(heap_bytes, it));
+    let limits = if group.any(needs(&usual) > share)? { least } else { usual };
+    let Some((folder, free)) = folder.filter(|_| needs(&limits) > share) else { return group.all_succeed(Ok(limits)) };
+    let smaller = match share.saturating_sub(control::bytes(&control::limits(share, limits.signal_bytes)) as u64) >> 20
+    {
+        0 => "Run fewer PEs on a node".into(),
+        mebibytes => format!("Lower SYMMAP_HEAP_SIZE to {mebibytes}M"),
+    };
+    group.all_succeed(Err(Error::OutOfMemory(format!(
+        "{} has {} free, but this node's {neighbours} PEs need {} each there. {smaller}, or enlarge that folder (in a \
+         container: --shm-size).",
+        folder.display(),
+        Size(free),
+        Size(needs(&limits))
+    ))))
+}
+
+/// Collective. A window is whole pages, since the finalize and a fork keep and protect them.
+pub fn open(
     group: &mut Group<Mailboxes>,
     transport: &'static dyn Transport,
-    settings: &Settings,
+    nodes: &Nodes,
+    bytes: usize,
 ) -> Result<&'static Segment> {
-    let segment = group.all_succeed(open(transport, heap_bytes(settings) as usize))?;
+    let bytes = bytes.next_multiple_of(page_bytes());
+    let window = group.all_succeed(transport.window(bytes))?;
+    let mut direct = pointers(&*window, transport.n_pes());
+    let hidden: Vec<Pe> = nodes.neighbours(group.my_pe()).filter(|pe| direct[pe.0] == 0).collect();
+    if group.any(!hidden.is_empty())? {
+        let (mappings, mut all) = (Mappings::current(), vec![Whereabouts::default(); direct.len()]);
+        // SAFETY: the window is new.
+        all[group.my_pe().0] = unsafe { mappings.whereabouts(&(window.base()..window.base() + bytes)) };
+        group.max(bytemuck::cast_slice_mut(&mut all))?;
+        let mut failure = None;
+        for pe in hidden {
+            let found = mappings.reach(all[pe.0], bytes).inspect_err(|cause| failure = Some(format!("{pe}: {cause}")));
+            direct[pe.0] = found.ok().flatten().unwrap_or(0);
+        }
+        if let Some(failure) = group.first_text(failure)?.filter(|_| report::is_first(report::Topic::Neighbours)) {
+            report::say_for_all(format_args!(
+                "warning: PEs of one node can't map each other's heaps ({failure}), so the library carries their data, \
+                 which is slower. Run them as one user, in one PID namespace."
+            ));
+        }
+    }
+    let segment = Box::leak(Box::new(Segment::new(window, bytes, direct)));
     if !group.any(!segment.is_all_direct())? {
         segment.use_cpu_atomics();
     }

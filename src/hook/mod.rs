@@ -5,6 +5,7 @@ mod gnu;
 mod llvm;
 mod routines;
 mod startup;
+mod vendors;
 
 pub use llvm::{
     MapType, check_unmapped, expect_late_libomptarget, map, open_libomptarget, register_library, unmap, update,

@@ -1,6 +1,6 @@
 //! Finding and hooking the OpenMP runtime: as the process loads, and again when the program attaches.
 
-use super::{gnu, llvm};
+use super::{gnu, llvm, vendors};
 use crate::error::{Error, Result};
 use crate::ids::DeviceId;
 use crate::loader::{self, Object};
@@ -38,7 +38,7 @@ fn install() -> Result<()> {
 
 fn find_runtime() -> Result<&'static dyn Runtime> {
     install()?;
-    openmp::runtime().ok_or_else(openmp::no_device)
+    openmp::runtime().ok_or_else(|| vendors::refusal().unwrap_or_else(openmp::no_device))
 }
 
 /// Makes the heap the allocator of every device, also of those that appear later, and proves it on the default device.
@@ -50,6 +50,8 @@ pub fn attach_heap(needs_device: bool) -> Result<()> {
     if openmp::device_count() > 0 {
         // The program may have made the host its default device, and name another in each construct.
         openmp::memory_of(openmp::default_device().or_else(|_| openmp::check_device(0))?)?;
+    } else if let Some(refusal) = vendors::refusal().filter(|_| needs_device) {
+        return Err(refusal);
     } else if needs_device && (gnu::is_adopted() || Object::defining(c"__kmpc_fork_call").is_some()) {
         return Err(openmp::no_device());
     }

@@ -6,9 +6,10 @@ mod mpi;
 pub mod openshmem;
 mod state;
 
+use std::ffi::c_int;
+
 #[cfg(feature = "mpi")]
 pub use self::mpi::init_comm;
-pub use state::is_in_library;
 use state::job;
 
 use crate::error::{Error, Result};
@@ -18,7 +19,10 @@ use crate::transport::mpi_library;
 /// Starts symmap on the library that is running, or starts one, and makes maps symmetric. Collective.
 pub fn init(needs_device: bool) -> Result<&'static Heap> {
     let heap = match heap::running() {
-        Err(Error::NotStarted) => start_on_any().inspect(|_| job().life.symmap_came_first())?,
+        Err(Error::NotStarted) => {
+            let heap = state::starting("symmap_init", start_on_any)?;
+            state::check_launcher(heap.n_pes).map(|()| heap)?
+        }
         running => running?,
     };
     state::adopt(heap, needs_device)
@@ -44,7 +48,7 @@ fn start_on_any() -> Result<&'static Heap> {
 ///
 /// # Safety
 /// `handle` is a communicator's, if MPI is running.
-pub unsafe fn init_fortran_comm(handle: std::ffi::c_int) -> Result<&'static Heap> {
+pub unsafe fn init_fortran_comm(handle: c_int) -> Result<&'static Heap> {
     #[cfg(feature = "mpi")]
     {
         use ::mpi::ffi::{RSMPI_COMM_NULL, RSMPI_Comm_f2c};
@@ -70,22 +74,54 @@ pub fn on_gpu_window(listener: heap::GpuListener) {
     job().gpu_listener = Some(listener);
 }
 
-/// The program calls `MPI_Init`. Says whether MPI is running already, because symmap or OpenSHMEM started it.
-pub fn program_starts_mpi() -> bool {
-    !is_in_library() && job().life.program_starts_mpi() && mpi_library::is_running()
+/// Whether it is a library's start or end that calls a wrapper, and not the program.
+pub fn is_in_library() -> bool {
+    job().is_in_library
 }
 
-/// The program calls `MPI_Finalize`. `end_mpi` does that for real, and is called now, later or not at all.
-pub fn program_ends_mpi(end_mpi: fn()) -> Result<()> {
+/// The program calls `MPI_Init`, which `start_mpi` is. Gives its status, or `None` if MPI is running already because
+/// symmap or OpenSHMEM has started it.
+pub fn program_starts_mpi(start_mpi: impl FnOnce() -> c_int) -> Result<Option<c_int>> {
     if is_in_library() {
-        end_mpi();
-        return Ok(());
+        return Ok(Some(start_mpi()));
     }
-    // Ending Open MPI's OpenSHMEM ends MPI too.
-    let ending = move || {
-        if !mpi_library::has_ended() {
-            end_mpi()
+    mpi_library::check_single()?;
+    if mpi_library::is_running() {
+        state::note_mpi(true)?;
+    }
+    if job().life.program_starts_mpi() {
+        return Ok(None);
+    }
+    let status = state::in_library(start_mpi);
+    if status == 0 { state::note_mpi(false).map(|()| Some(0)) } else { Ok(Some(status)) }
+}
+
+pub fn program_asks_for_mpi() {
+    if !is_in_library() {
+        job().life.program_asks_for_mpi();
+    }
+}
+
+/// `MPI_Finalize` is called. `end_mpi` does that for real, and is called now, later or not at all.
+pub fn program_ends_mpi(end_mpi: fn()) -> Result<()> {
+    let is_ending = job().life.is_mpi_ending();
+    match (is_in_library(), is_ending) {
+        (false, false) => {
+            return state::end(|job| {
+                job.end_mpi = Some(end_mpi);
+                job.life.program_ends_mpi();
+                None
+            });
         }
-    };
-    state::end(|job| job.life.program_ends_mpi(Box::new(ending)))
+        // OpenSHMEM ends MPI, or a profiler passes symmap's own call on.
+        (true, false) | (false, true) if !mpi_library::has_ended() => end_mpi(),
+        // All is over, or it is MPI's finalize that has ended OpenSHMEM.
+        _ => {}
+    }
+    Ok(())
+}
+
+/// The program is about to exit by a Fortran `STOP` with a text.
+pub fn program_stops() {
+    job().has_stopped = true;
 }

@@ -2,10 +2,10 @@
 
 use mpi::ffi::MPI_Comm;
 
-use super::state::{self, adopt, in_library, job, own_library, read_settings};
+use super::state::{self, adopt, in_library, job, read_settings};
 use crate::error::{Error, Result};
 use crate::heap::{self, Heap};
-use crate::report;
+use crate::life::Base;
 use crate::settings::Environment;
 use crate::transport::mpi::{self as transport, Mpi};
 use crate::transport::mpi_library;
@@ -15,33 +15,44 @@ use crate::transport::mpi_library;
 /// # Safety
 /// `communicator` is null or valid, if MPI is running.
 pub unsafe fn init_comm(communicator: MPI_Comm, needs_device: bool) -> Result<&'static Heap> {
-    match heap::running() {
-        Err(Error::NotStarted) => {}
-        Err(error) => return Err(error),
-        // `shmem_init` starts a heap in case it is wanted. One that wasn't steps aside.
-        Ok(heap) if heap.is_unused() && job().life.has_unclaimed_heap() => {}
-        Ok(_) => {
-            return Err(Error::Argument(
-                "symmap is already started. Call symmap_init_comm() once, in place of symmap_init().".into(),
-            ));
-        }
-    }
+    let running =
+        heap::running().map(Some).or_else(|error| if error == Error::NotStarted { Ok(None) } else { Err(error) })?;
+    mpi_library::check_single()?;
     if !mpi_library::is_running() {
         return Err(Error::Library("MPI is not running. Call this between MPI_Init and MPI_Finalize.".into()));
     }
+    // `shmem_init` starts a heap in case it is wanted. One that wasn't steps aside.
+    let heap = match running.filter(|heap| !(heap.is_unused() && job().life.has_unclaimed_heap())) {
+        // SAFETY: as the caller promises.
+        None => state::starting("symmap_init_comm", || unsafe { start_heap(communicator) })?,
+        // SAFETY: as above.
+        Some(heap) if unsafe { runs_on(communicator) } => heap,
+        Some(_) => {
+            return Err(Error::Argument(
+                "symmap is already started, on other ranks or in another order. A process has one set of PEs: give \
+                 every call of symmap_init_comm() the same ranks."
+                    .into(),
+            ));
+        }
+    };
+    state::check_launcher(transport::world_size()?)?;
+    adopt(heap, needs_device)
+}
+
+/// Whether the PEs of the running heap are the ranks of `communicator`.
+unsafe fn runs_on(communicator: MPI_Comm) -> bool {
+    let own = job().mpi;
     // SAFETY: as the caller promises.
-    adopt(unsafe { start_heap(communicator) }?, needs_device)
+    let is_on = |own: &Mpi| unsafe { own.is_on(communicator) };
+    // SAFETY: as above. An OpenSHMEM that runs beside MPI numbers the processes as that does.
+    own.map_or_else(|| unsafe { transport::are_alike(transport::world(), communicator) }, is_on)
 }
 
 pub(super) fn start_on_world() -> Result<&'static Heap> {
     if !mpi_library::is_running() {
         in_library(transport::start_library)?;
-        let ending = || {
-            if !mpi_library::has_ended() {
-                transport::end_library()
-            }
-        };
-        own_library(ending, false);
+        state::note_mpi(true)?;
+        state::expect_exit();
     }
     // SAFETY: MPI is running.
     unsafe { start_heap(transport::world()) }
@@ -50,19 +61,7 @@ pub(super) fn start_on_world() -> Result<&'static Heap> {
 unsafe fn start_heap(communicator: MPI_Comm) -> Result<&'static Heap> {
     // SAFETY: as the callers promise.
     let library = unsafe { Mpi::new(communicator) }?;
-    let close = Box::leak(Box::new(|| library.close()));
-    let heap = state::start_heap(library, read_settings(&Environment::current()), Some(close))?;
-    // For an `MPI_Finalize` that no wrapper sees, such as the drop of the `mpi` crate's `Universe`.
-    transport::before_finalize(|| finish_before_mpi().unwrap_or_else(|error| report::fatal(&error)))?;
-    Ok(heap)
-}
-
-fn finish_before_mpi() -> Result<()> {
-    // Other threads could be inside those buffers, and no borrow ties them to the `Universe`.
-    if heap::running().is_ok_and(|heap| heap.lent_buffers.load(std::sync::atomic::Ordering::Relaxed) > 0) {
-        return Err(Error::Library(
-            "MPI is ending while symmetric buffers are in use. Drop them before the Universe.".into(),
-        ));
-    }
-    state::finish(|job| job.life.mpi_ends())
+    state::note_mpi(false)?;
+    let (settings, close) = (read_settings(&Environment::current()), Box::leak(Box::new(|| library.close())));
+    state::start_heap((library, Base::Mpi), settings, Some(close), true).inspect(|_| job().mpi = Some(library))
 }

@@ -2,40 +2,52 @@
 
 use std::ffi::c_int;
 
-use super::state::{self, in_library, job, may_bind_to_host, own_library, read_settings};
+use super::state::{self, in_library, job, may_bind_to_host, read_settings};
 use crate::error::{Error, Result};
 use crate::heap::{self, Heap};
-use crate::life::Life;
+use crate::life::{Base, Life};
 use crate::settings::Environment;
-use crate::transport::mpi_library;
-use crate::transport::openshmem::{self, OpenShmem};
+use crate::transport::openshmem::{self, Calls, OpenShmem, library};
+use crate::transport::{Transport, mpi_library};
+
+/// The program's call of `shmem_init` or `shmem_init_thread`.
+#[derive(Clone, Copy)]
+pub struct Request {
+    pub thread_level: Option<c_int>,
+    /// The library's own functions. A profiler has seen the program's call already, and must not see it again.
+    pub calls: Calls,
+}
 
 #[cfg(feature = "mpi")]
 pub(super) fn is_started() -> bool {
-    job().openshmem.is_some() || openshmem::is_started()
+    job().openshmem.is_some() || library::is_started()
 }
 
 /// Starts or joins the library. `heap_bytes` is the size that its own heap should have.
-fn library(heap_bytes: Option<u64>, thread_level: Option<c_int>) -> Result<&'static OpenShmem> {
-    if let Some(library) = job().openshmem {
+fn start_library(heap_bytes: Option<u64>, request: Option<Request>) -> Result<&'static OpenShmem> {
+    if job().life.has_openshmem_ended() || mpi_library::has_ended() {
+        return Err(Error::Library("OpenSHMEM or its MPI is already finalized, and can't start again.".into()));
+    }
+    if let Some((library, _)) = job().openshmem {
         return Ok(library);
     }
-    let library = if openshmem::is_started() {
-        OpenShmem::join()
-    } else {
-        let found_mpi = mpi_library::is_running();
-        let library = in_library(|| OpenShmem::start(heap_bytes, thread_level))?;
-        let ending = move || {
-            let heap = job().openshmem_heap;
-            heap.map_or_else(|| library.finalize(), |heap| heap.outlive(|| library.finalize()))
-        };
-        own_library(ending, found_mpi);
-        library
-    };
-    Ok(job().openshmem.insert(library))
+    let Request { thread_level, calls } = request.unwrap_or(Request { thread_level: None, calls: Calls::PUBLIC });
+    let (is_ours, found_mpi) = (!library::is_started(), mpi_library::is_running());
+    let library =
+        if is_ours { in_library(|| OpenShmem::start(calls, heap_bytes, thread_level))? } else { OpenShmem::join() };
+    job().openshmem = Some((library, calls));
+    job().life.openshmem_runs(is_ours);
+    if is_ours {
+        state::expect_exit();
+    }
+    if is_ours && mpi_library::is_running() {
+        state::note_mpi(!found_mpi)?;
+    }
+    Ok(library)
 }
 
-pub(super) fn start_heap(thread_level: Option<c_int>) -> Result<&'static Heap> {
+/// With no `request`, it is symmap's own start.
+pub(super) fn start_heap(request: Option<Request>) -> Result<&'static Heap> {
     let environment = Environment::current();
     let settings = read_settings(&environment);
     let on_host = may_bind_to_host();
@@ -45,28 +57,42 @@ pub(super) fn start_heap(thread_level: Option<c_int>) -> Result<&'static Heap> {
     if let Err(error @ Error::OutOfMemory(_)) = heap_bytes {
         return Err(error);
     }
-    let library = library(heap_bytes.clone().ok(), thread_level)?;
-    state::start_heap(library, heap_bytes.and(settings), None).inspect(|heap| job().openshmem_heap = Some(heap))
+    let library = start_library(heap_bytes.clone().ok(), request)?;
+    state::start_heap((library, Base::OpenShmem), heap_bytes.and(settings), None, request.is_none())
 }
 
-/// The program calls `shmem_init` or `shmem_init_thread`. Gives the thread level that the library provides.
-pub fn program_starts(thread_level: Option<c_int>) -> Result<c_int> {
-    match heap::running() {
-        Err(Error::NotStarted) => drop(start_heap(thread_level)?),
+/// Gives the thread level that the library provides.
+pub fn program_starts(request: Request) -> Result<c_int> {
+    let library = state::starting("shmem_init", || match heap::running() {
+        Err(Error::NotStarted) => start_heap(Some(request)).map(|heap| heap.transport),
         // symmap runs already, or has run. If that is on MPI, the library is for the program alone.
-        _ => drop(library(Some(openshmem::heap_bytes_for(&Environment::current(), 0)?), thread_level)?),
-    }
+        _ => {
+            let is_new = job().openshmem.is_none();
+            let heap_bytes = is_new.then(|| openshmem::heap_bytes_for(&Environment::current(), 0)).transpose()?;
+            start_library(heap_bytes, Some(request)).map(|library| library as &dyn Transport)
+        }
+    })?;
     job().life.program_starts_openshmem();
-    Ok(openshmem::thread_level())
+    state::check_launcher(library.n_pes()).map(|()| openshmem::thread_level())
 }
 
-/// The program calls `shmem_finalize`. Says whether that is dealt with; otherwise the library is not symmap's to end.
-pub fn program_ends() -> Result<bool> {
-    state::end(|job| job.life.program_ends_openshmem(job.openshmem_heap.is_some()))?;
-    Ok(job().openshmem.is_some_and(|library| library.is_ours()) || heap::started().is_some_and(Heap::is_child))
+/// The program calls `shmem_finalize`, which is `calls.end`. That is called now, later or not at all.
+pub fn program_ends(calls: Calls) -> Result<()> {
+    let Some((library, _)) = job().openshmem else {
+        // SAFETY: symmap has no part in the library, so the program's call is passed on.
+        unsafe { (calls.end)() };
+        return Ok(());
+    };
+    let mut is_inner = false;
+    state::end(|job| {
+        job.openshmem = job.openshmem.map(|(library, own)| (library, if library.is_ours() { own } else { calls }));
+        is_inner = job.life.program_ends_openshmem();
+        None
+    })?;
+    if is_inner { library.barrier() } else { Ok(()) }
 }
 
 /// The program calls `shmem_global_exit`, and so ends the job with no finalize.
 pub fn abandon() {
-    std::mem::forget(std::mem::replace(&mut job().life, Life::new()));
+    job().life = Life::new();
 }

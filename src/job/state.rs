@@ -1,31 +1,52 @@
-//! The process's life cycle, and doing what its events say is due.
+//! The process's life cycle, and doing the steps that it says are due.
 
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::error::Result;
+use crate::error::{Error, Result};
+use crate::exit::{self, Moment};
 use crate::heap::{self, GpuListener, Heap};
-use crate::life::{Calling, Due, Life};
+use crate::life::{Base, Life, Step};
 use crate::placement::allocator;
+use crate::report::{self, Topic};
 use crate::settings::{Environment, Settings};
+#[cfg(feature = "openshmem")]
+use crate::transport::openshmem::{Calls, OpenShmem};
+use crate::transport::watchdog::{Activity, Limits, Watch, Watchdog};
 use crate::transport::{Transport, mpi_library};
-use crate::{exit, hook, loader, report};
+use crate::{hook, launcher, loader};
 
 /// A heap, and how to release what it holds of a library that goes on.
 type Started = (&'static Heap, Option<&'static (dyn Fn() + Sync)>);
 
 pub struct Job {
-    pub life: Life<Started, Box<dyn FnOnce() + Send>>,
+    pub life: Life<Started>,
+    /// Whether it is a library's start or end that reaches the wrappers, and not the program.
+    pub is_in_library: bool,
+    /// Whether the program has met a Fortran `STOP` with a text.
+    pub has_stopped: bool,
     pub gpu_listener: Option<GpuListener>,
+    /// There is one from each start until no heap is left.
+    watchdog: Option<Watchdog>,
+    /// The library's own `MPI_Finalize`, once the program has called it.
+    pub end_mpi: Option<fn()>,
+    #[cfg(feature = "mpi")]
+    pub mpi: Option<&'static crate::transport::mpi::Mpi>,
     #[cfg(feature = "openshmem")]
-    pub openshmem: Option<&'static crate::transport::openshmem::OpenShmem>,
+    pub openshmem: Option<(&'static OpenShmem, Calls)>,
     /// The heap that has its windows in that library.
     #[cfg(feature = "openshmem")]
-    pub openshmem_heap: Option<&'static Heap>,
+    openshmem_heap: Option<&'static Heap>,
 }
 
 static JOB: Mutex<Job> = Mutex::new(Job {
     life: Life::new(),
+    is_in_library: false,
+    has_stopped: false,
     gpu_listener: None,
+    watchdog: None,
+    end_mpi: None,
+    #[cfg(feature = "mpi")]
+    mpi: None,
     #[cfg(feature = "openshmem")]
     openshmem: None,
     #[cfg(feature = "openshmem")]
@@ -38,15 +59,10 @@ pub fn job() -> MutexGuard<'static, Job> {
 }
 
 pub fn in_library<T>(call: impl FnOnce() -> T) -> T {
-    let outer = std::mem::replace(&mut job().life.calling, Calling::Library);
+    let outer = std::mem::replace(&mut job().is_in_library, true);
     let result = call();
-    job().life.calling = outer;
+    job().is_in_library = outer;
     result
-}
-
-/// Whether a library's start or end is calling, and not the program.
-pub fn is_in_library() -> bool {
-    job().life.calling == Calling::Library
 }
 
 /// The settings, or why they can't be read.
@@ -54,15 +70,57 @@ pub fn read_settings(environment: &Environment) -> Result<Settings> {
     loader::check_live_copy().and_then(|()| Settings::read(environment))
 }
 
+/// Runs `body`, which may start or end heaps, as a wait for the other PEs.
+pub fn watched<T>(activity: Activity, body: impl FnOnce() -> Result<T>) -> Result<T> {
+    if job().watchdog.is_none() {
+        // The PEs report a malformed setting together, once they have met.
+        let Settings { warn_after, timeout, .. } = Settings::read(&Environment::current()).unwrap_or_default();
+        job().watchdog = Some(Watchdog::start(Limits { warn_after, timeout })?);
+    }
+    let result = {
+        let _watch = Watch::begin(activity);
+        body()
+    };
+    let job = &mut *job();
+    job.watchdog.take_if(|_| !job.life.has_heap());
+    result
+}
+
+/// Runs `start` as the collective call `name`.
+pub fn starting<T>(name: &'static str, start: impl FnOnce() -> Result<T>) -> Result<T> {
+    mpi_library::check_single()?;
+    watched(Activity::Start(name), start)
+}
+
 /// Collective. `close` releases what the heap holds of a library that outlasts it.
 pub fn start_heap(
-    transport: &'static dyn Transport,
+    (transport, base): (&'static dyn Transport, Base),
     settings: Result<Settings>,
     close: Option<&'static (dyn Fn() + Sync)>,
+    by_symmap: bool,
 ) -> Result<&'static Heap> {
     let (warning, listener) = (Environment::current().unknown_names(), job().gpu_listener);
-    heap::start(transport, settings, warning, may_bind_to_host(), listener)
-        .inspect(|heap| job().life.heap_started((heap, close)))
+    let heap = heap::start(transport, settings, warning, may_bind_to_host(), listener)?;
+    job().life.heap_started((heap, close), base, by_symmap);
+    #[cfg(feature = "openshmem")]
+    if base == Base::OpenShmem {
+        job().openshmem_heap = Some(heap);
+    }
+    Ok(heap)
+}
+
+/// Refuses a job that is `n_pes` in all, if that is one of several that a launcher of another MPI has left apart.
+pub fn check_launcher(n_pes: usize) -> Result<()> {
+    let (1, Some((variable, processes @ 2..))) = (n_pes, launcher::size()) else { return Ok(()) };
+    let text =
+        format!("the launcher has set {variable}: {} If this is meant, unset that.", launcher::mismatch(processes));
+    if variable != launcher::SLURM_SIZE {
+        return Err(Error::Library(text));
+    }
+    if launcher::is_spokesman() {
+        report::warn_once(Topic::Launcher, text);
+    }
+    Ok(())
 }
 
 /// Makes maps symmetric, for one more user of `heap`.
@@ -73,44 +131,103 @@ pub fn adopt(heap: &'static Heap, needs_device: bool) -> Result<&'static Heap> {
     Ok(heap)
 }
 
-/// Takes on the end of a library that symmap has started.
-pub fn own_library(ending: impl FnOnce() + Send + 'static, found_mpi: bool) {
-    job().life.library_started(Box::new(ending), found_mpi);
-    exit::on_success(finalize_at_exit);
-}
-
-/// Has `event` happen, and does what is then due to the heaps. Collective.
-pub fn finish(event: impl FnOnce(&mut Job) -> Due<Started>) -> Result<()> {
-    let due = event(&mut job());
-    match due {
-        Due::Barrier((heap, _)) => heap.barrier(),
-        Due::Finish(heaps) => heaps.into_iter().try_for_each(|(heap, close)| {
-            heap.finish()?;
-            job().life.heap_finished();
-            close.inspect(|close| heap.outlive(|| in_library(close)));
-            Ok(())
-        }),
+/// MPI is running. `is_ours` tells whether symmap has just started it.
+pub fn note_mpi(is_ours: bool) -> Result<()> {
+    job().life.mpi_runs(is_ours);
+    // The earliest callback is called last, so this is done as soon as can be.
+    #[cfg(feature = "mpi")]
+    if !std::mem::replace(&mut job().life.hears_mpi_end, true) {
+        crate::transport::mpi::before_finalize(|| mpi_ends().unwrap_or_else(|error| report::fatal(&error)))?;
     }
+    Ok(())
 }
 
-/// As [`finish`], and then ends the libraries that nobody uses any more.
-pub fn end(event: impl FnOnce(&mut Job) -> Due<Started>) -> Result<()> {
+#[cfg(feature = "mpi")]
+fn mpi_ends() -> Result<()> {
+    // Other threads could be inside those buffers, and no borrow ties them to the `mpi` crate's `Universe`.
+    if heap::running().is_ok_and(|heap| heap.lent_buffers.load(std::sync::atomic::Ordering::Relaxed) > 0) {
+        return Err(Error::Library(
+            "MPI is ending while symmetric buffers are in use. Drop them before the Universe.".into(),
+        ));
+    }
+    end(|job| {
+        job.life.mpi_ends();
+        None
+    })
+}
+
+/// Has `event` happen, and does the step that it gives and all that is then due. Collective.
+pub fn end(event: impl FnOnce(&mut Job) -> Option<Step<Started>>) -> Result<()> {
     // A forked child may run its parent's exit handlers. The job is not its to end.
     if heap::started().is_some_and(Heap::is_child) {
         return Ok(());
     }
-    finish(event)?;
-    let endings = job().life.take_endings();
-    in_library(|| endings.into_iter().for_each(|ending| ending()));
+    let mut step = event(&mut job());
+    while let Some(due) = step.take().or_else(|| job().life.next()) {
+        perform(due)?;
+    }
     Ok(())
+}
+
+fn perform(step: Step<Started>) -> Result<()> {
+    match step {
+        Step::Barrier((heap, _)) => heap.barrier()?,
+        Step::Finish((heap, close)) => watched(Activity::Collective("the finalize"), || {
+            heap.finish()?;
+            job().life.heap_finished();
+            close.inspect(|close| heap.outlive(close));
+            Ok(())
+        })?,
+        Step::EndOpenShmem => end_openshmem(),
+        Step::EndMpi if mpi_library::has_ended() => {}
+        Step::EndMpi => {
+            let end_mpi = job().end_mpi;
+            #[cfg(feature = "mpi")]
+            let end_mpi = end_mpi.or(Some(crate::transport::mpi::end_library));
+            end_mpi.inspect(|end| end());
+        }
+    }
+    Ok(())
+}
+
+#[cfg(feature = "openshmem")]
+fn end_openshmem() {
+    let job = job();
+    let (Some((library, calls)), heap, is_inside_mpi_end) =
+        (job.openshmem, job.openshmem_heap, job.life.is_mpi_ending())
+    else {
+        return;
+    };
+    drop(job);
+    let finalize = || in_library(|| library.finalize(calls, is_inside_mpi_end));
+    heap.map_or_else(finalize, |heap| heap.outlive(finalize));
+}
+
+#[cfg(not(feature = "openshmem"))]
+fn end_openshmem() {}
+
+/// To be called when symmap may have come to own a library.
+pub fn expect_exit() {
+    exit::on_success(|moment| finalize_at_exit(moment).unwrap_or_else(|error| report::fatal(&error)));
 }
 
 /// A program that exits with 0 and has not finalized gets its finalize here: without one, Open MPI crashes.
 /// After any other status, the launcher ends the other PEs, and waiting for them could hang.
-fn finalize_at_exit() {
-    if !mpi_library::has_ended() {
-        end(|job| job.life.process_exits()).unwrap_or_else(|error| report::fatal(&error));
+fn finalize_at_exit(moment: Moment) -> Result<()> {
+    if !job().life.owns_library() || mpi_library::has_ended() {
+        return Ok(());
     }
+    let stop = job().has_stopped.then_some("met a STOP");
+    let how = stop.or(job().life.is_mpi_in_use().then_some("exited without MPI_Finalize"));
+    let event = |job: &mut Job| {
+        if moment == Moment::Last {
+            job.life.process_exits()
+        } else {
+            job.life.end_heaps()
+        }
+        None
+    };
+    watched(Activity::Exit(how), || end(event))
 }
 
 /// Whether the heap's window in host memory may be needed. It isn't where every offload device is a GPU.

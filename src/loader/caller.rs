@@ -1,5 +1,7 @@
 //! The return address of a call, which stable Rust has no function for.
 
+use super::object::Object;
+
 /// The address that a function made by [`with_caller!`](crate::with_caller) will return to.
 ///
 /// It travels in the first floating-point register, which leaves every integer argument where it was.
@@ -11,6 +13,34 @@ impl Caller {
     pub fn address(self) -> usize {
         self.0.to_bits() as usize
     }
+}
+
+/// The return addresses on this thread's stack, innermost first.
+#[inline(always)]
+fn stack() -> impl Iterator<Item = usize> {
+    let mut frames = [0usize; 48];
+    // SAFETY: the call writes at most that many addresses.
+    let count = unsafe { libc::backtrace(frames.as_mut_ptr().cast(), frames.len() as i32) } as usize;
+    frames.into_iter().take(count)
+}
+
+/// Empty in a Rust program, which holds symmap itself.
+fn own_library() -> std::ops::Range<usize> {
+    Object::own().filter(|own| own.soname().is_some()).map_or(0..0, |own| own.extent())
+}
+
+/// The program's part of this thread's stack, innermost first. That starts outside `libsymmap.so`, or in a Rust program,
+/// where the function that calls this one will return to.
+#[inline(never)]
+pub fn callers() -> impl Iterator<Item = usize> {
+    let library = own_library();
+    stack().skip(2).skip_while(move |address| library.contains(address))
+}
+
+/// If `address` is a return address in `libsymmap.so` on this thread's stack, the one by which the program came there.
+pub fn caller_beyond(address: usize) -> Option<usize> {
+    let library = Some(own_library()).filter(|library| library.contains(&address))?;
+    stack().skip_while(|&frame| frame != address).find(|frame| !library.contains(frame))
 }
 
 /// Defines a C function that jumps to `$target`, which takes the same arguments and then a [`Caller`].

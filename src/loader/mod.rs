@@ -3,15 +3,17 @@
 //! All of this may run before the C library's constructor, so it neither reads the environment nor calls `dlopen`.
 
 mod caller;
+mod environment;
 mod object;
 mod owner;
 mod rebind;
 
-pub use caller::Caller;
+pub use caller::{Caller, caller_beyond, callers};
+pub use environment::tell_settings;
 pub use object::{Object, describe_address, find_object, objects_where};
 pub use owner::{check_live_copy, is_live_copy};
 pub(crate) use rebind::originals;
-pub use rebind::{Hook, Original, Reach, interpose, rebind_imports};
+pub use rebind::{Hook, Original, Reach, diverting, interpose, rebind_imports, swap_words};
 
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("symmap needs Linux on x86-64 or AArch64");

@@ -123,6 +123,12 @@ impl Object {
         segments.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)
     }
 
+    /// Where its variables start: after what the loader has made read-only.
+    #[cfg(feature = "openshmem")]
+    pub fn data_start(&self) -> usize {
+        self.symbol(c"__data_start").or_else(|| self.writable_words().next()).unwrap_or(self.extent().end)
+    }
+
     /// The addresses of the words of its data that stay writable after relocation.
     pub fn writable_words(&self) -> impl Iterator<Item = usize> {
         const WORD: usize = size_of::<usize>();

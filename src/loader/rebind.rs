@@ -123,6 +123,45 @@ pub fn rebind_imports(importer: &Object, name: &CStr, replacement: usize) -> Res
     Ok(found)
 }
 
+/// Replaces the address of a function wherever `object` keeps it in a variable.
+pub fn swap_words(object: &Object, original: usize, replacement: usize) {
+    for address in object.writable_words() {
+        // SAFETY: the word is aligned, and stays mapped: the OpenMP runtime is never unloaded.
+        let word = unsafe { AtomicUsize::from_ptr(address as *mut usize) };
+        if word.load(Relaxed) == original {
+            word.store(replacement, Relaxed);
+        }
+    }
+}
+
+/// Runs `body` while the shared libraries that import one of these functions call its replacement instead. Imports that
+/// symmap has taken over for good stay as they are. If one can't be changed, its library calls the function itself.
+pub fn diverting(replacements: &[(&CStr, usize)], body: impl FnOnce()) {
+    let (Some(own), Some(executable)) = (Object::own(), Object::executable()) else { return body() };
+    // Objects come and go in `body`, so each pass looks for them anew.
+    let change_each = |change: &mut dyn FnMut(usize, usize) -> Option<usize>| {
+        find_object(|object| {
+            let slots = object.slots().filter(|slot| !slot.is_variable && !object.is(&own) && !object.is(&executable));
+            for slot in slots {
+                let replacement =
+                    replacements.iter().find(|(name, _)| *name == slot.name && object.symbol(name).is_none());
+                if let Some(value) = replacement.and_then(|&(_, replacement)| change(slot.address, replacement)) {
+                    let _ = write_word(&object, slot.address, value);
+                }
+            }
+            None::<()>
+        })
+    };
+    let mut earlier = BTreeMap::new();
+    change_each(&mut |slot, replacement| {
+        let value = Some(read_word(slot)).filter(|value| !own.extent().contains(value))?;
+        earlier.insert(slot, value);
+        Some(replacement)
+    });
+    body();
+    change_each(&mut |slot, replacement| earlier.remove(&slot).filter(|_| read_word(slot) == replacement));
+}
+
 fn read_word(address: usize) -> usize {
     // SAFETY: callers pass a word of a loaded object. One in a packed structure may be misaligned.
     unsafe { (address as *const usize).read_unaligned() }

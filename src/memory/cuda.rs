@@ -4,14 +4,9 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use crate::cuda::sys::{self, CUpointer_attribute, CUresult};
-use crate::cuda::{Gpu, call, check};
+use crate::cuda::sys::{self, CUpointer_attribute};
+use crate::cuda::{Gpu, Status, call, check, status_of};
 use crate::error::{Error, Result};
-
-/// Every function that this file reaches. cudarc panics at a missing one.
-const FUNCTIONS: &str = "cuInit cuGetErrorName cuDeviceGetCount cuDeviceGet cuDevicePrimaryCtxRetain cuCtxGetCurrent \
-    cuCtxGetDevice cuCtxPushCurrent_v2 cuCtxPopCurrent_v2 cuMemAlloc_v2 cuMemAllocManaged cuMemFree_v2 cuMemHostAlloc \
-    cuMemFreeHost cuMemHostRegister_v2 cuMemHostUnregister cuMemHostGetDevicePointer_v2 cuPointerGetAttributes";
 
 /// How many GPUs there are. With no driver there are none, but a driver that fails is an error.
 pub fn gpu_count() -> Result<u32> {
@@ -30,15 +25,8 @@ fn start() -> Result<u32> {
         return Ok(0);
     }
     // SAFETY: the library is there.
-    let library = unsafe { sys::culib() };
-    // SAFETY: the address is not used.
-    let is_missing = |name: &&str| unsafe { library.get::<*const c_void>(name.as_bytes()) }.is_err();
-    if let Some(name) = FUNCTIONS.split_whitespace().find(is_missing) {
-        return Err(Error::Library(format!("it lacks {name}.")));
-    }
-    // SAFETY: the function is there.
-    match unsafe { sys::cuInit(0) } {
-        CUresult::CUDA_ERROR_NO_DEVICE => Ok(0),
+    match unsafe { status_of!(cuInit(0)) }? {
+        Status::NO_DEVICE => Ok(0),
         result => check("cuInit", result).and_then(|()| crate::cuda::device_count()),
     }
 }
@@ -96,13 +84,13 @@ pub unsafe fn free_pinned(gpu: u32, address: usize) -> Result<()> {
 pub fn register(gpu: u32, range: &Range<usize>) -> Result<bool> {
     let flags = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
     // SAFETY: the driver checks the range, and leaves its bytes alone.
-    let attempt = |flags| unsafe { sys::cuMemHostRegister_v2(range.start as *mut c_void, range.len(), flags) };
-    Gpu::get(gpu)?.with_context(|| match attempt(flags) {
-        CUresult::CUDA_SUCCESS => Ok(true),
-        CUresult::CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED => Ok(false),
+    let attempt = |flags| unsafe { status_of!(cuMemHostRegister_v2(range.start as *mut c_void, range.len(), flags)) };
+    Gpu::get(gpu)?.with_context(|| match attempt(flags)? {
+        Status::SUCCESS => Ok(true),
+        Status::ALREADY_REGISTERED => Ok(false),
         // Constants are mapped too, and the driver takes their pages only when told that they are read-only.
-        CUresult::CUDA_ERROR_INVALID_VALUE | CUresult::CUDA_ERROR_OPERATING_SYSTEM
-            if attempt(flags | sys::CU_MEMHOSTREGISTER_READ_ONLY) == CUresult::CUDA_SUCCESS =>
+        Status::INVALID_VALUE | Status::OPERATING_SYSTEM
+            if attempt(flags | sys::CU_MEMHOSTREGISTER_READ_ONLY)? == Status::SUCCESS =>
         {
             Ok(true)
         }
@@ -113,8 +101,8 @@ pub fn register(gpu: u32, range: &Range<usize>) -> Result<bool> {
 /// Undoes [`register`], unless someone else has.
 pub fn unregister(gpu: u32, start: usize) -> Result<()> {
     // SAFETY: the driver checks the address, and leaves the bytes alone.
-    Gpu::get(gpu)?.with_context(|| match unsafe { sys::cuMemHostUnregister(start as *mut c_void) } {
-        CUresult::CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED => Ok(()),
+    Gpu::get(gpu)?.with_context(|| match unsafe { status_of!(cuMemHostUnregister(start as *mut c_void)) }? {
+        Status::NOT_REGISTERED => Ok(()),
         result => check("cuMemHostUnregister", result),
     })
 }

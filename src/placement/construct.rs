@@ -89,12 +89,24 @@ pub fn with_frame<T>(with: impl FnOnce(Option<Frame>) -> T) -> T {
     with(unsafe { INNERMOST.get().as_ref() }.copied())
 }
 
+/// Ends the job if a panic reaches it. The frame would dangle, and the runtime and the other PEs be left halfway.
+struct NoUnwinding;
+
+impl Drop for NoUnwinding {
+    #[cold]
+    fn drop(&mut self) {
+        report::say("error: the panic above came inside an OpenMP construct, which can't be left halfway.");
+        report::end_job()
+    }
+}
+
 impl Frame<'_> {
     /// Runs `body` with this as the innermost frame of the thread.
     #[inline]
     pub fn run<T>(self, body: impl FnOnce() -> T) -> T {
-        let outer = INNERMOST.replace((&raw const self).cast());
+        let (outer, no_unwinding) = (INNERMOST.replace((&raw const self).cast()), NoUnwinding);
         let result = body();
+        std::mem::forget(no_unwinding);
         INNERMOST.set(outer);
         result
     }

@@ -137,7 +137,7 @@ pub fn may_target_free(address: usize) -> bool {
 #[cold]
 fn warn_of_stray(bytes: usize) {
     directory::note_blind_spot();
-    if allocator::is_any_set() {
+    if allocator::is_any_set() && !openmp::runtime().is_some_and(Runtime::serves_another_model) {
         report::warn_once(
             Topic::StrayAllocation,
             format_args!(

@@ -13,7 +13,7 @@ struct CachedRange<V> {
 }
 
 /// Remembers up to `N` ranges until the table behind it changes, which the caller tells by a new generation.
-/// It never allocates and has no destructor, so it can live in a `thread_local!` that is used at exit.
+/// It never allocates and has no destructor, so it can be used at exit.
 pub struct RangeCache<V, const N: usize> {
     generation: Cell<u64>,
     len: Cell<usize>,

@@ -28,7 +28,7 @@ pub fn fence() -> Result<()> {
 
 #[inline(always)]
 pub fn quiet() -> Result<()> {
-    heap::running()?.routes.quiet()
+    heap::running()?.quiet()
 }
 
 pub fn barrier() -> Result<()> {

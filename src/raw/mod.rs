@@ -13,6 +13,7 @@ pub mod status;
 mod wrap_mpi;
 #[cfg(feature = "openshmem")]
 mod wrap_shmem;
+mod wrap_stop;
 
 pub use preloaded::warn_if_never_attached;
 pub use startup::start_library;

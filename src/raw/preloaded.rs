@@ -7,6 +7,7 @@ use std::sync::OnceLock;
 use crate::handover::{Handover, MARKER, REFUSED, SAVED_PREFIX};
 use crate::launcher::SPOKESMAN_GRACE;
 use crate::loader::{self, Object};
+use crate::transport::mpi_library;
 use crate::{heap, report};
 
 /// The calls with which a program comes to have symmap.
@@ -74,13 +75,12 @@ pub fn admit_program(handover: Handover) {
 }
 
 fn refusal() -> Option<String> {
-    let has = |object: &Object, name| object.symbol(name).is_some();
-    // A profiler defines the library's names too, and calls on to the `p` ones.
-    let is_openshmem = |object: &Object| {
-        has(object, c"shmem_init") && has(object, c"shmem_info_get_version") && !object.imports(c"pshmem_init")
-    };
-    let mpis = paths_of(|object| has(object, c"PMPI_Init"));
-    for (kind, wrapper, paths) in [("OpenSHMEM", "OSHCC", paths_of(is_openshmem)), ("MPI", "MPICC", mpis)] {
+    let kinds = [
+        #[cfg(feature = "openshmem")]
+        ("OpenSHMEM", "OSHCC", paths_of(crate::transport::openshmem::library::is_openshmem)),
+        ("MPI", "MPICC", paths_of(mpi_library::is_mpi)),
+    ];
+    for (kind, wrapper, paths) in kinds {
         if let [first, second, ..] = &paths[..] {
             return Some(format!(
                 "{} is built on another {kind} than symmap: it would hold both {first} and {second}.\nInstall symmap \

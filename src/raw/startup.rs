@@ -2,7 +2,7 @@
 
 use std::ffi::c_char;
 
-use super::{flang, preloaded, wrap_mpi};
+use super::{flang, preloaded, wrap_mpi, wrap_stop};
 use crate::{hook, loader, report};
 
 /// # Safety
@@ -18,7 +18,7 @@ pub unsafe fn start_library(environment: *mut *mut c_char) {
     }
     hook::start_early();
     flang::fill_slots();
-    let wrapped = wrap_mpi::install();
+    let wrapped = wrap_mpi::install().and_then(|()| wrap_stop::install());
     #[cfg(feature = "openshmem")]
     let wrapped = wrapped.and_then(|()| super::wrap_shmem::install());
     if let Err(error) = wrapped {

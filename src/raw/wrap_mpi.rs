@@ -1,12 +1,12 @@
 //! Wrappers of MPI's start and end, so that it can be started and ended in any order with symmap and OpenSHMEM.
 //!
-//! They wrap the `PMPI_` names too, which Fortran's `mpi_init` and `mpi_finalize` call.
+//! They wrap the `PMPI_` names too, which profilers and Fortran's `mpi_init` and `mpi_finalize` call.
 
 use std::ffi::{c_char, c_int};
 
 use crate::error::Result;
 use crate::loader::{self, Reach};
-use crate::transport::mpi_library;
+use crate::transport::mpi_library::{self, INITIALIZED};
 use crate::{job, report};
 
 type Arguments = *mut *mut *mut c_char;
@@ -18,6 +18,7 @@ loader::originals! {
     static INIT_ALIAS = c"MPI_Init": fn(*mut c_int, Arguments) -> c_int;
     static INIT_THREAD_ALIAS = c"MPI_Init_thread": fn(*mut c_int, Arguments, c_int, *mut c_int) -> c_int;
     static FINALIZE_ALIAS = c"MPI_Finalize": fn() -> c_int;
+    static INITIALIZED_ALIAS = c"MPI_Initialized": fn(*mut c_int) -> c_int;
     static QUERY_THREAD = c"PMPI_Query_thread": fn(*mut c_int) -> c_int;
 }
 
@@ -27,6 +28,8 @@ pub fn install() -> Result<()> {
         INIT.replaced_by(init),
         INIT_THREAD.replaced_by(init_thread),
         FINALIZE.replaced_by(finalize),
+        INITIALIZED.replaced_by(initialized),
+        INITIALIZED_ALIAS.replaced_by(initialized),
         INIT_ALIAS.replaced_by(init),
         INIT_THREAD_ALIAS.replaced_by(init_thread),
         FINALIZE_ALIAS.replaced_by(finalize),
@@ -34,9 +37,14 @@ pub fn install() -> Result<()> {
     loader::interpose(&library, &hooks, Reach::AllButOurselves)
 }
 
+/// `start` is the library's own call, and `instead` what is left to do where MPI is running already.
+fn start_once(start: impl FnOnce() -> c_int, instead: impl FnOnce() -> c_int) -> c_int {
+    job::program_starts_mpi(start).unwrap_or_else(|error| report::fatal(&error)).unwrap_or_else(instead)
+}
+
 unsafe extern "C" fn init(count: *mut c_int, arguments: Arguments) -> c_int {
     // SAFETY: the arguments are passed on.
-    if job::program_starts_mpi() { 0 } else { unsafe { INIT.get()(count, arguments) } }
+    start_once(|| unsafe { INIT.get()(count, arguments) }, || 0)
 }
 
 unsafe extern "C" fn init_thread(
@@ -45,12 +53,17 @@ unsafe extern "C" fn init_thread(
     required: c_int,
     provided: *mut c_int,
 ) -> c_int {
-    if job::program_starts_mpi() {
-        // SAFETY: MPI is running, and the standard demands a place for the level.
-        return unsafe { QUERY_THREAD.get()(provided) };
-    }
     // SAFETY: the arguments are passed on.
-    unsafe { INIT_THREAD.get()(count, arguments, required, provided) }
+    let start = || unsafe { INIT_THREAD.get()(count, arguments, required, provided) };
+    // SAFETY: MPI is running, and the standard demands a place for the level.
+    start_once(start, || unsafe { QUERY_THREAD.get()(provided) })
+}
+
+/// mpi4py and many libraries start MPI only if this says no, and else use it for as long as they like.
+unsafe extern "C" fn initialized(answer: *mut c_int) -> c_int {
+    job::program_asks_for_mpi();
+    // SAFETY: the argument is passed on.
+    unsafe { INITIALIZED.get()(answer) }
 }
 
 extern "C" fn finalize() -> c_int {

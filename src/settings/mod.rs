@@ -38,7 +38,7 @@ impl Environment {
     }
 
     pub fn path(&self, setting: &Setting) -> Option<PathBuf> {
-        self.0.get(setting.name).filter(|path| !path.is_empty()).map(PathBuf::from)
+        self.0.get(setting.name).filter(|path| !path.as_encoded_bytes().trim_ascii().is_empty()).map(PathBuf::from)
     }
 
     /// A warning about each `SYMMAP_` variable that is no setting, with the nearest name.
@@ -100,7 +100,10 @@ impl Settings {
             warn_after: environment.get(&table::WARN_AFTER, value::seconds)?,
             timeout: environment.get(&table::TIMEOUT, value::seconds)?,
             stats: environment.get(&table::STATS, value::boolean)?,
-            trace: environment.path(&table::TRACE),
+            trace: match environment.get(&table::TRACE, |text| Ok(value::boolean(text).ok()))? {
+                Some(is_on) => is_on.then(|| "symmap-trace.json".into()),
+                None => environment.path(&table::TRACE),
+            },
         })
     }
 

@@ -25,7 +25,7 @@ settings! {
     DEFAULT_SCOPE: "SYMMAP_DEFAULT_SCOPE" = "symmetric or local", "symmetric",
         "With local, a map is symmetric only inside a symmetric scope.";
     STRICT: "SYMMAP_STRICT" = "boolean", "0",
-        "Makes it an error when PEs allocate from different constructs, or for an item that was empty on some, and warns of addresses with two meanings.";
+        "Makes it an error when PEs allocate from different constructs, or for an item that was empty on some, and warns of addresses with two meanings, and of calls that a GPU would refuse.";
     WARN_AFTER: "SYMMAP_WARN_AFTER" = "seconds", "10",
         "A PE that has waited this long for another says so. 0 turns the warning off.";
     TIMEOUT: "SYMMAP_TIMEOUT" = "seconds", "0",
@@ -33,7 +33,7 @@ settings! {
     STATS: "SYMMAP_STATS" = "boolean", "0",
         "Counts the bytes moved by each path, and prints a report on them and on the heap at finalize.";
     TRACE: "SYMMAP_TRACE" = "file", "",
-        "PE 0 writes a trace of all PEs to this file, for Perfetto.";
+        "PE 0 writes a trace of all PEs to this file, for Perfetto. 0 or off means none, and 1 or on means symmap-trace.json.";
     LIBOMPTARGET: "SYMMAP_LIBOMPTARGET" = "file", "",
         "The libomptarget to open where the program links none, as in a pure Rust program or symmap doctor.";
     LIBRARY: "SYMMAP_LIBRARY" = "file", "",

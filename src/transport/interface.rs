@@ -13,6 +13,8 @@ pub trait Transport: Send + Sync {
     fn n_pes(&self) -> usize;
     /// Allocates page-aligned host memory on every PE. Collective; it may fail on some PEs only.
     fn window(&'static self, bytes: usize) -> Result<Box<dyn Window>>;
+    /// Whether its windows take their memory only as they are used, so that their folder may then be found full.
+    fn may_overcommit(&self) -> bool;
     /// Lets incoming transfers land. It never waits, and does nothing on a thread that may not call the library.
     fn progress(&self);
     /// Completes the puts that the program made through the library itself. Says whether that is also a quiet on each of
@@ -46,6 +48,9 @@ pub struct Rows {
     pub local_pitch: usize,
 }
 
+/// Some libraries hold a length in an `int`, and lose the rest without a word.
+const LARGEST_PIECE: usize = 1 << 30;
+
 impl Rows {
     #[inline(always)]
     pub fn one(bytes: usize) -> Self {
@@ -56,6 +61,15 @@ impl Rows {
     #[inline(always)]
     pub fn offsets(self) -> impl Iterator<Item = (usize, usize)> {
         (0..self.count).map(move |row| (row * self.remote_pitch, row * self.local_pitch))
+    }
+
+    /// The remote offset, the local offset and the length of each call of a library that moves them.
+    #[cfg_attr(not(any(feature = "openshmem", feature = "mpi")), expect(dead_code, reason = "there is no library"))]
+    pub(super) fn pieces(self) -> impl Iterator<Item = (usize, usize, usize)> {
+        self.offsets().flat_map(move |(remote, local)| {
+            let piece = move |done| (remote + done, local + done, LARGEST_PIECE.min(self.bytes - done));
+            (0..self.bytes).step_by(LARGEST_PIECE).map(piece)
+        })
     }
 }
 
@@ -110,7 +124,8 @@ pub trait Window: Send + Sync {
     /// # Safety
     /// The remote rows lie in the window. The local ones can be read (put) or written (get) until completion.
     unsafe fn transfer(&self, transfer: Transfer) -> Result<()>;
-    /// A put that reaches its target with no further call. The source is free on return.
+    /// A put that reaches its target with no further call here. It returns whatever the target does after it has seen
+    /// the words, and the source is then free.
     fn post(&self, pe: Pe, offset: usize, words: &[u64]) -> Result<()>;
     /// Whether a store or a [`post`](Self::post) of one word is atomic with the atomics, and is to be preferred to a `Set`.
     fn stores_atomically(&self) -> bool {

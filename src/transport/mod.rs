@@ -9,20 +9,23 @@ pub mod mpi_library;
 #[cfg(feature = "cuda")]
 pub mod nvshmem;
 #[cfg(feature = "openshmem")]
-mod open_mpi;
-#[cfg(feature = "openshmem")]
 pub mod openshmem;
-#[cfg(any(feature = "openshmem", feature = "mpi"))]
-mod room;
+mod pages;
+pub mod room;
 mod routes;
 mod segment;
 #[cfg(any(feature = "openshmem", feature = "mpi"))]
 mod serial;
+pub mod sharing;
+mod snapshot;
 #[cfg(target_arch = "x86_64")]
 mod streaming;
 pub mod wait;
+pub mod watchdog;
 
-pub use interface::{Atomic, Completion, Direction, Rows, Transfer, Transport};
-pub use keep::{Snapshot, is_shared, keep_contents};
+pub use interface::{Atomic, Completion, Direction, Rows, Transfer, Transport, Window};
+pub use keep::{empty_pages, keep_windows};
+pub use pages::{is_shared, map_private};
 pub use routes::Routes;
 pub use segment::{Path, Segment, word_at};
+pub use snapshot::Snapshot;

@@ -3,20 +3,38 @@
 
 use std::ffi::c_int;
 
-use crate::loader::{Object, Original};
+use crate::error::{Error, Result};
+use crate::loader::{self, Object, Original};
 
 crate::loader::originals! {
-    static INITIALIZED = c"PMPI_Initialized": fn(*mut c_int) -> c_int;
+    pub static INITIALIZED = c"PMPI_Initialized": fn(*mut c_int) -> c_int;
     static FINALIZED = c"PMPI_Finalized": fn(*mut c_int) -> c_int;
 }
 
+/// Whether it is an MPI. A profiler may define `PMPI_Init` too, but has no reason to define the other.
+pub fn is_mpi(object: &Object) -> bool {
+    [c"PMPI_Init", c"PMPI_Type_get_envelope"].iter().all(|name| object.symbol(name).is_some())
+}
+
 pub fn find() -> Option<Object> {
-    Object::defining(c"PMPI_Init")
+    loader::find_object(|object| Some(object).filter(is_mpi))
+}
+
+/// Each call would go to the first of two MPIs, with handles that may be the second's.
+pub fn check_single() -> Result<()> {
+    let [first, second, ..] = &loader::objects_where(is_mpi)[..] else { return Ok(()) };
+    Err(Error::Library(format!(
+        "this process holds two MPI libraries, {:?} and {:?}.\nInstall symmap with MPICC and OSHCC set to the program's \
+         compiler wrappers, or build the program and its libraries with symmap's.",
+        first.path(),
+        second.path()
+    )))
 }
 
 fn ask(query: &Original<unsafe extern "C" fn(*mut c_int) -> c_int>) -> bool {
     let mut answer = 0;
-    if find().is_some_and(|library| query.bind(&library)) {
+    // Once it is wrapped, the library's table names the wrapper, which takes the question for the program's.
+    if query.try_get().is_some() || find().is_some_and(|library| query.bind(&library)) {
         // SAFETY: both queries may be called at any time, and write one `int`.
         unsafe { query.get()(&mut answer) };
     }

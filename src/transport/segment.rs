@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
 
 use super::copy;
 use super::interface::{Atomic, Transfer, Window};
-use super::wait::{Activity, Watch};
+use super::watchdog::{Activity, Watch};
 use crate::error::Result;
 use crate::ids::{Memory, Pe};
 
@@ -37,10 +37,9 @@ pub struct Segment {
 }
 
 impl Segment {
-    pub fn new(window: Box<dyn Window>, bytes: usize, n_pes: usize) -> Self {
+    /// `direct` tells where the CPU finds the window of each PE, or is 0.
+    pub fn new(window: Box<dyn Window>, bytes: usize, direct: Box<[usize]>) -> Self {
         let memory = window.memory();
-        let reach = |pe| window.peer_base(Pe(pe)).filter(|_| memory == Memory::Host).unwrap_or(0);
-        let direct: Box<[usize]> = (0..n_pes).map(reach).collect();
         let (has_cpu_atomics, near_atomics, complete_near_atomics) = Default::default();
         let (base, stores_atomically) = (window.base(), window.stores_atomically());
         Self {
@@ -95,7 +94,7 @@ impl Segment {
 
     /// Where a kernel finds `offset` on `pe`.
     pub fn peer_address(&self, pe: Pe, offset: usize) -> Option<usize> {
-        self.window.peer_base(pe).map(|base| base + offset)
+        self.direct_address(pe, offset).or_else(|| Some(self.window.peer_base(pe)? + offset))
     }
 
     /// Where the CPU finds `offset` on `pe`.

@@ -18,12 +18,8 @@ pub fn run(as_json: bool, limit: Duration) -> ExitCode {
     let transport = findings.iter().find(|finding| finding["check"] == "transport").map(|it| it["facts"].clone());
     let fact = |name| transport.as_ref()?[name].as_u64();
     let pe = launcher::rank().or(fact("pe")).unwrap_or(0);
-    if let (Some(1), Some(processes @ 2..)) = (fact("pes"), launcher::size()) {
-        let text = format!(
-            "it started {processes} processes, but each is a job of one PE. Use the launcher of the library that \
-             symmap is built on."
-        );
-        findings.push(finding("launcher", "failed", text, json!({})));
+    if let (Some(1), Some((_, processes @ 2..))) = (fact("pes"), launcher::size()) {
+        findings.push(finding("launcher", "failed", launcher::mismatch(processes), json!({})));
     }
     if pe != 0 {
         // PE 0 reports for all, and a failing status from here would make the launcher end it before it has.

@@ -1,6 +1,6 @@
 //! The interface between GCC's code and libgomp, as of GCC 12 to 16.
 
-use std::ffi::c_int;
+use std::ffi::{c_int, c_void};
 
 /// Device arguments of a construct.
 pub const DEFAULT_DEVICE_NUMBER: c_int = -1;
@@ -38,6 +38,8 @@ crate::loader::originals! {
     pub static DATA_END = c"GOMP_target_end_data": fn();
     pub static ENTER_OR_EXIT = c"GOMP_target_enter_exit_data": fn(c_int, usize, *mut usize, Sizes, Kinds, u32, usize);
     pub static KERNEL = c"GOMP_target_ext": fn(c_int, usize, usize, *mut usize, Sizes, Kinds, u32, usize, usize);
+    pub static TASK = c"GOMP_task":
+        fn(unsafe extern "C" fn(*mut c_void), *mut c_void, usize, usize, usize, bool, u32, usize, c_int, usize);
     pub static TARGET_ALLOC = c"omp_target_alloc": fn(usize, c_int) -> usize;
     pub static TARGET_FREE = c"omp_target_free": fn(usize, c_int);
     pub static ASSOCIATE = c"omp_target_associate_ptr": fn(usize, usize, usize, usize, c_int) -> c_int;

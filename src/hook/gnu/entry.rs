@@ -6,6 +6,7 @@ use std::ffi::c_int;
 use std::ptr::{null, null_mut};
 
 use super::abi::{self, Kinds, Sizes};
+use super::deferred::{self, Copied};
 use super::list::{Entries, ListItem};
 use super::{globals, late_free, library, structs};
 use crate::directory;
@@ -143,17 +144,23 @@ unsafe extern "C" fn enter_or_exit(
     let original = abi::ENTER_OR_EXIT.get();
     // SAFETY: the arguments are passed on.
     let forward = |flags, depend| unsafe { original(device, count, hosts, sizes, kinds, flags, depend) };
+    // SAFETY: these are the compiler's entries, which libgomp only reads in this construct.
+    let entries = unsafe { Entries::new(count, hosts, sizes, kinds) };
+    let later = move |mut it: Copied| {
+        // SAFETY: this is the same construct, with its dependences met.
+        unsafe { enter_or_exit(device, count, it.hosts.as_mut_ptr(), it.sizes.as_ptr(), it.kinds.as_ptr(), flags, 0, caller) }
+    };
     let Some(construct) = begin(Kind::Data, device, caller, flags & abi::NOWAIT != 0) else {
         return forward(flags, depend);
     };
-    // A deferred task would map and unmap where no wrapper sees it. So this one runs at once, after those that it
-    // depends on, as libgomp's own kernels do.
+    // SAFETY: these are the construct's.
+    if unsafe { deferred::defer(&entries, flags, depend, 0, later) } {
+        return;
+    }
     if depend != 0 {
         // SAFETY: a construct with no entries only waits.
         unsafe { original(device, 0, null_mut(), null(), null(), 0, depend) };
     }
-    // SAFETY: these are the compiler's entries, which libgomp only reads in this construct.
-    let entries = unsafe { Entries::new(count, hosts, sizes, kinds) };
     if flags & abi::EXIT_DATA == 0 {
         // SAFETY: as above.
         return unsafe { map_data(construct, entries, || forward(0, 0)) };
@@ -172,7 +179,17 @@ unsafe extern "C" fn kernel(
     let forward = || unsafe { abi::KERNEL.get()(device, function, count, hosts, sizes, kinds, flags, depend, arguments) };
     let Some(construct) = begin(Kind::Kernel, device, caller, false) else { return forward() };
     // SAFETY: these are the compiler's entries.
-    globals::check_pointers(unsafe { Entries::new(count, hosts, sizes, kinds) }.pointers());
+    let entries = unsafe { Entries::new(count, hosts, sizes, kinds) };
+    globals::check_pointers(entries.pointers());
+    let later = move |mut it: Copied| {
+        let (hosts, arguments) = (it.hosts.as_mut_ptr(), it.arguments.as_ptr() as usize);
+        // SAFETY: this is the same construct, with its dependences met.
+        unsafe { kernel(device, function, count, hosts, it.sizes.as_ptr(), it.kinds.as_ptr(), flags, 0, arguments, caller) }
+    };
+    // SAFETY: these are the construct's.
+    if !library::may_defer(flags) && unsafe { deferred::defer(&entries, flags, depend, arguments, later) } {
+        return;
+    }
     // While it waits, libgomp runs other tasks on this thread, which are no part of the kernel.
     if depend != 0 && !library::may_defer(flags) {
         // SAFETY: a construct with no entries only waits.

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::abi::{
     self, DATA_BEGIN, DATA_END, DEFAULT_DEVICE, DEVICE_COUNT, IS_PRESENT, LEVEL, TARGET_ALLOC, TARGET_FREE,
 };
-use super::globals;
+use super::{globals, openacc};
 use crate::error::{Error, Result};
 use crate::ids::{DeviceId, Memory};
 use crate::loader::{self, Object};
@@ -36,7 +36,7 @@ pub fn bind(libgomp: Object) -> bool {
     let found = [DATA_BEGIN.bind(&libgomp), DATA_END.bind(&libgomp), TARGET_FREE.bind(&libgomp)]
         .into_iter()
         .chain([IS_PRESENT.bind(&libgomp), DEVICE_COUNT.bind(&libgomp), DEFAULT_DEVICE.bind(&libgomp)])
-        .chain([LEVEL.bind(&libgomp)])
+        .chain([LEVEL.bind(&libgomp), abi::TASK.bind(&libgomp)])
         .all(|found| found);
     let (is_adopted, failure, defers_kernels) = Default::default();
     found && LIBGOMP.set(Libgomp { object: libgomp, is_adopted, failure, defers_kernels }).is_ok()
@@ -183,6 +183,10 @@ impl Runtime for Libgomp {
         Some(self.failure.get().cloned().unwrap_or(Error::Offload(text)))
     }
 
+    fn serves_another_model(&self) -> bool {
+        openacc::is_started()
+    }
+
     fn default_device(&self) -> i64 {
         // SAFETY: the function has no precondition.
         unsafe { DEFAULT_DEVICE.get()() }.into()
@@ -223,6 +227,8 @@ impl Runtime for Libgomp {
         directory::note_globals(globals.iter().cloned(), true);
         if memory == Memory::Host {
             globals::share_with_host(globals, device);
+        } else if !importers(&["GOACC_", "acc_"]).is_empty() {
+            openacc::start();
         }
         Ok(memory)
     }

@@ -2,6 +2,7 @@
 
 mod abi;
 mod cpu_device;
+mod deferred;
 mod entry;
 mod globals;
 mod late_free;
@@ -9,6 +10,7 @@ mod library;
 mod list;
 #[cfg(feature = "cuda")]
 mod nvptx;
+mod openacc;
 mod plugins;
 mod structs;
 
@@ -29,6 +31,7 @@ pub(super) fn install() -> Result<()> {
         }
         plugins::install(&libgomp)?;
         late_free::install(&libgomp)?;
+        openacc::install(&libgomp)?;
         loader::interpose(&libgomp, &entry::hooks(), Reach::Everyone)
     };
     Object::named("libgomp.so").map_or(Ok(()), |libgomp| INSTALLED.get_or_init(|| hook(libgomp)).clone())

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use parking_lot::Mutex;
 
@@ -48,13 +47,7 @@ pub fn install(library: &Object) {
         let _ = crate::loader::rebind_imports(library, name, replacement);
     }
     for (original, replacement) in swaps {
-        for address in library.writable_words() {
-            // SAFETY: the word is aligned, and stays mapped: libomptarget is never unloaded.
-            let word = unsafe { AtomicUsize::from_ptr(address as *mut usize) };
-            if word.load(Relaxed) == original {
-                word.store(replacement, Relaxed);
-            }
-        }
+        crate::loader::swap_words(library, original, replacement);
     }
 }
 

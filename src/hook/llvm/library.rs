@@ -8,9 +8,10 @@ use super::abi::{
 };
 #[cfg(feature = "cuda")]
 use super::cuda_plugin;
-use super::{entry, host_plugin, images, libomp};
+use super::{entry, host_plugin, images, libomp, tools};
 use crate::directory;
 use crate::error::{Error, Result};
+use crate::hook::vendors;
 use crate::ids::{DeviceId, Memory};
 use crate::loader::{self, Object, Reach};
 use crate::openmp::{self, Runtime};
@@ -49,9 +50,11 @@ pub unsafe fn register_library(descriptor: *mut c_void) {
 }
 
 /// Turns the pool off in a libomptarget that a library may bring with it later. It would start unseen in a Rust
-/// program, which has no exported wrapper to catch it. This is a constructor, so no other thread runs yet.
+/// program, which has no exported wrapper to catch it. This is a constructor. That of a library which is opened
+/// later may find other threads, beside which the environment can't be changed. The probe then names the setting.
 pub extern "C" fn expect_late_libomptarget() {
-    if Object::named("libomptarget.so").is_none() {
+    let is_alone = || std::fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() == 1);
+    if Object::named("libomptarget.so").is_none() && is_alone() {
         // SAFETY: both are C strings. The 0 leaves a value of the user's as it is.
         unsafe { libc::setenv(POOL_SETTING.as_ptr(), c"0".as_ptr(), 0) };
     }
@@ -75,6 +78,7 @@ fn hook(library: Object) -> Result<()> {
     openmp::register_runtime(runtime)?;
     loader::interpose(&library, &entry::hooks(), Reach::Everyone)?;
     loader::interpose(&library, &images::hooks(), Reach::Everyone)?;
+    loader::interpose(&libomp, &tools::hooks(), Reach::Everyone)?;
     loader::interpose(&libomp, &libomp::hooks(), Reach::Everyone)
 }
 
@@ -92,7 +96,8 @@ unsafe extern "C" fn getenv(name: *const c_char) -> *const c_char {
 
 fn cannot_hook(library: &Object, why: &str) -> Error {
     let path = library.path().to_string_lossy();
-    Error::Offload(format!("{path} can't be hooked: {why}. symmap supports the shared libomptarget of LLVM 19 to 22."))
+    let text = format!("{path} can't be hooked: {why}. symmap supports the shared libomptarget of LLVM 19 to 23.");
+    vendors::refusal().unwrap_or(Error::Offload(text))
 }
 
 struct Libomptarget(Object);

@@ -17,8 +17,14 @@ use crate::placement::{Construct, Frame, Item, Kind};
 use crate::settings::{Environment, table};
 
 /// Newest first. The last is the development link, which may be any version.
-const LIBRARY_NAMES: [&str; 5] =
-    ["libomptarget.so.22.1", "libomptarget.so.21.1", "libomptarget.so.20.1", "libomptarget.so.19.1", "libomptarget.so"];
+const LIBRARY_NAMES: [&str; 6] = [
+    "libomptarget.so.23.1",
+    "libomptarget.so.22.1",
+    "libomptarget.so.21.1",
+    "libomptarget.so.20.1",
+    "libomptarget.so.19.1",
+    "libomptarget.so",
+];
 
 /// Makes the offload devices available to a program that links no libomptarget, or brings no device image.
 pub fn open_libomptarget() -> Result<()> {

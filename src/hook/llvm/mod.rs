@@ -11,6 +11,7 @@ mod library;
 mod list;
 mod map;
 mod shortcut;
+mod tools;
 
 pub use abi::MapType;
 pub(super) use library::install;

@@ -5,30 +5,30 @@
 
 #[macro_use]
 mod call;
+mod mail;
 mod window;
 
 use std::ffi::{CStr, c_int, c_void};
-use std::mem::MaybeUninit;
 
 use mpi::ffi::{self, MPI_Aint, MPI_Comm, MPI_Win};
 use parking_lot::Mutex;
 
 use super::interface::{Transport, Window};
+use super::room;
 use super::serial::Serial;
 use crate::error::{Error, Result};
 use crate::ids::Pe;
 use crate::process::page_bytes;
 use crate::size::Size;
+use mail::Mail;
 use window::MpiWindow;
-
-/// Where MPI libraries keep the files behind shared-memory windows.
-const SHARED_FOLDER: &CStr = c"/dev/shm";
 
 pub struct Mpi {
     serial: Serial,
     /// Our own duplicate of the program's communicator, and its part on this node.
     all: MPI_Comm,
     node: MPI_Comm,
+    mail: Mail,
     my_pe: Pe,
     n_pes: usize,
     /// The PEs of this node, in the order of their ranks in `node`.
@@ -59,7 +59,24 @@ pub fn world() -> MPI_Comm {
     unsafe { ffi::RSMPI_COMM_WORLD }
 }
 
-/// Has `MPI_Finalize` call `callback` first, while MPI still works.
+/// How many ranks the launcher has joined together.
+pub fn world_size() -> Result<usize> {
+    // SAFETY: the caller has seen that MPI is running.
+    unsafe { ask!(MPI_Comm_size(world())) }.map(|size| size as usize)
+}
+
+/// Whether the two have the same ranks in the same order.
+///
+/// # Safety
+/// MPI is running, `first` is valid, and `second` is null or valid.
+pub unsafe fn are_alike(first: MPI_Comm, second: MPI_Comm) -> bool {
+    // SAFETY: these are constants.
+    let is_alike = |answer| unsafe { [ffi::RSMPI_IDENT, ffi::RSMPI_CONGRUENT] }.contains(&answer);
+    // SAFETY: as the caller promises.
+    unsafe { second != ffi::RSMPI_COMM_NULL && ask!(MPI_Comm_compare(first, second)).is_ok_and(is_alike) }
+}
+
+/// Has `MPI_Finalize` call `callback` while MPI still works, after the callbacks that the program sets from now on.
 pub fn before_finalize(callback: fn()) -> Result<()> {
     unsafe extern "C" fn copy(
         _: MPI_Comm,
@@ -112,12 +129,31 @@ impl Mpi {
             let any_thread = ask!(MPI_Query_thread())? >= ffi::RSMPI_THREAD_SERIALIZED;
             let serial = Serial::new(any_thread, "Start MPI with MPI_Init_thread and MPI_THREAD_SERIALIZED or more.");
             let (my_pe, n_pes) = (Pe(rank as usize), size as usize);
-            Ok(Box::leak(Box::new(Self { serial, all, node, my_pe, n_pes, neighbours, windows: Mutex::default() })))
+            Ok(Box::leak(Box::new(Self {
+                serial,
+                all,
+                node,
+                mail: Mail::new(all),
+                my_pe,
+                n_pes,
+                neighbours,
+                windows: Mutex::default(),
+            })))
         }
+    }
+
+    /// Whether `communicator` has the same ranks in the same order.
+    ///
+    /// # Safety
+    /// It is valid, and this is not closed.
+    pub unsafe fn is_on(&self, communicator: MPI_Comm) -> bool {
+        // SAFETY: as the caller promises.
+        unsafe { are_alike(self.all, communicator) }
     }
 
     /// Frees the windows and the communicators. Collective.
     pub fn close(&self) {
+        self.serial.close();
         // A failure here loses nothing that the program could still use.
         for mut window in self.windows.lock().drain(..).rev() {
             // SAFETY: the window is ours, and is not used again.
@@ -129,34 +165,18 @@ impl Mpi {
         }
     }
 
-    /// A library that runs out of room for a window may hang, or die of SIGBUS when the page is first used.
-    fn check_room(&self, bytes: usize) -> Result<()> {
-        let mut folder = MaybeUninit::<libc::statvfs>::zeroed();
-        // SAFETY: the call writes one structure, or fails and leaves the zeros.
-        let (status, folder) =
-            unsafe { (libc::statvfs(SHARED_FOLDER.as_ptr(), folder.as_mut_ptr()), folder.assume_init()) };
-        let is_limited = status == 0 && folder.f_blocks != 0 && self.neighbours.len() > 1;
-        let room = if is_limited { folder.f_bavail * folder.f_frsize / self.neighbours.len() as u64 } else { u64::MAX };
-        let mut least = [room, super::room::check_mappable(bytes as u64, self.neighbours.len() as u64).is_ok().into()];
-        let ours = least;
-        // SAFETY: both sides are two words.
-        unsafe {
-            call!(MPI_Allreduce(
-                ours.as_ptr().cast(),
-                least.as_mut_ptr().cast(),
-                2,
-                ffi::RSMPI_UINT64_T,
-                ffi::RSMPI_MIN,
-                self.all
-            ))
-        }?;
-        let why = match least {
-            [room, _] if room < bytes as u64 => format!("/dev/shm has room for {} a PE", Size(room)),
-            [_, 0] => "the system refuses that much memory".into(),
-            _ => return Ok(()),
-        };
+    /// A library that can't map a window may hang.
+    fn check_mappable(&self, bytes: usize) -> Result<()> {
+        let (ours, mut all) =
+            (c_int::from(room::check_mappable(bytes as u64, self.neighbours.len() as u64).is_ok()), 0);
+        let (from, to) = ((&raw const ours).cast(), (&raw mut all).cast());
+        // SAFETY: both sides are one `int`.
+        unsafe { call!(MPI_Allreduce(from, to, 1, ffi::RSMPI_INT32_T, ffi::RSMPI_MIN, self.all)) }?;
+        if all == 1 {
+            return Ok(());
+        }
         Err(Error::OutOfMemory(format!(
-            "MPI can't make a window of {}: {why}. Lower SYMMAP_HEAP_SIZE, or raise that limit.",
+            "MPI can't make a window of {}: the system refuses that much memory. Lower SYMMAP_HEAP_SIZE, or raise that limit.",
             Size(bytes as u64)
         )))
     }
@@ -237,22 +257,25 @@ impl Transport for Mpi {
 
     fn window(&'static self, bytes: usize) -> Result<Box<dyn Window>> {
         let _inside = self.serial.enter()?;
-        self.check_room(bytes)?;
+        self.check_mappable(bytes)?;
         let (node_window, parts) = self.node_window(bytes)?;
         // Every process maps whole pages, so each finds the same padding in a part.
         let parts: Vec<usize> = parts.into_iter().map(|part| part.next_multiple_of(page_bytes())).collect();
         let base = parts[self.neighbours.partition_point(|&pe| pe < self.my_pe.0 as c_int)];
         let network =
             (self.neighbours.len() < self.n_pes).then(|| self.job_window(node_window, base, bytes)).transpose()?;
-        Ok(Box::new(MpiWindow { serial: &self.serial, neighbours: &self.neighbours, base, parts, network }))
+        let mail = (&self.mail, self.mail.add_window(base..base + bytes));
+        Ok(Box::new(MpiWindow { serial: &self.serial, mail, neighbours: &self.neighbours, base, parts, network }))
     }
 
     fn progress(&self) {
         let Some(_inside) = self.serial.try_enter() else { return };
-        // SAFETY: the communicator is ours, and never has a message.
-        unsafe {
-            ffi::MPI_Iprobe(ffi::RSMPI_ANY_SOURCE, ffi::RSMPI_ANY_TAG, self.all, &mut 0, ffi::RSMPI_STATUS_IGNORE)
-        };
+        // A failure shows as a wait that doesn't end, which the watchdog reports.
+        let _ = self.mail.deliver();
+    }
+
+    fn may_overcommit(&self) -> bool {
+        true
     }
 
     fn quiet(&self) -> Result<bool> {

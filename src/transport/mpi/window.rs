@@ -7,16 +7,16 @@ use mpi::ffi::{self, MPI_Aint, MPI_Win};
 use mpi::raw::AsRaw;
 use mpi::traits::Equivalence;
 
+use super::mail::Mail;
 use crate::error::Result;
 use crate::ids::{Memory, Pe};
-use crate::transport::interface::{Atomic, Completion, Direction, Rows, Transfer, Window};
+use crate::transport::interface::{Atomic, Completion, Direction, Transfer, Window};
 use crate::transport::serial::Serial;
-
-/// MPI counts are `int`s.
-const LARGEST_PIECE: usize = 1 << 30;
 
 pub struct MpiWindow {
     pub serial: &'static Serial,
+    /// With this window's number there.
+    pub mail: (&'static Mail, c_int),
     pub base: usize,
     /// The PEs of this node, in order, and where the part of each is.
     pub neighbours: &'static [c_int],
@@ -40,19 +40,17 @@ impl MpiWindow {
 /// # Safety
 /// As for [`Window::transfer`].
 unsafe fn start(window: MPI_Win, Transfer { direction, pe, offset, local, rows, .. }: Transfer) -> Result<()> {
-    for (remote_row, local_row) in rows.offsets() {
-        for done in (0..rows.bytes).step_by(LARGEST_PIECE) {
-            let (count, rank) = ((rows.bytes - done).min(LARGEST_PIECE) as c_int, pe.0 as c_int);
-            let (local, remote) = ((local + local_row + done) as *mut c_void, (offset + remote_row + done) as MPI_Aint);
-            // SAFETY: as the caller promises.
-            unsafe {
-                let byte = ffi::RSMPI_UINT8_T;
-                match direction {
-                    Direction::Put => call!(MPI_Put(local, count, byte, rank, remote, count, byte, window)),
-                    Direction::Get => call!(MPI_Get(local, count, byte, rank, remote, count, byte, window)),
-                }
-            }?;
-        }
+    for (remote_piece, local_piece, bytes) in rows.pieces() {
+        let (count, rank) = (bytes as c_int, pe.0 as c_int);
+        let (local, remote) = ((local + local_piece) as *mut c_void, (offset + remote_piece) as MPI_Aint);
+        // SAFETY: as the caller promises.
+        unsafe {
+            let byte = ffi::RSMPI_UINT8_T;
+            match direction {
+                Direction::Put => call!(MPI_Put(local, count, byte, rank, remote, count, byte, window)),
+                Direction::Get => call!(MPI_Get(local, count, byte, rank, remote, count, byte, window)),
+            }
+        }?;
     }
     Ok(())
 }
@@ -131,15 +129,8 @@ impl Window for MpiWindow {
     }
 
     fn post(&self, pe: Pe, offset: usize, words: &[u64]) -> Result<()> {
-        let (local, rows) = (words.as_ptr() as usize, Rows::one(size_of_val(words)));
-        let transfer =
-            Transfer { direction: Direction::Put, pe, offset, local, rows, completion: Completion::Blocking };
-        self.with_network(|window| {
-            // SAFETY: the words lie in the window, and the flush is done with them.
-            unsafe { start(window, transfer) }?;
-            // SAFETY: the window is in its epoch. MPI may hold a put back until it is flushed.
-            unsafe { call!(MPI_Win_flush(pe.0 as c_int, window)) }
-        })
+        let _inside = self.serial.enter()?;
+        self.mail.0.send(pe, self.mail.1, offset, words)
     }
 
     fn atomic(&self, pe: Pe, offset: usize, atomic: Atomic) -> Result<u64> {

@@ -61,8 +61,9 @@ impl Starter {
         }
         // This is the whole heap where the GPU has no virtual memory management, and is ignored elsewhere.
         if is_ours && environment.parse("NVSHMEM_SYMMETRIC_SIZE", value::size)?.is_none() {
-            // SAFETY: the C library's `setenv` never frees a string that another thread may be reading.
-            unsafe { std::env::set_var("NVSHMEM_SYMMETRIC_SIZE", starter.block_bytes().to_string()) };
+            let size = std::iter::once(("NVSHMEM_SYMMETRIC_SIZE", Some(starter.block_bytes() as u64)));
+            let object = loader::Object::containing(starter.library.nvshmemx_init_status as usize);
+            object.map_or(Ok(()), |object| loader::tell_settings(&object, size))?;
         }
         Ok(starter)
     }

@@ -88,9 +88,9 @@ impl GpuWindow {
             Height: rows.count,
         };
         // SAFETY: the caller vouches for the rows.
-        match unsafe { sys::cuMemcpy2DAsync_v2(&copy, self.stream()) } {
+        match unsafe { cuda::status_of!(cuMemcpy2DAsync_v2(&copy, self.stream())) }? {
             // Within device memory, the driver may refuse any pitch that it didn't choose itself.
-            sys::CUresult::CUDA_ERROR_INVALID_VALUE => (0..rows.count).try_for_each(copy_row),
+            cuda::Status::INVALID_VALUE => (0..rows.count).try_for_each(copy_row),
             result => cuda::check("cuMemcpy2DAsync_v2", result),
         }
     }
@@ -138,8 +138,8 @@ impl GpuWindow {
             return Err(Error::Library("NVSHMEM is finalized, and the heap with it. Finalize symmap first.".into()));
         }
         // SAFETY: the stream is ours.
-        match unsafe { sys::cuStreamQuery(self.stream()) } {
-            sys::CUresult::CUDA_ERROR_NOT_READY => Ok(()),
+        match unsafe { cuda::status_of!(cuStreamQuery(self.stream())) }? {
+            cuda::Status::NOT_READY => Ok(()),
             result => cuda::check("cuStreamQuery", result),
         }
     }

@@ -1,9 +1,11 @@
 //! `SYMMAP_TRACE`: events kept in memory, and written in the Trace Event format that Perfetto opens.
 
+mod rescue;
+
 use std::cell::RefCell;
 use std::fs::File;
 use std::io::{BufWriter, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Instant;
 
 use parking_lot::Mutex;
@@ -20,12 +22,17 @@ use crate::label::Label;
 const MAX_EVENTS: usize = 1_000_000;
 
 pub enum Event {
-    Agreement { label: &'static Label, blocks: usize },
+    Agreement {
+        label: &'static Label,
+        blocks: usize,
+    },
     Allocated(Traced),
     Freed(Traced),
     Barrier,
     SignalWait,
     Finalize,
+    /// A wait that was still going on when the job was ended.
+    Unfinished(Box<str>),
 }
 
 pub struct Traced {
@@ -61,6 +68,8 @@ struct Log {
     dropped: u64,
     /// PE 0's. It is made at the start, so that a bad path doesn't cost a whole run.
     file: Option<File>,
+    /// Where the events go if the job is ended. It is taken when they are saved, or when the finalize is sure to.
+    path: Option<PathBuf>,
 }
 
 /// By default it is off, and then each call costs one load.
@@ -75,7 +84,8 @@ impl Trace {
         let unwritable =
             |cause| Error::Setting(format!("SYMMAP_TRACE={path:?} can't be written: {cause}. Name another file."));
         let file = (my_pe == Pe(0)).then(|| File::create(path)).transpose().map_err(unwritable)?;
-        Ok(Self { origin: Some(Instant::now()), log: Log { file, ..Log::default() }.into() })
+        let path = Some(std::path::absolute(path).map_err(unwritable)?);
+        Ok(Self { origin: Some(Instant::now()), log: Log { file, path, ..Log::default() }.into() })
     }
 
     #[inline(always)]
@@ -177,6 +187,7 @@ impl Timed {
             }
             Event::Barrier => vec![slice("barrier", json!({}))],
             Event::SignalWait => vec![slice("signal wait", json!({}))],
+            Event::Unfinished(ref what) => vec![slice("unfinished wait", json!({"what": what}))],
             Event::Finalize => vec![slice("finalize", json!({}))],
         }
     }

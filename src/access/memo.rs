@@ -1,0 +1,116 @@
+//! What each thread remembers of the directory's answers, for one generation.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::ops::Range;
+use std::sync::OnceLock;
+
+use super::region::{Residence, Span};
+use crate::directory::{self, Provenance};
+use crate::range::{RangeCache, Vacant};
+use crate::transport::map_private;
+
+/// What a thread remembers of a range of addresses.
+#[derive(Clone, Copy)]
+pub struct Known {
+    pub span: Span,
+    /// Added to an address of the range, this gives the one in the span.
+    pub shift: usize,
+    /// A transfer that ends at or below one of these addresses passes the check on that side, for any PE, and leaves
+    /// nothing else to do. Where there is something to count or to warn of, they are 0.
+    pub remote_end: usize,
+    pub local_end: usize,
+    /// Why it is local, if it is a device copy.
+    pub(super) provenance: Option<Provenance>,
+    /// Whether its use as the local side has still to be told to this thread's `nowait` tasks.
+    pub(super) is_unannounced: bool,
+    /// Whether `SYMMAP_STRICT` has still to see if, as the remote side, it could mean a buffer that lies before it.
+    pub(super) may_be_ambiguous: bool,
+}
+
+impl Vacant for Known {
+    const VACANT: Self = Self {
+        span: Span::private(0, 0, Residence::Host),
+        shift: 0,
+        remote_end: 0,
+        local_end: 0,
+        provenance: None,
+        is_unannounced: false,
+        may_be_ambiguous: false,
+    };
+}
+
+impl Known {
+    #[inline(always)]
+    pub fn index_of(&self, address: usize) -> usize {
+        address.wrapping_add(self.shift) - self.span.address
+    }
+}
+
+type Cache = RangeCache<Known, 128>;
+
+thread_local! {
+    /// Null until the thread has something to remember. The cache itself would be taken from the stack of every thread
+    /// in the process, and some have only 16 KiB.
+    static CACHE: Cell<*const Cache> = const { Cell::new(std::ptr::null()) };
+}
+
+/// Gives this thread its cache. That is pages of its own, so that communication never calls the C allocator.
+#[cold]
+fn new_cache() -> Option<*const Cache> {
+    // Unlike a `thread_local!`'s destructor, this leaves the main thread's cache to the exit handlers.
+    unsafe extern "C" fn release(cache: *mut c_void) {
+        CACHE.set(std::ptr::null());
+        // SAFETY: these are the thread's pages, and no call of its is under way.
+        unsafe { libc::munmap(cache, size_of::<Cache>()) };
+    }
+
+    /// Made here, and not on the thread's stack.
+    struct Blank(Cache);
+    // SAFETY: it is only ever copied.
+    unsafe impl Sync for Blank {}
+    static BLANK: Blank = Blank(Cache::new());
+
+    static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
+    let mut new = 0;
+    // SAFETY: the call writes one key.
+    let key =
+        (*KEY.get_or_init(|| (unsafe { libc::pthread_key_create(&mut new, Some(release)) } == 0).then_some(new)))?;
+    let pages = Some(map_private(0, size_of::<Cache>())).filter(|&pages| pages != libc::MAP_FAILED)?;
+    // SAFETY: the pages are new, and large enough.
+    unsafe { pages.cast::<Cache>().copy_from_nonoverlapping(&BLANK.0, 1) };
+    // SAFETY: the key exists.
+    unsafe { libc::pthread_setspecific(key, pages) };
+    CACHE.set(pages.cast());
+    Some(CACHE.get())
+}
+
+/// This thread's memory of look-ups, for one call. After the finalize, and in a forked child, it is empty.
+#[derive(Clone, Copy)]
+pub struct Memo {
+    /// A pointer, which keeps it on its thread.
+    cache: *const Cache,
+    generation: u64,
+}
+
+impl Memo {
+    #[inline(always)]
+    pub fn new() -> Self {
+        Self { cache: CACHE.get(), generation: directory::generation() }
+    }
+
+    /// What this thread knows of `address`. The range that the same `key` last led to is tried first.
+    #[inline(always)]
+    pub fn recall(&self, address: usize, key: usize) -> Option<Known> {
+        // SAFETY: the cache lasts as long as this thread.
+        unsafe { self.cache.as_ref() }?.find_by(self.generation, address, key).map(|(_, known)| known)
+    }
+
+    /// A thread that can't have a cache asks the directory each time.
+    pub fn remember(&self, range: Range<usize>, known: Known) {
+        if let Some(cache) = Some(CACHE.get()).filter(|cache| !cache.is_null()).or_else(new_cache) {
+            // SAFETY: as above.
+            unsafe { &*cache }.insert(self.generation, range, known);
+        }
+    }
+}

@@ -1,0 +1,189 @@
+//! The transport over OpenSHMEM 1.4.
+
+pub mod library;
+mod open_mpi;
+mod window;
+
+use std::ffi::{CStr, c_int, c_long};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use shmem_sys as sys;
+
+use super::interface::{Transport, Window};
+use super::serial::Serial;
+use crate::error::{Error, Result};
+use crate::ids::Pe;
+use crate::process::page_bytes;
+use crate::settings::{Environment, value};
+use crate::size::{Size, as_setting};
+use window::ShmemWindow;
+
+/// What the program keeps for itself where neither it nor the library names a size.
+const DEFAULT_HEAP_BYTES: u64 = 512 << 20;
+
+/// Covers the alignment of our windows, and the library's headers on them.
+const SLACK_BYTES: u64 = 2 << 20;
+
+/// `shmem_init_thread` and `shmem_finalize`.
+#[derive(Clone, Copy)]
+pub struct Calls {
+    pub start: unsafe extern "C" fn(c_int, *mut c_int) -> c_int,
+    pub end: unsafe extern "C" fn(),
+}
+
+impl Calls {
+    /// As any user of the library makes them, so that a profiler sees them.
+    pub const PUBLIC: Self = Self { start: sys::shmem_init_thread, end: sys::shmem_finalize };
+}
+
+pub struct OpenShmem {
+    serial: Serial,
+    my_pe: Pe,
+    n_pes: usize,
+    /// Whether symmap started the library, and so could enlarge its heap.
+    is_ours: bool,
+    has_ended: AtomicBool,
+    /// The start of the first window. A library may refuse to test a word that is not symmetric.
+    idle_word: OnceLock<usize>,
+}
+
+/// The size that the library's heap needs, so that the program keeps its own share beside `window_bytes` of ours.
+pub fn heap_bytes_for(environment: &Environment, window_bytes: u64) -> Result<u64> {
+    let mut own = None;
+    for name in library::HEAP_VARIABLES {
+        own = own.or(environment.parse(name, value::size)?);
+    }
+    let own = own.or(open_mpi::default_heap_bytes()).unwrap_or(DEFAULT_HEAP_BYTES);
+    let total = (own + window_bytes + SLACK_BYTES).next_multiple_of(SLACK_BYTES);
+    // The library would abort, with a message that names none of our settings.
+    super::room::check_mappable(total, open_mpi::heaps_mapped()).map(|()| total)
+}
+
+impl OpenShmem {
+    /// Starts the library, at the serialized thread level or at `thread_level` if that is higher. Collective.
+    pub fn start(calls: Calls, heap_bytes: Option<u64>, thread_level: Option<c_int>) -> Result<&'static Self> {
+        library::before_start(heap_bytes)?;
+        let (level, mut provided) = (thread_level.unwrap_or(0).max(sys::SHMEM_SYS_THREAD_SERIALIZED), c_int::MAX);
+        // SAFETY: the call writes one `int`.
+        let status = unsafe { (calls.start)(level, &mut provided) };
+        // OSHMPI gives an error for a lower level than was asked for, though it has started.
+        if status != 0 && !(provided < level && library::is_started()) {
+            return Err(Error::Library(format!(
+                "shmem_init_thread failed with code {status}. See the library's message above, and run symmap doctor."
+            )));
+        }
+        Ok(Self::new(true))
+    }
+
+    /// Uses a library that the program has started.
+    pub fn join() -> &'static Self {
+        Self::new(false)
+    }
+
+    fn new(is_ours: bool) -> &'static Self {
+        open_mpi::after_start();
+        let any_thread = thread_level() >= sys::SHMEM_SYS_THREAD_SERIALIZED;
+        let cure = "Start OpenSHMEM, and any MPI before it, at the serialized thread level.";
+        // SAFETY: the library is started.
+        let (my_pe, n_pes) = unsafe { (Pe(sys::shmem_my_pe() as usize), sys::shmem_n_pes() as usize) };
+        let (serial, has_ended, idle_word) = (Serial::new(any_thread, cure), false.into(), OnceLock::new());
+        Box::leak(Box::new(Self { serial, my_pe, n_pes, is_ours, has_ended, idle_word }))
+    }
+
+    pub fn is_ours(&self) -> bool {
+        self.is_ours
+    }
+
+    /// Collective.
+    pub fn barrier(&self) -> Result<()> {
+        let _inside = self.serial.enter()?;
+        // SAFETY: the library is started.
+        unsafe { sys::shmem_barrier_all() };
+        Ok(())
+    }
+
+    /// Ends the library, and with it the windows. Collective. Inside MPI's finalize, it must not begin that again.
+    pub fn finalize(&self, calls: Calls, is_inside_mpi_end: bool) {
+        self.serial.close();
+        self.has_ended.store(true, Relaxed);
+        if is_inside_mpi_end {
+            open_mpi::leave_mpi_alone();
+        }
+        // SAFETY: the library is started, and no thread of ours enters it again.
+        unsafe { (calls.end)() }
+    }
+}
+
+/// The thread level of the started library.
+pub fn thread_level() -> c_int {
+    let mut level = 0;
+    // SAFETY: the call writes one `int`.
+    unsafe { sys::shmem_query_thread(&mut level) };
+    level
+}
+
+impl Transport for OpenShmem {
+    fn name(&self) -> String {
+        let (mut major, mut minor) = (0, 0);
+        let mut vendor = [0u8; sys::SHMEM_SYS_MAX_NAME_LEN as usize + 1];
+        // SAFETY: the call writes two `int`s.
+        unsafe { sys::shmem_info_get_version(&mut major, &mut minor) };
+        // SAFETY: the call writes at most `SHMEM_MAX_NAME_LEN` bytes.
+        unsafe { sys::shmem_info_get_name(vendor.as_mut_ptr().cast()) };
+        let vendor = CStr::from_bytes_until_nul(&vendor).unwrap_or_default().to_string_lossy();
+        format!("OpenSHMEM {major}.{minor} ({})", open_mpi::name().unwrap_or(&vendor))
+    }
+
+    fn my_pe(&self) -> Pe {
+        self.my_pe
+    }
+
+    fn n_pes(&self) -> usize {
+        self.n_pes
+    }
+
+    fn window(&'static self, bytes: usize) -> Result<Box<dyn Window>> {
+        let _inside = self.serial.enter()?;
+        // SAFETY: the library is started, and the caller has made sure that every PE asks for the same.
+        let base = unsafe { sys::shmem_align(page_bytes(), bytes) } as usize;
+        if base != 0 {
+            self.idle_word.get_or_init(|| base);
+            return Ok(Box::new(ShmemWindow { serial: &self.serial, my_pe: self.my_pe, base }));
+        }
+        let why = if self.is_ours { "" } else { " It was started before symmap could enlarge it." };
+        Err(Error::Library(format!(
+            "OpenSHMEM's heap has no room for {}.{why} Lower SYMMAP_HEAP_SIZE, or add {} to {}.",
+            Size(bytes as u64),
+            as_setting(bytes as u64 + SLACK_BYTES),
+            library::heap_variable()
+        )))
+    }
+
+    fn may_overcommit(&self) -> bool {
+        // UCX writes a file to its end before it uses it, and goes elsewhere if that fails.
+        open_mpi::library().is_none()
+    }
+
+    fn progress(&self) {
+        let (Some(&word), Some(_inside)) = (self.idle_word.get(), self.serial.try_enter()) else { return };
+        // SAFETY: the library is started, and this thread is alone in it.
+        unsafe { open_mpi::progress() };
+        // SAFETY: as above. The word is only read, and the comparison never holds.
+        unsafe { sys::shmem_long_test(word as *mut c_long, sys::SHMEM_SYS_CMP_LT, c_long::MIN) };
+    }
+
+    fn quiet(&self) -> Result<bool> {
+        let _inside = self.serial.enter()?;
+        // SAFETY: the library is started.
+        unsafe { sys::shmem_quiet() };
+        Ok(true)
+    }
+
+    fn end_job(&self) {
+        if !self.has_ended.load(Relaxed) {
+            // SAFETY: the library is running.
+            unsafe { sys::shmem_global_exit(1) }
+        }
+    }
+}

@@ -1,0 +1,149 @@
+//! Every quirk of Open MPI's OpenSHMEM. With another library, nothing here has any effect.
+
+use std::ffi::{CStr, c_char, c_int};
+use std::sync::OnceLock;
+
+use crate::error::Result;
+use crate::loader::{self, Object};
+
+/// The one name for the size of its heap that versions 4 and 5 both read.
+pub const HEAP_VARIABLE: &str = "SMA_SYMMETRIC_SIZE";
+const DEFAULT_HEAP_BYTES: u64 = 256 << 20;
+
+/// Where version 4 puts its heap, whatever is there, and a place that is free under every layout and sanitizer.
+const HEAP_ADDRESSES: [usize; 2] = [0xff00_0000, 0x2000_0000_0000];
+
+crate::loader::originals! {
+    static PROGRESS = c"opal_progress": fn() -> c_int;
+    static SELECT = c"mca_base_select": fn(usize, c_int, usize, usize, usize, usize) -> c_int;
+}
+
+pub fn library() -> Option<Object> {
+    Object::defining(c"oshmem_shmem_initialized")
+}
+
+pub fn default_heap_bytes() -> Option<u64> {
+    library().map(|_| DEFAULT_HEAP_BYTES)
+}
+
+/// Whether someone has called `shmem_init`, which OpenSHMEM 1.4 has no query for.
+pub fn is_started() -> bool {
+    let flag = library().and_then(|library| library.symbol(c"oshmem_shmem_initialized"));
+    // SAFETY: the symbol is a C `bool`.
+    flag.is_some_and(|address| unsafe { (address as *const u8).read() } != 0)
+}
+
+/// How many heaps each process maps: its own, and those of the other PEs of its node.
+pub fn heaps_mapped() -> u64 {
+    library().and_then(|_| std::env::var("OMPI_COMM_WORLD_LOCAL_SIZE").ok()?.parse().ok()).unwrap_or(1)
+}
+
+/// `prepare_mapper` is called on the component that maps the heap, where that is loaded only during the start.
+pub fn before_start(heap_bytes: u64, prepare_mapper: fn(&Object)) -> Result<()> {
+    static PREPARE_MAPPER: OnceLock<fn(&Object)> = OnceLock::new();
+
+    unsafe extern "C" fn select(
+        name: usize,
+        output: c_int,
+        list: usize,
+        module: usize,
+        component: usize,
+        rank: usize,
+    ) -> c_int {
+        Object::defining(c"mca_sshmem_mmap_component").zip(PREPARE_MAPPER.get()).inspect(|(it, prepare)| prepare(it));
+        // SAFETY: the arguments are passed on.
+        unsafe { SELECT.get()(name, output, list, module, component, rank) }
+    }
+
+    let Some(library) = library() else { return Ok(()) };
+    PREPARE_MAPPER.get_or_init(|| prepare_mapper);
+    if Object::defining(c"mca_base_select").is_some_and(|opal| SELECT.bind(&opal)) {
+        loader::rebind_imports(&library, c"mca_base_select", select as *const () as usize)?;
+    }
+    if let Some(setting) = library.symbol(c"mca_sshmem_base_start_address").map(|address| address as *mut usize) {
+        // SAFETY: the symbol is a pointer. It is only the default: the library reads the user's own setting later.
+        if unsafe { setting.read() } == HEAP_ADDRESSES[0] && !is_free(HEAP_ADDRESSES[0], heap_bytes as usize) {
+            // SAFETY: as above.
+            unsafe { setting.write(HEAP_ADDRESSES[1]) };
+        }
+    }
+    loader::rebind_imports(&library, c"fgets", next_mapping as *const () as usize).map(drop)
+}
+
+fn is_free(address: usize, bytes: usize) -> bool {
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+    // SAFETY: this makes a new mapping, which is never touched.
+    let trial = unsafe { libc::mmap(address as *mut _, bytes.max(1), libc::PROT_NONE, flags, -1, 0) };
+    // SAFETY: this is the mapping that was just made.
+    trial != libc::MAP_FAILED && unsafe { libc::munmap(trial, bytes.max(1)) } == 0 && trial as usize == address
+}
+
+/// Its `fgets`, by which it reads `/proc/self/maps`, less the mappings below the executable.
+///
+/// It takes all writable memory below the executable's end for static data. With an unlimited stack that is every
+/// library's, and it stops at "too many segments". Under AddressSanitizer it is terabytes of shadow.
+unsafe extern "C" fn next_mapping(line: *mut c_char, length: c_int, file: *mut libc::FILE) -> *mut c_char {
+    let executable = Object::executable().map_or(0, |executable| executable.extent().start);
+    let end_of =
+        |text: &CStr| usize::from_str_radix(text.to_str().ok()?.split_once(' ')?.0.split_once('-')?.1, 16).ok();
+    // SAFETY: the arguments are passed on.
+    while !unsafe { libc::fgets(line, length, file) }.is_null() {
+        // SAFETY: `fgets` has written a C string.
+        if end_of(unsafe { CStr::from_ptr(line) }).is_none_or(|end| end > executable) {
+            return line;
+        }
+    }
+    std::ptr::null_mut()
+}
+
+/// Keeps its finalize from ending MPI too.
+pub fn leave_mpi_alone() {
+    extern "C" fn succeed() -> c_int {
+        0
+    }
+
+    // If this fails, the library says that MPI is finalized twice.
+    let _ =
+        library().map(|library| loader::rebind_imports(&library, c"ompi_mpi_finalize", succeed as *const () as usize));
+}
+
+pub fn after_start() {
+    if library().is_none() {
+        return;
+    }
+    // Version 4.1 unloads this library in `shmem_finalize` but leaves its callback in the hook on `free`,
+    // and crashes in the next `free` that returns memory to the system. So it must stay loaded.
+    if let Some(ucx) = Object::named("libmca_common_ucx.so") {
+        // SAFETY: the library is loaded already, so no code runs.
+        unsafe { libc::dlopen(ucx.path().as_ptr(), libc::RTLD_NOW | libc::RTLD_NOLOAD | libc::RTLD_NODELETE) };
+    }
+    if let Some(opal) = Object::defining(c"opal_progress") {
+        PROGRESS.bind(&opal);
+    }
+}
+
+/// Makes progress, which its `shmem_test` doesn't.
+///
+/// # Safety
+/// The library is started, and no other thread is inside it.
+pub unsafe fn progress() {
+    // SAFETY: as the caller promises.
+    PROGRESS.try_get().map(|progress| unsafe { progress() });
+}
+
+/// Whether UCX, which is under this library, leaves every atomic to a CPU. It does where it has no RDMA network.
+///
+/// A put of one aligned word is then atomic with them. That matters here, because this library's `shmem_atomic_set` is a
+/// swap, which on such a network waits for as long as its target is computing.
+pub fn has_only_cpu_atomics() -> bool {
+    const WITHOUT_RDMA: [&str; 10] = ["tcp", "self", "sm", "shm", "mm", "posix", "sysv", "cma", "knem", "xpmem"];
+    let setting = |name| std::env::var(name).unwrap_or_default().to_lowercase();
+    let is_chosen_without = setting("UCX_TLS").split(',').all(|name| WITHOUT_RDMA.contains(&name.trim()));
+    let has_device = ["/dev/infiniband", "/dev/kgni0"].iter().any(|path| std::path::Path::new(path).exists());
+    library().is_some() && setting("UCX_ATOMIC_MODE").trim() != "device" && (is_chosen_without || !has_device)
+}
+
+/// Its `shmem_info_get_name` gives a web address.
+pub fn name() -> Option<&'static str> {
+    library().map(|_| "Open MPI")
+}
