@@ -55,6 +55,11 @@ impl<M: Mesh> Group<M> {
         Self { mesh, epoch: 0, incoming: Box::new([0; MAX_WORDS]) }
     }
 
+    #[cfg(test)]
+    pub(super) fn mesh(&self) -> &M {
+        &self.mesh
+    }
+
     pub fn my_pe(&self) -> Pe {
         self.mesh.my_pe()
     }

@@ -181,3 +181,29 @@ fn a_put_under_a_nowait_task_on_its_buffer_is_warned_of_once() {
 fn a_cancelled_nowait_task_is_not_run_in_the_place_of_a_later_one() {
     disagree(1, "a_task_is_cancelled").env("OMP_CANCELLATION=true LIBOMP_USE_HIDDEN_HELPER_TASK=0").passes();
 }
+
+#[test]
+fn a_strict_job_hears_once_of_each_thing_that_a_gpu_would_refuse() {
+    for build in [program("disagree.c"), crate::gcc::gcc("disagree.c")] {
+        let job = build.on(1, "what_a_gpu_refuses");
+        job.passes();
+        job.env("SYMMAP_STRICT=1").run().succeeds().says_times("works on a CPU device, but a GPU would refuse it", 2);
+    }
+}
+
+#[test]
+fn a_runtime_that_cannot_be_hooked_is_named() {
+    for (file, name) in [
+        ("libnvomp.so", "NVHPC"),
+        ("libcrayacc_amdgpu.so.1", "Cray"),
+        ("rocm/libomptarget.so", "AMD"),
+        ("libiomp5.so", "Intel"),
+    ] {
+        // Only its name matters here.
+        let path = scratch("vendor").join(file);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::copy(program("watch_environment.c").shared().build(), &path).unwrap();
+        let job = program("life.c").offload("-Wno-unused -Wno-source-uses-openmp").before(&["-fopenmp=libomp"]);
+        job.on(1, "start").preloading(&path).run().fails().says(&["the OpenMP runtime of", name, file, "clang 19"]);
+    }
+}

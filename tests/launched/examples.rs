@@ -8,12 +8,12 @@ use crate::harness::*;
 pub const EXAMPLES: [&str; 8] = ["ring", "peer_store", "latency", "all_to_all", "gups", "heat", "matmul", "fft"];
 
 /// Those that run four ways.
-const COMPARISONS: &[&str] = EXAMPLES.split_at(2).1;
+pub const COMPARISONS: &[&str] = EXAMPLES.split_at(2).1;
 const WAYS: [&str; 4] = ["staged", "poc", "mpi", "symmap"];
 /// 3 PEs split this size unevenly.
-const SMALL: &str = "--size 16 --steps 5 --rounds 2";
+pub const SMALL: &str = "--size 16 --steps 5 --rounds 2";
 
-fn example(name: &str) -> Build {
+pub fn example(name: &str) -> Build {
     Build::of(Path::new(ROOT).join(format!("examples/{name}.c"))).before(&["-lm"])
 }
 
@@ -41,7 +41,7 @@ fn edited(name: &str, folder: &str, edits: &[(&str, &str)]) -> Build {
 }
 
 #[track_caller]
-fn passes_four_ways(job: Job) {
+pub fn passes_four_ways(job: Job) {
     let outcome = job.arguments(["--raw"]).passes();
     WAYS.iter().fold(outcome, |outcome, way| outcome.prints(&format!("\t{way}\t")));
 }

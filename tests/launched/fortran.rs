@@ -59,3 +59,18 @@ fn the_module_has_the_constants_of_the_header() {
         assert!(module.contains(&declaration), "the module lacks {declaration}");
     }
 }
+
+#[test]
+fn default_integers_serve_as_signal_values_whatever_their_size() {
+    let source = "tests/programs/default_integers.f90";
+    for size in ["", "-fdefault-integer-8"] {
+        gfortran("gfortran", source).flags(size).on(2, "").passes();
+        flang(source).flags(size).on(2, "").passes();
+    }
+}
+
+#[test]
+fn a_stop_on_one_pe_ends_the_job_with_its_text() {
+    let job = gfortran("gfortran", "tests/programs/default_integers.f90").on(2, "stop").capped();
+    job.run().fails().says(&["STOP the grid file is missing"]);
+}

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use crate::harness::*;
 
-const WORKING_CASES: &str = "uneven structs target_alloc local associated";
+const WORKING_CASES: &str = "uneven structs target_alloc local associated behind_a_detached_task";
 
 pub fn gcc(name: &str) -> Build {
     Build { compiler: "gcc".into(), ..program(name) }.offload("-fopenmp -foffload=disable")
@@ -95,6 +95,15 @@ fn the_nvidia_plugin_allocates_from_a_registered_allocator() {
 #[test]
 fn maps_are_symmetric_on_nvidia_gpus() {
     on_gpus(2, "symmetric").passes().never_says("stand-in");
+}
+
+#[test]
+fn openacc_directives_work_after_the_start() {
+    for how in ["", "acc_init"] {
+        let job = gcc("gcc_openacc.c").flags("-fopenacc").on(2, how);
+        job.passes().prints("OpenACC has the host");
+        job.with_standins(&["cuda", "nvshmem"]).passes().prints("OpenACC has a GPU").never_says("stand-in");
+    }
 }
 
 #[test]

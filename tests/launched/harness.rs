@@ -153,6 +153,11 @@ impl Build {
         self
     }
 
+    /// As a shared library that is linked with nothing.
+    pub fn shared(self) -> Self {
+        Self { libraries: Vec::new(), ..self.offload("").flags("-shared -fPIC") }
+    }
+
     /// Compiles it, once in a run of the tests.
     #[track_caller]
     pub fn build(&self) -> PathBuf {
@@ -210,6 +215,9 @@ impl Job {
             // Tests run side by side, so even two PEs may have to share a core.
             .env("OMPI_MCA_rmaps_base_oversubscribe=1 OMPI_MCA_mpi_yield_when_idle=1 OMP_WAIT_POLICY=passive")
             .env("OMPI_MCA_odls_base_sigkill_timeout=0 OMP_TARGET_OFFLOAD=mandatory")
+            // The same for Open MPI 5, MPICH and libfabric.
+            .env("PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe PRTE_MCA_prte_if_include=lo")
+            .env("PRTE_MCA_plm_ssh_agent=false HYDRA_IFACE=lo FI_TCP_IFACE=lo FI_SOCKETS_IFACE=lo")
     }
 
     pub fn arguments(mut self, arguments: impl IntoIterator<Item = impl Into<String>>) -> Self {
@@ -240,6 +248,16 @@ impl Job {
     pub fn env_on(self, pe: usize, settings: &str) -> Self {
         let script = format!(r#"[ "$OMPI_COMM_WORLD_RANK" != {pe} ] || export {settings}; exec "$0" "$@""#);
         self.under(&["sh", "-c", &script])
+    }
+
+    /// For a job that could crash or hang: it gets a cap on memory and no core file, and its launcher ends it.
+    pub fn capped(mut self) -> Self {
+        self.launcher.extend(words("--timeout 40"));
+        self.under(&["prlimit", "--core=0", "--as=17179869184"])
+    }
+
+    pub fn preloading(self, library: &Path) -> Self {
+        self.under(&["env", &format!("LD_PRELOAD={}", library.display())])
     }
 
     pub fn over(self, network: Network) -> Self {
@@ -297,7 +315,8 @@ impl Outcome {
     #[track_caller]
     pub fn fails(self) -> Self {
         assert_ne!(self.status, Some(0), "{}", self.log);
-        self.never_says("Segmentation fault").never_says("CHECK failed").never_says("panicked")
+        let ended = self.never_says("time limit for job execution");
+        ended.never_says("Segmentation fault").never_says("CHECK failed").never_says("panicked")
     }
 
     /// Demands each of `parts` on standard error.

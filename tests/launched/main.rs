@@ -14,6 +14,8 @@ mod harness;
 mod heap;
 mod hook;
 mod hosts;
+mod libraries;
+mod life;
 mod memory;
 mod mpi;
 mod nvidia;

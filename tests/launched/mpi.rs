@@ -1,9 +1,5 @@
 //! The transport over MPI, and MPI programs that use symmap.
 
-use std::path::PathBuf;
-use std::process::Command;
-use std::sync::LazyLock;
-
 use crate::harness::*;
 
 fn orders(pes: usize, order: &str) -> Job {
@@ -28,23 +24,28 @@ fn mpi_keeps_the_contract_on_two_hosts() {
         .says(&["no one-sided communication between these nodes", "--mca osc sm,pt2pt"]);
 }
 
+/// For mpi_orders.c, in a build with both libraries.
+pub const NATURAL_ORDERS: [&str; 15] = [
+    "start_mpi start use end use_mpi end_mpi mpi_has_ended",
+    "start_mpi start use keep_mapped end_mpi mpi_has_ended copy_back end",
+    "start_mpi start keep_mapped end copy_back end_mpi",
+    "start start_mpi use end use_mpi end_mpi mpi_has_ended",
+    "start start_mpi use end_mpi use end mpi_has_ended",
+    "start start_shmem use end_shmem use start end use end mpi_has_ended",
+    "start use end mpi_has_ended end_mpi",
+    "start_shmem start start_mpi use end use_shmem end_shmem use_mpi end_mpi mpi_has_ended",
+    "start_shmem start_mpi start use end_mpi use_shmem use end end_shmem mpi_has_ended",
+    "start_mpi start_shmem start use end end_shmem use_mpi end_mpi mpi_has_ended",
+    "start_mpi start_shmem start use keep_mapped end_mpi copy_back",
+    "start_mpi start start_shmem use use_shmem end_shmem use end end_mpi mpi_has_ended",
+    "start start_shmem use end use_shmem end_shmem",
+    "start_shmem start_shmem start use end_shmem use_shmem use end end_shmem",
+    "start_mpi start_on_world start_on_world use end use end symmap_has_ended end_mpi",
+];
+
 #[test]
 fn every_natural_order_exits_with_0() {
-    for order in [
-        "start_mpi start use end use_mpi end_mpi mpi_has_ended",
-        "start_mpi start use keep_mapped end_mpi mpi_has_ended copy_back end",
-        "start_mpi start keep_mapped end copy_back end_mpi",
-        "start start_mpi use end use_mpi end_mpi mpi_has_ended",
-        "start start_mpi use end_mpi use end mpi_has_ended",
-        "start start_shmem use end_shmem use start end use end mpi_has_ended",
-        "start use end mpi_has_ended end_mpi",
-        "start_shmem start start_mpi use end use_shmem end_shmem use_mpi end_mpi mpi_has_ended",
-        "start_shmem start_mpi start use end_mpi use_shmem use end end_shmem mpi_has_ended",
-        "start_mpi start_shmem start use end end_shmem use_mpi end_mpi mpi_has_ended",
-        "start_mpi start_shmem start use keep_mapped end_mpi copy_back",
-        "start_mpi start start_shmem use use_shmem end_shmem use end end_mpi mpi_has_ended",
-        "start start_shmem use end use_shmem end_shmem",
-    ] {
+    for order in NATURAL_ORDERS {
         orders(2, order).passes();
     }
 }
@@ -53,7 +54,9 @@ fn every_natural_order_exits_with_0() {
 fn a_communicator_may_hold_some_ranks_in_any_order() {
     orders(4, "too_early start_mpi start_on_some use use_mpi end use_mpi end_mpi").passes();
     orders(3, "start_shmem start_on_some use use_shmem end use_shmem end_shmem").passes();
-    orders(2, "start_mpi start twice use end end_mpi").passes();
+    for start in ["start_mpi start_on_world", "start_mpi start", "start start_mpi"] {
+        orders(2, &format!("{start} start_on_world other_ranks_are_refused end use end end_mpi")).passes();
+    }
 }
 
 #[test]
@@ -62,41 +65,63 @@ fn a_window_that_cannot_be_had_names_the_setting() {
     outcome.says_times("MPI can't make a window of 40 TiB", 1).says(&["Lower SYMMAP_HEAP_SIZE"]);
 }
 
-/// symmap built against MPICH, with no OpenSHMEM and no CUDA.
-pub fn mpich_prefix() -> &'static PathBuf {
-    static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
-        let (folder, mut install) = (target().join("mpich"), Command::new(format!("{ROOT}/scripts/install")));
-        install.env("CARGO_TARGET_DIR", &folder).env("MPICC", "mpicc.mpich");
-        output_of(install.args(["--features", "mpi", "--prefix"]).arg(folder.join("prefix")));
-        folder.join("prefix")
-    });
-    &PREFIX
-}
-
-fn on_mpich(name: &str, flags: &str, pes: usize, arguments: &str) -> Job {
-    let mut build = program(name).flags(flags);
-    build.flags.retain(|flag| !pkg_config(prefix(), "--cflags").contains(flag));
-    build.flags.extend(pkg_config(mpich_prefix(), "--cflags"));
-    build.libraries = pkg_config(mpich_prefix(), "--libs");
-    Job { launcher: words("mpirun.mpich -hosts 127.0.0.1"), ..build.on(pes, arguments) }
+#[test]
+fn a_profiler_and_symmap_both_see_each_call_once() {
+    for style in ["", "-DBOTH_NAMES"] {
+        let seen = |library: &str, order| {
+            let profiler = program("profiler.c").shared().flags(style).flags(library).build();
+            orders(2, order).preloading(&profiler).passes().says_times("seen: ", 4)
+        };
+        // Only a symmap that has seen the start has room for its heap, and only one that has seen the end has ended.
+        let order = "start_shmem start use end_shmem symmap_has_ended";
+        seen("", order).says_times("shmem_init\n", 2).says_times("shmem_finalize", 2);
+        seen("", "start use end").says_times("shmem_init_thread", 2).says_times("shmem_finalize", 2);
+        for order in ["start_mpi start use end_mpi symmap_has_ended", "start start_mpi use end use_mpi end_mpi"] {
+            seen("-DFOR_MPI", order).says_times("MPI_Init\n", 2).says_times("MPI_Finalize", 2);
+        }
+    }
 }
 
 #[test]
-fn a_build_with_no_openshmem_works_on_mpich() {
-    let needed = output_of(Command::new("ldd").arg(mpich_prefix().join("lib/libsymmap.so.1")));
-    assert!(needed.contains("libmpich") && !needed.contains("shmem") && !needed.contains("libmpi.so"), "{needed}");
-    for pes in [0, 3] {
-        on_mpich("rma.c", "", pes, "all").passes().prints("is near");
+fn c_plus_plus_needs_no_flag_and_may_end_in_a_destructor() {
+    for order in ["", "-DMPI_FIRST"] {
+        program("with_mpi.cpp").flags(order).on(2, "").passes().prints("destroyed");
     }
-    // With this, MPICH takes each rank for a node of its own.
-    on_mpich("rma.c", "-DWITH_MPI", 2, "all").env("MPIR_CVAR_NOLOCAL=1").passes().prints("is far");
-    for order in [
-        "start_mpi start_on_some use end use_mpi end_mpi",
-        "start start_mpi use keep_mapped end use_mpi end_mpi mpi_has_ended copy_back",
-        "start use keep_mapped",
+}
+
+#[test]
+fn mpi4py_starts_and_ends_mpi_for_itself() {
+    let load = "import ctypes, sys; symmap = ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL)";
+    let use_mpi = "from mpi4py import MPI; assert MPI.COMM_WORLD.allreduce(1) == 2";
+    let start = "symmap.symmap_init(); assert symmap.symmap_n_pes() == 2 and symmap.symmap_barrier_all() == 0";
+    let end = "symmap.symmap_finalize()";
+    let end_late = "import atexit; atexit.register(symmap.symmap_finalize)";
+    for steps in [
+        &[use_mpi, load, start][..],
+        &[load, use_mpi, start, end, use_mpi],
+        &[load, start, use_mpi, end, use_mpi],
+        &[load, end_late, start, use_mpi],
+        &[load, start, use_mpi, "MPI.Finalize()"],
     ] {
-        on_mpich("mpi_orders.c", "-DNO_OPENSHMEM", 3, order).passes();
+        let library = prefix().join("lib/libsymmap.so.1").display().to_string();
+        // The system's Python is the one that has the system's mpi4py.
+        Job::new("/usr/bin/python3", 2).arguments(["-c", &steps.join("; "), &library]).passes();
     }
-    let order = "start_mpi start another_thread_is_refused end end_mpi";
-    on_mpich("mpi_orders.c", "-DNO_OPENSHMEM", 2, order).env("MPIR_CVAR_NOLOCAL=1").passes();
+}
+
+#[test]
+fn two_mpis_in_one_process_are_named() {
+    let job = program("mpi_orders.c").before(&["-Wl,--no-as-needed", "-lmpich"]).on(2, "start_mpi start");
+    job.capped().run().fails().says(&["two MPI libraries", "libmpi.so", "libmpich.so", "MPICC"]);
+}
+
+#[test]
+fn the_launcher_of_another_mpi_is_an_error() {
+    for order in ["start", "start_mpi start", "start_mpi start_on_world", "start_shmem"] {
+        let outcome = orders(0, order).env("PMI_SIZE=4 PMI_RANK=0").capped().run().fails();
+        outcome.says(&["PMI_SIZE", "it started 4 processes, but each is a job of one PE"]);
+    }
+    // Slurm may have been asked for independent tasks.
+    let outcome = orders(0, "start use end").env("SLURM_STEP_NUM_TASKS=4").capped().run().succeeds();
+    outcome.says(&["warning: the launcher has set SLURM_STEP_NUM_TASKS"]);
 }

@@ -52,3 +52,10 @@ fn a_dropped_runtime_exits_with_0_and_a_panic_ends_the_job() {
 fn the_readme_s_program_runs() {
     Job::new(rust_example("ring"), 3).passes().prints("PE 0 heard from PE 2");
 }
+
+#[test]
+fn main_may_return_while_a_thread_waits_for_a_signal() {
+    for network in BOTH_NETWORKS {
+        api(2, "leave_a_waiter").over(network).capped().passes();
+    }
+}

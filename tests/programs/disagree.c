@@ -153,6 +153,15 @@ static void a_thread_maps_an_item_meanwhile(void) {
   CHECK(symmap_is_symmetric(b) && symmap_is_symmetric(last));
 }
 
+static void what_a_gpu_refuses(void) {
+  uint64_t *signals = symmap_signal_alloc(1);
+#pragma omp target data map(a)
+  for (int i = 0; i < 3; i++) {
+    symmap_uint64_atomic_add((uint64_t *)a, 1, 0);
+    symmap_putmem(signals, a, sizeof *a, 0);
+  }
+}
+
 static void nothing(void) {}
 
 int main(int argc, char **argv) {
@@ -162,6 +171,7 @@ int main(int argc, char **argv) {
             CASE(different_constructs_and_sizes), CASE(different_constructs_equal_sizes), CASE(one_finalizes),
             CASE(one_is_in_a_barrier), CASE(one_is_late), CASE(one_never_comes), CASE(no_signal_comes),
             CASE(one_is_killed), CASE(errors_can_return), CASE(put_before_taskwait), CASE(nothing),
-            CASE(members_at_different_offsets), CASE(a_thread_maps_an_item_meanwhile), CASE(a_task_is_cancelled));
+            CASE(members_at_different_offsets), CASE(a_thread_maps_an_item_meanwhile), CASE(a_task_is_cancelled),
+            CASE(what_a_gpu_refuses));
   symmap_finalize();
 }

@@ -139,11 +139,34 @@ static void through_global(void) {
 #pragma omp target enter data map(to: global_pointer[0:4])
 }
 
+/* The event comes only after the directives, from the thread that meets them. */
+static void behind_a_detached_task(void) {
+  long a[2] = {0}, addend = 5;
+  omp_event_handle_t event;
+#pragma omp parallel num_threads(2)
+#pragma omp masked
+  {
+#pragma omp task detach(event) depend(out: a) shared(a)
+    a[0] = 1;
+#pragma omp target enter data map(to: a) nowait depend(inout: a)
+#pragma omp target map(a) firstprivate(addend) nowait depend(inout: a)
+    a[0] += addend;
+#pragma omp target update from(a[0:1]) nowait depend(inout: a)
+#pragma omp target exit data map(release: a) nowait depend(inout: a)
+    addend = 0;
+    usleep(50 * 1000);
+    a[1] = a[0];
+    omp_fulfill_event(event);
+#pragma omp taskwait
+  }
+  CHECK(a[0] == 6 && a[1] <= 1 && !omp_target_is_present(a, 0));
+}
+
 int main(int argc, char **argv) {
   symmap_init();
   me = symmap_my_pe(), pes = symmap_n_pes();
   next = (me + 1) % pes, previous = (me + pes - 1) % pes;
   RUN_CASES(argc, argv, CASE(uneven), CASE(structs), CASE(target_alloc), CASE(local), CASE(associated), CASE(disagree),
-            CASE(no_such_device), CASE(through_global));
+            CASE(no_such_device), CASE(through_global), CASE(behind_a_detached_task));
   return symmap_finalize();
 }

@@ -90,9 +90,17 @@ static void too_early(void) {
   REFUSED(symmap_init_comm(MPI_COMM_WORLD), SYMMAP_ERROR_LIBRARY, "between MPI_Init and MPI_Finalize");
 }
 
-static void twice(void) {
+static void start_on_world(void) { symmap_init_comm(MPI_COMM_WORLD); }
+
+static void other_ranks_are_refused(void) {
   symmap_set_error_mode(SYMMAP_ERRORS_RETURN);
-  REFUSED(symmap_init_comm(MPI_COMM_WORLD), SYMMAP_ERROR_ARGUMENT, "already started");
+  REFUSED(symmap_init_comm(MPI_COMM_SELF), SYMMAP_ERROR_ARGUMENT, "already started, on other ranks");
+  symmap_set_error_mode(SYMMAP_ERRORS_FATAL);
+}
+
+static void symmap_has_ended(void) {
+  symmap_set_error_mode(SYMMAP_ERRORS_RETURN);
+  REFUSED(symmap_barrier_all(), SYMMAP_ERROR_FINALIZED, "finalized");
 }
 
 /* For a job whose MPI allows one thread, and whose next PE is across a network. */
@@ -105,6 +113,6 @@ static void another_thread_is_refused(void) {
 
 int main(int argc, char **argv) {
   RUN_CASES(argc, argv, SHMEM_CASES CASE(start_mpi), CASE(end_mpi), CASE(use_mpi), CASE(start), CASE(start_on_some),
-            CASE(end), CASE(use), CASE(keep_mapped), CASE(copy_back), CASE(mpi_has_ended), CASE(too_early), CASE(twice),
-            CASE(another_thread_is_refused));
+            CASE(end), CASE(use), CASE(keep_mapped), CASE(copy_back), CASE(mpi_has_ended), CASE(too_early),
+            CASE(start_on_world), CASE(other_ranks_are_refused), CASE(symmap_has_ended), CASE(another_thread_is_refused));
 }

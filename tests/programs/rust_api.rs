@@ -200,6 +200,14 @@ fn puts_on_threads(runtime: &Runtime) -> Result<()> {
     Ok(())
 }
 
+/// The thread still waits when the process ends.
+fn leave_a_waiter(runtime: Runtime) -> Result<()> {
+    let signals = Box::leak(Box::new(Box::leak(Box::new(runtime)).signals(1)?));
+    std::thread::spawn(|| signals.at(0).wait_until(Cmp::Eq, 1));
+    std::thread::sleep(std::time::Duration::from_millis(200));
+    Ok(())
+}
+
 fn main() -> Result<()> {
     let cases: Vec<String> = std::env::args().skip(1).collect();
     #[cfg(feature = "mpi")]
@@ -217,6 +225,7 @@ fn main() -> Result<()> {
             "maps" => maps(&runtime),
             "communication_allocates_nothing" => communication_allocates_nothing(&runtime),
             "no_finalize" => return Ok(()),
+            "leave_a_waiter" => return leave_a_waiter(runtime),
             "one_panics" if runtime.my_pe() == Pe(1) => panic!("on purpose"),
             "one_panics" => runtime.barrier(),
             unknown => panic!("there is no case {unknown}"),

@@ -1,0 +1,198 @@
+//! symmap on other OpenSHMEM and MPI libraries than the system's Open MPI, and what those demand of it.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{Mutex, PoisonError};
+
+use crate::examples::{COMPARISONS, SMALL, example, passes_four_ways};
+use crate::harness::*;
+use crate::life::LATE_CLEAN_UPS;
+use crate::mpi::NATURAL_ORDERS;
+
+/// A symmap that is built on another library, with that library's launcher.
+struct Library {
+    prefix: PathBuf,
+    launcher: Vec<String>,
+}
+
+impl Library {
+    /// `wrappers` sets `OSHCC`, `MPICC` or both.
+    fn install(name: &str, features: &str, wrappers: &[(&str, PathBuf)], launcher: Vec<String>) -> Self {
+        // They share a target folder, and so all their dependencies but the bindings.
+        static TURN: Mutex<()> = Mutex::new(());
+        let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
+        let (prefix, mut install) = (scratch(name), Command::new(format!("{ROOT}/scripts/install")));
+        install.env("CARGO_TARGET_DIR", target().join("libraries")).envs(wrappers.iter().cloned());
+        install.envs([("CARGO_PROFILE_RELEASE_LTO", "off"), ("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0")]);
+        // conda-forge's wrappers would call its own compiler.
+        install.envs(["OMPI_CC", "OSHMEM_CC", "MPICH_CC"].map(|name| (name, "cc")));
+        output_of(install.args(["--features", features, "--prefix"]).arg(&prefix));
+        Self { prefix, launcher }
+    }
+
+    #[track_caller]
+    fn job(&self, mut build: Build, pes: usize, arguments: &str) -> Job {
+        let usual_flags = pkg_config(prefix(), "--cflags");
+        build.flags.retain(|flag| !usual_flags.contains(flag));
+        build.flags.extend(pkg_config(&self.prefix, "--cflags"));
+        build.libraries = pkg_config(&self.prefix, "--libs");
+        Job { launcher: self.launcher.clone(), ..build.before(&["-lm"]).on(pes, arguments) }
+    }
+
+    fn needs(&self) -> String {
+        output_of(Command::new("ldd").arg(self.prefix.join("lib/libsymmap.so.1")))
+    }
+
+    fn keeps_the_contract(&self, flags: &str) {
+        for pes in [1, 3] {
+            self.job(program("rma.c").flags(flags), pes, "all").passes().prints("is near");
+        }
+    }
+
+    fn starts_and_ends_in_every_order(&self) {
+        for order in NATURAL_ORDERS {
+            self.job(program("mpi_orders.c"), 2, order).passes();
+        }
+        for steps in LATE_CLEAN_UPS {
+            self.job(program("life.c"), 2, steps).passes().prints("PE 1 has cleaned up");
+        }
+    }
+}
+
+/// A folder with conda-forge's build of `package`.
+fn from_conda_forge(package: &str) -> PathBuf {
+    let folder = target().join("conda").join(package.replace('=', "-"));
+    let done = folder.join("is-complete");
+    if !done.exists() {
+        let mut command = Command::new("micromamba");
+        output_of(
+            command
+                .args(words("create --yes --override-channels --channel conda-forge"))
+                .args([package, "--prefix"])
+                .arg(&folder),
+        );
+        std::fs::write(done, "").unwrap();
+    }
+    folder
+}
+
+fn text(path: PathBuf) -> String {
+    path.display().to_string()
+}
+
+fn works_on_mpich(name: &str, mpicc: PathBuf, launcher: String) -> Library {
+    let launcher = vec![launcher, "-hosts".into(), "127.0.0.1".into()];
+    let mpich = Library::install(name, "mpi", &[("MPICC", mpicc)], launcher);
+    assert!(!mpich.needs().contains("shmem") && !mpich.needs().contains("open-pal"), "{}", mpich.needs());
+    mpich.keeps_the_contract("");
+    mpich.job(program("rma.c"), 0, "all").passes();
+    let orders = program("mpi_orders.c").flags("-DNO_OPENSHMEM");
+    for order in [
+        "start_mpi start_on_some use end use_mpi end_mpi",
+        "start start_mpi use keep_mapped end use_mpi end_mpi mpi_has_ended copy_back",
+        "start use keep_mapped",
+    ] {
+        mpich.job(orders.clone(), 3, order).passes();
+    }
+    for steps in LATE_CLEAN_UPS {
+        mpich.job(program("life.c"), 2, steps).passes().prints("PE 1 has cleaned up");
+    }
+    mpich.job(program("with_mpi.cpp").flags("-DMPI_FIRST"), 2, "").passes().prints("destroyed");
+    mpich.job(program("life.c"), 2, "start fail_beside_a_reader").run().fails().says(&["error in symmap_putmem"]);
+
+    // With these, MPICH takes each rank for a node of its own.
+    let far = |job: Job| job.env("MPIR_CVAR_NOLOCAL=1 FI_PROVIDER=tcp").over(Network::Tcp);
+    far(mpich.job(program("rma.c").flags("-DWITH_MPI"), 2, "all")).passes().prints("is far");
+    far(mpich.job(orders, 2, "start_mpi start another_thread_is_refused end end_mpi")).passes();
+    far(mpich.job(program("life.c"), 3, "start meet_and_then_block end"))
+        .set("FOLDER", scratch(&format!("{name} files")))
+        .passes();
+    mpich
+}
+
+#[test]
+fn a_build_with_no_openshmem_works_on_the_system_s_mpich() {
+    assert!(works_on_mpich("mpich", "mpicc.mpich".into(), "mpirun.mpich".into()).needs().contains("libmpich"));
+}
+
+#[test]
+#[ignore = "needs micromamba"]
+fn it_works_on_mpich_5_from_conda_forge() {
+    let folder = from_conda_forge("mpich=5");
+    let mpich = works_on_mpich("mpich-5", folder.join("bin/mpicc"), text(folder.join("bin/mpiexec")));
+    assert!(mpich.needs().contains(&text(folder.join("lib/libmpi.so"))), "{}", mpich.needs());
+}
+
+#[test]
+#[ignore = "needs micromamba"]
+fn it_works_on_open_mpi_5_from_conda_forge() {
+    let folder = from_conda_forge("openmpi=5");
+    let wrappers = [("OSHCC", folder.join("bin/oshcc")), ("MPICC", folder.join("bin/mpicc"))];
+    let launcher = vec![text(folder.join("bin/mpirun")), "--bind-to".into(), "none".into()];
+    let open_mpi = Library::install("open-mpi-5", "openshmem,mpi", &wrappers, launcher);
+    assert!(open_mpi.needs().contains(&text(folder.join("lib/liboshmem.so"))), "{}", open_mpi.needs());
+    open_mpi.keeps_the_contract("");
+    open_mpi.keeps_the_contract("-DWITH_MPI");
+    open_mpi.job(program("rma.c"), 2, "all").over(Network::Tcp).passes().prints("is far");
+    open_mpi.starts_and_ends_in_every_order();
+}
+
+/// What `scripts/test --oshcc` runs.
+#[test]
+#[ignore = "needs TEST_OSHCC"]
+fn the_given_library_passes() {
+    let setting = |name| std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set"));
+    let wrappers = [("OSHCC", setting("TEST_OSHCC").into()), ("MPICC", setting("TEST_MPICC").into())];
+    let library =
+        Library::install("given", "openshmem,mpi", &wrappers, shlex::split(&setting("TEST_LAUNCHER")).unwrap());
+    library.keeps_the_contract("");
+    library.keeps_the_contract("-DWITH_MPI");
+    for &name in COMPARISONS {
+        passes_four_ways(library.job(example(name), 2, SMALL));
+    }
+    library.job(example("ring"), 3, "").passes().prints("PE 0 got 2");
+    library.job(example("peer_store"), 2, "").passes().prints("by stores from its kernel");
+    library.job(program("poc.cpp"), 2, "all").passes();
+    library.starts_and_ends_in_every_order();
+    library.job(program("life.c"), 2, "start fail_beside_a_reader").run().fails().says(&["error in symmap_putmem"]);
+
+    let symmap = library.prefix.join("bin/symmap");
+    let command =
+        |words: &[&str]| Job { launcher: library.launcher.clone(), ..Job::new(&symmap, 2).arguments(words.to_vec()) };
+    command(&["doctor"]).passes();
+    command(&["run", "/bin/true"]).passes();
+}
+
+fn watcher() -> PathBuf {
+    program("watch_shmem.c").shared().build()
+}
+
+#[test]
+fn the_library_gets_no_address_outside_its_heap() {
+    let job = program("rma.c").on(3, "all").over(Network::Tcp).preloading(&watcher());
+    job.passes().prints("is far").prints("words were tested");
+
+    // No call that takes a remote address goes round the watcher.
+    let symbols = |which: &str, path: &Path| output_of(Command::new("nm").args(["-D", "-j", which]).arg(path));
+    let (used, watched) = (symbols("-u", &prefix().join("lib/libsymmap.so.1")), symbols("-U", &watcher()));
+    let harmless = "init_thread finalize global_exit query_thread my_pe n_pes info_get_name info_get_version \
+        barrier_all fence quiet";
+    for name in used.lines().filter_map(|name| name.strip_prefix("shmem_")) {
+        let is_watched = watched.lines().any(|line| line.strip_prefix("shmem_") == Some(name));
+        assert!(is_watched || harmless.split(' ').any(|word| word == name), "watch_shmem.c lacks shmem_{name}");
+    }
+}
+
+#[test]
+fn the_library_gets_no_length_above_1_gib() {
+    let job = program("large_put.c").on(2, "1").env("SYMMAP_HEAP_SIZE=1100M").over(Network::Tcp);
+    job.preloading(&watcher()).passes().prints("the longest transfer had 1073741824 bytes");
+}
+
+#[test]
+fn pes_of_a_node_use_loads_and_stores_where_the_library_gives_no_pointer() {
+    let job = program("rma.c").on(3, "all").preloading(&watcher()).env("NO_POINTERS=1");
+    job.passes().prints("is near");
+    // This heap is private memory, as OSHMPI's and Sandia's are.
+    job.env("OMPI_MCA_sshmem=mmap").passes().prints("is near");
+}

@@ -1,0 +1,170 @@
+//! Starts, waits and ends, as the programs and the job scripts of users make them.
+
+use std::path::Path;
+
+use crate::harness::*;
+
+fn life(pes: usize, steps: &str) -> Job {
+    program("life.c").on(pes, steps).capped()
+}
+
+/// The steps that start symmap on OpenSHMEM, and on MPI.
+const STARTS: [&str; 2] = ["start", "end_mpi_in_a_handler start_mpi start"];
+
+/// Orders of life.c in which the clean-up comes late, and was arranged early.
+pub const LATE_CLEAN_UPS: [&str; 7] = [
+    "clean_up_in_a_handler start use",
+    "clean_up_in_a_destructor start use",
+    "end_mpi_in_a_handler clean_up_in_a_handler start_mpi start use",
+    "end_mpi_in_a_handler clean_up_in_a_handler start start_mpi use",
+    "start_mpi clean_up_in_mpi_finalize start use end_mpi",
+    "start_mpi start clean_up_in_mpi_finalize use end_mpi",
+    "start start_mpi clean_up_in_mpi_finalize use end_mpi",
+];
+
+#[test]
+fn an_exit_handler_a_destructor_or_a_callback_may_use_symmap_and_end_it() {
+    for steps in LATE_CLEAN_UPS {
+        life(2, steps).passes().prints("PE 0 has cleaned up").prints("PE 1 has cleaned up");
+    }
+}
+
+#[test]
+fn a_kernel_loses_no_store_to_a_finalize() {
+    for start in STARTS {
+        life(2, &format!("{start} end_beside_a_kernel")).passes();
+    }
+}
+
+#[test]
+fn a_process_ends_with_its_last_thread() {
+    for steps in ["start use end leave_main", "start_mpi start use end end_mpi leave_main"] {
+        life(2, steps).passes().prints("PE 1 has outlived main");
+    }
+}
+
+#[test]
+fn a_thread_needs_no_more_than_the_least_stack() {
+    for start in STARTS {
+        life(2, &format!("{start} use_on_a_small_stack end")).passes();
+    }
+}
+
+#[test]
+fn polling_with_a_quiet_lets_a_send_complete() {
+    for start in ["start start_mpi", "start_mpi start"] {
+        life(2, &format!("{start} poll_during_a_send end end_mpi")).passes();
+    }
+}
+
+#[test]
+fn a_pe_that_leaves_a_meeting_strands_no_other() {
+    let job = life(3, "start meet_and_then_block end").over(Network::Tcp);
+    job.set("FOLDER", scratch("meetings")).passes();
+}
+
+#[test]
+fn the_environment_is_left_as_it_is() {
+    // Open MPI's own start does change it, so this counts only the calls that come from libsymmap.
+    let watcher = program("watch_environment.c").shared().build();
+    for start in STARTS {
+        life(2, &format!("{start} use end")).preloading(&watcher).passes().prints("a library has changed it");
+    }
+}
+
+#[test]
+fn an_unlimited_stack_is_no_obstacle() {
+    for start in STARTS {
+        life(2, &format!("{start} use end")).under(&["prlimit", "--stack=unlimited"]).passes();
+    }
+}
+
+#[test]
+fn address_sanitizer_is_no_obstacle() {
+    // Its shadow is terabytes of addresses, so the cap is its own. Open MPI leaks.
+    let mut job = crate::gcc::gcc("life.c").flags("-fsanitize=address").on(2, "start use end");
+    job.launcher.extend(words("--timeout 40"));
+    job.env("ASAN_OPTIONS=detect_leaks=0:hard_rss_limit_mb=4000:disable_coredump=1").passes();
+}
+
+#[test]
+fn a_start_on_some_ranks_is_reported_and_ended() {
+    for steps in ["start_mpi only_rank_0_starts", "only_rank_0_goes_on start"] {
+        let outcome = life(2, steps).env("SYMMAP_WARN_AFTER=0.5 SYMMAP_TIMEOUT=1").run().fails();
+        outcome
+            .says(&["PE 0: warning: has waited 0.5 s for the other PEs in symmap_init", "SYMMAP_TIMEOUT ends the job"]);
+    }
+}
+
+#[test]
+fn an_error_ends_the_job_though_a_thread_waits_for_input() {
+    let outcome = life(2, "start fail_beside_a_reader").run().fails();
+    outcome.says(&["error in symmap_putmem"]).prints("this waits in a buffer");
+}
+
+#[test]
+fn a_rank_that_leaves_mpi_open_ends_the_job() {
+    life(2, "start start_mpi last_leaves_mpi_open").run().fails().says(&["PE 1: error", "exited without MPI_Finalize"]);
+}
+
+#[test]
+fn a_stuck_pe_speaks_whatever_its_number() {
+    let job = |steps| life(18, steps).env("SYMMAP_HEAP_SIZE=1M").env_on(17, "SYMMAP_WARN_AFTER=5 SYMMAP_TIMEOUT=25");
+    job("start last_waits_in_vain").run().fails().says(&["PE 17: warning: has waited 5 s for the signal"]);
+}
+
+#[test]
+fn a_stuck_signal_wait_gives_both_values_and_the_caller_and_leaves_a_trace() {
+    let path = scratch("ended trace").join("trace.json");
+    let job = life(2, "start use last_waits_in_vain").env("SYMMAP_TIMEOUT=2").set("SYMMAP_TRACE", &path);
+    let outcome = job.run().fails().says(&["PE 1: error", "to be >= 7, and it is 6. The wait was called from life+0x"]);
+    let offset = outcome.stderr.split("life+").nth(1).unwrap().split([',', '.']).next().unwrap();
+    let place = output_of(
+        std::process::Command::new("llvm-addr2line-22").args(["-f", offset, "-e"]).arg(program("life.c").build()),
+    );
+    assert!(place.starts_with("last_waits_in_vain"), "{place}");
+
+    let trace: serde_json::Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+    let has = |pe, name| {
+        let events = trace["traceEvents"].as_array().unwrap();
+        events.iter().any(|event| event["pid"] == pe && event.to_string().contains(name))
+    };
+    assert!(has(0, "barrier") && has(1, "barrier") && has(1, "to be >= 7") && !has(0, "to be >= 7"), "{trace}");
+}
+
+#[test]
+fn a_failed_allocation_names_the_program_s_call() {
+    let outcome = life(2, "start allocate_too_much end").run();
+    outcome.says(&["omp_target_alloc", "SYMMAP_HEAP_SIZE"]).never_says("shmem_partition_malloc");
+}
+
+#[test]
+fn a_trace_that_is_switched_off_makes_no_file() {
+    for (value, files) in [("0", &[][..]), (" OFF ", &[]), ("1", &["symmap-trace.json"])] {
+        let folder = scratch("trace switch");
+        life(1, "start end").set("SYMMAP_TRACE", value).under(&["env", "-C", folder.to_str().unwrap()]).passes();
+        assert_eq!(names_in(&folder), files);
+    }
+}
+
+fn names_in(folder: &Path) -> Vec<String> {
+    std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect()
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn a_container_s_small_dev_shm_gets_advice_that_works_in_namespaces() {
+    let in_container = |steps: &str, size: &str| {
+        let mut job = life(2, steps).env(size);
+        let script = r#"mount -t tmpfs -o size=64m shm /dev/shm && exec "$@""#;
+        let outer = [&format!("{ROOT}/tests/programs/two-hosts"), "sh", "-c", script, "sh"];
+        job.launcher.splice(0..0, outer.map(String::from));
+        job
+    };
+    let steps = "start_mpi start use end end_mpi";
+    let outcome = in_container(steps, "").run().fails().says(&["/dev/shm has 6", "2 PEs need 1", "--shm-size"]);
+    let size = outcome.stderr.split("SYMMAP_HEAP_SIZE to ").nth(1).unwrap().split(',').next().unwrap();
+    assert!(size.trim_end_matches('M').parse::<u32>().unwrap() >= 24, "{}", outcome.log);
+    in_container(steps, &format!("SYMMAP_HEAP_SIZE={size}")).passes();
+    in_container("start use end", "").passes();
+}

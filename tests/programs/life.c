@@ -1,0 +1,217 @@
+/* Starts, waits and ends as real programs make them. The arguments are the steps, in order. */
+#include <omp.h>
+#include <pthread.h>
+#include <symmap_mpi.h>
+
+#include "check.h"
+
+static int me, pes, next, previous, rank;
+
+static void start_mpi(void) {
+  CHECK(MPI_Init(NULL, NULL) == MPI_SUCCESS);
+  MPI_Comm_rank(MPI_COMM_WORLD, &rank);
+}
+
+static void end_mpi(void) { CHECK(MPI_Finalize() == MPI_SUCCESS); }
+
+static void start(void) {
+  symmap_init();
+  me = symmap_my_pe(), pes = symmap_n_pes(), next = (me + 1) % pes, previous = (me + pes - 1) % pes;
+}
+
+static void end(void) { symmap_finalize(); }
+
+static void use(void) {
+  long *a = counting(500, me), *b = counting(500, 0);
+#pragma omp target data map(a[0 : 500], b[0 : 500])
+  {
+    symmap_barrier_all();
+    symmap_putmem(b, a, 500 * sizeof *a, next);
+    symmap_barrier_all();
+  }
+  CHECK(counts_up(b, 500, previous));
+  free(a), free(b);
+}
+
+static void clean_up(void) {
+  use();
+  end();
+  printf("PE %d has cleaned up\n", me);
+}
+
+static void clean_up_in_a_handler(void) { atexit(clean_up); }
+
+static void end_mpi_in_a_handler(void) { atexit(end_mpi); }
+
+static int is_for_destructor;
+static void clean_up_in_a_destructor(void) { is_for_destructor = 1; }
+
+__attribute__((destructor)) static void destructor(void) {
+  if (is_for_destructor) clean_up();
+}
+
+static int delete_attribute(MPI_Comm comm, int key, void *value, void *state) {
+  (void)comm, (void)key, (void)value, (void)state;
+  clean_up();
+  return MPI_SUCCESS;
+}
+
+static void clean_up_in_mpi_finalize(void) {
+  int key;
+  MPI_Comm_create_keyval(MPI_COMM_NULL_COPY_FN, delete_attribute, &key, NULL);
+  MPI_Comm_set_attr(MPI_COMM_SELF, key, NULL);
+}
+
+static pthread_t in_thread(void *(*body)(void *), void *argument) {
+  pthread_t thread;
+  CHECK(pthread_create(&thread, NULL, body, argument) == 0);
+  return thread;
+}
+
+enum { COUNTERS = 1 << 16 };
+
+/* Counts in each word until the flag says that the finalize is over. The host-offload device can read the host's flags. */
+static volatile int kernel_runs, has_ended;
+static long rounds;
+
+static void *count_until_the_end(void *argument) {
+  volatile long *counters = argument;
+  uintptr_t runs = (uintptr_t)&kernel_runs, ended = (uintptr_t)&has_ended, total = (uintptr_t)&rounds;
+#pragma omp target map(present, alloc : counters[0 : COUNTERS])
+  for (long after = 0; after < 3; after += *(volatile int *)ended, ++*(long *)total) {
+    for (int i = 0; i < COUNTERS; i++) counters[i]++;
+    *(volatile int *)runs = 1;
+  }
+  return NULL;
+}
+
+static void end_beside_a_kernel(void) {
+  long *counters = counting(COUNTERS, 0);
+#pragma omp target data map(counters[0 : COUNTERS])
+  {
+    CHECK(symmap_is_symmetric(counters));
+    pthread_t thread = in_thread(count_until_the_end, counters);
+    while (!kernel_runs) usleep(1000);
+    end();
+    has_ended = 1;
+    pthread_join(thread, NULL);
+  }
+  CHECK(counts_up(counters, COUNTERS, rounds));
+}
+
+static void *outlive_main(void *unused) {
+  usleep(300 * 1000);
+  printf("PE %d has outlived main\n", me);
+  return unused;
+}
+
+static void leave_main(void) {
+  in_thread(outlive_main, NULL);
+  pthread_exit(NULL);
+}
+
+static void *communicate(void *argument) {
+  static long words[4];
+  uint64_t *signal = argument;
+#pragma omp target enter data map(to : words)
+  symmap_putmem_signal(signal + 1, words, sizeof *words, signal, 1, SYMMAP_SIGNAL_SET, next);
+  symmap_signal_wait_until(signal, SYMMAP_CMP_EQ, 1, NULL);
+#pragma omp target exit data map(release : words)
+  return NULL;
+}
+
+static void use_on_a_small_stack(void) {
+  pthread_attr_t attributes;
+  pthread_t thread;
+  uint64_t *signal = symmap_signal_alloc(2);
+  long least = sysconf(_SC_THREAD_STACK_MIN);
+  pthread_attr_init(&attributes);
+  CHECK(pthread_attr_setstacksize(&attributes, least > 16384 ? least : 16384) == 0);
+  CHECK(pthread_create(&thread, &attributes, communicate, signal) == 0 && pthread_join(thread, NULL) == 0);
+  CHECK(*signal == 1);
+}
+
+/* A send of this size ends only if its target's MPI makes progress. */
+static void poll_during_a_send(void) {
+  size_t count = 1 << 18;
+  long *message = counting(count, me);
+  uint64_t *is_sent = symmap_signal_alloc(1), seen = 0;
+  if (me == 1) {
+    usleep(100 * 1000);
+    MPI_Send(message, (int)count, MPI_LONG, 0, 0, MPI_COMM_WORLD);
+    symmap_uint64_atomic_add(is_sent, 1, 0);
+  } else {
+    MPI_Request request;
+    MPI_Irecv(message, (int)count, MPI_LONG, 1, 0, MPI_COMM_WORLD, &request);
+    do {
+      symmap_quiet();
+      symmap_uint64_atomic_fetch_add(is_sent, 0, 0, &seen);
+    } while (!seen);
+    MPI_Wait(&request, MPI_STATUS_IGNORE);
+  }
+  CHECK(counts_up(message, count, 1));
+}
+
+/* After each meeting, the PEs wait for each other in files, where no library makes progress for them. */
+static void meet_and_then_block(void) {
+  for (int round = 0; round < 40; round++) {
+    char name[4096];
+    round % 2 ? symmap_barrier_all() : symmap_free(symmap_signal_alloc(1));
+    for (int pe = me, turn = 0; turn < pes; turn++, pe = (pe + 1) % pes) {
+      snprintf(name, sizeof name, "%s/%d-%d", getenv("FOLDER"), round, pe);
+      if (pe == me) fclose(fopen(name, "w"));
+      while (access(name, F_OK) != 0) usleep(200);
+    }
+  }
+}
+
+/* Mistakes. */
+
+static void only_rank_0_starts(void) {
+  if (rank == 0) start();
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
+static void only_rank_0_goes_on(void) {
+  if (strcmp(getenv("OMPI_COMM_WORLD_RANK"), "0") != 0) sleep(30);
+}
+
+static void *read_a_line(void *stream) {
+  static char line[100];
+  return fgets(line, sizeof line, stream);
+}
+
+static void fail_beside_a_reader(void) {
+  int pipe_ends[2];
+  CHECK(pipe(pipe_ends) == 0);
+  FILE *stream = fdopen(pipe_ends[0], "r");
+  in_thread(read_a_line, stream);
+  for (; ftrylockfile(stream) == 0; usleep(1000)) funlockfile(stream);
+  printf("no line break, so this waits in a buffer");
+  symmap_putmem(&me, &me, sizeof me, 0);
+}
+
+static void last_waits_in_vain(void) {
+  uint64_t *signal = symmap_signal_alloc(1);
+  symmap_uint64_atomic_add(signal, 6, me);
+  if (me == pes - 1) symmap_signal_wait_until(signal, SYMMAP_CMP_GE, 7, NULL);
+  sleep(30);
+}
+
+static void last_is_alone_in_a_barrier(void) { me == pes - 1 ? (void)symmap_barrier_all() : (void)sleep(30); }
+
+static void last_leaves_mpi_open(void) {
+  if (me == pes - 1) exit(0);
+  MPI_Barrier(MPI_COMM_WORLD);
+}
+
+static void allocate_too_much(void) { CHECK(!omp_target_alloc((size_t)4 << 30, 0)); }
+
+int main(int argc, char **argv) {
+  RUN_CASES(argc, argv, CASE(start_mpi), CASE(end_mpi), CASE(start), CASE(end), CASE(use), CASE(clean_up_in_a_handler),
+            CASE(end_mpi_in_a_handler), CASE(clean_up_in_a_destructor), CASE(clean_up_in_mpi_finalize),
+            CASE(end_beside_a_kernel), CASE(leave_main), CASE(use_on_a_small_stack), CASE(poll_during_a_send),
+            CASE(meet_and_then_block), CASE(only_rank_0_starts), CASE(only_rank_0_goes_on), CASE(fail_beside_a_reader),
+            CASE(last_waits_in_vain), CASE(last_is_alone_in_a_barrier), CASE(last_leaves_mpi_open),
+            CASE(allocate_too_much));
+}
