@@ -1,5 +1,8 @@
 //! Facts about this process and its node.
 
+use std::ffi::c_void;
+use std::sync::OnceLock;
+
 use crate::digest;
 
 /// A number for the calling thread. Unlike `std::thread::current()`, it can be had while the process exits.
@@ -21,4 +24,36 @@ pub fn this_node() -> u64 {
 pub fn page_bytes() -> usize {
     // SAFETY: `getauxval` has no precondition.
     unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
+}
+
+/// A pointer for each thread. Unlike a `thread_local!`'s destructor, its own leaves the main thread's to the exit handlers.
+pub struct PerThread(OnceLock<Option<libc::pthread_key_t>>);
+
+impl PerThread {
+    pub const fn new() -> Self {
+        Self(OnceLock::new())
+    }
+
+    /// This thread's pointer, which `make` gives at first. It is null where that or the system fails.
+    ///
+    /// # Safety
+    /// `release` is the same in every call, and may be given what `make` gives once the thread ends.
+    pub unsafe fn get_or(
+        &self,
+        make: impl FnOnce() -> *mut c_void,
+        release: unsafe extern "C" fn(*mut c_void),
+    ) -> *mut c_void {
+        let mut new = 0;
+        // SAFETY: the call writes one key.
+        let create = || (unsafe { libc::pthread_key_create(&mut new, Some(release)) } == 0).then_some(new);
+        let Some(key) = *self.0.get_or_init(create) else { return std::ptr::null_mut() };
+        // SAFETY: the key exists.
+        let mut pointer = unsafe { libc::pthread_getspecific(key) };
+        if pointer.is_null() {
+            pointer = make();
+            // SAFETY: as above.
+            unsafe { libc::pthread_setspecific(key, pointer) };
+        }
+        pointer
+    }
 }

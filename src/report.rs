@@ -1,6 +1,5 @@
 //! Messages to the user, and the end of the job after a fatal one.
 
-use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_void};
 use std::fmt::Display;
 use std::io::Write;
@@ -11,6 +10,7 @@ use parking_lot::Mutex;
 use crate::error::Error;
 use crate::ids::Pe;
 use crate::launcher::{self, SPOKESMAN_GRACE};
+use crate::process::PerThread;
 
 /// PEs below this number print their own messages at once. The others could be thousands.
 const PROMPT_PES: usize = 4;
@@ -53,11 +53,6 @@ struct Reporter {
 
 static REPORTER: Mutex<Reporter> =
     Mutex::new(Reporter { identity: None, last_act: None, errors_return: false, held_warnings: Vec::new(), warned: 0 });
-
-thread_local! {
-    // No destructor: errors are also recorded while the process exits.
-    static LAST_ERROR: Cell<[u8; LAST_ERROR_BYTES]> = const { Cell::new([0; LAST_ERROR_BYTES]) };
-}
 
 pub fn identify(identity: Identity) {
     REPORTER.lock().identity = Some((identity, std::process::id()));
@@ -230,14 +225,33 @@ pub fn raise_in(function: &str, error: &Error) {
     record(error);
 }
 
+/// This thread's room for its last error, or null if the system has none.
+///
+/// A `thread_local!` would take it from every thread's stack, or free it before the exit handlers, which have errors too.
+fn last_error_room() -> *mut u8 {
+    static ROOM: PerThread = PerThread::new();
+    // SAFETY: `calloc` has no precondition, and `free` is its counterpart.
+    unsafe { ROOM.get_or(|| libc::calloc(LAST_ERROR_BYTES, 1), libc::free) }.cast()
+}
+
 /// Keeps `error` as this thread's last.
 pub fn record(error: &Error) {
-    LAST_ERROR.set(c_text(&error.to_string()));
+    let (mut text, room) = (error.to_string(), last_error_room());
+    text.truncate(fitting(&text, LAST_ERROR_BYTES));
+    text.push('\0');
+    if !room.is_null() {
+        // SAFETY: the text fits, and the room is this thread's.
+        unsafe { room.copy_from_nonoverlapping(text.as_ptr(), text.len()) };
+    }
+}
+
+fn fitting(text: &str, bytes: usize) -> usize {
+    (0..bytes).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0)
 }
 
 /// As much of `text` as fits in a C string of `N` bytes, in whole characters.
 pub fn c_text<const N: usize>(text: &str) -> [u8; N] {
-    let length = (0..N).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0);
+    let length = fitting(text, N);
     let mut bytes = [0; N];
     bytes[..length].copy_from_slice(&text.as_bytes()[..length]);
     bytes
@@ -245,5 +259,5 @@ pub fn c_text<const N: usize>(text: &str) -> [u8; N] {
 
 /// This thread's last error as a C string, which is empty before the first.
 pub fn last_error() -> *const c_char {
-    LAST_ERROR.with(|cell| cell.as_ptr().cast_const().cast())
+    std::ptr::NonNull::new(last_error_room()).map_or(c"".as_ptr(), |room| room.as_ptr().cast())
 }

@@ -3,10 +3,10 @@
 use std::cell::Cell;
 use std::ffi::c_void;
 use std::ops::Range;
-use std::sync::OnceLock;
 
 use super::region::{Residence, Span};
 use crate::directory::{self, Provenance};
+use crate::process::PerThread;
 use crate::range::{RangeCache, Vacant};
 use crate::transport::map_private;
 
@@ -58,7 +58,6 @@ thread_local! {
 /// Gives this thread its cache. That is pages of its own, so that communication never calls the C allocator.
 #[cold]
 fn new_cache() -> Option<*const Cache> {
-    // Unlike a `thread_local!`'s destructor, this leaves the main thread's cache to the exit handlers.
     unsafe extern "C" fn release(cache: *mut c_void) {
         CACHE.set(std::ptr::null());
         // SAFETY: these are the thread's pages, and no call of its is under way.
@@ -71,18 +70,15 @@ fn new_cache() -> Option<*const Cache> {
     unsafe impl Sync for Blank {}
     static BLANK: Blank = Blank(Cache::new());
 
-    static KEY: OnceLock<Option<libc::pthread_key_t>> = OnceLock::new();
-    let mut new = 0;
-    // SAFETY: the call writes one key.
-    let key =
-        (*KEY.get_or_init(|| (unsafe { libc::pthread_key_create(&mut new, Some(release)) } == 0).then_some(new)))?;
-    let pages = Some(map_private(0, size_of::<Cache>())).filter(|&pages| pages != libc::MAP_FAILED)?;
-    // SAFETY: the pages are new, and large enough.
-    unsafe { pages.cast::<Cache>().copy_from_nonoverlapping(&BLANK.0, 1) };
-    // SAFETY: the key exists.
-    unsafe { libc::pthread_setspecific(key, pages) };
-    CACHE.set(pages.cast());
-    Some(CACHE.get())
+    static PAGES: PerThread = PerThread::new();
+    let make = || match map_private(0, size_of::<Cache>()) {
+        libc::MAP_FAILED => std::ptr::null_mut(),
+        // SAFETY: the pages are new, and large enough.
+        pages => (unsafe { pages.cast::<Cache>().copy_from_nonoverlapping(&BLANK.0, 1) }, pages).1,
+    };
+    // SAFETY: `release` unmaps what `make` maps.
+    CACHE.set(unsafe { PAGES.get_or(make, release) }.cast());
+    Some(CACHE.get()).filter(|cache| !cache.is_null())
 }
 
 /// This thread's memory of look-ups, for one call. After the finalize, and in a forked child, it is empty.

@@ -18,7 +18,10 @@ pub struct Environment(BTreeMap<String, OsString>);
 
 impl Environment {
     pub fn current() -> Self {
-        Self(std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into_owned(), value)).collect())
+        // `collect` would sort them first, in 4 KiB of a stack that may be small.
+        let mut all = BTreeMap::new();
+        all.extend(std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into_owned(), value)));
+        Self(all)
     }
 
     /// The parsed value of `name`. An empty variable counts as not set.

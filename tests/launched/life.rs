@@ -134,8 +134,8 @@ fn a_stuck_signal_wait_gives_both_values_and_the_caller_and_leaves_a_trace() {
 
 #[test]
 fn a_failed_allocation_names_the_program_s_call() {
-    let outcome = life(2, "start allocate_too_much end").run();
-    outcome.says(&["omp_target_alloc", "SYMMAP_HEAP_SIZE"]).never_says("shmem_partition_malloc");
+    let outcome = life(1, "start use allocate_on_another_device").run().fails();
+    outcome.says(&["in omp_target_alloc"]).never_says("shmem_partition_malloc");
 }
 
 #[test]

@@ -33,8 +33,12 @@ static void use(void) {
   free(a), free(b);
 }
 
+/* By then libomptarget has ended, so there are no more maps. */
+static int is_for_destructor;
+
 static void clean_up(void) {
-  use();
+  if (is_for_destructor) CHECK(symmap_barrier_all() == 0 && symmap_signal_alloc(1));
+  else use();
   end();
   printf("PE %d has cleaned up\n", me);
 }
@@ -43,7 +47,6 @@ static void clean_up_in_a_handler(void) { atexit(clean_up); }
 
 static void end_mpi_in_a_handler(void) { atexit(end_mpi); }
 
-static int is_for_destructor;
 static void clean_up_in_a_destructor(void) { is_for_destructor = 1; }
 
 __attribute__((destructor)) static void destructor(void) {
@@ -77,7 +80,7 @@ static long rounds;
 static void *count_until_the_end(void *argument) {
   volatile long *counters = argument;
   uintptr_t runs = (uintptr_t)&kernel_runs, ended = (uintptr_t)&has_ended, total = (uintptr_t)&rounds;
-#pragma omp target map(present, alloc : counters[0 : COUNTERS])
+#pragma omp target map(alloc : counters[0 : COUNTERS])
   for (long after = 0; after < 3; after += *(volatile int *)ended, ++*(long *)total) {
     for (int i = 0; i < COUNTERS; i++) counters[i]++;
     *(volatile int *)runs = 1;
@@ -116,6 +119,7 @@ static void *communicate(void *argument) {
 #pragma omp target enter data map(to : words)
   symmap_putmem_signal(signal + 1, words, sizeof *words, signal, 1, SYMMAP_SIGNAL_SET, next);
   symmap_signal_wait_until(signal, SYMMAP_CMP_EQ, 1, NULL);
+  REFUSED(symmap_putmem(&me, &me, sizeof me, 0), SYMMAP_ERROR_NOT_MAPPED, "is not mapped");
 #pragma omp target exit data map(release : words)
   return NULL;
 }
@@ -125,6 +129,7 @@ static void use_on_a_small_stack(void) {
   pthread_t thread;
   uint64_t *signal = symmap_signal_alloc(2);
   long least = sysconf(_SC_THREAD_STACK_MIN);
+  symmap_set_error_mode(SYMMAP_ERRORS_RETURN);
   pthread_attr_init(&attributes);
   CHECK(pthread_attr_setstacksize(&attributes, least > 16384 ? least : 16384) == 0);
   CHECK(pthread_create(&thread, &attributes, communicate, signal) == 0 && pthread_join(thread, NULL) == 0);
@@ -205,7 +210,8 @@ static void last_leaves_mpi_open(void) {
   MPI_Barrier(MPI_COMM_WORLD);
 }
 
-static void allocate_too_much(void) { CHECK(!omp_target_alloc((size_t)4 << 30, 0)); }
+/* The heap is on device 0 by now. */
+static void allocate_on_another_device(void) { omp_target_alloc(8, 1); }
 
 int main(int argc, char **argv) {
   RUN_CASES(argc, argv, CASE(start_mpi), CASE(end_mpi), CASE(start), CASE(end), CASE(use), CASE(clean_up_in_a_handler),
@@ -213,5 +219,5 @@ int main(int argc, char **argv) {
             CASE(end_beside_a_kernel), CASE(leave_main), CASE(use_on_a_small_stack), CASE(poll_during_a_send),
             CASE(meet_and_then_block), CASE(only_rank_0_starts), CASE(only_rank_0_goes_on), CASE(fail_beside_a_reader),
             CASE(last_waits_in_vain), CASE(last_is_alone_in_a_barrier), CASE(last_leaves_mpi_open),
-            CASE(allocate_too_much));
+            CASE(allocate_on_another_device));
 }
