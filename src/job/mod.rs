@@ -92,7 +92,7 @@ pub fn program_starts_mpi(start_mpi: impl FnOnce() -> c_int) -> Result<Option<c_
     if job().life.program_starts_mpi() {
         return Ok(None);
     }
-    let status = state::in_library(start_mpi);
+    let status = state::start_library(start_mpi);
     if status == 0 { state::note_mpi(false).map(|()| Some(0)) } else { Ok(Some(status)) }
 }
 
@@ -107,6 +107,10 @@ pub fn program_ends_mpi(end_mpi: fn()) -> Result<()> {
     let is_ending = job().life.is_mpi_ending();
     match (is_in_library(), is_ending) {
         (false, false) => {
+            #[cfg(feature = "mpi")]
+            if job().life.puts_off_mpi_end() {
+                crate::transport::mpi::callbacks::run_now();
+            }
             return state::end(|job| {
                 job.end_mpi = Some(end_mpi);
                 job.life.program_ends_mpi();

@@ -2,7 +2,7 @@
 
 use mpi::ffi::MPI_Comm;
 
-use super::state::{self, adopt, in_library, job, read_settings};
+use super::state::{self, adopt, job, read_settings};
 use crate::error::{Error, Result};
 use crate::heap::{self, Heap};
 use crate::life::Base;
@@ -50,7 +50,7 @@ unsafe fn runs_on(communicator: MPI_Comm) -> bool {
 
 pub(super) fn start_on_world() -> Result<&'static Heap> {
     if !mpi_library::is_running() {
-        in_library(transport::start_library)?;
+        state::start_library(transport::start_library)?;
         state::note_mpi(true)?;
         state::expect_exit();
     }

@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use super::state::{self, in_library, job, may_bind_to_host, read_settings};
+use super::state::{self, job, may_bind_to_host, read_settings};
 use crate::error::{Error, Result};
 use crate::heap::{self, Heap};
 use crate::life::{Base, Life};
@@ -33,8 +33,11 @@ fn start_library(heap_bytes: Option<u64>, request: Option<Request>) -> Result<&'
     }
     let Request { thread_level, calls } = request.unwrap_or(Request { thread_level: None, calls: Calls::PUBLIC });
     let (is_ours, found_mpi) = (!library::is_started(), mpi_library::is_running());
-    let library =
-        if is_ours { in_library(|| OpenShmem::start(calls, heap_bytes, thread_level))? } else { OpenShmem::join() };
+    let library = if is_ours {
+        state::start_library(|| OpenShmem::start(calls, heap_bytes, thread_level))?
+    } else {
+        OpenShmem::join()
+    };
     job().openshmem = Some((library, calls));
     job().life.openshmem_runs(is_ours);
     if is_ours {

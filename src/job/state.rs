@@ -58,7 +58,12 @@ pub fn job() -> MutexGuard<'static, Job> {
     JOB.lock()
 }
 
-pub fn in_library<T>(call: impl FnOnce() -> T) -> T {
+/// Runs `start`, which is a library's.
+pub fn start_library<T>(start: impl FnOnce() -> T) -> T {
+    exit::libraries::starting(mpi_library::find(), || in_library(start))
+}
+
+fn in_library<T>(call: impl FnOnce() -> T) -> T {
     let outer = std::mem::replace(&mut job().is_in_library, true);
     let result = call();
     job().is_in_library = outer;
@@ -137,7 +142,7 @@ pub fn note_mpi(is_ours: bool) -> Result<()> {
     // The earliest callback is called last, so this is done as soon as can be.
     #[cfg(feature = "mpi")]
     if !std::mem::replace(&mut job().life.hears_mpi_end, true) {
-        crate::transport::mpi::before_finalize(|| mpi_ends().unwrap_or_else(|error| report::fatal(&error)))?;
+        crate::transport::mpi::callbacks::before_finalize(|| mpi_ends().unwrap_or_else(|error| report::fatal(&error)))?;
     }
     Ok(())
 }
@@ -181,6 +186,7 @@ fn perform(step: Step<Started>) -> Result<()> {
         Step::EndOpenShmem => end_openshmem(),
         Step::EndMpi if mpi_library::has_ended() => {}
         Step::EndMpi => {
+            exit::libraries::before_end();
             let end_mpi = job().end_mpi;
             #[cfg(feature = "mpi")]
             let end_mpi = end_mpi.or(Some(crate::transport::mpi::end_library));
@@ -199,6 +205,7 @@ fn end_openshmem() {
         return;
     };
     drop(job);
+    exit::libraries::before_end();
     let finalize = || in_library(|| library.finalize(calls, is_inside_mpi_end));
     heap.map_or_else(finalize, |heap| heap.outlive(finalize));
 }

@@ -214,6 +214,11 @@ impl<H: Copy> Life<H> {
         }
     }
 
+    /// Whether the program's `MPI_Finalize` would have to wait for its finalize of symmap or of OpenSHMEM.
+    pub fn puts_off_mpi_end(&self) -> bool {
+        self.openshmem_users() > 0 || self.heaps.iter().any(|tenure| tenure.lifespan == Lifespan::OwnFinalize)
+    }
+
     pub fn program_ends_mpi(&mut self) {
         if self.mpi != Mpi::Ending {
             self.mpi = Mpi::Released;
@@ -243,8 +248,7 @@ impl<H: Copy> Life<H> {
 
     /// The step that is due now. A library's end counts as done from here on.
     pub fn next(&mut self) -> Option<Step<H>> {
-        let is_held = self.heaps.iter().any(|tenure| tenure.lifespan == Lifespan::OwnFinalize);
-        if self.mpi == Mpi::Released && self.has_heap() && !is_held && self.openshmem_users() == 0 {
+        if self.mpi == Mpi::Released && self.has_heap() && !self.puts_off_mpi_end() {
             // The program's callbacks in MPI's finalize may use the heaps, which therefore finish inside it.
             if self.hears_mpi_end {
                 self.mpi = Mpi::Ending;

@@ -33,7 +33,8 @@ struct Process {
     kind: Kind,
     /// Whether symmap can have MPI's finalize call it back, which takes the `mpi` feature.
     can_hear: bool,
-    /// Whether the program has a callback in MPI's finalize, which finalizes symmap.
+    /// Whether the program has a callback in MPI's finalize, which finalizes symmap. One that is set from C
+    /// runs before a finalize that is put off, and is then an `s` like any other.
     has_callback: bool,
     openshmem: Library,
     mpi: Library,
@@ -198,6 +199,9 @@ impl Process {
             'm' => {
                 self.life.program_ends_mpi();
                 self.own_mpi = Library::Ended;
+                let is_put_off = self.life.puts_off_mpi_end();
+                self.drive(None, story);
+                assert_eq!(self.mpi == Library::Running, is_put_off);
             }
             _ => {
                 self.has_exited = true;

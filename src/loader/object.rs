@@ -255,12 +255,18 @@ impl Object {
         })
     }
 
-    fn dynamic(&self, tag: u32) -> Option<usize> {
+    /// The address of the value that the dynamic section has for `tag`.
+    pub(super) fn dynamic_value(&self, tag: u32) -> Option<usize> {
         let (range, _) = self.segments(PT_DYNAMIC).next()?;
         // SAFETY: each address is that of an entry inside the dynamic segment.
-        let entries = range.step_by(size_of::<Dynamic>()).map(|entry| unsafe { (entry as *const Dynamic).read() });
-        let entries = entries.map(|entry| (entry.d_tag.get(Native), entry.d_val.get(Native) as usize));
-        entries.take_while(|&(found, _)| found != 0).find(|&(found, _)| found == u64::from(tag)).map(|(_, value)| value)
+        let tag_of = |entry: &usize| unsafe { (*entry as *const Dynamic).read() }.d_tag.get(Native);
+        let mut entries = range.step_by(size_of::<Dynamic>()).take_while(|entry| tag_of(entry) != 0);
+        entries.find(|entry| tag_of(entry) == u64::from(tag)).map(|entry| entry + std::mem::offset_of!(Dynamic, d_val))
+    }
+
+    fn dynamic(&self, tag: u32) -> Option<usize> {
+        // SAFETY: this is a word of the dynamic segment.
+        self.dynamic_value(tag).map(|address| unsafe { (address as *const usize).read() })
     }
 
     /// The loader adds the base to these addresses in place, except where the dynamic section is read-only.

@@ -162,6 +162,12 @@ pub fn diverting(replacements: &[(&CStr, usize)], body: impl FnOnce()) {
     change_each(&mut |slot, replacement| earlier.remove(&slot).filter(|_| read_word(slot) == replacement));
 }
 
+/// Sets how many bytes of its list of destructors the loader runs, and gives the size until now.
+pub fn swap_destructor_bytes(object: &Object, bytes: usize) -> Option<usize> {
+    let address = object.dynamic_value(::object::elf::DT_FINI_ARRAYSZ)?;
+    Some(read_word(address)).filter(|_| write_word(object, address, bytes).is_ok())
+}
+
 fn read_word(address: usize) -> usize {
     // SAFETY: callers pass a word of a loaded object. One in a packed structure may be misaligned.
     unsafe { (address as *const usize).read_unaligned() }

@@ -10,6 +10,8 @@ pub mod memory;
 mod preloaded;
 mod startup;
 pub mod status;
+#[cfg(feature = "mpi")]
+mod wrap_attributes;
 mod wrap_mpi;
 #[cfg(feature = "openshmem")]
 mod wrap_shmem;

@@ -24,6 +24,8 @@ loader::originals! {
 
 pub fn install() -> Result<()> {
     let Some(library) = mpi_library::find().filter(|library| QUERY_THREAD.bind(library)) else { return Ok(()) };
+    #[cfg(feature = "mpi")]
+    super::wrap_attributes::install(&library)?;
     let hooks = [
         INIT.replaced_by(init),
         INIT_THREAD.replaced_by(init_thread),

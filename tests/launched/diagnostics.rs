@@ -184,7 +184,7 @@ fn a_cancelled_nowait_task_is_not_run_in_the_place_of_a_later_one() {
 
 #[test]
 fn a_strict_job_hears_once_of_each_thing_that_a_gpu_would_refuse() {
-    for build in [program("disagree.c"), crate::gcc::gcc("disagree.c")] {
+    for build in [program("disagree.c"), crate::gcc::gcc("disagree.c").flags("-Wno-unused-variable")] {
         let job = build.on(1, "what_a_gpu_refuses");
         job.passes();
         job.env("SYMMAP_STRICT=1").run().succeeds().says_times("works on a CPU device, but a GPU would refuse it", 2);
@@ -203,7 +203,7 @@ fn a_runtime_that_cannot_be_hooked_is_named() {
         let path = scratch("vendor").join(file);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         std::fs::copy(program("watch_environment.c").shared().build(), &path).unwrap();
-        let job = program("life.c").offload("-Wno-unused -Wno-source-uses-openmp").before(&["-fopenmp=libomp"]);
+        let job = program("mpi_orders.c").offload("-fopenmp");
         job.on(1, "start").preloading(&path).run().fails().says(&["the OpenMP runtime of", name, file, "clang 19"]);
     }
 }

@@ -118,7 +118,9 @@ fn a_gpu_that_cannot_be_used_is_not_hidden_behind_the_cpu_device() {
 #[test]
 fn a_program_that_merely_has_libgomp_still_gets_libomptarget() {
     let kernels = program("gcc_bystander.c").flags("-DKERNELS -shared -fPIC").build();
-    gcc("gcc_bystander.c").on(2, "").arguments([kernels.display().to_string()]).passes();
+    let job = gcc("gcc_bystander.c").on(2, "").arguments([kernels.display().to_string()]);
+    job.passes();
+    job.arguments(["with no finalize"]).passes();
     program("poc.cpp").after(&["-Wl,--no-as-needed", "-l:libgomp.so.1"]).on(2, "all").passes();
 }
 

@@ -47,7 +47,7 @@ fn a_runtime_that_cannot_be_hooked_is_an_error() {
     let library =
         Build::of(source).offload("").flags("-shared -fPIC -Wl,-soname,libomptarget.so.9").without_symmap().build();
     let job = program("driver.c").offload("-fopenmp").flags("-DOPEN_LATE").on(1, "none").set("LD_PRELOAD", library);
-    job.run().fails().says(&["can't be hooked", "LLVM 19 to 22"]);
+    job.run().fails().says(&["can't be hooked", "LLVM 19 to 23"]);
 }
 
 #[test]

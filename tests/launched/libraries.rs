@@ -124,11 +124,15 @@ fn it_works_on_mpich_5_from_conda_forge() {
 }
 
 #[test]
-#[ignore = "needs micromamba"]
-fn it_works_on_open_mpi_5_from_conda_forge() {
+#[ignore = "needs micromamba and namespaces"]
+fn it_works_on_open_mpi_5_from_conda_forge_in_namespaces() {
     let folder = from_conda_forge("openmpi=5");
     let wrappers = [("OSHCC", folder.join("bin/oshcc")), ("MPICC", folder.join("bin/mpicc"))];
-    let launcher = vec![text(folder.join("bin/mpirun")), "--bind-to".into(), "none".into()];
+    // Its launcher refuses loopback where there is any other interface.
+    let mut launcher = words("unshare --user --map-root-user --net sh -c");
+    launcher
+        .extend([r#"PATH=$PATH:/sbin ip link set lo up && exec "$0" "$@""#.into(), text(folder.join("bin/mpirun"))]);
+    launcher.extend(words("--bind-to none"));
     let open_mpi = Library::install("open-mpi-5", "openshmem,mpi", &wrappers, launcher);
     assert!(open_mpi.needs().contains(&text(folder.join("lib/liboshmem.so"))), "{}", open_mpi.needs());
     open_mpi.keeps_the_contract("");
@@ -174,7 +178,8 @@ fn the_library_gets_no_address_outside_its_heap() {
 
     // No call that takes a remote address goes round the watcher.
     let symbols = |which: &str, path: &Path| output_of(Command::new("nm").args(["-D", "-j", which]).arg(path));
-    let (used, watched) = (symbols("-u", &prefix().join("lib/libsymmap.so.1")), symbols("-U", &watcher()));
+    let (used, watched) =
+        (symbols("--undefined-only", &prefix().join("lib/libsymmap.so.1")), symbols("--defined-only", &watcher()));
     let harmless = "init_thread finalize global_exit query_thread my_pe n_pes info_get_name info_get_version \
         barrier_all fence quiet";
     for name in used.lines().filter_map(|name| name.strip_prefix("shmem_")) {
@@ -185,7 +190,7 @@ fn the_library_gets_no_address_outside_its_heap() {
 
 #[test]
 fn the_library_gets_no_length_above_1_gib() {
-    let job = program("large_put.c").on(2, "1").env("SYMMAP_HEAP_SIZE=1100M").over(Network::Tcp);
+    let job = program("large_put.c").on(2, "1").env("SYMMAP_HEAP_SIZE=1100M SYMMAP_WARN_AFTER=60").over(Network::Tcp);
     job.preloading(&watcher()).passes().prints("the longest transfer had 1073741824 bytes");
 }
 

@@ -62,7 +62,7 @@ fn a_communicator_may_hold_some_ranks_in_any_order() {
 #[test]
 fn a_window_that_cannot_be_had_names_the_setting() {
     let outcome = orders(2, "start_mpi start").env("SYMMAP_HEAP_SIZE=40T").run().fails();
-    outcome.says_times("MPI can't make a window of 40 TiB", 1).says(&["Lower SYMMAP_HEAP_SIZE"]);
+    outcome.says_times("2 PEs need 40 TiB each", 1).says(&["Lower SYMMAP_HEAP_SIZE"]);
 }
 
 #[test]
@@ -84,7 +84,8 @@ fn a_profiler_and_symmap_both_see_each_call_once() {
 
 #[test]
 fn c_plus_plus_needs_no_flag_and_may_end_in_a_destructor() {
-    for order in ["", "-DMPI_FIRST"] {
+    // Included first, Open MPI's own header brings its C++ bindings, which warn.
+    for order in ["", "-DMPI_FIRST -Wno-cast-function-type"] {
         program("with_mpi.cpp").flags(order).on(2, "").passes().prints("destroyed");
     }
 }

@@ -16,6 +16,7 @@ int work(void) { return 0; }
 /* Debian packages no second OpenSHMEM. These are the names by which one is known. */
 void shmem_init(void) {}
 void shmem_info_get_version(int *major, int *minor) { *major = *minor = 1; }
+int shmem_addr_accessible(const void *address, int pe) { return address && pe == 0; }
 int work(void) { return 0; }
 #endif
 

@@ -21,10 +21,11 @@ int main(int argc, char **argv) {
   int threads = 0;
 #pragma omp parallel num_threads(2) reduction(+: threads)
   threads++;
-  CHECK(argc == 2 && threads == 2);
+  CHECK(argc >= 2 && threads == 2);
   symmap_init();
   void *library = dlopen(argv[1], RTLD_NOW);
   CHECK(library && ((int (*)(void))dlsym(library, "exchange"))());
-  return symmap_finalize();
+  /* That library needs symmap and has come last, so symmap's destructor runs after those of OpenSHMEM's modules. */
+  return argc == 2 ? symmap_finalize() : 0;
 }
 #endif

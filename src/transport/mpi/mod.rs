@@ -5,6 +5,7 @@
 
 #[macro_use]
 mod call;
+pub mod callbacks;
 mod mail;
 mod window;
 
@@ -74,34 +75,6 @@ pub unsafe fn are_alike(first: MPI_Comm, second: MPI_Comm) -> bool {
     let is_alike = |answer| unsafe { [ffi::RSMPI_IDENT, ffi::RSMPI_CONGRUENT] }.contains(&answer);
     // SAFETY: as the caller promises.
     unsafe { second != ffi::RSMPI_COMM_NULL && ask!(MPI_Comm_compare(first, second)).is_ok_and(is_alike) }
-}
-
-/// Has `MPI_Finalize` call `callback` while MPI still works, after the callbacks that the program sets from now on.
-pub fn before_finalize(callback: fn()) -> Result<()> {
-    unsafe extern "C" fn copy(
-        _: MPI_Comm,
-        _: c_int,
-        _: *mut c_void,
-        _: *mut c_void,
-        _: *mut c_void,
-        keep: *mut c_int,
-    ) -> c_int {
-        // SAFETY: MPI passes a place for the flag.
-        unsafe { keep.write(0) };
-        0
-    }
-
-    unsafe extern "C" fn delete(_: MPI_Comm, _: c_int, callback: *mut c_void, _: *mut c_void) -> c_int {
-        // SAFETY: the attribute's value is the function that was set below.
-        unsafe { std::mem::transmute::<*mut c_void, fn()>(callback)() };
-        0
-    }
-
-    let mut key = 0;
-    // SAFETY: MPI is running, and the callbacks have the standard's signatures.
-    unsafe { call!(MPI_Comm_create_keyval(Some(copy), Some(delete), &mut key, std::ptr::null_mut())) }?;
-    // SAFETY: as above. The attributes of this communicator are the first thing that the finalize deletes.
-    unsafe { call!(MPI_Comm_set_attr(ffi::RSMPI_COMM_SELF, key, callback as *mut c_void)) }
 }
 
 impl Mpi {

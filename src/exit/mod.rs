@@ -1,5 +1,7 @@
 //! The two moments at which symmap acts as the process exits with status 0.
 
+pub mod libraries;
+
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
@@ -22,6 +24,9 @@ static HANDLER: OnceLock<(fn(Moment), u32)> = OnceLock::new();
 /// The number of this process, once it exits with status 0.
 static SUCCEEDED: AtomicU32 = AtomicU32::new(0);
 
+/// Whether [`note_status`] is yet to be called.
+static AWAITS_STATUS: AtomicBool = AtomicBool::new(false);
+
 static HAS_DESTRUCTED: AtomicBool = AtomicBool::new(false);
 
 /// The loader runs this after the destructors of all that depends on symmap. It is not told the status.
@@ -30,10 +35,17 @@ static HAS_DESTRUCTED: AtomicBool = AtomicBool::new(false);
 static DESTRUCTOR: extern "C" fn() = {
     extern "C" fn destruct() {
         HAS_DESTRUCTED.store(true, Relaxed);
-        run(Moment::Last);
+        if !AWAITS_STATUS.load(Relaxed) {
+            finish();
+        }
     }
     destruct
 };
+
+fn finish() {
+    run(Moment::Last);
+    libraries::run_handlers();
+}
 
 fn run(moment: Moment) {
     HANDLER.get().filter(|(_, process)| *process == SUCCEEDED.load(Relaxed)).inspect(|(handler, _)| handler(moment));
@@ -41,15 +53,21 @@ fn run(moment: Moment) {
 
 extern "C" fn note_status(status: c_int, is_early: *mut c_void) {
     SUCCEEDED.store(if status == 0 { std::process::id() } else { 0 }, Relaxed);
+    AWAITS_STATUS.store(false, Relaxed);
     // A handler that a library's constructor has registered comes only after the destructors.
     if HAS_DESTRUCTED.load(Relaxed) {
-        run(Moment::Last);
-    } else if !is_early.is_null() {
+        return finish();
+    }
+    if status == 0 {
+        libraries::hide_destructors();
+    }
+    if !is_early.is_null() {
         run(Moment::Early);
     }
 }
 
 fn register(is_early: bool) {
+    AWAITS_STATUS.store(true, Relaxed);
     // SAFETY: the handler stays loaded, as symmap is never unloaded.
     unsafe { on_exit(note_status, usize::from(is_early) as *mut c_void) };
 }
