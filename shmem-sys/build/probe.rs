@@ -49,9 +49,13 @@ fn setting(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.is_empty())
 }
 
-/// Open MPI's wrapper answers `--showme`; those modelled on MPICH's answer `-show`.
+/// Open MPI's wrapper answers `--showme`; those modelled on MPICH's answer `-show`. Sandia's may call MPI's in turn.
 fn ask_wrapper(wrapper: &str) -> Result<String, String> {
-    output(wrapper, &["--showme"]).or_else(|_| output(wrapper, &["-show"]))
+    let ask = |wrapper: &str| output(wrapper, &["--showme"]).or_else(|_| output(wrapper, &["-show"]));
+    let command = ask(wrapper)?;
+    let is_mpi = |path: &String| path.rsplit('/').next().is_some_and(|name| name.starts_with("mpi"));
+    let inner = shlex::Shlex::new(&command).next().filter(is_mpi).map(|compiler| ask(&compiler)).transpose()?;
+    Ok(command + " " + &inner.unwrap_or_default())
 }
 
 fn output(program: &str, args: &[&str]) -> Result<String, String> {

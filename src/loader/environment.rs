@@ -1,6 +1,6 @@
 //! Settings for another library. `setenv` would race with the program's threads, and reach the programs that it starts.
 
-use std::ffi::{CStr, CString, c_char, c_int};
+use std::ffi::{CStr, CString, c_char};
 
 use parking_lot::Mutex;
 
@@ -15,14 +15,10 @@ unsafe extern "C" {
     fn secure_getenv(name: *const c_char) -> *const c_char;
 }
 
-/// From now on `library` finds each variable with its value, or not set, and can't change it.
+/// From now on `library` finds each variable with its value, or not set.
 pub fn tell_settings(library: &Object, settings: impl Iterator<Item = (&'static str, Option<u64>)>) -> Result<()> {
     let text = |value: u64| &*Box::leak(CString::new(value.to_string()).unwrap_or_default().into_boxed_c_str());
     TOLD.lock().extend(settings.map(|(name, value)| (name, value.map(text))));
-    // In our own object, the replacement would call itself.
-    if !Object::own().is_some_and(|own| own.is(library)) {
-        rebind_imports(library, c"setenv", setenv as *const () as usize)?;
-    }
     rebind_imports(library, c"getenv", getenv as *const () as usize).map(drop)
 }
 
@@ -34,12 +30,4 @@ unsafe extern "C" fn getenv(name: *const c_char) -> *const c_char {
         // SAFETY: as above.
         None => unsafe { secure_getenv(name) },
     }
-}
-
-unsafe extern "C" fn setenv(name: *const c_char, value: *const c_char, replaces: c_int) -> c_int {
-    // SAFETY: `name` is a C string, as `setenv` demands.
-    let wanted = unsafe { CStr::from_ptr(name) }.to_bytes();
-    let is_told = TOLD.lock().iter().any(|(name, _)| name.as_bytes() == wanted);
-    // SAFETY: the arguments are passed on.
-    if is_told { 0 } else { unsafe { libc::setenv(name, value, replaces) } }
 }

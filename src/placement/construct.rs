@@ -246,3 +246,19 @@ fn local_reason(runtime: &dyn Runtime, kind: Kind, nowait: bool) -> Option<Prove
         _ => heap.is_some_and(|heap| !heap.is_running()).then_some(Provenance::NoAllocator),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_panic_inside_a_construct_ends_the_process() {
+        if std::env::var_os("TEST_PANICS").is_some() {
+            return drop(std::panic::catch_unwind(|| Frame::Own.run(|| panic!("on purpose"))));
+        }
+        let mut again = std::process::Command::new(std::env::current_exe().unwrap());
+        let output = again.arg("a_panic_inside_a_construct").env("TEST_PANICS", "1").output().unwrap();
+        assert_eq!(output.status.code(), Some(1));
+        assert!(String::from_utf8_lossy(&output.stderr).contains("came inside an OpenMP construct"));
+    }
+}

@@ -206,6 +206,16 @@ fn doctor_alone_proves_a_map_and_a_put() {
 }
 
 #[test]
+fn doctor_takes_the_newest_libomptarget() {
+    // This is version 22's library, under the name of 23's.
+    let usual = checks(doctor(0), true)["libomptarget"].to_string();
+    let path = usual.split('"').find(|text| text.ends_with("libomptarget.so.22.1")).unwrap();
+    let folder = scratch("llvm 23");
+    std::os::unix::fs::symlink(path, folder.join("libomptarget.so.23.1")).unwrap();
+    doctor(0).set("LD_LIBRARY_PATH", folder).passes().prints("llvm 23/libomptarget.so.23.1");
+}
+
+#[test]
 fn doctor_reports_once_for_a_job_with_the_path_to_each_peer() {
     let paths = |job| checks(job, true)["paths"]["facts"].clone();
     assert_eq!(paths(doctor(5)), json!({ "shared_memory": [[0, 4]], "network": [], "gpu": [] }));

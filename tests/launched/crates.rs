@@ -176,6 +176,16 @@ fn a_bad_openshmem_setting_is_an_error_though_the_search_would_succeed() {
 }
 
 #[test]
+fn a_wrapper_that_calls_mpi_s_gets_that_one_s_flags_too() {
+    // Sandia's is of this kind.
+    let out = scratch("probe-nested");
+    let wrapper = out.join("oshcc");
+    std::fs::write(&wrapper, "#!/bin/sh\necho mpicc -loshmem\n").unwrap();
+    output_of(Command::new("chmod").arg("+x").arg(&wrapper));
+    probe(&out, &[&format!("OSHCC={}", wrapper.display())]).succeeds().prints("cargo::rustc-link-lib=mpi");
+}
+
+#[test]
 fn a_missing_libclang_names_its_package() {
     let empty = scratch("probe-libclang");
     let outcome = probe(&empty, &[&format!("LIBCLANG_PATH={}", empty.display())]);

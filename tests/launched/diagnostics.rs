@@ -202,7 +202,8 @@ fn a_runtime_that_cannot_be_hooked_is_named() {
         // Only its name matters here.
         let path = scratch("vendor").join(file);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
-        std::fs::copy(program("watch_environment.c").shared().build(), &path).unwrap();
+        let soname = format!("-DALONE -Wl,-soname,{}", path.file_name().unwrap().display());
+        std::fs::copy(program("foreign.c").shared().flags(&soname).build(), &path).unwrap();
         let job = program("mpi_orders.c").offload("-fopenmp");
         job.on(1, "start").preloading(&path).run().fails().says(&["the OpenMP runtime of", name, file, "clang 19"]);
     }

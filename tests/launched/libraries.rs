@@ -35,7 +35,9 @@ impl Library {
         let usual_flags = pkg_config(prefix(), "--cflags");
         build.flags.retain(|flag| !usual_flags.contains(flag));
         build.flags.extend(pkg_config(&self.prefix, "--cflags"));
+        let has_symmap = build.libraries.iter().any(|word| word == "-lsymmap");
         build.libraries = pkg_config(&self.prefix, "--libs");
+        let build = if has_symmap { build } else { build.without_symmap() };
         Job { launcher: self.launcher.clone(), ..build.before(&["-lm"]).on(pes, arguments) }
     }
 
@@ -164,7 +166,9 @@ fn the_given_library_passes() {
     let command =
         |words: &[&str]| Job { launcher: library.launcher.clone(), ..Job::new(&symmap, 2).arguments(words.to_vec()) };
     command(&["doctor"]).passes();
-    command(&["run", "/bin/true"]).passes();
+    command(&["run", "/bin/true"]).run().succeeds();
+    let unchanged = library.job(program("unchanged.c").without_symmap(), 2, "with_children");
+    unchanged.under(&[symmap.to_str().unwrap(), "run"]).passes();
 }
 
 fn watcher() -> PathBuf {
@@ -181,7 +185,7 @@ fn the_library_gets_no_address_outside_its_heap() {
     let (used, watched) =
         (symbols("--undefined-only", &prefix().join("lib/libsymmap.so.1")), symbols("--defined-only", &watcher()));
     let harmless = "init_thread finalize global_exit query_thread my_pe n_pes info_get_name info_get_version \
-        barrier_all fence quiet";
+        barrier_all fence quiet ctx_quiet";
     for name in used.lines().filter_map(|name| name.strip_prefix("shmem_")) {
         let is_watched = watched.lines().any(|line| line.strip_prefix("shmem_") == Some(name));
         assert!(is_watched || harmless.split(' ').any(|word| word == name), "watch_shmem.c lacks shmem_{name}");

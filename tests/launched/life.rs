@@ -109,8 +109,10 @@ fn a_rank_that_leaves_mpi_open_ends_the_job() {
 
 #[test]
 fn a_stuck_pe_speaks_whatever_its_number() {
-    let job = |steps| life(18, steps).env("SYMMAP_HEAP_SIZE=1M").env_on(17, "SYMMAP_WARN_AFTER=5 SYMMAP_TIMEOUT=25");
-    job("start last_waits_in_vain").run().fails().says(&["PE 17: warning: has waited 5 s for the signal"]);
+    let job =
+        |steps| life(18, steps).env("SYMMAP_HEAP_SIZE=1M SYMMAP_WARN_AFTER=0").env_on(17, "SYMMAP_WARN_AFTER=0.3");
+    job("start last_waits_for_a_late_signal end").run().succeeds().says(&["has waited 0.3 s for the signal"]);
+    job("start last_is_early_for_a_barrier end").run().succeeds().says(&["PE 17: warning", "in symmap_barrier_all"]);
 }
 
 #[test]
@@ -167,4 +169,12 @@ fn a_container_s_small_dev_shm_gets_advice_that_works_in_namespaces() {
     assert!(size.trim_end_matches('M').parse::<u32>().unwrap() >= 24, "{}", outcome.log);
     in_container(steps, &format!("SYMMAP_HEAP_SIZE={size}")).passes();
     in_container("start use end", "").passes();
+}
+
+#[test]
+fn a_limit_on_addresses_is_held_against_all_the_heaps_that_a_pe_maps() {
+    // The cap is 16 GiB, and on two PEs OpenSHMEM maps three heaps.
+    let job = |size| life(2, "start use end").set("SYMMAP_HEAP_SIZE", size);
+    job("6G").run().fails().says(&["the system refuses 18.", "ulimit -v"]);
+    job("4G").passes();
 }

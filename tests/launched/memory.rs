@@ -176,6 +176,9 @@ fn a_mandatory_failure_ends_the_job() {
     for function in ["cuMemHostRegister_v2", "cuMemHostUnregister"] {
         fails(on_cuda_device(Llvm::V22, "one_map").set("STANDIN_CUDA_FAIL", format!("{function}:0:999")), function);
     }
+    // A newer driver may give a status that no binding knows.
+    let job = on_cuda_device(Llvm::V22, "one_map").env("STANDIN_CUDA_FAIL=cuMemHostRegister_v2:0:4242");
+    fails(job, "failed with an unknown error (4242)");
     let unhooked = on_host_device(Llvm::V22, "one_map").env("LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD=8192");
     fails(unhooked, "can't see what is mapped");
 }

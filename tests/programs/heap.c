@@ -286,8 +286,8 @@ static void a_second_device_is_an_error(void) {
 static void the_program_keeps_its_own_heap(void) {
   void *own = shmem_malloc((size_t)atoi(getenv("OWN_MIB")) << 20), *ours = omp_target_alloc(1 << 30, me % 4);
   CHECK(own && ours && !symmap_is_symmetric(own));
-  /* What symmap set for the library is not passed on to the program's children. */
-  CHECK(getenv("SMA_SYMMETRIC_SIZE") == NULL && getenv("LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD") == NULL);
+  /* What symmap tells libomptarget is not passed on to the program's children. */
+  CHECK(getenv("LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD") == NULL);
 }
 
 int main(int argc, char **argv) {

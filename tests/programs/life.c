@@ -209,7 +209,17 @@ static void last_waits_in_vain(void) {
   sleep(30);
 }
 
-static void last_is_alone_in_a_barrier(void) { me == pes - 1 ? (void)symmap_barrier_all() : (void)sleep(30); }
+static void last_waits_for_a_late_signal(void) {
+  uint64_t *signal = symmap_signal_alloc(1);
+  if (me == pes - 1) symmap_signal_wait_until(signal, SYMMAP_CMP_GE, 1, NULL);
+  else sleep(2);
+  if (me == 0) symmap_uint64_atomic_add(signal, 1, pes - 1);
+}
+
+static void last_is_early_for_a_barrier(void) {
+  if (me != pes - 1) sleep(3);
+  symmap_barrier_all();
+}
 
 static void last_leaves_mpi_open(void) {
   if (me == pes - 1) exit(0);
@@ -224,6 +234,6 @@ int main(int argc, char **argv) {
             CASE(end_mpi_in_a_handler), CASE(clean_up_in_a_destructor), CASE(clean_up_in_mpi_finalize),
             CASE(end_beside_a_kernel), CASE(leave_main), CASE(use_on_a_small_stack), CASE(poll_during_a_send),
             CASE(meet_and_then_block), CASE(only_rank_0_starts), CASE(only_rank_0_goes_on), CASE(fail_beside_a_reader),
-            CASE(last_waits_in_vain), CASE(last_is_alone_in_a_barrier), CASE(last_leaves_mpi_open),
-            CASE(allocate_on_another_device));
+            CASE(last_waits_in_vain), CASE(last_waits_for_a_late_signal), CASE(last_is_early_for_a_barrier),
+            CASE(last_leaves_mpi_open), CASE(allocate_on_another_device));
 }

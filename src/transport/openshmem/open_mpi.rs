@@ -33,9 +33,10 @@ pub fn is_started() -> bool {
     flag.is_some_and(|address| unsafe { (address as *const u8).read() } != 0)
 }
 
-/// How many heaps each process maps: its own, and those of the other PEs of its node.
+/// How many heaps each process maps: its own, and once more that of every PE of its node, itself included.
 pub fn heaps_mapped() -> u64 {
-    library().and_then(|_| std::env::var("OMPI_COMM_WORLD_LOCAL_SIZE").ok()?.parse().ok()).unwrap_or(1)
+    let on_node = || std::env::var("OMPI_COMM_WORLD_LOCAL_SIZE").ok().and_then(|count| count.parse().ok());
+    library().map_or(1, |_| on_node().unwrap_or(1) + 1)
 }
 
 /// `prepare_mapper` is called on the component that maps the heap, where that is loaded only during the start.
