@@ -15,7 +15,7 @@ extern "C" {
 #endif
 
 /* In place of symmap_init(): starts symmap over MPI, on the ranks of `comm` alone, with PE = rank in `comm`.
- * Collective on `comm`, which the program may free afterwards. */
+ * Collective on `comm`, which the program may free afterwards. Calls on the same ranks nest. */
 int symmap_init_comm(MPI_Comm comm);
 /* The same for a Fortran handle. */
 int symmap_init_comm_f(MPI_Fint comm);

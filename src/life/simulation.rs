@@ -24,7 +24,7 @@ enum Kind {
     EndsAnyMpi,
     /// Sandia OpenSHMEM, started through MPI.
     EndsItsOwnMpi,
-    NeedsNoMpi,
+    StandsAlone,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -97,7 +97,7 @@ impl Process {
 
     fn need_openshmem(&mut self) {
         if std::mem::replace(&mut self.openshmem, Library::Running) == Library::New {
-            self.openshmem_started_mpi = self.kind != Kind::NeedsNoMpi && self.mpi == Library::New;
+            self.openshmem_started_mpi = self.kind != Kind::StandsAlone && self.mpi == Library::New;
             if self.openshmem_started_mpi {
                 self.start_mpi(true);
             }
@@ -128,7 +128,7 @@ impl Process {
             self.drive(None, story);
         }
         assert!(self.heaps.is_empty(), "MPI ends under a heap");
-        assert!(self.kind == Kind::NeedsNoMpi || self.openshmem != Library::Running, "MPI ends under OpenSHMEM");
+        assert!(self.kind == Kind::StandsAlone || self.openshmem != Library::Running, "MPI ends under OpenSHMEM");
         self.mpi = Library::Ended;
         story.push("end-mpi");
     }
@@ -234,7 +234,7 @@ impl Process {
 
 #[test]
 fn in_every_order_each_thing_runs_while_it_is_used_and_then_ends_once() {
-    let kinds = [Kind::EndsAnyMpi, Kind::EndsItsOwnMpi, Kind::NeedsNoMpi];
+    let kinds = [Kind::EndsAnyMpi, Kind::EndsItsOwnMpi, Kind::StandsAlone];
     let starts = kinds.map(|kind| [(true, true), (true, false), (false, false)].map(|(a, b)| Process::new(kind, a, b)));
     let mut open: Vec<_> = starts.into_iter().flatten().map(|process| (process, String::new())).collect();
     let mut seen = HashSet::new();

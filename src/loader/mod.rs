@@ -3,12 +3,14 @@
 //! All of this may run before the C library's constructor, so it neither reads the environment nor calls `dlopen`.
 
 mod caller;
+#[cfg(any(feature = "openshmem", feature = "cuda"))]
 mod environment;
 mod object;
 mod owner;
 mod rebind;
 
 pub use caller::{Caller, caller_beyond, callers};
+#[cfg(any(feature = "openshmem", feature = "cuda"))]
 pub use environment::tell_settings;
 pub use object::{Object, describe_address, find_object, objects_where};
 pub use owner::{check_live_copy, is_live_copy};

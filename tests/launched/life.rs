@@ -112,7 +112,7 @@ fn a_stuck_pe_speaks_whatever_its_number() {
     let job =
         |steps| life(18, steps).env("SYMMAP_HEAP_SIZE=1M SYMMAP_WARN_AFTER=0").env_on(17, "SYMMAP_WARN_AFTER=0.3");
     job("start last_waits_for_a_late_signal end").run().succeeds().says(&["has waited 0.3 s for the signal"]);
-    job("start last_is_early_for_a_barrier end").run().succeeds().says(&["PE 17: warning", "in symmap_barrier_all"]);
+    job("start last_is_early_for_a_barrier end").run().succeeds().says(&["PE 17: warning", "for PE 16 in a barrier"]);
 }
 
 #[test]

@@ -21,7 +21,7 @@ const HEAD: &str = "{\"traceEvents\": [\n";
 const TAIL: &str = "]}\n";
 
 impl Trace {
-    pub(in crate::heap) fn save_if_job_is_ended(&'static self, pe: Pe) -> Result<()> {
+    pub fn save_if_job_is_ended(&'static self, pe: Pe) -> Result<()> {
         let Some(path) = self.log.lock().path.clone() else { return Ok(()) };
         let watched = path.clone();
         report::before_end_of_job(Box::leak(Box::new(move || {
@@ -43,7 +43,7 @@ impl Trace {
     }
 
     /// From here on the finalize writes the file.
-    pub(in crate::heap) fn close(&self) {
+    pub fn close(&self) {
         self.log.lock().path = None;
     }
 
