@@ -43,6 +43,8 @@ pub enum Topic {
 struct Reporter {
     /// With the number of the process that it is true of. A forked child has another, and must not end the job.
     identity: Option<(Identity, u32)>,
+    /// The launcher's number for this process, and its count of them.
+    launched: Option<(Option<u64>, Option<u64>)>,
     /// What is to be saved before the job is ended.
     last_act: Option<&'static (dyn Fn() + Sync)>,
     errors_return: bool,
@@ -51,8 +53,14 @@ struct Reporter {
     warned: u16,
 }
 
-static REPORTER: Mutex<Reporter> =
-    Mutex::new(Reporter { identity: None, last_act: None, errors_return: false, held_warnings: Vec::new(), warned: 0 });
+static REPORTER: Mutex<Reporter> = Mutex::new(Reporter {
+    identity: None,
+    launched: None,
+    last_act: None,
+    errors_return: false,
+    held_warnings: Vec::new(),
+    warned: 0,
+});
 
 pub fn identify(identity: Identity) {
     REPORTER.lock().identity = Some((identity, std::process::id()));
@@ -66,9 +74,20 @@ fn identity() -> Option<Identity> {
     REPORTER.lock().identity.filter(|&(_, process)| process == std::process::id()).map(|(identity, _)| identity)
 }
 
+fn launched() -> (Option<u64>, Option<u64>) {
+    let known = REPORTER.lock().launched;
+    known.unwrap_or_else(|| (launcher::rank(), launcher::size().map(|(_, size)| size)))
+}
+
+/// To be called before a library's start. That changes the environment, so another thread can't read it meanwhile.
+pub fn ask_launcher() {
+    let answer = launched();
+    REPORTER.lock().launched = Some(answer);
+}
+
 /// Before the start, the launcher's number for this process stands in.
 fn known_pe() -> Option<Pe> {
-    identity().map(|identity| identity.pe).or_else(|| launcher::rank().map(|rank| Pe(rank as usize)))
+    identity().map(|identity| identity.pe).or_else(|| launched().0.map(|rank| Pe(rank as usize)))
 }
 
 pub fn pe_number() -> usize {
@@ -77,7 +96,7 @@ pub fn pe_number() -> usize {
 
 /// Before the start, this too is the launcher's number.
 pub fn n_pes() -> usize {
-    identity().map(|identity| identity.n_pes).or_else(|| launcher::size().map(|(_, size)| size as usize)).unwrap_or(1)
+    identity().map(|identity| identity.n_pes).or_else(|| launched().1.map(|size| size as usize)).unwrap_or(1)
 }
 
 /// Whether this is one of the few PEs that may print what any number of them might.

@@ -78,6 +78,7 @@ pub fn read_settings(environment: &Environment) -> Result<Settings> {
 /// Runs `body`, which may start or end heaps, as a wait for the other PEs.
 pub fn watched<T>(activity: Activity, body: impl FnOnce() -> Result<T>) -> Result<T> {
     if job().watchdog.is_none() {
+        report::ask_launcher();
         // The PEs report a malformed setting together, once they have met.
         let Settings { warn_after, timeout, .. } = Settings::read(&Environment::current()).unwrap_or_default();
         job().watchdog = Some(Watchdog::start(Limits { warn_after, timeout })?);
@@ -86,8 +87,9 @@ pub fn watched<T>(activity: Activity, body: impl FnOnce() -> Result<T>) -> Resul
         let _watch = Watch::begin(activity);
         body()
     };
+    // In the exit, the libraries' ends are watched too.
     let job = &mut *job();
-    job.watchdog.take_if(|_| !job.life.has_heap());
+    job.watchdog.take_if(|_| !job.life.has_heap() && !Watch::is_on());
     result
 }
 

@@ -11,9 +11,9 @@ crate::loader::originals! {
     static FINALIZED = c"PMPI_Finalized": fn(*mut c_int) -> c_int;
 }
 
-/// Whether it is an MPI. A profiler may define `PMPI_Init` too, but has no reason to define the other.
+/// Whether it is an MPI. A profiler may define `PMPI_Init` too, and every other call, but not this variable.
 pub fn is_mpi(object: &Object) -> bool {
-    [c"PMPI_Init", c"PMPI_Type_get_envelope"].iter().all(|name| object.symbol(name).is_some())
+    [c"PMPI_Init", c"MPI_F_STATUS_IGNORE"].iter().all(|name| object.symbol(name).is_some())
 }
 
 pub fn find() -> Option<Object> {

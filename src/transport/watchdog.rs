@@ -83,6 +83,11 @@ impl Watch {
         Self { thread: is_outermost.then_some(thread) }
     }
 
+    /// Whether this thread is in a wait.
+    pub fn is_on() -> bool {
+        WAITS.lock().iter().any(|wait| wait.thread == this_thread())
+    }
+
     /// The first may be a helper, or the Fortran module's procedure, so two are kept.
     pub(super) fn tell_callers(&self, callers: impl Iterator<Item = usize>) {
         if let Some(wait) = WAITS.lock().iter_mut().find(|wait| Some(wait.thread) == self.thread) {

@@ -72,5 +72,5 @@ fn default_integers_serve_as_signal_values_whatever_their_size() {
 #[test]
 fn a_stop_on_one_pe_ends_the_job_with_its_text() {
     let job = gfortran("gfortran", "tests/programs/default_integers.f90").on(2, "stop").capped();
-    job.run().fails().says(&["STOP the grid file is missing"]);
+    job.run().fails().says(&["STOP the grid file is missing", "met a STOP"]);
 }

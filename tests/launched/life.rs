@@ -104,7 +104,9 @@ fn an_error_ends_the_job_though_a_thread_waits_for_input() {
 
 #[test]
 fn a_rank_that_leaves_mpi_open_ends_the_job() {
-    life(2, "start start_mpi last_leaves_mpi_open").run().fails().says(&["PE 1: error", "exited without MPI_Finalize"]);
+    // Its exit pairs with the other's finalize, so it is the library's end that waits.
+    let job = life(2, "start start_mpi last_leaves_mpi_open");
+    job.run().fails().says(&["PE 1: error", "exited without MPI_Finalize"]);
 }
 
 #[test]

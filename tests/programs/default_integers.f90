@@ -11,6 +11,7 @@ program default_integers
   pes = symmap_n_pes()
   call symmap_signal_alloc(signals, 1)
   if (me == 0 .and. command_argument_count() > 0) stop "the grid file is missing"
+  if (command_argument_count() > 0) call symmap_signal_wait_until(signals(1), SYMMAP_CMP_EQ, 1)
   !$omp target data map(from: inbox)
   do step = 1, 3
     outbox = 10 * me + step

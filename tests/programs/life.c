@@ -223,6 +223,7 @@ static void last_is_early_for_a_barrier(void) {
 
 static void last_leaves_mpi_open(void) {
   if (me == pes - 1) exit(0);
+  end();
   MPI_Barrier(MPI_COMM_WORLD);
 }
 

@@ -23,6 +23,7 @@
 #ifdef FOR_MPI
 SEES(int, MPI_Init, PMPI_Init, (int *argc, char ***argv), (argc, argv))
 SEES(int, MPI_Init_thread, PMPI_Init_thread, (int *argc, char ***argv, int level, int *given), (argc, argv, level, given))
+SEES(int, MPI_Type_get_envelope, PMPI_Type_get_envelope, (void *t, int *a, int *b, int *c, int *d), (t, a, b, c, d))
 SEES(int, MPI_Finalize, PMPI_Finalize, (void), ())
 #else
 SEES(void, shmem_init, pshmem_init, (void), ())

@@ -32,10 +32,13 @@ impl Trace {
                 std::mem::forget(open_alone(&path));
             }
         })));
+        // On a node's own disk, PE 0 has not emptied what an earlier job has left.
+        let written = move || watched.metadata().and_then(|file| Ok((file.len(), file.modified()?))).ok();
+        let at_start = written();
         watchdog::spawn_helper("symmap-trace", move || {
             while self.log.lock().path.is_some() {
                 std::thread::sleep(LOOK_EVERY);
-                if watched.metadata().is_ok_and(|file| file.len() > 0) {
+                if written().is_some_and(|now| now.0 > 0 && Some(now) != at_start) {
                     self.save(pe);
                 }
             }
