@@ -1,50 +1,104 @@
-/* An exchange of data that is written and read, against MPI on the faster of its two routes. With BENCH_OVER_MPI,
- * symmap runs on its MPI transport. */
+/* Exchanges and collective calls on data that is written and read, against MPI on the faster of its two routes. With
+ * BENCH_OVER_MPI, symmap runs on its MPI transport. */
 #include <mpi.h>
 #include <symmap.h>
 
-#include "exchange.h"
 #include "used.h"
 
-static struct pipes ob1, ucx;
+static const struct pattern {
+  const char *name;
+  enum work work;
+  long bytes, count, count_on_tcp;
+  double gain, gain_on_tcp;
+} *pattern, patterns[] = {
+    {"8 B", EXCHANGE, 8, 20000, 300, 2, 0.9},
+    {"4 KiB", EXCHANGE, 4096, 3000, 300, 1.5, 0.9},
+    {"256 KiB", EXCHANGE, 256 << 10, 100, 30, 2.3, 0.9},
+    {"8 MiB", EXCHANGE, 8 << 20, 5, 2, 1.5, 0.9},
+    {"A face of a 128^3 cube", FACE, FACE_CELLS * 8, 20, 20, 1.15, 0.9},
+    {"A list of 4,096", LIST, LISTED * 8, 500, 100, 1.5, 0.9},
+    {"A sum of one double", SUM, 0, 10000, 300, 2, 0.9},
+    {"A barrier", BARRIER, 0, 10000, 300, 1.3, 0.8},
+    {"1,024 updates", UPDATES, 0, 300, 100, 1, 0.8},
+};
 
-static void exchange_used(long count) {
-  char *from = symmap_ptr(out, 1 - peer), *to = symmap_ptr(in, 1 - peer);
-  for (long i = 0; i < count; i++) {
-    write_lines(from, bytes, (long)step + 1);
-    exchange(1);
-    check_lines(to + step % 2 * LARGEST_EXCHANGE, bytes, (long)step);
+static struct pipes ob1, ucx;
+static symmap_exchange *x;
+static int me;
+static long step, *cube, *cells;
+static char *out, *in;
+static uint64_t *table;
+
+static void swap(void) { symmap_exchange_start(x), symmap_exchange_wait(x); }
+
+static void work_once(void) {
+  double sum = (double)++step;
+  switch (pattern->work) {
+    case EXCHANGE: write_lines(out, (size_t)pattern->bytes, step), swap(), check_lines(in, (size_t)pattern->bytes, step); break;
+    case FACE: write_face(cube, step), swap(), check_face(cube, step); break;
+    case LIST: write_list(cells, step), swap(), check_lines((char *)ghosts(cells), (size_t)pattern->bytes, step); break;
+    case SUM:
+      symmap_allreduce(&sum, &sum, 1, SYMMAP_TYPE_DOUBLE, SYMMAP_OP_SUM);
+      demand(sum == 2.0 * (double)step, "a sum is wrong");
+      break;
+    case BARRIER: symmap_barrier_all(); break;
+    default: draw_batch(me), symmap_update(table, SYMMAP_TYPE_UINT64, SYMMAP_OP_SUM, owners, indices, values, BATCH);
   }
 }
 
-static double by_ob1(long count) { return ask(ob1, EXCHANGE, (long)bytes, count); }
-static double by_ucx(long count) { return ask(ucx, EXCHANGE, (long)bytes, count); }
+static void by_symmap(long count) {
+  for (long i = 0; i < count; i++) work_once();
+}
+
+static double by_ob1(long count) { return ask(ob1, pattern->work, pattern->bytes, count); }
+static double by_ucx(long count) { return ask(ucx, pattern->work, pattern->bytes, count); }
+static void line_up(void) { symmap_barrier_all(); }
+
+static void build_exchange(void) {
+  size_t bytes = (size_t)pattern->bytes, counts[] = {SIDE, SIDE};
+  ptrdiff_t strides[] = {SIDE, FACE_CELLS};
+  int64_t list[LISTED];
+  for (int i = 0; i < LISTED; i++) list[i] = listed[i];
+  x = symmap_exchange_create();
+  if (pattern->work == FACE) {
+    symmap_exchange_add_block(x, SYMMAP_SEND, 1 - me, 0, sent_face(cube), sizeof *cube, 2, counts, strides);
+    symmap_exchange_add_block(x, SYMMAP_RECEIVE, 1 - me, 0, received_face(cube), sizeof *cube, 2, counts, strides);
+  } else if (pattern->work == LIST) {
+    symmap_exchange_add_indexed(x, SYMMAP_SEND, 1 - me, 0, cells, sizeof *cells, list, LISTED);
+    symmap_exchange_add(x, SYMMAP_RECEIVE, 1 - me, 0, ghosts(cells), bytes);
+  } else {
+    symmap_exchange_add(x, SYMMAP_SEND, 1 - me, 0, out, bytes);
+    symmap_exchange_add(x, SYMMAP_RECEIVE, 1 - me, 0, in, bytes);
+  }
+  symmap_exchange_commit(x);
+}
 
 int main(void) {
   int over_mpi = getenv("BENCH_OVER_MPI") != NULL;
   if (over_mpi) MPI_Init(NULL, NULL);
   symmap_init();
-  prepare_exchange();
-  ob1 = open_pipes("ob1", 1 - peer, 1), ucx = open_pipes("ucx", 1 - peer, 1);
-  int on_tcp = !symmap_ptr(in, peer);
+  me = symmap_my_pe();
+  out = omp_target_alloc(LARGEST_EXCHANGE, 0), in = omp_target_alloc(LARGEST_EXCHANGE, 0);
+  cube = omp_target_alloc(CUBE_BYTES, 0), cells = omp_target_alloc(9 * LISTED * sizeof *cells, 0);
+  table = memset(omp_target_alloc(TABLE_WORDS * sizeof *table, 0), 0, TABLE_WORDS * sizeof *table);
+  draw_list();
+  ob1 = open_pipes("ob1", me, 1), ucx = open_pipes("ucx", me, 1);
+  int on_tcp = !symmap_ptr(in, 1 - me);
 
-  const struct {
-    const char *name;
-    size_t bytes;
-    long count, count_on_tcp;
-    double gain;
-  } sizes[] = {{"8 B", 8, 20000, 300, 2}, {"4 KiB", 4096, 5000, 300, 1.25}, {"256 KiB", 256 << 10, 200, 30, 1.25},
-               {"8 MiB", 8 << 20, 10, 2, 1.25}};
-  for (int s = 0; s < 4; s++) {
-    struct way ways[] = {{.run = exchange_used}, {.timed = by_ob1}, {.timed = by_ucx}};
-    bytes = sizes[s].bytes;
-    race(ways, 3, on_tcp ? sizes[s].count_on_tcp : sizes[s].count, line_up);
+  for (pattern = patterns; pattern < patterns + sizeof patterns / sizeof *patterns; pattern++) {
+    struct way ways[] = {{.run = by_symmap}, {.timed = by_ob1}, {.timed = by_ucx}};
+    build_exchange();
+    race(ways, 3, on_tcp ? pattern->count_on_tcp : pattern->count, line_up);
+    symmap_exchange_free(x);
     int best = ways[1].seconds < ways[2].seconds ? 1 : 2;
     char what[96];
-    snprintf(what, sizeof what, "%s of used data%s: faster than MPI (%s)", sizes[s].name,
-             on_tcp ? " on TCP" : over_mpi ? " over MPI" : "", best == 1 ? "ob1" : "ucx");
-    if (peer == 1) report_gain(what, ways[0].seconds, ways[best].seconds, on_tcp ? 1 : sizes[s].gain);
+    snprintf(what, sizeof what, "%s%s: faster than MPI (%s)", pattern->name, on_tcp ? " on TCP" : over_mpi ? " over MPI" : "",
+             best == 1 ? "ob1" : "ucx");
+    if (me == 0) report_gain(what, ways[0].seconds, ways[best].seconds, on_tcp ? pattern->gain_on_tcp : pattern->gain);
   }
+  int64_t lost = surplus(table);
+  symmap_allreduce(&lost, &lost, 1, SYMMAP_TYPE_INT64, SYMMAP_OP_SUM);
+  demand(lost == 0, "updates were lost");
   symmap_finalize();
   if (over_mpi) MPI_Finalize();
 }

@@ -4,6 +4,7 @@ use std::fmt;
 
 /// The number of a processing element (PE): one process of the job.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(transparent)]
 pub struct Pe(pub usize);
 
 impl fmt::Display for Pe {

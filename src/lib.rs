@@ -48,6 +48,7 @@ mod loader;
 #[warn(missing_docs, missing_debug_implementations)]
 pub mod memory;
 mod openmp;
+mod patterns;
 mod placement;
 mod process;
 mod range;
@@ -60,7 +61,8 @@ mod transport;
 
 pub use access::{Cmp, SignalOp};
 pub use api::{
-    Atomics, Buffer, Destination, Device, Mapped, Runtime, Section, Signal, Signals, Source, Strided, Transfers,
+    Array, Atomics, Buffer, Destination, Device, Exchange, Mapped, Piece, Runtime, Section, Signal, Signals, Source,
+    Started, Strided, Transfers,
 };
 pub use bytemuck::Pod;
 pub use error::{Error, Result};
@@ -70,4 +72,5 @@ pub use ids::{DeviceId, Pe};
 /// The version of the `mpi` crate whose communicators [`Runtime::init_comm`] takes.
 #[cfg(feature = "mpi")]
 pub use mpi;
+pub use patterns::{Number, Op};
 pub use placement::scope::Scope;

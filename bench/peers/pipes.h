@@ -9,7 +9,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum work { EXCHANGE, EXCHANGE_STAGED, XOR, LAUNCH, MAP_EIGHT, MAP_LARGE, BYTES_FOR_A_MAP };
+enum work { EXCHANGE, FACE, LIST, SUM, BARRIER, UPDATES, EXCHANGE_STAGED, XOR, LAUNCH, MAP_EIGHT, MAP_LARGE, BYTES_FOR_A_MAP };
 
 struct turn {
   long work, bytes, count;

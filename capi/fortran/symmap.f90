@@ -15,6 +15,10 @@ module symmap
   public :: symmap_signal_alloc, symmap_free, symmap_putmem_signal, symmap_signal_wait_until
   public :: symmap_uint64_atomic_add, symmap_uint64_atomic_xor, symmap_uint64_atomic_fetch_add
   public :: symmap_uint64_atomic_swap, symmap_uint64_atomic_compare_swap
+  public :: symmap_atomic, symmap_signal_test, symmap_signal_wait_any
+  public :: symmap_exchange_create, symmap_exchange_add, symmap_exchange_add_indexed, symmap_exchange_commit
+  public :: symmap_exchange_start, symmap_exchange_test, symmap_exchange_wait, symmap_exchange_free
+  public :: symmap_allreduce, symmap_broadcast, symmap_allgather, symmap_alltoall, symmap_update
   public :: symmap_get_stats, symmap_get_buffers
 
   integer, parameter, public :: SYMMAP_VERSION_MAJOR = 1
@@ -42,6 +46,19 @@ module symmap
   integer, parameter, public :: SYMMAP_ERRORS_RETURN = 1
   integer, parameter, public :: SYMMAP_SCOPE_LOCAL = 1
   integer, parameter, public :: SYMMAP_SCOPE_SYMMETRIC = 2
+  integer, parameter, public :: SYMMAP_SEND = 1
+  integer, parameter, public :: SYMMAP_RECEIVE = 2
+  integer, parameter, public :: SYMMAP_TYPE_INT32 = 11
+  integer, parameter, public :: SYMMAP_TYPE_INT64 = 12
+  integer, parameter, public :: SYMMAP_TYPE_UINT64 = 13
+  integer, parameter, public :: SYMMAP_TYPE_FLOAT = 14
+  integer, parameter, public :: SYMMAP_TYPE_DOUBLE = 15
+  integer, parameter, public :: SYMMAP_OP_SUM = 21
+  integer, parameter, public :: SYMMAP_OP_MIN = 22
+  integer, parameter, public :: SYMMAP_OP_MAX = 23
+  integer, parameter, public :: SYMMAP_OP_AND = 24
+  integer, parameter, public :: SYMMAP_OP_OR = 25
+  integer, parameter, public :: SYMMAP_OP_XOR = 26
   integer, parameter, public :: SYMMAP_SIGNAL_SET = 1
   integer, parameter, public :: SYMMAP_SIGNAL_ADD = 2
   integer, parameter, public :: SYMMAP_CMP_EQ = 1
@@ -65,6 +82,20 @@ module symmap
   interface symmap_signal_wait_until
     module procedure symmap_signal_wait_until, signal_wait_until_32
   end interface
+  interface symmap_signal_test
+    module procedure signal_test_64, signal_test_32
+  end interface
+  interface symmap_signal_wait_any
+    module procedure signal_wait_any_64, signal_wait_any_32
+  end interface
+  interface symmap_atomic
+    module procedure atomic_int32, atomic_int64, atomic_float, atomic_double
+  end interface
+
+  ! `handle` is C's symmap_exchange *.
+  type, bind(C), public :: symmap_exchange
+    type(c_ptr) :: handle = c_null_ptr
+  end type
 
   type, bind(C), public :: symmap_stats
     integer(c_int64_t) :: heap_bytes, used_bytes, high_water_bytes, suggested_heap_bytes, allocations
@@ -95,6 +126,10 @@ module symmap
     integer(c_int) function one_argument(value) bind(C)
       import
       integer(c_int), value :: value
+    end function
+    integer(c_int) function one_handle(x) bind(C)
+      import
+      type(c_ptr), value :: x
     end function
     integer(c_int) function one_row(dest, source, bytes, pe) bind(C)
       import
@@ -135,6 +170,10 @@ module symmap
   procedure(one_argument), bind(C, name="symmap_init_comm_f") :: c_init_comm
   procedure(one_argument), bind(C, name="symmap_set_error_mode") :: c_set_error_mode
   procedure(one_argument), bind(C, name="symmap_scope_begin") :: c_scope_begin
+  procedure(one_handle), bind(C, name="symmap_exchange_commit") :: c_exchange_commit
+  procedure(one_handle), bind(C, name="symmap_exchange_start") :: c_exchange_start
+  procedure(one_handle), bind(C, name="symmap_exchange_wait") :: c_exchange_wait
+  procedure(one_handle), bind(C, name="symmap_exchange_free") :: c_exchange_free
   procedure(one_row), bind(C, name="symmap_putmem") :: c_putmem
   procedure(one_row), bind(C, name="symmap_getmem") :: c_getmem
   procedure(one_row), bind(C, name="symmap_putmem_nbi") :: c_putmem_nbi
@@ -213,6 +252,74 @@ module symmap
       integer(c_int), value :: cmp
       integer(c_int64_t), value :: value
       integer(c_int64_t), optional :: observed
+    end function
+    type(c_ptr) function c_exchange_create() bind(C, name="symmap_exchange_create")
+      import
+    end function
+    integer(c_int) function c_exchange_add(x, side, pe, tag, section) bind(C, name="symmap_exchange_add_f")
+      import
+      type(c_ptr), value :: x
+      integer(c_int), value :: side, pe, tag
+      type(*), dimension(..), asynchronous, target :: section
+    end function
+    integer(c_int) function c_exchange_add_indexed(x, side, pe, tag, array, indices) &
+        bind(C, name="symmap_exchange_add_indexed_f")
+      import
+      type(c_ptr), value :: x
+      integer(c_int), value :: side, pe, tag
+      type(*), dimension(..), asynchronous, target :: array
+      type(*), dimension(..), asynchronous, target, intent(in) :: indices
+    end function
+    integer(c_int) function c_exchange_test(x, done) bind(C, name="symmap_exchange_test")
+      import
+      type(c_ptr), value :: x
+      integer(c_int) :: done
+    end function
+    integer(c_int) function c_allreduce(dest, source, op) bind(C, name="symmap_allreduce_f")
+      import
+      type(*), dimension(..), asynchronous, target :: dest
+      type(*), dimension(..), asynchronous, target, intent(in) :: source
+      integer(c_int), value :: op
+    end function
+    integer(c_int) function c_broadcast(data, root) bind(C, name="symmap_broadcast_f")
+      import
+      type(*), dimension(..), asynchronous, target :: data
+      integer(c_int), value :: root
+    end function
+    integer(c_int) function c_allgather(dest, source) bind(C, name="symmap_allgather_f")
+      import
+      type(*), dimension(..), asynchronous, target :: dest
+      type(*), dimension(..), asynchronous, target, intent(in) :: source
+    end function
+    integer(c_int) function c_alltoall(dest, source) bind(C, name="symmap_alltoall_f")
+      import
+      type(*), dimension(..), asynchronous, target :: dest
+      type(*), dimension(..), asynchronous, target, intent(in) :: source
+    end function
+    integer(c_int) function c_update(table, op, pes, indices, values) bind(C, name="symmap_update_f")
+      import
+      type(*), dimension(..), asynchronous, target :: table
+      integer(c_int), value :: op
+      type(*), dimension(..), asynchronous, target, intent(in) :: pes, indices, values
+    end function
+    integer(c_int) function c_atomic(dest, type, op, value, pe, old) bind(C, name="symmap_atomic")
+      import
+      type(c_ptr), value :: dest, value, old
+      integer(c_int), value :: type, op, pe
+    end function
+    integer(c_int) function c_signal_test(signal, cmp, value, holds) bind(C, name="symmap_signal_test")
+      import
+      type(c_ptr), value :: signal
+      integer(c_int), value :: cmp
+      integer(c_int64_t), value :: value
+      integer(c_int) :: holds
+    end function
+    integer(c_int) function c_signal_wait_any(signals, cmp, value, which) bind(C, name="symmap_signal_wait_any_f")
+      import
+      type(*), dimension(..), asynchronous, target, intent(in) :: signals
+      integer(c_int), value :: cmp
+      integer(c_int64_t), value :: value
+      integer(c_size_t) :: which
     end function
     integer(c_int) function c_get_stats(stats, bytes) bind(C, name="symmap_get_stats")
       import
@@ -518,6 +625,184 @@ contains
     call give(c_compare_swap(c_loc(dest), expected, value, narrow(pe), old), stat)
   end subroutine
 
+  ! Exchanges.
+
+  subroutine symmap_exchange_create(x)
+    type(symmap_exchange), intent(out) :: x
+    x%handle = c_exchange_create()
+  end subroutine
+
+  ! Any section will do, and is used where it lies. Its array must have the attribute `asynchronous` or `target`.
+  subroutine symmap_exchange_add(x, side, pe, tag, section, stat) bind(C, name="")
+    type(symmap_exchange), intent(in) :: x
+    integer(default_int), intent(in) :: side, pe, tag
+    type(*), dimension(..), asynchronous, target, intent(inout) :: section
+    integer(default_int), intent(out), optional :: stat
+    call give(c_exchange_add(x%handle, narrow(side), narrow(pe), narrow(tag), section), stat)
+  end subroutine
+
+  ! The indices count from 1, in the order of the array's elements.
+  subroutine symmap_exchange_add_indexed(x, side, pe, tag, array, indices, stat) bind(C, name="")
+    type(symmap_exchange), intent(in) :: x
+    integer(default_int), intent(in) :: side, pe, tag
+    type(*), dimension(..), asynchronous, target, intent(inout) :: array
+    type(*), dimension(..), asynchronous, target, intent(in) :: indices
+    integer(default_int), intent(out), optional :: stat
+    call give(c_exchange_add_indexed(x%handle, narrow(side), narrow(pe), narrow(tag), array, indices), stat)
+  end subroutine
+
+  subroutine symmap_exchange_commit(x, stat)
+    type(symmap_exchange), intent(in) :: x
+    integer, intent(out), optional :: stat
+    call give(c_exchange_commit(x%handle), stat)
+  end subroutine
+
+  subroutine symmap_exchange_start(x, stat)
+    type(symmap_exchange), intent(in) :: x
+    integer, intent(out), optional :: stat
+    call give(c_exchange_start(x%handle), stat)
+  end subroutine
+
+  subroutine symmap_exchange_wait(x, stat)
+    type(symmap_exchange), intent(in) :: x
+    integer, intent(out), optional :: stat
+    call give(c_exchange_wait(x%handle), stat)
+  end subroutine
+
+  subroutine symmap_exchange_test(x, done, stat)
+    type(symmap_exchange), intent(in) :: x
+    logical, intent(out) :: done
+    integer, intent(out), optional :: stat
+    integer(c_int) :: answer
+    answer = 0
+    call give(c_exchange_test(x%handle, answer), stat)
+    done = answer /= 0
+  end subroutine
+
+  subroutine symmap_exchange_free(x, stat)
+    type(symmap_exchange), intent(inout) :: x
+    integer, intent(out), optional :: stat
+    integer(c_int) :: status
+    status = c_exchange_free(x%handle)
+    if (status == 0) x%handle = c_null_ptr
+    call give(status, stat)
+  end subroutine
+
+  ! Collective calls on data. The arrays give the type and the count.
+
+  subroutine symmap_allreduce(dest, source, op, stat) bind(C, name="")
+    type(*), dimension(..), asynchronous, target, intent(inout) :: dest
+    type(*), dimension(..), asynchronous, target, intent(in) :: source
+    integer(default_int), intent(in) :: op
+    integer(default_int), intent(out), optional :: stat
+    call give(c_allreduce(dest, source, narrow(op)), stat)
+  end subroutine
+
+  subroutine symmap_broadcast(data, root, stat) bind(C, name="")
+    type(*), dimension(..), asynchronous, target, intent(inout) :: data
+    integer(default_int), intent(in) :: root
+    integer(default_int), intent(out), optional :: stat
+    call give(c_broadcast(data, narrow(root)), stat)
+  end subroutine
+
+  subroutine symmap_allgather(dest, source, stat) bind(C, name="")
+    type(*), dimension(..), asynchronous, target, intent(inout) :: dest
+    type(*), dimension(..), asynchronous, target, intent(in) :: source
+    integer(default_int), intent(out), optional :: stat
+    call give(c_allgather(dest, source), stat)
+  end subroutine
+
+  subroutine symmap_alltoall(dest, source, stat) bind(C, name="")
+    type(*), dimension(..), asynchronous, target, intent(inout) :: dest
+    type(*), dimension(..), asynchronous, target, intent(in) :: source
+    integer(default_int), intent(out), optional :: stat
+    call give(c_alltoall(dest, source), stat)
+  end subroutine
+
+  ! The PEs count from 0, and the indices from 1.
+  subroutine symmap_update(table, op, pes, indices, values, stat) bind(C, name="")
+    type(*), dimension(..), asynchronous, target, intent(inout) :: table
+    integer(default_int), intent(in) :: op
+    type(*), dimension(..), asynchronous, target, intent(in) :: pes, indices, values
+    integer(default_int), intent(out), optional :: stat
+    call give(c_update(table, narrow(op), pes, indices, values), stat)
+  end subroutine
+
+  ! Atomics of each type, and further waits.
+
+  subroutine atomic_int32(dest, op, value, pe, old, stat)
+    integer(c_int32_t), asynchronous, target :: dest
+    integer, intent(in) :: op, pe
+    integer(c_int32_t), target, intent(in) :: value
+    integer(c_int32_t), target, intent(out), optional :: old
+    integer, intent(out), optional :: stat
+    type(c_ptr) :: place
+    place = c_null_ptr
+    if (present(old)) place = c_loc(old)
+    call give(c_atomic(c_loc(dest), narrow(SYMMAP_TYPE_INT32), narrow(op), c_loc(value), narrow(pe), place), stat)
+  end subroutine
+
+  subroutine atomic_int64(dest, op, value, pe, old, stat)
+    integer(c_int64_t), asynchronous, target :: dest
+    integer, intent(in) :: op, pe
+    integer(c_int64_t), target, intent(in) :: value
+    integer(c_int64_t), target, intent(out), optional :: old
+    integer, intent(out), optional :: stat
+    type(c_ptr) :: place
+    place = c_null_ptr
+    if (present(old)) place = c_loc(old)
+    call give(c_atomic(c_loc(dest), narrow(SYMMAP_TYPE_INT64), narrow(op), c_loc(value), narrow(pe), place), stat)
+  end subroutine
+
+  subroutine atomic_float(dest, op, value, pe, old, stat)
+    real(c_float), asynchronous, target :: dest
+    integer, intent(in) :: op, pe
+    real(c_float), target, intent(in) :: value
+    real(c_float), target, intent(out), optional :: old
+    integer, intent(out), optional :: stat
+    type(c_ptr) :: place
+    place = c_null_ptr
+    if (present(old)) place = c_loc(old)
+    call give(c_atomic(c_loc(dest), narrow(SYMMAP_TYPE_FLOAT), narrow(op), c_loc(value), narrow(pe), place), stat)
+  end subroutine
+
+  subroutine atomic_double(dest, op, value, pe, old, stat)
+    real(c_double), asynchronous, target :: dest
+    integer, intent(in) :: op, pe
+    real(c_double), target, intent(in) :: value
+    real(c_double), target, intent(out), optional :: old
+    integer, intent(out), optional :: stat
+    type(c_ptr) :: place
+    place = c_null_ptr
+    if (present(old)) place = c_loc(old)
+    call give(c_atomic(c_loc(dest), narrow(SYMMAP_TYPE_DOUBLE), narrow(op), c_loc(value), narrow(pe), place), stat)
+  end subroutine
+
+  subroutine signal_test_64(signal, cmp, value, holds, stat)
+    integer(c_int64_t), asynchronous, target :: signal
+    integer, intent(in) :: cmp
+    integer(c_int64_t), intent(in) :: value
+    logical, intent(out) :: holds
+    integer, intent(out), optional :: stat
+    integer(c_int) :: answer
+    answer = 0
+    call give(c_signal_test(c_loc(signal), narrow(cmp), value, answer), stat)
+    holds = answer /= 0
+  end subroutine
+
+  ! `which` counts from 1.
+  subroutine signal_wait_any_64(signals, cmp, value, which, stat)
+    integer(c_int64_t), asynchronous, target :: signals(:)
+    integer, intent(in) :: cmp
+    integer(c_int64_t), intent(in) :: value
+    integer, intent(out) :: which
+    integer, intent(out), optional :: stat
+    integer(c_size_t) :: answer
+    answer = 0
+    call give(c_signal_wait_any(signals, narrow(cmp), value, answer), stat)
+    which = int(answer)
+  end subroutine
+
   subroutine symmap_get_stats(stats, stat)
     type(symmap_stats), intent(out) :: stats
     integer, intent(out), optional :: stat
@@ -553,6 +838,24 @@ contains
     integer(default_int), intent(in) :: op, pe
     integer(default_int), intent(out), optional :: stat
     call symmap_putmem_signal(dest, source, signal, int(value, c_int64_t), op, pe, stat)
+  end subroutine
+
+  subroutine signal_test_32(signal, cmp, value, holds, stat)
+    integer(c_int64_t), asynchronous, target :: signal
+    integer, intent(in) :: cmp
+    integer(c_int32_t), intent(in) :: value
+    logical, intent(out) :: holds
+    integer, intent(out), optional :: stat
+    call signal_test_64(signal, cmp, int(value, c_int64_t), holds, stat)
+  end subroutine
+
+  subroutine signal_wait_any_32(signals, cmp, value, which, stat)
+    integer(c_int64_t), asynchronous, target :: signals(:)
+    integer, intent(in) :: cmp
+    integer(c_int32_t), intent(in) :: value
+    integer, intent(out) :: which
+    integer, intent(out), optional :: stat
+    call signal_wait_any_64(signals, cmp, int(value, c_int64_t), which, stat)
   end subroutine
 
   subroutine signal_wait_until_32(signal, cmp, value, observed, stat)

@@ -76,7 +76,69 @@ int symmap_size_on(const void *buffer, int pe, size_t *bytes);
  * may not, where it lies beyond this PE's own section. NULL if no PE's copy reaches that far. */
 void *symmap_at(const void *buffer, size_t offset);
 
-/* ---- Communication ----
+/* ---- Exchanges ----
+ *
+ * docs/exchanges.md is the manual. Each PE describes only its own pieces, in any memory. One thread at a time may use
+ * an exchange. */
+
+typedef struct symmap_exchange symmap_exchange;
+
+#define SYMMAP_SEND 1
+#define SYMMAP_RECEIVE 2
+
+symmap_exchange *symmap_exchange_create(void);
+/* These add a piece that goes to `pe`, or comes from it. With a negative `pe`, or no bytes, they add nothing.
+ * Pieces with the same side, PE and tag are joined in the order of adding. */
+int symmap_exchange_add(symmap_exchange *x, int side, int pe, int tag, void *first, size_t bytes);
+/* The fastest dimension comes first. Strides count in elements, and may be negative. */
+int symmap_exchange_add_block(symmap_exchange *x, int side, int pe, int tag, void *first, size_t element_bytes,
+                              int rank, const size_t *counts, const ptrdiff_t *strides);
+/* The elements base[indices[i]]. The list is copied, from host memory. */
+int symmap_exchange_add_indexed(symmap_exchange *x, int side, int pe, int tag, void *base, size_t element_bytes,
+                                const int64_t *indices, size_t count);
+/* Collective, even with no pieces. Matches them by sender, receiver and tag. The two sides may differ in shape, but
+ * not in bytes. No byte that is received may be in another piece. */
+int symmap_exchange_commit(symmap_exchange *x);
+/* Never waits. From here to the end of the wait, the pieces are symmap's. */
+int symmap_exchange_start(symmap_exchange *x);
+/* Sets `*done` to 1 if a wait would return at once. The wait may then be left out. */
+int symmap_exchange_test(symmap_exchange *x, int *done);
+/* Returns when the data is there, and the sources may be reused. It needs no more of the neighbours than their start. */
+int symmap_exchange_wait(symmap_exchange *x);
+/* Never waits. NULL is ignored. It also works after the finalize. */
+int symmap_exchange_free(symmap_exchange *x);
+
+/* ---- Collective calls on data ----
+ *
+ * docs/collectives.md is the manual. They take any memory, and complete no earlier put. */
+
+#define SYMMAP_TYPE_INT32 11
+#define SYMMAP_TYPE_INT64 12
+#define SYMMAP_TYPE_UINT64 13
+#define SYMMAP_TYPE_FLOAT 14
+#define SYMMAP_TYPE_DOUBLE 15
+
+#define SYMMAP_OP_SUM 21
+#define SYMMAP_OP_MIN 22
+#define SYMMAP_OP_MAX 23
+/* These three are for integers. */
+#define SYMMAP_OP_AND 24
+#define SYMMAP_OP_OR 25
+#define SYMMAP_OP_XOR 26
+
+/* `dest` may be `source`. The result has the same bits on every PE, and in every run on as many PEs. */
+int symmap_allreduce(void *dest, const void *source, size_t count, int type, int op);
+int symmap_broadcast(void *data, size_t bytes, int root);
+/* `bytes` from each PE. `source` may be this PE's part of `dest`. */
+int symmap_allgather(void *dest, const void *source, size_t bytes);
+/* `bytes` for each pair of PEs. `dest` may be `source`. */
+int symmap_alltoall(void *dest, const void *source, size_t bytes);
+/* Does table[indices[i]] op= values[i] on pes[i]. `table` is a mapped buffer or a symmetric block. Counts may differ
+ * between PEs, and be 0. On return, this PE's table has the updates of all. If an index is outside its table, none has. */
+int symmap_update(void *table, int type, int op, const int *pes, const int64_t *indices, const void *values,
+                  size_t count);
+
+/* ---- One-sided communication ----
  *
  * The remote side must lie within one symmetric buffer, as large as that is on `pe`. The local side may also be
  * a local buffer or plain host memory. No call waits for nowait tasks. */
@@ -119,6 +181,10 @@ int symmap_putmem_signal(void *dest, const void *source, size_t bytes, uint64_t 
                          int pe);
 /* Waits until this PE's `*signal` compares with `value` as `cmp` says. `observed` may be NULL. */
 int symmap_signal_wait_until(uint64_t *signal, int cmp, uint64_t value, uint64_t *observed);
+/* Sets `*holds` to whether it does now, and makes progress. */
+int symmap_signal_test(uint64_t *signal, int cmp, uint64_t value, int *holds);
+/* Waits until one of `count` signals does. `*which` gets the lowest index of one that does. */
+int symmap_signal_wait_any(uint64_t *signals, size_t count, int cmp, uint64_t value, size_t *which);
 
 /* Atomic with each other and with signals, from any PE and thread. The first two are complete after a quiet or a
  * barrier, and the others on return. `old` gets the word's previous value, and may be NULL. GPU memory has no atomics.
@@ -130,6 +196,9 @@ int symmap_uint64_atomic_xor(uint64_t *dest, uint64_t value, int pe);
 int symmap_uint64_atomic_fetch_add(uint64_t *dest, uint64_t value, int pe, uint64_t *old);
 int symmap_uint64_atomic_swap(uint64_t *dest, uint64_t value, int pe, uint64_t *old);
 int symmap_uint64_atomic_compare_swap(uint64_t *dest, uint64_t expected, uint64_t value, int pe, uint64_t *old);
+/* Does *dest op= *value on `pe`, for any SYMMAP_TYPE_ and SYMMAP_OP_. With `old` it is complete on return, and else after
+ * a quiet or a barrier. A sum of 64-bit integers is of the first family above, and all others are of the last. */
+int symmap_atomic(void *dest, int type, int op, const void *value, int pe, void *old);
 
 /* The device address at which this PE's kernels reach `address` on `pe`, or NULL if they can't. */
 void *symmap_ptr(const void *address, int pe);

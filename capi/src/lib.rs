@@ -4,8 +4,10 @@
 
 #![allow(clippy::missing_safety_doc)]
 
+mod collectives;
 mod communicator;
 mod doctor;
+mod exchange;
 mod fortran;
 mod hook;
 mod lifecycle;

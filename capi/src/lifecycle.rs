@@ -3,10 +3,9 @@
 use std::ffi::c_int;
 
 use symmap::Scope;
+use symmap::raw::constants::bad_constant;
 use symmap::raw::job;
 use symmap::raw::status::{answer, checked};
-
-use crate::status::bad_constant;
 
 #[unsafe(no_mangle)]
 pub extern "C" fn symmap_init() -> c_int {

@@ -4,11 +4,12 @@ use std::ffi::{c_int, c_void};
 
 use symmap::raw::Completion::{Blocking, Deferred};
 use symmap::raw::Direction::{Get, Put};
+use symmap::raw::constants::{bad_constant, comparison};
 use symmap::raw::status::{answer, checked, pointer};
 use symmap::raw::{self, Atomic, Caller, Rows, job, memory};
-use symmap::{Cmp, Result, SignalOp};
+use symmap::{Result, SignalOp};
 
-use crate::status::{bad_constant, out};
+use crate::status::{fill, out};
 
 macro_rules! contiguous {
     ($($name:ident: $direction:ident, $completion:ident;)*) => {$(
@@ -111,11 +112,42 @@ pub unsafe extern "C" fn symmap_signal_wait_until(
     value: u64,
     observed: *mut u64,
 ) -> c_int {
-    let known = [Cmp::Eq, Cmp::Ne, Cmp::Gt, Cmp::Ge, Cmp::Lt, Cmp::Le].get(cmp.wrapping_sub(1) as usize).copied();
-    let cmp = known.ok_or_else(|| bad_constant("a comparison", cmp, "SYMMAP_CMP_"));
-    let seen = cmp.and_then(|cmp| raw::wait_until(signal as usize, cmp, value));
+    let seen = comparison(cmp).and_then(|cmp| raw::wait_until(signal as usize, cmp, value));
     // SAFETY: as the header demands.
     checked("symmap_signal_wait_until", unsafe { deliver(seen, observed) })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn symmap_signal_test(signal: *mut u64, cmp: c_int, value: u64, holds: *mut c_int) -> c_int {
+    let test = || raw::test(signal as usize, comparison(cmp)?, value).map(c_int::from);
+    // SAFETY: the header demands a place for the answer.
+    checked("symmap_signal_test", unsafe { fill(holds, "holds", test) })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn symmap_signal_wait_any(
+    signals: *mut u64,
+    count: usize,
+    cmp: c_int,
+    value: u64,
+    which: *mut usize,
+) -> c_int {
+    let wait = || raw::wait_any(signals as usize, count, comparison(cmp)?, value);
+    // SAFETY: the header demands a place for the answer.
+    checked("symmap_signal_wait_any", unsafe { fill(which, "which", wait) })
+}
+
+#[unsafe(no_mangle)]
+pub unsafe extern "C" fn symmap_atomic(
+    dest: usize,
+    kind: c_int,
+    op: c_int,
+    value: *const u8,
+    pe: c_int,
+    old: *mut u8,
+) -> c_int {
+    // SAFETY: as the header demands.
+    checked("symmap_atomic", unsafe { raw::collectives::atomic(dest, (kind, op), value, pe, old) })
 }
 
 macro_rules! atomics {

@@ -2,10 +2,11 @@
 
 use std::ffi::c_int;
 
+use symmap::raw::constants::bad_constant;
 use symmap::raw::job;
 use symmap::raw::status::{answer, c_text, status};
 
-use crate::status::{bad_constant, out};
+use crate::status::out;
 
 const TEXT_BYTES: usize = 124;
 

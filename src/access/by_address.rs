@@ -1,5 +1,6 @@
 //! Communication for callers that name buffers by address. Every check of the arguments comes before the first write.
 
+use super::anchor::Anchor;
 use super::operations::{self, Cmp, SignalOp};
 use super::quick;
 use super::region::{Region, Word, extents};
@@ -125,6 +126,50 @@ pub fn atomic(dest: usize, atomic: Atomic, pe: i64) -> Result<u64> {
         operations::atomic(resolver.heap, resolver.word(dest, resolver.heap.check_pe(pe)?)?, atomic)
     };
     quick::atomic(dest, atomic, pe).map_or_else(|| generally(apply), Ok)
+}
+
+pub fn test(signal: usize, cmp: Cmp, value: u64) -> Result<bool> {
+    let resolver = Resolver::new()?;
+    Ok(operations::test(resolver.heap, resolver.word(signal, resolver.heap.my_pe)?, cmp, value))
+}
+
+pub fn wait_any(signals: usize, count: usize, cmp: Cmp, value: u64) -> Result<usize> {
+    let resolver = Resolver::new()?;
+    let (heap, bytes) = (resolver.heap, count.saturating_mul(size_of::<u64>()));
+    operations::wait_any(heap, resolver.remote(signals, bytes, heap.my_pe)?.word(heap)?, count, cmp, value)
+}
+
+/// `bytes` of `pe`, as the remote side of a call.
+#[inline]
+pub fn remote(address: usize, bytes: usize, pe: i64) -> Result<Region> {
+    let resolver = Resolver::new()?;
+    resolver.remote(address, bytes, resolver.heap.check_pe(pe)?)
+}
+
+/// `bytes` of this PE's, in any memory, for a call that the CPU serves. If there are none, any address will do.
+#[inline]
+pub fn local(address: usize, bytes: usize) -> Result<Region> {
+    let resolver = Resolver::new()?;
+    match isize::try_from(bytes) {
+        Ok(0) => Ok(Region::on_host(resolver.heap, address)),
+        // It may be the device address of a local buffer, which looks like plain memory.
+        Ok(end) if resolver.heap.is_beside_gpu() => Anchor::new(address, 0..end).map(|(_, region)| region),
+        _ => resolver.local(address, bytes),
+    }
+}
+
+/// This PE's bytes from `address` to the end of its buffer, and their number.
+pub fn rest_of_buffer(address: usize) -> Result<(Region, usize)> {
+    let resolver = Resolver::new()?;
+    let known = resolver.find(address)?;
+    if known.span.segment.is_none() && known.provenance.is_none() {
+        return Err(Error::NotMapped(format!(
+            "the table at {address:#x} is not mapped, so its size is unknown. Pass the host address of a mapped buffer, or \
+             a symmetric block."
+        )));
+    }
+    let bytes = known.span.bytes.saturating_sub(known.index_of(address));
+    resolver.local(address, bytes).map(|region| (region, bytes))
 }
 
 /// Where a kernel finds the byte of `pe` that `address` names.

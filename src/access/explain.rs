@@ -65,15 +65,26 @@ pub fn out_of_bounds(start: usize, offset: usize, bytes: usize, (size, pe): (usi
         return if bytes > offset { overflow(bytes) } else { Error::Overflow(format!("an offset of {offset} bytes")) };
     }
     let label = directory::read().search(start).map(|record| record.label);
-    let buffer = label.map_or_else(|| "a declare target global or another local buffer".into(), ToString::to_string);
+    let buffer = label.map_or_else(|| "a declare target global or another local array".into(), ToString::to_string);
     let hint = if size == own_size { "" } else { " Its size differs between PEs: symmap_size_on() tells each." };
     Error::OutOfBounds { buffer, offset, bytes, size, pe, hint }
 }
 
 #[cold]
-pub fn not_a_word(is_on_gpu: bool) -> Error {
+pub fn before_start(start: usize, reach: isize) -> Error {
+    let buffer = directory::read().search(start).map_or_else(|| "its buffer".into(), |record| record.label.to_string());
+    let bytes = reach.unsigned_abs();
+    Error::Argument(format!(
+        "the piece reaches {bytes} bytes back, which is before the start of {buffer}. Check its strides."
+    ))
+}
+
+#[cold]
+pub fn not_a_word(is_on_gpu: bool, bytes: usize) -> Error {
     if !is_on_gpu {
-        return Error::Argument("the address of an atomic or a signal is not a multiple of 8. Use a uint64_t.".into());
+        return Error::Argument(format!(
+            "the address of an atomic or a signal is not a multiple of {bytes}. Use an aligned variable of its type."
+        ));
     }
     Error::Unsupported(
         "atomics and signals don't work on GPU memory, as NVSHMEM has no atomics for the host. \

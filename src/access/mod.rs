@@ -4,6 +4,7 @@
 //! else. Rust's buffers hold their [`Span`]. For callers that name a buffer by address, `resolve` has it from the
 //! directory, and remembers it with the part that has passed the check, which `quick` then uses.
 
+mod anchor;
 pub mod by_address;
 mod explain;
 mod memo;
@@ -12,5 +13,8 @@ mod quick;
 mod region;
 mod resolve;
 
-pub use operations::{Cmp, SignalOp, atomic, signal, transfer, transfer_and_signal, wait_until};
+pub use anchor::Anchor;
+pub use operations::{
+    Cmp, SignalOp, atomic, compare_swap_half, signal, test, transfer, transfer_and_signal, wait_any, wait_until,
+};
 pub use region::{Region, Span, Word, extents};

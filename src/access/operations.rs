@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Acquire};
 
 use super::explain;
 use super::region::{Region, Residence, Word};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::heap::Heap;
 use crate::heap::trace::Event;
 use crate::report::Topic;
@@ -124,6 +124,39 @@ pub fn atomic(heap: &Heap, Word { segment, offset, pe }: Word, atomic: Atomic) -
         heap.traffic.count(segment.path_to(pe), size_of::<u64>());
     }
     segment.atomic(pe, offset, atomic)
+}
+
+/// A compare-and-swap on a word of 32 bits.
+pub fn compare_swap_half(heap: &Heap, Word { segment, offset, pe }: Word, expected: u32, desired: u32) -> Result<u32> {
+    if heap.settings.stats {
+        heap.traffic.count(segment.path_to(pe), size_of::<u32>());
+    }
+    segment.compare_swap_half(pe, offset, expected, desired)
+}
+
+/// The first of `count` words of this PE that compares as asked.
+#[inline]
+fn first_that_holds(Word { segment, offset, .. }: Word, count: usize, cmp: Cmp, value: u64) -> Option<usize> {
+    let (start, length, is_negated) = cmp.as_range(value);
+    let word = |index: usize| segment.word(offset + index * size_of::<u64>()).load(Acquire);
+    (0..count).find(|&index| (word(index).wrapping_sub(start) <= length) != is_negated)
+}
+
+/// Whether a word of this PE compares as asked. If it doesn't at first, the network gets a turn.
+pub fn test(heap: &Heap, word: Word, cmp: Cmp, value: u64) -> bool {
+    heap.waiter.once(|| first_that_holds(word, 1, cmp, value)).is_some()
+}
+
+/// Waits until one of the `count` words from `first` on compares as asked, and gives the lowest index of one that does.
+pub fn wait_any(heap: &Heap, first: Word, count: usize, cmp: Cmp, value: u64) -> Result<usize> {
+    if count == 0 {
+        return Err(Error::Argument("a wait for any of 0 signals would never end. Pass at least one.".into()));
+    }
+    let began = heap.trace.now();
+    let activity = || Some(Activity::AnySignal(count, cmp.sign(), value));
+    let index = heap.waiter.until(activity, || first_that_holds(first, count, cmp, value));
+    heap.trace.since(began, || Event::SignalWait);
+    Ok(index)
 }
 
 /// Waits until a word of this PE compares as asked, and gives the value that did.

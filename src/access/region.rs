@@ -1,6 +1,7 @@
 //! The one check: whether a range lies within its buffer, as large as that is on the PE that is meant.
 
 use std::cell::Cell;
+use std::ops::Range;
 
 use super::explain;
 use crate::agreement::{NO_SLOT, SizeSlot};
@@ -30,7 +31,7 @@ pub struct Span {
     pub(super) least_bytes: usize,
     /// The window that it is in, if it is symmetric.
     pub(super) segment: Option<&'static Segment>,
-    generation: u64,
+    pub(super) generation: u64,
     slot: SizeSlot,
     pub(super) residence: Residence,
 }
@@ -45,7 +46,7 @@ pub struct Region {
     pub(super) residence: Residence,
 }
 
-/// A symmetric [`Region`] that is an aligned 64-bit word in host memory.
+/// A symmetric [`Region`] that is an aligned word in host memory.
 #[derive(Clone, Copy)]
 pub struct Word {
     pub(super) segment: &'static Segment,
@@ -71,6 +72,16 @@ impl Span {
     #[inline(always)]
     pub const fn private(address: usize, bytes: usize, residence: Residence) -> Self {
         Self { address, bytes, least_bytes: bytes, segment: None, generation: 0, slot: NO_SLOT, residence }
+    }
+
+    /// Plain host memory of a known length.
+    pub fn on_host(address: usize, bytes: usize) -> Self {
+        Self::private(address, bytes, Residence::Host)
+    }
+
+    /// Whether the two are the same buffer.
+    pub fn is(&self, other: &Self) -> bool {
+        (self.address, self.bytes, self.generation) == (other.address, other.bytes, other.generation)
     }
 
     /// # Panics
@@ -103,6 +114,13 @@ impl Span {
         Ok(Region { address: self.address + index, segment: self.segment, pe, residence: self.residence })
     }
 
+    /// Checks this PE's bytes that `reach` from `index`, perhaps backwards.
+    pub fn around(&self, heap: &Heap, index: usize, reach: Range<isize>) -> Result<Region> {
+        let lowest =
+            index.checked_add_signed(reach.start).ok_or_else(|| explain::before_start(self.address, reach.start))?;
+        self.region(heap, lowest, reach.start.abs_diff(reach.end), heap.my_pe)
+    }
+
     #[inline(never)]
     pub fn size_on(self, heap: &Heap, pe: Pe) -> Result<usize> {
         if self.slot == NO_SLOT || pe == heap.my_pe {
@@ -133,15 +151,32 @@ impl Region {
             .ok_or_else(|| explain::not_symmetric(self.address))
     }
 
+    /// Where it starts in this PE's memory.
+    #[inline(always)]
+    pub fn address(self) -> usize {
+        self.address
+    }
+
+    /// Whether the CPU can't reach it.
+    #[inline(always)]
+    pub fn is_on_gpu(self) -> bool {
+        self.residence == Residence::Gpu
+    }
+
     #[inline(always)]
     pub fn word(self, heap: &Heap) -> Result<Word> {
+        self.word_of(heap, size_of::<u64>())
+    }
+
+    #[inline(always)]
+    pub fn word_of(self, heap: &Heap, bytes: usize) -> Result<Word> {
         let (segment, offset) = self.in_window()?;
         if heap.settings.strict && self.residence == Residence::CpuDevice {
-            explain::warn_as_if_on_gpu(Topic::AtomicOnDeviceCopy, self.address, &explain::not_a_word(true));
+            explain::warn_as_if_on_gpu(Topic::AtomicOnDeviceCopy, self.address, &explain::not_a_word(true, bytes));
         }
         let is_on_gpu = self.residence == Residence::Gpu;
-        let is_word = offset.is_multiple_of(size_of::<u64>()) && !is_on_gpu;
-        if is_word { Ok(Word { segment, offset, pe: self.pe }) } else { Err(explain::not_a_word(is_on_gpu)) }
+        let is_word = offset.is_multiple_of(bytes) && !is_on_gpu;
+        if is_word { Ok(Word { segment, offset, pe: self.pe }) } else { Err(explain::not_a_word(is_on_gpu, bytes)) }
     }
 
     /// Where a kernel on this PE finds the range, if it can reach it.

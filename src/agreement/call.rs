@@ -13,7 +13,9 @@ pub enum Operation {
     AllocateSignals,
     Barrier,
     Finalize,
-    /// An allocation that this PE can't make. It comes so that the others learn why.
+    /// A collective call on data. `Call::list` stands for which, and for its arguments.
+    Data,
+    /// A call that this PE can't make. It comes so that the others learn why.
     Refuse,
 }
 

@@ -1,29 +1,38 @@
 //! Collective operations of symmap's own, which never pair with the program's. Integers only.
 
+use super::cube::Cube;
 use crate::error::{Error, Result};
 use crate::ids::Pe;
 
 /// The most words that one message holds.
-pub const MAX_WORDS: usize = 511;
+pub const MAX_WORDS: usize = 510;
+
+/// The most words that can ride along with [`Group::call`].
+pub const MAX_CARGO: usize = MAX_WORDS - 2;
 
 /// Enough for any job, as each round doubles the PEs heard from.
 pub const MAX_ROUNDS: usize = 32;
+
+/// The first word of a collective call's first message holds flags, which are merged by `or`. So a PE that has come for
+/// a meeting and one that has come with data both learn of the other. The lowest three are those of [`Group::compare`].
+const HAS_DATA_CALL: u64 = 8;
+const CALLS_DIFFER: u64 = 16;
 
 /// Which message is meant. A mailbox is used again two epochs later, when its reader has surely finished.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Turn {
     pub epoch: u64,
     pub round: usize,
+    /// Whether the peer sends this message before it waits for any, so that its lack is the peer's own fault.
+    pub is_peer_s_first: bool,
 }
 
 /// Mailboxes between PEs: one for each round, for even and for odd epochs.
 pub trait Mesh {
     fn my_pe(&self) -> Pe;
     fn n_pes(&self) -> usize;
-    /// Doesn't wait for the receiver.
-    fn send(&mut self, to: Pe, turn: Turn, words: &[u64]) -> Result<()>;
-    /// Waits for the message of this turn, which has the length of `words`.
-    fn receive(&mut self, from: Pe, turn: Turn, words: &mut [u64]);
+    /// Sends to `peer`, waits for its message, or both. Gives the length of that message.
+    fn pass(&mut self, peer: Pe, turn: Turn, outgoing: Option<&[u64]>, incoming: Option<&mut [u64]>) -> Result<usize>;
 }
 
 /// The lowest and the highest of the PEs' values, each with the first PE that has it.
@@ -45,36 +54,81 @@ impl Spread {
 
 /// All the PEs. Each must make the same calls on it, with the same lengths.
 pub struct Group<M> {
-    mesh: M,
+    pub mesh: M,
+    cube: Cube,
     epoch: u64,
-    incoming: Box<[u64; MAX_WORDS]>,
+    /// How many messages this PE has sent.
+    pub messages: u64,
+    incoming: Box<[u64]>,
+    outgoing: Vec<u64>,
 }
 
 impl<M: Mesh> Group<M> {
     pub fn new(mesh: M) -> Self {
-        Self { mesh, epoch: 0, incoming: Box::new([0; MAX_WORDS]) }
-    }
-
-    #[cfg(test)]
-    pub(super) fn mesh(&self) -> &M {
-        &self.mesh
+        let (cube, incoming) = (Cube::new(mesh.my_pe(), mesh.n_pes()), vec![0; MAX_WORDS].into());
+        Self { mesh, cube, epoch: 0, messages: 0, incoming, outgoing: Vec::with_capacity(MAX_WORDS) }
     }
 
     pub fn my_pe(&self) -> Pe {
         self.mesh.my_pe()
     }
 
-    /// Merges every PE's `words`, in log2(PEs) rounds. A PE's words may be merged in twice, which must not matter.
+    /// Merges every PE's `words`, in log2(PEs) rounds. Where the lengths are equal, `merge` always gets the lower PEs'
+    /// words first, so every PE ends with the same bits.
+    #[inline]
     fn reduce(&mut self, words: &mut [u64], merge: impl Fn(&mut [u64], &[u64])) -> Result<()> {
         self.epoch += 1;
-        let (me, n_pes) = (self.mesh.my_pe().0, self.mesh.n_pes());
-        for round in (0..MAX_ROUNDS).take_while(|round| 1 << round < n_pes) {
-            let (turn, incoming) = (Turn { epoch: self.epoch, round }, &mut self.incoming[..words.len()]);
-            self.mesh.send(Pe((me + (1 << round)) % n_pes), turn, words)?;
-            self.mesh.receive(Pe((me + n_pes - (1 << round)) % n_pes), turn, incoming);
-            merge(words, incoming);
+        let Self { mesh, cube, epoch, incoming, messages, .. } = self;
+        let turn = |round, is_peer_s_first| Turn { epoch: *epoch, round, is_peer_s_first };
+        let last_turn = turn(cube.dimensions + 1, false);
+        if let Some(twin) = cube.twin() {
+            // Both send, so that either can tell if the other is missing.
+            let length = mesh.pass(twin, turn(0, true), Some(words), Some(incoming))?;
+            *messages += 1;
+            merge(words, &incoming[..length]);
+            if cube.corner().is_none() {
+                let length = mesh.pass(twin, last_turn, None, Some(incoming))?.min(words.len());
+                words[..length].copy_from_slice(&incoming[..length]);
+            }
         }
-        Ok(())
+        let Some(corner) = cube.corner() else { return Ok(()) };
+        for dimension in 0..cube.dimensions {
+            let other = corner ^ 1 << dimension;
+            let turn = turn(dimension + 1, dimension == 0 && !cube.has_twin(other));
+            let length = mesh.pass(cube.pe_at(other), turn, Some(words), Some(incoming))?;
+            if other < corner && length == words.len() {
+                words.swap_with_slice(&mut incoming[..length]);
+            }
+            merge(words, &incoming[..length]);
+        }
+        *messages += cube.dimensions as u64 + u64::from(cube.twin().is_some());
+        cube.twin().map_or(Ok(()), |twin| mesh.pass(twin, last_turn, Some(words), None).map(drop))
+    }
+
+    /// The first step of a collective call on data, with which `length` words ride along. Gives those, merged, if
+    /// every PE is in a call of this `identity`. A PE that can't make its call has none.
+    #[inline]
+    pub fn call(
+        &mut self,
+        identity: Option<u64>,
+        length: usize,
+        fill: impl FnOnce(&mut [u64]),
+        merge: impl Fn(&mut [u64], &[u64]),
+    ) -> Result<Option<&[u64]>> {
+        let mut words = std::mem::take(&mut self.outgoing);
+        words.clear();
+        words.extend([HAS_DATA_CALL | if identity.is_none() { CALLS_DIFFER } else { 0 }, identity.unwrap_or(0)]);
+        words.resize(2 + length, 0);
+        fill(&mut words[2..]);
+        let result = self.reduce(&mut words, |ours, theirs| {
+            let is_alike = theirs[..2] == ours[..2] && theirs.len() == ours.len();
+            ours[0] |= theirs[0] | if is_alike { 0 } else { CALLS_DIFFER };
+            if ours[0] == HAS_DATA_CALL {
+                merge(&mut ours[2..], &theirs[2..]);
+            }
+        });
+        self.outgoing = words;
+        result.map(|()| (self.outgoing[0] == HAS_DATA_CALL).then(|| &self.outgoing[2..]))
     }
 
     fn reduce_each(&mut self, words: &mut [u64], merge: impl Fn(u64, u64) -> u64) -> Result<()> {
@@ -88,6 +142,11 @@ impl<M: Mesh> Group<M> {
         self.reduce_each(words, u64::max)
     }
 
+    /// Replaces each word by the sum over all PEs, which wraps around.
+    pub fn sum(&mut self, words: &mut [u64]) -> Result<()> {
+        self.reduce_each(words, u64::wrapping_add)
+    }
+
     /// Keeps the bits that every PE has.
     pub fn and(&mut self, words: &mut [u64]) -> Result<()> {
         self.reduce_each(words, |a, b| a & b)
@@ -99,18 +158,24 @@ impl<M: Mesh> Group<M> {
         self.max(&mut word).map(|()| word != [0])
     }
 
-    /// The least and the most `value` of any PE, and for each of `digests` whether all PEs have the same.
+    /// The least and the most `value` of any PE, and for each of `digests` whether all PEs have the same. `None` means
+    /// that some PE is in a [`call`](Self::call).
     ///
     /// Every meeting starts with this, so its message is kept within one cache line.
-    pub fn compare(&mut self, value: u64, [a, b, c]: [u64; 3]) -> Result<(u64, u64, [bool; 3])> {
-        // A PE keeps its own digests. The third word has a bit for each that differs on some PE that it has heard of.
-        let mut words = [value, value, 0, a, b, c];
+    pub fn compare(&mut self, value: u64, [a, b, c]: [u64; 3]) -> Result<Option<(u64, u64, [bool; 3])>> {
+        // There is a flag for each digest that differs on some PE that has been heard of.
+        let mut words = [0, a, b, c, value, value];
         self.reduce(&mut words, |ours, theirs| {
-            let differing = (0..3).fold(theirs[2], |bits, at| bits | u64::from(ours[3 + at] != theirs[3 + at]) << at);
-            (ours[0], ours[1], ours[2]) = (ours[0].min(theirs[0]), ours[1].max(theirs[1]), ours[2] | differing);
+            ours[0] |= theirs[0];
+            if ours[0] & HAS_DATA_CALL == 0 {
+                ours[0] |= (0..3).fold(0, |bits, at| bits | u64::from(ours[1 + at] != theirs[1 + at]) << at);
+                (ours[4], ours[5]) = (ours[4].min(theirs[4]), ours[5].max(theirs[5]));
+            } else {
+                ours[0] |= CALLS_DIFFER;
+            }
         })?;
-        let [least, most, differing, ..] = words;
-        Ok((least, most, [1, 2, 4].map(|bit| differing & bit == 0)))
+        let [flags, .., least, most] = words;
+        Ok((flags & HAS_DATA_CALL == 0).then(|| (least, most, [1, 2, 4].map(|bit| flags & bit == 0))))
     }
 
     pub fn spreads<const N: usize>(&mut self, values: [u64; N]) -> Result<[Spread; N]> {

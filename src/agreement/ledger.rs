@@ -78,8 +78,10 @@ impl<M: Mesh> Agreement<M> {
         let frees =
             recent.freed.iter().fold(0u64, |sum, block| sum.wrapping_add(mix(mix(0, block.offset), block.length)));
         let later = call.items.iter().skip(1).fold(0, |digest, item| mix(digest, item.bytes));
-        let (least_bytes, most_bytes, [is_same_call, is_same_frees, is_same_later]) =
-            self.group.compare(call.first().bytes, [call.identity(recent), frees, later])?;
+        let compared = self.group.compare(call.first().bytes, [call.identity(recent), frees, later])?;
+        let Some((least_bytes, most_bytes, [is_same_call, is_same_frees, is_same_later])) = compared else {
+            return Err(self.dispute(call, recent));
+        };
 
         // If all have freed the same blocks since they last met, those are free everywhere, and no pending one has become so.
         if !is_same_frees {
@@ -95,6 +97,12 @@ impl<M: Mesh> Agreement<M> {
         let is_plain = is_same_call && call.operation != Operation::Refuse;
         let lead = if is_plain { call.first().lead } else { self.judge.calls(&mut self.group, call, recent)? };
         Ok(Met { lead, least_bytes, most_bytes, is_same_call, is_same_later })
+    }
+
+    /// Finds out why not all PEs could begin one call on data. Collective.
+    #[cold]
+    pub fn dispute(&mut self, call: &Call, recent: &Recent) -> Error {
+        self.judge.calls(&mut self.group, call, recent).expect_err("the calls differ, or one is refused")
     }
 
     /// Meets the other PEs for an allocation, and puts in `self.placed` the blocks of all the call's items or, where

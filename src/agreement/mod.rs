@@ -5,15 +5,20 @@
 #![forbid(unsafe_code)]
 
 mod call;
+mod cube;
 mod frees;
 mod group;
 mod ledger;
+pub mod matching;
+#[cfg(test)]
+mod multitude;
 #[cfg(test)]
 mod simulation;
 mod slots;
 mod verdict;
 
 pub use call::{Call, Extent, HeapBlock, Operation, Recent};
-pub use group::{Group, MAX_ROUNDS, MAX_WORDS, Mesh, Turn};
+pub use cube::Cube;
+pub use group::{Group, MAX_CARGO, MAX_ROUNDS, MAX_WORDS, Mesh, Turn};
 pub use ledger::{ALIGNMENT, Agreement, Limits, SIGNALS_START};
 pub use slots::{NO_SLOT, SizeSlot};

@@ -41,7 +41,14 @@ impl Mesh for Threads {
         self.inboxes.len()
     }
 
-    fn send(&mut self, to: Pe, turn: Turn, words: &[u64]) -> Result<()> {
+    fn pass(&mut self, peer: Pe, turn: Turn, outgoing: Option<&[u64]>, incoming: Option<&mut [u64]>) -> Result<usize> {
+        outgoing.inspect(|words| self.send(peer, turn, words));
+        Ok(incoming.map_or(0, |words| self.receive(peer, turn, words)))
+    }
+}
+
+impl Threads {
+    fn send(&mut self, to: Pe, turn: Turn, words: &[u64]) {
         match self.schedule.u32(..200) {
             0 => std::thread::sleep(Duration::from_micros(300)),
             1..40 => std::thread::yield_now(),
@@ -54,16 +61,16 @@ impl Mesh for Threads {
             inbox.boxes.lock().unwrap().insert((turn.epoch & 1, turn.round), (turn.epoch, self.me, words.to_vec()));
         assert!(unread.is_none(), "a message was overwritten before it was read");
         inbox.arrival.notify_one();
-        Ok(())
     }
 
-    fn receive(&mut self, from: Pe, turn: Turn, words: &mut [u64]) {
+    fn receive(&mut self, from: Pe, turn: Turn, words: &mut [u64]) -> usize {
         let (inbox, key) = (&self.inboxes[self.me.0], (turn.epoch & 1, turn.round));
         let is_empty = |boxes: &mut BTreeMap<_, _>| !boxes.contains_key(&key);
         let waited = inbox.arrival.wait_timeout_while(inbox.boxes.lock().unwrap(), Duration::from_secs(60), is_empty);
         let (epoch, sender, message) = waited.unwrap().0.remove(&key).expect("a message comes");
         assert_eq!((epoch, sender), (turn.epoch, from));
-        words.copy_from_slice(&message);
+        words[..message.len()].copy_from_slice(&message);
+        message.len()
     }
 }
 
@@ -210,9 +217,9 @@ fn large() -> Limits {
 
 /// Gives a new block, and the words that this PE sent for it.
 fn allocate_after(agreement: &mut Agreement<Threads>, freed: Vec<HeapBlock>) -> (HeapBlock, usize) {
-    let before = agreement.group.mesh().words_sent;
+    let before = agreement.group.mesh.words_sent;
     agreement.allocate(&allocation(&[of(8)]), &mut after_freeing(freed), |_, _| Ok(())).unwrap();
-    (agreement.placed[0].block, agreement.group.mesh().words_sent - before)
+    (agreement.placed[0].block, agreement.group.mesh.words_sent - before)
 }
 
 #[test]
@@ -298,4 +305,40 @@ fn every_one_of_64_pes_gets_the_same_verdict_and_can_go_on() {
     }
     assert_eq!((equal_sizes, refusal), (&None, &Some(Error::Collective("on PE 60 and 3 more, is thread 60".into()))));
     assert_eq!(next.offset, ALIGNMENT);
+}
+
+#[test]
+fn a_sum_has_the_same_bits_on_every_pe_and_counts_each_once() {
+    for n_pes in [1, 2, 3, 5, 6, 7, 12] {
+        let sums = job(n_pes, 0, small, |me, mut agreement| {
+            let fill = |words: &mut [u64]| words.copy_from_slice(&[(0.1 * 7f64.powi(me as i32)).to_bits(), 1 << me]);
+            let merge = |ours: &mut [u64], theirs: &[u64]| {
+                // The order of these operands shows in the result.
+                ours[0] = (f64::from_bits(ours[0]) - f64::from_bits(theirs[0])).to_bits();
+                ours[1] += theirs[1];
+            };
+            agreement.group.call(Some(1), 2, fill, merge).unwrap().unwrap().to_vec()
+        });
+        assert!(sums.iter().all(|sum| *sum == [sums[0][0], (1 << n_pes) - 1]), "{sums:?}");
+    }
+}
+
+#[test]
+fn whichever_pe_is_in_another_call_all_are_told() {
+    for (n_pes, odd_one, kind) in
+        (2..8).flat_map(|n| (0..n).flat_map(move |odd| (0..3).map(move |kind| (n, odd, kind))))
+    {
+        let errors = job(n_pes, 0, small, |me, mut agreement| {
+            let mut recent = Recent::default();
+            let (operation, identity, length) = match kind {
+                _ if me != odd_one => (Operation::Data, Some(1), 4),
+                0 => return agreement.meet(&Call::plain(Operation::Barrier, &describe), &mut recent).err().unwrap(),
+                1 => (Operation::Data, Some(2), 9),
+                _ => (Operation::Refuse, None, 0),
+            };
+            assert_eq!(agreement.group.call(identity, length, |_| (), |_, _| ()), Ok(None));
+            agreement.dispute(&Call { list: identity.unwrap_or(0), ..Call::plain(operation, &describe) }, &recent)
+        });
+        assert!(errors.iter().all(|error| *error == errors[0] && error.to_string().contains(&format!("PE {odd_one}"))));
+    }
 }

@@ -99,7 +99,15 @@ impl Judge {
             if empty_items.high.0 > 0 { find_empty_item(group, call, recent, &[place, operation])? } else { None };
         let different_sizes = "the PEs allocate different sizes from different constructs";
 
-        let error = if operation.differs() {
+        let error = if operation.high.0 == Operation::Data as u64 {
+            let cure = "Every PE must make the same collective calls in the same order, with the same counts, types, \
+                operators and roots.";
+            Some((
+                "the PEs are in different collective calls",
+                vec![if operation.differs() { operation } else { list }],
+                cure,
+            ))
+        } else if operation.differs() {
             let on_gpu = operation.high.0 == Operation::AllocateOnGpu as u64;
             let cure = if on_gpu { "Choose a GPU on every PE, or on none." } else { CURE };
             Some(("the PEs are in different collective calls", vec![operation], cure))

@@ -29,6 +29,12 @@ impl<'a> Signal<'a> {
         access::signal(heap, self.word(heap, pe)?, op)
     }
 
+    /// Whether this PE's word compares with `value` as `cmp` says. It makes progress, so a loop may wait with it.
+    pub fn test(self, cmp: Cmp, value: u64) -> Result<bool> {
+        let heap = heap::running()?;
+        Ok(access::test(heap, self.word(heap, heap.my_pe)?, cmp, value))
+    }
+
     /// Waits until this PE's word compares with `value` as `cmp` says, and gives the word.
     #[inline(always)]
     pub fn wait_until(self, cmp: Cmp, value: u64) -> Result<u64> {

@@ -1,8 +1,9 @@
 use super::buffer::Buffer;
 use super::runtime::Runtime;
 use super::signal::Signal;
+use crate::access::{self, Cmp};
 use crate::error::Result;
-use crate::heap::Place;
+use crate::heap::{self, Place};
 
 /// Symmetric words in host memory, through which PEs tell each other that data has arrived.
 ///
@@ -29,5 +30,11 @@ impl Signals<'_> {
     #[inline(always)]
     pub fn at(&self, index: usize) -> Signal<'_> {
         Signal::new(&self.0.span, index)
+    }
+
+    /// Waits until one of this PE's signals compares with `value` as `cmp` says, and gives the lowest index of one that does.
+    pub fn wait_any(&self, cmp: Cmp, value: u64) -> Result<usize> {
+        let heap = heap::running()?;
+        access::wait_any(heap, self.at(0).word(heap, heap.my_pe)?, self.0.len(), cmp, value)
     }
 }

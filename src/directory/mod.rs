@@ -16,7 +16,7 @@ pub use record::{Holder, Provenance, Record, Share};
 use tables::Tables;
 pub use tables::{Meaning, What};
 
-use crate::agreement::Recent;
+use crate::agreement::{HeapBlock, Recent};
 use crate::error::Result;
 use crate::ids::DeviceId;
 use crate::openmp;
@@ -142,6 +142,11 @@ pub fn note_globals(globals: impl Iterator<Item = Range<usize>>, are_live: bool)
             }
         }
     })
+}
+
+/// Notes that this PE is done with a block that is no buffer.
+pub fn note_freed(block: HeapBlock) {
+    write(|tables| (tables.recent.freed.push(block), false))
 }
 
 /// Notes that a list item of this key would have been symmetric, but had zero length.

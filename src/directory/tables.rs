@@ -179,6 +179,11 @@ impl Tables {
         (record.holder == Holder::Runtime && record.handle == handle).then_some(record)
     }
 
+    /// Whether `holder` has a local buffer by `handle`.
+    pub fn is_held(&self, handle: usize, holder: Holder) -> bool {
+        self.by_handle.contains_key(&(handle, holder))
+    }
+
     /// Removes the buffer that `holder` frees by `handle`. `None` means that there is no record of the address.
     #[inline(always)]
     pub fn remove(&mut self, handle: usize, holder: Holder) -> Result<Option<Record>> {

@@ -14,6 +14,8 @@ use crate::transport::Segment;
 use crate::transport::watchdog::{Activity, Watch};
 use crate::{openmp, report};
 
+const BARRIER: Activity = Activity::Collective("a barrier");
+
 /// Where a buffer is wanted.
 #[derive(Clone, Copy)]
 pub enum Place {
@@ -172,13 +174,15 @@ impl Heap {
 
     /// Completes this PE's puts, and waits until every PE has. Collective.
     pub fn barrier(&self) -> Result<()> {
-        let _watch = Watch::begin(Activity::Collective("a barrier"));
+        // A quiet may be stuck in the library. On one node the mailboxes tell the watchdog themselves, if they have to wait.
+        let _watch = self.waiter.needs_progress.then(|| Watch::begin(BARRIER));
         let began = self.trace.now();
         self.meet(Operation::Barrier, "is in a barrier").map(|()| self.trace.since(began, || Event::Barrier))
     }
 
     pub(super) fn meet(&self, operation: Operation, doing: &str) -> Result<()> {
         let (agreement, recent) = &mut *self.agreement.lock();
+        agreement.group.mesh.pipes.activity = Some(BARRIER);
         let meet = |agreement: &mut Agreement<_>, recent: &mut _| {
             agreement.meet(&Call::plain(operation, &|| doing.into()), recent)
         };
@@ -186,7 +190,7 @@ impl Heap {
     }
 
     /// Calls `agree` with what this PE has done since the PEs last met, once its puts into the freed blocks are complete.
-    fn with_recent<T>(
+    pub(super) fn with_recent<T>(
         &self,
         agreement: &mut Agreement<Mailboxes>,
         recent: &mut Recent,

@@ -1,69 +1,97 @@
-//! The [`Mesh`] of a real job, in the control window.
+//! The [`Mesh`] of a real job: mailboxes in the control window, and messages to the PEs that stores don't reach.
 
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use super::pipes::Pipes;
 use crate::agreement::{MAX_ROUNDS, MAX_WORDS, Mesh, Turn};
 use crate::digest::mix;
 use crate::error::Result;
 use crate::ids::Pe;
-use crate::transport::Segment;
-use crate::transport::wait::Waiter;
 use crate::transport::watchdog::{self, Absent};
+use crate::transport::word_at;
 
 const WORD: usize = size_of::<u64>();
-const MAILBOX_BYTES: usize = (1 + MAX_WORDS) * WORD;
+
+/// A message starts with a stamp, which is its epoch and its length, and a checksum. That is for one that comes by a put,
+/// which then needs no fence and no flag, as its bytes may land in any order.
+const HEAD_WORDS: usize = 2;
+const MAILBOX_BYTES: usize = (HEAD_WORDS + MAX_WORDS) * WORD;
 pub const BYTES: usize = 2 * MAX_ROUNDS * MAILBOX_BYTES;
 
-/// A message starts with a checksum over its epoch and its words. So it is one put, with no fence and no flag,
-/// and its bytes may land in any order.
 pub struct Mailboxes {
-    control: &'static Segment,
-    waiter: Waiter,
+    /// The mailboxes are the first [`BYTES`] of their control window.
+    pub pipes: Pipes,
     outgoing: Vec<u64>,
-}
-
-impl Mailboxes {
-    /// The mailboxes are the first [`BYTES`] of `control`.
-    pub fn new(control: &'static Segment, waiter: Waiter) -> Self {
-        Self { control, waiter, outgoing: Vec::with_capacity(1 + MAX_WORDS) }
-    }
 }
 
 fn offset(turn: Turn) -> usize {
     (turn.round * 2 + (turn.epoch & 1) as usize) * MAILBOX_BYTES
 }
 
-fn checksum(turn: Turn, words: &[u64]) -> u64 {
-    words.iter().fold(mix(0, turn.epoch), |sum, &word| mix(sum, word))
+fn checksum(stamp: u64, words: &[u64]) -> u64 {
+    words.iter().fold(mix(0, stamp), |sum, &word| mix(sum, word))
+}
+
+impl Mailboxes {
+    pub fn new(pipes: Pipes) -> Self {
+        Self { pipes, outgoing: Vec::with_capacity(HEAD_WORDS + MAX_WORDS) }
+    }
+
+    #[inline]
+    fn send(&mut self, to: Pe, turn: Turn, words: &[u64]) -> Result<()> {
+        assert!(words.len() <= MAX_WORDS);
+        let stamp = turn.epoch << 16 | words.len() as u64;
+        let Some(mailbox) = self.pipes.control.direct_address(to, offset(turn)) else {
+            self.outgoing.clear();
+            self.outgoing.extend([stamp, checksum(stamp, words)].iter().chain(words));
+            return self.pipes.control.post(to, offset(turn), &self.outgoing);
+        };
+        for (index, &word) in words.iter().enumerate() {
+            // SAFETY: the words fit the mailbox.
+            unsafe { word_at(mailbox + (HEAD_WORDS + index) * WORD) }.store(word, Relaxed);
+        }
+        // SAFETY: as above.
+        unsafe { word_at(mailbox) }.store(stamp, Release);
+        Ok(())
+    }
+
+    #[inline]
+    fn receive(&self, from: Pe, turn: Turn, words: &mut [u64]) -> usize {
+        let Pipes { control, waiter, activity, .. } = &self.pipes;
+        let (mailbox, is_near) = (control.base() + offset(turn), control.direct_address(from, 0).is_some());
+        // SAFETY: no index below is beyond the mailbox.
+        let word = |index: usize| unsafe { word_at(mailbox + index * WORD) }.load(Acquire);
+        waiter.until(
+            || *activity,
+            || {
+                let stamp = Some(word(0)).filter(|stamp| stamp >> 16 == turn.epoch)?;
+                let words = words.get_mut(..(stamp as u16).into())?;
+                words.iter_mut().enumerate().for_each(|(index, place)| *place = word(HEAD_WORDS + index));
+                (is_near || word(1) == checksum(stamp, words)).then_some(words.len())
+            },
+        )
+    }
 }
 
 impl Mesh for Mailboxes {
     fn my_pe(&self) -> Pe {
-        self.waiter.transport.my_pe()
+        self.pipes.waiter.transport.my_pe()
     }
 
     fn n_pes(&self) -> usize {
-        self.waiter.transport.n_pes()
+        self.pipes.waiter.transport.n_pes()
     }
 
-    fn send(&mut self, to: Pe, turn: Turn, words: &[u64]) -> Result<()> {
-        self.outgoing.clear();
-        self.outgoing.push(checksum(turn, words));
-        self.outgoing.extend(words);
-        self.control.post(to, offset(turn), &self.outgoing)
-    }
-
-    fn receive(&mut self, from: Pe, turn: Turn, words: &mut [u64]) {
-        watchdog::note_absent(if turn.round == 0 { Absent::Pe(from) } else { Absent::FurtherOn });
-        self.waiter.until(
-            || None,
-            || {
-                for (index, word) in words.iter_mut().enumerate() {
-                    *word = self.control.word(offset(turn) + (1 + index) * WORD).load(Acquire);
-                }
-                (self.control.word(offset(turn)).load(Acquire) == checksum(turn, words)).then_some(())
-            },
-        );
+    #[inline]
+    fn pass(&mut self, peer: Pe, turn: Turn, outgoing: Option<&[u64]>, incoming: Option<&mut [u64]>) -> Result<usize> {
+        watchdog::note_absent(if turn.is_peer_s_first { Absent::Pe(peer) } else { Absent::FurtherOn });
+        let length = if self.pipes.messenger_to(peer).is_some() {
+            self.pipes.swap_words(outgoing.map(|words| (peer, words)), incoming.map(|words| (peer, words)))?
+        } else {
+            outgoing.map_or(Ok(()), |words| self.send(peer, turn, words))?;
+            incoming.map_or(0, |words| self.receive(peer, turn, words))
+        };
         watchdog::note_absent(Absent::Unknown);
+        Ok(length)
     }
 }

@@ -2,11 +2,14 @@
 
 mod allocate;
 mod control;
+mod exchanges;
 mod finish;
 mod fork;
+mod gathering;
 mod gpu;
 mod mailboxes;
 mod nodes;
+pub mod pipes;
 mod start;
 mod state;
 pub mod stats;
@@ -16,6 +19,8 @@ mod windows;
 
 pub use allocate::{List, Place, Wanted, free};
 pub use fork::check_child;
+pub use gathering::{Gathering, Staging};
+pub use mailboxes::Mailboxes;
 pub use start::start;
 pub use state::{GpuListener, Heap, running, started};
 #[cfg(feature = "openshmem")]

@@ -4,6 +4,7 @@ use std::sync::OnceLock;
 
 use super::mailboxes::Mailboxes;
 use super::nodes::Nodes;
+use super::pipes::Pipes;
 use super::state::{GpuListener, Heap, Stage};
 use super::trace::Trace;
 use super::{control, fork, windows};
@@ -31,8 +32,12 @@ pub fn start(
 
     // Without mailboxes, there is no way to tell the others.
     let first = windows::open_first(transport).unwrap_or_else(|error| report::fatal(&error));
-    let waiter = Waiter { transport, needs_progress: true, is_crowded: true, main_thread: this_thread() };
-    let mut group = Group::new(Mailboxes::new(first, waiter));
+    let waiter =
+        Waiter { transport, needs_progress: true, polls_progress: false, is_crowded: true, main_thread: this_thread() };
+    let messenger = transport.messenger(false).unwrap_or_else(|error| report::fatal(&error));
+    // Only the mailboxes of these are used.
+    let pipes = Pipes { control: first, slots: control::PIPES, messenger, waiter, my_pe, activity: None };
+    let mut group = Group::new(Mailboxes::new(pipes));
 
     if let Some(warning) = group.first_text(warning)? {
         report::say_for_all(format_args!("warning: {warning}"));
@@ -50,7 +55,8 @@ pub fn start(
     let waiter = Waiter { needs_progress: !control.has_cpu_atomics(), is_crowded, ..waiter };
     // No PE leaves the meeting below while another still needs it for one of those above.
     transport.quiet()?;
-    let mut group = Group::new(Mailboxes::new(control, waiter));
+    let messenger = messenger.map_or_else(|| transport.messenger(waiter.needs_progress), |known| Ok(Some(known)))?;
+    let mut group = Group::new(Mailboxes::new(Pipes { control, messenger, waiter, ..pipes }));
     let trace = group.all_succeed(settings.trace.as_ref().map(|path| Trace::start(path, my_pe)).transpose())?;
 
     fork::watch_for_children();
@@ -60,6 +66,8 @@ pub fn start(
         n_pes,
         waiter,
         routes: Routes { control, heap: OnceLock::new() },
+        messenger,
+        exchanges: Default::default(),
         traffic: Default::default(),
         trace: trace.unwrap_or_default(),
         lent_buffers: 0.into(),

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize, Ordering::Acquire, Ord
 use parking_lot::Mutex;
 
 use super::control;
+use super::exchanges::Exchanges;
 use super::mailboxes::Mailboxes;
 use super::nodes::Nodes;
 use super::trace::Trace;
@@ -15,6 +16,7 @@ use crate::agreement::{Agreement, Recent, SizeSlot};
 use crate::error::{Error, Result};
 use crate::ids::{DeviceId, Memory, Pe};
 use crate::settings::Settings;
+use crate::transport::messenger::Messenger;
 use crate::transport::wait::Waiter;
 use crate::transport::{Completion, Direction, Routes, Rows, Segment, Transfer, Transport};
 use crate::{directory, loader};
@@ -30,6 +32,8 @@ pub struct Heap {
     pub settings: Settings,
     pub waiter: Waiter,
     pub routes: Routes,
+    pub messenger: Option<&'static dyn Messenger>,
+    pub exchanges: Mutex<Exchanges>,
     pub traffic: Traffic,
     pub trace: Trace,
     /// How many buffers safe Rust code can reach.
@@ -122,6 +126,18 @@ impl Heap {
         self.routes.heap.get().copied()
     }
 
+    /// The window in host memory that staging memory comes from, and mostly the heap's own.
+    #[inline]
+    pub fn on_host(&self) -> Option<&'static Segment> {
+        self.host
+    }
+
+    /// Whether the program's buffers are likely to be on a GPU.
+    #[inline]
+    pub fn is_beside_gpu(&self) -> bool {
+        self.host.is_none() || self.bound().is_some_and(|segment| segment.memory() != Memory::Host)
+    }
+
     /// Completes this PE's earlier transfers, for the program.
     #[inline(always)]
     pub fn quiet(&self) -> Result<()> {
@@ -135,7 +151,8 @@ impl Heap {
 
     /// Whether nothing was ever allocated in it.
     pub fn is_unused(&self) -> bool {
-        self.usage.lock().generations == 0
+        let usage = self.usage.lock();
+        (usage.generations, usage.high_water) == (0, 0)
     }
 
     pub fn device(&self) -> Option<DeviceId> {

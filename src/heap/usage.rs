@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use crate::agreement::HeapBlock;
 use crate::directory::Share;
 use crate::label::Label;
 use crate::transport::Path;
@@ -37,12 +38,17 @@ pub struct Usage {
 
 impl Usage {
     #[inline]
+    pub fn count_block(&mut self, block: HeapBlock) {
+        self.high_water = self.high_water.max(block.offset + block.length);
+    }
+
+    #[inline]
     pub fn count(&mut self, label: &'static Label, &Share { block, most_bytes, is_signals, .. }: &Share) {
         self.generations += 1;
         if is_signals {
             return;
         }
-        self.high_water = self.high_water.max(block.offset + block.length);
+        self.count_block(block);
         self.allocations += 1;
         if self.largest.get(LARGEST - 1).is_some_and(|&(least, _)| least >= most_bytes) {
             return;

@@ -16,7 +16,7 @@ use crate::transport::{Segment, Transport, Window, room};
 /// How much the heap takes from its transport, with or without its window in host memory.
 #[cfg(feature = "openshmem")]
 pub fn window_bytes(settings: &Settings, on_host: bool) -> u64 {
-    let limits = control::limits(heap_bytes(settings), control::SIGNAL_BYTES);
+    let limits = control::limits(heap_bytes(settings), control::SIGNAL_BYTES, on_host);
     (super::mailboxes::BYTES + control::bytes(&limits)) as u64 + if on_host { limits.heap_bytes } else { 0 }
 }
 
@@ -47,14 +47,15 @@ pub fn fit(
     // Open MPI wants a twentieth to spare, and the windows share the folder with its own buffers.
     let share = folder.as_ref().map_or(u64::MAX, |(_, free)| free / 16 * 15 / neighbours as u64);
     let needs = |limits: &Limits| control::bytes(limits) as u64 + if on_host { heap_bytes } else { 0 };
-    let [usual, least] = [control::SIGNAL_BYTES, control::FEWER_SIGNAL_BYTES].map(|it| control::limits(heap_bytes, it));
+    let [usual, least] =
+        [control::SIGNAL_BYTES, control::FEWER_SIGNAL_BYTES].map(|it| control::limits(heap_bytes, it, on_host));
     let limits = if group.any(needs(&usual) > share)? { least } else { usual };
     let Some((folder, free)) = folder.filter(|_| needs(&limits) > share) else { return group.all_succeed(Ok(limits)) };
-    let smaller = match share.saturating_sub(control::bytes(&control::limits(share, limits.signal_bytes)) as u64) >> 20
-    {
-        0 => "Run fewer PEs on a node".into(),
-        mebibytes => format!("Lower SYMMAP_HEAP_SIZE to {mebibytes}M"),
-    };
+    let smaller =
+        match share.saturating_sub(control::bytes(&control::limits(share, limits.signal_bytes, true)) as u64) >> 20 {
+            0 => "Run fewer PEs on a node".into(),
+            mebibytes => format!("Lower SYMMAP_HEAP_SIZE to {mebibytes}M"),
+        };
     group.all_succeed(Err(Error::OutOfMemory(format!(
         "{} has {} free, but this node's {neighbours} PEs need {} each there. {smaller}, or enlarge that folder (in a \
          container: --shm-size).",
@@ -81,9 +82,13 @@ pub fn open(
         all[group.my_pe().0] = unsafe { mappings.whereabouts(&(window.base()..window.base() + bytes)) };
         group.max(bytemuck::cast_slice_mut(&mut all))?;
         let mut failure = None;
-        for pe in hidden {
+        for &pe in &hidden {
             let found = mappings.reach(all[pe.0], bytes).inspect_err(|cause| failure = Some(format!("{pe}: {cause}")));
             direct[pe.0] = found.ok().flatten().unwrap_or(0);
+        }
+        // Two PEs must know alike whether they are near.
+        if group.any(hidden.iter().any(|pe| direct[pe.0] == 0))? {
+            hidden.iter().for_each(|pe| direct[pe.0] = 0);
         }
         if let Some(failure) = group.first_text(failure)?.filter(|_| report::is_first(report::Topic::Neighbours)) {
             report::say_for_all(format_args!(

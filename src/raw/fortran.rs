@@ -1,28 +1,11 @@
-//! What the Fortran module can't find out in Fortran: where the bytes of an array of any type lie.
+//! The two sides of a transfer that the Fortran module makes.
 
 use std::ffi::c_int;
 
+pub use super::descriptor::Descriptor;
+use super::descriptor::GFORTRAN;
 use crate::access::by_address;
 use crate::error::{Error, Result};
-
-/// The version of gfortran's descriptors.
-const GFORTRAN: c_int = 1;
-
-/// The header of a C descriptor, which its dimensions follow. gfortran and flang differ only in the three bytes after the rank.
-#[repr(C)]
-pub struct Descriptor {
-    address: usize,
-    element_bytes: usize,
-    version: c_int,
-    rank: u8,
-}
-
-#[repr(C)]
-struct Dimension {
-    lower_bound: isize,
-    extent: isize,
-    stride: isize,
-}
 
 /// One side of a transfer, as the C functions take it.
 #[derive(Clone, Copy)]
@@ -59,23 +42,15 @@ impl Array {
     /// `descriptor` is a whole C descriptor.
     unsafe fn read(descriptor: *const Descriptor, name: &str, allows_rows: bool, is_remote: bool) -> Result<Self> {
         // SAFETY: as the caller promises.
-        let &Descriptor { address, element_bytes, rank, version } = unsafe { &*descriptor };
-        if address == 0 {
-            return Err(Error::Argument(format!("`{name}` is not allocated or not associated. Allocate it first.")));
-        }
-        // SAFETY: the dimensions follow the header.
-        let dimensions =
-            unsafe { std::slice::from_raw_parts(descriptor.wrapping_add(1).cast::<Dimension>(), rank.into()) };
+        let &Descriptor { address, element_bytes, rank, version, .. } = unsafe { &*descriptor };
+        // SAFETY: as above.
+        let dimensions = unsafe { Descriptor::dimensions(descriptor, name) }?;
         let is_open = dimensions.last().is_none_or(|last| last.extent == -1);
         // gfortran gives the last dimension of `a(5:3)` the extent that stands for an assumed size. Nothing tells the two
         // apart, so both are refused, except at the start of a buffer, where an assumed-size array is the likelier.
         let is_unclear = || version == GFORTRAN && by_address::position(address).is_some_and(|(index, _)| index > 0);
         if is_open && rank > 0 && (!is_remote || is_unclear()) {
-            let or_empty = if version == GFORTRAN { ", or an empty section such as a(5:3)" } else { "" };
-            return Err(Error::Argument(format!(
-                "`{name}` is an assumed-size array{or_empty}. Pass a section that has the length that is meant, and write \
-                 an empty one as a(5:4)."
-            )));
+            return Err(super::descriptor::assumed_size(name, version));
         }
         let (side, outermost) = (Side { address, pitch: 0 }, (0, 0));
         let mut array = Self { side, element_bytes, row_bytes: element_bytes, rows: 1, is_open, rank, outermost };

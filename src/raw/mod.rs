@@ -1,6 +1,11 @@
 //! What `libsymmap.so` is built on: the calls of the Rust API for callers that have addresses and numbers in place of
 //! types, and what the library does as it is loaded. This is no part of the public API, and may change in any release.
 
+pub mod arrays;
+pub mod collectives;
+pub mod constants;
+mod descriptor;
+pub mod exchange;
 mod flang;
 pub mod fortran;
 #[cfg(all(feature = "openshmem", feature = "cuda"))]
@@ -21,7 +26,7 @@ pub use preloaded::warn_if_never_attached;
 pub use startup::start_library;
 
 pub use crate::access::by_address::{
-    at, atomic, is_symmetric, peer_address, put_signal, size_on, transfer, wait_until,
+    at, atomic, is_symmetric, peer_address, put_signal, size_on, test, transfer, wait_any, wait_until,
 };
 pub use crate::doctor::examine;
 pub use crate::hook::register_library;

@@ -1,4 +1,4 @@
-//! The copy behind a put or get on one node.
+//! The CPU's copies: that behind a put or get on one node, and those that pack.
 
 use super::interface::Direction;
 
@@ -26,7 +26,7 @@ pub unsafe fn between(direction: Direction, remote: usize, local: usize, bytes: 
 /// # Safety
 /// `from` can be read and `to` written for `bytes`.
 #[inline(always)]
-unsafe fn copy(to: usize, from: usize, bytes: usize) {
+pub unsafe fn copy(to: usize, from: usize, bytes: usize) {
     /// Two words that may overlap cover any length from one word to two.
     #[inline(always)]
     unsafe fn both_ends<T>(to: usize, from: usize, bytes: usize) {
@@ -50,6 +50,37 @@ unsafe fn copy(to: usize, from: usize, bytes: usize) {
     }
 }
 
+/// A side of [`copy_runs`] whose runs lie at equal distances, from `first` on.
+#[inline(always)]
+pub fn every(step: isize, first: usize) -> impl Fn(usize) -> usize + Copy {
+    move |index| first.wrapping_add_signed(index as isize * step)
+}
+
+/// Copies `count` runs of `bytes` each. `to` and `from` give the address of each. The sizes of numbers have loops of their own.
+///
+/// # Safety
+/// Each run can be read on the one side and written on the other.
+#[inline(always)]
+pub unsafe fn copy_runs(to: impl Fn(usize) -> usize, from: impl Fn(usize) -> usize, count: usize, bytes: usize) {
+    #[inline(always)]
+    unsafe fn each<T>(to: impl Fn(usize) -> usize, from: impl Fn(usize) -> usize, count: usize) {
+        for index in 0..count {
+            // SAFETY: as the caller promises.
+            unsafe { (to(index) as *mut T).write_unaligned((from(index) as *const T).read_unaligned()) };
+        }
+    }
+
+    // SAFETY: as the caller promises.
+    unsafe {
+        match bytes {
+            4 => each::<u32>(to, from, count),
+            8 => each::<u64>(to, from, count),
+            16 => each::<u128>(to, from, count),
+            _ => (0..count).for_each(|index| copy(to(index), from(index), bytes)),
+        }
+    }
+}
+
 /// Starts to fetch the cache line of `address` for writing.
 #[inline(always)]
 pub fn prepare_to_write(address: usize) {
@@ -67,7 +98,7 @@ pub fn prepare_to_write(address: usize) {
 /// # Safety
 /// As for [`copy`].
 #[inline(always)]
-unsafe fn copy_out(to: usize, from: usize, bytes: usize) {
+pub unsafe fn copy_out(to: usize, from: usize, bytes: usize) {
     #[cfg(target_arch = "x86_64")]
     if bytes >= super::streaming::LEAST_BYTES && to.abs_diff(from) >= bytes {
         // SAFETY: as the caller promises, and the two don't overlap.

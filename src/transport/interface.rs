@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::messenger::Messenger;
 use crate::error::Result;
 use crate::ids::{Memory, Pe};
 
@@ -13,6 +14,9 @@ pub trait Transport: Send + Sync {
     fn n_pes(&self) -> usize;
     /// Allocates page-aligned host memory on every PE. Collective; it may fail on some PEs only.
     fn window(&'static self, bytes: usize) -> Result<Box<dyn Window>>;
+    /// Its two-sided messages, if it has any. Where they are a second choice and cost something to set up, they are given
+    /// only if they are known to be `needed`, and that call is collective.
+    fn messenger(&'static self, needed: bool) -> Result<Option<&'static dyn Messenger>>;
     /// Whether its windows take their memory only as they are used, so that their folder may then be found full.
     fn may_overcommit(&self) -> bool;
     /// Lets incoming transfers land. It never waits, and does nothing on a thread that may not call the library.
@@ -49,9 +53,12 @@ pub struct Rows {
 }
 
 /// Some libraries hold a length in an `int`, and lose the rest without a word.
-const LARGEST_PIECE: usize = 1 << 30;
+pub const LARGEST_PIECE: usize = 1 << 30;
 
 impl Rows {
+    /// From this many bytes on, a row is worth a message of its own.
+    pub const LONG: usize = 16 << 10;
+
     #[inline(always)]
     pub fn one(bytes: usize) -> Self {
         Self { count: 1, bytes, remote_pitch: bytes, local_pitch: bytes }
@@ -61,6 +68,16 @@ impl Rows {
     #[inline(always)]
     pub fn offsets(self) -> impl Iterator<Item = (usize, usize)> {
         (0..self.count).map(move |row| (row * self.remote_pitch, row * self.local_pitch))
+    }
+
+    /// Whole rows in batches of at most `bytes`, which a row must not exceed, each with its remote and its local offset.
+    #[cfg_attr(not(any(feature = "openshmem", feature = "mpi")), expect(dead_code, reason = "there is no library"))]
+    pub(super) fn batches(self, bytes: usize) -> impl Iterator<Item = (usize, usize, Self)> {
+        let most = bytes / self.bytes;
+        let batch = move |row| {
+            (row * self.remote_pitch, row * self.local_pitch, Self { count: most.min(self.count - row), ..self })
+        };
+        (0..self.count).step_by(most).map(batch)
     }
 
     /// The remote offset, the local offset and the length of each call of a library that moves them.
@@ -125,7 +142,7 @@ pub trait Window: Send + Sync {
     /// The remote rows lie in the window. The local ones can be read (put) or written (get) until completion.
     unsafe fn transfer(&self, transfer: Transfer) -> Result<()>;
     /// A put that reaches its target with no further call here. It returns whatever the target does after it has seen
-    /// the words, and the source is then free.
+    /// the words, and the source is then free. It is not asked of a transport that always has a messenger.
     fn post(&self, pe: Pe, offset: usize, words: &[u64]) -> Result<()>;
     /// Whether a store or a [`post`](Self::post) of one word is atomic with the atomics, and is to be preferred to a `Set`.
     fn stores_atomically(&self) -> bool {
@@ -134,6 +151,8 @@ pub trait Window: Send + Sync {
     /// Gives the old value for the fetching operations, which are complete on return, and 0 for the others.
     /// Of those, a `Set` reaches its target with no further call.
     fn atomic(&self, pe: Pe, offset: usize, atomic: Atomic) -> Result<u64>;
+    /// A `CompareSwap` on 32 bits.
+    fn compare_swap_half(&self, pe: Pe, offset: usize, expected: u32, desired: u32) -> Result<u32>;
     /// This window's earlier puts and atomics reach each PE before later ones that any window's library makes.
     fn fence(&self) -> Result<()>;
     /// Completes all earlier transfers and atomics.

@@ -3,6 +3,7 @@
 pub mod copy;
 mod interface;
 mod keep;
+pub mod messenger;
 #[cfg(feature = "mpi")]
 pub mod mpi;
 pub mod mpi_library;
@@ -23,7 +24,7 @@ mod streaming;
 pub mod wait;
 pub mod watchdog;
 
-pub use interface::{Atomic, Completion, Direction, Rows, Transfer, Transport, Window};
+pub use interface::{Atomic, Completion, Direction, LARGEST_PIECE, Rows, Transfer, Transport, Window};
 pub use keep::{empty_pages, keep_windows};
 pub use pages::{is_shared, map_private};
 pub use routes::Routes;

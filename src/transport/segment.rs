@@ -1,6 +1,6 @@
 //! A window, with the short cut to PEs whose part of it the CPU can reach.
 
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering, fence};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence};
 
 use super::copy;
 use super::interface::{Atomic, Transfer, Window};
@@ -157,6 +157,17 @@ impl Segment {
             self.near_atomics.fetch_add(1, Ordering::Release);
         }
         old
+    }
+
+    /// A compare-and-swap on 32 bits, which gives the old value.
+    pub fn compare_swap_half(&self, pe: Pe, offset: usize, expected: u32, desired: u32) -> Result<u32> {
+        assert!(offset < self.bytes);
+        let Some(remote) = self.direct_address(pe, offset).filter(|_| self.has_cpu_atomics()) else {
+            return self.watched(Some(pe), |window| window.compare_swap_half(pe, offset, expected, desired));
+        };
+        // SAFETY: the offset was checked against the window, and the caller has aligned it.
+        let half = unsafe { AtomicU32::from_ptr(remote as *mut u32) };
+        Ok(half.compare_exchange(expected, desired, Ordering::AcqRel, Ordering::Acquire).unwrap_or_else(|old| old))
     }
 
     /// Puts the library's earlier work on this window before all later work, the CPU's stores included.

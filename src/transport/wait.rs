@@ -10,6 +10,9 @@ use crate::process::this_thread;
 /// How often a wait on shared memory polls before it starts to yield: some microseconds' worth.
 const SPINS: u32 = 512;
 
+/// OSHMPI needs its own progress beside MPI's.
+const POLLS_PER_PROGRESS: u64 = 32;
+
 /// One in so many quiets makes progress, which costs as much as twenty of them.
 const QUIETS_PER_PROGRESS: u32 = 64;
 
@@ -24,6 +27,8 @@ pub struct Waiter {
     pub transport: &'static dyn Transport,
     /// Whether what it waits for may need the library to land.
     pub needs_progress: bool,
+    /// Whether each poll makes progress by itself, as a test of a message does.
+    pub polls_progress: bool,
     /// Whether the node has more PEs than cores.
     pub is_crowded: bool,
     /// The thread that started symmap.
@@ -43,20 +48,36 @@ impl Waiter {
         self.until_slowly(activity(), poll)
     }
 
+    /// One turn of a waiting loop of the program's own.
+    #[inline]
+    pub fn once<T>(&self, mut poll: impl FnMut() -> Option<T>) -> Option<T> {
+        poll().or_else(|| {
+            if self.needs_progress {
+                self.transport.progress()
+            } else {
+                self.progress_now_and_then()
+            }
+            if self.is_crowded {
+                std::thread::yield_now();
+            }
+            poll()
+        })
+    }
+
     #[inline(never)]
     fn until_slowly<T>(&self, activity: Option<Activity>, mut poll: impl FnMut() -> Option<T>) -> T {
         let (watch, progresses) = (activity.map(Watch::begin), self.progresses());
         let mut untold = watch.as_ref();
-        let eager_polls = if self.needs_progress && !self.is_crowded { SPINS } else { 0 };
-        let mut polls = 0u32;
+        let eager_polls = if self.needs_progress && !self.is_crowded { SPINS.into() } else { 0 };
+        let mut polls = 0u64;
         loop {
-            if progresses {
+            if progresses && (!self.polls_progress || polls % POLLS_PER_PROGRESS == POLLS_PER_PROGRESS - 1) {
                 self.transport.progress();
             }
             if let Some(value) = poll() {
                 return value;
             }
-            polls = polls.saturating_add(1);
+            polls += 1;
             if polls > eager_polls {
                 std::thread::yield_now();
             }

@@ -33,6 +33,10 @@ pub enum Activity {
     Exit(Option<&'static str>),
     /// The word, to compare with the value as the sign says.
     Signal(&'static AtomicU64, &'static str, u64),
+    /// Any of so many words, to do the same.
+    AnySignal(usize, &'static str, u64),
+    /// A neighbour, to start the exchange of this number.
+    Neighbour(Pe, u64),
     /// The library, in a call that involves this PE or any.
     Library(Option<Pe>),
 }
@@ -104,7 +108,7 @@ impl Drop for Watch {
     }
 }
 
-/// Whether a wait for a signal is about to be reported. Finding its callers sooner would slow every wait.
+/// Whether a wait for a signal or a neighbour is about to be reported. Finding its callers sooner would slow every wait.
 #[inline]
 pub(super) fn wants_callers() -> bool {
     WANTS_CALLERS.load(Relaxed)
@@ -173,7 +177,8 @@ fn tick(Limits { warn_after, timeout }: Limits) {
         let waited = wait.since.get_or_insert_with(Instant::now).elapsed();
         let is_over = |limit: &Duration| waited >= *limit;
         let is_near = |limit: &Duration| waited + 2 * TICK >= *limit;
-        let is_signal = matches!(wait.activity, Activity::Signal(..));
+        let is_signal =
+            matches!(wait.activity, Activity::Signal(..) | Activity::AnySignal(..) | Activity::Neighbour(..));
         wants_callers |= is_signal && wait.callers.is_empty() && [warn_after, timeout].iter().flatten().any(is_near);
 
         let is_abrupt = matches!(wait.activity, Activity::Exit(Some(_)));
@@ -198,7 +203,8 @@ impl Wait {
             _ if self.has_warned => None,
             (Activity::Exit(Some(_)), _) => None,
             _ if report::n_pes() <= ALL_WARN_UP_TO || report::is_prompt() => Some(limit),
-            (Activity::Signal(..) | Activity::Library(_), _) | (_, Absent::Pe(_)) => Some(limit),
+            (Activity::Signal(..) | Activity::AnySignal(..) | Activity::Neighbour(..) | Activity::Library(_), _)
+            | (_, Absent::Pe(_)) => Some(limit),
             (_, Absent::FurtherOn) => None,
             // Thousands may be in the same place, or this PE alone. So the higher its number, the later it speaks.
             (_, Absent::Unknown) => Some(limit.saturating_mul(report::pe_number().ilog2())),
@@ -208,6 +214,9 @@ impl Wait {
     fn describe(&self, waited: Duration) -> String {
         let waited = format!("has waited {} s", waited.as_millis() as f64 / 1000.0);
         let whom = if let Absent::Pe(pe) = absent() { pe.to_string() } else { "the other PEs".into() };
+        let place = |&address: &usize| format!(", called from {}", loader::describe_address(address));
+        let callers =
+            self.callers.iter().map(place).collect::<String>().replacen(", called", ". The wait was called", 1);
         match self.activity {
             Activity::Start(name) => format!(
                 "{waited} for {whom} in {name}, which every PE must call.\nWhere only some ranks are to use symmap, \
@@ -223,15 +232,19 @@ impl Wait {
                 "{waited} for {whom} to exit too, after it has {how}. That ends the job.\nIf the others are to go on \
                  for longer, finalize before the exit."
             ),
-            Activity::Signal(word, sign, value) => {
-                let place = |&address: &usize| format!(", called from {}", loader::describe_address(address));
-                format!(
-                    "{waited} for the signal at {word:p} to be {sign} {value}, and it is {}{}.\nCheck that a peer \
-                     sends it, and with which value.",
-                    word.load(Relaxed),
-                    self.callers.iter().map(place).collect::<String>().replacen(", called", ". The wait was called", 1)
-                )
-            }
+            Activity::Signal(word, sign, value) => format!(
+                "{waited} for the signal at {word:p} to be {sign} {value}, and it is {}{callers}.\nCheck that a peer \
+                 sends it, and with which value.",
+                word.load(Relaxed)
+            ),
+            Activity::AnySignal(count, sign, value) => format!(
+                "{waited} for any of {count} signals to be {sign} {value}{callers}.\nCheck that a peer sends one, and with \
+                 which value."
+            ),
+            Activity::Neighbour(pe, exchange) => format!(
+                "{waited} for {pe} in exchange {exchange}{callers}.\nEvery PE must start an exchange as often as its \
+                 neighbours do."
+            ),
             Activity::Library(pe) => format!(
                 "{waited} for a transfer with {} to complete. On some networks the peer must be inside a communication call.",
                 pe.map_or_else(|| "another PE".into(), |pe| pe.to_string())

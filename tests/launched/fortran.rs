@@ -15,7 +15,7 @@ pub fn gfortran(compiler: &str, source: &str) -> Build {
     with_module(compiler, flags, Path::new(ROOT).join(source)).offload("-fopenmp -foffload=disable")
 }
 
-fn flang(source: &str) -> Build {
+pub fn flang(source: &str) -> Build {
     with_module("flang-22", "-g -O1 -fopenmp-version=52", Path::new(ROOT).join(source))
 }
 

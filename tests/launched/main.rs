@@ -22,6 +22,7 @@ mod nvidia;
 mod observation;
 mod packaging;
 mod pairs;
+mod patterns;
 mod poc;
 mod real_gpu;
 mod released;

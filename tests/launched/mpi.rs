@@ -6,6 +6,11 @@ fn orders(pes: usize, order: &str) -> Job {
     program("mpi_orders.c").on(pes, order)
 }
 
+/// Debian's Open MPI leaves one-sided communication out for TCP.
+pub fn over_tcp(job: Job) -> Job {
+    job.env("OMPI_MCA_osc=sm,pt2pt")
+}
+
 #[test]
 fn mpi_keeps_the_contract() {
     for pes in [1, 2, 3, 8] {
@@ -17,7 +22,7 @@ fn mpi_keeps_the_contract() {
 #[ignore = "needs namespaces"]
 fn mpi_keeps_the_contract_on_two_hosts() {
     let job = crate::hosts::on_two_hosts(program("rma.c").flags("-DWITH_MPI").on(4, "all"));
-    job.clone().env("OMPI_MCA_osc=sm,pt2pt").passes();
+    over_tcp(job.clone()).passes();
     job.env("OMPI_MCA_osc=sm")
         .run()
         .fails()

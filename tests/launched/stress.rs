@@ -55,6 +55,29 @@ fn puts_signals_and_atomics_mix_the_paths_of_two_hosts() {
     job.env("UCX_ATOMIC_MODE=device").passes();
 }
 
+/// Its arrays are larger.
+fn random_exchanges(job: Job, quick_steps: u64) {
+    seeded(job, quick_steps).for_each(|job| drop(job.env("SYMMAP_HEAP_SIZE=200M").passes()));
+}
+
+#[test]
+fn random_exchanges_match_the_model() {
+    let job = |pes| program("random_exchange.c").on(pes, "");
+    for pes in [1, 2, 3, 5, 16] {
+        random_exchanges(job(pes), 40 / pes as u64 + 4);
+    }
+    random_exchanges(job(3).env("WITH_MPI=1"), 6);
+    random_exchanges(job(3).over(Network::Tcp).env("OMPI_MCA_btl=self,tcp"), 10);
+    let on_gpu = crate::gpu::for_gpu("random_exchange.c", Llvm::V22).on(2, "").with_standins(&["cuda", "nvshmem"]);
+    random_exchanges(on_gpu.env("SMALL=1"), 3);
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn random_exchanges_match_the_model_on_two_hosts() {
+    random_exchanges(on_two_hosts(program("random_exchange.c").on(5, "")), 8);
+}
+
 #[test]
 fn threads_map_and_communicate_while_the_main_thread_allocates() {
     for llvm in BOTH_LLVMS {

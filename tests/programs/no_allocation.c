@@ -4,11 +4,13 @@
 #include "check.h"
 
 void *__libc_malloc(size_t);
+void *__libc_calloc(size_t, size_t);
 void *__libc_realloc(void *, size_t);
 
 static _Thread_local long calls;
 
 void *malloc(size_t bytes) { return calls++, __libc_malloc(bytes); }
+void *calloc(size_t count, size_t bytes) { return calls++, __libc_calloc(count, bytes); }
 void *realloc(void *block, size_t bytes) { return calls++, __libc_realloc(block, bytes); }
 
 int main(void) {
@@ -19,6 +21,10 @@ int main(void) {
   uint64_t *signal = symmap_signal_alloc(2);
 #pragma omp target data map(a[0 : n])
   {
+    symmap_exchange *x = symmap_exchange_create();
+    symmap_exchange_add_indexed(x, SYMMAP_SEND, next, 0, a, sizeof *a, (int64_t[]){900, 800}, 2);
+    symmap_exchange_add(x, SYMMAP_RECEIVE, (symmap_my_pe() + symmap_n_pes() - 1) % symmap_n_pes(), 0, plain + 2, 2 * sizeof *a);
+    symmap_exchange_commit(x);
     symmap_barrier_all();
     long before = calls;
     CHECK(before > 0);
@@ -29,6 +35,8 @@ int main(void) {
       symmap_putmem_nbi(a, plain, sizeof plain, next);
       symmap_uint64_atomic_xor(signal + 1, step, next);
       symmap_quiet();
+      symmap_exchange_start(x), symmap_exchange_wait(x);
+      symmap_allreduce(plain, plain, 2, SYMMAP_TYPE_INT64, SYMMAP_OP_MAX);
     }
     CHECK(calls == before);
     symmap_barrier_all();

@@ -50,6 +50,12 @@ int shmem_long_test(volatile long *word, int comparison, long value) {
   return pshmem_long_test(checked(word, 8), comparison, value);
 }
 
+long shmem_long_g(const long *word, int pe) { return pshmem_long_g(checked(word, 8), pe); }
+
+unsigned shmem_uint_atomic_compare_swap(unsigned *word, unsigned expected, unsigned value, int pe) {
+  return pshmem_uint_atomic_compare_swap(checked(word, 4), expected, value, pe);
+}
+
 #define ATOMIC(type, name) \
   type name(unsigned long *word, unsigned long value, int pe) { return p##name(checked(word, 8), value, pe); }
 ATOMIC(void, shmem_ulong_atomic_add)

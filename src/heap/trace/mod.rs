@@ -29,10 +29,27 @@ pub enum Event {
     Allocated(Traced),
     Freed(Traced),
     Barrier,
+    /// A collective call on data, by its name in C.
+    Collective {
+        name: &'static str,
+        bytes: usize,
+    },
+    Commit(Box<Commit>),
+    /// The start of the exchange of this number, and the wait for it.
+    ExchangeStart(u64),
+    ExchangeWait(u64),
     SignalWait,
     Finalize,
     /// A wait that was still going on when the job was ended.
     Unfinished(Box<str>),
+}
+
+/// What the commit of an exchange has cost this PE.
+pub struct Commit {
+    pub exchange: u64,
+    pub neighbours: usize,
+    pub messages: u64,
+    pub staging_bytes: usize,
 }
 
 pub struct Traced {
@@ -186,6 +203,14 @@ impl Timed {
                 vec![life("e", label, address), heap(*used)]
             }
             Event::Barrier => vec![slice("barrier", json!({}))],
+            Event::Collective { name, bytes } => vec![slice(name, json!({"bytes": bytes}))],
+            Event::Commit(ref commit) => {
+                let Commit { exchange, neighbours, messages, staging_bytes } = **commit;
+                let args = json!({"exchange": exchange, "neighbours": neighbours, "messages": messages, "staging bytes": staging_bytes});
+                vec![slice("matching", args)]
+            }
+            Event::ExchangeStart(number) => vec![slice("exchange start", json!({"exchange": number}))],
+            Event::ExchangeWait(number) => vec![slice("exchange wait", json!({"exchange": number}))],
             Event::SignalWait => vec![slice("signal wait", json!({}))],
             Event::Unfinished(ref what) => vec![slice("unfinished wait", json!({"what": what}))],
             Event::Finalize => vec![slice("finalize", json!({}))],

@@ -6,7 +6,7 @@
 #[macro_use]
 mod call;
 pub mod callbacks;
-mod mail;
+pub mod messenger;
 mod window;
 
 use std::ffi::{CStr, c_int, c_void};
@@ -15,13 +15,14 @@ use mpi::ffi::{self, MPI_Aint, MPI_Comm, MPI_Win};
 use parking_lot::Mutex;
 
 use super::interface::{Transport, Window};
+use super::messenger::Messenger;
 use super::room;
 use super::serial::Serial;
 use crate::error::{Error, Result};
 use crate::ids::Pe;
 use crate::process::page_bytes;
 use crate::size::Size;
-use mail::Mail;
+use messenger::MpiMessenger;
 use window::MpiWindow;
 
 pub struct Mpi {
@@ -29,7 +30,6 @@ pub struct Mpi {
     /// Our own duplicate of the program's communicator, and its part on this node.
     all: MPI_Comm,
     node: MPI_Comm,
-    mail: Mail,
     my_pe: Pe,
     n_pes: usize,
     /// The PEs of this node, in the order of their ranks in `node`.
@@ -102,16 +102,7 @@ impl Mpi {
             let any_thread = ask!(MPI_Query_thread())? >= ffi::RSMPI_THREAD_SERIALIZED;
             let serial = Serial::new(any_thread, "Start MPI with MPI_Init_thread and MPI_THREAD_SERIALIZED or more.");
             let (my_pe, n_pes) = (Pe(rank as usize), size as usize);
-            Ok(Box::leak(Box::new(Self {
-                serial,
-                all,
-                node,
-                mail: Mail::new(all),
-                my_pe,
-                n_pes,
-                neighbours,
-                windows: Mutex::default(),
-            })))
+            Ok(Box::leak(Box::new(Self { serial, all, node, my_pe, n_pes, neighbours, windows: Mutex::default() })))
         }
     }
 
@@ -237,14 +228,18 @@ impl Transport for Mpi {
         let base = parts[self.neighbours.partition_point(|&pe| pe < self.my_pe.0 as c_int)];
         let network =
             (self.neighbours.len() < self.n_pes).then(|| self.job_window(node_window, base, bytes)).transpose()?;
-        let mail = (&self.mail, self.mail.add_window(base..base + bytes));
-        Ok(Box::new(MpiWindow { serial: &self.serial, mail, neighbours: &self.neighbours, base, parts, network }))
+        let (serial, neighbours, is_busy) = (&self.serial, &self.neighbours, false.into());
+        Ok(Box::new(MpiWindow { serial, neighbours, base, parts, network, is_busy }))
+    }
+
+    fn messenger(&'static self, _: bool) -> Result<Option<&'static dyn Messenger>> {
+        Ok(Some(MpiMessenger::new(&self.serial, self.all)))
     }
 
     fn progress(&self) {
         let Some(_inside) = self.serial.try_enter() else { return };
-        // A failure shows as a wait that doesn't end, which the watchdog reports.
-        let _ = self.mail.deliver();
+        // SAFETY: the communicator is valid. It has no messages, so the call has to look for new ones.
+        unsafe { ffi::MPI_Iprobe(ffi::RSMPI_ANY_SOURCE, 0, self.node, &mut 0, ffi::RSMPI_STATUS_IGNORE) };
     }
 
     fn may_overcommit(&self) -> bool {

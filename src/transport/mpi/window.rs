@@ -1,28 +1,28 @@
 //! Transfers and atomics on a window.
 
 use std::ffi::{c_int, c_void};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use mpi::collective::SystemOperation;
-use mpi::ffi::{self, MPI_Aint, MPI_Win};
+use mpi::ffi::{self, MPI_Aint, MPI_Datatype, MPI_Win};
 use mpi::raw::AsRaw;
 use mpi::traits::Equivalence;
 
-use super::mail::Mail;
 use crate::error::Result;
 use crate::ids::{Memory, Pe};
-use crate::transport::interface::{Atomic, Completion, Direction, Transfer, Window};
+use crate::transport::interface::{Atomic, Completion, Direction, LARGEST_PIECE, Rows, Transfer, Window};
 use crate::transport::serial::Serial;
 
 pub struct MpiWindow {
     pub serial: &'static Serial,
-    /// With this window's number there.
-    pub mail: (&'static Mail, c_int),
     pub base: usize,
     /// The PEs of this node, in order, and where the part of each is.
     pub neighbours: &'static [c_int],
     pub parts: Vec<usize>,
     /// The window of all PEs. A job on one node needs none, as its segments use loads and stores alone.
     pub network: Option<MPI_Win>,
+    /// Whether anything was started since the last quiet. A flush costs round trips even where nothing was.
+    pub is_busy: AtomicBool,
 }
 
 // SAFETY: the handle is used only inside the library's `serial`.
@@ -33,6 +33,7 @@ unsafe impl Sync for MpiWindow {}
 impl MpiWindow {
     fn with_network<T>(&self, body: impl FnOnce(MPI_Win) -> Result<T>) -> Result<T> {
         let _inside = self.serial.enter()?;
+        self.is_busy.store(true, Relaxed);
         body(self.network.expect("on one node, nothing is left for the library"))
     }
 }
@@ -40,17 +41,33 @@ impl MpiWindow {
 /// # Safety
 /// As for [`Window::transfer`].
 unsafe fn start(window: MPI_Win, Transfer { direction, pe, offset, local, rows, .. }: Transfer) -> Result<()> {
-    for (remote_piece, local_piece, bytes) in rows.pieces() {
-        let (count, rank) = (bytes as c_int, pe.0 as c_int);
-        let (local, remote) = ((local + local_piece) as *mut c_void, (offset + remote_piece) as MPI_Aint);
+    let call = |(remote, local): (usize, usize), count: usize, [remote_type, local_type]: [MPI_Datatype; 2]| {
+        let (local, remote, count, rank) = (local as *mut c_void, remote as MPI_Aint, count as c_int, pe.0 as c_int);
         // SAFETY: as the caller promises.
         unsafe {
-            let byte = ffi::RSMPI_UINT8_T;
             match direction {
-                Direction::Put => call!(MPI_Put(local, count, byte, rank, remote, count, byte, window)),
-                Direction::Get => call!(MPI_Get(local, count, byte, rank, remote, count, byte, window)),
+                Direction::Put => call!(MPI_Put(local, count, local_type, rank, remote, count, remote_type, window)),
+                Direction::Get => call!(MPI_Get(local, count, local_type, rank, remote, count, remote_type, window)),
             }
-        }?;
+        }
+    };
+    let byte = u8::equivalent_datatype().as_raw();
+    if rows.count == 1 || rows.bytes >= Rows::LONG {
+        return rows
+            .pieces()
+            .try_for_each(|(there, here, bytes)| call((offset + there, local + here), bytes, [byte; 2]));
+    }
+    for (remote_batch, local_batch, Rows { count, bytes, remote_pitch, local_pitch }) in rows.batches(LARGEST_PIECE) {
+        // SAFETY: each call gets a valid type, and a place for its result.
+        let shape = |pitch: usize| unsafe {
+            let mut shape = ask!(MPI_Type_create_hvector(count as c_int, bytes as c_int, pitch as MPI_Aint, byte))?;
+            call!(MPI_Type_commit(&mut shape)).map(|()| shape)
+        };
+        let shapes = [shape(remote_pitch)?, shape(local_pitch)?];
+        let result = call((offset + remote_batch, local + local_batch), 1, shapes);
+        // SAFETY: MPI keeps a type for as long as a transfer uses it.
+        shapes.into_iter().for_each(|mut shape| _ = unsafe { ffi::MPI_Type_free(&mut shape) });
+        result?;
     }
     Ok(())
 }
@@ -83,8 +100,8 @@ impl RemoteWord {
         unsafe { call!(MPI_Win_flush(rank, window)) }.map(|()| old)
     }
 
-    fn compare_swap(self, expected: u64, desired: u64) -> Result<u64> {
-        let (Self { window, rank, offset }, word, mut old) = (self, u64::equivalent_datatype().as_raw(), 0u64);
+    fn compare_swap<T: Equivalence + Copy>(self, expected: T, desired: T) -> Result<T> {
+        let (Self { window, rank, offset }, word, mut old) = (self, T::equivalent_datatype().as_raw(), expected);
         let (expected, desired) = ((&raw const expected).cast(), (&raw const desired).cast());
         // SAFETY: as the type states.
         unsafe { call!(MPI_Compare_and_swap(desired, expected, (&raw mut old).cast(), word, rank, offset, window)) }?;
@@ -128,9 +145,15 @@ impl Window for MpiWindow {
         })
     }
 
-    fn post(&self, pe: Pe, offset: usize, words: &[u64]) -> Result<()> {
-        let _inside = self.serial.enter()?;
-        self.mail.0.send(pe, self.mail.1, offset, words)
+    fn post(&self, _: Pe, _: usize, _: &[u64]) -> Result<()> {
+        // A put may be held back until a flush, which may need an answer from a target that has no reason to give one.
+        unreachable!("this transport has a messenger")
+    }
+
+    fn compare_swap_half(&self, pe: Pe, offset: usize, expected: u32, desired: u32) -> Result<u32> {
+        self.with_network(|window| {
+            RemoteWord { window, rank: pe.0 as c_int, offset: offset as MPI_Aint }.compare_swap(expected, desired)
+        })
     }
 
     fn atomic(&self, pe: Pe, offset: usize, atomic: Atomic) -> Result<u64> {
@@ -154,7 +177,9 @@ impl Window for MpiWindow {
     }
 
     fn quiet(&self) -> Result<()> {
+        let _inside = self.serial.enter()?;
+        let Some(window) = self.network.filter(|_| self.is_busy.swap(false, Relaxed)) else { return Ok(()) };
         // SAFETY: the window is in its epoch.
-        self.with_network(|window| unsafe { call!(MPI_Win_flush_all(window)) })
+        unsafe { call!(MPI_Win_flush_all(window)) }
     }
 }

@@ -201,6 +201,10 @@ impl Window for GpuWindow {
         Err(no_words())
     }
 
+    fn compare_swap_half(&self, _: Pe, _: usize, _: u32, _: u32) -> Result<u32> {
+        Err(no_words())
+    }
+
     /// A signal travels on the host's transport, which nothing but completion orders against this one.
     fn fence(&self) -> Result<()> {
         self.quiet()

@@ -48,6 +48,12 @@ pub fn is_started() -> bool {
     answer != 0 || open_mpi::is_started()
 }
 
+/// Whether its waits make progress for MPI too. Sandia's don't, even where it starts through MPI.
+#[cfg(feature = "mpi")]
+pub(super) fn runs_on_mpi() -> bool {
+    open_mpi::library().is_some() || Object::defining(c"OSHMPI_global").is_some()
+}
+
 /// With no `heap_bytes`, the caller is about to report a bad size, which must not stop the library first.
 pub(super) fn before_start(heap_bytes: Option<u64>) -> Result<()> {
     extern "C" fn ignore() -> c_int {

@@ -1,5 +1,6 @@
 //! The transport over OpenSHMEM 1.4.
 
+mod depot;
 pub mod library;
 mod open_mpi;
 mod window;
@@ -11,12 +12,14 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use shmem_sys as sys;
 
 use super::interface::{Transport, Window};
+use super::messenger::Messenger;
 use super::serial::Serial;
 use crate::error::{Error, Result};
 use crate::ids::Pe;
 use crate::process::page_bytes;
 use crate::settings::{Environment, value};
 use crate::size::{Size, as_setting};
+use depot::Depot;
 use window::ShmemWindow;
 
 /// What the program keeps for itself where neither it nor the library names a size.
@@ -46,6 +49,7 @@ pub struct OpenShmem {
     has_ended: AtomicBool,
     /// The start of the first window. A library may refuse to test a word that is not symmetric.
     idle_word: OnceLock<usize>,
+    depot: OnceLock<Option<Depot>>,
 }
 
 /// The size that the library's heap needs, so that the program keeps its own share beside `window_bytes` of ours.
@@ -88,7 +92,7 @@ impl OpenShmem {
         // SAFETY: the library is started.
         let (my_pe, n_pes) = unsafe { (Pe(sys::shmem_my_pe() as usize), sys::shmem_n_pes() as usize) };
         let (serial, has_ended, idle_word) = (Serial::new(any_thread, cure), false.into(), OnceLock::new());
-        Box::leak(Box::new(Self { serial, my_pe, n_pes, is_ours, has_ended, idle_word }))
+        Box::leak(Box::new(Self { serial, my_pe, n_pes, is_ours, has_ended, idle_word, depot: OnceLock::new() }))
     }
 
     pub fn is_ours(&self) -> bool {
@@ -107,6 +111,8 @@ impl OpenShmem {
     pub fn finalize(&self, calls: Calls, is_inside_mpi_end: bool) {
         self.serial.close();
         self.has_ended.store(true, Relaxed);
+        // SAFETY: the library is started, and no thread of ours enters it again.
+        unsafe { Depot::close() };
         if is_inside_mpi_end {
             open_mpi::leave_mpi_alone();
         }
@@ -149,7 +155,9 @@ impl Transport for OpenShmem {
         let base = unsafe { sys::shmem_align(page_bytes(), bytes) } as usize;
         if base != 0 {
             self.idle_word.get_or_init(|| base);
-            return Ok(Box::new(ShmemWindow { serial: &self.serial, my_pe: self.my_pe, base }));
+            // SAFETY: the library is started, and this thread is alone in it.
+            let depot = *self.depot.get_or_init(|| unsafe { Depot::open(self.my_pe.0) });
+            return Ok(Box::new(ShmemWindow { serial: &self.serial, my_pe: self.my_pe, base, depot }));
         }
         let why = if self.is_ours { "" } else { " It was started before symmap could enlarge it." };
         Err(Error::Library(format!(
@@ -158,6 +166,17 @@ impl Transport for OpenShmem {
             as_setting(bytes as u64 + SLACK_BYTES),
             library::heap_variable()
         )))
+    }
+
+    /// A message must get on while its peer waits in OpenSHMEM, and so only a library that runs on MPI will do.
+    #[cfg_attr(not(feature = "mpi"), expect(unused_variables, reason = "there is no MPI"))]
+    fn messenger(&'static self, needed: bool) -> Result<Option<&'static dyn Messenger>> {
+        #[cfg(feature = "mpi")]
+        if needed && library::runs_on_mpi() && super::mpi_library::is_running() {
+            let messenger = super::mpi::messenger::MpiMessenger::beside(&self.serial, self.my_pe, self.n_pes)?;
+            return Ok(messenger.map(|messenger| messenger as _));
+        }
+        Ok(None)
     }
 
     fn may_overcommit(&self) -> bool {

@@ -15,6 +15,8 @@ const HEAP_ADDRESSES: [usize; 2] = [0xff00_0000, 0x2000_0000_0000];
 
 crate::loader::originals! {
     static PROGRESS = c"opal_progress": fn() -> c_int;
+    static REGISTER = c"opal_progress_register": fn(extern "C" fn() -> c_int) -> c_int;
+    static UNREGISTER = c"opal_progress_unregister": fn(extern "C" fn() -> c_int) -> c_int;
     static SELECT = c"mca_base_select": fn(usize, c_int, usize, usize, usize, usize) -> c_int;
 }
 
@@ -120,6 +122,8 @@ pub fn after_start() {
     }
     if let Some(opal) = Object::defining(c"opal_progress") {
         PROGRESS.bind(&opal);
+        REGISTER.bind(&opal);
+        UNREGISTER.bind(&opal);
     }
 }
 
@@ -130,6 +134,15 @@ pub fn after_start() {
 pub unsafe fn progress() {
     // SAFETY: as the caller promises.
     PROGRESS.try_get().map(|progress| unsafe { progress() });
+}
+
+/// Has `function` called whenever this OpenSHMEM or its MPI makes progress, or no longer. Says whether that worked.
+///
+/// # Safety
+/// As for [`progress`].
+pub unsafe fn join_progress(function: extern "C" fn() -> c_int, joins: bool) -> bool {
+    // SAFETY: as the caller promises.
+    (if joins { &REGISTER } else { &UNREGISTER }).try_get().is_some_and(|change| unsafe { change(function) } == 0)
 }
 
 /// Whether UCX, which is under this library, leaves every atomic to a CPU. It does where it has no RDMA network.

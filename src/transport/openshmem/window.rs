@@ -4,6 +4,7 @@ use std::ffi::c_int;
 
 use shmem_sys as sys;
 
+use super::depot::Depot;
 use super::open_mpi;
 use crate::error::Result;
 use crate::ids::{Memory, Pe};
@@ -14,6 +15,7 @@ pub struct ShmemWindow {
     pub serial: &'static Serial,
     pub my_pe: Pe,
     pub base: usize,
+    pub depot: Option<Depot>,
 }
 
 impl Window for ShmemWindow {
@@ -36,6 +38,11 @@ impl Window for ShmemWindow {
     unsafe fn transfer(&self, transfer: Transfer) -> Result<()> {
         let Transfer { direction, pe, offset, local, rows, completion } = transfer;
         let _inside = self.serial.enter()?;
+        if let Some(depot) = self.depot.filter(|_| Depot::is_worth(rows)) {
+            // SAFETY: as the caller promises, and this thread is alone in the library.
+            unsafe { depot.transfer(self.base + offset, transfer) };
+            return Ok(());
+        }
         // A get of many rows waits once, for all of them.
         let gathers = direction == Direction::Get && completion == Completion::Blocking && rows.count > 1;
         let function = match (direction, completion == Completion::Deferred || gathers) {
@@ -89,6 +96,26 @@ impl Window for ShmemWindow {
                     sys::shmem_ulong_atomic_compare_swap(word, expected, desired, pe)
                 }
             }
+        })
+    }
+
+    fn compare_swap_half(&self, pe: Pe, offset: usize, expected: u32, desired: u32) -> Result<u32> {
+        // Open MPI's own writes 8 bytes of result over its stack. So this takes the whole word, and keeps the other half.
+        if open_mpi::library().is_some() {
+            let (shift, mut word) = (offset % 8 * 8, 0);
+            let with = |word: u64, half: u32| word & !(0xffff_ffff << shift) | u64::from(half) << shift;
+            loop {
+                let (guess, desired) = (with(word, expected), with(word, desired));
+                word = self.atomic(pe, offset / 8 * 8, Atomic::CompareSwap { expected: guess, desired })?;
+                if word == guess || (word >> shift) as u32 != expected {
+                    return Ok((word >> shift) as u32);
+                }
+            }
+        }
+        let _inside = self.serial.enter()?;
+        // SAFETY: the word lies in the window, and is aligned.
+        Ok(unsafe {
+            sys::shmem_uint_atomic_compare_swap((self.base + offset) as *mut _, expected, desired, pe.0 as c_int)
         })
     }
 

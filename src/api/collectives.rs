@@ -1,0 +1,132 @@
+use bytemuck::Pod;
+
+use super::buffer::Buffer;
+use super::runtime::Runtime;
+use super::side::{Destination, Side, Source, bytes_of};
+use crate::access::Region;
+use crate::error::{Error, Result};
+use crate::heap::{self, Heap};
+use crate::ids::Pe;
+use crate::patterns::update::{Integers, Updates};
+use crate::patterns::{self, Number, Op, Operator, atomic, collectives};
+
+fn check_len(name: &str, len: usize, wanted: usize) -> Result<()> {
+    if len == wanted {
+        Ok(())
+    } else {
+        Err(Error::Argument(format!("`{name}` has {len} elements, where the call needs {wanted}.")))
+    }
+}
+
+impl Side<'_> {
+    /// Checks all of it, and gives its number of elements too.
+    fn whole<T>(self, heap: &Heap) -> Result<(Region, usize)> {
+        Ok((self.check(heap, self.bytes)?, self.bytes.checked_div(size_of::<T>()).unwrap_or(0)))
+    }
+}
+
+/// Collective calls on data. They complete no earlier put. If the arguments are wrong on one PE, or differ between PEs, every PE
+/// gets an error, and nothing is written.
+impl Runtime {
+    /// Replaces each element by the result of `op` over all PEs. That has the same bits on every PE, and in every run on as
+    /// many PEs. Collective.
+    #[inline]
+    pub fn allreduce<'d, T: Number>(&self, data: impl Into<Destination<'d, T>>, op: Op) -> Result<()> {
+        let heap = heap::running()?;
+        let arguments =
+            data.into().0.whole::<T>(heap).and_then(|(data, len)| Ok((data, data, len, Operator::on::<T>(op)?)));
+        // SAFETY: the data is checked, and borrowed.
+        unsafe { patterns::allreduce(heap, arguments) }
+    }
+
+    /// Copies the `data` of `root` to every other PE's. Collective.
+    pub fn broadcast<'d, T: Pod>(&self, data: impl Into<Destination<'d, T>>, root: Pe) -> Result<()> {
+        let (heap, data) = (heap::running()?, data.into().0);
+        let arguments =
+            data.whole::<T>(heap).and_then(|(region, _)| Ok((region, data.bytes, heap.check_pe(root.0 as i64)?)));
+        // SAFETY: the data is checked, and borrowed.
+        unsafe { collectives::broadcast(heap, arguments) }
+    }
+
+    /// Fills `dest` with every PE's `source`, in the order of the PEs. Collective.
+    pub fn allgather<'d, 's, T: Pod>(
+        &self,
+        dest: impl Into<Destination<'d, T>>,
+        source: impl Into<Source<'s, T>>,
+    ) -> Result<()> {
+        let heap = heap::running()?;
+        let arguments = dest.into().0.whole::<T>(heap).and_then(|(dest, room)| {
+            let (source, len) = source.into().0.whole::<T>(heap)?;
+            check_len("dest", room, len.saturating_mul(heap.n_pes)).map(|()| (dest, source, bytes_of::<T>(len)))
+        });
+        // SAFETY: both sides are checked, and borrowed.
+        unsafe { collectives::allgather(heap, arguments) }
+    }
+
+    /// Sends each PE an equal part of `source`, and fills `dest` with the parts that come. Collective.
+    pub fn alltoall<'d, 's, T: Pod>(
+        &self,
+        dest: impl Into<Destination<'d, T>>,
+        source: impl Into<Source<'s, T>>,
+    ) -> Result<()> {
+        let heap = heap::running()?;
+        let arguments = dest.into().0.whole::<T>(heap).and_then(|(dest, room)| {
+            let (source, len) = source.into().0.whole::<T>(heap)?;
+            check_len("dest", room, len)?;
+            Ok((dest, source, bytes_of::<T>(collectives::part_of(len, heap.n_pes)?)))
+        });
+        // SAFETY: both sides are checked, and borrowed.
+        unsafe { collectives::alltoall(heap, arguments) }
+    }
+
+    /// Combines each of `values` into the `table` of its PE, at its index. The PEs may have different numbers of them, and
+    /// tables of different lengths. On return, this PE's table has the updates of all. Collective.
+    pub fn update<'d, T: Number>(
+        &self,
+        table: impl Into<Destination<'d, T>>,
+        op: Op,
+        pes: &[Pe],
+        indices: &[usize],
+        values: &[T],
+    ) -> Result<()> {
+        let (heap, table, count) = (heap::running()?, table.into().0, values.len());
+        let updates = table.whole::<T>(heap).and_then(|(region, _)| {
+            check_len("pes", pes.len(), count).and(check_len("indices", indices.len(), count))?;
+            let column = |address: *const usize| Integers {
+                region: Region::on_host(heap, address as usize),
+                bytes: size_of::<usize>(),
+            };
+            let (pes, indices, values) = (
+                column(pes.as_ptr().cast()),
+                column(indices.as_ptr()),
+                Region::on_host(heap, values.as_ptr() as usize),
+            );
+            Ok(Updates {
+                table: region,
+                table_bytes: table.bytes,
+                operator: Operator::on::<T>(op)?,
+                count,
+                pes,
+                indices,
+                first_index: 0,
+                values,
+            })
+        });
+        // SAFETY: all four are checked, and borrowed.
+        unsafe { patterns::update::update(heap, updates) }
+    }
+}
+
+impl<T: Number> Buffer<'_, T> {
+    /// Atomically combines the element of `pe` at `index` with `value`, and gives its old value.
+    ///
+    /// # Errors
+    /// As for a transfer; also where the heap is in GPU memory.
+    pub fn atomic(&self, pe: Pe, index: usize, op: Op, value: T) -> Result<T> {
+        let (heap, mut word) = (heap::running()?, [0; 8]);
+        let dest = self.span.region(heap, bytes_of::<T>(index), size_of::<T>(), heap.check_pe(pe.0 as i64)?)?;
+        word[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
+        let old = atomic::apply(heap, dest, Operator::on::<T>(op)?, u64::from_le_bytes(word), true)?;
+        Ok(bytemuck::pod_read_unaligned(&old.to_le_bytes()[..size_of::<T>()]))
+    }
+}

@@ -1,0 +1,167 @@
+use super::array::Array;
+use super::piece::Piece;
+use super::runtime::Runtime;
+use super::side::bytes_of;
+use crate::access::Span;
+use crate::error::{Error, Result};
+use crate::ids::Pe;
+use crate::patterns::exchange::{self, Side};
+
+/// Pieces of arrays that are described once, and then sent and received any number of times.
+///
+/// Each PE describes only its own. The [`commit`](Self::commit) matches them by sender, receiver and tag, and joins those
+/// with the same three in the order of adding. The two sides may differ in shape, but not in bytes.
+///
+/// The exchange owns its arrays, and lends them out only while it is not under way:
+///
+/// ```compile_fail,E0499
+/// let runtime = symmap::Runtime::init().unwrap();
+/// let mut exchange = runtime.exchange([vec![0u8; 4]]);
+/// let started = exchange.start().unwrap();
+/// exchange.array_mut(0).unwrap()[0] = 1;
+/// started.wait().unwrap();
+/// ```
+///
+/// Nor can a loan last beyond the start:
+///
+/// ```compile_fail,E0502
+/// let runtime = symmap::Runtime::init().unwrap();
+/// let mut exchange = runtime.exchange([vec![0u8; 4]]);
+/// let early = exchange.array(0).unwrap();
+/// exchange.start().unwrap().wait().unwrap();
+/// assert_eq!(early[0], 0);
+/// ```
+///
+/// If a [`Started`] is dropped or forgotten before it is complete, the arrays are never lent again, and never freed.
+/// Dropping an exchange never waits.
+pub struct Exchange<'a, A: Array> {
+    inner: exchange::Exchange,
+    /// Each with the place that it had at first.
+    arrays: Vec<(A, Span)>,
+    runtime: &'a Runtime,
+}
+
+/// An [`Exchange`] that is under way. Meanwhile, kernels may use other parts of its buffers through their device pointers.
+#[must_use = "an exchange gives its arrays back only after the wait"]
+pub struct Started<'a>(&'a mut exchange::Exchange);
+
+impl<A: Array> std::fmt::Debug for Exchange<'_, A> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Exchange")
+            .field("arrays", &self.arrays.len())
+            .field("is_started", &self.inner.is_started())
+            .finish_non_exhaustive()
+    }
+}
+
+impl std::fmt::Debug for Started<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Started").finish_non_exhaustive()
+    }
+}
+
+impl Runtime {
+    /// Makes an exchange with no pieces yet, which holds `arrays`.
+    pub fn exchange<A: Array>(&self, arrays: impl IntoIterator<Item = A>) -> Exchange<'_, A> {
+        let arrays = arrays.into_iter().map(|mut array| (array.span(), array)).map(|(span, array)| (array, span));
+        Exchange { inner: Default::default(), arrays: arrays.collect(), runtime: self }
+    }
+}
+
+fn no_array(index: usize, count: usize) -> Error {
+    Error::Argument(format!("there is no array {index}: the exchange holds {count}, counted from 0."))
+}
+
+impl<A: Array> Exchange<'_, A> {
+    /// Adds a piece that goes to `pe`, which may be this PE. With no PE, or no elements, it adds nothing.
+    ///
+    /// # Errors
+    /// The piece goes past its array, the PE doesn't exist, or the exchange is committed.
+    pub fn send(&mut self, pe: impl Into<Option<Pe>>, tag: i32, piece: Piece) -> Result<()> {
+        self.add(Side::Send, pe.into(), tag, piece)
+    }
+
+    /// As [`send`](Self::send), for a piece that comes from `pe`.
+    pub fn receive(&mut self, pe: impl Into<Option<Pe>>, tag: i32, piece: Piece) -> Result<()> {
+        self.add(Side::Receive, pe.into(), tag, piece)
+    }
+
+    fn add(&mut self, side: Side, pe: Option<Pe>, tag: i32, piece: Piece) -> Result<()> {
+        let pe = pe.map_or(-1, |Pe(pe)| pe.try_into().unwrap_or(i64::MAX));
+        let locate = |reach| {
+            let (_, span) = self.arrays.get(piece.array).ok_or_else(|| no_array(piece.array, self.arrays.len()))?;
+            Ok((None, span.around(self.runtime.heap, bytes_of::<A::Element>(piece.first), reach)?))
+        };
+        // SAFETY: a start checks that the array is still there, and it is then neither lent nor freed until the wait.
+        unsafe { self.inner.add((side, pe, tag), || piece.shape::<A::Element>(), locate) }
+    }
+
+    /// Matches the pieces with those of the neighbours. Collective, even with no pieces.
+    ///
+    /// # Errors
+    /// A piece has no partner or one of another size, or shares a byte with one that is received. Every PE gets an error.
+    pub fn commit(&mut self) -> Result<()> {
+        exchange::Exchange::commit(Ok(&mut self.inner))
+    }
+
+    /// Starts to send and to receive. It never waits.
+    ///
+    /// # Errors
+    /// It is not committed, an earlier start is not complete, or an array has been replaced by another.
+    #[inline]
+    pub fn start(&mut self) -> Result<Started<'_>> {
+        if let Some(index) = self.arrays.iter_mut().position(|(array, span)| !array.span().is(span)) {
+            return Err(Error::Freed(format!(
+                "array {index} of the exchange has been replaced. Put it back, or build a new exchange."
+            )));
+        }
+        self.inner.start().map(|()| Started(&mut self.inner))
+    }
+
+    fn check_idle(&self) -> Result<()> {
+        let refusal =
+            || Error::Argument("the exchange was started, and has not been waited for. Call Started::wait.".into());
+        if self.inner.is_started() { Err(refusal()) } else { Ok(()) }
+    }
+
+    /// Lends out the array number `index`.
+    ///
+    /// # Errors
+    /// There is no such array, or a [`Started`] has gone before it was complete.
+    pub fn array(&self, index: usize) -> Result<&A::View> {
+        self.check_idle()?;
+        self.arrays.get(index).map(|(array, _)| array.view()).ok_or_else(|| no_array(index, self.arrays.len()))
+    }
+
+    /// As [`array`](Self::array), to change it.
+    pub fn array_mut(&mut self, index: usize) -> Result<&mut A::View> {
+        let count = self.check_idle().map(|()| self.arrays.len())?;
+        self.arrays.get_mut(index).map(|(array, _)| array.view_mut()).ok_or_else(|| no_array(index, count))
+    }
+
+    /// Ends the exchange, and gives its arrays back. The errors are as for [`array`](Self::array).
+    pub fn into_arrays(mut self) -> Result<Vec<A>> {
+        self.check_idle().map(|()| self.arrays.drain(..).map(|(array, _)| array).collect())
+    }
+}
+
+impl<A: Array> Drop for Exchange<'_, A> {
+    fn drop(&mut self) {
+        if self.inner.is_started() {
+            std::mem::forget(std::mem::take(&mut self.arrays));
+        }
+    }
+}
+
+impl Started<'_> {
+    /// Whether it is complete, so that the wait may be left out.
+    pub fn test(&mut self) -> Result<bool> {
+        self.0.test()
+    }
+
+    /// Returns when the data is there. It needs no more of the neighbours than their start.
+    #[inline]
+    pub fn wait(self) -> Result<()> {
+        self.0.wait()
+    }
+}

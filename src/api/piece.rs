@@ -1,0 +1,52 @@
+use std::ops::Range;
+
+use super::side::bytes_of;
+use crate::error::Result;
+use crate::patterns::Shape;
+
+/// Which elements of one of an [`Exchange`](crate::Exchange)'s arrays are sent or received, and in which order.
+#[derive(Clone, Copy, Debug)]
+pub struct Piece<'a> {
+    pub(super) array: usize,
+    pub(super) first: usize,
+    form: Form<'a>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Form<'a> {
+    Range(usize),
+    Block(&'a [(usize, isize)]),
+    Indexed(&'a [usize]),
+}
+
+impl<'a> Piece<'a> {
+    /// The elements of `range`.
+    pub fn range(range: Range<usize>) -> Self {
+        Self { array: 0, first: range.start, form: Form::Range(range.len()) }
+    }
+
+    /// A block that starts at the element `first`, with the count and the stride of each dimension. The fastest comes first.
+    pub fn block(first: usize, dimensions: &'a [(usize, isize)]) -> Self {
+        Self { array: 0, first, form: Form::Block(dimensions) }
+    }
+
+    /// The elements at `indices`.
+    pub fn indexed(indices: &'a [usize]) -> Self {
+        Self { array: 0, first: 0, form: Form::Indexed(indices) }
+    }
+
+    /// The same of the exchange's array number `array`, and not of its first.
+    pub fn of(self, array: usize) -> Self {
+        Self { array, ..self }
+    }
+
+    pub(super) fn shape<T>(self) -> Result<Shape> {
+        match self.form {
+            Form::Range(len) => Shape::contiguous(bytes_of::<T>(len)),
+            Form::Block(dimensions) => Shape::block(size_of::<T>(), dimensions, size_of::<T>()),
+            Form::Indexed(indices) => {
+                Shape::list(size_of::<T>(), indices.iter().map(|&index| index.try_into().unwrap_or(i64::MAX)), 0)
+            }
+        }
+    }
+}

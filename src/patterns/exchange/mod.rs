@@ -1,0 +1,217 @@
+//! Exchanges: pieces that are described once, and then sent and received any number of times.
+
+mod own;
+mod piece;
+mod plan;
+mod posted;
+mod staged;
+
+use piece::Piece;
+use plan::Plan;
+
+use super::shape::Shape;
+use crate::access::{Anchor, Region};
+pub use crate::agreement::matching::Side;
+use crate::directory;
+use crate::error::{Error, Result};
+use crate::heap::trace::Event;
+use crate::heap::{self, Heap};
+use crate::ids::Pe;
+use crate::transport::wait::Waiter;
+use crate::transport::watchdog::Activity;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+enum State {
+    #[default]
+    Uncommitted,
+    Idle,
+    Started,
+    /// A test has found it complete. A wait may follow, and need not.
+    Tested,
+}
+
+#[derive(Default)]
+pub struct Exchange {
+    state: State,
+    /// How often it has been started.
+    step: u64,
+    pieces: Vec<Piece>,
+    plan: Plan,
+    /// How many of the staged links, and of the posted ones, are complete in this step. Those come first.
+    complete: [usize; 2],
+    anchors: Vec<Anchor>,
+    /// The directory's generation in which the anchors were last found to hold, or 0.
+    checked_in: u64,
+}
+
+#[cold]
+fn misuse(text: &str) -> Error {
+    Error::Argument(text.into())
+}
+
+/// Polls the links that are not yet `complete`, and moves those that now are to the front. Gives the first other's PE.
+#[inline(always)]
+fn poll_each<L>(
+    links: &mut [(Pe, L)],
+    complete: &mut usize,
+    mut poll: impl FnMut(&mut L) -> Result<bool>,
+) -> Result<Option<Pe>> {
+    for index in *complete..links.len() {
+        if poll(&mut links[index].1)? {
+            if index != *complete {
+                links.swap(index, *complete);
+            }
+            *complete += 1;
+        }
+    }
+    Ok(links.get(*complete).map(|(pe, _)| *pe))
+}
+
+impl Exchange {
+    /// Adds a piece, unless `pe` is negative or the shape is empty. Only then is `locate` called, with the shape's reach.
+    ///
+    /// # Safety
+    /// That gives the region of those bytes. Unless it also gives an anchor that would tell, the region is live whenever
+    /// the exchange is under way. Where it is plain memory, it can then be read (send) or written (receive).
+    pub unsafe fn add(
+        &mut self,
+        (side, pe, tag): (Side, i64, i32),
+        shape: impl FnOnce() -> Result<Shape>,
+        locate: impl FnOnce(std::ops::Range<isize>) -> Result<(Option<Anchor>, Region)>,
+    ) -> Result<()> {
+        let heap = heap::running()?;
+        if self.state != State::Uncommitted {
+            return Err(misuse(
+                "the exchange is already committed. Add every piece before the commit, or build a new exchange.",
+            ));
+        }
+        if pe < 0 {
+            return Ok(());
+        }
+        let (pe, shape) = (heap.check_pe(pe)?, shape()?);
+        if shape.bytes() > 0 {
+            let (anchor, region) = locate(shape.reach())?;
+            self.pieces.push(Piece::new((side, pe, tag), shape, region));
+            self.anchors.extend(anchor);
+        }
+        Ok(())
+    }
+
+    /// Collective, also where there is an error in place of the exchange. After a failure, it is as it was.
+    pub fn commit(exchange: Result<&mut Self>) -> Result<()> {
+        let heap = heap::running()?;
+        let twice = || misuse("the exchange is already committed. Commit it once, and start it any number of times.");
+        let exchange = exchange
+            .and_then(|exchange| if exchange.state == State::Uncommitted { Ok(exchange) } else { Err(twice()) });
+        // SAFETY: a start checks the anchors, and the caller of `add` has vouched for the other pieces.
+        let commit = |pieces| unsafe { plan::commit(heap, pieces) };
+        match exchange {
+            Ok(Self { pieces, plan, state, .. }) => {
+                commit(Ok(&mut pieces[..])).map(|new| (*plan, *state) = (new, State::Idle))
+            }
+            Err(error) => commit(Err(error)).map(drop),
+        }
+    }
+
+    /// Whether the pieces are symmap's.
+    pub fn is_started(&self) -> bool {
+        self.state == State::Started
+    }
+
+    #[inline]
+    fn check_anchors(&mut self, is_start: bool) -> Result<()> {
+        let generation = directory::generation();
+        if generation != self.checked_in {
+            self.anchors.iter().try_for_each(|anchor| anchor.check(is_start))?;
+            if is_start && !self.anchors.iter().any(Anchor::is_unwatched) {
+                self.checked_in = generation;
+            }
+        }
+        Ok(())
+    }
+
+    #[inline]
+    pub fn start(&mut self) -> Result<()> {
+        let heap = heap::running()?;
+        match self.state {
+            State::Uncommitted => {
+                return Err(misuse("the exchange is not committed. Commit it on every PE before its first start."));
+            }
+            State::Started => {
+                return Err(misuse("the exchange is already started. Wait for it before the next start."));
+            }
+            State::Idle | State::Tested => self.check_anchors(true)?,
+        }
+        let began = heap.trace.now();
+        (self.state, self.step, self.complete) = (State::Started, self.step + 1, [0; 2]);
+        let Self { plan: Plan { own, posted, staged, sent, number, .. }, pieces, step, .. } = self;
+        // What has the longest way to go comes first.
+        posted.iter_mut().try_for_each(|(_, link)| link.start_receives())?;
+        // SAFETY: the pieces' buffers are live, and the last step is complete.
+        unsafe {
+            posted.iter_mut().try_for_each(|(_, link)| link.start_sends(heap, pieces))?;
+            staged.iter_mut().try_for_each(|(_, link)| link.start(heap, pieces, *step))?;
+            own.iter().try_for_each(|link| link.run(heap, pieces))?;
+        }
+        if heap.settings.stats {
+            sent.iter().for_each(|&(pe, bytes)| heap.count(pe, bytes));
+        }
+        heap.trace.since(began, || Event::ExchangeStart(*number));
+        Ok(())
+    }
+
+    /// Gives a neighbour that is still missing.
+    #[inline(always)]
+    fn poll(&mut self, heap: &Heap) -> Result<Option<Pe>> {
+        let Self { plan: Plan { posted, staged, .. }, pieces, step, complete: [near, far], .. } = self;
+        // SAFETY: the exchange is started, and the callers have seen that the pieces' buffers are live.
+        unsafe {
+            let missing = poll_each(staged, near, |link| link.poll(heap, pieces, *step))?;
+            Ok(poll_each(posted, far, |link| link.poll(heap, pieces))?.or(missing))
+        }
+    }
+
+    #[inline]
+    fn check_started(&mut self) -> Result<&'static Heap> {
+        let heap = heap::running()?;
+        match self.state {
+            State::Started => self.check_anchors(false).map(|()| heap),
+            State::Tested => Ok(heap),
+            _ => Err(misuse("the exchange is not started. Start it before each wait or test.")),
+        }
+    }
+
+    pub fn test(&mut self) -> Result<bool> {
+        let heap = self.check_started()?;
+        let is_complete =
+            heap.waiter.once(|| self.poll(heap).map(|missing| missing.is_none().then_some(())).transpose());
+        Ok(is_complete.transpose()?.map(|()| self.state = State::Tested).is_some())
+    }
+
+    #[inline]
+    pub fn wait(&mut self) -> Result<()> {
+        let heap = self.check_started()?;
+        let (began, number) = (heap.trace.now(), self.plan.number);
+        let mut missing = self.poll(heap)?;
+        // The watchdog hears of each neighbour in turn.
+        while let Some(pe) = missing {
+            let waiter = Waiter { polls_progress: self.complete[1] < self.plan.posted.len(), ..heap.waiter };
+            missing = waiter.until(
+                || Some(Activity::Neighbour(pe, number)),
+                || Some(self.poll(heap)).filter(|now| !matches!(now, Ok(Some(same)) if *same == pe)),
+            )?;
+        }
+        self.state = State::Idle;
+        heap.trace.since(began, || Event::ExchangeWait(number));
+        Ok(())
+    }
+}
+
+impl Drop for Exchange {
+    fn drop(&mut self) {
+        // Messages may still come into its buffers.
+        if self.is_started() {
+            std::mem::forget(std::mem::take(&mut self.plan));
+        }
+    }
+}

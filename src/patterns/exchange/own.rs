@@ -1,0 +1,45 @@
+//! The link of a PE with itself.
+
+use std::ops::Range;
+
+use super::piece::{Piece, bytes_of, copy_all, in_a_row};
+use crate::error::Result;
+use crate::heap::Heap;
+use crate::patterns::gpu::host_buffer;
+
+/// For each tag: its sends and its receives among the pieces, and where the data is between the two.
+pub struct OwnLink {
+    copies: Vec<(Range<usize>, Range<usize>, usize)>,
+    _buffer: Box<[u8]>,
+}
+
+impl OwnLink {
+    /// `messages` has the sends and then the receives. If they don't match, the commit fails.
+    pub fn new(pieces: &[Piece], messages: &[Range<usize>]) -> Result<Self> {
+        let (sends, receives) = messages.split_at(messages.len() / 2);
+        let pairs = || sends.iter().cloned().zip(receives.iter().cloned());
+        let row = |(sent, received): &(Range<usize>, Range<usize>)| {
+            in_a_row(&pieces[sent.clone()]).or(in_a_row(&pieces[received.clone()]))
+        };
+        let most = pairs().filter(|pair| row(pair).is_none()).map(|(sent, _)| bytes_of(&pieces[sent])).max();
+        let mut _buffer = host_buffer(most.unwrap_or(0))?;
+        let spare = _buffer.as_mut_ptr() as usize;
+        let copy = |pair: (Range<usize>, Range<usize>)| match (in_a_row(&pieces[pair.0.clone()]), row(&pair)) {
+            (Some(source), _) => (0..0, pair.1, source.start),
+            (_, Some(target)) => (pair.0, 0..0, target.start),
+            _ => (pair.0, pair.1, spare),
+        };
+        Ok(Self { copies: pairs().map(copy).collect(), _buffer })
+    }
+
+    /// # Safety
+    /// These are the pieces that it was made for, their buffers are live, and the commit has succeeded.
+    pub unsafe fn run(&self, heap: &Heap, pieces: &[Piece]) -> Result<()> {
+        self.copies.iter().try_for_each(|(sent, received, between)| {
+            // SAFETY: as the caller promises.
+            unsafe { copy_all::<true>(heap, &pieces[sent.clone()], *between) }?;
+            // SAFETY: as above.
+            unsafe { copy_all::<false>(heap, &pieces[received.clone()], *between) }.map(drop)
+        })
+    }
+}

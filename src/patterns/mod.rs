@@ -1,0 +1,16 @@
+//! Patterns of communication: exchanges, collective calls on data, batched updates and typed atomics.
+//!
+//! Each is written once, over checked regions and the heap's routes. The faces only turn their arguments into those.
+
+pub mod atomic;
+pub mod collectives;
+pub mod exchange;
+mod gpu;
+mod operator;
+mod reduce;
+mod shape;
+pub mod update;
+
+pub use operator::{Number, Op, Operator, Type};
+pub use reduce::allreduce;
+pub use shape::Shape;

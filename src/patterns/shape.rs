@@ -1,0 +1,214 @@
+//! Which bytes make up a piece, and in which order.
+
+use std::ops::Range;
+
+use crate::error::{Error, Result};
+use crate::transport::copy::{copy_runs, every};
+
+/// Fortran's limit.
+const MOST_DIMENSIONS: usize = 15;
+
+/// Runs of equal length, at distances from an origin.
+pub struct Shape {
+    run: usize,
+    starts: Starts,
+    bytes: usize,
+    reach: Range<isize>,
+}
+
+enum Starts {
+    /// The count and the stride of each dimension, the fastest first.
+    Grid(Vec<(usize, isize)>),
+    List(Vec<isize>),
+}
+
+fn too_large() -> Error {
+    Error::Overflow("the piece".into())
+}
+
+fn signed(bytes: usize) -> Result<isize> {
+    bytes.try_into().map_err(|_| too_large())
+}
+
+impl Shape {
+    pub fn contiguous(bytes: usize) -> Result<Self> {
+        Ok(Self { run: bytes, starts: Starts::Grid(Vec::new()), bytes, reach: 0..signed(bytes)? })
+    }
+
+    /// Checks a rank before so many counts and strides are read.
+    pub fn check_rank(rank: i64) -> Result<usize> {
+        let refusal =
+            || Error::Argument(format!("a block can't have rank {rank}. It has 0 to {MOST_DIMENSIONS} dimensions."));
+        usize::try_from(rank).ok().filter(|&rank| rank <= MOST_DIMENSIONS).ok_or_else(refusal)
+    }
+
+    /// `dimensions` has the count and the stride of each, the fastest first. A stride counts in so many `unit`s of bytes.
+    pub fn block(element_bytes: usize, dimensions: &[(usize, isize)], unit: usize) -> Result<Self> {
+        Self::check_rank(dimensions.len() as i64)?;
+        if element_bytes == 0 || dimensions.iter().any(|&(count, _)| count == 0) {
+            return Self::contiguous(0);
+        }
+        let (mut shape, mut grid) = (Self::contiguous(element_bytes)?, Vec::<(usize, isize)>::new());
+        for &(count, stride) in dimensions.iter().filter(|&&(count, _)| count > 1) {
+            let stride = stride.checked_mul(signed(unit)?).ok_or_else(too_large)?;
+            let span = stride.checked_mul(signed(count - 1)?).ok_or_else(too_large)?;
+            let edge = if span < 0 { &mut shape.reach.start } else { &mut shape.reach.end };
+            *edge = edge.checked_add(span).ok_or_else(too_large)?;
+            shape.bytes = shape.bytes.checked_mul(count).ok_or_else(too_large)?;
+            match grid.last_mut() {
+                None if stride == shape.run as isize => shape.run *= count,
+                Some((inner, step)) if step.checked_mul(*inner as isize) == Some(stride) => *inner *= count,
+                _ => grid.push((count, stride)),
+            }
+        }
+        if shape.reach.end.checked_sub(shape.reach.start).ok_or_else(too_large)?.unsigned_abs() < shape.bytes {
+            return Err(Error::Argument(
+                "the elements of the block overlap each other. Give each dimension a stride that steps over the faster ones.".into(),
+            ));
+        }
+        Ok(Self { starts: Starts::Grid(grid), ..shape })
+    }
+
+    /// `first` is the index of the element at the origin.
+    pub fn list(element_bytes: usize, indices: impl ExactSizeIterator<Item = i64>, first: i64) -> Result<Self> {
+        let bytes = element_bytes.checked_mul(indices.len()).ok_or_else(too_large)?;
+        let (run, mut starts) = (signed(element_bytes)?, Vec::new());
+        if signed(bytes)? == 0 {
+            return Self::contiguous(0);
+        }
+        starts.try_reserve_exact(indices.len()).map_err(|_| too_large())?;
+        for (place, index) in indices.enumerate() {
+            if index < first {
+                let place = place as i64 + first;
+                return Err(Error::Argument(format!(
+                    "index {place} of the list is {index}, but indices start at {first}."
+                )));
+            }
+            let end = ((index - first) as isize).checked_add(1).and_then(|count| count.checked_mul(run));
+            starts.push(end.ok_or_else(|| Error::Overflow(format!("the index {index}")))? - run);
+        }
+        let reach = starts
+            .iter()
+            .fold(starts[0]..starts[0], |reach, &start| reach.start.min(start)..reach.end.max(start + run));
+        let is_in_a_row = starts.is_sorted_by(|&start, &next| start + run == next);
+        let (run, starts) = if is_in_a_row { (bytes, vec![starts[0]]) } else { (element_bytes, starts) };
+        Ok(Self { run, starts: Starts::List(starts), bytes, reach })
+    }
+
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    /// From its lowest byte to its highest, counted from the origin.
+    pub fn reach(&self) -> Range<isize> {
+        self.reach.clone()
+    }
+
+    pub fn is_contiguous(&self) -> bool {
+        self.run == self.bytes
+    }
+
+    /// Calls `row` with the first address, the count and the stride of each row of runs.
+    #[inline]
+    fn rows(grid: &[(usize, isize)], first: usize, row: &mut impl FnMut(usize, usize, isize)) {
+        match *grid {
+            [] => row(first, 1, 0),
+            [(count, stride)] => row(first, count, stride),
+            [ref inner @ .., (count, stride)] => {
+                (0..count).map(every(stride, first)).for_each(|first| Self::rows(inner, first, row))
+            }
+        }
+    }
+
+    /// Visits the addresses of each run, in order.
+    pub(super) fn each_run(&self, origin: usize, mut visit: impl FnMut(Range<usize>)) {
+        let mut visit = |start: usize| visit(start..start + self.run);
+        match &self.starts {
+            Starts::Grid(grid) => Self::rows(grid, origin, &mut |first, count, stride| {
+                (0..count).map(every(stride, first)).for_each(&mut visit)
+            }),
+            Starts::List(starts) => starts.iter().for_each(|&start| visit(origin.wrapping_add_signed(start))),
+        }
+    }
+
+    /// Packs the runs into the bytes at `packed` or, without `PACKS`, fills them from there.
+    ///
+    /// # Safety
+    /// The CPU can read the one and write the other.
+    #[inline]
+    pub(super) unsafe fn copy<const PACKS: bool>(&self, origin: usize, mut packed: usize) {
+        #[inline(always)]
+        unsafe fn runs<const PACKS: bool>(at: impl Fn(usize) -> usize, packed: usize, count: usize, run: usize) {
+            let packed = every(run as isize, packed);
+            // SAFETY: as the caller promises.
+            unsafe { if PACKS { copy_runs(packed, at, count, run) } else { copy_runs(at, packed, count, run) } }
+        }
+
+        match &self.starts {
+            Starts::Grid(grid) => Self::rows(grid, origin, &mut |first, count, stride| {
+                // SAFETY: as the caller promises.
+                unsafe { runs::<PACKS>(every(stride, first), packed, count, self.run) };
+                packed += count * self.run;
+            }),
+            // SAFETY: as above.
+            Starts::List(starts) => unsafe {
+                runs::<PACKS>(|index| origin.wrapping_add_signed(starts[index]), packed, starts.len(), self.run)
+            },
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The bytes of a block, from the definition.
+    fn model(element_bytes: usize, dimensions: &[(usize, isize)]) -> Vec<isize> {
+        dimensions.iter().fold((0..element_bytes as isize).collect(), |inner: Vec<_>, &(count, stride)| {
+            (0..count as isize)
+                .flat_map(|index| inner.iter().map(move |byte| byte + index * stride * element_bytes as isize))
+                .collect()
+        })
+    }
+
+    #[test]
+    fn a_block_packs_as_its_definition_says() {
+        let (mut random, mut seen) = (fastrand::Rng::with_seed(1), [0; 3]);
+        let mut memory = vec![0u8; 20_000];
+        random.fill(&mut memory);
+        for _ in 0..3000 {
+            let element_bytes = [1, 3, 4, 8, 16][random.usize(..5)];
+            let dimensions: Vec<_> =
+                (0..random.usize(..5)).map(|_| (random.usize(..5), random.isize(-8..17))).collect();
+            let expected = model(element_bytes, &dimensions);
+            let Ok(shape) = Shape::block(element_bytes, &dimensions, element_bytes) else {
+                assert!(expected.iter().collect::<std::collections::BTreeSet<_>>().len() < expected.len());
+                seen[0] += 1;
+                continue;
+            };
+            let reach =
+                expected.iter().min().zip(expected.iter().max()).map_or(0..0, |(&least, &most)| least..most + 1);
+            assert_eq!((shape.bytes(), shape.reach()), (expected.len(), reach));
+            let (origin, mut packed, mut visited) =
+                (memory.as_ptr() as usize + 10_000, vec![0u8; expected.len()], Vec::new());
+            // SAFETY: the block lies within the memory, and is as long as `packed`.
+            unsafe { shape.copy::<true>(origin, packed.as_mut_ptr() as usize) };
+            assert!(packed.iter().zip(&expected).all(|(&byte, &at)| byte == memory[(10_000 + at) as usize]));
+            shape.each_run(origin, |run| visited.extend(run.map(|address| address.wrapping_sub(origin) as isize)));
+            assert_eq!(visited, expected);
+            seen[1 + usize::from(shape.is_contiguous())] += 1;
+        }
+        assert!(seen.iter().all(|&count| count > 50), "{seen:?}");
+    }
+
+    #[test]
+    fn sizes_beyond_the_address_space_are_refused_at_once() {
+        for dimensions in
+            [&[(usize::MAX, 1)][..], &[(3, isize::MAX)], &[(1 << 40, 1), (1 << 40, 1)], &[(2, -1 << 59), (2, 1 << 59)]]
+        {
+            assert!(matches!(Shape::block(8, dimensions, 8), Err(Error::Overflow(_))), "{dimensions:?}");
+        }
+        assert!(matches!(Shape::block(8, &[(1 << 50, 0)], 8), Err(Error::Argument(_))));
+        assert!(matches!(Shape::list(8, [i64::MAX].into_iter(), 0), Err(Error::Overflow(_))));
+    }
+}

@@ -1,0 +1,197 @@
+//! Batched updates. They travel to their owner in log2(PEs) steps, each of which is one message, and the owner applies them.
+
+use std::collections::BTreeMap;
+
+use bytemuck::Pod;
+
+use super::collectives::UPDATE;
+use super::gpu::{self, OnHost};
+use super::operator::{Operator, Work};
+use crate::access::Region;
+use crate::digest::mix;
+use crate::error::{Error, Result};
+use crate::heap::pipes::CHUNK_BYTES;
+use crate::heap::{Gathering, Heap};
+use crate::ids::Pe;
+
+/// The first word holds how many PEs further on the owner is, above the index. The second holds the value.
+type Entry = [u64; 2];
+
+const INDEX_BITS: u32 = 40;
+const INDEX: u64 = (1 << INDEX_BITS) - 1;
+const CHUNK_ENTRIES: usize = CHUNK_BYTES / size_of::<Entry>();
+
+/// Signed integers of 4 bytes or of 8.
+#[derive(Clone, Copy)]
+pub struct Integers {
+    pub region: Region,
+    pub bytes: usize,
+}
+
+pub struct Updates {
+    pub table: Region,
+    pub table_bytes: usize,
+    pub operator: Operator,
+    pub count: usize,
+    pub pes: Integers,
+    pub indices: Integers,
+    /// The index of the table's first element.
+    pub first_index: i64,
+    pub values: Region,
+}
+
+/// # Safety
+/// There are more than `index` integers of so many `bytes` at `address`.
+#[inline(always)]
+pub unsafe fn integer_at(address: usize, bytes: usize, index: usize) -> i64 {
+    let at = address + index * bytes;
+    // SAFETY: as the caller promises.
+    unsafe { if bytes == 4 { (at as *const i32).read_unaligned().into() } else { (at as *const i64).read_unaligned() } }
+}
+
+/// Checks the updates, and gives them with their highest index.
+unsafe fn read(
+    heap: &Heap,
+    &Updates { count, pes, indices, first_index, values, operator, .. }: &Updates,
+) -> Result<(Vec<Entry>, u64)> {
+    let columns = [(pes.region, pes.bytes), (indices.region, indices.bytes), (values, operator.bytes())];
+    // SAFETY: as the caller promises.
+    let [pes, indices, values] =
+        columns.map(|(region, bytes)| unsafe { OnHost::new(heap, region, count * bytes) }.map(|data| (data, bytes)));
+    let columns = [pes?, indices?, values?];
+    // SAFETY: as above.
+    let at = |place| columns.each_ref().map(|(data, bytes)| unsafe { integer_at(data.address, *bytes, place) });
+    let (me, n_pes, mut entries) = (heap.my_pe.0 as u64, heap.n_pes as u64, Vec::new());
+    let no_room = |_| Error::OutOfMemory(format!("there is no host memory for {count} updates. Send fewer at once."));
+    entries.try_reserve(count + CHUNK_ENTRIES).map_err(no_room)?;
+    let (mut highest_pe, mut highest) = (0, 0);
+    entries.extend((0..count).map(at).map(|[pe, index, value]| {
+        let (pe, index) = (pe as u64, index.wrapping_sub(first_index) as u64);
+        (highest_pe, highest) = (highest_pe.max(pe), highest.max(index));
+        [pe.wrapping_sub(me).min(pe.wrapping_add(n_pes - me)) << INDEX_BITS | index, value as u64]
+    }));
+    heap.check_pe(highest_pe as i64)?;
+    if highest > INDEX {
+        let index = (highest as i64).wrapping_add(first_index);
+        return Err(Error::Argument(format!(
+            "an update has the index {index}. Indices go from {first_index} to the end of the owner's table."
+        )));
+    }
+    Ok((entries, highest))
+}
+
+/// # Safety
+/// The regions were checked for their sizes. Where they are plain memory, the table can be written, and the others read.
+pub unsafe fn update(heap: &'static Heap, updates: Result<Updates>) -> Result<()> {
+    // SAFETY: as the caller promises.
+    let updates = updates.and_then(|updates| Ok((unsafe { read(heap, &updates) }?, updates)));
+    heap.gather("symmap_update", updates.as_ref().map_or(0, |(_, it)| it.count * it.operator.bytes()), |gathering| {
+        let ((mut entries, highest), Updates { table, table_bytes, operator, .. }) =
+            updates.map_err(|error| gathering.refuse(error))?;
+        let length = (table_bytes / operator.bytes()) as u64;
+        let describe = || format!(", with a {operator}");
+        let fill = |words: &mut [u64]| words.copy_from_slice(&[highest, length]);
+        let merge =
+            |ours: &mut [u64], theirs: &[u64]| (ours[0], ours[1]) = (ours[0].max(theirs[0]), ours[1].min(theirs[1]));
+        let fits_every_table =
+            gathering
+                .begin((mix(UPDATE, operator.code()), &describe), (2, fill), merge, |words| words[0] < words[1])?;
+        deliver(heap, gathering, &mut entries)?;
+        if !fits_every_table {
+            check_indices(gathering, &entries, table_bytes, operator.bytes())?;
+        }
+        // SAFETY: every index lies within the table.
+        unsafe {
+            if table.is_on_gpu() {
+                return apply_on_gpu(heap, table.address(), entries, operator);
+            }
+            operator.run(Apply(table.address(), &entries));
+        }
+        Ok(())
+    })
+}
+
+/// Leaves the entries of all PEs that are for this one. Step `n` takes those whose distance has bit `n` so many PEs further.
+fn deliver(heap: &Heap, gathering: &mut Gathering, entries: &mut Vec<Entry>) -> Result<()> {
+    let (Pe(me), n_pes, mut leaving) = (heap.my_pe, heap.n_pes, Vec::<Entry>::new());
+    for step in (0..usize::BITS).take_while(|step| 1 << step < n_pes) {
+        // The owners are random, so a branch here would be guessed wrong half the time.
+        leaving.resize(entries.len(), [0; 2]);
+        let (mut stay, mut leave) = (0, 0);
+        for place in 0..entries.len() {
+            let entry = entries[place];
+            (entries[stay], leaving[leave]) = (entry, entry);
+            let leaves = (entry[0] >> (INDEX_BITS + step) & 1) as usize;
+            (stay, leave) = (stay + 1 - leaves, leave + leaves);
+        }
+        entries.truncate(stay);
+
+        // A chunk that is not full is the last.
+        let (to, from) = (Pe((me + (1 << step)) % n_pes), Pe((me + n_pes - (1 << step)) % n_pes));
+        let mut chunks = (0..=leave)
+            .step_by(CHUNK_ENTRIES)
+            .map(|start| leaving[start..leave.min(start + CHUNK_ENTRIES)].as_ptr_range());
+        let mut expects_more = true;
+        loop {
+            let outgoing = chunks.next().map(|chunk| (to, chunk.start as usize..chunk.end as usize));
+            if outgoing.is_none() && !expects_more {
+                break;
+            }
+            entries.reserve(CHUNK_ENTRIES);
+            let end = entries.spare_capacity_mut().as_mut_ptr() as usize;
+            // SAFETY: the chunk is in `leaving`, and there is room for another after the entries.
+            let bytes = unsafe { gathering.swap(outgoing, expects_more.then_some((from, end..end + CHUNK_BYTES))) }?;
+            // SAFETY: so many have been written.
+            unsafe { entries.set_len(entries.len() + bytes / size_of::<Entry>()) };
+            expects_more = bytes == CHUNK_BYTES;
+        }
+    }
+    Ok(())
+}
+
+/// Fails on every PE if any has an entry beyond its table. Collective.
+fn check_indices(gathering: &mut Gathering, entries: &[Entry], table_bytes: usize, bytes: usize) -> Result<()> {
+    let group = gathering.group();
+    let beyond = entries.iter().map(|entry| entry[0] & INDEX).find(|&index| index >= (table_bytes / bytes) as u64);
+    let mut first = [beyond.map_or(0, |_| !(group.my_pe().0 as u64))];
+    group.max(&mut first)?;
+    if first == [0] {
+        return Ok(());
+    }
+    let pe = Pe(!first[0] as usize);
+    let facts = group.broadcast(pe, || vec![beyond.unwrap_or(0), table_bytes as u64])?;
+    let (buffer, hint) = ("the table".into(), " Correct the index or the PE of that update. None has been applied.");
+    Err(Error::OutOfBounds { buffer, offset: facts[0] as usize * bytes, bytes, size: facts[1] as usize, pe, hint })
+}
+
+/// The table's address, and entries whose indices all lie within it.
+struct Apply<'a>(usize, &'a [Entry]);
+
+impl Work for Apply<'_> {
+    unsafe fn run<T: Pod>(self, combine: impl Fn(T, T) -> T) {
+        for [key, value] in self.1 {
+            let element = (self.0 as *mut T).wrapping_add((key & INDEX) as usize);
+            let value = bytemuck::pod_read_unaligned(&value.to_le_bytes()[..size_of::<T>()]);
+            // SAFETY: as the type states.
+            unsafe { element.write_unaligned(combine(element.read_unaligned(), value)) };
+        }
+    }
+}
+
+/// Applies the entries to a copy of the elements that they name.
+unsafe fn apply_on_gpu(heap: &Heap, table: usize, mut entries: Vec<Entry>, operator: Operator) -> Result<()> {
+    let (bytes, mut places) = (operator.bytes(), BTreeMap::new());
+    for [key, _] in &mut entries {
+        let next = places.len();
+        *key = *places.entry((*key & INDEX) as usize).or_insert(next) as u64;
+    }
+    let mut elements = gpu::host_buffer(places.len() * bytes)?;
+    let on_host = elements.as_mut_ptr() as usize;
+    let pairs = || places.iter().map(|(index, place)| (on_host + place * bytes, table + index * bytes));
+    // SAFETY: each pair is an element of the copy and one of the table, and the entries now name the former.
+    unsafe {
+        gpu::copy(heap, |copy| pairs().for_each(|(here, there)| copy(here, there, bytes)))?;
+        operator.run(Apply(on_host, &entries));
+        gpu::copy(heap, |copy| pairs().for_each(|(here, there)| copy(there, here, bytes)))
+    }
+}

@@ -1,0 +1,105 @@
+//! Messages on a communicator that has no others.
+
+use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
+
+use mpi::ffi::{self, MPI_Comm, MPI_Request};
+
+use crate::error::Result;
+use crate::ids::Pe;
+use crate::transport::messenger::{Envelope, Messenger, Request};
+use crate::transport::serial::Serial;
+
+pub struct MpiMessenger {
+    serial: &'static Serial,
+    communicator: MPI_Comm,
+}
+
+// SAFETY: the handle is opaque, and `serial` lets one thread at a time use it.
+unsafe impl Send for MpiMessenger {}
+// SAFETY: as above.
+unsafe impl Sync for MpiMessenger {}
+
+/// A handle is an `int` or a pointer, and so fits.
+fn handle(request: &mut Request) -> *mut MPI_Request {
+    const { assert!(size_of::<MPI_Request>() <= size_of::<Request>()) };
+    std::ptr::from_mut(request).cast()
+}
+
+impl MpiMessenger {
+    pub(super) fn new(serial: &'static Serial, communicator: MPI_Comm) -> &'static Self {
+        Box::leak(Box::new(Self { serial, communicator }))
+    }
+
+    /// For an OpenSHMEM that runs on MPI, and whose lock is `serial`. It gives none where the ranks are not the PEs. Collective.
+    #[cfg(feature = "openshmem")]
+    pub fn beside(serial: &'static Serial, my_pe: Pe, n_pes: usize) -> Result<Option<&'static Self>> {
+        let _inside = serial.enter()?;
+        // SAFETY: MPI is running, and each call gets a valid communicator and places for its results.
+        unsafe {
+            if ask!(MPI_Comm_size(super::world()))? as usize != n_pes {
+                return Ok(None);
+            }
+            let own = ask!(MPI_Comm_split(super::world(), 0, my_pe.0 as c_int))?;
+            call!(MPI_Comm_set_errhandler(own, ffi::RSMPI_ERRORS_RETURN)).map(|()| Some(Self::new(serial, own)))
+        }
+    }
+
+    unsafe fn make(
+        &self,
+        Envelope { is_send, pe: Pe(pe), tag, addresses }: Envelope,
+        is_kept: bool,
+    ) -> Result<Request> {
+        let (data, count, rank) = (addresses.start as *mut c_void, addresses.len() as c_int, pe as c_int);
+        let (mut request, tag, comm) = (Request(0), tag.into(), self.communicator);
+        let (place, _inside) = (handle(&mut request), self.serial.enter()?);
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            let byte = ffi::RSMPI_UINT8_T;
+            match (is_send, is_kept) {
+                (true, false) => call!(MPI_Isend(data, count, byte, rank, tag, comm, place)),
+                (false, false) => call!(MPI_Irecv(data, count, byte, rank, tag, comm, place)),
+                (true, true) => call!(MPI_Send_init(data, count, byte, rank, tag, comm, place)),
+                (false, true) => call!(MPI_Recv_init(data, count, byte, rank, tag, comm, place)),
+            }
+        }
+        .map(|()| request)
+    }
+}
+
+impl Messenger for MpiMessenger {
+    unsafe fn begin(&self, envelope: Envelope) -> Result<Request> {
+        // SAFETY: as the caller promises.
+        unsafe { self.make(envelope, false) }
+    }
+
+    unsafe fn prepare(&self, envelope: Envelope) -> Result<Request> {
+        // SAFETY: as the caller promises.
+        unsafe { self.make(envelope, true) }
+    }
+
+    fn start(&self, request: &mut Request) -> Result<()> {
+        let _inside = self.serial.enter()?;
+        // SAFETY: the request is a prepared one, whose maker has vouched for the memory.
+        unsafe { call!(MPI_Start(handle(request))) }
+    }
+
+    fn test(&self, request: &mut Request, bytes: Option<&mut usize>) -> Result<bool> {
+        let (_inside, mut is_done, mut status) = (self.serial.enter()?, 0, MaybeUninit::uninit());
+        // SAFETY: the request is valid, and each result has a place.
+        unsafe { call!(MPI_Test(handle(request), &mut is_done, status.as_mut_ptr())) }?;
+        if let Some(bytes) = bytes.filter(|_| is_done != 0) {
+            // SAFETY: the status is that of a complete receive.
+            *bytes = unsafe { ask!(MPI_Get_count(status.as_ptr(), ffi::RSMPI_UINT8_T)) }? as usize;
+        }
+        Ok(is_done != 0)
+    }
+
+    fn free(&self, request: &mut Request) {
+        // Once the library has ended, there is nothing to free. A thread that may not call it leaks a few bytes.
+        if let Ok(_inside) = self.serial.enter() {
+            // SAFETY: the request is valid, and is not used again.
+            unsafe { ffi::MPI_Request_free(handle(request)) };
+        }
+    }
+}

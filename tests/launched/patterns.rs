@@ -1,0 +1,157 @@
+//! Exchanges, collective calls on data, batched updates and typed atomics.
+
+use serde_json::Value;
+
+use crate::gpu::for_gpu;
+use crate::harness::*;
+use crate::hosts::on_two_hosts;
+use crate::mpi::over_tcp;
+
+/// The programs whose every case must pass on every transport.
+pub const CONTRACT: [&str; 2] = ["exchange.c", "collectives.c"];
+
+const MISTAKES: &str = "bad_pieces bad_partners overlaps calls_out_of_turn buffers_that_have_gone";
+
+fn contract(name: &str, flags: &str) -> Build {
+    program(name).flags(flags).before(&["-lm"])
+}
+
+/// MPI's messages take TCP too.
+fn far(job: Job) -> Job {
+    job.over(Network::Tcp).env("OMPI_MCA_btl=self,tcp")
+}
+
+#[test]
+fn exchanges_and_collectives_keep_their_promises_on_a_node() {
+    for name in CONTRACT {
+        for pes in [0, 2, 3, 7] {
+            contract(name, "").on(pes, "all").passes();
+        }
+        contract(name, "-DWITH_MPI").on(4, "all").passes();
+    }
+    crate::gcc::gcc("exchange.c").on(2, "all").passes();
+}
+
+#[test]
+fn exchanges_and_collectives_keep_their_promises_on_tcp() {
+    for name in CONTRACT {
+        far(contract(name, "").on(2, "all")).passes();
+        contract(name, "").on(3, "all").over(Network::Tcp).passes();
+    }
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn near_and_far_peers_mix_on_two_hosts() {
+    for name in CONTRACT {
+        on_two_hosts(contract(name, "").on(3, "all")).passes();
+        on_two_hosts(over_tcp(contract(name, "-DWITH_MPI").on(4, "all"))).passes();
+    }
+    on_two_hosts(program("exchange_mistakes.c").on(4, MISTAKES)).passes();
+    on_two_hosts(over_tcp(program("rows.c").flags("-DWITH_MPI").on(2, ""))).passes();
+}
+
+#[test]
+fn they_work_on_the_stand_in_gpu() {
+    let on_gpu = |name, cases| {
+        for_gpu(name, Llvm::V22).before(&["-lm"]).on(2, cases).with_standins(&["cuda", "nvshmem"]).env("ON_GPU=1")
+    };
+    for name in CONTRACT {
+        on_gpu(name, "all").passes();
+    }
+    on_gpu("exchange_mistakes.c", MISTAKES).passes();
+}
+
+#[test]
+fn a_sum_has_the_same_bits_in_every_run_and_on_every_route() {
+    let job = contract("collectives.c", "").on(5, "a_sum_has_the_same_bits_everywhere");
+    assert_eq!(job.passes().prints("a sum is").stdout, job.over(Network::Tcp).passes().stdout);
+}
+
+#[test]
+fn each_mistake_with_an_exchange_has_its_own_error() {
+    let job = program("exchange_mistakes.c").on(3, MISTAKES);
+    job.passes();
+    far(job).passes();
+    let job = program("exchange_mistakes.c").on(2, "no_room_for_staging").env("SYMMAP_HEAP_SIZE=4M");
+    job.run().fails().says(&["an exchange's staging memory", "Raise SYMMAP_HEAP_SIZE to at least 9M"]);
+}
+
+#[test]
+fn a_stuck_wait_names_the_missing_neighbour() {
+    let job = program("exchange_mistakes.c")
+        .on(3, "the_last_never_starts")
+        .capped()
+        .env("SYMMAP_WARN_AFTER=0.5 SYMMAP_TIMEOUT=2");
+    for job in [job.clone(), far(job)] {
+        job.run().fails().says(&["PE 0: warning: has waited 0.5 s for PE 2 in exchange 1. The wait was called from"]);
+    }
+}
+
+#[test]
+fn an_exchange_that_is_built_anew_at_every_step_leaks_nothing() {
+    let job = contract("exchange.c", "").on(2, "one_for_each_step_leaks_nothing").env("TURNS=4000 SYMMAP_HEAP_SIZE=1M");
+    job.passes();
+    far(job).passes();
+}
+
+#[test]
+fn short_rows_do_not_cost_a_message_each() {
+    far(program("rows.c").on(3, "")).passes();
+}
+
+fn events_of(job: Job, name: &str) -> (Outcome, Vec<Value>) {
+    let path = scratch(name).join("trace.json");
+    let outcome = job.set("SYMMAP_TRACE", &path).run().succeeds();
+    let mut trace: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+    (outcome, std::mem::take(trace["traceEvents"].as_array_mut().unwrap()))
+}
+
+#[test]
+fn statistics_and_the_trace_cover_them() {
+    // Each PE sends 1 MiB by the exchange, and PE 0 a quarter of that by the broadcast.
+    let job = program("commit_cost.c").on(2, "").env("SYMMAP_STATS=1");
+    far(job.clone()).run().succeeds().says(&["mark: 0 bytes", "0 bytes by shared memory, 2.25 MiB by the network"]);
+    let (outcome, events) = events_of(job, "pattern trace");
+    outcome.says(&["high-water mark: 256.5 KiB", "2.25 MiB by shared memory"]);
+    let names = ["symmap_exchange_commit", "exchange start", "exchange wait", "symmap_allreduce", "symmap_broadcast"];
+    assert_eq!(names.map(|name| events.iter().filter(|event| event["name"] == name).count()), [2, 16, 16, 2, 2]);
+}
+
+#[test]
+fn a_commit_on_64_pes_costs_little_more_than_on_8() {
+    let cost = |pes| {
+        let mut job =
+            program("commit_cost.c").on(pes, "").env("SYMMAP_HEAP_SIZE=1M SYMMAP_WARN_AFTER=0 SHMEM_SYMMETRIC_SIZE=1M");
+        job.limit *= 4;
+        let (outcome, events) = events_of(job, "commit cost");
+        let most = |name| events.iter().filter_map(|event| event["args"][name].as_u64()).max().unwrap();
+        (most("messages"), most("staging bytes"), outcome.stdout.trim().parse::<u64>().unwrap())
+    };
+    // Two swaps with each neighbour, and two rounds of all PEs. Staging is twice the piece, and the links' own words.
+    let (small, large) = (cost(8), cost(64));
+    assert_eq!((small.0, large.0), (4 + 2 * 3, 4 + 2 * 6));
+    assert!(
+        small.1 == large.1 && small.1 <= (256 << 10) + 1024 && small.2 == large.2 && small.2 < 8192,
+        "{small:?} {large:?}"
+    );
+}
+
+#[test]
+fn fortran_passes_sections_as_they_are() {
+    use crate::fortran::{flang, gfortran};
+    let source = "tests/programs/patterns.f90";
+    for build in
+        [gfortran("gfortran", source), gfortran("gfortran", source).flags("-fdefault-integer-8"), flang(source)]
+    {
+        build.on(3, "").passes();
+    }
+}
+
+#[test]
+fn safe_rust_has_them_too() {
+    let job = |pes| Job::new(rust_example("rust_patterns"), pes);
+    for job in [job(0), job(3), far(job(2))] {
+        job.passes();
+    }
+}
