@@ -1,5 +1,8 @@
 /* Exchanges and collective calls on data that is written and read, against MPI on the faster of its two routes. With
- * BENCH_OVER_MPI, symmap runs on its MPI transport. */
+ * BENCH_OVER_MPI, symmap runs on its MPI transport.
+ *
+ * Between nodes symmap's messages are MPI's, so it has the same two routes. There this job runs on ob1, and a second one,
+ * which has the name of its pipes as its argument, on UCX. */
 #include <mpi.h>
 #include <symmap.h>
 
@@ -22,7 +25,7 @@ static const struct pattern {
     {"1,024 updates", UPDATES, 0, 300, 100, 1, 0.8},
 };
 
-static struct pipes ob1, ucx;
+static struct pipes ob1, ucx, ours_on_ucx;
 static symmap_exchange *x;
 static int me;
 static long step, *cube, *cells;
@@ -52,6 +55,7 @@ static void by_symmap(long count) {
 
 static double by_ob1(long count) { return ask(ob1, pattern->work, pattern->bytes, count); }
 static double by_ucx(long count) { return ask(ucx, pattern->work, pattern->bytes, count); }
+static double by_symmap_on_ucx(long count) { return ask(ours_on_ucx, 0, pattern - patterns, count); }
 static void line_up(void) { symmap_barrier_all(); }
 
 static void build_exchange(void) {
@@ -73,7 +77,33 @@ static void build_exchange(void) {
   symmap_exchange_commit(x);
 }
 
-int main(void) {
+static void take_turns(struct pipes pipes) {
+  for (struct turn turn; read(pipes.ask, &turn, sizeof turn) == sizeof turn;) {
+    if (pattern != patterns + turn.bytes) symmap_exchange_free(x), pattern = patterns + turn.bytes, build_exchange();
+    line_up();
+    double seconds = time_of(by_symmap, turn.count);
+    demand(write(pipes.answer, &seconds, sizeof seconds) == sizeof seconds, "the other job has gone");
+  }
+}
+
+static void compare(int over_mpi) {
+  int on_tcp = !symmap_ptr(in, 1 - me);
+  ob1 = open_pipes("ob1", me, 1), ucx = open_pipes("ucx", me, 1);
+  if (on_tcp) ours_on_ucx = open_pipes("ours", me, 1);
+  for (pattern = patterns; pattern < patterns + sizeof patterns / sizeof *patterns; pattern++) {
+    struct way ways[] = {{.timed = by_ob1}, {.timed = by_ucx}, {.run = by_symmap}, {.timed = by_symmap_on_ucx}};
+    build_exchange();
+    race(ways, 3 + on_tcp, on_tcp ? pattern->count_on_tcp : pattern->count, line_up);
+    symmap_exchange_free(x);
+    int theirs = ways[1].seconds < ways[0].seconds, ours = on_tcp && ways[3].seconds < ways[2].seconds;
+    char what[96];
+    snprintf(what, sizeof what, "%s%s: faster than MPI (%s)", pattern->name,
+             ours ? " on TCP (ucx)" : on_tcp ? " on TCP (ob1)" : over_mpi ? " over MPI" : "", theirs ? "ucx" : "ob1");
+    if (me == 0) report_gain(what, ways[2 + ours].seconds, ways[theirs].seconds, on_tcp ? pattern->gain_on_tcp : pattern->gain);
+  }
+}
+
+int main(int argc, char **argv) {
   int over_mpi = getenv("BENCH_OVER_MPI") != NULL;
   if (over_mpi) MPI_Init(NULL, NULL);
   symmap_init();
@@ -82,20 +112,7 @@ int main(void) {
   cube = omp_target_alloc(CUBE_BYTES, 0), cells = omp_target_alloc(9 * LISTED * sizeof *cells, 0);
   table = memset(omp_target_alloc(TABLE_WORDS * sizeof *table, 0), 0, TABLE_WORDS * sizeof *table);
   draw_list();
-  ob1 = open_pipes("ob1", me, 1), ucx = open_pipes("ucx", me, 1);
-  int on_tcp = !symmap_ptr(in, 1 - me);
-
-  for (pattern = patterns; pattern < patterns + sizeof patterns / sizeof *patterns; pattern++) {
-    struct way ways[] = {{.run = by_symmap}, {.timed = by_ob1}, {.timed = by_ucx}};
-    build_exchange();
-    race(ways, 3, on_tcp ? pattern->count_on_tcp : pattern->count, line_up);
-    symmap_exchange_free(x);
-    int best = ways[1].seconds < ways[2].seconds ? 1 : 2;
-    char what[96];
-    snprintf(what, sizeof what, "%s%s: faster than MPI (%s)", pattern->name, on_tcp ? " on TCP" : over_mpi ? " over MPI" : "",
-             best == 1 ? "ob1" : "ucx");
-    if (me == 0) report_gain(what, ways[0].seconds, ways[best].seconds, on_tcp ? pattern->gain_on_tcp : pattern->gain);
-  }
+  argc > 1 ? take_turns(open_pipes(argv[1], me, 0)) : compare(over_mpi);
   int64_t lost = surplus(table);
   symmap_allreduce(&lost, &lost, 1, SYMMAP_TYPE_INT64, SYMMAP_OP_SUM);
   demand(lost == 0, "updates were lost");

@@ -146,7 +146,7 @@ impl Pipes {
             return false;
         }
         // SAFETY: the slot is free and large enough, and the caller vouches for the chunk.
-        unsafe { copy::copy(self.control.base() + slot + HEAD_BYTES, chunk.start, chunk.len()) };
+        unsafe { copy::hand_over(self.control.base() + slot + HEAD_BYTES, chunk.start, chunk.len()) };
         head.store((flow.pe.0 as u64 + 1) << 32 | chunk.len() as u64, Release);
         flow.advance(chunk.len(), CHUNK_BYTES);
         true

@@ -13,6 +13,8 @@ use crate::error::{Error, Result};
 use crate::heap::pipes::CHUNK_BYTES;
 use crate::heap::{Gathering, Heap};
 use crate::ids::Pe;
+use crate::report;
+use crate::transport::copy::prepare_to_write;
 
 /// The first word holds how many PEs further on the owner is, above the index. The second holds the value.
 type Entry = [u64; 2];
@@ -49,27 +51,81 @@ pub unsafe fn integer_at(address: usize, bytes: usize, index: usize) -> i64 {
     unsafe { if bytes == 4 { (at as *const i32).read_unaligned().into() } else { (at as *const i64).read_unaligned() } }
 }
 
-/// Checks the updates, and gives them with their highest index.
-unsafe fn read(
+/// Entries, parted by one bit of their distance.
+#[derive(Default)]
+struct Parts {
+    staying: Vec<Entry>,
+    leaving: Vec<Entry>,
+}
+
+impl Parts {
+    /// Replaces them by `entries`, of which those with bit `step` leave.
+    #[inline(always)]
+    fn sort(&mut self, entries: impl ExactSizeIterator<Item = Entry>, step: u32) -> Result<()> {
+        let count = entries.len();
+        let no_room =
+            |_| Error::OutOfMemory(format!("there is no host memory for {count} updates. Send fewer at once."));
+        let Self { staying, leaving } = self;
+        (staying.clear(), leaving.clear());
+        staying.try_reserve(count.saturating_add(CHUNK_ENTRIES)).and(leaving.try_reserve(count)).map_err(no_room)?;
+        let (mut stay, mut leave) = (staying.as_mut_ptr(), leaving.as_mut_ptr());
+        // The owners are random, so a branch here would be guessed wrong half the time.
+        for entry in entries.take(count) {
+            let leaves = (entry[0] >> (INDEX_BITS + step) & 1) as usize;
+            // SAFETY: either vector has room for all.
+            unsafe { (stay.write(entry), leave.write(entry)) };
+            (stay, leave) = (stay.wrapping_add(1 - leaves), leave.wrapping_add(leaves));
+        }
+        // SAFETY: so many have been written.
+        unsafe { staying.set_len(stay.offset_from_unsigned(staying.as_ptr())) };
+        // SAFETY: as above.
+        unsafe { leaving.set_len(leave.offset_from_unsigned(leaving.as_ptr())) };
+        Ok(())
+    }
+}
+
+/// Sorts the updates for their first step. The widths of the three columns are constants, so that the loop has no branch.
+/// Gives the highest PE and the highest index, with negative ones counting as the highest.
+#[inline(never)]
+unsafe fn read_columns<const PE: usize, const AT: usize, const VALUE: usize>(
     heap: &Heap,
-    &Updates { count, pes, indices, first_index, values, operator, .. }: &Updates,
-) -> Result<(Vec<Entry>, u64)> {
-    let columns = [(pes.region, pes.bytes), (indices.region, indices.bytes), (values, operator.bytes())];
-    // SAFETY: as the caller promises.
-    let [pes, indices, values] =
-        columns.map(|(region, bytes)| unsafe { OnHost::new(heap, region, count * bytes) }.map(|data| (data, bytes)));
-    let columns = [pes?, indices?, values?];
-    // SAFETY: as above.
-    let at = |place| columns.each_ref().map(|(data, bytes)| unsafe { integer_at(data.address, *bytes, place) });
-    let (me, n_pes, mut entries) = (heap.my_pe.0 as u64, heap.n_pes as u64, Vec::new());
-    let no_room = |_| Error::OutOfMemory(format!("there is no host memory for {count} updates. Send fewer at once."));
-    entries.try_reserve(count + CHUNK_ENTRIES).map_err(no_room)?;
-    let (mut highest_pe, mut highest) = (0, 0);
-    entries.extend((0..count).map(at).map(|[pe, index, value]| {
+    updates: &Updates,
+    [pes, indices, values]: [usize; 3],
+    parts: &mut Parts,
+) -> Result<(u64, u64)> {
+    let (me, n_pes, first_index, mut highest) = (heap.my_pe.0 as u64, heap.n_pes as u64, updates.first_index, (0, 0));
+    let entry = |place| {
+        // SAFETY: as the caller promises.
+        let [pe, index, value] =
+            unsafe { [integer_at(pes, PE, place), integer_at(indices, AT, place), integer_at(values, VALUE, place)] };
         let (pe, index) = (pe as u64, index.wrapping_sub(first_index) as u64);
-        (highest_pe, highest) = (highest_pe.max(pe), highest.max(index));
+        highest = (pe.max(highest.0), index.max(highest.1));
         [pe.wrapping_sub(me).min(pe.wrapping_add(n_pes - me)) << INDEX_BITS | index, value as u64]
-    }));
+    };
+    parts.sort((0..updates.count).map(entry), 0).map(|()| highest)
+}
+
+/// Checks the updates, and gives them with their highest index.
+unsafe fn read(heap: &Heap, updates: &Updates) -> Result<(Parts, u64)> {
+    let &Updates { count, pes, indices, first_index, values, operator, .. } = updates;
+    let read_columns = match (pes.bytes, indices.bytes, operator.bytes()) {
+        (4, 4, 4) => read_columns::<4, 4, 4>,
+        (4, 4, _) => read_columns::<4, 4, 8>,
+        (4, _, 4) => read_columns::<4, 8, 4>,
+        (4, _, _) => read_columns::<4, 8, 8>,
+        (_, 4, 4) => read_columns::<8, 4, 4>,
+        (_, 4, _) => read_columns::<8, 4, 8>,
+        (_, _, 4) => read_columns::<8, 8, 4>,
+        (_, _, _) => read_columns::<8, 8, 8>,
+    };
+    // SAFETY: as the caller promises.
+    let on_host = |region, bytes| unsafe { OnHost::new(heap, region, count * bytes) };
+    let columns =
+        [on_host(pes.region, pes.bytes)?, on_host(indices.region, indices.bytes)?, on_host(values, operator.bytes())?];
+    let mut parts = Parts::default();
+    // SAFETY: as above.
+    let (highest_pe, highest) =
+        unsafe { read_columns(heap, updates, columns.each_ref().map(|column| column.address), &mut parts) }?;
     heap.check_pe(highest_pe as i64)?;
     if highest > INDEX {
         let index = (highest as i64).wrapping_add(first_index);
@@ -77,7 +133,7 @@ unsafe fn read(
             "an update has the index {index}. Indices go from {first_index} to the end of the owner's table."
         )));
     }
-    Ok((entries, highest))
+    Ok((parts, highest))
 }
 
 /// # Safety
@@ -86,7 +142,7 @@ pub unsafe fn update(heap: &'static Heap, updates: Result<Updates>) -> Result<()
     // SAFETY: as the caller promises.
     let updates = updates.and_then(|updates| Ok((unsafe { read(heap, &updates) }?, updates)));
     heap.gather("symmap_update", updates.as_ref().map_or(0, |(_, it)| it.count * it.operator.bytes()), |gathering| {
-        let ((mut entries, highest), Updates { table, table_bytes, operator, .. }) =
+        let ((parts, highest), Updates { table, table_bytes, operator, .. }) =
             updates.map_err(|error| gathering.refuse(error))?;
         let length = (table_bytes / operator.bytes()) as u64;
         let describe = || format!(", with a {operator}");
@@ -96,7 +152,7 @@ pub unsafe fn update(heap: &'static Heap, updates: Result<Updates>) -> Result<()
         let fits_every_table =
             gathering
                 .begin((mix(UPDATE, operator.code()), &describe), (2, fill), merge, |words| words[0] < words[1])?;
-        deliver(heap, gathering, &mut entries)?;
+        let entries = deliver(heap, gathering, parts)?;
         if !fits_every_table {
             check_indices(gathering, &entries, table_bytes, operator.bytes())?;
         }
@@ -111,20 +167,16 @@ pub unsafe fn update(heap: &'static Heap, updates: Result<Updates>) -> Result<()
     })
 }
 
-/// Leaves the entries of all PEs that are for this one. Step `n` takes those whose distance has bit `n` so many PEs further.
-fn deliver(heap: &Heap, gathering: &mut Gathering, entries: &mut Vec<Entry>) -> Result<()> {
-    let (Pe(me), n_pes, mut leaving) = (heap.my_pe, heap.n_pes, Vec::<Entry>::new());
+/// Gives the entries of all PEs that are for this one. Step `n` takes those whose distance has bit `n` so many PEs further.
+fn deliver(heap: &Heap, gathering: &mut Gathering, mut parts: Parts) -> Result<Vec<Entry>> {
+    let (Pe(me), n_pes, mut earlier) = (heap.my_pe, heap.n_pes, Vec::new());
     for step in (0..usize::BITS).take_while(|step| 1 << step < n_pes) {
-        // The owners are random, so a branch here would be guessed wrong half the time.
-        leaving.resize(entries.len(), [0; 2]);
-        let (mut stay, mut leave) = (0, 0);
-        for place in 0..entries.len() {
-            let entry = entries[place];
-            (entries[stay], leaving[leave]) = (entry, entry);
-            let leaves = (entry[0] >> (INDEX_BITS + step) & 1) as usize;
-            (stay, leave) = (stay + 1 - leaves, leave + leaves);
+        if step > 0 {
+            std::mem::swap(&mut earlier, &mut parts.staying);
+            // The other PEs are waiting for this one's part.
+            parts.sort(earlier.iter().copied(), step).unwrap_or_else(|error| report::fatal(&error));
         }
-        entries.truncate(stay);
+        let (leave, Parts { staying: entries, leaving }) = (parts.leaving.len(), &mut parts);
 
         // A chunk that is not full is the last.
         let (to, from) = (Pe((me + (1 << step)) % n_pes), Pe((me + n_pes - (1 << step)) % n_pes));
@@ -146,7 +198,7 @@ fn deliver(heap: &Heap, gathering: &mut Gathering, entries: &mut Vec<Entry>) -> 
             expects_more = bytes == CHUNK_BYTES;
         }
     }
-    Ok(())
+    Ok(parts.staying)
 }
 
 /// Fails on every PE if any has an entry beyond its table. Collective.
@@ -169,7 +221,12 @@ struct Apply<'a>(usize, &'a [Entry]);
 
 impl Work for Apply<'_> {
     unsafe fn run<T: Pod>(self, combine: impl Fn(T, T) -> T) {
-        for [key, value] in self.1 {
+        // The indices are anywhere, so nearly each misses the cache.
+        const AHEAD: usize = 24;
+        for (place, [key, value]) in self.1.iter().enumerate() {
+            if let Some([later, _]) = self.1.get(place + AHEAD) {
+                prepare_to_write(self.0 + (later & INDEX) as usize * size_of::<T>());
+            }
             let element = (self.0 as *mut T).wrapping_add((key & INDEX) as usize);
             let value = bytemuck::pod_read_unaligned(&value.to_le_bytes()[..size_of::<T>()]);
             // SAFETY: as the type states.

@@ -93,12 +93,44 @@ pub fn prepare_to_write(address: usize) {
     }
 }
 
+/// As [`copy`], for bytes that another core is waiting to read.
+///
+/// # Safety
+/// As for [`stream`].
+#[inline]
+pub unsafe fn hand_over(to: usize, from: usize, bytes: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if bytes >= 4 << 10 {
+        // SAFETY: as the caller promises.
+        return unsafe { super::streaming::copy_out(to, from, bytes) };
+    }
+    // SAFETY: as the caller promises.
+    unsafe { copy(to, from, bytes) }
+}
+
+pub const CAN_STREAM: bool = cfg!(target_arch = "x86_64");
+
+/// Copies by stores that go past the cache, where the CPU has those.
+///
+/// # Safety
+/// As for [`copy`], and the two sides don't overlap.
+#[inline]
+pub unsafe fn stream(to: usize, from: usize, bytes: usize) {
+    #[cfg(target_arch = "x86_64")]
+    if bytes >= 256 {
+        // SAFETY: as the caller promises.
+        return unsafe { super::streaming::streamed(to, from, bytes) };
+    }
+    // SAFETY: as the caller promises.
+    unsafe { copy(to, from, bytes) }
+}
+
 /// As [`copy`], for bytes that another core will read.
 ///
 /// # Safety
 /// As for [`copy`].
 #[inline(always)]
-pub unsafe fn copy_out(to: usize, from: usize, bytes: usize) {
+unsafe fn copy_out(to: usize, from: usize, bytes: usize) {
     #[cfg(target_arch = "x86_64")]
     if bytes >= super::streaming::LEAST_BYTES && to.abs_diff(from) >= bytes {
         // SAFETY: as the caller promises, and the two don't overlap.

@@ -8,7 +8,7 @@ use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
 use std::cell::Cell;
 use std::time::Instant;
 
-/// Below this size, ordinary stores are always used.
+/// Below this size, a put always uses ordinary stores.
 pub const LEAST_BYTES: usize = 16 << 10;
 
 /// From this size on, two buffers no longer stay in a core's share of the cache.
@@ -56,7 +56,7 @@ thread_local! {
 }
 
 /// # Safety
-/// `from` can be read and `to` written for `bytes`, which is [`LEAST_BYTES`] or more, and the two don't overlap.
+/// `from` can be read and `to` written for `bytes`, which is a cache line or more, and the two don't overlap.
 #[inline(never)]
 pub unsafe fn copy_out(to: usize, from: usize, bytes: usize) {
     let copy = |stores| match stores {
@@ -83,8 +83,8 @@ unsafe fn ordinary(to: usize, from: usize, bytes: usize) {
 }
 
 /// # Safety
-/// As for [`copy_out`].
-unsafe fn streamed(to: usize, from: usize, bytes: usize) {
+/// As for [`copy_out`], but a cache line is enough.
+pub unsafe fn streamed(to: usize, from: usize, bytes: usize) {
     const LINE: usize = 64;
 
     let head = to.next_multiple_of(LINE) - to;

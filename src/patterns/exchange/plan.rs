@@ -6,7 +6,7 @@ use std::ops::Range;
 use super::own::OwnLink;
 use super::piece::{Piece, bytes_of, check_overlaps, in_a_row};
 use super::posted::PostedLink;
-use super::staged::{Area, DIRECT_BYTES, StagedLink};
+use super::staged::{Area, DIRECT_BYTES, Spare, StagedLink};
 use crate::agreement::Group;
 use crate::agreement::matching::{self, Message, Parley, Side, Terms};
 use crate::error::{Error, Result};
@@ -39,8 +39,8 @@ pub struct Plan {
     staging: Option<Staging>,
 }
 
-/// For each neighbour that data is staged for: the pieces of each message, and a far one's landing.
-type ToStage = BTreeMap<Pe, (Vec<Range<usize>>, Option<Box<[u8]>>)>;
+/// For each neighbour that data is staged for: the pieces of each message, and its spare memory.
+type ToStage = BTreeMap<Pe, (Vec<Range<usize>>, Spare)>;
 
 /// All that can fail on one PE alone, before the PEs meet.
 fn prepare(heap: &'static Heap, pieces: &mut [Piece]) -> Result<(Plan, Vec<Terms>, ToStage)> {
@@ -65,8 +65,8 @@ fn prepare(heap: &'static Heap, pieces: &mut [Piece]) -> Result<(Plan, Vec<Terms
             _ if peer == heap.my_pe => plan.own = Some(OwnLink::new(pieces, &ranges)?),
             Some(messenger) => plan.posted.push((peer, PostedLink::new(messenger, pieces, &ranges)?)),
             None => {
-                let landing = (!is_near).then(|| StagedLink::landing(pieces, &ranges)).transpose()?;
-                to_stage.insert(peer, (ranges, landing));
+                let spare = Spare::new(is_near, pieces, &ranges)?;
+                to_stage.insert(peer, (ranges, spare));
             }
         }
         let is_staged = to_stage.contains_key(&peer);
@@ -146,8 +146,8 @@ pub unsafe fn commit(heap: &'static Heap, pieces: Result<&mut [Piece]>) -> Resul
         let (staging_bytes, messages) = (meeting.staging_bytes, gathering.group().messages - earlier_messages);
 
         for terms in &all_terms {
-            if let Some(((ranges, landing), staging)) = to_stage.remove(&terms.peer).zip(plan.staging.as_ref()) {
-                plan.staged.push((terms.peer, StagedLink::new(staging, terms, &ranges, landing)));
+            if let Some(((ranges, spare), staging)) = to_stage.remove(&terms.peer).zip(plan.staging.as_ref()) {
+                plan.staged.push((terms.peer, StagedLink::new(staging, terms, &ranges, spare)));
             } else if let Ok(index) = plan.posted.binary_search_by_key(&terms.peer, |(peer, _)| *peer) {
                 // SAFETY: as the caller promises.
                 unsafe {

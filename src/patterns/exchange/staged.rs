@@ -5,13 +5,15 @@
 //! has finished with the other buffer. That is all the flow control there is.
 //!
 //! Large contiguous pieces that lie in the heap on both sides are not packed. They are copied straight across once both
-//! PEs have started, by whichever of the two claims that first.
+//! PEs have started, by whichever of the two claims that first. Through the caches it is quicker for the receiver to do, and through
+//! memory for the sender. So the stamp says which way the sender has chosen, and the other PE steps in only after a while.
 
 use std::ops::Range;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::piece::{Piece, bytes_of, copy_messages};
+use super::gauge::{self, Gauge};
+use super::piece::{Piece, bytes_of, copy_all, copy_messages, in_a_row};
 use crate::agreement::matching::{Message, Side, Terms};
 use crate::error::Result;
 use crate::heap::{Heap, Staging};
@@ -20,7 +22,7 @@ use crate::patterns::gpu::host_buffer;
 use crate::transport::{Completion, Direction, Rows, Segment, Transfer, copy, word_at};
 
 /// Below this size, two copies are quicker than one copy and a second trip between the cores.
-pub const DIRECT_BYTES: usize = 16 << 10;
+pub const DIRECT_BYTES: usize = 8 << 10;
 
 /// A core fetches cache lines in pairs.
 const APART: usize = 128;
@@ -29,10 +31,25 @@ const APART: usize = 128;
 const PATIENCE: u32 = 16;
 
 /// What a sender sets aside for one link, as offsets from its start. The claim and the completion of the direct copies
-/// come first. Where the receiver is far, the first word is where that posts its own step.
+/// come first, and the gauge's samples last. Where the receiver is far, the first word is where that posts its own step.
 #[derive(Clone, Copy)]
 pub struct Area {
     packed_bytes: usize,
+    has_samples: bool,
+}
+
+fn bytes_on(messages: &[Message], side: Side, counts: impl Fn(&&Message) -> bool) -> usize {
+    messages
+        .iter()
+        .filter(|message| message.side == side)
+        .filter(counts)
+        .map(|message| message.bytes)
+        .fold(0, usize::saturating_add)
+}
+
+/// The bytes in a link's fuller direction.
+fn most_bytes(messages: &[Message]) -> usize {
+    bytes_on(messages, Side::Send, |_| true).max(bytes_on(messages, Side::Receive, |_| true))
 }
 
 impl Area {
@@ -40,8 +57,8 @@ impl Area {
     const DONE: usize = APART;
 
     pub fn of(messages: &[Message], side: Side) -> Self {
-        let packed = messages.iter().filter(|message| message.side == side && message.their_offset.is_none());
-        Self { packed_bytes: packed.map(|message| message.bytes).fold(0, usize::saturating_add) }
+        let packed_bytes = bytes_on(messages, side, |message| message.their_offset.is_none());
+        Self { packed_bytes, has_samples: Gauge::is_needed(most_bytes(messages)) }
     }
 
     /// From a stamp to its data. Little data shares its cache line, and so comes with it.
@@ -54,7 +71,11 @@ impl Area {
     }
 
     pub fn bytes(self) -> usize {
-        if self.packed_bytes > usize::MAX / 8 { usize::MAX } else { self.stamp(2) }
+        if self.packed_bytes > usize::MAX / 8 {
+            usize::MAX
+        } else {
+            self.stamp(2) + usize::from(self.has_samples) * gauge::BYTES
+        }
     }
 
     /// # Safety
@@ -77,6 +98,10 @@ struct Lane {
     /// The target, the source and the length of each direct copy.
     copies: Vec<(usize, usize, usize)>,
     start: usize,
+    packed_bytes: usize,
+    direct_bytes: usize,
+    /// Whether the sender has chosen to stream the direct copies of this step.
+    is_streamed: bool,
 }
 
 impl Lane {
@@ -85,19 +110,38 @@ impl Lane {
         unsafe { word_at(self.start + offset) }
     }
 
-    /// Says whether the direct copies of `step` are complete. With `helps`, it makes them unless the neighbour has begun to.
+    /// Packs by stores that go past the cache, and so by way of `spare`.
+    ///
+    /// # Safety
+    /// As for [`copy_messages`].
+    unsafe fn stream(&self, heap: &Heap, pieces: &[Piece], spare: &mut [u8], mut packed: usize) -> Result<()> {
+        for message in &self.packed {
+            let (message, spare) = (&pieces[message.clone()], spare.as_mut_ptr() as usize);
+            // SAFETY: as the caller promises, and the spare memory has room for any message that needs it.
+            let row = in_a_row(message)
+                .map_or_else(|| unsafe { copy_all::<true>(heap, message, spare) }.map(|end| spare..end), Ok)?;
+            // SAFETY: as the caller promises.
+            unsafe { copy::stream(packed, row.start, row.len()) };
+            packed += row.len();
+        }
+        Ok(())
+    }
+
+    /// Says whether the direct copies of `step` are complete. If they are this PE's to make, or if it `is_impatient`, it makes
+    /// them unless the neighbour has begun to.
     ///
     /// # Safety
     /// Both PEs have started that step.
     #[inline]
-    unsafe fn copy_directly(&self, step: u64, helps: bool) -> bool {
+    unsafe fn copy_directly(&self, step: u64, side: Side, is_impatient: bool) -> bool {
         if self.copies.is_empty() {
             return true;
         }
-        let claim = self.word(Area::CLAIM);
+        let (claim, helps) = (self.word(Area::CLAIM), is_impatient || self.is_streamed == (side == Side::Send));
         if helps && claim.load(Relaxed) < step && claim.compare_exchange(step - 1, step, Acquire, Relaxed).is_ok() {
+            let copy = if self.is_streamed && side == Side::Send { copy::stream } else { copy::copy };
             // SAFETY: both PEs have given their pieces up, until the store below.
-            self.copies.iter().for_each(|&(to, from, bytes)| unsafe { copy::copy_out(to, from, bytes) });
+            self.copies.iter().for_each(|&(to, from, bytes)| unsafe { copy(to, from, bytes) });
             self.word(Area::DONE).store(step, Release);
             return true;
         }
@@ -105,38 +149,49 @@ impl Lane {
     }
 }
 
-/// What it takes to reach a neighbour by puts and gets.
-struct Far {
-    segment: &'static Segment,
-    pe: Pe,
-    landing: Box<[u8]>,
+/// Host memory that a link needs beside its areas. It is taken before the commit, which could not tell of a failure.
+pub enum Spare {
+    /// Where data is packed before it is streamed.
+    Near(Box<[u8]>),
+    /// Where the neighbour's data is fetched to.
+    Far(Box<[u8]>),
+}
+
+impl Spare {
+    pub fn new(is_near: bool, pieces: &[Piece], messages: &[Range<usize>]) -> Result<Self> {
+        let messages = messages.iter().map(|message| &pieces[message.clone()]);
+        let needs = |message: &&[Piece]| match is_near {
+            true => message[0].side == Side::Send && in_a_row(message).is_none(),
+            false => message[0].side == Side::Receive,
+        };
+        let buffer = host_buffer(messages.filter(needs).map(bytes_of).fold(0, usize::saturating_add))?;
+        Ok(if is_near { Self::Near(buffer) } else { Self::Far(buffer) })
+    }
 }
 
 pub struct StagedLink {
     outgoing: Lane,
     incoming: Lane,
-    far: Option<Far>,
+    segment: &'static Segment,
+    pe: Pe,
+    spare: Spare,
+    gauge: Option<Gauge>,
     /// The last step whose packed data has been received.
     received: u64,
     polls: u32,
 }
 
 impl StagedLink {
-    /// Where a far neighbour's data is fetched to. It is made before the commit, which could not tell of a failure.
-    pub fn landing(pieces: &[Piece], messages: &[Range<usize>]) -> Result<Box<[u8]>> {
-        let received =
-            messages.iter().map(|message| &pieces[message.clone()]).filter(|message| message[0].side == Side::Receive);
-        host_buffer(received.map(bytes_of).fold(0, usize::saturating_add))
-    }
-
     /// `messages` has the pieces of each of the terms' messages.
-    pub fn new(staging: &Staging, terms: &Terms, messages: &[Range<usize>], landing: Option<Box<[u8]>>) -> Self {
+    pub fn new(staging: &Staging, terms: &Terms, messages: &[Range<usize>], spare: Spare) -> Self {
         let Staging { segment, offset, .. } = *staging;
         let (ours, theirs) = (segment.base(), segment.direct_address(terms.peer, 0).unwrap_or(0));
         let lane = |side, start: usize| {
             let area = Area::of(&terms.messages, side);
             let (stamps, head) = ([0, 1].map(|buffer| start + area.stamp(buffer)), area.head());
-            let mut lane = Lane { stamps, head, packed: Vec::new(), copies: Vec::new(), start };
+            let (packed, copies, packed_bytes) = (Vec::new(), Vec::new(), area.packed_bytes);
+            let direct_bytes = bytes_on(&terms.messages, side, |message| message.their_offset.is_some());
+            let mut lane = Lane { stamps, head, packed, copies, start, packed_bytes, direct_bytes, is_streamed: false };
             for (message, pieces) in terms.messages.iter().zip(messages).filter(|(message, _)| message.side == side) {
                 match (message.our_offset.zip(message.their_offset), side) {
                     (Some((here, there)), Side::Send) => lane.copies.push((theirs + there, ours + here, message.bytes)),
@@ -146,30 +201,39 @@ impl StagedLink {
                     (None, _) => lane.packed.push(pieces.clone()),
                 }
             }
-            lane
+            (lane, start + area.stamp(2))
         };
-        Self {
-            outgoing: lane(Side::Send, ours + offset + terms.our_place as usize),
-            incoming: lane(Side::Receive, theirs + offset + terms.their_place as usize),
-            far: landing.map(|landing| Far { segment, pe: terms.peer, landing }),
-            received: 0,
-            polls: 0,
-        }
+        let (outgoing, our_samples) = lane(Side::Send, ours + offset + terms.our_place as usize);
+        let (incoming, their_samples) = lane(Side::Receive, theirs + offset + terms.their_place as usize);
+        let bytes = Some(most_bytes(&terms.messages))
+            .filter(|&bytes| matches!(spare, Spare::Near(_)) && Gauge::is_needed(bytes));
+        let gauge = bytes.map(|bytes| Gauge::new(our_samples, their_samples, bytes));
+        Self { outgoing, incoming, segment, pe: terms.peer, spare, gauge, received: 0, polls: 0 }
     }
 
     /// # Safety
     /// These are the pieces that it was made for, their buffers are live, and the step before this one is complete.
     #[inline]
     pub unsafe fn start(&mut self, heap: &Heap, pieces: &[Piece], step: u64) -> Result<()> {
-        let stamp = self.outgoing.stamps[step as usize % 2];
+        let Self { outgoing, gauge, spare, .. } = self;
+        let stamp = outgoing.stamps[step as usize % 2];
+        let streams = |bytes| gauge.as_ref().is_some_and(|gauge| gauge.streams(bytes));
         // SAFETY: as the caller promises. The neighbour has started the step before, and so is done with this buffer.
-        unsafe { copy_messages::<true>(heap, pieces, &self.outgoing.packed, stamp + self.outgoing.head) }?;
-        self.polls = 0;
-        if let Some(Far { segment, pe, .. }) = self.far {
-            return segment.post(pe, self.incoming.start + Area::CLAIM, &[step]);
+        unsafe {
+            match spare {
+                Spare::Near(spare) if streams(outgoing.packed_bytes) => {
+                    outgoing.stream(heap, pieces, spare, stamp + outgoing.head)
+                }
+                _ => copy_messages::<true>(heap, pieces, &outgoing.packed, stamp + outgoing.head),
+            }
+        }?;
+        (outgoing.is_streamed, self.polls) = (streams(outgoing.direct_bytes), 0);
+        if let Spare::Far(_) = spare {
+            return self.segment.post(self.pe, self.incoming.start + Area::CLAIM, &[step]);
         }
+        gauge.iter_mut().for_each(|gauge| gauge.write(step));
         // SAFETY: the stamp is in this PE's area.
-        unsafe { word_at(stamp) }.store(step, Release);
+        unsafe { word_at(stamp) }.store(step << 1 | u64::from(outgoing.is_streamed), Release);
         Ok(())
     }
 
@@ -183,21 +247,26 @@ impl StagedLink {
             let Some(data) = self.arrival(step)? else { return Ok(false) };
             // SAFETY: as the caller promises.
             unsafe { copy_messages::<false>(heap, pieces, &self.incoming.packed, data) }?;
+            self.gauge.iter_mut().for_each(|gauge| gauge.read(step));
             self.received = step;
         }
         self.polls = self.polls.wrapping_add(1);
         let is_impatient = self.polls.is_multiple_of(PATIENCE);
+        let lanes = [(&self.outgoing, Side::Send), (&self.incoming, Side::Receive)];
         // SAFETY: the neighbour's stamp has come.
-        Ok(unsafe { self.outgoing.copy_directly(step, true) && self.incoming.copy_directly(step, is_impatient) })
+        let [is_sent, is_received] = lanes.map(|(lane, side)| unsafe { lane.copy_directly(step, side, is_impatient) });
+        Ok(is_sent && is_received)
     }
 
     /// The address of the neighbour's packed data, once it has started `step`.
     #[inline]
     fn arrival(&mut self, step: u64) -> Result<Option<usize>> {
         let stamp = self.incoming.stamps[step as usize % 2];
-        let Some(Far { segment, pe, landing }) = &mut self.far else {
+        let Spare::Far(landing) = &mut self.spare else {
             // SAFETY: the stamp is in the area of a near PE.
-            return Ok((unsafe { word_at(stamp) }.load(Acquire) >= step).then_some(stamp + self.incoming.head));
+            let word = unsafe { word_at(stamp) }.load(Acquire);
+            self.incoming.is_streamed = word & 1 == 1;
+            return Ok((word >> 1 == step).then_some(stamp + self.incoming.head));
         };
         if self.outgoing.word(Area::CLAIM).load(Acquire) < step {
             return Ok(None);
@@ -205,8 +274,8 @@ impl StagedLink {
         let (offset, local, rows) =
             (stamp + self.incoming.head, landing.as_mut_ptr() as usize, Rows::one(landing.len()));
         let get =
-            Transfer { direction: Direction::Get, pe: *pe, offset, local, rows, completion: Completion::Blocking };
+            Transfer { direction: Direction::Get, pe: self.pe, offset, local, rows, completion: Completion::Blocking };
         // SAFETY: the neighbour's buffer is as long as the landing.
-        unsafe { segment.transfer(get) }.map(|()| Some(local))
+        unsafe { self.segment.transfer(get) }.map(|()| Some(local))
     }
 }
