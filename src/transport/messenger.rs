@@ -5,9 +5,9 @@ use std::ops::Range;
 use crate::error::Result;
 use crate::ids::Pe;
 
-/// The tag of the collective calls' messages. Exchanges have the others, up to the largest that every MPI has.
+/// The tag of the collective calls' messages. Exchanges have the others, up to one below the largest that every MPI has.
 pub const COLLECTIVE_TAG: u16 = 0;
-pub const LAST_TAG: u16 = 32767;
+pub const LAST_TAG: u16 = 32766;
 
 /// A message to send, or the room for one. It has at most [`LARGEST_PIECE`](super::LARGEST_PIECE) bytes.
 #[derive(Clone)]

@@ -5,10 +5,10 @@ use std::path::Path;
 use crate::harness::*;
 
 /// The programs in examples/, without their `.c`. They need `-lm`.
-pub const EXAMPLES: [&str; 8] = ["ring", "peer_store", "latency", "all_to_all", "gups", "heat", "matmul", "fft"];
+pub const EXAMPLES: [&str; 9] = ["ring", "peer_store", "cg", "latency", "all_to_all", "gups", "heat", "matmul", "fft"];
 
 /// Those that run four ways.
-pub const COMPARISONS: &[&str] = EXAMPLES.split_at(2).1;
+pub const COMPARISONS: &[&str] = EXAMPLES.split_at(3).1;
 const WAYS: [&str; 4] = ["staged", "poc", "mpi", "symmap"];
 /// 3 PEs split this size unevenly.
 pub const SMALL: &str = "--size 16 --steps 5 --rounds 2";
@@ -68,9 +68,9 @@ fn each_comparison_is_right_four_ways_on_1_2_and_3_pes() {
 }
 
 #[test]
-fn heat_is_right_on_8_pes_on_tcp_and_with_llvm_19() {
-    // Slabs of one plane and of two.
-    passes_four_ways(example("heat").on(8, "--size 11 --steps 20 --rounds 1"));
+fn heat_is_right_on_12_pes_on_tcp_and_with_llvm_19() {
+    // Uneven bricks, with neighbours along every axis.
+    passes_four_ways(example("heat").on(12, "--size 11 --steps 20 --rounds 1"));
     passes_four_ways(example("heat").on(3, SMALL).over(Network::Tcp));
     passes_four_ways(example("heat").by(Llvm::V19).on(3, SMALL));
 }
@@ -110,28 +110,43 @@ fn each_check_fails_when_data_is_lost() {
 }
 
 #[test]
-fn heat_needs_its_two_halos_when_one_pe_is_slow() {
-    let slow = ("    relax(next, u, halo);", "if (me == 0) usleep(20000);\nrelax(next, u, halo);");
-    let one_halo = ("step % 2 * 2 * plane", "0");
-    let job = |folder, edits: &[_]| {
-        edited("heat", folder, edits).flags("-include unistd.h").on(2, &format!("{SMALL} --ways symmap"))
-    };
-    job("heat-slow", &[slow]).passes();
-    job("heat-one-halo", &[slow, one_halo]).run().fails().says(&["wrong values"]);
+fn heat_is_right_when_one_pe_is_slow() {
+    let slow = ("    relax(field_at(t + 1)", "if (me == 0) usleep(20000);\nrelax(field_at(t + 1)");
+    passes_four_ways(edited("heat", "heat-slow", &[slow]).flags("-include unistd.h").on(2, SMALL));
 }
 
 #[test]
-fn heat_with_a_nowait_kernel_is_right_after_a_taskwait() {
-    let nowait = ("collapse(2)", "collapse(2) nowait");
-    let taskwait = ("    relax(next, u, halo);", "relax(next, u, halo);\n#pragma omp taskwait");
-    passes_four_ways(edited("heat", "heat-nowait", &[nowait, taskwait]).on(2, SMALL));
+fn heat_with_a_nowait_kernel_is_right_after_a_taskwait_and_is_warned_of_without() {
+    let nowait = ("collapse(2)\n  for (long z", "collapse(2) nowait\n  for (long z");
+    let relax = "    relax(field_at(t + 1), field_at(t));";
+    let taskwait = format!("{relax}\n#pragma omp taskwait");
+    passes_four_ways(edited("heat", "heat-nowait", &[nowait, (relax, &taskwait)]).on(2, SMALL));
+    let job = edited("heat", "heat-no-taskwait", &[nowait]).on(2, "--size 64 --steps 50 --rounds 1 --ways symmap");
+    job.run().says(&["put a taskwait before the call"]);
+}
+
+#[test]
+fn cg_finds_the_solution_three_ways_and_notices_lost_data() {
+    let job = |build: Build, pes| build.on(pes, "--size 20 --rounds 2 --raw");
+    for job in
+        [1, 2, 5].map(|pes| job(example("cg"), pes)).into_iter().chain([job(example("cg"), 3).over(Network::Tcp)])
+    {
+        job.passes().prints("\tstaged\t").prints("\tmpi\t").prints("\tsymmap\t");
+    }
+    for way in ["mpi", "symmap"] {
+        job(losing_data("cg"), 2)
+            .arguments(["--ways", way])
+            .run()
+            .fails()
+            .says(&[&format!("wrong values by way of {way}")]);
+    }
 }
 
 #[test]
 fn what_cannot_run_gets_a_reason() {
     for (name, pes, arguments, reason) in [
         ("latency", 1, "", "Run it on 2 PEs or more"),
-        ("heat", 2, "--size 1", "each PE needs a plane"),
+        ("heat", 2, "--size 1", "each PE needs a cell"),
         ("fft", 1, "--size 12", "a power of two"),
         ("heat", 1, "--steps 1e3", "`1e3` is not a number"),
         ("heat", 1, "--ways symmap,pigeon", "--ways takes any of"),
@@ -144,7 +159,7 @@ fn what_cannot_run_gets_a_reason() {
 #[test]
 fn the_demo_shows_progress_and_checks_its_answer() {
     let outcome = script("demo").arguments(["--pes", "2"]).passes();
-    outcome.prints("PE 1 has 34 of the 67 planes").prints("step  1000 of 2000").says(&["matches the serial run"]);
+    outcome.prints("PE 1 has 67 x 67 x 34 cells").prints("step  1000 of 2000").says(&["matches the serial run"]);
 }
 
 #[test]
@@ -152,7 +167,9 @@ fn a_quick_bench_writes_a_table_and_a_plot() {
     let out = scratch("bench out");
     script("bench").arguments(["--quick", "--out", out.to_str().unwrap()]).passes();
     let [report, plot] = ["report.md", "plot.svg"].map(|file| std::fs::read_to_string(out.join(file)).unwrap());
-    for title in ["Put latency", "All-to-all", "Random access", "3D heat", "Matrix product", "2D FFT"] {
+    for title in
+        ["Put latency", "All-to-all", "Random access", "3D heat", "Conjugate gradients", "Matrix product", "2D FFT"]
+    {
         assert!(report.contains(title) && plot.contains(title), "no {title} in the plot, or in:\n{report}");
     }
     for part in ["- CPU: ", "clang version", "smoke run", "host-offload device", "Summit", "at least 4.9"] {

@@ -8,6 +8,7 @@ use crate::examples::{COMPARISONS, SMALL, example, passes_four_ways};
 use crate::harness::*;
 use crate::life::LATE_CLEAN_UPS;
 use crate::mpi::NATURAL_ORDERS;
+use crate::patterns::CONTRACT;
 
 /// A symmap that is built on another library, with that library's launcher.
 struct Library {
@@ -48,6 +49,9 @@ impl Library {
     fn keeps_the_contract(&self, flags: &str) {
         for pes in [1, 3] {
             self.job(program("rma.c").flags(flags), pes, "all").passes().prints("is near");
+        }
+        for name in CONTRACT {
+            self.job(program(name).flags(flags), 3, "all").passes();
         }
     }
 
@@ -105,6 +109,10 @@ fn works_on_mpich(name: &str, mpicc: PathBuf, launcher: String) -> Library {
     // With these, MPICH takes each rank for a node of its own.
     let far = |job: Job| job.env("MPIR_CVAR_NOLOCAL=1 FI_PROVIDER=tcp").over(Network::Tcp);
     far(mpich.job(program("rma.c").flags("-DWITH_MPI"), 2, "all")).passes().prints("is far");
+    for name in CONTRACT {
+        far(mpich.job(program(name).flags("-DWITH_MPI"), 2, "all")).passes();
+    }
+    far(mpich.job(program("rows.c").flags("-DWITH_MPI"), 2, "")).passes();
     far(mpich.job(orders, 2, "start_mpi start another_thread_is_refused end end_mpi")).passes();
     far(mpich.job(program("life.c"), 3, "start meet_and_then_block end"))
         .set("FOLDER", scratch(&format!("{name} files")))
@@ -140,7 +148,24 @@ fn it_works_on_open_mpi_5_from_conda_forge_in_namespaces() {
     open_mpi.keeps_the_contract("");
     open_mpi.keeps_the_contract("-DWITH_MPI");
     open_mpi.job(program("rma.c"), 2, "all").over(Network::Tcp).passes().prints("is far");
+    for name in CONTRACT {
+        open_mpi.job(program(name), 2, "all").over(Network::Tcp).passes();
+    }
+    open_mpi.job(program("rows.c"), 2, "").over(Network::Tcp).passes();
     open_mpi.starts_and_ends_in_every_order();
+}
+
+#[test]
+fn a_build_with_no_mpi_reaches_far_pes_by_puts_and_gets() {
+    let library = Library::install("no-mpi", "openshmem", &[], words("oshrun --bind-to none"));
+    // The programs themselves use MPI.
+    let far = |name, pes, cases| {
+        library.job(program(name).flags("-lmpi"), pes, cases).over(Network::Tcp).env("NO_MESSAGES=1")
+    };
+    for name in CONTRACT {
+        far(name, 2, "all").preloading(&watcher()).passes();
+    }
+    far("random_exchange.c", 3, "").env("TEST_SEED=1 TEST_STEPS=3").passes();
 }
 
 /// What `scripts/test --oshcc` runs.

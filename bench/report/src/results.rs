@@ -64,6 +64,7 @@ impl Case {
             "all_to_all" => "All-to-all",
             "gups" => "Random access",
             "heat" => "3D heat",
+            "cg" => "Conjugate gradients",
             "matmul" => "Matrix product",
             "fft" => "2D FFT",
             other => other,
@@ -111,6 +112,7 @@ impl Results {
             results.add(line).map_err(|cause| format!("line {}: {cause}", index + 1))?;
         }
         results.targets.extend(results.random_access_target());
+        results.targets.extend(["heat", "cg"].map(|example| results.twin_target(example)).into_iter().flatten());
         if results.cases.is_empty() && results.targets.is_empty() {
             return Err("no benchmark printed a `time` or a `target` line".into());
         }
@@ -159,6 +161,19 @@ impl Results {
             is_upper_bound: false,
             bound: RANDOM_ACCESS_GAIN,
             detail: format!("single updates: {} against {}", duration(ours), duration(staged)),
+        })
+    }
+
+    /// At its first size, which is the small one, an example is to beat its MPI twin.
+    fn twin_target(&self, example: &str) -> Option<Target> {
+        let case = self.cases.iter().find(|case| case.example == example)?;
+        let (ours, twin) = (case.seconds(Way::Symmap)?, case.seconds(Way::Mpi)?);
+        Some(Target {
+            what: format!("{}, {}: faster than its MPI twin", case.title(), case.label),
+            measured: twin / ours,
+            is_upper_bound: false,
+            bound: 1.0,
+            detail: format!("{} against {}", duration(ours), duration(twin)),
         })
     }
 

@@ -5,8 +5,8 @@ use crate::results::{Case, RANDOM_ACCESS_GAIN, Results, Target, Way, duration, f
 const PAPER: &str = "Lu, Tian, Curtis and Chapman, \"Extending OpenMP and OpenSHMEM for Efficient Heterogeneous \
                      Computing\", PAW-ATM 2022";
 
-const BATCHES: &str = "For random access in batches, staging and MPI hand each batch to a kernel on the table's \
-                       owner, while the one-sided ways still update word by word.\n\n";
+const BATCHES: &str = "For random access in batches, staging, MPI and symmap hand each batch to the table's owner, while the \
+                       proof of concept's style still updates word by word.\n\n";
 
 /// The paper's gain of its own style over staging, where it gives one.
 fn papers_gain(case: &Case) -> String {
@@ -125,6 +125,14 @@ mod tests {
         assert_reports(
             "time\tgups\tsingle updates\tstaged\t4e-6\ntime\tgups\tsingle updates\tsymmap\t1e-6",
             &["| 4.00 | at least 4.9 | MISSED |", "| 4.00 us | not run | not run | 4.00x | 4.9x |", "host-offload"],
+        );
+    }
+
+    #[test]
+    fn a_solver_is_held_against_its_twin_at_its_first_size() {
+        assert_reports(
+            "time\tcg\tfew\tmpi\t1\ntime\tcg\tfew\tsymmap\t2\ntime\tcg\tmany\tmpi\t3\ntime\tcg\tmany\tsymmap\t1",
+            &["0 of 1 met", "| Conjugate gradients, few: faster than its MPI twin | 0.500 |"],
         );
     }
 

@@ -15,7 +15,7 @@ use mpi::ffi::{self, MPI_Aint, MPI_Comm, MPI_Win};
 use parking_lot::Mutex;
 
 use super::interface::{Transport, Window};
-use super::messenger::Messenger;
+use super::messenger::{LAST_TAG, Messenger};
 use super::room;
 use super::serial::Serial;
 use crate::error::{Error, Result};
@@ -238,8 +238,10 @@ impl Transport for Mpi {
 
     fn progress(&self) {
         let Some(_inside) = self.serial.try_enter() else { return };
-        // SAFETY: the communicator is valid. It has no messages, so the call has to look for new ones.
-        unsafe { ffi::MPI_Iprobe(ffi::RSMPI_ANY_SOURCE, 0, self.node, &mut 0, ffi::RSMPI_STATUS_IGNORE) };
+        // No message has this tag, so the call has to look for new ones. On a communicator of one rank, MPICH wouldn't.
+        let tag = c_int::from(LAST_TAG) + 1;
+        // SAFETY: the communicator is valid.
+        unsafe { ffi::MPI_Iprobe(ffi::RSMPI_ANY_SOURCE, tag, self.all, &mut 0, ffi::RSMPI_STATUS_IGNORE) };
     }
 
     fn may_overcommit(&self) -> bool {
