@@ -2,7 +2,7 @@
 //!
 //! A job is several processes, the PEs, started by `oshrun` or `mpirun`. Each makes a [`Runtime`], and they
 //! allocate [`Buffer`]s together, or map their slices onto a device as [`Mapped`] guards. Then any PE can put to and
-//! get from any other, and tell it by a [`Signal`].
+//! get from any other, and tell it by a [`Signal`]. For halos there is the [`Exchange`], and for sums [`Runtime::allreduce`].
 //!
 //! ```no_run
 #![doc = include_str!("../examples/ring.rs")]

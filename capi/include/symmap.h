@@ -150,7 +150,8 @@ int symmap_getmem(void *dest, const void *source, size_t bytes, int pe);
 /* These two are complete, on both sides, after a quiet or a barrier. */
 int symmap_putmem_nbi(void *dest, const void *source, size_t bytes, int pe);
 int symmap_getmem_nbi(void *dest, const void *source, size_t bytes, int pe);
-/* Blocking, as putmem and getmem. A pitch is the distance in bytes from one row's start to the next. */
+/* Blocking, as putmem and getmem. A pitch is the distance in bytes from one row's start to the next.
+ * On TCP, a put of many short rows may wait until `pe` is in some communication call. */
 int symmap_put2d(void *dest, size_t dest_pitch, const void *source, size_t source_pitch, size_t row_bytes,
                  size_t rows, int pe);
 int symmap_get2d(void *dest, size_t dest_pitch, const void *source, size_t source_pitch, size_t row_bytes,

@@ -3,12 +3,12 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::pipes::Pipes;
-use crate::agreement::{MAX_ROUNDS, MAX_WORDS, Mesh, Turn};
+use crate::agreement::{Cube, MAX_ROUNDS, MAX_WORDS, Mesh, Turn};
 use crate::digest::mix;
 use crate::error::Result;
 use crate::ids::Pe;
 use crate::transport::watchdog::{self, Absent};
-use crate::transport::word_at;
+use crate::transport::{Segment, word_at};
 
 const WORD: usize = size_of::<u64>();
 
@@ -21,6 +21,8 @@ pub const BYTES: usize = 2 * MAX_ROUNDS * MAILBOX_BYTES;
 pub struct Mailboxes {
     /// The mailboxes are the first [`BYTES`] of their control window.
     pub pipes: Pipes,
+    /// Whether they were cleared before any PE used them. A window may hold anything that the program has left there.
+    is_cleared: bool,
     outgoing: Vec<u64>,
 }
 
@@ -32,16 +34,21 @@ fn checksum(stamp: u64, words: &[u64]) -> u64 {
     words.iter().fold(mix(0, stamp), |sum, &word| mix(sum, word))
 }
 
+/// Empties this PE's mailboxes in `control`, which no other PE may be using yet.
+pub fn clear(control: &Segment, cube: Cube) {
+    (0..2 * (cube.dimensions + 2)).for_each(|mailbox| control.word(mailbox * MAILBOX_BYTES).store(0, Relaxed));
+}
+
 impl Mailboxes {
-    pub fn new(pipes: Pipes) -> Self {
-        Self { pipes, outgoing: Vec::with_capacity(HEAD_WORDS + MAX_WORDS) }
+    pub fn new(pipes: Pipes, is_cleared: bool) -> Self {
+        Self { pipes, is_cleared, outgoing: Vec::with_capacity(HEAD_WORDS + MAX_WORDS) }
     }
 
     #[inline]
     fn send(&mut self, to: Pe, turn: Turn, words: &[u64]) -> Result<()> {
         assert!(words.len() <= MAX_WORDS);
         let stamp = turn.epoch << 16 | words.len() as u64;
-        let Some(mailbox) = self.pipes.control.direct_address(to, offset(turn)) else {
+        let Some(mailbox) = self.pipes.control.direct_address(to, offset(turn)).filter(|_| self.is_cleared) else {
             self.outgoing.clear();
             self.outgoing.extend([stamp, checksum(stamp, words)].iter().chain(words));
             return self.pipes.control.post(to, offset(turn), &self.outgoing);
@@ -58,7 +65,8 @@ impl Mailboxes {
     #[inline]
     fn receive(&self, from: Pe, turn: Turn, words: &mut [u64]) -> usize {
         let Pipes { control, waiter, activity, .. } = &self.pipes;
-        let (mailbox, is_near) = (control.base() + offset(turn), control.direct_address(from, 0).is_some());
+        let (mailbox, is_whole) =
+            (control.base() + offset(turn), self.is_cleared && control.direct_address(from, 0).is_some());
         // SAFETY: no index below is beyond the mailbox.
         let word = |index: usize| unsafe { word_at(mailbox + index * WORD) }.load(Acquire);
         waiter.until(
@@ -67,7 +75,7 @@ impl Mailboxes {
                 let stamp = Some(word(0)).filter(|stamp| stamp >> 16 == turn.epoch)?;
                 let words = words.get_mut(..(stamp as u16).into())?;
                 words.iter_mut().enumerate().for_each(|(index, place)| *place = word(HEAD_WORDS + index));
-                (is_near || word(1) == checksum(stamp, words)).then_some(words.len())
+                (is_whole || word(1) == checksum(stamp, words)).then_some(words.len())
             },
         )
     }

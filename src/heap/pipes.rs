@@ -63,6 +63,11 @@ impl Pipes {
         self.messenger.filter(|_| self.control.direct_address(pe, 0).is_none())
     }
 
+    /// Frees this PE's slots, which no other PE may be looking at yet.
+    pub fn clear(&self) {
+        (0..2).for_each(|chunk| self.control.word(self.slot(chunk)).store(0, Release));
+    }
+
     /// [`swap`](Self::swap) for slices. Gives the number of words received.
     pub fn swap_words(&self, outgoing: Option<(Pe, &[u64])>, incoming: Option<(Pe, &mut [u64])>) -> Result<usize> {
         let addresses = |words: Range<*const u64>| words.start as usize..words.end as usize;

@@ -2,13 +2,13 @@
 
 use std::sync::OnceLock;
 
-use super::mailboxes::Mailboxes;
+use super::mailboxes::{self, Mailboxes};
 use super::nodes::Nodes;
 use super::pipes::Pipes;
 use super::state::{GpuListener, Heap, Stage};
 use super::trace::Trace;
 use super::{control, fork, windows};
-use crate::agreement::{Agreement, Group, Recent};
+use crate::agreement::{Agreement, Cube, Group, Recent};
 use crate::error::{Error, Result};
 use crate::process::{this_node, this_thread};
 use crate::report;
@@ -37,7 +37,7 @@ pub fn start(
     let messenger = transport.messenger(false).unwrap_or_else(|error| report::fatal(&error));
     // Only the mailboxes of these are used.
     let pipes = Pipes { control: first, slots: control::PIPES, messenger, waiter, my_pe, activity: None };
-    let mut group = Group::new(Mailboxes::new(pipes));
+    let mut group = Group::new(Mailboxes::new(pipes, false));
 
     if let Some(warning) = group.first_text(warning)? {
         report::say_for_all(format_args!("warning: {warning}"));
@@ -48,6 +48,10 @@ pub fn start(
     let (neighbours, heap_bytes) = (nodes.neighbours(my_pe).count(), windows::heap_bytes(&settings));
     let limits = windows::fit(&mut group, transport, (first, neighbours), (heap_bytes, on_host))?;
     let control = windows::open(&mut group, transport, &nodes, control::bytes(&limits))?;
+    let pipes = Pipes { control, ..pipes };
+    pipes.clear();
+    mailboxes::clear(control, Cube::new(my_pe, n_pes));
+    group.any(false)?;
     let host = on_host.then(|| windows::open(&mut group, transport, &nodes, heap_bytes as usize)).transpose()?;
 
     // SAFETY: `sysconf` has no precondition.
@@ -56,7 +60,7 @@ pub fn start(
     // No PE leaves the meeting below while another still needs it for one of those above.
     transport.quiet()?;
     let messenger = messenger.map_or_else(|| transport.messenger(waiter.needs_progress), |known| Ok(Some(known)))?;
-    let mut group = Group::new(Mailboxes::new(Pipes { control, messenger, waiter, ..pipes }));
+    let mut group = Group::new(Mailboxes::new(Pipes { messenger, waiter, ..pipes }, true));
     let trace = group.all_succeed(settings.trace.as_ref().map(|path| Trace::start(path, my_pe)).transpose())?;
 
     fork::watch_for_children();

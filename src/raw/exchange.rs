@@ -170,7 +170,7 @@ pub unsafe fn free(handle: *mut Handle) -> Result<()> {
         return Ok(());
     }
     // SAFETY: as the module demands.
-    if unsafe { open(handle) }?.is_started() && heap::running().is_ok() {
+    if unsafe { open(handle) }?.can_be_waited_for() && heap::running().is_ok() {
         return Err(Error::Argument("the exchange is started, and can't be freed yet. Wait for it first.".into()));
     }
     // SAFETY: as above.

@@ -25,6 +25,8 @@ pub struct Request(pub usize);
 /// Messages between two PEs with one tag arrive in the order in which they were started. Each gets on for as long as
 /// both PEs are in some call of the library.
 pub trait Messenger: Send + Sync {
+    /// Fails where every other call would, as this thread may not use the library.
+    fn check_thread(&self) -> Result<()>;
     /// Starts a message, whose request ends with it.
     ///
     /// # Safety

@@ -159,9 +159,7 @@ fn it_works_on_open_mpi_5_from_conda_forge_in_namespaces() {
 fn a_build_with_no_mpi_reaches_far_pes_by_puts_and_gets() {
     let library = Library::install("no-mpi", "openshmem", &[], words("oshrun --bind-to none"));
     // The programs themselves use MPI.
-    let far = |name, pes, cases| {
-        library.job(program(name).flags("-lmpi"), pes, cases).over(Network::Tcp).env("NO_MESSAGES=1")
-    };
+    let far = |name, pes, cases| library.job(program(name).flags("-lmpi"), pes, cases).over(Network::Tcp);
     for name in CONTRACT {
         far(name, 2, "all").preloading(&watcher()).passes();
     }

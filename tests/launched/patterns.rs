@@ -63,6 +63,15 @@ fn they_work_on_the_stand_in_gpu() {
 }
 
 #[test]
+fn windows_need_not_be_zeros_at_first() {
+    let dirt = program("dirty_windows.c").shared().build();
+    for name in CONTRACT {
+        contract(name, "").on(3, "all").env("SYMMAP_HEAP_SIZE=32M").preloading(&dirt).passes();
+    }
+    far(program("rows.c").on(2, "")).env("SYMMAP_HEAP_SIZE=32M").preloading(&dirt).passes();
+}
+
+#[test]
 fn a_sum_has_the_same_bits_in_every_run_and_on_every_route() {
     let job = contract("collectives.c", "").on(5, "a_sum_has_the_same_bits_everywhere");
     assert_eq!(job.passes().prints("a sum is").stdout, job.over(Network::Tcp).passes().stdout);

@@ -67,13 +67,19 @@ static void a_grid_has_26_neighbours(void) {
 static void barrier_of_symmap(void) { symmap_barrier_all(); }
 static void barrier_of_mpi(void) { MPI_Barrier(MPI_COMM_WORLD); }
 
+#if !defined(WITH_MPI) && __has_include(<symmap/shmem.h>)
+#include <shmem.h>
+#define barrier_of_openshmem shmem_barrier_all
+#else
+#define barrier_of_openshmem barrier_of_mpi
+#endif
+
 /* Each PE in turn waits while all the others are blocked between their start and their wait. */
 static void a_wait_needs_only_the_neighbours_starts(void) {
   for (size_t count = 1; count < 300000; count *= 64) {
-    for (int kind = 0; kind < 4; kind++) {
-      /* Where symmap doesn't use MPI, a wait in that makes no progress for it. */
-      void (*barrier)(void) = kind % 2 && !getenv("NO_MESSAGES") ? barrier_of_mpi : barrier_of_symmap;
-      struct array in = counted(kind / 2 * PLAIN, count, -1), out = counted(kind / 2 * PLAIN, count, me);
+    for (int kind = 0; kind < 6; kind++) {
+      void (*barrier)(void) = (void (*[])(void)){barrier_of_symmap, barrier_of_mpi, barrier_of_openshmem}[kind / 2];
+      struct array in = counted(kind % 2 * PLAIN, count, -1), out = counted(kind % 2 * PLAIN, count, me);
       symmap_exchange *x = ring(in, out);
       for (int first = 0; first < pes && first < 2; first++) {
         symmap_exchange_start(x);

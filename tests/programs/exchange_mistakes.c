@@ -109,8 +109,17 @@ static void buffers_that_have_gone(void) {
     if (kind < LOCAL_MAP) REFUSED(symmap_exchange_start(x), SYMMAP_ERROR_FREED, "has been unmapped or freed");
     symmap_exchange_free(x), discard(a);
   }
-  struct array a = counted(PLAIN, 2, 0);
-  symmap_exchange *x = ring(a);
+  struct array a = counted(LOCAL_MAP, 2, 0);
+  symmap_exchange *x = symmap_exchange_create();
+  add(x, SYMMAP_SEND, me, 0, a, 0, 1), add(x, SYMMAP_RECEIVE, me, 0, a, 1, 1);
+  CHECK(symmap_exchange_commit(x) == 0 && symmap_exchange_start(x) == 0);
+  discard(a);
+  REFUSED(symmap_exchange_wait(x), SYMMAP_ERROR_FREED, "has been unmapped or freed");
+  REFUSED(symmap_exchange_start(x), SYMMAP_ERROR_ARGUMENT, "halfway through a step");
+  CHECK(symmap_exchange_free(x) == 0);
+
+  a = counted(PLAIN, 2, 0);
+  x = ring(a);
   char *host = a.host;
 #pragma omp target data map(host[0 : a.bytes])
   REFUSED(symmap_exchange_start(x), SYMMAP_ERROR_ARGUMENT, "has been mapped since");

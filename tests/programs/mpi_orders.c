@@ -106,9 +106,18 @@ static void symmap_has_ended(void) {
 /* For a job whose MPI allows one thread, and whose next PE is across a network. */
 static void another_thread_is_refused(void) {
   uint64_t *word = symmap_signal_alloc(1);
+  int me = symmap_my_pe(), theirs = -1;
+  symmap_exchange *x = symmap_exchange_create();
+  symmap_exchange_add(x, SYMMAP_SEND, 1 - me, 0, &me, sizeof me);
+  symmap_exchange_add(x, SYMMAP_RECEIVE, 1 - me, 0, &theirs, sizeof theirs);
+  symmap_exchange_commit(x);
   symmap_set_error_mode(SYMMAP_ERRORS_RETURN);
 #pragma omp parallel num_threads(2)
-  if (omp_get_thread_num() == 1) REFUSED(symmap_uint64_atomic_add(word, 1, 0), SYMMAP_ERROR_UNSUPPORTED, "MPI_Init_thread");
+  if (omp_get_thread_num() == 1) {
+    REFUSED(symmap_uint64_atomic_add(word, 1, 0), SYMMAP_ERROR_UNSUPPORTED, "MPI_Init_thread");
+    REFUSED(symmap_exchange_start(x), SYMMAP_ERROR_UNSUPPORTED, "MPI_Init_thread");
+  }
+  CHECK(symmap_exchange_start(x) == 0 && symmap_exchange_wait(x) == 0 && theirs == 1 - me);
 }
 
 int main(int argc, char **argv) {

@@ -29,6 +29,8 @@ enum State {
     Started,
     /// A test has found it complete. A wait may follow, and need not.
     Tested,
+    /// A step has failed halfway. It can only be freed.
+    Broken,
 }
 
 #[derive(Default)]
@@ -48,6 +50,11 @@ pub struct Exchange {
 #[cold]
 fn misuse(text: &str) -> Error {
     Error::Argument(text.into())
+}
+
+#[cold]
+fn broken() -> Error {
+    misuse("an earlier error has left the exchange halfway through a step. Free it, and build a new one.")
 }
 
 /// Polls the links that are not yet `complete`, and moves those that now are to the front. Gives the first other's PE.
@@ -116,6 +123,11 @@ impl Exchange {
 
     /// Whether the pieces are symmap's.
     pub fn is_started(&self) -> bool {
+        matches!(self.state, State::Started | State::Broken)
+    }
+
+    /// Whether a wait is due.
+    pub fn can_be_waited_for(&self) -> bool {
         self.state == State::Started
     }
 
@@ -141,10 +153,12 @@ impl Exchange {
             State::Started => {
                 return Err(misuse("the exchange is already started. Wait for it before the next start."));
             }
+            State::Broken => return Err(broken()),
             State::Idle | State::Tested => self.check_anchors(true)?,
         }
+        self.plan.posted.first().map_or(Ok(()), |(_, link)| link.check_thread())?;
         let began = heap.trace.now();
-        (self.state, self.step, self.complete) = (State::Started, self.step + 1, [0; 2]);
+        (self.state, self.step, self.complete) = (State::Broken, self.step + 1, [0; 2]);
         let Self { plan: Plan { own, posted, staged, sent, number, .. }, pieces, step, .. } = self;
         // What has the longest way to go comes first.
         posted.iter_mut().try_for_each(|(_, link)| link.start_receives())?;
@@ -158,6 +172,7 @@ impl Exchange {
             sent.iter().for_each(|&(pe, bytes)| heap.count(pe, bytes));
         }
         heap.trace.since(began, || Event::ExchangeStart(*number));
+        self.state = State::Started;
         Ok(())
     }
 
@@ -176,7 +191,8 @@ impl Exchange {
     fn check_started(&mut self) -> Result<&'static Heap> {
         let heap = heap::running()?;
         match self.state {
-            State::Started => self.check_anchors(false).map(|()| heap),
+            State::Started => self.check_anchors(false).map(|()| heap).inspect_err(|_| self.state = State::Broken),
+            State::Broken => Err(broken()),
             State::Tested => Ok(heap),
             _ => Err(misuse("the exchange is not started. Start it before each wait or test.")),
         }

@@ -50,7 +50,8 @@ fn prepare(heap: &'static Heap, pieces: &mut [Piece]) -> Result<(Plan, Vec<Terms
     let (mut plan, mut all_terms, mut to_stage, mut next) = (Plan::default(), Vec::new(), ToStage::new(), 0);
     for with_peer in pieces.chunk_by(|a, b| a.pe == b.pe) {
         let peer = with_peer[0].pe;
-        let is_near = peer != heap.my_pe && heap.routes.control.direct_address(peer, 0).is_some();
+        let is_near =
+            peer != heap.my_pe && heap.on_host().unwrap_or(heap.routes.control).direct_address(peer, 0).is_some();
         let (mut messages, mut ranges) = (Vec::new(), Vec::new());
         for message in with_peer.chunk_by(|a, b| (a.side, a.tag) == (b.side, b.tag)) {
             let large = in_a_row(message).filter(|row| is_near && row.len() >= DIRECT_BYTES);

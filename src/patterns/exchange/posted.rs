@@ -82,6 +82,10 @@ impl PostedLink {
         Ok(())
     }
 
+    pub fn check_thread(&self) -> Result<()> {
+        self.messenger.check_thread()
+    }
+
     pub fn start_receives(&mut self) -> Result<()> {
         self.parcels[Side::Receive as usize].iter_mut().try_for_each(|parcel| parcel.start(self.messenger))
     }

@@ -31,7 +31,7 @@ const APART: usize = 128;
 const PATIENCE: u32 = 16;
 
 /// What a sender sets aside for one link, as offsets from its start. The claim and the completion of the direct copies
-/// come first, and the gauge's samples last. Where the receiver is far, the first word is where that posts its own step.
+/// come first, and the gauge's samples last. Where the receiver is far, those two words are where it posts its own even and odd steps.
 #[derive(Clone, Copy)]
 pub struct Area {
     packed_bytes: usize,
@@ -55,6 +55,11 @@ fn most_bytes(messages: &[Message]) -> usize {
 impl Area {
     const CLAIM: usize = 0;
     const DONE: usize = APART;
+
+    /// Puts may overtake each other, so two steps in a row don't share a word.
+    fn posted(step: u64) -> usize {
+        [Self::CLAIM, Self::DONE][step as usize % 2]
+    }
 
     pub fn of(messages: &[Message], side: Side) -> Self {
         let packed_bytes = bytes_on(messages, side, |message| message.their_offset.is_none());
@@ -229,7 +234,7 @@ impl StagedLink {
         }?;
         (outgoing.is_streamed, self.polls) = (streams(outgoing.direct_bytes), 0);
         if let Spare::Far(_) = spare {
-            return self.segment.post(self.pe, self.incoming.start + Area::CLAIM, &[step]);
+            return self.segment.post(self.pe, self.incoming.start + Area::posted(step), &[step]);
         }
         gauge.iter_mut().for_each(|gauge| gauge.write(step));
         // SAFETY: the stamp is in this PE's area.
@@ -268,7 +273,7 @@ impl StagedLink {
             self.incoming.is_streamed = word & 1 == 1;
             return Ok((word >> 1 == step).then_some(stamp + self.incoming.head));
         };
-        if self.outgoing.word(Area::CLAIM).load(Acquire) < step {
+        if self.outgoing.word(Area::posted(step)).load(Acquire) < step {
             return Ok(None);
         }
         let (offset, local, rows) =

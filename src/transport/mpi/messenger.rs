@@ -68,6 +68,10 @@ impl MpiMessenger {
 }
 
 impl Messenger for MpiMessenger {
+    fn check_thread(&self) -> Result<()> {
+        self.serial.enter().map(drop)
+    }
+
     unsafe fn begin(&self, envelope: Envelope) -> Result<Request> {
         // SAFETY: as the caller promises.
         unsafe { self.make(envelope, false) }

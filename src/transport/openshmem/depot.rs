@@ -16,7 +16,7 @@ use crate::transport::segment::word_at;
 const CARGO_BYTES: usize = 256 << 10;
 
 /// Fewer rows than this are quicker by a message each than by the depot's four round trips.
-const LEAST_ROWS: usize = 16;
+const LEAST_ROWS: usize = 32;
 
 /// The depot starts with two words. `HOLDER` is 0, or 1 more than the PE that has the depot. That PE sets `BELL` to
 /// `RUNG`, and the owner clears it when the order is done. The order and then the cargo follow.
