@@ -66,7 +66,8 @@ impl Parts {
         let no_room =
             |_| Error::OutOfMemory(format!("there is no host memory for {count} updates. Send fewer at once."));
         let Self { staying, leaving } = self;
-        (staying.clear(), leaving.clear());
+        staying.clear();
+        leaving.clear();
         staying.try_reserve(count.saturating_add(CHUNK_ENTRIES)).and(leaving.try_reserve(count)).map_err(no_room)?;
         let (mut stay, mut leave) = (staying.as_mut_ptr(), leaving.as_mut_ptr());
         // The owners are random, so a branch here would be guessed wrong half the time.

@@ -58,7 +58,8 @@ fn a_forgotten_guard_frees_and_lends_nothing(runtime: &Runtime) -> Result<()> {
     std::mem::forget(exchange.start()?);
     assert!(exchange.array(0).is_err() && exchange.array_mut(0).is_err() && exchange.start().is_err());
     assert!(exchange.into_arrays().is_err());
-    assert_ne!(std::hint::black_box(vec![0u8; 2000]).as_ptr(), place);
+    let next = std::hint::black_box(vec![0u8; 2000]);
+    assert_ne!(next.as_ptr(), place);
     runtime.barrier()
 }
 

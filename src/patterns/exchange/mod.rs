@@ -1,5 +1,6 @@
 //! Exchanges: pieces that are described once, and then sent and received any number of times.
 
+mod area;
 mod gauge;
 mod own;
 mod piece;

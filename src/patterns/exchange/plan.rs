@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
+use super::area::Area;
 use super::own::OwnLink;
 use super::piece::{Piece, bytes_of, check_overlaps, in_a_row};
 use super::posted::PostedLink;
-use super::staged::{Area, DIRECT_BYTES, Spare, StagedLink};
+use super::staged::{DIRECT_BYTES, Spare, StagedLink};
 use crate::agreement::Group;
 use crate::agreement::matching::{self, Message, Parley, Side, Terms};
 use crate::error::{Error, Result};

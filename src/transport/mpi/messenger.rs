@@ -37,10 +37,10 @@ impl MpiMessenger {
         let _inside = serial.enter()?;
         // SAFETY: MPI is running, and each call gets a valid communicator and places for its results.
         unsafe {
-            if ask!(MPI_Comm_size(super::world()))? as usize != n_pes {
+            if ask!(MPI_Comm_size(ffi::RSMPI_COMM_WORLD))? as usize != n_pes {
                 return Ok(None);
             }
-            let own = ask!(MPI_Comm_split(super::world(), 0, my_pe.0 as c_int))?;
+            let own = ask!(MPI_Comm_split(ffi::RSMPI_COMM_WORLD, 0, my_pe.0 as c_int))?;
             call!(MPI_Comm_set_errhandler(own, ffi::RSMPI_ERRORS_RETURN)).map(|()| Some(Self::new(serial, own)))
         }
     }
