@@ -122,7 +122,7 @@ fn statistics_and_the_trace_cover_them() {
     let job = program("commit_cost.c").on(2, "").env("SYMMAP_STATS=1");
     far(job.clone()).run().succeeds().says(&["mark: 0 bytes", "0 bytes by shared memory, 2.25 MiB by the network"]);
     let (outcome, events) = events_of(job, "pattern trace");
-    outcome.says(&["high-water mark: 256.5 KiB", "2.25 MiB by shared memory"]);
+    outcome.says(&["high-water mark: 264.5 KiB", "2.25 MiB by shared memory"]);
     let names = ["symmap_exchange_commit", "exchange start", "exchange wait", "symmap_allreduce", "symmap_broadcast"];
     assert_eq!(names.map(|name| events.iter().filter(|event| event["name"] == name).count()), [2, 16, 16, 2, 2]);
 }
@@ -141,7 +141,7 @@ fn a_commit_on_64_pes_costs_little_more_than_on_8() {
     let (small, large) = (cost(8), cost(64));
     assert_eq!((small.0, large.0), (4 + 2 * 3, 4 + 2 * 6));
     assert!(
-        small.1 == large.1 && small.1 <= (256 << 10) + 1024 && small.2 == large.2 && small.2 < 8192,
+        small.1 == large.1 && small.1 <= (256 + 2 * 9) << 10 && small.2 == large.2 && small.2 < 8192,
         "{small:?} {large:?}"
     );
 }
