@@ -109,7 +109,7 @@ int main(int argc, char **argv) {
   symmap_init();
   me = symmap_my_pe();
   out = omp_target_alloc(LARGEST_EXCHANGE, 0), in = omp_target_alloc(LARGEST_EXCHANGE, 0);
-  cube = omp_target_alloc(CUBE_BYTES, 0), cells = omp_target_alloc(9 * LISTED * sizeof *cells, 0);
+  cube = new_cube(), cells = omp_target_alloc(9 * LISTED * sizeof *cells, 0);
   table = memset(omp_target_alloc(TABLE_WORDS * sizeof *table, 0), 0, TABLE_WORDS * sizeof *table);
   draw_list();
   argc > 1 ? take_turns(open_pipes(argv[1], me, 0)) : compare(over_mpi);

@@ -19,6 +19,11 @@ static inline void check_lines(const char *data, size_t bytes, long step) {
   demand(wrong == 0, "an exchange gave wrong data");
 }
 
+static inline long *new_cube(void) {
+  /* Both ways get the place in a page that malloc gives, which decides how many cache lines the two faces share. */
+  return (long *)(((uintptr_t)omp_target_alloc(CUBE_BYTES + 8192, 0) | 4095) + 17);
+}
+
 /* The faces are the two across the fastest dimension, so each cell is in a cache line of its own. */
 static inline long *sent_face(long *cube) { return cube + SIDE - 2; }
 static inline long *received_face(long *cube) { return cube; }

@@ -59,7 +59,7 @@ int main(int argc, char **argv) {
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &me);
   out = omp_target_alloc(LARGEST_EXCHANGE, 0), in = omp_target_alloc(LARGEST_EXCHANGE, 0);
-  cube = omp_target_alloc(CUBE_BYTES, 0), cells = omp_target_alloc(9 * LISTED * sizeof *cells, 0);
+  cube = new_cube(), cells = omp_target_alloc(9 * LISTED * sizeof *cells, 0);
   table = memset(omp_target_alloc(TABLE_WORDS * sizeof *table, 0), 0, TABLE_WORDS * sizeof *table);
   draw_list();
   struct pipes pipes = open_pipes(argv[1], me, 0);

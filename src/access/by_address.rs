@@ -7,6 +7,7 @@ use super::region::{Region, Word, extents};
 use super::resolve::Resolver;
 use crate::directory::What;
 use crate::error::{Error, Result};
+use crate::heap;
 use crate::ids::Pe;
 use crate::transport::{Atomic, Completion, Direction, Rows};
 
@@ -147,15 +148,19 @@ pub fn remote(address: usize, bytes: usize, pe: i64) -> Result<Region> {
 }
 
 /// `bytes` of this PE's, in any memory, for a call that the CPU serves. If there are none, any address will do.
-#[inline]
+#[inline(always)]
 pub fn local(address: usize, bytes: usize) -> Result<Region> {
-    let resolver = Resolver::new()?;
-    match isize::try_from(bytes) {
+    if let Some(heap) = heap::started().filter(|heap| !heap.is_beside_gpu())
+        && let Some(address) = quick::local(address, bytes)
+    {
+        return Ok(Region::on_host(heap, address));
+    }
+    generally(move |resolver| match isize::try_from(bytes) {
         Ok(0) => Ok(Region::on_host(resolver.heap, address)),
         // It may be the device address of a local buffer, which looks like plain memory.
         Ok(end) if resolver.heap.is_beside_gpu() => Anchor::new(address, 0..end).map(|(_, region)| region),
         _ => resolver.local(address, bytes),
-    }
+    })
 }
 
 /// This PE's bytes from `address` to the end of its buffer, and their number.

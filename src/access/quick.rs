@@ -65,6 +65,12 @@ pub unsafe fn put_and_set(dest: usize, source: usize, bytes: usize, signal: usiz
     Some(())
 }
 
+/// Where the CPU finds this PE's `bytes` at `address`.
+#[inline(always)]
+pub fn local(address: usize, bytes: usize) -> Option<usize> {
+    Memo::new().here(address, bytes)
+}
+
 #[inline(always)]
 pub fn wait_until(signal: usize, cmp: Cmp, value: u64) -> Option<u64> {
     let heap = heap::started()?;

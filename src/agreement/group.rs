@@ -97,9 +97,11 @@ impl<M: Mesh> Group<M> {
             let turn = turn(dimension + 1, dimension == 0 && !cube.has_twin(other));
             let length = mesh.pass(cube.pe_at(other), turn, Some(words), Some(incoming))?;
             if other < corner && length == words.len() {
-                words.swap_with_slice(&mut incoming[..length]);
+                merge(&mut incoming[..length], words);
+                words.iter_mut().zip(&**incoming).for_each(|(ours, merged)| *ours = *merged);
+            } else {
+                merge(words, &incoming[..length]);
             }
-            merge(words, &incoming[..length]);
         }
         *messages += cube.dimensions as u64 + u64::from(cube.twin().is_some());
         cube.twin().map_or(Ok(()), |twin| mesh.pass(twin, last_turn, Some(words), None).map(drop))
@@ -121,7 +123,7 @@ impl<M: Mesh> Group<M> {
         words.resize(2 + length, 0);
         fill(&mut words[2..]);
         let result = self.reduce(&mut words, |ours, theirs| {
-            let is_alike = theirs[..2] == ours[..2] && theirs.len() == ours.len();
+            let is_alike = (theirs[0], theirs[1], theirs.len()) == (ours[0], ours[1], ours.len());
             ours[0] |= theirs[0] | if is_alike { 0 } else { CALLS_DIFFER };
             if ours[0] == HAS_DATA_CALL {
                 merge(&mut ours[2..], &theirs[2..]);

@@ -8,7 +8,7 @@ mod record;
 mod tables;
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
 
 use parking_lot::{RwLock, RwLockReadGuard};
 
@@ -25,10 +25,16 @@ struct Directory {
     /// No call is made into the runtime while this is held: its allocator takes it.
     tables: RwLock<Tables>,
     generation: AtomicU64,
+    /// Whether the tables have changed since the PEs last met. A barrier needs no lock if they haven't.
+    has_changed: AtomicBool,
 }
 
 /// It outlives the job, since the runtime still frees while the process exits.
-static DIRECTORY: Directory = Directory { tables: RwLock::new(Tables::new()), generation: AtomicU64::new(1) };
+static DIRECTORY: Directory = Directory {
+    tables: RwLock::new(Tables::new()),
+    generation: AtomicU64::new(1),
+    has_changed: AtomicBool::new(false),
+};
 
 /// Changes whenever an address may have changed its meaning. A remembered look-up holds for one generation.
 #[inline(always)]
@@ -41,6 +47,7 @@ pub fn generation() -> u64 {
 fn write<T>(change: impl FnOnce(&mut Tables) -> (T, bool)) -> T {
     let mut tables = DIRECTORY.tables.write();
     let (result, is_new_generation) = change(&mut tables);
+    DIRECTORY.has_changed.store(true, Relaxed);
     if is_new_generation {
         DIRECTORY.generation.store(DIRECTORY.generation.load(Relaxed) + 1, Release);
     }
@@ -157,12 +164,15 @@ pub fn note_empty_item(key: u64) {
 /// Moves what this PE has done since the PEs last met into `recent`, beside any frees that no meeting has taken yet.
 #[inline]
 pub fn take_recent(recent: &mut Recent) {
-    write(|tables| {
-        recent.freed.append(&mut tables.recent.freed);
-        recent.empty_items = std::mem::take(&mut tables.recent.empty_items);
-        (recent.replaced, tables.growth.latest) = (tables.recent.replaced.take(), None);
-        ((), false)
-    })
+    if !DIRECTORY.has_changed.load(Relaxed) {
+        recent.replaced = None;
+        return recent.empty_items.clear();
+    }
+    let tables = &mut *DIRECTORY.tables.write();
+    DIRECTORY.has_changed.store(false, Relaxed);
+    recent.freed.append(&mut tables.recent.freed);
+    recent.empty_items = std::mem::take(&mut tables.recent.empty_items);
+    (recent.replaced, tables.growth.latest) = (tables.recent.replaced.take(), None);
 }
 
 /// Whether `host` is mapped on `device`. `None` means that only the runtime can tell.

@@ -18,45 +18,60 @@ const SLICE_BYTES: usize = 512 << 10;
 ///
 /// # Safety
 /// The regions were checked for so many numbers. Where they are plain memory, the first can be written and the second read.
-#[inline]
+#[inline(always)]
 pub unsafe fn allreduce(heap: &'static Heap, arguments: Result<(Region, Region, usize, Operator)>) -> Result<()> {
+    // A sum of a few numbers is as short as one trip between two cores, so it goes past all that it doesn't need.
+    if let Ok((dest, source, count, operator)) = arguments
+        && !(dest.is_on_gpu() || source.is_on_gpu())
+        && (dest.address() == source.address() || dest.address().abs_diff(source.address()) >= count * operator.bytes())
+    {
+        // SAFETY: as the caller promises.
+        return unsafe { on_host(heap, dest.address(), source.address(), count, operator) };
+    }
+    // SAFETY: as above.
+    unsafe { by_way_of_host(heap, arguments) }
+}
+
+const NAME: &str = "symmap_allreduce";
+
+#[cold]
+unsafe fn by_way_of_host(heap: &'static Heap, arguments: Result<(Region, Region, usize, Operator)>) -> Result<()> {
     let arguments = arguments.and_then(|(dest, source, count, operator)| {
         let bytes = count * operator.bytes();
         check_apart((dest, bytes), (source, bytes), 0)?;
         // SAFETY: as the caller promises.
         unsafe { Ok((OnHost::new(heap, dest, bytes)?, OnHost::new(heap, source, bytes)?, count, operator)) }
     });
-    heap.gather(
-        "symmap_allreduce",
-        arguments.as_ref().map_or(0, |(.., count, operator)| count * operator.bytes()),
-        |gathering| {
-            let (dest, source, count, operator) = arguments.map_err(|error| gathering.refuse(error))?;
-            let (bytes, describe) = (count * operator.bytes(), || format!(", with {count} for a {operator}"));
-            let call = (mix(mix(ALLREDUCE, count as u64), operator.code()), &describe as _);
-            // SAFETY: the words hold `bytes`, as do the two sides.
-            unsafe {
-                if bytes <= CARGO_BYTES {
-                    let fill = |words: &mut [u64]| copy(words.as_mut_ptr() as usize, source.address, bytes);
-                    let merge = |ours: &mut [u64], theirs: &[u64]| {
-                        operator.combine(ours.as_mut_ptr() as usize, theirs.as_ptr() as usize, count)
-                    };
-                    gathering.begin(call, (words_for(bytes), fill), merge, |words| {
-                        copy(dest.address, words.as_ptr() as usize, bytes)
-                    })?;
-                    gathering.count_cargo(bytes);
-                } else {
-                    gathering.begin(call, (0, |_| ()), |_, _| (), |_| ())?;
-                    let mut scratch = Vec::<u8>::with_capacity(bytes.min(SLICE_BYTES));
-                    for start in (0..bytes).step_by(SLICE_BYTES) {
-                        let slice = dest.address + start..dest.address + bytes.min(start + SLICE_BYTES);
-                        copy(slice.start, source.address + start, slice.len());
-                        in_place(gathering, operator, slice, scratch.as_mut_ptr() as usize)?;
-                    }
-                }
-            }
-            dest.write_back(heap)
-        },
-    )
+    let (dest, source, count, operator) =
+        arguments.or_else(|error| heap.gather(NAME, 0, |gathering| Err(gathering.refuse(error))))?;
+    // SAFETY: as the caller promises.
+    unsafe { on_host(heap, dest.address, source.address, count, operator) }?;
+    dest.write_back(heap)
+}
+
+unsafe fn on_host(heap: &'static Heap, dest: usize, source: usize, count: usize, operator: Operator) -> Result<()> {
+    let (bytes, describe) = (count * operator.bytes(), || format!(", with {count} for a {operator}"));
+    let call = (mix(mix(ALLREDUCE, count as u64), operator.code()), &describe as _);
+    // SAFETY: the words hold `bytes`, as do the two sides.
+    heap.gather(NAME, bytes, |gathering| unsafe {
+        if bytes <= CARGO_BYTES {
+            let fill = |words: &mut [u64]| copy(words.as_mut_ptr() as usize, source, bytes);
+            let merge = |ours: &mut [u64], theirs: &[u64]| {
+                operator.combine(ours.as_mut_ptr() as usize, theirs.as_ptr() as usize, count)
+            };
+            gathering
+                .begin(call, (words_for(bytes), fill), merge, |words| copy(dest, words.as_ptr() as usize, bytes))?;
+            gathering.count_cargo(bytes);
+            return Ok(());
+        }
+        gathering.begin(call, (0, |_| ()), |_, _| (), |_| ())?;
+        let mut scratch = Vec::<u8>::with_capacity(bytes.min(SLICE_BYTES));
+        (0..bytes).step_by(SLICE_BYTES).try_for_each(|start| {
+            let slice = dest + start..dest + bytes.min(start + SLICE_BYTES);
+            copy(slice.start, source + start, slice.len());
+            in_place(gathering, operator, slice, scratch.as_mut_ptr() as usize)
+        })
+    })
 }
 
 /// Each round halves the part that a PE is left to reduce, and the way back gathers the results. So each number is

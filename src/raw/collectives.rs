@@ -14,12 +14,12 @@ use crate::heap::{self, Heap};
 use crate::patterns::update::{Integers, Updates};
 use crate::patterns::{self, Operator, atomic, collectives};
 
-#[inline]
+#[inline(always)]
 fn operator(kind: c_int, op: c_int) -> Result<Operator> {
     Operator::new(constants::number_type(kind)?, constants::op(op)?)
 }
 
-#[inline]
+#[inline(always)]
 fn array(address: usize, count: usize, bytes: usize) -> Result<Region> {
     local(
         address,
@@ -27,7 +27,7 @@ fn array(address: usize, count: usize, bytes: usize) -> Result<Region> {
     )
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn to_reduce(
     dest: usize,
     source: usize,
