@@ -108,6 +108,19 @@ pub unsafe fn hand_over(to: usize, from: usize, bytes: usize) {
     unsafe { copy(to, from, bytes) }
 }
 
+/// Spoils a byte in each cache line of a buffer that another core has read, and that is about to be filled. Stores to many lines
+/// fetch those side by side, where dense ones would fetch a few at a time. That pays only while the buffer stays in the cache.
+///
+/// # Safety
+/// `to` can be written for `bytes`.
+#[inline(always)]
+pub unsafe fn take_lines(to: usize, bytes: usize) {
+    if (8 << 10..=256 << 10).contains(&bytes) {
+        // SAFETY: as the caller promises.
+        (to..to + bytes).step_by(64).for_each(|line| unsafe { (line as *mut u8).write_volatile(0) });
+    }
+}
+
 pub const CAN_STREAM: bool = cfg!(target_arch = "x86_64");
 
 /// Copies by stores that go past the cache, where the CPU has those.

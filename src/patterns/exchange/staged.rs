@@ -164,7 +164,10 @@ impl StagedLink {
                 Spare::Near(spare) if streams(outgoing.packed_bytes) => {
                     outgoing.stream(heap, pieces, spare, stamp + outgoing.head)
                 }
-                _ => copy_messages::<true>(heap, pieces, &outgoing.packed, stamp + outgoing.head),
+                _ => {
+                    copy::take_lines(stamp + outgoing.head, outgoing.packed_bytes);
+                    copy_messages::<true>(heap, pieces, &outgoing.packed, stamp + outgoing.head)
+                }
             }
         }?;
         (outgoing.is_streamed, self.polls) = (streams(outgoing.direct_bytes), 0);
