@@ -17,6 +17,9 @@ const HEADING_HEIGHT: u32 = 76;
 const ROW_HEIGHT: u32 = 300;
 const INK: RGBColor = RGBColor(36, 41, 47);
 const GRID: RGBColor = RGBColor(226, 229, 233);
+/// The labels of more would run into each other.
+const CASES_IN_A_ROW: usize = 4;
+
 const STAGED: RGBColor = RGBColor(110, 118, 129);
 
 /// These stay apart under the common kinds of colour blindness.
@@ -139,7 +142,7 @@ pub fn draw(results: &Results) -> Result<String, Box<dyn Error>> {
     let (sized, whole): (Vec<&Case>, Vec<&Case>) = results.cases.iter().partition(|case| case.bytes().is_some());
     let sweeps: Vec<_> = sized.chunk_by(|a, b| a.example == b.example).collect();
     let height_of = |is_empty: bool| if is_empty { 0 } else { ROW_HEIGHT };
-    let (upper, lower) = (height_of(sweeps.is_empty()), height_of(whole.is_empty()));
+    let (upper, lower) = (height_of(sweeps.is_empty()), ROW_HEIGHT * whole.len().div_ceil(CASES_IN_A_ROW) as u32);
 
     let mut svg = String::new();
     {
@@ -152,8 +155,9 @@ pub fn draw(results: &Results) -> Result<String, Box<dyn Error>> {
         for (area, cases) in lines.split_evenly((1, sweeps.len().max(1))).iter().zip(sweeps) {
             over_sizes(area, cases)?;
         }
-        if !whole.is_empty() {
-            programs(&bars, &whole)?;
+        let rows = whole.chunks(CASES_IN_A_ROW);
+        for (area, cases) in bars.split_evenly((rows.len().max(1), 1)).iter().zip(rows) {
+            programs(area, cases)?;
         }
         page.present()?;
     }
