@@ -17,6 +17,7 @@ use crate::ids::{DeviceId, Memory, Pe};
 use crate::label::Label;
 use crate::loader::Object;
 use crate::size::Size;
+use crate::transport::room::Bound;
 use crate::transport::{Completion, Direction, Path, Rows, Segment};
 use crate::{job, openmp, report};
 
@@ -224,13 +225,15 @@ fn prove(heap: &Heap, device: DeviceId) -> Result<()> {
 }
 
 fn describe_heap(findings: &mut Findings<impl Write>, heap: &Heap) {
-    let bytes = heap.settings.heap_bytes;
+    let bytes = heap.bytes();
+    let bound = if bytes < heap.room.bytes { Bound::Gpu } else { heap.room.bound };
     let (status, place, mut facts) = match heap.bound().map(Segment::memory) {
         Some(memory) => ("ok", memory.to_string(), memory_facts(memory)),
         None => ("note", "the memory of the first device that maps a buffer".into(), json!({})),
     };
     facts["bytes"] = bytes.into();
-    findings.add("heap", status, format!("{} on each PE, in {place}", Size(bytes)), facts);
+    let why = if bound == Bound::Setting { String::new() } else { format!("\nno size is set, and {}", bound.cause()) };
+    findings.add("heap", status, format!("{} on each PE, in {place}{why}", Size(bytes)), facts);
 }
 
 fn describe_paths(findings: &mut Findings<impl Write>, heap: &Heap, segment: &Segment) {

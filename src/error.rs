@@ -36,7 +36,7 @@ pub enum Error {
     #[error("{0}")]
     NotMapped(String),
 
-    /// The address has a device copy, but outside the symmetric heap.
+    /// The address has a device copy, but not one that peers can reach in this way.
     #[error("{0}")]
     NotSymmetric(String),
 
@@ -66,10 +66,11 @@ pub enum Error {
     #[error("{0} overflows the address space. Look for a negative count.")]
     Overflow(String),
 
-    /// The symmetric heap has no block of this size. Every PE gets this error.
+    /// The heap has no symmetric block of this size. Every PE gets this error.
     #[error(
-        "can't allocate {buffer}: {} asked, the largest free block is {} of {}. Raise SYMMAP_HEAP_SIZE to at least {}.",
-        Size(*bytes), Size(*largest_free), Size(*capacity), as_setting(*needed)
+        "can't allocate {buffer}: {} asked, the largest free block is {} of {}. {}",
+        Size(*bytes), Size(*largest_free), Size(*capacity),
+        cure.unwrap_or("Raise SYMMAP_HEAP_SIZE to at least @.").replace('@', &as_setting(*needed))
     )]
     #[non_exhaustive]
     HeapFull {
@@ -83,6 +84,9 @@ pub enum Error {
         capacity: u64,
         /// A heap size with which the request would have fitted.
         needed: u64,
+        /// Where no size is set: what bounds the heap, and what to do. An `@` stands for `needed`.
+        #[doc(hidden)]
+        cure: Option<&'static str>,
     },
 
     /// The PEs made different collective calls. Every PE gets this error.

@@ -3,6 +3,7 @@
 //! A job is several processes, the PEs, started by `oshrun` or `mpirun`. Each makes a [`Runtime`], and they
 //! allocate [`Buffer`]s together, or map their slices onto a device as [`Mapped`] guards. Then any PE can put to and
 //! get from any other, and tell it by a [`Signal`]. For halos there is the [`Exchange`], and for sums [`Runtime::allreduce`].
+//! A PE makes [`Asymmetric`] buffers alone, and peers reach those by a [`Ref`].
 //!
 //! ```no_run
 #![doc = include_str!("../examples/ring.rs")]
@@ -45,6 +46,7 @@ mod launcher;
 #[cfg_attr(not(all(feature = "openshmem", feature = "mpi")), allow(dead_code, reason = "some events can't happen"))]
 mod life;
 mod loader;
+mod map_scope;
 #[warn(missing_docs, missing_debug_implementations)]
 pub mod memory;
 mod openmp;
@@ -61,16 +63,16 @@ mod transport;
 
 pub use access::{Cmp, SignalOp};
 pub use api::{
-    Array, Atomics, Buffer, Destination, Device, Exchange, Mapped, Piece, Runtime, Section, Signal, Signals, Source,
-    Started, Strided, Transfers,
+    Array, Asymmetric, Atomics, Buffer, Destination, Device, Exchange, Mapped, Piece, Ref, Runtime, Section, Signal,
+    Signals, Source, Started, Strided, Transfers,
 };
 pub use bytemuck::Pod;
 pub use error::{Error, Result};
 pub use heap::stats::{BufferStats, Stats};
 pub use hook::MapType;
 pub use ids::{DeviceId, Pe};
+pub use map_scope::{MapScope, Scope};
 /// The version of the `mpi` crate whose communicators [`Runtime::init_comm`] takes.
 #[cfg(feature = "mpi")]
 pub use mpi;
 pub use patterns::{Number, Op};
-pub use placement::scope::Scope;

@@ -10,6 +10,7 @@ module symmap
   public :: symmap_init, symmap_init_comm, symmap_finalize, symmap_my_pe, symmap_n_pes, symmap_node_pe
   public :: symmap_set_error_mode, symmap_last_error
   public :: symmap_scope_begin, symmap_scope_end, symmap_is_symmetric, symmap_size_on, symmap_at, symmap_ptr
+  public :: symmap_set_default_scope, symmap_ref_of, symmap_ref_put, symmap_ref_get
   public :: symmap_putmem, symmap_getmem, symmap_putmem_nbi, symmap_getmem_nbi, symmap_put2d, symmap_get2d
   public :: symmap_fence, symmap_quiet, symmap_barrier_all
   public :: symmap_signal_alloc, symmap_free, symmap_putmem_signal, symmap_signal_wait_until
@@ -46,6 +47,7 @@ module symmap
   integer, parameter, public :: SYMMAP_ERRORS_RETURN = 1
   integer, parameter, public :: SYMMAP_SCOPE_LOCAL = 1
   integer, parameter, public :: SYMMAP_SCOPE_SYMMETRIC = 2
+  integer, parameter, public :: SYMMAP_SCOPE_ASYMMETRIC = 3
   integer, parameter, public :: SYMMAP_SEND = 1
   integer, parameter, public :: SYMMAP_RECEIVE = 2
   integer, parameter, public :: SYMMAP_TYPE_INT32 = 11
@@ -95,6 +97,10 @@ module symmap
   ! `handle` is C's symmap_exchange *.
   type, bind(C), public :: symmap_exchange
     type(c_ptr) :: handle = c_null_ptr
+  end type
+
+  type, bind(C), public :: symmap_ref
+    integer(c_int64_t) :: opaque(4) = 0
   end type
 
   type, bind(C), public :: symmap_stats
@@ -170,6 +176,7 @@ module symmap
   procedure(one_argument), bind(C, name="symmap_init_comm_f") :: c_init_comm
   procedure(one_argument), bind(C, name="symmap_set_error_mode") :: c_set_error_mode
   procedure(one_argument), bind(C, name="symmap_scope_begin") :: c_scope_begin
+  procedure(one_argument), bind(C, name="symmap_set_default_scope") :: c_set_default_scope
   procedure(one_handle), bind(C, name="symmap_exchange_commit") :: c_exchange_commit
   procedure(one_handle), bind(C, name="symmap_exchange_start") :: c_exchange_start
   procedure(one_handle), bind(C, name="symmap_exchange_wait") :: c_exchange_wait
@@ -202,6 +209,23 @@ module symmap
     type(c_ptr) function c_at(buffer, offset) bind(C, name="symmap_at")
       import
       type(c_ptr), value :: buffer
+      integer(c_size_t), value :: offset
+    end function
+    integer(c_int) function c_ref_of(buffer, ref) bind(C, name="symmap_ref_of")
+      import
+      type(c_ptr), value :: buffer
+      type(symmap_ref) :: ref
+    end function
+    integer(c_int) function c_ref_put(ref, offset, source) bind(C, name="symmap_ref_put_f")
+      import
+      type(symmap_ref), intent(in) :: ref
+      integer(c_size_t), value :: offset
+      type(*), dimension(..), asynchronous, target, intent(in) :: source
+    end function
+    integer(c_int) function c_ref_get(dest, ref, offset) bind(C, name="symmap_ref_get_f")
+      import
+      type(*), dimension(..), asynchronous, target :: dest
+      type(symmap_ref), intent(in) :: ref
       integer(c_size_t), value :: offset
     end function
     type(c_ptr) function c_last_error() bind(C, name="symmap_last_error")
@@ -408,6 +432,12 @@ contains
   integer function symmap_node_pe()
     symmap_node_pe = c_node_pe()
   end function
+
+  subroutine symmap_set_default_scope(scope, stat)
+    integer, intent(in) :: scope
+    integer, intent(out), optional :: stat
+    call give(c_set_default_scope(narrow(scope)), stat)
+  end subroutine
 
   subroutine symmap_scope_begin(scope, stat)
     integer, intent(in) :: scope
@@ -623,6 +653,32 @@ contains
     integer(c_int64_t), intent(out) :: old
     integer, intent(out), optional :: stat
     call give(c_compare_swap(c_loc(dest), expected, value, narrow(pe), old), stat)
+  end subroutine
+
+  ! References. An `offset` is in bytes.
+
+  ! From the first element of `buffer` to the end of its map. After a failure that returns, `ref` is all zeros.
+  subroutine symmap_ref_of(buffer, ref, stat) bind(C, name="")
+    type(*), dimension(..), asynchronous, target, intent(in) :: buffer
+    type(symmap_ref), intent(out) :: ref
+    integer(default_int), intent(out), optional :: stat
+    call give(c_ref_of(c_loc(buffer), ref), stat)
+  end subroutine
+
+  subroutine symmap_ref_put(ref, offset, source, stat) bind(C, name="")
+    type(symmap_ref), intent(in) :: ref
+    integer(c_size_t), intent(in) :: offset
+    type(*), dimension(..), asynchronous, target, intent(in) :: source
+    integer(default_int), intent(out), optional :: stat
+    call give(c_ref_put(ref, offset, source), stat)
+  end subroutine
+
+  subroutine symmap_ref_get(dest, ref, offset, stat) bind(C, name="")
+    type(*), dimension(..), asynchronous, target, intent(inout) :: dest
+    type(symmap_ref), intent(in) :: ref
+    integer(c_size_t), intent(in) :: offset
+    integer(default_int), intent(out), optional :: stat
+    call give(c_ref_get(dest, ref, offset), stat)
   end subroutine
 
   ! Exchanges.

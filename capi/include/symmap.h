@@ -64,7 +64,11 @@ int symmap_node_pe(void);
 
 #define SYMMAP_SCOPE_LOCAL 1
 #define SYMMAP_SCOPE_SYMMETRIC 2
+/* A map that involves no other PE, on any thread. Peers reach it by a reference, or in an exchange. */
+#define SYMMAP_SCOPE_ASYMMETRIC 3
 
+/* For the whole process, before or after the start. SYMMAP_DEFAULT_SCOPE overrides it. At first it is symmetric. */
+int symmap_set_default_scope(int scope);
 /* Overrides the default for this thread's maps, until the matching end. Scopes nest. */
 int symmap_scope_begin(int scope);
 int symmap_scope_end(void);
@@ -75,6 +79,22 @@ int symmap_size_on(const void *buffer, int pe, size_t *bytes);
 /* An address for any data call, `offset` bytes from `buffer`, that can only mean that symmetric buffer. `buffer + i`
  * may not, where it lies beyond this PE's own section. NULL if no PE's copy reaches that far. */
 void *symmap_at(const void *buffer, size_t offset);
+
+/* ---- References ----
+ *
+ * docs/memory-model.md is the manual. A reference is plain data: send it by any means, to any PE of the job. */
+
+typedef struct symmap_ref {
+  uint64_t opaque[4];
+} symmap_ref;
+
+/* From `buffer` to the end of its map or block, which is asymmetric or symmetric. It involves no other PE. */
+int symmap_ref_of(const void *buffer, symmap_ref *ref);
+/* These complete as symmap_putmem and symmap_getmem do. `offset` counts bytes. They never reach another buffer, and
+ * fail once a symmap_barrier_all() has followed the unmap. On TCP, the first use of a reference waits until its owner
+ * is in some communication call. */
+int symmap_ref_put(const symmap_ref *ref, size_t offset, const void *source, size_t bytes);
+int symmap_ref_get(void *dest, const symmap_ref *ref, size_t offset, size_t bytes);
 
 /* ---- Exchanges ----
  *
@@ -214,7 +234,7 @@ void *symmap_ptr(const void *address, int pe);
 #define SYMMAP_KIND_DEVICE 3
 #define SYMMAP_KIND_MANAGED 4
 #define SYMMAP_KIND_UNIFIED 5
-/* What symmap_kind_of() says of signals and of device addresses in the symmetric heap. Not for symmap_alloc(). */
+/* What symmap_kind_of() says of signals and of device addresses in the heap. Not for symmap_alloc(). */
 #define SYMMAP_KIND_SYMMETRIC 6
 
 /* NULL always means failure: a block of 0 bytes has an address too. */

@@ -2,10 +2,11 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
-use symmap::raw::arrays;
 use symmap::raw::exchange::{self, Handle};
 use symmap::raw::fortran::{Descriptor, Transfer, describe};
+use symmap::raw::reference::{self, Words};
 use symmap::raw::status::checked;
+use symmap::raw::{Direction, arrays};
 
 use crate::status::{entry_points, fill};
 
@@ -60,6 +61,10 @@ entry_points! {
     symmap_alltoall_f as "symmap_alltoall"(dest: Array, source: Array) = arrays::alltoall(dest, source);
     symmap_update_f as "symmap_update"(table: Array, op: c_int, pes: Array, indices: Array, values: Array) =
         arrays::update(table, op, pes, indices, values);
+    symmap_ref_put_f as "symmap_ref_put"(words: *const Words, offset: usize, source: Array) =
+        reference::transfer_array(Direction::Put, words, offset, source);
+    symmap_ref_get_f as "symmap_ref_get"(dest: Array, words: *const Words, offset: usize) =
+        reference::transfer_array(Direction::Get, words, offset, dest);
     symmap_signal_wait_any_f as "symmap_signal_wait_any"(signals: Array, cmp: c_int, value: u64, which: *mut usize) =
         fill(which, "which", || arrays::wait_any(signals, cmp, value));
 }

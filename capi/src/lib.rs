@@ -12,6 +12,7 @@ mod fortran;
 mod hook;
 mod lifecycle;
 mod memory;
+mod reference;
 mod rma;
 mod startup;
 mod stats;

@@ -2,8 +2,7 @@
 
 use std::ffi::c_int;
 
-use symmap::Scope;
-use symmap::raw::constants::bad_constant;
+use symmap::raw::constants::scope;
 use symmap::raw::job;
 use symmap::raw::status::{answer, checked};
 
@@ -35,12 +34,12 @@ pub extern "C" fn symmap_node_pe() -> c_int {
 // A scope decides whether later maps are collective, so an ignored failure would hang a peer.
 #[unsafe(no_mangle)]
 pub extern "C" fn symmap_scope_begin(which: c_int) -> c_int {
-    let which = match which {
-        1 => Ok(Scope::Local),
-        2 => Ok(Scope::Symmetric),
-        _ => Err(bad_constant("a scope", which, "SYMMAP_SCOPE_")),
-    };
-    checked("symmap_scope_begin", which.and_then(job::begin_scope))
+    checked("symmap_scope_begin", scope(which).and_then(job::begin_scope))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn symmap_set_default_scope(which: c_int) -> c_int {
+    checked("symmap_set_default_scope", scope(which).map(job::set_default_scope))
 }
 
 #[unsafe(no_mangle)]

@@ -20,7 +20,7 @@ impl Resolver {
 
 /// Keeps the general path of a call out of the way of its quick one.
 #[inline(never)]
-fn generally<T>(call: impl FnOnce(Resolver) -> Result<T>) -> Result<T> {
+pub(super) fn generally<T>(call: impl FnOnce(Resolver) -> Result<T>) -> Result<T> {
     call(Resolver::new()?)
 }
 
@@ -191,7 +191,7 @@ pub fn peer_address(address: usize, pe: i64) -> Result<usize> {
 pub fn at(address: usize, offset: usize) -> Result<usize> {
     let resolver = Resolver::new()?;
     let index = resolver.symmetric(address)?.index_of(address).saturating_add(offset);
-    let What::Symmetric(record) = resolver.meaning(address, 1).what else {
+    let What::InHeap(record) = resolver.meaning(address, 1).what else {
         return Err(super::explain::freed_block(address));
     };
     let size = record.share.map_or(0, |share| share.most_bytes);
@@ -212,7 +212,7 @@ pub fn size_on(address: usize, pe: i64) -> Result<usize> {
 /// How far `address` is from the start of its buffer, and that buffer's size here, if it is symmetric.
 pub fn position(address: usize) -> Option<(usize, usize)> {
     let known = Resolver::new().ok()?.find(address).ok()?;
-    known.span.segment.map(|_| (known.index_of(address), known.span.bytes))
+    known.span.is_symmetric().then(|| (known.index_of(address), known.span.bytes))
 }
 
 pub fn is_symmetric(address: usize) -> bool {

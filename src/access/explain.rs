@@ -32,9 +32,20 @@ pub fn partly_mapped(address: usize, bytes: usize) -> Error {
     ))
 }
 
+fn local(address: usize, provenance: Provenance) -> Error {
+    let what = if provenance == Provenance::Asymmetric { "" } else { "local, " };
+    Error::NotSymmetric(format!("the buffer at {address:#x} is {what}not symmetric: {}", provenance.explain()))
+}
+
 #[cold]
-pub fn local(address: usize, provenance: Provenance) -> Error {
-    Error::NotSymmetric(format!("the buffer at {address:#x} is local, not symmetric: {}", provenance.explain()))
+pub fn asymmetric(address: usize) -> Error {
+    local(address, Provenance::Asymmetric)
+}
+
+/// For an address that is not symmetric, with the reason if it is a device copy's.
+#[cold]
+pub fn refusal(address: usize, provenance: Option<Provenance>) -> Error {
+    provenance.map_or_else(|| not_symmetric(address), |provenance| local(address, provenance))
 }
 
 /// For an address that is no host address of a map.

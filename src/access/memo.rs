@@ -20,7 +20,7 @@ pub struct Known {
     /// nothing else to do. Where there is something to count or to warn of, they are 0.
     pub remote_end: usize,
     pub local_end: usize,
-    /// Why it is local, if it is a device copy.
+    /// Why it is not symmetric, if it is a device copy.
     pub(super) provenance: Option<Provenance>,
     /// Whether its use as the local side has still to be told to this thread's `nowait` tasks.
     pub(super) is_unannounced: bool,

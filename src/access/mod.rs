@@ -1,4 +1,4 @@
-//! Access to buffers: puts, gets, signals, atomics and peer pointers.
+//! Access to buffers: puts, gets, signals, atomics, references and peer pointers.
 //!
 //! Every data call turns its arguments into [`Region`]s, by the one check in `region`, and `operations` takes nothing
 //! else. Rust's buffers hold their [`Span`]. For callers that name a buffer by address, `resolve` has it from the
@@ -10,6 +10,8 @@ mod explain;
 mod memo;
 mod operations;
 mod quick;
+pub mod reference;
+mod reference_form;
 mod region;
 mod resolve;
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::explain;
 use crate::agreement::{NO_SLOT, SizeSlot};
-use crate::directory::Record;
+use crate::directory::{Arena, Record};
 use crate::error::{Error, Result};
 use crate::heap::Heap;
 use crate::ids::{Memory, Pe};
@@ -21,15 +21,26 @@ pub enum Residence {
     Gpu,
 }
 
+impl Residence {
+    /// That of the buffers in a window of the heap.
+    pub(super) fn of(heap: &Heap, window: &Segment) -> Self {
+        match window.memory() {
+            Memory::Cuda(_) => Self::Gpu,
+            Memory::Host if heap.viewing_device().is_some() => Self::CpuDevice,
+            Memory::Host => Self::Host,
+        }
+    }
+}
+
 /// What the check needs of a buffer's record.
 #[derive(Clone, Copy)]
 pub struct Span {
     /// Where its first byte is: a device address, unless it is plain host memory.
     pub(super) address: usize,
     pub(super) bytes: usize,
-    /// How much of it exists on every PE that has it.
+    /// How much of it exists on every PE that can be meant.
     pub(super) least_bytes: usize,
-    /// The window that it is in, if it is symmetric.
+    /// The window that it is in, if it is symmetric or asymmetric.
     pub(super) segment: Option<&'static Segment>,
     pub(super) generation: u64,
     slot: SizeSlot,
@@ -53,6 +64,9 @@ pub struct Word {
     pub(super) offset: usize,
     pub(super) pe: Pe,
 }
+
+/// In place of the slot of a buffer that no other PE has.
+const ALONE: SizeSlot = NO_SLOT - 1;
 
 /// The generation of a buffer, a PE, and the size that has come from there over the network.
 type PeerSize = ((u64, Pe), usize);
@@ -85,20 +99,24 @@ impl Span {
     }
 
     /// # Panics
-    /// The buffer is not symmetric.
-    pub fn symmetric(heap: &Heap, &Record { address, bytes, share, .. }: &Record) -> Self {
-        let (share, segment) = share.zip(heap.routes.segment_of(address)).expect("the buffer is symmetric");
-        let (least_bytes, generation, slot) = (share.least_bytes, share.generation, share.block.slot);
-        let residence = match segment.memory() {
-            Memory::Cuda(_) => Residence::Gpu,
-            Memory::Host if heap.device().is_some() && !share.is_signals => Residence::CpuDevice,
-            Memory::Host => Residence::Host,
+    /// The buffer is in no window.
+    pub fn in_heap(heap: &Heap, &Record { address, bytes, share, .. }: &Record) -> Self {
+        let (share, segment) = share.zip(heap.routes.segment_of(address)).expect("the buffer is in a window");
+        let (least_bytes, generation) = (share.least_bytes, share.generation);
+        let slot = if share.arena == Arena::Asymmetric { ALONE } else { share.block.slot };
+        let residence = match share.arena {
+            Arena::Signals => Residence::Host,
+            _ => Residence::of(heap, segment),
         };
         Self { address, bytes, least_bytes, segment: Some(segment), generation, slot, residence }
     }
 
     pub fn address(&self) -> usize {
         self.address
+    }
+
+    pub(super) fn is_symmetric(&self) -> bool {
+        self.segment.is_some() && self.slot != ALONE
     }
 
     /// Checks `bytes` from `index` against the size that the buffer has on `pe`.
@@ -125,6 +143,9 @@ impl Span {
     pub fn size_on(self, heap: &Heap, pe: Pe) -> Result<usize> {
         if self.slot == NO_SLOT || pe == heap.my_pe {
             return Ok(self.bytes);
+        }
+        if self.slot == ALONE {
+            return Err(explain::asymmetric(self.address));
         }
         PEER_SIZES.with(|known| {
             let place = &known[(self.slot as usize * 7 + pe.0) % known.len()];

@@ -5,7 +5,7 @@
 use super::explain;
 use super::memo::{Known, Memo};
 use super::region::{Region, Residence, Span};
-use crate::directory::{self, Meaning, What};
+use crate::directory::{self, Meaning, Provenance, What};
 use crate::error::Result;
 use crate::heap::{self, Heap};
 use crate::ids::{DeviceId, Memory, Pe};
@@ -38,11 +38,7 @@ impl Resolver {
     #[inline(always)]
     pub fn symmetric(&self, address: usize) -> Result<Known> {
         let known = self.find(address)?;
-        match (known.span.segment, known.provenance) {
-            (Some(_), _) => Ok(known),
-            (None, Some(provenance)) => Err(explain::local(address, provenance)),
-            (None, None) => Err(explain::not_symmetric(address)),
-        }
+        if known.span.is_symmetric() { Ok(known) } else { Err(explain::refusal(address, known.provenance)) }
     }
 
     #[inline(always)]
@@ -67,7 +63,7 @@ impl Resolver {
 
     /// The directory's answer, on the device whose view counts first: the heap's, or before it has one, the default.
     pub fn meaning(&self, address: usize, bytes: usize) -> Meaning {
-        let device = self.heap.device().or_else(|| openmp::default_device().ok()).unwrap_or(DeviceId(0));
+        let device = self.heap.viewing_device().or_else(|| openmp::default_device().ok()).unwrap_or(DeviceId(0));
         directory::meaning(device, address, bytes)
     }
 
@@ -80,8 +76,9 @@ impl Resolver {
         let Meaning { mut range, address: start, what, is_stable } = self.meaning(address, bytes);
         known.shift = start.wrapping_sub(range.start);
         match what {
-            What::Symmetric(record) => {
-                known.span = Span::symmetric(heap, &record);
+            What::InHeap(record) => {
+                known.span = Span::in_heap(heap, &record);
+                known.provenance = record.is_asymmetric().then_some(Provenance::Asymmetric);
                 if known.shift != 0 && is_local_side {
                     tasks::note_communication(range.clone(), record.label);
                 }
@@ -113,19 +110,19 @@ impl Resolver {
                 known.span = Span::private(range.start, range.len(), Residence::Host);
             }
         }
-        let Span { address: first, bytes, least_bytes, segment, residence, .. } = known.span;
+        let Span { address: first, bytes, least_bytes, residence, .. } = known.span;
         let is_watched = heap.settings.stats || (heap.settings.strict && residence == Residence::CpuDevice);
         let end_after = |bytes: usize, is_quick: bool| {
             if is_quick && !is_watched { first.wrapping_add(bytes).wrapping_sub(known.shift) } else { 0 }
         };
-        let remote_end = end_after(least_bytes, segment.is_some() && !known.may_be_ambiguous);
+        let remote_end = end_after(least_bytes, known.span.is_symmetric() && !known.may_be_ambiguous);
         let known = Known {
             remote_end,
             local_end: end_after(bytes, residence != Residence::Gpu && !known.is_unannounced),
             ..known
         };
         // Until the heap has a device, the answer depends on the default one, which may change at any time.
-        if is_stable && (heap.device().is_some() || openmp::runtime().is_none()) {
+        if is_stable && (heap.viewing_device().is_some() || openmp::runtime().is_none()) {
             self.memo.remember(range, known);
         }
         Ok(known)
@@ -151,13 +148,13 @@ impl Resolver {
             let tables = directory::read();
             (
                 tables.reaching(address).copied().collect::<Vec<_>>(),
-                tables.symmetric(taken).map(|(_, record)| record.label),
+                tables.in_window(taken).map(|(_, record)| record.label),
             )
         };
         for record in earlier {
             let offset = address - record.host;
             if let Some(taken) = taken
-                && offset.saturating_add(bytes) <= Span::symmetric(self.heap, &record).size_on(self.heap, pe)?
+                && offset.saturating_add(bytes) <= Span::in_heap(self.heap, &record).size_on(self.heap, pe)?
             {
                 report::warn_once(
                     Topic::AmbiguousAddress,

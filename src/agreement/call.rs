@@ -69,6 +69,8 @@ pub struct Recent {
     pub empty_items: BTreeMap<u64, u64>,
     /// The offset and the name of a block that the latest allocation seems to have replaced, as when a vector grows.
     pub replaced: Option<(u64, &'static (dyn Display + Sync))>,
+    /// Whether it has freed a buffer that there are references to.
+    pub has_ended_references: bool,
 }
 
 impl<'a> Call<'a> {

@@ -7,7 +7,7 @@ use super::slots::{NO_SLOT, SizeSlot, SizeSlots};
 use super::verdict::Judge;
 use crate::digest::mix;
 use crate::error::{Error, Result};
-use crate::range::RangeAllocator;
+use crate::range::{Idle, RangeAllocator};
 
 pub const ALIGNMENT: u64 = 256;
 
@@ -49,9 +49,13 @@ pub struct Agreement<M> {
     pending: Pending,
     /// The blocks of the latest allocation.
     pub placed: Vec<Placed>,
+    /// These two are set by a meeting, alike on every PE, and cleared by whoever acts on them.
+    pub has_released: bool,
+    pub have_references_ended: bool,
+    pub idle: Idle,
 }
 
-fn block_length(bytes: u64, lead: u64) -> u64 {
+pub fn block_length(bytes: u64, lead: u64) -> u64 {
     bytes.saturating_add(lead).max(1).checked_next_multiple_of(ALIGNMENT).unwrap_or(u64::MAX)
 }
 
@@ -70,23 +74,36 @@ impl<M: Mesh> Agreement<M> {
             limits,
             pending: Pending::default(),
             placed: Vec::new(),
+            has_released: false,
+            have_references_ended: false,
+            idle: Idle::default(),
         }
+    }
+
+    /// What is free of the heap on every PE.
+    pub fn heap(&self) -> &RangeAllocator {
+        &self.heap
     }
 
     /// Meets the other PEs, and checks that they make the same call. It empties `recent.freed`.
     pub fn meet(&mut self, call: &Call, recent: &mut Recent) -> Result<Met> {
-        let frees =
-            recent.freed.iter().fold(0u64, |sum, block| sum.wrapping_add(mix(mix(0, block.offset), block.length)));
+        // A PE that has ended references makes its frees differ from all others', so that they ask.
+        let ends = u64::from(recent.has_ended_references);
+        let add = |sum: u64, block: &HeapBlock| sum.wrapping_add(mix(mix(0, block.offset), block.length));
+        let frees = recent.freed.iter().fold(ends * mix(1, self.group.my_pe().0 as u64), add);
         let later = call.items.iter().skip(1).fold(0, |digest, item| mix(digest, item.bytes));
         let compared = self.group.compare(call.first().bytes, [call.identity(recent), frees, later])?;
         let Some((least_bytes, most_bytes, [is_same_call, is_same_frees, is_same_later])) = compared else {
             return Err(self.dispute(call, recent));
         };
 
+        self.have_references_ended |= std::mem::take(&mut recent.has_ended_references);
         // If all have freed the same blocks since they last met, those are free everywhere, and no pending one has become so.
         if !is_same_frees {
             let (new, replaced) = (recent.freed.len() as u64, recent.replaced.map_or(u64::MAX, |(offset, _)| offset));
-            let [totals, news, replaced] = self.group.spreads([self.pending.len() as u64 + new, new, replaced])?;
+            let [totals, news, replaced, ends] =
+                self.group.spreads([self.pending.len() as u64 + new, new, replaced, ends])?;
+            self.have_references_ended |= ends.high.0 == 1;
             if replaced.differs() && replaced.high.0 != u64::MAX {
                 self.judge.growth(&mut self.group, recent, replaced)?;
             }
@@ -173,6 +190,7 @@ impl<M: Mesh> Agreement<M> {
                     placed.block.offset = offset;
                     offset += placed.block.length;
                 }
+                self.idle.allocated(length);
                 return Ok(count);
             }
         }
@@ -212,7 +230,7 @@ impl<M: Mesh> Agreement<M> {
             more => format!("{name} and {more} more of its construct's items"),
         };
         let needed = (capacity - self.heap.free_before(capacity)).saturating_add(totals[1]);
-        Err(Error::HeapFull { buffer, bytes: totals[0], largest_free, capacity, needed })
+        Err(Error::HeapFull { buffer, bytes: totals[0], largest_free, capacity, needed, cure: None })
     }
 
     /// Releases `blocks`, and empties the list. Neighbours go back as one range.
@@ -222,6 +240,8 @@ impl<M: Mesh> Agreement<M> {
             let (start, last) = (run[0].offset, run[run.len() - 1]);
             let arena = if start >= SIGNALS_START { &mut self.signals } else { &mut self.heap };
             arena.release(start..last.offset + last.length).expect("each PE frees a block once");
+            self.idle.freed(last.offset + last.length - start);
+            self.has_released = true;
         }
         blocks.drain(..).for_each(|block| self.slots.give_back(block.slot));
     }

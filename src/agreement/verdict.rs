@@ -6,7 +6,7 @@ use crate::error::{Error, Result};
 use crate::ids::Pe;
 
 const CURE: &str = "Every PE must make the same symmetric allocations, in the same order. Put those that differ \
-    between symmap_scope_begin(SYMMAP_SCOPE_LOCAL) and symmap_scope_end().";
+    between symmap_scope_begin(SYMMAP_SCOPE_LOCAL) and symmap_scope_end(), or in SYMMAP_SCOPE_ASYMMETRIC if peers use them.";
 
 /// What may be a mistake, and may be meant. A job is warned of each once.
 #[derive(Clone, Copy)]

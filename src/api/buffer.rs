@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::Pod;
 
-use super::runtime::{Device, Runtime};
+use super::runtime::{Device, Runtime, usual_place};
 use super::side::{Destination, Section, Side, Source, bytes_of, whole_as_side};
 use super::signal::Signal;
 use crate::access::{self, SignalOp, Span};
@@ -16,7 +16,8 @@ use crate::ids::Pe;
 use crate::label::Label;
 use crate::transport::{Completion, Direction, Rows};
 
-/// An array that every PE has, though not always of the same length, and that any PE can read and write.
+/// An array that every PE has, though not always of the same length, and that any PE can read and write. One from
+/// [`Asymmetric`](crate::Asymmetric) is this PE's alone: calls that name another PE fail, and peers use a [`Ref`](crate::Ref).
 ///
 /// Peers and devices may write it at any time, so it gives out no reference: elements are copied in and out, by
 /// index. If two PEs or threads race, the result is some mix of their bytes, which for a [`Pod`] is still a value.
@@ -88,7 +89,7 @@ impl Runtime {
     /// The heap is full, or the PEs disagree. Every PE gets the error.
     #[track_caller]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<'_, T>> {
-        Buffer::new(self.usual_place(), len)?.zeroed()
+        Buffer::new(usual_place(self.heap), len)?.zeroed()
     }
 
     /// As [`alloc`](Self::alloc), on `device`.
@@ -101,32 +102,31 @@ impl Runtime {
 impl<T: Pod> Buffer<'_, T> {
     #[track_caller]
     pub(super) fn new(place: Result<Place>, len: usize) -> Result<Self> {
-        Self::allocate(place, len, Holder::Program).map(|(heap, record)| Self::of(heap, &record))
+        let (heap, bytes, label) = (heap::running()?, Self::bytes_for(len), Label::at_location(Location::caller()));
+        let record = heap.allocate_one(bytes.clone().and(place), Holder::Program, bytes.unwrap_or(0), label)?;
+        Ok(Self::of(heap, &record))
     }
 
-    #[track_caller]
-    pub(super) fn allocate(place: Result<Place>, len: usize, holder: Holder) -> Result<(&'static Heap, Record)> {
+    pub(super) fn bytes_for(len: usize) -> Result<usize> {
         const { assert!(size_of::<T>() > 0 && align_of::<T>() <= 256, "an element has a size, and an alignment up to 256") };
-        let heap = heap::running()?;
-        let bytes =
-            len.checked_mul(size_of::<T>()).ok_or_else(|| Error::Overflow(format!("a length of {len} elements")));
-        let label = Label::at_location(Location::caller());
-        Ok((heap, heap.allocate_one(bytes.clone().and(place), holder, bytes.unwrap_or(0), label)?))
+        len.checked_mul(size_of::<T>()).ok_or_else(|| Error::Overflow(format!("a length of {len} elements")))
     }
 
     pub(super) fn of(heap: &'static Heap, record: &Record) -> Self {
         heap.lent_buffers.fetch_add(1, Relaxed);
-        let (span, len) = (Span::symmetric(heap, record), record.bytes / size_of::<T>());
+        let (span, len) = (Span::in_heap(heap, record), record.bytes / size_of::<T>());
         Self { span, len, heap, owns_block: record.holder == Holder::Program, borrows: PhantomData }
     }
 
     /// The barrier keeps a fast peer's put from being overwritten.
     fn zeroed(self) -> Result<Self> {
+        self.clear().and_then(|()| self.heap.barrier()).map(|()| self)
+    }
+
+    pub(super) fn clear(&self) -> Result<()> {
         let zeros = vec![T::zeroed(); self.len.min((1usize << 20).div_ceil(size_of::<T>()))];
-        for start in (0..self.len).step_by(zeros.len().max(1)) {
-            self.write(start, &zeros[..zeros.len().min(self.len - start)])?;
-        }
-        self.heap.barrier().map(|()| self)
+        let clear = |start| self.write(start, &zeros[..zeros.len().min(self.len - start)]);
+        (0..self.len).step_by(zeros.len().max(1)).try_for_each(clear)
     }
 
     /// The number of elements on this PE.
@@ -241,7 +241,7 @@ impl<T: Pod> Buffer<'_, T> {
     /// The device address at which this PE's kernels reach the first element of `pe`, if they can.
     pub fn peer_ptr(&self, pe: Pe) -> Result<Option<*mut T>> {
         let heap = heap::running()?;
-        let remote = self.span.region(heap, 0, 0, heap.check_pe(pe.0 as i64)?)?;
+        let remote = self.len_on(pe).and_then(|_| self.span.region(heap, 0, 0, pe))?;
         Ok(remote.peer_address()?.map(|address| address as *mut T))
     }
 

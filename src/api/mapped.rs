@@ -8,17 +8,18 @@ use super::atomics::Atomics;
 use super::buffer::Buffer;
 use super::runtime::Runtime;
 use super::side::whole_as_side;
-use crate::directory::Holder;
+use crate::directory::{Holder, Record};
 use crate::error::{Error, Result};
-use crate::heap::Place;
+use crate::heap::{self, Heap, Place};
 use crate::hook::{self, MapType};
 use crate::ids::DeviceId;
+use crate::label::Label;
 use crate::openmp;
 
 /// A slice that is mapped, as by `target data`, for as long as this guard lives.
 ///
 /// The map is in libomptarget's own table, so C or Fortran kernels that are given [`host_ptr`](Self::host_ptr)
-/// find it present. The guard dereferences to the device copy, which is a symmetric [`Buffer`]. Dropping it copies
+/// find it present. The guard dereferences to the device copy, which is a [`Buffer`]. Dropping it copies
 /// back if the map type says so, and waits for no PE: synchronise first.
 ///
 /// The slice stays borrowed meanwhile:
@@ -70,9 +71,7 @@ impl Runtime {
     /// As for [`alloc`](Self::alloc); also if there is no offload device, or the slice is empty or mapped already.
     #[track_caller]
     pub fn map<'a, T: Pod>(&'a self, host: &'a mut [T], map_type: MapType) -> Result<Mapped<'a, T>> {
-        let device =
-            hook::open_libomptarget().and_then(|()| self.heap.device().map_or_else(openmp::default_device, Ok));
-        Mapped::new(device, host, map_type)
+        Mapped::new(usual_device(self.heap), host, map_type, symmetric)
     }
 
     /// As [`map`](Self::map), on `device`.
@@ -83,8 +82,23 @@ impl Runtime {
         host: &'a mut [T],
         map_type: MapType,
     ) -> Result<Mapped<'a, T>> {
-        Mapped::new(hook::open_libomptarget().and_then(|()| openmp::check_device(device.0.into())), host, map_type)
+        Mapped::new(check_device(device), host, map_type, symmetric)
     }
+}
+
+pub(super) fn usual_device(heap: &Heap) -> Result<DeviceId> {
+    hook::open_libomptarget().and_then(|()| heap.device().map_or_else(openmp::default_device, Ok))
+}
+
+pub(super) fn check_device(device: DeviceId) -> Result<DeviceId> {
+    hook::open_libomptarget().and_then(|()| openmp::check_device(device.0.into()))
+}
+
+/// Allocates the device copy of a range of the host's.
+type Allocate = fn(Result<Place>, &Range<usize>, &'static Label) -> Result<Record>;
+
+fn symmetric(place: Result<Place>, host: &Range<usize>, label: &'static Label) -> Result<Record> {
+    heap::running()?.allocate_one(place, Holder::Construct, host.len(), label)
 }
 
 fn addresses<T>(slice: *mut [T]) -> Range<usize> {
@@ -93,7 +107,13 @@ fn addresses<T>(slice: *mut [T]) -> Range<usize> {
 
 impl<'a, T: Pod> Mapped<'a, T> {
     #[track_caller]
-    fn new(device: Result<DeviceId>, host: &'a mut [T], map_type: MapType) -> Result<Self> {
+    pub(super) fn new(
+        device: Result<DeviceId>,
+        host: &'a mut [T],
+        map_type: MapType,
+        allocate: Allocate,
+    ) -> Result<Self> {
+        Buffer::<T>::bytes_for(host.len())?;
         let host: *mut [T] = host;
         let (range, map_type) = (addresses(host), map_type & MapType::TOFROM);
         let device = device.and_then(|device| match range.is_empty() {
@@ -103,7 +123,8 @@ impl<'a, T: Pod> Mapped<'a, T> {
             false => hook::check_unmapped(&range, device).map(|()| device),
         });
         // The block comes first, so that a failure is a result here, and not fatal inside libomptarget.
-        let (heap, record) = Buffer::<T>::allocate(device.clone().and_then(Place::on), host.len(), Holder::Construct)?;
+        let (heap, label) = (heap::running()?, Label::at_location(Location::caller()));
+        let record = allocate(device.and_then(Place::on), &range, label)?;
         // SAFETY: the guard borrows the slice until it unmaps it. If the guard is leaked, nothing copies again.
         unsafe { hook::map(&range, map_type, Location::caller(), &record) }?;
         Ok(Self { buffer: Buffer::of(heap, &record), host, map_type, device: record.device, borrows: PhantomData })

@@ -1,6 +1,7 @@
 //! The safe Rust interface.
 
 mod array;
+mod asymmetric;
 mod atomics;
 mod buffer;
 mod collectives;
@@ -8,18 +9,21 @@ mod exchange;
 mod mapped;
 mod nonblocking;
 mod piece;
+mod reference;
 mod runtime;
 mod side;
 mod signal;
 mod signals;
 
 pub use array::Array;
+pub use asymmetric::Asymmetric;
 pub use atomics::Atomics;
 pub use buffer::{Buffer, Strided};
 pub use exchange::{Exchange, Started};
 pub use mapped::Mapped;
 pub use nonblocking::Transfers;
 pub use piece::Piece;
+pub use reference::Ref;
 pub use runtime::{Device, Runtime};
 pub use side::{Destination, Section, Source};
 pub use signal::Signal;

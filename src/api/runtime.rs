@@ -5,7 +5,8 @@ use crate::error::{Error, Result};
 use crate::heap::stats::Stats;
 use crate::heap::{self, Heap, Place};
 use crate::ids::{DeviceId, Memory, Pe};
-use crate::placement::scope::{self, Scope};
+use crate::map_scope::MapScope;
+use crate::placement::scope;
 use crate::{hook, job, openmp};
 
 /// The handle of a running PE. Buffers borrow it, so none outlives [`finalize`](Self::finalize).
@@ -147,29 +148,35 @@ impl Runtime {
     }
 
     /// Runs `body` so that the maps which C or Fortran code makes in it are as `scope` says.
-    pub fn scope<R>(&self, scope: Scope, body: impl FnOnce() -> R) -> Result<R> {
+    pub fn scope<R>(&self, scope: impl Into<MapScope>, body: impl FnOnce() -> R) -> Result<R> {
         struct Open;
         impl Drop for Open {
             fn drop(&mut self) {
                 scope::end().expect("the scope is still open");
             }
         }
-        let _open = scope::begin(scope).map(|()| Open)?;
+        let _open = scope::begin(scope.into()).map(|()| Open)?;
         Ok(body())
+    }
+
+    /// Sets the scope of the maps that C or Fortran code makes in no [`scope`](Self::scope), on any thread. It may be
+    /// called before the start. `SYMMAP_DEFAULT_SCOPE` overrides it.
+    pub fn set_default_scope(scope: impl Into<MapScope>) {
+        scope::set_default(scope.into());
     }
 
     /// This PE's figures on the heap and on traffic.
     pub fn stats(&self) -> Stats {
         self.heap.stats()
     }
+}
 
-    /// Where a buffer goes when its caller names no device.
-    pub(super) fn usual_place(&self) -> Result<Place> {
-        match self.heap.bound() {
-            Some(segment) => Ok(Place::Heap(segment.memory(), None)),
-            None if openmp::device_count() > 0 => openmp::default_device().and_then(Place::on),
-            None => Ok(Place::Heap(Memory::Host, None)),
-        }
+/// Where a buffer goes when its caller names no device.
+pub(super) fn usual_place(heap: &Heap) -> Result<Place> {
+    match heap.bound() {
+        Some(segment) => Ok(Place::Heap(segment.memory(), None)),
+        None if openmp::device_count() > 0 => openmp::default_device().and_then(Place::on),
+        None => Ok(Place::Heap(Memory::Host, None)),
     }
 }
 

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Acquire, Ordering::Rela
 
 use parking_lot::{RwLock, RwLockReadGuard};
 
-pub use record::{Holder, Provenance, Record, Share};
+pub use record::{Arena, Holder, Provenance, Record, Share};
 use tables::Tables;
 pub use tables::{Meaning, What};
 
@@ -75,7 +75,7 @@ pub fn forget_look_ups_in_child() {
 }
 
 /// Adds buffers that no host address stands for yet.
-#[inline]
+#[inline(always)]
 pub fn insert(records: impl IntoIterator<Item = Record>) {
     write(|tables| (records.into_iter().for_each(|record| _ = tables.insert(record)), false))
 }
@@ -93,17 +93,26 @@ pub fn hand_over(records: &[Record], are_mapped: bool) {
     })
 }
 
-/// Removes the buffer that `holder` frees by `handle`. `None` means that there is no record of the address.
+/// As [`Tables::remove`].
 #[inline(always)]
-pub fn remove(handle: usize, holder: Holder) -> Result<Option<Record>> {
+pub fn remove<T>(handle: usize, holder: Holder, last_look: impl FnOnce(&Record) -> T) -> Option<Result<T>> {
     write(
         #[inline(always)]
         |tables| {
-            let removed = tables.remove(handle, holder);
-            let had_meaning = matches!(&removed, Ok(Some(record)) if record.host != 0 || record.share.is_some());
-            (removed, had_meaning)
+            let mut had_meaning = false;
+            let look = |record: &Record| {
+                had_meaning = record.host != 0 || record.share.is_some();
+                last_look(record)
+            };
+            (tables.remove(handle, holder, look), had_meaning)
         },
     )
+}
+
+/// Calls `change` on the share of `record`, unless that has been freed. It can't be meanwhile.
+pub fn with_share<T>(record: &Record, change: impl FnOnce(&mut Share) -> T) -> Option<T> {
+    let generation = record.share?.generation;
+    write(|tables| (tables.share_of(record.address, generation).map(change), false))
 }
 
 /// Notes the effect of `omp_target_associate_ptr`.
@@ -151,7 +160,7 @@ pub fn note_globals(globals: impl Iterator<Item = Range<usize>>, are_live: bool)
     })
 }
 
-/// Notes that this PE is done with a block that is no buffer.
+/// Notes that this PE is done with a symmetric block that has no record.
 pub fn note_freed(block: HeapBlock) {
     write(|tables| (tables.recent.freed.push(block), false))
 }
@@ -204,7 +213,7 @@ pub fn meaning(device: DeviceId, address: usize, bytes: usize) -> Meaning {
             // The runtime doesn't tell sizes, but it can be asked for the last byte too.
             let fits = ask(address.wrapping_add(bytes - 1)) == Some(start.wrapping_add(bytes - 1));
             let range = address..address.saturating_add(if fits { bytes } else { 1 });
-            let home = read().symmetric(start).map(|(_, home)| What::Symmetric(*home));
+            let home = read().in_window(start).map(|(_, home)| What::InHeap(*home));
             Meaning {
                 range,
                 address: start,

@@ -1,5 +1,6 @@
 //! What is known of one buffer.
 
+use std::num::NonZeroU32;
 use std::ops::Range;
 
 use crate::agreement::HeapBlock;
@@ -11,6 +12,11 @@ use crate::openmp::FreeFn;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Provenance {
     Heap,
+    /// It is in the heap, or is to be, and not at the same offset as any peer's.
+    Asymmetric,
+    /// These two were to be asymmetric.
+    NoRoom,
+    NoWindow,
     ProgramAllocator,
     NoAllocator,
     Kernel,
@@ -30,17 +36,32 @@ impl Provenance {
     pub fn explain(self) -> &'static str {
         match self {
             Self::Heap => "it is in the symmetric heap.",
+            Self::Asymmetric => {
+                "it was mapped in the asymmetric scope. Reach it by a reference (symmap_ref_of) or in an exchange."
+            }
+            Self::NoRoom => {
+                "the heap had no room when it was mapped. Unmap other buffers first, or give the heap more: see \
+                 SYMMAP_HEAP_SIZE, and what symmap doctor says of it."
+            }
+            Self::NoWindow => {
+                "the heap was not yet on its GPU when it was mapped. Make one symmetric buffer there first; where the \
+                 program has a CPU device too, also set SYMMAP_HEAP_SIZE."
+            }
             Self::ProgramAllocator => "the program's own allocator made it. Register shmem_partition_malloc instead.",
             Self::NoAllocator => "no allocator was set when it was mapped. Map it after symmap_init().",
             Self::Kernel => "a target construct mapped it. Map it first with target data or target enter data.",
-            Self::Nowait => "a nowait construct mapped it. Map it without nowait.",
-            Self::OtherThread => "a thread other than the one that attached mapped it. Map it on the one that did.",
+            Self::Nowait => {
+                "a nowait construct mapped it. Map it without nowait. For a reference, the asymmetric scope will do."
+            }
+            Self::OtherThread => {
+                "a thread other than the one that attached mapped it. Map it on the one that did. For a reference, the asymmetric scope will do."
+            }
             Self::ParallelRegion => {
                 "it was mapped inside a parallel region. Map it outside, or in symmap_scope_begin(SYMMAP_SCOPE_SYMMETRIC)."
             }
             Self::LocalScope => "it was mapped in a local scope. Map it outside that scope.",
             Self::LocalByDefault => {
-                "SYMMAP_DEFAULT_SCOPE is local. Map it in symmap_scope_begin(SYMMAP_SCOPE_SYMMETRIC)."
+                "SYMMAP_DEFAULT_SCOPE is local, or the program has made that the default. Map it in symmap_scope_begin(SYMMAP_SCOPE_SYMMETRIC)."
             }
             Self::Internal => "it is a pointer or a descriptor, not data. Pass the address of the data.",
             Self::DeclareTarget => {
@@ -81,7 +102,15 @@ pub struct Record {
     pub share: Option<Share>,
 }
 
-/// What a symmetric buffer has in common with its copies on the other PEs.
+/// The part of a window that a block lies in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Arena {
+    Symmetric,
+    Signals,
+    Asymmetric,
+}
+
+/// What a buffer has by being in a window, where peers reach it.
 #[derive(Clone, Copy)]
 pub struct Share {
     pub block: HeapBlock,
@@ -92,7 +121,9 @@ pub struct Share {
     pub generation: u64,
     /// How many of the runtime's blocks an allocator of the program's has put inside it.
     pub lodgers: u32,
-    pub is_signals: bool,
+    /// The number, from 1, of the ticket that references to it show.
+    pub ticket: Option<NonZeroU32>,
+    pub arena: Arena,
 }
 
 impl Record {
@@ -117,6 +148,10 @@ impl Record {
             deallocator: None,
             share: None,
         }
+    }
+
+    pub fn is_asymmetric(&self) -> bool {
+        self.share.is_some_and(|share| share.arena == Arena::Asymmetric)
     }
 
     pub fn host_range(&self) -> Range<usize> {

@@ -9,7 +9,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use slab::Slab;
 
 use super::growth::Growth;
-use super::record::{Holder, Provenance, Record};
+use super::record::{Arena, Holder, Provenance, Record, Share};
 use crate::agreement::{ALIGNMENT, Recent};
 use crate::error::{Error, Result};
 use crate::ids::DeviceId;
@@ -30,14 +30,14 @@ pub struct Meaning {
 #[derive(Clone, Copy)]
 pub enum What {
     /// The range is all or part of this buffer.
-    Symmetric(Record),
+    InHeap(Record),
     Local(Provenance, DeviceId),
     Plain,
 }
 
 pub struct Tables {
     records: Slab<Record>,
-    /// Symmetric buffers, by the addresses of their whole blocks.
+    /// The buffers in windows, by the addresses of their whole blocks.
     by_block: IntervalMap<usize>,
     /// All others that can be freed. An allocator that wraps ours holds a block that the runtime holds too.
     by_handle: FxHashMap<(usize, Holder), usize>,
@@ -80,19 +80,27 @@ impl Tables {
             is_blind: false,
             unmapped: [const { 0..0 }; REMEMBERED_UNMAPS],
             unmaps: 0,
-            recent: Recent { freed: Vec::new(), empty_items: BTreeMap::new(), replaced: None },
+            recent: Recent {
+                freed: Vec::new(),
+                empty_items: BTreeMap::new(),
+                replaced: None,
+                has_ended_references: false,
+            },
             growth: Growth::new(),
         }
     }
 
     /// Adds a buffer. Its host address means nothing until it is listed.
+    #[inline(always)]
     pub fn insert(&mut self, record: Record) -> usize {
         let id = self.records.insert(record);
         if let Some(share) = record.share {
             let start = record.address & !(ALIGNMENT as usize - 1);
             let is_new = self.by_block.insert(start..start + share.block.length as usize, id);
             assert!(is_new, "a block is reused only after it was freed");
-            self.growth.latest = Some((record.label.place_id, record.bytes));
+            if share.arena != Arena::Asymmetric {
+                self.growth.latest = Some((record.label.place_id, record.bytes));
+            }
         } else if record.holder != Holder::Nobody {
             self.by_handle.insert((record.handle, record.holder), id);
             self.count_lodger(&record, 1);
@@ -119,7 +127,9 @@ impl Tables {
             });
         }
         let (_, &id) = self.by_block.find(record.address)?;
-        let known = &mut self.records[id];
+        // An asymmetric block is reused at once.
+        let known = Some(&mut self.records[id])
+            .filter(|known| !known.is_asymmetric() || (known.holder, known.host) == (Holder::Construct, record.host))?;
         (known.holder, known.handle, known.host, known.device) =
             (Holder::Runtime, record.handle, record.host, record.device);
         Some(id)
@@ -141,7 +151,9 @@ impl Tables {
             let Some((_, &stale)) = self.by_host[device.0 as usize].last_overlapping(host.clone()) else { break };
             self.unlist(stale);
         }
-        while let Some((&seen, _)) = self.unseen.range((device, host.start)..(device, host.end)).next() {
+        while !self.unseen.is_empty()
+            && let Some((&seen, _)) = self.unseen.range((device, host.start)..(device, host.end)).next()
+        {
             self.unseen.remove(&seen);
         }
     }
@@ -153,7 +165,9 @@ impl Tables {
         let Some((host, _)) = listed.and_then(|listed| listed.remove_if(record.host, |&found| found == id)) else {
             return;
         };
-        self.overhangs.remove(&(host.end, id));
+        if !self.overhangs.is_empty() {
+            self.overhangs.remove(&(host.end, id));
+        }
         if record.holder == Holder::Nobody {
             self.records.remove(id);
         }
@@ -162,6 +176,7 @@ impl Tables {
     }
 
     /// The buffer that `holder` would free by `handle`, or else the symmetric one that the address is in.
+    #[inline(always)]
     fn by_handle(&self, handle: usize, holder: Holder) -> Option<usize> {
         let in_heap = |address| self.by_block.find(address).map(|(_, &id)| id);
         let is_it = |&id: &usize| self.records[id].handle == handle || self.records[id].holder == Holder::Construct;
@@ -184,26 +199,39 @@ impl Tables {
         self.by_handle.contains_key(&(handle, holder))
     }
 
-    /// Removes the buffer that `holder` frees by `handle`. `None` means that there is no record of the address.
+    /// Removes the buffer that `holder` frees by `handle`, and gives what `last_look` makes of it. `None` means that there is
+    /// no record of the address.
     #[inline(always)]
-    pub fn remove(&mut self, handle: usize, holder: Holder) -> Result<Option<Record>> {
-        let Some(id) = self.by_handle(handle, holder) else { return Ok(None) };
-        check_free(&self.records[id], handle, holder)?;
+    pub fn remove<T>(
+        &mut self,
+        handle: usize,
+        holder: Holder,
+        last_look: impl FnOnce(&Record) -> T,
+    ) -> Option<Result<T>> {
+        let id = self.by_handle(handle, holder)?;
+        if let Some(why) = objection(&self.records[id], handle, holder) {
+            return Some(Err(refusal(&self.records[id], handle, why)));
+        }
         if self.records[id].host != 0 {
             self.unlist(id);
         }
-        let record = self.records.remove(id);
-        let Some(share) = record.share else {
+        let record = &self.records[id];
+        let seen = last_look(record);
+        if let Some(share) = &record.share {
+            self.by_block.remove(record.address & !(ALIGNMENT as usize - 1));
+            if share.arena != Arena::Asymmetric {
+                // With a ticket, the block is not free until the caller has ended that.
+                self.recent.freed.extend(share.ticket.is_none().then_some(share.block));
+                if self.growth.is_replaced(record) {
+                    self.recent.replaced = Some((share.block.offset, record.label));
+                }
+            }
+        } else {
             self.by_handle.remove(&(handle, holder));
-            self.count_lodger(&record, -1);
-            return Ok(Some(record));
-        };
-        self.by_block.remove(record.address & !(ALIGNMENT as usize - 1));
-        self.recent.freed.push(share.block);
-        if self.growth.is_replaced(&record) {
-            self.recent.replaced = Some((share.block.offset, record.label));
+            self.count_lodger(&{ *record }, -1);
         }
-        Ok(Some(record))
+        self.records.remove(id);
+        Some(Ok(seen))
     }
 
     /// The buffer that `host` is listed for on `device`, with its number.
@@ -224,23 +252,29 @@ impl Tables {
         self.by_host.iter().any(|listed| listed.last_overlapping(host.clone()).is_some())
     }
 
-    /// The symmetric buffer that the device address is in, with the addresses from its first byte to its block's end.
-    pub fn symmetric(&self, address: usize) -> Option<(Range<usize>, &Record)> {
+    /// The symmetric or asymmetric buffer that the device address is in, with the addresses from its first byte to its block's end.
+    pub fn in_window(&self, address: usize) -> Option<(Range<usize>, &Record)> {
         let (block, &id) = self.by_block.find(address)?;
         let record = &self.records[id];
         (record.address <= address).then_some((record.address..block.end, record))
     }
 
-    /// The symmetric buffers that are no signals, with their blocks' addresses, in order.
+    /// The share of the buffer at this device address, if that is still the one of `generation`.
+    pub fn share_of(&mut self, address: usize, generation: u64) -> Option<&mut Share> {
+        let (_, &id) = self.by_block.find(address)?;
+        self.records[id].share.as_mut().filter(|share| share.generation == generation)
+    }
+
+    /// The buffers in windows that are no signals, with their blocks' addresses, in order.
     pub fn in_heap(&self) -> impl Iterator<Item = (Range<usize>, &Record)> {
         let records = self.by_block.iter().map(|(block, &id)| (block, &self.records[id]));
-        records.filter(|(_, record)| record.share.is_some_and(|share| !share.is_signals))
+        records.filter(|(_, record)| record.share.is_some_and(|share| share.arena != Arena::Signals))
     }
 
     /// The buffer whose device copy holds `address`. This searches all records, so it is for messages.
     pub fn search(&self, address: usize) -> Option<&Record> {
         let holds = |record: &&Record| address.wrapping_sub(record.address) < record.bytes;
-        self.symmetric(address)
+        self.in_window(address)
             .map(|(_, record)| record)
             .or_else(|| self.records.iter().map(|(_, record)| record).find(holds))
     }
@@ -256,8 +290,8 @@ impl Tables {
     /// For a global it gives the range, and leaves the device address to the caller.
     pub fn meaning(&self, device: DeviceId, address: usize) -> Meaning {
         // A host buffer may lie in a block, and be mapped in turn. Its address still names the block.
-        if let Some((range, record)) = self.symmetric(address) {
-            return Meaning { address: range.start, range, what: What::Symmetric(*record), is_stable: true };
+        if let Some((range, record)) = self.in_window(address) {
+            return Meaning { address: range.start, range, what: What::InHeap(*record), is_stable: true };
         }
         let mut gap = 0..usize::MAX;
         let narrow = |gap: &Range<usize>, to: Range<usize>| gap.start.max(to.start)..gap.end.min(to.end);
@@ -271,9 +305,9 @@ impl Tables {
             let home = if record.share.is_some() {
                 Some(record)
             } else {
-                self.symmetric(record.address).map(|(_, home)| home)
+                self.in_window(record.address).map(|(_, home)| home)
             };
-            let what = home.map_or(What::Local(record.provenance, record.device), |home| What::Symmetric(*home));
+            let what = home.map_or(What::Local(record.provenance, record.device), |home| What::InHeap(*home));
             // A range that reaches into an earlier device's doesn't mean the same throughout.
             let is_stable = gap.start <= range.start && range.end <= gap.end;
             return Meaning { range, address: record.address, what, is_stable };
@@ -291,13 +325,14 @@ impl Tables {
     }
 }
 
+/// Why `holder` can't free the buffer by `handle`. An `@` stands for its label.
 #[inline]
-fn check_free(record: &Record, handle: usize, holder: Holder) -> Result<()> {
-    let why = match (record.holder, holder) {
+fn objection(record: &Record, handle: usize, holder: Holder) -> Option<&'static str> {
+    Some(match (record.holder, holder) {
         // Another thread may unmap a buffer before its construct has returned.
-        (Holder::Construct, Holder::Construct | Holder::Runtime) => return Ok(()),
+        (Holder::Construct, Holder::Construct | Holder::Runtime) => return None,
         _ if record.handle != handle => "is inside @. Free it by the address that its allocation returned.",
-        (Holder::Runtime, Holder::Runtime) => return Ok(()),
+        (Holder::Runtime, Holder::Runtime) => return None,
         (Holder::Program, Holder::Runtime) => {
             "is @, which didn't come from the OpenMP runtime. Give it to symmap_free."
         }
@@ -305,7 +340,11 @@ fn check_free(record: &Record, handle: usize, holder: Holder) -> Result<()> {
         _ if record.share.is_some_and(|share| share.lodgers > 0) => {
             "is @, in which the OpenMP runtime still has a block. End its map first."
         }
-        _ => return Ok(()),
-    };
-    Err(Error::Argument(format!("can't free {handle:#x}: it {}", why.replace('@', &record.label.to_string()))))
+        _ => return None,
+    })
+}
+
+#[cold]
+fn refusal(record: &Record, handle: usize, why: &str) -> Error {
+    Error::Argument(format!("can't free {handle:#x}: it {}", why.replace('@', &record.label.to_string())))
 }

@@ -5,12 +5,14 @@ use super::state::{Heap, started};
 use super::trace::Event;
 use super::{control, windows};
 use crate::agreement::{Agreement, Call, Extent, Operation, Recent, SIGNALS_START};
-use crate::directory::{self, Holder, Provenance, Record, Share};
+use crate::directory::{self, Arena, Holder, Provenance, Record, Share};
 use crate::error::{Error, Result};
 use crate::ids::{DeviceId, Memory};
 use crate::label::Label;
+use crate::openmp::FreeFn;
 use crate::size::Size;
 use crate::transport::Segment;
+use crate::transport::room::{Bound, Room};
 use crate::transport::watchdog::{Activity, Watch};
 use crate::{openmp, report};
 
@@ -30,7 +32,7 @@ impl Place {
     }
 }
 
-/// One PE's request for a symmetric buffer.
+/// One PE's request for a buffer in the heap.
 pub struct Wanted {
     pub label: &'static Label,
     pub extent: Extent,
@@ -46,6 +48,23 @@ impl Wanted {
     pub fn plain(bytes: usize, label: &'static Label) -> Self {
         Self { label, extent: Extent { bytes: bytes as u64, ..Extent::default() }, host: 0, padding: 0, address: 0 }
     }
+
+    /// Once it has its address.
+    #[inline(always)]
+    pub(super) fn record(&self, device: Option<DeviceId>, holder: Holder, share: Share) -> Record {
+        Record {
+            label: self.label,
+            address: self.address,
+            bytes: self.extent.bytes as usize,
+            host: self.host,
+            device: device.unwrap_or(DeviceId(0)),
+            provenance: Provenance::Heap,
+            holder,
+            handle: self.address - self.padding,
+            deallocator: None,
+            share: Some(share),
+        }
+    }
 }
 
 /// The new list items of a map's construct.
@@ -56,23 +75,50 @@ pub struct List<'a> {
     pub is_in_single: bool,
 }
 
+/// What is left to know of a buffer that has been freed.
+#[derive(Clone, Copy)]
+pub struct Freed {
+    pub host: usize,
+    pub deallocator: Option<FreeFn>,
+    pub device: DeviceId,
+    pub was_in_heap: bool,
+}
+
 /// Frees a buffer on this PE. It never waits, works on any thread, and is harmless after the finalize.
 /// `None` means that the address is neither a buffer's nor in a window.
 #[inline(always)]
-pub fn free(handle: usize, holder: Holder) -> Result<Option<Record>> {
-    let removed = directory::remove(handle, holder)?;
-    let Some(heap) = started() else { return Ok(removed) };
-    // After the finalize, the C library may get the addresses of a window. A struct's handle may be just below one.
-    let in_window =
-        |address| heap.routes.segment_of(address).is_some() && (heap.is_running() || holder == Holder::Program);
-    match &removed {
-        Some(record) if record.share.is_some() => heap.trace.instant(|| Event::Freed(record.into())),
-        None if in_window(handle) || in_window(handle.wrapping_add(15)) => {
-            return Err(Error::Freed(format!("the symmetric block at {handle:#x} is already freed. Free it once.")));
+pub fn free(handle: usize, holder: Holder) -> Result<Option<Freed>> {
+    let (heap, mut freed, mut to_retire) = (started(), None, None);
+    let look = |record @ &Record { host, deallocator, device, ref share, .. }: &Record| {
+        freed = Some(Freed { host, deallocator, device, was_in_heap: share.is_some() });
+        if let Some((heap, share)) = heap.zip(share.as_ref()) {
+            heap.trace.instant(|| Event::Freed(record.into()));
+            let is_asymmetric = share.arena == Arena::Asymmetric;
+            if (is_asymmetric || share.ticket.is_some()) && heap.is_running() {
+                to_retire = Some((heap, share.block, share.ticket, is_asymmetric));
+            }
         }
-        _ => {}
+    };
+    // After the finalize, the C library may get the addresses of a window. A struct's handle may be just below one.
+    let in_window = |address| {
+        heap.is_some_and(|heap| {
+            heap.routes.segment_of(address).is_some() && (heap.is_running() || holder == Holder::Program)
+        })
+    };
+    match directory::remove(handle, holder, look) {
+        Some(result) => result?,
+        None if in_window(handle) || in_window(handle.wrapping_add(15)) => return Err(already_freed(handle)),
+        None => {}
     }
-    Ok(removed)
+    if let Some((heap, block, ticket, is_asymmetric)) = to_retire {
+        heap.retire(block, ticket, is_asymmetric);
+    }
+    Ok(freed)
+}
+
+#[cold]
+fn already_freed(handle: usize) -> Error {
+    Error::Freed(format!("the symmetric block at {handle:#x} is already freed. Free it once."))
 }
 
 impl Heap {
@@ -86,7 +132,7 @@ impl Heap {
     ) -> Result<Record> {
         let mut wanted = [Wanted::plain(bytes, label)];
         self.allocate(place, holder, None, &mut wanted)?;
-        let record = directory::read().symmetric(wanted[0].address).map(|(_, record)| *record);
+        let record = directory::read().in_window(wanted[0].address).map(|(_, record)| *record);
         Ok(record.expect("the buffer was just allocated"))
     }
 
@@ -135,8 +181,11 @@ impl Heap {
         let publish = |slot, bytes| self.routes.control.post(self.my_pe, control::size_offset(slot), &[bytes]);
         self.with_recent(agreement, recent, |agreement, recent| agreement.allocate(&call, recent, publish))?;
         let (base, device) = match place? {
-            Place::Signals => (self.clear_signals(agreement), None),
-            Place::Heap(memory, device) => (self.bind(agreement, memory, device).map(Segment::base), device),
+            Place::Signals => (self.clear_signals(agreement, label), None),
+            Place::Heap(memory, device) => {
+                let window = self.bind(agreement, memory, device);
+                (window.and_then(|window| self.claim(agreement, window, label).map(|()| window.base())), device)
+            }
         };
         // Such a failure is on every PE, so all take the blocks for freed at their next meeting.
         let base = base.inspect_err(|_| recent.freed.extend(agreement.placed.iter().map(|placed| placed.block)))?;
@@ -151,21 +200,11 @@ impl Heap {
                 most_bytes: placed.most_bytes as usize,
                 generation: usage.generations + 1,
                 lodgers: 0,
-                is_signals: operation == Operation::AllocateSignals,
+                ticket: None,
+                arena: if operation == Operation::AllocateSignals { Arena::Signals } else { Arena::Symmetric },
             };
             usage.count(wanted.label, &share);
-            let record = Record {
-                label: wanted.label,
-                address: wanted.address,
-                bytes: wanted.extent.bytes as usize,
-                host: wanted.host,
-                device: device.unwrap_or(DeviceId(0)),
-                provenance: Provenance::Heap,
-                holder,
-                handle: wanted.address - wanted.padding,
-                deallocator: None,
-                share: Some(share),
-            };
+            let record = wanted.record(device, holder, share);
             self.trace.instant(|| Event::Allocated((&record).into()));
             record
         }));
@@ -184,7 +223,10 @@ impl Heap {
         let (agreement, recent) = &mut *self.agreement.lock();
         agreement.group.mesh.pipes.activity = Some(BARRIER);
         let meet = |agreement: &mut Agreement<_>, recent: &mut _| {
-            agreement.meet(&Call::plain(operation, &|| doing.into()), recent)
+            let met = agreement.meet(&Call::plain(operation, &|| doing.into()), recent);
+            // Nothing is reused after the finalize.
+            agreement.have_references_ended &= operation != Operation::Finalize;
+            met
         };
         self.with_recent(agreement, recent, meet).map(drop)
     }
@@ -197,9 +239,23 @@ impl Heap {
         agree: impl FnOnce(&mut Agreement<Mailboxes>, &mut Recent) -> Result<T>,
     ) -> Result<T> {
         directory::take_recent(recent);
+        if self.tickets.take_has_ended() {
+            self.reclaim(true);
+            // Only leases keep a ticket after that.
+            recent.has_ended_references |= self.tickets.are_any_ended();
+        }
         let result = self.routes.quiet_with(self.transport).and_then(|()| agree(agreement, recent));
         agreement.judge.warnings.drain(..).for_each(|warning| report::say_for_all(format_args!("warning: {warning}")));
-        result
+        let value = result.map_err(|error| self.with_cure(agreement, error, self.room.bound))?;
+        if std::mem::take(&mut agreement.have_references_ended) {
+            self.tenant().give_up_leases()?;
+            agreement.group.any(false)?;
+            self.reclaim(false);
+        }
+        if std::mem::take(&mut agreement.has_released) {
+            self.tidy(agreement);
+        }
+        Ok(value)
     }
 
     fn check_place(&self, place: Place, label: &Label) -> Result<Place> {
@@ -222,12 +278,17 @@ impl Heap {
         memory: Memory,
         device: Option<DeviceId>,
     ) -> Result<&'static Segment> {
-        let segment = match (self.bound(), memory, self.host) {
+        let segment = match (self.bound(), memory, self.routes.host) {
             (Some(segment), ..) | (None, Memory::Host, Some(segment)) => segment,
             (None, Memory::Host, None) => {
-                let (group, bytes) = (&mut agreement.group, windows::heap_bytes(&self.settings));
+                let (group, bytes) = (&mut agreement.group, self.room.bytes);
                 let neighbours = self.nodes.neighbours(self.my_pe).count();
-                windows::fit(group, self.transport, (self.routes.control, neighbours), (bytes, true))?;
+                windows::fit(
+                    group,
+                    self.transport,
+                    (self.routes.control, neighbours),
+                    (Room { bytes, bound: Bound::Setting }, true),
+                )?;
                 windows::open(group, self.transport, &self.nodes, bytes as usize)?
             }
             (None, Memory::Cuda(ordinal), _) => self.take_gpu_window(&mut agreement.group, ordinal)?,
@@ -240,10 +301,12 @@ impl Heap {
 
     /// Zeroes the signals just placed. No PE returns, and so sends one, before all have. Gives the address that
     /// their arena's offsets count from.
-    fn clear_signals(&self, agreement: &mut Agreement<Mailboxes>) -> Result<usize> {
+    fn clear_signals(&self, agreement: &mut Agreement<Mailboxes>, label: &Label) -> Result<usize> {
         let base = self.signals.wrapping_sub(SIGNALS_START as usize);
         let block = agreement.placed[0].block;
         let start = base.wrapping_add(block.offset as usize);
+        let offset = (start - self.routes.control.base()) as u64;
+        self.commit_everywhere(agreement, self.routes.control, offset..offset + block.length, label)?;
         // SAFETY: the block lies in the control window, and is new, so nobody else uses it.
         unsafe { std::ptr::write_bytes(start as *mut u8, 0, block.length as usize) };
         agreement.group.any(false).map(|_| base)

@@ -9,9 +9,17 @@ pub const PIPES: usize = mailboxes::BYTES;
 pub const OUTBOX: usize = PIPES + pipes::BYTES;
 pub const OUTBOX_BYTES: usize = 64 << 10;
 
-/// Each PE's own size of each block whose sizes differ. The signals follow.
-const SIZES: usize = OUTBOX + OUTBOX_BYTES;
+/// A count of the hazards that have ever been used, and then those, each in a cache line of its own.
+pub const HAZARDS: usize = OUTBOX + OUTBOX_BYTES;
+pub const HAZARD_BYTES: usize = 64;
+pub const MOST_HAZARDS: usize = 256;
+
+pub const TICKET_BYTES: usize = 16;
+
+/// Each PE's own size of each block whose sizes differ. The tickets follow, and then the signals.
+const SIZES: usize = HAZARDS + (1 + MOST_HAZARDS) * HAZARD_BYTES;
 const MOST_SLOTS: u64 = 1 << 20;
+const MOST_TICKETS: u32 = 1 << 17;
 
 pub const SIGNAL_BYTES: u64 = 8 << 20;
 /// For a node that is short of shared memory.
@@ -31,10 +39,28 @@ pub fn size_offset(slot: SizeSlot) -> usize {
     SIZES + slot as usize * size_of::<u64>()
 }
 
+/// The offset of the tickets, and their number.
+pub fn tickets(limits: &Limits) -> (usize, u32) {
+    // A CPU holds a load back behind a store to the same place in another page, as that of the first hazard would be.
+    (size_offset(limits.slots).next_multiple_of(4096) + (HAZARDS + 2048) % 4096, limits.slots.min(MOST_TICKETS))
+}
+
 pub fn signals_offset(limits: &Limits) -> usize {
-    size_offset(limits.slots).next_multiple_of(ALIGNMENT as usize)
+    let (start, count) = tickets(limits);
+    (start + (count as usize + 1) * TICKET_BYTES).next_multiple_of(ALIGNMENT as usize)
 }
 
 pub fn bytes(limits: &Limits) -> usize {
     signals_offset(limits) + limits.signal_bytes as usize
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_transports_leave_room_for_the_other_windows() {
+        let most = mailboxes::BYTES + bytes(&limits(1 << 50, SIGNAL_BYTES, true));
+        assert!((most as u64) < crate::transport::room::BESIDE_BYTES, "{most}");
+    }
 }

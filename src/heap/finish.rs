@@ -43,11 +43,10 @@ impl Heap {
             report::say(format_args!("warning: the trace in {path:?} is incomplete: {cause}."));
         }
         // A buffer on a GPU can't be kept otherwise than by leaving its window to the end of the process.
-        if let Some(segment) = self.bound().filter(|segment| segment.memory() != Memory::Host) {
-            let has_buffers = directory::read().in_heap().next().is_some();
-            if !group.any(has_buffers)? {
-                segment.release()?;
-            }
+        if let Some(segment) = self.bound().filter(|segment| segment.memory() != Memory::Host)
+            && !group.any(!Self::blocks_in(segment).is_empty())?
+        {
+            segment.release()?;
         }
         self.stage.store(Stage::Finished as u8, Release);
         directory::forget_look_ups();
@@ -57,11 +56,13 @@ impl Heap {
 
     /// Runs `end_transport` so that the windows in host memory stay where they are, with the buffers that are still live.
     pub fn outlive(&self, end_transport: impl FnOnce()) {
-        let heap = self.host.or(self.bound()).filter(|segment| segment.memory() == Memory::Host);
+        let heap = self.window_on_host();
         let windows = heap.into_iter().chain([self.routes.control]).flat_map(Segment::direct_windows);
         transport::keep_windows(&windows.collect::<Vec<_>>(), end_transport);
-        let Some(Range { mut start, end }) = heap.map(Segment::addresses) else { return };
-        for block in self.blocks_on_host().into_iter().chain(std::iter::once(end..end)) {
+        let Some((window, Range { mut start, end })) = heap.map(|window| (window, window.addresses())) else { return };
+        // Another thread may be halfway through an asymmetric map.
+        let _upper = self.upper.lock();
+        for block in Self::blocks_in(window).into_iter().chain(std::iter::once(end..end)) {
             // SAFETY: this is the gap before a live block, and a finished heap gives out no more.
             unsafe { transport::empty_pages(std::mem::replace(&mut start, block.end)..block.start) };
         }
@@ -97,6 +98,8 @@ impl Heap {
 
     fn print_stats(&self, group: &mut Group<Mailboxes>) -> Result<()> {
         let stats = self.stats();
+        let mut suggested = [stats.suggested_heap_bytes];
+        group.max(&mut suggested)?;
         let mut total = |bytes| group.all_gather(bytes).map(|all| Size(all.iter().sum()));
         let (shared, network, gpu) =
             (total(stats.shared_memory_bytes)?, total(stats.network_bytes)?, total(stats.gpu_bytes)?);
@@ -110,7 +113,7 @@ impl Heap {
             Size(stats.high_water_bytes),
             Size(stats.heap_bytes),
             stats.allocations,
-            as_setting(stats.suggested_heap_bytes),
+            as_setting(suggested[0]),
             list(&stats.largest),
         ));
         Ok(())

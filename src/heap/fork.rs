@@ -2,10 +2,12 @@
 //! buffers, and all else that is shared becomes read-only.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::sync::atomic::Ordering::Release;
 
-use super::state::{Stage, started};
+use super::state::{Heap, Stage, started};
 use crate::error::Error;
+use crate::process::page_bytes;
 use crate::size::Size;
 use crate::transport::{self, Snapshot};
 use crate::{directory, report};
@@ -14,8 +16,8 @@ use crate::{directory, report};
 const LARGEST_COPY: usize = 256 << 20;
 
 thread_local! {
-    /// From before this thread's fork until after it.
-    static SNAPSHOT: Cell<Option<Snapshot>> = const { Cell::new(None) };
+    /// From before this thread's fork until after it: of the symmetric buffers, and of the asymmetric ones.
+    static SNAPSHOT: Cell<[Option<Snapshot>; 2]> = const { Cell::new([None; 2]) };
 }
 
 pub fn watch_for_children() {
@@ -25,19 +27,25 @@ pub fn watch_for_children() {
 
 /// The copy is made here, where locks can still be taken, and the parent can't yet have moved on.
 extern "C" fn before() {
-    if let Some(heap) = started().filter(|_| SNAPSHOT.get().is_none()) {
+    let window = started().and_then(Heap::window_on_host).filter(|_| SNAPSHOT.get().iter().all(Option::is_none));
+    let blocks = window.map(Heap::blocks_in).unwrap_or_default();
+    let is_small = blocks.iter().map(Range::len).sum::<usize>() <= LARGEST_COPY;
+    let gap = |index: &usize| blocks[*index].start - blocks[index - 1].end;
+    let widest = (1..blocks.len()).max_by_key(gap).filter(|index| gap(index) >= 2 * page_bytes());
+    let parts: [_; 2] = blocks.split_at(widest.unwrap_or(0)).into();
+    if window.is_some() {
         // SAFETY: these blocks are in order and in the heap's window, which keeps them also after the finalize.
-        SNAPSHOT.set(unsafe { Snapshot::take(&heap.blocks_on_host(), LARGEST_COPY) });
+        SNAPSHOT.set(parts.map(|blocks| unsafe { Snapshot::take(blocks, is_small) }));
     }
 }
 
 extern "C" fn in_parent() {
-    // SAFETY: this is the parent, and the snapshot is taken out.
-    SNAPSHOT.take().inspect(|snapshot| unsafe { snapshot.discard() });
+    // SAFETY: this is the parent, and the snapshots are taken out.
+    SNAPSHOT.take().into_iter().flatten().for_each(|snapshot| unsafe { snapshot.discard() });
 }
 
 extern "C" fn in_child() {
-    let (snapshot, Some(heap)) = (SNAPSHOT.take(), started()) else { return };
+    let (snapshots, Some(heap)) = (SNAPSHOT.take(), started()) else { return };
     // SAFETY: the pages are a window's, and this process has no business writing them.
     let protect = |start: usize, bytes| unsafe { libc::mprotect(start as *mut _, bytes, libc::PROT_READ) };
     // After the finalize, the windows may be gone.
@@ -48,8 +56,8 @@ extern "C" fn in_child() {
     if !heap.is_child() {
         heap.stage.store(Stage::Child as u8, Release);
     }
-    // SAFETY: this is the child, and the snapshot is taken out.
-    if let Some(shared) = snapshot.filter(|snapshot| !unsafe { snapshot.install() }) {
+    // SAFETY: this is the child, and the snapshots are taken out.
+    for shared in snapshots.into_iter().flatten().filter(|snapshot| !unsafe { snapshot.install() }) {
         protect(shared.start, shared.bytes);
         heap.stage.store(Stage::ChildWithoutCopy as u8, Release);
     }
@@ -61,7 +69,7 @@ extern "C" fn in_child() {
 pub fn check_child() {
     if started().is_some_and(|heap| heap.is_at(Stage::ChildWithoutCopy)) {
         report::fatal(&Error::Unsupported(format!(
-            "this forked child can only read its parent's symmetric buffers, as they are too large to copy (over {}). \
+            "this forked child can only read its parent's mapped buffers, as they are too large to copy (over {}). \
              Offload in the parent.",
             Size(LARGEST_COPY as u64)
         )));

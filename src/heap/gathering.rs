@@ -16,6 +16,8 @@ use crate::size::Size;
 use crate::transport::Segment;
 use crate::transport::watchdog::{Activity, Watch};
 
+const STAGING: &str = "an exchange's staging memory";
+
 /// While it lives, this PE makes no other collective call.
 pub struct Gathering {
     heap: &'static Heap,
@@ -127,26 +129,26 @@ impl Gathering {
     /// there is no such window, and the signals have room for it.
     pub fn allocate_staging(&mut self, bytes: usize) -> Result<Staging> {
         let (heap, (agreement, recent)) = (self.heap, &mut *self.state);
-        let (items, name) =
-            ([Extent { bytes: bytes as u64, ..Extent::default() }], |_| "an exchange's staging memory".into());
-        let operation = if heap.host.is_some() { Operation::AllocateOnHost } else { Operation::AllocateSignals };
+        let (items, name) = ([Extent { bytes: bytes as u64, ..Extent::default() }], |_| STAGING.into());
+        let operation = if heap.routes.host.is_some() { Operation::AllocateOnHost } else { Operation::AllocateSignals };
         let call = Call { items: &items, name: &name, ..Call::plain(operation, &String::new) };
         let _watch = Watch::begin(Activity::Collective(self.name));
         let publish = |_, _| Ok(());
         let result =
             heap.with_recent(agreement, recent, |agreement, recent| agreement.allocate(&call, recent, publish));
         result.map_err(|error| match error {
-            Error::Collective(_) if heap.host.is_none() => Error::Collective(format!(
+            Error::Collective(_) if heap.routes.host.is_none() => Error::Collective(format!(
                 "the exchanges need more than the {} of staging memory that there is beside a GPU. Free some, or send less at once.",
                 Size(control::STAGING_BYTES)
             )),
             error => error,
         })?;
         let block = agreement.placed[0].block;
-        let Some(segment) = heap.host else {
+        let Some(segment) = heap.routes.host else {
             let offset = heap.signals - heap.routes.control.base() + (block.offset - SIGNALS_START) as usize;
             return Ok(Staging { segment: heap.routes.control, offset, block });
         };
+        heap.claim(agreement, segment, &STAGING).inspect_err(|_| recent.freed.push(block))?;
         heap.usage.lock().count_block(block);
         Ok(Staging { segment, offset: block.offset as usize, block })
     }

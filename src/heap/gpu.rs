@@ -7,6 +7,14 @@ use crate::error::{Error, Result};
 use crate::transport::Segment;
 
 impl Heap {
+    /// The size of a window on a GPU, all of which is taken at once.
+    #[cfg(feature = "cuda")]
+    fn gpu_bytes(&self) -> u64 {
+        use crate::transport::room::{Bound, FIXED_BYTES};
+
+        if self.room.bound == Bound::Setting { self.room.bytes } else { self.room.bytes.min(FIXED_BYTES) }
+    }
+
     #[cfg(not(feature = "cuda"))]
     pub(super) fn take_gpu_window(&self, _: &mut Group<Mailboxes>, _: u32) -> Result<&'static Segment> {
         Err(Error::Collective("this symmap was built without GPUs. Build it with the cuda feature.".into()))
@@ -17,7 +25,7 @@ impl Heap {
         use crate::ids::Pe;
         use crate::transport::nvshmem::{GpuWindow, Starter};
 
-        let bytes = super::windows::heap_bytes(&self.settings) as usize;
+        let bytes = self.gpu_bytes() as usize;
         let starter = group.all_succeed(Starter::new(ordinal, bytes))?;
         let gpu = group.all_succeed(starter.gpu_id())?;
         let ours = crate::digest::mix(gpu, self.nodes.of(self.my_pe));

@@ -1,18 +1,25 @@
-//! The symmetric heap: one window on every PE, divided by the agreement. Its buffers are in the directory.
+//! The heap: one window on every PE. The agreement divides its lower part, and each PE its own upper part. Its buffers
+//! are in the directory.
 
 mod allocate;
+mod asymmetric;
 mod control;
 mod exchanges;
 mod finish;
 mod fork;
+mod frontier;
 mod gathering;
 mod gpu;
+pub mod hazards;
+mod leases;
 mod mailboxes;
 mod nodes;
 pub mod pipes;
+mod references;
 mod start;
 mod state;
 pub mod stats;
+pub mod tickets;
 pub mod trace;
 mod usage;
 mod windows;
@@ -24,4 +31,4 @@ pub use mailboxes::Mailboxes;
 pub use start::start;
 pub use state::{GpuListener, Heap, running, started};
 #[cfg(feature = "openshmem")]
-pub use windows::window_bytes;
+pub use windows::{fixed_room, window_bytes};

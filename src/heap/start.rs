@@ -5,14 +5,17 @@ use std::sync::OnceLock;
 use super::mailboxes::{self, Mailboxes};
 use super::nodes::Nodes;
 use super::pipes::Pipes;
-use super::state::{GpuListener, Heap, Stage};
+use super::state::{GpuListener, Heap, Stage, Upper};
+use super::tickets::Tickets;
 use super::trace::Trace;
-use super::{control, fork, windows};
+use super::{control, fork, frontier, hazards, windows};
 use crate::agreement::{Agreement, Cube, Group, Recent};
 use crate::error::{Error, Result};
 use crate::process::{this_node, this_thread};
 use crate::report;
 use crate::settings::Settings;
+use crate::transport::room::{self, Bound};
+use crate::transport::sharing::Mappings;
 use crate::transport::wait::Waiter;
 use crate::transport::{Routes, Transport};
 
@@ -45,14 +48,24 @@ pub fn start(
     let settings = group.all_succeed(settings)?;
     compare_settings(&mut group, &settings)?;
     let (nodes, on_host) = (Nodes(group.all_gather(this_node())?), !group.any(!on_host)?);
-    let (neighbours, heap_bytes) = (nodes.neighbours(my_pe).count(), windows::heap_bytes(&settings));
-    let limits = windows::fit(&mut group, transport, (first, neighbours), (heap_bytes, on_host))?;
+    let neighbours = nodes.neighbours(my_pe).count();
+    let room = windows::fixed_room(&settings, on_host).unwrap_or_else(|| transport.room());
+    let (room, limits) = windows::fit(&mut group, transport, (first, neighbours), (room, on_host))?;
+    // A size that is set has been found to fit the folder. Any other may be shared with whatever else runs here.
+    let may_fill_folder = room.bound != Bound::Setting && windows::folder(transport, first).is_some();
+    let mut facts = [may_fill_folder || room::is_commit_strict(), !hazards::are_possible()].map(u64::from);
+    group.max(&mut facts)?;
+    let [is_tight, lacks_hazards] = facts.map(|fact| fact != 0);
     let control = windows::open(&mut group, transport, &nodes, control::bytes(&limits))?;
     let pipes = Pipes { control, ..pipes };
     pipes.clear();
+    hazards::clear(control);
     mailboxes::clear(control, Cube::new(my_pe, n_pes));
     group.any(false)?;
-    let host = on_host.then(|| windows::open(&mut group, transport, &nodes, heap_bytes as usize)).transpose()?;
+    let host = on_host.then(|| windows::open(&mut group, transport, &nodes, room.bytes as usize)).transpose()?;
+    if host.is_some() && room.bound != Bound::Setting {
+        Mappings::current().keep_out_of_core_dumps(room.bytes);
+    }
 
     // SAFETY: `sysconf` has no precondition.
     let is_crowded = neighbours as i64 > unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
@@ -64,12 +77,14 @@ pub fn start(
     let trace = group.all_succeed(settings.trace.as_ref().map(|path| Trace::start(path, my_pe)).transpose())?;
 
     fork::watch_for_children();
+    let routes = Routes { control, host, heap: OnceLock::new() };
     let heap = Heap {
         transport,
         my_pe,
         n_pes,
         waiter,
-        routes: Routes { control, heap: OnceLock::new() },
+        tickets: Tickets::new(&routes, n_pes, control::tickets(&limits)),
+        routes,
         messenger,
         exchanges: Default::default(),
         traffic: Default::default(),
@@ -78,9 +93,16 @@ pub fn start(
         stage: (Stage::Running as u8).into(),
         nodes,
         signals: control.base() + control::signals_offset(&limits),
-        host,
+        room,
+        is_tight,
+        is_pinned: transport.pins(),
+        frontier: frontier::step(room.bytes).into(),
+        upper: Upper::new(room.bytes, frontier::step(room.bytes)).into(),
+        leases: Default::default(),
+        has_hazards: !lacks_hazards,
         gpu_listener,
         device: OnceLock::new(),
+        first_device: OnceLock::new(),
         agreement: (Agreement::new(group, limits, settings.strict), Recent::default()).into(),
         usage: Default::default(),
         settings,

@@ -2,23 +2,27 @@
 
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicUsize, Ordering::Acquire, Ordering::Release};
+use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU64, AtomicUsize, Ordering::Acquire, Ordering::Release};
 
 use parking_lot::Mutex;
 
 use super::control;
 use super::exchanges::Exchanges;
+use super::leases::Leases;
 use super::mailboxes::Mailboxes;
 use super::nodes::Nodes;
+use super::tickets::Tickets;
 use super::trace::Trace;
 use super::usage::{Traffic, Usage};
 use crate::agreement::{Agreement, Recent, SizeSlot};
 use crate::error::{Error, Result};
 use crate::ids::{DeviceId, Memory, Pe};
+use crate::range::Loft;
 use crate::settings::Settings;
 use crate::transport::messenger::Messenger;
+use crate::transport::room::Room;
 use crate::transport::wait::Waiter;
-use crate::transport::{Completion, Direction, Routes, Rows, Segment, Transfer, Transport};
+use crate::transport::{Routes, Segment, Transport};
 use crate::{directory, loader};
 
 /// Called when the heap gets a window on a GPU, before any address in it is handed out.
@@ -42,15 +46,42 @@ pub struct Heap {
     pub(super) nodes: Nodes,
     /// The address of the first signal.
     pub(super) signals: usize,
-    /// The heap's window in host memory, which is taken at the start unless all devices are GPUs.
-    pub(super) host: Option<&'static Segment>,
+    /// How large the heap is.
+    pub room: Room,
+    /// Whether a page that is first touched may not be there to have, and whether a network has registered the pages.
+    pub(super) is_tight: bool,
+    pub(super) is_pinned: bool,
+    /// The symmetric blocks lie below this offset, and the asymmetric ones above.
+    pub(super) frontier: AtomicU64,
+    pub(super) upper: Mutex<Upper>,
+    pub tickets: Tickets,
+    pub(super) leases: Leases,
+    /// Whether every PE's kernel can do what hazards need.
+    pub(super) has_hazards: bool,
     #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "there is no window on a GPU"))]
     pub(super) gpu_listener: Option<GpuListener>,
     /// The one offload device whose buffers are symmetric.
     pub(super) device: OnceLock<DeviceId>,
+    /// The device of the first asymmetric buffer.
+    pub(super) first_device: OnceLock<DeviceId>,
     /// Held for the whole of a collective call.
     pub(super) agreement: Mutex<(Agreement<Mailboxes>, Recent)>,
     pub(super) usage: Mutex<Usage>,
+}
+
+/// The asymmetric part of the window. Whoever holds it may then lock the directory.
+pub(super) struct Upper {
+    pub loft: Loft,
+    /// That of the latest buffer. Those of symmetric ones count from 0.
+    pub generation: u64,
+}
+
+impl Upper {
+    pub fn new(ceiling: u64, floor: u64) -> Self {
+        let mut loft = Loft::new(ceiling);
+        loft.move_floor(floor);
+        Self { loft, generation: 1 << 63 }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -109,10 +140,15 @@ impl Heap {
         self.is_at(Stage::Child) || self.is_at(Stage::ChildWithoutCopy)
     }
 
-    /// The addresses of the live blocks, in order, if the heap is in host memory.
-    pub(super) fn blocks_on_host(&self) -> Vec<Range<usize>> {
-        let on_host = self.bound().is_some_and(|segment| segment.memory() == Memory::Host);
-        directory::read().in_heap().filter(|_| on_host).map(|(addresses, _)| addresses).collect()
+    /// The window of the buffers that are in host memory.
+    pub(super) fn window_on_host(&self) -> Option<&'static Segment> {
+        self.routes.host.or(self.bound()).filter(|window| window.memory() == Memory::Host)
+    }
+
+    /// The addresses of the live blocks in `window`, in order.
+    pub(super) fn blocks_in(window: &Segment) -> Vec<Range<usize>> {
+        let blocks = directory::read();
+        blocks.in_heap().map(|(block, _)| block).filter(|block| window.addresses().contains(&block.start)).collect()
     }
 
     #[inline(always)]
@@ -129,13 +165,13 @@ impl Heap {
     /// The window in host memory that staging memory comes from, and mostly the heap's own.
     #[inline]
     pub fn on_host(&self) -> Option<&'static Segment> {
-        self.host
+        self.routes.host
     }
 
     /// Whether the program's buffers are likely to be on a GPU.
     #[inline]
     pub fn is_beside_gpu(&self) -> bool {
-        self.host.is_none() || self.bound().is_some_and(|segment| segment.memory() != Memory::Host)
+        self.routes.host.is_none() || self.bound().is_some_and(|segment| segment.memory() != Memory::Host)
     }
 
     /// Completes this PE's earlier transfers, for the program.
@@ -151,21 +187,23 @@ impl Heap {
 
     /// Whether nothing was ever allocated in it.
     pub fn is_unused(&self) -> bool {
+        let asymmetric = self.upper.lock().loft.high_water;
         let usage = self.usage.lock();
-        (usage.generations, usage.high_water) == (0, 0)
+        (usage.generations, usage.high_water, asymmetric) == (0, 0, 0)
     }
 
     pub fn device(&self) -> Option<DeviceId> {
         self.device.get().copied()
     }
 
+    /// The device whose copy a host address stands for, if it is mapped on several.
+    #[inline]
+    pub fn viewing_device(&self) -> Option<DeviceId> {
+        self.device().or_else(|| self.first_device.get().copied())
+    }
+
     /// The size that `pe` gave the buffer in `slot`. Over a network this is a round trip.
     pub fn size_in_slot(&self, slot: SizeSlot, pe: Pe) -> Result<usize> {
-        let mut size = 0usize;
-        let (offset, local, rows) = (control::size_offset(slot), &raw mut size as usize, Rows::one(size_of::<usize>()));
-        let transfer =
-            Transfer { direction: Direction::Get, pe, offset, local, rows, completion: Completion::Blocking };
-        // SAFETY: the slot lies in the control window, and `size` is one word.
-        unsafe { self.routes.control.transfer(transfer) }.map(|()| size)
+        self.routes.control.fetch_word(pe, control::size_offset(slot)).map(|size| size as usize)
     }
 }

@@ -1,7 +1,6 @@
 //! Figures on the heap and on traffic, as plain data.
 
 use super::state::Heap;
-use super::windows;
 use crate::directory;
 use crate::label::Label;
 use crate::transport::Path;
@@ -10,13 +9,13 @@ use crate::transport::Path;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
-    /// The size of the symmetric heap.
+    /// The size that the heap may reach.
     pub heap_bytes: u64,
     /// What the blocks that are live on this PE take.
     pub used_bytes: u64,
-    /// The highest offset that a block has reached, gaps included. It is the same on every PE.
+    /// The highest offset that a symmetric block has reached, gaps included. It is the same on every PE.
     pub high_water_bytes: u64,
-    /// A `SYMMAP_HEAP_SIZE` that would do for the run so far, with an eighth to spare.
+    /// A `SYMMAP_HEAP_SIZE` that would do for this PE's run so far, with an eighth to spare.
     pub suggested_heap_bytes: u64,
     /// How many symmetric buffers have been allocated.
     pub allocations: u64,
@@ -26,13 +25,13 @@ pub struct Stats {
     pub network_bytes: u64,
     /// Bytes put and got on a heap in GPU memory.
     pub gpu_bytes: u64,
-    /// The largest few buffers so far, largest first, each with its size on the PE where that is largest.
+    /// The largest few symmetric buffers so far, largest first, each with its size on the PE where that is largest.
     pub largest: Vec<BufferStats>,
     /// The buffers that are live on this PE, each with its size here.
     pub live: Vec<BufferStats>,
 }
 
-/// A symmetric buffer in [`Stats`].
+/// A buffer in [`Stats`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct BufferStats {
@@ -45,7 +44,13 @@ pub struct BufferStats {
 }
 
 impl Heap {
+    /// The size that it may reach.
+    pub fn bytes(&self) -> u64 {
+        self.bound().map_or(u64::MAX, |window| window.bytes() as u64).min(self.room.bytes)
+    }
+
     pub fn stats(&self) -> Stats {
+        let asymmetric = self.upper.lock().loft.high_water;
         let usage = self.usage.lock();
         let tables = directory::read();
         let describe = |bytes: usize, label: &'static Label| BufferStats {
@@ -53,12 +58,12 @@ impl Heap {
             place: &label.place,
             bytes: bytes as u64,
         };
-        let high_water_bytes = usage.high_water;
+        let (high_water_bytes, needed) = (usage.high_water, usage.high_water + asymmetric);
         Stats {
-            heap_bytes: windows::heap_bytes(&self.settings),
+            heap_bytes: self.bytes(),
             used_bytes: tables.in_heap().map(|(block, _)| block.len() as u64).sum(),
             high_water_bytes,
-            suggested_heap_bytes: (high_water_bytes + high_water_bytes / 8).max(1).next_multiple_of(1 << 20),
+            suggested_heap_bytes: (needed + needed / 8).max(1).next_multiple_of(1 << 20),
             allocations: usage.allocations,
             shared_memory_bytes: self.traffic.on(Path::SharedMemory),
             network_bytes: self.traffic.on(Path::Network),

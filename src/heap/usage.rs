@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::agreement::HeapBlock;
-use crate::directory::Share;
+use crate::directory::{Arena, Share};
 use crate::label::Label;
 use crate::transport::Path;
 
@@ -26,9 +26,9 @@ impl Traffic {
 
 #[derive(Default)]
 pub struct Usage {
-    /// How many buffers there have been.
+    /// How many symmetric buffers there have been, and hazards.
     pub generations: u64,
-    /// The same, less the signals.
+    /// How many symmetric buffers there have been, less the signals.
     pub allocations: u64,
     /// The highest offset of the heap that a block has reached.
     pub high_water: u64,
@@ -43,9 +43,9 @@ impl Usage {
     }
 
     #[inline]
-    pub fn count(&mut self, label: &'static Label, &Share { block, most_bytes, is_signals, .. }: &Share) {
+    pub fn count(&mut self, label: &'static Label, &Share { block, most_bytes, arena, .. }: &Share) {
         self.generations += 1;
-        if is_signals {
+        if arena == Arena::Signals {
             return;
         }
         self.count_block(block);

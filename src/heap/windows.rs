@@ -1,5 +1,7 @@
 //! How large the heap's windows are, and taking one in host memory.
 
+use std::path::PathBuf;
+
 use super::control;
 use super::mailboxes::Mailboxes;
 use super::nodes::Nodes;
@@ -10,18 +12,28 @@ use crate::process::page_bytes;
 use crate::report;
 use crate::settings::Settings;
 use crate::size::Size;
+use crate::transport::room::{self, Bound, Room};
 use crate::transport::sharing::{Mappings, Whereabouts};
-use crate::transport::{Segment, Transport, Window, room};
+use crate::transport::{Segment, Transport, Window};
 
-/// How much the heap takes from its transport, with or without its window in host memory.
+/// How much a heap of `bytes` takes from its transport, with or without its window in host memory.
 #[cfg(feature = "openshmem")]
-pub fn window_bytes(settings: &Settings, on_host: bool) -> u64 {
-    let limits = control::limits(heap_bytes(settings), control::SIGNAL_BYTES, on_host);
-    (super::mailboxes::BYTES + control::bytes(&limits)) as u64 + if on_host { limits.heap_bytes } else { 0 }
+pub fn window_bytes(bytes: u64, on_host: bool) -> u64 {
+    let limits = control::limits(bytes, control::SIGNAL_BYTES, on_host);
+    (super::mailboxes::BYTES + control::bytes(&limits)) as u64 + if on_host { bytes } else { 0 }
 }
 
-pub fn heap_bytes(settings: &Settings) -> u64 {
-    settings.heap_bytes.next_multiple_of(ALIGNMENT)
+/// The size of the heap, unless that is left to the transport.
+pub fn fixed_room(settings: &Settings, on_host: bool) -> Option<Room> {
+    let set = settings.heap_bytes.map(|bytes| Room { bytes: bytes.next_multiple_of(ALIGNMENT), bound: Bound::Setting });
+    set.or((!on_host).then_some(Room::fixed(Bound::Gpu)))
+}
+
+/// The least of the PEs' rooms. Collective.
+pub fn least(group: &mut Group<Mailboxes>, room: Room) -> Result<Room> {
+    let [sizes] = group.spreads([room.bytes])?;
+    let bound = group.broadcast(sizes.low.1, || vec![room.bound as u64])?;
+    Ok(Room { bytes: sizes.low.0, bound: Bound::ALL[bound[0] as usize] })
 }
 
 fn pointers(window: &dyn Window, n_pes: usize) -> Box<[usize]> {
@@ -35,22 +47,36 @@ pub fn open_first(transport: &'static dyn Transport) -> Result<&'static Segment>
     Ok(Box::leak(Box::new(Segment::new(window, super::mailboxes::BYTES, direct))))
 }
 
-/// Sizes the control window by the room in the folder that the library keeps the windows in, as it has `first`.
+/// The folder that could run full under the windows, and how many bytes are free there.
+pub fn folder(transport: &dyn Transport, first: &Segment) -> Option<(PathBuf, u64)> {
+    room::behind(&first.addresses()).filter(|_| transport.may_overcommit())
+}
+
+/// Sizes the windows by the room in the folder that the library keeps them in, as it has `first`. A size that is set stays.
 /// A library that runs out of room there may hang, or die of SIGBUS when a page is first used. Collective.
 pub fn fit(
     group: &mut Group<Mailboxes>,
     transport: &dyn Transport,
     (first, neighbours): (&Segment, usize),
-    (heap_bytes, on_host): (u64, bool),
-) -> Result<Limits> {
-    let folder = room::behind(&first.addresses()).filter(|_| transport.may_overcommit());
+    (mut room, on_host): (Room, bool),
+) -> Result<(Room, Limits)> {
+    let folder = folder(transport, first);
     // Open MPI wants a twentieth to spare, and the windows share the folder with its own buffers.
     let share = folder.as_ref().map_or(u64::MAX, |(_, free)| free / 16 * 15 / neighbours as u64);
+    if on_host && room.bound != Bound::Setting {
+        let signal_bytes =
+            if share > 32 * control::SIGNAL_BYTES { control::SIGNAL_BYTES } else { control::FEWER_SIGNAL_BYTES };
+        let beside = control::bytes(&control::limits(share.min(room.bytes), signal_bytes, true)) as u64;
+        room = least(group, room.at_most(share.saturating_sub(beside), Bound::Folder))?;
+    }
+    let heap_bytes = room.bytes;
     let needs = |limits: &Limits| control::bytes(limits) as u64 + if on_host { heap_bytes } else { 0 };
     let [usual, least] =
         [control::SIGNAL_BYTES, control::FEWER_SIGNAL_BYTES].map(|it| control::limits(heap_bytes, it, on_host));
     let limits = if group.any(needs(&usual) > share)? { least } else { usual };
-    let Some((folder, free)) = folder.filter(|_| needs(&limits) > share) else { return group.all_succeed(Ok(limits)) };
+    let Some((folder, free)) = folder.filter(|_| needs(&limits) > share) else {
+        return group.all_succeed(Ok((room, limits)));
+    };
     let smaller =
         match share.saturating_sub(control::bytes(&control::limits(share, limits.signal_bytes, true)) as u64) >> 20 {
             0 => "Run fewer PEs on a node".into(),

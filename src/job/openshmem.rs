@@ -6,8 +6,9 @@ use super::state::{self, job, may_bind_to_host, read_settings};
 use crate::error::{Error, Result};
 use crate::heap::{self, Heap};
 use crate::life::{Base, Life};
-use crate::settings::Environment;
+use crate::settings::{Environment, Settings};
 use crate::transport::openshmem::{self, Calls, OpenShmem, library};
+use crate::transport::room::{Bound, Room};
 use crate::transport::{Transport, mpi_library};
 
 /// The program's call of `shmem_init` or `shmem_init_thread`.
@@ -23,8 +24,8 @@ pub(super) fn is_started() -> bool {
     job().openshmem.is_some() || library::is_started()
 }
 
-/// Starts or joins the library. `heap_bytes` is the size that its own heap should have.
-fn start_library(heap_bytes: Option<u64>, request: Option<Request>) -> Result<&'static OpenShmem> {
+/// Starts or joins the library. `heap` is as for [`OpenShmem::start`].
+fn start_library(heap: Option<(u64, Room)>, request: Option<Request>) -> Result<&'static OpenShmem> {
     if job().life.has_openshmem_ended() || mpi_library::has_ended() {
         return Err(Error::Library("OpenSHMEM or its MPI is already finalized, and can't start again.".into()));
     }
@@ -33,11 +34,8 @@ fn start_library(heap_bytes: Option<u64>, request: Option<Request>) -> Result<&'
     }
     let Request { thread_level, calls } = request.unwrap_or(Request { thread_level: None, calls: Calls::PUBLIC });
     let (is_ours, found_mpi) = (!library::is_started(), mpi_library::is_running());
-    let library = if is_ours {
-        state::start_library(|| OpenShmem::start(calls, heap_bytes, thread_level))?
-    } else {
-        OpenShmem::join()
-    };
+    let library =
+        if is_ours { state::start_library(|| OpenShmem::start(calls, heap, thread_level))? } else { OpenShmem::join() };
     job().openshmem = Some((library, calls));
     job().life.openshmem_runs(is_ours);
     if is_ours {
@@ -54,14 +52,17 @@ pub(super) fn start_heap(request: Option<Request>) -> Result<&'static Heap> {
     let environment = Environment::current();
     let settings = read_settings(&environment);
     let on_host = may_bind_to_host();
-    let window_bytes = settings.as_ref().map(|settings| heap::window_bytes(settings, on_host)).map_err(Error::clone);
-    let heap_bytes = window_bytes.and_then(|bytes| openshmem::heap_bytes_for(&environment, bytes));
+    let size = |settings: &Settings| {
+        let room = heap::fixed_room(settings, on_host).map_or_else(|| openshmem::room(&environment), Ok)?;
+        Ok((openshmem::heap_bytes_for(&environment, heap::window_bytes(room.bytes, on_host))?, room))
+    };
+    let heap = settings.as_ref().map_err(Error::clone).and_then(size);
     // Other errors wait until the PEs can share them. With this one, the library would crash on the others' heaps.
-    if let Err(error @ Error::OutOfMemory(_)) = heap_bytes {
+    if let Err(error @ Error::OutOfMemory(_)) = heap {
         return Err(error);
     }
-    let library = start_library(heap_bytes.clone().ok(), request)?;
-    state::start_heap((library, Base::OpenShmem), heap_bytes.and(settings), None, request.is_none())
+    let library = start_library(heap.clone().ok(), request)?;
+    state::start_heap((library, Base::OpenShmem), heap.and(settings), None, request.is_none())
 }
 
 /// Gives the thread level that the library provides.
@@ -72,7 +73,8 @@ pub fn program_starts(request: Request) -> Result<c_int> {
         _ => {
             let is_new = job().openshmem.is_none();
             let heap_bytes = is_new.then(|| openshmem::heap_bytes_for(&Environment::current(), 0)).transpose()?;
-            start_library(heap_bytes, Some(request)).map(|library| library as &dyn Transport)
+            start_library(heap_bytes.map(|bytes| (bytes, Room::fixed(Bound::Library))), Some(request))
+                .map(|library| library as &dyn Transport)
         }
     })?;
     job().life.program_starts_openshmem();

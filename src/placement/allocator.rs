@@ -12,7 +12,7 @@ use crate::openmp::{AllocateFn, FreeFn, MAX_DEVICES};
 pub enum Allocator {
     /// The runtime's own.
     Runtime,
-    /// The symmetric heap for what is symmetric, and the runtime's own for the rest.
+    /// The heap for what is symmetric or asymmetric, and the runtime's own for the rest.
     Heap,
     /// They behave as `malloc` and `free` for the device's memory, for as long as their blocks live.
     Program(AllocateFn, FreeFn),

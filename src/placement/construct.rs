@@ -4,11 +4,12 @@ use std::cell::{Cell, RefCell};
 
 use super::allocator::{self, Allocator};
 use super::plan::{Item, Plan};
-use super::scope::{self, Scope};
+use super::scope;
 use super::{observer, threads};
 use crate::directory::{self, Provenance, Record};
 use crate::ids::{DeviceId, Memory};
 use crate::label::{Label, Origin};
+use crate::map_scope::MapScope;
 use crate::openmp::{self, Runtime};
 use crate::{digest, heap, report};
 
@@ -33,7 +34,7 @@ pub struct Construct {
     pub(super) memory: Memory,
     pub(super) origin: Origin,
     pub(super) nowait: bool,
-    /// Why its buffers are local, or `None` if the heap would make them symmetric.
+    /// Why its buffers are local or asymmetric, or `None` if the heap would make them symmetric.
     pub(super) local_reason: Option<Provenance>,
     /// Whether its maps are expected to allocate nothing.
     pub(super) shares_host_memory: bool,
@@ -231,19 +232,21 @@ pub(super) fn key(label: &Label, item: &Item) -> u64 {
 
 #[inline]
 fn local_reason(runtime: &dyn Runtime, kind: Kind, nowait: bool) -> Option<Provenance> {
-    if kind == Kind::Kernel || nowait {
-        return Some(if kind == Kind::Kernel { Provenance::Kernel } else { Provenance::Nowait });
+    if kind == Kind::Kernel {
+        return Some(Provenance::Kernel);
     }
-    let (scope, heap) = (scope::innermost(), heap::started());
+    let (scope, default) = (scope::innermost(), scope::default());
     // Which thread runs a `single` is chance, so a symmetric scope that it opens there holds on any thread.
-    let is_for_team = || scope == Some(Scope::Symmetric) && scope::is_in_single();
+    let is_for_team = || scope == Some(MapScope::Symmetric) && scope::is_in_single();
     match scope {
+        _ if scope.unwrap_or(default) == MapScope::Asymmetric => Some(Provenance::Asymmetric),
+        _ if nowait => Some(Provenance::Nowait),
         _ if !threads::is_attaching() && !is_for_team() => Some(Provenance::OtherThread),
-        Some(Scope::Local) => Some(Provenance::LocalScope),
+        Some(MapScope::Local) => Some(Provenance::LocalScope),
         None if runtime.parallel_level() > 0 => Some(Provenance::ParallelRegion),
-        None if heap.is_some_and(|heap| heap.settings.local_by_default) => Some(Provenance::LocalByDefault),
+        None if default == MapScope::Local => Some(Provenance::LocalByDefault),
         // A destructor or a forked child may still map, and symmap can no longer communicate.
-        _ => heap.is_some_and(|heap| !heap.is_running()).then_some(Provenance::NoAllocator),
+        _ => heap::started().is_some_and(|heap| !heap.is_running()).then_some(Provenance::NoAllocator),
     }
 }
 

@@ -24,7 +24,7 @@ pub struct Item {
     /// How much padding the runtime may ask for, by an amount that can't be foreseen. It puts those bytes before the
     /// item. With none, it asks for `lead` bytes, and puts those there.
     pub slack: usize,
-    /// The runtime rounds the block's address up to this, and asks for enough bytes to do so.
+    /// The runtime rounds the block's address up to this power of two, and asks for enough bytes to do so.
     pub alignment: usize,
     /// For a partly mapped struct: the offset of the first mapped member, modulo the struct's alignment.
     pub lead: usize,
@@ -32,7 +32,7 @@ pub struct Item {
     pub is_lone_member: bool,
     /// It is only pointers or descriptors, through which other items are reached.
     pub is_pointer: bool,
-    /// The device address of a symmetric buffer that is being kept for it, and that buffer's label.
+    /// The device address of a buffer in the heap that is being kept for it, and that buffer's label.
     pub reserved: Option<(usize, &'static Label)>,
 }
 

@@ -1,17 +1,21 @@
-//! Getting symmetric blocks for a construct's items. This is where the PEs meet.
+//! Getting blocks of the heap for a construct's items. For symmetric ones, this is where the PEs meet.
 
 use super::allocator::Allocator;
 use super::construct::{Construct, Kind, Request, key};
 use super::plan::Item;
-use super::scope::{self, Scope};
-use super::threads;
+use super::{scope, threads};
 use crate::agreement::Extent;
 use crate::digest;
 use crate::directory::{Holder, Provenance};
 use crate::error::{Error, Result};
 use crate::heap::{self, List, Place, Wanted};
 use crate::label::{Label, Name};
+use crate::map_scope::MapScope;
 use crate::report::{self, Topic};
+
+fn is_wanted(item: &Item) -> bool {
+    !item.is_pointer && item.reserved.is_none()
+}
 
 impl Construct {
     /// Reserves the blocks of all planned items, before the runtime is entered and takes its lock. So while this thread
@@ -26,16 +30,32 @@ impl Construct {
         match self.local_reason {
             None => self.reserve_all().map_err(|error| self.fail(&error)).is_ok(),
             Some(reason) => {
-                if reason == Provenance::OtherThread {
-                    self.warn_of_ignored_scope();
+                if reason == Provenance::Asymmetric {
+                    self.reserve_asymmetric();
+                }
+                if matches!(reason, Provenance::OtherThread | Provenance::Asymmetric)
+                    && !self.nowait
+                    && !threads::is_attaching()
+                {
+                    self.warn_of_ignored_scope(reason);
                 }
                 true
             }
         }
     }
 
+    /// An item that gets no block here asks again when the runtime allocates, and is then told why.
+    #[inline]
+    fn reserve_asymmetric(&self) {
+        let items = &mut self.plan.borrow_mut().items;
+        if let Some(heap) = heap::started().filter(|heap| heap.is_running() && items.iter().any(is_wanted)) {
+            let wanted = items.iter_mut().filter(|item| is_wanted(item)).map(|item| (self.wanted(item), item));
+            let keep = |wanted: &Wanted, item: &mut Item| item.reserved = Some((wanted.address, wanted.label));
+            let _ = heap.allocate_asymmetric((self.memory, Some(self.device)), Holder::Construct, wanted, keep);
+        }
+    }
+
     fn reserve_all(&self) -> Result<()> {
-        let is_wanted = |item: &Item| !item.is_pointer && item.reserved.is_none();
         let plan = self.plan.borrow();
         let mut wanted = Vec::with_capacity(plan.items.len());
         wanted.extend(plan.items.iter().filter(|item| is_wanted(item)).map(|item| self.wanted(item)));
@@ -87,17 +107,18 @@ impl Construct {
         give_null("omp_target_alloc", error);
     }
 
-    fn warn_of_ignored_scope(&self) {
+    fn warn_of_ignored_scope(&self, reason: Provenance) {
         let encloses_team = || threads::has_outer_scope() && self.runtime.parallel_level() > 0;
-        let is_meant = scope::innermost().map_or_else(encloses_team, |scope| scope == Scope::Symmetric);
+        let is_meant = scope::innermost().map_or_else(encloses_team, |scope| scope == MapScope::Symmetric);
         if let Some(item) = self.plan.borrow().items.iter().find(|item| is_meant && !item.is_pointer) {
             report::warn_once(
                 Topic::ScopeOnOtherThread,
                 format_args!(
-                    "{} is local in spite of its symmetric scope, since a thread other than the one that started symmap \
+                    "{} is {} in spite of its symmetric scope, since a thread other than the one that started symmap \
                      maps it. Where that thread maps it on another PE, the PEs pair the wrong buffers. Map it in omp \
                      masked or outside the parallel region, or say that it is local by a local scope.",
-                    self.label(item)
+                    self.label(item),
+                    if reason == Provenance::Asymmetric { "asymmetric" } else { "local" }
                 ),
             );
         }
@@ -120,15 +141,30 @@ impl Request<'_> {
         Label::of(self.construct.origin, self.item.as_ref().map_or(Name::Unknown, |item| item.name))
     }
 
-    /// The list item that is to be symmetric, or why the allocation is local.
-    pub(super) fn symmetric_item(&self) -> std::result::Result<&Item, Provenance> {
-        let item = self.item.as_ref().filter(|item| !item.is_pointer).ok_or(Provenance::Internal);
-        self.construct.local_reason.map_or(item, Err)
+    /// Gets a block under the runtime's lock, for what could not be reserved: a mapper's part, or the `bytes` that an allocator of
+    /// the program's passes on. Gives the result with the handle of the block, or else why the allocation is local.
+    pub(super) fn place_alone(&self, bytes: usize, holder: Holder) -> std::result::Result<Result<usize>, Provenance> {
+        let wanted_for = |item| self.wanted(item, bytes, holder);
+        let wanted = match (self.construct.local_reason, &self.item) {
+            (Some(reason), _) if reason != Provenance::Asymmetric => return Err(reason),
+            (None, Some(item)) if !item.is_pointer => {
+                let mut wanted = [wanted_for(item)];
+                return Ok(self
+                    .construct
+                    .meet(item, holder, &mut wanted)
+                    .map(|_| wanted[0].address - wanted[0].padding));
+            }
+            (Some(_), Some(item)) if !item.is_pointer => wanted_for(item),
+            // It may be an item that another thread has unmapped since the plan.
+            (Some(_), None) => Wanted::plain(bytes, self.label()),
+            _ => return Err(Provenance::Internal),
+        };
+        let heap = heap::started().filter(|heap| heap.is_running()).ok_or(Provenance::NoAllocator)?;
+        let place = (self.construct.memory, Some(self.construct.device));
+        heap.allocate_one_asymmetric(place, holder, wanted).map(|record| Ok(record.handle))
     }
 
-    /// Meets the other PEs under the runtime's lock, for what could not be reserved: a mapper's part, or the `bytes` that
-    /// an allocator of the program's passes on. Gives the handle of the block.
-    pub(super) fn meet_alone(&self, item: &Item, bytes: usize, holder: Holder) -> Result<usize> {
+    fn wanted(&self, item: &Item, bytes: usize, holder: Holder) -> Wanted {
         let mut wanted = self.construct.wanted(item);
         if bytes == self.bytes {
             wanted.padding = item.padding(bytes);
@@ -136,10 +172,6 @@ impl Request<'_> {
             // The allocator has added something of its own, and puts the item where it likes.
             wanted.extent = Extent { bytes: bytes as u64, key: wanted.extent.key, ..Extent::default() };
         }
-        if holder == Holder::Program {
-            wanted.host = 0;
-        }
-        self.construct.meet(item, holder, std::slice::from_mut(&mut wanted))?;
-        Ok(wanted.address - wanted.padding)
+        Wanted { host: if holder == Holder::Program { 0 } else { wanted.host }, ..wanted }
     }
 }

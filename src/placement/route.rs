@@ -44,11 +44,8 @@ fn serve(construct: &Construct, bytes: usize) -> usize {
     let (handle, provenance) = match (reserved, construct.allocator) {
         (Some((address, _)), _) => (address - padding, Provenance::Heap),
         (None, Allocator::Runtime) => own(Provenance::NoAllocator),
-        (None, Allocator::Heap) => match request.symmetric_item() {
-            Ok(item) => {
-                let handle = request.meet_alone(item, bytes, Holder::Construct);
-                (handle.inspect_err(|error| construct.fail(error)).unwrap_or(0), Provenance::Heap)
-            }
+        (None, Allocator::Heap) => match request.place_alone(bytes, Holder::Construct) {
+            Ok(handle) => (handle.inspect_err(|error| construct.fail(error)).unwrap_or(0), Provenance::Heap),
             Err(reason) => own(reason),
         },
         (None, Allocator::Program(allocate, free)) => {
@@ -73,7 +70,7 @@ fn serve(construct: &Construct, bytes: usize) -> usize {
     let (host, bytes, alignment) =
         request.item.as_ref().map_or((0, bytes, 1), |item| (item.host.start, item.host.len(), item.alignment));
     let label = reserved.map_or_else(|| request.label(), |(_, label)| label);
-    let (address, holder) = (handle.next_multiple_of(alignment) + padding, Holder::Runtime);
+    let (address, holder) = (((handle + alignment - 1) & !(alignment - 1)) + padding, Holder::Runtime);
     let record = Record { label, address, bytes, host, device, provenance, holder, handle, deallocator, share: None };
     if provenance != Provenance::Heap {
         directory::insert([record]);
@@ -113,7 +110,7 @@ pub fn free(handle: usize) -> bool {
         // SAFETY: the block came from this function's allocator, and the runtime has given it up.
         unsafe { free(handle as *mut c_void, record.device.0 as c_int) };
     }
-    record.deallocator.is_some() || record.share.is_some()
+    record.deallocator.is_some() || record.was_in_heap
 }
 
 /// Whether [`free`] has anything to do for `handle`.
@@ -171,8 +168,8 @@ pub fn partition_malloc(bytes: usize, device: c_int, caller: usize) -> usize {
 }
 
 fn serve_allocator(request: &Request, bytes: usize) -> Result<usize> {
-    let provenance = match request.symmetric_item() {
-        Ok(item) => return request.meet_alone(item, bytes, Holder::Program),
+    let provenance = match request.place_alone(bytes, Holder::Program) {
+        Ok(handle) => return handle,
         Err(reason) => reason,
     };
     let &Construct { runtime, device, memory, .. } = request.construct;
@@ -197,7 +194,7 @@ fn allocate_directly(bytes: usize, device: c_int, caller: usize) -> Result<usize
 /// If it is a live block, it is no longer used.
 pub unsafe fn partition_free(handle: usize) -> Result<bool> {
     let Some(record) = heap::free(handle, Holder::Program)? else { return Ok(false) };
-    if let (None, Some(runtime)) = (record.share, openmp::runtime()) {
+    if let (false, Some(runtime)) = (record.was_in_heap, openmp::runtime()) {
         let memory = openmp::memory_of(record.device)?;
         // SAFETY: `serve_allocator` had it from the runtime's own allocator, and the caller has given it up.
         unsafe { runtime.own_free(handle, memory) };

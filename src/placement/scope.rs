@@ -1,60 +1,86 @@
-//! The scopes that a thread has opened, and whether it stands for its team.
+//! The scopes that a thread has opened, the process's default, and whether a thread stands for its team.
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 
 use super::threads;
 use crate::error::{Error, Result};
+use crate::heap;
+use crate::map_scope::MapScope;
 
-/// What a scope makes of the maps inside it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
-    /// They come from the OpenMP runtime's own allocator, and involve no other PE.
-    Local,
-    /// They come from the symmetric heap, and are collective.
-    Symmetric,
-}
-
-const MAX_DEPTH: u32 = 127;
+const MAX_DEPTH: usize = 127;
 
 struct Thread {
-    /// The open scopes as bits, the innermost lowest, under a leading 1.
-    open: Cell<u128>,
+    /// The open scopes are at 1 to `depth`, the innermost last.
+    open: [Cell<Option<MapScope>>; MAX_DEPTH + 1],
+    depth: Cell<usize>,
     is_in_single: Cell<bool>,
 }
 
 thread_local! {
-    static THREAD: Thread = const { Thread { open: Cell::new(1), is_in_single: Cell::new(false) } };
+    static THREAD: Thread = const {
+        Thread { open: [const { Cell::new(None) }; MAX_DEPTH + 1], depth: Cell::new(0), is_in_single: Cell::new(false) }
+    };
 }
 
-fn open() -> u128 {
-    THREAD.with(|thread| thread.open.get())
+static DEFAULT: AtomicU8 = AtomicU8::new(MapScope::Symmetric as u8);
+
+/// Sets the scope of the maps that are in none, unless `SYMMAP_DEFAULT_SCOPE` does.
+pub fn set_default(scope: MapScope) {
+    DEFAULT.store(scope as u8, Relaxed);
 }
 
-fn set_open(open: u128) {
-    THREAD.with(|thread| thread.open.set(open));
-    threads::note_scope(innermost() == Some(Scope::Symmetric));
+#[inline]
+pub(super) fn default() -> MapScope {
+    let setting = heap::started().and_then(|heap| heap.settings.default_scope);
+    setting.unwrap_or_else(|| MapScope::ALL[usize::from(DEFAULT.load(Relaxed))])
+}
+
+fn set_depth(depth: usize) {
+    THREAD.with(|thread| thread.depth.set(depth));
+    threads::note_scope(innermost() == Some(MapScope::Symmetric));
 }
 
 /// Opens a scope on this thread.
-pub fn begin(scope: Scope) -> Result<()> {
-    if open().ilog2() == MAX_DEPTH {
-        return Err(Error::Argument(format!("{MAX_DEPTH} scopes are open. End each one with symmap_scope_end().")));
-    }
-    set_open(open() << 1 | u128::from(scope == Scope::Symmetric));
+pub fn begin(scope: MapScope) -> Result<()> {
+    let too_deep = || Error::Argument(format!("{MAX_DEPTH} scopes are open. End each one with symmap_scope_end()."));
+    let depth = THREAD.with(|thread| thread.depth.get()) + 1;
+    THREAD.with(|thread| thread.open.get(depth).map(|place| place.set(Some(scope)))).ok_or_else(too_deep)?;
+    set_depth(depth);
     Ok(())
 }
 
 /// Closes this thread's innermost scope.
 pub fn end() -> Result<()> {
-    if innermost().is_none() {
-        return Err(Error::Argument("no scope is open on this thread. Call symmap_scope_begin() first.".into()));
-    }
-    set_open(open() >> 1);
-    Ok(())
+    let none_open = || Error::Argument("no scope is open on this thread. Call symmap_scope_begin() first.".into());
+    THREAD.with(|thread| thread.depth.get()).checked_sub(1).map(set_depth).ok_or_else(none_open)
 }
 
-pub(super) fn innermost() -> Option<Scope> {
-    (open() > 1).then(|| if open() & 1 == 1 { Scope::Symmetric } else { Scope::Local })
+#[inline]
+pub(super) fn innermost() -> Option<MapScope> {
+    THREAD.with(|thread| thread.open[thread.depth.get()].get())
+}
+
+/// The scope that a `nowait` task must take along, as the thread that runs it would place its maps otherwise.
+#[inline]
+pub fn for_task() -> Option<MapScope> {
+    let scope = innermost()?;
+    let is_asymmetric = scope == MapScope::Asymmetric;
+    (is_asymmetric != (default() == MapScope::Asymmetric)).then_some(if is_asymmetric {
+        scope
+    } else {
+        MapScope::Local
+    })
+}
+
+/// Runs a task's `body` in the scope that it has taken along.
+pub fn in_task<T>(scope: MapScope, body: impl FnOnce() -> T) -> T {
+    let is_open = begin(scope).is_ok();
+    let result = body();
+    if is_open {
+        end().expect("the scope is still open");
+    }
+    result
 }
 
 /// Notes that this thread enters or leaves the `single` of an outermost parallel region.

@@ -59,6 +59,20 @@ impl RangeAllocator {
         Ok(())
     }
 
+    /// Takes `range`, which must be free.
+    pub fn take(&mut self, range: Range<u64>) {
+        let around = self.by_start.range(..=range.start).next_back().map(|(&start, &end)| start..end);
+        let free = around.filter(|free| range.end <= free.end).expect("the range is free");
+        self.remove(free.clone());
+        self.insert(free.start..range.start);
+        self.insert(range.end..free.end);
+    }
+
+    /// The free ranges of at least `length`.
+    pub fn free_ranges(&self, length: u64) -> impl Iterator<Item = Range<u64>> {
+        self.by_length.range((length, 0)..).map(|&(length, start)| start..start + length)
+    }
+
     pub fn largest_free(&self) -> u64 {
         self.by_length.last().map_or(0, |&(length, _)| length)
     }

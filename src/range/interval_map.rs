@@ -5,6 +5,9 @@ use std::ops::Range;
 /// A run that grows beyond this is split.
 const LONGEST_RUN: usize = 64;
 
+/// What a run that is filled in order keeps free, so that one more entry in its middle doesn't split it.
+const SLACK: usize = 3;
+
 /// Finds the value of the range that holds a point.
 ///
 /// It is a sorted list, cut into short runs. Every map and unmap updates two of these, and up to some millions of
@@ -64,7 +67,7 @@ impl<V> IntervalMap<V> {
         entries.insert(count, (range, value));
         if entries.len() == LONGEST_RUN {
             // Ranges often come in rising order, and then leave full runs behind.
-            self.split(run, if is_last && count + 1 == LONGEST_RUN { count } else { LONGEST_RUN / 2 });
+            self.split(run, if is_last && count + 1 == LONGEST_RUN { count - SLACK } else { LONGEST_RUN / 2 });
         }
         true
     }

@@ -4,10 +4,14 @@
 
 mod allocator;
 mod cache;
+mod idle;
 mod indexed_map;
 mod interval_map;
+mod loft;
 
 pub use allocator::RangeAllocator;
 pub use cache::{RangeCache, Vacant};
+pub use idle::{Idle, SHORTEST_IDLE};
 pub use indexed_map::IndexedMap;
 pub use interval_map::IntervalMap;
+pub use loft::Loft;

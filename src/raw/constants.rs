@@ -1,9 +1,10 @@
-//! The header's constants for exchanges, types and operators.
+//! The header's constants for scopes, exchanges, types and operators.
 
 use std::ffi::c_int;
 
 use crate::access::Cmp;
 use crate::error::{Error, Result};
+use crate::map_scope::MapScope;
 use crate::patterns::exchange::Side;
 use crate::patterns::{Op, Type};
 
@@ -20,6 +21,10 @@ fn one_of<T: Copy>(all: &[T], first: c_int, value: c_int, what: &str, family: &s
 #[inline(always)]
 pub fn comparison(value: c_int) -> Result<Cmp> {
     one_of(&[Cmp::Eq, Cmp::Ne, Cmp::Gt, Cmp::Ge, Cmp::Lt, Cmp::Le], 1, value, "a comparison", "SYMMAP_CMP_")
+}
+
+pub fn scope(value: c_int) -> Result<MapScope> {
+    one_of(&MapScope::ALL, 1, value, "a scope", "SYMMAP_SCOPE_")
 }
 
 pub fn side(value: c_int) -> Result<Side> {

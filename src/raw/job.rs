@@ -7,7 +7,7 @@ use crate::ids::Pe;
 #[cfg(feature = "mpi")]
 pub use crate::job::init_comm;
 pub use crate::job::{finalize, init, init_fortran_comm};
-pub use crate::placement::scope::{begin as begin_scope, end as end_scope};
+pub use crate::placement::scope::{begin as begin_scope, end as end_scope, set_default as set_default_scope};
 
 pub fn my_pe() -> Result<Pe> {
     heap::running().map(|heap| heap.my_pe)

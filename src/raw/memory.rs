@@ -56,7 +56,7 @@ fn custom_numbered(number: i32) -> Result<Kind> {
 
 /// The number of the kind of the live block that holds `address`.
 pub fn kind_of(address: usize) -> Result<i32> {
-    let symmetric = || directory::read().symmetric(address).map(|_| SYMMETRIC);
+    let symmetric = || directory::read().in_window(address).map(|_| SYMMETRIC);
     registry::kind_of(address).map(number_of).or_else(symmetric).ok_or_else(|| {
         Error::Argument(format!("{address:#x} is in no live block of symmap_alloc or of the symmetric heap."))
     })

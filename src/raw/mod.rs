@@ -13,6 +13,7 @@ pub mod gpu_calls;
 pub mod job;
 pub mod memory;
 mod preloaded;
+pub mod reference;
 mod startup;
 pub mod status;
 #[cfg(feature = "mpi")]

@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use crate::error::{Error, Result};
+use crate::map_scope::MapScope;
 use table::Setting;
 use value::Parsed;
 
@@ -74,8 +75,8 @@ impl Environment {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
-    pub heap_bytes: u64,
-    pub local_by_default: bool,
+    pub heap_bytes: Option<u64>,
+    pub default_scope: Option<MapScope>,
     pub strict: bool,
     pub warn_after: Option<Duration>,
     pub timeout: Option<Duration>,
@@ -92,13 +93,9 @@ impl Default for Settings {
 impl Settings {
     pub fn read(environment: &Environment) -> Result<Self> {
         let partition = environment.largest_partition()?;
-        let heap_bytes = match environment.parse(table::HEAP_SIZE.name, value::size)?.or(partition) {
-            Some(bytes) => bytes,
-            None => environment.get(&table::HEAP_SIZE, value::size)?,
-        };
         Ok(Self {
-            heap_bytes,
-            local_by_default: environment.get(&table::DEFAULT_SCOPE, value::scope_is_local)?,
+            heap_bytes: environment.parse(table::HEAP_SIZE.name, value::size)?.or(partition),
+            default_scope: environment.parse(table::DEFAULT_SCOPE.name, value::scope)?,
             strict: environment.get(&table::STRICT, value::boolean)?,
             warn_after: environment.get(&table::WARN_AFTER, value::seconds)?,
             timeout: environment.get(&table::TIMEOUT, value::seconds)?,
@@ -114,9 +111,11 @@ impl Settings {
     pub fn shared(&self) -> [(&'static str, u64, String); 5] {
         let flag =
             |setting: &Setting, on: bool, words: [&str; 2]| (setting.name, on.into(), words[usize::from(on)].into());
+        let size = self.heap_bytes.map_or_else(|| "not set".into(), |bytes| crate::size::Size(bytes).to_string());
+        let scope = self.default_scope.unwrap_or(MapScope::Symmetric);
         [
-            (table::HEAP_SIZE.name, self.heap_bytes, crate::size::Size(self.heap_bytes).to_string()),
-            flag(&table::DEFAULT_SCOPE, self.local_by_default, ["symmetric", "local"]),
+            (table::HEAP_SIZE.name, self.heap_bytes.unwrap_or(0), size),
+            (table::DEFAULT_SCOPE.name, scope as u64, scope.name().into()),
             flag(&table::STRICT, self.strict, ["off", "on"]),
             flag(&table::STATS, self.stats, ["off", "on"]),
             flag(&table::TRACE, self.trace.is_some(), ["not set", "set"]),
@@ -133,12 +132,12 @@ mod tests {
     }
 
     #[test]
-    fn the_heap_size_comes_from_our_setting_then_a_partition_then_the_default() {
+    fn the_heap_size_comes_from_our_setting_then_a_partition() {
         let heap = |pairs| Settings::read(&environment(pairs)).unwrap().heap_bytes;
         let partitions = [("SHMEM_SYMMETRIC_PARTITION0", "SIZE=8G"), ("SHMEM_SYMMETRIC_PARTITION1", "SIZE=1G")];
-        assert_eq!(heap(&[("SYMMAP_HEAP_SIZE", "")]), 1 << 30);
-        assert_eq!(heap(&partitions), 8 << 30);
-        assert_eq!(heap(&[partitions[0], ("SYMMAP_HEAP_SIZE", " 2M\r")]), 2 << 20);
+        assert_eq!(heap(&[("SYMMAP_HEAP_SIZE", "")]), None);
+        assert_eq!(heap(&partitions), Some(8 << 30));
+        assert_eq!(heap(&[partitions[0], ("SYMMAP_HEAP_SIZE", " 2M\r")]), Some(2 << 20));
     }
 
     #[test]

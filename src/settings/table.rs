@@ -20,12 +20,12 @@ macro_rules! settings {
 }
 
 settings! {
-    HEAP_SIZE: "SYMMAP_HEAP_SIZE" = "size", "1G",
-        "The size of each PE's symmetric heap. Pages that are never used cost no host memory.";
-    DEFAULT_SCOPE: "SYMMAP_DEFAULT_SCOPE" = "symmetric or local", "symmetric",
-        "With local, a map is symmetric only inside a symmetric scope.";
+    HEAP_SIZE: "SYMMAP_HEAP_SIZE" = "size", "",
+        "A limit on each PE's symmetric and asymmetric buffers together. Without it, the heap may take the node's memory.";
+    DEFAULT_SCOPE: "SYMMAP_DEFAULT_SCOPE" = "symmetric, asymmetric or local", "symmetric",
+        "The scope of the maps that are in none. It overrides symmap_set_default_scope().";
     STRICT: "SYMMAP_STRICT" = "boolean", "0",
-        "Makes it an error when PEs allocate from different constructs, or for an item that was empty on some, and warns of addresses with two meanings, and of calls that a GPU would refuse.";
+        "Makes it an error when PEs allocate from different constructs, or for an item that was empty on some, and warns of addresses with two meanings, and of calls that a GPU would refuse. It also checks each use of a reference between nodes.";
     WARN_AFTER: "SYMMAP_WARN_AFTER" = "seconds", "10",
         "A PE that has waited this long for another says so. 0 turns the warning off.";
     TIMEOUT: "SYMMAP_TIMEOUT" = "seconds", "0",

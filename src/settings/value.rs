@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::map_scope::MapScope;
+
 pub type Parsed<T> = Result<T, &'static str>;
 
 /// Far above any machine, and low enough that sums of sizes can't overflow.
@@ -44,13 +46,11 @@ pub fn seconds(text: &str) -> Parsed<Option<Duration>> {
     Ok(Some(duration).filter(|duration| !duration.is_zero()))
 }
 
-/// Whether the scope named is the local one.
-pub fn scope_is_local(text: &str) -> Parsed<bool> {
-    match text.to_ascii_lowercase().as_str() {
-        "symmetric" => Ok(false),
-        "local" => Ok(true),
-        _ => Err("symmetric or local"),
-    }
+pub fn scope(text: &str) -> Parsed<MapScope> {
+    MapScope::ALL
+        .into_iter()
+        .find(|scope| text.eq_ignore_ascii_case(scope.name()))
+        .ok_or("symmetric, asymmetric or local")
 }
 
 /// The `SIZE` of a partition such as `SIZE=8G:KIND=LIBOMP`. Other traits choose between kinds of memory, which

@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::messenger::Messenger;
+use super::room::Room;
 use crate::error::Result;
 use crate::ids::{Memory, Pe};
 
@@ -17,6 +18,10 @@ pub trait Transport: Send + Sync {
     /// Its two-sided messages, if it has any. Where they are a second choice and cost something to set up, they are given
     /// only if they are known to be `needed`, and that call is collective.
     fn messenger(&'static self, needed: bool) -> Result<Option<&'static dyn Messenger>>;
+    /// How large a heap this PE could have, where no size is set.
+    fn room(&self) -> Room;
+    /// Whether a network may pin its windows, and then know their pages by their physical addresses.
+    fn pins(&self) -> bool;
     /// Whether its windows take their memory only as they are used, so that their folder may then be found full.
     fn may_overcommit(&self) -> bool;
     /// Lets incoming transfers land. It never waits, and does nothing on a thread that may not call the library.

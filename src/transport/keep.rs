@@ -65,7 +65,7 @@ pub fn keep_windows(windows: &[Range<usize>], release: impl FnOnce()) {
 /// Gives the memory of the whole pages in `range` back to the system. They stay mapped, and read as zeros.
 ///
 /// # Safety
-/// `range` lies in a window that was kept, and holds nothing that is still used.
+/// `range` lies in a window that is mapped, and holds nothing that is still used.
 pub unsafe fn empty_pages(range: Range<usize>) {
     let start = range.start.next_multiple_of(page_bytes());
     let bytes = (range.end / page_bytes() * page_bytes()).saturating_sub(start);

@@ -21,12 +21,14 @@ pub mod sharing;
 mod snapshot;
 #[cfg(target_arch = "x86_64")]
 mod streaming;
+#[cfg(any(feature = "openshmem", feature = "mpi"))]
+mod survey;
 pub mod wait;
 pub mod watchdog;
 
 pub use interface::{Atomic, Completion, Direction, LARGEST_PIECE, Rows, Transfer, Transport, Window};
 pub use keep::{empty_pages, keep_windows};
-pub use pages::{is_shared, map_private};
+pub use pages::{commit_pages, is_shared, map_private};
 pub use routes::Routes;
 pub use segment::{Path, Segment, word_at};
 pub use snapshot::Snapshot;

@@ -38,3 +38,12 @@ pub unsafe fn move_over(from: *mut c_void, bytes: usize, to: usize) -> bool {
     // SAFETY: as the caller promises.
     unsafe { remap(from as usize, bytes, bytes, MREMAP_MAYMOVE | MREMAP_FIXED, to) != MAP_FAILED }
 }
+
+/// Takes the memory of the pages that `range` touches now, and leaves their contents. Says whether the system had it.
+pub fn commit_pages(range: std::ops::Range<usize>) -> bool {
+    let start = range.start / crate::process::page_bytes() * crate::process::page_bytes();
+    // SAFETY: this advice changes no contents.
+    let status = unsafe { libc::madvise(start as *mut _, range.end - start, libc::MADV_POPULATE_WRITE) };
+    // Linux before 5.14 has no such call, and no other way to tell.
+    status == 0 || std::io::Error::last_os_error().raw_os_error() == Some(libc::EINVAL)
+}

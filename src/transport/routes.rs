@@ -12,14 +12,18 @@ use crate::ids::{Memory, Pe};
 pub struct Routes {
     /// Host memory, whatever device the heap is on.
     pub control: &'static Segment,
-    /// The window that the heap is in, from the first symmetric allocation on.
+    /// The heap's window in host memory, which is taken at the start unless all devices are GPUs.
+    pub host: Option<&'static Segment>,
+    /// The window that symmetric buffers are in, from the first symmetric allocation on.
     pub heap: OnceLock<&'static Segment>,
 }
 
 impl Routes {
     #[inline(always)]
     pub fn segments(&self) -> impl Iterator<Item = &'static Segment> {
-        self.heap.get().copied().into_iter().chain([self.control])
+        let heap = self.heap.get().copied();
+        let other = self.host.filter(|&host| heap.is_none_or(|heap| !std::ptr::eq(heap, host)));
+        heap.into_iter().chain(other).chain([self.control])
     }
 
     /// The window that holds `address`, which is then a device address or a signal's.

@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence};
 
 use super::copy;
-use super::interface::{Atomic, Transfer, Window};
+use super::interface::{Atomic, Completion, Direction, Rows, Transfer, Window};
 use super::watchdog::{Activity, Watch};
 use crate::error::Result;
 use crate::ids::{Memory, Pe};
@@ -65,6 +65,11 @@ impl Segment {
     }
 
     #[inline(always)]
+    pub fn bytes(&self) -> usize {
+        self.bytes
+    }
+
+    #[inline(always)]
     pub fn memory(&self) -> Memory {
         self.memory
     }
@@ -117,6 +122,16 @@ impl Segment {
             unsafe { copy::between(transfer.direction, remote, local, transfer.rows.bytes) };
         }
         Ok(())
+    }
+
+    /// A word of the window of `pe`, which must be host memory. Over a network this is a round trip.
+    pub fn fetch_word(&self, pe: Pe, offset: usize) -> Result<u64> {
+        assert!(offset < self.bytes);
+        let mut word = 0u64;
+        let (local, rows) = (&raw mut word as usize, Rows::one(size_of::<u64>()));
+        let get = Transfer { direction: Direction::Get, pe, offset, local, rows, completion: Completion::Blocking };
+        // SAFETY: the offset was checked against the window.
+        unsafe { self.transfer(get) }.map(|()| word)
     }
 
     /// Writes `words` on `pe`, after this thread's earlier stores. They arrive with no further call.

@@ -14,7 +14,7 @@ use parking_lot::Mutex;
 use procfs_core::FromRead;
 use procfs_core::process::{MMPermissions, MemoryMap, MemoryMaps};
 
-/// The file that symmap has put behind the library's heap.
+/// The file that symmap has put behind the latest window, or the library's heap.
 static HEAP_FILE: Mutex<Option<File>> = Mutex::new(None);
 
 /// Where a PE's window is, in terms that another process can use. All zeros say that it is private.
@@ -42,6 +42,14 @@ impl Mappings {
 
     pub(super) fn holding(&self, range: &Range<usize>) -> Option<&MemoryMap> {
         self.0.iter().find(|map| map.address.0 <= range.start as u64 && range.end as u64 <= map.address.1)
+    }
+
+    /// Marks those of at least `bytes`. To write a core dump, the kernel would take every page of them.
+    pub fn keep_out_of_core_dumps(&self, bytes: u64) {
+        for (start, end) in self.0.iter().map(|map| map.address).filter(|(start, end)| end - start >= bytes) {
+            // SAFETY: this advice changes no contents.
+            unsafe { libc::madvise(start as *mut _, (end - start) as usize, libc::MADV_DONTDUMP) };
+        }
     }
 
     /// # Safety
@@ -96,8 +104,8 @@ fn last_word(start: usize, bytes: usize) -> *mut u64 {
     (start + bytes - size_of::<u64>()) as *mut u64
 }
 
-/// Gives a file of `bytes` in memory, for the library to map as its heap, and keeps it open for the neighbours.
-#[cfg(feature = "openshmem")]
+/// Gives a file of `bytes` in memory, to be mapped as a window or as the library's heap, and keeps it open for the neighbours.
+#[cfg(any(feature = "openshmem", feature = "mpi"))]
 pub(super) fn new_heap_file(bytes: usize) -> Option<RawFd> {
     use std::os::fd::FromRawFd;
 
@@ -107,4 +115,19 @@ pub(super) fn new_heap_file(bytes: usize) -> Option<RawFd> {
     let file = (descriptor >= 0).then(|| unsafe { File::from_raw_fd(descriptor) })?;
     file.set_len(bytes as u64).ok()?;
     Some(HEAP_FILE.lock().insert(file).as_raw_fd())
+}
+
+/// Maps a [new file](new_heap_file), and gives its address.
+#[cfg(feature = "mpi")]
+pub(super) fn map_new_file(bytes: usize) -> Option<usize> {
+    let (file, access) = (new_heap_file(bytes)?, libc::PROT_READ | libc::PROT_WRITE);
+    // SAFETY: this makes a new mapping.
+    let start = unsafe { libc::mmap(std::ptr::null_mut(), bytes, access, libc::MAP_SHARED, file, 0) };
+    (start != libc::MAP_FAILED).then_some(start as usize)
+}
+
+/// Its mappings stay.
+#[cfg(feature = "mpi")]
+pub(super) fn close_heap_file() {
+    HEAP_FILE.lock().take();
 }

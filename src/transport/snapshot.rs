@@ -32,13 +32,12 @@ pub struct Snapshot {
 }
 
 impl Snapshot {
-    /// `None` means that nothing is shared. There is no copy where the blocks have more than `limit` bytes.
+    /// `None` means that nothing is shared. There is a copy only if it `is_small`.
     ///
     /// # Safety
     /// `blocks` are in order, and lie in one window in host memory.
-    pub unsafe fn take(blocks: &[Range<usize>], limit: usize) -> Option<Self> {
+    pub unsafe fn take(blocks: &[Range<usize>], is_small: bool) -> Option<Self> {
         let pages = pages_around(blocks).filter(|pages| is_shared(pages.start))?;
-        let is_small = blocks.iter().map(Range::len).sum::<usize>() <= limit;
         // SAFETY: as the caller promises.
         let copy = if is_small { unsafe { copy_of(&pages, blocks) } } else { MAP_FAILED };
         Some(Self { start: pages.start, bytes: pages.len(), copy })

@@ -132,7 +132,7 @@ fn a_large_job_does_not_repeat_itself() {
 #[test]
 fn a_failure_on_one_pe_ends_the_job_with_its_cause() {
     let on_one = |settings| disagree(3, "nothing").env_on(1, settings).run().fails();
-    on_one("SYMMAP_HEAP_SIZE=2G").says(&["SYMMAP_HEAP_SIZE is 1 GiB on PE 0, but 2 GiB on PE 1"]);
+    on_one("SYMMAP_HEAP_SIZE=2G").says(&["SYMMAP_HEAP_SIZE is not set on PE 0, but 2 GiB on PE 1"]);
     on_one("SYMMAP_STRICT=on").says(&["SYMMAP_STRICT is off on PE 0, but on on PE 1"]);
     on_one("SYMMAP_TIMEOUT=soon").says(&["on PE 1, SYMMAP_TIMEOUT=\"soon\" is malformed"]);
     let limited = ["sh", "-c", r#"[ "$OMPI_COMM_WORLD_RANK" != 1 ] || ulimit -v 4000000; exec "$0" "$@""#];

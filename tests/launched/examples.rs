@@ -5,10 +5,11 @@ use std::path::Path;
 use crate::harness::*;
 
 /// The programs in examples/, without their `.c`. They need `-lm`.
-pub const EXAMPLES: [&str; 9] = ["ring", "peer_store", "cg", "latency", "all_to_all", "gups", "heat", "matmul", "fft"];
+pub const EXAMPLES: [&str; 10] =
+    ["ring", "peer_store", "cg", "particles", "latency", "all_to_all", "gups", "heat", "matmul", "fft"];
 
 /// Those that run four ways.
-pub const COMPARISONS: &[&str] = EXAMPLES.split_at(3).1;
+pub const COMPARISONS: &[&str] = EXAMPLES.split_at(4).1;
 const WAYS: [&str; 4] = ["staged", "poc", "mpi", "symmap"];
 /// 3 PEs split this size unevenly.
 pub const SMALL: &str = "--size 16 --steps 5 --rounds 2";
@@ -140,6 +141,18 @@ fn cg_finds_the_solution_three_ways_and_notices_lost_data() {
             .fails()
             .says(&[&format!("wrong values by way of {way}")]);
     }
+}
+
+#[test]
+fn particles_arrive_both_ways_and_a_lost_one_is_noticed() {
+    let arguments = "--size 300 --steps 12 --rounds 2 --raw";
+    let job = |pes| example("particles").on(pes, arguments);
+    for job in [job(1), job(2), job(5), job(3).over(Network::Tcp), example("particles").by(Llvm::V19).on(3, arguments)]
+    {
+        job.passes().prints("\tmpi\t").prints("\tsymmap\t");
+    }
+    let lossy = edited("particles", "particles-lost", &[(".count = counts[pe]", ".count = counts[pe] / 2")]);
+    lossy.on(2, arguments).run().fails().says(&["wrong values by way of symmap"]);
 }
 
 #[test]

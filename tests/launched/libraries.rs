@@ -4,11 +4,13 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 
+use crate::asymmetric::{REFERENCES, with_no_meetings};
 use crate::examples::{COMPARISONS, SMALL, example, passes_four_ways};
 use crate::harness::*;
 use crate::life::LATE_CLEAN_UPS;
 use crate::mpi::NATURAL_ORDERS;
 use crate::patterns::CONTRACT;
+use crate::room::LARGE;
 
 /// A symmap that is built on another library, with that library's launcher.
 struct Library {
@@ -53,6 +55,7 @@ impl Library {
         for name in CONTRACT {
             self.job(program(name).flags(flags), 3, "all").passes();
         }
+        self.job(program("references.c").flags(flags), 3, REFERENCES).passes();
     }
 
     fn starts_and_ends_in_every_order(&self) {
@@ -111,6 +114,12 @@ fn works_on_mpich(name: &str, mpicc: PathBuf, launcher: String) -> Library {
     far(mpich.job(program("rma.c").flags("-DWITH_MPI"), 2, "all")).passes().prints("is far");
     for name in CONTRACT {
         far(mpich.job(program(name).flags("-DWITH_MPI"), 2, "all")).passes();
+    }
+    far(with_no_meetings(mpich.job(program("references.c").flags("-DWITH_MPI"), 2, REFERENCES))).passes();
+    for job in
+        [mpich.job(program("room.c").flags("-DWITH_MPI"), 2, LARGE)].into_iter().flat_map(|job| [far(job.clone()), job])
+    {
+        job.passes();
     }
     far(mpich.job(program("rows.c").flags("-DWITH_MPI"), 2, "")).passes();
     far(mpich.job(orders, 2, "start_mpi start another_thread_is_refused end end_mpi")).passes();

@@ -156,24 +156,6 @@ fn names_in(folder: &Path) -> Vec<String> {
 }
 
 #[test]
-#[ignore = "needs namespaces"]
-fn a_container_s_small_dev_shm_gets_advice_that_works_in_namespaces() {
-    let in_container = |steps: &str, size: &str| {
-        let mut job = life(2, steps).env(size);
-        let script = r#"mount -t tmpfs -o size=64m shm /dev/shm && exec "$@""#;
-        let outer = [&format!("{ROOT}/tests/programs/two-hosts"), "sh", "-c", script, "sh"];
-        job.launcher.splice(0..0, outer.map(String::from));
-        job
-    };
-    let steps = "start_mpi start use end end_mpi";
-    let outcome = in_container(steps, "").run().fails().says(&["/dev/shm has 6", "2 PEs need 1", "--shm-size"]);
-    let size = outcome.stderr.split("SYMMAP_HEAP_SIZE to ").nth(1).unwrap().split(',').next().unwrap();
-    assert!(size.trim_end_matches('M').parse::<u32>().unwrap() >= 24, "{}", outcome.log);
-    in_container(steps, &format!("SYMMAP_HEAP_SIZE={size}")).passes();
-    in_container("start use end", "").passes();
-}
-
-#[test]
 fn a_limit_on_addresses_is_held_against_all_the_heaps_that_a_pe_maps() {
     // The cap is 16 GiB, and on two PEs OpenSHMEM maps three heaps.
     let job = |size| life(2, "start use end").set("SYMMAP_HEAP_SIZE", size);

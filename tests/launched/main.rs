@@ -2,6 +2,7 @@
 
 mod abi;
 mod addresses;
+mod asymmetric;
 mod command;
 mod crates;
 mod diagnostics;
@@ -27,5 +28,6 @@ mod poc;
 mod real_gpu;
 mod released;
 mod rma;
+mod room;
 mod rust;
 mod stress;

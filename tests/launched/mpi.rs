@@ -67,7 +67,7 @@ fn a_communicator_may_hold_some_ranks_in_any_order() {
 #[test]
 fn a_window_that_cannot_be_had_names_the_setting() {
     let outcome = orders(2, "start_mpi start").env("SYMMAP_HEAP_SIZE=40T").run().fails();
-    outcome.says_times("2 PEs need 40 TiB each", 1).says(&["Lower SYMMAP_HEAP_SIZE"]);
+    outcome.says_times("can't make a window of 40 TiB", 1).says(&["Lower SYMMAP_HEAP_SIZE"]);
 }
 
 #[test]

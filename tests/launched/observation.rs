@@ -4,14 +4,18 @@ use serde_json::Value;
 
 use crate::harness::*;
 
+fn observed(pes: usize) -> Job {
+    program("observed.c").on(pes, "").env("SYMMAP_HEAP_SIZE=1G")
+}
+
 #[test]
 fn nothing_is_printed_or_counted_by_default() {
-    program("observed.c").on(2, "").passes();
+    observed(2).passes();
 }
 
 #[test]
 fn statistics_are_printed_once_for_the_job() {
-    let job = program("observed.c").on(3, "").env("SYMMAP_STATS=1");
+    let job = observed(3).env("SYMMAP_STATS=1");
     job.run().succeeds().says_times("symmap:", 1).says(&[
         "heap high-water mark: 2 MiB of 1 GiB, in 4 allocation(s)",
         "suggested: SYMMAP_HEAP_SIZE=3M",
@@ -27,7 +31,7 @@ fn the_trace_has_a_track_for_each_pe() {
     for network in BOTH_NETWORKS {
         let path = scratch("trace").join("a trace.json");
         // Enough barriers that each PE's events are collected in several batches.
-        program("observed.c").on(3, "").env("BARRIERS=4000").set("SYMMAP_TRACE", &path).over(network).passes();
+        observed(3).env("BARRIERS=4000").set("SYMMAP_TRACE", &path).over(network).passes();
         let trace: Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
         for pe in 0..3 {
             let events: Vec<_> =

@@ -131,7 +131,7 @@ fn statistics_and_the_trace_cover_them() {
 fn a_commit_on_64_pes_costs_little_more_than_on_8() {
     let cost = |pes| {
         let mut job =
-            program("commit_cost.c").on(pes, "").env("SYMMAP_HEAP_SIZE=1M SYMMAP_WARN_AFTER=0 SHMEM_SYMMETRIC_SIZE=1M");
+            program("commit_cost.c").on(pes, "").env("SYMMAP_HEAP_SIZE=8M SYMMAP_WARN_AFTER=0 SHMEM_SYMMETRIC_SIZE=1M");
         job.limit *= 4;
         let (outcome, events) = events_of(job, "commit cost");
         let most = |name| events.iter().filter_map(|event| event["args"][name].as_u64()).max().unwrap();

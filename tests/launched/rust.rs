@@ -5,7 +5,7 @@ use std::path::Path;
 use crate::harness::*;
 
 fn api(pes: usize, cases: &str) -> Job {
-    Job::new(rust_example("rust_api"), pes).arguments(words(cases))
+    Job::new(rust_example("rust_api"), pes).arguments(words(cases)).env("SYMMAP_HEAP_SIZE=1G")
 }
 
 #[test]

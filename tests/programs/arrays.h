@@ -8,7 +8,7 @@
 
 #include "check.h"
 
-enum kind { SYMMETRIC_MAP, SYMMETRIC_BLOCK, LOCAL_MAP, LOCAL_BLOCK, PLAIN, KINDS };
+enum kind { SYMMETRIC_MAP, SYMMETRIC_BLOCK, ASYMMETRIC_MAP, ASYMMETRIC_BLOCK, LOCAL_MAP, LOCAL_BLOCK, PLAIN, KINDS };
 
 struct array {
   enum kind kind;
@@ -17,13 +17,14 @@ struct array {
   char *name, *host;
 };
 
-static inline int is_block(struct array a) { return a.kind == SYMMETRIC_BLOCK || a.kind == LOCAL_BLOCK; }
+static inline int is_block(struct array a) { return a.kind < PLAIN && a.kind % 2; }
 
 /* The first two kinds are collective. */
 static inline struct array make(enum kind kind, size_t bytes) {
   char *host = calloc(bytes + 1, 1);
   struct array a = {kind, bytes, host, host};
-  CHECK(host && symmap_scope_begin(kind < LOCAL_MAP ? SYMMAP_SCOPE_SYMMETRIC : SYMMAP_SCOPE_LOCAL) == 0);
+  const int scopes[] = {SYMMAP_SCOPE_SYMMETRIC, SYMMAP_SCOPE_ASYMMETRIC, SYMMAP_SCOPE_LOCAL, SYMMAP_SCOPE_LOCAL};
+  CHECK(host && symmap_scope_begin(scopes[kind / 2]) == 0);
   if (is_block(a)) {
     a.name = omp_target_alloc(bytes ? bytes : 1, omp_get_default_device());
   } else if (kind != PLAIN) {
@@ -53,6 +54,14 @@ static inline char *fetch(struct array a) {
   if (is_block(a)) CHECK(!a.bytes || !omp_target_memcpy(host, a.name, a.bytes, 0, 0, omp_get_initial_device(), omp_get_default_device()));
 #pragma omp target update from(host[0 : a.bytes])
   return host;
+}
+
+static inline void *on_device(struct array a) {
+  char *host = a.host, *device = a.name;
+  if (is_block(a)) return device;
+#pragma omp target data use_device_ptr(host)
+  device = host;
+  return device;
 }
 
 /* An array of longs that count up from `first`. */

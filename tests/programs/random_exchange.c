@@ -87,7 +87,7 @@ static void add(struct exchange *e, int side, int pe, int tag, struct piece piec
 static struct array draw_array(size_t bytes) {
   /* All PEs make a symmetric array or none, but the others may differ. */
   size_t kind = roll(&shared, 4);
-  return make(kind < 2 ? kind : kind == 2 ? SYMMETRIC_MAP : LOCAL_MAP + roll(&own, 3), bytes);
+  return make(kind < 2 ? kind : kind == 2 ? SYMMETRIC_MAP : ASYMMETRIC_MAP + roll(&own, 5), bytes);
 }
 
 static void build(struct exchange *e) {

@@ -1,7 +1,7 @@
 /* A random program of TEST_STEPS phases, checked against a model of every PE's buffers.
  *
  * All PEs roll the same dice for what all do, so each knows what the others wrote. Each rolls dice of its own for
- * when it frees, when it dawdles, what it maps locally, and what its second thread does meanwhile. */
+ * when it frees, when it dawdles, what it maps locally or asymmetrically, and what its second thread does meanwhile. */
 #include <omp.h>
 #include <pthread.h>
 #include <shmem.h>
@@ -170,11 +170,83 @@ static void read_table_in_kernel(void) {
   CHECK(sum == 64 * table[0] + 2016);
 }
 
+/* Each PE has one asymmetric buffer that its previous PE writes in this phase, by a reference. At any time it may put a
+ * new one in that one's place, which takes over in the next phase. The writer keeps the references of earlier phases. */
+static struct {
+  unsigned char *host, *model;
+  size_t bytes;
+} offered, successor;
+static struct note {
+  symmap_ref ref;
+  size_t bytes;
+  uint64_t dice;
+} notes[MAX_PES];
+static symmap_ref stale[8];
+static size_t stales;
+
+static unsigned char *map_alone(size_t bytes) {
+  unsigned char *host = calloc(bytes, 1);
+  symmap_scope_begin(SYMMAP_SCOPE_ASYMMETRIC);
+#pragma omp target enter data map(to : host[0 : bytes])
+  symmap_scope_end();
+  return host;
+}
+
+static void unmap_alone(unsigned char *host, size_t bytes) {
+#pragma omp target exit data map(delete : host[0 : bytes])
+  free(host);
+}
+
+static void replace_offer(void) {
+  unmap_alone(successor.host, successor.bytes);
+  successor.bytes = 1 + roll(&own, MAX_BYTES >> roll(&own, 17));
+  successor.host = map_alone(successor.bytes);
+}
+
+/* The writer and the owner both make these rolls: the one for its puts, and the other for its model. */
+static void write_by_reference(struct note note, unsigned char *model) {
+  for (size_t puts = roll(&note.dice, 4); puts > 0; puts--) {
+    const size_t start = roll(&note.dice, note.bytes), bytes = 1 + roll(&note.dice, note.bytes - start);
+    const unsigned char *source = noise + roll(&note.dice, MAX_BYTES);
+    if (model) memcpy(model + start, source, bytes);
+    else symmap_ref_put(&note.ref, start, source, bytes), symmap_fence();
+  }
+}
+
+static void try_stale_references(void) {
+  symmap_set_error_mode(SYMMAP_ERRORS_RETURN);
+  for (size_t i = 0; i < stales && i < 8; i++) REFUSED(symmap_ref_put(&stale[i], 0, noise, 1), SYMMAP_ERROR_FREED, "stale");
+  symmap_set_error_mode(SYMMAP_ERRORS_FATAL);
+}
+
+/* Between two barriers. */
+static void renew_offers(void) {
+  const int next = (me + 1) % pes;
+  if (offered.host) {
+    write_by_reference(notes[me], offered.model);
+    symmap_ref_get(seen, &notes[me].ref, 0, offered.bytes);
+    CHECK(memcmp(seen, offered.model, offered.bytes) == 0);
+  }
+  if (!offered.host && !successor.host) replace_offer();
+  if (successor.host) {
+    unmap_alone(offered.host, offered.bytes), free(offered.model);
+    offered = successor, offered.model = calloc(offered.bytes, 1), successor.host = NULL, successor.bytes = 0;
+  }
+  const struct note old = notes[next];
+  notes[me] = (struct note){.bytes = offered.bytes, .dice = roll(&own, 1u << 31)};
+  symmap_ref_of(offered.host, &notes[me].ref), symmap_allgather(notes, &notes[me], sizeof *notes);
+  if (old.bytes && memcmp(&old.ref, &notes[next].ref, sizeof old.ref)) stale[stales++ % 8] = old.ref;
+}
+
 static void *work_aside(void *dice) {
   do {
     const int pe = (int)roll(dice, pes);
     long back[64], *mine = side_inbox + 64 * me;
     if (roll(dice, 2)) read_table_in_kernel();
+    const size_t bytes = 1 + roll(dice, MAX_BYTES);
+    unsigned char *scratch = map_alone(bytes);
+    symmap_ref ref;
+    symmap_ref_of(scratch, &ref), symmap_ref_put(&ref, 0, noise, bytes), unmap_alone(scratch, bytes);
     symmap_putmem(mine, table, sizeof table, pe);
     symmap_quiet();
     symmap_getmem(back, mine, sizeof back, pe);
@@ -199,6 +271,8 @@ static void act(void) {
     if (buffer->state == LIVE && is_mapped(buffer) && roll(&own, 30) == 0) look_up_alone(buffer);
   }
   if (roll(&own, 20) == 0) work_alone();
+  if (roll(&own, 20) == 0) replace_offer();
+  if (roll(&own, 30) == 0) try_stale_references();
   if (roll(&own, 10) == 0) read_table_in_kernel();
   if (roll(&own, 20 * pes) == 0) usleep((useconds_t)roll(&own, 2000));
 }
@@ -210,6 +284,11 @@ static void compare(const struct buffer *buffer) {
   CHECK(memcmp(seen, buffer->model[me], buffer->bytes[me]) == 0);
   CHECK(symmap_size_on(name_of(buffer, 1), pe, &bytes) == 0 && bytes == buffer->bytes[pe]);
   symmap_getmem(seen, name_of(buffer, bytes), bytes, pe);
+  CHECK(memcmp(seen, buffer->model[pe], bytes) == 0);
+  symmap_ref refs[MAX_PES];
+  if (roll(&shared, 8)) return;
+  symmap_ref_of(name_of(buffer, 1), &refs[me]), symmap_allgather(refs, &refs[me], sizeof *refs);
+  memset(seen, 0, bytes), symmap_ref_get(seen, &refs[pe], 0, bytes);
   CHECK(memcmp(seen, buffer->model[pe], bytes) == 0);
 }
 
@@ -226,6 +305,7 @@ static void end_phase(void) {
     }
     buffer->shift = (int)roll(&shared, pes);
   }
+  renew_offers();
   symmap_barrier_all();
 }
 
@@ -250,7 +330,10 @@ int main(void) {
     for (int i = 0; i < 64; i++) table[i] = (long)phase * 100 + i;
     is_phase_over = 0;
     if (has_thread) CHECK(pthread_create(&thread, NULL, work_aside, &dice) == 0);
-    for (int action = 0; action < ACTIONS_IN_A_PHASE; action++) act();
+    for (size_t action = 0, moment = roll(&own, ACTIONS_IN_A_PHASE); action < ACTIONS_IN_A_PHASE; action++) {
+      if (phase > 0 && action == moment) write_by_reference(notes[(me + 1) % pes], NULL);
+      act();
+    }
     __atomic_store_n(&is_phase_over, 1, __ATOMIC_RELEASE);
     if (has_thread) CHECK(pthread_join(thread, NULL) == 0);
     end_phase();
@@ -259,6 +342,7 @@ int main(void) {
   /* Whatever the order of the frees, the heap is whole again. */
   for (struct buffer *buffer = buffers; buffer < buffers + SLOTS; buffer++)
     if (buffer->device) release(buffer);
+  unmap_alone(offered.host, offered.bytes);
   shmem_partition_free(anchor, 0), shmem_partition_free(side_inbox, 0);
   symmap_stats stats;
   CHECK(symmap_get_stats(&stats, sizeof stats) == 0 && stats.used_bytes == 0);

@@ -13,7 +13,7 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use crate::directory::Record;
+use crate::directory::{Arena, Record};
 use crate::error::{Error, Result};
 use crate::ids::Pe;
 use crate::label::Label;
@@ -66,7 +66,7 @@ impl From<&Record> for Traced {
             label,
             address,
             bytes,
-            length: share.filter(|share| !share.is_signals).map_or(0, |share| share.block.length),
+            length: share.filter(|share| share.arena != Arena::Signals).map_or(0, |share| share.block.length),
         }
     }
 }

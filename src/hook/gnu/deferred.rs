@@ -7,6 +7,7 @@ use std::ffi::c_void;
 
 use super::abi;
 use super::list::Entries;
+use crate::placement::scope;
 
 const HAS_DEPENDENCES: u32 = 1 << 3;
 const FIRSTPRIVATE: u8 = 0x0c;
@@ -73,7 +74,11 @@ pub unsafe fn defer(
     }
     // SAFETY: as the caller promises.
     let copied = unsafe { Copied::new(entries, arguments as *const usize) };
-    let mut body = std::mem::ManuallyDrop::<Body>::new(Box::new(|| body(copied)));
+    let scope = scope::for_task();
+    let mut body = std::mem::ManuallyDrop::<Body>::new(Box::new(move || match scope {
+        Some(scope) => scope::in_task(scope, || body(copied)),
+        None => body(copied),
+    }));
     let (data, bytes, alignment) = ((&raw mut body).cast(), size_of::<Body>(), align_of::<Body>());
     // SAFETY: the data is moved into the task, and the dependences are in libgomp's own form.
     unsafe { abi::TASK.get()(run, data, 0, bytes, alignment, true, HAS_DEPENDENCES, depend, 0, 0) };

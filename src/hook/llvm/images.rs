@@ -1,8 +1,11 @@
 //! Device images, as they come and go: their `declare target` globals, and the start of libomptarget.
 
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::ops::Range;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Acquire, Ordering::Release};
+
+use parking_lot::ReentrantMutex;
 
 use super::abi;
 use crate::label::Label;
@@ -51,7 +54,7 @@ unsafe extern "C" fn register(descriptor: *mut c_void) {
     Label::forget_addresses();
     // SAFETY: the argument is passed on.
     Frame::Own.run(|| unsafe { abi::REGISTER_LIB.get()(descriptor) });
-    STARTED.store(true, Relaxed);
+    STARTED.store(true, Release);
     // SAFETY: this is the compiler's descriptor.
     directory::note_globals(unsafe { globals(descriptor) }, true);
     openmp::note_new_image();
@@ -66,7 +69,13 @@ unsafe extern "C" fn unregister(descriptor: *mut c_void) {
 
 /// Starts libomptarget, unless a device image has. Its queries crash before that.
 pub fn ensure_started() {
-    if !STARTED.swap(true, Relaxed)
+    /// Whether the start has begun. Other threads wait for its end, but it may come back here itself.
+    static HAS_BEGUN: ReentrantMutex<Cell<bool>> = ReentrantMutex::new(Cell::new(false));
+    if STARTED.load(Acquire) {
+        return;
+    }
+    let has_begun = HAS_BEGUN.lock();
+    if !has_begun.replace(true)
         && let Some(start) = abi::RUNTIME_INIT.try_get()
     {
         // SAFETY: the function counts its calls, and has no precondition.
@@ -76,5 +85,6 @@ pub fn ensure_started() {
         if unsafe { abi::DEVICE_COUNT.get()() } > 0 {
             directory::note_blind_spot();
         }
+        STARTED.store(true, Release);
     }
 }

@@ -1,10 +1,14 @@
 //! Wrappers of libomp's entry points: they follow `nowait` target tasks to their end, and a thread into a `single`.
 
+use std::collections::BTreeMap;
 use std::ffi::c_void;
+
+use parking_lot::Mutex;
 
 use super::abi::{END_SINGLE, Ident, LEVEL, SINGLE, TASK_ALLOC, TaskEntry};
 use super::shortcut;
 use crate::loader::Hook;
+use crate::map_scope::MapScope;
 use crate::placement::{scope, tasks, threads};
 
 /// The start of libomp's `kmp_task_t`, which the compiler also writes to.
@@ -13,6 +17,9 @@ struct Task {
     shareds: usize,
     entry: TaskEntry,
 }
+
+/// The tasks that take their scope along and have not started, each with the entry that it had.
+static SCOPED: Mutex<BTreeMap<usize, (MapScope, TaskEntry)>> = Mutex::new(BTreeMap::new());
 
 pub fn hooks() -> [Hook; 3] {
     [TASK_ALLOC.replaced_by(allocate), SINGLE.replaced_by(single), END_SINGLE.replaced_by(end_single)]
@@ -32,7 +39,18 @@ unsafe extern "C" fn allocate(
     if std::ptr::fn_addr_eq(*slot, entry) && tasks::created(task as usize, entry as usize) {
         *slot = run;
     }
+    if let Some(scope) = scope::for_task() {
+        SCOPED.lock().insert(task as usize, (scope, std::mem::replace(slot, run_in_scope)));
+    }
     task
+}
+
+unsafe extern "C" fn run_in_scope(thread: i32, task: *mut c_void) -> i32 {
+    let (scope, entry) = SCOPED.lock().remove(&(task as usize)).expect("the task has a scope");
+    // SAFETY: as in `run`.
+    unsafe { (*task.cast::<Task>()).entry = entry };
+    // SAFETY: the arguments are passed on.
+    scope::in_task(scope, || unsafe { entry(thread, task) })
 }
 
 unsafe extern "C" fn run(thread: i32, task: *mut c_void) -> i32 {

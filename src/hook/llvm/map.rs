@@ -28,7 +28,9 @@ const LIBRARY_NAMES: [&str; 6] = [
 
 /// Makes the offload devices available to a program that links no libomptarget, or brings no device image.
 pub fn open_libomptarget() -> Result<()> {
+    static ONE_AT_A_TIME: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
     loader::check_live_copy()?;
+    let _alone = ONE_AT_A_TIME.lock();
     if Object::named("libomptarget.so").is_none() && openmp::runtime().is_none() {
         let chosen = Environment::current().path(&table::LIBOMPTARGET);
         let names = chosen.map_or_else(|| LIBRARY_NAMES.map(Into::into).to_vec(), |path| vec![path]);

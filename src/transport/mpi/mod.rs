@@ -1,7 +1,10 @@
 //! The transport over MPI-3 one-sided communication.
 //!
-//! A window is one shared-memory window for the PEs of a node and, where the job has several nodes, one ordinary
-//! window over the same memory for all. It stays in one passive-target epoch for its whole life.
+//! A window is memory that the PEs of a node share and, where the job has several nodes, one MPI window over that memory
+//! for all, which stays in one passive-target epoch for its whole life.
+//!
+//! MPI keeps shared windows in a folder, which in a container is small. So where the PEs can open each other's files
+//! through `/proc`, each makes its part as a file in memory, which has no such limit.
 
 #[macro_use]
 mod call;
@@ -10,14 +13,19 @@ pub mod messenger;
 mod window;
 
 use std::ffi::{CStr, c_int, c_void};
+use std::sync::OnceLock;
 
 use mpi::ffi::{self, MPI_Aint, MPI_Comm, MPI_Win};
+use mpi::raw::AsRaw;
+use mpi::traits::Equivalence;
 use parking_lot::Mutex;
 
 use super::interface::{Transport, Window};
 use super::messenger::{LAST_TAG, Messenger};
-use super::room;
+use super::room::{self, BESIDE_BYTES, Bound, FIXED_BYTES, Room};
 use super::serial::Serial;
+use super::sharing::{self, Mappings};
+use super::survey;
 use crate::error::{Error, Result};
 use crate::ids::Pe;
 use crate::process::page_bytes;
@@ -36,6 +44,8 @@ pub struct Mpi {
     neighbours: Vec<c_int>,
     /// In the order of their creation.
     windows: Mutex<Vec<MPI_Win>>,
+    /// Both are known from the first window on, which is MPI's own: its memory model, and whether later ones are files.
+    first: OnceLock<(Option<c_int>, bool)>,
 }
 
 // SAFETY: handles are opaque, and `serial` lets one thread at a time use them.
@@ -102,7 +112,8 @@ impl Mpi {
             let any_thread = ask!(MPI_Query_thread())? >= ffi::RSMPI_THREAD_SERIALIZED;
             let serial = Serial::new(any_thread, "Start MPI with MPI_Init_thread and MPI_THREAD_SERIALIZED or more.");
             let (my_pe, n_pes) = (Pe(rank as usize), size as usize);
-            Ok(Box::leak(Box::new(Self { serial, all, node, my_pe, n_pes, neighbours, windows: Mutex::default() })))
+            let (windows, first) = Default::default();
+            Ok(Box::leak(Box::new(Self { serial, all, node, my_pe, n_pes, neighbours, windows, first })))
         }
     }
 
@@ -129,20 +140,71 @@ impl Mpi {
         }
     }
 
-    /// A library that can't map a window may hang.
-    fn check_mappable(&self, bytes: usize) -> Result<()> {
-        let (ours, mut all) =
-            (c_int::from(room::check_mappable(bytes as u64, self.neighbours.len() as u64).is_ok()), 0);
+    /// Whether `holds` is true on every PE. Collective.
+    fn holds_on_all(&self, holds: bool) -> Result<bool> {
+        let (ours, mut all) = (c_int::from(holds), 0);
         let (from, to) = ((&raw const ours).cast(), (&raw mut all).cast());
         // SAFETY: both sides are one `int`.
-        unsafe { call!(MPI_Allreduce(from, to, 1, ffi::RSMPI_INT32_T, ffi::RSMPI_MIN, self.all)) }?;
-        if all == 1 {
-            return Ok(());
-        }
-        Err(Error::OutOfMemory(format!(
-            "MPI can't make a window of {}: the system refuses that much memory. Lower SYMMAP_HEAP_SIZE, or raise that limit.",
-            Size(bytes as u64)
-        )))
+        unsafe { call!(MPI_Allreduce(from, to, 1, ffi::RSMPI_INT32_T, ffi::RSMPI_MIN, self.all)) }.map(|()| all == 1)
+    }
+
+    fn has_files(&self) -> bool {
+        self.first.get().is_some_and(|&(_, has_files)| has_files)
+    }
+
+    /// Makes a file on each PE, and tells where each of this node's is mapped. `None` means that some PE could not.
+    fn node_files(&self, bytes: usize) -> Result<Option<Vec<usize>>> {
+        let base =
+            (bytes as u64 <= survey::process_limit(libc::RLIMIT_FSIZE)).then(|| sharing::map_new_file(bytes)).flatten();
+        let mappings = Mappings::current();
+        // SAFETY: the window is new.
+        let ours = base.map(|base| unsafe { mappings.whereabouts(&(base..base + bytes)) }).unwrap_or_default();
+        let (mut all, length, byte) =
+            (vec![ours; self.neighbours.len()], size_of_val(&ours) as c_int, u8::equivalent_datatype().as_raw());
+        // SAFETY: there is a place for each rank of the node.
+        unsafe {
+            call!(MPI_Allgather(
+                (&raw const ours).cast(),
+                length,
+                byte,
+                all.as_mut_ptr().cast(),
+                length,
+                byte,
+                self.node
+            ))
+        }?;
+        let parts: Option<Vec<_>> = all.iter().map(|&theirs| mappings.reach(theirs, bytes).ok().flatten()).collect();
+        let is_whole = self.holds_on_all(parts.is_some())?;
+        // Which PEs share a node is for MPI to say, so no other is to find the file.
+        sharing::close_heap_file();
+        Ok(parts.filter(|_| is_whole))
+    }
+
+    /// Where the part of each PE of this node is. A library that can't map a window may hang.
+    fn node_memory(&self, bytes: usize) -> Result<Vec<usize>> {
+        // A file's pages are counted only as they are used, even by a strict system.
+        let is_mappable = (self.has_files() && room::is_commit_strict())
+            || room::check_mappable(bytes as u64, self.neighbours.len() as u64).is_ok();
+        let parts = if !self.holds_on_all(is_mappable)? {
+            None
+        } else if self.has_files() {
+            self.node_files(bytes)?
+        } else {
+            let (window, parts) = self.node_window(bytes)?;
+            if self.first.get().is_none() {
+                let first = (memory_model(window)?, self.node_files(page_bytes())?.is_some());
+                self.first.get_or_init(|| first);
+            }
+            // Every process maps whole pages, so each finds the same padding in a part.
+            Some(parts.into_iter().map(|part| part.next_multiple_of(page_bytes())).collect())
+        };
+        parts.ok_or_else(|| {
+            Error::OutOfMemory(format!(
+                "MPI can't make a window of {}: the system refuses that much memory. Lower SYMMAP_HEAP_SIZE, or raise the \
+                 process's limits (ulimit -v, ulimit -f).",
+                Size(bytes as u64)
+            ))
+        })
     }
 
     fn open(&self, window: MPI_Win) -> Result<MPI_Win> {
@@ -172,8 +234,8 @@ impl Mpi {
         }
     }
 
-    fn job_window(&self, node_window: MPI_Win, base: usize, bytes: usize) -> Result<MPI_Win> {
-        // SAFETY: the memory is that of the node's window, which is freed after this one.
+    fn job_window(&self, base: usize, bytes: usize) -> Result<MPI_Win> {
+        // SAFETY: the memory is the node's, which outlasts this window.
         let window =
             unsafe { ask!(MPI_Win_create(base as *mut c_void, bytes as MPI_Aint, 1, ffi::RSMPI_INFO_NULL, self.all)) };
         let window = self.open(window.map_err(|error| {
@@ -183,7 +245,7 @@ impl Mpi {
             ))
         })?)?;
         // A shared window has the unified model, whose constant has no one name in Rust.
-        if memory_model(window)? != memory_model(node_window)? {
+        if Some(memory_model(window)?) != self.first.get().map(|&(model, _)| model) {
             return Err(Error::Unsupported(
                 "this MPI keeps separate copies of a window, so kernels wouldn't see puts. Use another MPI, or OpenSHMEM.".into(),
             ));
@@ -221,13 +283,9 @@ impl Transport for Mpi {
 
     fn window(&'static self, bytes: usize) -> Result<Box<dyn Window>> {
         let _inside = self.serial.enter()?;
-        self.check_mappable(bytes)?;
-        let (node_window, parts) = self.node_window(bytes)?;
-        // Every process maps whole pages, so each finds the same padding in a part.
-        let parts: Vec<usize> = parts.into_iter().map(|part| part.next_multiple_of(page_bytes())).collect();
+        let parts = self.node_memory(bytes)?;
         let base = parts[self.neighbours.partition_point(|&pe| pe < self.my_pe.0 as c_int)];
-        let network =
-            (self.neighbours.len() < self.n_pes).then(|| self.job_window(node_window, base, bytes)).transpose()?;
+        let network = (self.neighbours.len() < self.n_pes).then(|| self.job_window(base, bytes)).transpose()?;
         let (serial, neighbours, is_busy) = (&self.serial, &self.neighbours, false.into());
         Ok(Box::new(MpiWindow { serial, neighbours, base, parts, network, is_busy }))
     }
@@ -244,8 +302,22 @@ impl Transport for Mpi {
         unsafe { ffi::MPI_Iprobe(ffi::RSMPI_ANY_SOURCE, tag, self.all, &mut 0, ffi::RSMPI_STATUS_IGNORE) };
     }
 
+    fn room(&self) -> Room {
+        let room = survey::room(self.neighbours.len() as u64, BESIDE_BYTES);
+        // MPI's own file holds the parts of all.
+        let parts = if self.has_files() { 1 } else { self.neighbours.len() as u64 };
+        let room = room
+            .at_most((survey::process_limit(libc::RLIMIT_FSIZE) / parts).saturating_sub(1 << 20), Bound::ProcessLimit);
+        let room = if self.has_files() { room } else { survey::within_commit(room, parts, BESIDE_BYTES) };
+        if self.pins() { room.at_most(FIXED_BYTES, Bound::Network) } else { room }
+    }
+
+    fn pins(&self) -> bool {
+        self.neighbours.len() < self.n_pes && survey::may_pin()
+    }
+
     fn may_overcommit(&self) -> bool {
-        true
+        !self.has_files()
     }
 
     fn quiet(&self) -> Result<bool> {

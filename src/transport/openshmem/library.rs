@@ -79,7 +79,7 @@ pub(super) fn before_start(heap_bytes: Option<u64>) -> Result<()> {
     }
     HEAP_BYTES.store(heap_bytes.unwrap_or(u64::MAX), Relaxed);
     share_heap(&library);
-    open_mpi::before_start(heap_bytes.unwrap_or(0), share_heap)
+    open_mpi::before_start(heap_bytes.unwrap_or(0), [share_heap, leave_unreserved])
 }
 
 /// Has a heap that `mapper` would keep private lie in a file, which the PEs of the node can map.
@@ -102,4 +102,36 @@ fn share_heap(mapper: &Object) {
 
     // If this fails, the library carries the data itself.
     let _ = loader::rebind_imports(mapper, c"mmap", mmap as *const () as usize);
+}
+
+/// Has the system count the pages of the heap that `mapper` makes only as they are used. A strict one ignores this.
+fn leave_unreserved(mapper: &Object) {
+    fn with(flags: c_int, bytes: usize, [huge, unreserved]: [c_int; 2]) -> c_int {
+        // An unreserved huge page that is missing is a bus error.
+        if flags & huge == 0 && bytes as u64 >= HEAP_BYTES.load(Relaxed) { flags | unreserved } else { flags }
+    }
+
+    extern "C" fn shmget(key: libc::key_t, bytes: usize, flags: c_int) -> c_int {
+        // SAFETY: the call touches no memory.
+        unsafe { libc::shmget(key, bytes, with(flags, bytes, [libc::SHM_HUGETLB, libc::SHM_NORESERVE])) }
+    }
+
+    unsafe extern "C" fn mmap(
+        at: *mut c_void,
+        bytes: usize,
+        access: c_int,
+        flags: c_int,
+        file: c_int,
+        offset: i64,
+    ) -> *mut c_void {
+        // SAFETY: the library gets the mapping that it has asked for.
+        unsafe {
+            libc::mmap(at, bytes, access, with(flags, bytes, [libc::MAP_HUGETLB, libc::MAP_NORESERVE]), file, offset)
+        }
+    }
+
+    // If this fails, the whole heap is counted.
+    for (name, function) in [(c"shmget", shmget as *const ()), (c"mmap", mmap as *const ())] {
+        let _ = loader::rebind_imports(mapper, name, function as usize);
+    }
 }

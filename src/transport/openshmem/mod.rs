@@ -13,6 +13,7 @@ use shmem_sys as sys;
 
 use super::interface::{Transport, Window};
 use super::messenger::Messenger;
+use super::room::{BESIDE_BYTES, Bound, Room};
 use super::serial::Serial;
 use crate::error::{Error, Result};
 use crate::ids::Pe;
@@ -46,28 +47,40 @@ pub struct OpenShmem {
     n_pes: usize,
     /// Whether symmap started the library, and so could enlarge its heap.
     is_ours: bool,
+    room: Room,
     has_ended: AtomicBool,
     /// The start of the first window. A library may refuse to test a word that is not symmetric.
     idle_word: OnceLock<usize>,
     depot: OnceLock<Option<Depot>>,
 }
 
-/// The size that the library's heap needs, so that the program keeps its own share beside `window_bytes` of ours.
-pub fn heap_bytes_for(environment: &Environment, window_bytes: u64) -> Result<u64> {
+/// The part of the library's heap that is the program's.
+fn own_bytes(environment: &Environment) -> Result<u64> {
     let mut own = None;
     for name in library::HEAP_VARIABLES {
         own = own.or(environment.parse(name, value::size)?);
     }
-    let own = own.or(open_mpi::default_heap_bytes()).unwrap_or(DEFAULT_HEAP_BYTES);
-    let total = (own + window_bytes + SLACK_BYTES).next_multiple_of(SLACK_BYTES);
+    Ok(own.or(open_mpi::default_heap_bytes()).unwrap_or(DEFAULT_HEAP_BYTES))
+}
+
+/// How large a heap of ours the library could be started with, where no size is set.
+pub fn room(environment: &Environment) -> Result<Room> {
+    own_bytes(environment).map(|own| open_mpi::room(own + BESIDE_BYTES + 2 * SLACK_BYTES))
+}
+
+/// The size that the library's heap needs, so that the program keeps its own share beside `window_bytes` of ours.
+pub fn heap_bytes_for(environment: &Environment, window_bytes: u64) -> Result<u64> {
+    let total = (own_bytes(environment)? + window_bytes + SLACK_BYTES).next_multiple_of(SLACK_BYTES);
     // The library would abort, with a message that names none of our settings.
     super::room::check_mappable(total, open_mpi::heaps_mapped()).map(|()| total)
 }
 
 impl OpenShmem {
     /// Starts the library, at the serialized thread level or at `thread_level` if that is higher. Collective.
-    pub fn start(calls: Calls, heap_bytes: Option<u64>, thread_level: Option<c_int>) -> Result<&'static Self> {
-        library::before_start(heap_bytes)?;
+    ///
+    /// `heap` is the size of its heap, and the room that symmap's has in that.
+    pub fn start(calls: Calls, heap: Option<(u64, Room)>, thread_level: Option<c_int>) -> Result<&'static Self> {
+        library::before_start(heap.map(|(bytes, _)| bytes))?;
         let (level, mut provided) = (thread_level.unwrap_or(0).max(sys::SHMEM_SYS_THREAD_SERIALIZED), c_int::MAX);
         // SAFETY: the call writes one `int`.
         let status = unsafe { (calls.start)(level, &mut provided) };
@@ -77,22 +90,22 @@ impl OpenShmem {
                 "shmem_init_thread failed with code {status}. See the library's message above, and run symmap doctor."
             )));
         }
-        Ok(Self::new(true))
+        Ok(Self::new(true, heap.map_or(Room::fixed(Bound::Library), |(_, room)| room)))
     }
 
     /// Uses a library that the program has started.
     pub fn join() -> &'static Self {
-        Self::new(false)
+        Self::new(false, Room::fixed(Bound::Library))
     }
 
-    fn new(is_ours: bool) -> &'static Self {
+    fn new(is_ours: bool, room: Room) -> &'static Self {
         open_mpi::after_start();
         let any_thread = thread_level() >= sys::SHMEM_SYS_THREAD_SERIALIZED;
         let cure = "Start OpenSHMEM, and any MPI before it, at the serialized thread level.";
         // SAFETY: the library is started.
         let (my_pe, n_pes) = unsafe { (Pe(sys::shmem_my_pe() as usize), sys::shmem_n_pes() as usize) };
         let (serial, has_ended, idle_word) = (Serial::new(any_thread, cure), false.into(), OnceLock::new());
-        Box::leak(Box::new(Self { serial, my_pe, n_pes, is_ours, has_ended, idle_word, depot: OnceLock::new() }))
+        Box::leak(Box::new(Self { serial, my_pe, n_pes, is_ours, room, has_ended, idle_word, depot: OnceLock::new() }))
     }
 
     pub fn is_ours(&self) -> bool {
@@ -177,6 +190,14 @@ impl Transport for OpenShmem {
             return Ok(messenger.map(|messenger| messenger as _));
         }
         Ok(None)
+    }
+
+    fn room(&self) -> Room {
+        self.room
+    }
+
+    fn pins(&self) -> bool {
+        open_mpi::library().map_or_else(super::survey::may_pin, |_| open_mpi::may_pin())
     }
 
     fn may_overcommit(&self) -> bool {

@@ -5,6 +5,8 @@ use std::sync::OnceLock;
 
 use crate::error::Result;
 use crate::loader::{self, Object};
+use crate::transport::room::{self, Bound, FIXED_BYTES, Room};
+use crate::transport::survey;
 
 /// The one name for the size of its heap that versions 4 and 5 both read.
 pub const HEAP_VARIABLE: &str = "SMA_SYMMETRIC_SIZE";
@@ -37,13 +39,55 @@ pub fn is_started() -> bool {
 
 /// How many heaps each process maps: its own, and once more that of every PE of its node, itself included.
 pub fn heaps_mapped() -> u64 {
-    let on_node = || std::env::var("OMPI_COMM_WORLD_LOCAL_SIZE").ok().and_then(|count| count.parse().ok());
-    library().map_or(1, |_| on_node().unwrap_or(1) + 1)
+    library().map_or(1, |_| pes_on_node() + 1)
 }
 
-/// `prepare_mapper` is called on the component that maps the heap, where that is loaded only during the start.
-pub fn before_start(heap_bytes: u64, prepare_mapper: fn(&Object)) -> Result<()> {
-    static PREPARE_MAPPER: OnceLock<fn(&Object)> = OnceLock::new();
+fn pes_on_node() -> u64 {
+    std::env::var("OMPI_COMM_WORLD_LOCAL_SIZE").ok().and_then(|count| count.parse().ok()).unwrap_or(1)
+}
+
+fn ucx_setting(name: &str) -> String {
+    std::env::var(name).unwrap_or_default().to_lowercase()
+}
+
+/// Whether `UCX_TLS` names only some of `transports`.
+fn is_ucx_kept_to(transports: &[&str]) -> bool {
+    ucx_setting("UCX_TLS").split(',').all(|name| transports.contains(&name.trim()))
+}
+
+/// Whether UCX may pin the heap as it registers it.
+pub fn may_pin() -> bool {
+    survey::may_pin() && !is_ucx_kept_to(&["tcp", "self", "posix", "sysv", "cma", "xpmem"])
+}
+
+/// The room for our heap in the library's, which has `beside` more bytes. Another library is not trusted with an unused one.
+pub fn room(beside: u64) -> Room {
+    let room = survey::within_commit(survey::room(heaps_mapped(), beside), pes_on_node(), beside);
+    // UCX takes a System V segment. Where it can't have one, it takes a file, and writes all of that.
+    let (transports, page) = (ucx_setting("UCX_TLS"), crate::process::page_bytes() as u64);
+    let takes_file = match transports.trim_start().starts_with('^') {
+        true => transports.contains("sysv"),
+        false => transports.contains("posix") && !transports.contains("sysv"),
+    };
+    let [one, all] = ["kernel/shmmax", "kernel/shmall"].map(|name| room::kernel_setting(name).unwrap_or(0));
+    let is_chosen = std::env::var_os("UCX_ALLOC_PRIO").is_some() || std::env::var_os("OMPI_MCA_sshmem").is_some();
+    let limit = survey::process_limit;
+    let bounds = [
+        (if may_pin() { 0 } else { u64::MAX }, Bound::Network),
+        (if library().is_none() || takes_file || is_chosen { 0 } else { u64::MAX }, Bound::Library),
+        (one.min(all.saturating_mul(page) / 2 / pes_on_node()), Bound::SystemV),
+        (limit(libc::RLIMIT_FSIZE).min(limit(libc::RLIMIT_DATA) / 2), Bound::ProcessLimit),
+    ];
+    // None of these keeps the library from a heap of the fixed size, at worst in a slower way.
+    let within =
+        |room: Room, (bytes, bound): (u64, Bound)| room.at_most(bytes.saturating_sub(beside).max(FIXED_BYTES), bound);
+    bounds.into_iter().fold(room, within)
+}
+
+/// The heap is mapped by a component of the library's or by UCX, and those are loaded only during the start. Then each is
+/// given to its function in `prepare`.
+pub fn before_start(heap_bytes: u64, prepare: [fn(&Object); 2]) -> Result<()> {
+    static PREPARE: OnceLock<[fn(&Object); 2]> = OnceLock::new();
 
     unsafe extern "C" fn select(
         name: usize,
@@ -53,13 +97,17 @@ pub fn before_start(heap_bytes: u64, prepare_mapper: fn(&Object)) -> Result<()> 
         component: usize,
         rank: usize,
     ) -> c_int {
-        Object::defining(c"mca_sshmem_mmap_component").zip(PREPARE_MAPPER.get()).inspect(|(it, prepare)| prepare(it));
+        for (symbol, prepare) in
+            [c"mca_sshmem_mmap_component", c"ucs_sysv_alloc"].iter().zip(PREPARE.get().into_iter().flatten())
+        {
+            Object::defining(symbol).inspect(prepare);
+        }
         // SAFETY: the arguments are passed on.
         unsafe { SELECT.get()(name, output, list, module, component, rank) }
     }
 
     let Some(library) = library() else { return Ok(()) };
-    PREPARE_MAPPER.get_or_init(|| prepare_mapper);
+    PREPARE.get_or_init(|| prepare);
     if Object::defining(c"mca_base_select").is_some_and(|opal| SELECT.bind(&opal)) {
         loader::rebind_imports(&library, c"mca_base_select", select as *const () as usize)?;
     }
@@ -151,10 +199,8 @@ pub unsafe fn join_progress(function: extern "C" fn() -> c_int, joins: bool) -> 
 /// swap, which on such a network waits for as long as its target is computing.
 pub fn has_only_cpu_atomics() -> bool {
     const WITHOUT_RDMA: [&str; 10] = ["tcp", "self", "sm", "shm", "mm", "posix", "sysv", "cma", "knem", "xpmem"];
-    let setting = |name| std::env::var(name).unwrap_or_default().to_lowercase();
-    let is_chosen_without = setting("UCX_TLS").split(',').all(|name| WITHOUT_RDMA.contains(&name.trim()));
-    let has_device = ["/dev/infiniband", "/dev/kgni0"].iter().any(|path| std::path::Path::new(path).exists());
-    library().is_some() && setting("UCX_ATOMIC_MODE").trim() != "device" && (is_chosen_without || !has_device)
+    let is_without = is_ucx_kept_to(&WITHOUT_RDMA) || !survey::has_rdma();
+    library().is_some() && ucx_setting("UCX_ATOMIC_MODE").trim() != "device" && is_without
 }
 
 /// Its `shmem_info_get_name` gives a web address.

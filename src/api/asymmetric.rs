@@ -1,0 +1,82 @@
+use std::marker::PhantomData;
+use std::ops::Range;
+use std::panic::Location;
+
+use bytemuck::Pod;
+
+use super::buffer::Buffer;
+use super::mapped::{Mapped, check_device, usual_device};
+use super::runtime::{Runtime, usual_place};
+use crate::directory::{Holder, Record};
+use crate::error::{Error, Result};
+use crate::heap::{self, Place, Wanted};
+use crate::hook::MapType;
+use crate::ids::DeviceId;
+use crate::label::Label;
+use crate::size::Size;
+
+/// Makes buffers that involve no other PE. Peers reach them by a [`Ref`](crate::Ref), or in an [`Exchange`](crate::Exchange).
+///
+/// Unlike the [`Runtime`], any thread may use it:
+///
+/// ```no_run
+/// let runtime = symmap::Runtime::init().unwrap();
+/// let alone = runtime.asymmetric();
+/// std::thread::scope(|threads| drop(threads.spawn(|| alone.alloc::<f64>(100))));
+/// ```
+///
+/// Its buffers borrow the runtime:
+///
+/// ```compile_fail,E0505
+/// let runtime = symmap::Runtime::init().unwrap();
+/// let buffer = runtime.asymmetric().alloc::<u8>(1).unwrap();
+/// runtime.finalize().unwrap();
+/// buffer.write(0, &[1]).unwrap();
+/// ```
+///
+/// # Errors
+/// Where the heap has no room, its calls fail on this PE alone.
+#[derive(Clone, Copy, Debug)]
+pub struct Asymmetric<'a>(PhantomData<&'a ()>);
+
+impl Runtime {
+    /// The way to buffers that this PE makes alone.
+    pub fn asymmetric(&self) -> Asymmetric<'_> {
+        Asymmetric(PhantomData)
+    }
+}
+
+fn allocate(place: Result<Place>, holder: Holder, wanted: Wanted) -> Result<Record> {
+    let Place::Heap(memory, device) = place? else { unreachable!("signals are symmetric") };
+    let (label, size) = (wanted.label, Size(wanted.extent.bytes));
+    heap::running()?
+        .allocate_one_asymmetric((memory, device), holder, wanted)
+        .map_err(|why| Error::OutOfMemory(format!("can't allocate {label}, {size}: {}", why.explain())))
+}
+
+fn device_copy(place: Result<Place>, host: &Range<usize>, label: &'static Label) -> Result<Record> {
+    allocate(place, Holder::Construct, Wanted { host: host.start, ..Wanted::plain(host.len(), label) })
+}
+
+impl<'a> Asymmetric<'a> {
+    /// Allocates `len` zeros, where [`Runtime::alloc`] would.
+    #[track_caller]
+    pub fn alloc<T: Pod>(self, len: usize) -> Result<Buffer<'a, T>> {
+        let (heap, wanted) =
+            (heap::running()?, Wanted::plain(Buffer::<T>::bytes_for(len)?, Label::at_location(Location::caller())));
+        let buffer = Buffer::of(heap, &allocate(usual_place(heap), Holder::Program, wanted)?);
+        buffer.clear().map(|()| buffer)
+    }
+
+    /// Maps `host`, where [`Runtime::map`] would.
+    #[track_caller]
+    pub fn map<T: Pod>(self, host: &'a mut [T], map_type: MapType) -> Result<Mapped<'a, T>> {
+        Mapped::new(heap::running().and_then(usual_device), host, map_type, device_copy)
+    }
+
+    /// As [`map`](Self::map), on `device`.
+    #[track_caller]
+    pub fn map_on<T: Pod>(self, device: DeviceId, host: &'a mut [T], map_type: MapType) -> Result<Mapped<'a, T>> {
+        Mapped::new(check_device(device), host, map_type, device_copy)
+    }
+}

@@ -1,0 +1,155 @@
+//! The frontier between the symmetric part of the window and the asymmetric one, and the pages behind both.
+//!
+//! The agreement places blocks as if it had the whole window. The frontier is the same on every PE, and moves only in
+//! meetings, in large steps. So most allocations lie below it and cost no message more.
+
+use std::fmt::Display;
+use std::ops::Range;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::mailboxes::Mailboxes;
+use super::state::Heap;
+use crate::agreement::{ALIGNMENT, Agreement, SIGNALS_START};
+use crate::error::{Error, Result};
+use crate::ids::Memory;
+use crate::range::SHORTEST_IDLE;
+use crate::size::Size;
+use crate::transport::room::Bound;
+use crate::transport::{self, Segment};
+
+/// The symmetric part never has less, so that asymmetric buffers leave room for exchanges.
+pub(super) fn step(capacity: u64) -> u64 {
+    (capacity / 16).clamp(1, 32 << 20).next_multiple_of(ALIGNMENT)
+}
+
+impl Heap {
+    /// Makes sure that every PE has the blocks just placed in `window`, of which the first is `name`'s. Collective.
+    #[inline]
+    pub(super) fn claim(
+        &self,
+        agreement: &mut Agreement<Mailboxes>,
+        window: &Segment,
+        name: &dyn Display,
+    ) -> Result<()> {
+        let (first, last) = (agreement.placed[0].block, agreement.placed[agreement.placed.len() - 1].block);
+        let blocks = first.offset..last.offset + last.length;
+        if blocks.end > self.frontier.load(Relaxed).min(window.bytes() as u64) {
+            self.advance(agreement, window, blocks.clone(), name)?;
+        }
+        self.commit_everywhere(agreement, window, blocks, name)
+    }
+
+    #[cold]
+    fn advance(
+        &self,
+        agreement: &mut Agreement<Mailboxes>,
+        window: &Segment,
+        blocks: Range<u64>,
+        name: &dyn Display,
+    ) -> Result<()> {
+        let capacity = self.room.bytes.min(window.bytes() as u64);
+        self.reclaim(false);
+        let loft_floor = {
+            let loft = &mut self.upper.lock().loft;
+            loft.move_floor(blocks.end.next_multiple_of(step(self.room.bytes)).min(capacity).max(loft.floor()));
+            loft.floor()
+        };
+        let [floors] = agreement.group.spreads([loft_floor.min(capacity)])?;
+        let fits = floors.low.0 >= blocks.end;
+        self.move_frontier(if fits { floors.low.0 } else { self.frontier.load(Relaxed) });
+        if fits {
+            return Ok(());
+        }
+        let beside = match floors.low {
+            (floor, pe) if floor < capacity => format!(" beside the asymmetric buffers of {pe}"),
+            _ => String::new(),
+        };
+        let full = Error::HeapFull {
+            buffer: format!("{name}{beside}"),
+            bytes: agreement.placed.iter().map(|placed| placed.most_bytes).sum(),
+            largest_free: floors.low.0.saturating_sub(blocks.start),
+            capacity,
+            needed: blocks.end,
+            cure: None,
+        };
+        Err(self.with_cure(agreement, full, if capacity < self.room.bytes { Bound::Gpu } else { self.room.bound }))
+    }
+
+    fn move_frontier(&self, offset: u64) {
+        self.upper.lock().loft.move_floor(offset);
+        self.frontier.store(offset, Relaxed);
+    }
+
+    /// Completes an error of the agreement's, which knows neither the asymmetric buffers nor what limits the heap. Collective.
+    #[cold]
+    pub(super) fn with_cure(&self, agreement: &mut Agreement<Mailboxes>, mut error: Error, bound: Bound) -> Error {
+        if let Error::HeapFull { needed, cure, .. } = &mut error {
+            let mut most = [self.upper.lock().loft.high_water];
+            if let Err(error) = agreement.group.max(&mut most) {
+                return error;
+            }
+            (*needed, *cure) = (needed.saturating_add(most[0]), Some(bound.cure()));
+        }
+        error
+    }
+
+    /// After a meeting that has released blocks: returns their pages, and their part of the window, if they are many.
+    #[inline]
+    pub(super) fn tidy(&self, agreement: &mut Agreement<Mailboxes>) {
+        let (frontier, capacity, step) = (self.frontier.load(Relaxed), self.room.bytes, step(self.room.bytes));
+        if agreement.idle.take_due() {
+            let free = agreement.heap().free_ranges(SHORTEST_IDLE).filter(|free| free.start < frontier);
+            free.for_each(|free| self.empty(free.start..free.end.min(frontier)));
+        }
+        if frontier > step {
+            let wanted = (capacity - agreement.heap().free_before(capacity) + 1).next_multiple_of(step);
+            if wanted + step < frontier {
+                self.move_frontier(wanted);
+            }
+        }
+    }
+
+    /// Gives the pages at these free offsets back to the system, unless a device may have them by their physical addresses.
+    pub(super) fn empty(&self, offsets: Range<u64>) {
+        if let Some(window) = self.routes.host.filter(|_| !self.is_pinned && !self.is_beside_gpu()) {
+            // SAFETY: the offsets are free, and stay so until this returns.
+            unsafe { transport::empty_pages(addresses(window, offsets)) };
+        }
+    }
+
+    /// Where a first touch of a page could find no memory and end in a bus error, takes the pages now. Says whether all is well.
+    #[inline]
+    pub(super) fn commit(&self, window: &Segment, offsets: Range<u64>) -> bool {
+        !self.is_tight || window.memory() != Memory::Host || transport::commit_pages(addresses(window, offsets))
+    }
+
+    /// Collective.
+    #[inline]
+    pub(super) fn commit_everywhere(
+        &self,
+        agreement: &mut Agreement<Mailboxes>,
+        window: &Segment,
+        offsets: Range<u64>,
+        name: &dyn Display,
+    ) -> Result<()> {
+        if !self.is_tight {
+            return Ok(());
+        }
+        let refusal = || {
+            Error::OutOfMemory(format!(
+                "can't allocate {name}: the system has no {} of shared memory left. Map less, or run fewer PEs on a node.",
+                Size(offsets.end - offsets.start)
+            ))
+        };
+        let committed = self.commit(window, offsets.clone()).then_some(()).ok_or_else(refusal);
+        agreement.group.all_succeed(committed).inspect_err(|_| {
+            if agreement.placed[0].block.offset < SIGNALS_START {
+                self.empty(offsets.clone());
+            }
+        })
+    }
+}
+
+fn addresses(window: &Segment, offsets: Range<u64>) -> Range<usize> {
+    window.base() + offsets.start as usize..window.base() + offsets.end as usize
+}
