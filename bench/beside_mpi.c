@@ -1,5 +1,5 @@
 /* Exchanges and collective calls on data that is written and read, against MPI on the faster of its two routes. With
- * BENCH_OVER_MPI, symmap runs on its MPI transport.
+ * BENCH_OVER_MPI, symmap runs on its MPI transport, and with BENCH_ASYMMETRIC, its buffers are asymmetric.
  *
  * Between nodes symmap's messages are MPI's, so it has the same two routes. There this job runs on ob1, and a second one,
  * which has the name of its pipes as its argument, on UCX. */
@@ -87,7 +87,7 @@ static void take_turns(struct pipes pipes) {
 }
 
 static void compare(int over_mpi) {
-  int on_tcp = !symmap_ptr(in, 1 - me);
+  int on_tcp = !symmap_ptr(symmap_signal_alloc(1), 1 - me);
   ob1 = open_pipes("ob1", me, 1), ucx = open_pipes("ucx", me, 1);
   if (on_tcp) ours_on_ucx = open_pipes("ours", me, 1);
   for (pattern = patterns; pattern < patterns + sizeof patterns / sizeof *patterns; pattern++) {
@@ -97,7 +97,7 @@ static void compare(int over_mpi) {
     symmap_exchange_free(x);
     int theirs = ways[1].seconds < ways[0].seconds, ours = on_tcp && ways[3].seconds < ways[2].seconds;
     char what[96];
-    snprintf(what, sizeof what, "%s%s: faster than MPI (%s)", pattern->name,
+    snprintf(what, sizeof what, "%s%s%s: faster than MPI (%s)", pattern->name, symmap_is_symmetric(in) ? "" : ", asymmetric",
              ours ? " on TCP (ucx)" : on_tcp ? " on TCP (ob1)" : over_mpi ? " over MPI" : "", theirs ? "ucx" : "ob1");
     if (me == 0) report_gain(what, ways[2 + ours].seconds, ways[theirs].seconds, on_tcp ? pattern->gain_on_tcp : pattern->gain);
   }
@@ -106,6 +106,7 @@ static void compare(int over_mpi) {
 int main(int argc, char **argv) {
   int over_mpi = getenv("BENCH_OVER_MPI") != NULL;
   if (over_mpi) MPI_Init(NULL, NULL);
+  if (getenv("BENCH_ASYMMETRIC")) symmap_set_default_scope(SYMMAP_SCOPE_ASYMMETRIC);
   symmap_init();
   me = symmap_my_pe();
   out = omp_target_alloc(LARGEST_EXCHANGE, 0), in = omp_target_alloc(LARGEST_EXCHANGE, 0);

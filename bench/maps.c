@@ -7,11 +7,9 @@
 #include "peers/pipes.h"
 #include "work.h"
 
-enum { FEW = 1000, MANY = 100000 };
-
 static int me, peer, device;
 static uint64_t *table, random_state;
-static void *blocks[MANY];
+static void *blocks[MANY_LIVE];
 static struct pipes stock;
 
 static void line_up(void) { symmap_barrier_all(); }
@@ -54,12 +52,12 @@ static double churn(int live, long count) {
   return seconds;
 }
 
-static double churn_among_few(long count) { return churn(FEW, count); }
-static double churn_among_many(long count) { return churn(MANY, count); }
+static double churn_among_few(long count) { return churn(FEW_LIVE, count); }
+static double churn_among_many(long count) { return churn(MANY_LIVE, count); }
 
 /* What a mapped block costs in host memory, less what it costs with no symmap. */
 static void measure_bookkeeping(void) {
-  double all = bytes_for_a_map(MANY), theirs = ask(stock, BYTES_FOR_A_MAP, 0, MANY);
+  double all = bytes_for_a_map(MANY_LIVE), theirs = ask(stock, BYTES_FOR_A_MAP, 0, MANY_LIVE);
   char detail[80];
   snprintf(detail, sizeof detail, "%.0f bytes, of which %.0f are libomptarget's", all, theirs);
   if (me == 0) report("Bytes of bookkeeping for a mapped block", all - theirs, "<=", 255, detail);

@@ -30,6 +30,15 @@ static inline double time_of(void (*run)(long), long count) {
   return now() - start;
 }
 
+/* For work that waits for nothing: it leaves out the time in which other processes have the core. */
+static inline double cpu_time_of(void (*run)(long), long count) {
+  struct timespec start, end;
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &start);
+  run(count);
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &end);
+  return (double)(end.tv_sec - start.tv_sec) + 1e-9 * (double)(end.tv_nsec - start.tv_nsec);
+}
+
 static inline int compare_doubles(const void *a, const void *b) {
   return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }

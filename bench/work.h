@@ -11,6 +11,7 @@
 
 #include "measure.h"
 
+enum { FEW_LIVE = 1000, MANY_LIVE = 100000 };
 enum { LARGEST_EXCHANGE = 8 << 20, SMALL_BYTES = 4096, LARGE_BYTES = 64 << 20, TABLE_WORDS = 1 << 20 };
 
 static inline char *filled(size_t bytes) { return memset(aligned_alloc(4096, bytes), 1, bytes); }
@@ -30,6 +31,17 @@ static inline void launch(long count) {
   for (long i = 0; i < count; i++) {
 #pragma omp target map(data[0 : SMALL_BYTES])
     data[0]++;
+  }
+}
+
+static inline void map_one(long count) {
+  static char *one;
+  if (!one) one = filled(SMALL_BYTES);
+  char *a = one;
+  for (long i = 0; i < count; i++) {
+#pragma omp target data map(alloc : a[0 : SMALL_BYTES])
+    {
+    }
   }
 }
 
@@ -54,6 +66,30 @@ static inline void map_large(long count) {
     {
     }
   }
+}
+
+/* Every other cell is mapped. Maps and unmaps one of those between, at random. */
+static inline double map_among(long live, long count) {
+  enum { CELL = 64 };
+  static char *cells;
+  if (!cells) cells = filled(2 * MANY_LIVE * CELL);
+  char *all = cells;
+  uint64_t state = 1;
+  for (long i = 0; i < live; i++) {
+#pragma omp target enter data map(alloc : all[2 * i * CELL : CELL])
+  }
+  double start = now();
+  for (long i = 0; i < count; i++) {
+    char *cell = all + (2 * (next_random(&state) % (uint64_t)live) + 1) * CELL;
+#pragma omp target data map(alloc : cell[0 : CELL])
+    {
+    }
+  }
+  double seconds = now() - start;
+  for (long i = 0; i < live; i++) {
+#pragma omp target exit data map(delete : all[2 * i * CELL : CELL])
+  }
+  return seconds;
 }
 
 static inline double heap_in_use(void) {

@@ -9,7 +9,11 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum work { EXCHANGE, FACE, LIST, SUM, BARRIER, UPDATES, EXCHANGE_STAGED, XOR, LAUNCH, MAP_EIGHT, MAP_LARGE, BYTES_FOR_A_MAP };
+enum work {
+  EXCHANGE, FACE, LIST, SUM, BARRIER, UPDATES, EXCHANGE_STAGED, XOR, LAUNCH, MAP_EIGHT, MAP_LARGE,
+  /* For these, each PE gives a figure of its own. */
+  BYTES_FOR_A_MAP, MAP_AMONG, MAP_ONE_ALONE, MAP_EIGHT_ALONE
+};
 
 struct turn {
   long work, bytes, count;

@@ -33,7 +33,7 @@ int main(void) {
 #pragma omp target enter data map(to : from[0 : LARGEST_EXCHANGE], to[0 : 2 * LARGEST_EXCHANGE])
 
   void (*const works[])(long) = {[EXCHANGE_STAGED] = exchange_staged, [LAUNCH] = launch, [MAP_EIGHT] = map_eight,
-                                 [MAP_LARGE] = map_large};
+                                 [MAP_LARGE] = map_large, [MAP_ONE_ALONE] = map_one, [MAP_EIGHT_ALONE] = map_eight};
   struct pipes pipes = open_pipes("stock", shmem_my_pe(), 0);
   for (struct turn turn; read(pipes.ask, &turn, sizeof turn) == sizeof turn;) {
     bytes = (size_t)turn.bytes;
@@ -41,10 +41,12 @@ int main(void) {
     double start = now();
     double result = 0;
     if (turn.work == BYTES_FOR_A_MAP) result = bytes_for_a_map(turn.count);
+    else if (turn.work == MAP_AMONG) result = map_among(turn.bytes, turn.count);
+    else if (turn.work > BYTES_FOR_A_MAP) result = cpu_time_of(works[turn.work], turn.count);
     else works[turn.work](turn.count);
     /* As for a collective way, the time is the slower PE's. */
     shmem_barrier_all();
-    if (turn.work != BYTES_FOR_A_MAP) result = now() - start;
+    if (turn.work < BYTES_FOR_A_MAP) result = now() - start;
     demand(write(pipes.answer, &result, sizeof result) == sizeof result, "the other job has gone");
   }
   shmem_finalize();
