@@ -21,7 +21,9 @@ pub fn of(address: usize) -> Result<Words> {
     let What::InHeap(record) = meaning.what else { return Err(unreachable(address, known.provenance)) };
     let start = meaning.address + (address - meaning.range.start);
     // A map may be a part of a block, and a block goes on past its last byte.
-    let end = (meaning.address + meaning.range.len()).min(record.address + record.bytes);
+    // Of a map that its thread has yet to list, the directory knows only the byte that it was asked for.
+    let length = if meaning.is_stable || meaning.range.len() > 1 { meaning.range.len() } else { record.bytes };
+    let end = (meaning.address + length).min(record.address + record.bytes);
     known.span.region(resolver.heap, known.index_of(address), 0, resolver.heap.my_pe)?;
     to(resolver.heap, &record, start, end.saturating_sub(start))
 }

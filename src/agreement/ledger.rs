@@ -185,7 +185,9 @@ impl<M: Mesh> Agreement<M> {
         for count in [self.placed.len(), 1] {
             let blocks = &mut self.placed[..count];
             let length = total(blocks.iter().map(|placed| placed.block.length));
-            if let Some(mut offset) = blocks.iter().all(has_slot).then(|| arena.allocate(length, ALIGNMENT)).flatten() {
+            // The top of the heap may hold asymmetric buffers, which the agreement doesn't know.
+            let allocate = || arena.allocate_sparing(length, ALIGNMENT, self.limits.heap_bytes);
+            if let Some(mut offset) = blocks.iter().all(has_slot).then(allocate).flatten() {
                 for placed in blocks {
                     placed.block.offset = offset;
                     offset += placed.block.length;

@@ -207,9 +207,14 @@ pub fn meaning(device: DeviceId, address: usize, bytes: usize) -> Meaning {
             Some(address) => Meaning { address, ..known },
             None => Meaning { what: What::Plain, ..known },
         },
-        What::Plain if may_be_unseen && has_unseen() => {
+        What::Plain if may_be_unseen => {
             let is_unseen = |start: &usize| read().is_unseen(device, address, start.wrapping_sub(address));
-            let Some(start) = ask(address).filter(is_unseen) else { return Meaning { is_stable: false, ..known } };
+            let has_unseen = has_unseen();
+            let Some(start) = has_unseen.then(|| ask(address)).flatten().filter(is_unseen) else {
+                // The thread that made the mapping may have listed it since.
+                let now = read().meaning(device, address);
+                return Meaning { is_stable: now.is_stable && !has_unseen, ..now };
+            };
             // The runtime doesn't tell sizes, but it can be asked for the last byte too.
             let fits = ask(address.wrapping_add(bytes - 1)) == Some(start.wrapping_add(bytes - 1));
             let range = address..address.saturating_add(if fits { bytes } else { 1 });

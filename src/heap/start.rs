@@ -17,7 +17,7 @@ use crate::settings::Settings;
 use crate::transport::room::{self, Bound};
 use crate::transport::sharing::Mappings;
 use crate::transport::wait::Waiter;
-use crate::transport::{Routes, Transport};
+use crate::transport::{self, Routes, Transport};
 
 /// Starts the heap on `transport`. Collective.
 ///
@@ -57,6 +57,16 @@ pub fn start(
     group.max(&mut facts)?;
     let [is_tight, lacks_hazards] = facts.map(|fact| fact != 0);
     let control = windows::open(&mut group, transport, &nodes, control::bytes(&limits))?;
+    if is_tight {
+        // Signals take their pages as they are allocated.
+        let has_pages = transport::commit_pages(control.base()..control.base() + control::signals_offset(&limits));
+        let refusal = || {
+            Error::OutOfMemory(
+                "the system has no shared memory left for symmap to start. Run fewer PEs on a node.".into(),
+            )
+        };
+        group.all_succeed(has_pages.then_some(()).ok_or_else(refusal))?;
+    }
     let pipes = Pipes { control, ..pipes };
     pipes.clear();
     hazards::clear(control);

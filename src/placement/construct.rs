@@ -169,6 +169,11 @@ impl Construct {
         self.kind == Kind::Data || (self.kind == Kind::Kernel && observer::get().is_some())
     }
 
+    /// Whether an item that it finds present could be unmapped by another thread, and would then have to become asymmetric.
+    pub fn may_lose_present_items(&self) -> bool {
+        self.local_reason == Some(Provenance::Asymmetric) && threads::are_concurrent()
+    }
+
     /// Adds `item` to the plan, if it will allocate. Says whether it will.
     #[inline(always)]
     pub fn expect(&self, item: Item) -> bool {

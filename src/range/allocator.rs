@@ -27,12 +27,26 @@ impl RangeAllocator {
     /// Takes `length` offsets, at a multiple of `align`, from the smallest and then lowest free range that
     /// holds them. Gives `None` for a length of 0 or an alignment that is no power of two.
     pub fn allocate(&mut self, length: u64, align: u64) -> Option<u64> {
+        self.allocate_in(length, align, |_| true)
+    }
+
+    /// As [`allocate`](Self::allocate), but the free range that reaches `end` comes last.
+    pub fn allocate_sparing(&mut self, length: u64, align: u64, end: u64) -> Option<u64> {
+        let has_other = self.by_length.len() > 1;
+        has_other
+            .then(|| self.allocate_in(length, align, |free_end| free_end != end))
+            .flatten()
+            .or_else(|| self.allocate(length, align))
+    }
+
+    fn allocate_in(&mut self, length: u64, align: u64, may_end_at: impl Fn(u64) -> bool) -> Option<u64> {
         if length == 0 || !align.is_power_of_two() {
             return None;
         }
         let (free, start) = self.by_length.range((length, 0)..).find_map(|&(free_length, free_start)| {
             let start = free_start.checked_next_multiple_of(align)?;
-            (start - free_start <= free_length - length).then_some((free_start..free_start + free_length, start))
+            (start - free_start <= free_length - length && may_end_at(free_start + free_length))
+                .then_some((free_start..free_start + free_length, start))
         })?;
         self.remove(free.clone());
         self.insert(free.start..start);

@@ -30,6 +30,13 @@ fn asymmetric_maps_involve_no_other_pe() {
 }
 
 #[test]
+fn threads_may_share_an_asymmetric_map() {
+    for build in [program("asymmetric.c"), gcc("asymmetric.c")] {
+        build.on(1, "threads_share_a_map").passes();
+    }
+}
+
+#[test]
 fn a_size_that_is_set_limits_both_kinds_together() {
     for build in [program("asymmetric.c"), gcc("asymmetric.c")] {
         build.on(3, "a_map_with_no_room_is_local").env("SYMMAP_HEAP_SIZE=4M").passes();

@@ -76,6 +76,14 @@ fn the_heap_shrinks_to_fit_the_limits_of_the_process() {
     }
 }
 
+#[test]
+fn pes_of_one_node_whose_limits_differ_take_the_least() {
+    for transport in TRANSPORTS {
+        let script = r#"[ "$OMPI_COMM_WORLD_RANK" != 1 ] || ulimit -v 6000000; exec "$0" "$@""#;
+        room(transport, "maps_200_mib").under(&["sh", "-c", script]).capped().passes();
+    }
+}
+
 /// Runs the job in namespaces of its own, after the shell commands `set_up`.
 fn in_container(mut job: Job, set_up: &str) -> Job {
     let outer = [&format!("{ROOT}/tests/programs/two-hosts"), "sh", "-c", &format!(r#"{set_up} && exec "$@""#), "sh"];

@@ -56,6 +56,24 @@ static void any_thread_maps_alone(void) {
   MPI_Barrier(MPI_COMM_WORLD);
 }
 
+/* Whichever thread comes first makes the map, and the others may use it before that one's construct has returned. */
+static void threads_share_a_map(void) {
+  static long shared[512];
+  struct array seven = counted(ASYMMETRIC_MAP, 1, 7);
+  symmap_ref source;
+  symmap_ref_of(seven.name, &source);
+#pragma omp parallel num_threads(3)
+  for (int i = 0, last = 511 - omp_get_thread_num(); i < 150000; i++) {
+    symmap_ref ref;
+    long word = 0;
+#pragma omp target enter data map(alloc : shared)
+    if (i % 2) CHECK(symmap_ref_of(shared, &ref) == 0 && symmap_ref_get(&word, &ref, 8 * (size_t)last, 8) == 0);
+    else CHECK(symmap_ref_get(shared + last, &source, 0, 8) == 0 && shared[last] == 0);
+#pragma omp target exit data map(release : shared)
+  }
+  discard(seven);
+}
+
 static void a_scope_follows_its_nowait_maps(void) {
   symmap_scope_begin(SYMMAP_SCOPE_LOCAL), map_with_nowait(0), symmap_scope_end();
   symmap_set_default_scope(SYMMAP_SCOPE_SYMMETRIC);
@@ -164,6 +182,13 @@ static void a_map_with_no_room_is_local(void) {
   struct array large = make(ASYMMETRIC_MAP, 3 * MIB);
   CHECK(is_asymmetric(large.name));
   discard(large);
+
+  /* A hole is taken though the top looks like the better fit. */
+  struct array hole = make(SYMMETRIC_MAP, 2 * MIB + MIB / 2), plug = make(SYMMETRIC_MAP, 8);
+  discard(hole), symmap_barrier_all();
+  struct array top = make(ASYMMETRIC_MAP, MIB);
+  CHECK(is_asymmetric(top.name));
+  discard(make(SYMMETRIC_MAP, MIB)), discard(top), discard(plug);
 }
 
 static void a_forked_child_has_its_own_copy(void) {
@@ -197,7 +222,7 @@ int main(int argc, char **argv) {
 #endif
   symmap_set_error_mode(SYMMAP_ERRORS_RETURN);
   me = symmap_my_pe(), pes = symmap_n_pes(), next = (me + 1) % pes, previous = (me + pes - 1) % pes;
-  RUN_CASES(argc, argv, CASE(any_thread_maps_alone), CASE(a_scope_follows_its_nowait_maps),
+  RUN_CASES(argc, argv, CASE(any_thread_maps_alone), CASE(threads_share_a_map), CASE(a_scope_follows_its_nowait_maps),
             CASE(symmetric_maps_between_them_still_pair), CASE(structs_and_blocks_are_asymmetric_too),
             CASE(only_a_reference_names_a_peer_s_buffer), CASE(an_exchange_copies_straight_across),
             CASE(a_map_with_no_room_is_local), CASE(a_forked_child_has_its_own_copy), CASE(the_variable_wins));

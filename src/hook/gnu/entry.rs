@@ -75,7 +75,15 @@ unsafe fn map_data(mut construct: Construct, entries: Entries, forward: impl FnO
     if construct.kind == Kind::Kernel {
         return Frame::Construct(&construct).run(forward);
     }
-    let new: Vec<ListItem> = entries.groups().filter(|group| construct.expect(group.item.clone())).collect();
+    let (mut new, present): (Vec<ListItem>, Vec<_>) =
+        entries.groups().partition(|group| construct.expect(group.item.clone()));
+    if construct.may_lose_present_items() {
+        new.extend(
+            present
+                .into_iter()
+                .filter(|group| group.entries.len() == 1 && !group.item.host.is_empty() && !group.item.is_pointer),
+        );
+    }
     let device = construct.device.0 as c_int;
     construct.reserve();
     for group in &new {

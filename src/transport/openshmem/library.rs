@@ -82,6 +82,20 @@ pub(super) fn before_start(heap_bytes: Option<u64>) -> Result<()> {
     open_mpi::before_start(heap_bytes.unwrap_or(0), [share_heap, leave_unreserved])
 }
 
+/// Has the next start cut the library's heap by as much as this PE's `room` exceeds the least of all. Each PE maps its
+/// neighbours' heaps, and the library crashes on one that is too large for it. Every PE must call this, or none.
+pub fn take_least_room(room: Option<u64>) -> Result<()> {
+    open_mpi::agree_during_start(room.unwrap_or(u64::MAX), move |least| {
+        if let Some((room, library)) = room.zip(find()) {
+            let bytes = HEAP_BYTES.load(Relaxed) - (room - least);
+            // If this fails, the heap keeps its size.
+            if loader::tell_settings(&library, [(heap_variable(), Some(bytes))].into_iter()).is_ok() {
+                HEAP_BYTES.store(bytes, Relaxed);
+            }
+        }
+    })
+}
+
 /// Has a heap that `mapper` would keep private lie in a file, which the PEs of the node can map.
 fn share_heap(mapper: &Object) {
     unsafe extern "C" fn mmap(

@@ -3,6 +3,8 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::OnceLock;
 
+use parking_lot::Mutex;
+
 use crate::error::Result;
 use crate::loader::{self, Object};
 use crate::transport::room::{self, Bound, FIXED_BYTES, Room};
@@ -19,6 +21,8 @@ crate::loader::originals! {
     static PROGRESS = c"opal_progress": fn() -> c_int;
     static REGISTER = c"opal_progress_register": fn(extern "C" fn() -> c_int) -> c_int;
     static UNREGISTER = c"opal_progress_unregister": fn(extern "C" fn() -> c_int) -> c_int;
+    static DUPLICATE = c"PMPI_Comm_dup": fn(usize, usize) -> c_int;
+    static ALLREDUCE = c"PMPI_Allreduce": fn(*const i64, *mut i64, c_int, usize, usize, usize) -> c_int;
     static SELECT = c"mca_base_select": fn(usize, c_int, usize, usize, usize, usize) -> c_int;
 }
 
@@ -119,6 +123,40 @@ pub fn before_start(heap_bytes: u64, prepare: [fn(&Object); 2]) -> Result<()> {
         }
     }
     loader::rebind_imports(&library, c"fgets", next_mapping as *const () as usize).map(drop)
+}
+
+/// Has the next start call `settle` with the least `value` of all PEs, before it reads the size of its heap. It starts MPI
+/// first, and duplicates the world's communicator: that is the one moment at which the PEs can talk and have no heap yet.
+pub fn agree_during_start(value: u64, settle: impl FnOnce(u64) + Send + 'static) -> Result<()> {
+    type Due = (u64, Box<dyn FnOnce(u64) + Send>);
+    static DUE: Mutex<Option<Due>> = Mutex::new(None);
+
+    unsafe extern "C" fn duplicate(world: usize, copy: usize) -> c_int {
+        // The executable may have its own copy of such a handle.
+        let handle = |name: &CStr| {
+            // SAFETY: the name is a C string.
+            let global = unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) } as usize;
+            Some(global).filter(|&address| address != 0).or_else(|| Object::defining(name)?.symbol(name))
+        };
+        if let Some(((value, settle), (word, min))) =
+            DUE.lock().take().zip(handle(c"ompi_mpi_int64_t").zip(handle(c"ompi_mpi_op_min")))
+        {
+            let (ours, mut least) = (i64::try_from(value).unwrap_or(i64::MAX), 0);
+            // SAFETY: MPI is running, and both sides are one word.
+            if unsafe { ALLREDUCE.get()(&ours, &mut least, 1, word, min, world) } == 0 {
+                settle(least as u64);
+            }
+        }
+        // SAFETY: the arguments are passed on.
+        unsafe { DUPLICATE.get()(world, copy) }
+    }
+
+    let Some((library, mpi)) = library().zip(Object::defining(c"ompi_mpi_init")) else { return Ok(()) };
+    if DUPLICATE.bind(&mpi) && ALLREDUCE.bind(&mpi) {
+        *DUE.lock() = Some((value, Box::new(settle)));
+        loader::rebind_imports(&library, c"PMPI_Comm_dup", duplicate as *const () as usize)?;
+    }
+    Ok(())
 }
 
 fn is_free(address: usize, bytes: usize) -> bool {
