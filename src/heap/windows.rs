@@ -31,9 +31,7 @@ pub fn fixed_room(settings: &Settings, on_host: bool) -> Option<Room> {
 
 /// The least of the PEs' rooms. Collective.
 pub fn least(group: &mut Group<Mailboxes>, room: Room) -> Result<Room> {
-    let [sizes] = group.spreads([room.bytes])?;
-    let bound = group.broadcast(sizes.low.1, || vec![room.bound as u64])?;
-    Ok(Room { bytes: sizes.low.0, bound: Bound::ALL[bound[0] as usize] })
+    group.spreads([room.to_word()]).map(|[words]| Room::from_word(words.low.0))
 }
 
 fn pointers(window: &dyn Window, n_pes: usize) -> Box<[usize]> {

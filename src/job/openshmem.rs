@@ -63,7 +63,7 @@ pub(super) fn start_heap(request: Option<Request>) -> Result<&'static Heap> {
     }
     if job().openshmem.is_none() && !library::is_started() {
         let room = heap.as_ref().ok().map(|(_, room)| room).filter(|room| on_host && room.bound != Bound::Setting);
-        library::take_least_room(room.map(|room| room.bytes))?;
+        library::take_least_room(room.copied())?;
     }
     let library = start_library(heap.clone().ok(), request)?;
     state::start_heap((library, Base::OpenShmem), heap.and(settings), None, request.is_none())

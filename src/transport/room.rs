@@ -97,6 +97,15 @@ impl Room {
         Self { bytes: FIXED_BYTES, bound }
     }
 
+    /// As a word that is the less for the smaller room. Every size is a multiple of 256.
+    pub fn to_word(self) -> u64 {
+        self.bytes | self.bound as u64
+    }
+
+    pub fn from_word(word: u64) -> Self {
+        Self { bytes: word & !0xff, bound: Bound::ALL[word as usize & 0xff] }
+    }
+
     /// In whole mebibytes, and at least one.
     pub fn at_most(self, bytes: u64, bound: Bound) -> Self {
         let bytes = (bytes >> 20).max(1) << 20;
@@ -141,16 +150,17 @@ pub(super) fn is_mappable(bytes: u64, is_memory: bool) -> bool {
     trial != libc::MAP_FAILED && unsafe { libc::munmap(trial, bytes as usize) } == 0
 }
 
-/// Checks that the system would give this process `bytes` of shared memory, and room to map `heaps` such regions.
+/// Checks that the system would give this process `bytes` of shared memory, and room to map `heaps` such regions and
+/// `upcoming` more bytes.
 #[cfg(any(feature = "openshmem", feature = "mpi"))]
-pub fn check_mappable(bytes: u64, heaps: u64) -> Result<()> {
-    let trials = [(bytes, true), (bytes.saturating_mul(heaps), false)];
+pub fn check_mappable(bytes: u64, heaps: u64, upcoming: u64) -> Result<()> {
+    let trials = [(bytes, true), (bytes.saturating_mul(heaps).saturating_add(upcoming), false)];
     let Some((length, _)) = trials.into_iter().find(|&(length, is_memory)| !is_mappable(length, is_memory)) else {
         return Ok(());
     };
     Err(Error::OutOfMemory(format!(
-        "the system refuses {} of shared memory for the heap: {}. Lower SYMMAP_HEAP_SIZE, or raise the process's limit \
-         (ulimit -v).",
+        "the system refuses {} of shared memory for the heap: {}. Lower SYMMAP_HEAP_SIZE or SHMEM_SYMMETRIC_SIZE, or \
+         raise the process's limit (ulimit -v).",
         crate::size::Size(length),
         std::io::Error::last_os_error()
     )))

@@ -45,11 +45,12 @@ pub fn within_commit(room: Room, pes: u64, beside: u64) -> Room {
     headroom.map_or(room, |headroom| room.at_most(part_of(headroom / 2, pes, beside), Bound::Commit))
 }
 
-/// The room for a heap that comes with `beside` more bytes, in a process that maps `mappings` of both.
-pub fn room(mappings: u64, beside: u64) -> Room {
+/// The room for a heap that comes with `beside` more bytes, in a process that maps `mappings` of both, and is about
+/// to map `upcoming` bytes for other things.
+pub fn room(mappings: u64, beside: u64, upcoming: u64) -> Room {
     let Ok(memory) = Meminfo::from_file("/proc/meminfo") else { return Room::fixed(Bound::Library) };
     let mapped = StatM::from_file("/proc/self/statm").map_or(0, |pages| pages.size * page_bytes() as u64);
-    let addresses = process_limit(libc::RLIMIT_AS).saturating_sub(mapped).min(2 * MOST_ADDRESSES);
+    let addresses = process_limit(libc::RLIMIT_AS).saturating_sub(mapped + upcoming).min(2 * MOST_ADDRESSES);
     let mut room = Room { bytes: u64::MAX, bound: Bound::Memory }
         .at_most((memory.mem_total + memory.swap_total).saturating_sub(beside).max(FIXED_BYTES), Bound::Memory)
         .at_most(part_of(addresses, mappings, beside), Bound::AddressSpace);

@@ -80,7 +80,19 @@ fn the_heap_shrinks_to_fit_the_limits_of_the_process() {
 fn pes_of_one_node_whose_limits_differ_take_the_least() {
     for transport in TRANSPORTS {
         let script = r#"[ "$OMPI_COMM_WORLD_RANK" != 1 ] || ulimit -v 6000000; exec "$0" "$@""#;
-        room(transport, "maps_200_mib").under(&["sh", "-c", script]).capped().passes();
+        let job = |cases| room(transport, cases).under(&["sh", "-c", script]).capped();
+        job("maps_200_mib").passes();
+        job("maps_more_than_there_is").run().fails().says(&["ulimit -v"]);
+    }
+}
+
+#[test]
+fn under_a_tight_limit_on_addresses_a_job_runs_or_says_what_to_change() {
+    for megabytes in [1300, 1500, 1700] {
+        let outcome = room("", "maps_little").under(&["prlimit", "--core=0", &format!("--as={megabytes}000000")]).run();
+        if outcome.status != Some(0) {
+            outcome.fails().says(&["ulimit -v"]);
+        }
     }
 }
 

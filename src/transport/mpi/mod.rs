@@ -184,7 +184,7 @@ impl Mpi {
     fn node_memory(&self, bytes: usize) -> Result<Vec<usize>> {
         // A file's pages are counted only as they are used, even by a strict system.
         let is_mappable = (self.has_files() && room::is_commit_strict())
-            || room::check_mappable(bytes as u64, self.neighbours.len() as u64).is_ok();
+            || room::check_mappable(bytes as u64, self.neighbours.len() as u64, 0).is_ok();
         let parts = if !self.holds_on_all(is_mappable)? {
             None
         } else if self.has_files() {
@@ -303,7 +303,7 @@ impl Transport for Mpi {
     }
 
     fn room(&self) -> Room {
-        let room = survey::room(self.neighbours.len() as u64, BESIDE_BYTES);
+        let room = survey::room(self.neighbours.len() as u64, BESIDE_BYTES, 0);
         // MPI's own file holds the parts of all.
         let parts = if self.has_files() { 1 } else { self.neighbours.len() as u64 };
         let room = room

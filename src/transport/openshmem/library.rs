@@ -1,12 +1,14 @@
 //! The OpenSHMEM library in this process: finding it, and what every one needs before it starts.
 
 use std::ffi::{c_int, c_void};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::open_mpi;
 use crate::error::Result;
 use crate::loader::{self, Object};
 use crate::settings::table::SYMMETRIC_SIZE;
+use crate::transport::room::{Room, check_mappable};
 use crate::transport::sharing;
 
 /// The names under which a user may give the size of the library's heap. The first that is set counts.
@@ -15,6 +17,9 @@ pub(super) const HEAP_VARIABLES: [&str; 3] =
 
 /// The size that the library was told for its heap.
 static HEAP_BYTES: AtomicU64 = AtomicU64::new(u64::MAX);
+
+/// What [`take_least_room`] has left for symmap's heap.
+pub(super) static LEAST_ROOM: OnceLock<Room> = OnceLock::new();
 
 /// Whether it is an OpenSHMEM. A profiler defines the same names, and calls on to the `p` ones or to the next library.
 pub fn is_openshmem(object: &Object) -> bool {
@@ -82,18 +87,24 @@ pub(super) fn before_start(heap_bytes: Option<u64>) -> Result<()> {
     open_mpi::before_start(heap_bytes.unwrap_or(0), [share_heap, leave_unreserved])
 }
 
-/// Has the next start cut the library's heap by as much as this PE's `room` exceeds the least of all. Each PE maps its
-/// neighbours' heaps, and the library crashes on one that is too large for it. Every PE must call this, or none.
-pub fn take_least_room(room: Option<u64>) -> Result<()> {
-    open_mpi::agree_during_start(room.unwrap_or(u64::MAX), move |least| {
-        if let Some((room, library)) = room.zip(find()) {
-            let bytes = HEAP_BYTES.load(Relaxed) - (room - least);
-            // If this fails, the heap keeps its size.
-            if loader::tell_settings(&library, [(heap_variable(), Some(bytes))].into_iter()).is_ok() {
-                HEAP_BYTES.store(bytes, Relaxed);
+/// Has the next start cut the library's heap by as much as this PE's `room` exceeds the least that any finds once its MPI
+/// has taken its share. Each PE maps its neighbours' heaps, and the library crashes on one that is too large for it. Every PE
+/// must call this, or none.
+pub fn take_least_room(room: Option<Room>) -> Result<()> {
+    let now = |room: Room| open_mpi::room(HEAP_BYTES.load(Relaxed) - room.bytes).to_word().min(room.to_word());
+    open_mpi::agree_during_start(
+        move || room.map_or(u64::MAX, now),
+        move |least| {
+            let Some((room, library)) = room.zip(find()) else { return };
+            let least = LEAST_ROOM.get_or_init(|| Room::from_word(least));
+            let (bytes, heaps) = (HEAP_BYTES.load(Relaxed) - (room.bytes - least.bytes), open_mpi::heaps_mapped());
+            HEAP_BYTES.store(bytes, Relaxed);
+            let told = loader::tell_settings(&library, [(heap_variable(), Some(bytes))].into_iter());
+            if let Err(error) = told.and_then(|()| check_mappable(bytes, heaps, open_mpi::START_BYTES)) {
+                crate::report::fatal(&error);
             }
-        }
-    })
+        },
+    )
 }
 
 /// Has a heap that `mapper` would keep private lie in a file, which the PEs of the node can map.

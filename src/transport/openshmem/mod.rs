@@ -72,7 +72,7 @@ pub fn room(environment: &Environment) -> Result<Room> {
 pub fn heap_bytes_for(environment: &Environment, window_bytes: u64) -> Result<u64> {
     let total = (own_bytes(environment)? + window_bytes + SLACK_BYTES).next_multiple_of(SLACK_BYTES);
     // The library would abort, with a message that names none of our settings.
-    super::room::check_mappable(total, open_mpi::heaps_mapped()).map(|()| total)
+    super::room::check_mappable(total, open_mpi::heaps_mapped(), 0).map(|()| total)
 }
 
 impl OpenShmem {
@@ -193,7 +193,7 @@ impl Transport for OpenShmem {
     }
 
     fn room(&self) -> Room {
-        self.room
+        library::LEAST_ROOM.get().copied().unwrap_or(self.room)
     }
 
     fn pins(&self) -> bool {

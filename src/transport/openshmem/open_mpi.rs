@@ -14,6 +14,9 @@ use crate::transport::survey;
 pub const HEAP_VARIABLE: &str = "SMA_SYMMETRIC_SIZE";
 const DEFAULT_HEAP_BYTES: u64 = 256 << 20;
 
+/// The addresses that it and UCX take besides the heaps, once MPI runs.
+pub const START_BYTES: u64 = 192 << 20;
+
 /// Where version 4 puts its heap, whatever is there, and a place that is free under every layout and sanitizer.
 const HEAP_ADDRESSES: [usize; 2] = [0xff00_0000, 0x2000_0000_0000];
 
@@ -66,7 +69,7 @@ pub fn may_pin() -> bool {
 
 /// The room for our heap in the library's, which has `beside` more bytes. Another library is not trusted with an unused one.
 pub fn room(beside: u64) -> Room {
-    let room = survey::within_commit(survey::room(heaps_mapped(), beside), pes_on_node(), beside);
+    let room = survey::within_commit(survey::room(heaps_mapped(), beside, START_BYTES), pes_on_node(), beside);
     // UCX takes a System V segment. Where it can't have one, it takes a file, and writes all of that.
     let (transports, page) = (ucx_setting("UCX_TLS"), crate::process::page_bytes() as u64);
     let takes_file = match transports.trim_start().starts_with('^') {
@@ -127,8 +130,11 @@ pub fn before_start(heap_bytes: u64, prepare: [fn(&Object); 2]) -> Result<()> {
 
 /// Has the next start call `settle` with the least `value` of all PEs, before it reads the size of its heap. It starts MPI
 /// first, and duplicates the world's communicator: that is the one moment at which the PEs can talk and have no heap yet.
-pub fn agree_during_start(value: u64, settle: impl FnOnce(u64) + Send + 'static) -> Result<()> {
-    type Due = (u64, Box<dyn FnOnce(u64) + Send>);
+pub fn agree_during_start(
+    value: impl FnOnce() -> u64 + Send + 'static,
+    settle: impl FnOnce(u64) + Send + 'static,
+) -> Result<()> {
+    type Due = (Box<dyn FnOnce() -> u64 + Send>, Box<dyn FnOnce(u64) + Send>);
     static DUE: Mutex<Option<Due>> = Mutex::new(None);
 
     unsafe extern "C" fn duplicate(world: usize, copy: usize) -> c_int {
@@ -141,7 +147,7 @@ pub fn agree_during_start(value: u64, settle: impl FnOnce(u64) + Send + 'static)
         if let Some(((value, settle), (word, min))) =
             DUE.lock().take().zip(handle(c"ompi_mpi_int64_t").zip(handle(c"ompi_mpi_op_min")))
         {
-            let (ours, mut least) = (i64::try_from(value).unwrap_or(i64::MAX), 0);
+            let (ours, mut least) = (i64::try_from(value()).unwrap_or(i64::MAX), 0);
             // SAFETY: MPI is running, and both sides are one word.
             if unsafe { ALLREDUCE.get()(&ours, &mut least, 1, word, min, world) } == 0 {
                 settle(least as u64);
@@ -153,7 +159,7 @@ pub fn agree_during_start(value: u64, settle: impl FnOnce(u64) + Send + 'static)
 
     let Some((library, mpi)) = library().zip(Object::defining(c"ompi_mpi_init")) else { return Ok(()) };
     if DUPLICATE.bind(&mpi) && ALLREDUCE.bind(&mpi) {
-        *DUE.lock() = Some((value, Box::new(settle)));
+        *DUE.lock() = Some((Box::new(value), Box::new(settle)));
         loader::rebind_imports(&library, c"PMPI_Comm_dup", duplicate as *const () as usize)?;
     }
     Ok(())
