@@ -22,7 +22,8 @@ pub(super) const LEASES: usize = 8;
 const MARK: u64 = 0xa5c3 << 48;
 const SERIAL: u64 = (1 << 48) - 1;
 
-/// A look at the hazards interrupts the node's PEs, so it waits for this many ended tickets, or this many bytes.
+/// A look at the hazards interrupts the node's PEs, so it waits for this many ended tickets, or this many bytes. In a
+/// small heap it waits for fewer.
 const BATCH: usize = 64;
 const BATCH_BYTES: u64 = 1 << 20;
 
@@ -57,6 +58,7 @@ pub struct Tickets {
     /// For each PE whose window in host memory the CPU reaches: the address of that, and of its tickets. Else zeros.
     pub near: Box<[[usize; 2]]>,
     pub window_bytes: usize,
+    batch_bytes: u64,
     book: Mutex<Book>,
     has_ended: AtomicBool,
 }
@@ -66,9 +68,10 @@ impl Tickets {
         let reach = |pe| Some([host?.direct_address(Pe(pe), 0)?, control.direct_address(Pe(pe), start)?]);
         let (near, window_bytes) =
             ((0..n_pes).map(|pe| reach(pe).unwrap_or_default()).collect(), host.map_or(0, Segment::bytes));
+        let batch_bytes = host.map_or(BATCH_BYTES, |host| BATCH_BYTES.min(host.bytes() as u64 / 64));
         // So that a reference which an earlier job has left in a file is stale.
         let book = Book { serial: RandomState::new().hash_one(control.base()), ..Book::default() }.into();
-        Self { control, start, count, near, window_bytes, book, has_ended: false.into() }
+        Self { control, start, count, near, window_bytes, batch_bytes, book, has_ended: false.into() }
     }
 
     /// Where `ticket` is in every PE's control window.
@@ -112,7 +115,7 @@ impl Tickets {
         book.new_bytes += block.as_ref().map_or(0, |block| block.end - block.start);
         book.ended.push(Ended { ticket, token, block });
         self.has_ended.store(true, Release);
-        book.ended.len() >= BATCH + 2 * book.held || book.new_bytes >= BATCH_BYTES
+        book.ended.len() >= BATCH + 2 * book.held || book.new_bytes >= self.batch_bytes
     }
 
     /// Whether any ticket has ended since the last call.

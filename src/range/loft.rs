@@ -8,7 +8,8 @@ use super::idle::{Idle, SHORTEST_IDLE};
 /// Offsets and lengths are multiples of this.
 const UNIT: u64 = 256;
 
-/// Freed blocks of fewer units than this wait in lists, by length, up to so many bytes in all.
+/// Freed blocks of fewer units than this wait in lists, by length, up to so many bytes in all, and a small
+/// share of the range: meanwhile they push new blocks down.
 const LISTS: usize = 256;
 const LISTED_BYTES: u64 = 4 << 20;
 
@@ -56,7 +57,10 @@ impl Loft {
     #[inline(always)]
     pub fn release(&mut self, block: Range<u64>, empty: impl FnMut(Range<u64>)) {
         let length = block.end - block.start;
-        let Some(list) = self.lists.get_mut((length / UNIT) as usize).filter(|_| self.listed_bytes < LISTED_BYTES)
+        let Some(list) = self
+            .lists
+            .get_mut((length / UNIT) as usize)
+            .filter(|_| self.listed_bytes < LISTED_BYTES.min(self.ceiling / 64))
         else {
             return self.release_unlisted(block, empty);
         };

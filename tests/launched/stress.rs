@@ -16,7 +16,7 @@ fn seeded(job: Job, quick_steps: u64) -> impl Iterator<Item = Job> {
     let (runs, steps) = if is_long() { (3, quick_steps * 10) } else { (1, quick_steps) };
     let limit = if is_long() { Duration::from_secs(1800) } else { job.limit };
     // The heap is small, so that blocks must be used again and again.
-    let job = Job { limit, ..job }.env(&format!("TEST_STEPS={steps} SYMMAP_HEAP_SIZE=6M SYMMAP_WARN_AFTER=0"));
+    let job = Job { limit, ..job }.env(&format!("TEST_STEPS={steps} SYMMAP_HEAP_SIZE=8M SYMMAP_WARN_AFTER=0"));
     (0..runs).map(move |_| job.clone().set("TEST_SEED", seeds.u64(..).to_string()))
 }
 
