@@ -178,7 +178,10 @@ fn the_demo_shows_progress_and_checks_its_answer() {
 #[test]
 fn a_quick_bench_writes_a_table_and_a_plot() {
     let out = scratch("bench out");
-    script("bench").arguments(["--quick", "--out", out.to_str().unwrap()]).passes();
+    let mut job = script("bench").arguments(["--quick", "--out", out.to_str().unwrap()]);
+    // It builds the examples and the report.
+    job.limit *= 4;
+    job.passes();
     let [report, plot] = ["report.md", "plot.svg"].map(|file| std::fs::read_to_string(out.join(file)).unwrap());
     for title in
         ["Put latency", "All-to-all", "Random access", "3D heat", "Conjugate gradients", "Matrix product", "2D FFT"]

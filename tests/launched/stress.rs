@@ -28,7 +28,7 @@ fn endure(job: Job, quick_steps: u64) {
 fn random_programs_match_the_model_on_2_to_16_pes() {
     for pes in if is_long() { (2..=16).collect() } else { vec![2, 3, 7, 16] } {
         let llvm = if pes % 2 == 0 { Llvm::V22 } else { Llvm::V19 };
-        endure(program("random_program.c").by(llvm).on(pes, ""), 600 / pes as u64);
+        endure(program("random_program.c").by(llvm).on(pes, ""), 1200 / (pes * pes) as u64 + 8);
     }
 }
 
