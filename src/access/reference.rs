@@ -30,14 +30,14 @@ pub fn of(address: usize) -> Result<Words> {
 
 /// A reference to the whole of a buffer in the heap.
 pub fn of_span(heap: &Heap, span: &Span) -> Result<Words> {
-    let record = directory::read().in_window(span.address).map(|(_, record)| *record);
-    to(heap, &record.ok_or_else(|| explain::freed_block(span.address))?, span.address, span.bytes)
+    let record = directory::record_at(span.address).ok_or_else(|| explain::freed_block(span.address))?;
+    to(heap, &record, span.address, span.bytes)
 }
 
 fn to(heap: &Heap, record: &directory::Record, start: usize, bytes: usize) -> Result<Words> {
     let holds = |&(_, window): &(u32, &Segment)| window.addresses().contains(&record.address);
-    let windows = [HOST, BOUND, CONTROL].into_iter().filter_map(|number| Some((number, window(heap, number)?)));
-    let (window, segment) = windows.into_iter().find(holds).expect("the buffer is in a window");
+    let mut windows = [HOST, BOUND, CONTROL].into_iter().filter_map(|number| Some((number, window(heap, number)?)));
+    let (window, segment) = windows.find(holds).expect("the buffer is in a window");
     let (ticket, token) = heap.ticket_of(record)?;
     Ok(Reference { pe: heap.my_pe, window, ticket, offset: start - segment.base(), bytes, token }.words())
 }

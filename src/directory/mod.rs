@@ -64,6 +64,11 @@ pub fn read() -> RwLockReadGuard<'static, Tables> {
     DIRECTORY.tables.read()
 }
 
+/// The symmetric or asymmetric buffer that the device address is in.
+pub fn record_at(address: usize) -> Option<Record> {
+    read().in_window(address).map(|(_, record)| *record)
+}
+
 /// Has every thread look each address up again.
 pub fn forget_look_ups() {
     revise(|_| {})
@@ -218,7 +223,7 @@ pub fn meaning(device: DeviceId, address: usize, bytes: usize) -> Meaning {
             // The runtime doesn't tell sizes, but it can be asked for the last byte too.
             let fits = ask(address.wrapping_add(bytes - 1)) == Some(start.wrapping_add(bytes - 1));
             let range = address..address.saturating_add(if fits { bytes } else { 1 });
-            let home = read().in_window(start).map(|(_, home)| What::InHeap(*home));
+            let home = record_at(start).map(What::InHeap);
             Meaning {
                 range,
                 address: start,

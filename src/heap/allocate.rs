@@ -132,8 +132,7 @@ impl Heap {
     ) -> Result<Record> {
         let mut wanted = [Wanted::plain(bytes, label)];
         self.allocate(place, holder, None, &mut wanted)?;
-        let record = directory::read().in_window(wanted[0].address).map(|(_, record)| *record);
-        Ok(record.expect("the buffer was just allocated"))
+        Ok(directory::record_at(wanted[0].address).expect("the buffer was just allocated"))
     }
 
     /// Gives the first few of `wanted` their addresses, and says how many. Collective: an error as `place` reaches

@@ -66,7 +66,7 @@ impl Heap {
     ) -> Result<Record, Provenance> {
         let mut address = 0;
         self.allocate_asymmetric(place, holder, [(wanted, ())], |wanted, ()| address = wanted.address)?;
-        Ok(*directory::read().in_window(address).expect("the buffer was just allocated").1)
+        Ok(directory::record_at(address).expect("the buffer was just allocated"))
     }
 
     #[inline(always)]
