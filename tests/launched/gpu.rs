@@ -1,7 +1,6 @@
 //! The heap on a GPU: stock libomptarget's CUDA plugin, on the stand-in driver and the stand-in NVSHMEM.
 
-use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::path::PathBuf;
 use std::sync::LazyLock;
 
 use crate::harness::*;
@@ -34,18 +33,6 @@ fn gpu(pes: usize, case: &str) -> Job {
 pub fn cuda_kernel(pes: usize) -> Job {
     static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| rust_example("cuda_kernel"));
     Job::new(&*PROGRAM, pes)
-}
-
-/// The `run` script of a bundle that was packed and then unpacked elsewhere.
-pub fn bundle() -> Job {
-    let folder = scratch("gpu bundle");
-    let archive = folder.join("bundle.tar.gz");
-    output_of(
-        Command::new(format!("{ROOT}/scripts/gpu-bundle")).arg("--prefix").arg(prefix()).arg("--out").arg(&archive),
-    );
-    assert!(archive.metadata().unwrap().len() < 50 << 20);
-    output_of(Command::new("tar").current_dir(&folder).arg("-xf").arg(archive));
-    Job::new(folder.join("symmap-gpu-checks/run"), 0)
 }
 
 #[test]
@@ -181,25 +168,4 @@ fn with_no_driver_every_pe_of_a_rust_program_gets_the_cause_and_the_cure() {
     let job = cuda_kernel(2).under(&["sh", "-c", r#""$0"; echo "status $?" >&2; sleep 1; exit 1"#]);
     let outcome = job.run().fails().says_times("status 1\n", 2);
     outcome.says_times("there is no CUDA driver", 2).says_times("Install NVIDIA's driver", 2);
-}
-
-#[test]
-fn the_bundle_needs_only_the_c_library_the_driver_and_nvshmem() {
-    let job = bundle();
-    let outcome =
-        on_gpus(job.clone()).env("LD_DEBUG=libs").passes().never_says("stand-in").prints("All 3 checks passed");
-    let loaded: Vec<_> = outcome.stderr.lines().filter_map(|line| Some(line.split_once("calling init: ")?.1)).collect();
-    assert!(loaded.iter().any(|path| path.contains("liboshmem")), "{}", outcome.log);
-    for path in loaded.into_iter().map(Path::new) {
-        let is_brought = path.starts_with(Path::new(&job.command[0]).parent().unwrap()) || path.starts_with(standins());
-        // The shell and its commands load the last three.
-        let of_the_system = words("ld-linux libc. libm. libdl. librt. libpthread. libtinfo. libpcre libselinux.");
-        let name = path.file_name().unwrap().to_str().unwrap();
-        assert!(
-            is_brought || of_the_system.iter().any(|start| name.starts_with(start)),
-            "{path:?} is not in the bundle"
-        );
-    }
-    job.clone().with_standins(&["cuda"]).run().fails().says(&["needs NVSHMEM 3", "1 of 3 checks failed"]);
-    job.env("CUDA_VISIBLE_DEVICES=-1").run().fails().says(&["found no GPU", "3 of 3 checks failed"]);
 }

@@ -3,6 +3,7 @@
 mod abi;
 mod addresses;
 mod asymmetric;
+mod bundle;
 mod command;
 mod crates;
 mod diagnostics;

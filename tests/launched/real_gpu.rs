@@ -5,8 +5,9 @@
 
 use std::path::Path;
 
+use crate::bundle::bundle;
 use crate::examples::EXAMPLES;
-use crate::gpu::{bundle, cuda_kernel};
+use crate::gpu::cuda_kernel;
 use crate::harness::*;
 
 #[track_caller]
