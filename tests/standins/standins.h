@@ -19,11 +19,20 @@ uint64_t standin_cuda_calls(const char *function);
  * `code` of 0 cancels. */
 void standin_cuda_fail(const char *function, uint64_t nth, int code);
 
+/* Waits so far: every call that synchronises a stream, a context or an event, and every query that
+ * completed pending work. */
+uint64_t standin_cuda_waits(void);
+
+/* Lets no queued work complete until `*word` is not 0: queries say CUDA_ERROR_NOT_READY, and calls
+ * that wait spin. The driver forgets the word once it has seen it set. NULL cancels. */
+void standin_cuda_hold(const volatile uint64_t *word);
+
 enum standin_cuda_kind {
   STANDIN_CUDA_DEVICE,
   STANDIN_CUDA_MANAGED,
   STANDIN_CUDA_PINNED,
   STANDIN_CUDA_REGISTERED,
+  STANDIN_CUDA_MAPPED, /* by cuMemMap */
 };
 
 /* Blocks or ranges of one kind that are live now. */

@@ -13,6 +13,7 @@ typedef struct stream *CUstream;
 typedef struct event *CUevent;
 typedef struct module *CUmodule;
 typedef struct function *CUfunction;
+typedef uint64_t CUmemGenericAllocationHandle;
 
 #define CUDA_ERRORS(X)                                                                             \
   X(INVALID_VALUE, 1, "an argument is invalid")                                                    \
@@ -23,6 +24,9 @@ typedef struct function *CUfunction;
   X(INVALID_DEVICE, 101, "there is no such device")                                                \
   X(INVALID_IMAGE, 200, "the image is invalid")                                                    \
   X(INVALID_CONTEXT, 201, "the context is missing or invalid")                                     \
+  X(NO_BINARY_FOR_GPU, 209, "the image is for another architecture")                               \
+  X(PEER_ACCESS_UNSUPPORTED, 217, "these devices have no peer access")                             \
+  X(INVALID_PTX, 218, "the PTX does not compile")                                                  \
   X(FILE_NOT_FOUND, 301, "there is no such file")                                                  \
   X(OPERATING_SYSTEM, 304, "a system call failed")                                                 \
   X(INVALID_HANDLE, 400, "the handle is invalid")                                                  \
@@ -78,6 +82,46 @@ typedef struct {
   size_t width, height;
 } CUDA_MEMCPY2D;
 
+enum { CU_MEM_ALLOCATION_TYPE_PINNED = 1 };
+enum { CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR = 1 };
+enum { CU_MEM_LOCATION_TYPE_DEVICE = 1 };
+enum { CU_MEM_ACCESS_FLAGS_PROT_READ = 1, CU_MEM_ACCESS_FLAGS_PROT_READWRITE = 3 };
+
+typedef struct {
+  int type, id;
+} CUmemLocation;
+
+typedef struct {
+  int type, handle_types;
+  CUmemLocation location;
+  void *windows_only;
+  unsigned char compression, rdma_capable;
+  unsigned short usage;
+  uint32_t reserved;
+} CUmemAllocationProp;
+
+typedef struct {
+  CUmemLocation location;
+  int flags;
+} CUmemAccessDesc;
+
+#define CU_LAUNCH_PARAM_BUFFER_POINTER ((void *)1)
+#define CU_LAUNCH_PARAM_BUFFER_SIZE ((void *)2)
+
+enum { CU_LAUNCH_ATTRIBUTE_IGNORE = 0, CU_LAUNCH_ATTRIBUTE_COOPERATIVE = 2 };
+
+typedef struct {
+  int id;
+  _Alignas(8) int value[16];
+} CUlaunchAttribute;
+
+typedef struct {
+  unsigned grid[3], block[3], shared_bytes;
+  CUstream stream;
+  const CUlaunchAttribute *attributes;
+  unsigned attribute_count;
+} CUlaunchConfig;
+
 #pragma GCC visibility push(default)
 
 CUresult cuGetErrorName(CUresult code, const char **name);
@@ -112,6 +156,8 @@ CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags);
 
 CUresult cuStreamCreate(CUstream *stream, unsigned flags);
 CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority);
+CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest);
+CUresult cuStreamGetPriority(CUstream stream, int *priority);
 CUresult cuStreamDestroy_v2(CUstream stream);
 CUresult cuStreamSynchronize(CUstream stream);
 CUresult cuStreamQuery(CUstream stream);
@@ -135,6 +181,25 @@ CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t bytes);
 CUresult cuMemAllocManaged(CUdeviceptr *address, size_t bytes, unsigned flags);
 CUresult cuMemFree_v2(CUdeviceptr address);
 CUresult cuMemGetInfo_v2(size_t *available, size_t *total);
+
+CUresult cuMemGetAllocationGranularity(size_t *bytes, const CUmemAllocationProp *properties,
+                                       int option);
+CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
+                     const CUmemAllocationProp *properties, uint64_t flags);
+CUresult cuMemRelease(CUmemGenericAllocationHandle handle);
+CUresult cuMemExportToShareableHandle(void *descriptor, CUmemGenericAllocationHandle handle,
+                                      int type, uint64_t flags);
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *descriptor,
+                                        int type);
+
+CUresult cuMemAddressReserve(CUdeviceptr *address, size_t bytes, size_t alignment, CUdeviceptr hint,
+                             uint64_t flags);
+CUresult cuMemAddressFree(CUdeviceptr address, size_t bytes);
+CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset,
+                  CUmemGenericAllocationHandle handle, uint64_t flags);
+CUresult cuMemUnmap(CUdeviceptr address, size_t bytes);
+CUresult cuMemSetAccess(CUdeviceptr address, size_t bytes, const CUmemAccessDesc *grants,
+                        size_t count);
 
 CUresult cuMemHostAlloc(void **block, size_t bytes, unsigned flags);
 CUresult cuMemAllocHost_v2(void **block, size_t bytes);
@@ -171,6 +236,8 @@ CUresult cuFuncGetAttribute(int *value, int attribute, CUfunction function);
 CUresult cuLaunchKernel(CUfunction function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
                         unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared_bytes,
                         CUstream stream, void **parameters, void **extra);
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function, void **parameters,
+                          void **extra);
 
 #pragma GCC visibility pop
 

@@ -169,6 +169,7 @@ CUresult cuCtxEnablePeerAccess(CUcontext peer, unsigned flags) {
   TRY(check_handle(peer));
   CUcontext context = current_context();
   if (peer->device == context->device) return MISUSE(INVALID_DEVICE, "the peer is this device");
+  if (!model.has_peer_access) return CUDA_ERROR_PEER_ACCESS_UNSUPPORTED;
   unsigned bit = 1u << peer->device->ordinal;
   if (context->peers & bit) return CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED;
   context->peers |= bit;

@@ -8,11 +8,12 @@ struct side {
   unsigned memory_type;
   CUdeviceptr address;
   size_t pitch;
+  const struct device *device; /* that needs access to it, if it is mapped */
 };
 
-#define HOST(address) ((struct side){CU_MEMORYTYPE_HOST, (uintptr_t)(address), 0})
-#define DEVICE(address) ((struct side){CU_MEMORYTYPE_DEVICE, address, 0})
-#define UNIFIED(address) ((struct side){CU_MEMORYTYPE_UNIFIED, address, 0})
+#define HOST(address) ((struct side){CU_MEMORYTYPE_HOST, (uintptr_t)(address), 0, NULL})
+#define DEVICE(address) ((struct side){CU_MEMORYTYPE_DEVICE, address, 0, NULL})
+#define UNIFIED(address) ((struct side){CU_MEMORYTYPE_UNIFIED, address, 0, NULL})
 
 struct copy {
   struct side to, from;
@@ -27,30 +28,47 @@ struct fill {
   uint32_t value;
 };
 
-void *standin_cuda_resolve(CUdeviceptr address, size_t bytes) {
-  DRIVER_LOCKED;
+static char *resolve(CUdeviceptr address, size_t bytes, const struct device *device,
+                     enum access access) {
   const struct region *region = region_at(address);
-  if (region) return view_within(region, address, bytes);
-  return !in_arena(address) && pages_mapped((void *)address, bytes) ? (void *)address : NULL;
+  if (region) return view_within(region, address, bytes, device, access);
+  if (in_arena(address) || in_reservation(address)) return NULL;
+  return pages_mapped((void *)address, bytes) ? (char *)address : NULL;
 }
 
-static CUresult locate(struct side side, size_t width, size_t height, char **view) {
+void *standin_cuda_resolve(CUdeviceptr address, size_t bytes) {
+  DRIVER_LOCKED;
+  return resolve(address, bytes, NULL, READS);
+}
+
+static CUresult locate(struct side side, size_t width, size_t height, enum access access,
+                       char **view) {
   const struct region *region = region_at(side.address);
   void *address = (void *)side.address;
   size_t bytes;
   if (__builtin_mul_overflow(side.pitch, height - 1, &bytes) ||
       __builtin_add_overflow(bytes, width, &bytes))
     return MISUSE(INVALID_VALUE, "the extent overflows");
-  if (side.memory_type == CU_MEMORYTYPE_DEVICE && !standin_cuda_view(side.address, 0))
+  if (side.memory_type == CU_MEMORYTYPE_DEVICE &&
+      (!region || device_address(region, side.address) != side.address))
     return MISUSE(INVALID_VALUE, "%p is not a device address", address);
   if (side.memory_type == CU_MEMORYTYPE_HOST && region && device_only(region))
     return MISUSE(INVALID_VALUE, "%p is not a host address", address);
-  *view = standin_cuda_resolve(side.address, bytes);
+  *view = resolve(side.address, bytes, side.device, access);
   if (*view) return CUDA_SUCCESS;
   if (!region)
     return MISUSE(INVALID_VALUE, "the %zu bytes at %p are not allocated", bytes, address);
+  if (region->kind == STANDIN_CUDA_MAPPED)
+    return MISUSE(INVALID_VALUE, "the %zu bytes at %p are not all mapped for device %d to %s",
+                  bytes, address, side.device->ordinal, access == WRITES ? "write" : "read");
   return MISUSE(INVALID_VALUE, "%zu bytes at %p run past the %zu-byte range at %p", bytes, address,
                 region->bytes, (void *)region->start);
+}
+
+/* Whether the rows of a side that has been located lie in more than one mapping. */
+static bool crosses_seam(struct side side, size_t width, size_t height) {
+  const struct region *region = region_at(side.address);
+  return region && side.pitch * (height - 1) + width > region->start + region->bytes - side.address;
 }
 
 static void copy_rows(char *to, size_t to_pitch, const char *from, size_t from_pitch, size_t width,
@@ -63,8 +81,8 @@ static void copy_rows(char *to, size_t to_pitch, const char *from, size_t from_p
 static CUresult run_copy(void *payload) {
   struct copy *copy = payload;
   char *to, *from = copy->stage;
-  if (locate(copy->to, copy->width, copy->height, &to) ||
-      (!copy->staged && locate(copy->from, copy->width, copy->height, &from)))
+  if (locate(copy->to, copy->width, copy->height, WRITES, &to) ||
+      (!copy->staged && locate(copy->from, copy->width, copy->height, READS, &from)))
     return MISUSE(ILLEGAL_ADDRESS, "memory went away under a pending copy");
   copy_rows(to, copy->to.pitch, from, copy->staged ? copy->width : copy->from.pitch, copy->width,
             copy->height);
@@ -85,8 +103,12 @@ static CUresult copy_2d(struct side to, struct side from, size_t width, size_t h
   TRY(resolve_stream(&stream));
   if (width == 0 || height == 0) return CUDA_SUCCESS;
   char *to_view, *from_view;
-  TRY(locate(to, width, height, &to_view));
-  TRY(locate(from, width, height, &from_view));
+  if (!to.device) to.device = from.device = stream_context(stream)->device;
+  TRY(locate(to, width, height, WRITES, &to_view));
+  TRY(locate(from, width, height, READS, &from_view));
+  /* A 1D copy has no pitch. No caller can know that the driver minds, so this isn't printed. */
+  if (to.pitch && (crosses_seam(to, width, height) || crosses_seam(from, width, height)))
+    return CUDA_ERROR_INVALID_VALUE;
 
   bool staged = mode == SYNCHRONOUS && in_device_memory(to) && !region_at(from.address);
   bool waits = mode == SYNCHRONOUS && !staged && !(in_device_memory(to) && in_device_memory(from));
@@ -151,7 +173,9 @@ CUresult cuMemcpyPeerAsync(CUdeviceptr to, CUcontext to_context, CUdeviceptr fro
   ENTER(NEEDS_CONTEXT);
   TRY(check_context(to_context));
   TRY(check_context(from_context));
-  return copy_later(DEVICE(to), DEVICE(from), bytes, stream);
+  return copy_later((struct side){CU_MEMORYTYPE_DEVICE, to, 0, to_context->device},
+                    (struct side){CU_MEMORYTYPE_DEVICE, from, 0, from_context->device}, bytes,
+                    stream);
 }
 
 static CUresult describe_side(const struct cuda_copy_side *given, const CUDA_MEMCPY2D *copy,
@@ -163,8 +187,8 @@ static CUresult describe_side(const struct cuda_copy_side *given, const CUDA_MEM
           copy->width <= given->pitch - given->x);
   CUdeviceptr base =
       given->memory_type == CU_MEMORYTYPE_HOST ? (uintptr_t)given->host : given->device;
-  *side =
-      (struct side){given->memory_type, base + given->y * given->pitch + given->x, given->pitch};
+  *side = (struct side){given->memory_type, base + given->y * given->pitch + given->x, given->pitch,
+                        NULL};
   return CUDA_SUCCESS;
 }
 
@@ -191,10 +215,15 @@ CUresult cuMemcpy2DAsync_v2(const CUDA_MEMCPY2D *copy, CUstream stream) {
   return copy_described(copy, ASYNCHRONOUS, stream);
 }
 
+static CUresult locate_fill(const struct fill *fill, CUcontext context, char **view) {
+  struct side side = {CU_MEMORYTYPE_DEVICE, fill->address, 0, context->device};
+  return locate(side, fill->count * fill->unit, 1, WRITES, view);
+}
+
 static CUresult run_fill(void *payload) {
   const struct fill *fill = payload;
   char *view;
-  if (locate(DEVICE(fill->address), fill->count * fill->unit, 1, &view))
+  if (locate_fill(fill, running_context, &view))
     return MISUSE(ILLEGAL_ADDRESS, "memory went away under a pending fill");
   if (fill->unit == 1)
     memset(view, (int)fill->value, fill->count);
@@ -210,7 +239,7 @@ static CUresult fill_memory(struct fill fill, enum mode mode, CUstream stream) {
   if (fill.count == 0) return CUDA_SUCCESS;
   REQUIRE(fill.address % fill.unit == 0 && fill.count <= SIZE_MAX / fill.unit);
   char *view;
-  TRY(locate(DEVICE(fill.address), fill.count * fill.unit, 1, &view));
+  TRY(locate_fill(&fill, stream_context(stream), &view));
   struct fill *payload = allocate(sizeof *payload);
   *payload = fill;
   enqueue(stream, run_fill, payload);

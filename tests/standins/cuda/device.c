@@ -4,7 +4,7 @@
 
 #include "driver.h"
 
-bool alias_registered;
+struct model model;
 
 static struct device devices[MAX_DEVICES];
 static int device_count;
@@ -13,6 +13,11 @@ CUresult find_device(CUdevice ordinal, struct device **device) {
   if (ordinal < 0 || ordinal >= device_count) return CUDA_ERROR_INVALID_DEVICE;
   *device = &devices[ordinal];
   return CUDA_SUCCESS;
+}
+
+struct device *device_numbered(int number) {
+  int ordinal = number - devices[0].number;
+  return ordinal >= 0 && ordinal < device_count ? &devices[ordinal] : NULL;
 }
 
 static CUresult check_device(CUdevice ordinal) {
@@ -35,8 +40,13 @@ CUresult cuInit(unsigned flags) {
   if (count == 0) return CUDA_ERROR_NO_DEVICE;
   device_count = (int)count;
   size_t total = setting("STANDIN_CUDA_MEMORY", 16 * GIB);
-  for (int i = 0; i < device_count; i++) devices[i] = (struct device){.ordinal = i, .total = total};
-  alias_registered = setting("STANDIN_CUDA_HOST_ALIAS", 0);
+  int first = (int)setting("STANDIN_CUDA_FIRST", 0);
+  for (int i = 0; i < device_count; i++)
+    devices[i] = (struct device){.ordinal = i, .number = first + i, .total = total};
+  model = (struct model){.architecture = (int)setting("STANDIN_CUDA_ARCH", 52),
+                         .alias_registered = setting("STANDIN_CUDA_HOST_ALIAS", 0),
+                         .has_peer_access = setting("STANDIN_CUDA_PEERS", 1),
+                         .has_vmm = setting("STANDIN_CUDA_VMM", 1)};
   initialised = true;
   return CUDA_SUCCESS;
 }
@@ -67,7 +77,7 @@ CUresult cuDeviceGetName(char *name, int length, CUdevice device) {
   ENTER(NEEDS_INIT);
   REQUIRE(name && length > 0);
   TRY(check_device(device));
-  snprintf(name, (size_t)length, "Stand-in GPU %d", device);
+  snprintf(name, (size_t)length, "Stand-in GPU %d", devices[device].number);
   return CUDA_SUCCESS;
 }
 
@@ -78,9 +88,9 @@ static CUresult get_uuid(unsigned char *uuid, CUdevice device) {
   REQUIRE(uuid);
   TRY(check_device(device));
   memcpy(uuid, pattern, sizeof pattern);
-  uuid[0] += (unsigned char)device;
+  uuid[0] += (unsigned char)devices[device].number;
   /* Real UUIDs may hold a zero byte, where libomptarget 22 cuts a device's name short. */
-  if (device % 2) uuid[4] = 0;
+  if (devices[device].number % 2) uuid[4] = 0;
   return CUDA_SUCCESS;
 }
 
@@ -107,7 +117,7 @@ CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer) {
   REQUIRE(can);
   TRY(check_device(device));
   TRY(check_device(peer));
-  *can = device != peer;
+  *can = model.has_peer_access && device != peer;
   return CUDA_SUCCESS;
 }
 
@@ -115,6 +125,8 @@ CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device) {
   ENTER(NEEDS_INIT);
   REQUIRE(value);
   TRY(check_device(device));
+  const int bus = devices[device].number + 1, vmm = model.has_vmm;
+  const int major = model.architecture / 10, minor = model.architecture % 10;
   const int known[][2] = {
       {1, 1024},        /* threads in a block */
       {2, 1024},        /* block extent in x */
@@ -136,23 +148,24 @@ CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device) {
       {19, 1},          /* maps host memory */
       {20, 0},          /* compute mode */
       {31, 1},          /* concurrent kernels */
-      {33, device + 1}, /* PCI bus */
+      {33, bus},        /* PCI bus */
       {34, 0},          /* PCI device */
       {50, 0},          /* PCI domain */
       {39, 2048},       /* threads on a multiprocessor */
       {40, 2},          /* copy engines */
       {41, 1},          /* unified addressing */
-      {75, 5},          /* compute capability, major */
-      {76, 2},          /* compute capability, minor */
+      {75, major},      /* compute capability, major */
+      {76, minor},      /* compute capability, minor */
       {82, 65536},      /* registers of a multiprocessor */
       {83, 1},          /* managed memory */
       {88, 0},          /* kernels reach pageable memory */
       {89, 1},          /* concurrent managed access */
-      {CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, !alias_registered},
+      {CU_DEVICE_ATTRIBUTE_CAN_USE_HOST_POINTER_FOR_REGISTERED_MEM, !model.alias_registered},
       {97, 49152}, /* shared memory of a block, on request */
       {99, 1},     /* registers host memory */
-      {102, 1},    /* virtual memory management: only the stand-in NVSHMEM models its effects */
-      {110, 1},    /* the same, with GPUDirect RDMA */
+      {102, vmm},  /* virtual memory management */
+      {103, vmm},  /* the same, with export to file descriptors */
+      {110, vmm},  /* the same, with GPUDirect RDMA */
       {113, 1},    /* registers read-only host memory */
       {115, 0},    /* memory pools */
   };

@@ -9,14 +9,17 @@
 
 /* entry.c */
 
-enum needs { NEEDS_NOTHING, NEEDS_INIT, NEEDS_CONTEXT };
+enum needs { NEEDS_NOTHING, NEEDS_INIT, NEEDS_CONTEXT, NEEDS_VMM };
 
 /* The entry point that holds the lock, for messages. */
-extern const char *current_call;
+extern _Thread_local const char *current_call;
 extern bool initialised;
 extern bool in_callback;
 
 CUresult enter(const char *function, enum needs needs);
+
+/* Lets other threads into the driver for a moment. */
+void pause_unlocked(void);
 
 #define TRY(call)                                                                                  \
   do {                                                                                             \
@@ -44,6 +47,7 @@ enum { MAX_DEVICES = 16 };
 
 struct device {
   int ordinal;
+  int number; /* among the GPUs of the node */
   size_t total, used;
   CUcontext primary; /* NULL while nobody retains it */
   unsigned primary_references, primary_flags;
@@ -52,12 +56,21 @@ struct device {
   size_t arena_bytes, cursor;
 };
 
-/* Whether registered host memory has a device address of its own. */
-extern bool alias_registered;
+/* What all devices have in common. */
+struct model {
+  int architecture;      /* 52 for compute capability 5.2 */
+  bool alias_registered; /* registered host memory has a device address of its own */
+  bool has_peer_access, has_vmm;
+};
+
+extern struct model model;
 
 CUresult find_device(CUdevice ordinal, struct device **device);
 
-/* Whether `address` is a device address, allocated or not. */
+/* NULL if this process can't see that GPU of the node. */
+struct device *device_numbered(int number);
+
+/* Whether `address` lies in a device's arena, allocated or not. */
 bool in_arena(CUdeviceptr address);
 
 /* context.c */
@@ -77,6 +90,9 @@ CUresult check_context(CUcontext context);
 
 /* stream.c */
 
+/* The context whose queued work is running, or NULL. */
+extern CUcontext running_context;
+
 CUstream new_stream(CUcontext context, bool blocking);
 
 /* Validates a handle, or replaces a null one by the current context's null stream. */
@@ -91,7 +107,7 @@ CUresult finish_context(CUcontext context);
 
 /* region.c */
 
-enum { KIND_ALIAS = STANDIN_CUDA_REGISTERED + 1, KIND_ATTACHED, KINDS };
+enum { KIND_ALIAS = STANDIN_CUDA_MAPPED + 1, KIND_ATTACHED, KINDS };
 
 /* A range of addresses that the driver knows. No two overlap. */
 struct region {
@@ -99,8 +115,10 @@ struct region {
   size_t bytes;
   int kind;
   char *view; /* where the CPU finds the bytes */
-  CUcontext context;
+  CUcontext context; /* NULL for a mapping, which outlives contexts */
+  struct device *device;
   uint64_t id;
+  unsigned readers, writers; /* of a mapping: a bit for each device */
   struct region *twin; /* the alias of a registered range, if it has one */
   struct region *previous, *next;
 };
@@ -119,8 +137,15 @@ bool is_host_memory(const struct region *region);
 /* What a kernel would use for `address`, which lies in `region`. */
 CUdeviceptr device_address(const struct region *region, CUdeviceptr address);
 
-/* The region's view of a range that starts in it, or NULL if the range runs past its end. */
-char *view_within(const struct region *region, CUdeviceptr address, size_t bytes);
+enum access { READS, WRITES };
+
+/* The view of a range that starts in `region`. NULL if it runs past the region and the mappings
+ * that adjoin it, or if `device` lacks access to one of those. A NULL device stands for any. */
+char *view_within(const struct region *region, CUdeviceptr address, size_t bytes,
+                  const struct device *device, enum access access);
+
+/* The view of a range for a kernel of `context`, or NULL if that would fault. */
+char *kernel_view(CUcontext context, CUdeviceptr address, size_t bytes);
 
 /* memory.c and host_memory.c */
 
@@ -128,5 +153,28 @@ char *view_within(const struct region *region, CUdeviceptr address, size_t bytes
 void release_region(struct region *region);
 void release_host_region(struct region *region);
 CUresult allocate_host_region(int kind, size_t bytes, CUdeviceptr *address);
+
+/* physical.c */
+
+#define GRANULE (2 * MIB)
+
+/* A handle to memory that has no address yet. */
+struct physical {
+  struct physical *next;
+  CUmemGenericAllocationHandle handle;
+  int file;
+  size_t bytes;
+  struct device *device;
+  bool exportable;
+};
+
+CUresult find_physical(CUmemGenericAllocationHandle handle, struct physical **physical);
+
+/* What is free on a device, once the memory that every process has let go of is back. */
+size_t available_on(struct device *device);
+
+/* mapping.c */
+
+bool in_reservation(CUdeviceptr address);
 
 #endif

@@ -1,20 +1,35 @@
 /* The way into the driver: the lock, the checks that all calls share, and the names of errors. */
 #include <pthread.h>
+#include <unistd.h>
 
 #include "driver.h"
 
 const char library_name[] = "CUDA";
 const char failure_variable[] = "STANDIN_CUDA_FAIL";
 
-const char *current_call;
+_Thread_local const char *current_call;
 bool initialised;
 bool in_callback;
 
 static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 
-int standin_cuda_lock(void) { return pthread_mutex_lock(&lock); }
+static _Thread_local unsigned times_locked;
 
-void standin_cuda_unlock(int *token UNUSED) { pthread_mutex_unlock(&lock); }
+int standin_cuda_lock(void) {
+  times_locked++;
+  return pthread_mutex_lock(&lock);
+}
+
+void standin_cuda_unlock(int *token UNUSED) {
+  times_locked--;
+  pthread_mutex_unlock(&lock);
+}
+
+void pause_unlocked(void) {
+  for (unsigned i = 0; i < times_locked; i++) pthread_mutex_unlock(&lock);
+  usleep(100);
+  for (unsigned i = 0; i < times_locked; i++) pthread_mutex_lock(&lock);
+}
 
 CUresult enter(const char *function, enum needs needs) {
   current_call = function;
@@ -22,6 +37,7 @@ CUresult enter(const char *function, enum needs needs) {
   if (needs == NEEDS_NOTHING) return CUDA_SUCCESS;
   if (in_callback) return MISUSE(NOT_PERMITTED, "called from a stream callback");
   if (!initialised) return CUDA_ERROR_NOT_INITIALIZED;
+  if (needs == NEEDS_VMM && !model.has_vmm) return CUDA_ERROR_NOT_SUPPORTED;
   return needs == NEEDS_CONTEXT ? check_context(current_context()) : CUDA_SUCCESS;
 }
 

@@ -92,7 +92,7 @@ CUresult cuMemHostRegister_v2(void *start, size_t bytes, unsigned flags) {
 
   size_t offset = (uintptr_t)start % page_size();
   char *alias = NULL;
-  if (alias_registered && !(alias = map_pages(offset + bytes, PROT_NONE)))
+  if (model.alias_registered && !(alias = map_pages(offset + bytes, PROT_NONE)))
     return CUDA_ERROR_OUT_OF_MEMORY;
   struct region *region = add_region(STANDIN_CUDA_REGISTERED, (uintptr_t)start, bytes, start);
   if (alias) region->twin = add_region(KIND_ALIAS, (uintptr_t)alias + offset, bytes, start);

@@ -63,7 +63,7 @@ void release_region(struct region *region) {
 bool standin_cuda_charge(ptrdiff_t bytes) {
   DRIVER_LOCKED;
   struct device *device = current_context()->device;
-  if (bytes > 0 && (size_t)bytes > device->total - device->used) return false;
+  if (bytes > 0 && (size_t)bytes > available_on(device)) return false;
   device->used += (size_t)bytes;
   return true;
 }
@@ -74,7 +74,7 @@ CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {
   struct device *device = current_context()->device;
   if (!device->arena) open_arena(device);
   size_t offset;
-  if (bytes > device->total - device->used || !place(device, bytes, &offset))
+  if (bytes > available_on(device) || !place(device, bytes, &offset))
     return CUDA_ERROR_OUT_OF_MEMORY;
   device->used += bytes;
   *address = (uintptr_t)device->arena + offset;
@@ -104,8 +104,8 @@ CUresult cuMemFree_v2(CUdeviceptr address) {
 
 CUresult cuMemGetInfo_v2(size_t *available, size_t *total) {
   ENTER(NEEDS_CONTEXT);
-  const struct device *device = current_context()->device;
-  if (available) *available = device->total - device->used;
+  struct device *device = current_context()->device;
+  if (available) *available = available_on(device);
   if (total) *total = device->total;
   return CUDA_SUCCESS;
 }

@@ -28,7 +28,9 @@ struct region *add_region(int kind, CUdeviceptr start, size_t bytes, void *view)
   if (region_overlapping(start, bytes))
     die("%s: host memory at %p was unmapped while it was registered", current_call, (void *)start);
   struct region *region = allocate(sizeof *region);
-  *region = (struct region){start, bytes, kind, view, current_context(), ++last_id, .next = newest};
+  CUcontext context = kind == STANDIN_CUDA_MAPPED ? NULL : current_context();
+  *region = (struct region){
+      start, bytes, kind, view, context, context ? context->device : NULL, ++last_id, .next = newest};
   if (!tsearch(region, &tree, compare)) die("out of host memory");
   if (newest) newest->previous = region;
   live[kind]++;
@@ -62,21 +64,39 @@ CUdeviceptr device_address(const struct region *region, CUdeviceptr address) {
   return aliased ? region->twin->start + (address - region->start) : address;
 }
 
-char *view_within(const struct region *region, CUdeviceptr address, size_t bytes) {
-  size_t offset = address - region->start;
-  return bytes <= region->bytes - offset ? region->view + offset : NULL;
+char *view_within(const struct region *region, CUdeviceptr address, size_t bytes,
+                  const struct device *device, enum access access) {
+  char *view = region->view + (address - region->start);
+  for (;;) {
+    bool is_mapping = region->kind == STANDIN_CUDA_MAPPED;
+    unsigned allowed = access == WRITES ? region->writers : region->readers;
+    if (is_mapping && !(allowed & (device ? 1u << device->ordinal : ~0u))) return NULL;
+    CUdeviceptr end = region->start + region->bytes;
+    if (bytes <= end - address) return view;
+    region = is_mapping ? region_at(end) : NULL;
+    /* Views adjoin only within one reservation. */
+    if (!region || region->view != view + (end - address)) return NULL;
+  }
+}
+
+char *kernel_view(CUcontext context, CUdeviceptr address, size_t bytes) {
+  const struct region *region = region_at(address);
+  if (!region || device_address(region, address) != address) return NULL;
+  if (context && region->kind == STANDIN_CUDA_DEVICE && region->device != context->device &&
+      !(context->peers & 1u << region->device->ordinal))
+    return NULL;
+  return view_within(region, address, bytes, context ? context->device : NULL,
+                     context ? WRITES : READS);
 }
 
 size_t standin_cuda_live(enum standin_cuda_kind kind) {
   DRIVER_LOCKED;
-  return kind <= STANDIN_CUDA_REGISTERED ? live[kind] : 0;
+  return kind <= STANDIN_CUDA_MAPPED ? live[kind] : 0;
 }
 
 void *standin_cuda_view(uint64_t address, size_t bytes) {
   DRIVER_LOCKED;
-  const struct region *region = region_at(address);
-  if (!region || device_address(region, address) != address) return NULL;
-  return view_within(region, address, bytes);
+  return kernel_view(running_context, address, bytes);
 }
 
 void standin_cuda_attach(CUdeviceptr address, size_t bytes, void *view) {
@@ -112,7 +132,7 @@ static CUresult store_64(void *data, uint64_t value) {
 /* Where the host address of `address` would be, or 0 for device memory. */
 static uint64_t host_address(const struct region *region, CUdeviceptr address) {
   if (device_only(region) && region->kind != KIND_ALIAS) return 0;
-  return (uintptr_t)view_within(region, address, 0);
+  return (uintptr_t)region->view + (address - region->start);
 }
 
 /* With no region, stores what stands for an unknown address. */
@@ -134,7 +154,7 @@ static CUresult store_attribute(void *data, int attribute, const struct region *
   case CU_POINTER_ATTRIBUTE_IS_MANAGED:
     return store_32(data, region && region->kind == STANDIN_CUDA_MANAGED);
   case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
-    return store_32(data, region ? region->context->device->ordinal : -2);
+    return store_32(data, region ? region->device->ordinal : -2);
   case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
     return store_64(data, region ? region->start : 0);
   case CU_POINTER_ATTRIBUTE_RANGE_SIZE:

@@ -24,6 +24,8 @@ struct stream {
   bool blocking; /* ordered against the null stream */
   struct work *first, **end;
   CUstream next;
+  int priority;
+  unsigned refusals; /* queries that found work pending, since work last ran */
 };
 
 struct event {
@@ -32,11 +34,20 @@ struct event {
   struct mark mark;
 };
 
-static uint64_t last_ticket;
+enum { GREATEST_PRIORITY = -5, LEAST_PRIORITY = 0 };
+
+/* So many queries find work pending before one runs it. */
+enum { REFUSALS = 2 };
+
+CUcontext running_context;
+
+static uint64_t last_ticket, completing_queries;
+static const volatile uint64_t *hold;
 
 CUstream new_stream(CUcontext context, bool blocking) {
   CUstream stream = allocate(sizeof *stream);
-  *stream = (struct stream){TAG_STREAM, context, blocking, NULL, &stream->first, context->streams};
+  *stream = (struct stream){
+      TAG_STREAM, context, blocking, .end = &stream->first, .next = context->streams};
   return context->streams = stream;
 }
 
@@ -81,22 +92,65 @@ static void run_until(CUstream stream, uint64_t ticket) {
     }
     stream->first = work->next;
     if (!stream->first) stream->end = &stream->first;
+    stream->refusals = 0;
+    running_context = context;
     if (work->run && !context->fault) context->fault = work->run(work->payload);
+    running_context = NULL;
     free(work->payload);
     free(work);
   }
 }
 
-CUresult finish_stream(CUstream stream) {
+void standin_cuda_hold(const volatile uint64_t *word) {
+  DRIVER_LOCKED;
+  hold = word;
+}
+
+static bool is_held(void) {
+  if (hold && *hold) hold = NULL;
+  return hold;
+}
+
+static bool is_pending(struct mark mark) {
+  return mark.stream && mark.stream->first && mark.stream->first->ticket <= mark.ticket;
+}
+
+static void wait_for(struct mark mark) {
+  while (is_pending(mark) && is_held()) pause_unlocked();
+  if (mark.stream) run_until(mark.stream, mark.ticket);
+}
+
+static CUresult query(struct mark mark, CUcontext context) {
+  if (!is_pending(mark)) return context->fault;
+  if (is_held() || mark.stream->refusals++ < REFUSALS) return CUDA_ERROR_NOT_READY;
+  completing_queries++;
+  run_until(mark.stream, mark.ticket);
+  return context->fault;
+}
+
+uint64_t standin_cuda_waits(void) {
+  DRIVER_LOCKED;
+  return calls_of("cuStreamSynchronize") + calls_of("cuCtxSynchronize") +
+         calls_of("cuEventSynchronize") + completing_queries;
+}
+
+static struct mark end_of(CUstream stream) {
   /* Even an empty null stream waits for the blocking streams. */
-  if (stream == stream->context->null_stream) append(stream);
-  run_until(stream, last_ticket);
+  if (stream == stream->context->null_stream)
+    for (CUstream other = stream->context->streams; other; other = other->next)
+      if (other != stream && other->blocking && other->first)
+        return (struct mark){stream, append(stream)->ticket};
+  return (struct mark){stream, last_ticket};
+}
+
+CUresult finish_stream(CUstream stream) {
+  wait_for(end_of(stream));
   return stream->context->fault;
 }
 
 CUresult finish_context(CUcontext context) {
   for (CUstream stream = context->streams; stream; stream = stream->next)
-    run_until(stream, last_ticket);
+    wait_for((struct mark){stream, last_ticket});
   return context->fault;
 }
 
@@ -120,9 +174,27 @@ CUresult cuStreamCreate(CUstream *stream, unsigned flags) {
   return create_stream(stream, flags);
 }
 
-CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority UNUSED) {
+CUresult cuStreamCreateWithPriority(CUstream *stream, unsigned flags, int priority) {
   ENTER(NEEDS_CONTEXT);
-  return create_stream(stream, flags);
+  TRY(create_stream(stream, flags));
+  if (priority > LEAST_PRIORITY) priority = LEAST_PRIORITY;
+  (*stream)->priority = priority < GREATEST_PRIORITY ? GREATEST_PRIORITY : priority;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetStreamPriorityRange(int *least, int *greatest) {
+  ENTER(NEEDS_CONTEXT);
+  if (least) *least = LEAST_PRIORITY;
+  if (greatest) *greatest = GREATEST_PRIORITY;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamGetPriority(CUstream stream, int *priority) {
+  ENTER(NEEDS_INIT);
+  REQUIRE(priority);
+  TRY(resolve_stream(&stream));
+  *priority = stream->priority;
+  return CUDA_SUCCESS;
 }
 
 /* Destroying a stream doesn't wait: its work stays pending until the context is synchronised. */
@@ -143,7 +215,7 @@ CUresult cuStreamSynchronize(CUstream stream) {
 CUresult cuStreamQuery(CUstream stream) {
   ENTER(NEEDS_INIT);
   TRY(resolve_stream(&stream));
-  return finish_stream(stream);
+  return query(end_of(stream), stream->context);
 }
 
 struct callback {
@@ -191,12 +263,6 @@ static CUresult check_event(CUevent event) {
   return check_context(event->context);
 }
 
-static CUresult finish_event(CUevent event) {
-  TRY(check_event(event));
-  if (event->mark.stream) run_until(event->mark.stream, event->mark.ticket);
-  return event->context->fault;
-}
-
 static CUresult destroy_event(CUevent event) {
   TRY(check_event(event));
   event->tag = TAG_DEAD;
@@ -232,12 +298,15 @@ CUresult cuStreamWaitEvent(CUstream stream, CUevent event, unsigned flags) {
 
 CUresult cuEventSynchronize(CUevent event) {
   ENTER(NEEDS_INIT);
-  return finish_event(event);
+  TRY(check_event(event));
+  wait_for(event->mark);
+  return event->context->fault;
 }
 
 CUresult cuEventQuery(CUevent event) {
   ENTER(NEEDS_INIT);
-  return finish_event(event);
+  TRY(check_event(event));
+  return query(event->mark, event->context);
 }
 
 CUresult cuEventDestroy_v2(CUevent event) {

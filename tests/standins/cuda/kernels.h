@@ -1,0 +1,62 @@
+/* What the files that load images and run kernels share. */
+#ifndef STANDIN_CUDA_KERNELS_H
+#define STANDIN_CUDA_KERNELS_H
+
+#include "driver.h"
+
+enum { MAX_PARAMETERS = 64, MAX_PARAMETER_BYTES = 4096 };
+
+/* A kernel's parameters, and where each lies when they are packed. */
+struct signature {
+  size_t count, bytes;
+  uint16_t offsets[MAX_PARAMETERS], sizes[MAX_PARAMETERS];
+};
+
+/* The host function that runs in place of a kernel. */
+struct body {
+  const struct body *next;
+  const char *name;
+  struct signature signature;
+  /* Returns false after a memory fault. */
+  bool (*run)(const struct body *body, const CUlaunchConfig *shape, void *const *parameters);
+  void (*code)(void); /* for `run` to cast and call */
+};
+
+/* module.c */
+
+struct module {
+  enum tag tag;
+  CUcontext context;
+  char *ptx; /* the image, if it is PTX */
+};
+
+struct function {
+  enum tag tag;
+  CUmodule module;
+  bool has_signature; /* not if the image is opaque */
+  struct signature signature;
+  char name[];
+};
+
+CUresult check_function(CUfunction function);
+
+/* body.c */
+
+void add_parameter(struct signature *signature, size_t bytes, size_t alignment);
+
+/* Finds the body, and checks its parameters against the image's. */
+CUresult find_body(CUfunction function, const struct body **body);
+
+/* ptx.c */
+
+CUresult check_ptx(const char *ptx);
+
+/* Returns false if there is no such kernel. */
+bool read_ptx_signature(const char *ptx, const char *name, struct signature *signature);
+
+/* ../symmap_kernels.c */
+
+/* NULL unless `name` is one of symmap's kernels. */
+const struct body *symmap_body(const char *name);
+
+#endif

@@ -1,0 +1,162 @@
+/* NVSHMEM's start, heap and transfers. */
+#include "selftest.h"
+
+static void start_nvshmem(void) {
+  start_cuda();
+  if (me == 0) {
+    shared->id.version = VERSION_1(struct unique_id);
+    OK(nvshmemx_get_uniqueid(&shared->id));
+  }
+  barrier();
+  struct init_attr attr = {.version = VERSION_1(struct init_attr),
+                           .args.version = VERSION_1(struct init_args),
+                           .args.unique.version = VERSION_1(struct unique_id_args)};
+  OK(nvshmemx_set_attr_uniqueid_args(me, pes, &shared->id, &attr));
+  OK(nvshmemx_hostlib_init_attr(NVSHMEMX_INIT_WITH_UNIQUEID, &attr));
+}
+
+/* Starts NVSHMEM, and gives a symmetric block of 8 words that is zero on every PE. */
+static uint32_t *symmetric_words(void) {
+  start_nvshmem();
+  uint32_t *words = nvshmem_malloc(32);
+  memset(&WORD(words), 0, 32);
+  barrier();
+  return words;
+}
+
+static int next(void) { return (me + 1) % pes; }
+
+/* Whether this PE's word is as expected, while no PE does anything else. */
+static bool holds(uint32_t *address, uint32_t expected) {
+  barrier();
+  bool equal = WORD(address) == expected;
+  barrier();
+  return equal;
+}
+
+static void puts_land_at_quiet_in_fence_order(void) {
+  uint32_t *words = symmetric_words(), one = 1, two = 2;
+  CHECK(nvshmem_my_pe() == me && nvshmemx_init_status() == NVSHMEM_STATUS_LIMITED_MPG);
+  nvshmem_putmem(words, &one, 4, next());
+  nvshmem_putmem(words + 1, &one, 4, next());
+  nvshmem_putmem(words + 1, &two, 4, next());
+  nvshmem_fence();
+  nvshmem_putmem_nbi(words, &two, 4, next());
+  one = two = 3;
+  CHECK(holds(words, 0));
+  nvshmem_quiet();
+  CHECK(holds(words, 3) && holds(words + 1, 1));
+  OK(cuMemcpyDtoH_v2(&one, (uintptr_t)nvshmem_ptr(words + 1, next()), 4));
+  CHECK(one == 1);
+  nvshmem_free(words);
+  nvshmemx_hostlib_finalize();
+  CHECK(nvshmemx_init_status() == NVSHMEM_STATUS_NOT_INITIALIZED);
+}
+
+static void stream_puts_need_the_streams_quiet(void) {
+  uint32_t *words = symmetric_words();
+  static uint32_t local[2] = {5};
+  CUstream stream = stream_with(CU_STREAM_NON_BLOCKING);
+  CHECK(!nvshmem_ptr(words, next()) && nvshmem_ptr(words, me) == words);
+  OK(nvshmemx_buffer_register(local, sizeof local));
+  nvshmemx_putmem_nbi_on_stream(words, local, 4, next(), stream);
+  OK(cuStreamSynchronize(stream));
+  nvshmem_quiet();
+  nvshmemx_quiet_on_stream(stream);
+  CHECK(holds(words, 0));
+  OK(cuStreamSynchronize(stream));
+  CHECK(holds(words, 5));
+  nvshmemx_getmem_on_stream(local + 1, words, 4, next(), stream);
+  uint64_t *signal = (uint64_t *)words + 2;
+  nvshmemx_putmem_signal_on_stream(words + 1, local + 1, 4, signal, 9, NVSHMEM_SIGNAL_ADD, next(),
+                                   stream);
+  CHECK(local[1] == 0);
+  OK(cuStreamSynchronize(stream));
+  CHECK(holds(words + 1, 5) && nvshmem_signal_fetch(signal) == 9);
+  OK(nvshmemx_buffer_unregister(local));
+  nvshmemx_hostlib_finalize();
+}
+
+static void network_put_from_unregistered_memory(void) {
+  nvshmem_putmem(symmetric_words(), &me, 4, next());
+}
+
+static void put_past_the_block(void) { nvshmem_putmem(symmetric_words() + 8, &me, 4, me); }
+
+static void unregister_before_quiet(void) {
+  uint32_t *words = symmetric_words();
+  OK(nvshmemx_buffer_register(&me, sizeof me));
+  nvshmem_putmem_nbi(words, &me, 4, me);
+  nvshmemx_buffer_unregister(&me);
+}
+
+static void unequal_sizes(void) {
+  start_nvshmem();
+  nvshmem_malloc(8 + (size_t)me);
+}
+
+static void call_without_context(void) {
+  start_nvshmem();
+  OK(cuCtxSetCurrent(NULL));
+  nvshmem_quiet();
+}
+
+static void *keep_calling(void *context) {
+  OK(cuCtxSetCurrent(context));
+  for (;;) nvshmem_quiet();
+  return NULL;
+}
+
+static void calls_from_two_threads(void) {
+  start_nvshmem();
+  pthread_t thread;
+  OK(pthread_create(&thread, NULL, keep_calling, start_cuda()));
+  keep_calling(start_cuda());
+}
+
+static void failed_start_shows_only_in_the_status(void) {
+  start_nvshmem();
+  CHECK(nvshmemx_init_status() == NVSHMEM_STATUS_IS_BOOTSTRAPPED);
+  nvshmemx_hostlib_finalize();
+}
+
+static void without_flags_each_pe_is_alone(void) {
+  start_cuda();
+  OK(nvshmemx_hostlib_init_attr(0, NULL));
+  CHECK(nvshmem_my_pe() == 0 && nvshmem_n_pes() == 1);
+}
+
+static void pe_numbers_can_be_wrong(void) {
+  start_nvshmem();
+  CHECK(nvshmem_my_pe() == next());
+}
+
+static void heap_grows_until_the_gpu_is_full(void) {
+  start_nvshmem();
+  CHECK(nvshmem_malloc(8 * GIB));
+  nvshmem_malloc(8 * GIB - 1);
+}
+
+static void fixed_heap_gives_null(void) {
+  start_nvshmem();
+  CHECK(!nvshmem_malloc(2 * GIB) && nvshmem_align(4096, GIB));
+}
+
+const struct test nvshmem_tests[] = {
+    {CASE(puts_land_at_quiet_in_fence_order), 3, 0, "", NULL},
+    {CASE(stream_puts_need_the_streams_quiet), 2, 0, "", "STANDIN_NVSHMEM_NETWORK=1"},
+    {CASE(network_put_from_unregistered_memory), 2, 99, "nor registered",
+     "STANDIN_NVSHMEM_NETWORK=1"},
+    {CASE(put_past_the_block), 1, 99, "one symmetric block", NULL},
+    {CASE(unregister_before_quiet), 1, 99, "before its quiet", NULL},
+    {CASE(unequal_sizes), 2, 99, "the size is 8 here and 9", NULL},
+    {CASE(call_without_context), 1, 99, "not current", NULL},
+    {CASE(calls_from_two_threads), 1, 99, "must be serialised", NULL},
+    {CASE(failed_start_shows_only_in_the_status), 2, 99, "not initialised",
+     "STANDIN_NVSHMEM_FAIL=init"},
+    {CASE(without_flags_each_pe_is_alone), 2, 0, "", NULL},
+    {CASE(pe_numbers_can_be_wrong), 2, 0, "", "STANDIN_NVSHMEM_FAIL=renumber"},
+    {CASE(heap_grows_until_the_gpu_is_full), 1, 99, "no room for 8589934592", NULL},
+    {CASE(fixed_heap_gives_null), 2, 0, "", "NVSHMEM_DISABLE_CUDA_VMM=1"},
+    {0},
+};
