@@ -33,10 +33,12 @@ static struct {
 } options;
 
 /* A target region must use the same variables in the host's pass and the device's, or their arguments won't match. */
+#ifndef IS_GPU_CODE
 #if defined(__NVPTX__) || defined(__AMDGPU__)
 #define IS_GPU_CODE 1
 #else
 #define IS_GPU_CODE 0
+#endif
 #endif
 
 static int me, pes, on_gpu;

@@ -3,14 +3,19 @@
 
 #include "kernels.h"
 
-void add_parameter(struct signature *signature, size_t bytes, size_t alignment) {
-  size_t offset = round_up(signature->bytes, alignment);
-  if (signature->count == MAX_PARAMETERS || offset + bytes > MAX_PARAMETER_BYTES)
+void set_parameter(struct signature *signature, size_t index, size_t offset, size_t bytes) {
+  if (index >= MAX_PARAMETERS || offset + bytes > MAX_PARAMETER_BYTES)
     die("a kernel has more than %d parameters, or %d bytes of them", MAX_PARAMETERS,
         MAX_PARAMETER_BYTES);
-  signature->offsets[signature->count] = (uint16_t)offset;
-  signature->sizes[signature->count++] = (uint16_t)bytes;
+  signature->offsets[index] = (uint16_t)offset;
+  signature->sizes[index] = (uint16_t)bytes;
+  if (index < signature->count) return;
+  signature->count = index + 1;
   signature->bytes = offset + bytes;
+}
+
+void add_parameter(struct signature *signature, size_t bytes, size_t alignment) {
+  set_parameter(signature, signature->count, round_up(signature->bytes, alignment), bytes);
 }
 
 /* fill_u32(uint32_t *words, uint32_t value, uint64_t count) */
@@ -48,12 +53,12 @@ void standin_cuda_define_kernel(const char *name, standin_cuda_kernel code, size
 static CUresult compare_parameters(CUfunction function, const struct body *body) {
   const struct signature *image = &function->signature, *host = &body->signature;
   if (image->count != host->count)
-    return MISUSE(INVALID_VALUE, "kernel %s has %zu parameters in its image and %zu on the host",
+    return MISUSE(INVALID_VALUE, "kernel %s has %zu parameters in its image and %zu in its body",
                   function->name, image->count, host->count);
   for (size_t i = 0; i < image->count; i++)
     if (image->sizes[i] != host->sizes[i])
       return MISUSE(INVALID_VALUE,
-                    "parameter %zu of kernel %s has %d bytes in its image and %d on the host", i,
+                    "parameter %zu of kernel %s has %d bytes in its image and %d in its body", i,
                     function->name, image->sizes[i], host->sizes[i]);
   return CUDA_SUCCESS;
 }
@@ -62,6 +67,8 @@ CUresult find_body(CUfunction function, const struct body **body) {
   *body = defined;
   while (*body && strcmp((*body)->name, function->name) != 0) *body = (*body)->next;
   if (!*body) *body = symmap_body(function->name);
+  if (!*body && !function->twin) function->twin = twin_body(function->name);
+  if (!*body) *body = function->twin;
   if (!*body) return MISUSE(NOT_SUPPORTED, "kernel %s has no host function to run", function->name);
   return function->has_signature ? compare_parameters(function, *body) : CUDA_SUCCESS;
 }

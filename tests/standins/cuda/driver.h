@@ -107,7 +107,7 @@ CUresult finish_context(CUcontext context);
 
 /* region.c */
 
-enum { KIND_ALIAS = STANDIN_CUDA_MAPPED + 1, KIND_ATTACHED, KINDS };
+enum { KIND_ALIAS = STANDIN_CUDA_MAPPED + 1, KIND_ATTACHED, KIND_VARIABLE, KINDS };
 
 /* A range of addresses that the driver knows. No two overlap. */
 struct region {
@@ -128,6 +128,7 @@ struct region *add_region(int kind, CUdeviceptr start, size_t bytes, void *view)
 void remove_region(struct region *region);
 struct region *region_overlapping(CUdeviceptr start, size_t bytes);
 struct region *region_at(CUdeviceptr address);
+struct region *newest_region(void);
 struct region *any_region_of(CUcontext context);
 
 /* Whether the CPU faults on the region's own addresses. */
@@ -152,6 +153,7 @@ char *kernel_view(CUcontext context, CUdeviceptr address, size_t bytes);
 /* Frees whatever stands behind a region, and the region. */
 void release_region(struct region *region);
 void release_host_region(struct region *region);
+CUresult allocate_device_region(int kind, size_t bytes, CUdeviceptr *address);
 CUresult allocate_host_region(int kind, size_t bytes, CUdeviceptr *address);
 
 /* physical.c */

@@ -27,7 +27,8 @@ struct body {
 struct module {
   enum tag tag;
   CUcontext context;
-  char *ptx; /* the image, if it is PTX */
+  char *ptx, *cubin; /* a copy of the image; both are NULL if it is opaque */
+  struct variable *variables;
 };
 
 struct function {
@@ -35,6 +36,7 @@ struct function {
   CUmodule module;
   bool has_signature; /* not if the image is opaque */
   struct signature signature;
+  const struct body *twin; /* once a launch has looked for it */
   char name[];
 };
 
@@ -42,6 +44,7 @@ CUresult check_function(CUfunction function);
 
 /* body.c */
 
+void set_parameter(struct signature *signature, size_t index, size_t offset, size_t bytes);
 void add_parameter(struct signature *signature, size_t bytes, size_t alignment);
 
 /* Finds the body, and checks its parameters against the image's. */
@@ -53,6 +56,20 @@ CUresult check_ptx(const char *ptx);
 
 /* Returns false if there is no such kernel. */
 bool read_ptx_signature(const char *ptx, const char *name, struct signature *signature);
+
+/* cubin.c */
+
+CUresult check_cubin(const char *cubin);
+size_t cubin_bytes(const char *cubin);
+bool read_cubin_signature(const char *cubin, const char *name, struct signature *signature);
+
+/* `initial` is NULL for a variable that starts as zeros. */
+bool find_cubin_variable(const char *cubin, const char *name, size_t *bytes, const char **initial);
+
+/* twin.c. Both give NULL if the twins have no such name. */
+
+const struct body *twin_body(const char *name);
+void *twin_variable(const char *name);
 
 /* ../symmap_kernels.c */
 

@@ -38,7 +38,7 @@ static CUresult check_shape(const CUlaunchConfig *shape) {
 }
 
 /* Finds the packed parameters among the keys and values of `extra`. */
-static CUresult find_packed(void **extra, const struct body *body, const char **packed) {
+static CUresult find_packed(void **extra, const char **packed, size_t *size) {
   const size_t *bytes = NULL;
   for (; *extra; extra += 2) {
     REQUIRE(*extra == CU_LAUNCH_PARAM_BUFFER_POINTER || *extra == CU_LAUNCH_PARAM_BUFFER_SIZE);
@@ -48,9 +48,14 @@ static CUresult find_packed(void **extra, const struct body *body, const char **
       bytes = extra[1];
   }
   REQUIRE(bytes && (*packed || *bytes == 0));
-  if (*bytes == body->signature.bytes) return CUDA_SUCCESS;
+  *size = *bytes;
+  return CUDA_SUCCESS;
+}
+
+static CUresult check_size(CUfunction function, const struct signature *signature, size_t given) {
+  if (given == signature->bytes) return CUDA_SUCCESS;
   return MISUSE(INVALID_VALUE, "kernel %s takes %zu bytes of parameters, and was given %zu",
-                body->name, body->signature.bytes, *bytes);
+                function->name, signature->bytes, given);
 }
 
 /* The stream names the context, so none need be current: libomptarget's helper threads have none. */
@@ -61,12 +66,15 @@ static CUresult queue_launch(CUlaunchConfig shape, CUfunction function, void **p
   if (function->module->context != stream_context(shape.stream))
     return MISUSE(INVALID_HANDLE, "the kernel and the stream are of different contexts");
   TRY(check_shape(&shape));
+  const char *packed = NULL;
+  size_t given = 0;
+  if (extra) TRY(find_packed(extra, &packed, &given));
+  if (extra && function->has_signature) TRY(check_size(function, &function->signature, given));
   const struct body *body;
   TRY(find_body(function, &body));
   const struct signature *signature = &body->signature;
-  const char *packed = NULL;
   REQUIRE(parameters ? !extra : extra || signature->count == 0);
-  if (extra) TRY(find_packed(extra, body, &packed));
+  if (extra) TRY(check_size(function, signature, given));
 
   struct launch *launch = allocate(sizeof *launch + signature->bytes);
   *launch = (struct launch){function, body, shape};

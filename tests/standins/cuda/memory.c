@@ -52,9 +52,9 @@ static void release_device_region(struct region *region) {
 }
 
 void release_region(struct region *region) {
-  if (region->kind == STANDIN_CUDA_DEVICE)
+  if (in_arena(region->start))
     release_device_region(region);
-  else if (region->kind == KIND_ATTACHED)
+  else if (region->kind == KIND_ATTACHED || region->kind == KIND_VARIABLE)
     remove_region(region);
   else
     release_host_region(region);
@@ -68,9 +68,7 @@ bool standin_cuda_charge(ptrdiff_t bytes) {
   return true;
 }
 
-CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {
-  ENTER(NEEDS_CONTEXT);
-  REQUIRE(address && bytes > 0);
+CUresult allocate_device_region(int kind, size_t bytes, CUdeviceptr *address) {
   struct device *device = current_context()->device;
   if (!device->arena) open_arena(device);
   size_t offset;
@@ -78,9 +76,15 @@ CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {
     return CUDA_ERROR_OUT_OF_MEMORY;
   device->used += bytes;
   *address = (uintptr_t)device->arena + offset;
-  add_region(STANDIN_CUDA_DEVICE, *address, bytes, device->arena_view + offset);
+  add_region(kind, *address, bytes, device->arena_view + offset);
   poison(device->arena_view + offset, bytes);
   return CUDA_SUCCESS;
+}
+
+CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t bytes) {
+  ENTER(NEEDS_CONTEXT);
+  REQUIRE(address && bytes > 0);
+  return allocate_device_region(STANDIN_CUDA_DEVICE, bytes, address);
 }
 
 CUresult cuMemAllocManaged(CUdeviceptr *address, size_t bytes, unsigned flags) {

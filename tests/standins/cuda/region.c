@@ -45,6 +45,8 @@ void remove_region(struct region *region) {
   free(region);
 }
 
+struct region *newest_region(void) { return newest; }
+
 struct region *any_region_of(CUcontext context) {
   struct region *region = newest;
   while (region && (region->context != context || region->kind == KIND_ALIAS))

@@ -1,0 +1,100 @@
+/* Twins: an OpenMP program's kernels, built for this CPU by ../build-twin. */
+#include <dlfcn.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "kernels.h"
+
+struct twin {
+  const char *name;
+  void (*code)(void);
+  long count;
+};
+
+/* NULL without STANDIN_CUDA_TWINS. */
+static void *library(void) {
+  static void *handle;
+  const char *folder = getenv("STANDIN_CUDA_TWINS");
+  if (handle || !folder || !*folder) return handle;
+  char path[PATH_MAX];
+  snprintf(path, sizeof path, "%s/%s.so", folder, program_invocation_short_name);
+  handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  if (!handle || !dlsym(handle, "standin_twins")) die("can't load the twins: %s", dlerror());
+  return handle;
+}
+
+static void protect(CUdeviceptr start, size_t bytes, int protection) {
+  CUdeviceptr first = round_down(start, page_size());
+  if (bytes && mprotect((void *)first, start + bytes - first, protection) != 0)
+    die("can't open or close device memory: %m");
+}
+
+/* Gives the CPU as much of `protection` as the running kernel has, on each piece of device memory. */
+static void protect_device_memory(int protection) {
+  unsigned bit = 1u << running_context->device->ordinal;
+  struct device *device;
+  for (int ordinal = 0; find_device(ordinal, &device) == CUDA_SUCCESS; ordinal++)
+    if ((running_context->peers | bit) & 1u << ordinal)
+      protect((uintptr_t)device->arena, device->arena_bytes, protection);
+  for (const struct region *region = newest_region(); region; region = region->next) {
+    if (region->kind == KIND_ATTACHED || region->writers & bit)
+      protect(region->start, region->bytes, protection);
+    else if (region->readers & bit)
+      protect(region->start, region->bytes, protection & PROT_READ);
+  }
+}
+
+#define EIGHT(at) at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7]
+#define EIGHT_WORDS uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t
+
+/* A twin is one call that does the whole grid's work. It ignores the words that it has no
+ * parameters for, which the C calling convention allows. */
+static bool run_twin(const struct body *body, const CUlaunchConfig *shape UNUSED,
+                     void *const *parameters) {
+  typedef void twin_code(EIGHT_WORDS, EIGHT_WORDS, EIGHT_WORDS, EIGHT_WORDS, EIGHT_WORDS,
+                         EIGHT_WORDS, EIGHT_WORDS, EIGHT_WORDS);
+  uint64_t words[8][MAX_PARAMETERS / 8] = {0};
+  for (size_t i = 0; i < body->signature.count; i++)
+    words[i / 8][i % 8] = *(uint64_t *)parameters[i];
+  protect_device_memory(PROT_READ | PROT_WRITE);
+  ((twin_code *)body->code)(EIGHT(words[0]), EIGHT(words[1]), EIGHT(words[2]), EIGHT(words[3]),
+                            EIGHT(words[4]), EIGHT(words[5]), EIGHT(words[6]), EIGHT(words[7]));
+  protect_device_memory(PROT_NONE);
+  return true;
+}
+
+/* A kernel's name starts with two numbers that identify its source file, and that differ between
+ * copies of the file. The function and the line follow. */
+static const char *without_file(const char *name) {
+  int skipped = 0;
+  sscanf(name, "__omp_offloading_%*x_%*x_%n", &skipped);
+  return name + skipped;
+}
+
+const struct body *twin_body(const char *name) {
+  const struct twin *found = NULL;
+  if (!library()) return NULL;
+  for (const struct twin *twin = dlsym(library(), "standin_twins"); twin->name; twin++)
+    if (found ? strcmp(twin->name, name) == 0
+              : strcmp(without_file(twin->name), without_file(name)) == 0)
+      found = twin;
+  if (!found) return NULL;
+  struct body *body = allocate(sizeof *body);
+  *body = (struct body){NULL, found->name, {0}, run_twin, found->code};
+  for (long i = 0; i < found->count; i++) add_parameter(&body->signature, 8, 8);
+  return body;
+}
+
+void *twin_variable(const char *name) {
+  void *address = library() ? dlsym(library(), name) : NULL;
+  Dl_info found, twins;
+  /* dlsym searches the libraries that the twins need as well. */
+  bool is_own = address && dladdr(address, &found) &&
+                dladdr(dlsym(library(), "standin_twins"), &twins) &&
+                found.dli_fbase == twins.dli_fbase;
+  return is_own ? address : NULL;
+}
