@@ -32,3 +32,4 @@ mod rma;
 mod room;
 mod rust;
 mod stress;
+mod twins;

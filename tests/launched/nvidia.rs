@@ -3,15 +3,16 @@
 
 use std::fmt::Write;
 use std::mem::offset_of;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::LazyLock;
 
 use shmem_sys::nvshmem::{self, InitArgs, InitAttr, SIGNATURES, UniqueId, UniqueIdArgs};
 
-use crate::examples::EXAMPLES;
+use crate::examples::{EXAMPLES, example};
 use crate::gpu::{cuda_kernel, for_gpu};
 use crate::harness::*;
+use crate::twins::{cuda_tools, for_sm_90};
 
 fn fetched(path: &str) -> PathBuf {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -123,7 +124,7 @@ fn our_constants_and_layouts_are_those_of_the_headers() {
 fn with_no_driver_the_library_fails_cleanly() {
     let fails = |job: Job| job.set("LD_LIBRARY_PATH", nvshmem_folder()).run().fails();
     fails(cuda_kernel(2)).says(&["there is no CUDA driver", "Install NVIDIA's driver"]);
-    fails(for_sm_90("ring").on(2, "")).says(&["has no offload device", "whose driver is installed"]);
+    fails(for_sm_90(example("ring")).on(2, "")).says(&["has no offload device", "whose driver is installed"]);
 }
 
 #[test]
@@ -137,19 +138,11 @@ fn on_a_driver_that_the_library_cannot_use_the_failure_is_clean() {
     }
 }
 
-fn for_sm_90(example: &str) -> Build {
-    let mut build = Build::of(Path::new(ROOT).join(format!("examples/{example}.c"))).by(Llvm::V19);
-    build.offload = words("-fopenmp --offload-arch=sm_90");
-    build.offload.push(format!("--cuda-path={}", fetched("cuda").display()));
-    build.offload.push(format!("--libomptarget-nvptx-bc-path={}/llvm-19/usr/lib/llvm-19/lib", target().display()));
-    build.flags("-O3").before(&["-lm"])
-}
-
 #[test]
 #[ignore = "needs NVIDIA's packages: scripts/test --nvidia"]
 fn each_example_builds_for_sm_90() {
     for name in EXAMPLES {
-        let program = std::fs::read(for_sm_90(name).build()).unwrap();
+        let program = std::fs::read(for_sm_90(example(name)).build()).unwrap();
         let holds = |text: &[u8]| program.windows(text.len()).any(|bytes| bytes == text);
         // Only machine code has sections of such a name.
         assert!(holds(b"sm_90") && holds(b".nv."), "{name} holds no machine code for sm_90");
@@ -162,6 +155,6 @@ fn the_rust_example_s_kernel_assembles() {
     let source = include_str!("../../examples/cuda_kernel.rs");
     let folder = scratch("nvidia-ptx");
     std::fs::write(folder.join("fill.ptx"), source.split('"').find(|text| text.contains(".entry")).unwrap()).unwrap();
-    let mut ptxas = Command::new(fetched("cuda/bin/ptxas"));
+    let mut ptxas = Command::new(cuda_tools().join("bin/ptxas"));
     output_of(ptxas.current_dir(folder).args(words("-arch sm_90 --warning-as-error --entry fill_u32 fill.ptx")));
 }
