@@ -20,8 +20,15 @@ void standin_cuda_unlock(int *token);
 /* Takes memory from the current device, or with a negative count gives it back. */
 bool standin_cuda_charge(ptrdiff_t bytes);
 
-/* Makes a range device memory of the current context, with its bytes at `view`. */
-void standin_cuda_attach(CUdeviceptr address, size_t bytes, void *view);
+struct extent {
+  CUdeviceptr start;
+  size_t bytes;
+};
+
+/* Makes a range device memory of the current context, with its bytes at `view`. `allocation_at`
+ * tells which of the driver's allocations or mappings an address of the range would lie in. */
+void standin_cuda_attach(CUdeviceptr address, size_t bytes, void *view,
+                         struct extent (*allocation_at)(CUdeviceptr));
 void standin_cuda_detach(CUdeviceptr address);
 
 /* Where a unified copy finds a range, which may be pageable; NULL if the copy would fail. */

@@ -68,7 +68,9 @@ static CUresult locate(struct side side, size_t width, size_t height, enum acces
 /* Whether the rows of a side that has been located lie in more than one mapping. */
 static bool crosses_seam(struct side side, size_t width, size_t height) {
   const struct region *region = region_at(side.address);
-  return region && side.pitch * (height - 1) + width > region->start + region->bytes - side.address;
+  if (!region) return false;
+  struct extent first = extent_of(region, side.address);
+  return side.pitch * (height - 1) + width > first.start + first.bytes - side.address;
 }
 
 static void copy_rows(char *to, size_t to_pitch, const char *from, size_t from_pitch, size_t width,

@@ -119,7 +119,8 @@ struct region {
   struct device *device;
   uint64_t id;
   unsigned readers, writers; /* of a mapping: a bit for each device */
-  struct region *twin; /* the alias of a registered range, if it has one */
+  struct extent (*allocation_at)(CUdeviceptr); /* of an attached range */
+  struct region *alias; /* of a registered range, if it has one */
   struct region *previous, *next;
 };
 
@@ -137,6 +138,9 @@ bool is_host_memory(const struct region *region);
 
 /* What a kernel would use for `address`, which lies in `region`. */
 CUdeviceptr device_address(const struct region *region, CUdeviceptr address);
+
+/* The allocation or mapping that the driver reports for `address`, which lies in `region`. */
+struct extent extent_of(const struct region *region, CUdeviceptr address);
 
 enum access { READS, WRITES };
 

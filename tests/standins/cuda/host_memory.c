@@ -29,7 +29,7 @@ CUresult allocate_host_region(int kind, size_t bytes, CUdeviceptr *address) {
 }
 
 void release_host_region(struct region *region) {
-  if (region->twin) unmap_region(region->twin);
+  if (region->alias) unmap_region(region->alias);
   if (region->kind == STANDIN_CUDA_REGISTERED)
     remove_region(region);
   else
@@ -95,7 +95,7 @@ CUresult cuMemHostRegister_v2(void *start, size_t bytes, unsigned flags) {
   if (model.alias_registered && !(alias = map_pages(offset + bytes, PROT_NONE)))
     return CUDA_ERROR_OUT_OF_MEMORY;
   struct region *region = add_region(STANDIN_CUDA_REGISTERED, (uintptr_t)start, bytes, start);
-  if (alias) region->twin = add_region(KIND_ALIAS, (uintptr_t)alias + offset, bytes, start);
+  if (alias) region->alias = add_region(KIND_ALIAS, (uintptr_t)alias + offset, bytes, start);
   return CUDA_SUCCESS;
 }
 

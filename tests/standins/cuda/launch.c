@@ -58,7 +58,7 @@ static CUresult check_size(CUfunction function, const struct signature *signatur
                 function->name, signature->bytes, given);
 }
 
-/* The stream names the context, so none need be current: libomptarget's helper threads have none. */
+/* The stream names the context, so none need be current. libomptarget counts on that. */
 static CUresult queue_launch(CUlaunchConfig shape, CUfunction function, void **parameters,
                              void **extra) {
   TRY(check_function(function));

@@ -82,7 +82,8 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
       (module->cubin && !read_cubin_signature(module->cubin, name, &signature)))
     return CUDA_ERROR_NOT_FOUND;
   *function = allocate(sizeof **function + strlen(name) + 1);
-  **function = (struct function){TAG_FUNCTION, module, module->ptx || module->cubin, signature, NULL};
+  bool has_signature = module->ptx || module->cubin;
+  **function = (struct function){TAG_FUNCTION, module, has_signature, signature, NULL};
   strcpy((*function)->name, name);
   return CUDA_SUCCESS;
 }
@@ -146,12 +147,12 @@ CUresult cuFuncGetParamInfo(CUfunction function, size_t index, size_t *offset, s
 }
 
 CUresult cuFuncGetAttribute(int *value, int attribute, CUfunction function) {
-  enum { MAX_THREADS_PER_BLOCK };
+  enum { MAX_THREADS_PER_BLOCK, SHARED_SIZE_BYTES };
   ENTER(NEEDS_INIT);
   REQUIRE(value);
   TRY(check_function(function));
-  if (attribute != MAX_THREADS_PER_BLOCK)
+  if (attribute != MAX_THREADS_PER_BLOCK && attribute != SHARED_SIZE_BYTES)
     return MISUSE(NOT_SUPPORTED, "attribute %d is not modelled", attribute);
-  *value = 1024;
+  *value = attribute == MAX_THREADS_PER_BLOCK ? 1024 : 0;
   return CUDA_SUCCESS;
 }

@@ -35,7 +35,7 @@ static const char *find_entry(const char *ptx, const char *name) {
 /* Reads the likes of `.param .u64 name` and `.param .align 8 .b8 name[24]`. */
 static void read_parameter(char *text, struct signature *signature) {
   size_t bits = 0, alignment = 0, elements = 1;
-  for (char *rest, *word = strtok_r(text, SPACE, &rest); word; word = strtok_r(NULL, SPACE, &rest)) {
+  for (char *rest = text, *word; (word = strtok_r(rest, SPACE, &rest));) {
     /* After the type, an alignment is that of what a pointer points to. */
     if (!bits && strcmp(word, ".align") == 0) alignment = strtoul(rest, NULL, 10);
     sscanf(word, ".%*1[bsuf]%zu", &bits);

@@ -29,8 +29,8 @@ struct region *add_region(int kind, CUdeviceptr start, size_t bytes, void *view)
     die("%s: host memory at %p was unmapped while it was registered", current_call, (void *)start);
   struct region *region = allocate(sizeof *region);
   CUcontext context = kind == STANDIN_CUDA_MAPPED ? NULL : current_context();
-  *region = (struct region){
-      start, bytes, kind, view, context, context ? context->device : NULL, ++last_id, .next = newest};
+  struct device *device = context ? context->device : NULL;
+  *region = (struct region){start, bytes, kind, view, context, device, ++last_id, .next = newest};
   if (!tsearch(region, &tree, compare)) die("out of host memory");
   if (newest) newest->previous = region;
   live[kind]++;
@@ -62,8 +62,13 @@ bool is_host_memory(const struct region *region) {
 }
 
 CUdeviceptr device_address(const struct region *region, CUdeviceptr address) {
-  bool aliased = region->kind == STANDIN_CUDA_REGISTERED && region->twin;
-  return aliased ? region->twin->start + (address - region->start) : address;
+  bool aliased = region->kind == STANDIN_CUDA_REGISTERED && region->alias;
+  return aliased ? region->alias->start + (address - region->start) : address;
+}
+
+struct extent extent_of(const struct region *region, CUdeviceptr address) {
+  return region->allocation_at ? region->allocation_at(address)
+                               : (struct extent){region->start, region->bytes};
 }
 
 char *view_within(const struct region *region, CUdeviceptr address, size_t bytes,
@@ -101,9 +106,10 @@ void *standin_cuda_view(uint64_t address, size_t bytes) {
   return kernel_view(running_context, address, bytes);
 }
 
-void standin_cuda_attach(CUdeviceptr address, size_t bytes, void *view) {
+void standin_cuda_attach(CUdeviceptr address, size_t bytes, void *view,
+                         struct extent (*allocation_at)(CUdeviceptr)) {
   DRIVER_LOCKED;
-  add_region(KIND_ATTACHED, address, bytes, view);
+  add_region(KIND_ATTACHED, address, bytes, view)->allocation_at = allocation_at;
 }
 
 void standin_cuda_detach(CUdeviceptr address) {
@@ -116,8 +122,8 @@ CUresult cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *bytes, CUdeviceptr 
   ENTER(NEEDS_CONTEXT);
   const struct region *region = region_at(address);
   if (!region || device_address(region, address) != address) return CUDA_ERROR_NOT_FOUND;
-  if (start) *start = region->start;
-  if (bytes) *bytes = region->bytes;
+  if (start) *start = extent_of(region, address).start;
+  if (bytes) *bytes = extent_of(region, address).bytes;
   return CUDA_SUCCESS;
 }
 
@@ -158,9 +164,9 @@ static CUresult store_attribute(void *data, int attribute, const struct region *
   case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
     return store_32(data, region ? region->device->ordinal : -2);
   case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
-    return store_64(data, region ? region->start : 0);
+    return store_64(data, region ? extent_of(region, address).start : 0);
   case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
-    return store_64(data, region ? region->bytes : 0);
+    return store_64(data, region ? extent_of(region, address).bytes : 0);
   default:
     return MISUSE(NOT_SUPPORTED, "attribute %d is not modelled", attribute);
   }

@@ -33,7 +33,7 @@ static void protect(CUdeviceptr start, size_t bytes, int protection) {
     die("can't open or close device memory: %m");
 }
 
-/* Gives the CPU as much of `protection` as the running kernel has, on each piece of device memory. */
+/* Gives the CPU as much of `protection` on device memory as the running kernel has. */
 static void protect_device_memory(int protection) {
   unsigned bit = 1u << running_context->device->ordinal;
   struct device *device;

@@ -13,7 +13,10 @@ enum {
   NVSHMEM_STATUS_IS_BOOTSTRAPPED,
   NVSHMEM_STATUS_IS_INITIALIZED,
   NVSHMEM_STATUS_LIMITED_MPG,
+  NVSHMEM_STATUS_FULL_MPG,
 };
+
+enum { NVSHMEM_TEAM_INVALID = -1, NVSHMEM_TEAM_WORLD, NVSHMEM_TEAM_SHARED, NVSHMEMX_TEAM_NODE };
 
 /* What the caller puts in the first field of a version 1 struct. */
 #define VERSION_1(type) ((int)(0x10000 + sizeof(type)))
@@ -53,6 +56,7 @@ void nvshmemx_hostlib_finalize(void);
 int nvshmemx_init_status(void);
 int nvshmem_my_pe(void);
 int nvshmem_n_pes(void);
+int nvshmem_team_n_pes(int team);
 void nvshmem_info_get_version(int *major, int *minor);
 void nvshmemx_vendor_get_version_info(int *major, int *minor, int *patch);
 void nvshmem_info_get_name(char *name);

@@ -16,31 +16,52 @@ struct block {
   size_t offset, bytes;
 };
 
+struct mapping {
+  struct mapping *next; /* by falling offset */
+  size_t offset, bytes;
+};
+
 static struct {
   bool grows;
   size_t granule;
   size_t backed;   /* taken from the GPU so far */
   size_t limit;    /* of `backed` */
-  size_t reserved; /* length of each mapping */
+  size_t reserved; /* length of each PE's addresses */
   char *addresses[MAX_PES], *views[MAX_PES];
   struct block *blocks;
+  struct mapping *mappings;
 } heap;
 
-static bool vmm_disabled(void) {
-  const char *text = getenv("NVSHMEM_DISABLE_CUDA_VMM");
-  return text && *text && !strchr("0nNfF", *text);
+/* Each growth is one mapping of the driver's, so a seam lies where it begins. */
+static void add_mapping(size_t bytes) {
+  DRIVER_LOCKED;
+  struct mapping *mapping = allocate(sizeof *mapping);
+  *mapping = (struct mapping){heap.mappings, heap.backed, bytes};
+  heap.mappings = mapping;
+  heap.backed += bytes;
 }
 
-bool open_heap(void) {
-  heap.grows = !vmm_disabled();
-  heap.granule = setting("NVSHMEM_CUMEM_GRANULARITY", 512 * MIB);
+static struct extent mapping_at(CUdeviceptr address) {
+  int pe = 0;
+  while (address - (uintptr_t)heap.addresses[pe] >= heap.reserved) pe++;
+  CUdeviceptr base = (uintptr_t)heap.addresses[pe];
+  const struct mapping *mapping = heap.mappings;
+  while (base + mapping->offset > address) mapping = mapping->next;
+  return (struct extent){base + mapping->offset, mapping->bytes};
+}
+
+bool open_heap(CUdevice device) {
+  int has_vmm;
+  if (cuDeviceGetAttribute(&has_vmm, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT, device))
+    return false;
+  heap.grows = options.vmm && has_vmm;
+  heap.granule = options.granule;
   if (heap.granule < 2 * MIB || heap.granule & (heap.granule - 1))
     FATAL("NVSHMEM_CUMEM_GRANULARITY must be a power of two, and at least 2 MiB");
-  size_t asked = setting("NVSHMEM_SYMMETRIC_SIZE", GIB);
-  heap.backed = round_up(OWN_SHARE + (heap.grows ? 0 : asked), heap.granule);
-  heap.limit = round_up(setting("NVSHMEM_MAX_MEMORY_PER_GPU", 128 * GIB), heap.granule);
-  if (cuMemGetInfo_v2(NULL, &heap.reserved) || !standin_cuda_charge((ptrdiff_t)heap.backed))
-    return false;
+  size_t first = round_up(OWN_SHARE + (heap.grows ? 0 : options.symmetric_size), heap.granule);
+  heap.limit = round_up(options.most_memory, heap.granule);
+  if (cuMemGetInfo_v2(NULL, &heap.reserved) || !standin_cuda_charge((ptrdiff_t)first)) return false;
+  add_mapping(first);
   if (heap.reserved > MAX_HEAP) FATAL("a GPU of more than %zu GiB is not modelled", MAX_HEAP / GIB);
   for (int pe = 0; pe < job.pes; pe++) {
     heap.addresses[pe] = map_heap_of(pe, heap.reserved, PROT_NONE);
@@ -59,6 +80,8 @@ static void drop(struct block **link) {
 
 void close_heap(void) {
   while (heap.blocks) drop(&heap.blocks);
+  for (struct mapping *mapping; (mapping = heap.mappings); free(mapping))
+    heap.mappings = mapping->next;
   for (int pe = 0; pe < job.pes; pe++) {
     munmap(heap.addresses[pe], heap.reserved);
     munmap(heap.views[pe], heap.reserved);
@@ -102,7 +125,7 @@ static void grow(const char *function, size_t bytes) {
     FATAL("%s: %zu more bytes pass NVSHMEM_MAX_MEMORY_PER_GPU", function, bytes);
   if (!standin_cuda_charge((ptrdiff_t)more))
     FATAL("%s: the GPU has no room for %zu more bytes", function, more);
-  heap.backed += more;
+  add_mapping(more);
 }
 
 static void *allocate_block(const char *function, size_t alignment, size_t bytes) {
@@ -123,7 +146,8 @@ static void *allocate_block(const char *function, size_t alignment, size_t bytes
     poison(heap.views[job.pe] + offset, bytes);
     for (int pe = 0; pe < job.pes; pe++)
       if (!across_network(pe))
-        standin_cuda_attach((uintptr_t)heap.addresses[pe] + offset, bytes, heap.views[pe] + offset);
+        standin_cuda_attach((uintptr_t)heap.addresses[pe] + offset, bytes, heap.views[pe] + offset,
+                            mapping_at);
   }
   gather(function, 0);
   return link ? heap.addresses[job.pe] + offset : NULL;

@@ -9,10 +9,13 @@
 const char library_name[] = "NVSHMEM";
 const char failure_variable[] = "STANDIN_NVSHMEM_FAIL";
 
-struct job job;
+struct job job = {.pes_per_node = MAX_PES};
 
 static _Atomic(const char *) running_call;
 static unsigned references;
+
+/* By team. NULL until the last step of the start has succeeded. */
+static const int *volatile team_sizes;
 
 const char *begin_call(const char *function) {
   const char *other = atomic_exchange(&running_call, function);
@@ -25,6 +28,7 @@ void end_call(const char **function UNUSED) { running_call = NULL; }
 void require_started(const char *function) {
   if (job.status < NVSHMEM_STATUS_IS_INITIALIZED)
     FATAL("%s: the library is not initialised", function);
+  if (!team_sizes) FATAL("%s: the start failed, and left no teams", function);
 }
 
 void require_context(const char *function) {
@@ -54,6 +58,7 @@ int nvshmemx_get_uniqueid(struct unique_id *id) {
   SERIALISED;
   if (!id) FATAL("%s: the id is NULL", __func__);
   require_version("the unique id", id->version, VERSION_1(struct unique_id));
+  read_options();
   if (injected("uniqueid")) return NVSHMEMX_ERROR_INTERNAL;
   create_session(id);
   return 0;
@@ -102,23 +107,59 @@ static int bootstrap(unsigned flags, const struct init_attr *attr) {
   return 0;
 }
 
+static void place_pes(void) {
+  job.network = setting("STANDIN_NVSHMEM_NETWORK", NETWORK_NONE);
+  size_t per_node = setting("STANDIN_NVSHMEM_PES_PER_NODE", job.network ? 1 : MAX_PES);
+  if (per_node == 0) FATAL("STANDIN_NVSHMEM_PES_PER_NODE is at least 1");
+  job.pes_per_node = per_node < MAX_PES ? (int)per_node : MAX_PES;
+  if (!job.network) job.network = NETWORK_PROXIED;
+}
+
+static int pes_on_this_node(void) {
+  int count = 0;
+  for (int pe = 0; pe < job.pes; pe++) count += !across_network(pe);
+  return count;
+}
+
+/* Collective. Whether any two PEs of this node have the same GPU. */
+static bool node_shares_a_gpu(uint64_t gpu) {
+  const uint64_t *gpus = gather("nvshmemx_hostlib_init_attr", gpu);
+  for (int pe = 0; pe < job.pes; pe++)
+    for (int other = 0; other < pe; other++)
+      if (!across_network(pe) && !across_network(other) && gpus[pe] == gpus[other]) return true;
+  return false;
+}
+
+/* The status says "initialised" before this step, and goes on saying so if it fails. */
+static void start_teams(bool shares_gpu) {
+  static int sizes[NVSHMEMX_TEAM_NODE + 1];
+  if (injected("late")) return;
+  gather("nvshmemx_hostlib_init_attr", 0);
+  sizes[NVSHMEM_TEAM_SHARED] = pes_on_this_node();
+  team_sizes = sizes;
+  if (shares_gpu) job.status = NVSHMEM_STATUS_LIMITED_MPG;
+}
+
 /* A PE that fails here leaves the others waiting, as in the real library. */
 static void start_on_device(void) {
   CUdevice device;
+  uint64_t uuid[2];
+  place_pes();
+  if (!options.remote_transport && pes_on_this_node() < job.pes) return;
   if (injected("init") || cuInit(0) || cuCtxGetDevice(&device) || cuCtxSynchronize() ||
-      cuCtxGetCurrent(&job.context) || !open_heap())
+      cuCtxGetCurrent(&job.context) || cuDeviceGetUuid_v2((unsigned char *)uuid, device) ||
+      !open_heap(device))
     return;
-  job.network = setting("STANDIN_NVSHMEM_NETWORK", NETWORK_NONE);
-  const uint64_t *devices = gather("nvshmemx_hostlib_init_attr", (uint64_t)device);
-  job.status = NVSHMEM_STATUS_IS_INITIALIZED;
-  for (int pe = 0; pe < job.pes; pe++)
-    if (pe != job.pe && !across_network(pe) && devices[pe] == (uint64_t)device)
-      job.status = NVSHMEM_STATUS_LIMITED_MPG;
+  bool shares_gpu = node_shares_a_gpu(uuid[0]);
+  job.status = shares_gpu ? NVSHMEM_STATUS_FULL_MPG : NVSHMEM_STATUS_IS_INITIALIZED;
+  start_proxy();
+  start_teams(shares_gpu);
 }
 
 /* As in 3.4.5, only a failed bootstrap shows in the result; the rest shows in the status. */
 int nvshmemx_hostlib_init_attr(unsigned flags, struct init_attr *attr) {
   SERIALISED;
+  read_options();
   int failure = job.status == NVSHMEM_STATUS_NOT_INITIALIZED ? bootstrap(flags, attr) : 0;
   if (failure) return failure;
   references++;
@@ -134,6 +175,8 @@ void nvshmemx_hostlib_finalize(void) {
   if (cuCtxSynchronize()) FATAL("%s: the device failed", __func__);
   complete(BY_STREAM);
   gather(__func__, 0);
+  team_sizes = NULL;
+  stop_proxy();
   unregister_all();
   close_heap();
   leave_session();
@@ -145,6 +188,15 @@ int nvshmemx_init_status(void) { return job.status; }
 int nvshmem_my_pe(void) { return job.pe; }
 
 int nvshmem_n_pes(void) { return job.pes; }
+
+/* Like the real one, this takes no lock, and reads the table of teams without checking for it. */
+int nvshmem_team_n_pes(int team) {
+  if (team == NVSHMEM_TEAM_INVALID) return -1;
+  if (team == NVSHMEM_TEAM_WORLD) return job.pes;
+  if (team == NVSHMEMX_TEAM_NODE) return pes_on_this_node();
+  if (team != NVSHMEM_TEAM_SHARED) FATAL("%s: team %d is not modelled", __func__, team);
+  return team_sizes[team];
+}
 
 void nvshmem_info_get_version(int *major, int *minor) {
   *major = 1;

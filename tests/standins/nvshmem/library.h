@@ -8,6 +8,18 @@
 
 enum { MAX_PES = 64 };
 
+/* options.c */
+
+struct options {
+  size_t granule, symmetric_size, most_memory;
+  bool vmm, local_only_proxy, remote_transport;
+};
+
+extern struct options options;
+
+/* As in the real library, only the first call in a process reads the environment. */
+void read_options(void);
+
 /* init.c */
 
 enum network { NETWORK_NONE, NETWORK_PROXIED, NETWORK_GPU_ONLY };
@@ -15,7 +27,8 @@ enum network { NETWORK_NONE, NETWORK_PROXIED, NETWORK_GPU_ONLY };
 struct job {
   int status;
   int pe, pes;
-  enum network network;
+  int pes_per_node;
+  enum network network; /* between nodes */
   CUcontext context;
 };
 
@@ -42,7 +55,14 @@ void require_pe(const char *function, int pe);
 /* Whether STANDIN_NVSHMEM_FAIL asks for `failure` on this PE. */
 bool injected(const char *failure);
 
-static inline bool across_network(int pe) { return job.network && pe != job.pe; }
+static inline bool across_network(int pe) {
+  return pe / job.pes_per_node != job.pe / job.pes_per_node;
+}
+
+/* proxy.c */
+
+void start_proxy(void);
+void stop_proxy(void);
 
 /* session.c: the memory that the PEs share, and collectives through it */
 
@@ -64,7 +84,7 @@ void agree(const char *function, const char *what, uint64_t value);
 /* heap.c */
 
 /* Returns false if the GPU is too small. */
-bool open_heap(void);
+bool open_heap(CUdevice device);
 void close_heap(void);
 bool in_heap(const void *address);
 

@@ -1,4 +1,6 @@
 /* NVSHMEM's start, heap and transfers. */
+#include <glob.h>
+
 #include "selftest.h"
 
 static void start_nvshmem(void) {
@@ -142,6 +144,66 @@ static void fixed_heap_gives_null(void) {
   CHECK(!nvshmem_malloc(2 * GIB) && nvshmem_align(4096, GIB));
 }
 
+/* The length of the driver's allocation under the start of a block that the heap must grow for. */
+static size_t allocation_under_a_large_block(void) {
+  start_nvshmem();
+  CUdeviceptr block = (uintptr_t)nvshmem_malloc(GIB);
+  size_t bytes;
+  OK(cuMemGetAddressRange_v2(NULL, &bytes, block));
+  CHECK(standin_cuda_view(block, GIB));
+  return bytes;
+}
+
+static void growth_leaves_a_seam(void) { CHECK(allocation_under_a_large_block() == GIB / 2); }
+
+static void fixed_heap_has_no_seam(void) { CHECK(allocation_under_a_large_block() > GIB); }
+
+static void peers_are_near_and_far(void) {
+  uint32_t *words = symmetric_words();
+  for (int pe = 0; pe < pes; pe++) CHECK(!nvshmem_ptr(words, pe) == (pe / 2 != me / 2));
+  CHECK(nvshmem_team_n_pes(NVSHMEM_TEAM_SHARED) == (me < 2 ? 2 : 1));
+}
+
+static void far_peers_need_a_transport(void) {
+  start_nvshmem();
+  CHECK(nvshmemx_init_status() == NVSHMEM_STATUS_IS_BOOTSTRAPPED);
+}
+
+static void late_failure_shows_only_in_a_crash(void) {
+  start_nvshmem();
+  CHECK(nvshmemx_init_status() >= NVSHMEM_STATUS_IS_INITIALIZED);
+  nvshmem_team_n_pes(NVSHMEM_TEAM_SHARED);
+}
+
+static void late_failure_leaves_the_others_waiting(void) {
+  start_nvshmem();
+  nvshmem_malloc(8);
+}
+
+static bool has_proxy(void) {
+  glob_t threads;
+  bool found = false;
+  OK(glob("/proc/self/task/*/comm", 0, NULL, &threads));
+  for (size_t i = 0; i < threads.gl_pathc; i++) {
+    char name[32];
+    FILE *file = fopen(threads.gl_pathv[i], "r");
+    CHECK(file && fgets(name, sizeof name, file) && fclose(file) == 0);
+    found |= strcmp(name, "nvshmem-proxy\n") == 0;
+  }
+  globfree(&threads);
+  return found;
+}
+
+/* On PE 0 the second setting comes too late: making a unique id has read them all. */
+static void the_proxy_goes_only_with_both_settings(void) {
+  struct unique_id id = {.version = VERSION_1(struct unique_id)};
+  if (me == 0) OK(nvshmemx_get_uniqueid(&id));
+  putenv("NVSHMEM_DISABLE_LOCAL_ONLY_PROXY=1");
+  start_nvshmem();
+  CHECK(has_proxy() == (me == 0));
+  nvshmemx_hostlib_finalize();
+}
+
 const struct test nvshmem_tests[] = {
     {CASE(puts_land_at_quiet_in_fence_order), 3, 0, "", NULL},
     {CASE(stream_puts_need_the_streams_quiet), 2, 0, "", "STANDIN_NVSHMEM_NETWORK=1"},
@@ -158,5 +220,14 @@ const struct test nvshmem_tests[] = {
     {CASE(pe_numbers_can_be_wrong), 2, 0, "", "STANDIN_NVSHMEM_FAIL=renumber"},
     {CASE(heap_grows_until_the_gpu_is_full), 1, 99, "no room for 8589934592", NULL},
     {CASE(fixed_heap_gives_null), 2, 0, "", "NVSHMEM_DISABLE_CUDA_VMM=1"},
+    {CASE(growth_leaves_a_seam), 1, 0, NULL, NULL},
+    {CASE(fixed_heap_has_no_seam), 1, 0, NULL, "NVSHMEM_DISABLE_CUDA_VMM=1"},
+    {CASE(peers_are_near_and_far), 3, 0, NULL, "STANDIN_NVSHMEM_PES_PER_NODE=2"},
+    {CASE(far_peers_need_a_transport), 3, 0, NULL,
+     "STANDIN_NVSHMEM_PES_PER_NODE=2 NVSHMEM_REMOTE_TRANSPORT=none"},
+    {CASE(late_failure_shows_only_in_a_crash), 2, -SIGSEGV, NULL, "STANDIN_NVSHMEM_FAIL=late"},
+    {CASE(late_failure_leaves_the_others_waiting), 2, 99, "PE 1 didn't come",
+     "STANDIN_NVSHMEM_FAIL=late:1 STANDIN_NVSHMEM_TIMEOUT=1"},
+    {CASE(the_proxy_goes_only_with_both_settings), 2, 0, NULL, "NVSHMEM_REMOTE_TRANSPORT=none"},
     {0},
 };

@@ -33,7 +33,8 @@ static CUresult grant(CUdeviceptr address, size_t bytes, int device) {
 static CUdeviceptr two_mappings(void) {
   start_cuda();
   CUdeviceptr base = reserve(1024 * GIB);
-  for (size_t i = 0; i < 2; i++) OK(cuMemMap(base + i * GRANULE, GRANULE, 0, create(GRANULE, 0), 0));
+  for (size_t i = 0; i < 2; i++)
+    OK(cuMemMap(base + i * GRANULE, GRANULE, 0, create(GRANULE, 0), 0));
   OK(grant(base, 2 * GRANULE, 0));
   return base;
 }
