@@ -70,6 +70,8 @@ bool open_heap(CUdevice device) {
   return true;
 }
 
+bool heap_grows(void) { return heap.grows; }
+
 static void drop(struct block **link) {
   struct block *block = *link;
   for (int pe = 0; pe < job.pes; pe++)

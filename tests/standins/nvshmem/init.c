@@ -133,7 +133,8 @@ static bool node_shares_a_gpu(uint64_t gpu) {
 /* The status says "initialised" before this step, and goes on saying so if it fails. */
 static void start_teams(bool shares_gpu) {
   static int sizes[NVSHMEMX_TEAM_NODE + 1];
-  if (injected("late")) return;
+  /* NVLS needs a heap of mappings, and can't have one GPU twice in a multicast group. */
+  if (injected("late") || (options.nvls && heap_grows() && shares_gpu)) return;
   gather("nvshmemx_hostlib_init_attr", 0);
   sizes[NVSHMEM_TEAM_SHARED] = pes_on_this_node();
   team_sizes = sizes;

@@ -12,7 +12,7 @@ enum { MAX_PES = 64 };
 
 struct options {
   size_t granule, symmetric_size, most_memory;
-  bool vmm, local_only_proxy, remote_transport;
+  bool vmm, nvls, local_only_proxy, remote_transport;
 };
 
 extern struct options options;
@@ -86,6 +86,7 @@ void agree(const char *function, const char *what, uint64_t value);
 /* Returns false if the GPU is too small. */
 bool open_heap(CUdevice device);
 void close_heap(void);
+bool heap_grows(void);
 bool in_heap(const void *address);
 
 /* Where the CPU finds PE `pe`'s copy of a symmetric range. */

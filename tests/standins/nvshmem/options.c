@@ -22,6 +22,7 @@ void read_options(void) {
       .symmetric_size = setting("NVSHMEM_SYMMETRIC_SIZE", GIB),
       .most_memory = setting("NVSHMEM_MAX_MEMORY_PER_GPU", 128 * GIB),
       .vmm = !is_on("NVSHMEM_DISABLE_CUDA_VMM"),
+      .nvls = !is_on("NVSHMEM_DISABLE_NVLS"),
       .local_only_proxy = !is_on("NVSHMEM_DISABLE_LOCAL_ONLY_PROXY"),
       .remote_transport = !transport || strcasecmp(transport, "none") != 0,
   };

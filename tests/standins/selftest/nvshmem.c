@@ -4,6 +4,7 @@
 #include "selftest.h"
 
 static void start_nvshmem(void) {
+  OK(setenv("NVSHMEM_DISABLE_NVLS", "1", 0));
   start_cuda();
   if (me == 0) {
     shared->id.version = VERSION_1(struct unique_id);
@@ -180,6 +181,13 @@ static void late_failure_leaves_the_others_waiting(void) {
   nvshmem_malloc(8);
 }
 
+static void nvls_fails_late_on_a_shared_gpu(void) { late_failure_shows_only_in_a_crash(); }
+
+static void nvls_starts_on_separate_gpus(void) {
+  if (me == 1) putenv("STANDIN_CUDA_FIRST=1");
+  CHECK(symmetric_words() && nvshmemx_init_status() == NVSHMEM_STATUS_IS_INITIALIZED);
+}
+
 static bool has_proxy(void) {
   glob_t threads;
   bool found = false;
@@ -194,8 +202,9 @@ static bool has_proxy(void) {
   return found;
 }
 
-/* On PE 0 the second setting comes too late: making a unique id has read them all. */
+/* On PE 0 the last setting comes too late: making a unique id has read them all. */
 static void the_proxy_goes_only_with_both_settings(void) {
+  putenv("NVSHMEM_DISABLE_NVLS=1");
   struct unique_id id = {.version = VERSION_1(struct unique_id)};
   if (me == 0) OK(nvshmemx_get_uniqueid(&id));
   putenv("NVSHMEM_DISABLE_LOCAL_ONLY_PROXY=1");
@@ -228,6 +237,8 @@ const struct test nvshmem_tests[] = {
     {CASE(late_failure_shows_only_in_a_crash), 2, -SIGSEGV, NULL, "STANDIN_NVSHMEM_FAIL=late"},
     {CASE(late_failure_leaves_the_others_waiting), 2, 99, "PE 1 didn't come",
      "STANDIN_NVSHMEM_FAIL=late:1 STANDIN_NVSHMEM_TIMEOUT=1"},
+    {CASE(nvls_fails_late_on_a_shared_gpu), 2, -SIGSEGV, NULL, "NVSHMEM_DISABLE_NVLS=0"},
+    {CASE(nvls_starts_on_separate_gpus), 2, 0, NULL, "NVSHMEM_DISABLE_NVLS=0"},
     {CASE(the_proxy_goes_only_with_both_settings), 2, 0, NULL, "NVSHMEM_REMOTE_TRANSPORT=none"},
     {0},
 };
