@@ -4,8 +4,9 @@
 //! NVSHMEM must be on the loader's path.
 
 use std::path::Path;
+use std::process::Command;
 
-use crate::bundle::bundle;
+use crate::bundle::unpack_into;
 use crate::examples::EXAMPLES;
 use crate::gpu::cuda_kernel;
 use crate::harness::*;
@@ -81,5 +82,12 @@ fn a_rust_program_launches_its_own_kernel_on_a_symmetric_buffer() {
 #[ignore = "needs a GPU: scripts/test --gpu"]
 fn the_bundle_passes() {
     gpu_count();
-    passes(bundle()).prints("All 3 checks passed");
+    let capabilities = output_of(Command::new("nvidia-smi").args(["--query-gpu=compute_cap", "--format=csv,noheader"]));
+    let own = format!("sm_{}", words(&capabilities)[0].replace('.', ""));
+    let folder = scratch("gpu bundle");
+    unpack_into(&folder, &std::env::var("GPU_ARCH").unwrap_or(own));
+    let report = folder.join("report.md").display().to_string();
+    let mut job = Job::new(folder.join("symmap-gpu-checks/run"), 0).arguments(["--report", &report]);
+    job.limit *= 2;
+    assert!(!passes(job).prints(" 0 failed").stdout.contains("STAND-IN"));
 }
