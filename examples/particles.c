@@ -136,7 +136,7 @@ int main(int argc, char **argv) {
   start(argc, argv, "particles", 1000, 1 << 24, 100);
   if (options.size * pes > 1 << 30) finish(2, "there are too many particles for MPI's counts. Lower --size.");
   options.skips[STAGED] = options.skips[POC] = 1;
-  /* On a GPU, this puts the heap there. */
+  /* Between nodes, a heap on a GPU comes from NVSHMEM, which all PEs must start together. This does that. */
   shmem_partition_free(shmem_partition_malloc(1, omp_get_default_device()), omp_get_default_device());
   char label[32];
   snprintf(label, sizeof label, "%ld on each PE", options.size);

@@ -39,7 +39,7 @@ macro_rules! signatures {
         }
     )*};
 }
-signatures!((A)(A, B)(A, B, C)(A, B, C, D));
+signatures!((A)(A, B)(A, B, C)(A, B, C, D)(A, B, C, D, E)(A, B, C, D, E, G, H, I, J, K, L));
 
 /// The driver's function `name`, whose address is kept in `known`.
 ///
@@ -112,7 +112,50 @@ pub fn device_count() -> Result<u32> {
 /// A GPU's primary context, which libomptarget, libgomp and cudarc all use. It is retained until the process ends.
 #[derive(Clone, Copy)]
 pub struct Gpu {
+    pub ordinal: u32,
     context: usize,
+}
+
+/// What names a GPU in every process of a node.
+pub type Uuid = [u64; 2];
+
+/// The driver's handle of the GPU `ordinal`. It makes no context, which would take memory there.
+pub fn device(ordinal: u32) -> Result<sys::CUdevice> {
+    let (count, mut device) = (device_count()?, 0);
+    if ordinal >= count {
+        return Err(Error::Argument(format!("there is no CUDA device {ordinal}: this process sees {count}.")));
+    }
+    // SAFETY: the driver is started, and writes one value.
+    unsafe { call!(cuDeviceGet(&mut device, ordinal as i32)) }.map(|()| device)
+}
+
+pub fn attribute(ordinal: u32, name: sys::CUdevice_attribute) -> Result<i32> {
+    let (device, mut value) = (device(ordinal)?, 0);
+    // SAFETY: the driver writes one value.
+    unsafe { call!(cuDeviceGetAttribute(&mut value, name, device)) }.map(|()| value)
+}
+
+pub fn total_bytes(ordinal: u32) -> Result<usize> {
+    let (device, mut bytes) = (device(ordinal)?, 0);
+    // SAFETY: the driver writes one value.
+    unsafe { call!(cuDeviceTotalMem_v2(&mut bytes, device)) }.map(|()| bytes)
+}
+
+pub fn uuid(ordinal: u32) -> Result<Uuid> {
+    let (device, mut uuid) = (device(ordinal)?, sys::CUuuid { bytes: [0; 16] });
+    // SAFETY: the driver writes one value.
+    unsafe { call!(cuDeviceGetUuid_v2(&mut uuid, device)) }.map(|()| bytemuck::cast(uuid.bytes))
+}
+
+/// Whether the GPU `ordinal` can load from `other`. `None` means that this process doesn't see that one.
+pub fn has_access(ordinal: u32, other: Uuid) -> Result<Option<bool>> {
+    let Some(peer) = (0..device_count()?).find(|&peer| uuid(peer) == Ok(other)) else { return Ok(None) };
+    if peer == ordinal {
+        return Ok(Some(true));
+    }
+    let (ours, theirs, mut can) = (device(ordinal)?, device(peer)?, 0);
+    // SAFETY: the driver writes one value.
+    unsafe { call!(cuDeviceCanAccessPeer(&mut can, ours, theirs)) }.map(|()| Some(can != 0))
 }
 
 impl Gpu {
@@ -122,24 +165,16 @@ impl Gpu {
         if let Some(&gpu) = retained.get(&ordinal) {
             return Ok(gpu);
         }
-        let count = device_count()?;
-        if ordinal >= count {
-            return Err(Error::Argument(format!("there is no CUDA device {ordinal}: this process sees {count}.")));
-        }
-        let (mut device, mut context) = (0, std::ptr::null_mut());
+        let (device, mut context) = (device(ordinal)?, std::ptr::null_mut());
         // SAFETY: the driver is started, and writes one value.
-        unsafe { call!(cuDeviceGet(&mut device, ordinal as i32)) }?;
-        // SAFETY: as above.
         unsafe { call!(cuDevicePrimaryCtxRetain(&mut context, device)) }?;
-        Ok(*retained.entry(ordinal).or_insert(Self { context: context as usize }))
+        Ok(*retained.entry(ordinal).or_insert(Self { ordinal, context: context as usize }))
     }
 
-    pub fn uuid(self) -> Result<[u8; 16]> {
-        let (mut device, mut uuid) = (0, sys::CUuuid { bytes: [0; 16] });
-        // SAFETY: the context is current, and the driver writes one value.
-        self.with_context(|| unsafe { call!(cuCtxGetDevice(&mut device)) })?;
-        // SAFETY: the driver writes one value.
-        unsafe { call!(cuDeviceGetUuid(&mut uuid, device)) }.map(|()| bytemuck::cast(uuid.bytes))
+    pub fn free_bytes(self) -> Result<usize> {
+        let mut free = 0;
+        // SAFETY: the context is current, and the driver writes two sizes.
+        self.with_context(|| unsafe { call!(cuMemGetInfo_v2(&mut free, &mut 0)) }).map(|()| free)
     }
 
     /// Runs `body` with the context current, and then gives the thread back the one that it had.

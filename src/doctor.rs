@@ -16,8 +16,9 @@ use crate::hook::{self, MapType};
 use crate::ids::{DeviceId, Memory, Pe};
 use crate::label::Label;
 use crate::loader::Object;
+use crate::settings::value::GpuTransport;
 use crate::size::Size;
-use crate::transport::room::Bound;
+use crate::transport::room::{Bound, Room};
 use crate::transport::{Completion, Direction, Path, Rows, Segment};
 use crate::{job, openmp, report};
 
@@ -78,16 +79,12 @@ pub fn examine(output: impl Write) {
 
 #[cfg(feature = "cuda")]
 fn cuda_driver(findings: &mut Findings<impl Write>) {
-    use crate::cuda::{call, device_count};
+    use crate::cuda::{call, device, device_count, total_bytes};
 
     fn describe(ordinal: u32) -> Result<(String, usize)> {
-        let (mut device, mut name, mut bytes) = (0, [0u8; 256], 0);
-        // SAFETY: the driver is started, and writes one value.
-        unsafe { call!(cuDeviceGet(&mut device, ordinal as i32)) }?;
+        let (device, mut name, bytes) = (device(ordinal)?, [0u8; 256], total_bytes(ordinal)?);
         // SAFETY: it writes at most the length given.
         unsafe { call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, device)) }?;
-        // SAFETY: it writes one value.
-        unsafe { call!(cuDeviceTotalMem_v2(&mut bytes, device)) }?;
         Ok((std::ffi::CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(), bytes))
     }
 
@@ -225,15 +222,27 @@ fn prove(heap: &Heap, device: DeviceId) -> Result<()> {
 }
 
 fn describe_heap(findings: &mut Findings<impl Write>, heap: &Heap) {
-    let bytes = heap.bytes();
-    let bound = if bytes < heap.room.bytes { Bound::Gpu } else { heap.room.bound };
+    let room = Room { bytes: heap.bytes(), bound: heap.bound_of(heap.bytes()) };
+    // Beside CPU devices, the size follows the node's memory.
+    let Room { bytes, bound } = match heap.bound().map(Segment::memory) {
+        #[cfg(feature = "cuda")]
+        Some(Memory::Cuda(ordinal)) if room.bound != Bound::Setting => {
+            room.at_most(crate::cuda::total_bytes(ordinal).unwrap_or(usize::MAX) as u64, Bound::GpuMemory)
+        }
+        _ => room,
+    };
     let (status, place, mut facts) = match heap.bound().map(Segment::memory) {
         Some(memory) => ("ok", memory.to_string(), memory_facts(memory)),
         None => ("note", "the memory of the first device that maps a buffer".into(), json!({})),
     };
     facts["bytes"] = bytes.into();
     let why = if bound == Bound::Setting { String::new() } else { format!("\nno size is set, and {}", bound.cause()) };
-    findings.add("heap", status, format!("{} on each PE, in {place}{why}", Size(bytes)), facts);
+    let source = heap.gpu_source().map_or_else(String::new, |(transport, reason)| {
+        (facts["gpu_transport"], facts["gpu_transport_reason"]) = (transport.name().into(), reason.into());
+        let name = if transport == GpuTransport::Driver { "the driver alone" } else { "NVSHMEM" };
+        format!("\nit comes from {name}, because {reason}")
+    });
+    findings.add("heap", status, format!("{} on each PE, in {place}{source}{why}", Size(bytes)), facts);
 }
 
 fn describe_paths(findings: &mut Findings<impl Write>, heap: &Heap, segment: &Segment) {
@@ -248,6 +257,13 @@ fn describe_paths(findings: &mut Findings<impl Write>, heap: &Heap, segment: &Se
             lines.push(format!("{} reaches {} by {words}", heap.my_pe, numbered("PE", &ranges)));
         }
         facts[key] = json!(ranges);
+    }
+    if segment.memory() != Memory::Host {
+        let ranges = ranges((0..heap.n_pes).filter(|&pe| segment.peer_address(Pe(pe), 0).is_none()));
+        if !ranges.is_empty() {
+            lines.push(format!("its GPU has no peer access to that of {}", numbered("PE", &ranges)));
+        }
+        facts["no_peer_access"] = json!(ranges);
     }
     findings.add("paths", "ok", lines.join("\n"), facts);
 }

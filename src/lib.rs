@@ -17,7 +17,7 @@
 //! |---|---|---|
 //! | `openshmem` | the transport over OpenSHMEM | an OpenSHMEM 1.4 library, and libclang |
 //! | `mpi` | the transport over MPI, and `Runtime::init_comm` | an MPI-3 library, and libclang |
-//! | `cuda` | NVIDIA GPUs, through the driver and NVSHMEM | nothing: both are loaded at run time |
+//! | `cuda` | NVIDIA GPUs, through the driver, and between nodes NVSHMEM | nothing: both are loaded at run time |
 //!
 //! All three are on by default. The `cuda` path has run on stand-ins for those two libraries, and not yet on a GPU.
 
@@ -33,6 +33,7 @@ mod doctor;
 mod error;
 #[cfg_attr(not(any(feature = "openshmem", feature = "mpi")), allow(dead_code, reason = "no job can start"))]
 mod exit;
+mod gpu;
 #[allow(dead_code, reason = "the command uses the rest")]
 mod handover;
 mod heap;

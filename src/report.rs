@@ -33,6 +33,8 @@ pub enum Topic {
     DeviceCopyToSignals,
     Launcher,
     Neighbours,
+    #[cfg(feature = "cuda")]
+    PeerGpu,
     ScopeOnOtherThread,
     SecondRuntime,
     SharedMemory,

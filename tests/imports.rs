@@ -13,7 +13,7 @@ fn read_modules(folder: &Path, module: &[String], found: &mut BTreeMap<Module, S
     for path in std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
         let name = path.file_stem().unwrap().to_str().unwrap();
         let inner = [module, &[name.into()]].concat();
-        if !path.is_dir() {
+        if path.extension().is_some_and(|extension| extension == "rs") {
             let is_parent = ["mod", "lib", "main"].contains(&name);
             let (module, code) =
                 (if is_parent { module.into() } else { inner }, std::fs::read_to_string(&path).unwrap());
@@ -22,7 +22,7 @@ fn read_modules(folder: &Path, module: &[String], found: &mut BTreeMap<Module, S
                 found.entry([&module[..], &[child.into()]].concat()).or_default();
             }
             found.insert(module, code);
-        } else if name != "bin" {
+        } else if path.is_dir() && name != "bin" {
             read_modules(&path, &inner, found);
         }
     }

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_int, c_void};
 
 use symmap::raw::Completion::{Blocking, Deferred};
 use symmap::raw::Direction::{Get, Put};
-use symmap::raw::gpu_calls::{Call, is_on_gpu, no_atomics, quiet_gpu, single};
+use symmap::raw::gpu_calls::{Call, is_on_gpu, no_atomics, pe_in_job, quiet_gpu, single};
 use symmap::raw::{self, Hook, Original};
 
 type Context = *mut c_void;
@@ -40,13 +40,23 @@ macro_rules! with_and_without_context {
     };
 }
 
+/// The job's number for the PE of a call, which may have a context.
+macro_rules! in_job {
+    ($pe:ident) => {
+        $pe
+    };
+    ($pe:ident, $context:ident) => {
+        pe_in_job($context, $pe)
+    };
+}
+
 macro_rules! contiguous {
     ($prefix:literal, [$($context:ident)?], $hooks:ident, [$($part:expr),*], $size:expr, $direction:ident, $completion:ident) => {
         wrap!($hooks, [$prefix, $($part),*], |function, original| ($($context: Context,)? to: usize, from: usize, count: usize, pe: c_int) {
             if !is_on_gpu(to) && !is_on_gpu(from) {
                 return original($($context,)? to, from, count, pe);
             }
-            let call = Call { function, direction: $direction, completion: $completion, to: (to, 1), from: (from, 1), count, size: $size, pe };
+            let call = Call { function, direction: $direction, completion: $completion, to: (to, 1), from: (from, 1), count, size: $size, pe: in_job!(pe $(, $context)?) };
             call.route(|to, from| {
                 original($($context,)? to, from, count, pe);
                 complete_on_host!($($context)?);
@@ -65,6 +75,30 @@ macro_rules! complete_on_host {
     };
 }
 
+macro_rules! signalling {
+    ($prefix:literal, [$($context:ident)?], $hooks:ident, [$($part:expr),*], $size:expr) => {
+        wrap!($hooks, [$prefix, $($part),*], |function, original|
+            ($($context: Context,)? to: usize, from: usize, count: usize, signal: usize, value: u64, op: c_int, pe: c_int) {
+            let on_host = |to, from, count| original($($context,)? to, from, count, signal, value, op, pe);
+            if is_on_gpu(signal) {
+                no_atomics(function);
+            }
+            if !is_on_gpu(to) && !is_on_gpu(from) {
+                return on_host(to, from, count);
+            }
+            let call = Call { function, direction: Put, completion: Blocking, to: (to, 1), from: (from, 1), count, size: $size, pe: in_job!(pe $(, $context)?) };
+            call.route(|to, from| {
+                on_host(to, from, count);
+                complete_on_host!($($context)?);
+            });
+            // The data has arrived, and the signal follows with none.
+            if is_on_gpu(to) {
+                on_host(signal, signal, 0);
+            }
+        })
+    };
+}
+
 macro_rules! strided {
     ($prefix:literal, [$($context:ident)?], $hooks:ident, [$($part:expr),*], $size:expr, $direction:ident) => {
         wrap!($hooks, [$prefix, $($part),*], |function, original|
@@ -74,7 +108,7 @@ macro_rules! strided {
                 return on_host(to, from);
             }
             let (to, from) = ((to, to_stride), (from, from_stride));
-            Call { function, direction: $direction, completion: Blocking, to, from, count, size: $size, pe }.route(on_host)
+            Call { function, direction: $direction, completion: Blocking, to, from, count, size: $size, pe: in_job!(pe $(, $context)?) }.route(on_host)
         })
     };
 }
@@ -82,10 +116,10 @@ macro_rules! strided {
 macro_rules! singles {
     ($prefix:literal, [$($context:ident)?], $hooks:ident, $name:literal, $type:ty) => {
         wrap!($hooks, [$prefix, $name, "_p"], |function, original| ($($context: Context,)? to: usize, value: $type, pe: c_int) {
-            if is_on_gpu(to) { _ = single(function, Put, to, value, pe) } else { original($($context,)? to, value, pe) }
+            if is_on_gpu(to) { _ = single(function, Put, to, value, in_job!(pe $(, $context)?)) } else { original($($context,)? to, value, pe) }
         });
         wrap!($hooks, [$prefix, $name, "_g"], |function, original| ($($context: Context,)? from: usize, pe: c_int) -> $type {
-            if is_on_gpu(from) { single(function, Get, from, <$type>::default(), pe) } else { original($($context,)? from, pe) }
+            if is_on_gpu(from) { single(function, Get, from, <$type>::default(), in_job!(pe $(, $context)?)) } else { original($($context,)? from, pe) }
         });
     };
 }
@@ -97,28 +131,39 @@ macro_rules! blocks {
         with_and_without_context!(contiguous!($hooks, [$before, "get", $after], $size, Get, Blocking));
         with_and_without_context!(contiguous!($hooks, [$before, "put", $after, "_nbi"], $size, Put, Deferred));
         with_and_without_context!(contiguous!($hooks, [$before, "get", $after, "_nbi"], $size, Get, Deferred));
+        with_and_without_context!(signalling!($hooks, [$before, "put", $after, "_signal"], $size));
+        with_and_without_context!(signalling!($hooks, [$before, "put", $after, "_signal_nbi"], $size));
         with_and_without_context!(strided!($hooks, [$before, "iput", $after], $size, Put));
         with_and_without_context!(strided!($hooks, [$before, "iget", $after], $size, Get));
     };
 }
 
-/// Every integer atomic takes its address and at most three more integers, and gives at most one.
+/// Calls on words, which GPU memory can't have. Each takes at most six integers, and gives at most one. The range says
+/// which of them are addresses.
+macro_rules! refusing {
+    ($hooks:ident, [$($part:expr),*], $first:literal..$end:literal) => {
+        wrap!($hooks, [$($part),*], |function, original| (a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> usize {
+            if [a, b, c][$first..$end].iter().any(|&address| is_on_gpu(address)) {
+                no_atomics(function);
+            }
+            original(a, b, c, d, e, f)
+        })
+    };
+}
+
 macro_rules! atomics {
-    ($hooks:ident, $name:literal, $($operation:literal)*) => {$(
-        wrap!($hooks, [$name, "_atomic_", $operation], |function, original| (word: usize, a: usize, b: usize, c: usize) -> usize {
-            if is_on_gpu(word) {
-                no_atomics(function);
-            }
-            original(word, a, b, c)
-        });
-        wrap!($hooks, ["ctx_", $name, "_atomic_", $operation], |function, original|
-            (context: Context, word: usize, a: usize, b: usize, c: usize) -> usize {
-            if is_on_gpu(word) {
-                no_atomics(function);
-            }
-            original(context, word, a, b, c)
-        });
-    )*};
+    ($hooks:ident, $name:literal, $($operation:literal)*; nbi: $($fetching:literal)*) => {
+        $(
+            refusing!($hooks, [$name, "_atomic_", $operation], 0..1);
+            refusing!($hooks, ["ctx_", $name, "_atomic_", $operation], 1..2);
+        )*
+        $(
+            refusing!($hooks, [$name, "_atomic_", $fetching, "_nbi"], 0..2);
+            refusing!($hooks, ["ctx_", $name, "_atomic_", $fetching, "_nbi"], 1..3);
+        )*
+        refusing!($hooks, [$name, "_wait_until"], 0..1);
+        refusing!($hooks, [$name, "_test"], 0..1);
+    };
 }
 
 /// The one table. A name that the library lacks is passed over.
@@ -132,7 +177,8 @@ pub fn hooks() -> Vec<Hook> {
                 with_and_without_context!(singles!(hooks, $name, $type));
             )*
             $(atomics!(hooks, $atomic, "fetch" "set" "swap" "compare_swap" "inc" "fetch_inc" "add" "fetch_add"
-                "and" "fetch_and" "or" "fetch_or" "xor" "fetch_xor");)*
+                "and" "fetch_and" "or" "fetch_or" "xor" "fetch_xor";
+                nbi: "fetch" "swap" "compare_swap" "fetch_inc" "fetch_add" "fetch_and" "fetch_or" "fetch_xor");)*
         };
     }
     table! {
@@ -145,6 +191,13 @@ pub fn hooks() -> Vec<Hook> {
     }
     // Rust can't pass a `long double`, so this type has no `p` and no `g`.
     blocks!(hooks, "longdouble_", "", 16);
+
+    refusing!(hooks, ["signal_fetch"], 0..1);
+    refusing!(hooks, ["signal_wait_until"], 0..1);
+    refusing!(hooks, ["signal_add"], 0..1);
+    refusing!(hooks, ["signal_set"], 0..1);
+    refusing!(hooks, ["ctx_signal_add"], 1..2);
+    refusing!(hooks, ["ctx_signal_set"], 1..2);
 
     macro_rules! completing {
         ($($name:literal($($argument:ident: $type:ty),*);)*) => {$(
@@ -159,6 +212,9 @@ pub fn hooks() -> Vec<Hook> {
         "quiet"();
         "ctx_fence"(context: Context);
         "ctx_quiet"(context: Context);
+        "pe_quiet"(pes: usize, count: usize);
+        "ctx_pe_quiet"(context: Context, pes: usize, count: usize);
+        "team_destroy"(team: usize);
         "ctx_destroy"(context: Context);
         "clear_lock"(lock: usize);
         "barrier_all"();

@@ -13,6 +13,9 @@ pub const INIT_WITH_UNIQUEID: c_uint = 8;
 /// The least `nvshmemx_init_status` of a library that works. PEs that share a GPU get a higher one.
 pub const STATUS_IS_INITIALIZED: c_int = 2;
 
+/// The team of the PEs that reach each other by loads and stores.
+pub const TEAM_SHARED: c_int = 1;
+
 /// A `cudaStream_t`, which is also a `CUstream`.
 pub type Stream = *mut c_void;
 
@@ -103,6 +106,8 @@ functions! {
     fn nvshmemx_init_status() -> c_int;
     fn nvshmem_my_pe() -> c_int;
     fn nvshmem_n_pes() -> c_int;
+    fn nvshmem_team_n_pes(c_int) -> c_int;
+    fn nvshmemx_vendor_get_version_info(*mut c_int, *mut c_int, *mut c_int);
     fn nvshmem_malloc(usize) -> *mut c_void;
     fn nvshmem_free(*mut c_void);
     fn nvshmem_ptr(*const c_void, c_int) -> *mut c_void;

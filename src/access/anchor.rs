@@ -9,7 +9,7 @@ use crate::directory::{self, Holder};
 use crate::error::{Error, Result};
 use crate::ids::Memory;
 use crate::label::Label;
-use crate::openmp;
+use crate::{gpu, openmp};
 
 /// What the range meant when it was checked.
 pub struct Anchor {
@@ -47,7 +47,7 @@ impl Resolver {
 impl Anchor {
     /// Checks the bytes that `reach` from `origin`, of which there are at most `isize::MAX`, and gives them.
     ///
-    /// Unlike a transfer, it knows a local buffer by its device address too, which takes a search.
+    /// Unlike a transfer, it knows a local buffer by its device address too, which takes a search, and a GPU's other memory.
     pub fn new(origin: usize, reach: Range<isize>) -> Result<(Self, Region)> {
         let resolver = Resolver::new()?;
         let (meaning, mut region) = resolver.around(origin, reach.clone())?;
@@ -65,6 +65,9 @@ impl Anchor {
                 if is_on_gpu { Residence::Gpu } else { Residence::CpuDevice },
             );
             region = span.around(resolver.heap, origin - record.address, reach.clone())?;
+        } else if is_plain && let Some(block) = gpu::device_allocation(origin, resolver.heap.is_beside_gpu()) {
+            let span = Span::private(block.start, block.len(), Residence::Gpu);
+            region = span.around(resolver.heap, origin - block.start, reach.clone())?;
         }
         let handle = by_device_address
             .filter(|record| record.holder != Holder::Nobody)

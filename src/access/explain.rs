@@ -98,8 +98,8 @@ pub fn not_a_word(is_on_gpu: bool, bytes: usize) -> Error {
         ));
     }
     Error::Unsupported(
-        "atomics and signals don't work on GPU memory, as NVSHMEM has no atomics for the host. \
-         Use words from symmap_signal_alloc(), or do the atomic in a kernel through symmap_ptr()."
+        "the host has no atomics or signals on GPU memory. Use words from symmap_signal_alloc(), or have the owner apply \
+         the change with symmap_update()."
             .into(),
     )
 }

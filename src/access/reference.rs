@@ -1,7 +1,7 @@
 //! References: a buffer of one PE's, as plain data by which any PE reaches it.
 
 use super::by_address::generally;
-use super::reference_form::{BOUND, CONTROL, HOST};
+use super::reference_form::{BOUND, CONTROL, GPU, HOST};
 pub use super::reference_form::{Reference, Words};
 use super::region::{Region, Residence, Span};
 use super::resolve::Resolver;
@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::heap::tickets::{self, Tickets};
 use crate::heap::{self, Heap, hazards};
 use crate::ids::Memory;
+use crate::openmp;
 use crate::transport::{Completion, Direction, Rows, Segment, copy};
 
 /// A reference from `address` to the end of its map or block.
@@ -36,7 +37,8 @@ pub fn of_span(heap: &Heap, span: &Span) -> Result<Words> {
 
 fn to(heap: &Heap, record: &directory::Record, start: usize, bytes: usize) -> Result<Words> {
     let holds = |&(_, window): &(u32, &Segment)| window.addresses().contains(&record.address);
-    let mut windows = [HOST, BOUND, CONTROL].into_iter().filter_map(|number| Some((number, window(heap, number)?)));
+    let mut windows =
+        [HOST, GPU, BOUND, CONTROL].into_iter().filter_map(|number| Some((number, window(heap, number)?)));
     let (window, segment) = windows.find(holds).expect("the buffer is in a window");
     let (ticket, token) = heap.ticket_of(record)?;
     Ok(Reference { pe: heap.my_pe, window, ticket, offset: start - segment.base(), bytes, token }.words())
@@ -65,7 +67,16 @@ fn window(heap: &Heap, number: u32) -> Option<&'static Segment> {
         HOST => heap.on_host(),
         BOUND => heap.bound(),
         CONTROL => Some(heap.routes.control),
-        _ => None,
+        _ => heap.routes.gpu.get().copied(),
+    }
+}
+
+/// A PE may get a reference to a GPU's memory before it has mapped anything. Its own heap then goes to its default device.
+#[cold]
+fn first_gpu_window(heap: &Heap) -> Option<&'static Segment> {
+    match openmp::default_device().and_then(openmp::memory_of) {
+        Ok(Memory::Cuda(ordinal)) => heap.gpu_window(ordinal),
+        _ => heap.gpu_window(0),
     }
 }
 
@@ -165,10 +176,13 @@ unsafe fn checked(
     bytes: usize,
 ) -> Result<()> {
     let reference @ Reference { pe, ticket, token, .. } = Reference::read(words);
-    let is_genuine = |window: &&Segment| {
-        tickets::is_token(token) && pe.0 < heap.n_pes && reference.fits(heap.tickets.count, window.bytes())
-    };
-    let segment = window(heap, reference.window).filter(is_genuine).ok_or_else(|| no_reference(words))?;
+    let segment = (tickets::is_token(token) && pe.0 < heap.n_pes)
+        .then(|| {
+            window(heap, reference.window).or_else(|| (reference.window == GPU).then(|| first_gpu_window(heap))?)
+        })
+        .flatten()
+        .filter(|window| reference.fits(heap.tickets.count, window.bytes()))
+        .ok_or_else(|| no_reference(words))?;
     if !reference.holds(offset, bytes) {
         let buffer = "the reference's range".into();
         return Err(Error::OutOfBounds { buffer, offset, bytes, size: reference.bytes, pe, hint: "" });

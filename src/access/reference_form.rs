@@ -10,6 +10,7 @@ pub type Words = [u64; 4];
 pub const HOST: u32 = 0;
 pub const BOUND: u32 = 1;
 pub const CONTROL: u32 = 2;
+pub const GPU: u32 = 3;
 
 const TICKET_BITS: u32 = 30;
 

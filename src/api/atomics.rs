@@ -9,7 +9,7 @@ use crate::transport::Atomic;
 /// Atomic access to a buffer's elements on any PE, which threads may share.
 ///
 /// [`add`](Self::add) and [`xor`](Self::xor) are complete after a quiet or a barrier, and the others on return.
-/// On a heap in GPU memory every operation is an error, as NVSHMEM has no atomics for the host.
+/// On a heap in GPU memory every operation is an error, as the host has no atomics there.
 ///
 /// While it lives, this PE can't copy to or from the buffer, which would race with those threads:
 ///

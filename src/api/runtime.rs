@@ -48,7 +48,7 @@ pub enum Device {
     Host,
     /// The memory of an OpenMP offload device.
     OpenMp(DeviceId),
-    /// The memory of the GPU with this CUDA ordinal, through NVSHMEM. This needs no OpenMP runtime.
+    /// The memory of the GPU with this CUDA ordinal. This needs no OpenMP runtime.
     Cuda(u32),
 }
 

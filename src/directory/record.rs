@@ -44,8 +44,8 @@ impl Provenance {
                  SYMMAP_HEAP_SIZE, and what symmap doctor says of it."
             }
             Self::NoWindow => {
-                "the heap was not yet on its GPU when it was mapped. Make one symmetric buffer there first; where the \
-                 program has a CPU device too, also set SYMMAP_HEAP_SIZE."
+                "the heap was not on its device when it was mapped. A PE has the heap on one GPU. With NVSHMEM, as between \
+                 nodes, make one symmetric buffer there first."
             }
             Self::ProgramAllocator => "the program's own allocator made it. Register shmem_partition_malloc instead.",
             Self::NoAllocator => "no allocator was set when it was mapped. Map it after symmap_init().",

@@ -4,10 +4,10 @@ use super::mailboxes::Mailboxes;
 use super::state::{Heap, started};
 use super::trace::Event;
 use super::{control, windows};
-use crate::agreement::{Agreement, Call, Extent, Operation, Recent, SIGNALS_START};
+use crate::agreement::{Agreement, Call, Extent, Operation, Placed, Recent, SIGNALS_START};
 use crate::directory::{self, Arena, Holder, Provenance, Record, Share};
 use crate::error::{Error, Result};
-use crate::ids::{DeviceId, Memory};
+use crate::ids::{DeviceId, Memory, Pe};
 use crate::label::Label;
 use crate::openmp::FreeFn;
 use crate::size::Size;
@@ -182,8 +182,14 @@ impl Heap {
         let (base, device) = match place? {
             Place::Signals => (self.clear_signals(agreement, label), None),
             Place::Heap(memory, device) => {
-                let window = self.bind(agreement, memory, device);
-                (window.and_then(|window| self.claim(agreement, window, label).map(|()| window.base())), device)
+                let claim = |window: &Segment, agreement: &mut _| {
+                    self.claim(agreement, window, label)?;
+                    if memory != Memory::Host {
+                        self.share_on_gpu(agreement, window, wanted)?;
+                    }
+                    Ok(window.base())
+                };
+                (self.bind(agreement, memory, device).and_then(|window| claim(window, agreement)), device)
             }
         };
         // Such a failure is on every PE, so all take the blocks for freed at their next meeting.
@@ -254,6 +260,7 @@ impl Heap {
         if std::mem::take(&mut agreement.has_released) {
             self.tidy(agreement);
         }
+        self.routes.gpu.get().inspect(|segment| segment.window().settle());
         Ok(value)
     }
 
@@ -280,7 +287,7 @@ impl Heap {
         let segment = match (self.bound(), memory, self.routes.host) {
             (Some(segment), ..) | (None, Memory::Host, Some(segment)) => segment,
             (None, Memory::Host, None) => {
-                let (group, bytes) = (&mut agreement.group, self.room.bytes);
+                let (group, bytes) = (&mut agreement.group, windows::fixed_bytes(self.room));
                 let neighbours = self.nodes.neighbours(self.my_pe).count();
                 windows::fit(
                     group,
@@ -292,10 +299,27 @@ impl Heap {
             }
             (None, Memory::Cuda(ordinal), _) => self.take_gpu_window(&mut agreement.group, ordinal)?,
         };
+        if self.bound().is_none() {
+            self.upper.lock().loft.lower_ceiling(segment.bytes() as u64);
+        }
         if self.routes.heap.set(segment).is_ok() | device.is_some_and(|device| self.device.set(device).is_ok()) {
             directory::forget_look_ups();
         }
         Ok(segment)
+    }
+
+    /// Puts memory behind this PE's part of the blocks just placed, and has its GPU reach the others'. Collective.
+    fn share_on_gpu(&self, agreement: &mut Agreement<Mailboxes>, segment: &Segment, wanted: &[Wanted]) -> Result<()> {
+        let (Agreement { placed, group, .. }, window) = (agreement, segment.window());
+        let back = |(wanted, placed): (&Wanted, &Placed)| {
+            let (start, bytes) = (placed.block.offset, placed.lead + wanted.extent.bytes.max(1));
+            let refusal = |error| Error::OutOfMemory(format!("can't allocate {}: {error}", wanted.label));
+            window.back(start as usize..(start + bytes) as usize).map_err(refusal)
+        };
+        group.all_succeed(wanted.iter().zip(&*placed).try_for_each(back))?;
+        let (first, last) = (placed[0].block, placed[placed.len() - 1].block);
+        let reach = |pe| window.reach(Pe(pe), first.offset as usize..(last.offset + last.length) as usize).map(drop);
+        group.all_succeed((0..self.n_pes).try_for_each(reach))
     }
 
     /// Zeroes the signals just placed. No PE returns, and so sends one, before all have. Gives the address that

@@ -23,8 +23,11 @@ impl Heap {
         wanted: impl IntoIterator<Item = (Wanted, T)>,
         mut place: impl FnMut(&Wanted, T),
     ) -> Result<(), Provenance> {
-        let fits = |window: &&Segment| window.memory() == memory && window.bytes() as u64 >= self.room.bytes;
-        let window = self.routes.host.filter(fits).or_else(|| self.bound().filter(fits)).ok_or(Provenance::NoWindow)?;
+        let window = match memory {
+            Memory::Host => self.routes.on_host(),
+            Memory::Cuda(ordinal) => self.gpu_window(ordinal),
+        };
+        let window = window.ok_or(Provenance::NoWindow)?;
         if let Some(device) = device.filter(|_| self.first_device.get().is_none()) {
             self.first_device.get_or_init(|| device);
             directory::forget_look_ups();
@@ -32,6 +35,9 @@ impl Heap {
         let mut upper = self.upper.lock();
         if !self.is_running() {
             return Err(Provenance::NoAllocator);
+        }
+        if (window.bytes() as u64) < upper.loft.ceiling() {
+            return Err(Provenance::NoWindow);
         }
         let mut result = Ok(());
         for (mut wanted, with) in wanted {

@@ -12,7 +12,7 @@ use super::trace::Event;
 use crate::agreement::{Group, Operation};
 use crate::directory;
 use crate::error::Result;
-use crate::ids::{Memory, Pe};
+use crate::ids::Pe;
 use crate::report;
 use crate::size::{Size, as_setting};
 use crate::transport::watchdog::{Activity, Watch};
@@ -43,11 +43,9 @@ impl Heap {
             report::say(format_args!("warning: the trace in {path:?} is incomplete: {cause}."));
         }
         // A buffer on a GPU can't be kept otherwise than by leaving its window to the end of the process.
-        if let Some(segment) = self.bound().filter(|segment| segment.memory() != Memory::Host)
-            && !group.any(!Self::blocks_in(segment).is_empty())?
-        {
-            segment.release()?;
-        }
+        let on_gpu = self.routes.gpu.get();
+        let has_buffers = group.any(on_gpu.is_some_and(|segment| !Self::blocks_in(segment).is_empty()))?;
+        on_gpu.map_or(Ok(()), |segment| segment.window().release(has_buffers))?;
         self.stage.store(Stage::Finished as u8, Release);
         directory::forget_look_ups();
         // The last messages must have left before the program goes on to something else.
@@ -56,7 +54,7 @@ impl Heap {
 
     /// Runs `end_transport` so that the windows in host memory stay where they are, with the buffers that are still live.
     pub fn outlive(&self, end_transport: impl FnOnce()) {
-        let heap = self.window_on_host();
+        let heap = self.routes.on_host();
         let windows = heap.into_iter().chain([self.routes.control]).flat_map(Segment::direct_windows);
         transport::keep_windows(&windows.collect::<Vec<_>>(), end_transport);
         let Some((window, Range { mut start, end })) = heap.map(|window| (window, window.addresses())) else { return };

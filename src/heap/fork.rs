@@ -27,7 +27,8 @@ pub fn watch_for_children() {
 
 /// The copy is made here, where locks can still be taken, and the parent can't yet have moved on.
 extern "C" fn before() {
-    let window = started().and_then(Heap::window_on_host).filter(|_| SNAPSHOT.get().iter().all(Option::is_none));
+    let window =
+        started().and_then(|heap| heap.routes.on_host()).filter(|_| SNAPSHOT.get().iter().all(Option::is_none));
     let blocks = window.map(Heap::blocks_in).unwrap_or_default();
     let is_small = blocks.iter().map(Range::len).sum::<usize>() <= LARGEST_COPY;
     let gap = |index: &usize| blocks[*index].start - blocks[index - 1].end;

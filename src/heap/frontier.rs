@@ -31,23 +31,34 @@ impl Heap {
         window: &Segment,
         name: &dyn Display,
     ) -> Result<()> {
+        let blocks = self.claim_offsets(agreement, window.bytes() as u64, name)?;
+        if window.memory() == Memory::Host { self.commit_everywhere(agreement, window, blocks, name) } else { Ok(()) }
+    }
+
+    /// As [`claim`](Self::claim), for a window of so many `bytes`, but it takes no memory. Gives the blocks' offsets.
+    #[inline]
+    pub(super) fn claim_offsets(
+        &self,
+        agreement: &mut Agreement<Mailboxes>,
+        bytes: u64,
+        name: &dyn Display,
+    ) -> Result<Range<u64>> {
         let (first, last) = (agreement.placed[0].block, agreement.placed[agreement.placed.len() - 1].block);
         let blocks = first.offset..last.offset + last.length;
-        if blocks.end > self.frontier.load(Relaxed).min(window.bytes() as u64) {
-            self.advance(agreement, window, blocks.clone(), name)?;
+        if blocks.end > self.frontier.load(Relaxed).min(bytes) {
+            self.advance(agreement, self.room.bytes.min(bytes), blocks.clone(), name)?;
         }
-        self.commit_everywhere(agreement, window, blocks, name)
+        Ok(blocks)
     }
 
     #[cold]
     fn advance(
         &self,
         agreement: &mut Agreement<Mailboxes>,
-        window: &Segment,
+        capacity: u64,
         blocks: Range<u64>,
         name: &dyn Display,
     ) -> Result<()> {
-        let capacity = self.room.bytes.min(window.bytes() as u64);
         self.reclaim(false);
         let loft_floor = {
             let loft = &mut self.upper.lock().loft;
@@ -72,7 +83,16 @@ impl Heap {
             needed: blocks.end,
             cure: None,
         };
-        Err(self.with_cure(agreement, full, if capacity < self.room.bytes { Bound::Gpu } else { self.room.bound }))
+        Err(self.with_cure(agreement, full, self.bound_of(capacity)))
+    }
+
+    /// What keeps a window of so many `bytes` from being larger.
+    pub fn bound_of(&self, bytes: u64) -> Bound {
+        match self.routes.gpu.get() {
+            _ if bytes >= self.room.bytes => self.room.bound,
+            Some(window) if window.bytes() as u64 == bytes => Bound::Nvshmem,
+            _ => Bound::Library,
+        }
     }
 
     fn move_frontier(&self, offset: u64) {
@@ -111,16 +131,23 @@ impl Heap {
 
     /// Gives the pages at these free offsets back to the system, unless a device may have them by their physical addresses.
     pub(super) fn empty(&self, offsets: Range<u64>) {
+        if let Some(segment) = self.routes.gpu.get() {
+            // SAFETY: the offsets are free, and stay so until this returns.
+            unsafe { segment.window().vacate(offsets.start as usize..offsets.end as usize) };
+        }
         if let Some(window) = self.routes.host.filter(|_| !self.is_pinned && !self.is_beside_gpu()) {
             // SAFETY: the offsets are free, and stay so until this returns.
             unsafe { transport::empty_pages(addresses(window, offsets)) };
         }
     }
 
-    /// Where a first touch of a page could find no memory and end in a bus error, takes the pages now. Says whether all is well.
+    /// Takes the memory now: on a GPU, and where a first touch could find no page and end in a bus error. Says whether all is well.
     #[inline]
     pub(super) fn commit(&self, window: &Segment, offsets: Range<u64>) -> bool {
-        !self.is_tight || window.memory() != Memory::Host || transport::commit_pages(addresses(window, offsets))
+        match window.memory() {
+            Memory::Host => !self.is_tight || transport::commit_pages(addresses(window, offsets)),
+            Memory::Cuda(_) => window.window().back(offsets.start as usize..offsets.end as usize).is_ok(),
+        }
     }
 
     /// Collective.

@@ -26,17 +26,20 @@ pub struct Gathering {
     state: MutexGuard<'static, (Agreement<Mailboxes>, Recent)>,
 }
 
-/// A block in host memory, at one offset on every PE, for data on its way. It is reused once every PE has dropped it.
+/// A block at one offset on every PE, for data on its way. It is reused once every PE has dropped it.
+pub struct HeldBlock(HeapBlock);
+
+impl Drop for HeldBlock {
+    fn drop(&mut self) {
+        directory::note_freed(self.0);
+    }
+}
+
+/// Such a block in host memory.
 pub struct Staging {
     pub segment: &'static Segment,
     pub offset: usize,
-    block: HeapBlock,
-}
-
-impl Drop for Staging {
-    fn drop(&mut self) {
-        directory::note_freed(self.block);
-    }
+    _block: HeldBlock,
 }
 
 impl Heap {
@@ -125,31 +128,47 @@ impl Gathering {
         error
     }
 
+    fn agree_on_staging(&mut self, operation: Operation, bytes: usize) -> Result<HeapBlock> {
+        let (heap, (agreement, recent)) = (self.heap, &mut *self.state);
+        let (items, name) = ([Extent { bytes: bytes as u64, ..Extent::default() }], |_| STAGING.into());
+        let call = Call { items: &items, name: &name, ..Call::plain(operation, &String::new) };
+        let publish = |_, _| Ok(());
+        heap.with_recent(agreement, recent, |agreement, recent| agreement.allocate(&call, recent, publish))?;
+        Ok(agreement.placed[0].block)
+    }
+
+    /// Collective. Gives its offset in the window on a GPU, which a PE that asks for no `bytes` need not have.
+    pub fn allocate_gpu_staging(&mut self, bytes: usize) -> Result<(usize, HeldBlock)> {
+        let (heap, _watch) = (self.heap, Watch::begin(Activity::Collective(self.name)));
+        let block = HeldBlock(self.agree_on_staging(Operation::AllocateOnGpu, bytes)?);
+        let (window, offset) = (heap.routes.gpu.get(), block.0.offset as usize);
+        heap.claim_offsets(&mut self.state.0, window.map_or(u64::MAX, |window| window.bytes() as u64), &STAGING)?;
+        heap.usage.lock().count_block(block.0);
+        let backed =
+            window.filter(|_| bytes > 0).map_or(Ok(()), |segment| segment.window().back(offset..offset + bytes));
+        let backed = backed.map_err(|error| Error::OutOfMemory(format!("can't allocate {STAGING}: {error}")));
+        self.group().all_succeed(backed).map(|()| (offset, block))
+    }
+
     /// Collective. It comes from the heap's window in host memory, without putting the heap there. Where all devices are GPUs
     /// there is no such window, and the signals have room for it.
     pub fn allocate_staging(&mut self, bytes: usize) -> Result<Staging> {
-        let (heap, (agreement, recent)) = (self.heap, &mut *self.state);
-        let (items, name) = ([Extent { bytes: bytes as u64, ..Extent::default() }], |_| STAGING.into());
+        let (heap, _watch) = (self.heap, Watch::begin(Activity::Collective(self.name)));
         let operation = if heap.routes.host.is_some() { Operation::AllocateOnHost } else { Operation::AllocateSignals };
-        let call = Call { items: &items, name: &name, ..Call::plain(operation, &String::new) };
-        let _watch = Watch::begin(Activity::Collective(self.name));
-        let publish = |_, _| Ok(());
-        let result =
-            heap.with_recent(agreement, recent, |agreement, recent| agreement.allocate(&call, recent, publish));
-        result.map_err(|error| match error {
+        let block = self.agree_on_staging(operation, bytes).map_err(|error| match error {
             Error::Collective(_) if heap.routes.host.is_none() => Error::Collective(format!(
                 "the exchanges need more than the {} of staging memory that there is beside a GPU. Free some, or send less at once.",
                 Size(control::STAGING_BYTES)
             )),
             error => error,
         })?;
-        let block = agreement.placed[0].block;
+        let _block = HeldBlock(block);
         let Some(segment) = heap.routes.host else {
             let offset = heap.signals - heap.routes.control.base() + (block.offset - SIGNALS_START) as usize;
-            return Ok(Staging { segment: heap.routes.control, offset, block });
+            return Ok(Staging { segment: heap.routes.control, offset, _block });
         };
-        heap.claim(agreement, segment, &STAGING).inspect_err(|_| recent.freed.push(block))?;
+        heap.claim(&mut self.state.0, segment, &STAGING)?;
         heap.usage.lock().count_block(block);
-        Ok(Staging { segment, offset: block.offset as usize, block })
+        Ok(Staging { segment, offset: block.offset as usize, _block })
     }
 }

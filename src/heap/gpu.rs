@@ -1,35 +1,115 @@
-//! Putting the heap on a GPU. The PEs agree after each step, because NVSHMEM hangs the others where one fails.
+//! Putting the heap on a GPU: the choice between the driver and NVSHMEM, and the start of each.
 
 use super::mailboxes::Mailboxes;
 use super::state::Heap;
+use super::windows;
 use crate::agreement::Group;
 use crate::error::{Error, Result};
-use crate::transport::Segment;
+use crate::ids::{Memory, Pe};
+use crate::settings::value::GpuTransport;
+use crate::transport::driver::{self, DriverWindow};
+use crate::transport::nvshmem::{self, GpuWindow, Starter};
+use crate::transport::{Segment, Window};
+use crate::{cuda, directory};
+
+const ASKED: &str = "SYMMAP_GPU_TRANSPORT asks for it";
+
+/// Why NVSHMEM serves. If the PEs differ, the last reason counts.
+const REASONS: [&str; 4] = [
+    "a GPU can't share memory through the driver",
+    "the program has started NVSHMEM",
+    "the PEs are on several nodes",
+    ASKED,
+];
+
+type Source = Option<(GpuTransport, &'static str)>;
 
 impl Heap {
-    /// The size of a window on a GPU, all of which is taken at once.
-    #[cfg(feature = "cuda")]
-    fn gpu_bytes(&self) -> u64 {
-        use crate::transport::room::{Bound, FIXED_BYTES};
-
-        if self.room.bound == Bound::Setting { self.room.bytes } else { self.room.bytes.min(FIXED_BYTES) }
+    /// Which of the [`REASONS`] holds on this PE.
+    fn reason_for_nvshmem(&self, ordinal: u32) -> Result<Option<usize>> {
+        let refusal = |why| {
+            Err(Error::Setting(format!("SYMMAP_GPU_TRANSPORT is driver, but {why}. Unset it, so that NVSHMEM serves.")))
+        };
+        match self.settings.gpu_transport {
+            GpuTransport::Nvshmem => Ok(Some(3)),
+            GpuTransport::Driver if !self.gpus.is_one_node => refusal(REASONS[2]),
+            GpuTransport::Driver if !driver::is_supported(ordinal)? => refusal(REASONS[0]),
+            GpuTransport::Driver => Ok(None),
+            GpuTransport::Auto if !self.gpus.is_one_node => Ok(Some(2)),
+            GpuTransport::Auto if nvshmem::is_running() => Ok(Some(1)),
+            GpuTransport::Auto => Ok((!driver::is_supported(ordinal)?).then_some(0)),
+        }
     }
 
-    #[cfg(not(feature = "cuda"))]
-    pub(super) fn take_gpu_window(&self, _: &mut Group<Mailboxes>, _: u32) -> Result<&'static Segment> {
-        Err(Error::Collective("this symmap was built without GPUs. Build it with the cuda feature.".into()))
+    /// The window on the GPU `ordinal`. If the heap has none yet and the driver serves, this makes it, with no other PE.
+    pub fn gpu_window(&self, ordinal: u32) -> Option<&'static Segment> {
+        let open = || {
+            let source = &mut *self.gpus.source.lock();
+            if source.is_none() && self.reason_for_nvshmem(ordinal) == Ok(None) {
+                return self.take_from_driver(source, ordinal).ok();
+            }
+            self.routes.gpu.get().copied()
+        };
+        self.routes.gpu.get().copied().or_else(open).filter(|window| window.memory() == Memory::Cuda(ordinal))
     }
 
-    #[cfg(feature = "cuda")]
+    /// The window for symmetric buffers on the GPU `ordinal`. Collective.
     pub(super) fn take_gpu_window(&self, group: &mut Group<Mailboxes>, ordinal: u32) -> Result<&'static Segment> {
-        use crate::ids::Pe;
-        use crate::transport::nvshmem::{GpuWindow, Starter};
+        let source = &mut *self.gpus.source.lock();
+        let reason = group.all_succeed(self.reason_for_nvshmem(ordinal))?;
+        let is_from_driver = matches!(source, Some((GpuTransport::Driver, _)));
+        let mut facts = [reason.map_or(0, |reason| reason as u64 + 1), is_from_driver.into()];
+        group.max(&mut facts)?;
+        let segment = match (facts, self.routes.gpu.get()) {
+            ([reason, 0], None) if reason > 0 => {
+                let (why, bytes) = (REASONS[reason as usize - 1], windows::fixed_bytes(self.room) as usize);
+                let window = self.start_nvshmem(group, ordinal, bytes, why)?;
+                self.adopt(Box::new(window), bytes, source, (GpuTransport::Nvshmem, why))
+            }
+            (_, None) => group.all_succeed(self.take_from_driver(source, ordinal))?,
+            (_, Some(&segment)) => group.all_succeed(match segment.memory() {
+                Memory::Cuda(first) if first != ordinal => Err(Error::Offload(format!(
+                    "the buffer is for CUDA device {ordinal}, but an asymmetric map or an exchange has put the heap on CUDA \
+                     device {first}. Choose the device before the first of those."
+                ))),
+                _ => Ok(segment),
+            })?,
+        };
+        group.all_succeed(self.gpus.listener.map_or(Ok(()), |listener| listener(segment))).map(|()| segment)
+    }
 
-        let bytes = self.gpu_bytes() as usize;
-        let starter = group.all_succeed(Starter::new(ordinal, bytes))?;
-        let gpu = group.all_succeed(starter.gpu_id())?;
-        let ours = crate::digest::mix(gpu, self.nodes.of(self.my_pe));
-        let sharers = group.all_gather(ours)?.iter().filter(|&&theirs| theirs == ours).count();
+    fn take_from_driver(&self, source: &mut Source, ordinal: u32) -> Result<&'static Segment> {
+        let bytes = self.room.bytes as usize;
+        let window = DriverWindow::new(ordinal, bytes, self.gpus.job, self.waiter)?;
+        let why = if self.settings.gpu_transport == GpuTransport::Driver { ASKED } else { "all PEs share a node" };
+        Ok(self.adopt(Box::new(window), bytes, source, (GpuTransport::Driver, why)))
+    }
+
+    fn adopt(
+        &self,
+        window: Box<dyn Window>,
+        bytes: usize,
+        source: &mut Source,
+        origin: (GpuTransport, &'static str),
+    ) -> &'static Segment {
+        // The libraries' exit handlers must not run before the finalize that may be left to ours.
+        crate::exit::also_early();
+        *source = Some(origin);
+        let segment = self
+            .routes
+            .gpu
+            .get_or_init(|| Box::leak(Box::new(Segment::new(window, bytes, vec![0; self.n_pes].into()))));
+        directory::forget_look_ups();
+        segment
+    }
+
+    /// The PEs agree after each step, because NVSHMEM hangs the others where one fails.
+    fn start_nvshmem(&self, group: &mut Group<Mailboxes>, ordinal: u32, bytes: usize, why: &str) -> Result<GpuWindow> {
+        let starter = group.all_succeed(Starter::new(ordinal, bytes, why))?;
+        let [high, low] = group.all_succeed(cuda::uuid(ordinal))?;
+        let gpus: Vec<_> =
+            group.all_gather(high)?.into_iter().zip(group.all_gather(low)?).map(<[u64; 2]>::from).collect();
+        let sharers = self.nodes.neighbours(self.my_pe).filter(|pe| gpus[pe.0] == [high, low]).count();
         group.all_succeed(starter.check_memory(sharers))?;
 
         let [starts] = group.spreads([starter.is_ours().into()])?;
@@ -44,16 +124,16 @@ impl Heap {
                     "NVSHMEM needs the same number of PEs on every node. Launch with --map-by ppr:N:node.".into(),
                 ));
             }
+            let reaches_all =
+                self.gpus.is_one_node && gpus.iter().all(|&gpu| cuda::has_access(ordinal, gpu) == Ok(Some(true)));
+            let needs_network = group.any(!reaches_all)?;
+            group.all_succeed(starter.choose_settings(needs_network))?;
             let id = group.all_succeed(if self.my_pe == Pe(0) { starter.unique_id() } else { Ok(Vec::new()) })?;
             let id = group.broadcast(Pe(0), || id)?;
             starter.start(&id, self.my_pe, self.n_pes).unwrap_or_else(|error| crate::report::fatal(&error));
         }
         group.all_succeed(starter.check_numbers(self.my_pe, self.n_pes))?;
         group.all_succeed(starter.check_memory(sharers))?;
-        let window = Box::new(group.all_succeed(GpuWindow::new(starter, self.n_pes))?);
-        // Whoever started the library, its exit handlers must not run before the finalize that may be left to ours.
-        crate::exit::also_early();
-        let segment = Box::leak(Box::new(Segment::new(window, bytes, vec![0; self.n_pes].into())));
-        group.all_succeed(self.gpu_listener.map_or(Ok(()), |listener| listener(segment))).map(|()| &*segment)
+        group.all_succeed(GpuWindow::new(starter, self.waiter))
     }
 }

@@ -9,10 +9,13 @@ mod finish;
 mod fork;
 mod frontier;
 mod gathering;
+#[cfg(feature = "cuda")]
 mod gpu;
 pub mod hazards;
 mod leases;
 mod mailboxes;
+#[cfg(not(feature = "cuda"))]
+mod no_gpu;
 mod nodes;
 pub mod pipes;
 mod references;
@@ -26,7 +29,7 @@ mod windows;
 
 pub use allocate::{List, Place, Wanted, free};
 pub use fork::check_child;
-pub use gathering::{Gathering, Staging};
+pub use gathering::{Gathering, HeldBlock, Staging};
 pub use mailboxes::Mailboxes;
 pub use start::start;
 pub use state::{GpuListener, Heap, running, started};

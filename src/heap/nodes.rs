@@ -15,6 +15,10 @@ impl Nodes {
         (0..self.0.len()).map(Pe).filter(move |&other| self.of(other) == self.of(pe))
     }
 
+    pub fn are_one(&self) -> bool {
+        self.0.iter().all(|&node| node == self.0[0])
+    }
+
     #[cfg(feature = "cuda")]
     pub fn are_evenly_filled(&self) -> bool {
         let mut sorted = self.0.clone();

@@ -1,11 +1,12 @@
 //! Starting the heap: every PE learns whether all could, and with the same settings.
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::OnceLock;
 
 use super::mailboxes::{self, Mailboxes};
 use super::nodes::Nodes;
 use super::pipes::Pipes;
-use super::state::{GpuListener, Heap, Stage, Upper};
+use super::state::{GpuListener, Gpus, Heap, Stage, Upper};
 use super::tickets::Tickets;
 use super::trace::Trace;
 use super::{control, fork, frontier, hazards, windows};
@@ -53,9 +54,10 @@ pub fn start(
     let (room, limits) = windows::fit(&mut group, transport, (first, neighbours), (room, on_host))?;
     // A size that is set has been found to fit the folder. Any other may be shared with whatever else runs here.
     let may_fill_folder = room.bound != Bound::Setting && windows::folder(transport, first).is_some();
-    let mut facts = [may_fill_folder || room::is_commit_strict(), !hazards::are_possible()].map(u64::from);
+    let [is_tight, lacks_hazards] = [may_fill_folder || room::is_commit_strict(), !hazards::are_possible()];
+    let mut facts = [is_tight.into(), lacks_hazards.into(), RandomState::new().hash_one(my_pe)];
     group.max(&mut facts)?;
-    let [is_tight, lacks_hazards] = facts.map(|fact| fact != 0);
+    let (is_tight, lacks_hazards, job) = (facts[0] != 0, facts[1] != 0, facts[2]);
     let control = windows::open(&mut group, transport, &nodes, control::bytes(&limits))?;
     if is_tight {
         // Signals take their pages as they are allocated.
@@ -87,7 +89,7 @@ pub fn start(
     let trace = group.all_succeed(settings.trace.as_ref().map(|path| Trace::start(path, my_pe)).transpose())?;
 
     fork::watch_for_children();
-    let routes = Routes { control, host, heap: OnceLock::new() };
+    let routes = Routes { control, host, heap: OnceLock::new(), gpu: OnceLock::new() };
     let heap = Heap {
         transport,
         my_pe,
@@ -101,6 +103,7 @@ pub fn start(
         trace: trace.unwrap_or_default(),
         lent_buffers: 0.into(),
         stage: (Stage::Running as u8).into(),
+        gpus: Gpus { job, is_one_node: nodes.are_one(), listener: gpu_listener, source: None.into() },
         nodes,
         signals: control.base() + control::signals_offset(&limits),
         room,
@@ -110,7 +113,6 @@ pub fn start(
         upper: Upper::new(room.bytes, frontier::step(room.bytes)).into(),
         leases: Default::default(),
         has_hazards: !lacks_hazards,
-        gpu_listener,
         device: OnceLock::new(),
         first_device: OnceLock::new(),
         agreement: (Agreement::new(group, limits, settings.strict), Recent::default()).into(),

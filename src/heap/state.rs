@@ -16,16 +16,17 @@ use super::trace::Trace;
 use super::usage::{Traffic, Usage};
 use crate::agreement::{Agreement, Recent, SizeSlot};
 use crate::error::{Error, Result};
-use crate::ids::{DeviceId, Memory, Pe};
+use crate::ids::{DeviceId, Pe};
 use crate::range::Loft;
 use crate::settings::Settings;
+use crate::settings::value::GpuTransport;
 use crate::transport::messenger::Messenger;
 use crate::transport::room::Room;
 use crate::transport::wait::Waiter;
 use crate::transport::{Routes, Segment, Transport};
 use crate::{directory, loader};
 
-/// Called when the heap gets a window on a GPU, before any address in it is handed out.
+/// Called when symmetric buffers come to be on a GPU, before the first is handed out.
 pub type GpuListener = fn(&'static Segment) -> Result<()>;
 
 /// It is made once and never dropped, so that frees stay harmless while the process exits.
@@ -58,8 +59,7 @@ pub struct Heap {
     pub(super) leases: Leases,
     /// Whether every PE's kernel can do what hazards need.
     pub(super) has_hazards: bool,
-    #[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "there is no window on a GPU"))]
-    pub(super) gpu_listener: Option<GpuListener>,
+    pub(super) gpus: Gpus,
     /// The one offload device whose buffers are symmetric.
     pub(super) device: OnceLock<DeviceId>,
     /// The device of the first asymmetric buffer.
@@ -67,6 +67,17 @@ pub struct Heap {
     /// Held for the whole of a collective call.
     pub(super) agreement: Mutex<(Agreement<Mailboxes>, Recent)>,
     pub(super) usage: Mutex<Usage>,
+}
+
+/// What it takes to put the heap on a GPU.
+#[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "there is no window on a GPU"))]
+pub(super) struct Gpus {
+    /// A random number that all PEs share.
+    pub job: u64,
+    pub is_one_node: bool,
+    pub listener: Option<GpuListener>,
+    /// Where the window has come from, and why. It is held while the window is made.
+    pub source: Mutex<Option<(GpuTransport, &'static str)>>,
 }
 
 /// The asymmetric part of the window. Whoever holds it may then lock the directory.
@@ -140,11 +151,6 @@ impl Heap {
         self.is_at(Stage::Child) || self.is_at(Stage::ChildWithoutCopy)
     }
 
-    /// The window of the buffers that are in host memory.
-    pub(super) fn window_on_host(&self) -> Option<&'static Segment> {
-        self.routes.host.or(self.bound()).filter(|window| window.memory() == Memory::Host)
-    }
-
     /// The addresses of the live blocks in `window`, in order.
     pub(super) fn blocks_in(window: &Segment) -> Vec<Range<usize>> {
         let blocks = directory::read();
@@ -171,7 +177,12 @@ impl Heap {
     /// Whether the program's buffers are likely to be on a GPU.
     #[inline]
     pub fn is_beside_gpu(&self) -> bool {
-        self.routes.host.is_none() || self.bound().is_some_and(|segment| segment.memory() != Memory::Host)
+        self.routes.host.is_none() || self.routes.gpu.get().is_some()
+    }
+
+    /// Where the window on a GPU has come from, and why.
+    pub fn gpu_source(&self) -> Option<(GpuTransport, &'static str)> {
+        *self.gpus.source.lock()
     }
 
     /// Completes this PE's earlier transfers, for the program.

@@ -26,7 +26,21 @@ pub fn window_bytes(bytes: u64, on_host: bool) -> u64 {
 /// The size of the heap, unless that is left to the transport.
 pub fn fixed_room(settings: &Settings, on_host: bool) -> Option<Room> {
     let set = settings.heap_bytes.map(|bytes| Room { bytes: bytes.next_multiple_of(ALIGNMENT), bound: Bound::Setting });
-    set.or((!on_host).then_some(Room::fixed(Bound::Gpu)))
+    set.or_else(|| (!on_host).then(gpu_room))
+}
+
+/// The program has yet to choose its GPU, so this is the largest one's memory.
+fn gpu_room() -> Room {
+    #[cfg(feature = "cuda")]
+    if let Some(bytes) = (0..crate::cuda::device_count().unwrap_or(0)).flat_map(crate::cuda::total_bytes).max() {
+        return Room { bytes: u64::MAX, bound: Bound::Memory }.at_most(bytes as u64, Bound::GpuMemory);
+    }
+    Room::fixed(Bound::Library)
+}
+
+/// The size of a window whose memory is taken at once, in a heap of that `room`.
+pub fn fixed_bytes(room: Room) -> u64 {
+    if room.bound == Bound::Setting { room.bytes } else { room.bytes.min(room::FIXED_BYTES) }
 }
 
 /// The least of the PEs' rooms. Collective.
@@ -61,7 +75,9 @@ pub fn fit(
     let folder = folder(transport, first);
     // Open MPI wants a twentieth to spare, and the windows share the folder with its own buffers.
     let share = folder.as_ref().map_or(u64::MAX, |(_, free)| free / 16 * 15 / neighbours as u64);
-    if on_host && room.bound != Bound::Setting {
+    if !on_host {
+        room = least(group, room)?;
+    } else if room.bound != Bound::Setting {
         let signal_bytes =
             if share > 32 * control::SIGNAL_BYTES { control::SIGNAL_BYTES } else { control::FEWER_SIGNAL_BYTES };
         let beside = control::bytes(&control::limits(share.min(room.bytes), signal_bytes, true)) as u64;

@@ -16,8 +16,11 @@ unsafe extern "C" {
 }
 
 /// From now on `library` finds each variable with its value, or not set.
-pub fn tell_settings(library: &Object, settings: impl Iterator<Item = (&'static str, Option<u64>)>) -> Result<()> {
-    let text = |value: u64| &*Box::leak(CString::new(value.to_string()).unwrap_or_default().into_boxed_c_str());
+pub fn tell_settings<T: ToString>(
+    library: &Object,
+    settings: impl Iterator<Item = (&'static str, Option<T>)>,
+) -> Result<()> {
+    let text = |value: T| &*Box::leak(CString::new(value.to_string()).unwrap_or_default().into_boxed_c_str());
     TOLD.lock().extend(settings.map(|(name, value)| (name, value.map(text))));
     rebind_imports(library, c"getenv", getenv as *const () as usize).map(drop)
 }

@@ -4,8 +4,7 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use crate::cuda::sys::{self, CUpointer_attribute};
-use crate::cuda::{Gpu, Status, call, check, status_of};
+use crate::cuda::{Gpu, Status, call, check, status_of, sys};
 use crate::error::{Error, Result};
 
 /// How many GPUs there are. With no driver there are none, but a driver that fails is an error.
@@ -115,20 +114,7 @@ pub fn device_pointer(gpu: u32, host: usize) -> Result<usize> {
 
 /// The whole page-locked or managed range that holds `address`, and whether it is managed. Pageable memory has none.
 pub fn resident_range(gpu: u32, address: usize) -> Result<Option<(Range<usize>, bool)>> {
-    let mut names = [
-        CUpointer_attribute::CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
-        CUpointer_attribute::CU_POINTER_ATTRIBUTE_IS_MANAGED,
-        CUpointer_attribute::CU_POINTER_ATTRIBUTE_RANGE_START_ADDR,
-        CUpointer_attribute::CU_POINTER_ATTRIBUTE_RANGE_SIZE,
-    ];
-    // The driver writes 4 or 8 bytes of each, or none for an address that it doesn't know.
-    let mut values = [0usize; 4];
-    let mut places = values.each_mut().map(|value| std::ptr::from_mut(value).cast::<c_void>());
-    Gpu::get(gpu)?.with_context(|| {
-        // SAFETY: each of the four names has a place.
-        unsafe { call!(cuPointerGetAttributes(4, names.as_mut_ptr(), places.as_mut_ptr(), address as u64)) }
-    })?;
-    let [memory_type, is_managed, start, bytes] = values;
+    let [memory_type, is_managed, start, bytes] = Gpu::get(gpu)?.with_context(|| crate::gpu::attributes(address))?;
     if memory_type == sys::CUmemorytype::CU_MEMORYTYPE_DEVICE as usize && is_managed == 0 {
         return Err(Error::Argument("it is device memory. Pin host memory only.".into()));
     }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::gpu::{OnHost, host_buffer};
+use super::on_host::{OnHost, host_buffer};
 use crate::access::Region;
 use crate::agreement::MAX_CARGO;
 use crate::digest::mix;
@@ -76,9 +76,12 @@ impl Gathering {
 /// # Safety
 /// The region was checked for so many bytes. Where it is plain memory, they can be read on the root, and written elsewhere.
 pub unsafe fn broadcast(heap: &'static Heap, arguments: Result<(Region, usize, Pe)>) -> Result<()> {
-    // SAFETY: as the caller promises.
-    let arguments =
-        arguments.and_then(|(data, bytes, root)| Ok((unsafe { OnHost::new(heap, data, bytes) }?, bytes, root)));
+    let arguments = arguments.and_then(|(data, bytes, root)| {
+        // SAFETY: as the caller promises.
+        let data =
+            unsafe { if root == heap.my_pe { OnHost::new(heap, data, bytes) } else { OnHost::blank(data, bytes) } };
+        Ok((data?, bytes, root))
+    });
     heap.gather("symmap_broadcast", arguments.as_ref().map_or(0, |arguments| arguments.1), |gathering| {
         let (data, bytes, root) = arguments.map_err(|error| gathering.refuse(error))?;
         let (all, is_root) = (data.address..data.address + bytes, root == heap.my_pe);
@@ -112,7 +115,7 @@ unsafe fn sides(
 ) -> Result<(OnHost, OnHost, usize)> {
     check_apart((dest, bytes * heap.n_pes), (source, bytes * parts), bytes * in_place)?;
     // SAFETY: as the callers promise.
-    unsafe { Ok((OnHost::new(heap, dest, bytes * heap.n_pes)?, OnHost::new(heap, source, bytes * parts)?, bytes)) }
+    unsafe { Ok((OnHost::blank(dest, bytes * heap.n_pes)?, OnHost::new(heap, source, bytes * parts)?, bytes)) }
 }
 
 /// The arguments are the destination, the source, and the bytes from each PE.

@@ -5,7 +5,7 @@
 pub mod atomic;
 pub mod collectives;
 pub mod exchange;
-mod gpu;
+mod on_host;
 mod operator;
 mod reduce;
 mod shape;

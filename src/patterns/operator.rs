@@ -99,6 +99,15 @@ impl Operator {
         (self.kind as u64) << 8 | self.op as u64
     }
 
+    /// The type and the operator, as `symmap_apply` in src/gpu/kernels.c numbers them.
+    pub(super) fn numbers(self) -> [u64; 2] {
+        [self.kind as u64, self.op as u64]
+    }
+
+    pub(super) fn is_on_reals(self) -> bool {
+        matches!(self.kind, Type::Float | Type::Double)
+    }
+
     pub(super) fn is_sum_of_words(self) -> bool {
         matches!(self, Self { kind: Type::Int64 | Type::Uint64, op: Op::Sum })
     }

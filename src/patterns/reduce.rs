@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::collectives::{ALLREDUCE, CARGO_BYTES, check_apart, words_for};
-use super::gpu::OnHost;
+use super::on_host::OnHost;
 use super::operator::Operator;
 use crate::access::Region;
 use crate::digest::mix;
@@ -40,7 +40,7 @@ unsafe fn by_way_of_host(heap: &'static Heap, arguments: Result<(Region, Region,
         let bytes = count * operator.bytes();
         check_apart((dest, bytes), (source, bytes), 0)?;
         // SAFETY: as the caller promises.
-        unsafe { Ok((OnHost::new(heap, dest, bytes)?, OnHost::new(heap, source, bytes)?, count, operator)) }
+        unsafe { Ok((OnHost::blank(dest, bytes)?, OnHost::new(heap, source, bytes)?, count, operator)) }
     });
     let (dest, source, count, operator) =
         arguments.or_else(|error| heap.gather(NAME, 0, |gathering| Err(gathering.refuse(error))))?;

@@ -16,7 +16,7 @@ pub struct Shape {
     reach: Range<isize>,
 }
 
-enum Starts {
+pub(super) enum Starts {
     /// The count and the stride of each dimension, the fastest first.
     Grid(Vec<(usize, isize)>),
     List(Vec<isize>),
@@ -106,6 +106,11 @@ impl Shape {
 
     pub fn is_contiguous(&self) -> bool {
         self.run == self.bytes
+    }
+
+    /// The length of a run, and where each starts.
+    pub(super) fn runs(&self) -> (usize, &Starts) {
+        (self.run, &self.starts)
     }
 
     /// Calls `row` with the first address, the count and the stride of each row of runs.

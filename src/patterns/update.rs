@@ -1,15 +1,14 @@
 //! Batched updates. They travel to their owner in log2(PEs) steps, each of which is one message, and the owner applies them.
 
-use std::collections::BTreeMap;
-
 use bytemuck::Pod;
 
 use super::collectives::UPDATE;
-use super::gpu::{self, OnHost};
+use super::on_host::OnHost;
 use super::operator::{Operator, Work};
 use crate::access::Region;
 use crate::digest::mix;
 use crate::error::{Error, Result};
+use crate::gpu::{self, Engine, Kernel, Location, Scratch};
 use crate::heap::pipes::CHUNK_BYTES;
 use crate::heap::{Gathering, Heap};
 use crate::ids::Pe;
@@ -108,7 +107,13 @@ unsafe fn read_columns<const PE: usize, const AT: usize, const VALUE: usize>(
 
 /// Checks the updates, and gives them with their highest index.
 unsafe fn read(heap: &Heap, updates: &Updates) -> Result<(Parts, u64)> {
-    let &Updates { count, pes, indices, first_index, values, operator, .. } = updates;
+    let &Updates { count, pes, indices, first_index, values, operator, table, .. } = updates;
+    if table.is_on_gpu() && !table.address().is_multiple_of(operator.bytes()) {
+        return Err(Error::Argument(format!(
+            "the table's address on the GPU is not a multiple of {}. Use an aligned array of its type.",
+            operator.bytes()
+        )));
+    }
     let read_columns = match (pes.bytes, indices.bytes, operator.bytes()) {
         (4, 4, 4) => read_columns::<4, 4, 4>,
         (4, 4, _) => read_columns::<4, 4, 8>,
@@ -236,20 +241,24 @@ impl Work for Apply<'_> {
     }
 }
 
-/// Applies the entries to a copy of the elements that they name.
+/// # Safety
+/// The table is aligned, and every index lies within it.
 unsafe fn apply_on_gpu(heap: &Heap, table: usize, mut entries: Vec<Entry>, operator: Operator) -> Result<()> {
-    let (bytes, mut places) = (operator.bytes(), BTreeMap::new());
-    for [key, _] in &mut entries {
-        let next = places.len();
-        *key = *places.entry((*key & INDEX) as usize).or_insert(next) as u64;
+    if entries.is_empty() {
+        return Ok(());
     }
-    let mut elements = gpu::host_buffer(places.len() * bytes)?;
-    let on_host = elements.as_mut_ptr() as usize;
-    let pairs = || places.iter().map(|(index, place)| (on_host + place * bytes, table + index * bytes));
-    // SAFETY: each pair is an element of the copy and one of the table, and the entries now name the former.
-    unsafe {
-        gpu::copy(heap, |copy| pairs().for_each(|(here, there)| copy(here, there, bytes)))?;
-        operator.run(Apply(on_host, &entries));
-        gpu::copy(heap, |copy| pairs().for_each(|(here, there)| copy(there, here, bytes)))
+    entries.iter_mut().for_each(|[key, _]| *key &= INDEX);
+    // The kernel keeps the order of each element's updates, if they lie side by side.
+    if operator.is_on_reals() {
+        entries.sort_by_key(|[index, _]| *index);
     }
+    let (ordinal, bytes, [kind, op]) = (gpu::ordinal_of(table)?, size_of_val(&entries[..]), operator.numbers());
+    let (engine, on_gpu) = (Engine::of(ordinal)?, Scratch::new(ordinal, Location::Device, bytes)?);
+    let arguments = [table as u64, on_gpu.address as u64, entries.len() as u64, kind, op];
+    // SAFETY: as the caller promises. The entries and their copy stay until the wait has ended.
+    let queued = unsafe {
+        (engine.stream.copy(on_gpu.address, entries.as_ptr() as usize, bytes))
+            .and_then(|()| engine.launch(Kernel::Apply, entries.len().div_ceil(gpu::THREADS), arguments))
+    };
+    queued.and(heap.waiter.for_stream(&engine.stream))
 }

@@ -91,6 +91,21 @@ impl Loft {
         self.listed_bytes = 0;
     }
 
+    pub fn ceiling(&self) -> u64 {
+        self.ceiling
+    }
+
+    /// Moves the ceiling down to `wanted`, unless a block is live.
+    pub fn lower_ceiling(&mut self, wanted: u64) {
+        self.empty_lists();
+        let span = self.ceiling - self.floor;
+        if wanted < self.ceiling && self.depths.free_before(span) == span {
+            let floor = self.floor;
+            *self = Self { high_water: self.high_water, ..Self::new(wanted) };
+            self.move_floor(floor);
+        }
+    }
+
     pub fn floor(&self) -> u64 {
         self.floor
     }
@@ -147,6 +162,18 @@ mod tests {
         live.into_iter().for_each(|block| loft.release(block, drop));
         loft.move_floor(0);
         assert_eq!(loft.allocate(CEILING), Some(0));
+    }
+
+    #[test]
+    fn the_ceiling_comes_down_only_while_no_block_is_live() {
+        let mut loft = Loft::new(1 << 30);
+        loft.move_floor(UNIT);
+        let start = loft.allocate(UNIT).unwrap();
+        loft.lower_ceiling(1 << 20);
+        assert_eq!(loft.ceiling(), 1 << 30);
+        loft.release(start..start + UNIT, drop);
+        loft.lower_ceiling(1 << 20);
+        assert_eq!([1 << 20, (1 << 20) - UNIT].map(|length| loft.allocate(length)), [None, Some(UNIT)]);
     }
 
     #[test]

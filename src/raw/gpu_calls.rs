@@ -7,6 +7,7 @@ use std::ffi::{CStr, c_int};
 use std::ops::Range;
 use std::sync::OnceLock;
 
+pub use super::teams::pe_in_job;
 use crate::access::by_address;
 use crate::error::{Error, Result};
 pub use crate::job::on_gpu_window;
@@ -94,7 +95,7 @@ impl Call {
 /// Completes the transfers on the GPU's window, before a call of the library that orders or completes its own.
 pub fn quiet_gpu(function: &CStr) {
     if let Ok(heap) = heap::running() {
-        demand(function, heap.routes.quiet_heap());
+        demand(function, heap.routes.quiet_gpu());
     }
 }
 
@@ -112,7 +113,7 @@ pub unsafe fn single<T>(function: &CStr, direction: Direction, remote: usize, mu
 
 #[cold]
 pub fn no_atomics(function: &CStr) {
-    let advice = "NVSHMEM has no atomics for the host, so none works on GPU memory. Keep the word in memory from \
-                  shmem_malloc, or do the atomic in a kernel through symmap_ptr().";
+    let advice = "the host has no atomics, signals or waits on GPU memory. Keep the word in memory from shmem_malloc, or \
+                  have its owner apply the change with symmap_update().";
     demand(function, Err(Error::Unsupported(advice.into())));
 }

@@ -16,6 +16,8 @@ mod preloaded;
 pub mod reference;
 mod startup;
 pub mod status;
+#[cfg(all(feature = "openshmem", feature = "cuda"))]
+mod teams;
 #[cfg(feature = "mpi")]
 mod wrap_attributes;
 mod wrap_mpi;

@@ -11,7 +11,7 @@ use std::time::Duration;
 use crate::error::{Error, Result};
 use crate::map_scope::MapScope;
 use table::Setting;
-use value::Parsed;
+use value::{GpuTransport, Parsed};
 
 /// A copy of the process's environment.
 #[derive(Default)]
@@ -77,6 +77,7 @@ impl Environment {
 pub struct Settings {
     pub heap_bytes: Option<u64>,
     pub default_scope: Option<MapScope>,
+    pub gpu_transport: GpuTransport,
     pub strict: bool,
     pub warn_after: Option<Duration>,
     pub timeout: Option<Duration>,
@@ -96,6 +97,7 @@ impl Settings {
         Ok(Self {
             heap_bytes: environment.parse(table::HEAP_SIZE.name, value::size)?.or(partition),
             default_scope: environment.parse(table::DEFAULT_SCOPE.name, value::scope)?,
+            gpu_transport: environment.get(&table::GPU_TRANSPORT, value::gpu_transport)?,
             strict: environment.get(&table::STRICT, value::boolean)?,
             warn_after: environment.get(&table::WARN_AFTER, value::seconds)?,
             timeout: environment.get(&table::TIMEOUT, value::seconds)?,
@@ -108,7 +110,7 @@ impl Settings {
     }
 
     /// The settings that must be the same on every PE, by name, as a number and as text.
-    pub fn shared(&self) -> [(&'static str, u64, String); 5] {
+    pub fn shared(&self) -> [(&'static str, u64, String); 6] {
         let flag =
             |setting: &Setting, on: bool, words: [&str; 2]| (setting.name, on.into(), words[usize::from(on)].into());
         let size = self.heap_bytes.map_or_else(|| "not set".into(), |bytes| crate::size::Size(bytes).to_string());
@@ -116,6 +118,7 @@ impl Settings {
         [
             (table::HEAP_SIZE.name, self.heap_bytes.unwrap_or(0), size),
             (table::DEFAULT_SCOPE.name, scope as u64, scope.name().into()),
+            (table::GPU_TRANSPORT.name, self.gpu_transport as u64, self.gpu_transport.name().into()),
             flag(&table::STRICT, self.strict, ["off", "on"]),
             flag(&table::STATS, self.stats, ["off", "on"]),
             flag(&table::TRACE, self.trace.is_some(), ["not set", "set"]),

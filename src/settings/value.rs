@@ -53,6 +53,27 @@ pub fn scope(text: &str) -> Parsed<MapScope> {
         .ok_or("symmetric, asymmetric or local")
 }
 
+/// Where a heap on a GPU comes from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GpuTransport {
+    Auto,
+    Driver,
+    Nvshmem,
+}
+
+impl GpuTransport {
+    pub fn name(self) -> &'static str {
+        ["auto", "driver", "nvshmem"][self as usize]
+    }
+}
+
+pub fn gpu_transport(text: &str) -> Parsed<GpuTransport> {
+    [GpuTransport::Auto, GpuTransport::Driver, GpuTransport::Nvshmem]
+        .into_iter()
+        .find(|transport| text.eq_ignore_ascii_case(transport.name()))
+        .ok_or("auto, driver or nvshmem")
+}
+
 /// The `SIZE` of a partition such as `SIZE=8G:KIND=LIBOMP`. Other traits choose between kinds of memory, which
 /// the device decides here.
 pub fn partition_size(text: &str) -> Parsed<u64> {

@@ -1,10 +1,11 @@
 //! What a communication library must provide.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::messenger::Messenger;
 use super::room::Room;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ids::{Memory, Pe};
 
 /// The job, as one communication library sees it.
@@ -76,7 +77,7 @@ impl Rows {
     }
 
     /// Whole rows in batches of at most `bytes`, which a row must not exceed, each with its remote and its local offset.
-    #[cfg_attr(not(any(feature = "openshmem", feature = "mpi")), expect(dead_code, reason = "there is no library"))]
+    #[cfg_attr(not(any(feature = "openshmem", feature = "mpi")), allow(dead_code, reason = "there is no library"))]
     pub(super) fn batches(self, bytes: usize) -> impl Iterator<Item = (usize, usize, Self)> {
         let most = bytes / self.bytes;
         let batch = move |row| {
@@ -88,9 +89,14 @@ impl Rows {
     /// The remote offset, the local offset and the length of each call of a library that moves them.
     #[cfg_attr(not(any(feature = "openshmem", feature = "mpi")), expect(dead_code, reason = "there is no library"))]
     pub(super) fn pieces(self) -> impl Iterator<Item = (usize, usize, usize)> {
+        self.pieces_of(LARGEST_PIECE)
+    }
+
+    #[cfg_attr(not(any(feature = "openshmem", feature = "mpi")), allow(dead_code, reason = "there is no library"))]
+    pub(super) fn pieces_of(self, bytes: usize) -> impl Iterator<Item = (usize, usize, usize)> {
         self.offsets().flat_map(move |(remote, local)| {
-            let piece = move |done| (remote + done, local + done, LARGEST_PIECE.min(self.bytes - done));
-            (0..self.bytes).step_by(LARGEST_PIECE).map(piece)
+            let piece = move |done| (remote + done, local + done, bytes.min(self.bytes - done));
+            (0..self.bytes).step_by(bytes).map(piece)
         })
     }
 }
@@ -105,6 +111,15 @@ pub struct Transfer {
     pub local: usize,
     pub rows: Rows,
     pub completion: Completion,
+}
+
+#[cfg(feature = "cuda")]
+impl Transfer {
+    /// The address and the pitch of the target, and of the source, where the remote window is at `base`.
+    pub(super) fn sides(self, base: usize) -> ((usize, usize), (usize, usize)) {
+        let (remote, local) = ((base + self.offset, self.rows.remote_pitch), (self.local, self.rows.local_pitch));
+        if self.direction == Direction::Put { (remote, local) } else { (local, remote) }
+    }
 }
 
 /// An atomic operation on a 64-bit word.
@@ -143,27 +158,52 @@ pub trait Window: Send + Sync {
     fn base(&self) -> usize;
     /// Where code that runs on this memory's device reaches the window of `pe` by loads and stores.
     fn peer_base(&self, pe: Pe) -> Option<usize>;
+    /// Puts memory behind `offsets`, where the window doesn't have it from the start. It involves no other PE.
+    fn back(&self, _offsets: Range<usize>) -> Result<()> {
+        Ok(())
+    }
+    /// Makes the [`peer_base`](Self::peer_base) that it gives hold for the memory that `pe` has put behind `offsets`.
+    fn reach(&self, pe: Pe, _offsets: Range<usize>) -> Result<Option<usize>> {
+        Ok(self.peer_base(pe))
+    }
+    /// Undoes [`back`](Self::back), as far as that is worth it. It waits for no other PE.
+    ///
+    /// # Safety
+    /// No PE uses the offsets.
+    unsafe fn vacate(&self, _offsets: Range<usize>) {}
+    /// Waits until the memory that was vacated is free for the program.
+    fn settle(&self) {}
     /// # Safety
     /// The remote rows lie in the window. The local ones can be read (put) or written (get) until completion.
     unsafe fn transfer(&self, transfer: Transfer) -> Result<()>;
     /// A put that reaches its target with no further call here. It returns whatever the target does after it has seen
     /// the words, and the source is then free. It is not asked of a transport that always has a messenger.
-    fn post(&self, pe: Pe, offset: usize, words: &[u64]) -> Result<()>;
+    fn post(&self, _pe: Pe, _offset: usize, _words: &[u64]) -> Result<()> {
+        Err(no_words())
+    }
     /// Whether a store or a [`post`](Self::post) of one word is atomic with the atomics, and is to be preferred to a `Set`.
     fn stores_atomically(&self) -> bool {
         false
     }
     /// Gives the old value for the fetching operations, which are complete on return, and 0 for the others.
     /// Of those, a `Set` reaches its target with no further call.
-    fn atomic(&self, pe: Pe, offset: usize, atomic: Atomic) -> Result<u64>;
+    fn atomic(&self, _pe: Pe, _offset: usize, _atomic: Atomic) -> Result<u64> {
+        Err(no_words())
+    }
     /// A `CompareSwap` on 32 bits.
-    fn compare_swap_half(&self, pe: Pe, offset: usize, expected: u32, desired: u32) -> Result<u32>;
+    fn compare_swap_half(&self, _pe: Pe, _offset: usize, _expected: u32, _desired: u32) -> Result<u32> {
+        Err(no_words())
+    }
     /// This window's earlier puts and atomics reach each PE before later ones that any window's library makes.
     fn fence(&self) -> Result<()>;
     /// Completes all earlier transfers and atomics.
     fn quiet(&self) -> Result<()>;
-    /// Gives the memory back, where the end of the transport doesn't. Collective.
-    fn release(&self) -> Result<()> {
+    /// Ends the window, where the end of the transport doesn't. If any PE's still `has_buffers`, the memory stays. Collective.
+    fn release(&self, _has_buffers: bool) -> Result<()> {
         Ok(())
     }
+}
+
+fn no_words() -> Error {
+    Error::Unsupported("the host has no atomics on GPU memory.".into())
 }

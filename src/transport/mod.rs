@@ -1,6 +1,8 @@
 //! What carries data between PEs. A transport knows nothing of OpenMP, and nothing of what its windows hold.
 
 pub mod copy;
+#[cfg(feature = "cuda")]
+pub mod driver;
 mod interface;
 mod keep;
 pub mod messenger;

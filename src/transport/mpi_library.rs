@@ -48,3 +48,21 @@ pub fn is_running() -> bool {
 pub fn has_ended() -> bool {
     ask(&FINALIZED)
 }
+
+/// Whether the running MPI says that its messages may lie in CUDA memory.
+pub fn takes_gpu_memory() -> bool {
+    /// MPICH's `MPIX_GPU_SUPPORT_CUDA`.
+    const CUDA: c_int = 0;
+    let find = |name| loader::find_object(|object| object.symbol(name));
+    if let Some(query) = find(c"MPIX_Query_cuda_support") {
+        // SAFETY: this is its signature in Open MPI and in MPICH.
+        let query = unsafe { std::mem::transmute::<usize, extern "C" fn() -> c_int>(query) };
+        return query() == 1;
+    }
+    find(c"MPIX_GPU_query_support").is_some_and(|query| {
+        // SAFETY: this is its signature in the libraries that derive from MPICH.
+        let (query, mut answer) =
+            (unsafe { std::mem::transmute::<usize, extern "C" fn(c_int, &mut c_int) -> c_int>(query) }, 0);
+        query(CUDA, &mut answer) == 0 && answer == 1
+    })
+}

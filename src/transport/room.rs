@@ -32,12 +32,13 @@ pub enum Bound {
     Folder,
     Network,
     Library,
-    Gpu,
+    Nvshmem,
+    GpuMemory,
 }
 
 impl Bound {
     /// In the order of their discriminants.
-    pub const ALL: [Self; 10] = [
+    pub const ALL: [Self; 11] = [
         Self::Setting,
         Self::Memory,
         Self::AddressSpace,
@@ -47,7 +48,8 @@ impl Bound {
         Self::Folder,
         Self::Network,
         Self::Library,
-        Self::Gpu,
+        Self::Nvshmem,
+        Self::GpuMemory,
     ];
 
     /// Completes "no size is set, and ...".
@@ -62,7 +64,8 @@ impl Bound {
             Self::Folder => "the folder of the library's shared memory is small",
             Self::Network => "the network pins all of it",
             Self::Library => "the library may commit all of it, or was started before symmap could enlarge its heap",
-            Self::Gpu => "a GPU's memory is taken at once",
+            Self::Nvshmem => "NVSHMEM's memory is taken at once",
+            Self::GpuMemory => "the heap may take the GPU's memory, as it is used",
         }
     }
 
@@ -81,7 +84,8 @@ impl Bound {
             }
             Self::Folder => "Enlarge /dev/shm (in a container: --shm-size), to at least @ for each PE of the node.",
             Self::Network => "The network pins the whole heap, so set SYMMAP_HEAP_SIZE to at least @.",
-            Self::Library | Self::Gpu => "Set SYMMAP_HEAP_SIZE to at least @.",
+            Self::GpuMemory => "That is all of the GPU's memory, and @ is needed. Map less on each PE.",
+            Self::Library | Self::Nvshmem => "Set SYMMAP_HEAP_SIZE to at least @.",
         }
     }
 }

@@ -16,14 +16,20 @@ pub struct Routes {
     pub host: Option<&'static Segment>,
     /// The window that symmetric buffers are in, from the first symmetric allocation on.
     pub heap: OnceLock<&'static Segment>,
+    /// The heap's window on a GPU, from its first use on. That may be for an asymmetric buffer, and so on this PE alone.
+    pub gpu: OnceLock<&'static Segment>,
 }
 
 impl Routes {
     #[inline(always)]
     pub fn segments(&self) -> impl Iterator<Item = &'static Segment> {
-        let heap = self.heap.get().copied();
-        let other = self.host.filter(|&host| heap.is_none_or(|heap| !std::ptr::eq(heap, host)));
-        heap.into_iter().chain(other).chain([self.control])
+        self.gpu.get().copied().into_iter().chain(self.on_host()).chain([self.control])
+    }
+
+    /// The window of the buffers that are in host memory.
+    #[inline(always)]
+    pub fn on_host(&self) -> Option<&'static Segment> {
+        self.host.or_else(|| self.heap.get().copied().filter(|heap| heap.memory() == Memory::Host))
     }
 
     /// The window that holds `address`, which is then a device address or a signal's.
@@ -55,8 +61,8 @@ impl Routes {
 
     /// As [`quiet`](Self::quiet), for a caller that completes the host's library itself.
     #[cfg(all(feature = "openshmem", feature = "cuda"))]
-    pub fn quiet_heap(&self) -> Result<()> {
-        self.heap.get().map_or(Ok(()), |heap| heap.quiet())
+    pub fn quiet_gpu(&self) -> Result<()> {
+        self.gpu.get().map_or(Ok(()), |window| window.quiet())
     }
 
     /// As [`quiet`](Self::quiet), for when the heap's window is gone.

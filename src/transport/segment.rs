@@ -210,9 +210,9 @@ impl Segment {
         Ok(())
     }
 
-    /// Gives the memory back, where the end of the transport doesn't. Collective.
-    pub fn release(&self) -> Result<()> {
-        self.window.release()
+    /// For what concerns the window's memory, and no transfer.
+    pub fn window(&self) -> &dyn Window {
+        &*self.window
     }
 
     /// Whether every PE is all direct. Then nothing is ever left to the library.

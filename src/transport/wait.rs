@@ -4,6 +4,8 @@ use std::cell::Cell;
 
 use super::interface::Transport;
 use super::watchdog::{self, Activity, Watch};
+use crate::error::Result;
+use crate::gpu::Stream;
 use crate::loader;
 use crate::process::this_thread;
 
@@ -46,6 +48,11 @@ impl Waiter {
             std::hint::spin_loop();
         }
         self.until_slowly(activity(), poll)
+    }
+
+    /// Waits until a GPU has done all that is queued on `stream`.
+    pub fn for_stream(&self, stream: &Stream) -> Result<()> {
+        self.until(|| None, || stream.poll())
     }
 
     /// One turn of a waiting loop of the program's own.

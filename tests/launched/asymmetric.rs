@@ -2,7 +2,7 @@
 
 use crate::fortran::{flang, gfortran};
 use crate::gcc::gcc;
-use crate::gpu::for_gpu;
+use crate::gpu::on_driver;
 use crate::harness::*;
 use crate::hosts::on_two_hosts;
 use crate::mpi::over_tcp;
@@ -88,9 +88,7 @@ fn references_work_on_two_hosts() {
 
 #[test]
 fn references_work_on_the_stand_in_gpu() {
-    let job = for_gpu("references.c", Llvm::V22)
-        .on(2, &format!("an_early_map_is_local {REFERENCES} a_stale_one_fails_at_once"));
-    with_no_meetings(job).with_standins(&["cuda", "nvshmem"]).passes();
+    with_no_meetings(on_driver("references.c", 2, &format!("{REFERENCES} a_stale_one_fails_at_once"))).passes();
 }
 
 #[test]

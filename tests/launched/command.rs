@@ -235,11 +235,16 @@ fn doctor_tells_the_paths_of_two_hosts_apart() {
 #[test]
 fn doctor_reports_the_cuda_driver_and_proves_a_heap_on_gpus() {
     let on_gpus = |standins| doctor(2).with_standins(standins).env("STANDIN_CUDA_DEVICES=2 STANDIN_CUDA_MEMORY=3G");
-    let report = checks(on_gpus(&["cuda", "nvshmem"]), true);
+    let report = checks(on_gpus(&["cuda"]).env("STANDIN_CUDA_PEERS=0"), true);
     assert_eq!(report["cuda"]["facts"]["gpus"][1]["bytes"], 3u64 << 30);
     assert_eq!(report["heap"]["facts"]["memory"], "cuda");
     assert_eq!(report["paths"]["facts"]["gpu"], json!([[0, 1]]));
-    assert_failed(&checks(on_gpus(&["cuda"]), false)["proof"], "NVSHMEM");
+    assert_eq!(report["paths"]["facts"]["no_peer_access"], json!([[1, 1]]));
+    assert_eq!(report["heap"]["facts"]["gpu_transport"], "driver");
+    assert_eq!(report["heap"]["facts"]["gpu_transport_reason"], "all PEs share a node");
+    let by_nvshmem = |standins| on_gpus(standins).set("SYMMAP_GPU_TRANSPORT", " NVSHMEM ");
+    by_nvshmem(&["cuda", "nvshmem"]).passes().prints("it comes from NVSHMEM, because SYMMAP_GPU_TRANSPORT asks for it");
+    assert_failed(&checks(by_nvshmem(&["cuda"]), false)["proof"], "NVSHMEM");
 }
 
 #[test]

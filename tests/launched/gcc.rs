@@ -17,7 +17,7 @@ fn rules() -> Build {
 
 fn on_gpus(pes: usize, case: &str) -> Job {
     let driver = standins().join("cuda/libcuda.so.1").display().to_string();
-    gcc("gcc_gpu.c").before(&[&driver]).on(pes, case).with_standins(&["cuda", "nvshmem"]).env("STANDIN_CUDA_DEVICES=2")
+    gcc("gcc_gpu.c").before(&[&driver]).on(pes, case).with_standins(&["cuda"]).env("STANDIN_CUDA_DEVICES=2")
 }
 
 /// A folder with a plugin that shows one AMD GPU.
@@ -102,7 +102,7 @@ fn openacc_directives_work_after_the_start() {
     for how in ["", "acc_init"] {
         let job = gcc("gcc_openacc.c").flags("-fopenacc").on(2, how);
         job.passes().prints("OpenACC has the host");
-        job.with_standins(&["cuda", "nvshmem"]).passes().prints("OpenACC has a GPU").never_says("stand-in");
+        job.with_standins(&["cuda"]).passes().prints("OpenACC has a GPU").never_says("stand-in");
     }
 }
 

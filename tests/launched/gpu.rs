@@ -1,11 +1,12 @@
-//! The heap on a GPU: stock libomptarget's CUDA plugin, on the stand-in driver and the stand-in NVSHMEM.
+//! The heap on a GPU: stock libomptarget's CUDA plugin and GCC's, on the stand-in driver alone.
 
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
+use crate::gcc::gcc;
 use crate::harness::*;
 
-/// The stand-in runs no kernel, so these programs hold data directives alone.
+/// These programs hold data directives alone, and so need none of NVIDIA's tools.
 pub fn for_gpu(name: &str, llvm: Llvm) -> Build {
     let offload = "-fopenmp --offload-arch=sm_52 -nogpulib -nogpuinc -fopenmp-target-jit";
     program(name).by(llvm).offload(offload).before(&["-lomptarget"])
@@ -22,11 +23,11 @@ fn for_both(llvm: Llvm) -> Build {
     program("gpu.c").by(llvm).offload(&format!("{both} {bitcode}")).before(&["-lomptarget"])
 }
 
-fn on_gpus(job: Job) -> Job {
-    job.with_standins(&["cuda", "nvshmem"])
+pub fn on_gpus(job: Job) -> Job {
+    job.with_standins(&["cuda"])
 }
 
-fn gpu(pes: usize, case: &str) -> Job {
+pub fn gpu(pes: usize, case: &str) -> Job {
     on_gpus(for_gpu("gpu.c", Llvm::V22).on(pes, case))
 }
 
@@ -35,40 +36,90 @@ pub fn cuda_kernel(pes: usize) -> Job {
     Job::new(&*PROGRAM, pes)
 }
 
-#[test]
-fn nvshmem_keeps_the_contract() {
-    for (llvm, pes) in [(Llvm::V22, 1), (Llvm::V22, 2), (Llvm::V22, 3), (Llvm::V19, 2)] {
-        let job = on_gpus(for_gpu("rma.c", llvm).on(pes, "all")).env("ON_GPU=2 STANDIN_CUDA_DEVICES=2");
-        job.passes().prints("is near");
-        if pes > 1 {
-            job.env("STANDIN_NVSHMEM_NETWORK=2").over(Network::Tcp).passes().prints("is far");
-        }
-    }
-    let over_mpi = on_gpus(for_gpu("rma.c", Llvm::V22).flags("-DWITH_MPI").on(2, "all"));
-    over_mpi.env("ON_GPU=1 STANDIN_NVSHMEM_NETWORK=1 NVSHMEM_DISABLE_CUDA_VMM=1").passes();
+/// How the GPUs of a node may stand to each other.
+pub const OWN_GPUS: &str = "ON_GPU=2 STANDIN_CUDA_DEVICES=2";
+pub const NO_PEER_ACCESS: &str = "ON_GPU=2 STANDIN_CUDA_DEVICES=2 STANDIN_CUDA_PEERS=0";
+
+pub fn on_driver(name: &str, pes: usize, cases: &str) -> Job {
+    on_gpus(for_gpu(name, Llvm::V22).before(&["-lm"]).on(pes, cases)).env("ON_GPU=1")
 }
 
 #[test]
-fn the_proof_of_concept_s_programs_run_unchanged() {
-    for (llvm, pes) in [(Llvm::V22, 1), (Llvm::V22, 2), (Llvm::V19, 3)] {
-        let job = on_gpus(for_gpu("poc.cpp", llvm).on(pes, "all"));
-        job.passes();
-        job.env("STANDIN_NVSHMEM_NETWORK=1").passes();
+fn the_driver_keeps_the_contract() {
+    on_driver("rma.c", 1, "all").passes();
+    on_gpus(for_gpu("rma.c", Llvm::V19).on(3, "all")).env(OWN_GPUS).passes().prints("is near");
+    on_driver("rma.c", 2, "all").env(NO_PEER_ACCESS).over(Network::Tcp).passes().prints("is far");
+    on_gpus(for_gpu("poc.cpp", Llvm::V22).on(2, "all")).passes();
+}
+
+#[test]
+fn the_heap_grows_and_shrinks_with_clang_and_with_gcc() {
+    on_driver("gpu_heap.c", 3, "all").env(OWN_GPUS).passes().never_says("stand-in");
+    on_driver("gpu_heap.c", 2, "all").env(NO_PEER_ACCESS).passes().never_says("stand-in");
+    on_gpus(gcc("gpu_heap.c").on(2, "all")).passes().prints("there is a seam").never_says("stand-in");
+}
+
+#[test]
+fn gpus_that_are_hidden_from_each_other_work_after_a_warning() {
+    let job = on_driver("gpu_heap.c", 2, "copies_cross_seams").env_on(1, "STANDIN_CUDA_FIRST=1");
+    job.run().succeeds().says(&["can't be mapped here, so data goes through the host", "--gpu-bind=none"]);
+}
+
+#[test]
+fn the_kernels_do_what_the_cpu_does() {
+    for gpus in [OWN_GPUS, NO_PEER_ACCESS] {
+        on_driver("gpu_exchange.c", 3, "all").env(gpus).passes().never_says("stand-in");
     }
+}
+
+#[test]
+fn a_halo_of_26_pieces_costs_two_launches_and_two_waits_on_every_route() {
+    let halo = |pes| on_driver("gpu_watched.c", pes, "a_halo_costs_two_launches_and_two_waits").env("SYMMAP_STATS=1");
+    // In its 5 steps, each PE sends 5,120 bytes to others and 6,720 to itself.
+    let moves = |job: Job, how: &str| job.run().succeeds().says(&[how]);
+    moves(halo(3).env(OWN_GPUS), "moved: 0 bytes by shared memory, 0 bytes by the network, 35520 bytes");
+    moves(halo(2).env(NO_PEER_ACCESS), "moved: 10240 bytes by shared memory, 0 bytes by the network");
+    // The real MPI would fault on a device address.
+    let far = halo(2).over(Network::Tcp).env("OMPI_MCA_btl=self,tcp");
+    moves(far.clone(), "10240 bytes by the network");
+    let aware = far.preloading(&program("aware_mpi.c").shared().build());
+    moves(aware, "10240 bytes by the network").prints("MPI was given GPU memory");
+}
+
+#[test]
+fn a_wait_for_the_gpu_makes_progress_on_the_network() {
+    on_driver("gpu_watched.c", 2, "the_network_goes_on_while_a_gpu_is_waited_for").over(Network::Tcp).passes();
+}
+
+#[test]
+fn what_a_gpu_cannot_do_gets_the_cause_and_the_cure() {
+    let map = || gpu(2, "map_one");
+    let stops = |job: Job, parts: &[&str]| job.run().fails().says(parts).never_says("stand-in");
+    stops(map().with_standins(&[]), &["has no offload device", "whose driver is installed"]);
+    stops(map().env("STANDIN_CUDA_VMM=0"), &["needs NVSHMEM 3, because a GPU can't share memory", "LD_LIBRARY_PATH"]);
+    stops(map().env_on(1, "SYMMAP_GPU_TRANSPORT=NVSHMEM"), &["is auto on PE 0, but nvshmem on PE 1"]);
+    gpu(1, "a_driver_failure_is_an_error").passes();
+    let full = on_driver("gpu_watched.c", 2, "a_full_gpu_is_an_error_that_loses_nothing");
+    full.env("SYMMAP_HEAP_SIZE=1G").env_on(1, "STANDIN_CUDA_MEMORY=100M").passes();
+}
+
+#[test]
+fn a_rust_program_launches_its_own_kernel_on_a_symmetric_buffer() {
+    let job = on_gpus(cuda_kernel(3)).env("STANDIN_CUDA_DEVICES=2");
+    job.passes().never_says("stand-in").prints("PE 1 on GPU 1 got what the kernel of PE 0 wrote");
 }
 
 #[test]
 fn plain_openshmem_calls_are_routed_by_address() {
     gpu(3, "plain_openshmem_is_routed").passes();
-    gpu(2, "plain_openshmem_is_routed").env("STANDIN_NVSHMEM_NETWORK=2").passes();
     gpu(1, "a_plain_atomic_is_an_error")
         .run()
         .fails()
-        .says(&["error in shmem_long_atomic_add: NVSHMEM has no atomics"]);
+        .says(&["error in shmem_long_atomic_add: the host has no atomics"]);
     gpu(1, "an_atomic_on_a_context_is_an_error")
         .run()
         .fails()
-        .says(&["shmem_ctx_int_atomic_compare_swap: NVSHMEM has no"]);
+        .says(&["shmem_ctx_int_atomic_compare_swap: the host has no"]);
     gpu(1, "releasing_a_lock_completes_transfers").passes();
     gpu(1, "a_plain_put_is_checked")
         .run()
@@ -110,55 +161,8 @@ fn device_numbers_find_their_gpus_beside_host_devices() {
 }
 
 #[test]
-fn every_pe_stops_with_the_cause_and_the_cure() {
-    let stops = |job: Job, parts: &[&str]| job.run().fails().says(parts).never_says("stand-in");
-    let map = || gpu(3, "map_one");
-    map().passes();
-    stops(map().with_standins(&[]), &["has no offload device", "whose driver is installed"]);
-    stops(map().with_standins(&["cuda"]), &["on all 3 PEs", "needs NVSHMEM 3", "LD_LIBRARY_PATH"]);
-    stops(
-        map().env_on(1, "STANDIN_CUDA_MEMORY=4G"),
-        &["on PE 1, CUDA device 0 has", "on each of 3 PE(s)", "Lower SYMMAP_HEAP_SIZE"],
-    );
-    stops(map().env("SYMMAP_HEAP_SIZE=200G"), &["NVSHMEM_MAX_MEMORY_PER_GPU"]);
-    for (failure, parts) in [
-        ("uniqueid", ["nvshmemx_get_uniqueid failed", "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME"]),
-        ("bootstrap:2", ["PE 2: error: NVSHMEM failed to start", "code 7"]),
-        ("init:1", ["PE 1: error: NVSHMEM failed to start", "status 1"]),
-        ("renumber", ["NVSHMEM calls this process PE 1 of 3, but it is PE 0", "wrong PE"]),
-        ("malloc", ["NVSHMEM's heap has no room", "Lower SYMMAP_HEAP_SIZE"]),
-    ] {
-        stops(map().set("STANDIN_NVSHMEM_FAIL", failure), &parts);
-    }
-    gpu(1, "a_driver_failure_is_an_error").passes();
-}
-
-#[test]
 fn rows_are_copied_one_by_one_where_the_driver_refuses_their_pitch() {
     on_gpus(for_gpu("rma.c", Llvm::V22).on(2, "all")).env("ON_GPU=1 STANDIN_CUDA_FAIL=cuMemcpy2DAsync_v2:0:1").passes();
-}
-
-#[test]
-fn memory_is_checked_again_after_the_start_unless_the_heap_is_fixed() {
-    // The check before the start allows one granule for NVSHMEM's own buffers, and the stand-in's take four.
-    let job = gpu(1, "map_one").env("NVSHMEM_CUMEM_GRANULARITY=64M STANDIN_CUDA_MEMORY=1200M");
-    job.run().fails().says(&["CUDA device 0 has", "Lower SYMMAP_HEAP_SIZE"]).never_says("stand-in");
-    gpu(1, "map_one").env("NVSHMEM_DISABLE_CUDA_VMM=1 STANDIN_CUDA_MEMORY=2100M").passes();
-}
-
-#[test]
-fn a_program_may_start_nvshmem_itself_and_end_it_before_or_after_symmap() {
-    for ending in ["finalize_symmap_first", "end_nvshmem", ""] {
-        gpu(1, &format!("use_the_program_s_nvshmem {ending}")).passes().never_says("stand-in");
-    }
-}
-
-#[test]
-fn a_rust_program_launches_its_own_kernel_on_a_symmetric_buffer() {
-    let job = on_gpus(cuda_kernel(3)).env("STANDIN_CUDA_DEVICES=2");
-    for job in [job.clone(), job.env("STANDIN_NVSHMEM_NETWORK=2")] {
-        job.passes().never_says("stand-in").prints("PE 1 on GPU 1 got what the kernel of PE 0 wrote");
-    }
 }
 
 #[test]

@@ -182,7 +182,7 @@ fn the_given_library_passes() {
     let setting = |name| std::env::var(name).unwrap_or_else(|_| panic!("{name} is not set"));
     let wrappers = [("OSHCC", setting("TEST_OSHCC").into()), ("MPICC", setting("TEST_MPICC").into())];
     let library =
-        Library::install("given", "openshmem,mpi", &wrappers, shlex::split(&setting("TEST_LAUNCHER")).unwrap());
+        Library::install("given", "openshmem,mpi,cuda", &wrappers, shlex::split(&setting("TEST_LAUNCHER")).unwrap());
     library.keeps_the_contract("");
     library.keeps_the_contract("-DWITH_MPI");
     for &name in COMPARISONS {
@@ -191,6 +191,8 @@ fn the_given_library_passes() {
     library.job(example("ring"), 3, "").passes().prints("PE 0 got 2");
     library.job(example("peer_store"), 2, "").passes().prints("by stores from its kernel");
     library.job(program("poc.cpp"), 2, "all").passes();
+    let on_gpu = library.job(crate::gpu::for_gpu("gpu_openshmem.c", Llvm::V22), 3, "all");
+    eprint!("{}", crate::gpu::on_gpus(on_gpu).passes().stdout);
     library.starts_and_ends_in_every_order();
     library.job(program("life.c"), 2, "start fail_beside_a_reader").run().fails().says(&["error in symmap_putmem"]);
 

@@ -21,6 +21,7 @@ mod life;
 mod memory;
 mod mpi;
 mod nvidia;
+mod nvshmem;
 mod observation;
 mod packaging;
 mod pairs;

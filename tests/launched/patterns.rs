@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::gpu::for_gpu;
+use crate::gpu::on_driver;
 use crate::harness::*;
 use crate::hosts::on_two_hosts;
 use crate::mpi::over_tcp;
@@ -53,9 +53,7 @@ fn near_and_far_peers_mix_on_two_hosts() {
 
 #[test]
 fn they_work_on_the_stand_in_gpu() {
-    let on_gpu = |name, cases| {
-        for_gpu(name, Llvm::V22).before(&["-lm"]).on(2, cases).with_standins(&["cuda", "nvshmem"]).env("ON_GPU=1")
-    };
+    let on_gpu = |name, cases| on_driver(name, 2, cases);
     for name in CONTRACT {
         on_gpu(name, "all").passes();
     }

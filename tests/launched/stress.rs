@@ -68,7 +68,7 @@ fn random_exchanges_match_the_model() {
     }
     random_exchanges(job(3).env("WITH_MPI=1"), 6);
     random_exchanges(job(3).over(Network::Tcp).env("OMPI_MCA_btl=self,tcp"), 10);
-    let on_gpu = crate::gpu::for_gpu("random_exchange.c", Llvm::V22).on(2, "").with_standins(&["cuda", "nvshmem"]);
+    let on_gpu = crate::gpu::on_driver("random_exchange.c", 2, "");
     random_exchanges(on_gpu.env("SMALL=1"), 3);
 }
 

@@ -125,7 +125,7 @@ static void use_the_program_s_nvshmem(void) {
   CHECK(NVSHMEM(int, nvshmemx_hostlib_init_attr, unsigned, void *)(0, NULL) == 0);
 #pragma omp target data map(a)
   symmap_putmem(a, &(long){2}, sizeof a, 0), symmap_quiet();
-  CHECK(a[0] == 2);
+  CHECK(a[0] == 2 && STANDIN(standin_cuda_calls)("cuMemCreate") == 0);
 }
 
 static void finalize_symmap_first(void) {

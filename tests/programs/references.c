@@ -210,7 +210,7 @@ static void their_number_has_a_limit(void) {
 static void an_early_map_is_local(void) {
   struct array early = counted(ASYMMETRIC_MAP, 8, 3);
   symmap_ref ref;
-  REFUSED(symmap_ref_of(early.name, &ref), SYMMAP_ERROR_NOT_SYMMETRIC, "Make one symmetric buffer there first");
+  REFUSED(symmap_ref_of(early.name, &ref), SYMMAP_ERROR_NOT_SYMMETRIC, "make one symmetric buffer there first");
   CHECK(counts_up((long *)fetch(early), 8, 3));
   discard(early), discard(make(SYMMETRIC_MAP, 1));
 }

@@ -1,4 +1,4 @@
-/* The contract of communication, which every transport must keep: OpenSHMEM, MPI and NVSHMEM.
+/* The contract of communication, which every transport must keep: OpenSHMEM, MPI, the CUDA driver and NVSHMEM.
  * It has no kernel, and never touches device memory from the CPU, so it runs on any device. */
 #include <omp.h>
 #include <stdint.h>
@@ -175,7 +175,7 @@ static void atomics_from_threads(void) {
     check_atomics(words);
   } else {
     symmap_set_error_mode(SYMMAP_ERRORS_RETURN);
-    REFUSED(symmap_uint64_atomic_add(words, 1, next), SYMMAP_ERROR_UNSUPPORTED, "no atomics for the host");
+    REFUSED(symmap_uint64_atomic_add(words, 1, next), SYMMAP_ERROR_UNSUPPORTED, "no atomics or signals on GPU memory");
     REFUSED(symmap_signal_wait_until(words, SYMMAP_CMP_EQ, 0, NULL), SYMMAP_ERROR_UNSUPPORTED, "symmap_signal_alloc");
     symmap_set_error_mode(SYMMAP_ERRORS_FATAL);
   }
@@ -226,7 +226,7 @@ static void peer_pointers(void) {
     symmap_barrier_all();
     CHECK(symmap_ptr(a + 2, me) == omp_get_mapped_ptr(a + 2, device));
     long *peer = symmap_ptr(a + 2, next);
-    if (me == 0) printf("PE 1 is %s\n", peer ? "near" : "far");
+    printf("PE %d is %s\n", next, peer ? "near" : "far");
     if (peer) {
       CHECK(omp_target_memcpy(peer, &mark, sizeof mark, 0, 0, device, host) == 0);
     } else {

@@ -7,10 +7,13 @@ use super::library::{self, GPU_ALLOC, GPU_FREE};
 use crate::cuda::{Gpu, call};
 use crate::ids::Memory;
 use crate::loader::Object;
-use crate::report;
+use crate::{heap, report};
 
 crate::loader::originals! {
     static INIT_DEVICE = c"GOMP_OFFLOAD_init_device": fn(c_int) -> bool;
+    static TO_DEVICE = c"GOMP_OFFLOAD_host2dev": fn(c_int, usize, usize, usize) -> u8;
+    static TO_HOST = c"GOMP_OFFLOAD_dev2host": fn(c_int, usize, usize, usize) -> u8;
+    static ON_DEVICE = c"GOMP_OFFLOAD_dev2dev": fn(c_int, usize, usize, usize) -> u8;
     static RUN = c"GOMP_OFFLOAD_run": fn(c_int, usize, usize, usize);
 }
 
@@ -23,6 +26,7 @@ pub fn replacement(name: &[u8], original: usize) -> Option<usize> {
         b"init_device" if INIT_DEVICE.bind(&plugin) => init_device as _,
         b"run" if RUN.bind(&plugin) => run as _,
         b"host2dev" if TO_DEVICE.bind(&plugin) => to_device as _,
+        b"dev2host" if TO_HOST.bind(&plugin) => to_host as _,
         b"dev2dev" if ON_DEVICE.bind(&plugin) => on_device as _,
         b"memset" if FILL.bind(&plugin) => fill as _,
         b"memcpy2d" if COPY_2D.bind(&plugin) => copy_2d as _,
@@ -73,26 +77,81 @@ unsafe extern "C" fn run(ordinal: c_int, kernel: usize, variables: usize, argume
 }
 
 /// The plugin's writes to device memory can return while they are still queued on the null stream. Its kernels wait
-/// for that stream, but puts and peers don't. So each of these waits, in the context that the plugin has made current.
+/// for that stream, but puts and peers don't. So each write waits, in the context that the plugin has made current.
+fn completed<T: PartialEq + From<u8>>(result: T) -> T {
+    if result == T::from(1)
+        // SAFETY: the driver was loaded when the device started.
+        && let Err(error) = unsafe { call!(cuStreamSynchronize(std::ptr::null_mut())) }
+    {
+        report::fatal(&error);
+    }
+    result
+}
+
+/// How many of the `bytes` at `address` come before the heap's next seam. The heap is many allocations to the driver, and the
+/// plugin refuses a copy that leaves one.
+fn before_seam(ordinal: c_int, address: usize, bytes: usize) -> usize {
+    if heap::started()
+        .and_then(|heap| heap.routes.gpu.get())
+        .is_none_or(|window| !window.addresses().contains(&address))
+    {
+        return bytes;
+    }
+    let (mut start, mut length) = (0, 0);
+    // SAFETY: the context is current, and the driver writes an address and a size.
+    let find = || unsafe { call!(cuMemGetAddressRange_v2(&mut start, &mut length, address as u64)) };
+    // The plugin reports a failure itself.
+    Gpu::get(ordinal as u32)
+        .and_then(|gpu| gpu.with_context(find))
+        .map_or(bytes, |()| bytes.min(start as usize + length - address))
+}
+
+/// Makes the plugin's `copy` once for each part that has no seam on either side.
+unsafe fn in_parts(
+    copy: unsafe extern "C" fn(c_int, usize, usize, usize) -> u8,
+    ordinal: c_int,
+    [dest, source]: [usize; 2],
+    bytes: usize,
+) -> u8 {
+    let mut done = 0;
+    loop {
+        let part = before_seam(ordinal, source + done, before_seam(ordinal, dest + done, bytes - done));
+        // SAFETY: this is a part of the caller's copy.
+        let result = unsafe { copy(ordinal, dest + done, source + done, part) };
+        done += part;
+        if result != 1 || done == bytes {
+            return result;
+        }
+    }
+}
+
+unsafe extern "C" fn to_device(ordinal: c_int, dest: usize, source: usize, bytes: usize) -> u8 {
+    // SAFETY: the arguments are passed on.
+    completed(unsafe { in_parts(TO_DEVICE.get(), ordinal, [dest, source], bytes) })
+}
+
+unsafe extern "C" fn on_device(ordinal: c_int, dest: usize, source: usize, bytes: usize) -> u8 {
+    // SAFETY: the arguments are passed on.
+    completed(unsafe { in_parts(ON_DEVICE.get(), ordinal, [dest, source], bytes) })
+}
+
+unsafe extern "C" fn to_host(ordinal: c_int, dest: usize, source: usize, bytes: usize) -> u8 {
+    // SAFETY: the arguments are passed on.
+    unsafe { in_parts(TO_HOST.get(), ordinal, [dest, source], bytes) }
+}
+
 macro_rules! completed_writes {
     ($($name:ident, $original:ident = $symbol:literal: ($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
         crate::loader::originals! { static $original = $symbol: fn($($type),*) -> $result; }
 
         unsafe extern "C" fn $name($($argument: $type),*) -> $result {
             // SAFETY: the arguments are passed on.
-            let result = unsafe { $original.get()($($argument),*) };
-            // SAFETY: the driver was loaded when the device started.
-            if result == 1 && let Err(error) = unsafe { call!(cuStreamSynchronize(std::ptr::null_mut())) } {
-                report::fatal(&error);
-            }
-            result
+            completed(unsafe { $original.get()($($argument),*) })
         }
     )*};
 }
 
 completed_writes! {
-    to_device, TO_DEVICE = c"GOMP_OFFLOAD_host2dev": (ordinal: c_int, dest: usize, source: usize, bytes: usize) -> u8;
-    on_device, ON_DEVICE = c"GOMP_OFFLOAD_dev2dev": (ordinal: c_int, dest: usize, source: usize, bytes: usize) -> u8;
     fill, FILL = c"GOMP_OFFLOAD_memset": (ordinal: c_int, dest: usize, byte: c_int, bytes: usize) -> u8;
     copy_2d, COPY_2D = c"GOMP_OFFLOAD_memcpy2d": (
         to: c_int, from: c_int, width: usize, height: usize,

@@ -2,7 +2,10 @@
 
 mod area;
 mod gauge;
+mod moves;
 mod own;
+mod packer;
+mod peer_access;
 mod piece;
 mod plan;
 mod posted;
@@ -100,7 +103,7 @@ impl Exchange {
         let (pe, shape) = (heap.check_pe(pe)?, shape()?);
         if shape.bytes() > 0 {
             let (anchor, region) = locate(shape.reach())?;
-            self.pieces.push(Piece::new((side, pe, tag), shape, region));
+            self.pieces.push(Piece::new((side, pe, tag), shape, region)?);
             self.anchors.extend(anchor);
         }
         Ok(())
@@ -160,17 +163,18 @@ impl Exchange {
         self.plan.posted.first().map_or(Ok(()), |(_, link)| link.check_thread())?;
         let began = heap.trace.now();
         (self.state, self.step, self.complete) = (State::Broken, self.step + 1, [0; 2]);
-        let Self { plan: Plan { own, posted, staged, sent, number, .. }, pieces, step, .. } = self;
+        let Self { plan: Plan { own, posted, staged, sent, number, packer, .. }, pieces, step, .. } = self;
         // What has the longest way to go comes first.
         posted.iter_mut().try_for_each(|(_, link)| link.start_receives())?;
         // SAFETY: the pieces' buffers are live, and the last step is complete.
         unsafe {
-            posted.iter_mut().try_for_each(|(_, link)| link.start_sends(heap, pieces))?;
-            staged.iter_mut().try_for_each(|(_, link)| link.start(heap, pieces, *step))?;
-            own.iter().try_for_each(|link| link.run(heap, pieces))?;
+            packer.iter().try_for_each(|packer| packer.pack(heap, *step))?;
+            posted.iter_mut().try_for_each(|(_, link)| link.start_sends(pieces))?;
+            staged.iter_mut().try_for_each(|(_, link)| link.start(pieces, *step))?;
+            own.iter().for_each(|link| link.run(pieces));
         }
         if heap.settings.stats {
-            sent.iter().for_each(|&(pe, bytes)| heap.count(pe, bytes));
+            sent.iter().for_each(|&(path, bytes)| heap.traffic.count(path, bytes));
         }
         heap.trace.since(began, || Event::ExchangeStart(*number));
         self.state = State::Started;
@@ -179,13 +183,21 @@ impl Exchange {
 
     /// Gives a neighbour that is still missing.
     #[inline(always)]
-    fn poll(&mut self, heap: &Heap) -> Result<Option<Pe>> {
+    fn poll(&mut self) -> Result<Option<Pe>> {
         let Self { plan: Plan { posted, staged, .. }, pieces, step, complete: [near, far], .. } = self;
         // SAFETY: the exchange is started, and the callers have seen that the pieces' buffers are live.
         unsafe {
-            let missing = poll_each(staged, near, |link| link.poll(heap, pieces, *step))?;
-            Ok(poll_each(posted, far, |link| link.poll(heap, pieces))?.or(missing))
+            let missing = poll_each(staged, near, |link| link.poll(pieces, *step))?;
+            Ok(poll_each(posted, far, |link| link.poll(pieces))?.or(missing))
         }
+    }
+
+    /// Once no neighbour is missing: gives the outcome when the pieces on GPUs have their data too.
+    #[inline(always)]
+    fn fill(&mut self) -> Option<Result<()>> {
+        let Some(packer) = &mut self.plan.packer else { return Some(Ok(())) };
+        // SAFETY: as for the links, which are complete.
+        Some(unsafe { packer.fill(self.step) }?.inspect_err(|_| self.state = State::Broken))
     }
 
     #[inline]
@@ -201,8 +213,11 @@ impl Exchange {
 
     pub fn test(&mut self) -> Result<bool> {
         let heap = self.check_started()?;
-        let is_complete =
-            heap.waiter.once(|| self.poll(heap).map(|missing| missing.is_none().then_some(())).transpose());
+        let is_complete = heap.waiter.once(|| match self.poll() {
+            Ok(None) => self.fill(),
+            Ok(Some(_)) => None,
+            Err(error) => Some(Err(error)),
+        });
         Ok(is_complete.transpose()?.map(|()| self.state = State::Tested).is_some())
     }
 
@@ -210,14 +225,17 @@ impl Exchange {
     pub fn wait(&mut self) -> Result<()> {
         let heap = self.check_started()?;
         let (began, number) = (heap.trace.now(), self.plan.number);
-        let mut missing = self.poll(heap)?;
+        let mut missing = self.poll()?;
         // The watchdog hears of each neighbour in turn.
         while let Some(pe) = missing {
             let waiter = Waiter { polls_progress: self.complete[1] < self.plan.posted.len(), ..heap.waiter };
             missing = waiter.until(
                 || Some(Activity::Neighbour(pe, number)),
-                || Some(self.poll(heap)).filter(|now| !matches!(now, Ok(Some(same)) if *same == pe)),
+                || Some(self.poll()).filter(|now| !matches!(now, Ok(Some(same)) if *same == pe)),
             )?;
+        }
+        if self.plan.packer.is_some() {
+            heap.waiter.until(|| None, || self.fill())?;
         }
         self.state = State::Idle;
         heap.trace.since(began, || Event::ExchangeWait(number));

@@ -2,10 +2,12 @@
 
 use std::ops::Range;
 
-use super::piece::{Piece, bytes_of, copy_all, in_a_row};
+use super::packer::Layout;
+use super::piece::{Piece, bytes_of, copy_all, in_a_row, one_gpu};
+use crate::agreement::matching::Side;
 use crate::error::Result;
-use crate::heap::Heap;
-use crate::patterns::gpu::host_buffer;
+use crate::gpu::Location;
+use crate::patterns::on_host::host_buffer;
 
 /// For each tag: its sends and its receives among the pieces, and where the data is between the two.
 pub struct OwnLink {
@@ -15,7 +17,16 @@ pub struct OwnLink {
 
 impl OwnLink {
     /// `messages` has the sends and then the receives. If they don't match, the commit fails.
-    pub fn new(pieces: &[Piece], messages: &[Range<usize>]) -> Result<Self> {
+    /// Pieces on one GPU need no link, as the kernel that fills reads what the other has packed.
+    pub fn new(pieces: &mut [Piece], messages: &[Range<usize>], layout: &mut Layout) -> Result<Option<Self>> {
+        let own = &mut pieces[messages[0].start..messages[messages.len() - 1].end];
+        if let Some(ordinal) = one_gpu(&*own) {
+            let (sent, received) = own.split_at(own.partition_point(|piece| piece.side == Side::Send));
+            let between = layout.buffer(ordinal, Location::Device, bytes_of(sent))?;
+            [sent, received].into_iter().for_each(|side| layout.place(ordinal, side, [between; 2]));
+            return Ok(None);
+        }
+        layout.bring_to_host(own)?;
         let (sends, receives) = messages.split_at(messages.len() / 2);
         let pairs = || sends.iter().cloned().zip(receives.iter().cloned());
         let row = |(sent, received): &(Range<usize>, Range<usize>)| {
@@ -29,17 +40,17 @@ impl OwnLink {
             (_, Some(target)) => (pair.0, 0..0, target.start),
             _ => (pair.0, pair.1, spare),
         };
-        Ok(Self { copies: pairs().map(copy).collect(), _buffer })
+        Ok(Some(Self { copies: pairs().map(copy).collect(), _buffer }))
     }
 
     /// # Safety
     /// These are the pieces that it was made for, their buffers are live, and the commit has succeeded.
-    pub unsafe fn run(&self, heap: &Heap, pieces: &[Piece]) -> Result<()> {
-        self.copies.iter().try_for_each(|(sent, received, between)| {
+    pub unsafe fn run(&self, pieces: &[Piece]) {
+        for (sent, received, between) in &self.copies {
             // SAFETY: as the caller promises.
-            unsafe { copy_all::<true>(heap, &pieces[sent.clone()], *between) }?;
+            unsafe { copy_all::<true>(&pieces[sent.clone()], *between) };
             // SAFETY: as above.
-            unsafe { copy_all::<false>(heap, &pieces[received.clone()], *between) }.map(drop)
-        })
+            unsafe { copy_all::<false>(&pieces[received.clone()], *between) };
+        }
     }
 }

@@ -5,9 +5,8 @@ use std::ops::Range;
 use crate::access::Region;
 use crate::agreement::matching::Side;
 use crate::error::{Error, Result};
-use crate::heap::Heap;
+use crate::gpu;
 use crate::ids::Pe;
-use crate::patterns::gpu;
 use crate::patterns::shape::Shape;
 use crate::transport::copy::copy;
 
@@ -15,21 +14,27 @@ pub struct Piece {
     pub side: Side,
     pub pe: Pe,
     pub tag: i32,
-    shape: Shape,
-    origin: usize,
-    is_on_gpu: bool,
-    /// Its address, if the CPU finds all its bytes in a row.
-    in_a_row: Option<usize>,
+    pub shape: Shape,
+    pub origin: usize,
+    /// The ordinal of the GPU that it is on.
+    pub gpu: Option<u32>,
+    /// Where the CPU finds all its bytes in a row, if it does. For a piece on a GPU that is a copy, which the commit chooses.
+    pub in_a_row: Option<usize>,
 }
 
 impl Piece {
     /// `region` is the shape's reach.
-    pub fn new((side, pe, tag): (Side, Pe, i32), shape: Shape, region: Region) -> Self {
-        let (origin, is_on_gpu) =
-            (region.address().wrapping_add_signed(shape.reach().start.wrapping_neg()), region.is_on_gpu());
-        let in_a_row = (shape.is_contiguous() && !is_on_gpu).then_some(region.address());
-        Self { side, pe, tag, shape, origin, is_on_gpu, in_a_row }
+    pub fn new((side, pe, tag): (Side, Pe, i32), shape: Shape, region: Region) -> Result<Self> {
+        let origin = region.address().wrapping_add_signed(shape.reach().start.wrapping_neg());
+        let gpu = region.is_on_gpu().then(|| gpu::ordinal_of(region.address())).transpose()?;
+        let in_a_row = (shape.is_contiguous() && gpu.is_none()).then_some(region.address());
+        Ok(Self { side, pe, tag, shape, origin, gpu, in_a_row })
     }
+}
+
+/// The GPU that holds all of `pieces`, if one does.
+pub fn one_gpu<'a>(pieces: impl IntoIterator<Item = &'a Piece>) -> Option<u32> {
+    pieces.into_iter().map(|piece| piece.gpu).reduce(|one, next| one.filter(|_| one == next))?
 }
 
 impl std::fmt::Display for Piece {
@@ -52,29 +57,21 @@ pub fn in_a_row(pieces: &[Piece]) -> Option<Range<usize>> {
 /// Packs `pieces` into the bytes at `packed` or, without `PACKS`, fills them from there. Gives the end of those bytes.
 ///
 /// # Safety
-/// The pieces' buffers are live, and the CPU can use as many bytes at `packed`.
+/// The pieces' buffers are live, those on a GPU have their copies, and the CPU can use as many bytes at `packed`.
 #[inline]
-pub unsafe fn copy_all<const PACKS: bool>(heap: &Heap, pieces: &[Piece], mut packed: usize) -> Result<usize> {
-    let ends = |piece: usize, packed: usize| if PACKS { (packed, piece) } else { (piece, packed) };
-    for Piece { shape, origin, is_on_gpu, in_a_row, .. } in pieces {
+pub unsafe fn copy_all<const PACKS: bool>(pieces: &[Piece], mut packed: usize) -> usize {
+    for Piece { shape, origin, in_a_row, .. } in pieces {
         // SAFETY: as the caller promises.
         unsafe {
-            match in_a_row.map(|start| ends(start, packed)) {
-                Some((to, from)) => copy(to, from, shape.bytes()),
-                None if !is_on_gpu => shape.copy::<PACKS>(*origin, packed),
-                None => gpu::copy(heap, |copy| {
-                    let mut next = packed;
-                    shape.each_run(*origin, |run| {
-                        let (to, from) = ends(run.start, next);
-                        copy(to, from, run.len());
-                        next += run.len();
-                    })
-                })?,
+            match *in_a_row {
+                Some(start) if PACKS => copy(packed, start, shape.bytes()),
+                Some(start) => copy(start, packed, shape.bytes()),
+                None => shape.copy::<PACKS>(*origin, packed),
             }
         }
         packed += shape.bytes();
     }
-    Ok(packed)
+    packed
 }
 
 /// [`copy_all`] for each of `messages`, which are ranges of `pieces`, one after the other.
@@ -82,17 +79,11 @@ pub unsafe fn copy_all<const PACKS: bool>(heap: &Heap, pieces: &[Piece], mut pac
 /// # Safety
 /// As for that function.
 #[inline]
-pub unsafe fn copy_messages<const PACKS: bool>(
-    heap: &Heap,
-    pieces: &[Piece],
-    messages: &[Range<usize>],
-    packed: usize,
-) -> Result<()> {
-    // SAFETY: as the caller promises.
-    messages
-        .iter()
-        .try_fold(packed, |packed, message| unsafe { copy_all::<PACKS>(heap, &pieces[message.clone()], packed) })
-        .map(drop)
+pub unsafe fn copy_messages<const PACKS: bool>(pieces: &[Piece], messages: &[Range<usize>], mut packed: usize) {
+    for message in messages {
+        // SAFETY: as the caller promises.
+        packed = unsafe { copy_all::<PACKS>(&pieces[message.clone()], packed) };
+    }
 }
 
 /// What arrives in a byte that two pieces share would depend on the route, and on the timing.

@@ -5,6 +5,8 @@ use std::ops::Range;
 
 use super::area::Area;
 use super::own::OwnLink;
+use super::packer::{Layout, Packer};
+use super::peer_access::PeerAccess;
 use super::piece::{Piece, bytes_of, check_overlaps, in_a_row};
 use super::posted::PostedLink;
 use super::staged::{DIRECT_BYTES, Spare, StagedLink};
@@ -12,9 +14,10 @@ use crate::agreement::Group;
 use crate::agreement::matching::{self, Message, Parley, Side, Terms};
 use crate::error::{Error, Result};
 use crate::heap::trace::{Commit, Event};
-use crate::heap::{Gathering, Heap, Mailboxes, Staging};
+use crate::heap::{Gathering, Heap, HeldBlock, Mailboxes, Staging};
 use crate::ids::Pe;
 use crate::patterns::collectives::COMMIT;
+use crate::transport::Path;
 use crate::transport::messenger::LAST_TAG;
 
 /// The tag under which an exchange receives its messages.
@@ -35,22 +38,43 @@ pub struct Plan {
     pub posted: Vec<(Pe, PostedLink)>,
     pub staged: Vec<(Pe, StagedLink)>,
     /// The bytes that each step sends to each neighbour.
-    pub sent: Vec<(Pe, usize)>,
+    pub sent: Vec<(Path, usize)>,
+    pub packer: Option<Box<Packer>>,
     tag: Option<Tag>,
     staging: Option<Staging>,
+    /// With its offset.
+    gpu_staging: Option<(usize, HeldBlock)>,
 }
 
-/// For each neighbour that data is staged for: the pieces of each message, and its spare memory.
-type ToStage = BTreeMap<Pe, (Vec<Range<usize>>, Spare)>;
+/// A neighbour that data is staged for.
+struct ToStage {
+    /// The pieces of each message.
+    messages: Vec<Range<usize>>,
+    spare: Spare,
+    peer_access: Option<PeerAccess>,
+    /// Its place in [`Plan::sent`].
+    index: usize,
+}
 
-/// All that can fail on one PE alone, before the PEs meet.
-fn prepare(heap: &'static Heap, pieces: &mut [Piece]) -> Result<(Plan, Vec<Terms>, ToStage)> {
+/// A plan, with what it takes to complete it.
+#[derive(Default)]
+struct Draft {
+    plan: Plan,
+    to_stage: BTreeMap<Pe, ToStage>,
+    layout: Layout,
+}
+
+/// What can be settled, and can fail, on one PE alone, before the PEs meet.
+fn prepare(heap: &'static Heap, pieces: &mut [Piece]) -> Result<(Draft, Vec<Terms>)> {
     check_overlaps(pieces)?;
     // This keeps the order of adding among equals.
     pieces.sort_by_key(|piece| (piece.pe, piece.side, piece.tag));
-    let (mut plan, mut all_terms, mut to_stage, mut next) = (Plan::default(), Vec::new(), ToStage::new(), 0);
-    for with_peer in pieces.chunk_by(|a, b| a.pe == b.pe) {
-        let peer = with_peer[0].pe;
+    // A commit that has failed may have given them copies.
+    pieces.iter_mut().filter(|piece| piece.gpu.is_some()).for_each(|piece| piece.in_a_row = None);
+    let (mut draft, mut all_terms, mut next) = (Draft::default(), Vec::new(), 0);
+    let Draft { plan, to_stage, layout } = &mut draft;
+    while let Some(with_peer) = pieces[next..].chunk_by(|a, b| a.pe == b.pe).next() {
+        let (peer, first) = (with_peer[0].pe, next);
         let is_near =
             peer != heap.my_pe && heap.on_host().unwrap_or(heap.routes.control).direct_address(peer, 0).is_some();
         let (mut messages, mut ranges) = (Vec::new(), Vec::new());
@@ -64,16 +88,19 @@ fn prepare(heap: &'static Heap, pieces: &mut [Piece]) -> Result<(Plan, Vec<Terms
             next += message.len();
         }
         match heap.messenger.filter(|_| !is_near) {
-            _ if peer == heap.my_pe => plan.own = Some(OwnLink::new(pieces, &ranges)?),
-            Some(messenger) => plan.posted.push((peer, PostedLink::new(messenger, pieces, &ranges)?)),
+            _ if peer == heap.my_pe => plan.own = OwnLink::new(pieces, &ranges, layout)?,
+            Some(messenger) => plan.posted.push((peer, PostedLink::new(messenger, pieces, &ranges, layout)?)),
             None => {
                 let spare = Spare::new(is_near, pieces, &ranges)?;
-                to_stage.insert(peer, (ranges, spare));
+                let peer_access = is_near.then(|| PeerAccess::offer(heap, pieces, first..next)).flatten();
+                to_stage.insert(peer, ToStage { messages: ranges, spare, peer_access, index: plan.sent.len() });
             }
         }
         let is_staged = to_stage.contains_key(&peer);
         let sends = messages.iter().filter(|message| message.side == Side::Send);
-        plan.sent.push((peer, sends.map(|message| message.bytes).fold(0, usize::saturating_add)));
+        let stays_on_gpu = peer == heap.my_pe && plan.own.is_none();
+        let path = if stays_on_gpu { Path::Gpu } else { heap.routes.control.path_to(peer) };
+        plan.sent.push((path, sends.map(|message| message.bytes).fold(0, usize::saturating_add)));
         all_terms.push(Terms { peer, messages, is_staged, our_place: 0, their_place: 0 });
     }
     if !plan.posted.is_empty() {
@@ -83,13 +110,53 @@ fn prepare(heap: &'static Heap, pieces: &mut [Piece]) -> Result<(Plan, Vec<Terms
         let tag = heap.exchanges.lock().take_tag().ok_or_else(too_many)?;
         plan.tag = Some(Tag(heap, tag));
     }
-    Ok((plan, all_terms, to_stage))
+    Ok((draft, all_terms))
 }
 
 struct Meeting<'a> {
     gathering: &'a mut Gathering,
-    plan: &'a mut Plan,
+    draft: &'a mut Draft,
     staging_bytes: usize,
+    /// Whether this PE has a piece on a GPU and, once the PEs have met, whether any has.
+    has_gpus: bool,
+}
+
+impl Meeting<'_> {
+    /// Keeps the peer access that both sides have, takes those links' data out of their terms, and finds room for it.
+    fn agree_on_peer_access(&mut self, all_terms: &mut [Terms]) -> Result<()> {
+        let mut bytes = 0usize;
+        for terms in all_terms.iter_mut().filter(|terms| terms.is_staged) {
+            let offer = self.draft.to_stage.get_mut(&terms.peer).and_then(|link| link.peer_access.take());
+            let has_theirs = self.swap(terms.peer, &[offer.is_some().into()])? == [1];
+            let Some(mut access) = offer.filter(|_| has_theirs) else { continue };
+            let is_possible = access.is_possible();
+            let theirs = self.swap(terms.peer, &[is_possible.into(), bytes as u64])?;
+            if let Some(link) = self.draft.to_stage.get_mut(&terms.peer).filter(|_| is_possible && theirs[0] == 1) {
+                (access.places, bytes) = ([bytes, theirs[1] as usize], bytes.saturating_add(access.bytes()));
+                (link.peer_access, self.draft.plan.sent[link.index].0) = (Some(access), Path::Gpu);
+                (terms.messages, link.messages) = Default::default();
+            }
+        }
+        if self.group().any(bytes > 0)? {
+            self.draft.plan.gpu_staging = Some(self.gathering.allocate_gpu_staging(bytes)?);
+        }
+        Ok(())
+    }
+}
+
+impl Draft {
+    /// Finds the rest of the pieces on GPUs their places, and makes the packer.
+    fn finish_layout(&mut self, heap: &Heap, pieces: &mut [Piece]) -> Result<()> {
+        let mut layout = std::mem::take(&mut self.layout);
+        for ToStage { messages, peer_access, .. } in self.to_stage.values() {
+            match (peer_access.as_ref().zip(self.plan.gpu_staging.as_ref()), messages.first().zip(messages.last())) {
+                (Some((access, (block, _))), _) => access.lay_out(heap, pieces, *block, &mut layout)?,
+                (None, Some((first, last))) => layout.bring_to_host(&mut pieces[first.start..last.end])?,
+                (None, None) => {}
+            }
+        }
+        layout.finish(heap).map(|packer| self.plan.packer = packer)
+    }
 }
 
 impl Parley for Meeting<'_> {
@@ -102,8 +169,11 @@ impl Parley for Meeting<'_> {
     fn begin(&mut self, words: [u64; 2]) -> Result<[u64; 2]> {
         let add =
             |ours: &mut [u64], theirs: &[u64]| ours.iter_mut().zip(theirs).for_each(|(a, b)| *a = a.wrapping_add(*b));
-        self.gathering
-            .begin((COMMIT, &String::new), (2, |cargo| cargo.copy_from_slice(&words)), add, |sums| [sums[0], sums[1]])
+        let fill = |cargo: &mut [u64]| cargo.copy_from_slice(&[words[0], words[1], self.has_gpus.into()]);
+        let [sums @ .., gpus] =
+            self.gathering.begin((COMMIT, &String::new), (3, fill), add, |sums| [sums[0], sums[1], sums[2]])?;
+        self.has_gpus = gpus > 0;
+        Ok(sums)
     }
 
     fn swap(&mut self, peer: Pe, ours: &[u64]) -> Result<Vec<u64>> {
@@ -113,8 +183,11 @@ impl Parley for Meeting<'_> {
     }
 
     fn set_aside(&mut self, all_terms: &mut [Terms], any_is_staged: bool) -> Result<()> {
+        if self.has_gpus && any_is_staged {
+            self.agree_on_peer_access(all_terms)?;
+        }
         for terms in all_terms.iter_mut() {
-            terms.our_place = self.plan.tag.as_ref().map_or(0, |tag| tag.1.into());
+            terms.our_place = self.draft.plan.tag.as_ref().map_or(0, |tag| tag.1.into());
             if terms.is_staged {
                 terms.our_place = self.staging_bytes as u64;
                 self.staging_bytes = self.staging_bytes.saturating_add(Area::of(&terms.messages, Side::Send).bytes());
@@ -122,7 +195,7 @@ impl Parley for Meeting<'_> {
         }
         if any_is_staged {
             let Staging { segment, offset, .. } =
-                self.plan.staging.insert(self.gathering.allocate_staging(self.staging_bytes)?);
+                self.draft.plan.staging.insert(self.gathering.allocate_staging(self.staging_bytes)?);
             for Terms { messages, our_place, .. } in all_terms.iter().filter(|terms| terms.is_staged) {
                 // SAFETY: the area lies in the new block, and the neighbour is told of it after this.
                 unsafe { Area::of(messages, Side::Send).clear(segment.base() + *offset + *our_place as usize) };
@@ -137,19 +210,26 @@ impl Parley for Meeting<'_> {
 /// # Safety
 /// The pieces' buffers are live whenever the plan is under way.
 pub unsafe fn commit(heap: &'static Heap, pieces: Result<&mut [Piece]>) -> Result<Plan> {
-    let prepared = pieces.and_then(|pieces| prepare(heap, pieces));
-    let sent =
-        prepared.iter().flat_map(|(plan, ..)| &plan.sent).map(|&(_, bytes)| bytes).fold(0, usize::saturating_add);
+    let prepared = pieces.and_then(|pieces| Ok((prepare(heap, pieces)?, pieces)));
+    let sent = prepared.iter().flat_map(|((draft, _), _)| &draft.plan.sent);
+    let sent = sent.map(|&(_, bytes)| bytes).fold(0, usize::saturating_add);
     heap.gather("symmap_exchange_commit", sent, |gathering| {
-        let (mut plan, mut all_terms, mut to_stage) = prepared.map_err(|error| gathering.refuse(error))?;
+        let ((mut draft, mut all_terms), pieces) = prepared.map_err(|error| gathering.refuse(error))?;
         let (began, earlier_messages) = (heap.trace.now(), gathering.group().messages);
-        let mut meeting = Meeting { gathering, plan: &mut plan, staging_bytes: 0 };
+        let has_gpus = pieces.iter().any(|piece| piece.gpu.is_some());
+        let mut meeting = Meeting { gathering, draft: &mut draft, staging_bytes: 0, has_gpus };
         matching::commit(&mut meeting, &mut all_terms)?;
-        let (staging_bytes, messages) = (meeting.staging_bytes, gathering.group().messages - earlier_messages);
+        let Meeting { staging_bytes, has_gpus, .. } = meeting;
+        if has_gpus {
+            gathering.group().all_succeed(draft.finish_layout(heap, pieces))?;
+        }
+        let (Draft { mut plan, mut to_stage, .. }, messages) = (draft, gathering.group().messages - earlier_messages);
 
         for terms in &all_terms {
-            if let Some(((ranges, spare), staging)) = to_stage.remove(&terms.peer).zip(plan.staging.as_ref()) {
-                plan.staged.push((terms.peer, StagedLink::new(staging, terms, &ranges, spare)));
+            if let Some((ToStage { messages, spare, .. }, staging)) =
+                to_stage.remove(&terms.peer).zip(plan.staging.as_ref())
+            {
+                plan.staged.push((terms.peer, StagedLink::new(staging, terms, &messages, spare)));
             } else if let Ok(index) = plan.posted.binary_search_by_key(&terms.peer, |(peer, _)| *peer) {
                 // SAFETY: as the caller promises.
                 unsafe {

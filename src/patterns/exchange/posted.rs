@@ -2,23 +2,27 @@
 
 use std::ops::Range;
 
-use super::piece::{Piece, bytes_of, copy_messages, in_a_row};
+use super::packer::Layout;
+use super::piece::{Piece, bytes_of, copy_messages, in_a_row, one_gpu};
 use crate::agreement::matching::Side;
 use crate::error::Result;
-use crate::heap::Heap;
+use crate::gpu::{Engine, Location};
 use crate::ids::Pe;
-use crate::patterns::gpu::host_buffer;
-use crate::transport::LARGEST_PIECE;
+use crate::patterns::on_host::host_buffer;
 use crate::transport::messenger::{Envelope, Messenger, Request};
+use crate::transport::{LARGEST_PIECE, mpi_library};
 
 /// All that goes one way is packed into one message. From this size on, a tag's data goes by itself, as it may then need no packing.
 const ALONE_BYTES: usize = 64 << 10;
 
+#[derive(Default)]
 struct Parcel {
     /// The pieces that are packed, as ranges of the exchange's.
     packed: Vec<Range<usize>>,
     addresses: Range<usize>,
     _buffer: Box<[u8]>,
+    /// The GPU whose memory the library is given.
+    gpu: Option<&'static Engine>,
     requests: Vec<Request>,
     /// How many of the requests are complete.
     done: usize,
@@ -31,27 +35,50 @@ pub struct PostedLink {
 }
 
 impl Parcel {
-    fn new(pieces: &[Piece], messages: Vec<Range<usize>>) -> Result<Self> {
+    fn new(pieces: &mut [Piece], messages: Vec<Range<usize>>, layout: &mut Layout) -> Result<Self> {
         let bytes = messages.iter().map(|message| bytes_of(&pieces[message.clone()])).fold(0, usize::saturating_add);
+        let at = |addresses| Self { addresses, ..Self::default() };
+        let all = || messages.iter().flat_map(|message| &pieces[message.clone()]);
+        if let Some(ordinal) = one_gpu(all()) {
+            let is_direct = mpi_library::takes_gpu_memory();
+            let start = layout.buffer(ordinal, if is_direct { Location::Device } else { Location::Pinned }, bytes)?;
+            layout.place(ordinal, all(), [start; 2]);
+            return Ok(Self { gpu: is_direct.then(|| Engine::of(ordinal)).transpose()?, ..at(start..start + bytes) });
+        }
+        messages.iter().try_for_each(|message| layout.bring_to_host(&mut pieces[message.clone()]))?;
         if let [message] = &messages[..]
             && let Some(addresses) = in_a_row(&pieces[message.clone()])
         {
-            return Ok(Self { packed: Vec::new(), addresses, _buffer: Box::default(), requests: Vec::new(), done: 0 });
+            return Ok(at(addresses));
         }
         let mut _buffer = host_buffer(bytes)?;
         let start = _buffer.as_mut_ptr() as usize;
-        Ok(Self { packed: messages, addresses: start..start + bytes, _buffer, requests: Vec::new(), done: 0 })
+        Ok(Self { packed: messages, _buffer, ..at(start..start + bytes) })
     }
 
     fn start(&mut self, messenger: &dyn Messenger) -> Result<()> {
         self.done = 0;
-        self.requests.iter_mut().try_for_each(|request| messenger.start(request))
+        in_context(self.gpu, || self.requests.iter_mut().try_for_each(|request| messenger.start(request)))
+    }
+}
+
+/// A library that reads a GPU's memory expects its context to be current.
+#[inline(always)]
+fn in_context<T>(gpu: Option<&Engine>, call: impl FnOnce() -> Result<T>) -> Result<T> {
+    match gpu {
+        None => call(),
+        Some(engine) => engine.with_context(call),
     }
 }
 
 impl PostedLink {
-    pub fn new(messenger: &'static dyn Messenger, pieces: &[Piece], messages: &[Range<usize>]) -> Result<Self> {
-        let parcels = |side| {
+    pub fn new(
+        messenger: &'static dyn Messenger,
+        pieces: &mut [Piece],
+        messages: &[Range<usize>],
+        layout: &mut Layout,
+    ) -> Result<Self> {
+        let mut parcels = |side| {
             let on_side = messages.iter().filter(|message| pieces[message.start].side == side).cloned();
             let (alone, joined): (Vec<_>, Vec<_>) =
                 on_side.partition(|message| bytes_of(&pieces[message.clone()]) >= ALONE_BYTES);
@@ -59,7 +86,7 @@ impl PostedLink {
                 .filter(|joined| !joined.is_empty())
                 .into_iter()
                 .chain(alone.into_iter().map(|message| vec![message]));
-            all.map(|messages| Parcel::new(pieces, messages)).collect::<Result<_>>()
+            all.map(|messages| Parcel::new(pieces, messages, layout)).collect::<Result<_>>()
         };
         Ok(Self { messenger, parcels: [parcels(Side::Send)?, parcels(Side::Receive)?] })
     }
@@ -70,12 +97,12 @@ impl PostedLink {
     /// The pieces' buffers are live whenever the link is under way.
     pub unsafe fn connect(&mut self, pe: Pe, tags: [u16; 2]) -> Result<()> {
         for (side, parcels) in [Side::Send, Side::Receive].into_iter().zip(&mut self.parcels) {
-            for Parcel { addresses, requests, .. } in parcels {
+            for Parcel { addresses, requests, gpu, .. } in parcels {
                 for start in addresses.clone().step_by(LARGEST_PIECE) {
                     let addresses = start..addresses.end.min(start + LARGEST_PIECE);
                     let envelope = Envelope { is_send: side == Side::Send, pe, tag: tags[side as usize], addresses };
                     // SAFETY: as the caller promises.
-                    requests.push(unsafe { self.messenger.prepare(envelope) }?);
+                    requests.push(in_context(*gpu, || unsafe { self.messenger.prepare(envelope) })?);
                 }
             }
         }
@@ -92,10 +119,10 @@ impl PostedLink {
 
     /// # Safety
     /// These are the pieces that it was made for, and their buffers are live.
-    pub unsafe fn start_sends(&mut self, heap: &Heap, pieces: &[Piece]) -> Result<()> {
+    pub unsafe fn start_sends(&mut self, pieces: &[Piece]) -> Result<()> {
         self.parcels[Side::Send as usize].iter_mut().try_for_each(|parcel| {
             // SAFETY: as the caller promises.
-            unsafe { copy_messages::<true>(heap, pieces, &parcel.packed, parcel.addresses.start) }?;
+            unsafe { copy_messages::<true>(pieces, &parcel.packed, parcel.addresses.start) };
             parcel.start(self.messenger)
         })
     }
@@ -104,18 +131,18 @@ impl PostedLink {
     ///
     /// # Safety
     /// As for [`start_sends`](Self::start_sends).
-    pub unsafe fn poll(&mut self, heap: &Heap, pieces: &[Piece]) -> Result<bool> {
+    pub unsafe fn poll(&mut self, pieces: &[Piece]) -> Result<bool> {
         // One failed test is progress enough for all.
         for side in [Side::Receive, Side::Send] {
-            for Parcel { packed, addresses, requests, done, .. } in &mut self.parcels[side as usize] {
+            for Parcel { packed, addresses, requests, done, gpu, .. } in &mut self.parcels[side as usize] {
                 while let Some(request) = requests.get_mut(*done) {
-                    if !self.messenger.test(request, None)? {
+                    if !in_context(*gpu, || self.messenger.test(request, None))? {
                         return Ok(false);
                     }
                     *done += 1;
                     if side == Side::Receive && *done == requests.len() {
                         // SAFETY: as the caller promises.
-                        unsafe { copy_messages::<false>(heap, pieces, packed, addresses.start) }?;
+                        unsafe { copy_messages::<false>(pieces, packed, addresses.start) };
                     }
                 }
             }

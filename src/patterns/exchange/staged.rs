@@ -17,9 +17,9 @@ use super::gauge::Gauge;
 use super::piece::{Piece, bytes_of, copy_all, copy_messages, in_a_row};
 use crate::agreement::matching::{Side, Terms};
 use crate::error::Result;
-use crate::heap::{Heap, Staging};
+use crate::heap::Staging;
 use crate::ids::Pe;
-use crate::patterns::gpu::host_buffer;
+use crate::patterns::on_host::host_buffer;
 use crate::transport::{Completion, Direction, Rows, Segment, Transfer, copy, word_at};
 
 /// Below this size, two copies are quicker than one copy and a second trip between the cores.
@@ -54,17 +54,15 @@ impl Lane {
     ///
     /// # Safety
     /// As for [`copy_messages`].
-    unsafe fn stream(&self, heap: &Heap, pieces: &[Piece], spare: &mut [u8], mut packed: usize) -> Result<()> {
+    unsafe fn stream(&self, pieces: &[Piece], spare: &mut [u8], mut packed: usize) {
         for message in &self.packed {
             let (message, spare) = (&pieces[message.clone()], spare.as_mut_ptr() as usize);
             // SAFETY: as the caller promises, and the spare memory has room for any message that needs it.
-            let row = in_a_row(message)
-                .map_or_else(|| unsafe { copy_all::<true>(heap, message, spare) }.map(|end| spare..end), Ok)?;
+            let row = in_a_row(message).unwrap_or_else(|| spare..unsafe { copy_all::<true>(message, spare) });
             // SAFETY: as the caller promises.
             unsafe { copy::stream(packed, row.start, row.len()) };
             packed += row.len();
         }
-        Ok(())
     }
 
     /// Says whether the direct copies of `step` are complete. If they are this PE's to make, or if it `is_impatient`, it makes
@@ -154,7 +152,7 @@ impl StagedLink {
     /// # Safety
     /// These are the pieces that it was made for, their buffers are live, and the step before this one is complete.
     #[inline]
-    pub unsafe fn start(&mut self, heap: &Heap, pieces: &[Piece], step: u64) -> Result<()> {
+    pub unsafe fn start(&mut self, pieces: &[Piece], step: u64) -> Result<()> {
         let Self { outgoing, gauge, spare, .. } = self;
         let stamp = outgoing.stamps[step as usize % 2];
         let streams = |bytes| gauge.as_ref().is_some_and(|gauge| gauge.streams(bytes));
@@ -162,14 +160,14 @@ impl StagedLink {
         unsafe {
             match spare {
                 Spare::Near(spare) if streams(outgoing.packed_bytes) => {
-                    outgoing.stream(heap, pieces, spare, stamp + outgoing.head)
+                    outgoing.stream(pieces, spare, stamp + outgoing.head)
                 }
                 _ => {
                     copy::take_lines(stamp + outgoing.head, outgoing.packed_bytes);
-                    copy_messages::<true>(heap, pieces, &outgoing.packed, stamp + outgoing.head)
+                    copy_messages::<true>(pieces, &outgoing.packed, stamp + outgoing.head)
                 }
             }
-        }?;
+        }
         (outgoing.is_streamed, self.polls) = (streams(outgoing.direct_bytes), 0);
         if let Spare::Far(_) = spare {
             return self.segment.post(self.pe, self.incoming.start + Area::posted(step), &[step]);
@@ -185,11 +183,11 @@ impl StagedLink {
     /// # Safety
     /// As for [`start`](Self::start), which was called for this step.
     #[inline]
-    pub unsafe fn poll(&mut self, heap: &Heap, pieces: &[Piece], step: u64) -> Result<bool> {
+    pub unsafe fn poll(&mut self, pieces: &[Piece], step: u64) -> Result<bool> {
         if self.received < step {
             let Some(data) = self.arrival(step)? else { return Ok(false) };
             // SAFETY: as the caller promises.
-            unsafe { copy_messages::<false>(heap, pieces, &self.incoming.packed, data) }?;
+            unsafe { copy_messages::<false>(pieces, &self.incoming.packed, data) };
             self.gauge.iter_mut().for_each(|gauge| gauge.read(step));
             self.received = step;
         }

@@ -4,12 +4,13 @@ use std::ffi::c_int;
 
 use shmem_sys::nvshmem::{self as sys, InitAttr, Nvshmem, UniqueId};
 
+use super::probe;
 use crate::cuda::{self, Gpu};
 use crate::error::{Error, Result};
 use crate::ids::Pe;
+use crate::loader;
 use crate::settings::{Environment, value};
 use crate::size::Size;
-use crate::{digest, loader};
 
 /// NVSHMEM grows its heap in steps of `NVSHMEM_CUMEM_GRANULARITY`, up to `NVSHMEM_MAX_MEMORY_PER_GPU`.
 const DEFAULT_GRANULE: u64 = 512 << 20;
@@ -24,22 +25,33 @@ pub const BOUNCE_BYTES: usize = 4 << 20;
 pub struct Starter {
     pub(super) library: Nvshmem,
     pub(super) gpu: Gpu,
-    pub(super) ordinal: u32,
     pub(super) bytes: usize,
     /// Whether symmap starts the library. A program may have started it for itself.
     pub(super) is_ours: bool,
     granule: u64,
 }
 
+/// Whether the program has loaded NVSHMEM and started it.
+pub fn is_running() -> bool {
+    // SAFETY: this is the library's SONAME.
+    let library = loader::Object::named(sys::LIBRARY).and_then(|_| unsafe { Nvshmem::load() }.ok());
+    library.is_some_and(|library| has_started(&library))
+}
+
+fn has_started(library: &Nvshmem) -> bool {
+    // SAFETY: the query may be made at any time.
+    unsafe { (library.nvshmemx_init_status)() >= sys::STATUS_IS_INITIALIZED }
+}
+
 impl Starter {
-    /// Loads the driver and the library, for a window of `bytes` on the GPU `ordinal`.
-    pub fn new(ordinal: u32, bytes: usize) -> Result<Self> {
+    /// Loads the driver and the library, for a window of `bytes` on the GPU `ordinal`. `why` says why it is needed.
+    pub fn new(ordinal: u32, bytes: usize, why: &str) -> Result<Self> {
         // With no driver, NVSHMEM's start reports success, and its next call ends the process.
         let gpu = Gpu::get(ordinal)?;
         // SAFETY: this is NVSHMEM's SONAME.
         let library = unsafe { Nvshmem::load() }.map_err(|error| {
             Error::Library(format!(
-                "a symmetric heap on a GPU needs NVSHMEM 3, which can't be loaded ({}). Install it (the PyPI package \
+                "the heap needs NVSHMEM 3, because {why}, and that can't be loaded ({}). Install it (the PyPI package \
                  nvidia-nvshmem-cu12 has it), and put the folder of {} on LD_LIBRARY_PATH.",
                 loader::cause(&error),
                 sys::LIBRARY
@@ -49,9 +61,7 @@ impl Starter {
         let granule = environment.parse("NVSHMEM_CUMEM_GRANULARITY", value::size)?.unwrap_or(DEFAULT_GRANULE);
         let granule = granule.max(LEAST_GRANULE);
         let limit = environment.parse("NVSHMEM_MAX_MEMORY_PER_GPU", value::size)?.unwrap_or(DEFAULT_LIMIT);
-        // SAFETY: the query may be made at any time.
-        let is_ours = unsafe { (library.nvshmemx_init_status)() } < sys::STATUS_IS_INITIALIZED;
-        let starter = Self { library, gpu, ordinal, bytes, is_ours, granule };
+        let starter = Self { is_ours: !has_started(&library), library, gpu, bytes, granule };
         if starter.growth() + granule >= limit {
             return Err(Error::Setting(format!(
                 "a heap of {} doesn't fit in NVSHMEM's limit of {}. Lower SYMMAP_HEAP_SIZE, or raise NVSHMEM_MAX_MEMORY_PER_GPU.",
@@ -59,13 +69,35 @@ impl Starter {
                 Size(limit)
             )));
         }
-        // This is the whole heap where the GPU has no virtual memory management, and is ignored elsewhere.
-        if is_ours && environment.parse("NVSHMEM_SYMMETRIC_SIZE", value::size)?.is_none() {
-            let size = std::iter::once(("NVSHMEM_SYMMETRIC_SIZE", Some(starter.block_bytes() as u64)));
-            let object = loader::Object::containing(starter.library.nvshmemx_init_status as usize);
-            object.map_or(Ok(()), |object| loader::tell_settings(&object, size))?;
-        }
         Ok(starter)
+    }
+
+    /// Whether a quiet ends when a put has reached the far network card, and not its memory. It does on libfabric, up to 3.4.5.
+    pub(super) fn quiet_is_early(&self) -> bool {
+        let [mut major, mut minor, mut patch] = [0; 3];
+        // SAFETY: the query may be made at any time, and writes three `int`s.
+        unsafe { (self.library.nvshmemx_vendor_get_version_info)(&mut major, &mut minor, &mut patch) };
+        let is_libfabric =
+            std::env::var("NVSHMEM_REMOTE_TRANSPORT").is_ok_and(|name| name.eq_ignore_ascii_case("libfabric"));
+        is_libfabric && [major, minor, patch] <= [3, 4, 5]
+    }
+
+    /// Gives the library the settings that suit symmap, except those that the user has set.
+    pub fn choose_settings(&self, needs_network: bool) -> Result<()> {
+        let on = || Some("1".to_string());
+        let settings = [
+            // This is the whole heap where the GPU has no virtual memory management, and is ignored elsewhere.
+            ("NVSHMEM_SYMMETRIC_SIZE", Some(self.block_bytes().to_string())),
+            // These two serve only its collectives. Both fail where PEs share a GPU, and take memory elsewhere.
+            ("NVSHMEM_DISABLE_NVLS", on()),
+            ("NVSHMEM_DISABLE_NCCL", on()),
+            // Without these two, a thread spins on a core for a network that nothing uses.
+            ("NVSHMEM_DISABLE_LOCAL_ONLY_PROXY", on()),
+            ("NVSHMEM_REMOTE_TRANSPORT", (!needs_network).then(|| "none".into())),
+        ];
+        let unset = settings.into_iter().filter(|(name, _)| std::env::var_os(name).is_none_or(|text| text.is_empty()));
+        let object = loader::Object::containing(self.library.nvshmemx_init_status as usize);
+        object.map_or(Ok(()), |object| loader::tell_settings(&object, unset))
     }
 
     pub fn is_ours(&self) -> bool {
@@ -73,8 +105,7 @@ impl Starter {
     }
 
     pub(super) fn is_running(&self) -> bool {
-        // SAFETY: the query may be made at any time.
-        unsafe { (self.library.nvshmemx_init_status)() >= sys::STATUS_IS_INITIALIZED }
+        has_started(&self.library)
     }
 
     /// Whether the library's heap grows on demand. Otherwise its start takes all of it, and a full one gives NULL.
@@ -83,16 +114,11 @@ impl Starter {
 
         let is_on = |text: String| !text.starts_with(['0', 'n', 'N', 'f', 'F']);
         let mut grows = !std::env::var("NVSHMEM_DISABLE_CUDA_VMM").is_ok_and(is_on);
-        let (mut device, mut has) = (0, 0);
-        // SAFETY: the driver is started, and writes one value.
-        unsafe { cuda::call!(cuDeviceGet(&mut device, self.ordinal as c_int)) }?;
         for attribute in [
             CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED,
             CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
         ] {
-            // SAFETY: as above.
-            unsafe { cuda::call!(cuDeviceGetAttribute(&mut has, attribute, device)) }?;
-            grows &= has != 0;
+            grows &= cuda::attribute(self.gpu.ordinal, attribute)? != 0;
         }
         Ok(grows)
     }
@@ -105,11 +131,6 @@ impl Starter {
         (self.block_bytes() as u64 + BLOCK_ALIGNMENT).next_multiple_of(self.granule)
     }
 
-    /// The same for PEs that share a GPU.
-    pub fn gpu_id(&self) -> Result<u64> {
-        Ok(self.gpu.uuid()?.into_iter().fold(0, |state, byte| digest::mix(state, byte.into())))
-    }
-
     /// Checks that the GPU has room for the windows of the `sharers` PEs that use it. A heap that fails to grow
     /// takes the process down, so it must never be tried. What the library's start takes is known only afterwards,
     /// so this is called before and after.
@@ -120,16 +141,14 @@ impl Starter {
         }
         // One granule is for the library's own buffers.
         let needed = (self.growth() + if is_running { 0 } else { self.granule }) * sharers as u64;
-        let mut free = 0;
-        // SAFETY: the context is current, and the driver writes two sizes.
-        self.gpu.with_context(|| unsafe { cuda::call!(cuMemGetInfo_v2(&mut free, &mut 0)) })?;
+        let free = self.gpu.free_bytes()?;
         if free as u64 >= needed {
             return Ok(());
         }
         Err(Error::OutOfMemory(format!(
             "CUDA device {} has {} free, but NVSHMEM needs {} there for a heap of {} on each of {sharers} PE(s). \
              Lower SYMMAP_HEAP_SIZE, or give each PE a GPU of its own: see symmap_node_pe().",
-            self.ordinal,
+            self.gpu.ordinal,
             Size(free as u64),
             Size(needed),
             Size(self.bytes as u64)
@@ -170,14 +189,20 @@ impl Starter {
             };
             Ok((code, (library.nvshmemx_init_status)()))
         })?;
-        // A start that fails after the PEs have met still returns 0.
-        if code == 0 && status >= sys::STATUS_IS_INITIALIZED {
-            return Ok(());
-        }
+        // A start that fails after the PEs have met still returns 0. One that fails in its last steps has a good status too.
+        // It leaves no table of teams, which nothing shows but that the next call crashes.
+        // SAFETY: the query reads that table.
+        let count_team = || _ = unsafe { (library.nvshmem_team_n_pes)(sys::TEAM_SHARED) };
+        let failure = match (code, status) {
+            // SAFETY: as above.
+            (0, sys::STATUS_IS_INITIALIZED..) if unsafe { probe::crashes(&count_team) } => "in its last steps".into(),
+            (0, sys::STATUS_IS_INITIALIZED..) => return Ok(()),
+            _ => format!("code {code}, status {status}"),
+        };
         Err(Error::Library(format!(
-            "NVSHMEM failed to start on CUDA device {} (code {code}, status {status}). Set NVSHMEM_DEBUG=INFO to see \
-             why. On one node, NVSHMEM_REMOTE_TRANSPORT=none leaves the network out.",
-            self.ordinal
+            "NVSHMEM failed to start on CUDA device {} ({failure}). Set NVSHMEM_DEBUG=INFO to see why. On one node, \
+             SYMMAP_GPU_TRANSPORT=driver does without it.",
+            self.gpu.ordinal
         )))
     }
 

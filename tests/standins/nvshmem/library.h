@@ -12,7 +12,7 @@ enum { MAX_PES = 64 };
 
 struct options {
   size_t granule, symmetric_size, most_memory;
-  bool vmm, nvls, local_only_proxy, remote_transport;
+  bool vmm, nvls, local_only_proxy, remote_transport, libfabric;
 };
 
 extern struct options options;

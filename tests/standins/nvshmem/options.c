@@ -21,6 +21,7 @@ void read_options(void) {
       .granule = setting("NVSHMEM_CUMEM_GRANULARITY", 512 * MIB),
       .symmetric_size = setting("NVSHMEM_SYMMETRIC_SIZE", GIB),
       .most_memory = setting("NVSHMEM_MAX_MEMORY_PER_GPU", 128 * GIB),
+      .libfabric = transport && strcasecmp(transport, "libfabric") == 0,
       .vmm = !is_on("NVSHMEM_DISABLE_CUDA_VMM"),
       .nvls = !is_on("NVSHMEM_DISABLE_NVLS"),
       .local_only_proxy = !is_on("NVSHMEM_DISABLE_LOCAL_ONLY_PROXY"),

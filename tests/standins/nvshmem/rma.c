@@ -13,6 +13,7 @@ struct transfer {
   void *local;
   char *remote; /* as the CPU finds it */
   size_t bytes;
+  int pe;
   char *staged;          /* the data of a blocking put, whose source is free again */
   unsigned completed_by; /* the issuers whose quiet completes it; 0 until its stream reaches it */
   uint64_t fences;       /* before it was issued */
@@ -30,12 +31,39 @@ static char *local_view(const struct transfer *transfer) {
   return view;
 }
 
+/* On libfabric, a complete put has only reached the far network card. The next get from there pushes it on. */
+static struct held_put {
+  struct held_put *newer;
+  char *remote;
+  size_t bytes;
+  char data[];
+} *held[MAX_PES];
+
+static void hold(const struct transfer *transfer, const char *data) {
+  struct held_put **last = &held[transfer->pe];
+  while (*last) last = &(*last)->newer;
+  *last = allocate(sizeof **last + transfer->bytes);
+  **last = (struct held_put){NULL, transfer->remote, transfer->bytes};
+  memcpy((*last)->data, data, transfer->bytes);
+}
+
+static void release_held(int pe) {
+  for (struct held_put *put; (put = held[pe]); free(put)) {
+    memcpy(put->remote, put->data, put->bytes);
+    held[pe] = put->newer;
+  }
+}
+
 static void deliver(struct transfer *transfer) {
-  if (transfer->form & GET)
-    memmove(local_view(transfer), transfer->remote, transfer->bytes);
-  else
-    memmove(transfer->remote, transfer->staged ? transfer->staged : local_view(transfer),
-            transfer->bytes);
+  char *local = transfer->staged ? transfer->staged : local_view(transfer);
+  if (transfer->form & GET) {
+    release_held(transfer->pe);
+    memmove(local, transfer->remote, transfer->bytes);
+  } else if (options.libfabric && across_network(transfer->pe)) {
+    hold(transfer, local);
+  } else {
+    memmove(transfer->remote, local, transfer->bytes);
+  }
   *(transfer->older ? &transfer->older->newer : &oldest) = transfer->newer;
   *(transfer->newer ? &transfer->newer->older : &newest) = transfer->older;
   free(transfer->staged);
@@ -90,6 +118,7 @@ static struct transfer *admit(const char *function, unsigned form, const void *l
                                 .local = (void *)local,
                                 .remote = remote_view(function, remote, bytes, pe),
                                 .bytes = bytes,
+                                .pe = pe,
                                 .fences = fences};
   if (in_heap(local))
     remote_view(function, local, bytes, job.pe);

@@ -1,0 +1,124 @@
+/* What only the stand-in driver can show: what a call costs, and what happens while a GPU is busy or full. */
+#define _GNU_SOURCE
+#include <dirent.h>
+#include <standins.h>
+
+#include "gpu.h"
+
+static uint64_t calls(const char *const *functions) {
+  uint64_t count = 0;
+  while (*functions) count += STANDIN(standin_cuda_calls)(*functions++);
+  return count;
+}
+
+#define CALLS(...) calls((const char *[]){__VA_ARGS__, NULL})
+
+struct cost {
+  uint64_t launches, waits, others;
+};
+
+static struct cost cost(void) {
+  return (struct cost){CALLS("cuLaunchKernel"), STANDIN(standin_cuda_waits)(),
+                       CALLS("cuMemAlloc_v2", "cuMemHostAlloc", "cuMemCreate", "cuMemMap", "cuMemHostRegister_v2",
+                             "cuModuleLoadData", "cuMemcpyAsync", "cuMemcpy2DAsync_v2")};
+}
+
+/* A cube in a ring of PEs along x, which is its own neighbour along y and z. Each cell holds its place in the whole. */
+static void a_halo_costs_two_launches_and_two_waits(void) {
+  enum { N = 6, SIDE = N + 2, STEPS = 5 };
+  const ptrdiff_t strides[3] = {1, SIDE, SIDE * SIDE};
+  struct array grid = make(SYMMETRIC_MAP, SIDE * SIDE * SIDE * sizeof(long));
+  long *u = (long *)grid.host, expected[SIDE * SIDE * SIDE];
+  for (int i = 0; i < SIDE * SIDE * SIDE; i++) {
+    int x = i % SIDE - 1, y = i / SIDE % SIDE - 1, z = i / SIDE / SIDE - 1;
+    expected[i] = ((me + pes) * N + x) % (pes * N) * 100 + (y + N) % N * 10 + (z + N) % N;
+    u[i] = x >= 0 && x < N && y >= 0 && y < N && z >= 0 && z < N ? expected[i] : -1;
+  }
+  publish(grid);
+  symmap_exchange *x = symmap_exchange_create();
+  for (int way = 0; way < 27; way++) {
+    if (way == 13) continue;
+    size_t counts[3];
+    long edge = 0, ghosts = 0;
+    for (int axis = 0, rest = way; axis < 3; axis++, rest /= 3) {
+      counts[axis] = rest % 3 == 1 ? N : 1;
+      edge += (rest % 3 == 2 ? N : 1) * strides[axis], ghosts += (rest % 3 == 2 ? N + 1 : rest % 3) * strides[axis];
+    }
+    const int pe = (me + pes + way % 3 - 1) % pes;
+    symmap_exchange_add_block(x, SYMMAP_SEND, pe, way, u + edge, sizeof *u, 3, counts, strides);
+    symmap_exchange_add_block(x, SYMMAP_RECEIVE, pe, 26 - way, u + ghosts, sizeof *u, 3, counts, strides);
+  }
+  CHECK(symmap_exchange_commit(x) == 0);
+  for (int turn = 0, is_done = 0; turn < STEPS; turn++) {
+    const struct cost before = cost();
+    CHECK(symmap_exchange_start(x) == 0);
+    for (is_done = 0; turn % 2 && !is_done;) CHECK(symmap_exchange_test(x, &is_done) == 0);
+    CHECK(symmap_exchange_wait(x) == 0);
+    const struct cost after = cost();
+    CHECK(after.launches - before.launches == 2 && after.waits - before.waits == 2 && after.others == before.others);
+    CHECK(memcmp(fetch(grid), expected, sizeof expected) == 0);
+  }
+  symmap_exchange_free(x), discard(grid);
+}
+
+/* On TCP, PE 1's signal lands only while PE 0 makes progress. PE 0's GPU does nothing until it has. */
+static void the_network_goes_on_while_a_gpu_is_waited_for(void) {
+  uint64_t *signals = symmap_signal_alloc(2);
+  struct array a = counted(SYMMETRIC_MAP, 2, 5);
+  symmap_exchange *x = symmap_exchange_create();
+  symmap_exchange_add(x, SYMMAP_SEND, me, 0, a.name, 8), symmap_exchange_add(x, SYMMAP_RECEIVE, me, 0, a.name + 8, 8);
+  CHECK(symmap_exchange_commit(x) == 0);
+  for (int turn = 0; turn < 2; turn++) {
+    symmap_barrier_all();
+    if (me == 1) usleep(100000), symmap_putmem_signal(NULL, NULL, 0, signals + turn, 1, SYMMAP_SIGNAL_SET, 0);
+    if (me != 0) continue;
+    STANDIN(standin_cuda_hold)(signals + turn);
+    if (turn == 0) CHECK(symmap_putmem(a.name, &(long){9}, 8, 0) == 0);
+    else step(x);
+    CHECK(signals[turn] == 1);
+  }
+  static const uint64_t released = 1;
+  STANDIN(standin_cuda_hold)(&released);
+  if (me == 0) CHECK(((long *)fetch(a))[1] == 9);
+  symmap_exchange_free(x), discard(a);
+}
+
+/* PE 1's GPU has 100 MiB. */
+static void a_full_gpu_is_an_error_that_loses_nothing(void) {
+  struct array kept = counted(SYMMETRIC_MAP, 100, me);
+  CHECK(!shmem_partition_malloc(96 * MIB, omp_get_default_device()));
+  CHECK(strstr(symmap_last_error(), "on PE 1, can't allocate") && strstr(symmap_last_error(), "CUDA device 0 has"));
+  struct array fits = make(SYMMETRIC_MAP, 80 * MIB);
+  long got[100];
+  CHECK(symmap_getmem(got, kept.name, sizeof got, next) == 0 && counts_up(got, 100, next));
+  symmap_barrier_all();
+  discard(fits), discard(kept);
+  /* The barrier gives the memory back, on every PE. */
+  symmap_barrier_all();
+  discard(make(LOCAL_MAP, 80 * MIB));
+}
+
+static int has_thread(const char *wanted) {
+  DIR *threads = opendir("/proc/self/task");
+  int is_there = 0;
+  for (struct dirent *entry; (entry = readdir(threads));) {
+    char path[300], name[32] = "";
+    snprintf(path, sizeof path, "/proc/self/task/%s/comm", entry->d_name);
+    FILE *file = fopen(path, "r");
+    is_there |= file && fscanf(file, "%31s", name) == 1 && strcmp(name, wanted) == 0;
+    if (file) fclose(file);
+  }
+  return closedir(threads), is_there;
+}
+
+static void tell_of_nvshmem_s_proxy(void) {
+  discard(make(SYMMETRIC_MAP, 1));
+  puts(has_thread("nvshmem-proxy") ? "there is a proxy" : "there is no proxy");
+}
+
+int main(int argc, char **argv) {
+  start_on_gpus();
+  RUN_CASES(argc, argv, CASE(a_halo_costs_two_launches_and_two_waits), CASE(the_network_goes_on_while_a_gpu_is_waited_for),
+            CASE(a_full_gpu_is_an_error_that_loses_nothing), CASE(tell_of_nvshmem_s_proxy));
+  CHECK(symmap_finalize() == 0);
+}
