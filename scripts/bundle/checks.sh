@@ -16,6 +16,8 @@ check ring 40 'PE 0 got 1' "${pes[@]}" ring
 check demo 60 'symmap .* answer checked' "${pes[@]}" heat "${demo[@]}"
 check doctor 30 'ok +proof' SYMMAP_LIBOMPTARGET=libdevice-image.so "${pes[@]}" symmap doctor --timeout 20
 
+check gpu_heap 40 '' "${pes[@]}" gpu_heap all
+check gpu_exchange 60 '' "${pes[@]}" gpu_exchange all
 check rma 40 'is near' "${pes[@]}" rma all
 check exchange 60 '' TURNS=$turns "${pes[@]}" exchange all
 check collectives 60 '' "${pes[@]}" collectives all
@@ -34,7 +36,9 @@ check cuda_kernel 30 'got what the kernel of PE 0 wrote' "${pes[@]}" cuda_kernel
 check memory_kinds 30 'with CUDA' memory_kinds all
 check memory_pins 30 'with CUDA' memory_pins all
 
-check gcc-exchange 60 '' TURNS=$turns "${pes[@]}" gcc_exchange all
+check gcc-gpu_heap 40 '' "${pes[@]}" gcc_gpu_heap all
+# Where GCC's plugin finds no GPU, this would pass on the CPU.
+check gcc-exchange 60 'iB between GPUs' SYMMAP_STATS=1 TURNS=$turns "${pes[@]}" gcc_exchange all
 
 nvshmem=(SYMMAP_GPU_TRANSPORT=nvshmem "${pes[@]}")
 check nvshmem-rma 40 'is near' "${nvshmem[@]}" rma all

@@ -24,7 +24,7 @@ describe_machine() {
 quote() {
   local text=$1
   ((${#text} <= 12000)) || text=${text:0:6000}$'\n[...]\n'${text: -6000}
-  printf '\n````text\n%s\n````\n' "$text"
+  printf '\n~~~~text\n%s\n~~~~\n' "$text"
 }
 
 summary() {

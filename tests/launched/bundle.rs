@@ -37,7 +37,6 @@ impl Node {
         fs::copy(standins().join("cuda/libcuda.so.1"), node.0.join("driver/libcuda.so.1")).unwrap();
         let nvshmem = standins().join("nvshmem/libnvshmem_host.so.3");
         fs::copy(nvshmem, node.0.join("wheel folder/libnvshmem_host.so.3")).unwrap();
-        fs::copy(standins().join("nvshmem/libnvshmem_host.so.3"), node.0.join("driver/libnvshmem_host.so.3")).unwrap();
         for name in EXAMPLES.into_iter().filter(|&name| name != "ring") {
             let mut build = Command::new(format!("{ROOT}/tests/standins/build-twin"));
             build.arg(format!("{ROOT}/examples/{name}.c")).arg(node.0.join(format!("twins/{name}.so")));
@@ -89,7 +88,7 @@ impl Node {
         for name in EXAMPLES {
             assert!(report.contains(&format!("| {name} | passed |")), "{name} has not passed in:\n{report}");
         }
-        assert!(!report.contains("stand-in CUDA"), "{report}");
+        assert!(!report.contains("## Log of"), "{report}");
     }
 
     fn loads_no_library_of_this_machine_but_the_c_library(&self) {
@@ -101,7 +100,7 @@ impl Node {
         let loaded: Vec<_> = text.lines().filter_map(|line| Some(line.split_once("calling init: ")?.1)).collect();
         assert!(loaded.iter().any(|path| path.ends_with("/bundle/lib/libgomp-plugin-nvptx.so.1")), "{loaded:#?}");
         // Bash loads the last.
-        let allowed = ["/bundle/lib/", "/libcuda.so", "/driver/", "/ld-linux", "/libc.so", "/libm.so", "/libtinfo.so"];
+        let allowed = ["/bundle/lib/", "/libcuda.so", "/ld-linux", "/libc.so", "/libm.so", "/libtinfo.so"];
         for path in loaded {
             assert!(allowed.iter().any(|part| path.contains(part)), "{path} is not in the bundle");
         }
@@ -127,9 +126,10 @@ impl Node {
             "\nbroken\n",
             "| poc | passed |",
             "| its output lacks `with CUDA` |",
+            "| nvshmem-rma | SKIPPED |  | libnvshmem_host.so.3 is not",
             "2 passed, 2 failed",
         ];
-        self.reports(only("ring poc memory_kinds"), 1, &parts);
+        self.reports(only("ring poc memory_kinds nvshmem-*"), 1, &parts);
         let parts = [", at the deadline |", "| gcc-exchange | SKIPPED |  | the deadline of 4 seconds had passed |"];
         self.reports(only("memory_pins gcc-*").arguments(["--deadline", "4"]), 1, &parts);
     }

@@ -1,7 +1,7 @@
 //! The same suites on an NVIDIA GPU, with no stand-in. Where there is none, each test fails.
 //!
 //! `CLANG` names a compiler that can build for the GPU, and `GPU_ARCH` an architecture other than this machine's.
-//! NVSHMEM must be on the loader's path.
+//! NVSHMEM's test needs it on the loader's path.
 
 use std::path::Path;
 use std::process::Command;
@@ -32,14 +32,24 @@ fn passes(job: Job) -> Outcome {
     Job { limit: 5 * job.limit, ..job }.passes()
 }
 
+fn keeps_the_contract(transport: &str) {
+    let settings = format!("ON_GPU={} SYMMAP_GPU_TRANSPORT={transport}", gpu_count());
+    for pes in 1..=3 {
+        passes(for_gpu("tests/programs/rma.c").on(pes, "all").env(&settings));
+    }
+    passes(for_gpu("tests/programs/rma.c").flags("-DWITH_MPI").on(2, "all").env(&settings));
+}
+
+#[test]
+#[ignore = "needs a GPU: scripts/test --gpu"]
+fn the_driver_s_heap_keeps_the_contract() {
+    keeps_the_contract("driver");
+}
+
 #[test]
 #[ignore = "needs a GPU: scripts/test --gpu"]
 fn nvshmem_keeps_the_contract() {
-    let gpus = gpu_count().to_string();
-    for pes in 1..=3 {
-        passes(for_gpu("tests/programs/rma.c").on(pes, "all").set("ON_GPU", &gpus));
-    }
-    passes(for_gpu("tests/programs/rma.c").flags("-DWITH_MPI").on(2, "all").set("ON_GPU", &gpus));
+    keeps_the_contract("nvshmem");
 }
 
 #[test]
