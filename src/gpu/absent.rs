@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{Kernel, Location};
+use super::terms::{Kernel, Location};
 use crate::error::Result;
 
 pub enum Stream {}

@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use parking_lot::Mutex;
 
 use super::stream::Stream;
-use super::{Kernel, THREADS};
+use super::terms::{Kernel, THREADS};
 use crate::cuda::{Gpu, call, sys};
 use crate::error::{Error, Result};
 

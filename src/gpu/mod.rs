@@ -12,9 +12,11 @@ mod pointer;
 mod scratch;
 #[cfg(feature = "cuda")]
 mod stream;
+mod terms;
 
 #[cfg(not(feature = "cuda"))]
 pub use absent::*;
+pub use terms::{Kernel, Location, THREADS};
 #[cfg(feature = "cuda")]
 pub use {
     engine::Engine,
@@ -22,21 +24,3 @@ pub use {
     scratch::Scratch,
     stream::Stream,
 };
-
-/// The kernels of kernels.c.
-#[derive(Clone, Copy)]
-pub enum Kernel {
-    Move,
-    Apply,
-}
-
-/// The threads of a block.
-pub const THREADS: usize = 256;
-
-/// Where a [`Scratch`] is. Kernels reach both kinds.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Location {
-    /// Page-locked host memory.
-    Pinned,
-    Device,
-}

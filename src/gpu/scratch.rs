@@ -2,7 +2,7 @@
 
 use parking_lot::Mutex;
 
-use super::Location;
+use super::terms::Location;
 use crate::cuda::{Gpu, call, sys};
 use crate::error::{Error, Result};
 use crate::size::Size;
