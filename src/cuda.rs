@@ -21,6 +21,7 @@ impl Status {
     pub const OUT_OF_MEMORY: Self = Self(sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32);
     pub const NO_DEVICE: Self = Self(sys::CUresult::CUDA_ERROR_NO_DEVICE as u32);
     pub const OPERATING_SYSTEM: Self = Self(sys::CUresult::CUDA_ERROR_OPERATING_SYSTEM as u32);
+    pub const NOT_SUPPORTED: Self = Self(sys::CUresult::CUDA_ERROR_NOT_SUPPORTED as u32);
     pub const NOT_READY: Self = Self(sys::CUresult::CUDA_ERROR_NOT_READY as u32);
     pub const ALREADY_REGISTERED: Self = Self(sys::CUresult::CUDA_ERROR_HOST_MEMORY_ALREADY_REGISTERED as u32);
     pub const NOT_REGISTERED: Self = Self(sys::CUresult::CUDA_ERROR_HOST_MEMORY_NOT_REGISTERED as u32);
@@ -175,6 +176,15 @@ impl Gpu {
         let mut free = 0;
         // SAFETY: the context is current, and the driver writes two sizes.
         self.with_context(|| unsafe { call!(cuMemGetInfo_v2(&mut free, &mut 0)) }).map(|()| free)
+    }
+
+    /// Makes the context current for good, on a thread that has none.
+    pub fn adopt_idle_thread(self) -> Result<()> {
+        let mut current = std::ptr::null_mut();
+        // SAFETY: the driver writes one handle.
+        unsafe { call!(cuCtxGetCurrent(&mut current)) }?;
+        // SAFETY: the context is retained.
+        if current.is_null() { unsafe { call!(cuCtxSetCurrent(self.context as sys::CUcontext)) } } else { Ok(()) }
     }
 
     /// Runs `body` with the context current, and then gives the thread back the one that it had.

@@ -233,7 +233,7 @@ impl<T: Pod> Buffer<'_, T> {
     }
 
     /// The device address of this PE's first element, for a kernel: as an argument of a cudarc launch, say.
-    /// Wait for the kernel before a transfer uses its results.
+    /// Wait for the kernel before a transfer uses its results, and before the buffer is dropped.
     pub fn device_ptr(&self) -> *mut T {
         self.span.address() as *mut T
     }

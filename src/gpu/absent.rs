@@ -42,7 +42,7 @@ impl Engine {
         match self.stream {}
     }
 
-    pub fn with_context<T>(&self, _: impl FnOnce() -> Result<T>) -> Result<T> {
+    pub fn for_library<T>(&self, _: impl FnOnce() -> Result<T>) -> Result<T> {
         match self.stream {}
     }
 

@@ -34,8 +34,11 @@ impl Engine {
         Ok(engines.entry(ordinal).or_insert(Box::leak(Box::new(engine))))
     }
 
-    pub fn with_context<T>(&self, body: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.stream.gpu.with_context(body)
+    /// Makes a call that hands this GPU's memory to a library. That may also use it in any later call, where it expects the thread
+    /// to have a context.
+    pub fn for_library<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
+        self.stream.gpu.adopt_idle_thread()?;
+        self.stream.gpu.with_context(call)
     }
 
     /// The driver compiles them for this GPU, which is slow the first time, and may wait for the program's kernels.
@@ -59,7 +62,7 @@ impl Engine {
             }
             Ok(functions.map(|function| function as usize))
         };
-        self.functions.get_or_init(|| self.with_context(load)).clone()
+        self.functions.get_or_init(|| self.stream.gpu.with_context(load)).clone()
     }
 
     /// Queues `kernel`, which has work for so many `blocks`: at least one.
@@ -71,7 +74,7 @@ impl Engine {
         let mut places = arguments.each_mut().map(|argument| std::ptr::from_mut(argument).cast::<c_void>());
         let (blocks, threads, places) = (blocks.min(MOST_BLOCKS) as u32, THREADS as u32, places.as_mut_ptr());
         // SAFETY: as the caller promises.
-        self.with_context(|| unsafe {
+        self.stream.gpu.with_context(|| unsafe {
             call!(cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, places, null_mut()))
         })
     }

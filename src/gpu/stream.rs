@@ -70,7 +70,7 @@ impl Stream {
         // SAFETY: as the caller promises.
         match self.gpu.with_context(|| unsafe { status_of!(cuMemcpy2DAsync_v2(&copy, self.handle())) })? {
             // The driver may refuse a pitch that it didn't choose itself, or rows that lie in two allocations.
-            Status::INVALID_VALUE => (0..count).try_for_each(copy_row),
+            Status::INVALID_VALUE | Status::NOT_SUPPORTED => (0..count).try_for_each(copy_row),
             result => check("cuMemcpy2DAsync_v2", result),
         }
     }

@@ -11,9 +11,10 @@ pub enum Kernel {
 pub const THREADS: usize = 256;
 
 /// Where a scratch buffer is. Kernels reach both kinds.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Location {
     /// Page-locked host memory.
+    #[default]
     Pinned,
     Device,
 }

@@ -36,6 +36,8 @@ settings! {
         "PE 0 writes a trace of all PEs to this file, for Perfetto. 0 or off means none, and 1 or on means symmap-trace.json.";
     GPU_TRANSPORT: "SYMMAP_GPU_TRANSPORT" = "auto, driver or nvshmem", "auto",
         "Where a heap on a GPU comes from. With auto it is the driver on one node, and NVSHMEM on several or where the program has started that.";
+    GPU_MPI: "SYMMAP_GPU_MPI" = "boolean", "1",
+        "Lets exchanges hand GPU memory to an MPI that says it takes it. Turn it off for an MPI that says so wrongly.";
     LIBOMPTARGET: "SYMMAP_LIBOMPTARGET" = "file", "",
         "The libomptarget to open where the program links none, as in a pure Rust program or symmap doctor.";
     LIBRARY: "SYMMAP_LIBRARY" = "file", "",

@@ -83,7 +83,8 @@ fn a_halo_of_26_pieces_costs_two_launches_and_two_waits_on_every_route() {
     let far = halo(2).over(Network::Tcp).env("OMPI_MCA_btl=self,tcp");
     moves(far.clone(), "10240 bytes by the network");
     let aware = far.preloading(&program("aware_mpi.c").shared().build());
-    moves(aware, "10240 bytes by the network").prints("MPI was given GPU memory");
+    moves(aware.clone(), "10240 bytes by the network").prints("MPI was given GPU memory");
+    assert_eq!(moves(aware.env("SYMMAP_GPU_MPI=OFF"), "10240 bytes by the network").stdout, "");
 }
 
 #[test]

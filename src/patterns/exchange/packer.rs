@@ -9,6 +9,7 @@ use crate::agreement::matching::Side;
 use crate::error::Result;
 use crate::gpu::{Engine, Kernel, Location, Scratch};
 use crate::heap::Heap;
+use crate::transport::mpi_library;
 
 /// Where each piece is packed, as the commit decides that.
 #[derive(Default)]
@@ -16,9 +17,17 @@ pub struct Layout {
     /// For each side and GPU.
     moves: BTreeMap<(Side, u32), Moves>,
     buffers: Vec<Scratch>,
+    /// Where the messages to other nodes are.
+    pub messages: Location,
 }
 
 impl Layout {
+    pub fn new(heap: &Heap, pieces: &[Piece]) -> Self {
+        let has_gpus = pieces.iter().any(|piece| piece.gpu.is_some());
+        let is_direct = has_gpus && heap.settings.gpu_mpi && mpi_library::takes_gpu_memory();
+        Self { messages: if is_direct { Location::Device } else { Location::Pinned }, ..Self::default() }
+    }
+
     /// Memory that lasts as long as the exchange, and that the kernels of the GPU `ordinal` reach.
     pub fn buffer(&mut self, ordinal: u32, location: Location, bytes: usize) -> Result<usize> {
         self.buffers.push(Scratch::new(ordinal, location, bytes)?);

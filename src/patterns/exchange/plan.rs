@@ -71,7 +71,8 @@ fn prepare(heap: &'static Heap, pieces: &mut [Piece]) -> Result<(Draft, Vec<Term
     pieces.sort_by_key(|piece| (piece.pe, piece.side, piece.tag));
     // A commit that has failed may have given them copies.
     pieces.iter_mut().filter(|piece| piece.gpu.is_some()).for_each(|piece| piece.in_a_row = None);
-    let (mut draft, mut all_terms, mut next) = (Draft::default(), Vec::new(), 0);
+    let (mut draft, mut all_terms, mut next) =
+        (Draft { layout: Layout::new(heap, pieces), ..Draft::default() }, Vec::new(), 0);
     let Draft { plan, to_stage, layout } = &mut draft;
     while let Some(with_peer) = pieces[next..].chunk_by(|a, b| a.pe == b.pe).next() {
         let (peer, first) = (with_peer[0].pe, next);

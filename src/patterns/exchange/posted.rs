@@ -9,8 +9,8 @@ use crate::error::Result;
 use crate::gpu::{Engine, Location};
 use crate::ids::Pe;
 use crate::patterns::on_host::host_buffer;
+use crate::transport::LARGEST_PIECE;
 use crate::transport::messenger::{Envelope, Messenger, Request};
-use crate::transport::{LARGEST_PIECE, mpi_library};
 
 /// All that goes one way is packed into one message. From this size on, a tag's data goes by itself, as it may then need no packing.
 const ALONE_BYTES: usize = 64 << 10;
@@ -40,8 +40,8 @@ impl Parcel {
         let at = |addresses| Self { addresses, ..Self::default() };
         let all = || messages.iter().flat_map(|message| &pieces[message.clone()]);
         if let Some(ordinal) = one_gpu(all()) {
-            let is_direct = mpi_library::takes_gpu_memory();
-            let start = layout.buffer(ordinal, if is_direct { Location::Device } else { Location::Pinned }, bytes)?;
+            let is_direct = layout.messages == Location::Device;
+            let start = layout.buffer(ordinal, layout.messages, bytes)?;
             layout.place(ordinal, all(), [start; 2]);
             return Ok(Self { gpu: is_direct.then(|| Engine::of(ordinal)).transpose()?, ..at(start..start + bytes) });
         }
@@ -67,7 +67,7 @@ impl Parcel {
 fn in_context<T>(gpu: Option<&Engine>, call: impl FnOnce() -> Result<T>) -> Result<T> {
     match gpu {
         None => call(),
-        Some(engine) => engine.with_context(call),
+        Some(engine) => engine.for_library(call),
     }
 }
 
