@@ -19,6 +19,7 @@ impl Status {
     pub const SUCCESS: Self = Self(sys::CUresult::CUDA_SUCCESS as u32);
     pub const INVALID_VALUE: Self = Self(sys::CUresult::CUDA_ERROR_INVALID_VALUE as u32);
     pub const OUT_OF_MEMORY: Self = Self(sys::CUresult::CUDA_ERROR_OUT_OF_MEMORY as u32);
+    pub const NOT_INITIALIZED: Self = Self(sys::CUresult::CUDA_ERROR_NOT_INITIALIZED as u32);
     pub const NO_DEVICE: Self = Self(sys::CUresult::CUDA_ERROR_NO_DEVICE as u32);
     pub const OPERATING_SYSTEM: Self = Self(sys::CUresult::CUDA_ERROR_OPERATING_SYSTEM as u32);
     pub const NOT_SUPPORTED: Self = Self(sys::CUresult::CUDA_ERROR_NOT_SUPPORTED as u32);

@@ -33,7 +33,6 @@ pub enum Topic {
     DeviceCopyToSignals,
     Launcher,
     Neighbours,
-    #[cfg(feature = "cuda")]
     PeerGpu,
     ScopeOnOtherThread,
     SecondRuntime,

@@ -65,7 +65,7 @@ impl Anchor {
                 if is_on_gpu { Residence::Gpu } else { Residence::CpuDevice },
             );
             region = span.around(resolver.heap, origin - record.address, reach.clone())?;
-        } else if is_plain && let Some(block) = gpu::device_allocation(origin, resolver.heap.is_beside_gpu()) {
+        } else if is_plain && let Some(block) = gpu::device_allocation(origin) {
             let span = Span::private(block.start, block.len(), Residence::Gpu);
             region = span.around(resolver.heap, origin - block.start, reach.clone())?;
         }

@@ -7,6 +7,7 @@ use super::region::{Region, Word, extents};
 use super::resolve::Resolver;
 use crate::directory::What;
 use crate::error::{Error, Result};
+use crate::gpu;
 use crate::heap;
 use crate::ids::Pe;
 use crate::transport::{Atomic, Completion, Direction, Rows};
@@ -152,13 +153,16 @@ pub fn remote(address: usize, bytes: usize, pe: i64) -> Result<Region> {
 pub fn local(address: usize, bytes: usize) -> Result<Region> {
     if let Some(heap) = heap::started().filter(|heap| !heap.is_beside_gpu())
         && let Some(address) = quick::local(address, bytes)
+        && !(gpu::has_driver() && gpu::device_allocation(address).is_some())
     {
         return Ok(Region::on_host(heap, address));
     }
     generally(move |resolver| match isize::try_from(bytes) {
         Ok(0) => Ok(Region::on_host(resolver.heap, address)),
-        // It may be the device address of a local buffer, which looks like plain memory.
-        Ok(end) if resolver.heap.is_beside_gpu() => Anchor::new(address, 0..end).map(|(_, region)| region),
+        // It may be the device address of a local buffer, or from `cudaMalloc`, and those look like plain memory.
+        Ok(end) if resolver.heap.is_beside_gpu() || gpu::device_allocation(address).is_some() => {
+            Anchor::new(address, 0..end).map(|(_, region)| region)
+        }
         _ => resolver.local(address, bytes),
     })
 }

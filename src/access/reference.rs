@@ -11,8 +11,8 @@ use crate::error::{Error, Result};
 use crate::heap::tickets::{self, Tickets};
 use crate::heap::{self, Heap, hazards};
 use crate::ids::Memory;
-use crate::openmp;
 use crate::transport::{Completion, Direction, Rows, Segment, copy};
+use crate::{gpu, openmp};
 
 /// A reference from `address` to the end of its map or block.
 pub fn of(address: usize) -> Result<Words> {
@@ -71,12 +71,15 @@ fn window(heap: &Heap, number: u32) -> Option<&'static Segment> {
     }
 }
 
-/// A PE may get a reference to a GPU's memory before it has mapped anything. Its own heap then goes to its default device.
+/// A PE may get a reference to a GPU's memory before it has mapped anything. Its own heap then goes to the GPU of the
+/// `local` side, or else to its default device.
 #[cold]
-fn first_gpu_window(heap: &Heap) -> Option<&'static Segment> {
+fn first_gpu_window(heap: &Heap, local: Region) -> Result<Option<&'static Segment>> {
     match openmp::default_device().and_then(openmp::memory_of) {
+        _ if local.is_on_gpu() => heap.gpu_window(gpu::ordinal_of(local.address)?),
         Ok(Memory::Cuda(ordinal)) => heap.gpu_window(ordinal),
-        _ => heap.gpu_window(0),
+        _ if gpu::find_driver() => heap.gpu_window(0),
+        _ => Ok(None),
     }
 }
 
@@ -176,13 +179,13 @@ unsafe fn checked(
     bytes: usize,
 ) -> Result<()> {
     let reference @ Reference { pe, ticket, token, .. } = Reference::read(words);
-    let segment = (tickets::is_token(token) && pe.0 < heap.n_pes)
-        .then(|| {
-            window(heap, reference.window).or_else(|| (reference.window == GPU).then(|| first_gpu_window(heap))?)
-        })
-        .flatten()
-        .filter(|window| reference.fits(heap.tickets.count, window.bytes()))
-        .ok_or_else(|| no_reference(words))?;
+    let segment = match window(heap, reference.window) {
+        _ if !tickets::is_token(token) || pe.0 >= heap.n_pes => None,
+        None if reference.window == GPU => first_gpu_window(heap, local)?,
+        segment => segment,
+    };
+    let is_genuine = |window: &&Segment| reference.fits(heap.tickets.count, window.bytes());
+    let segment = segment.filter(is_genuine).ok_or_else(|| no_reference(words))?;
     if !reference.holds(offset, bytes) {
         let buffer = "the reference's range".into();
         return Err(Error::OutOfBounds { buffer, offset, bytes, size: reference.bytes, pe, hint: "" });

@@ -45,7 +45,8 @@ impl Provenance {
             }
             Self::NoWindow => {
                 "the heap was not on its device when it was mapped. A PE has the heap on one GPU. With NVSHMEM, as between \
-                 nodes, make one symmetric buffer there first."
+                 nodes, make one symmetric buffer there first, and beside asymmetric buffers on a CPU device also set \
+                 SYMMAP_HEAP_SIZE."
             }
             Self::ProgramAllocator => "the program's own allocator made it. Register shmem_partition_malloc instead.",
             Self::NoAllocator => "no allocator was set when it was mapped. Map it after symmap_init().",

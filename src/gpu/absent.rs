@@ -15,7 +15,13 @@ pub struct Scratch {
     pub address: usize,
 }
 
-pub fn device_allocation(_: usize, _: bool) -> Option<Range<usize>> {
+pub fn has_driver() -> bool {
+    false
+}
+
+pub use has_driver as find_driver;
+
+pub fn device_allocation(_: usize) -> Option<Range<usize>> {
     None
 }
 

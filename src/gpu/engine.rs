@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ptr::null_mut;
-use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 
@@ -20,7 +19,7 @@ const MOST_BLOCKS: usize = 4096;
 pub struct Engine {
     pub stream: Stream,
     /// For each [`Kernel`].
-    functions: OnceLock<Result<[usize; 2]>>,
+    functions: Mutex<Option<[usize; 2]>>,
 }
 
 impl Engine {
@@ -30,7 +29,7 @@ impl Engine {
         if let Some(engine) = engines.get(&ordinal) {
             return Ok(engine);
         }
-        let engine = Self { stream: Stream::new(Gpu::get(ordinal)?)?, functions: OnceLock::new() };
+        let engine = Self { stream: Stream::new(Gpu::get(ordinal)?)?, functions: None.into() };
         Ok(engines.entry(ordinal).or_insert(Box::leak(Box::new(engine))))
     }
 
@@ -50,11 +49,14 @@ impl Engine {
         let load = || {
             let (mut module, mut functions) = (null_mut(), [null_mut(); 2]);
             // SAFETY: the text ends in a NUL, and the driver writes one handle.
-            unsafe { call!(cuModuleLoadData(&mut module, PTX.as_ptr().cast())) }.map_err(|error| {
-                Error::Library(format!(
+            unsafe { call!(cuModuleLoadData(&mut module, PTX.as_ptr().cast())) }.map_err(|error| match error {
+                Error::OutOfMemory(_) => {
+                    Error::OutOfMemory("the GPU has no room for symmap's kernels. Map less.".into())
+                }
+                _ => Error::Library(format!(
                     "the driver can't load symmap's kernels: {error} It needs its libnvidia-ptxjitcompiler.so.1, and \
                      CUDA_DISABLE_PTX_JIT must not be set."
-                ))
+                )),
             })?;
             for (function, name) in functions.iter_mut().zip([c"symmap_move", c"symmap_apply"]) {
                 // SAFETY: the module is loaded, and the driver writes one handle.
@@ -62,7 +64,10 @@ impl Engine {
             }
             Ok(functions.map(|function| function as usize))
         };
-        self.functions.get_or_init(|| self.stream.gpu.with_context(load)).clone()
+        match &mut *self.functions.lock() {
+            Some(functions) => Ok(*functions),
+            vacant => Ok(*vacant.insert(self.stream.gpu.with_context(load)?)),
+        }
     }
 
     /// Queues `kernel`, which has work for so many `blocks`: at least one.

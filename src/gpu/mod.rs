@@ -20,7 +20,7 @@ pub use terms::{Kernel, Location, THREADS};
 #[cfg(feature = "cuda")]
 pub use {
     engine::Engine,
-    pointer::{attributes, device_allocation, ordinal_of},
+    pointer::{attributes, device_allocation, find_driver, has_driver, ordinal_of},
     scratch::Scratch,
     stream::Stream,
 };

@@ -7,7 +7,7 @@ use super::{control, windows};
 use crate::agreement::{Agreement, Call, Extent, Operation, Placed, Recent, SIGNALS_START};
 use crate::directory::{self, Arena, Holder, Provenance, Record, Share};
 use crate::error::{Error, Result};
-use crate::ids::{DeviceId, Memory, Pe};
+use crate::ids::{DeviceId, Memory};
 use crate::label::Label;
 use crate::openmp::FreeFn;
 use crate::size::Size;
@@ -182,10 +182,16 @@ impl Heap {
         let (base, device) = match place? {
             Place::Signals => (self.clear_signals(agreement, label), None),
             Place::Heap(memory, device) => {
-                let claim = |window: &Segment, agreement: &mut _| {
+                let claim = |window: &Segment, agreement: &mut Agreement<_>| {
                     self.claim(agreement, window, label)?;
                     if memory != Memory::Host {
-                        self.share_on_gpu(agreement, window, wanted)?;
+                        let part = |(wanted, placed): (&Wanted, &Placed)| {
+                            let start = placed.block.offset;
+                            (start..start + placed.lead + wanted.extent.bytes.max(1), wanted.label as _)
+                        };
+                        let parts: Vec<_> = wanted.iter().zip(&agreement.placed).map(part).collect();
+                        self.back_everywhere(agreement, parts.into_iter())?;
+                        self.reach_everyone(agreement)?;
                     }
                     Ok(window.base())
                 };
@@ -252,16 +258,14 @@ impl Heap {
         let result = self.routes.quiet_with(self.transport).and_then(|()| agree(agreement, recent));
         agreement.judge.warnings.drain(..).for_each(|warning| report::say_for_all(format_args!("warning: {warning}")));
         let value = result.map_err(|error| self.with_cure(agreement, error, self.room.bound))?;
-        if std::mem::take(&mut agreement.have_references_ended) {
+        let have_references_ended = std::mem::take(&mut agreement.have_references_ended);
+        if have_references_ended {
             self.tenant().give_up_leases()?;
             agreement.group.any(false)?;
             self.reclaim(false);
         }
-        if std::mem::take(&mut agreement.has_released) {
-            self.tidy(agreement);
-        }
-        self.routes.gpu.get().inspect(|segment| segment.window().settle());
-        Ok(value)
+        let has_emptied = std::mem::take(&mut agreement.has_released) && self.tidy(agreement);
+        self.settle(agreement, have_references_ended || has_emptied).map(|()| value)
     }
 
     fn check_place(&self, place: Place, label: &Label) -> Result<Place> {
@@ -299,27 +303,10 @@ impl Heap {
             }
             (None, Memory::Cuda(ordinal), _) => self.take_gpu_window(&mut agreement.group, ordinal)?,
         };
-        if self.bound().is_none() {
-            self.upper.lock().loft.lower_ceiling(segment.bytes() as u64);
-        }
         if self.routes.heap.set(segment).is_ok() | device.is_some_and(|device| self.device.set(device).is_ok()) {
             directory::forget_look_ups();
         }
         Ok(segment)
-    }
-
-    /// Puts memory behind this PE's part of the blocks just placed, and has its GPU reach the others'. Collective.
-    fn share_on_gpu(&self, agreement: &mut Agreement<Mailboxes>, segment: &Segment, wanted: &[Wanted]) -> Result<()> {
-        let (Agreement { placed, group, .. }, window) = (agreement, segment.window());
-        let back = |(wanted, placed): (&Wanted, &Placed)| {
-            let (start, bytes) = (placed.block.offset, placed.lead + wanted.extent.bytes.max(1));
-            let refusal = |error| Error::OutOfMemory(format!("can't allocate {}: {error}", wanted.label));
-            window.back(start as usize..(start + bytes) as usize).map_err(refusal)
-        };
-        group.all_succeed(wanted.iter().zip(&*placed).try_for_each(back))?;
-        let (first, last) = (placed[0].block, placed[placed.len() - 1].block);
-        let reach = |pe| window.reach(Pe(pe), first.offset as usize..(last.offset + last.length) as usize).map(drop);
-        group.all_succeed((0..self.n_pes).try_for_each(reach))
     }
 
     /// Zeroes the signals just placed. No PE returns, and so sends one, before all have. Gives the address that

@@ -25,7 +25,7 @@ impl Heap {
     ) -> Result<(), Provenance> {
         let window = match memory {
             Memory::Host => self.routes.on_host(),
-            Memory::Cuda(ordinal) => self.gpu_window(ordinal),
+            Memory::Cuda(ordinal) => self.gpu_window(ordinal).unwrap_or(None),
         };
         let window = window.ok_or(Provenance::NoWindow)?;
         if let Some(device) = device.filter(|_| self.first_device.get().is_none()) {
@@ -36,7 +36,7 @@ impl Heap {
         if !self.is_running() {
             return Err(Provenance::NoAllocator);
         }
-        if (window.bytes() as u64) < upper.loft.ceiling() {
+        if !upper.loft.fit_under(window.bytes() as u64) {
             return Err(Provenance::NoWindow);
         }
         let mut result = Ok(());
@@ -81,7 +81,8 @@ impl Heap {
             self.release_blocks(loft, self.tickets.reclaim(false));
             loft.allocate(length)
         })?;
-        if !self.commit(window, offset..offset + length) {
+        let commit = || self.commit(window, offset..offset + length);
+        if !commit() && !(loft.empty_all(|free| self.empty(free)), commit()).1 {
             self.empty(offset..offset + length);
             self.release_blocks(loft, Some(offset..offset + length));
             return None;

@@ -42,12 +42,15 @@ impl Heap {
         {
             report::say(format_args!("warning: the trace in {path:?} is incomplete: {cause}."));
         }
+        // No asymmetric map is halfway, and none follows.
+        let upper = self.upper.lock();
+        self.stage.store(Stage::Finished as u8, Release);
+        drop(upper);
+        directory::forget_look_ups();
         // A buffer on a GPU can't be kept otherwise than by leaving its window to the end of the process.
         let on_gpu = self.routes.gpu.get();
         let has_buffers = group.any(on_gpu.is_some_and(|segment| !Self::blocks_in(segment).is_empty()))?;
         on_gpu.map_or(Ok(()), |segment| segment.window().release(has_buffers))?;
-        self.stage.store(Stage::Finished as u8, Release);
-        directory::forget_look_ups();
         // The last messages must have left before the program goes on to something else.
         self.routes.quiet_control()
     }

@@ -12,7 +12,7 @@ use super::state::Heap;
 use crate::agreement::{ALIGNMENT, Agreement, SIGNALS_START};
 use crate::error::{Error, Result};
 use crate::ids::Memory;
-use crate::range::SHORTEST_IDLE;
+use crate::range::{KEPT_BYTES, SHORTEST_IDLE};
 use crate::size::Size;
 use crate::transport::room::Bound;
 use crate::transport::{self, Segment};
@@ -113,20 +113,31 @@ impl Heap {
         error
     }
 
-    /// After a meeting that has released blocks: returns their pages, and their part of the window, if they are many.
+    /// After a meeting that has released blocks: returns their pages, and their part of the window, if they are many. Says
+    /// whether it has returned pages.
     #[inline]
-    pub(super) fn tidy(&self, agreement: &mut Agreement<Mailboxes>) {
+    pub(super) fn tidy(&self, agreement: &mut Agreement<Mailboxes>) -> bool {
         let (frontier, capacity, step) = (self.frontier.load(Relaxed), self.room.bytes, step(self.room.bytes));
-        if agreement.idle.take_due() {
-            let free = agreement.heap().free_ranges(SHORTEST_IDLE).filter(|free| free.start < frontier);
-            free.for_each(|free| self.empty(free.start..free.end.min(frontier)));
+        let needed = || (capacity - agreement.heap().free_before(capacity) + 1).next_multiple_of(step);
+        let wanted = if frontier > step { needed() } else { frontier };
+        let recedes = wanted + step < frontier;
+        // A small block may have kept a large piece of a GPU's memory, which would then lie in neither part.
+        let is_due = agreement.idle.take_due() || (recedes && frontier - wanted > KEPT_BYTES);
+        if is_due {
+            self.empty_symmetric_part(agreement);
         }
-        if frontier > step {
-            let wanted = (capacity - agreement.heap().free_before(capacity) + 1).next_multiple_of(step);
-            if wanted + step < frontier {
-                self.move_frontier(wanted);
-            }
+        if recedes {
+            self.move_frontier(wanted);
         }
+        is_due
+    }
+
+    /// The last free range goes on to the lowest asymmetric block.
+    pub(super) fn empty_symmetric_part(&self, agreement: &Agreement<Mailboxes>) {
+        let (frontier, upper) = (self.frontier.load(Relaxed), self.upper.lock());
+        let end = upper.loft.lowest_block().max(frontier);
+        let free = agreement.heap().free_ranges(SHORTEST_IDLE).filter(|free| free.start < frontier);
+        free.for_each(|free| self.empty(free.start..free.end.min(end)));
     }
 
     /// Gives the pages at these free offsets back to the system, unless a device may have them by their physical addresses.

@@ -144,10 +144,8 @@ impl Gathering {
         let (window, offset) = (heap.routes.gpu.get(), block.0.offset as usize);
         heap.claim_offsets(&mut self.state.0, window.map_or(u64::MAX, |window| window.bytes() as u64), &STAGING)?;
         heap.usage.lock().count_block(block.0);
-        let backed =
-            window.filter(|_| bytes > 0).map_or(Ok(()), |segment| segment.window().back(offset..offset + bytes));
-        let backed = backed.map_err(|error| Error::OutOfMemory(format!("can't allocate {STAGING}: {error}")));
-        self.group().all_succeed(backed).map(|()| (offset, block))
+        let part = (block.0.offset..block.0.offset + bytes as u64, &STAGING as _);
+        heap.back_everywhere(&mut self.state.0, std::iter::once(part)).map(|()| (offset, block))
     }
 
     /// Collective. It comes from the heap's window in host memory, without putting the heap there. Where all devices are GPUs

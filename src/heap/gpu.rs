@@ -10,11 +10,19 @@ use crate::settings::value::GpuTransport;
 use crate::transport::driver::{self, DriverWindow};
 use crate::transport::nvshmem::{self, GpuWindow, Starter};
 use crate::transport::{Segment, Window};
-use crate::{cuda, directory};
+use crate::{cuda, directory, report};
 
 const ASKED: &str = "SYMMAP_GPU_TRANSPORT asks for it";
 
-/// Why NVSHMEM serves. If the PEs differ, the last reason counts.
+/// Why NVSHMEM serves. If the PEs differ, the last one counts.
+#[derive(Clone, Copy)]
+enum Reason {
+    NoSharing,
+    Started,
+    SeveralNodes,
+    Asked,
+}
+
 const REASONS: [&str; 4] = [
     "a GPU can't share memory through the driver",
     "the program has started NVSHMEM",
@@ -25,32 +33,41 @@ const REASONS: [&str; 4] = [
 type Source = Option<(GpuTransport, &'static str)>;
 
 impl Heap {
-    /// Which of the [`REASONS`] holds on this PE.
-    fn reason_for_nvshmem(&self, ordinal: u32) -> Result<Option<usize>> {
-        let refusal = |why| {
+    fn reason_for_nvshmem(&self, ordinal: u32) -> Result<Option<Reason>> {
+        let refusal = |reason: Reason| {
+            let why = REASONS[reason as usize];
             Err(Error::Setting(format!("SYMMAP_GPU_TRANSPORT is driver, but {why}. Unset it, so that NVSHMEM serves.")))
         };
         match self.settings.gpu_transport {
-            GpuTransport::Nvshmem => Ok(Some(3)),
-            GpuTransport::Driver if !self.gpus.is_one_node => refusal(REASONS[2]),
-            GpuTransport::Driver if !driver::is_supported(ordinal)? => refusal(REASONS[0]),
+            GpuTransport::Nvshmem => Ok(Some(Reason::Asked)),
+            GpuTransport::Driver if !self.gpus.is_one_node => refusal(Reason::SeveralNodes),
+            GpuTransport::Driver if !driver::is_supported(ordinal)? => refusal(Reason::NoSharing),
             GpuTransport::Driver => Ok(None),
-            GpuTransport::Auto if !self.gpus.is_one_node => Ok(Some(2)),
-            GpuTransport::Auto if nvshmem::is_running() => Ok(Some(1)),
-            GpuTransport::Auto => Ok((!driver::is_supported(ordinal)?).then_some(0)),
+            GpuTransport::Auto if !self.gpus.is_one_node => Ok(Some(Reason::SeveralNodes)),
+            GpuTransport::Auto if nvshmem::is_running() => Ok(Some(Reason::Started)),
+            GpuTransport::Auto => Ok((!driver::is_supported(ordinal)?).then_some(Reason::NoSharing)),
         }
     }
 
     /// The window on the GPU `ordinal`. If the heap has none yet and the driver serves, this makes it, with no other PE.
-    pub fn gpu_window(&self, ordinal: u32) -> Option<&'static Segment> {
-        let open = || {
+    /// It tries that once, and warns of a failure.
+    pub fn gpu_window(&self, ordinal: u32) -> Result<Option<&'static Segment>> {
+        if self.routes.gpu.get().is_none() {
             let source = &mut *self.gpus.source.lock();
-            if source.is_none() && self.reason_for_nvshmem(ordinal) == Ok(None) {
-                return self.take_from_driver(source, ordinal).ok();
+            if source.is_none() {
+                self.gpus.failure.get().cloned().map_or(Ok(()), Err)?;
+                let mut open =
+                    |reason: Option<_>| reason.is_none().then(|| self.take_from_driver(source, ordinal)).transpose();
+                self.reason_for_nvshmem(ordinal).and_then(&mut open).inspect_err(|error| {
+                    self.gpus.failure.get_or_init(|| error.clone());
+                    report::warn(format_args!(
+                        "the heap can't be put on CUDA device {ordinal}, so asymmetric maps there are local, and exchanges \
+                         go through the host: {error}"
+                    ));
+                })?;
             }
-            self.routes.gpu.get().copied()
-        };
-        self.routes.gpu.get().copied().or_else(open).filter(|window| window.memory() == Memory::Cuda(ordinal))
+        }
+        Ok(self.routes.gpu.get().copied().filter(|window| window.memory() == Memory::Cuda(ordinal)))
     }
 
     /// The window for symmetric buffers on the GPU `ordinal`. Collective.
@@ -69,8 +86,8 @@ impl Heap {
             (_, None) => group.all_succeed(self.take_from_driver(source, ordinal))?,
             (_, Some(&segment)) => group.all_succeed(match segment.memory() {
                 Memory::Cuda(first) if first != ordinal => Err(Error::Offload(format!(
-                    "the buffer is for CUDA device {ordinal}, but an asymmetric map or an exchange has put the heap on CUDA \
-                     device {first}. Choose the device before the first of those."
+                    "the buffer is for CUDA device {ordinal}, but an asymmetric map, an exchange or a reference has put \
+                     the heap on CUDA device {first}. Call omp_set_default_device() before the first of those."
                 ))),
                 _ => Ok(segment),
             })?,
@@ -130,7 +147,7 @@ impl Heap {
             group.all_succeed(starter.choose_settings(needs_network))?;
             let id = group.all_succeed(if self.my_pe == Pe(0) { starter.unique_id() } else { Ok(Vec::new()) })?;
             let id = group.broadcast(Pe(0), || id)?;
-            starter.start(&id, self.my_pe, self.n_pes).unwrap_or_else(|error| crate::report::fatal(&error));
+            starter.start(&id, self.my_pe, self.n_pes).unwrap_or_else(|error| report::fatal(&error));
         }
         group.all_succeed(starter.check_numbers(self.my_pe, self.n_pes))?;
         group.all_succeed(starter.check_memory(sharers))?;

@@ -3,6 +3,7 @@
 
 mod allocate;
 mod asymmetric;
+mod backing;
 mod control;
 mod exchanges;
 mod finish;

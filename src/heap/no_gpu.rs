@@ -7,8 +7,8 @@ use crate::error::{Error, Result};
 use crate::transport::Segment;
 
 impl Heap {
-    pub fn gpu_window(&self, _: u32) -> Option<&'static Segment> {
-        None
+    pub fn gpu_window(&self, _: u32) -> Result<Option<&'static Segment>> {
+        Ok(None)
     }
 
     pub(super) fn take_gpu_window(&self, _: &mut Group<Mailboxes>, _: u32) -> Result<&'static Segment> {

@@ -78,6 +78,8 @@ pub(super) struct Gpus {
     pub listener: Option<GpuListener>,
     /// Where the window has come from, and why. It is held while the window is made.
     pub source: Mutex<Option<(GpuTransport, &'static str)>>,
+    /// Why this PE couldn't make the window alone.
+    pub failure: OnceLock<Error>,
 }
 
 /// The asymmetric part of the window. Whoever holds it may then lock the directory.

@@ -12,6 +12,8 @@ mod rebind;
 pub use caller::{Caller, caller_beyond, callers};
 #[cfg(any(feature = "openshmem", feature = "cuda"))]
 pub use environment::tell_settings;
+#[cfg(feature = "cuda")]
+pub use object::count_loads;
 pub use object::{Object, describe_address, find_object, objects_where};
 pub use owner::{check_live_copy, is_live_copy};
 pub(crate) use rebind::originals;

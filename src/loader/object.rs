@@ -55,6 +55,21 @@ pub fn find_object<T>(mut visit: impl FnMut(Object) -> Option<T>) -> Option<T> {
     found
 }
 
+/// How many objects have ever been loaded.
+#[cfg(feature = "cuda")]
+pub fn count_loads() -> u64 {
+    unsafe extern "C" fn first(info: *mut libc::dl_phdr_info, _: usize, count: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid description, and the place that `count_loads` gave it.
+        unsafe { *count.cast() = (*info).dlpi_adds };
+        1
+    }
+
+    let mut count = 0u64;
+    // SAFETY: `first` expects a place for the count.
+    unsafe { libc::dl_iterate_phdr(Some(first), (&raw mut count).cast()) };
+    count
+}
+
 /// The loaded objects that pass `test`, in load order.
 pub fn objects_where(test: impl Fn(&Object) -> bool) -> Vec<Object> {
     let mut found = Vec::new();

@@ -1,7 +1,7 @@
 //! When the pages of freed blocks are worth giving back to the system.
 
 /// So much stays, since a page that has gone back costs a fault when it is next used.
-const KEPT_BYTES: u64 = 64 << 20;
+pub const KEPT_BYTES: u64 = 64 << 20;
 
 /// Shorter free ranges are not worth a system call each.
 pub const SHORTEST_IDLE: u64 = 64 << 10;

@@ -74,8 +74,14 @@ impl Loft {
         self.join(block);
         self.idle.freed(length);
         if self.idle.take_due() {
-            self.depths.free_ranges(SHORTEST_IDLE).map(|depths| self.mirror(depths)).for_each(empty);
+            self.empty_all(empty);
         }
+    }
+
+    /// Gives the free ranges to `empty`. A listed block would keep the memory around it.
+    pub fn empty_all(&mut self, empty: impl FnMut(Range<u64>)) {
+        self.empty_lists();
+        self.depths.free_ranges(SHORTEST_IDLE).map(|depths| self.mirror(depths)).for_each(empty);
     }
 
     fn join(&mut self, block: Range<u64>) {
@@ -91,32 +97,38 @@ impl Loft {
         self.listed_bytes = 0;
     }
 
-    pub fn ceiling(&self) -> u64 {
-        self.ceiling
+    /// Says whether the ceiling is at most `limit`. It comes down to that, unless a block is live.
+    #[inline]
+    pub fn fit_under(&mut self, limit: u64) -> bool {
+        self.ceiling <= limit || self.lower_ceiling(limit)
     }
 
-    /// Moves the ceiling down to `wanted`, unless a block is live.
-    pub fn lower_ceiling(&mut self, wanted: u64) {
+    #[cold]
+    fn lower_ceiling(&mut self, wanted: u64) -> bool {
         self.empty_lists();
-        let span = self.ceiling - self.floor;
-        if wanted < self.ceiling && self.depths.free_before(span) == span {
-            let floor = self.floor;
+        let (floor, is_empty) = (self.floor, self.lowest_block() == self.ceiling);
+        if is_empty {
             *self = Self { high_water: self.high_water, ..Self::new(wanted) };
             self.move_floor(floor);
         }
+        is_empty
     }
 
     pub fn floor(&self) -> u64 {
         self.floor
     }
 
+    /// The offset of the lowest block that is live or listed, or else the ceiling.
+    pub fn lowest_block(&self) -> u64 {
+        self.floor + self.depths.free_before(self.ceiling - self.floor)
+    }
+
     /// Moves the floor to `wanted`, or as far up as the lowest block lets it.
     pub fn move_floor(&mut self, wanted: u64) {
-        let highest = |this: &Self| this.floor + this.depths.free_before(this.ceiling - this.floor);
-        if wanted > highest(self) {
+        if wanted > self.lowest_block() {
             self.empty_lists();
         }
-        let floor = wanted.min(highest(self));
+        let floor = wanted.min(self.lowest_block());
         if floor < self.floor {
             self.join(floor..self.floor);
         } else if floor > self.floor {
@@ -169,10 +181,9 @@ mod tests {
         let mut loft = Loft::new(1 << 30);
         loft.move_floor(UNIT);
         let start = loft.allocate(UNIT).unwrap();
-        loft.lower_ceiling(1 << 20);
-        assert_eq!(loft.ceiling(), 1 << 30);
+        assert!(loft.fit_under(1 << 30) && !loft.fit_under(1 << 20));
         loft.release(start..start + UNIT, drop);
-        loft.lower_ceiling(1 << 20);
+        assert!(loft.fit_under(1 << 20));
         assert_eq!([1 << 20, (1 << 20) - UNIT].map(|length| loft.allocate(length)), [None, Some(UNIT)]);
     }
 

@@ -11,7 +11,7 @@ mod loft;
 
 pub use allocator::RangeAllocator;
 pub use cache::{RangeCache, Vacant};
-pub use idle::{Idle, SHORTEST_IDLE};
+pub use idle::{Idle, KEPT_BYTES, SHORTEST_IDLE};
 pub use indexed_map::IndexedMap;
 pub use interval_map::IntervalMap;
 pub use loft::Loft;

@@ -54,7 +54,8 @@ fn the_driver_keeps_the_contract() {
 
 #[test]
 fn the_heap_grows_and_shrinks_with_clang_and_with_gcc() {
-    on_driver("gpu_heap.c", 3, "all").env(OWN_GPUS).passes().never_says("stand-in");
+    // A real GPU's memory is no multiple of the heap's steps.
+    on_driver("gpu_heap.c", 3, "all").env(OWN_GPUS).env("STANDIN_CUDA_MEMORY=16002M").passes().never_says("stand-in");
     on_driver("gpu_heap.c", 2, "all").env(NO_PEER_ACCESS).passes().never_says("stand-in");
     on_gpus(gcc("gpu_heap.c").on(2, "all")).passes().prints("there is a seam").never_says("stand-in");
 }
@@ -67,6 +68,8 @@ fn gpus_that_are_hidden_from_each_other_work_after_a_warning() {
 
 #[test]
 fn the_kernels_do_what_the_cpu_does() {
+    // Here the OpenMP devices are all CPUs.
+    on_gpus(program("gpu_exchange.c").before(&["-lm"]).on(2, "the_driver_s_own_memory_will_do")).passes();
     for gpus in [OWN_GPUS, NO_PEER_ACCESS] {
         on_driver("gpu_exchange.c", 3, "all").env(gpus).passes().never_says("stand-in");
     }
@@ -102,6 +105,13 @@ fn what_a_gpu_cannot_do_gets_the_cause_and_the_cure() {
     gpu(1, "a_driver_failure_is_an_error").passes();
     let full = on_driver("gpu_watched.c", 2, "a_full_gpu_is_an_error_that_loses_nothing");
     full.env("SYMMAP_HEAP_SIZE=1G").env_on(1, "STANDIN_CUDA_MEMORY=100M").passes();
+    on_driver("gpu_watched.c", 0, "idle_memory_makes_room")
+        .env("STANDIN_CUDA_MEMORY=300M SYMMAP_HEAP_SIZE=1G")
+        .passes();
+    let retry = on_driver("gpu_watched.c", 2, "a_commit_may_be_tried_again");
+    let outcome = retry.env_on(1, "STANDIN_CUDA_FAIL=cuModuleLoadData:1:2,cuMemCreate:0:2").run().succeeds();
+    outcome.says_times("the heap can't be put on CUDA device 0", 1);
+    stops(on_driver("gpu_watched.c", 3, "run_out_of_files").under(&["prlimit", "--nofile=256"]), &["Raise ulimit -n"]);
 }
 
 #[test]

@@ -25,6 +25,7 @@ static inline void start_on_gpus(void) {
 /* Makes the context of this PE's GPU current, for calls of the driver. */
 static inline void enter_context(void) {
   void *context;
+  CHECK(DRIVER(cuInit, unsigned)(0) == 0);
   CHECK(DRIVER(cuDevicePrimaryCtxRetain, void **, int)(&context, omp_get_default_device()) == 0);
   CHECK(DRIVER(cuCtxSetCurrent, void *)(context) == 0);
 }

@@ -55,6 +55,8 @@ static void the_driver_s_own_memory_will_do(void) {
   CHECK(DRIVER(cuMemAlloc_v2, long **, size_t)(&memory, sizeof words) == 0);
   CHECK(DRIVER(cuMemcpyHtoD_v2, long *, long *, size_t)(memory, words, sizeof words) == 0);
   CHECK(DRIVER(cuCtxSynchronize, void)() == 0);
+  long most;
+  for (int i = 0; i < 2; i++) CHECK(symmap_allreduce(&most, memory + i, 1, SYMMAP_TYPE_INT64, SYMMAP_OP_MAX) == 0 && most == pes - 1 + i);
   symmap_exchange *x = symmap_exchange_create();
   REFUSED(symmap_exchange_add(x, SYMMAP_SEND, next, 0, memory, 64 * MIB), SYMMAP_ERROR_OUT_OF_BOUNDS, "past the end");
   symmap_exchange_add(x, SYMMAP_SEND, next, 0, memory, 16);

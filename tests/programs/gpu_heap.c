@@ -5,7 +5,7 @@
 static size_t free_bytes(void) {
   size_t bytes, total;
   enter_context();
-  symmap_barrier_all(), symmap_barrier_all();
+  symmap_barrier_all();
   CHECK(DRIVER(cuMemGetInfo_v2, size_t *, size_t *)(&bytes, &total) == 0);
   symmap_barrier_all();
   return bytes;
@@ -76,6 +76,16 @@ static void it_takes_what_is_used_and_gives_it_back(void) {
   }
 }
 
+/* Each small block begins in the memory that has come for a large one. */
+static void small_blocks_that_are_freed_keep_no_memory(void) {
+  const size_t before = free_bytes();
+  struct array large[3], small[3];
+  for (int i = 0; i < 3; i++) large[i] = make(ASYMMETRIC_BLOCK, 100 * MIB + 4096), small[i] = make(ASYMMETRIC_BLOCK, 64);
+  for (int i = 0; i < 3; i++) discard(small[i]);
+  for (int i = 0; i < 3; i++) discard(large[i]);
+  CHECK(free_bytes() + 24 * MIB * (size_t)pes >= before);
+}
+
 /* Each turn's buffer has the addresses of the one before, which the neighbour has mapped, and other memory. */
 static void new_memory_at_an_old_address_is_found(void) {
   for (long turn = 0; turn < 6; turn++) {
@@ -103,7 +113,7 @@ static void a_put_needs_nothing_of_its_target(void) {
 int main(int argc, char **argv) {
   start_on_gpus();
   RUN_CASES(argc, argv, CASE(the_first_map_may_be_asymmetric), CASE(copies_cross_seams),
-            CASE(it_takes_what_is_used_and_gives_it_back), CASE(new_memory_at_an_old_address_is_found),
-            CASE(a_put_needs_nothing_of_its_target));
+            CASE(it_takes_what_is_used_and_gives_it_back), CASE(small_blocks_that_are_freed_keep_no_memory),
+            CASE(new_memory_at_an_old_address_is_found), CASE(a_put_needs_nothing_of_its_target));
   CHECK(symmap_finalize() == 0);
 }

@@ -98,6 +98,40 @@ static void a_full_gpu_is_an_error_that_loses_nothing(void) {
   discard(make(LOCAL_MAP, 80 * MIB));
 }
 
+/* The GPU has 300 MiB, and the small block is freed too late for its large neighbour's memory to go with it. */
+static void idle_memory_makes_room(void) {
+  for (enum kind kind = SYMMETRIC_BLOCK; kind <= ASYMMETRIC_BLOCK; kind += 2) {
+    for (enum kind later = SYMMETRIC_BLOCK; later <= LOCAL_BLOCK; later += 2) {
+      if (kind == SYMMETRIC_BLOCK && later == ASYMMETRIC_BLOCK) continue;
+      struct array large = make(kind, 200 * MIB + 4096), small = make(kind, 64);
+      discard(large), symmap_barrier_all(), discard(small), symmap_barrier_all();
+      struct array a = make(later, 250 * MIB);
+      symmap_ref ref;
+      CHECK(a.name && (later == LOCAL_BLOCK || symmap_ref_of(a.name, &ref) == 0));
+      discard(a), symmap_barrier_all();
+    }
+  }
+}
+
+/* The first load of the kernels fails. */
+static void a_commit_may_be_tried_again(void) {
+  struct array in = counted(LOCAL_MAP, 9, -1), out = counted(LOCAL_MAP, 9, me);
+  symmap_exchange *x = symmap_exchange_create();
+  symmap_exchange_add(x, SYMMAP_SEND, next, 0, out.name, out.bytes);
+  symmap_exchange_add(x, SYMMAP_RECEIVE, previous, 0, in.name, in.bytes);
+  REFUSED(symmap_exchange_commit(x), SYMMAP_ERROR_COLLECTIVE, "no room for symmap's kernels");
+  CHECK(symmap_exchange_commit(x) == 0);
+  step(x);
+  CHECK(counts_up((long *)fetch(in), 9, previous));
+}
+
+static void run_out_of_files(void) {
+  make(ASYMMETRIC_MAP, 8);
+  while (me == 0 && dup(0) >= 0) continue;
+  symmap_barrier_all();
+  make(SYMMETRIC_BLOCK, 8);
+}
+
 static int has_thread(const char *wanted) {
   DIR *threads = opendir("/proc/self/task");
   int is_there = 0;
@@ -119,6 +153,7 @@ static void tell_of_nvshmem_s_proxy(void) {
 int main(int argc, char **argv) {
   start_on_gpus();
   RUN_CASES(argc, argv, CASE(a_halo_costs_two_launches_and_two_waits), CASE(the_network_goes_on_while_a_gpu_is_waited_for),
-            CASE(a_full_gpu_is_an_error_that_loses_nothing), CASE(tell_of_nvshmem_s_proxy));
+            CASE(a_full_gpu_is_an_error_that_loses_nothing), CASE(idle_memory_makes_room), CASE(a_commit_may_be_tried_again),
+            CASE(run_out_of_files), CASE(tell_of_nvshmem_s_proxy));
   CHECK(symmap_finalize() == 0);
 }

@@ -140,11 +140,20 @@ unsafe extern "C" fn to_host(ordinal: c_int, dest: usize, source: usize, bytes: 
     unsafe { in_parts(TO_HOST.get(), ordinal, [dest, source], bytes) }
 }
 
+/// The driver may refuse a rectangle across one.
+fn has_seam(ordinal: c_int, address: usize, bytes: usize) -> bool {
+    before_seam(ordinal, address, bytes) < bytes
+}
+
 macro_rules! completed_writes {
-    ($($name:ident, $original:ident = $symbol:literal: ($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
+    ($($name:ident, $original:ident = $symbol:literal: ($($argument:ident: $type:ty),*) -> $result:ty $(, declined if $seam:expr)?;)*) => {$(
         crate::loader::originals! { static $original = $symbol: fn($($type),*) -> $result; }
 
         unsafe extern "C" fn $name($($argument: $type),*) -> $result {
+            // After this result libgomp copies row by row.
+            $(if $seam {
+                return -1;
+            })?
             // SAFETY: the arguments are passed on.
             completed(unsafe { $original.get()($($argument),*) })
         }
@@ -157,10 +166,12 @@ completed_writes! {
         to: c_int, from: c_int, width: usize, height: usize,
         dest: usize, dest_x: usize, dest_y: usize, dest_pitch: usize,
         source: usize, source_x: usize, source_y: usize, source_pitch: usize
-    ) -> c_int;
+    ) -> c_int, declined if has_seam(to, dest, (dest_y + height) * dest_pitch)
+        || has_seam(from, source, (source_y + height) * source_pitch);
     copy_3d, COPY_3D = c"GOMP_OFFLOAD_memcpy3d": (
         to: c_int, from: c_int, width: usize, height: usize, depth: usize,
         dest: usize, dest_x: usize, dest_y: usize, dest_z: usize, dest_pitch: usize, dest_height: usize,
         source: usize, source_x: usize, source_y: usize, source_z: usize, source_pitch: usize, source_height: usize
-    ) -> c_int;
+    ) -> c_int, declined if has_seam(to, dest, (dest_z + depth) * dest_height * dest_pitch)
+        || has_seam(from, source, (source_z + depth) * source_height * source_pitch);
 }

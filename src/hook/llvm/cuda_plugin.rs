@@ -73,10 +73,12 @@ unsafe extern "C" fn free(address: usize) -> c_int {
     if route::free(address) { SUCCESS } else { unsafe { own_free(address) } }
 }
 
-/// As with libomptarget's pool, idle blocks are never the reason for a failure.
+/// As with libomptarget's pool, idle blocks are never the reason for a failure. Nor is the heap's idle memory.
 pub fn own_allocate(bytes: usize) -> Result<usize, c_int> {
     match allocate_cached(bytes) {
-        Err(OUT_OF_MEMORY) if free_idle() => allocate_cached(bytes),
+        Err(OUT_OF_MEMORY) if free_idle() | crate::heap::started().is_some_and(|heap| heap.give_back_gpu_memory()) => {
+            allocate_cached(bytes)
+        }
         outcome => outcome,
     }
 }

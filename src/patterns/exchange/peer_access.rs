@@ -11,6 +11,7 @@ use crate::agreement::matching::Side;
 use crate::error::{Error, Result};
 use crate::heap::Heap;
 use crate::ids::Pe;
+use crate::report::{self, Topic};
 use crate::transport::Segment;
 
 /// So that the kernels can use their widest loads.
@@ -35,12 +36,14 @@ impl PeerAccess {
         let middle = range.start + pieces[range.clone()].partition_point(|piece| piece.side == Side::Send);
         let (peer, sides) = (pieces[range.start].pe, [range.start..middle, middle..range.end]);
         let strides = sides.clone().map(|side| bytes_of(&pieces[side]).min(usize::MAX / 4).next_multiple_of(ALIGNMENT));
-        Some(Self { peer, ordinal, window: heap.gpu_window(ordinal)?, pieces: sides, strides, places: [0; 2] })
+        Some(Self { peer, ordinal, window: heap.gpu_window(ordinal).ok()??, pieces: sides, strides, places: [0; 2] })
     }
 
     /// To be asked once the neighbour is known to have a window.
     pub fn is_possible(&self) -> bool {
-        self.window.peer_address(self.peer, 0).is_some()
+        let warn =
+            |error: &Error| report::warn_once(Topic::PeerGpu, format_args!("exchanges go through the host: {error}"));
+        self.window.window().reach(self.peer, 0..1).inspect_err(warn).is_ok_and(|base| base.is_some())
     }
 
     /// What it needs of this PE's block.

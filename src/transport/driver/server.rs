@@ -12,11 +12,11 @@ use parking_lot::Mutex;
 use super::chunks::Chunks;
 use super::line::{self, Line, Message, kind};
 use super::peer::{Peer, RELAY_BYTES};
-use crate::cuda;
 use crate::error::{Error, Result};
 use crate::gpu::{Engine, Location, Scratch};
 use crate::ids::Pe;
 use crate::transport::watchdog::spawn_helper;
+use crate::{cuda, report};
 
 /// What the window shares with those threads.
 pub struct Server {
@@ -48,14 +48,18 @@ impl Server {
         spawn_helper("symmap-gpu", move || shared.accept()).map(|()| server)
     }
 
-    /// A peer that can't be served finds its line closed.
     fn accept(self: Arc<Self>) {
-        while !self.is_stopped.load(Acquire) {
-            let Ok(line) = self.listener.accept().and_then(|(stream, _)| Line::new(stream)) else {
-                std::thread::sleep(std::time::Duration::from_millis(10));
-                continue;
+        loop {
+            let line = match self.listener.accept() {
+                _ if self.is_stopped.load(Acquire) => return,
+                Ok((stream, _)) => Line::new(stream),
+                // The peer is connected, and would wait for ever.
+                Err(cause) => report::fatal(&Error::Library(format!(
+                    "a peer that asks for this PE's GPU memory can't be answered: {cause}. Raise ulimit -n."
+                ))),
             };
-            let server = self.clone();
+            // One that can't be served finds its line closed.
+            let (Ok(line), server) = (line, self.clone()) else { continue };
             let _ = spawn_helper("symmap-gpu", move || while server.serve(&line).is_ok() {});
         }
     }

@@ -18,6 +18,7 @@ use crate::transport::wait::Waiter;
 
 pub struct DriverWindow {
     server: Arc<Server>,
+    bytes: usize,
     stream: Stream,
     waiter: Waiter,
     /// Whether the stream has been given work since it was last waited for.
@@ -30,7 +31,7 @@ impl DriverWindow {
         let (gpu, pes) = (Gpu::get(ordinal)?, (waiter.transport.my_pe(), waiter.transport.n_pes()));
         let stream = Stream::new(gpu)?;
         let own = Chunks::new(gpu, bytes)?;
-        Ok(Self { server: Server::start(job, pes, own)?, stream, waiter, is_pending: false.into() })
+        Ok(Self { server: Server::start(job, pes, own)?, bytes, stream, waiter, is_pending: false.into() })
     }
 
     fn with_peer<T>(&self, pe: Pe, body: impl FnOnce(&mut Peer) -> Result<T>) -> Result<T> {
@@ -78,8 +79,10 @@ impl Window for DriverWindow {
     }
 
     unsafe fn vacate(&self, offsets: Range<usize>) {
+        // The first chunk stays, and the last may end beyond the window.
+        let end = if offsets.end >= self.bytes { usize::MAX } else { offsets.end.max(1) };
         // A transfer may still read a source that the program has unmapped too soon, and a fault would end the context.
-        if self.server.own.vacate(offsets.start.max(1)..offsets.end.max(1), || _ = self.stream.block()) {
+        if self.server.own.vacate(offsets.start.max(1)..end, || _ = self.stream.block()) {
             self.server.tell_guests();
         }
     }
