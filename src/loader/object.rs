@@ -284,9 +284,11 @@ impl Object {
         self.dynamic_value(tag).map(|address| unsafe { (address as *const usize).read() })
     }
 
-    /// The loader adds the base to these addresses in place, except where the dynamic section is read-only.
+    /// The loader adds the base to these addresses in place, except where the dynamic section is read-only. gVisor's
+    /// vDSO is such an object, and is linked at an address above its own.
     fn table(&self, tag: u32) -> Option<usize> {
-        self.dynamic(tag).map(|address| if address < self.base { self.base + address } else { address })
+        self.dynamic(tag)
+            .map(|address| if self.extent().contains(&address) { address } else { self.base.wrapping_add(address) })
     }
 
     fn string<'a>(table: usize, offset: usize) -> &'a CStr {
