@@ -137,6 +137,7 @@ CUresult cuDeviceGetUuid(unsigned char *uuid, CUdevice device);
 CUresult cuDeviceGetUuid_v2(unsigned char *uuid, CUdevice device);
 CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device);
 CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer);
+CUresult cuDeviceGetP2PAttribute(int *value, int attribute, CUdevice device, CUdevice peer);
 CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device);
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice ordinal);

@@ -96,7 +96,7 @@ static bool in_device_memory(struct side side) {
   return region && device_only(region) && !is_host_memory(region);
 }
 
-enum mode { SYNCHRONOUS, ASYNCHRONOUS };
+enum mode { SYNCHRONOUS, ASYNCHRONOUS, STAGING };
 
 /* A synchronous copy into device memory waits only until the host may reuse its source: one from
  * pageable memory is staged and left in flight, and one from device memory isn't waited for. */
@@ -112,9 +112,9 @@ static CUresult copy_2d(struct side to, struct side from, size_t width, size_t h
   if (to.pitch && (crosses_seam(to, width, height) || crosses_seam(from, width, height)))
     return CUDA_ERROR_INVALID_VALUE;
 
-  bool staged = mode == SYNCHRONOUS && in_device_memory(to) && !region_at(from.address);
+  bool staged = mode != ASYNCHRONOUS && in_device_memory(to) && !region_at(from.address);
   bool waits = mode == SYNCHRONOUS && !staged && !(in_device_memory(to) && in_device_memory(from));
-  if (staged) TRY(finish_stream(stream));
+  if (staged && mode == SYNCHRONOUS) TRY(finish_stream(stream));
   struct copy *copy = allocate(sizeof *copy + (staged ? width * height : 0));
   *copy = (struct copy){to, from, width, height, staged};
   if (staged) copy_rows(copy->stage, width, from_view, from.pitch, width, height);
@@ -155,9 +155,10 @@ CUresult cuMemcpyAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream 
   return copy_later(UNIFIED(to), UNIFIED(from), bytes, stream);
 }
 
+/* libomptarget frees the pageable copy of a kernel's firstprivate data before it waits. */
 CUresult cuMemcpyHtoDAsync_v2(CUdeviceptr to, const void *from, size_t bytes, CUstream stream) {
   ENTER(NEEDS_CONTEXT);
-  return copy_later(DEVICE(to), HOST(from), bytes, stream);
+  return copy_2d(DEVICE(to), HOST(from), bytes, 1, STAGING, stream);
 }
 
 CUresult cuMemcpyDtoHAsync_v2(void *to, CUdeviceptr from, size_t bytes, CUstream stream) {

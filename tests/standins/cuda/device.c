@@ -46,6 +46,7 @@ CUresult cuInit(unsigned flags) {
   model = (struct model){.architecture = (int)setting("STANDIN_CUDA_ARCH", 52),
                          .alias_registered = setting("STANDIN_CUDA_HOST_ALIAS", 0),
                          .has_peer_access = setting("STANDIN_CUDA_PEERS", 1),
+                         .has_peer_atomics = setting("STANDIN_CUDA_ATOMICS", 1),
                          .has_vmm = setting("STANDIN_CUDA_VMM", 1)};
   initialised = true;
   return CUDA_SUCCESS;
@@ -118,6 +119,19 @@ CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer) {
   TRY(check_device(device));
   TRY(check_device(peer));
   *can = model.has_peer_access && device != peer;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetP2PAttribute(int *value, int attribute, CUdevice device, CUdevice peer) {
+  enum { NATIVE_ATOMIC_SUPPORTED = 3 };
+  ENTER(NEEDS_INIT);
+  REQUIRE(value);
+  TRY(check_device(device));
+  TRY(check_device(peer));
+  if (device == peer) return MISUSE(INVALID_DEVICE, "a device is no peer of its own");
+  if (attribute != NATIVE_ATOMIC_SUPPORTED)
+    return MISUSE(NOT_SUPPORTED, "attribute %d is not modelled", attribute);
+  *value = model.has_peer_access && model.has_peer_atomics;
   return CUDA_SUCCESS;
 }
 

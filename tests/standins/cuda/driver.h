@@ -21,6 +21,9 @@ CUresult enter(const char *function, enum needs needs);
 /* Lets other threads into the driver for a moment. */
 void pause_unlocked(void);
 
+/* The same, for as long as `run` takes. */
+void run_unlocked(void (*run)(void *), void *payload);
+
 #define TRY(call)                                                                                  \
   do {                                                                                             \
     CUresult failure_ = (call);                                                                    \
@@ -60,7 +63,7 @@ struct device {
 struct model {
   int architecture;      /* 52 for compute capability 5.2 */
   bool alias_registered; /* registered host memory has a device address of its own */
-  bool has_peer_access, has_vmm;
+  bool has_peer_access, has_peer_atomics, has_vmm;
 };
 
 extern struct model model;
@@ -91,7 +94,7 @@ CUresult check_context(CUcontext context);
 /* stream.c */
 
 /* The context whose queued work is running, or NULL. */
-extern CUcontext running_context;
+extern _Thread_local CUcontext running_context;
 
 CUstream new_stream(CUcontext context, bool blocking);
 

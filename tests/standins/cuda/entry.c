@@ -25,11 +25,15 @@ void standin_cuda_unlock(int *token UNUSED) {
   pthread_mutex_unlock(&lock);
 }
 
-void pause_unlocked(void) {
+void run_unlocked(void (*run)(void *), void *payload) {
   for (unsigned i = 0; i < times_locked; i++) pthread_mutex_unlock(&lock);
-  usleep(100);
+  run(payload);
   for (unsigned i = 0; i < times_locked; i++) pthread_mutex_lock(&lock);
 }
+
+static void doze(void *payload UNUSED) { usleep(100); }
+
+void pause_unlocked(void) { run_unlocked(doze, NULL); }
 
 CUresult enter(const char *function, enum needs needs) {
   current_call = function;

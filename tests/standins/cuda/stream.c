@@ -16,6 +16,7 @@ struct work {
   struct mark after;
   CUresult (*run)(void *);
   void *payload;
+  bool is_begun; /* a thread is running it, or what it must follow */
 };
 
 struct stream {
@@ -39,7 +40,7 @@ enum { GREATEST_PRIORITY = -5, LEAST_PRIORITY = 0 };
 /* So many queries find work pending before one runs it. */
 enum { REFUSALS = 2 };
 
-CUcontext running_context;
+_Thread_local CUcontext running_context;
 
 static uint64_t last_ticket, completing_queries;
 static const volatile uint64_t *hold;
@@ -79,10 +80,16 @@ void enqueue(CUstream stream, CUresult (*run)(void *), void *payload) {
   work->payload = payload;
 }
 
-/* Every recursive call is for earlier tickets, so it ends. */
+/* Every recursive call is for earlier tickets, so it ends. Other threads get into the driver while
+ * a twin runs, and wait here for the work that has begun. */
 static void run_until(CUstream stream, uint64_t ticket) {
   CUcontext context = stream->context;
   for (struct work *work; (work = stream->first) && work->ticket <= ticket;) {
+    if (work->is_begun) {
+      pause_unlocked();
+      continue;
+    }
+    work->is_begun = true;
     if (work->after.stream) run_until(work->after.stream, work->after.ticket);
     if (stream == context->null_stream) {
       for (CUstream other = context->streams; other; other = other->next)
@@ -90,12 +97,13 @@ static void run_until(CUstream stream, uint64_t ticket) {
     } else if (stream->blocking) {
       run_until(context->null_stream, work->ticket - 1);
     }
+    running_context = context;
+    CUresult fault = work->run && !context->fault ? work->run(work->payload) : CUDA_SUCCESS;
+    if (fault) context->fault = fault;
+    running_context = NULL;
     stream->first = work->next;
     if (!stream->first) stream->end = &stream->first;
     stream->refusals = 0;
-    running_context = context;
-    if (work->run && !context->fault) context->fault = work->run(work->payload);
-    running_context = NULL;
     free(work->payload);
     free(work);
   }
@@ -122,7 +130,8 @@ static void wait_for(struct mark mark) {
 
 static CUresult query(struct mark mark, CUcontext context) {
   if (!is_pending(mark)) return context->fault;
-  if (is_held() || mark.stream->refusals++ < REFUSALS) return CUDA_ERROR_NOT_READY;
+  if (is_held() || mark.stream->first->is_begun || mark.stream->refusals++ < REFUSALS)
+    return CUDA_ERROR_NOT_READY;
   completing_queries++;
   run_until(mark.stream, mark.ticket);
   return context->fault;

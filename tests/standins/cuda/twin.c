@@ -51,19 +51,32 @@ static void protect_device_memory(int protection) {
 #define EIGHT(at) at[0], at[1], at[2], at[3], at[4], at[5], at[6], at[7]
 #define EIGHT_WORDS uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t, uint64_t
 
-/* A twin is one call that does the whole grid's work. It ignores the words that it has no
- * parameters for, which the C calling convention allows. */
-static bool run_twin(const struct body *body, const CUlaunchConfig *shape UNUSED,
-                     void *const *parameters) {
+struct call {
+  void (*code)(void);
+  uint64_t words[8][MAX_PARAMETERS / 8];
+};
+
+/* A twin ignores the words that it has no parameters for, which the C calling convention allows. */
+static void make_call(void *payload) {
   typedef void twin_code(EIGHT_WORDS, EIGHT_WORDS, EIGHT_WORDS, EIGHT_WORDS, EIGHT_WORDS,
                          EIGHT_WORDS, EIGHT_WORDS, EIGHT_WORDS);
-  uint64_t words[8][MAX_PARAMETERS / 8] = {0};
-  for (size_t i = 0; i < body->signature.count; i++)
-    words[i / 8][i % 8] = *(uint64_t *)parameters[i];
-  protect_device_memory(PROT_READ | PROT_WRITE);
-  ((twin_code *)body->code)(EIGHT(words[0]), EIGHT(words[1]), EIGHT(words[2]), EIGHT(words[3]),
+  struct call *call = payload;
+  uint64_t(*words)[MAX_PARAMETERS / 8] = call->words;
+  ((twin_code *)call->code)(EIGHT(words[0]), EIGHT(words[1]), EIGHT(words[2]), EIGHT(words[3]),
                             EIGHT(words[4]), EIGHT(words[5]), EIGHT(words[6]), EIGHT(words[7]));
-  protect_device_memory(PROT_NONE);
+}
+
+/* A twin is one call that does the whole grid's work. As on a GPU, other streams go on meanwhile. */
+static bool run_twin(const struct body *body, const CUlaunchConfig *shape UNUSED,
+                     void *const *parameters) {
+  static unsigned running;
+  struct call call = {.code = body->code};
+  for (size_t i = 0; i < body->signature.count; i++)
+    call.words[i / 8][i % 8] = *(uint64_t *)parameters[i];
+  running++;
+  protect_device_memory(PROT_READ | PROT_WRITE);
+  run_unlocked(make_call, &call);
+  if (--running == 0) protect_device_memory(PROT_NONE);
   return true;
 }
 
