@@ -149,15 +149,32 @@ pub fn uuid(ordinal: u32) -> Result<Uuid> {
     unsafe { call!(cuDeviceGetUuid_v2(&mut uuid, device)) }.map(|()| bytemuck::cast(uuid.bytes))
 }
 
+/// The ordinal of a GPU, if this process sees it.
+fn seen_as(gpu: Uuid) -> Result<Option<u32>> {
+    Ok((0..device_count()?).find(|&ordinal| uuid(ordinal) == Ok(gpu)))
+}
+
 /// Whether the GPU `ordinal` can load from `other`. `None` means that this process doesn't see that one.
 pub fn has_access(ordinal: u32, other: Uuid) -> Result<Option<bool>> {
-    let Some(peer) = (0..device_count()?).find(|&peer| uuid(peer) == Ok(other)) else { return Ok(None) };
+    let Some(peer) = seen_as(other)? else { return Ok(None) };
     if peer == ordinal {
         return Ok(Some(true));
     }
     let (ours, theirs, mut can) = (device(ordinal)?, device(peer)?, 0);
     // SAFETY: the driver writes one value.
     unsafe { call!(cuDeviceCanAccessPeer(&mut can, ours, theirs)) }.map(|()| Some(can != 0))
+}
+
+/// Whether the GPU `ordinal` is known to have atomics on the memory of `other`. NVLink has them, and PCIe has not.
+pub fn has_atomics(ordinal: u32, other: Uuid) -> Result<bool> {
+    let Some(peer) = seen_as(other)? else { return Ok(false) };
+    if peer == ordinal {
+        return Ok(true);
+    }
+    let name = sys::CUdevice_P2PAttribute::CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED;
+    let (ours, theirs, mut has) = (device(ordinal)?, device(peer)?, 0);
+    // SAFETY: the driver writes one value.
+    unsafe { call!(cuDeviceGetP2PAttribute(&mut has, name, ours, theirs)) }.map(|()| has != 0)
 }
 
 impl Gpu {

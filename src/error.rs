@@ -23,13 +23,16 @@ pub enum Error {
     Finalized,
 
     /// The PE number is not one of the job's.
-    #[error("PE {pe} doesn't exist: the job has PEs 0 to {}.", n_pes - 1)]
+    #[error("PE {pe} doesn't exist: the job has PEs 0 to {}.{hint}", n_pes - 1)]
     #[non_exhaustive]
     NoSuchPe {
         /// The number given.
         pe: i64,
         /// How many PEs the job has.
         n_pes: usize,
+        /// Who has asked for it, where that is not the caller.
+        #[doc(hidden)]
+        hint: &'static str,
     },
 
     /// The address has no device copy.

@@ -69,6 +69,7 @@ pub use api::{
 };
 pub use bytemuck::Pod;
 pub use error::{Error, Result};
+pub use heap::Peers;
 pub use heap::stats::{BufferStats, Stats};
 pub use hook::MapType;
 pub use ids::{DeviceId, Pe};

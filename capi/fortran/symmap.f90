@@ -20,10 +20,11 @@ module symmap
   public :: symmap_exchange_create, symmap_exchange_add, symmap_exchange_add_indexed, symmap_exchange_commit
   public :: symmap_exchange_start, symmap_exchange_test, symmap_exchange_wait, symmap_exchange_free
   public :: symmap_allreduce, symmap_broadcast, symmap_allgather, symmap_alltoall, symmap_update
+  public :: symmap_get_peers, symmap_device_signal_alloc
   public :: symmap_get_stats, symmap_get_buffers
 
   integer, parameter, public :: SYMMAP_VERSION_MAJOR = 1
-  integer, parameter, public :: SYMMAP_VERSION_MINOR = 0
+  integer, parameter, public :: SYMMAP_VERSION_MINOR = 1
   integer, parameter, public :: SYMMAP_VERSION_PATCH = 0
   integer, parameter, public :: SYMMAP_SUCCESS = 0
   integer, parameter, public :: SYMMAP_ERROR_ARGUMENT = -1
@@ -101,6 +102,10 @@ module symmap
 
   type, bind(C), public :: symmap_ref
     integer(c_int64_t) :: opaque(4) = 0
+  end type
+
+  type, bind(C), public :: symmap_peers
+    integer(c_int64_t) :: opaque(8)
   end type
 
   type, bind(C), public :: symmap_stats
@@ -234,6 +239,14 @@ module symmap
     type(c_ptr) function c_signal_alloc(count) bind(C, name="symmap_signal_alloc")
       import
       integer(c_size_t), value :: count
+    end function
+    type(c_ptr) function c_device_signal_alloc(count) bind(C, name="symmap_device_signal_alloc")
+      import
+      integer(c_size_t), value :: count
+    end function
+    integer(c_int) function c_get_peers(peers) bind(C, name="symmap_get_peers")
+      import
+      type(symmap_peers) :: peers
     end function
     type(c_ptr) function c_peer_address(address, pe) bind(C, name="symmap_ptr")
       import
@@ -585,6 +598,22 @@ contains
     address = c_signal_alloc(int(count, c_size_t))
     nullify(signals)
     if (c_associated(address)) call c_f_pointer(address, signals, [count])
+  end subroutine
+
+  ! As symmap_signal_alloc. `signals` points to device memory.
+  subroutine symmap_device_signal_alloc(signals, count)
+    integer(c_int64_t), pointer, intent(out) :: signals(:)
+    integer, intent(in) :: count
+    type(c_ptr) :: address
+    address = c_device_signal_alloc(int(count, c_size_t))
+    nullify(signals)
+    if (c_associated(address)) call c_f_pointer(address, signals, [count])
+  end subroutine
+
+  subroutine symmap_get_peers(peers, stat)
+    type(symmap_peers), intent(out) :: peers
+    integer, intent(out), optional :: stat
+    call give(c_get_peers(peers), stat)
   end subroutine
 
   subroutine symmap_free(signals, stat)

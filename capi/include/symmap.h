@@ -17,7 +17,7 @@ extern "C" {
 #endif
 
 #define SYMMAP_VERSION_MAJOR 1
-#define SYMMAP_VERSION_MINOR 0
+#define SYMMAP_VERSION_MINOR 1
 #define SYMMAP_VERSION_PATCH 0
 
 /* Errors. Later releases may add more. */
@@ -223,6 +223,22 @@ int symmap_atomic(void *dest, int type, int op, const void *value, int pe, void 
 
 /* The device address at which this PE's kernels reach `address` on `pe`, or NULL if they can't. */
 void *symmap_ptr(const void *address, int pe);
+
+/* ---- Communication inside kernels ----
+ *
+ * docs/kernels.md is the manual, and symmap_device.h has the calls that kernels make. */
+
+/* Plain data, for this PE's kernels: pass it by firstprivate or map(to:). */
+typedef struct symmap_peers {
+  uint64_t opaque[8];
+} symmap_peers;
+
+/* It holds for the symmetric buffers that exist now, each until its unmap, and for all device signals. It involves no
+ * other PE. */
+int symmap_get_peers(symmap_peers *peers);
+/* Collective. Symmetric words at a device address, zero on every PE on return. Kernels and the host may both signal them and
+ * wait for them, but on a GPU the host can't add to them. symmap_free() releases them. */
+uint64_t *symmap_device_signal_alloc(size_t count);
 
 /* ---- Memory kinds ----
  *

@@ -1,7 +1,8 @@
 # find_package(symmap) gives:
 #
-#   symmap::symmap          the library, with the OpenSHMEM and MPI that it was built on
-#   symmap_FORTRAN_SOURCE   the source of the Fortran module, to add to a target's own
+#   symmap::symmap                  the library, with the OpenSHMEM and MPI that it was built on
+#   symmap_FORTRAN_SOURCE           the source of the Fortran module, to add to a target's own
+#   symmap_FORTRAN_DEVICE_SOURCES   those of the module for kernels, of which one is C
 
 if(CMAKE_VERSION VERSION_LESS 3.13)
   set(symmap_FOUND FALSE)
@@ -12,6 +13,7 @@ endif()
 function(_symmap_import)
   get_filename_component(prefix "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSOLUTE)
   set(symmap_FORTRAN_SOURCE "${prefix}/include/symmap.f90" PARENT_SCOPE)
+  set(symmap_FORTRAN_DEVICE_SOURCES "${prefix}/include/symmap_device.f90" "${prefix}/include/symmap_device_bodies.c" PARENT_SCOPE)
   if(TARGET symmap::symmap)
     return()
   endif()

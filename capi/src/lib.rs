@@ -10,6 +10,7 @@ mod doctor;
 mod exchange;
 mod fortran;
 mod hook;
+mod kernels;
 mod lifecycle;
 mod memory;
 mod reference;

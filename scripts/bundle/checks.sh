@@ -25,8 +25,12 @@ check references 40 '' SYMMAP_HEAP_SIZE=4M "${pes[@]}" references they_travel_by
   a_bad_one_writes_nothing a_stale_one_fails_after_a_barrier there_may_be_many a_stale_one_fails_at_once \
   a_stale_one_never_reaches_another_buffer
 
+check in_kernel 60 '' TURNS=$turns "${pes[@]}" in_kernel all a_bad_call_writes_nothing_and_is_reported \
+  every_thread_of_every_team_takes_part
+
+check halo 30 'PE 0 has the right answer' "${pes[@]}" halo
 check peer_store 30 'PE 0 reached PE 1' "${pes[@]}" peer_store
-for name in heat cg particles latency all_to_all gups matmul fft; do
+for name in heat cg particles persistent latency all_to_all gups matmul fft; do
   check $name 30 $'\tsymmap\t' "${pes[@]}" $name "${small[@]}" --raw
 done
 
@@ -57,3 +61,4 @@ bench cg cg
 bench gups gups --steps 200 --rounds 3
 bench matmul matmul
 bench fft fft
+bench persistent persistent --size 256 --steps 50

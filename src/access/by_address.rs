@@ -14,8 +14,13 @@ use crate::transport::{Atomic, Completion, Direction, Rows};
 
 impl Resolver {
     #[inline(always)]
-    fn word(&self, address: usize, pe: Pe) -> Result<Word> {
-        self.remote(address, size_of::<u64>(), pe)?.word(self.heap)
+    fn word(&self, address: usize, pe: Pe) -> Result<Region> {
+        self.remote(address, size_of::<u64>(), pe)
+    }
+
+    #[inline(always)]
+    fn own_signal(&self, address: usize) -> Result<Word> {
+        self.word(address, self.heap.my_pe)?.signal()
     }
 }
 
@@ -104,7 +109,7 @@ pub unsafe fn put_signal(dest: usize, source: usize, bytes: usize, signal: usize
     }
     generally(move |resolver| {
         let pe = resolver.heap.check_pe(pe)?;
-        let word = resolver.word(signal, pe)?;
+        let word = op.word(resolver.heap, resolver.word(signal, pe)?)?;
         if bytes == 0 {
             return operations::signal(resolver.heap, word, op);
         }
@@ -116,29 +121,32 @@ pub unsafe fn put_signal(dest: usize, source: usize, bytes: usize, signal: usize
 
 #[inline(always)]
 pub fn wait_until(signal: usize, cmp: Cmp, value: u64) -> Result<u64> {
-    let wait = move |resolver: Resolver| {
-        Ok(operations::wait_until(resolver.heap, resolver.word(signal, resolver.heap.my_pe)?, cmp, value))
-    };
+    let wait =
+        move |resolver: Resolver| operations::wait_until(resolver.heap, resolver.own_signal(signal)?, cmp, value);
     quick::wait_until(signal, cmp, value).map_or_else(|| generally(wait), Ok)
 }
 
 #[inline(always)]
 pub fn atomic(dest: usize, atomic: Atomic, pe: i64) -> Result<u64> {
     let apply = move |resolver: Resolver| {
-        operations::atomic(resolver.heap, resolver.word(dest, resolver.heap.check_pe(pe)?)?, atomic)
+        operations::atomic(
+            resolver.heap,
+            resolver.word(dest, resolver.heap.check_pe(pe)?)?.word(resolver.heap)?,
+            atomic,
+        )
     };
     quick::atomic(dest, atomic, pe).map_or_else(|| generally(apply), Ok)
 }
 
 pub fn test(signal: usize, cmp: Cmp, value: u64) -> Result<bool> {
     let resolver = Resolver::new()?;
-    Ok(operations::test(resolver.heap, resolver.word(signal, resolver.heap.my_pe)?, cmp, value))
+    operations::test(resolver.heap, resolver.own_signal(signal)?, cmp, value)
 }
 
 pub fn wait_any(signals: usize, count: usize, cmp: Cmp, value: u64) -> Result<usize> {
     let resolver = Resolver::new()?;
     let (heap, bytes) = (resolver.heap, count.saturating_mul(size_of::<u64>()));
-    operations::wait_any(heap, resolver.remote(signals, bytes, heap.my_pe)?.word(heap)?, count, cmp, value)
+    operations::wait_any(heap, resolver.remote(signals, bytes, heap.my_pe)?.signal()?, count, cmp, value)
 }
 
 /// `bytes` of `pe`, as the remote side of a call.

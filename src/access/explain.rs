@@ -98,8 +98,8 @@ pub fn not_a_word(is_on_gpu: bool, bytes: usize) -> Error {
         ));
     }
     Error::Unsupported(
-        "the host has no atomics or signals on GPU memory. Use words from symmap_signal_alloc(), or have the owner apply \
-         the change with symmap_update()."
+        "the host has no atomics on GPU memory, and can set a signal there but not add to it. Use words from \
+         symmap_signal_alloc(), or have the owner apply the change with symmap_update()."
             .into(),
     )
 }

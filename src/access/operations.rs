@@ -7,6 +7,7 @@ use super::region::{Region, Residence, Word};
 use crate::error::{Error, Result};
 use crate::heap::Heap;
 use crate::heap::trace::Event;
+use crate::ids::Memory;
 use crate::report::Topic;
 use crate::transport::watchdog::Activity;
 use crate::transport::{Atomic, Completion, Direction, Rows, Transfer, copy};
@@ -18,6 +19,14 @@ pub enum SignalOp {
     Set(u64),
     /// Adds the value, atomically.
     Add(u64),
+}
+
+impl SignalOp {
+    /// Checks that it can be done on `signal`.
+    #[inline(always)]
+    pub(crate) fn word(self, heap: &Heap, signal: Region) -> Result<Word> {
+        if matches!(self, Self::Add(_)) { signal.word(heap) } else { signal.signal() }
+    }
 }
 
 /// How a wait compares a signal's word, on the left, with a value.
@@ -112,6 +121,7 @@ pub fn signal(heap: &Heap, word: Word, op: SignalOp) -> Result<()> {
 #[inline(always)]
 fn deliver(Word { segment, offset, pe }: Word, op: SignalOp) -> Result<()> {
     match op {
+        SignalOp::Set(value) if segment.memory() != Memory::Host => segment.put_word(pe, offset, value),
         SignalOp::Set(value) => segment.atomic(pe, offset, Atomic::Set(value)).map(drop),
         // The fetching form needs no later call to push it out.
         SignalOp::Add(value) => segment.atomic(pe, offset, Atomic::FetchAdd(value)).map(drop),
@@ -134,17 +144,22 @@ pub fn compare_swap_half(heap: &Heap, Word { segment, offset, pe }: Word, expect
     segment.compare_swap_half(pe, offset, expected, desired)
 }
 
-/// The first of `count` words of this PE that compares as asked.
+/// The first of `count` words of this PE that compares as asked, with its index.
 #[inline]
-fn first_that_holds(Word { segment, offset, .. }: Word, count: usize, cmp: Cmp, value: u64) -> Option<usize> {
-    let (start, length, is_negated) = cmp.as_range(value);
-    let word = |index: usize| segment.word(offset + index * size_of::<u64>()).load(Acquire);
-    (0..count).find(|&index| (word(index).wrapping_sub(start) <= length) != is_negated)
+fn first_that_holds(first: Word, count: usize, cmp: Cmp, value: u64) -> Option<Result<(usize, u64)>> {
+    let (Word { segment, offset, pe }, (start, length, is_negated)) = (first, cmp.as_range(value));
+    let holds = |&(_, word): &(usize, u64)| (word.wrapping_sub(start) <= length) != is_negated;
+    if segment.memory() == Memory::Host {
+        let word = |index: usize| segment.word(offset + index * size_of::<u64>()).load(Acquire);
+        return (0..count).map(word).enumerate().find(holds).map(Ok);
+    }
+    let mut words = vec![0; count];
+    segment.fetch_words(pe, offset, &mut words).map(|()| words.into_iter().enumerate().find(holds)).transpose()
 }
 
 /// Whether a word of this PE compares as asked. If it doesn't at first, the network gets a turn.
-pub fn test(heap: &Heap, word: Word, cmp: Cmp, value: u64) -> bool {
-    heap.waiter.once(|| first_that_holds(word, 1, cmp, value)).is_some()
+pub fn test(heap: &Heap, word: Word, cmp: Cmp, value: u64) -> Result<bool> {
+    heap.waiter.once(|| first_that_holds(word, 1, cmp, value)).transpose().map(|found| found.is_some())
 }
 
 /// Waits until one of the `count` words from `first` on compares as asked, and gives the lowest index of one that does.
@@ -154,15 +169,27 @@ pub fn wait_any(heap: &Heap, first: Word, count: usize, cmp: Cmp, value: u64) ->
     }
     let began = heap.trace.now();
     let activity = || Some(Activity::AnySignal(count, cmp.sign(), value));
-    let index = heap.waiter.until(activity, || first_that_holds(first, count, cmp, value));
+    let (index, _) = heap.waiter.until(activity, || first_that_holds(first, count, cmp, value))?;
     heap.trace.since(began, || Event::SignalWait);
     Ok(index)
 }
 
 /// Waits until a word of this PE compares as asked, and gives the value that did.
 #[inline(always)]
-pub fn wait_until(heap: &Heap, Word { segment, offset, .. }: Word, cmp: Cmp, value: u64) -> u64 {
-    wait_on(heap, segment.word(offset), cmp, value)
+pub fn wait_until(heap: &Heap, word @ Word { segment, offset, .. }: Word, cmp: Cmp, value: u64) -> Result<u64> {
+    match segment.memory() {
+        Memory::Host => Ok(wait_on(heap, segment.word(offset), cmp, value)),
+        Memory::Cuda(_) => wait_on_gpu(heap, word, cmp, value),
+    }
+}
+
+#[inline(never)]
+fn wait_on_gpu(heap: &Heap, word: Word, cmp: Cmp, value: u64) -> Result<u64> {
+    let began = heap.trace.now();
+    let activity = || Some(Activity::GpuSignal(word.segment.base() + word.offset, cmp.sign(), value));
+    let (_, seen) = heap.waiter.until(activity, || first_that_holds(word, 1, cmp, value))?;
+    heap.trace.since(began, || Event::SignalWait);
+    Ok(seen)
 }
 
 #[inline(always)]

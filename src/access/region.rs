@@ -57,7 +57,7 @@ pub struct Region {
     pub(super) residence: Residence,
 }
 
-/// A symmetric [`Region`] that is an aligned word in host memory.
+/// A symmetric [`Region`] that is an aligned word. Only a signal's may be on a GPU.
 #[derive(Clone, Copy)]
 pub struct Word {
     pub(super) segment: &'static Segment,
@@ -198,6 +198,17 @@ impl Region {
         let is_on_gpu = self.residence == Residence::Gpu;
         let is_word = offset.is_multiple_of(bytes) && !is_on_gpu;
         if is_word { Ok(Word { segment, offset, pe: self.pe }) } else { Err(explain::not_a_word(is_on_gpu, bytes)) }
+    }
+
+    /// A word that is only stored to and read. On a GPU, a copy does that.
+    #[inline(always)]
+    pub fn signal(self) -> Result<Word> {
+        let ((segment, offset), bytes) = (self.in_window()?, size_of::<u64>());
+        if offset.is_multiple_of(bytes) {
+            Ok(Word { segment, offset, pe: self.pe })
+        } else {
+            Err(explain::not_a_word(false, bytes))
+        }
     }
 
     /// Where a kernel on this PE finds the range, if it can reach it.

@@ -6,7 +6,7 @@ use bytemuck::Pod;
 
 use super::buffer::Buffer;
 use super::mapped::{Mapped, check_device, usual_device};
-use super::runtime::{Runtime, usual_place};
+use super::runtime::Runtime;
 use crate::directory::{Holder, Record};
 use crate::error::{Error, Result};
 use crate::heap::{self, Place, Wanted};
@@ -64,7 +64,7 @@ impl<'a> Asymmetric<'a> {
     pub fn alloc<T: Pod>(self, len: usize) -> Result<Buffer<'a, T>> {
         let (heap, wanted) =
             (heap::running()?, Wanted::plain(Buffer::<T>::bytes_for(len)?, Label::at_location(Location::caller())));
-        let buffer = Buffer::of(heap, &allocate(usual_place(heap), Holder::Program, wanted)?);
+        let buffer = Buffer::of(heap, &allocate(Place::usual(heap), Holder::Program, wanted)?);
         buffer.clear().map(|()| buffer)
     }
 

@@ -34,7 +34,7 @@ impl Atomics<'_> {
     #[inline(always)]
     fn apply(self, pe: Pe, index: usize, atomic: Atomic) -> Result<u64> {
         let heap = heap::running()?;
-        access::atomic(heap, Signal::new(self.0, index).word(heap, pe)?, atomic)
+        access::atomic(heap, Signal::new(self.0, index).on(heap, pe)?.word(heap)?, atomic)
     }
 
     /// Adds `value`, wrapping around.

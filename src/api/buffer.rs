@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bytemuck::Pod;
 
-use super::runtime::{Device, Runtime, usual_place};
+use super::runtime::{Device, Runtime};
 use super::side::{Destination, Section, Side, Source, bytes_of, whole_as_side};
 use super::signal::Signal;
 use crate::access::{self, SignalOp, Span};
@@ -89,7 +89,7 @@ impl Runtime {
     /// The heap is full, or the PEs disagree. Every PE gets the error.
     #[track_caller]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<'_, T>> {
-        Buffer::new(usual_place(self.heap), len)?.zeroed()
+        Buffer::new(Place::usual(self.heap), len)?.zeroed()
     }
 
     /// As [`alloc`](Self::alloc), on `device`.
@@ -226,7 +226,7 @@ impl<T: Pod> Buffer<'_, T> {
         op: SignalOp,
     ) -> Result<()> {
         let (heap, source) = (heap::running()?, source.into().0);
-        let word = signal.word(heap, pe)?;
+        let word = op.word(heap, signal.on(heap, pe)?)?;
         let remote = self.span.region(heap, bytes_of::<T>(index), source.bytes, pe)?;
         // SAFETY: both sides are checked, and the source is borrowed until the put is over.
         unsafe { access::transfer_and_signal(heap, remote, source.check(heap, 0)?, source.bytes, word, op) }

@@ -3,7 +3,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::error::{Error, Result};
 use crate::heap::stats::Stats;
-use crate::heap::{self, Heap, Place};
+use crate::heap::{self, Heap, Peers, Place};
 use crate::ids::{DeviceId, Memory, Pe};
 use crate::map_scope::MapScope;
 use crate::placement::scope;
@@ -110,9 +110,10 @@ impl Runtime {
     /// Completes all transfers, waits for every PE, and ends what [`init`](Self::init) started. Collective.
     ///
     /// # Errors
-    /// Another PE is in a different collective call.
+    /// Another PE is in a different collective call, or a kernel has had a call refused.
     pub fn finalize(self) -> Result<()> {
-        job::finalize()
+        let checked = self.heap.check_kernels();
+        job::finalize().and(checked)
     }
 
     /// This PE.
@@ -144,7 +145,16 @@ impl Runtime {
 
     /// A [`quiet`](Self::quiet), and then a wait for every PE. Collective.
     pub fn barrier(&self) -> Result<()> {
-        heap::running()?.barrier()
+        let checked = self.heap.check_kernels();
+        heap::running()?.barrier().and(checked)
+    }
+
+    /// What a C or Fortran kernel needs to communicate. It holds for the symmetric buffers that exist now, each until it is
+    /// dropped, and for all [`device_signals`](Self::device_signals). It involves no other PE.
+    ///
+    /// A call that a kernel has had refused is the error of the next quiet, barrier or finalize, which still does its work.
+    pub fn peers(&self) -> Result<Peers> {
+        heap::running()?.peers()
     }
 
     /// Runs `body` so that the maps which C or Fortran code makes in it are as `scope` says.
@@ -168,15 +178,6 @@ impl Runtime {
     /// This PE's figures on the heap and on traffic.
     pub fn stats(&self) -> Stats {
         self.heap.stats()
-    }
-}
-
-/// Where a buffer goes when its caller names no device.
-pub(super) fn usual_place(heap: &Heap) -> Result<Place> {
-    match heap.bound() {
-        Some(segment) => Ok(Place::Heap(segment.memory(), None)),
-        None if openmp::device_count() > 0 => openmp::default_device().and_then(Place::on),
-        None => Ok(Place::Heap(Memory::Host, None)),
     }
 }
 

@@ -1,5 +1,5 @@
 use super::side::bytes_of;
-use crate::access::{self, Cmp, SignalOp, Span, Word};
+use crate::access::{self, Cmp, Region, SignalOp, Span, Word};
 use crate::error::Result;
 use crate::heap::{self, Heap};
 use crate::ids::Pe;
@@ -18,27 +18,32 @@ impl<'a> Signal<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn word(self, heap: &Heap, pe: Pe) -> Result<Word> {
-        self.span.region(heap, bytes_of::<u64>(self.index), size_of::<u64>(), heap.check_pe(pe.0 as i64)?)?.word(heap)
+    pub(super) fn on(self, heap: &Heap, pe: Pe) -> Result<Region> {
+        self.span.region(heap, bytes_of::<u64>(self.index), size_of::<u64>(), heap.check_pe(pe.0 as i64)?)
+    }
+
+    #[inline(always)]
+    pub(super) fn own(self, heap: &Heap) -> Result<Word> {
+        self.on(heap, heap.my_pe)?.signal()
     }
 
     /// Does `op` on the word of `pe`, after this thread's earlier puts to that PE.
     #[inline]
     pub fn send(self, pe: Pe, op: SignalOp) -> Result<()> {
         let heap = heap::running()?;
-        access::signal(heap, self.word(heap, pe)?, op)
+        access::signal(heap, op.word(heap, self.on(heap, pe)?)?, op)
     }
 
     /// Whether this PE's word compares with `value` as `cmp` says. It makes progress, so a loop may wait with it.
     pub fn test(self, cmp: Cmp, value: u64) -> Result<bool> {
         let heap = heap::running()?;
-        Ok(access::test(heap, self.word(heap, heap.my_pe)?, cmp, value))
+        access::test(heap, self.own(heap)?, cmp, value)
     }
 
     /// Waits until this PE's word compares with `value` as `cmp` says, and gives the word.
     #[inline(always)]
     pub fn wait_until(self, cmp: Cmp, value: u64) -> Result<u64> {
         let heap = heap::running()?;
-        Ok(access::wait_until(heap, self.word(heap, heap.my_pe)?, cmp, value))
+        access::wait_until(heap, self.own(heap)?, cmp, value)
     }
 }

@@ -1,11 +1,14 @@
+use std::panic::Location;
+
 use super::buffer::Buffer;
 use super::runtime::Runtime;
 use super::signal::Signal;
 use crate::access::{self, Cmp};
 use crate::error::Result;
 use crate::heap::{self, Place};
+use crate::label::Label;
 
-/// Symmetric words in host memory, through which PEs tell each other that data has arrived.
+/// Symmetric words, through which PEs tell each other that data has arrived.
 ///
 /// ```compile_fail,E0505
 /// let runtime = symmap::Runtime::init().unwrap();
@@ -18,10 +21,19 @@ use crate::heap::{self, Place};
 pub struct Signals<'a>(Buffer<'a, u64>);
 
 impl Runtime {
-    /// Allocates `count` signals, which are zero on every PE when it returns. Collective.
+    /// Allocates `count` signals in host memory, which are zero on every PE when it returns. Collective.
     #[track_caller]
     pub fn signals(&self, count: usize) -> Result<Signals<'_>> {
         Buffer::new(Ok(Place::Signals), count).map(Signals)
+    }
+
+    /// As [`signals`](Self::signals), in the memory of the symmetric buffers, so that kernels reach them too. On a GPU, the
+    /// host can't [add](crate::SignalOp::Add) to them.
+    #[track_caller]
+    pub fn device_signals(&self, count: usize) -> Result<Signals<'_>> {
+        let (heap, label) = (heap::running()?, Label::at_location(Location::caller()));
+        heap.allocate_device_signals(Buffer::<u64>::bytes_for(count), label)
+            .map(|record| Signals(Buffer::of(heap, &record)))
     }
 }
 
@@ -32,9 +44,14 @@ impl Signals<'_> {
         Signal::new(&self.0.span, index)
     }
 
+    /// The address of the first word. That of [`device_signals`](Runtime::device_signals) is for kernels.
+    pub fn device_ptr(&self) -> *mut u64 {
+        self.0.device_ptr()
+    }
+
     /// Waits until one of this PE's signals compares with `value` as `cmp` says, and gives the lowest index of one that does.
     pub fn wait_any(&self, cmp: Cmp, value: u64) -> Result<usize> {
         let heap = heap::running()?;
-        access::wait_any(heap, self.at(0).word(heap, heap.my_pe)?, self.0.len(), cmp, value)
+        access::wait_any(heap, self.at(0).own(heap)?, self.0.len(), cmp, value)
     }
 }

@@ -30,6 +30,14 @@ pub fn ordinal_of(_: usize) -> Result<u32> {
 }
 
 impl Stream {
+    pub fn on(_: u32) -> Result<Self> {
+        unreachable!("no buffer is on a GPU")
+    }
+
+    pub fn block(&self) -> Result<()> {
+        match *self {}
+    }
+
     pub unsafe fn copy(&self, _: usize, _: usize, _: usize) -> Result<()> {
         match *self {}
     }

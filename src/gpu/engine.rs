@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::stream::Stream;
 use super::terms::{Kernel, THREADS};
-use crate::cuda::{Gpu, call, sys};
+use crate::cuda::{call, sys};
 use crate::error::{Error, Result};
 
 const PTX: &str = concat!(include_str!("kernels.ptx"), "\0");
@@ -29,7 +29,7 @@ impl Engine {
         if let Some(engine) = engines.get(&ordinal) {
             return Ok(engine);
         }
-        let engine = Self { stream: Stream::new(Gpu::get(ordinal)?)?, functions: None.into() };
+        let engine = Self { stream: Stream::on(ordinal)?, functions: None.into() };
         Ok(engines.entry(ordinal).or_insert(Box::leak(Box::new(engine))))
     }
 

@@ -25,6 +25,10 @@ impl Stream {
         Ok(Self { gpu, handle: handle as usize })
     }
 
+    pub fn on(ordinal: u32) -> Result<Self> {
+        Self::new(Gpu::get(ordinal)?)
+    }
+
     pub fn handle(&self) -> sys::CUstream {
         self.handle as sys::CUstream
     }

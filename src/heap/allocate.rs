@@ -30,6 +30,15 @@ impl Place {
     pub fn on(device: DeviceId) -> Result<Self> {
         openmp::memory_of(device).map(|memory| Self::Heap(memory, Some(device)))
     }
+
+    /// Where a buffer goes when its caller names no device.
+    pub fn usual(heap: &Heap) -> Result<Self> {
+        match heap.bound() {
+            Some(segment) => Ok(Self::Heap(segment.memory(), None)),
+            None if openmp::device_count() > 0 => openmp::default_device().and_then(Self::on),
+            None => Ok(Self::Heap(Memory::Host, None)),
+        }
+    }
 }
 
 /// One PE's request for a buffer in the heap.
@@ -88,11 +97,13 @@ pub struct Freed {
 /// `None` means that the address is neither a buffer's nor in a window.
 #[inline(always)]
 pub fn free(handle: usize, holder: Holder) -> Result<Option<Freed>> {
-    let (heap, mut freed, mut to_retire) = (started(), None, None);
-    let look = |record @ &Record { host, deallocator, device, ref share, .. }: &Record| {
+    let (heap, mut freed, mut to_retire, mut to_strike) = (started(), None, None, None);
+    heap.inspect(|heap| heap.read_board());
+    let look = |record @ &Record { address, host, deallocator, device, ref share, .. }: &Record| {
         freed = Some(Freed { host, deallocator, device, was_in_heap: share.is_some() });
         if let Some((heap, share)) = heap.zip(share.as_ref()) {
             heap.trace.instant(|| Event::Freed(record.into()));
+            to_strike = (share.arena == Arena::Symmetric).then_some((heap, address, share.generation));
             let is_asymmetric = share.arena == Arena::Asymmetric;
             if (is_asymmetric || share.ticket.is_some()) && heap.is_running() {
                 to_retire = Some((heap, share.block, share.ticket, is_asymmetric));
@@ -109,6 +120,9 @@ pub fn free(handle: usize, holder: Holder) -> Result<Option<Freed>> {
         Some(result) => result?,
         None if in_window(handle) || in_window(handle.wrapping_add(15)) => return Err(already_freed(handle)),
         None => {}
+    }
+    if let Some((heap, address, generation)) = to_strike {
+        heap.strike_from_chart(address, generation);
     }
     if let Some((heap, block, ticket, is_asymmetric)) = to_retire {
         heap.retire(block, ticket, is_asymmetric);
@@ -233,6 +247,7 @@ impl Heap {
     pub(super) fn meet(&self, operation: Operation, doing: &str) -> Result<()> {
         let (agreement, recent) = &mut *self.agreement.lock();
         agreement.group.mesh.pipes.activity = Some(BARRIER);
+        self.count_barrier();
         let meet = |agreement: &mut Agreement<_>, recent: &mut _| {
             let met = agreement.meet(&Call::plain(operation, &|| doing.into()), recent);
             // Nothing is reused after the finalize.

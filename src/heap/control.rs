@@ -9,8 +9,11 @@ pub const PIPES: usize = mailboxes::BYTES;
 pub const OUTBOX: usize = PIPES + pipes::BYTES;
 pub const OUTBOX_BYTES: usize = 64 << 10;
 
+/// The number of the last barrier that this PE has entered after a kernel of its own had a call refused.
+pub const ALARM: usize = OUTBOX + OUTBOX_BYTES;
+
 /// A count of the hazards that have ever been used, and then those, each in a cache line of its own.
-pub const HAZARDS: usize = OUTBOX + OUTBOX_BYTES;
+pub const HAZARDS: usize = ALARM + HAZARD_BYTES;
 pub const HAZARD_BYTES: usize = 64;
 pub const MOST_HAZARDS: usize = 256;
 

@@ -42,6 +42,7 @@ impl Heap {
         {
             report::say(format_args!("warning: the trace in {path:?} is incomplete: {cause}."));
         }
+        self.close_chart();
         // No asymmetric map is halfway, and none follows.
         let upper = self.upper.lock();
         self.stage.store(Stage::Finished as u8, Release);

@@ -77,10 +77,13 @@ impl Heap {
         let is_from_driver = matches!(source, Some((GpuTransport::Driver, _)));
         let mut facts = [reason.map_or(0, |reason| reason as u64 + 1), is_from_driver.into()];
         group.max(&mut facts)?;
+        let [high, low] = group.all_succeed(cuda::uuid(ordinal))?;
+        let gpus: Vec<_> =
+            group.all_gather(high)?.into_iter().zip(group.all_gather(low)?).map(cuda::Uuid::from).collect();
         let segment = match (facts, self.routes.gpu.get()) {
             ([reason, 0], None) if reason > 0 => {
                 let (why, bytes) = (REASONS[reason as usize - 1], windows::fixed_bytes(self.room) as usize);
-                let window = self.start_nvshmem(group, ordinal, bytes, why)?;
+                let window = self.start_nvshmem(group, (ordinal, &gpus), bytes, why)?;
                 self.adopt(Box::new(window), bytes, source, (GpuTransport::Nvshmem, why))
             }
             (_, None) => group.all_succeed(self.take_from_driver(source, ordinal))?,
@@ -92,7 +95,14 @@ impl Heap {
                 _ => Ok(segment),
             })?,
         };
-        group.all_succeed(self.gpus.listener.map_or(Ok(()), |listener| listener(segment))).map(|()| segment)
+        group.all_succeed(self.gpus.listener.map_or(Ok(()), |listener| listener(segment)))?;
+        self.gpus.uuids.get_or_init(|| gpus);
+        Ok(segment)
+    }
+
+    /// Whether the atomics of kernels on the GPU `ordinal` hold on the symmetric buffers of `pe`.
+    pub(super) fn has_gpu_atomics(&self, ordinal: u32, pe: Pe) -> bool {
+        self.gpus.uuids.get().is_some_and(|gpus| cuda::has_atomics(ordinal, gpus[pe.0]) == Ok(true))
     }
 
     fn take_from_driver(&self, source: &mut Source, ordinal: u32) -> Result<&'static Segment> {
@@ -121,12 +131,15 @@ impl Heap {
     }
 
     /// The PEs agree after each step, because NVSHMEM hangs the others where one fails.
-    fn start_nvshmem(&self, group: &mut Group<Mailboxes>, ordinal: u32, bytes: usize, why: &str) -> Result<GpuWindow> {
+    fn start_nvshmem(
+        &self,
+        group: &mut Group<Mailboxes>,
+        (ordinal, gpus): (u32, &[cuda::Uuid]),
+        bytes: usize,
+        why: &str,
+    ) -> Result<GpuWindow> {
         let starter = group.all_succeed(Starter::new(ordinal, bytes, why))?;
-        let [high, low] = group.all_succeed(cuda::uuid(ordinal))?;
-        let gpus: Vec<_> =
-            group.all_gather(high)?.into_iter().zip(group.all_gather(low)?).map(<[u64; 2]>::from).collect();
-        let sharers = self.nodes.neighbours(self.my_pe).filter(|pe| gpus[pe.0] == [high, low]).count();
+        let sharers = self.nodes.neighbours(self.my_pe).filter(|pe| gpus[pe.0] == gpus[self.my_pe.0]).count();
         group.all_succeed(starter.check_memory(sharers))?;
 
         let [starts] = group.spreads([starter.is_ours().into()])?;

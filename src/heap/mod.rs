@@ -4,6 +4,8 @@
 mod allocate;
 mod asymmetric;
 mod backing;
+mod board;
+mod chart;
 mod control;
 mod exchanges;
 mod finish;
@@ -13,6 +15,7 @@ mod gathering;
 #[cfg(feature = "cuda")]
 mod gpu;
 pub mod hazards;
+mod kernels;
 mod leases;
 mod mailboxes;
 #[cfg(not(feature = "cuda"))]
@@ -20,6 +23,7 @@ mod no_gpu;
 mod nodes;
 pub mod pipes;
 mod references;
+mod refusals;
 mod start;
 mod state;
 pub mod stats;
@@ -31,6 +35,7 @@ mod windows;
 pub use allocate::{List, Place, Wanted, free};
 pub use fork::check_child;
 pub use gathering::{Gathering, HeldBlock, Staging};
+pub use kernels::{Peers, watch_kernels};
 pub use mailboxes::Mailboxes;
 pub use start::start;
 pub use state::{GpuListener, Heap, running, started};

@@ -2,6 +2,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::mailboxes::{self, Mailboxes};
 use super::nodes::Nodes;
@@ -72,6 +73,7 @@ pub fn start(
     let pipes = Pipes { control, ..pipes };
     pipes.clear();
     hazards::clear(control);
+    control.word(control::ALARM).store(0, Relaxed);
     mailboxes::clear(control, Cube::new(my_pe, n_pes));
     group.any(false)?;
     let host = on_host.then(|| windows::open(&mut group, transport, &nodes, room.bytes as usize)).transpose()?;
@@ -109,6 +111,7 @@ pub fn start(
             listener: gpu_listener,
             source: None.into(),
             failure: OnceLock::new(),
+            uuids: OnceLock::new(),
         },
         nodes,
         signals: control.base() + control::signals_offset(&limits),
@@ -123,6 +126,8 @@ pub fn start(
         first_device: OnceLock::new(),
         agreement: (Agreement::new(group, limits, settings.strict), Recent::default()).into(),
         usage: Default::default(),
+        kernels: OnceLock::new(),
+        barriers: 0.into(),
         settings,
     };
     let heap = heap.publish();

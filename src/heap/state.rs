@@ -2,10 +2,14 @@
 
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU64, AtomicUsize, Ordering::Acquire, Ordering::Release};
+use std::sync::atomic::{
+    AtomicBool, AtomicPtr, AtomicU8, AtomicU64, AtomicUsize, Ordering::Acquire, Ordering::Release,
+};
 
 use parking_lot::Mutex;
 
+use super::board::Board;
+use super::chart::Chart;
 use super::control;
 use super::exchanges::Exchanges;
 use super::leases::Leases;
@@ -16,7 +20,7 @@ use super::trace::Trace;
 use super::usage::{Traffic, Usage};
 use crate::agreement::{Agreement, Recent, SizeSlot};
 use crate::error::{Error, Result};
-use crate::ids::{DeviceId, Pe};
+use crate::ids::{DeviceId, Memory, Pe};
 use crate::range::Loft;
 use crate::settings::Settings;
 use crate::settings::value::GpuTransport;
@@ -67,6 +71,33 @@ pub struct Heap {
     /// Held for the whole of a collective call.
     pub(super) agreement: Mutex<(Agreement<Mailboxes>, Recent)>,
     pub(super) usage: Mutex<Usage>,
+    /// From the first time that the program prepares for communication inside a kernel.
+    pub(super) kernels: OnceLock<Kernels>,
+    /// How many barriers this PE has entered, the finalize among them.
+    pub(super) barriers: AtomicU64,
+}
+
+/// What the host shares with kernels that communicate.
+pub(super) struct Kernels {
+    /// That of their device.
+    pub memory: Memory,
+    pub board: &'static Board,
+    /// Whoever holds it may then lock the usage and the directory.
+    pub charted: Mutex<Charted>,
+    /// Whether a call has been refused since the last barrier.
+    pub has_refused: AtomicBool,
+    /// Whether `charted` has a refusal.
+    pub has_untold: AtomicBool,
+    /// The PE because of which a wait was last told to give up.
+    pub culprit: AtomicUsize,
+}
+
+pub(super) struct Charted {
+    pub chart: Chart,
+    /// The chart has every live symmetric buffer up to this generation.
+    pub generation: u64,
+    /// The error of a refused call, until the program is told.
+    pub refusal: Option<Error>,
 }
 
 /// What it takes to put the heap on a GPU.
@@ -80,6 +111,8 @@ pub(super) struct Gpus {
     pub source: Mutex<Option<(GpuTransport, &'static str)>>,
     /// Why this PE couldn't make the window alone.
     pub failure: OnceLock<Error>,
+    /// The UUID of each PE's GPU, from the first symmetric buffer on.
+    pub uuids: OnceLock<Vec<[u64; 2]>>,
 }
 
 /// The asymmetric part of the window. Whoever holds it may then lock the directory.
@@ -161,7 +194,11 @@ impl Heap {
 
     #[inline(always)]
     pub fn check_pe(&self, pe: i64) -> Result<Pe> {
-        if (pe as usize) < self.n_pes { Ok(Pe(pe as usize)) } else { Err(Error::NoSuchPe { pe, n_pes: self.n_pes }) }
+        if (pe as usize) < self.n_pes {
+            Ok(Pe(pe as usize))
+        } else {
+            Err(Error::NoSuchPe { pe, n_pes: self.n_pes, hint: "" })
+        }
     }
 
     /// The window that the heap is in, from the first symmetric allocation on.
@@ -187,10 +224,12 @@ impl Heap {
         *self.gpus.source.lock()
     }
 
-    /// Completes this PE's earlier transfers, for the program.
+    /// Completes this PE's earlier transfers, and reports what kernels have had refused. It is for the program.
     #[inline(always)]
     pub fn quiet(&self) -> Result<()> {
-        self.routes.quiet().map(|()| self.waiter.progress_now_and_then())
+        self.routes.quiet()?;
+        self.waiter.progress_now_and_then();
+        self.check_kernels()
     }
 
     /// This PE's position among those of its node.

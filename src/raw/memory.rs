@@ -97,12 +97,21 @@ pub extern "C" fn partition_malloc(bytes: usize, device: c_int, caller: Caller) 
     route::partition_malloc(bytes, device, caller.address())
 }
 
+fn bytes_of_signals(count: usize) -> Result<usize> {
+    count.checked_mul(size_of::<u64>()).ok_or_else(|| Error::Overflow(format!("a count of {count} signals")))
+}
+
 /// Collective.
 pub fn allocate_signals(count: usize, caller: Caller) -> Result<usize> {
-    let bytes = count.checked_mul(size_of::<u64>());
-    let place = bytes.map(|_| Place::Signals).ok_or_else(|| Error::Overflow(format!("a count of {count} signals")));
+    let bytes = bytes_of_signals(count);
+    let place = bytes.clone().map(|_| Place::Signals);
     let label = Label::at_address(caller.address());
     Ok(heap::running()?.allocate_one(place, Holder::Program, bytes.unwrap_or(0), label)?.address)
+}
+
+/// Collective.
+pub fn allocate_device_signals(count: usize, caller: Caller) -> Result<usize> {
+    Ok(heap::running()?.allocate_device_signals(bytes_of_signals(count), Label::at_address(caller.address()))?.address)
 }
 
 /// Sets the allocator of a device: with `None`, the runtime's own. `heap` is the addresses of the heap's C functions.

@@ -124,14 +124,27 @@ impl Segment {
         Ok(())
     }
 
-    /// A word of the window of `pe`, which must be host memory. Over a network this is a round trip.
+    /// A word of the window of `pe`. Over a network this is a round trip.
     pub fn fetch_word(&self, pe: Pe, offset: usize) -> Result<u64> {
-        assert!(offset < self.bytes);
-        let mut word = 0u64;
-        let (local, rows) = (&raw mut word as usize, Rows::one(size_of::<u64>()));
-        let get = Transfer { direction: Direction::Get, pe, offset, local, rows, completion: Completion::Blocking };
-        // SAFETY: the offset was checked against the window.
-        unsafe { self.transfer(get) }.map(|()| word)
+        let mut word = [0];
+        self.fetch_words(pe, offset, &mut word).map(|()| word[0])
+    }
+
+    pub fn fetch_words(&self, pe: Pe, offset: usize, words: &mut [u64]) -> Result<()> {
+        self.copy_words(Direction::Get, pe, offset, words)
+    }
+
+    /// A blocking put, which is no atomic.
+    pub fn put_word(&self, pe: Pe, offset: usize, word: u64) -> Result<()> {
+        self.copy_words(Direction::Put, pe, offset, &mut [word])
+    }
+
+    #[inline]
+    fn copy_words(&self, direction: Direction, pe: Pe, offset: usize, words: &mut [u64]) -> Result<()> {
+        assert!(offset + size_of_val(words) <= self.bytes);
+        let (rows, local) = (Rows::one(size_of_val(words)), words.as_mut_ptr() as usize);
+        // SAFETY: the range was checked against the window.
+        unsafe { self.transfer(Transfer { direction, pe, offset, local, rows, completion: Completion::Blocking }) }
     }
 
     /// Writes `words` on `pe`, after this thread's earlier stores. They arrive with no further call.

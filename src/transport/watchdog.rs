@@ -33,12 +33,23 @@ pub enum Activity {
     Exit(Option<&'static str>),
     /// The word, to compare with the value as the sign says.
     Signal(&'static AtomicU64, &'static str, u64),
+    /// The word at this address in a GPU's memory, to do the same.
+    GpuSignal(usize, &'static str, u64),
+    /// The signal that a kernel waits for. The watchdog's own thread stands in for the kernel.
+    Kernel(&'static (dyn Display + Sync)),
     /// Any of so many words, to do the same.
     AnySignal(usize, &'static str, u64),
     /// A neighbour, to start the exchange of this number.
     Neighbour(Pe, u64),
     /// The library, in a call that involves this PE or any.
     Library(Option<Pe>),
+}
+
+impl Activity {
+    /// Whether the host waits for a signal or a neighbour.
+    fn is_for_signal(self) -> bool {
+        matches!(self, Self::Signal(..) | Self::GpuSignal(..) | Self::AnySignal(..) | Self::Neighbour(..))
+    }
 }
 
 /// Whom the current collective call is waiting for.
@@ -144,13 +155,14 @@ pub struct Watchdog {
 }
 
 impl Watchdog {
-    pub fn start(limits: Limits) -> Result<Self> {
+    /// `look` is called before each tick. The error that it gives is added to any report, as a likely cause.
+    pub fn start(limits: Limits, mut look: impl FnMut() -> Option<Error> + Send + 'static) -> Result<Self> {
         // So that no wait allocates.
         WAITS.lock().reserve(256);
         let (_alive, owner) = mpsc::channel();
         spawn_helper("symmap-watchdog", move || {
             while owner.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
-                tick(limits);
+                tick(limits, &look().map(|error| format!("\nThis may be why: {error}")).unwrap_or_default());
             }
         })?;
         Ok(Self { _alive })
@@ -171,18 +183,17 @@ pub fn spawn_helper(name: &str, body: impl FnOnce() + Send + 'static) -> Result<
     std::thread::Builder::new().name(name.into()).spawn(run).map(drop).map_err(refused)
 }
 
-fn tick(Limits { warn_after, timeout }: Limits) {
+fn tick(Limits { warn_after, timeout }: Limits, cause: &str) {
     let (mut waits, mut wants_callers) = (WAITS.lock(), false);
     for wait in waits.iter_mut() {
         let waited = wait.since.get_or_insert_with(Instant::now).elapsed();
         let is_over = |limit: &Duration| waited >= *limit;
         let is_near = |limit: &Duration| waited + 2 * TICK >= *limit;
-        let is_signal =
-            matches!(wait.activity, Activity::Signal(..) | Activity::AnySignal(..) | Activity::Neighbour(..));
+        let is_signal = wait.activity.is_for_signal();
         wants_callers |= is_signal && wait.callers.is_empty() && [warn_after, timeout].iter().flatten().any(is_near);
 
         let is_abrupt = matches!(wait.activity, Activity::Exit(Some(_)));
-        let end = timeout.filter(is_over).map(|limit| wait.describe(limit) + "\nSYMMAP_TIMEOUT ends the job.");
+        let end = timeout.filter(is_over).map(|limit| wait.describe(limit) + cause + "\nSYMMAP_TIMEOUT ends the job.");
         let abrupt_end = || (is_abrupt && is_over(&ABRUPT_EXIT_LIMIT)).then(|| wait.describe(ABRUPT_EXIT_LIMIT));
         if let Some(text) = end.or_else(abrupt_end) {
             drop(waits);
@@ -190,7 +201,7 @@ fn tick(Limits { warn_after, timeout }: Limits) {
         }
         if let Some(limit) = warn_after.and_then(|limit| wait.warns_after(limit)).filter(is_over) {
             wait.has_warned = true;
-            report::say(format_args!("warning: {}", wait.describe(limit)));
+            report::say(format_args!("warning: {}{cause}", wait.describe(limit)));
         }
     }
     WANTS_CALLERS.store(wants_callers, Relaxed);
@@ -203,8 +214,8 @@ impl Wait {
             _ if self.has_warned => None,
             (Activity::Exit(Some(_)), _) => None,
             _ if report::n_pes() <= ALL_WARN_UP_TO || report::is_prompt() => Some(limit),
-            (Activity::Signal(..) | Activity::AnySignal(..) | Activity::Neighbour(..) | Activity::Library(_), _)
-            | (_, Absent::Pe(_)) => Some(limit),
+            (Activity::Kernel(_) | Activity::Library(_), _) | (_, Absent::Pe(_)) => Some(limit),
+            (activity, _) if activity.is_for_signal() => Some(limit),
             (_, Absent::FurtherOn) => None,
             // Thousands may be in the same place, or this PE alone. So the higher its number, the later it speaks.
             (_, Absent::Unknown) => Some(limit.saturating_mul(report::pe_number().ilog2())),
@@ -236,6 +247,14 @@ impl Wait {
                 "{waited} for the signal at {word:p} to be {sign} {value}, and it is {}{callers}.\nCheck that a peer \
                  sends it, and with which value.",
                 word.load(Relaxed)
+            ),
+            Activity::GpuSignal(address, sign, value) => format!(
+                "{waited} for the signal at {address:#x}, on its GPU, to be {sign} {value}{callers}.\nCheck that a kernel or a \
+                 peer sends it, and with which value."
+            ),
+            Activity::Kernel(signal) => format!(
+                "{waited} in a kernel for {signal}.\nCheck that a peer sends it, and with which value. A team that waits for \
+                 another needs that one to run at the same time."
             ),
             Activity::AnySignal(count, sign, value) => format!(
                 "{waited} for any of {count} signals to be {sign} {value}{callers}.\nCheck that a peer sends one, and with \

@@ -33,7 +33,10 @@ fn exports() -> BTreeSet<String> {
 
 /// A header's macros that have a value, and its statements, each on one line with no comment.
 fn declarations(header: &str) -> Vec<String> {
-    let text = installed(header);
+    declarations_in(&installed(header))
+}
+
+fn declarations_in(text: &str) -> Vec<String> {
     let code: String = text.split("/*").map(|part| part.split_once("*/").map_or(part, |(_, code)| code)).collect();
     let (mut found, mut statement) = (Vec::new(), Vec::new());
     for line in code.lines().filter(|line| !matches!(*line, "extern \"C\" {" | "}")) {
@@ -46,7 +49,7 @@ fn declarations(header: &str) -> Vec<String> {
             found.push(words(line).join(" "));
         }
     }
-    assert!(statement.is_empty(), "{header} ends in {statement:?}");
+    assert!(statement.is_empty(), "a header ends in {statement:?}");
     found
 }
 
@@ -70,7 +73,13 @@ fn the_library_exports_the_listed_symbols_under_its_soname() {
 fn the_headers_declare_what_is_listed() {
     let of = |header| declarations(header).into_iter().map(move |line| format!("{header}: {line}"));
     let lines = HEADERS.into_iter().flat_map(of).filter(|line| !line.contains("#define SYMMAP_VERSION_"));
-    assert_listed("declarations.txt", lines);
+    // Of the header for kernels: its interface, and the layouts that it shares with the library.
+    let text = installed("symmap_device.h");
+    let (interface, rest) = text.split_once("/* ---- The rest").unwrap();
+    let layouts =
+        &rest[rest.find("/* Programs hold the layouts").unwrap()..rest.find("#define SYMMAP_IMPL_AT").unwrap()];
+    let in_kernels = [interface, layouts].into_iter().flat_map(declarations_in);
+    assert_listed("declarations.txt", lines.chain(in_kernels.map(|line| format!("symmap_device.h: {line}"))));
 }
 
 #[test]
@@ -88,12 +97,12 @@ fn every_declared_function_is_exported_and_every_public_export_is_declared() {
 
 #[test]
 fn each_header_compiles_alone_as_c99_and_as_cxx11() {
-    for header in HEADERS.map(|name| name.trim_start_matches("symmap/")) {
+    for header in HEADERS.map(|name| name.trim_start_matches("symmap/")).into_iter().chain(["symmap_device.h"]) {
         let source = scratch("headers").join("twice.c");
         std::fs::write(&source, format!("#include <{header}>\n").repeat(2)).unwrap();
         for compiler in ["gcc".to_owned(), Llvm::V22.clang()] {
             for language in ["-xc -std=c99", "-xc++ -std=c++11"] {
-                let flags = words(&format!("{language} -fsyntax-only -Wall -Wextra -Wpedantic -Werror"));
+                let flags = words(&format!("{language} -fopenmp -fsyntax-only -Wall -Wextra -Wpedantic -Werror"));
                 output_of(Command::new(&compiler).args(flags).args(pkg_config(prefix(), "--cflags")).arg(&source));
             }
         }

@@ -37,9 +37,10 @@ impl Node {
         fs::copy(standins().join("cuda/libcuda.so.1"), node.0.join("driver/libcuda.so.1")).unwrap();
         let nvshmem = standins().join("nvshmem/libnvshmem_host.so.3");
         fs::copy(nvshmem, node.0.join("wheel folder/libnvshmem_host.so.3")).unwrap();
-        for name in EXAMPLES.into_iter().filter(|&name| name != "ring") {
+        let examples = EXAMPLES.into_iter().filter(|&name| name != "ring").map(|name| ("examples", name));
+        for (folder, name) in examples.chain([("tests/programs", "in_kernel")]) {
             let mut build = Command::new(format!("{ROOT}/tests/standins/build-twin"));
-            build.arg(format!("{ROOT}/examples/{name}.c")).arg(node.0.join(format!("twins/{name}.so")));
+            build.arg(format!("{ROOT}/{folder}/{name}.c")).arg(node.0.join(format!("twins/{name}.so")));
             output_of(build.args(pkg_config(prefix(), "--cflags")).env("CLANG", Llvm::V19.clang()));
         }
         node

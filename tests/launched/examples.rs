@@ -5,11 +5,23 @@ use std::path::Path;
 use crate::harness::*;
 
 /// The programs in examples/, without their `.c`. They need `-lm`.
-pub const EXAMPLES: [&str; 10] =
-    ["ring", "peer_store", "cg", "particles", "latency", "all_to_all", "gups", "heat", "matmul", "fft"];
+pub const EXAMPLES: [&str; 12] = [
+    "ring",
+    "halo",
+    "peer_store",
+    "cg",
+    "particles",
+    "persistent",
+    "latency",
+    "all_to_all",
+    "gups",
+    "heat",
+    "matmul",
+    "fft",
+];
 
 /// Those that run four ways.
-pub const COMPARISONS: &[&str] = EXAMPLES.split_at(4).1;
+pub const COMPARISONS: &[&str] = EXAMPLES.split_at(6).1;
 const WAYS: [&str; 4] = ["staged", "poc", "mpi", "symmap"];
 /// 3 PEs split this size unevenly.
 pub const SMALL: &str = "--size 16 --steps 5 --rounds 2";
@@ -29,7 +41,7 @@ fn losing_data(name: &str) -> Build {
 }
 
 /// The example with each `old` in its source replaced by its `new`.
-fn edited(name: &str, folder: &str, edits: &[(&str, &str)]) -> Build {
+pub fn edited(name: &str, folder: &str, edits: &[(&str, &str)]) -> Build {
     let mut build = example(name).flags(&format!("-I{ROOT}/examples"));
     let mut text = std::fs::read_to_string(&build.sources[0]).unwrap();
     for (old, new) in edits {
@@ -89,9 +101,10 @@ fn gups_is_right_with_the_gets_and_puts_that_a_gpu_needs() {
 }
 
 #[test]
-fn ring_and_peer_store_reach_the_next_pe() {
+fn ring_halo_and_peer_store_reach_the_next_pe() {
     for pes in 1..=3 {
         example("ring").on(pes, "").passes().prints(&format!("PE 0 got {}", pes - 1));
+        example("halo").on(pes, "").passes().prints("PE 0 has the right answer");
         example("peer_store").on(pes, "").passes().prints("by stores from its kernel");
     }
     example("peer_store").on(2, "").over(Network::Tcp).passes().prints("PE 0 reached PE 1 by a put");
@@ -107,6 +120,7 @@ fn each_check_fails_when_data_is_lost() {
         }
     }
     losing_data("ring").on(2, "").run().fails().never_says("symmap:");
+    losing_data("halo").on(2, "").run().fails().prints("WRONG");
     losing_data("peer_store").on(2, "").over(Network::Tcp).run().fails().says(&["wrong values on PE"]);
 }
 

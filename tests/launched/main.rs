@@ -16,6 +16,7 @@ mod harness;
 mod heap;
 mod hook;
 mod hosts;
+mod kernels;
 mod libraries;
 mod life;
 mod memory;

@@ -72,6 +72,16 @@ fn each_example_gets_the_right_answer() {
 
 #[test]
 #[ignore = "needs a GPU: scripts/test --gpu"]
+fn kernels_communicate() {
+    let settings = format!("ON_GPU={} TURNS=40", gpu_count());
+    let cases = "all a_bad_call_writes_nothing_and_is_reported every_thread_of_every_team_takes_part";
+    for pes in 1..=2 {
+        passes(for_gpu("tests/programs/in_kernel.c").on(pes, cases).env(&settings));
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU: scripts/test --gpu"]
 fn kinds_and_pins_work_on_the_driver() {
     gpu_count();
     for name in ["memory_kinds.c", "memory_pins.c"] {

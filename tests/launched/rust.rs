@@ -37,6 +37,12 @@ fn c_kernels_find_a_rust_driver_s_buffers_present() {
 }
 
 #[test]
+fn a_c_kernel_communicates_for_a_rust_program() {
+    let kernel = Build { libraries: Vec::new(), ..program("rust_kernel.c") }.flags("-shared -fPIC");
+    api(2, "kernels").preloading(&kernel.build()).passes();
+}
+
+#[test]
 fn each_half_of_an_mpi_job_gets_its_own_runtime() {
     api(5, "on_a_communicator").passes();
     api(2, "on_a_communicator").env("KEEP_A_BUFFER=1").run().fails().says(&["Drop them before the Universe"]);

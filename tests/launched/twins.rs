@@ -25,7 +25,7 @@ pub fn for_sm_90(build: Build) -> Build {
     build.flags("-O3")
 }
 
-fn as_twins(build: Build, pes: usize, arguments: &str) -> Job {
+pub fn as_twins(build: Build, pes: usize, arguments: &str) -> Job {
     let build = for_sm_90(build);
     let program = build.build();
     let mut command = Command::new(format!("{ROOT}/tests/standins/build-twin"));

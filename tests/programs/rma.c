@@ -175,8 +175,8 @@ static void atomics_from_threads(void) {
     check_atomics(words);
   } else {
     symmap_set_error_mode(SYMMAP_ERRORS_RETURN);
-    REFUSED(symmap_uint64_atomic_add(words, 1, next), SYMMAP_ERROR_UNSUPPORTED, "no atomics or signals on GPU memory");
-    REFUSED(symmap_signal_wait_until(words, SYMMAP_CMP_EQ, 0, NULL), SYMMAP_ERROR_UNSUPPORTED, "symmap_signal_alloc");
+    REFUSED(symmap_uint64_atomic_add(words, 1, next), SYMMAP_ERROR_UNSUPPORTED, "no atomics on GPU memory");
+    REFUSED(symmap_putmem_signal(NULL, NULL, 0, words, 1, SYMMAP_SIGNAL_ADD, next), SYMMAP_ERROR_UNSUPPORTED, "symmap_signal_alloc");
     symmap_set_error_mode(SYMMAP_ERRORS_FATAL);
   }
 }

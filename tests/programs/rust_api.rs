@@ -208,6 +208,27 @@ fn leave_a_waiter(runtime: Runtime) -> Result<()> {
     Ok(())
 }
 
+/// rust_kernel.c is preloaded.
+fn kernels(runtime: &Runtime) -> Result<()> {
+    type PassOn = unsafe extern "C" fn(symmap::Peers, *mut u64, usize, *mut u64, i32);
+    // SAFETY: that is the function's signature.
+    let pass_on: PassOn = *unsafe { libloading::os::unix::Library::this().get("pass_on") }.unwrap();
+    let (Pe(me), n_pes) = (runtime.my_pe(), runtime.n_pes());
+    let (inbox, signals) = (runtime.alloc::<u64>(1)?, runtime.device_signals(2)?);
+    let (peers, next) = (runtime.peers()?, (me + 1) % n_pes);
+    // SAFETY: the kernel checks the length, and has two signals.
+    let launch = |bytes| unsafe { pass_on(peers, inbox.device_ptr(), bytes, signals.device_ptr(), next as i32) };
+    signals.at(0).send(Pe(me), SignalOp::Set(100 + me as u64))?;
+    launch(8);
+    assert_eq!(signals.at(1).wait_until(Cmp::Ge, 1)?, 1);
+    assert_eq!(inbox.to_vec()?, [100 + ((me + n_pes - 1) % n_pes) as u64]);
+    // The barrier takes place all the same.
+    launch(8 + usize::from(me == 0));
+    assert_eq!(matches!(runtime.barrier(), Err(Error::OutOfBounds { bytes: 9, .. })), me == 0);
+    assert_eq!(signals.at(1).wait_until(Cmp::Ge, 0)?, if me == 1 { 1 } else { 2 });
+    Ok(())
+}
+
 fn main() -> Result<()> {
     let cases: Vec<String> = std::env::args().skip(1).collect();
     #[cfg(feature = "mpi")]
@@ -224,6 +245,7 @@ fn main() -> Result<()> {
             "refusals" => refusals(&runtime),
             "maps" => maps(&runtime),
             "communication_allocates_nothing" => communication_allocates_nothing(&runtime),
+            "kernels" => kernels(&runtime),
             "no_finalize" => return Ok(()),
             "leave_a_waiter" => return leave_a_waiter(runtime),
             "one_panics" if runtime.my_pe() == Pe(1) => panic!("on purpose"),

@@ -1,0 +1,195 @@
+//! The chart, in which kernels look up each symmetric buffer and each PE. It lies in the memory of their device.
+//!
+//! Programs that were built with symmap_device.h hold its layout, so that may not change. All of it is 64-bit words:
+//!
+//! | Part | Words |
+//! |---|---|
+//! | The head | the table's address; a version, which is odd during a change; the counts of refused calls and of long waits |
+//! | The table | the number of rows, and the words in each; a [`Way`] for each PE; the rows, by rising address |
+//! | A row | a buffer's address; the generation from which on it holds; its size on each PE that is in reach |
+//!
+//! A kernel may read while the host writes. It takes no lock: a row that it finds is good enough, and after a miss it looks
+//! again, between two readings of the version.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Release};
+
+use crate::error::Result;
+use crate::gpu::{Location, Scratch, Stream};
+use crate::ids::Memory;
+
+const TABLE: usize = 0;
+const VERSION: usize = 1;
+const REFUSALS: usize = 2;
+const HEAD_WORDS: usize = 4;
+
+/// In place of the generation of a buffer that is gone.
+const NEVER: u64 = u64::MAX;
+
+/// How a kernel gets to a PE that is in reach.
+#[derive(Clone, Copy)]
+pub struct Way {
+    /// From an address of this PE's to the same one there.
+    pub shift: usize,
+    pub has_atomics: bool,
+}
+
+pub struct Row {
+    pub address: usize,
+    /// The end of its block.
+    pub end: usize,
+    pub generation: u64,
+    /// Whether it also holds for a `symmap_peers` that is older than it.
+    pub is_for_all: bool,
+    /// One for each PE that is in reach.
+    pub sizes: Vec<u64>,
+}
+
+/// Hands out the device's memory for good, since a kernel may hold its address, and writes there.
+enum Scribe {
+    Cpu,
+    /// The stream is its own, so that an unmap waits for no other work.
+    Gpu(u32, Stream),
+}
+
+impl Scribe {
+    fn allocate(&self, words: usize) -> Result<usize> {
+        match *self {
+            Self::Cpu => Ok(Vec::from_iter((0..words).map(|_| AtomicU64::new(0))).leak().as_ptr() as usize),
+            Self::Gpu(ordinal, _) => Scratch::new(ordinal, Location::Device, words * size_of::<u64>())
+                .map(|it| Box::leak(Box::new(it)).address),
+        }
+    }
+
+    /// The words are there when it returns.
+    ///
+    /// # Safety
+    /// `block` is from [`allocate`](Self::allocate), and has room for `words` from the word `index` on.
+    unsafe fn write(&self, block: usize, index: usize, words: &[u64]) -> Result<()> {
+        let to = block + index * size_of::<u64>();
+        if let Self::Gpu(_, stream) = self {
+            // SAFETY: as the caller promises. The stream is idle before `words` goes.
+            return unsafe { stream.copy(to, words.as_ptr() as usize, size_of_val(words)) }.and(stream.block());
+        }
+        // SAFETY: as the caller promises.
+        let places = unsafe { std::slice::from_raw_parts(to as *const AtomicU64, words.len()) };
+        places.iter().zip(words).for_each(|(place, &word)| place.store(word, Release));
+        Ok(())
+    }
+}
+
+pub struct Chart {
+    pub address: usize,
+    pub ways: Vec<Option<Way>>,
+    scribe: Scribe,
+    version: u64,
+    /// The host's copy of the table.
+    words: Vec<u64>,
+    /// The address of each row's buffer, and its generation. The first row is no buffer's, so that a search always finds one.
+    buffers: Vec<(usize, u64)>,
+    /// The device's copy, and how many words it has room for.
+    table: (usize, usize),
+}
+
+impl Chart {
+    /// One in which none of `n_pes` is in reach.
+    pub fn new(memory: Memory, n_pes: usize) -> Result<Self> {
+        let scribe = match memory {
+            Memory::Host => Scribe::Cpu,
+            Memory::Cuda(ordinal) => Scribe::Gpu(ordinal, Stream::on(ordinal)?),
+        };
+        let address = scribe.allocate(HEAD_WORDS)?;
+        let (ways, words, buffers) = Default::default();
+        let mut chart = Self { address, ways, scribe, version: 0, words, buffers, table: (0, 0) };
+        chart.write_head(0, &[0; HEAD_WORDS])?;
+        chart.begin(vec![None; n_pes]).map(|()| chart)
+    }
+
+    /// Starts a new table, with no buffer.
+    pub fn begin(&mut self, ways: Vec<Option<Way>>) -> Result<()> {
+        let (mut words, mut width) = (vec![1, 0], 2);
+        for way in &ways {
+            words.extend(way.map_or([0; 3], |Way { shift, has_atomics }| [shift as u64, width, has_atomics.into()]));
+            width += u64::from(way.is_some());
+        }
+        words[1] = width;
+        words.extend([0, NEVER].into_iter().chain((2..width).map(|_| 0)));
+        self.table = self.new_table(&words, words.len())?;
+        (self.ways, self.words, self.buffers) = (ways, words, vec![(0, NEVER)]);
+        Ok(())
+    }
+
+    /// Adds buffers, which come by rising address, in place of the rows that are left in their blocks.
+    pub fn add(&mut self, rows: Vec<Row>) -> Result<()> {
+        let most_words = self.start_of(self.buffers.len() + rows.len());
+        if most_words > self.table.1 {
+            self.table = self.new_table(&self.words, 2 * most_words)?;
+        }
+        let mut first_changed = None;
+        for Row { address, end, generation, is_for_all, sizes } in rows {
+            let [low, high] = [address, end].map(|limit| self.buffers.partition_point(|&(start, _)| start < limit));
+            if !is_for_all && self.buffers.get(low) == Some(&(address, generation)) {
+                continue;
+            }
+            let row = [address as u64, if is_for_all { 0 } else { generation }].into_iter().chain(sizes);
+            self.words.splice(self.start_of(low)..self.start_of(high), row);
+            self.buffers.splice(low..high, [(address, generation)]);
+            first_changed.get_or_insert(self.start_of(low));
+        }
+        self.words[0] = self.buffers.len() as u64;
+        first_changed.map_or(Ok(()), |first| self.publish(first))
+    }
+
+    /// Strikes a buffer out, if it has a row.
+    pub fn strike(&mut self, address: usize, generation: u64) -> Result<()> {
+        let Ok(row) = self.buffers.binary_search(&(address, generation)) else { return Ok(()) };
+        let index = self.start_of(row) + 1;
+        self.words[index] = NEVER;
+        self.write_table(index..index + 1)
+    }
+
+    /// The size on `pe` of a buffer, if it has a row that holds for a `symmap_peers` of the generation `known`. It is 0 out of reach.
+    pub fn size_on(&self, pe: usize, buffer: (usize, u64), known: u64) -> Option<usize> {
+        let (row, column) =
+            (&self.words[self.start_of(self.buffers.binary_search(&buffer).ok()?)..], self.words[3 + 3 * pe]);
+        (row[1] <= known).then_some(if column == 0 { 0 } else { row[column as usize] as usize })
+    }
+
+    /// Lets kernels wait again, and tell of their next refused call.
+    pub fn clear_refusals(&self) -> Result<()> {
+        self.write_head(REFUSALS, &[0])
+    }
+
+    fn start_of(&self, row: usize) -> usize {
+        2 + 3 * self.ways.len() + row * self.words[1] as usize
+    }
+
+    fn write_head(&self, index: usize, words: &[u64]) -> Result<()> {
+        assert!(index + words.len() <= HEAD_WORDS);
+        // SAFETY: that was just checked.
+        unsafe { self.scribe.write(self.address, index, words) }
+    }
+
+    fn write_table(&self, range: Range<usize>) -> Result<()> {
+        assert!(range.end <= self.table.1);
+        // SAFETY: that was just checked.
+        unsafe { self.scribe.write(self.table.0, range.start, &self.words[range]) }
+    }
+
+    /// Turns kernels to a table that has `words`, and `room` for so many. A kernel may still be in the old one.
+    fn new_table(&self, words: &[u64], room: usize) -> Result<(usize, usize)> {
+        let table = self.scribe.allocate(room.max(words.len()))?;
+        // SAFETY: it was made large enough.
+        unsafe { self.scribe.write(table, 0, words) }?;
+        self.write_head(TABLE, &[table as u64]).map(|()| (table, room))
+    }
+
+    /// Brings the device's rows up to date, from the word `first` on.
+    fn publish(&mut self, first: usize) -> Result<()> {
+        self.version += 2;
+        self.write_head(VERSION, &[self.version - 1])?;
+        self.write_table(first..self.words.len())?;
+        self.write_table(0..1)?;
+        self.write_head(VERSION, &[self.version])
+    }
+}

@@ -1,0 +1,201 @@
+//! The host's part of communication inside kernels: it keeps their chart, and reads their board.
+
+use std::sync::atomic::{AtomicU64, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
+
+use super::allocate::Place;
+use super::board::Board;
+use super::chart::{Chart, Row, Way};
+use super::control;
+use super::state::{Charted, Heap, Kernels, started};
+use crate::agreement::NO_SLOT;
+use crate::directory::{self, Arena, Holder, Record};
+use crate::error::{Error, Result};
+use crate::ids::{Memory, Pe};
+use crate::label::Label;
+use crate::transport::watchdog::{Activity, Watch};
+use crate::transport::{self, Completion, Direction, Rows, Segment, Transfer};
+
+/// What a kernel needs to communicate: C's `symmap_peers`. It is plain data, for this PE's kernels alone.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Peers {
+    /// The chart's address, the board's, the latest buffer's generation, this PE, and the number of PEs.
+    opaque: [u64; 8],
+}
+
+impl Heap {
+    /// Charts the symmetric buffers that are new. It involves no other PE.
+    pub fn peers(&self) -> Result<Peers> {
+        let kernels = self.kernels_for(Place::usual(self)?)?;
+        let charted = &mut *kernels.charted.lock();
+        let generation = self.usage.lock().generations;
+        if generation > charted.generation {
+            let is_new = |record: &Record| {
+                let new = charted.generation + 1..=generation;
+                record.share.is_some_and(|share| share.arena == Arena::Symmetric && new.contains(&share.generation))
+            };
+            let records: Vec<_> = directory::read().in_heap().map(|(_, record)| *record).filter(is_new).collect();
+            self.chart(charted, &records, false)?;
+            charted.generation = generation;
+        }
+        let (chart, board) = (charted.chart.address as u64, std::ptr::from_ref(kernels.board) as u64);
+        Ok(Peers { opaque: [chart, board, generation, self.my_pe.0 as u64, self.n_pes as u64, 0, 0, 0] })
+    }
+
+    /// Allocates zeroed words that every [`Peers`] holds for. Collective: an error as `bytes` reaches every PE.
+    pub fn allocate_device_signals(&self, bytes: Result<usize>, label: &'static Label) -> Result<Record> {
+        let place = bytes.clone().and_then(|_| Place::usual(self));
+        let record = self.allocate_one(place.clone(), Holder::Program, bytes.unwrap_or(0), label)?;
+        let prepare = || {
+            self.zero(&record)?;
+            self.chart(&mut self.kernels_for(place?)?.charted.lock(), &[record], true)
+        };
+        let (_watch, prepared) = (Watch::begin(Activity::Allocation(label)), prepare());
+        // No PE returns, and so sends a signal, before all have zeroed theirs.
+        let everywhere = self.agreement.lock().0.group.all_succeed(prepared);
+        everywhere.map(|()| record).inspect_err(|_| drop(super::allocate::free(record.handle, Holder::Program)))
+    }
+
+    fn zero(&self, record: &Record) -> Result<()> {
+        let (window, zeros) =
+            (self.bound().expect("there is a symmetric buffer"), vec![0u8; record.bytes.min(1 << 20)]);
+        (0..record.bytes).step_by(zeros.len().max(1)).try_for_each(|done| {
+            let (offset, rows) =
+                (record.address - window.base() + done, Rows::one(zeros.len().min(record.bytes - done)));
+            let (direction, local, completion) = (Direction::Put, zeros.as_ptr() as usize, Completion::Blocking);
+            // SAFETY: the rows lie in the record's buffer, and in `zeros`.
+            unsafe { window.transfer(Transfer { direction, pe: self.my_pe, offset, local, rows, completion }) }
+        })
+    }
+
+    fn kernels_for(&self, place: Place) -> Result<&Kernels> {
+        let Place::Heap(memory, _) = place else { unreachable!("kernels don't reach the host's signals") };
+        let kernels = match self.kernels.get() {
+            Some(kernels) => kernels,
+            None => {
+                let charted = Charted { chart: Chart::new(memory, self.n_pes)?, generation: 0, refusal: None }.into();
+                let (board, (has_refused, has_untold, culprit)) = (Board::new(memory)?, Default::default());
+                self.kernels.get_or_init(|| Kernels { memory, board, charted, has_refused, has_untold, culprit })
+            }
+        };
+        if kernels.memory == memory {
+            return Ok(kernels);
+        }
+        Err(Error::Offload(format!(
+            "symmap_get_peers() was first called with {} as the default device, and now it would be for {memory}. Call \
+             omp_set_default_device() before it, or make the maps first.",
+            kernels.memory
+        )))
+    }
+
+    fn way_to(&self, window: &Segment, pe: Pe) -> Option<Way> {
+        let shift = window.peer_address(pe, 0)?.wrapping_sub(window.base());
+        let has_atomics = match window.memory() {
+            #[cfg(feature = "cuda")]
+            Memory::Cuda(ordinal) => self.has_gpu_atomics(ordinal, pe),
+            _ => true,
+        };
+        Some(Way { shift, has_atomics })
+    }
+
+    fn chart(&self, Charted { chart, .. }: &mut Charted, records: &[Record], is_for_all: bool) -> Result<()> {
+        let Some(window) = self.bound() else { return Ok(()) };
+        if chart.ways[self.my_pe.0].is_none() {
+            chart.begin((0..self.n_pes).map(|pe| self.way_to(window, Pe(pe))).collect())?;
+        }
+        let near: Vec<_> = (0..self.n_pes).filter(|&pe| chart.ways[pe].is_some()).map(Pe).collect();
+        let row = |&Record { address, bytes, share, .. }: &Record| {
+            let share = share.expect("the buffer is symmetric");
+            let size_on = |&pe| match share.block.slot {
+                NO_SLOT => Ok(bytes as u64),
+                slot => self.size_in_slot(slot, pe).map(|size| size as u64),
+            };
+            let end = window.base() + (share.block.offset + share.block.length) as usize;
+            let sizes = near.iter().map(size_on).collect::<Result<_>>()?;
+            Ok(Row { address, end, generation: share.generation, is_for_all, sizes })
+        };
+        chart.add(records.iter().map(row).collect::<Result<_>>()?)
+    }
+
+    /// Tells kernels that a symmetric buffer is gone.
+    #[inline(always)]
+    pub(super) fn strike_from_chart(&self, address: usize, generation: u64) {
+        if let Some(kernels) = self.kernels.get().filter(|_| self.is_running()) {
+            // A GPU that fails here runs no further kernel.
+            let _ = kernels.charted.lock().chart.strike(address, generation);
+        }
+    }
+
+    /// Puts every PE out of the kernels' reach, for the finalize.
+    pub(super) fn close_chart(&self) {
+        // As above.
+        self.kernels.get().map(|kernels| kernels.charted.lock().chart.begin(vec![None; self.n_pes]));
+    }
+
+    /// Explains what the board has of a refused call. That must be done while the buffer which it meant is still known.
+    #[inline(always)]
+    pub(super) fn read_board(&self) {
+        if let Some(kernels) = self.kernels.get().filter(|kernels| self.is_running() && kernels.board.has_refusal()) {
+            self.note_refusal(kernels, &mut kernels.charted.lock());
+        }
+    }
+
+    /// The error of the first call that kernels have had refused since the last time.
+    #[inline(always)]
+    pub fn check_kernels(&self) -> Result<()> {
+        let has_news = |kernels: &&Kernels| kernels.board.has_refusal() || kernels.has_untold.load(Acquire);
+        self.kernels.get().filter(has_news).map_or(Ok(()), |kernels| self.take_refusal(kernels))
+    }
+
+    #[cold]
+    fn take_refusal(&self, kernels: &Kernels) -> Result<()> {
+        self.read_board();
+        let Charted { chart, refusal, .. } = &mut *kernels.charted.lock();
+        kernels.has_untold.store(false, Release);
+        refusal.take().map_or(Ok(()), |error| chart.clear_refusals().and(Err(error)))
+    }
+
+    /// For the start of a barrier or the finalize. If a kernel has had a call refused since the last, a neighbour's may be
+    /// waiting for what that was to send, and would never come. The alarm tells its host.
+    #[inline(always)]
+    pub(super) fn count_barrier(&self) {
+        let number = self.barriers.load(Relaxed) + 1;
+        self.barriers.store(number, Relaxed);
+        if self.kernels.get().is_some_and(|kernels| kernels.has_refused.swap(false, Relaxed)) {
+            self.routes.control.word(control::ALARM).store(number, Release);
+        }
+    }
+
+    /// A neighbour that has raised the alarm in a barrier which this PE has yet to enter.
+    fn alarmed_neighbour(&self) -> Option<Pe> {
+        let next = self.barriers.load(Relaxed) + 1;
+        // SAFETY: the word lies in a control window.
+        let alarm = |address| -> &AtomicU64 { unsafe { transport::word_at(address) } };
+        self.nodes.neighbours(self.my_pe).find(|&pe| {
+            self.routes.control.direct_address(pe, control::ALARM).is_some_and(|at| alarm(at).load(Acquire) == next)
+        })
+    }
+}
+
+/// Gives the watchdog's look at the kernels. That makes their oldest wait one of its own, and returns a refusal that no call
+/// has reported yet, as that may be why some other wait doesn't end.
+pub fn watch_kernels() -> impl FnMut() -> Option<Error> + Send {
+    let mut watched: Option<(u64, Watch)> = None;
+    move || {
+        let running = started().filter(|heap| heap.is_running()).and_then(|heap| Some((heap, heap.kernels.get()?)));
+        let wait = running.and_then(|(_, kernels)| kernels.board.oldest_wait());
+        watched.take_if(|(number, _)| Some(*number) != wait);
+        let (heap, kernels) = running?;
+        if let Some(number) = wait {
+            watched.get_or_insert_with(|| (number, Watch::begin(Activity::Kernel(kernels.board))));
+            if let Some(pe) = heap.alarmed_neighbour() {
+                kernels.culprit.store(pe.0, Relaxed);
+                kernels.board.give_up(number);
+            }
+        }
+        // Whoever holds the chart may be stuck in the driver, and the watchdog must not be.
+        let charted = &mut *kernels.charted.try_lock()?;
+        heap.note_refusal(kernels, charted);
+        charted.refusal.clone()
+    }
+}
