@@ -24,6 +24,15 @@ static void update(void) {
   for (int i = 0; i < (their_counts[0] + their_counts[1]) / 2; i++) table[received[i][0]] += received[i][1];
 }
 
+/* One kernel checks the last step's word, and writes the next. It has no map to look up. */
+static void launch_and_swap(long step) {
+  long *sent = (long *)out, *received = (long *)in;
+#pragma omp target is_device_ptr(sent, received)
+  sent[1] += received[0] != sent[0], sent[0] = step;
+  MPI_Sendrecv(sent, 1, MPI_LONG, 1 - me, 0, received, 1, MPI_LONG, 1 - me, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  demand(sent[1] == 0, "a word is wrong");
+}
+
 static void work_once(struct turn turn, MPI_Request *requests) {
   double sum = (double)++step;
   switch (turn.work) {
@@ -49,6 +58,7 @@ static void work_once(struct turn turn, MPI_Request *requests) {
       MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
       demand(sum == 2.0 * (double)step, "a sum is wrong");
       break;
+    case LAUNCH: launch_and_swap(step); break;
     case BARRIER: MPI_Barrier(MPI_COMM_WORLD); break;
     default: draw_batch(me), update();
   }
@@ -61,6 +71,7 @@ int main(int argc, char **argv) {
   out = omp_target_alloc(LARGEST_EXCHANGE, 0), in = omp_target_alloc(LARGEST_EXCHANGE, 0);
   cube = new_cube(), cells = omp_target_alloc(9 * LISTED * sizeof *cells, 0);
   table = memset(omp_target_alloc(TABLE_WORDS * sizeof *table, 0), 0, TABLE_WORDS * sizeof *table);
+  memset(out, 0, 2 * sizeof(long)), memset(in, 0, sizeof(long));
   draw_list();
   struct pipes pipes = open_pipes(argv[1], me, 0);
   for (struct turn turn; read(pipes.ask, &turn, sizeof turn) == sizeof turn;) {

@@ -67,6 +67,7 @@ impl Case {
             "cg" => "Conjugate gradients",
             "matmul" => "Matrix product",
             "fft" => "2D FFT",
+            "persistent" => "Stencil in one kernel",
             other => other,
         }
     }
