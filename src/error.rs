@@ -6,7 +6,7 @@ use crate::size::{Size, as_setting};
 /// The result of a symmap call.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// Why a call failed. A call that fails has written nothing and changed nothing.
+/// Why a call failed. A call that fails has written nothing and changed nothing, unless it reports the call of a kernel.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {

@@ -1,11 +1,11 @@
 /* symmap: OpenMP-mapped buffers in a symmetric heap. docs/c.md is the manual.
  *
- * A negative int is an error, and symmap_last_error() tells its cause. As in MPI, a failed communication or
- * collective call ends the job unless symmap_set_error_mode() says otherwise. Queries, the memory-kind calls and
- * the __tgt_ pair always return. A call that fails has written nothing.
+ * A negative int is an error, and symmap_last_error() tells its cause. As in MPI, a failed call ends the job unless
+ * symmap_set_error_mode() says otherwise. Queries, the memory-kind calls and the __tgt_ pair always return. A call that
+ * fails has written nothing. A quiet, barrier or finalize that returns a kernel's error has done its own work.
  *
  * Every PE must make each collective call, in the same order and from one thread at a time. All other calls may
- * be made from any number of threads at once. */
+ * be made from any number of threads at once, except on one exchange. */
 #ifndef SYMMAP_H
 #define SYMMAP_H
 
@@ -88,7 +88,8 @@ typedef struct symmap_ref {
   uint64_t opaque[4];
 } symmap_ref;
 
-/* From `buffer` to the end of its map or block, which is asymmetric or symmetric. It involves no other PE. */
+/* From `buffer` to the end of its map or block, which is asymmetric or symmetric. It involves no other PE. It is no
+ * query, so its failure ends the job by default. */
 int symmap_ref_of(const void *buffer, symmap_ref *ref);
 /* These complete as symmap_putmem and symmap_getmem do. `offset` counts bytes. They never reach another buffer, and
  * fail once a symmap_barrier_all() has followed the unmap. On TCP, the first use of a reference waits until its owner
@@ -119,7 +120,7 @@ int symmap_exchange_add_indexed(symmap_exchange *x, int side, int pe, int tag, v
 /* Collective, even with no pieces. Matches them by sender, receiver and tag. The two sides may differ in shape, but
  * not in bytes. No byte that is received may be in another piece. */
 int symmap_exchange_commit(symmap_exchange *x);
-/* Never waits. From here to the end of the wait, the pieces are symmap's. */
+/* Never waits for another PE. From here to the end of the wait, the pieces are symmap's. */
 int symmap_exchange_start(symmap_exchange *x);
 /* Sets `*done` to 1 if a wait would return at once. The wait may then be left out. */
 int symmap_exchange_test(symmap_exchange *x, int *done);
@@ -208,7 +209,7 @@ int symmap_signal_test(uint64_t *signal, int cmp, uint64_t value, int *holds);
 int symmap_signal_wait_any(uint64_t *signals, size_t count, int cmp, uint64_t value, size_t *which);
 
 /* Atomic with each other and with signals, from any PE and thread. The first two are complete after a quiet or a
- * barrier, and the others on return. `old` gets the word's previous value, and may be NULL. GPU memory has no atomics.
+ * barrier, and the others on return. `old` gets the word's previous value, and may be NULL. They fail on GPU memory.
  *
  * Over MPI on several nodes, that holds within each of three families: additions; xor; and set, swap and
  * compare_swap. Between two synchronisations, use one family on a word. */

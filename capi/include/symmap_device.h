@@ -2,6 +2,7 @@
  *
  * Any thread of any team may make these calls, and each does all of its work on that thread. They take device addresses,
  * and the result of symmap_get_peers(). The remote side lies within one symmetric buffer, on a PE that loads and stores reach.
+ * The local side is not checked.
  *
  * A call that breaks these rules writes nothing. This PE's next quiet, barrier or finalize reports it, and until then its
  * kernels' waits return at once. */
@@ -46,6 +47,9 @@ static inline void *symmap_device_ptr(const symmap_peers *peers, const void *add
 #define SYMMAP_IMPL_PRIMITIVE static inline
 #endif
 
+/* GCC keeps __nvptx_uni up to date only in a function that makes some call, so these must stay calls. */
+#define SYMMAP_IMPL_SELDOM static __attribute__((noinline, cold, unused))
+
 /* The compilers' own atomics hold only among the threads of one GPU. */
 #ifdef __clang__
 #define SYMMAP_IMPL_REGISTER "l"
@@ -57,6 +61,7 @@ static inline void *symmap_device_ptr(const symmap_peers *peers, const void *add
   "{ .reg .u32 mask, lane, low, high; .reg .u64 place; .reg .pred is_uniform, adds;\n"                                 \
   "mov.u32 lane, %%tid.y; mov.u64 place, __nvptx_uni; mad.wide.u32 place, lane, 4, place; ld.shared.u32 mask, [place];\n" \
   "mov.u32 lane, %%tid.x; setp.eq.u32 is_uniform, mask, 0; setp.eq.or.u32 adds, lane, 0, !is_uniform;\n"                \
+  "@is_uniform bar.warp.sync -1;\n"                                                                                     \
   "@adds atom.acq_rel.sys.add.u64 place, [%1], %2;\n"                                                                   \
   "mov.b64 {low, high}, place;\n"                                                                                     \
   "@is_uniform shfl.sync.idx.b32 low, low, 0, 31, -1;\n"                                                                \
@@ -124,7 +129,8 @@ SYMMAP_IMPL_PRIMITIVE void symmap_impl_rest(uint64_t polls) {
   SYMMAP_IMPL_EITHER((void)polls, if (polls < 512) __asm__ __volatile__(SYMMAP_IMPL_PAUSE); else sched_yield());
 }
 
-/* Programs hold the layouts below, so the library keeps them in every release. chart.rs and board.rs describe them. */
+/* Programs hold the layouts below, so the library keeps them in every release. chart.rs and board.rs describe them. The
+ * other words of a symmap_peers are 0, and are kept for later releases. */
 enum { SYMMAP_IMPL_CHART, SYMMAP_IMPL_BOARD, SYMMAP_IMPL_GENERATION, SYMMAP_IMPL_MY_PE, SYMMAP_IMPL_N_PES };
 enum { SYMMAP_IMPL_PUT, SYMMAP_IMPL_GET, SYMMAP_IMPL_SIGNAL, SYMMAP_IMPL_WAIT, SYMMAP_IMPL_FETCH_ADD };
 enum { SYMMAP_IMPL_DATA, SYMMAP_IMPL_WORD, SYMMAP_IMPL_ATOMIC, SYMMAP_IMPL_CONSTANT, SYMMAP_IMPL_GIVEN_UP };
@@ -134,7 +140,7 @@ struct symmap_impl_chart {
 };
 
 struct symmap_impl_board {
-  uint64_t has_refusal, call, cause, address, bytes, pe, generation;
+  uint64_t has_refusal, has_lost_signal, call, cause, address, bytes, pe, generation;
   uint64_t wait, signal, cmp, value, seen, give_up;
 };
 
@@ -156,8 +162,8 @@ static inline uint64_t symmap_impl_search(const symmap_peers *peers, int use, ui
 }
 
 /* The host may have been adding rows, so a miss counts only in a table that was at rest. */
-static inline __attribute__((cold)) uint64_t symmap_impl_search_again(const symmap_peers *peers, int use, uint64_t address,
-                                                                      uint64_t bytes, int pe) {
+SYMMAP_IMPL_SELDOM uint64_t symmap_impl_search_again(const symmap_peers *peers, int use, uint64_t address,
+                                                     uint64_t bytes, int pe) {
   const uint64_t *version = &SYMMAP_IMPL_CHART_OF(peers)->version;
   for (uint64_t polls = 0;; symmap_impl_rest(polls++)) {
     const uint64_t before = symmap_impl_load(version), found = symmap_impl_search(peers, use, address, bytes, pe);
@@ -167,9 +173,10 @@ static inline __attribute__((cold)) uint64_t symmap_impl_search_again(const symm
 }
 
 /* Only the first is kept. */
-static inline __attribute__((cold)) void symmap_impl_refuse(const symmap_peers *peers, int call, int cause, uint64_t address,
-                                                            uint64_t bytes, int pe) {
+SYMMAP_IMPL_SELDOM void symmap_impl_refuse(const symmap_peers *peers, int call, int cause, uint64_t address,
+                                           uint64_t bytes, int pe) {
   struct symmap_impl_board *board = SYMMAP_IMPL_BOARD_OF(peers);
+  if (call == SYMMAP_IMPL_SIGNAL || call == SYMMAP_IMPL_FETCH_ADD) symmap_impl_store(&board->has_lost_signal, 1);
   if (symmap_impl_add(&SYMMAP_IMPL_CHART_OF(peers)->refusals, 1) != 0) return;
   board->call = (uint64_t)call, board->cause = (uint64_t)cause, board->address = address, board->bytes = bytes;
   board->pe = (uint64_t)pe, board->generation = peers->opaque[SYMMAP_IMPL_GENERATION];
@@ -196,8 +203,8 @@ static inline int symmap_impl_holds(uint64_t seen, int cmp, uint64_t value) {
 }
 
 /* The board shows the oldest of the long waits, which is the one with the lowest number, for the host to time. */
-static inline __attribute__((cold)) uint64_t symmap_impl_wait_long(const symmap_peers *peers, const uint64_t *signal, int cmp,
-                                                                   uint64_t value) {
+SYMMAP_IMPL_SELDOM uint64_t symmap_impl_wait_long(const symmap_peers *peers, const uint64_t *signal, int cmp,
+                                                  uint64_t value) {
   struct symmap_impl_chart *chart = SYMMAP_IMPL_CHART_OF(peers);
   struct symmap_impl_board *board = SYMMAP_IMPL_BOARD_OF(peers);
   const uint64_t number = symmap_impl_add(&chart->waits, 1) + 1;

@@ -43,7 +43,7 @@ macro_rules! with_and_without_context {
 /// The job's number for the PE of a call, which may have a context.
 macro_rules! in_job {
     ($pe:ident) => {
-        $pe
+        std::convert::identity($pe)
     };
     ($pe:ident, $context:ident) => {
         pe_in_job($context, $pe)

@@ -104,7 +104,9 @@ impl Runtime {
             heap::running()?;
             return Err(Error::Argument("this process has made its Runtime already. Pass that one around.".into()));
         }
-        start().map(|heap| Self { heap, on_one_thread: PhantomData }).inspect_err(|_| EXISTS.store(false, Relaxed))
+        let heap = start().inspect_err(|_| EXISTS.store(false, Relaxed))?;
+        heap.is_for_rust.store(true, Relaxed);
+        Ok(Self { heap, on_one_thread: PhantomData })
     }
 
     /// Completes all transfers, waits for every PE, and ends what [`init`](Self::init) started. Collective.
@@ -112,8 +114,7 @@ impl Runtime {
     /// # Errors
     /// Another PE is in a different collective call, or a kernel has had a call refused.
     pub fn finalize(self) -> Result<()> {
-        let checked = self.heap.check_kernels();
-        job::finalize().and(checked)
+        job::finalize()
     }
 
     /// This PE.
@@ -145,8 +146,7 @@ impl Runtime {
 
     /// A [`quiet`](Self::quiet), and then a wait for every PE. Collective.
     pub fn barrier(&self) -> Result<()> {
-        let checked = self.heap.check_kernels();
-        heap::running()?.barrier().and(checked)
+        heap::after_kernels(|| heap::running()?.barrier())
     }
 
     /// What a C or Fortran kernel needs to communicate. It holds for the symmetric buffers that exist now, each until it is

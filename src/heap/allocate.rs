@@ -1,22 +1,20 @@
-//! Allocating and freeing symmetric buffers, and the barrier.
+//! Allocating and freeing symmetric buffers.
 
 use super::mailboxes::Mailboxes;
 use super::state::{Heap, started};
 use super::trace::Event;
 use super::{control, windows};
-use crate::agreement::{Agreement, Call, Extent, Operation, Placed, Recent, SIGNALS_START};
+use crate::agreement::{Agreement, Call, Extent, Operation, Placed, SIGNALS_START};
 use crate::directory::{self, Arena, Holder, Provenance, Record, Share};
 use crate::error::{Error, Result};
 use crate::ids::{DeviceId, Memory};
 use crate::label::Label;
+use crate::openmp;
 use crate::openmp::FreeFn;
 use crate::size::Size;
 use crate::transport::Segment;
 use crate::transport::room::{Bound, Room};
 use crate::transport::watchdog::{Activity, Watch};
-use crate::{openmp, report};
-
-const BARRIER: Activity = Activity::Collective("a barrier");
 
 /// Where a buffer is wanted.
 #[derive(Clone, Copy)]
@@ -234,53 +232,6 @@ impl Heap {
             record
         }));
         Ok(agreement.placed.len())
-    }
-
-    /// Completes this PE's puts, and waits until every PE has. Collective.
-    pub fn barrier(&self) -> Result<()> {
-        // A quiet may be stuck in the library. On one node the mailboxes tell the watchdog themselves, if they have to wait.
-        let _watch = self.waiter.needs_progress.then(|| Watch::begin(BARRIER));
-        let began = self.trace.now();
-        self.meet(Operation::Barrier, "is in a barrier").map(|()| self.trace.since(began, || Event::Barrier))
-    }
-
-    pub(super) fn meet(&self, operation: Operation, doing: &str) -> Result<()> {
-        let (agreement, recent) = &mut *self.agreement.lock();
-        agreement.group.mesh.pipes.activity = Some(BARRIER);
-        self.count_barrier();
-        let meet = |agreement: &mut Agreement<_>, recent: &mut _| {
-            let met = agreement.meet(&Call::plain(operation, &|| doing.into()), recent);
-            // Nothing is reused after the finalize.
-            agreement.have_references_ended &= operation != Operation::Finalize;
-            met
-        };
-        self.with_recent(agreement, recent, meet).map(drop)
-    }
-
-    /// Calls `agree` with what this PE has done since the PEs last met, once its puts into the freed blocks are complete.
-    pub(super) fn with_recent<T>(
-        &self,
-        agreement: &mut Agreement<Mailboxes>,
-        recent: &mut Recent,
-        agree: impl FnOnce(&mut Agreement<Mailboxes>, &mut Recent) -> Result<T>,
-    ) -> Result<T> {
-        directory::take_recent(recent);
-        if self.tickets.take_has_ended() {
-            self.reclaim(true);
-            // Only leases keep a ticket after that.
-            recent.has_ended_references |= self.tickets.are_any_ended();
-        }
-        let result = self.routes.quiet_with(self.transport).and_then(|()| agree(agreement, recent));
-        agreement.judge.warnings.drain(..).for_each(|warning| report::say_for_all(format_args!("warning: {warning}")));
-        let value = result.map_err(|error| self.with_cure(agreement, error, self.room.bound))?;
-        let have_references_ended = std::mem::take(&mut agreement.have_references_ended);
-        if have_references_ended {
-            self.tenant().give_up_leases()?;
-            agreement.group.any(false)?;
-            self.reclaim(false);
-        }
-        let has_emptied = std::mem::take(&mut agreement.has_released) && self.tidy(agreement);
-        self.settle(agreement, have_references_ended || has_emptied).map(|()| value)
     }
 
     fn check_place(&self, place: Place, label: &Label) -> Result<Place> {

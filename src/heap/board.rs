@@ -9,8 +9,22 @@ use crate::error::Result;
 use crate::gpu::{Location, Scratch};
 use crate::ids::Memory;
 
-/// The functions that a [`Refusal`] may be of.
-pub const CALLS: [&str; 5] = ["putmem", "getmem", "putmem_signal", "signal_wait_until", "uint64_atomic_fetch_add"];
+/// A function that a [`Refusal`] may be of.
+#[derive(Clone, Copy)]
+pub struct Call {
+    pub name: &'static str,
+    /// For an error that has no other room for the name.
+    pub hint: &'static str,
+}
+
+macro_rules! calls {
+    ($($name:literal),*) => {[$(Call {
+        name: concat!("a kernel's symmap_device_", $name),
+        hint: concat!(" That was a kernel's symmap_device_", $name, ", which has done nothing."),
+    }),*]};
+}
+
+const CALLS: [Call; 5] = calls!("putmem", "getmem", "putmem_signal", "signal_wait_until", "uint64_atomic_fetch_add");
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Cause {
@@ -25,7 +39,7 @@ pub enum Cause {
 }
 
 pub struct Refusal {
-    pub call: &'static str,
+    pub call: Call,
     pub cause: Cause,
     pub address: usize,
     pub bytes: usize,
@@ -38,6 +52,8 @@ pub struct Refusal {
 #[repr(C)]
 pub struct Board {
     has_refusal: AtomicU64,
+    /// Whether any refused call was to change a word, for which some other kernel may be waiting.
+    pub has_lost_signal: AtomicU64,
     /// The fields of a [`Refusal`].
     refusal: [AtomicU64; 6],
     /// The number, from 1, of the oldest long wait, or 0.

@@ -155,6 +155,12 @@ impl Chart {
         (row[1] <= known).then_some(if column == 0 { 0 } else { row[column as usize] as usize })
     }
 
+    /// Has every call refused from now on, and the waits that are under way return.
+    pub fn close(&mut self) -> Result<()> {
+        self.write_head(REFUSALS, &[1])?;
+        self.begin(vec![None; self.ways.len()])
+    }
+
     /// Lets kernels wait again, and tell of their next refused call.
     pub fn clear_refusals(&self) -> Result<()> {
         self.write_head(REFUSALS, &[0])

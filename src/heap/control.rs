@@ -9,7 +9,8 @@ pub const PIPES: usize = mailboxes::BYTES;
 pub const OUTBOX: usize = PIPES + pipes::BYTES;
 pub const OUTBOX_BYTES: usize = 64 << 10;
 
-/// The number of the last barrier that this PE has entered after a kernel of its own had a call refused.
+/// Not 0 while a kernel of this PE has had a signal refused, and the program has yet to be told. A neighbour's kernel may be
+/// waiting for that signal.
 pub const ALARM: usize = OUTBOX + OUTBOX_BYTES;
 
 /// A count of the hazards that have ever been used, and then those, each in a cache line of its own.

@@ -42,11 +42,12 @@ impl Heap {
         {
             report::say(format_args!("warning: the trace in {path:?} is incomplete: {cause}."));
         }
-        self.close_chart();
+        self.read_board();
         // No asymmetric map is halfway, and none follows.
         let upper = self.upper.lock();
         self.stage.store(Stage::Finished as u8, Release);
         drop(upper);
+        self.close_chart();
         directory::forget_look_ups();
         // A buffer on a GPU can't be kept otherwise than by leaving its window to the end of the process.
         let on_gpu = self.routes.gpu.get();

@@ -1,19 +1,17 @@
-//! The host's part of communication inside kernels: it keeps their chart, and reads their board.
-
-use std::sync::atomic::{AtomicU64, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
+//! What kernels need to communicate: a chart of the symmetric buffers, and signals.
 
 use super::allocate::Place;
 use super::board::Board;
 use super::chart::{Chart, Row, Way};
-use super::control;
-use super::state::{Charted, Heap, Kernels, started};
+use super::state::{Charted, Heap, Kernels};
 use crate::agreement::NO_SLOT;
 use crate::directory::{self, Arena, Holder, Record};
 use crate::error::{Error, Result};
+use crate::gpu::{Location, Scratch};
 use crate::ids::{Memory, Pe};
 use crate::label::Label;
 use crate::transport::watchdog::{Activity, Watch};
-use crate::transport::{self, Completion, Direction, Rows, Segment, Transfer};
+use crate::transport::{Completion, Direction, Rows, Segment, Transfer};
 
 /// What a kernel needs to communicate: C's `symmap_peers`. It is plain data, for this PE's kernels alone.
 #[derive(Clone, Copy, Debug)]
@@ -74,8 +72,12 @@ impl Heap {
             Some(kernels) => kernels,
             None => {
                 let charted = Charted { chart: Chart::new(memory, self.n_pes)?, generation: 0, refusal: None }.into();
-                let (board, (has_refused, has_untold, culprit)) = (Board::new(memory)?, Default::default());
-                self.kernels.get_or_init(|| Kernels { memory, board, charted, has_refused, has_untold, culprit })
+                let (board, (has_untold, culprit)) = (Board::new(memory)?, Default::default());
+                if let Memory::Cuda(ordinal) = memory {
+                    // The host's signals pass through such a block. To get the first, the driver may wait for a kernel.
+                    Scratch::new(ordinal, Location::Pinned, size_of::<u64>())?;
+                }
+                self.kernels.get_or_init(|| Kernels { memory, board, charted, has_untold, culprit })
             }
         };
         if kernels.memory == memory {
@@ -129,73 +131,6 @@ impl Heap {
     /// Puts every PE out of the kernels' reach, for the finalize.
     pub(super) fn close_chart(&self) {
         // As above.
-        self.kernels.get().map(|kernels| kernels.charted.lock().chart.begin(vec![None; self.n_pes]));
-    }
-
-    /// Explains what the board has of a refused call. That must be done while the buffer which it meant is still known.
-    #[inline(always)]
-    pub(super) fn read_board(&self) {
-        if let Some(kernels) = self.kernels.get().filter(|kernels| self.is_running() && kernels.board.has_refusal()) {
-            self.note_refusal(kernels, &mut kernels.charted.lock());
-        }
-    }
-
-    /// The error of the first call that kernels have had refused since the last time.
-    #[inline(always)]
-    pub fn check_kernels(&self) -> Result<()> {
-        let has_news = |kernels: &&Kernels| kernels.board.has_refusal() || kernels.has_untold.load(Acquire);
-        self.kernels.get().filter(has_news).map_or(Ok(()), |kernels| self.take_refusal(kernels))
-    }
-
-    #[cold]
-    fn take_refusal(&self, kernels: &Kernels) -> Result<()> {
-        self.read_board();
-        let Charted { chart, refusal, .. } = &mut *kernels.charted.lock();
-        kernels.has_untold.store(false, Release);
-        refusal.take().map_or(Ok(()), |error| chart.clear_refusals().and(Err(error)))
-    }
-
-    /// For the start of a barrier or the finalize. If a kernel has had a call refused since the last, a neighbour's may be
-    /// waiting for what that was to send, and would never come. The alarm tells its host.
-    #[inline(always)]
-    pub(super) fn count_barrier(&self) {
-        let number = self.barriers.load(Relaxed) + 1;
-        self.barriers.store(number, Relaxed);
-        if self.kernels.get().is_some_and(|kernels| kernels.has_refused.swap(false, Relaxed)) {
-            self.routes.control.word(control::ALARM).store(number, Release);
-        }
-    }
-
-    /// A neighbour that has raised the alarm in a barrier which this PE has yet to enter.
-    fn alarmed_neighbour(&self) -> Option<Pe> {
-        let next = self.barriers.load(Relaxed) + 1;
-        // SAFETY: the word lies in a control window.
-        let alarm = |address| -> &AtomicU64 { unsafe { transport::word_at(address) } };
-        self.nodes.neighbours(self.my_pe).find(|&pe| {
-            self.routes.control.direct_address(pe, control::ALARM).is_some_and(|at| alarm(at).load(Acquire) == next)
-        })
-    }
-}
-
-/// Gives the watchdog's look at the kernels. That makes their oldest wait one of its own, and returns a refusal that no call
-/// has reported yet, as that may be why some other wait doesn't end.
-pub fn watch_kernels() -> impl FnMut() -> Option<Error> + Send {
-    let mut watched: Option<(u64, Watch)> = None;
-    move || {
-        let running = started().filter(|heap| heap.is_running()).and_then(|heap| Some((heap, heap.kernels.get()?)));
-        let wait = running.and_then(|(_, kernels)| kernels.board.oldest_wait());
-        watched.take_if(|(number, _)| Some(*number) != wait);
-        let (heap, kernels) = running?;
-        if let Some(number) = wait {
-            watched.get_or_insert_with(|| (number, Watch::begin(Activity::Kernel(kernels.board))));
-            if let Some(pe) = heap.alarmed_neighbour() {
-                kernels.culprit.store(pe.0, Relaxed);
-                kernels.board.give_up(number);
-            }
-        }
-        // Whoever holds the chart may be stuck in the driver, and the watchdog must not be.
-        let charted = &mut *kernels.charted.try_lock()?;
-        heap.note_refusal(kernels, charted);
-        charted.refusal.clone()
+        self.kernels.get().map(|kernels| kernels.charted.lock().chart.close());
     }
 }

@@ -18,9 +18,11 @@ pub mod hazards;
 mod kernels;
 mod leases;
 mod mailboxes;
+mod meetings;
 #[cfg(not(feature = "cuda"))]
 mod no_gpu;
 mod nodes;
+mod oversight;
 pub mod pipes;
 mod references;
 mod refusals;
@@ -35,8 +37,9 @@ mod windows;
 pub use allocate::{List, Place, Wanted, free};
 pub use fork::check_child;
 pub use gathering::{Gathering, HeldBlock, Staging};
-pub use kernels::{Peers, watch_kernels};
+pub use kernels::Peers;
 pub use mailboxes::Mailboxes;
+pub use oversight::{Overseer, after_kernels, kernel_has_ended};
 pub use start::start;
 pub use state::{GpuListener, Heap, running, started};
 #[cfg(feature = "openshmem")]

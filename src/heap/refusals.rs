@@ -1,10 +1,8 @@
 //! Why a kernel's call was refused. The kernel only knows that its chart lacks the range.
 
-use std::sync::atomic::Ordering::{Relaxed, Release};
-
-use super::board::{Cause, Refusal};
+use super::board::{Call, Cause, Refusal};
 use super::chart::Chart;
-use super::state::{Charted, Heap, Kernels};
+use super::state::Heap;
 use crate::directory::{self, Arena, Record, What};
 use crate::error::{Error, Result};
 use crate::ids::{DeviceId, Pe};
@@ -12,21 +10,9 @@ use crate::ids::{DeviceId, Pe};
 const NOTHING: &str = "The call has done nothing.";
 
 impl Heap {
-    /// Moves a refusal from the board to `charted`, as an error.
-    #[cold]
-    pub(super) fn note_refusal(&self, kernels: &Kernels, charted: &mut Charted) {
-        if !kernels.board.has_refusal() {
-            return;
-        }
-        kernels.has_untold.store(true, Release);
-        kernels.has_refused.store(true, Relaxed);
-        let explain = |refusal| self.explain(&refusal, &charted.chart, Pe(kernels.culprit.load(Relaxed)));
-        charted.refusal = kernels.board.take_refusal().map(explain);
-    }
-
-    fn explain(&self, refusal: &Refusal, chart: &Chart, culprit: Pe) -> Error {
+    pub(super) fn explain(&self, refusal: &Refusal, chart: &Chart, culprit: Pe) -> Error {
         let &Refusal { call, cause, address, pe, .. } = refusal;
-        let call = format!("a kernel's symmap_device_{call}");
+        let Call { name: call, hint } = call;
         let way = usize::try_from(pe).ok().and_then(|pe| chart.ways.get(pe));
         match (cause, way) {
             (Cause::GivenUp, _) => Error::Library(format!(
@@ -35,12 +21,15 @@ impl Heap {
             (Cause::Constant, _) => Error::Argument(format!(
                 "{call} has {} for its constant. Use a {} one. {NOTHING}",
                 address as i64,
-                if refusal.call == "putmem_signal" { "SYMMAP_SIGNAL_" } else { "SYMMAP_CMP_" }
+                if call.ends_with("putmem_signal") { "SYMMAP_SIGNAL_" } else { "SYMMAP_CMP_" }
             )),
-            (_, None) => {
-                Error::NoSuchPe { pe, n_pes: self.n_pes, hint: " A kernel's symmap_device_ call has asked for it." }
+            (_, None) if pe < 0 => {
+                let hint =
+                    " That was in a kernel. Unlike an exchange, its calls take no MPI_PROC_NULL: skip them at a wall.";
+                Error::NoSuchPe { pe, n_pes: self.n_pes, hint }
             }
-            (_, Some(way)) => match (self.known_buffer(&call, refusal, chart), way) {
+            (_, None) => Error::NoSuchPe { pe, n_pes: self.n_pes, hint },
+            (_, Some(way)) => match (self.known_buffer(call, refusal, chart), way) {
                 (Err(error), _) => error,
                 (_, None) => Error::Unsupported(format!(
                     "{call} is for PE {pe}, which loads and stores don't reach. {NOTHING} Test with symmap_device_ptr(), \
@@ -59,7 +48,7 @@ impl Heap {
                     bytes: refusal.bytes,
                     size,
                     pe: Pe(pe as usize),
-                    hint: " A kernel's symmap_device_ call has asked for them, and has done nothing.",
+                    hint,
                 },
             },
         }
@@ -67,8 +56,9 @@ impl Heap {
 
     /// The symmetric buffer that the address is in, if the kernel's `symmap_peers` holds for it, and its size on the PE.
     fn known_buffer(&self, call: &str, refusal: &Refusal, chart: &Chart) -> Result<(Record, usize)> {
-        let &Refusal { address, generation, pe, .. } = refusal;
+        let &Refusal { address, cause, generation, pe, .. } = refusal;
         let stale = "Call symmap_get_peers() after the maps that the kernel uses";
+        let what = if cause == Cause::Data { "data" } else { "word" };
         let tables = directory::read();
         let mapped = tables.meaning(self.viewing_device().unwrap_or(DeviceId(0)), address).what;
         let Some(&record) = tables.search(address) else {
@@ -80,10 +70,17 @@ impl Heap {
             } else {
                 let cure = match mapped {
                     What::InHeap(_) => "It is a host address: pass the device's, as a pointer that is mapped has it.",
-                    _ => "The remote side must be a symmetric buffer. Map it with target data or target enter data.",
+                    _ if cause != Cause::Data => {
+                        "Use a word of a symmetric buffer, or one from symmap_device_signal_alloc(). Pass that by \
+                         is_device_ptr, and don't map it."
+                    }
+                    _ => {
+                        "Use a contiguous part of a buffer that target data or target enter data has mapped, and no declare \
+                         target global. Pass a device address by is_device_ptr."
+                    }
                 };
                 Error::NotSymmetric(format!(
-                    "{call} has the address {address:#x}, outside the symmetric heap. {NOTHING} {cure}"
+                    "{call} has its {what} at {address:#x}, outside the symmetric heap. {NOTHING} {cure}"
                 ))
             });
         };

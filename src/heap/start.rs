@@ -104,6 +104,7 @@ pub fn start(
         traffic: Default::default(),
         trace: trace.unwrap_or_default(),
         lent_buffers: 0.into(),
+        is_for_rust: false.into(),
         stage: (Stage::Running as u8).into(),
         gpus: Gpus {
             job,
@@ -127,7 +128,6 @@ pub fn start(
         agreement: (Agreement::new(group, limits, settings.strict), Recent::default()).into(),
         usage: Default::default(),
         kernels: OnceLock::new(),
-        barriers: 0.into(),
         settings,
     };
     let heap = heap.publish();

@@ -47,6 +47,8 @@ pub struct Heap {
     pub trace: Trace,
     /// How many buffers safe Rust code can reach.
     pub lent_buffers: AtomicUsize,
+    /// Whether a Rust program has it, so that errors return whatever C's mode is.
+    pub is_for_rust: AtomicBool,
     pub(super) stage: AtomicU8,
     pub(super) nodes: Nodes,
     /// The address of the first signal.
@@ -73,8 +75,6 @@ pub struct Heap {
     pub(super) usage: Mutex<Usage>,
     /// From the first time that the program prepares for communication inside a kernel.
     pub(super) kernels: OnceLock<Kernels>,
-    /// How many barriers this PE has entered, the finalize among them.
-    pub(super) barriers: AtomicU64,
 }
 
 /// What the host shares with kernels that communicate.
@@ -84,8 +84,6 @@ pub(super) struct Kernels {
     pub board: &'static Board,
     /// Whoever holds it may then lock the usage and the directory.
     pub charted: Mutex<Charted>,
-    /// Whether a call has been refused since the last barrier.
-    pub has_refused: AtomicBool,
     /// Whether `charted` has a refusal.
     pub has_untold: AtomicBool,
     /// The PE because of which a wait was last told to give up.

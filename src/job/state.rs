@@ -81,7 +81,8 @@ pub fn watched<T>(activity: Activity, body: impl FnOnce() -> Result<T>) -> Resul
         report::ask_launcher();
         // The PEs report a malformed setting together, once they have met.
         let Settings { warn_after, timeout, .. } = Settings::read(&Environment::current()).unwrap_or_default();
-        job().watchdog = Some(Watchdog::start(Limits { warn_after, timeout }, heap::watch_kernels())?);
+        let mut overseer = heap::Overseer::default();
+        job().watchdog = Some(Watchdog::start(Limits { warn_after, timeout }, move || overseer.look())?);
     }
     let result = {
         let _watch = Watch::begin(activity);
@@ -169,18 +170,19 @@ pub fn end(event: impl FnOnce(&mut Job) -> Option<Step<Started>>) -> Result<()> 
     if heap::started().is_some_and(Heap::is_child) {
         return Ok(());
     }
-    let mut step = event(&mut job());
-    while let Some(due) = step.take().or_else(|| job().life.next()) {
-        perform(due)?;
-    }
-    Ok(())
+    heap::after_kernels(|| {
+        let mut step = event(&mut job());
+        while let Some(due) = step.take().or_else(|| job().life.next()) {
+            perform(due)?;
+        }
+        Ok(())
+    })
 }
 
 fn perform(step: Step<Started>) -> Result<()> {
     match step {
-        Step::Barrier((heap, _)) => heap.check_kernels().and_then(|()| heap.barrier())?,
+        Step::Barrier((heap, _)) => heap.barrier()?,
         Step::Finish((heap, close)) => watched(Activity::Collective("the finalize"), || {
-            heap.check_kernels()?;
             heap.finish()?;
             job().life.heap_finished();
             close.inspect(|close| heap.outlive(close));

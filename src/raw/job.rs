@@ -6,9 +6,8 @@ use crate::heap::{self, Heap, Peers};
 use crate::ids::Pe;
 #[cfg(feature = "mpi")]
 pub use crate::job::init_comm;
-pub use crate::job::{init, init_fortran_comm};
+pub use crate::job::{finalize, init, init_fortran_comm};
 pub use crate::placement::scope::{begin as begin_scope, end as end_scope, set_default as set_default_scope};
-use crate::{job, report};
 
 pub fn my_pe() -> Result<Pe> {
     heap::running().map(|heap| heap.my_pe)
@@ -32,22 +31,8 @@ pub fn quiet() -> Result<()> {
     heap::running()?.quiet()
 }
 
-/// A collective call that reports what kernels have had refused. Where that ends the job, it comes first, as a peer may be
-/// waiting for what was never sent. Otherwise this PE must do its part of the call.
-#[inline(always)]
-fn after_kernels(call: impl FnOnce() -> Result<()>) -> Result<()> {
-    match heap::started().map_or(Ok(()), Heap::check_kernels) {
-        Err(error) if !report::errors_return() => Err(error),
-        checked => call().and(checked),
-    }
-}
-
 pub fn barrier() -> Result<()> {
-    after_kernels(|| heap::running()?.barrier())
-}
-
-pub fn finalize() -> Result<()> {
-    after_kernels(job::finalize)
+    heap::after_kernels(|| heap::running()?.barrier())
 }
 
 pub fn peers() -> Result<Peers> {

@@ -21,7 +21,7 @@ macro_rules! settings {
 
 settings! {
     HEAP_SIZE: "SYMMAP_HEAP_SIZE" = "size", "",
-        "A limit on each PE's symmetric and asymmetric buffers together. Without it, the heap may take the node's memory.";
+        "A limit on each PE's symmetric buffers, asymmetric buffers and staging memory together. Without it, the heap may take the node's memory.";
     DEFAULT_SCOPE: "SYMMAP_DEFAULT_SCOPE" = "symmetric, asymmetric or local", "symmetric",
         "The scope of the maps that are in none. It overrides symmap_set_default_scope().";
     STRICT: "SYMMAP_STRICT" = "boolean", "0",

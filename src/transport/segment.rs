@@ -6,6 +6,7 @@ use super::copy;
 use super::interface::{Atomic, Completion, Direction, Rows, Transfer, Window};
 use super::watchdog::{Activity, Watch};
 use crate::error::Result;
+use crate::gpu::{Location, Scratch};
 use crate::ids::{Memory, Pe};
 
 /// How data reaches a PE.
@@ -142,9 +143,17 @@ impl Segment {
     #[inline]
     fn copy_words(&self, direction: Direction, pe: Pe, offset: usize, words: &mut [u64]) -> Result<()> {
         assert!(offset + size_of_val(words) <= self.bytes);
-        let (rows, local) = (Rows::one(size_of_val(words)), words.as_mut_ptr() as usize);
-        // SAFETY: the range was checked against the window.
-        unsafe { self.transfer(Transfer { direction, pe, offset, local, rows, completion: Completion::Blocking }) }
+        let (rows, completion) = (Rows::one(size_of_val(words)), Completion::Blocking);
+        // SAFETY: the range was checked against the window, and the local side is as long as `words`.
+        let transfer = |local| unsafe { self.transfer(Transfer { direction, pe, offset, local, rows, completion }) };
+        let Memory::Cuda(ordinal) = self.memory else { return transfer(words.as_mut_ptr() as usize) };
+        // A copy of pageable memory may queue behind another thread's, which waits for the end of a kernel.
+        let block = Scratch::new(ordinal, Location::Pinned, rows.bytes)?;
+        let pinned = std::ptr::slice_from_raw_parts_mut(block.address as *mut u64, words.len());
+        // SAFETY: the block is host memory that is large enough, and the driver uses it only during the transfer.
+        unsafe { (*pinned).copy_from_slice(words) };
+        // SAFETY: as above.
+        transfer(block.address).map(|()| words.copy_from_slice(unsafe { &*pinned }))
     }
 
     /// Writes `words` on `pe`, after this thread's earlier stores. They arrive with no further call.

@@ -42,9 +42,13 @@ fn a_peer_on_the_network_is_out_of_reach() {
 
 #[test]
 fn a_refused_call_ends_the_job_before_anything_can_hang_on_it() {
-    for (then, heading) in
-        [("barrier", "error in symmap_barrier_all"), ("", "error in symmap_finalize"), ("leave", "error")]
-    {
+    for (then, heading) in [
+        ("barrier", "error in symmap_barrier_all"),
+        ("", "error in symmap_finalize"),
+        ("leave", "error"),
+        ("stall", "error"),
+        ("give_up", "warning: this will end the job"),
+    ] {
         let outcome = in_kernel(2, &format!("fatal_errors overrun {then}")).run().fails();
         outcome.says(&[&format!("PE 0: {heading}: 16 bytes at offset 0 go past the end of `values[0:count]`")]);
     }
@@ -116,22 +120,33 @@ mod for_gpus {
     #[ignore = "needs micromamba"]
     fn the_ptx_orders_at_system_scope_with_cuda_tools_from_conda_forge() {
         let by_gcc = "-fopenmp -foffload=nvptx-none -foffload-options=nvptx-none=-misa=sm_80 -no-pie";
-        let source = "system_scope.c";
-        let builds = [
-            for_sm_90(program(source)),
-            gcc(source).offload(by_gcc).flags("-O2"),
-            gcc(source).offload(by_gcc).flags("-O0"),
-        ];
-        for (index, ptx) in builds.into_iter().chain([in_fortran().offload(by_gcc)]).map(ptx_of).enumerate() {
-            for instruction in ["ld.acquire.sys.u64", "st.release.sys.u64", "atom.acq_rel.sys.add.u64", "fence.sc.sys"]
-            {
-                assert!(ptx.contains(instruction), "no {instruction} in build {index}:\n{ptx}");
+        let [load, store, add, fence] =
+            ["ld.acquire.sys.u64", "st.release.sys.u64", "atom.acq_rel.sys.add.u64", "fence.sc.sys"];
+        for ptx in
+            [for_sm_90(program("system_scope.c")), gcc("system_scope.c").offload(by_gcc).flags("-O2")].map(ptx_of)
+        {
+            // The wait's second load is of the count of refusals.
+            for (name, expected) in [
+                ("only_puts", &[][..]),
+                ("only_sets", &[store]),
+                ("only_adds", &[add]),
+                ("only_waits", &[load, load]),
+                ("only_fences", &[fence]),
+                ("only_fetches", &[add]),
+            ] {
+                let is_it = |function: &&str| {
+                    function.split(['(', '$']).next().unwrap().trim() == name && function.contains("ret;")
+                };
+                let body = ptx.split(".func ").find(is_it).unwrap_or_else(|| panic!("no {name} in:\n{ptx}"));
+                let body = body.split("\n}").next().unwrap();
+                let found: Vec<_> =
+                    body.split_whitespace().filter(|word| [load, store, add, fence].contains(word)).collect();
+                let is_unrolled = name == "only_waits" && found.len() > 2 && found.iter().all(|&word| word == load);
+                assert!(found == expected || is_unrolled, "{name} has {found:?}:\n{body}");
             }
-            // The last has a reduction.
-            let is_narrow = |line: &&str| {
-                ["atom.", "membar", "sched_yield"].iter().any(|it| line.contains(it)) && !line.contains(".sys")
-            };
-            assert_eq!(ptx.lines().find(is_narrow).filter(|_| index < 3), None, "in build {index}");
         }
+        // Without optimisation, GCC must still choose the GPU's code.
+        let ptx = ptx_of(in_fortran().offload(by_gcc).flags("-O0"));
+        assert!([load, store, add, fence].iter().all(|it| ptx.contains(it)) && !ptx.contains("sched_yield"), "{ptx}");
     }
 }

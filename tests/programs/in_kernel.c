@@ -43,21 +43,25 @@ static uint64_t value_of(uint64_t *signal) {
 /* ---- What works ---- */
 
 static void one_kernel_runs_a_ring(void) {
-  long wrong = 0, *halo = mapped(2 * (size_t)pes, 0);
-  uint64_t steps = (uint64_t)turns;
-  CHECK(symmap_barrier_all() == 0);
-  symmap_peers peers;
-  symmap_get_peers(&peers);
-  uint64_t *flag = symmap_device_signal_alloc(1);
-#pragma omp target firstprivate(peers) is_device_ptr(flag) map(wrong)
-  for (uint64_t step = 1; step <= steps; step++) {
-    long *slot = halo + step % (2 * pes), edge = 100 * (long)step + me;
-    symmap_device_putmem_signal(&peers, slot, &edge, sizeof edge, flag, step, SYMMAP_SIGNAL_SET, next);
-    wrong += symmap_device_signal_wait_until(&peers, flag, SYMMAP_CMP_GE, step) < step;
-    wrong += *slot != 100 * (long)step + previous;
+  int left = previous, right = next;
+  long ghosts[2][2], wrong = 0, steps = turns; /* For even and odd steps: from the left, and from the right. */
+#pragma omp target data map(alloc : ghosts)
+  {
+    symmap_peers peers;
+    symmap_get_peers(&peers);
+    uint64_t *arrived = symmap_device_signal_alloc(2);
+#pragma omp target firstprivate(peers) is_device_ptr(arrived) map(wrong)
+    for (long step = 1; step <= steps; step++) {
+      long *now = ghosts[step % 2], edge = 100 * step + me;
+      symmap_device_putmem_signal(&peers, &now[0], &edge, sizeof edge, &arrived[0], step, SYMMAP_SIGNAL_SET, right);
+      symmap_device_putmem_signal(&peers, &now[1], &edge, sizeof edge, &arrived[1], step, SYMMAP_SIGNAL_SET, left);
+      symmap_device_signal_wait_until(&peers, &arrived[0], SYMMAP_CMP_GE, step);
+      symmap_device_signal_wait_until(&peers, &arrived[1], SYMMAP_CMP_GE, step);
+      wrong += now[0] != 100 * step + left || now[1] != 100 * step + right;
+    }
+    symmap_free(arrived);
   }
-  CHECK(wrong == 0 && symmap_barrier_all() == 0 && value_of(flag) == steps && symmap_free(flag) == 0);
-  free(unmapped(halo, 2 * (size_t)pes));
+  CHECK(wrong == 0 && symmap_barrier_all() == 0);
 }
 
 static void puts_and_gets_move_exactly_their_bytes(void) {
@@ -266,8 +270,8 @@ static void a_bad_call_writes_nothing_and_is_reported(void) {
   symmap_scope_end();
   symmap_peers peers = get_peers();
   for (enum call call = PUT; call <= ADD; call = (enum call)(call + 1)) {
-    REFUSED(attempt(peers, call, data, 8, flag, pes, flag), SYMMAP_ERROR_NO_SUCH_PE, "A kernel's");
-    REFUSED(attempt(peers, call, data, 8, flag, -1, flag), SYMMAP_ERROR_NO_SUCH_PE, "PE -1");
+    REFUSED(attempt(peers, call, data, 8, flag, pes, flag), SYMMAP_ERROR_NO_SUCH_PE, "a kernel's symmap_device_");
+    REFUSED(attempt(peers, call, data, 8, flag, -1, flag), SYMMAP_ERROR_NO_SUCH_PE, "MPI_PROC_NULL");
     REFUSED(attempt(peers, call, (char *)data + theirs - 8, 9, flag, next, flag), SYMMAP_ERROR_OUT_OF_BOUNDS, "9 bytes at");
     REFUSED(attempt(peers, call, data + 1, SIZE_MAX - 3, flag, next, flag), SYMMAP_ERROR_OUT_OF_BOUNDS, "at offset 8");
     REFUSED(attempt(peers, call, host, 8, flag, next, flag), SYMMAP_ERROR_NOT_SYMMETRIC, "It is a host address");
@@ -277,6 +281,7 @@ static void a_bad_call_writes_nothing_and_is_reported(void) {
   REFUSED(attempt(peers, PUT, on_device(asymmetric), 8, flag, next, flag), SYMMAP_ERROR_NOT_SYMMETRIC, "asymmetric");
   for (enum call call = SET; call <= FETCH_ADD; call = (enum call)(call + 1)) {
     REFUSED(attempt(peers, call, data, 8, on_host, next, flag), SYMMAP_ERROR_NOT_SYMMETRIC, "symmap_device_signal_alloc");
+    REFUSED(attempt(peers, call, data, 8, NULL, next, flag), SYMMAP_ERROR_NOT_SYMMETRIC, "don't map it");
     REFUSED(attempt(peers, call, data, 8, odd, next, flag), SYMMAP_ERROR_ARGUMENT, "not a multiple of 8");
     REFUSED(attempt(peers, call, data, 8, flag + 2, next, flag), SYMMAP_ERROR_OUT_OF_BOUNDS, "which has 16 bytes");
   }
@@ -325,6 +330,7 @@ static void overrun(void) {
 
 static void a_peer_does_not_wait_for_a_refused_signal(void) {
   overrun();
+  CHECK(symmap_broadcast(&turns, sizeof turns, pes - 1) == 0);
   if (me == 0) REFUSED(symmap_barrier_all(), SYMMAP_ERROR_OUT_OF_BOUNDS, "16 bytes at offset 0");
   else if (me == 1) REFUSED(symmap_barrier_all(), SYMMAP_ERROR_LIBRARY, "a kernel of PE 0 has had a call refused");
   else CHECK(symmap_barrier_all() == 0);
@@ -332,7 +338,7 @@ static void a_peer_does_not_wait_for_a_refused_signal(void) {
   /* That is over: a wait as long as any lasts until its signal comes. */
   uint64_t *flag = symmap_device_signal_alloc(1), seen = 0;
   symmap_peers peers = get_peers();
-  if (me == 0) usleep(250000);
+  if (me == 0) usleep(350000);
   CHECK(symmap_putmem_signal(NULL, NULL, 0, flag, 1, SYMMAP_SIGNAL_SET, next) == 0);
 #pragma omp target firstprivate(peers) is_device_ptr(flag) map(seen)
   seen = symmap_device_signal_wait_until(&peers, flag, SYMMAP_CMP_EQ, 1);
@@ -367,7 +373,7 @@ static void peers_are_stale_after_the_finalize(void) {
   symmap_peers peers = get_peers();
 #pragma omp target firstprivate(peers)
   symmap_device_putmem(&peers, data, peers.opaque, 16, me);
-  REFUSED(symmap_finalize(), SYMMAP_ERROR_OUT_OF_BOUNDS, "A kernel's");
+  REFUSED(symmap_finalize(), SYMMAP_ERROR_OUT_OF_BOUNDS, "symmap_device_putmem, which");
   REFUSED(symmap_get_peers(&peers), SYMMAP_ERROR_FINALIZED, "");
 #pragma omp target firstprivate(peers)
   symmap_device_putmem(&peers, data, peers.opaque, 8, me);
@@ -380,6 +386,8 @@ static void peers_are_stale_after_the_finalize(void) {
 static void fatal_errors(void) { symmap_set_error_mode(SYMMAP_ERRORS_FATAL); }
 static void barrier(void) { symmap_barrier_all(); }
 static void leave(void) { exit(0); }
+static void give_up(void) { _exit(1); }
+static void stall(void) { sleep(100); }
 
 static void wait_on_the_host(void) { symmap_signal_wait_until(symmap_signal_alloc(1), SYMMAP_CMP_EQ, 1, NULL); }
 
@@ -413,6 +421,6 @@ int main(int argc, char **argv) {
     RUN_CASES(argc, argv, USUAL, CASE(every_thread_of_every_team_takes_part), CASE(a_bad_call_writes_nothing_and_is_reported),
               CASE(a_running_kernel_keeps_its_buffers_while_others_come), CASE(a_far_peer_is_reported),
               CASE(gpus_without_atomics_do_not_add), CASE(peers_are_stale_after_the_finalize), CASE(fatal_errors), CASE(overrun),
-              CASE(barrier), CASE(leave), CASE(wait_on_the_host), CASE(wait_for_good));
+              CASE(barrier), CASE(leave), CASE(give_up), CASE(stall), CASE(wait_on_the_host), CASE(wait_for_good));
   return symmap_finalize() != 0;
 }

@@ -204,6 +204,7 @@ unsafe extern "C" fn kernel(
         unsafe { abi::ENTER_OR_EXIT.get()(device, 0, null_mut(), null(), null(), 0, depend) };
     }
     Frame::Construct(&construct).run(forward);
+    crate::heap::kernel_has_ended();
     if !construct.has_launched.get() && construct.allocator.is_set() && !library::may_defer(flags) {
         report::fatal(&Error::Offload(format!(
             "the target region at {} ran on the host, and not on the data of {}: the program has no code for that \

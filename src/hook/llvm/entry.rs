@@ -165,7 +165,9 @@ unsafe extern "C" fn kernel(
     // SAFETY: the compiler passes a valid structure.
     let (entries, count) = unsafe { ((*arguments).entries, (*arguments).count) };
     // SAFETY: these are the compiler's entries.
-    unsafe { run_mapping(&construct, &entries, count, forward) }
+    let status = unsafe { run_mapping(&construct, &entries, count, forward) };
+    crate::heap::kernel_has_ended();
+    status
 }
 
 unsafe extern "C" fn push_component(handle: *mut c_void, base: usize, begin: usize, size: i64, kind: i64, name: usize) {
