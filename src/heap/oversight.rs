@@ -59,7 +59,7 @@ impl Heap {
 
     /// The error of the first call that kernels have had refused since the last time.
     #[inline(always)]
-    pub(super) fn check_kernels(&self) -> Result<()> {
+    pub fn check_kernels(&self) -> Result<()> {
         let has_news = |kernels: &&Kernels| kernels.board.has_refusal() || kernels.has_untold.load(Acquire);
         self.kernels.get().filter(has_news).map_or(Ok(()), |kernels| self.take_refusal(kernels))
     }

@@ -171,11 +171,13 @@ pub fn end(event: impl FnOnce(&mut Job) -> Option<Step<Started>>) -> Result<()> 
         return Ok(());
     }
     heap::after_kernels(|| {
-        let mut step = event(&mut job());
+        let (mut step, mut checked) = (event(&mut job()), Ok(()));
         while let Some(due) = step.take().or_else(|| job().life.next()) {
             perform(due)?;
+            // A library's end may come back here, and could only take a kernel's error for fatal.
+            checked = checked.and(heap::started().map_or(Ok(()), Heap::check_kernels));
         }
-        Ok(())
+        checked
     })
 }
 

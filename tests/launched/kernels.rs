@@ -121,7 +121,7 @@ mod for_gpus {
     fn the_ptx_orders_at_system_scope_with_cuda_tools_from_conda_forge() {
         let by_gcc = "-fopenmp -foffload=nvptx-none -foffload-options=nvptx-none=-misa=sm_80 -no-pie";
         let [load, store, add, fence] =
-            ["ld.acquire.sys.u64", "st.release.sys.u64", "atom.acq_rel.sys.add.u64", "fence.sc.sys"];
+            ["ld.acquire.sys.u64", "st.release.sys.u64", "atom.acq_rel.sys.add.u64", "fence.sc.sys;"];
         for ptx in
             [for_sm_90(program("system_scope.c")), gcc("system_scope.c").offload(by_gcc).flags("-O2")].map(ptx_of)
         {
