@@ -4,6 +4,12 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 target=${CARGO_TARGET_DIR:-$root/target}
 [[ $target == /* ]] || target=$PWD/$target
+# Only scripts/install stages its files. What the other scripts install, they go on to use.
+# shellcheck disable=SC2034
+destdir=${DESTDIR:-}
+unset DESTDIR
+# Where a script sets this to its reason, need_packages names what is missing and installs nothing.
+why_no_apt=''
 
 build_packages=(gcc libc6-dev pkg-config ca-certificates clang-22 libclang1-22 openmpi-bin libopenmpi-dev)
 offload_packages=(clang-tools-22 llvm-22 lld-22 libomp-22-dev liboffload-22-dev)
@@ -42,6 +48,7 @@ need_packages() {
     [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
   done
   ((${#missing[@]} > 0)) || return 0
+  [[ -z $why_no_apt ]] || die "$why_no_apt, it installs no packages. Install these, and try again: ${missing[*]}"
   say "installing with apt-get$( ((EUID == 0)) || echo ", through sudo"): ${missing[*]}"
   update_package_lists
   as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
