@@ -15,12 +15,28 @@ fn turn() -> MutexGuard<'static, ()> {
     TURN.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Cargo in `folder`. With the checkout's target folder, profile and lock file, it builds no dependency again.
+/// Cargo in `folder`, with the checkout's target folder.
 fn cargo(folder: &Path, arguments: &str) -> Job {
     let job = Job::new("env", 0).arguments(["-C", folder.to_str().unwrap(), env!("CARGO")]).arguments(words(arguments));
-    let job = job.set("CARGO_TARGET_DIR", target()).env("CARGO_PROFILE_DEV_DEBUG=line-tables-only");
+    let job = job.set("CARGO_TARGET_DIR", target());
     // The libgit2 in some builds of Cargo can fetch from no repository.
     Job { limit: Duration::from_secs(900), ..job.env("CARGO_NET_GIT_FETCH_WITH_CLI=true") }
+}
+
+/// The checkout's lock file is not enough for a crate to reuse the dependencies that these tests were built with. It
+/// needs the same profile, and the tests' own dependencies too: those change the features and the debug information of
+/// crates under bindgen. The release build shows that symmap needs none of them.
+fn tables_that_reuse_the_tests_build() -> String {
+    let manifest = std::fs::read_to_string(Path::new(ROOT).join("Cargo.toml")).unwrap();
+    let dependencies = manifest.split("\n[").find_map(|table| table.strip_prefix("dev-dependencies]")).unwrap();
+    let profiles = manifest.split("\n[").filter(|table| table.starts_with("profile.dev"));
+    let profiles: String = profiles.map(|table| format!("[{table}\n")).collect();
+    format!("{profiles}{}[dependencies]{dependencies}", built_once("symmap"))
+}
+
+/// The cheapest profile for a package that can't be reused.
+fn built_once(package: &str) -> String {
+    format!("[profile.dev.package.{package}]\ndebug = false\nincremental = false\n")
 }
 
 /// Writes a crate whose program is the README's first Rust example. `manifest` follows `[dependencies]`.
@@ -29,16 +45,17 @@ fn write_user(folder: &Path, manifest: &str) {
     let example = readme.split("```rust\n").nth(1).and_then(|rest| rest.split("```").next());
     std::fs::create_dir(folder.join("src")).unwrap();
     std::fs::write(folder.join("src/main.rs"), example.expect("the README has a Rust example")).unwrap();
-    let head = "[package]\nname = \"symmap-user\"\nedition = \"2024\"\n[dependencies]\n";
-    std::fs::write(folder.join("Cargo.toml"), format!("{head}{manifest}\n")).unwrap();
+    let head = "[package]\nname = \"symmap-user\"\nedition = \"2024\"\n";
+    let tables = tables_that_reuse_the_tests_build();
+    std::fs::write(folder.join("Cargo.toml"), format!("{head}{tables}\n{manifest}\n")).unwrap();
     std::fs::copy(Path::new(ROOT).join("Cargo.lock"), folder.join("Cargo.lock")).unwrap();
 }
 
 #[track_caller]
-fn assert_user_runs(folder: &Path, flags: &str) {
+fn assert_user_runs(folder: &Path, build: &str) {
     let program = target().join("debug/symmap-user");
     let _ = std::fs::remove_file(&program);
-    cargo(folder, &format!("rustc -p symmap-user -- {flags}")).run().succeeds();
+    cargo(folder, build).run().succeeds();
     Job::new(program, 3).passes().prints("PE 0 heard from PE 2");
 }
 
@@ -69,6 +86,7 @@ fn the_packaged_crates_build_and_run_the_readmes_example() {
     let package = "package --locked --allow-dirty --no-verify -p shmem-sys -p symmap -p symmap-capi";
     cargo(Path::new(ROOT), package).run().succeeds();
     let mut manifest = format!("symmap = \"{VERSION}\"\n[workspace]\nmembers = [\"symmap-capi-{VERSION}\"]\n");
+    manifest += &built_once("symmap-capi");
     manifest += "[patch.crates-io]\n";
     for name in ["shmem-sys", "symmap", "symmap-capi"] {
         let unpacked = format!("{name}-{VERSION}");
@@ -84,8 +102,7 @@ fn the_packaged_crates_build_and_run_the_readmes_example() {
         }
     }
     write_user(folder.path(), &manifest);
-    assert_user_runs(folder.path(), "");
-    cargo(folder.path(), "build -p symmap-capi").run().succeeds();
+    assert_user_runs(folder.path(), "build -p symmap-user -p symmap-capi");
 }
 
 fn git_user() -> tempfile::TempDir {
@@ -97,8 +114,8 @@ fn git_user() -> tempfile::TempDir {
 #[test]
 fn a_git_dependency_builds_and_runs_the_readmes_example() {
     let (_turn, folder) = (turn(), git_user());
-    assert_user_runs(folder.path(), "");
-    assert_user_runs(folder.path(), "-Clink-arg=-fuse-ld=bfd");
+    assert_user_runs(folder.path(), "build");
+    assert_user_runs(folder.path(), "rustc -- -Clink-arg=-fuse-ld=bfd");
 }
 
 #[test]
@@ -117,8 +134,9 @@ fn a_shared_library_that_makes_a_runtime_links_with_lld_alone() {
 #[test]
 fn cargo_install_gives_a_command_that_asks_for_the_library_and_works_with_it() {
     let (_turn, folder) = (turn(), tempfile::tempdir().unwrap());
-    let install = cargo(folder.path(), "install --debug --locked --root . --git");
-    install.arguments([repository(), "symmap"]).run().succeeds();
+    // An example brings in the tests' dependencies, and Cargo then reuses the tests' build of the library.
+    let install = cargo(folder.path(), "install --debug --locked --root . --bins --example ring --path");
+    install.arguments([ROOT]).run().succeeds();
     let command = folder.path().join("bin/symmap");
     Job::new(&command, 0).arguments(["--version"]).run().succeeds().prints(VERSION);
     let ring = Build::of(Path::new(ROOT).join("examples/ring.c")).on(2, "").under(&[command.to_str().unwrap(), "run"]);
@@ -129,8 +147,8 @@ fn cargo_install_gives_a_command_that_asks_for_the_library_and_works_with_it() {
 /// shmem-sys's build script, run as Cargo runs it. Through Cargo, each new setting would rebuild all that is above it.
 fn probe(out: &Path, settings: &[&str]) -> Outcome {
     static SCRIPT: LazyLock<PathBuf> = LazyLock::new(|| {
-        let (_turn, folder) = (turn(), git_user());
-        let messages = cargo(folder.path(), "build -p symmap --lib --message-format json").run().succeeds().stdout;
+        let build = cargo(Path::new(ROOT), "build --locked --example ring --message-format json");
+        let messages = build.run().succeeds().stdout;
         let mut messages = messages.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
         let is_script = |message: &serde_json::Value| {
             message["target"]["src_path"].as_str().is_some_and(|path| path.ends_with("shmem-sys/build/main.rs"))
