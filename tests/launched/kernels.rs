@@ -138,7 +138,7 @@ mod for_gpus {
                     function.split(['(', '$']).next().unwrap().trim() == name && function.contains("ret;")
                 };
                 let body = ptx.split(".func ").find(is_it).unwrap_or_else(|| panic!("no {name} in:\n{ptx}"));
-                let body = body.split("\n}").next().unwrap();
+                let body = body.split(".entry ").next().unwrap();
                 let found: Vec<_> =
                     body.split_whitespace().filter(|word| [load, store, add, fence].contains(word)).collect();
                 let is_unrolled = name == "only_waits" && found.len() > 2 && found.iter().all(|&word| word == load);
