@@ -30,10 +30,6 @@ fn plain(compiler: &str, name: &str, flags: &str) -> Build {
     Build { compiler: compiler.into(), flags, libraries: Vec::new(), ..program(name).offload("") }
 }
 
-fn cargo_build(arguments: &str) {
-    output_of(Command::new(env!("CARGO")).current_dir(ROOT).args(["build", "--locked"]).args(words(arguments)));
-}
-
 fn shell(script: &str) -> Job {
     Job::new("sh", 0).arguments(["-c", script])
 }
@@ -247,13 +243,13 @@ fn doctor_reports_the_cuda_driver_and_proves_a_heap_on_gpus() {
     assert_failed(&checks(by_nvshmem(&["cuda"]), false)["proof"], "NVSHMEM");
 }
 
-#[test]
-fn without_openshmem_run_says_what_symmap_can_do_and_doctor_uses_mpi() {
-    cargo_build("-p symmap-capi --no-default-features --features mpi");
-    let library = target().join("debug/libsymmap_capi.so");
-    let outcome = run(unchanged().on(2, "by_init")).set("SYMMAP_LIBRARY", &library).run().fails();
+/// For libraries.rs, which builds such a symmap into `prefix`. `job` is one of its programs.
+pub fn without_openshmem_run_says_what_symmap_can_do_and_doctor_uses_mpi(prefix: &Path, job: Job) {
+    let symmap = prefix.join("bin/symmap").display().to_string();
+    // The other PEs stay silent only under a launcher that ends them when the first has failed.
+    let outcome = Job::new(&job.command[0], 2).under(&[&symmap, "run"]).run().fails();
     outcome.says_times("built without OpenSHMEM", 1).says(&["symmap_init(), over MPI"]);
-    let report = checks(doctor(2).set("SYMMAP_LIBRARY", &library), true);
+    let report = checks(Job { command: vec![symmap, "doctor".into()], ..job }, true);
     assert!(!report["transport"]["text"].as_str().unwrap().contains("OpenSHMEM"), "{report}");
 }
 

@@ -5,6 +5,7 @@ use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 
 use crate::asymmetric::{REFERENCES, with_no_meetings};
+use crate::command::without_openshmem_run_says_what_symmap_can_do_and_doctor_uses_mpi;
 use crate::examples::{COMPARISONS, SMALL, example, passes_four_ways};
 use crate::harness::*;
 use crate::life::LATE_CLEAN_UPS;
@@ -18,6 +19,21 @@ struct Library {
     launcher: Vec<String>,
 }
 
+/// A target folder that starts with a copy of the tests' own dependencies. Cargo builds again any that don't fit.
+fn shared_target() -> PathBuf {
+    let folder = target().join("libraries");
+    if !folder.join("release").exists() {
+        std::fs::create_dir_all(folder.join("debug")).unwrap();
+        // mpi-sys wouldn't notice another MPI. The lock keeps Cargo from writing meanwhile.
+        let copy = "set -o pipefail; flock .cargo-lock tar -c --format=posix --anchored --no-wildcards-match-slash \
+            --exclude='*/*mpi[-_]sys*' --exclude='*/*symmap*' .fingerprint build deps | tar -xC ../libraries/debug";
+        output_of(Command::new("bash").current_dir(target().join("debug")).args(["-c", copy]));
+        // scripts/install looks for its files there.
+        std::os::unix::fs::symlink("debug", folder.join("release")).unwrap();
+    }
+    folder
+}
+
 impl Library {
     /// `wrappers` sets `OSHCC`, `MPICC` or both.
     fn install(name: &str, features: &str, wrappers: &[(&str, PathBuf)], launcher: Vec<String>) -> Self {
@@ -25,8 +41,10 @@ impl Library {
         static TURN: Mutex<()> = Mutex::new(());
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         let (prefix, mut install) = (scratch(name), Command::new(format!("{ROOT}/scripts/install")));
-        install.env("CARGO_TARGET_DIR", target().join("libraries")).envs(wrappers.iter().cloned());
-        install.envs([("CARGO_PROFILE_RELEASE_LTO", "off"), ("CARGO_PROFILE_RELEASE_OPT_LEVEL", "0")]);
+        install.env("CARGO_TARGET_DIR", shared_target()).envs(wrappers.iter().cloned());
+        install.env("TEST_CARGO_PROFILE", "dev");
+        install
+            .envs(["DEBUG_ASSERTIONS", "OVERFLOW_CHECKS"].map(|name| (format!("CARGO_PROFILE_DEV_{name}"), "false")));
         // conda-forge's wrappers would call its own compiler.
         install.envs(["OMPI_CC", "OSHMEM_CC", "MPICH_CC"].map(|name| (name, "cc")));
         output_of(install.args(["--features", features, "--prefix"]).arg(&prefix));
@@ -41,7 +59,8 @@ impl Library {
         let has_symmap = build.libraries.iter().any(|word| word == "-lsymmap");
         build.libraries = pkg_config(&self.prefix, "--libs");
         let build = if has_symmap { build } else { build.without_symmap() };
-        Job { launcher: self.launcher.clone(), ..build.before(&["-lm"]).on(pes, arguments) }
+        // MPICH's ranks never yield, so where they share a core each turn of exchange.c takes several time slices.
+        Job { launcher: self.launcher.clone(), ..build.before(&["-lm"]).on(pes, arguments).env("TURNS=40") }
     }
 
     fn needs(&self) -> String {
@@ -131,7 +150,10 @@ fn works_on_mpich(name: &str, mpicc: PathBuf, launcher: String) -> Library {
 
 #[test]
 fn a_build_with_no_openshmem_works_on_the_system_s_mpich() {
-    assert!(works_on_mpich("mpich", "mpicc.mpich".into(), "mpirun.mpich".into()).needs().contains("libmpich"));
+    let mpich = works_on_mpich("mpich", "mpicc.mpich".into(), "mpirun.mpich".into());
+    assert!(mpich.needs().contains("libmpich"));
+    let job = mpich.job(program("life.c"), 2, "start end");
+    without_openshmem_run_says_what_symmap_can_do_and_doctor_uses_mpi(&mpich.prefix, job);
 }
 
 #[test]
@@ -228,7 +250,9 @@ fn the_library_gets_no_address_outside_its_heap() {
 
 #[test]
 fn the_library_gets_no_length_above_1_gib() {
-    let job = program("large_put.c").on(2, "1").env("SYMMAP_HEAP_SIZE=1100M SYMMAP_WARN_AFTER=60").over(Network::Tcp);
+    let job = program("large_put.c").on(2, "1").env("SYMMAP_HEAP_SIZE=1100M SYMMAP_WARN_AFTER=0").over(Network::Tcp);
+    // It touches 2 GiB of fresh pages, and sends as much.
+    let job = Job { limit: job.limit * 4, ..job };
     job.preloading(&watcher()).passes().prints("the longest transfer had 1073741824 bytes");
 }
 
