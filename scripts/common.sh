@@ -110,7 +110,8 @@ compile() {
   # Without -r, read undoes pkg-config's backslashes.
   # shellcheck disable=SC2162
   read -a flags <<<"$(pkg-config --cflags --libs symmap)"
-  "$clang" -O3 -g "${offload_flags[@]}" "$1" -o "$2" "${@:3}" "${flags[@]}" -lm
+  # The last flag spares the linker the symbols of libLLVM, which libomptarget needs.
+  "$clang" -O3 -g "${offload_flags[@]}" "$1" -o "$2" "${@:3}" "${flags[@]}" -lm -Wl,--allow-shlib-undefined
 }
 
 # launch SECONDS ARGUMENT...: runs oshrun with a time limit, and ends the script if the job fails.

@@ -16,7 +16,16 @@ pub fn gfortran(compiler: &str, source: &str) -> Build {
 }
 
 pub fn flang(source: &str) -> Build {
-    with_module("flang-22", "-g -O1 -fopenmp-version=52", Path::new(ROOT).join(source))
+    flang_with("", source)
+}
+
+/// flang takes several seconds over the module, so programs with the same `flags` share one build of it.
+fn flang_with(flags: &str, source: &str) -> Build {
+    let mut build = with_module("flang-22", "-g -O1 -fopenmp-version=52", Path::new(ROOT).join(source)).flags(flags);
+    let module = Build { sources: vec![build.sources.remove(0)], libraries: Vec::new(), ..build.clone() };
+    let object = module.flags("-c").build();
+    build.flags.push(format!("-I{}", object.parent().unwrap().display()));
+    build.flags(QUICK_LINK).after(&[object.to_str().unwrap()])
 }
 
 #[test]
@@ -65,7 +74,7 @@ fn default_integers_serve_as_signal_values_whatever_their_size() {
     let source = "tests/programs/default_integers.f90";
     for size in ["", "-fdefault-integer-8"] {
         gfortran("gfortran", source).flags(size).on(2, "").passes();
-        flang(source).flags(size).on(2, "").passes();
+        flang_with(size, source).on(2, "").passes();
     }
 }
 

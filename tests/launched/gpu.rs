@@ -1,8 +1,5 @@
 //! The heap on a GPU: stock libomptarget's CUDA plugin and GCC's, on the stand-in driver alone.
 
-use std::path::PathBuf;
-use std::sync::LazyLock;
-
 use crate::gcc::gcc;
 use crate::harness::*;
 
@@ -32,8 +29,7 @@ pub fn gpu(pes: usize, case: &str) -> Job {
 }
 
 pub fn cuda_kernel(pes: usize) -> Job {
-    static PROGRAM: LazyLock<PathBuf> = LazyLock::new(|| rust_example("cuda_kernel"));
-    Job::new(&*PROGRAM, pes)
+    Job::new(rust_example("cuda_kernel"), pes)
 }
 
 /// How the GPUs of a node may stand to each other.

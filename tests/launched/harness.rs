@@ -5,7 +5,7 @@ use std::ffi::OsStr;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::sync::{Arc, LazyLock, Mutex, OnceLock};
+use std::sync::{Arc, Condvar, LazyLock, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
@@ -32,6 +32,24 @@ pub fn output_of(command: &mut Command) -> String {
     text(&output.stdout)
 }
 
+/// Calls `work` once fewer jobs and compilers are at work than one more than there are cores.
+fn when_there_is_room<T>(work: impl FnOnce() -> T) -> T {
+    static AT_WORK: Mutex<usize> = Mutex::new(0);
+    static ONE_HAS_ENDED: Condvar = Condvar::new();
+    struct Place;
+    impl Drop for Place {
+        fn drop(&mut self) {
+            *AT_WORK.lock().unwrap() -= 1;
+            ONE_HAS_ENDED.notify_one();
+        }
+    }
+
+    let cores = std::thread::available_parallelism().map_or(1, usize::from);
+    *ONE_HAS_ENDED.wait_while(AT_WORK.lock().unwrap(), |count| *count > cores).unwrap() += 1;
+    let _place = Place;
+    work()
+}
+
 /// Where symmap is installed: `TEST_PREFIX`, or else a fresh install.
 pub fn prefix() -> &'static Path {
     static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
@@ -51,10 +69,13 @@ pub fn pkg_config(prefix: &Path, what: &str) -> Vec<String> {
         .unwrap()
 }
 
-/// Builds one of the package's Rust examples.
+/// One of the package's Rust examples. They are built together, as Cargo may have to wait for another test's build.
 pub fn rust_example(name: &str) -> PathBuf {
-    output_of(Command::new(env!("CARGO")).current_dir(ROOT).args(["build", "--locked", "--example", name]));
-    target().join("debug/examples").join(name)
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+        output_of(Command::new(env!("CARGO")).current_dir(ROOT).args(["build", "--locked", "--examples"]));
+        target().join("debug/examples")
+    });
+    FOLDER.join(name)
 }
 
 /// The folder of the stand-in GPU libraries.
@@ -90,6 +111,9 @@ pub fn words(text: &str) -> Vec<String> {
     text.split_whitespace().map(String::from).collect()
 }
 
+/// Without it, the linker reads every symbol of libLLVM, which libomptarget needs, and a build takes three times as long.
+pub const QUICK_LINK: &str = "-Wl,--allow-shlib-undefined";
+
 /// A compiler command. The fields are its parts, in order.
 #[derive(Clone, Hash)]
 pub struct Build {
@@ -107,7 +131,7 @@ pub fn program(name: &str) -> Build {
 
 impl Build {
     pub fn of(source: PathBuf) -> Self {
-        let mut flags = words("-g -O1 -Wall -Wextra -Werror");
+        let mut flags = words(&format!("-g -O1 -Wall -Wextra -Werror {QUICK_LINK}"));
         flags.extend([format!("-I{ROOT}/tests/programs"), format!("-I{ROOT}/tests/standins")]);
         flags.extend(pkg_config(prefix(), "--cflags"));
         if source.extension() == Some(OsStr::new("cpp")) {
@@ -170,7 +194,7 @@ impl Build {
             let path = folder.join(self.sources.last().unwrap().file_stem().unwrap());
             let mut command = Command::new(&self.compiler);
             command.current_dir(folder).args(&self.flags).args(&self.offload).args(&self.sources).args(&self.libraries);
-            output_of(command.arg("-o").arg(&path));
+            when_there_is_room(|| output_of(command.arg("-o").arg(&path)));
             path
         };
         once.get_or_init(compile).clone()
@@ -218,6 +242,8 @@ impl Job {
             // The same for Open MPI 5, MPICH and libfabric.
             .env("PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe PRTE_MCA_prte_if_include=lo")
             .env("PRTE_MCA_plm_ssh_agent=false HYDRA_IFACE=lo FI_TCP_IFACE=lo FI_SOCKETS_IFACE=lo")
+            // Much of a start is the search for displays, OpenCL devices and Omni-Path adapters.
+            .env("HWLOC_PLUGINS_PATH=/nonexistent OMPI_MCA_mtl=^ofi,psm,psm2")
     }
 
     pub fn arguments(mut self, arguments: impl IntoIterator<Item = impl Into<String>>) -> Self {
@@ -280,8 +306,8 @@ impl Job {
         command.args(&self.command).env_remove("LD_LIBRARY_PATH").envs(self.environment.iter().cloned());
         // Launchers that start at the same moment race to make their shared folder.
         let session = tempfile::tempdir().unwrap();
-        let start = Instant::now();
-        let output = command.env("OMPI_MCA_orte_tmpdir_base", session.path()).stdin(Stdio::null()).output().unwrap();
+        command.env("OMPI_MCA_orte_tmpdir_base", session.path()).stdin(Stdio::null());
+        let (start, output) = when_there_is_room(|| (Instant::now(), command.output().unwrap()));
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let (stdout, stderr) = (text(&output.stdout), text(&output.stderr));
         let log = format!("{command:?}\nended with {}\n--- stdout\n{stdout}--- stderr\n{stderr}", output.status);

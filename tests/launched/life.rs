@@ -73,6 +73,15 @@ fn the_environment_is_left_as_it_is() {
 }
 
 #[test]
+fn the_plugins_that_other_tests_leave_out_are_no_obstacle() {
+    for start in STARTS {
+        let mut job = life(2, &format!("{start} use end"));
+        job.environment.retain(|(name, _)| !["HWLOC_PLUGINS_PATH", "OMPI_MCA_mtl"].contains(&name.as_str()));
+        job.passes();
+    }
+}
+
+#[test]
 fn an_unlimited_stack_is_no_obstacle() {
     for start in STARTS {
         life(2, &format!("{start} use end")).under(&["prlimit", "--stack=unlimited"]).passes();
@@ -120,7 +129,7 @@ fn a_stuck_pe_speaks_whatever_its_number() {
 #[test]
 fn a_stuck_signal_wait_gives_both_values_and_the_caller_and_leaves_a_trace() {
     let path = scratch("ended trace").join("trace.json");
-    let job = life(2, "start use last_waits_in_vain").env("SYMMAP_TIMEOUT=2").set("SYMMAP_TRACE", &path);
+    let job = life(2, "start use last_waits_in_vain").env("SYMMAP_TIMEOUT=4").set("SYMMAP_TRACE", &path);
     let outcome = job.run().fails().says(&["PE 1: error", "to be >= 7, and it is 6. The wait was called from life+0x"]);
     let offset = outcome.stderr.split("life+").nth(1).unwrap().split([',', '.']).next().unwrap();
     let place = output_of(
