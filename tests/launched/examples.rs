@@ -60,9 +60,10 @@ fn the_list_names_every_c_example() {
 }
 
 #[test]
-fn each_comparison_is_right_four_ways_on_1_2_and_3_pes() {
+fn each_comparison_is_right_four_ways_on_1_and_3_pes() {
     for &name in COMPARISONS {
-        for pes in if name == "latency" { 2..=3 } else { 1..=3 } {
+        // The quick bench runs each on 2 PEs.
+        for pes in [1, 3].into_iter().filter(|&pes| pes > 1 || name != "latency") {
             passes_four_ways(example(name).on(pes, SMALL));
         }
     }

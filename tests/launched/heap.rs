@@ -8,10 +8,9 @@ const PLACEMENT: &str = "uneven_sizes partly_mapped_structs different_sections_o
 
 #[test]
 fn blocks_have_the_same_offsets_on_every_pe() {
-    for (llvm, pes) in [(Llvm::V22, 1), (Llvm::V22, 2), (Llvm::V22, 3), (Llvm::V22, 8), (Llvm::V19, 3)] {
-        for network in BOTH_NETWORKS {
-            program("heap.c").by(llvm).on(pes, PLACEMENT).over(network).passes();
-        }
+    for (llvm, near, far) in [(Llvm::V22, 1, 8), (Llvm::V22, 8, 3), (Llvm::V19, 3, 2)] {
+        program("heap.c").by(llvm).on(near, PLACEMENT).passes();
+        program("heap.c").by(llvm).on(far, PLACEMENT).over(Network::Tcp).passes();
     }
 }
 

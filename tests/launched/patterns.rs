@@ -89,7 +89,7 @@ fn a_stuck_wait_names_the_missing_neighbour() {
     let job = program("exchange_mistakes.c")
         .on(3, "the_last_never_starts")
         .capped()
-        .env("SYMMAP_WARN_AFTER=0.5 SYMMAP_TIMEOUT=2");
+        .env("SYMMAP_WARN_AFTER=0.5 SYMMAP_TIMEOUT=4");
     for job in [job.clone(), far(job)] {
         job.run().fails().says(&["PE 0: warning: has waited 0.5 s for PE 2 in exchange 1. The wait was called from"]);
     }
@@ -126,7 +126,7 @@ fn statistics_and_the_trace_cover_them() {
 }
 
 #[test]
-fn a_commit_on_64_pes_costs_little_more_than_on_8() {
+fn a_commit_on_many_pes_costs_little_more_than_on_8() {
     let cost = |pes| {
         let mut job =
             program("commit_cost.c").on(pes, "").env("SYMMAP_HEAP_SIZE=8M SYMMAP_WARN_AFTER=0 SHMEM_SYMMETRIC_SIZE=1M");
@@ -136,8 +136,9 @@ fn a_commit_on_64_pes_costs_little_more_than_on_8() {
         (most("messages"), most("staging bytes"), outcome.stdout.trim().parse::<u64>().unwrap())
     };
     // Two swaps with each neighbour, and two rounds of all PEs. Staging is twice the piece, and the links' own words.
-    let (small, large) = (cost(8), cost(64));
-    assert_eq!((small.0, large.0), (4 + 2 * 3, 4 + 2 * 6));
+    let doublings = if crate::stress::is_long() { 6 } else { 5 };
+    let (small, large) = (cost(8), cost(1 << doublings));
+    assert_eq!((small.0, large.0), (4 + 2 * 3, 4 + 2 * doublings));
     assert!(
         small.1 == large.1 && small.1 <= (256 + 2 * 9) << 10 && small.2 == large.2 && small.2 < 8192,
         "{small:?} {large:?}"

@@ -5,7 +5,7 @@ use std::time::Duration;
 use crate::harness::*;
 use crate::hosts::on_two_hosts;
 
-fn is_long() -> bool {
+pub fn is_long() -> bool {
     std::env::var("TEST_LONG").is_ok_and(|value| value == "1")
 }
 
