@@ -1,6 +1,7 @@
 //! One loaded ELF object: its segments, its symbols and its relocations.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
+use std::marker::PhantomData;
 use std::ops::Range;
 
 use libc::{Elf64_Phdr, Elf64_Sym};
@@ -15,10 +16,20 @@ type Rela = elf::Rela64<Native>;
 
 /// A word that the loader fills with the address of a symbol.
 pub(super) struct GotSlot<'a> {
-    pub name: &'a CStr,
+    symbol: *const Elf64_Sym,
+    strings: usize,
+    object: PhantomData<&'a Object>,
     pub address: usize,
     /// A variable of the program, which it may have changed since; otherwise an entry of the GOT.
     pub is_variable: bool,
+}
+
+impl<'a> GotSlot<'a> {
+    /// The symbol's name. Reading those of all LLVM's slots takes milliseconds.
+    pub fn name(&self) -> &'a CStr {
+        // SAFETY: `slots` has taken this entry of the symbol table from a relocation.
+        Object::string(self.strings, unsafe { (*self.symbol).st_name } as usize)
+    }
 }
 
 /// The executable or a shared library. Its methods are sound for as long as it stays loaded.
@@ -163,12 +174,12 @@ impl Object {
 
     /// Whether it uses `name`, and leaves the definition to another object.
     pub fn imports(&self, name: &CStr) -> bool {
-        self.symbol(name).is_none() && self.slots().any(|slot| slot.name == name)
+        self.symbol(name).is_none() && self.slots().any(|slot| slot.name() == name)
     }
 
     /// Whether it refers to a symbol whose name passes `test`.
     pub fn refers_to(&self, test: impl Fn(&CStr) -> bool) -> bool {
-        self.slots().any(|slot| test(slot.name))
+        self.slots().any(|slot| test(slot.name()))
     }
 
     /// Whether one of its ELF notes holds `text`.
@@ -245,15 +256,12 @@ impl Object {
             .chain(self.relocations(DT_JMPREL, DT_PLTRELSZ))
             .filter(move |rela| index(rela) != 0 && rela.r_addend.get(Native) == 0)
             .filter(move |rela| [absolute, global_data, jump_slot].contains(&kind(rela)))
-            .map(move |rela| {
-                // SAFETY: a relocation's symbol is an index of the symbol table.
-                let symbol = unsafe { (symbols as *const Elf64_Sym).wrapping_add(index(rela) as usize).read() };
-                let name = Self::string(strings, symbol.st_name as usize);
-                GotSlot {
-                    name,
-                    address: self.base + rela.r_offset.get(Native) as usize,
-                    is_variable: kind(rela) == absolute,
-                }
+            .map(move |rela| GotSlot {
+                symbol: (symbols as *const Elf64_Sym).wrapping_add(index(rela) as usize),
+                strings,
+                object: PhantomData,
+                address: self.base + rela.r_offset.get(Native) as usize,
+                is_variable: kind(rela) == absolute,
             })
     }
 

@@ -98,9 +98,12 @@ pub fn interpose(library: &Object, hooks: &[Hook], reach: Reach) -> Result<()> {
         active.insert(hook.name, (hook, original));
     }
     let spared = Object::own().filter(|_| reach == Reach::AllButOurselves);
+    // Nearly every slot points elsewhere, which is quicker to tell than its name.
+    let originals = || active.values().map(|&(_, original)| original);
+    let Some(span) = originals().min().zip(originals().max()).map(|(first, last)| first..=last) else { return Ok(()) };
     let redirect = |object: &Object| {
-        for slot in object.slots() {
-            let Some((hook, original)) = active.get(slot.name) else { continue };
+        for slot in object.slots().filter(|slot| span.contains(&read_word(slot.address))) {
+            let Some((hook, original)) = active.get(slot.name()) else { continue };
             // A slot that names another definition belongs to a tool that wraps the library, and calls on to it.
             // A slot that is not yet bound points into its own object, and will be bound to the replacement.
             if read_word(slot.address) == *original {
@@ -116,7 +119,7 @@ pub fn interpose(library: &Object, hooks: &[Hook], reach: Reach) -> Result<()> {
 /// Makes `importer` alone use `replacement` for the symbol `name`. Says whether it imports that symbol.
 pub fn rebind_imports(importer: &Object, name: &CStr, replacement: usize) -> Result<bool> {
     let mut found = false;
-    for slot in importer.slots().filter(|slot| slot.name == name && !slot.is_variable) {
+    for slot in importer.slots().filter(|slot| !slot.is_variable && slot.name() == name) {
         write_word(importer, slot.address, replacement)?;
         found = true;
     }
@@ -143,8 +146,9 @@ pub fn diverting(replacements: &[(&CStr, usize)], body: impl FnOnce()) {
         find_object(|object| {
             let slots = object.slots().filter(|slot| !slot.is_variable && !object.is(&own) && !object.is(&executable));
             for slot in slots {
+                let imported = slot.name();
                 let replacement =
-                    replacements.iter().find(|(name, _)| *name == slot.name && object.symbol(name).is_none());
+                    replacements.iter().find(|(name, _)| *name == imported && object.symbol(name).is_none());
                 if let Some(value) = replacement.and_then(|&(_, replacement)| change(slot.address, replacement)) {
                     let _ = write_word(&object, slot.address, value);
                 }
