@@ -55,7 +55,9 @@ pub fn prefix() -> &'static Path {
     static PREFIX: LazyLock<PathBuf> = LazyLock::new(|| {
         std::env::var_os("TEST_PREFIX").map(PathBuf::from).unwrap_or_else(|| {
             let prefix = target().join("prefix");
-            output_of(Command::new(format!("{ROOT}/scripts/install")).arg("--prefix").arg(&prefix));
+            output_of(
+                Command::new(format!("{ROOT}/scripts/install")).env_remove("DESTDIR").arg("--prefix").arg(&prefix),
+            );
             prefix
         })
     });

@@ -42,7 +42,7 @@ impl Library {
         let _turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         let (prefix, mut install) = (scratch(name), Command::new(format!("{ROOT}/scripts/install")));
         install.env("CARGO_TARGET_DIR", shared_target()).envs(wrappers.iter().cloned());
-        install.env("TEST_CARGO_PROFILE", "dev");
+        install.env("TEST_CARGO_PROFILE", "dev").env_remove("DESTDIR");
         install
             .envs(["DEBUG_ASSERTIONS", "OVERFLOW_CHECKS"].map(|name| (format!("CARGO_PROFILE_DEV_{name}"), "false")));
         // conda-forge's wrappers would call its own compiler.

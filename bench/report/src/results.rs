@@ -113,7 +113,9 @@ impl Results {
             results.add(line).map_err(|cause| format!("line {}: {cause}", index + 1))?;
         }
         results.targets.extend(results.random_access_target());
-        results.targets.extend(["heat", "cg"].map(|example| results.twin_target(example)).into_iter().flatten());
+        results
+            .targets
+            .extend(["heat", "cg", "persistent"].map(|example| results.twin_target(example)).into_iter().flatten());
         if results.cases.is_empty() && results.targets.is_empty() {
             return Err("no benchmark printed a `time` or a `target` line".into());
         }
