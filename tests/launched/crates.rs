@@ -119,7 +119,7 @@ fn a_git_dependency_builds_and_runs_the_readmes_example() {
 }
 
 #[test]
-fn a_shared_library_that_makes_a_runtime_links_with_lld_alone() {
+fn a_shared_library_that_makes_a_runtime_from_a_git_dependency_links_with_lld_alone() {
     let (_turn, folder) = (turn(), git_user());
     let source = "#[unsafe(no_mangle)] pub extern \"C\" fn start() -> bool { symmap::Runtime::init().is_ok() }";
     std::fs::write(folder.path().join("src/lib.rs"), source).unwrap();

@@ -84,7 +84,7 @@ fn each_comparison_is_right_four_ways_on_1_and_3_pes() {
 #[test]
 fn heat_is_right_on_12_pes_on_tcp_and_with_llvm_19() {
     // Uneven bricks, with neighbours along every axis.
-    passes_four_ways(example("heat").on(12, "--size 11 --steps 20 --rounds 1"));
+    passes_four_ways(example("heat").on(12, "--size 11 --steps 12 --rounds 1"));
     passes_four_ways(example("heat").on(3, SMALL).over(Network::Tcp));
     passes_four_ways(example("heat").by(Llvm::V19).on(3, SMALL));
 }

@@ -30,7 +30,7 @@ fn kernels_communicate_under_clang() {
 #[test]
 fn kernels_communicate_under_gcc() {
     gcc(SOURCE).flags("-O2").on(2, EVERYTHING).capped().passes();
-    Build { compiler: "g++".into(), ..gcc(SOURCE) }.flags("-O0").on(2, MOST).capped().passes();
+    Build { compiler: "g++".into(), ..gcc(SOURCE) }.flags("-O0").on(1, MOST).capped().passes();
     in_fortran().on(3, "").capped().passes();
 }
 

@@ -128,6 +128,10 @@ fn works_on_mpich(name: &str, mpicc: PathBuf, launcher: String) -> Library {
     mpich.job(program("with_mpi.cpp").flags("-DMPI_FIRST"), 2, "").passes().prints("destroyed");
     mpich.job(program("life.c"), 2, "start fail_beside_a_reader").run().fails().says(&["error in symmap_putmem"]);
 
+    mpich
+}
+
+fn works_between_nodes(mpich: &Library, name: &str) {
     // With these, MPICH takes each rank for a node of its own.
     let far = |job: Job| job.env("MPIR_CVAR_NOLOCAL=1 FI_PROVIDER=tcp").over(Network::Tcp);
     far(mpich.job(program("rma.c").flags("-DWITH_MPI"), 2, "all")).passes().prints("is far");
@@ -141,17 +145,20 @@ fn works_on_mpich(name: &str, mpicc: PathBuf, launcher: String) -> Library {
         job.passes();
     }
     far(mpich.job(program("rows.c").flags("-DWITH_MPI"), 2, "")).passes();
+    let orders = program("mpi_orders.c").flags("-DNO_OPENSHMEM");
     far(mpich.job(orders, 2, "start_mpi start another_thread_is_refused end end_mpi")).passes();
     far(mpich.job(program("life.c"), 3, "start meet_and_then_block end"))
         .set("FOLDER", scratch(&format!("{name} files")))
         .passes();
-    mpich
 }
 
 #[test]
 fn a_build_with_no_openshmem_works_on_the_system_s_mpich() {
     let mpich = works_on_mpich("mpich", "mpicc.mpich".into(), "mpirun.mpich".into());
     assert!(mpich.needs().contains("libmpich"));
+    if crate::stress::is_long() {
+        works_between_nodes(&mpich, "mpich");
+    }
     let job = mpich.job(program("life.c"), 2, "start end");
     without_openshmem_run_says_what_symmap_can_do_and_doctor_uses_mpi(&mpich.prefix, job);
 }
@@ -162,6 +169,7 @@ fn it_works_on_mpich_5_from_conda_forge() {
     let folder = from_conda_forge("mpich=5");
     let mpich = works_on_mpich("mpich-5", folder.join("bin/mpicc"), text(folder.join("bin/mpiexec")));
     assert!(mpich.needs().contains(&text(folder.join("lib/libmpi.so"))), "{}", mpich.needs());
+    works_between_nodes(&mpich, "mpich-5");
 }
 
 #[test]
@@ -170,7 +178,9 @@ fn it_works_on_open_mpi_5_from_conda_forge_in_namespaces() {
     let folder = from_conda_forge("openmpi=5");
     let wrappers = [("OSHCC", folder.join("bin/oshcc")), ("MPICC", folder.join("bin/mpicc"))];
     // Its launcher refuses loopback where there is any other interface.
-    let mut launcher = words("unshare --user --map-root-user --net sh -c");
+    // A chroot allows no user namespace, and root needs none.
+    let user = if output_of(Command::new("id").arg("-u")) == "0\n" { "" } else { "--user --map-root-user" };
+    let mut launcher = words(&format!("unshare {user} --net sh -c"));
     launcher
         .extend([r#"PATH=$PATH:/sbin ip link set lo up && exec "$0" "$@""#.into(), text(folder.join("bin/mpirun"))]);
     launcher.extend(words("--bind-to none"));

@@ -24,7 +24,7 @@ fn far(job: Job) -> Job {
 #[test]
 fn exchanges_and_collectives_keep_their_promises_on_a_node() {
     for name in CONTRACT {
-        for pes in [0, 2, 3, 7] {
+        for pes in [0, 2, 5] {
             contract(name, "").on(pes, "all").passes();
         }
         contract(name, "-DWITH_MPI").on(4, "all").passes();

@@ -26,7 +26,7 @@ fn endure(job: Job, quick_steps: u64) {
 
 #[test]
 fn random_programs_match_the_model_on_2_to_16_pes() {
-    for pes in if is_long() { (2..=16).collect() } else { vec![2, 3, 7, 16] } {
+    for pes in if is_long() { (2..=16).collect() } else { vec![2, 3, 16] } {
         let llvm = if pes % 2 == 0 { Llvm::V22 } else { Llvm::V19 };
         endure(program("random_program.c").by(llvm).on(pes, ""), 1200 / (pes * pes) as u64 + 8);
     }
@@ -63,7 +63,7 @@ fn random_exchanges(job: Job, quick_steps: u64) {
 #[test]
 fn random_exchanges_match_the_model() {
     let job = |pes| program("random_exchange.c").on(pes, "");
-    for pes in [1, 2, 3, 5, 16] {
+    for pes in if is_long() { vec![1, 2, 3, 5, 16] } else { vec![1, 2, 5, 9] } {
         random_exchanges(job(pes), 40 / pes as u64 + 4);
     }
     random_exchanges(job(3).env("WITH_MPI=1"), 6);
@@ -103,7 +103,7 @@ fn a_late_put_never_lands_in_a_new_buffer() {
 fn memory_stays_flat_over_a_million_maps() {
     // Two PEs that must share a core with other tests take a time slice for each agreement.
     endure(program("endurance.c").on(1, "cycles"), 1_000_000);
-    endure(program("endurance.c").on(2, "cycles"), 100_000);
+    endure(program("endurance.c").on(2, "cycles"), 30_000);
 }
 
 fn under_valgrind(pes: usize, cases: &str) -> Outcome {

@@ -29,7 +29,7 @@ program in_kernel
   !$omp end target
   call symmap_barrier_all(stat)
   !$omp target exit data map(from: u)
-  if (wrong /= 0 .or. stat /= SYMMAP_ERROR_OUT_OF_BOUNDS .or. nint(u(n, 3)) /= -1 - previous) error stop "CHECK failed"
+  if (wrong /= 0 .or. stat /= SYMMAP_ERROR_OUT_OF_BOUNDS .or. int(u(n, 3)) /= -1 - previous) error stop "CHECK failed"
   call symmap_free(flags)
   call symmap_finalize()
 contains
@@ -43,7 +43,7 @@ contains
       u(:, 1) = real(100 * step + me, c_double)
       call symmap_device_putmem_signal(peers, u(1, 0), u(1, 1), 8_c_size_t * n, flags(1), step, SYMMAP_SIGNAL_SET, next)
       call symmap_device_signal_wait_until(peers, flags(1), SYMMAP_CMP_GE, step)
-      if (any(nint(u(:, 0)) /= 100 * step + previous)) wrong = wrong + 1
+      if (any(int(u(:, 0)) /= 100 * step + previous)) wrong = wrong + 1
       call symmap_device_uint64_atomic_fetch_add(peers, flags(2), 1_c_int64_t, previous)
       call symmap_device_signal_wait_until(peers, flags(2), SYMMAP_CMP_GE, step)
     end do
@@ -62,7 +62,7 @@ contains
     call symmap_signal_wait_until(flags(3), SYMMAP_CMP_EQ, 2 * n)
     !$omp target firstprivate(peers) is_device_ptr(flags) private(theirs, seen) map(wrong)
     call symmap_device_signal_wait_until(peers, flags(3), SYMMAP_CMP_NE, 0_c_int64_t, observed=seen)
-    if (seen /= 2 * n .or. any(nint(u(:, 2)) /= 2000 + me)) wrong = wrong + 1
+    if (seen /= 2 * n .or. any(int(u(:, 2)) /= 2000 + me)) wrong = wrong + 1
     call c_f_pointer(symmap_device_ptr(peers, u(n, 3), next), theirs)
     theirs = -1 - me
     !$omp end target
