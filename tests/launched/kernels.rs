@@ -107,8 +107,10 @@ mod for_gpus {
     fn ptx_of(build: Build) -> String {
         let program = build.flags("-save-temps").build();
         let mut files = program.parent().unwrap().read_dir().unwrap().map(|file| file.unwrap().path());
-        let is_ptx =
-            |path: &PathBuf| ["-sm_90.s", ".mkoffload.o"].iter().any(|end| path.to_str().unwrap().ends_with(end));
+        let is_ptx = |path: &PathBuf| {
+            let name = path.file_name().unwrap().to_str().unwrap();
+            name.ends_with("-sm_90.s") || (name.contains(".mkoffload") && name.ends_with(".o"))
+        };
         let path = files.find(is_ptx).expect("the compiler has left its PTX");
         output_of(
             Command::new(cuda_tools().join("bin/ptxas")).args(words("-c -O0 -arch sm_90 -o /dev/null")).arg(&path),
