@@ -41,6 +41,7 @@ static inline void *symmap_device_ptr(const symmap_peers *peers, const void *add
 #define SYMMAP_IMPL_EITHER(on_gpu, on_cpu) on_cpu
 #endif
 
+/* GCC drops the other side only when it optimises. */
 #if defined(__GNUC__) && !defined(__clang__) && !defined(__OPTIMIZE__)
 #define SYMMAP_IMPL_PRIMITIVE static inline __attribute__((optimize("O2")))
 #else
@@ -57,16 +58,16 @@ static inline void *symmap_device_ptr(const symmap_peers *peers, const void *add
 #else
 #define SYMMAP_IMPL_REGISTER "r"
 /* Outside a simd loop, GCC runs a thread on all 32 lanes of a warp, and marks that by a 0 in __nvptx_uni. Then one lane adds. */
-#define SYMMAP_IMPL_ADD                                                                                                  \
-  "{ .reg .u32 mask, lane, low, high; .reg .u64 place; .reg .pred is_uniform, adds;\n"                                 \
+#define SYMMAP_IMPL_ADD                                                                                                   \
+  "{ .reg .u32 mask, lane, low, high; .reg .u64 place; .reg .pred is_uniform, adds;\n"                                    \
   "mov.u32 lane, %%tid.y; mov.u64 place, __nvptx_uni; mad.wide.u32 place, lane, 4, place; ld.shared.u32 mask, [place];\n" \
-  "mov.u32 lane, %%tid.x; setp.eq.u32 is_uniform, mask, 0; setp.eq.or.u32 adds, lane, 0, !is_uniform;\n"                \
-  "@is_uniform bar.warp.sync -1;\n"                                                                                     \
-  "@adds atom.acq_rel.sys.add.u64 place, [%1], %2;\n"                                                                   \
-  "mov.b64 {low, high}, place;\n"                                                                                     \
-  "@is_uniform shfl.sync.idx.b32 low, low, 0, 31, -1;\n"                                                                \
-  "@is_uniform shfl.sync.idx.b32 high, high, 0, 31, -1;\n"                                                              \
-  "@is_uniform fence.acq_rel.sys;\n"                                                                                    \
+  "mov.u32 lane, %%tid.x; setp.eq.u32 is_uniform, mask, 0; setp.eq.or.u32 adds, lane, 0, !is_uniform;\n"                  \
+  "@is_uniform bar.warp.sync -1;\n"                                                                                       \
+  "@adds atom.acq_rel.sys.add.u64 place, [%1], %2;\n"                                                                     \
+  "mov.b64 {low, high}, place;\n"                                                                                         \
+  "@is_uniform shfl.sync.idx.b32 low, low, 0, 31, -1;\n"                                                                  \
+  "@is_uniform shfl.sync.idx.b32 high, high, 0, 31, -1;\n"                                                                \
+  "@is_uniform fence.acq_rel.sys;\n"                                                                                      \
   "mov.b64 %0, {low, high}; }"
 #endif
 

@@ -222,7 +222,8 @@ fn kernels(runtime: &Runtime) -> Result<()> {
     launch(8);
     assert_eq!(signals.at(1).wait_until(Cmp::Ge, 1)?, 1);
     assert_eq!(inbox.to_vec()?, [100 + ((me + n_pes - 1) % n_pes) as u64]);
-    // The barrier takes place all the same.
+    runtime.barrier()?;
+    // The next one takes place in spite of the refusal.
     launch(8 + usize::from(me == 0));
     assert_eq!(matches!(runtime.barrier(), Err(Error::OutOfBounds { bytes: 9, .. })), me == 0);
     assert_eq!(signals.at(1).wait_until(Cmp::Ge, 0)?, if me == 1 { 1 } else { 2 });
