@@ -243,7 +243,7 @@ fn doctor_reports_the_cuda_driver_and_proves_a_heap_on_gpus() {
     assert_failed(&checks(by_nvshmem(&["cuda"]), false)["proof"], "NVSHMEM");
 }
 
-/// For libraries.rs, which builds such a symmap into `prefix`. `job` is one of its programs.
+/// For builds.rs, which builds such a symmap into `prefix`. `job` is one of its programs.
 pub fn without_openshmem_run_says_what_symmap_can_do_and_doctor_uses_mpi(prefix: &Path, job: Job) {
     let symmap = prefix.join("bin/symmap").display().to_string();
     // The other PEs stay silent only under a launcher that ends them when the first has failed.

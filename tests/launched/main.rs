@@ -3,6 +3,7 @@
 mod abi;
 mod addresses;
 mod asymmetric;
+mod builds;
 mod bundle;
 mod command;
 mod crates;
@@ -17,7 +18,6 @@ mod heap;
 mod hook;
 mod hosts;
 mod kernels;
-mod libraries;
 mod life;
 mod memory;
 mod mpi;

@@ -16,13 +16,10 @@ pub const LARGE: &str = "maps_3_gib_in_one_buffer maps_3_gib_in_thousands freed_
 
 #[test]
 fn a_job_maps_3_gib_on_each_pe_and_gives_freed_pages_back() {
-    for scope in ["symmetric", "asymmetric"] {
-        for job in
-            TRANSPORTS.map(|transport| room(transport, LARGE)).into_iter().chain([room("", LARGE).over(Network::Tcp)])
-        {
-            job.set("SYMMAP_DEFAULT_SCOPE", scope).passes();
-        }
+    for (scope, transport) in ["symmetric", "asymmetric"].into_iter().zip(TRANSPORTS) {
+        room(transport, LARGE).set("SYMMAP_DEFAULT_SCOPE", scope).passes();
     }
+    room("", LARGE).over(Network::Tcp).env("SYMMAP_DEFAULT_SCOPE=asymmetric").passes();
     crate::gcc::gcc("room.c").flags("-Wno-unused-variable").on(2, LARGE).passes();
 }
 

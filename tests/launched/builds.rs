@@ -1,4 +1,6 @@
 //! symmap on other OpenSHMEM and MPI libraries than the system's Open MPI, and what those demand of it.
+//!
+//! Tests start in the order of their names, and these are the longest, so this module's comes early.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
