@@ -113,6 +113,7 @@ fn our_constants_and_layouts_are_those_of_the_headers() {
     initial!(id.version, attr.version, attr.args.version, attr.args.uid_args.version);
     initial!(attr.args.uid_args.myrank, attr.args.uid_args.nranks);
     equal("NVSHMEMX_INIT_WITH_UNIQUEID", nvshmem::INIT_WITH_UNIQUEID.into());
+    equal("NVSHMEM_TEAM_SHARED", nvshmem::TEAM_SHARED.into());
     equal("NVSHMEM_STATUS_IS_INITIALIZED", nvshmem::STATUS_IS_INITIALIZED.into());
     equal("(NVSHMEM_STATUS_LIMITED_MPG > NVSHMEM_STATUS_IS_INITIALIZED)", 1);
     equal("(NVSHMEM_STATUS_FULL_MPG > NVSHMEM_STATUS_IS_INITIALIZED)", 1);
@@ -132,8 +133,9 @@ fn with_no_driver_the_library_fails_cleanly() {
 fn on_a_driver_that_the_library_cannot_use_the_failure_is_clean() {
     let path = std::env::join_paths([standins().join("cuda"), nvshmem_folder()]).unwrap();
     for job in [cuda_kernel(1), for_gpu("gpu.c", Llvm::V22).on(2, "map_one")] {
-        let job =
-            job.set("LD_LIBRARY_PATH", &path).env("NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME=lo NVSHMEM_REMOTE_TRANSPORT=none");
+        let job = job
+            .set("LD_LIBRARY_PATH", &path)
+            .env("NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME=lo SYMMAP_GPU_TRANSPORT=nvshmem NVSHMEM_REMOTE_TRANSPORT=none");
         job.run().fails().says(&["NVSHMEM failed to start on CUDA device 0", "NVSHMEM_DEBUG=INFO"]);
     }
 }
