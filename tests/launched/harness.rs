@@ -317,10 +317,13 @@ impl Job {
         Outcome { status: output.status.code(), stdout, stderr, log }
     }
 
-    /// Runs it, and demands status 0 and no message from symmap.
+    /// Runs it, and demands status 0 and no message from symmap but that of a slow peer.
     #[track_caller]
     pub fn passes(&self) -> Outcome {
-        self.run().succeeds().never_says("symmap:")
+        let outcome = self.run().succeeds();
+        // Beside a build, a sound job may be that slow. One that is stuck meets its time limit.
+        let slow = outcome.stderr.matches(": warning: has waited 10 s ").count();
+        outcome.says_times("symmap:", slow)
     }
 }
 
