@@ -15,7 +15,7 @@ use crate::mpi::NATURAL_ORDERS;
 use crate::patterns::CONTRACT;
 use crate::room::LARGE;
 
-/// A symmap that is built on another library, with that library's launcher.
+/// A symmap that is built on another library, with that library's launcher. It has debug assertions and overflow checks.
 struct Library {
     prefix: PathBuf,
     launcher: Vec<String>,
@@ -24,14 +24,12 @@ struct Library {
 /// A target folder that starts with a copy of the tests' own dependencies. Cargo builds again any that don't fit.
 fn shared_target() -> PathBuf {
     let folder = target().join("libraries");
-    if !folder.join("release").exists() {
+    if !folder.join("debug").exists() {
         std::fs::create_dir_all(folder.join("debug")).unwrap();
         // mpi-sys wouldn't notice another MPI. The lock keeps Cargo from writing meanwhile.
         let copy = "set -o pipefail; flock .cargo-lock tar -c --format=posix --anchored --no-wildcards-match-slash \
             --exclude='*/*mpi[-_]sys*' --exclude='*/*symmap*' .fingerprint build deps | tar -xC ../libraries/debug";
         output_of(Command::new("bash").current_dir(target().join("debug")).args(["-c", copy]));
-        // scripts/install looks for its files there.
-        std::os::unix::fs::symlink("debug", folder.join("release")).unwrap();
     }
     folder
 }
@@ -45,8 +43,6 @@ impl Library {
         let (prefix, mut install) = (scratch(name), Command::new(format!("{ROOT}/scripts/install")));
         install.env("CARGO_TARGET_DIR", shared_target()).envs(wrappers.iter().cloned());
         install.env("TEST_CARGO_PROFILE", "dev").env_remove("DESTDIR");
-        install
-            .envs(["DEBUG_ASSERTIONS", "OVERFLOW_CHECKS"].map(|name| (format!("CARGO_PROFILE_DEV_{name}"), "false")));
         // conda-forge's wrappers would call its own compiler.
         install.envs(["OMPI_CC", "OSHMEM_CC", "MPICH_CC"].map(|name| (name, "cc")));
         output_of(install.args(["--features", features, "--prefix"]).arg(&prefix));
@@ -206,7 +202,7 @@ fn a_build_with_no_mpi_reaches_far_pes_by_puts_and_gets() {
     for name in CONTRACT {
         far(name, 2, "all").preloading(&watcher()).passes();
     }
-    far("random_exchange.c", 3, "").env("TEST_SEED=1 TEST_STEPS=3").passes();
+    far("random_exchange.c", 3, "").env("TEST_STEPS=3").set("TEST_SEED", crate::stress::seed().to_string()).passes();
 }
 
 /// What `scripts/test --oshcc` runs.
@@ -262,7 +258,7 @@ fn the_library_gets_no_address_outside_its_heap() {
 
 #[test]
 fn the_library_gets_no_length_above_1_gib() {
-    let job = program("large_put.c").on(2, "1").env("SYMMAP_HEAP_SIZE=1100M SYMMAP_WARN_AFTER=0").over(Network::Tcp);
+    let job = program("large_put.c").on(2, "1").env("SYMMAP_HEAP_SIZE=1100M").over(Network::Tcp);
     // It touches 2 GiB of fresh pages, and sends as much.
     let job = Job { limit: job.limit * 4, ..job };
     job.preloading(&watcher()).passes().prints("the longest transfer had 1073741824 bytes");

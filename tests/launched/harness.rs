@@ -71,13 +71,30 @@ pub fn pkg_config(prefix: &Path, what: &str) -> Vec<String> {
         .unwrap()
 }
 
-/// One of the package's Rust examples. They are built together, as Cargo may have to wait for another test's build.
-pub fn rust_example(name: &str) -> PathBuf {
+/// The folder of the dev profile's build, with the examples and the C library. They are built together, as Cargo may
+/// have to wait for another test's build.
+fn dev_build() -> &'static Path {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
-        output_of(Command::new(env!("CARGO")).current_dir(ROOT).args(["build", "--locked", "--examples"]));
-        target().join("debug/examples")
+        let arguments = words("build --locked -p symmap -p symmap-capi --lib --examples");
+        output_of(Command::new(env!("CARGO")).current_dir(ROOT).args(arguments));
+        target().join("debug")
     });
-    FOLDER.join(name)
+    &FOLDER
+}
+
+/// One of the package's Rust examples.
+pub fn rust_example(name: &str) -> PathBuf {
+    dev_build().join("examples").join(name)
+}
+
+/// A folder with a `libsymmap.so.1` that has debug assertions and overflow checks.
+fn checked_library() -> &'static Path {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+        let folder = scratch("checked");
+        std::fs::copy(dev_build().join("libsymmap_capi.so"), folder.join("libsymmap.so.1")).unwrap();
+        folder
+    });
+    &FOLDER
 }
 
 /// The folder of the stand-in GPU libraries.
@@ -297,9 +314,19 @@ impl Job {
         self.set("LD_LIBRARY_PATH", std::env::join_paths(names.iter().map(|name| standins().join(name))).unwrap())
     }
 
+    /// Runs a C or Fortran program on a symmap that has debug assertions and overflow checks.
+    pub fn checked(self) -> Self {
+        let earlier = self.environment.iter().rfind(|(name, _)| name == "LD_LIBRARY_PATH").map(|(_, path)| path);
+        let folders = earlier.into_iter().flat_map(std::env::split_paths).chain([checked_library().into()]);
+        let path = std::env::join_paths(folders).unwrap();
+        self.set("LD_LIBRARY_PATH", path)
+    }
+
     #[track_caller]
     pub fn run(&self) -> Outcome {
         let mut command = Command::new("timeout");
+        // Beside a build, a sound job may be slow. One that is stuck meets its time limit.
+        command.env("SYMMAP_WARN_AFTER", (2 * self.limit.as_secs()).to_string());
         command.args(["--kill-after=5", &self.limit.as_secs().to_string()]);
         if self.pes > 0 {
             command.args(&self.launcher).args(["-np", &self.pes.to_string()]);
@@ -317,13 +344,10 @@ impl Job {
         Outcome { status: output.status.code(), stdout, stderr, log }
     }
 
-    /// Runs it, and demands status 0 and no message from symmap but that of a slow peer.
+    /// Runs it, and demands status 0 and no message from symmap.
     #[track_caller]
     pub fn passes(&self) -> Outcome {
-        let outcome = self.run().succeeds();
-        // Beside a build, a sound job may be that slow. One that is stuck meets its time limit.
-        let slow = outcome.stderr.matches(": warning: has waited 10 s ").count();
-        outcome.says_times("symmap:", slow)
+        self.run().succeeds().never_says("symmap:")
     }
 }
 

@@ -27,7 +27,7 @@ fn exchanges_and_collectives_keep_their_promises_on_a_node() {
         for pes in [0, 2, 5] {
             contract(name, "").on(pes, "all").passes();
         }
-        contract(name, "-DWITH_MPI").on(4, "all").passes();
+        contract(name, "-DWITH_MPI").on(4, "all").checked().passes();
     }
     crate::gcc::gcc("exchange.c").on(2, "all").passes();
 }
@@ -36,7 +36,7 @@ fn exchanges_and_collectives_keep_their_promises_on_a_node() {
 fn exchanges_and_collectives_keep_their_promises_on_tcp() {
     for name in CONTRACT {
         far(contract(name, "").on(2, "all")).passes();
-        contract(name, "").on(3, "all").over(Network::Tcp).passes();
+        contract(name, "").on(3, "all").over(Network::Tcp).checked().passes();
     }
 }
 
@@ -78,7 +78,7 @@ fn a_sum_has_the_same_bits_in_every_run_and_on_every_route() {
 #[test]
 fn each_mistake_with_an_exchange_has_its_own_error() {
     let job = program("exchange_mistakes.c").on(3, MISTAKES);
-    job.passes();
+    job.clone().checked().passes();
     far(job).passes();
     let job = program("exchange_mistakes.c").on(2, "no_room_for_staging").env("SYMMAP_HEAP_SIZE=4M");
     job.run().fails().says(&["an exchange's staging memory", "Raise SYMMAP_HEAP_SIZE to at least 9M"]);
@@ -128,8 +128,7 @@ fn statistics_and_the_trace_cover_them() {
 #[test]
 fn a_commit_on_many_pes_costs_little_more_than_on_8() {
     let cost = |pes| {
-        let mut job =
-            program("commit_cost.c").on(pes, "").env("SYMMAP_HEAP_SIZE=8M SYMMAP_WARN_AFTER=0 SHMEM_SYMMETRIC_SIZE=1M");
+        let mut job = program("commit_cost.c").on(pes, "").env("SYMMAP_HEAP_SIZE=8M SHMEM_SYMMETRIC_SIZE=1M");
         job.limit *= 4;
         let (outcome, events) = events_of(job, "commit cost");
         let most = |name| events.iter().filter_map(|event| event["args"][name].as_u64()).max().unwrap();

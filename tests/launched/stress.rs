@@ -1,5 +1,6 @@
-//! The hard test. It is quick unless `TEST_LONG=1`, and `TEST_SEED` chooses other random programs.
+//! The hard test. It is quick unless `TEST_LONG=1`, and each run has new random programs unless `TEST_SEED` is set.
 
+use std::sync::LazyLock;
 use std::time::Duration;
 
 use crate::harness::*;
@@ -9,14 +10,23 @@ pub fn is_long() -> bool {
     std::env::var("TEST_LONG").is_ok_and(|value| value == "1")
 }
 
-/// The jobs of one case: one in a quick run, and several with more steps in a long one. A failure shows the seed.
+/// The seed of this run's random programs. It is printed for a test that fails.
+pub fn seed() -> u64 {
+    static SEED: LazyLock<u64> = LazyLock::new(|| match std::env::var("TEST_SEED") {
+        Ok(seed) => seed.parse().expect("TEST_SEED is a whole number"),
+        Err(_) => fastrand::u32(..).into(),
+    });
+    eprintln!("to draw the same programs again, run scripts/test with TEST_SEED={}", *SEED);
+    *SEED
+}
+
+/// The jobs of one case: one in a quick run, and several with more steps in a long one.
 fn seeded(job: Job, quick_steps: u64) -> impl Iterator<Item = Job> {
-    let seed = std::env::var("TEST_SEED").map_or(1, |seed| seed.parse().expect("TEST_SEED is a whole number"));
-    let mut seeds = fastrand::Rng::with_seed(seed ^ (job.pes as u64) << 32);
+    let mut seeds = fastrand::Rng::with_seed(seed() ^ (job.pes as u64) << 32);
     let (runs, steps) = if is_long() { (3, quick_steps * 10) } else { (1, quick_steps) };
-    let limit = if is_long() { Duration::from_secs(1800) } else { job.limit };
+    let limit = if is_long() { Duration::from_secs(1800) } else { 3 * job.limit };
     // The heap is small, so that blocks must be used again and again.
-    let job = Job { limit, ..job }.env(&format!("TEST_STEPS={steps} SYMMAP_HEAP_SIZE=8M SYMMAP_WARN_AFTER=0"));
+    let job = Job { limit, ..job }.env(&format!("TEST_STEPS={steps} SYMMAP_HEAP_SIZE=8M"));
     (0..runs).map(move |_| job.clone().set("TEST_SEED", seeds.u64(..).to_string()))
 }
 
@@ -28,14 +38,15 @@ fn endure(job: Job, quick_steps: u64) {
 fn random_programs_match_the_model_on_2_to_16_pes() {
     for pes in if is_long() { (2..=16).collect() } else { vec![2, 3, 16] } {
         let llvm = if pes % 2 == 0 { Llvm::V22 } else { Llvm::V19 };
-        endure(program("random_program.c").by(llvm).on(pes, ""), 1200 / (pes * pes) as u64 + 8);
+        endure(program("random_program.c").by(llvm).on(pes, ""), 2400 / (pes * pes) as u64 + 40);
     }
+    endure(program("random_program.c").on(4, "").checked(), 200);
 }
 
 #[test]
 fn random_programs_match_the_model_over_tcp() {
     for pes in if is_long() { vec![2, 3, 5, 8, 16] } else { vec![2, 3] } {
-        endure(program("random_program.c").on(pes, "").over(Network::Tcp), 120 / (pes * pes) as u64 + 1);
+        endure(program("random_program.c").on(pes, "").over(Network::Tcp), 240 / (pes * pes) as u64 + 30);
     }
 }
 
@@ -43,7 +54,7 @@ fn random_programs_match_the_model_over_tcp() {
 #[ignore = "needs namespaces"]
 fn random_programs_match_the_model_on_two_hosts() {
     let job = on_two_hosts(program("random_program.c").on(4, ""));
-    endure(job, 6);
+    endure(job, 30);
 }
 
 #[test]
@@ -64,18 +75,18 @@ fn random_exchanges(job: Job, quick_steps: u64) {
 fn random_exchanges_match_the_model() {
     let job = |pes| program("random_exchange.c").on(pes, "");
     for pes in if is_long() { vec![1, 2, 3, 5, 16] } else { vec![1, 2, 5, 9] } {
-        random_exchanges(job(pes), 40 / pes as u64 + 4);
+        random_exchanges(job(pes), 120 / pes as u64 + 20);
     }
-    random_exchanges(job(3).env("WITH_MPI=1"), 6);
-    random_exchanges(job(3).over(Network::Tcp).env("OMPI_MCA_btl=self,tcp"), 10);
+    random_exchanges(job(3).env("WITH_MPI=1").checked(), 40);
+    random_exchanges(job(3).over(Network::Tcp).env("OMPI_MCA_btl=self,tcp"), 40);
     let on_gpu = crate::gpu::on_driver("random_exchange.c", 2, "");
-    random_exchanges(on_gpu.env("SMALL=1"), 3);
+    random_exchanges(on_gpu.env("SMALL=1"), 20);
 }
 
 #[test]
 #[ignore = "needs namespaces"]
 fn random_exchanges_match_the_model_on_two_hosts() {
-    random_exchanges(on_two_hosts(program("random_exchange.c").on(5, "")), 8);
+    random_exchanges(on_two_hosts(program("random_exchange.c").on(5, "")), 25);
 }
 
 #[test]
@@ -110,7 +121,7 @@ fn under_valgrind(pes: usize, cases: &str) -> Outcome {
     let suppressions = format!("--suppressions={ROOT}/tests/programs/memcheck.supp");
     // Debian 12's Valgrind can't read clang's DWARF 5.
     let job = program("memcheck.c").flags("-gdwarf-4").on(pes, cases).env("SYMMAP_HEAP_SIZE=4M");
-    let job = job.env("SYMMAP_WARN_AFTER=0 SHMEM_SYMMETRIC_SIZE=16M");
+    let job = job.env("SHMEM_SYMMETRIC_SIZE=16M");
     let valgrind = ["valgrind", "-q", "--error-exitcode=9", "--read-inline-info=no", &suppressions];
     Job { limit: Duration::from_secs(400), ..job }.under(&valgrind).run()
 }
@@ -124,4 +135,12 @@ fn valgrind_finds_no_error_in_the_hook_or_the_c_interface() {
 fn valgrind_would_notice_an_error_in_either() {
     let expected = ["Invalid write", "symmap_getmem", "Invalid read", "inside a block of size 4,321 free'd"];
     assert_eq!(under_valgrind(1, "mistakes").says(&expected).status, Some(9));
+}
+
+#[test]
+fn the_c_interface_holds_under_debug_assertions_and_overflow_checks() {
+    let uses_checked_library = Job::new("ldd", 0).arguments([program("rma.c").build().display().to_string()]).checked();
+    uses_checked_library.passes().prints("checked/libsymmap.so.1");
+    program("rma.c").on(3, "all").checked().passes();
+    program("references.c").on(3, crate::asymmetric::REFERENCES).checked().passes();
 }
