@@ -5,9 +5,9 @@ use std::ffi::{CStr, c_char};
 use std::sync::OnceLock;
 
 pub use cudarc::driver::sys;
-use parking_lot::Mutex;
 
 use crate::error::{Error, Result};
+use crate::locks::Mutex;
 
 /// A `CUresult`, as a number. cudarc's enum lacks those of newer drivers, and to receive one as that type would be undefined
 /// behaviour. So its functions only lend their signatures, and the calls are made here.

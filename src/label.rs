@@ -5,9 +5,8 @@ use std::fmt;
 use std::panic::Location;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
-use spin::Yield;
-use spin::mutex::SpinMutex;
 
+use crate::locks::SpinMutex;
 use crate::{digest, loader};
 
 /// Where a construct is, as its entry point was told.
@@ -91,7 +90,7 @@ pub struct Label {
     pub compiler: Compiler,
 }
 
-static LABELS: SpinMutex<FxHashMap<Key, &'static Label>, Yield> = SpinMutex::new(FxHashMap::with_hasher(FxBuildHasher));
+static LABELS: SpinMutex<FxHashMap<Key, &'static Label>> = SpinMutex::new(FxHashMap::with_hasher(FxBuildHasher));
 
 impl fmt::Display for Label {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -47,6 +47,7 @@ mod launcher;
 #[cfg_attr(not(all(feature = "openshmem", feature = "mpi")), allow(dead_code, reason = "some events can't happen"))]
 mod life;
 mod loader;
+mod locks;
 mod map_scope;
 #[warn(missing_docs, missing_debug_implementations)]
 pub mod memory;

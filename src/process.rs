@@ -1,6 +1,6 @@
 //! Facts about this process and its node.
 
-use std::ffi::c_void;
+use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 
 use crate::digest;
@@ -24,6 +24,53 @@ pub fn this_node() -> u64 {
 pub fn page_bytes() -> usize {
     // SAFETY: `getauxval` has no precondition.
     unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
+}
+
+/// Flushes the C library's streams. `fflush(NULL)` would wait for a stream that another thread holds, as it does for as long as it waits in `fgets`.
+pub fn flush_c_streams() {
+    unsafe extern "C" {
+        safe fn _IO_iter_begin() -> *mut c_void;
+        fn _IO_iter_next(position: *mut c_void) -> *mut c_void;
+        fn _IO_iter_file(position: *mut c_void) -> *mut libc::FILE;
+        fn ftrylockfile(stream: *mut libc::FILE) -> c_int;
+        fn funlockfile(stream: *mut libc::FILE);
+    }
+
+    let mut position = _IO_iter_begin();
+    while !position.is_null() {
+        // SAFETY: this follows the C library's list of open streams, and flushes each only while it holds it.
+        unsafe {
+            let stream = _IO_iter_file(position);
+            if ftrylockfile(stream) == 0 {
+                libc::fflush(stream);
+                funlockfile(stream);
+            }
+            position = _IO_iter_next(position);
+        }
+    }
+}
+
+/// Whether this thread is inside a signal handler. The unwinder knows that of a frame which a signal has interrupted.
+pub fn is_in_signal_handler() -> bool {
+    type Visit = unsafe extern "C" fn(*mut c_void, *mut c_int) -> c_int;
+    unsafe extern "C" {
+        fn _Unwind_Backtrace(visit: Visit, result: *mut c_int) -> c_int;
+        fn _Unwind_GetIPInfo(frame: *mut c_void, is_interrupted: *mut c_int) -> usize;
+    }
+    const GO_ON: c_int = 0;
+    const STOP: c_int = 4;
+
+    unsafe extern "C" fn visit(frame: *mut c_void, is_interrupted: *mut c_int) -> c_int {
+        // SAFETY: the frame is the unwinder's, and the place is the one below.
+        unsafe { _Unwind_GetIPInfo(frame, is_interrupted) };
+        // SAFETY: as above.
+        if unsafe { is_interrupted.read() } == 0 { GO_ON } else { STOP }
+    }
+
+    let mut is_interrupted = 0;
+    // SAFETY: `visit` writes one `int`.
+    unsafe { _Unwind_Backtrace(visit, &mut is_interrupted) };
+    is_interrupted != 0
 }
 
 /// A pointer for each thread. Unlike a `thread_local!`'s destructor, its own leaves the main thread's to the exit handlers.

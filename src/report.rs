@@ -1,16 +1,15 @@
 //! Messages to the user, and the end of the job after a fatal one.
 
-use std::ffi::{c_char, c_int, c_void};
+use std::ffi::c_char;
 use std::fmt::Display;
 use std::io::Write;
 use std::time::Duration;
 
-use parking_lot::Mutex;
-
 use crate::error::Error;
 use crate::ids::Pe;
 use crate::launcher::{self, SPOKESMAN_GRACE};
-use crate::process::PerThread;
+use crate::locks::Mutex;
+use crate::process::{PerThread, flush_c_streams};
 
 /// PEs below this number print their own messages at once. The others could be thousands.
 const PROMPT_PES: usize = 4;
@@ -202,30 +201,6 @@ pub fn end_job() -> ! {
         (identity.end_job)();
     }
     leave()
-}
-
-/// `fflush(NULL)` would wait for a stream that another thread holds, as it does for as long as it waits in `fgets`.
-fn flush_c_streams() {
-    unsafe extern "C" {
-        safe fn _IO_iter_begin() -> *mut c_void;
-        fn _IO_iter_next(position: *mut c_void) -> *mut c_void;
-        fn _IO_iter_file(position: *mut c_void) -> *mut libc::FILE;
-        fn ftrylockfile(stream: *mut libc::FILE) -> c_int;
-        fn funlockfile(stream: *mut libc::FILE);
-    }
-
-    let mut position = _IO_iter_begin();
-    while !position.is_null() {
-        // SAFETY: this follows the C library's list of open streams, and flushes each only while it holds it.
-        unsafe {
-            let stream = _IO_iter_file(position);
-            if ftrylockfile(stream) == 0 {
-                libc::fflush(stream);
-                funlockfile(stream);
-            }
-            position = _IO_iter_next(position);
-        }
-    }
 }
 
 /// Chooses whether failed communication and collective calls return, or end the job.

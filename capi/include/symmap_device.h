@@ -149,28 +149,41 @@ struct symmap_impl_board {
 #define SYMMAP_IMPL_CHART_OF(peers) SYMMAP_IMPL_AT(struct symmap_impl_chart, (peers)->opaque[SYMMAP_IMPL_CHART])
 #define SYMMAP_IMPL_BOARD_OF(peers) SYMMAP_IMPL_AT(struct symmap_impl_board, (peers)->opaque[SYMMAP_IMPL_BOARD])
 
-/* Where `bytes` at `address` lie on `pe`, or 0. `use` is SYMMAP_IMPL_DATA, _WORD or _ATOMIC. */
-static inline uint64_t symmap_impl_search(const symmap_peers *peers, int use, uint64_t address, uint64_t bytes, int pe) {
-  const uint64_t n_pes = peers->opaque[SYMMAP_IMPL_N_PES], *table = SYMMAP_IMPL_AT(uint64_t, SYMMAP_IMPL_CHART_OF(peers)->table);
+/* Where `bytes` at `address` lie on `pe`, or 0. `use` is SYMMAP_IMPL_DATA, _WORD or _ATOMIC. While the host moves the table's
+ * rows, one may be half of each of two buffers. So the answer is 0 too unless the table was at rest, which `*was_at_rest` tells. */
+static inline uint64_t symmap_impl_search(const symmap_peers *peers, int use, uint64_t address, uint64_t bytes, int pe,
+                                          int *was_at_rest) {
+  const struct symmap_impl_chart *chart = SYMMAP_IMPL_CHART_OF(peers);
+  const uint64_t version = symmap_impl_load(&chart->version), n_pes = peers->opaque[SYMMAP_IMPL_N_PES];
+  const uint64_t *table = SYMMAP_IMPL_AT(uint64_t, symmap_impl_load(&chart->table));
+  *was_at_rest = 1;
   if ((uint64_t)pe >= n_pes || (use != SYMMAP_IMPL_DATA && address % 8 != 0)) return 0;
+  /* A table's width and its ways never change. */
   const uint64_t *way = table + 2 + 3 * (uint64_t)pe, *row = table + 2 + 3 * n_pes, width = table[1];
   if (way[1] == 0 || (use == SYMMAP_IMPL_ATOMIC && way[2] == 0)) return 0;
-  for (uint64_t rows = table[0]; rows > 1; rows -= rows / 2)
-    if (row[rows / 2 * width] <= address) row += rows / 2 * width;
-  const uint64_t offset = address - row[0], size = row[way[1]];
-  if (row[1] > peers->opaque[SYMMAP_IMPL_GENERATION] || offset >= size || bytes > size - offset) return 0;
+  for (uint64_t rows = symmap_impl_load(table); rows > 1; rows -= rows / 2)
+    if (symmap_impl_load(row + rows / 2 * width) <= address) row += rows / 2 * width;
+  const uint64_t offset = address - symmap_impl_load(row), size = symmap_impl_load(row + way[1]);
+  const uint64_t generation = symmap_impl_load(row + 1);
+  *was_at_rest = version % 2 == 0 && version == symmap_impl_load(&chart->version);
+  if (!*was_at_rest || generation > peers->opaque[SYMMAP_IMPL_GENERATION] || offset >= size || bytes > size - offset) return 0;
   return address + way[0];
 }
 
-/* The host may have been adding rows, so a miss counts only in a table that was at rest. */
 SYMMAP_IMPL_SELDOM uint64_t symmap_impl_search_again(const symmap_peers *peers, int use, uint64_t address,
                                                      uint64_t bytes, int pe) {
-  const uint64_t *version = &SYMMAP_IMPL_CHART_OF(peers)->version;
   for (uint64_t polls = 0;; symmap_impl_rest(polls++)) {
-    const uint64_t before = symmap_impl_load(version), found = symmap_impl_search(peers, use, address, bytes, pe);
-    symmap_impl_fence();
-    if (before % 2 == 0 && before == symmap_impl_load(version)) return found;
+    int was_at_rest;
+    const uint64_t found = symmap_impl_search(peers, use, address, bytes, pe, &was_at_rest);
+    if (was_at_rest) return found;
   }
+}
+
+/* The same, in a table that is at rest. */
+static inline uint64_t symmap_impl_find(const symmap_peers *peers, int use, uint64_t address, uint64_t bytes, int pe) {
+  int was_at_rest;
+  const uint64_t found = symmap_impl_search(peers, use, address, bytes, pe, &was_at_rest);
+  return was_at_rest ? found : symmap_impl_search_again(peers, use, address, bytes, pe);
 }
 
 /* Only the first is kept. */
@@ -185,10 +198,8 @@ SYMMAP_IMPL_SELDOM void symmap_impl_refuse(const symmap_peers *peers, int call, 
 }
 
 static inline void *symmap_impl_reach(const symmap_peers *peers, int call, int use, const void *start, size_t bytes, int pe) {
-  const uint64_t address = (uintptr_t)start;
-  uint64_t found = symmap_impl_search(peers, use, address, bytes, pe);
-  if (found == 0 && (found = symmap_impl_search_again(peers, use, address, bytes, pe)) == 0)
-    symmap_impl_refuse(peers, call, use, address, bytes, pe);
+  const uint64_t address = (uintptr_t)start, found = symmap_impl_find(peers, use, address, bytes, pe);
+  if (found == 0) symmap_impl_refuse(peers, call, use, address, bytes, pe);
   return SYMMAP_IMPL_AT(void, found);
 }
 
@@ -280,8 +291,7 @@ static inline uint64_t symmap_device_uint64_atomic_fetch_add(const symmap_peers 
 }
 
 static inline void *symmap_device_ptr(const symmap_peers *peers, const void *address, int pe) {
-  const uint64_t found = symmap_impl_search(peers, SYMMAP_IMPL_DATA, (uintptr_t)address, 1, pe);
-  return SYMMAP_IMPL_AT(void, found ? found : symmap_impl_search_again(peers, SYMMAP_IMPL_DATA, (uintptr_t)address, 1, pe));
+  return SYMMAP_IMPL_AT(void, symmap_impl_find(peers, SYMMAP_IMPL_DATA, (uintptr_t)address, 1, pe));
 }
 
 #endif

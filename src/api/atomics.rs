@@ -11,7 +11,7 @@ use crate::transport::Atomic;
 /// [`add`](Self::add) and [`xor`](Self::xor) are complete after a quiet or a barrier, and the others on return.
 /// On a heap in GPU memory every operation is an error, as the host has no atomics there.
 ///
-/// While it lives, this PE can't copy to or from the buffer, which would race with those threads:
+/// While it lives, this PE can't copy to or from the buffer. A copy is not atomic, and could undo those threads' updates:
 ///
 /// ```compile_fail,E0502
 /// let runtime = symmap::Runtime::init().unwrap();

@@ -21,6 +21,7 @@ use crate::transport::{Completion, Direction, Rows};
 ///
 /// Peers and devices may write it at any time, so it gives out no reference: elements are copied in and out, by
 /// index. If two PEs or threads race, the result is some mix of their bytes, which for a [`Pod`] is still a value.
+/// That is no data race in Rust's sense: the copies act as atomic accesses to each byte.
 ///
 /// ```compile_fail,E0608
 /// let runtime = symmap::Runtime::init().unwrap();

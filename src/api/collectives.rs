@@ -32,11 +32,16 @@ impl Runtime {
     /// many PEs. Collective.
     #[inline]
     pub fn allreduce<'d, T: Number>(&self, data: impl Into<Destination<'d, T>>, op: Op) -> Result<()> {
-        let heap = heap::running()?;
-        let arguments =
-            data.into().0.whole::<T>(heap).and_then(|(data, len)| Ok((data, data, len, Operator::on::<T>(op)?)));
+        let (heap, side) = (heap::running()?, data.into().0);
+        let checked = side.whole::<T>(heap).and_then(|(region, len)| Ok((region, len, Operator::on::<T>(op)?)));
         // SAFETY: the data is checked, and borrowed.
-        unsafe { patterns::allreduce(heap, arguments) }
+        unsafe {
+            if side.is_shared() {
+                patterns::allreduce_shared(heap, checked)
+            } else {
+                patterns::allreduce(heap, checked.map(|(region, len, operator)| (region, region, len, operator)))
+            }
+        }
     }
 
     /// Copies the `data` of `root` to every other PE's. Collective.

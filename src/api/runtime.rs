@@ -104,7 +104,12 @@ impl Runtime {
             heap::running()?;
             return Err(Error::Argument("this process has made its Runtime already. Pass that one around.".into()));
         }
+        // Safe code can call MPI on this thread, through the `mpi` crate, while another thread is in a put.
+        job::ask_for_thread_multiple();
         let heap = start().inspect_err(|_| EXISTS.store(false, Relaxed))?;
+        heap.transport
+            .serial()
+            .share_with_this_thread("Start MPI with Threading::Multiple, or leave its start to symmap.");
         heap.is_for_rust.store(true, Relaxed);
         Ok(Self { heap, on_one_thread: PhantomData })
     }

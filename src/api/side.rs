@@ -39,6 +39,11 @@ pub(super) fn bytes_of<T>(count: usize) -> usize {
 }
 
 impl Side<'_> {
+    /// Whether it is in a buffer, which other threads may be using, and not a borrowed slice.
+    pub fn is_shared(self) -> bool {
+        self.span.is_some()
+    }
+
     /// Checks the side, of which a transfer will use the first `extent` bytes.
     #[inline(always)]
     pub fn check(self, heap: &Heap, extent: usize) -> Result<Region> {

@@ -10,8 +10,6 @@ mod tables;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
 
-use parking_lot::{RwLock, RwLockReadGuard};
-
 pub use record::{Arena, Holder, Provenance, Record, Share};
 use tables::Tables;
 pub use tables::{Meaning, What};
@@ -19,6 +17,7 @@ pub use tables::{Meaning, What};
 use crate::agreement::{HeapBlock, Recent};
 use crate::error::Result;
 use crate::ids::DeviceId;
+use crate::locks::{RwLock, RwLockReadGuard};
 use crate::openmp;
 
 struct Directory {

@@ -265,10 +265,14 @@ impl Tables {
         self.records[id].share.as_mut().filter(|share| share.generation == generation)
     }
 
-    /// The buffers in windows that are no signals, with their blocks' addresses, in order.
+    /// The buffers in windows, with their blocks' addresses, in order.
+    pub fn in_windows(&self) -> impl Iterator<Item = (Range<usize>, &Record)> {
+        self.by_block.iter().map(|(block, &id)| (block, &self.records[id]))
+    }
+
+    /// Those of them that are no signals.
     pub fn in_heap(&self) -> impl Iterator<Item = (Range<usize>, &Record)> {
-        let records = self.by_block.iter().map(|(block, &id)| (block, &self.records[id]));
-        records.filter(|(_, record)| record.share.is_some_and(|share| share.arena != Arena::Signals))
+        self.in_windows().filter(|(_, record)| record.share.is_some_and(|share| share.arena != Arena::Signals))
     }
 
     /// The buffer whose device copy holds `address`. This searches all records, so it is for messages.

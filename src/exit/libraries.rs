@@ -5,9 +5,8 @@
 
 use std::ffi::{CString, c_int, c_void};
 
-use parking_lot::Mutex;
-
 use crate::loader::{self, Object};
+use crate::locks::Mutex;
 
 type Handler = unsafe extern "C" fn(*mut c_void);
 

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 use std::ffi::c_void;
 use std::ptr::null_mut;
 
-use parking_lot::Mutex;
-
 use super::stream::Stream;
 use super::terms::{Kernel, THREADS};
 use crate::cuda::{call, sys};
 use crate::error::{Error, Result};
+use crate::locks::Mutex;
 
 const PTX: &str = concat!(include_str!("kernels.ptx"), "\0");
 

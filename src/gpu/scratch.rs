@@ -1,10 +1,9 @@
 //! Memory for data on its way. Freed blocks are kept, since the driver allocates slowly, and waits for the GPU to free.
 
-use parking_lot::Mutex;
-
 use super::terms::Location;
 use crate::cuda::{Gpu, call, sys};
 use crate::error::{Error, Result};
+use crate::locks::Mutex;
 use crate::size::Size;
 
 /// In all.

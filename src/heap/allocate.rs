@@ -265,7 +265,9 @@ impl Heap {
                     (self.routes.control, neighbours),
                     (Room { bytes, bound: Bound::Setting }, true),
                 )?;
-                windows::open(group, self.transport, &self.nodes, bytes as usize)?
+                let window = windows::open(group, self.transport, (&self.nodes, &self.settings), bytes as usize)?;
+                self.routes.control.order_with(window);
+                window
             }
             (None, Memory::Cuda(ordinal), _) => self.take_gpu_window(&mut agreement.group, ordinal)?,
         };

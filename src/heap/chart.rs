@@ -8,8 +8,8 @@
 //! | The table | the number of rows, and the words in each; a [`Way`] for each PE; the rows, by rising address |
 //! | A row | a buffer's address; the generation from which on it holds; its size on each PE that is in reach |
 //!
-//! A kernel may read while the host writes. It takes no lock: a row that it finds is good enough, and after a miss it looks
-//! again, between two readings of the version.
+//! A kernel may read while the host writes. The version is a sequence lock: a search counts only if that was even, and
+//! the same before and after.
 
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Release};

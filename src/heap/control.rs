@@ -5,13 +5,9 @@ use crate::agreement::{ALIGNMENT, Limits, SizeSlot};
 
 pub const PIPES: usize = mailboxes::BYTES;
 
-/// Where a PE leaves text for PE 0 to collect.
-pub const OUTBOX: usize = PIPES + pipes::BYTES;
-pub const OUTBOX_BYTES: usize = 64 << 10;
-
 /// Not 0 while a kernel of this PE has had a signal refused, and the program has yet to be told. A neighbour's kernel may be
 /// waiting for that signal.
-pub const ALARM: usize = OUTBOX + OUTBOX_BYTES;
+pub const ALARM: usize = PIPES + pipes::BYTES;
 
 /// A count of the hazards that have ever been used, and then those, each in a cache line of its own.
 pub const HAZARDS: usize = ALARM + HAZARD_BYTES;

@@ -4,8 +4,8 @@ use std::fmt::Write;
 use std::ops::Range;
 use std::sync::atomic::Ordering::Release;
 
-use super::control;
 use super::mailboxes::Mailboxes;
+use super::pipes::CHUNK_BYTES;
 use super::state::{Heap, Stage};
 use super::stats::BufferStats;
 use super::trace::Event;
@@ -16,7 +16,7 @@ use crate::ids::Pe;
 use crate::report;
 use crate::size::{Size, as_setting};
 use crate::transport::watchdog::{Activity, Watch};
-use crate::transport::{self, Completion, Direction, Rows, Segment, Transfer};
+use crate::transport::{self, Segment};
 
 /// How many live buffers the report lists.
 const LISTED: usize = 10;
@@ -38,7 +38,7 @@ impl Heap {
             self.print_stats(group)?;
         }
         if let Some(path) = &self.settings.trace
-            && let Err(cause) = self.write_trace(group)?
+            && let Err(cause) = self.write_trace(group)
         {
             report::say(format_args!("warning: the trace in {path:?} is incomplete: {cause}."));
         }
@@ -71,32 +71,43 @@ impl Heap {
         }
     }
 
-    /// Has PE 0 write every PE's events. They come through the outboxes, a batch from each PE in each round.
-    fn write_trace(&self, group: &mut Group<Mailboxes>) -> Result<std::io::Result<()>> {
-        let exchange = |direction, pe, mut batch: Vec<u8>| {
-            let (local, rows, completion) = (batch.as_mut_ptr() as usize, Rows::one(batch.len()), Completion::Blocking);
-            let transfer = Transfer { direction, pe, offset: control::OUTBOX, local, rows, completion };
-            // SAFETY: no batch is longer than the outbox.
-            unsafe { self.routes.control.transfer(transfer) }.map(|()| batch)
-        };
-        let mut lines = self.trace.take_lines(self.my_pe).filter(|line| line.len() <= control::OUTBOX_BYTES).peekable();
-        let (mut senders, mut failure) = (Vec::new(), Ok(()));
-        let mut next_batch = || {
-            while senders.is_empty() && group.any(lines.peek().is_some())? {
-                let mut batch = Vec::new();
-                while let Some(line) = lines.next_if(|line| batch.len() + line.len() <= control::OUTBOX_BYTES) {
-                    batch.extend(line.bytes());
-                }
-                let lengths = group.all_gather(exchange(Direction::Put, self.my_pe, batch)?.len() as u64)?;
-                senders.extend(lengths.into_iter().enumerate().rev().filter(|_| self.my_pe == Pe(0)));
+    /// Has PE 0 write every PE's events. Each PE in turn sends it batches of whole lines, and last an empty one.
+    fn write_trace(&self, group: &mut Group<Mailboxes>) -> std::io::Result<()> {
+        let pipes = group.mesh.pipes;
+        let mut lines = self.trace.take_lines(self.my_pe).filter(|line| line.len() <= CHUNK_BYTES).peekable();
+        let mut own_batch = || {
+            let mut batch = Vec::new();
+            while let Some(line) = lines.next_if(|line| batch.len() + line.len() <= CHUNK_BYTES) {
+                batch.extend(line.bytes());
             }
-            senders.pop().map(|(pe, length)| exchange(Direction::Get, Pe(pe), vec![0; length as usize])).transpose()
+            batch
         };
-        let mut batches = std::iter::from_fn(|| next_batch().map_err(|error| failure = Err(error)).ok()?).fuse();
+        if self.my_pe != Pe(0) {
+            // PE 0 asks, so that it never has the messages of all PEs waiting.
+            pipes.swap_slices::<u8>(None, Some((Pe(0), &mut [])));
+            loop {
+                let batch = own_batch();
+                pipes.swap_slices(Some((Pe(0), &batch)), None);
+                if batch.is_empty() {
+                    return Ok(());
+                }
+            }
+        }
+        let batches_of = |pe| {
+            pipes.swap_slices::<u8>(Some((pe, &[])), None);
+            std::iter::from_fn(move || {
+                let mut batch = vec![0u8; CHUNK_BYTES];
+                let bytes = pipes.swap_slices(None, Some((pe, &mut batch)));
+                batch.truncate(bytes);
+                (bytes > 0).then_some(batch)
+            })
+        };
+        let own_batches = std::iter::repeat_with(own_batch).take_while(|batch| !batch.is_empty());
+        let mut batches = own_batches.chain((1..self.n_pes).map(Pe).flat_map(batches_of));
         let written = self.trace.write(&mut batches);
-        // The rounds are collective, so they go on where nothing is written.
+        // The other PEs are sending, also where nothing is written.
         batches.for_each(drop);
-        failure.map(|()| written)
+        written
     }
 
     fn print_stats(&self, group: &mut Group<Mailboxes>) -> Result<()> {

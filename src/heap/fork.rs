@@ -1,5 +1,5 @@
 //! A forked child is no PE, though it inherits its parent's windows as shared memory. So it gets a copy of the live
-//! buffers, and all else that is shared becomes read-only.
+//! buffers, and can no longer touch anything that is shared: what it read there would be its parent's later data.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -16,8 +16,8 @@ use crate::{directory, report};
 const LARGEST_COPY: usize = 256 << 20;
 
 thread_local! {
-    /// From before this thread's fork until after it: of the symmetric buffers, and of the asymmetric ones.
-    static SNAPSHOT: Cell<[Option<Snapshot>; 2]> = const { Cell::new([None; 2]) };
+    /// From before this thread's fork until after it: of the symmetric buffers, the asymmetric ones, and the signals.
+    static SNAPSHOT: Cell<[Option<Snapshot>; 3]> = const { Cell::new([None; 3]) };
 }
 
 pub fn watch_for_children() {
@@ -27,17 +27,15 @@ pub fn watch_for_children() {
 
 /// The copy is made here, where locks can still be taken, and the parent can't yet have moved on.
 extern "C" fn before() {
-    let window =
-        started().and_then(|heap| heap.routes.on_host()).filter(|_| SNAPSHOT.get().iter().all(Option::is_none));
-    let blocks = window.map(Heap::blocks_in).unwrap_or_default();
+    let Some(heap) = started().filter(|_| SNAPSHOT.get().iter().all(Option::is_none)) else { return };
+    let blocks = heap.routes.on_host().map(Heap::blocks_in).unwrap_or_default();
     let is_small = blocks.iter().map(Range::len).sum::<usize>() <= LARGEST_COPY;
     let gap = |index: &usize| blocks[*index].start - blocks[index - 1].end;
     let widest = (1..blocks.len()).max_by_key(gap).filter(|index| gap(index) >= 2 * page_bytes());
-    let parts: [_; 2] = blocks.split_at(widest.unwrap_or(0)).into();
-    if window.is_some() {
-        // SAFETY: these blocks are in order and in the heap's window, which keeps them also after the finalize.
-        SNAPSHOT.set(parts.map(|blocks| unsafe { Snapshot::take(blocks, is_small) }));
-    }
+    let (lower, upper) = blocks.split_at(widest.unwrap_or(0));
+    let parts = [(lower, is_small), (upper, is_small), (&Heap::blocks_in(heap.routes.control), true)];
+    // SAFETY: each part's blocks are in order and in one window, which keeps them also after the finalize.
+    SNAPSHOT.set(parts.map(|(blocks, is_small)| unsafe { Snapshot::take(blocks, is_small) }));
 }
 
 extern "C" fn in_parent() {
@@ -47,9 +45,9 @@ extern "C" fn in_parent() {
 
 extern "C" fn in_child() {
     let (snapshots, Some(heap)) = (SNAPSHOT.take(), started()) else { return };
-    // SAFETY: the pages are a window's, and this process has no business writing them.
-    let protect = |start: usize, bytes| unsafe { libc::mprotect(start as *mut _, bytes, libc::PROT_READ) };
-    // After the finalize, the windows may be gone.
+    // SAFETY: the pages are a window's, and this process has no business with them.
+    let protect = |start: usize, bytes| unsafe { libc::mprotect(start as *mut _, bytes, libc::PROT_NONE) };
+    // After the finalize, the windows may be gone. A child's child finds its parent's copies in them.
     let windows = heap.routes.segments().filter(|_| heap.is_running()).flat_map(|segment| segment.direct_windows());
     windows
         .filter(|window| transport::is_shared(window.start))
@@ -65,13 +63,13 @@ extern "C" fn in_child() {
     directory::forget_look_ups_in_child();
 }
 
-/// Ends a child that is about to offload, and whose first store into a buffer would kill it with no word.
+/// Ends a child that is about to offload or to copy mapped data, and whose first use of a buffer would kill it with no word.
 #[inline]
 pub fn check_child() {
     if started().is_some_and(|heap| heap.is_at(Stage::ChildWithoutCopy)) {
         report::fatal(&Error::Unsupported(format!(
-            "this forked child can only read its parent's mapped buffers, as they are too large to copy (over {}). \
-             Offload in the parent.",
+            "this forked child has no mapped buffers, as its parent's are too large to copy (over {}). Offload in the \
+             parent, and bring what the child needs to the host with target update before the fork.",
             Size(LARGEST_COPY as u64)
         )));
     }

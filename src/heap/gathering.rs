@@ -2,8 +2,6 @@
 
 use std::ops::Range;
 
-use parking_lot::MutexGuard;
-
 use super::control;
 use super::mailboxes::Mailboxes;
 use super::state::Heap;
@@ -12,6 +10,7 @@ use crate::agreement::{Agreement, Call, Cube, Extent, Group, HeapBlock, Operatio
 use crate::directory;
 use crate::error::{Error, Result};
 use crate::ids::Pe;
+use crate::locks::MutexGuard;
 use crate::size::Size;
 use crate::transport::Segment;
 use crate::transport::watchdog::{Activity, Watch};
@@ -78,11 +77,7 @@ impl Gathering {
     ///
     /// # Safety
     /// As for that function.
-    pub unsafe fn swap(
-        &mut self,
-        outgoing: Option<(Pe, Range<usize>)>,
-        incoming: Option<(Pe, Range<usize>)>,
-    ) -> Result<usize> {
+    pub unsafe fn swap(&mut self, outgoing: Option<(Pe, Range<usize>)>, incoming: Option<(Pe, Range<usize>)>) -> usize {
         outgoing.iter().for_each(|(pe, addresses)| self.heap.count(*pe, addresses.len()));
         // SAFETY: as the caller promises.
         unsafe { self.group().mesh.pipes.swap(outgoing, incoming) }

@@ -6,12 +6,12 @@
 
 use std::sync::atomic::{Ordering::SeqCst, fence};
 
-use parking_lot::Mutex;
 use rustc_hash::FxHashMap;
 
 use super::tickets::{LEASES, Tickets};
 use crate::error::Result;
 use crate::ids::Pe;
+use crate::locks::Mutex;
 use crate::transport::{Atomic, Completion, Direction, Routes, Rows, Transfer};
 
 /// For each owner.

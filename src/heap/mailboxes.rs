@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::pipes::Pipes;
+use super::pipes::{Pipes, lose_step};
 use crate::agreement::{Cube, MAX_ROUNDS, MAX_WORDS, Mesh, Turn};
 use crate::digest::mix;
 use crate::error::Result;
@@ -94,9 +94,9 @@ impl Mesh for Mailboxes {
     fn pass(&mut self, peer: Pe, turn: Turn, outgoing: Option<&[u64]>, incoming: Option<&mut [u64]>) -> Result<usize> {
         watchdog::note_absent(if turn.is_peer_s_first { Absent::Pe(peer) } else { Absent::FurtherOn });
         let length = if self.pipes.messenger_to(peer).is_some() {
-            self.pipes.swap_words(outgoing.map(|words| (peer, words)), incoming.map(|words| (peer, words)))?
+            self.pipes.swap_slices(outgoing.map(|words| (peer, words)), incoming.map(|words| (peer, words)))
         } else {
-            outgoing.map_or(Ok(()), |words| self.send(peer, turn, words))?;
+            outgoing.map_or(Ok(()), |words| self.send(peer, turn, words)).unwrap_or_else(|error| lose_step(error));
             incoming.map_or(0, |words| self.receive(peer, turn, words))
         };
         watchdog::note_absent(Absent::Unknown);

@@ -6,8 +6,11 @@
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
-use crate::error::Result;
+use bytemuck::Pod;
+
+use crate::error::{Error, Result};
 use crate::ids::Pe;
+use crate::report;
 use crate::transport::messenger::{COLLECTIVE_TAG, Envelope, Messenger, Request};
 use crate::transport::wait::Waiter;
 use crate::transport::watchdog::Activity;
@@ -30,6 +33,13 @@ pub struct Pipes {
     pub my_pe: Pe,
     /// What a slow wait tells the watchdog, unless its caller has.
     pub activity: Option<Activity>,
+}
+
+/// Ends the job, whatever the error mode, for a message of a collective call that can't be sent or received. The other PEs
+/// are waiting for it, and there is no way left to tell them.
+#[cold]
+pub(super) fn lose_step(error: Error) -> ! {
+    report::fatal(&error.while_doing(format_args!("a collective call can't reach the other PEs, which ends the job")))
 }
 
 /// One direction of a swap.
@@ -68,21 +78,26 @@ impl Pipes {
         (0..2).for_each(|chunk| self.control.word(self.slot(chunk)).store(0, Release));
     }
 
-    /// [`swap`](Self::swap) for slices. Gives the number of words received.
-    pub fn swap_words(&self, outgoing: Option<(Pe, &[u64])>, incoming: Option<(Pe, &mut [u64])>) -> Result<usize> {
-        let addresses = |words: Range<*const u64>| words.start as usize..words.end as usize;
-        let outgoing = outgoing.map(|(pe, words)| (pe, addresses(words.as_ptr_range())));
-        let incoming = incoming.map(|(pe, words)| (pe, words.as_mut_ptr_range()));
-        let incoming = incoming.map(|(pe, words)| (pe, addresses(words.start..words.end)));
+    /// [`swap`](Self::swap) for slices. Gives the number of elements received.
+    pub fn swap_slices<T: Pod>(&self, outgoing: Option<(Pe, &[T])>, incoming: Option<(Pe, &mut [T])>) -> usize {
+        let addresses = |elements: Range<*const T>| elements.start as usize..elements.end as usize;
+        let outgoing = outgoing.map(|(pe, elements)| (pe, addresses(elements.as_ptr_range())));
+        let incoming = incoming.map(|(pe, elements)| (pe, elements.as_mut_ptr_range()));
+        let incoming = incoming.map(|(pe, elements)| (pe, addresses(elements.start..elements.end)));
         // SAFETY: both slices are borrowed until the swap is over.
-        unsafe { self.swap(outgoing, incoming) }.map(|bytes| bytes / size_of::<u64>())
+        unsafe { self.swap(outgoing, incoming) / size_of::<T>() }
     }
 
     /// Sends to one other PE and receives from one, at the same time. Gives the number of bytes received.
     ///
     /// # Safety
     /// The one range can be read and the other written by the CPU.
-    pub unsafe fn swap(
+    pub unsafe fn swap(&self, outgoing: Option<(Pe, Range<usize>)>, incoming: Option<(Pe, Range<usize>)>) -> usize {
+        // SAFETY: as the caller promises. After a failure a receive may still be posted, so that doesn't return.
+        unsafe { self.try_swap(outgoing, incoming) }.unwrap_or_else(|error| lose_step(error))
+    }
+
+    unsafe fn try_swap(
         &self,
         outgoing: Option<(Pe, Range<usize>)>,
         incoming: Option<(Pe, Range<usize>)>,

@@ -19,7 +19,7 @@ use crate::settings::Settings;
 use crate::transport::room::{self, Bound};
 use crate::transport::sharing::Mappings;
 use crate::transport::wait::Waiter;
-use crate::transport::{self, Routes, Transport};
+use crate::transport::{self, Routes, Segment, Transport};
 
 /// Starts the heap on `transport`. Collective.
 ///
@@ -59,7 +59,7 @@ pub fn start(
     let mut facts = [is_tight.into(), lacks_hazards.into(), RandomState::new().hash_one(my_pe)];
     group.max(&mut facts)?;
     let (is_tight, lacks_hazards, job) = (facts[0] != 0, facts[1] != 0, facts[2]);
-    let control = windows::open(&mut group, transport, &nodes, control::bytes(&limits))?;
+    let control = windows::open(&mut group, transport, (&nodes, &settings), control::bytes(&limits))?;
     if is_tight {
         // Signals take their pages as they are allocated.
         let has_pages = transport::commit_pages(control.base()..control.base() + control::signals_offset(&limits));
@@ -76,17 +76,21 @@ pub fn start(
     control.word(control::ALARM).store(0, Relaxed);
     mailboxes::clear(control, Cube::new(my_pe, n_pes));
     group.any(false)?;
-    let host = on_host.then(|| windows::open(&mut group, transport, &nodes, room.bytes as usize)).transpose()?;
+    let host =
+        on_host.then(|| windows::open(&mut group, transport, (&nodes, &settings), room.bytes as usize)).transpose()?;
     if host.is_some() && room.bound != Bound::Setting {
         Mappings::current().keep_out_of_core_dumps(room.bytes);
     }
 
     // SAFETY: `sysconf` has no precondition.
     let is_crowded = neighbours as i64 > unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
-    let waiter = Waiter { needs_progress: !control.has_cpu_atomics(), is_crowded, ..waiter };
+    host.inspect(|host| control.order_with(host));
+    let needs_progress = !host.into_iter().chain([control]).all(Segment::has_cpu_atomics);
+    let waiter = Waiter { needs_progress, is_crowded, ..waiter };
     // No PE leaves the meeting below while another still needs it for one of those above.
-    transport.quiet()?;
-    let messenger = messenger.map_or_else(|| transport.messenger(waiter.needs_progress), |known| Ok(Some(known)))?;
+    transport.quiet().unwrap_or_else(|error| report::fatal(&error));
+    let messenger =
+        messenger.or_else(|| transport.messenger(needs_progress).unwrap_or_else(|error| report::fatal(&error)));
     let mut group = Group::new(Mailboxes::new(Pipes { messenger, waiter, ..pipes }, true));
     let trace = group.all_succeed(settings.trace.as_ref().map(|path| Trace::start(path, my_pe)).transpose())?;
 

@@ -6,8 +6,6 @@ use std::sync::atomic::{
     AtomicBool, AtomicPtr, AtomicU8, AtomicU64, AtomicUsize, Ordering::Acquire, Ordering::Release,
 };
 
-use parking_lot::Mutex;
-
 use super::board::Board;
 use super::chart::Chart;
 use super::control;
@@ -21,6 +19,7 @@ use super::usage::{Traffic, Usage};
 use crate::agreement::{Agreement, Recent, SizeSlot};
 use crate::error::{Error, Result};
 use crate::ids::{DeviceId, Memory, Pe};
+use crate::locks::Mutex;
 use crate::range::Loft;
 use crate::settings::Settings;
 use crate::settings::value::GpuTransport;
@@ -134,7 +133,7 @@ pub(super) enum Stage {
     Finished,
     /// The process is a forked child.
     Child,
-    /// It is one, and its buffers are still its parent's.
+    /// It is one, and has no copy of its parent's buffers.
     ChildWithoutCopy,
 }
 
@@ -187,7 +186,7 @@ impl Heap {
     /// The addresses of the live blocks in `window`, in order.
     pub(super) fn blocks_in(window: &Segment) -> Vec<Range<usize>> {
         let blocks = directory::read();
-        blocks.in_heap().map(|(block, _)| block).filter(|block| window.addresses().contains(&block.start)).collect()
+        blocks.in_windows().map(|(block, _)| block).filter(|block| window.addresses().contains(&block.start)).collect()
     }
 
     #[inline(always)]

@@ -8,11 +8,10 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use parking_lot::Mutex;
-
 use super::control::TICKET_BYTES;
 use super::hazards;
 use crate::ids::Pe;
+use crate::locks::Mutex;
 use crate::transport::{Routes, Segment};
 
 pub const BYTES: usize = TICKET_BYTES;

@@ -109,13 +109,19 @@ pub fn fit(
 pub fn open(
     group: &mut Group<Mailboxes>,
     transport: &'static dyn Transport,
-    nodes: &Nodes,
+    (nodes, settings): (&Nodes, &Settings),
     bytes: usize,
 ) -> Result<&'static Segment> {
     let bytes = bytes.next_multiple_of(page_bytes());
     let window = group.all_succeed(transport.window(bytes))?;
+    Mappings::current().keep_to_this_user(&(window.base()..window.base() + bytes));
     let mut direct = pointers(&*window, transport.n_pes());
-    let hidden: Vec<Pe> = nodes.neighbours(group.my_pe()).filter(|pe| direct[pe.0] == 0).collect();
+    let mut hidden: Vec<Pe> = nodes.neighbours(group.my_pe()).filter(|pe| direct[pe.0] == 0).collect();
+    if settings.disabled.shared_memory {
+        direct.fill(0);
+        direct[group.my_pe().0] = window.base();
+        hidden.clear();
+    }
     if group.any(!hidden.is_empty())? {
         let (mappings, mut all) = (Mappings::current(), vec![Whereabouts::default(); direct.len()]);
         // SAFETY: the window is new.

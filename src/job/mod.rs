@@ -25,6 +25,8 @@ pub fn init(needs_device: bool) -> Result<&'static Heap> {
         }
         running => running?,
     };
+    #[cfg(feature = "mpi")]
+    mpi::check_runs_on_world(heap)?;
     state::adopt(heap, needs_device)
 }
 
@@ -72,6 +74,11 @@ pub fn finalize() -> Result<()> {
 #[cfg(all(feature = "openshmem", feature = "cuda"))]
 pub fn on_gpu_window(listener: heap::GpuListener) {
     job().gpu_listener = Some(listener);
+}
+
+/// Has the library that symmap may start let calls overlap, for a program whose own calls can't be kept apart from symmap's.
+pub fn ask_for_thread_multiple() {
+    job().wants_thread_multiple = true;
 }
 
 /// Whether it is a library's start or end that calls a wrapper, and not the program.

@@ -48,9 +48,24 @@ unsafe fn runs_on(communicator: MPI_Comm) -> bool {
     own.map_or_else(|| unsafe { transport::are_alike(transport::world(), communicator) }, is_on)
 }
 
+/// Refuses to join a heap that runs on other PEs than `symmap_init` would start it on.
+pub(super) fn check_runs_on_world(heap: &Heap) -> Result<()> {
+    let is_on_mpi = job().mpi.is_some();
+    // SAFETY: a heap on a communicator runs only while MPI does.
+    if !is_on_mpi || unsafe { runs_on(transport::world()) } {
+        return Ok(());
+    }
+    Err(Error::Argument(format!(
+        "symmap is already started on a communicator of {} ranks that is not MPI_COMM_WORLD, so its PEs are not those that \
+         this call asks for. A process has one set of PEs: to join that one, call symmap_init_comm() with its communicator.",
+        heap.n_pes
+    )))
+}
+
 pub(super) fn start_on_world() -> Result<&'static Heap> {
     if !mpi_library::is_running() {
-        state::start_library(transport::start_library)?;
+        let at_once = job().wants_thread_multiple;
+        state::start_library(|| transport::start_library(at_once))?;
         state::note_mpi(true)?;
         state::expect_exit();
     }
@@ -59,9 +74,11 @@ pub(super) fn start_on_world() -> Result<&'static Heap> {
 }
 
 unsafe fn start_heap(communicator: MPI_Comm) -> Result<&'static Heap> {
+    let settings = read_settings(&Environment::current());
+    let may_share = !settings.as_ref().is_ok_and(|settings| settings.disabled.shared_memory);
     // SAFETY: as the callers promise.
-    let library = unsafe { Mpi::new(communicator) }?;
+    let library = unsafe { Mpi::new(communicator, may_share) }?;
     state::note_mpi(false)?;
-    let (settings, close) = (read_settings(&Environment::current()), Box::leak(Box::new(|| library.close())));
+    let close = Box::leak(Box::new(|| library.close()));
     state::start_heap((library, Base::Mpi), settings, Some(close), true).inspect(|_| job().mpi = Some(library))
 }

@@ -32,7 +32,8 @@ fn start_library(heap: Option<(u64, Room)>, request: Option<Request>) -> Result<
     if let Some((library, _)) = job().openshmem {
         return Ok(library);
     }
-    let Request { thread_level, calls } = request.unwrap_or(Request { thread_level: None, calls: Calls::PUBLIC });
+    let own_level = job().wants_thread_multiple.then_some(openshmem::THREAD_MULTIPLE);
+    let Request { thread_level, calls } = request.unwrap_or(Request { thread_level: own_level, calls: Calls::PUBLIC });
     let (is_ours, found_mpi) = (!library::is_started(), mpi_library::is_running());
     let library =
         if is_ours { state::start_library(|| OpenShmem::start(calls, heap, thread_level))? } else { OpenShmem::join() };

@@ -1,11 +1,10 @@
 //! The process's life cycle, and doing the steps that it says are due.
 
-use parking_lot::{Mutex, MutexGuard};
-
 use crate::error::{Error, Result};
 use crate::exit::{self, Moment};
 use crate::heap::{self, GpuListener, Heap};
 use crate::life::{Base, Life, Step};
+use crate::locks::{Mutex, MutexGuard};
 use crate::placement::allocator;
 use crate::report::{self, Topic};
 use crate::settings::{Environment, Settings};
@@ -13,7 +12,7 @@ use crate::settings::{Environment, Settings};
 use crate::transport::openshmem::{Calls, OpenShmem};
 use crate::transport::watchdog::{Activity, Limits, Watch, Watchdog};
 use crate::transport::{Transport, mpi_library};
-use crate::{hook, launcher, loader};
+use crate::{hook, launcher, loader, locks, process};
 
 /// A heap, and how to release what it holds of a library that goes on.
 type Started = (&'static Heap, Option<&'static (dyn Fn() + Sync)>);
@@ -22,8 +21,12 @@ pub struct Job {
     pub life: Life<Started>,
     /// Whether it is a library's start or end that reaches the wrappers, and not the program.
     pub is_in_library: bool,
+    /// Whether a start is under way, and so holds no lock that would show an exit that it has been interrupted.
+    is_starting: bool,
     /// Whether the program has met a Fortran `STOP` with a text.
     pub has_stopped: bool,
+    /// Whether a library that symmap starts is to let calls overlap.
+    pub wants_thread_multiple: bool,
     pub gpu_listener: Option<GpuListener>,
     /// There is one from each start until no heap is left.
     watchdog: Option<Watchdog>,
@@ -41,7 +44,9 @@ pub struct Job {
 static JOB: Mutex<Job> = Mutex::new(Job {
     life: Life::new(),
     is_in_library: false,
+    is_starting: false,
     has_stopped: false,
+    wants_thread_multiple: false,
     gpu_listener: None,
     watchdog: None,
     end_mpi: None,
@@ -97,7 +102,10 @@ pub fn watched<T>(activity: Activity, body: impl FnOnce() -> Result<T>) -> Resul
 /// Runs `start` as the collective call `name`.
 pub fn starting<T>(name: &'static str, start: impl FnOnce() -> Result<T>) -> Result<T> {
     mpi_library::check_single()?;
-    watched(Activity::Start(name), start)
+    let was_starting = std::mem::replace(&mut job().is_starting, true);
+    let result = watched(Activity::Start(name), start);
+    job().is_starting = was_starting;
+    result
 }
 
 /// Collective. `close` releases what the heap holds of a library that outlasts it.
@@ -231,8 +239,17 @@ fn finalize_at_exit(moment: Moment) -> Result<()> {
     if !job().life.owns_library() || mpi_library::has_ended() {
         return Ok(());
     }
-    let stop = job().has_stopped.then_some("met a STOP");
-    let how = stop.or(job().life.is_mpi_in_use().then_some("exited without MPI_Finalize"));
+    let is_in_handler = process::is_in_signal_handler();
+    if is_in_handler && job().is_starting {
+        locks::leave_interrupted_call();
+    }
+    let how = if is_in_handler {
+        Some("exited from a signal handler")
+    } else if job().has_stopped {
+        Some("met a STOP")
+    } else {
+        job().life.is_mpi_in_use().then_some("exited without MPI_Finalize")
+    };
     let event = |job: &mut Job| {
         if moment == Moment::Last {
             job.life.process_exits()

@@ -2,11 +2,10 @@
 
 use std::ffi::{CStr, CString, c_char};
 
-use parking_lot::Mutex;
-
 use super::object::Object;
 use super::rebind::rebind_imports;
 use crate::error::Result;
+use crate::locks::Mutex;
 
 static TOLD: Mutex<Vec<(&str, Option<&CStr>)>> = Mutex::new(Vec::new());
 

@@ -2,10 +2,9 @@
 
 use std::ffi::{c_int, c_void};
 
-use parking_lot::RwLock;
-
 use super::kind::{CustomKind, Kind};
 use crate::error::{Error, Result};
+use crate::locks::RwLock;
 use crate::openmp::{AllocateFn, FreeFn};
 
 static PAIRS: RwLock<Vec<(AllocateFn, FreeFn)>> = RwLock::new(Vec::new());

@@ -3,13 +3,12 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use parking_lot::Mutex;
-
 use super::device::Device;
 use super::page_locks::{Locked, PageLocks};
 use super::{cuda, unified};
 use crate::error::{Error, Result};
 use crate::ids::DeviceId;
+use crate::locks::Mutex;
 use crate::range::IndexedMap;
 use crate::size::Size;
 

@@ -3,13 +3,12 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use parking_lot::RwLock;
-
 use super::kind::Kind;
 use super::source::Source;
 use super::{pins, unified};
 use crate::directory;
 use crate::error::{Error, Result};
+use crate::locks::RwLock;
 use crate::range::IndexedMap;
 use crate::size::Size;
 

@@ -96,9 +96,9 @@ pub unsafe fn broadcast(heap: &'static Heap, arguments: Result<(Region, usize, P
                 let (n_pes, me) = (heap.n_pes, (heap.my_pe.0 + heap.n_pes - root.0) % heap.n_pes);
                 let with = |other: usize| Some((Pe((other + root.0) % n_pes), all.clone()));
                 let span = if is_root { n_pes.next_power_of_two() } else { 1 << me.trailing_zeros() };
-                gathering.swap(None, me.checked_sub(span).and_then(with))?;
+                gathering.swap(None, me.checked_sub(span).and_then(with));
                 for child in (0..span.ilog2()).rev().map(|level| me + (1 << level)).filter(|&child| child < n_pes) {
-                    gathering.swap(with(child), None)?;
+                    gathering.swap(with(child), None);
                 }
             }
         }
@@ -139,18 +139,18 @@ pub unsafe fn allgather(heap: &'static Heap, arguments: Result<(Region, Region, 
             copy(parts(me..me).start, source.address, bytes);
             let with_twin = |pes| cube.twin().map(|twin| (twin, parts(pes)));
             let Some(corner) = cube.corner() else {
-                gathering.swap(with_twin(me..me + 1), None)?;
-                gathering.swap(None, with_twin(0..heap.n_pes))?;
+                gathering.swap(with_twin(me..me + 1), None);
+                gathering.swap(None, with_twin(0..heap.n_pes));
                 return dest.write_back(heap);
             };
-            gathering.swap(None, with_twin(me + 1..me + 2))?;
+            gathering.swap(None, with_twin(me + 1..me + 2));
             for size in (0..cube.dimensions).map(|dimension| 1 << dimension) {
                 let known_to =
                     |corner: usize| parts(cube.pe_at(corner / size * size).0..cube.pe_at((corner / size + 1) * size).0);
                 let peer = cube.pe_at(corner ^ size);
-                gathering.swap(Some((peer, known_to(corner))), Some((peer, known_to(corner ^ size))))?;
+                gathering.swap(Some((peer, known_to(corner))), Some((peer, known_to(corner ^ size))));
             }
-            gathering.swap(with_twin(0..heap.n_pes), None)?;
+            gathering.swap(with_twin(0..heap.n_pes), None);
         }
         dest.write_back(heap)
     })
@@ -188,7 +188,7 @@ pub unsafe fn alltoall(heap: &'static Heap, arguments: Result<(Region, Region, u
                     continue;
                 }
                 let landing = spare.as_mut().map_or(to, |spare| spare.as_mut_ptr() as usize);
-                gathering.swap(Some((Pe(peer), from..from + bytes)), Some((Pe(peer), landing..landing + bytes)))?;
+                gathering.swap(Some((Pe(peer), from..from + bytes)), Some((Pe(peer), landing..landing + bytes)));
                 copy(to, landing, if landing == to { 0 } else { bytes });
             }
         }

@@ -12,5 +12,5 @@ mod shape;
 pub mod update;
 
 pub use operator::{Number, Op, Operator, Type};
-pub use reduce::allreduce;
+pub use reduce::{allreduce, allreduce_shared};
 pub use shape::Shape;

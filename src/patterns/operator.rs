@@ -50,6 +50,45 @@ macro_rules! numbers {
 }
 numbers!(i32: Int32, i64: Int64, u64: Uint64, f32: Float, f64: Double);
 
+/// [`Op::Min`] and [`Op::Max`].
+trait Extremes {
+    fn least(self, other: Self) -> Self;
+    fn greatest(self, other: Self) -> Self;
+}
+
+macro_rules! extremes {
+    (integers $($integer:ty),*; reals $($real:ty as $bits:ty),*) => {
+        $(impl Extremes for $integer {
+            #[inline(always)]
+            fn least(self, other: Self) -> Self {
+                self.min(other)
+            }
+
+            #[inline(always)]
+            fn greatest(self, other: Self) -> Self {
+                self.max(other)
+            }
+        })*
+        // The CPU's minimum and its ordered comparisons raise the invalid exception for a NaN, which the program may trap. So
+        // these compare bits. Of two equal numbers they keep the first, as the GPU's kernel does.
+        $(impl Extremes for $real {
+            #[inline(always)]
+            fn least(self, other: Self) -> Self {
+                let [ours, theirs] = [self, other].map(|real| real.to_bits() as $bits);
+                let rank = |bits: $bits| if bits < 0 { -(bits & <$bits>::MAX) } else { bits };
+                let is_nan = |bits: $bits| bits & <$bits>::MAX > Self::INFINITY.to_bits() as $bits;
+                if is_nan(ours) | (!is_nan(theirs) & (rank(theirs) < rank(ours))) { other } else { self }
+            }
+
+            #[inline(always)]
+            fn greatest(self, other: Self) -> Self {
+                -(-self).least(-other)
+            }
+        })*
+    };
+}
+extremes!(integers i32, i64, u64; reals f32 as i32, f64 as i64);
+
 /// An operator, with a type that has it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Operator {
@@ -119,8 +158,8 @@ impl Operator {
         macro_rules! on {
             ($type:ty, $sum:expr $(, $op:ident $symbol:tt)*) => {
                 match self.op {
-                    Op::Min => work.run(<$type>::min),
-                    Op::Max => work.run(<$type>::max),
+                    Op::Min => work.run(<$type>::least),
+                    Op::Max => work.run(<$type>::greatest),
                     $(Op::$op => work.run(|a: $type, b| a $symbol b),)*
                     _ => work.run::<$type>($sum),
                 }
@@ -160,5 +199,21 @@ impl Operator {
 
         // SAFETY: as the caller promises.
         unsafe { self.run(Pairs(ours, theirs, count)) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn extremes_of_reals_are_the_usual_ones_and_a_nan_loses() {
+        let reals = [f64::NEG_INFINITY, -2.5, -1e-310, -0.0, 0.0, 1e-310, 7.0, f64::INFINITY, f64::NAN, -f64::NAN];
+        for (a, b) in reals.into_iter().flat_map(|a| reals.map(|b| (a, b))) {
+            let is_same = |ours: f64, usual: f64| ours == usual || (ours.is_nan() && usual.is_nan());
+            assert!(is_same(a.least(b), a.min(b)) && is_same(a.greatest(b), a.max(b)), "{a} and {b}");
+            let (a, b) = (a as f32, b as f32);
+            assert!(is_same(a.least(b).into(), a.min(b).into()) && is_same(a.greatest(b).into(), a.max(b).into()));
+        }
     }
 }

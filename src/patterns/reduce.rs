@@ -3,11 +3,11 @@
 use std::ops::Range;
 
 use super::collectives::{ALLREDUCE, CARGO_BYTES, check_apart, words_for};
-use super::on_host::OnHost;
+use super::on_host::{OnHost, host_buffer};
 use super::operator::Operator;
 use crate::access::Region;
 use crate::digest::mix;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::heap::{Gathering, Heap};
 use crate::transport::copy::copy;
 
@@ -32,6 +32,31 @@ pub unsafe fn allreduce(heap: &'static Heap, arguments: Result<(Region, Region, 
     unsafe { by_way_of_host(heap, arguments) }
 }
 
+/// As [`allreduce`] in place, for data that other threads may be writing. The arithmetic must not race with them, so a long
+/// vector is reduced in a copy. A short one always is.
+///
+/// # Safety
+/// The region was checked for so many numbers.
+pub unsafe fn allreduce_shared(heap: &'static Heap, arguments: Result<(Region, usize, Operator)>) -> Result<()> {
+    let (data, count, operator) = match arguments {
+        Ok(arguments @ (data, count, operator)) if !data.is_on_gpu() && count * operator.bytes() > CARGO_BYTES => {
+            arguments
+        }
+        // SAFETY: as the caller promises.
+        _ => return unsafe { allreduce(heap, arguments.map(|(data, count, operator)| (data, data, count, operator))) },
+    };
+    let mut result = host_buffer(count * operator.bytes()).or_else(|error| refuse(heap, error))?;
+    // SAFETY: both sides are that long.
+    unsafe { on_host(heap, result.as_mut_ptr() as usize, data.address(), count, operator) }?;
+    // SAFETY: as above.
+    unsafe { copy(data.address(), result.as_ptr() as usize, result.len()) };
+    Ok(())
+}
+
+fn refuse<T>(heap: &'static Heap, error: Error) -> Result<T> {
+    heap.gather(NAME, 0, |gathering| Err(gathering.refuse(error)))
+}
+
 const NAME: &str = "symmap_allreduce";
 
 #[cold]
@@ -42,8 +67,7 @@ unsafe fn by_way_of_host(heap: &'static Heap, arguments: Result<(Region, Region,
         // SAFETY: as the caller promises.
         unsafe { Ok((OnHost::blank(dest, bytes)?, OnHost::new(heap, source, bytes)?, count, operator)) }
     });
-    let (dest, source, count, operator) =
-        arguments.or_else(|error| heap.gather(NAME, 0, |gathering| Err(gathering.refuse(error))))?;
+    let (dest, source, count, operator) = arguments.or_else(|error| refuse(heap, error))?;
     // SAFETY: as the caller promises.
     unsafe { on_host(heap, dest.address, source.address, count, operator) }?;
     dest.write_back(heap)
@@ -66,11 +90,12 @@ unsafe fn on_host(heap: &'static Heap, dest: usize, source: usize, count: usize,
         }
         gathering.begin(call, (0, |_| ()), |_, _| (), |_| ())?;
         let mut scratch = Vec::<u8>::with_capacity(bytes.min(SLICE_BYTES));
-        (0..bytes).step_by(SLICE_BYTES).try_for_each(|start| {
+        for start in (0..bytes).step_by(SLICE_BYTES) {
             let slice = dest + start..dest + bytes.min(start + SLICE_BYTES);
             copy(slice.start, source + start, slice.len());
-            in_place(gathering, operator, slice, scratch.as_mut_ptr() as usize)
-        })
+            in_place(gathering, operator, slice, scratch.as_mut_ptr() as usize);
+        }
+        Ok(())
     })
 }
 
@@ -79,16 +104,17 @@ unsafe fn on_host(heap: &'static Heap, dest: usize, source: usize, count: usize,
 ///
 /// # Safety
 /// `all` can be read and written, and so can as many bytes at `scratch`.
-unsafe fn in_place(gathering: &mut Gathering, operator: Operator, all: Range<usize>, scratch: usize) -> Result<()> {
+unsafe fn in_place(gathering: &mut Gathering, operator: Operator, all: Range<usize>, scratch: usize) {
     let (cube, size) = (gathering.cube(), operator.bytes());
     let with_twin = |addresses: Range<usize>| cube.twin().map(|twin| (twin, addresses));
     // SAFETY: every range below is a part of `all`, or the start of the scratch memory.
     unsafe {
         let Some(corner) = cube.corner() else {
-            gathering.swap(with_twin(all.clone()), None)?;
-            return gathering.swap(None, with_twin(all)).map(drop);
+            gathering.swap(with_twin(all.clone()), None);
+            gathering.swap(None, with_twin(all));
+            return;
         };
-        let received = gathering.swap(None, with_twin(scratch..scratch + all.len()))?;
+        let received = gathering.swap(None, with_twin(scratch..scratch + all.len()));
         operator.combine(all.start, scratch, received / size);
 
         // The half that this PE keeps in a round, and the half that it gives away.
@@ -101,13 +127,13 @@ unsafe fn in_place(gathering: &mut Gathering, operator: Operator, all: Range<usi
         };
         for dimension in 0..cube.dimensions {
             let ((kept, given), peer) = (halves(dimension), cube.pe_at(corner ^ 1 << dimension));
-            gathering.swap(Some((peer, given)), Some((peer, scratch..scratch + kept.len())))?;
+            gathering.swap(Some((peer, given)), Some((peer, scratch..scratch + kept.len())));
             operator.combine(kept.start, scratch, kept.len() / size);
         }
         for dimension in (0..cube.dimensions).rev() {
             let ((kept, given), peer) = (halves(dimension), cube.pe_at(corner ^ 1 << dimension));
-            gathering.swap(Some((peer, kept)), Some((peer, given)))?;
+            gathering.swap(Some((peer, kept)), Some((peer, given)));
         }
-        gathering.swap(with_twin(all), None).map(drop)
+        gathering.swap(with_twin(all), None);
     }
 }

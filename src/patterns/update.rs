@@ -14,6 +14,7 @@ use crate::heap::{Gathering, Heap};
 use crate::ids::Pe;
 use crate::report;
 use crate::transport::copy::prepare_to_write;
+use crate::transport::racy;
 
 /// The first word holds how many PEs further on the owner is, above the index. The second holds the value.
 type Entry = [u64; 2];
@@ -158,7 +159,7 @@ pub unsafe fn update(heap: &'static Heap, updates: Result<Updates>) -> Result<()
         let fits_every_table =
             gathering
                 .begin((mix(UPDATE, operator.code()), &describe), (2, fill), merge, |words| words[0] < words[1])?;
-        let entries = deliver(heap, gathering, parts)?;
+        let entries = deliver(heap, gathering, parts);
         if !fits_every_table {
             check_indices(gathering, &entries, table_bytes, operator.bytes())?;
         }
@@ -174,7 +175,7 @@ pub unsafe fn update(heap: &'static Heap, updates: Result<Updates>) -> Result<()
 }
 
 /// Gives the entries of all PEs that are for this one. Step `n` takes those whose distance has bit `n` so many PEs further.
-fn deliver(heap: &Heap, gathering: &mut Gathering, mut parts: Parts) -> Result<Vec<Entry>> {
+fn deliver(heap: &Heap, gathering: &mut Gathering, mut parts: Parts) -> Vec<Entry> {
     let (Pe(me), n_pes, mut earlier) = (heap.my_pe, heap.n_pes, Vec::new());
     for step in (0..usize::BITS).take_while(|step| 1 << step < n_pes) {
         if step > 0 {
@@ -198,13 +199,13 @@ fn deliver(heap: &Heap, gathering: &mut Gathering, mut parts: Parts) -> Result<V
             entries.reserve(CHUNK_ENTRIES);
             let end = entries.spare_capacity_mut().as_mut_ptr() as usize;
             // SAFETY: the chunk is in `leaving`, and there is room for another after the entries.
-            let bytes = unsafe { gathering.swap(outgoing, expects_more.then_some((from, end..end + CHUNK_BYTES))) }?;
+            let bytes = unsafe { gathering.swap(outgoing, expects_more.then_some((from, end..end + CHUNK_BYTES))) };
             // SAFETY: so many have been written.
             unsafe { entries.set_len(entries.len() + bytes / size_of::<Entry>()) };
             expects_more = bytes == CHUNK_BYTES;
         }
     }
-    Ok(parts.staying)
+    parts.staying
 }
 
 /// Fails on every PE if any has an entry beyond its table. Collective.
@@ -233,10 +234,10 @@ impl Work for Apply<'_> {
             if let Some([later, _]) = self.1.get(place + AHEAD) {
                 prepare_to_write(self.0 + (later & INDEX) as usize * size_of::<T>());
             }
-            let element = (self.0 as *mut T).wrapping_add((key & INDEX) as usize);
+            let element = self.0 + (key & INDEX) as usize * size_of::<T>();
             let value = bytemuck::pod_read_unaligned(&value.to_le_bytes()[..size_of::<T>()]);
             // SAFETY: as the type states.
-            unsafe { element.write_unaligned(combine(element.read_unaligned(), value)) };
+            unsafe { racy::store(element, combine(racy::load(element), value)) };
         }
     }
 }

@@ -2,10 +2,8 @@
 
 use std::ops::Range;
 
-use spin::Yield;
-use spin::mutex::SpinMutex;
-
 use crate::ids::DeviceId;
+use crate::locks::SpinMutex;
 use crate::openmp::{AllocateFn, FreeFn, MAX_DEVICES};
 
 #[derive(Clone, Copy)]
@@ -24,7 +22,7 @@ impl Allocator {
     }
 }
 
-static ALLOCATORS: SpinMutex<[Allocator; MAX_DEVICES], Yield> = SpinMutex::new([Allocator::Runtime; MAX_DEVICES]);
+static ALLOCATORS: SpinMutex<[Allocator; MAX_DEVICES]> = SpinMutex::new([Allocator::Runtime; MAX_DEVICES]);
 
 /// Live blocks still return to the allocators that made them.
 pub fn set(devices: Range<usize>, allocator: Allocator) {

@@ -6,10 +6,9 @@
 use std::cell::Cell;
 use std::ops::Range;
 
-use parking_lot::Mutex;
-
 use crate::directory;
 use crate::label::Label;
+use crate::locks::Mutex;
 use crate::process::this_thread;
 use crate::report::{self, Topic};
 

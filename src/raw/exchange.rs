@@ -8,13 +8,12 @@
 use std::collections::VecDeque;
 use std::ffi::c_int;
 
-use parking_lot::Mutex;
-
 use super::constants;
 use super::descriptor::Descriptor;
 use crate::access::Anchor;
 use crate::error::{Error, Result};
 use crate::heap;
+use crate::locks::Mutex;
 use crate::patterns::Shape;
 use crate::patterns::exchange::Exchange;
 use crate::patterns::update::integer_at;

@@ -11,7 +11,7 @@ use std::time::Duration;
 use crate::error::{Error, Result};
 use crate::map_scope::MapScope;
 use table::Setting;
-use value::{GpuTransport, Parsed};
+use value::{Disabled, GpuTransport, Parsed};
 
 /// A copy of the process's environment.
 #[derive(Default)]
@@ -79,6 +79,7 @@ pub struct Settings {
     pub default_scope: Option<MapScope>,
     pub gpu_transport: GpuTransport,
     pub gpu_mpi: bool,
+    pub disabled: Disabled,
     pub strict: bool,
     pub warn_after: Option<Duration>,
     pub timeout: Option<Duration>,
@@ -100,6 +101,7 @@ impl Settings {
             default_scope: environment.parse(table::DEFAULT_SCOPE.name, value::scope)?,
             gpu_transport: environment.get(&table::GPU_TRANSPORT, value::gpu_transport)?,
             gpu_mpi: environment.get(&table::GPU_MPI, value::boolean)?,
+            disabled: environment.get(&table::DISABLE, value::disabled)?,
             strict: environment.get(&table::STRICT, value::boolean)?,
             warn_after: environment.get(&table::WARN_AFTER, value::seconds)?,
             timeout: environment.get(&table::TIMEOUT, value::seconds)?,
@@ -112,7 +114,7 @@ impl Settings {
     }
 
     /// The settings that must be the same on every PE, by name, as a number and as text.
-    pub fn shared(&self) -> [(&'static str, u64, String); 6] {
+    pub fn shared(&self) -> [(&'static str, u64, String); 7] {
         let flag =
             |setting: &Setting, on: bool, words: [&str; 2]| (setting.name, on.into(), words[usize::from(on)].into());
         let size = self.heap_bytes.map_or_else(|| "not set".into(), |bytes| crate::size::Size(bytes).to_string());
@@ -121,6 +123,7 @@ impl Settings {
             (table::HEAP_SIZE.name, self.heap_bytes.unwrap_or(0), size),
             (table::DEFAULT_SCOPE.name, scope as u64, scope.name().into()),
             (table::GPU_TRANSPORT.name, self.gpu_transport as u64, self.gpu_transport.name().into()),
+            flag(&table::DISABLE, self.disabled.shared_memory, ["none", "shm"]),
             flag(&table::STRICT, self.strict, ["off", "on"]),
             flag(&table::STATS, self.stats, ["off", "on"]),
             flag(&table::TRACE, self.trace.is_some(), ["not set", "set"]),
@@ -143,6 +146,13 @@ mod tests {
         assert_eq!(heap(&[("SYMMAP_HEAP_SIZE", "")]), None);
         assert_eq!(heap(&partitions), Some(8 << 30));
         assert_eq!(heap(&[partitions[0], ("SYMMAP_HEAP_SIZE", " 2M\r")]), Some(2 << 20));
+    }
+
+    #[test]
+    fn a_word_for_off_is_not_the_name_of_a_trace() {
+        let trace = |value| Settings::read(&environment(&[("SYMMAP_TRACE", value)])).unwrap().trace;
+        assert_eq!(["none", "None", "off", "0", "disabled"].map(trace), [const { None }; 5]);
+        assert_eq!(trace("none.json"), Some("none.json".into()));
     }
 
     #[test]

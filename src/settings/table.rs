@@ -25,15 +25,17 @@ settings! {
     DEFAULT_SCOPE: "SYMMAP_DEFAULT_SCOPE" = "symmetric, asymmetric or local", "symmetric",
         "The scope of the maps that are in none. It overrides symmap_set_default_scope().";
     STRICT: "SYMMAP_STRICT" = "boolean", "0",
-        "Makes it an error when PEs allocate from different constructs, or for an item that was empty on some, and warns of addresses with two meanings, and of calls that a GPU would refuse. It also checks each use of a reference between nodes.";
-    WARN_AFTER: "SYMMAP_WARN_AFTER" = "seconds", "10",
-        "A PE that has waited this long for another says so. 0 turns the warning off.";
-    TIMEOUT: "SYMMAP_TIMEOUT" = "seconds", "0",
-        "A PE that has waited this long for another ends the job. 0 means no limit.";
+        "Makes a pair that may be wrong an error at its map, and so any pair from different constructs. It warns of addresses with two meanings and of calls that a GPU would refuse, and checks each use of a reference between nodes.";
+    WARN_AFTER: "SYMMAP_WARN_AFTER" = "time", "10",
+        "A PE that has waited this long for another says so. 0 or off turns the warning off.";
+    TIMEOUT: "SYMMAP_TIMEOUT" = "time", "0",
+        "A PE that has waited this long for another ends the job. 0 or off means no limit.";
+    DISABLE: "SYMMAP_DISABLE" = "list", "none",
+        "Routes not to use, with commas. With shm, every PE's host memory is reached as if it were on another node.";
     STATS: "SYMMAP_STATS" = "boolean", "0",
         "Counts the bytes moved by each path, and prints a report on them and on the heap at finalize.";
     TRACE: "SYMMAP_TRACE" = "file", "",
-        "PE 0 writes a trace of all PEs to this file, for Perfetto. 0 or off means none, and 1 or on means symmap-trace.json.";
+        "PE 0 writes a trace of all PEs to this file, for Perfetto. 0, off or none means no trace, and 1 or on means symmap-trace.json.";
     GPU_TRANSPORT: "SYMMAP_GPU_TRANSPORT" = "auto, driver or nvshmem", "auto",
         "Where a heap on a GPU comes from. With auto it is the driver on one node, and NVSHMEM on several or where the program has started that.";
     GPU_MPI: "SYMMAP_GPU_MPI" = "boolean", "1",

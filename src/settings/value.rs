@@ -24,26 +24,60 @@ pub fn size(text: &str) -> Parsed<u64> {
 
 pub fn boolean(text: &str) -> Parsed<bool> {
     match text.to_ascii_lowercase().as_str() {
-        "1" | "true" | "yes" | "on" | "y" | "t" => Ok(true),
-        "0" | "false" | "no" | "off" | "n" | "f" => Ok(false),
+        "1" | "true" | "yes" | "on" | "y" | "t" | "enable" | "enabled" => Ok(true),
+        "0" | "false" | "no" | "off" | "n" | "f" | "disable" | "disabled" | "none" | "never" => Ok(false),
         _ => Err("1, true, yes or on; or 0, false, no or off"),
     }
 }
 
-/// `10`, `0.5`, `10s`, `500ms`, `2m`, `2min` or `1h`. Zero means never.
+/// `10`, `0.5`, `500ms`, `5mins`, `1h 30m` or `00:10:00`. Zero, and any word for off, mean never.
 pub fn seconds(text: &str) -> Parsed<Option<Duration>> {
-    const EXPECTED: &str = "a number of seconds, such as 10, 0.5 or 2min";
-    let number = text.trim_end_matches(char::is_alphabetic);
-    let unit = match text[number.len()..].to_ascii_lowercase().as_str() {
-        "" | "s" | "sec" | "seconds" => 1.0,
-        "ms" => 0.001,
-        "m" | "min" => 60.0,
-        "h" => 3600.0,
-        _ => return Err(EXPECTED),
+    const EXPECTED: &str = "a time, such as 10 (seconds), 0.5, 5min or 00:10:00; or off";
+    // To `humantime`, a capital M is a month.
+    let text = text.to_ascii_lowercase();
+    if boolean(&text) == Ok(false) || text == "unlimited" {
+        return Ok(None);
+    }
+    let duration = if text.matches(':').count() == 1 {
+        return Err("hours, minutes and seconds, such as 00:10:00: two fields could mean either pair");
+    } else if text.contains(':') {
+        clock_time(&text)
+    } else if let Ok(number) = text.parse() {
+        Duration::try_from_secs_f64(number).ok()
+    } else {
+        humantime::parse_duration(&text).ok()
     };
-    let number: f64 = number.trim_end().parse().map_err(|_| EXPECTED)?;
-    let duration = Duration::try_from_secs_f64(number * unit).map_err(|_| EXPECTED)?;
-    Ok(Some(duration).filter(|duration| !duration.is_zero()))
+    Ok(Some(duration.ok_or(EXPECTED)?).filter(|duration| !duration.is_zero()))
+}
+
+/// `HH:MM:SS`, or `D-HH:MM:SS`, as batch systems take it.
+fn clock_time(text: &str) -> Option<Duration> {
+    let (days, time) = text.split_once('-').unwrap_or(("0", text));
+    let [hours, minutes, seconds] = time.split(':').collect::<Vec<_>>().try_into().ok()?;
+    let mut total = 0;
+    for (field, unit) in [(days, 86400), (hours, 3600), (minutes, 60), (seconds, 1)] {
+        total += u64::from(field.parse::<u32>().ok()?) * unit;
+    }
+    Some(Duration::from_secs(total))
+}
+
+/// What `SYMMAP_DISABLE` turns off.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Disabled {
+    /// Loads and stores into the host memory of other PEs.
+    pub shared_memory: bool,
+}
+
+/// A list with commas, or a word for none.
+pub fn disabled(text: &str) -> Parsed<Disabled> {
+    let mut disabled = Disabled::default();
+    for word in text.split([',', ' ']).filter(|word| !word.is_empty() && boolean(word) != Ok(false)) {
+        match word.to_ascii_lowercase().as_str() {
+            "shm" => disabled.shared_memory = true,
+            _ => return Err("shm, or none"),
+        }
+    }
+    Ok(disabled)
 }
 
 pub fn scope(text: &str) -> Parsed<MapScope> {
@@ -110,6 +144,27 @@ mod tests {
         let millis = |text| seconds(text).map(|time| time.map(|time| time.as_millis()));
         assert_eq!(["0.5", "2 min", "250ms", "0"].map(millis), [Some(500), Some(120_000), Some(250), None].map(Ok));
         assert!(["-1", "soon", "inf", "1,5", "1e99"].iter().all(|text| seconds(text).is_err()));
+    }
+
+    #[test]
+    fn times_read_as_people_type_them() {
+        for text in ["600", "10m", "10M", "10mins", "10 Minutes", "00:10:00", "0:10:0", "9min 60secs", "0-00:10:00"] {
+            assert_eq!(seconds(text), Ok(Some(Duration::from_secs(600))), "{text}");
+        }
+        for text in ["1.5h", "1h30m", "1 hour 30 min", "01:30:00"] {
+            assert_eq!(seconds(text), Ok(Some(Duration::from_secs(5400))), "{text}");
+        }
+        assert_eq!(seconds("2-01:00:00"), Ok(Some(Duration::from_secs(49 * 3600))));
+        assert_eq!(["off", "OFF", "none", "never", "unlimited", "0s", "00:00:00"].map(seconds), [Ok(None); 7]);
+        assert!(seconds("10:00").is_err_and(|expected| expected.contains("either pair")));
+        assert!(["on", "1:2:3:4", "::", "-1:00:00", "5 apples"].iter().all(|text| seconds(text).is_err()));
+    }
+
+    #[test]
+    fn what_is_disabled_is_a_list() {
+        assert_eq!(["shm", "SHM", "shm,", " shm , shm"].map(disabled), [Ok(Disabled { shared_memory: true }); 4]);
+        assert_eq!(["none", "0", ","].map(disabled), [Ok(Disabled::default()); 3]);
+        assert!(["1", "shm,tcp"].iter().all(|text| disabled(text).is_err()));
     }
 
     #[test]

@@ -1,6 +1,9 @@
-//! The CPU's copies: that behind a put or get on one node, and those that pack.
+//! The CPU's copies: that behind a put or get on one node, and those that pack. Either side may be in use by another thread.
+
+use bytemuck::Pod;
 
 use super::interface::Direction;
+use super::racy;
 
 /// Copies between this PE's `local` and a peer's `remote`.
 ///
@@ -15,10 +18,6 @@ pub unsafe fn between(direction: Direction, remote: usize, local: usize, bytes: 
             Direction::Get => copy(local, remote, bytes),
         }
     }
-    // Other PEs and threads may write either side at any time. This keeps the compiler from taking the two for equal
-    // afterwards, and so from reading a value twice that the caller reads once.
-    // SAFETY: there is no instruction.
-    unsafe { std::arch::asm!("/* {} {} */", in(reg) remote, in(reg) local, options(nostack, preserves_flags)) };
 }
 
 /// Copies as `memmove` does, without a call for the smallest sizes.
@@ -27,26 +26,32 @@ pub unsafe fn between(direction: Direction, remote: usize, local: usize, bytes: 
 /// `from` can be read and `to` written for `bytes`.
 #[inline(always)]
 pub unsafe fn copy(to: usize, from: usize, bytes: usize) {
-    /// Two words that may overlap cover any length from one word to two.
-    #[inline(always)]
-    unsafe fn both_ends<T>(to: usize, from: usize, bytes: usize) {
-        let tail = bytes - size_of::<T>();
-        // SAFETY: both words lie within `bytes`.
-        let read = |offset| unsafe { ((from + offset) as *const T).read_unaligned() };
-        for (offset, word) in [(0, read(0)), (tail, read(tail))] {
-            // SAFETY: as above.
-            unsafe { ((to + offset) as *mut T).write_unaligned(word) };
-        }
-    }
-
     // SAFETY: each arm copies exactly `bytes`, which the caller vouches for.
     unsafe {
         match bytes {
-            8 => (to as *mut u64).write_unaligned((from as *const u64).read_unaligned()),
-            9..=16 => both_ends::<u64>(to, from, bytes),
-            17..=32 => both_ends::<u128>(to, from, bytes),
-            _ => std::ptr::copy(from as *const u8, to as *mut u8, bytes),
+            8 => racy::store::<u64>(to, racy::load(from)),
+            // Words that may overlap cover any length from one of them to all.
+            9..=16 => copy_words(to, from, [0, bytes - 8]),
+            17..=32 => copy_words(to, from, [0, 8, bytes - 16, bytes - 8]),
+            _ => racy::memmove(to, from, bytes),
         }
+    }
+}
+
+/// Copies the 8 bytes at each of `offsets`. All are read before any is written.
+///
+/// # Safety
+/// Those bytes can be read on the one side and written on the other.
+#[inline(always)]
+unsafe fn copy_words<const N: usize>(to: usize, from: usize, offsets: [usize; N]) {
+    let mut words = [0u64; N];
+    for (word, offset) in words.iter_mut().zip(offsets) {
+        // SAFETY: as the caller promises.
+        *word = unsafe { racy::load(from + offset) };
+    }
+    for (word, offset) in words.into_iter().zip(offsets) {
+        // SAFETY: as the caller promises.
+        unsafe { racy::store(to + offset, word) };
     }
 }
 
@@ -63,10 +68,10 @@ pub fn every(step: isize, first: usize) -> impl Fn(usize) -> usize + Copy {
 #[inline(always)]
 pub unsafe fn copy_runs(to: impl Fn(usize) -> usize, from: impl Fn(usize) -> usize, count: usize, bytes: usize) {
     #[inline(always)]
-    unsafe fn each<T>(to: impl Fn(usize) -> usize, from: impl Fn(usize) -> usize, count: usize) {
+    unsafe fn each<T: Pod>(to: impl Fn(usize) -> usize, from: impl Fn(usize) -> usize, count: usize) {
         for index in 0..count {
             // SAFETY: as the caller promises.
-            unsafe { (to(index) as *mut T).write_unaligned((from(index) as *const T).read_unaligned()) };
+            unsafe { racy::store::<T>(to(index), racy::load(from(index))) };
         }
     }
 
@@ -75,7 +80,7 @@ pub unsafe fn copy_runs(to: impl Fn(usize) -> usize, from: impl Fn(usize) -> usi
         match bytes {
             4 => each::<u32>(to, from, count),
             8 => each::<u64>(to, from, count),
-            16 => each::<u128>(to, from, count),
+            16 => (0..count).for_each(|index| copy_words(to(index), from(index), [0, 8])),
             _ => (0..count).for_each(|index| copy(to(index), from(index), bytes)),
         }
     }

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::messenger::Messenger;
 use super::room::Room;
+use super::serial::Serial;
 use crate::error::{Error, Result};
 use crate::ids::{Memory, Pe};
 
@@ -19,6 +20,8 @@ pub trait Transport: Send + Sync {
     /// Its two-sided messages, if it has any. Where they are a second choice and cost something to set up, they are given
     /// only if they are known to be `needed`, and that call is collective.
     fn messenger(&'static self, needed: bool) -> Result<Option<&'static dyn Messenger>>;
+    /// The lock under which symmap's threads call the library.
+    fn serial(&self) -> &Serial;
     /// How large a heap this PE could have, where no size is set.
     fn room(&self) -> Room;
     /// Whether a network may pin its windows, and then know their pages by their physical addresses.

@@ -14,10 +14,11 @@ pub mod nvshmem;
 #[cfg(feature = "openshmem")]
 pub mod openshmem;
 mod pages;
+pub mod racy;
 pub mod room;
 mod routes;
 mod segment;
-#[cfg(any(feature = "openshmem", feature = "mpi"))]
+#[cfg_attr(not(any(feature = "openshmem", feature = "mpi")), allow(dead_code, reason = "there is no library"))]
 mod serial;
 pub mod sharing;
 mod snapshot;

@@ -35,13 +35,15 @@ pub struct Segment {
     /// too, and how many of them are known to be complete.
     near_atomics: AtomicU64,
     complete_near_atomics: AtomicU64,
+    /// Whether the library carries this window's data to a PE whose part of another window the CPU reaches.
+    can_be_overtaken: AtomicBool,
 }
 
 impl Segment {
     /// `direct` tells where the CPU finds the window of each PE, or is 0.
     pub fn new(window: Box<dyn Window>, bytes: usize, direct: Box<[usize]>) -> Self {
         let memory = window.memory();
-        let (has_cpu_atomics, near_atomics, complete_near_atomics) = Default::default();
+        let (has_cpu_atomics, near_atomics, complete_near_atomics, can_be_overtaken) = Default::default();
         let (base, stores_atomically) = (window.base(), window.stores_atomically());
         Self {
             base,
@@ -53,6 +55,7 @@ impl Segment {
             has_cpu_atomics,
             near_atomics,
             complete_near_atomics,
+            can_be_overtaken,
         }
     }
 
@@ -83,6 +86,15 @@ impl Segment {
     /// To be called once it is known that every PE is all direct.
     pub fn use_cpu_atomics(&self) {
         self.has_cpu_atomics.store(true, Ordering::Relaxed);
+    }
+
+    /// Has the fences of two windows in host memory hold between them, also where the CPU reaches a PE in only one.
+    pub fn order_with(&self, other: &Self) {
+        for (one, another) in [(self, other), (other, self)] {
+            if one.direct.iter().zip(&another.direct).any(|(&ours, &theirs)| ours == 0 && theirs != 0) {
+                one.can_be_overtaken.store(true, Ordering::Relaxed);
+            }
+        }
     }
 
     pub fn path_to(&self, pe: Pe) -> Path {
@@ -214,7 +226,9 @@ impl Segment {
             return Ok(());
         }
         // The library's fence orders only its own operations. A store would overtake one that is still on its way.
-        if self.near_atomics.load(Ordering::Relaxed) > self.complete_near_atomics.load(Ordering::Acquire) {
+        if self.can_be_overtaken.load(Ordering::Relaxed)
+            || self.near_atomics.load(Ordering::Relaxed) > self.complete_near_atomics.load(Ordering::Acquire)
+        {
             return self.quiet();
         }
         self.watched(None, |window| window.fence())

@@ -10,9 +10,10 @@ use std::ops::Range;
 use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 
-use parking_lot::Mutex;
 use procfs_core::FromRead;
-use procfs_core::process::{MMPermissions, MemoryMap, MemoryMaps};
+use procfs_core::process::{MMPermissions, MMapPath, MemoryMap, MemoryMaps};
+
+use crate::locks::Mutex;
 
 /// The file that symmap has put behind the latest window, or the library's heap.
 static HEAP_FILE: Mutex<Option<File>> = Mutex::new(None);
@@ -42,6 +43,19 @@ impl Mappings {
 
     pub(super) fn holding(&self, range: &Range<usize>) -> Option<&MemoryMap> {
         self.0.iter().find(|map| map.address.0 <= range.start as u64 && range.end as u64 <= map.address.1)
+    }
+
+    /// Closes the System V segment that holds `window`, if one does, to other users. UCX opens its segments to the group.
+    pub fn keep_to_this_user(&self, window: &Range<usize>) {
+        let Some(map) = self.holding(window).filter(|map| matches!(map.pathname, MMapPath::Vsys(_))) else { return };
+        // SAFETY: zeros are a value of this structure.
+        let (segment, mut facts) = (map.inode as libc::c_int, unsafe { std::mem::zeroed::<libc::shmid_ds>() });
+        // SAFETY: the call writes one structure.
+        if unsafe { libc::shmctl(segment, libc::IPC_STAT, &mut facts) } == 0 {
+            facts.shm_perm.mode &= !0o077;
+            // SAFETY: the call reads that structure.
+            unsafe { libc::shmctl(segment, libc::IPC_SET, &mut facts) };
+        }
     }
 
     /// Marks those of at least `bytes`. To write a core dump, the kernel would take every page of them.

@@ -4,9 +4,11 @@
 //! be ten times as slow as a store straight to memory. Where the two share a cache, ordinary stores are the better, since
 //! the reader then finds the data there. A virtual machine's cores hide which it is, so each thread times both.
 
-use std::arch::x86_64::{__m128i, _mm_loadu_si128, _mm_sfence, _mm_stream_si128};
+use std::arch::x86_64::_mm_sfence;
 use std::cell::Cell;
 use std::time::Instant;
+
+use super::racy;
 
 /// Below this size, a put always uses ordinary stores.
 pub const LEAST_BYTES: usize = 16 << 10;
@@ -61,7 +63,7 @@ thread_local! {
 pub unsafe fn copy_out(to: usize, from: usize, bytes: usize) {
     let copy = |stores| match stores {
         // SAFETY: as the caller promises.
-        Stores::Ordinary => unsafe { ordinary(to, from, bytes) },
+        Stores::Ordinary => unsafe { racy::memmove(to, from, bytes) },
         // SAFETY: as the caller promises.
         Stores::Streamed => unsafe { streamed(to, from, bytes) },
     };
@@ -76,13 +78,6 @@ pub unsafe fn copy_out(to: usize, from: usize, bytes: usize) {
 }
 
 /// # Safety
-/// `from` can be read and `to` written for `bytes`, and the two don't overlap.
-unsafe fn ordinary(to: usize, from: usize, bytes: usize) {
-    // SAFETY: as the caller promises.
-    unsafe { std::ptr::copy_nonoverlapping(from as *const u8, to as *mut u8, bytes) }
-}
-
-/// # Safety
 /// As for [`copy_out`], but a cache line is enough.
 pub unsafe fn streamed(to: usize, from: usize, bytes: usize) {
     const LINE: usize = 64;
@@ -90,22 +85,18 @@ pub unsafe fn streamed(to: usize, from: usize, bytes: usize) {
     let head = to.next_multiple_of(LINE) - to;
     let tail = head + (bytes - head) / LINE * LINE;
     // SAFETY: the head, the whole lines and the tail make up `bytes`.
-    unsafe { ordinary(to, from, head) };
+    unsafe { racy::memmove(to, from, head) };
     // Streamed stores keep no order with others. These fences put them after an earlier put, and before a signal.
     // SAFETY: every x86-64 CPU has the instruction.
     unsafe { _mm_sfence() };
     for line in (head..tail).step_by(LINE) {
-        for offset in [0, 16, 32, 48].map(|part| line + part) {
-            // SAFETY: the offset is in one of the whole lines.
-            let part = unsafe { _mm_loadu_si128((from + offset) as *const __m128i) };
-            // SAFETY: as above, and the lines of `to` are aligned.
-            unsafe { _mm_stream_si128((to + offset) as *mut __m128i, part) };
-        }
+        // SAFETY: this is one of the whole lines, and those of `to` are aligned.
+        unsafe { racy::stream_line(to + line, from + line) };
     }
     // SAFETY: every x86-64 CPU has the instruction.
     unsafe { _mm_sfence() };
     // SAFETY: the tail lies within `bytes`.
-    unsafe { ordinary(to + tail, from + tail, bytes - tail) };
+    unsafe { racy::memmove(to + tail, from + tail, bytes - tail) };
 }
 
 #[cfg(test)]

@@ -5,20 +5,18 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
-
 use crate::error::{Error, Result};
 use crate::ids::Pe;
+use crate::locks::{ABRUPT_EXIT_LIMIT, Mutex};
 use crate::process::this_thread;
 use crate::{loader, report};
 
 const TICK: Duration = Duration::from_millis(100);
 
+const TIMEOUT_ENDS_JOB: &str = "\nSYMMAP_TIMEOUT ends the job.";
+
 /// In a larger job, a slow collective call is reported only by the PEs that have something to add.
 const ALL_WARN_UP_TO: usize = 16;
-
-/// How long a PE that has left the program by mistake waits for the others to leave it too.
-const ABRUPT_EXIT_LIMIT: Duration = Duration::from_secs(10);
 
 /// What a PE is waiting for.
 #[derive(Clone, Copy)]
@@ -119,6 +117,39 @@ impl Drop for Watch {
     }
 }
 
+/// A wait that the program makes itself, by a loop over a test. No thread is inside symmap between two tests, so each test that
+/// fails does the watchdog's work.
+#[derive(Default)]
+pub struct Polling {
+    /// When the latest test failed.
+    latest: Option<Instant>,
+    waited: Duration,
+    has_warned: bool,
+}
+
+impl Polling {
+    /// The most that the time between two tests counts. A program that stays away for longer is at work, and doesn't wait.
+    const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+    /// Notes that a test has failed. Warns or ends the job, as `limits` say.
+    pub fn note_failure(&mut self, activity: Activity, Limits { warn_after, timeout }: Limits) {
+        let now = Instant::now();
+        let pause = self.latest.replace(now).map_or(Duration::ZERO, |latest| now - latest);
+        self.waited += pause.min(Self::LONGEST_PAUSE);
+        let describe = |limit| {
+            let callers = loader::callers().take(2).collect();
+            Wait { thread: this_thread(), activity, since: None, has_warned: false, callers }.describe(limit)
+        };
+        if let Some(limit) = timeout.filter(|&limit| self.waited >= limit) {
+            report::fatal(&Error::Library(describe(limit) + TIMEOUT_ENDS_JOB));
+        }
+        if let Some(limit) = warn_after.filter(|&limit| self.waited >= limit && !self.has_warned) {
+            self.has_warned = true;
+            report::say(format_args!("warning: {}", describe(limit)));
+        }
+    }
+}
+
 /// Whether a wait for a signal or a neighbour is about to be reported. Finding its callers sooner would slow every wait.
 #[inline]
 pub(super) fn wants_callers() -> bool {
@@ -193,7 +224,7 @@ fn tick(Limits { warn_after, timeout }: Limits, cause: &str) {
         wants_callers |= is_signal && wait.callers.is_empty() && [warn_after, timeout].iter().flatten().any(is_near);
 
         let is_abrupt = matches!(wait.activity, Activity::Exit(Some(_)));
-        let end = timeout.filter(is_over).map(|limit| wait.describe(limit) + cause + "\nSYMMAP_TIMEOUT ends the job.");
+        let end = timeout.filter(is_over).map(|limit| wait.describe(limit) + cause + TIMEOUT_ENDS_JOB);
         let abrupt_end = || (is_abrupt && is_over(&ABRUPT_EXIT_LIMIT)).then(|| wait.describe(ABRUPT_EXIT_LIMIT));
         if let Some(text) = end.or_else(abrupt_end) {
             drop(waits);
@@ -235,7 +266,8 @@ impl Wait {
             ),
             Activity::Allocation(buffer) => format!(
                 "{waited} for {whom} to allocate {buffer}.\nEvery PE must make each symmetric allocation. Put one that \
-                 only some make between symmap_scope_begin(SYMMAP_SCOPE_LOCAL) and symmap_scope_end()."
+                 only some make between symmap_scope_begin(SYMMAP_SCOPE_LOCAL) and symmap_scope_end(), or in \
+                 SYMMAP_SCOPE_ASYMMETRIC if peers use it. symmap_set_default_scope() does that for all maps."
             ),
             Activity::Collective(name) => format!("{waited} for {whom} in {name}, which every PE must call."),
             Activity::Exit(None) => format!("{waited} for {whom} in the finalize that comes with its exit."),

@@ -8,7 +8,6 @@ use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use parking_lot::Mutex;
 use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
@@ -17,6 +16,7 @@ use crate::directory::{Arena, Record};
 use crate::error::{Error, Result};
 use crate::ids::Pe;
 use crate::label::Label;
+use crate::locks::Mutex;
 
 /// A PE's later events are counted, and not kept.
 const MAX_EVENTS: usize = 1_000_000;

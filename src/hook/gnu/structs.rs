@@ -8,11 +8,10 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::mem::ManuallyDrop;
 
-use parking_lot::Mutex;
-
 use super::abi;
 use crate::directory;
 use crate::ids::DeviceId;
+use crate::locks::Mutex;
 
 /// A device, and the host address at which a struct's mapping starts.
 pub type Key = (DeviceId, usize);

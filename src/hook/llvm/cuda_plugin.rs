@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 
-use parking_lot::Mutex;
-
 use crate::ids::Memory;
 use crate::loader::Object;
+use crate::locks::Mutex;
 use crate::placement::route;
 
 const SUCCESS: c_int = 0;

@@ -4,8 +4,9 @@
 
 use std::ffi::{c_int, c_void};
 
-use super::abi::{self, Entries, Ident, KernelArguments, Longs, Words, column};
+use super::abi::{self, Entries, Ident, KernelArguments, Longs, MapType, Words, column};
 use super::{list, shortcut};
+use crate::heap;
 use crate::hook::routines;
 use crate::loader::{Caller, Hook};
 use crate::openmp::{self, Runtime};
@@ -109,6 +110,8 @@ unsafe extern "C" fn data_end(
     bases: *mut usize, begins: Words, sizes: Longs, types: Longs, names: Words, mappers: Words,
 ) {
     if !shortcut::end(begins) {
+        // SAFETY: these are the compiler's entries.
+        check_child_may_copy(unsafe { column(types, count) });
         let original = abi::DATA_END.get();
         // SAFETY: the arguments are passed on.
         run_unmapping(|| unsafe { original(ident, device, count, bases, begins, sizes, types, names, mappers) })
@@ -120,6 +123,7 @@ unsafe extern "C" fn data_update(
     ident: *const Ident, device: i64, count: i32,
     bases: *mut usize, begins: Words, sizes: Longs, types: Longs, names: Words, mappers: Words,
 ) {
+    heap::check_child();
     let original = abi::DATA_UPDATE.get();
     // SAFETY: the arguments are passed on.
     Frame::Own.run(|| unsafe { original(ident, device, count, bases, begins, sizes, types, names, mappers) })
@@ -135,6 +139,8 @@ macro_rules! nowait_wrapper {
         ) {
             // SAFETY: these are the compiler's entries.
             tasks::note_uses(unsafe { column(begins, count) });
+            // SAFETY: as above.
+            check_child_may_copy(unsafe { column(types, count) });
             let original = abi::$original.get();
             // SAFETY: the arguments are passed on.
             run_unmapping(|| unsafe { original(ident, device, count, bases, begins, sizes, types, names, mappers, a, b, c, d) })
@@ -144,6 +150,14 @@ macro_rules! nowait_wrapper {
 
 nowait_wrapper!(data_end_nowait, DATA_END_NOWAIT);
 nowait_wrapper!(data_update_nowait, DATA_UPDATE_NOWAIT);
+
+/// A forked child that has no copy of the buffers may still unmap them, as its destructors do.
+#[inline]
+fn check_child_may_copy(types: &[i64]) {
+    if types.iter().any(|kind| kind & MapType::TOFROM.bits() != 0) {
+        heap::check_child();
+    }
+}
 
 /// Runs a construct that maps nothing. A device may still load its images in it.
 #[inline(never)]
@@ -166,7 +180,7 @@ unsafe extern "C" fn kernel(
     let (entries, count) = unsafe { ((*arguments).entries, (*arguments).count) };
     // SAFETY: these are the compiler's entries.
     let status = unsafe { run_mapping(&construct, &entries, count, forward) };
-    crate::heap::kernel_has_ended();
+    heap::kernel_has_ended();
     status
 }
 

@@ -3,11 +3,10 @@
 use std::collections::BTreeMap;
 use std::ffi::c_void;
 
-use parking_lot::Mutex;
-
 use super::abi::{END_SINGLE, Ident, LEVEL, SINGLE, TASK_ALLOC, TaskEntry};
 use super::shortcut;
 use crate::loader::Hook;
+use crate::locks::Mutex;
 use crate::map_scope::MapScope;
 use crate::placement::{scope, tasks, threads};
 

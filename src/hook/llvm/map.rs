@@ -12,6 +12,7 @@ use crate::heap;
 use crate::ids::DeviceId;
 use crate::label::{Name, Origin};
 use crate::loader::{self, Object};
+use crate::locks::Mutex;
 use crate::openmp;
 use crate::placement::{Construct, Frame, Item, Kind};
 use crate::settings::{Environment, table};
@@ -28,7 +29,7 @@ const LIBRARY_NAMES: [&str; 6] = [
 
 /// Makes the offload devices available to a program that links no libomptarget, or brings no device image.
 pub fn open_libomptarget() -> Result<()> {
-    static ONE_AT_A_TIME: parking_lot::Mutex<()> = parking_lot::Mutex::new(());
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
     loader::check_live_copy()?;
     let _alone = ONE_AT_A_TIME.lock();
     if Object::named("libomptarget.so").is_none() && openmp::runtime().is_none() {

@@ -7,13 +7,10 @@ mod tract;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
-use parking_lot::Mutex;
-use spin::Yield;
-use spin::mutex::SpinMutex;
-
 use super::device::Device;
 use super::{cuda, hsa, pages};
 use crate::error::Result;
+use crate::locks::{Mutex, SpinMutex};
 use crate::placement::{Frame, with_frame};
 use arena::Arena;
 
@@ -21,7 +18,7 @@ const LEAST_GROWTH: usize = 1 << 30;
 
 /// It is held for nanoseconds, and never while the heap waits for pages. A lock that can sleep needs a second
 /// atomic instruction to unlock, which would be a third of the cost of a call.
-static ARENA: SpinMutex<Arena, Yield> = SpinMutex::new(Arena::new());
+static ARENA: SpinMutex<Arena> = SpinMutex::new(Arena::new());
 /// Held by the one thread that is getting more pages. It holds the end of the last ones.
 static GROWTH: Mutex<Option<usize>> = Mutex::new(None);
 /// No address outside these two is the heap's.

@@ -180,7 +180,8 @@ impl Parley for Meeting<'_> {
     fn swap(&mut self, peer: Pe, ours: &[u64]) -> Result<Vec<u64>> {
         let (mut theirs, group) = (ours.to_vec(), self.gathering.group());
         group.messages += 1;
-        group.mesh.pipes.swap_words(Some((peer, ours)), Some((peer, &mut theirs))).map(|_| theirs)
+        group.mesh.pipes.swap_slices(Some((peer, ours)), Some((peer, &mut theirs)));
+        Ok(theirs)
     }
 
     fn set_aside(&mut self, all_terms: &mut [Terms], any_is_staged: bool) -> Result<()> {

@@ -5,13 +5,13 @@ use std::ops::Range;
 use std::os::fd::{AsFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering::Release};
 
-use parking_lot::Mutex;
 use rustix::fs::MemfdFlags;
 use rustix::mm::{MapFlags, ProtFlags};
 
 use super::mapping::{self, Mapping};
 use crate::cuda::Gpu;
 use crate::error::{Error, Result};
+use crate::locks::Mutex;
 
 /// The window grows by multiples of this. Each chunk costs every peer some calls of the driver.
 const STEP: usize = 8 << 20;

@@ -7,14 +7,13 @@ use std::os::unix::net::UnixListener;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Acquire, Ordering::Release};
 
-use parking_lot::Mutex;
-
 use super::chunks::Chunks;
 use super::line::{self, Line, Message, kind};
 use super::peer::{Peer, RELAY_BYTES};
 use crate::error::{Error, Result};
 use crate::gpu::{Engine, Location, Scratch};
 use crate::ids::Pe;
+use crate::locks::Mutex;
 use crate::transport::watchdog::spawn_helper;
 use crate::{cuda, report};
 

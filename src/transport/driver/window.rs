@@ -3,8 +3,6 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use parking_lot::Mutex;
-
 use super::chunks::Chunks;
 use super::peer::Peer;
 use super::server::Server;
@@ -12,6 +10,7 @@ use crate::cuda::Gpu;
 use crate::error::{Error, Result};
 use crate::gpu::Stream;
 use crate::ids::{Memory, Pe};
+use crate::locks::Mutex;
 use crate::size::Size;
 use crate::transport::interface::{Completion, Transfer, Window};
 use crate::transport::wait::Waiter;

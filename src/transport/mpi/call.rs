@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_int};
 
-use mpi::ffi;
+use mpi::ffi::{self, MPI_Comm};
 
 use crate::error::{Error, Result};
 
@@ -28,4 +28,13 @@ pub fn check(function: &str, code: c_int) -> Result<()> {
     unsafe { ffi::MPI_Error_string(code, text.as_mut_ptr().cast(), &mut 0) };
     let text = CStr::from_bytes_until_nul(&text).unwrap_or_default().to_string_lossy();
     Err(Error::Library(format!("{function} failed: {}.", text.lines().next().unwrap_or_default())))
+}
+
+/// Whether `holds` is true on every rank of `communicator`, which is one of symmap's own. Collective.
+pub fn holds_on_all(communicator: MPI_Comm, holds: bool) -> Result<bool> {
+    let (ours, mut all) = (c_int::from(holds), 0);
+    let (from, to) = ((&raw const ours).cast(), (&raw mut all).cast());
+    // SAFETY: both sides are one `int`.
+    let code = unsafe { ffi::MPI_Allreduce(from, to, 1, ffi::RSMPI_INT32_T, ffi::RSMPI_MIN, communicator) };
+    check("MPI_Allreduce", code).map(|()| all == 1)
 }

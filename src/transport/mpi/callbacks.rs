@@ -3,9 +3,9 @@
 use std::ffi::{c_int, c_void};
 
 use mpi::ffi::{self, MPI_Comm};
-use parking_lot::Mutex;
 
 use crate::error::Result;
+use crate::locks::Mutex;
 
 /// The keys of the program's attributes, the newest last. MPI has no call that lists them.
 static KEYS: Mutex<Vec<c_int>> = Mutex::new(Vec::new());

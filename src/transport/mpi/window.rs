@@ -8,7 +8,7 @@ use mpi::ffi::{self, MPI_Aint, MPI_Datatype, MPI_Win};
 use mpi::raw::AsRaw;
 use mpi::traits::Equivalence;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ids::{Memory, Pe};
 use crate::transport::interface::{Atomic, Completion, Direction, LARGEST_PIECE, Rows, Transfer, Window};
 use crate::transport::serial::Serial;
@@ -19,8 +19,8 @@ pub struct MpiWindow {
     /// The PEs of this node, in order, and where the part of each is.
     pub neighbours: &'static [c_int],
     pub parts: Vec<usize>,
-    /// The window of all PEs. A job on one node needs none, as its segments use loads and stores alone.
-    pub network: Option<MPI_Win>,
+    /// The window of all PEs, or why MPI has refused it. A job on one node needs none, as its segments use loads and stores alone.
+    pub network: Option<Result<MPI_Win>>,
     /// Whether anything was started since the last quiet. A flush costs round trips even where nothing was.
     pub is_busy: AtomicBool,
 }
@@ -33,9 +33,57 @@ unsafe impl Sync for MpiWindow {}
 impl MpiWindow {
     fn with_network<T>(&self, body: impl FnOnce(MPI_Win) -> Result<T>) -> Result<T> {
         let _inside = self.serial.enter()?;
+        let window = self.network.clone().expect("on one node, nothing is left for the library")?;
         self.is_busy.store(true, Relaxed);
-        body(self.network.expect("on one node, nothing is left for the library"))
+        body(window)
     }
+}
+
+/// Begins the one epoch of a window.
+///
+/// # Safety
+/// The window is new, and no PE ever takes an exclusive lock on it.
+pub unsafe fn open(window: MPI_Win) -> Result<()> {
+    // SAFETY: as the caller promises.
+    unsafe { call!(MPI_Win_set_errhandler(window, ffi::RSMPI_ERRORS_RETURN)) }?;
+    // SAFETY: as above.
+    unsafe { call!(MPI_Win_lock_all(ffi::MPI_MODE_NOCHECK as c_int, window)) }
+}
+
+/// Ends that epoch, and frees the window. Collective.
+///
+/// # Safety
+/// The window was opened, and is not used again.
+pub unsafe fn close(mut window: MPI_Win) {
+    // SAFETY: as the caller promises.
+    unsafe { ffi::MPI_Win_unlock_all(window) };
+    // SAFETY: as above.
+    unsafe { ffi::MPI_Win_free(&mut window) };
+}
+
+/// MPICH 4 has this constant in an enumeration, for which the bindings have another name.
+#[allow(dead_code, reason = "other libraries' bindings have their own")]
+const MPI_WIN_UNIFIED: u32 = 2;
+
+/// Refuses a window whose puts don't land in the memory that it was made over.
+///
+/// # Safety
+/// The window is valid.
+pub unsafe fn check_unified(window: MPI_Win) -> Result<()> {
+    // Where the bindings have `MPI_WIN_UNIFIED`, theirs hides the one above.
+    use mpi::ffi::*;
+
+    let mut model = std::ptr::null::<c_int>();
+    // SAFETY: this attribute is the address of an `int`.
+    let is_known = unsafe { ask!(MPI_Win_get_attr(window, MPI_WIN_MODEL as c_int, (&raw mut model).cast())) }? != 0;
+    // SAFETY: as above.
+    if is_known && unsafe { model.read() } == MPI_WIN_UNIFIED as c_int {
+        return Ok(());
+    }
+    Err(Error::Unsupported(
+        "this MPI keeps separate copies of a window, so kernels wouldn't see puts. Use another MPI, or OpenSHMEM."
+            .into(),
+    ))
 }
 
 /// # Safety
@@ -178,8 +226,8 @@ impl Window for MpiWindow {
 
     fn quiet(&self) -> Result<()> {
         let _inside = self.serial.enter()?;
-        let Some(window) = self.network.filter(|_| self.is_busy.swap(false, Relaxed)) else { return Ok(()) };
+        let Some(Ok(window)) = self.network.as_ref().filter(|_| self.is_busy.load(Relaxed)) else { return Ok(()) };
         // SAFETY: the window is in its epoch.
-        unsafe { call!(MPI_Win_flush_all(window)) }
+        unsafe { call!(MPI_Win_flush_all(*window)) }.inspect(|()| self.is_busy.store(false, Relaxed))
     }
 }

@@ -3,12 +3,11 @@
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 
-use parking_lot::Mutex;
-
 use super::start::{BOUNCE_BYTES, Starter};
 use crate::error::{Error, Result};
 use crate::gpu::Stream;
 use crate::ids::{Memory, Pe};
+use crate::locks::Mutex;
 use crate::transport::interface::{Completion, Direction, Transfer, Window};
 use crate::transport::wait::Waiter;
 

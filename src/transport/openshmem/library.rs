@@ -129,7 +129,8 @@ fn share_heap(mapper: &Object) {
     let _ = loader::rebind_imports(mapper, c"mmap", mmap as *const () as usize);
 }
 
-/// Has the system count the pages of the heap that `mapper` makes only as they are used. A strict one ignores this.
+/// Has the system count the pages of the heap that `mapper` makes only as they are used, which a strict one ignores. A System V
+/// segment is also made for this user alone.
 fn leave_unreserved(mapper: &Object) {
     fn with(flags: c_int, bytes: usize, [huge, unreserved]: [c_int; 2]) -> c_int {
         // An unreserved huge page that is missing is a bus error.
@@ -137,6 +138,8 @@ fn leave_unreserved(mapper: &Object) {
     }
 
     extern "C" fn shmget(key: libc::key_t, bytes: usize, flags: c_int) -> c_int {
+        // `Mappings::keep_to_this_user` would come too late for a process that attaches at once.
+        let flags = if bytes as u64 >= HEAP_BYTES.load(Relaxed) { flags & !0o077 } else { flags };
         // SAFETY: the call touches no memory.
         unsafe { libc::shmget(key, bytes, with(flags, bytes, [libc::SHM_HUGETLB, libc::SHM_NORESERVE])) }
     }

@@ -14,7 +14,7 @@ use shmem_sys as sys;
 use super::interface::{Transport, Window};
 use super::messenger::Messenger;
 use super::room::{BESIDE_BYTES, Bound, Room};
-use super::serial::Serial;
+use super::serial::{Serial, ThreadLevel};
 use crate::error::{Error, Result};
 use crate::ids::Pe;
 use crate::process::page_bytes;
@@ -28,6 +28,9 @@ const DEFAULT_HEAP_BYTES: u64 = 512 << 20;
 
 /// Covers the alignment of our windows, and the library's headers on them.
 const SLACK_BYTES: u64 = 2 << 20;
+
+/// The thread level at which calls may overlap.
+pub const THREAD_MULTIPLE: c_int = sys::SHMEM_SYS_THREAD_MULTIPLE;
 
 /// `shmem_init_thread` and `shmem_finalize`.
 #[derive(Clone, Copy)]
@@ -100,11 +103,11 @@ impl OpenShmem {
 
     fn new(is_ours: bool, room: Room) -> &'static Self {
         open_mpi::after_start();
-        let any_thread = thread_level() >= sys::SHMEM_SYS_THREAD_SERIALIZED;
+        let level = ThreadLevel::of(thread_level(), sys::SHMEM_SYS_THREAD_SERIALIZED, THREAD_MULTIPLE);
         let cure = "Start OpenSHMEM, and any MPI before it, at the serialized thread level.";
         // SAFETY: the library is started.
         let (my_pe, n_pes) = unsafe { (Pe(sys::shmem_my_pe() as usize), sys::shmem_n_pes() as usize) };
-        let (serial, has_ended, idle_word) = (Serial::new(any_thread, cure), false.into(), OnceLock::new());
+        let (serial, has_ended, idle_word) = (Serial::new(level, cure), false.into(), OnceLock::new());
         Box::leak(Box::new(Self { serial, my_pe, n_pes, is_ours, room, has_ended, idle_word, depot: OnceLock::new() }))
     }
 
@@ -190,6 +193,10 @@ impl Transport for OpenShmem {
             return Ok(messenger.map(|messenger| messenger as _));
         }
         Ok(None)
+    }
+
+    fn serial(&self) -> &Serial {
+        &self.serial
     }
 
     fn room(&self) -> Room {

@@ -3,10 +3,9 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::OnceLock;
 
-use parking_lot::Mutex;
-
 use crate::error::Result;
 use crate::loader::{self, Object};
+use crate::locks::Mutex;
 use crate::transport::room::{self, Bound, FIXED_BYTES, Room};
 use crate::transport::survey;
 
