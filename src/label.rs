@@ -18,6 +18,12 @@ pub enum Origin {
         /// The return address of the call.
         caller: usize,
     },
+    /// A construct of GCC's, which passes no source.
+    Gnu {
+        /// The address of its array of map kinds. That is the construct's own, however the optimiser copies or merges the calls.
+        kinds: usize,
+        caller: usize,
+    },
     Rust(&'static Location<'static>),
 }
 
@@ -44,6 +50,7 @@ fn key(origin: Origin, name: Name) -> Key {
     };
     match origin {
         Origin::Call { source, caller } => (source, caller, name),
+        Origin::Gnu { kinds, caller } => (kinds, caller, name),
         Origin::Rust(location) => (std::ptr::from_ref(location) as usize, 0, name),
     }
 }
@@ -64,16 +71,47 @@ impl Compiler {
         let is_fortran = |object: loader::Object| object.refers_to(|name| name.to_bytes().starts_with(b"_gfortran_"));
         match origin {
             Origin::Rust(_) => Self::Rustc,
-            Origin::Call { source: 0, caller } if loader::Object::containing(caller).is_some_and(is_fortran) => {
-                Self::Gfortran
+            Origin::Call { source: 0, caller } | Origin::Gnu { caller, .. } => {
+                if loader::Object::containing(caller).is_some_and(is_fortran) { Self::Gfortran } else { Self::Gcc }
             }
-            Origin::Call { source: 0, .. } => Self::Gcc,
             Origin::Call { source, .. } if text_at(source).is_some_and(|text| text.starts_with(";FIRModule;")) => {
                 Self::Flang
             }
             Origin::Call { .. } => Self::Clang,
         }
     }
+}
+
+/// What tells a list item from the program's other arrays, alike on every PE.
+#[derive(Clone, Copy, Debug)]
+pub struct Variable {
+    /// Only names from the same namespace can be compared. It is never 0.
+    pub namespace: u64,
+    /// A digest of its name in the source, or where the compiler passes none, of its construct.
+    pub name: u64,
+}
+
+impl Variable {
+    fn named(name: &str) -> Option<Self> {
+        let name = name.strip_prefix('`')?.strip_suffix('`')?;
+        Some(Self { namespace: 1, name: digest::of_text(without_section(name)) })
+    }
+
+    /// `file` holds the code or the data that `place_id` stands for. Another executable has other places for the same arrays.
+    fn of_construct(file: &str, place_id: u64) -> Self {
+        Self { namespace: digest::of_text(file) | 2, name: place_id }
+    }
+}
+
+/// `u` for `u[0:n]`, since PEs may map different sections of one array.
+fn without_section(name: &str) -> &str {
+    let mut depth = 0;
+    let is_opening = |&(_, letter): &(usize, char)| {
+        depth += i32::from(letter == ']') - i32::from(letter == '[');
+        depth == 0
+    };
+    let start = name.char_indices().rev().find(is_opening).map(|(index, _)| index);
+    start.filter(|&start| name[start..].contains(':')).map_or(name, |start| &name[..start])
 }
 
 /// A buffer's name and the place of its allocation. There is one for each, kept until the process ends.
@@ -88,6 +126,8 @@ pub struct Label {
     /// The same on every PE for the same place.
     pub place_id: u64,
     pub compiler: Compiler,
+    /// There is none where only a code address is known.
+    pub variable: Option<Variable>,
 }
 
 static LABELS: SpinMutex<FxHashMap<Key, &'static Label>> = SpinMutex::new(FxHashMap::with_hasher(FxBuildHasher));
@@ -117,17 +157,28 @@ impl Label {
 
     #[cold]
     fn make(origin: Origin, name: Name) -> &'static Self {
-        let key = key(origin, name);
         // Made without the lock: `describe_address` takes the loader's.
         let compiler = Compiler::of(origin);
-        let (name, (place, column)) = match origin {
+        let by_address = |caller| (name.to_string(), (loader::describe_address(caller), None));
+        let (text, (place, column)) = match origin {
             Origin::Rust(at) => (name.to_string(), (on_line(at.file(), at.line()), Some(at.column()))),
-            Origin::Call { source, caller } => from_source(source, name)
-                .unwrap_or_else(|| (name.to_string(), (loader::describe_address(caller), None))),
+            Origin::Call { source, caller } => from_source(source, name).unwrap_or_else(|| by_address(caller)),
+            // For some constructs, GCC makes the array at run time.
+            Origin::Gnu { kinds, caller } if loader::Object::containing(kinds).is_none() => {
+                return Self::of(Origin::Call { source: 0, caller }, name);
+            }
+            Origin::Gnu { caller, .. } => by_address(caller),
         };
-        let place_id = digest::mix(digest::of_text(&place), column.unwrap_or(0).into());
-        let label = Self { name, place, has_line: column.is_some(), place_id, compiler };
-        LABELS.lock().entry(key).or_insert_with(|| Box::leak(Box::new(label)))
+        let (place_id, variable) = if let Origin::Gnu { kinds, .. } = origin {
+            let construct = loader::describe_address(kinds);
+            let (place_id, file) = (digest::of_text(&construct), construct.rsplit_once('+').unwrap_or_default().0);
+            (place_id, Some(Variable::of_construct(file, place_id)))
+        } else {
+            let place_id = digest::mix(digest::of_text(&place), column.unwrap_or(0).into());
+            (place_id, column.map(|_| Variable::named(&text).unwrap_or(Variable::of_construct("", place_id))))
+        };
+        let label = Self { name: text, place, has_line: column.is_some(), place_id, compiler, variable };
+        LABELS.lock().entry(key(origin, name)).or_insert_with(|| Box::leak(Box::new(label)))
     }
 
     /// A library that is loaded later may get the addresses of one that is gone.
@@ -177,6 +228,12 @@ fn text_at(address: usize) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn sections_of_one_array_have_one_name() {
+        let names = ["u", "u[0:n]", "u[1:counts[s]]", "rows[i][:n]", "rows[i]", "s.p[0:n ? n : 1]", ""];
+        assert_eq!(names.map(without_section), ["u", "u", "u", "rows[i]", "rows[i]", "s.p", ""]);
+    }
 
     #[test]
     fn clang_strings_give_the_variable_and_line() {

@@ -150,6 +150,18 @@ pub fn of_construct(runtime: &dyn Runtime, number: i64) -> Option<DeviceId> {
     (is_probed || number < runtime.device_count().into()).then_some(DeviceId(number as u32))
 }
 
+/// This thread's default device, unless that is the host.
+pub fn default_offload_device() -> Option<DeviceId> {
+    of_construct(runtime()?, -1)
+}
+
+/// The devices that the program has used, or that symmap has hooked.
+pub fn devices_in_use() -> impl Iterator<Item = DeviceId> {
+    (0..MAX_DEVICES)
+        .filter(|&number| OPENMP.devices[number].memory.get().is_some())
+        .map(|number| DeviceId(number as u32))
+}
+
 pub fn note_new_image() {
     OPENMP.images.fetch_add(1, Release);
 }

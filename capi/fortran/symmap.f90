@@ -1,7 +1,8 @@
 ! symmap for Fortran. Compile this file with your program; docs/fortran.md is the manual.
 !
 ! The procedures are those of symmap.h, which documents them. An array stands for its address and its length, and the
-! optional `stat` gets what the C function returns.
+! optional `stat` gets what the C function returns. The optional `copy` is for symmap_host_copy and symmap_device_copy: it
+! holds for each local array of the call, unless `dest_copy` or `indices_copy` says otherwise.
 module symmap
   use, intrinsic :: iso_c_binding
   implicit none
@@ -49,6 +50,8 @@ module symmap
   integer, parameter, public :: SYMMAP_SCOPE_LOCAL = 1
   integer, parameter, public :: SYMMAP_SCOPE_SYMMETRIC = 2
   integer, parameter, public :: SYMMAP_SCOPE_ASYMMETRIC = 3
+  integer, parameter, public :: SYMMAP_COPY_HOST = 31
+  integer, parameter, public :: SYMMAP_COPY_DEVICE = 32
   integer, parameter, public :: SYMMAP_SEND = 1
   integer, parameter, public :: SYMMAP_RECEIVE = 2
   integer, parameter, public :: SYMMAP_TYPE_INT32 = 11
@@ -211,6 +214,12 @@ module symmap
       integer(c_int), value :: pe
       type(transfer_t), intent(out) :: transfer
     end function
+    integer(c_int) function c_choose_copy(name, address, copy) bind(C, name="symmap_choose_copy_f")
+      import
+      character(kind=c_char), intent(in) :: name(*)
+      type(c_ptr), intent(inout) :: address
+      integer(c_int), value :: copy
+    end function
     type(c_ptr) function c_at(buffer, offset) bind(C, name="symmap_at")
       import
       type(c_ptr), value :: buffer
@@ -221,17 +230,19 @@ module symmap
       type(c_ptr), value :: buffer
       type(symmap_ref) :: ref
     end function
-    integer(c_int) function c_ref_put(ref, offset, source) bind(C, name="symmap_ref_put_f")
+    integer(c_int) function c_ref_put(ref, offset, source, copy) bind(C, name="symmap_ref_put_copy_f")
       import
       type(symmap_ref), intent(in) :: ref
       integer(c_size_t), value :: offset
       type(*), dimension(..), asynchronous, target, intent(in) :: source
+      integer(c_int), value :: copy
     end function
-    integer(c_int) function c_ref_get(dest, ref, offset) bind(C, name="symmap_ref_get_f")
+    integer(c_int) function c_ref_get(dest, ref, offset, copy) bind(C, name="symmap_ref_get_copy_f")
       import
       type(*), dimension(..), asynchronous, target :: dest
       type(symmap_ref), intent(in) :: ref
       integer(c_size_t), value :: offset
+      integer(c_int), value :: copy
     end function
     type(c_ptr) function c_last_error() bind(C, name="symmap_last_error")
       import
@@ -293,51 +304,59 @@ module symmap
     type(c_ptr) function c_exchange_create() bind(C, name="symmap_exchange_create")
       import
     end function
-    integer(c_int) function c_exchange_add(x, side, pe, tag, section) bind(C, name="symmap_exchange_add_f")
+    integer(c_int) function c_exchange_add(x, side, pe, tag, section, copy) bind(C, name="symmap_exchange_add_copy_f")
       import
       type(c_ptr), value :: x
       integer(c_int), value :: side, pe, tag
       type(*), dimension(..), asynchronous, target :: section
+      integer(c_int), value :: copy
     end function
-    integer(c_int) function c_exchange_add_indexed(x, side, pe, tag, array, indices) &
-        bind(C, name="symmap_exchange_add_indexed_f")
+    integer(c_int) function c_exchange_add_indexed(x, side, pe, tag, array, indices, copy, indices_copy) &
+        bind(C, name="symmap_exchange_add_indexed_copy_f")
       import
       type(c_ptr), value :: x
       integer(c_int), value :: side, pe, tag
       type(*), dimension(..), asynchronous, target :: array
       type(*), dimension(..), asynchronous, target, intent(in) :: indices
+      integer(c_int), value :: copy, indices_copy
     end function
     integer(c_int) function c_exchange_test(x, done) bind(C, name="symmap_exchange_test")
       import
       type(c_ptr), value :: x
       integer(c_int) :: done
     end function
-    integer(c_int) function c_allreduce(dest, source, op) bind(C, name="symmap_allreduce_f")
+    integer(c_int) function c_allreduce(dest, source, op, dest_copy, copy) bind(C, name="symmap_allreduce_copy_f")
       import
       type(*), dimension(..), asynchronous, target :: dest
       type(*), dimension(..), asynchronous, target, intent(in) :: source
       integer(c_int), value :: op
+      integer(c_int), value :: dest_copy, copy
     end function
-    integer(c_int) function c_broadcast(data, root) bind(C, name="symmap_broadcast_f")
+    integer(c_int) function c_broadcast(data, root, copy) bind(C, name="symmap_broadcast_copy_f")
       import
       type(*), dimension(..), asynchronous, target :: data
       integer(c_int), value :: root
+      integer(c_int), value :: copy
     end function
-    integer(c_int) function c_allgather(dest, source) bind(C, name="symmap_allgather_f")
+    integer(c_int) function c_allgather(dest, source, dest_copy, copy) bind(C, name="symmap_allgather_copy_f")
       import
       type(*), dimension(..), asynchronous, target :: dest
       type(*), dimension(..), asynchronous, target, intent(in) :: source
+      integer(c_int), value :: dest_copy, copy
     end function
-    integer(c_int) function c_alltoall(dest, source) bind(C, name="symmap_alltoall_f")
+    integer(c_int) function c_alltoall(dest, source, dest_copy, copy) bind(C, name="symmap_alltoall_copy_f")
       import
       type(*), dimension(..), asynchronous, target :: dest
       type(*), dimension(..), asynchronous, target, intent(in) :: source
+      integer(c_int), value :: dest_copy, copy
     end function
-    integer(c_int) function c_update(table, op, pes, indices, values) bind(C, name="symmap_update_f")
+    integer(c_int) function c_update(table, op, pes, indices, values, dest_copy, copy) &
+        bind(C, name="symmap_update_copy_f")
       import
       type(*), dimension(..), asynchronous, target :: table
       integer(c_int), value :: op
       type(*), dimension(..), asynchronous, target, intent(in) :: pes, indices, values
+      integer(c_int), value :: dest_copy, copy
     end function
     integer(c_int) function c_atomic(dest, type, op, value, pe, old) bind(C, name="symmap_atomic")
       import
@@ -383,6 +402,23 @@ contains
   integer(c_int) function narrow(value)
     integer, intent(in) :: value
     narrow = int(max(-int(huge(narrow), default_int), min(value, int(huge(narrow), default_int))), c_int)
+  end function
+
+  ! The SYMMAP_COPY_ constant that holds for an array: `copy`, or else `otherwise`. 0 stands for none.
+  integer(c_int) function chosen(copy, otherwise)
+    integer, intent(in), optional :: copy, otherwise
+    chosen = 0
+    if (present(otherwise)) chosen = narrow(otherwise)
+    if (present(copy)) chosen = narrow(copy)
+  end function
+
+  ! Makes the local side of a transfer the copy that `copy` names. An empty array has no device copy.
+  integer(c_int) function choose_copy(name, t, copy) result(status)
+    character(*), intent(in) :: name
+    type(transfer_t), intent(inout) :: t
+    integer, intent(in) :: copy
+    status = 0
+    if (t%row_bytes > 0) status = c_choose_copy(name // c_null_char, t%local, narrow(copy))
   end function
 
   ! A C string as a Fortran one. Nothing after its end is read.
@@ -492,90 +528,104 @@ contains
 
   ! A temporary copy of an array has no device copy, so the host's stale values would be sent in its place. With
   ! bind(C) and `asynchronous`, a compiler describes a section where it lies, and gfortran rejects a vector subscript.
-  subroutine symmap_putmem(dest, source, pe, stat) bind(C, name="")
+  subroutine symmap_putmem(dest, source, pe, stat, copy) bind(C, name="")
     type(*), dimension(..), asynchronous, target, intent(inout) :: dest
     type(*), dimension(..), asynchronous, target, intent(in) :: source
     integer(default_int), intent(in) :: pe
     integer(default_int), intent(out), optional :: stat
+    integer(default_int), intent(in), optional :: copy
     type(transfer_t) :: t
     integer(c_int) :: status
     status = c_describe("symmap_putmem" // c_null_char, dest, source, t)
+    if (status == 0 .and. present(copy)) status = choose_copy("symmap_putmem", t, copy)
     if (status == 0) status = c_putmem(t%remote, t%local, t%row_bytes, narrow(pe))
     if (present(stat)) stat = status
   end subroutine
 
-  subroutine symmap_getmem(dest, source, pe, stat) bind(C, name="")
+  subroutine symmap_getmem(dest, source, pe, stat, copy) bind(C, name="")
     type(*), dimension(..), asynchronous, target, intent(inout) :: dest
     type(*), dimension(..), asynchronous, target, intent(in) :: source
     integer(default_int), intent(in) :: pe
     integer(default_int), intent(out), optional :: stat
+    integer(default_int), intent(in), optional :: copy
     type(transfer_t) :: t
     integer(c_int) :: status
     status = c_describe("symmap_getmem" // c_null_char, source, dest, t)
+    if (status == 0 .and. present(copy)) status = choose_copy("symmap_getmem", t, copy)
     if (status == 0) status = c_getmem(t%local, t%remote, t%row_bytes, narrow(pe))
     if (present(stat)) stat = status
   end subroutine
 
-  subroutine symmap_putmem_nbi(dest, source, pe, stat) bind(C, name="")
+  subroutine symmap_putmem_nbi(dest, source, pe, stat, copy) bind(C, name="")
     type(*), dimension(..), asynchronous, target, intent(inout) :: dest
     type(*), dimension(..), asynchronous, target, intent(in) :: source
     integer(default_int), intent(in) :: pe
     integer(default_int), intent(out), optional :: stat
+    integer(default_int), intent(in), optional :: copy
     type(transfer_t) :: t
     integer(c_int) :: status
     status = c_describe("symmap_putmem_nbi" // c_null_char, dest, source, t)
+    if (status == 0 .and. present(copy)) status = choose_copy("symmap_putmem_nbi", t, copy)
     if (status == 0) status = c_putmem_nbi(t%remote, t%local, t%row_bytes, narrow(pe))
     if (present(stat)) stat = status
   end subroutine
 
-  subroutine symmap_getmem_nbi(dest, source, pe, stat) bind(C, name="")
+  subroutine symmap_getmem_nbi(dest, source, pe, stat, copy) bind(C, name="")
     type(*), dimension(..), asynchronous, target, intent(inout) :: dest
     type(*), dimension(..), asynchronous, target, intent(in) :: source
     integer(default_int), intent(in) :: pe
     integer(default_int), intent(out), optional :: stat
+    integer(default_int), intent(in), optional :: copy
     type(transfer_t) :: t
     integer(c_int) :: status
     status = c_describe("symmap_getmem_nbi" // c_null_char, source, dest, t)
+    if (status == 0 .and. present(copy)) status = choose_copy("symmap_getmem_nbi", t, copy)
     if (status == 0) status = c_getmem_nbi(t%local, t%remote, t%row_bytes, narrow(pe))
     if (present(stat)) stat = status
   end subroutine
 
-  subroutine symmap_put2d(dest, source, pe, stat) bind(C, name="")
+  subroutine symmap_put2d(dest, source, pe, stat, copy) bind(C, name="")
     type(*), dimension(..), asynchronous, target, intent(inout) :: dest
     type(*), dimension(..), asynchronous, target, intent(in) :: source
     integer(default_int), intent(in) :: pe
     integer(default_int), intent(out), optional :: stat
+    integer(default_int), intent(in), optional :: copy
     type(transfer_t) :: t
     integer(c_int) :: status
     status = c_describe_rows("symmap_put2d" // c_null_char, dest, source, narrow(pe), t)
+    if (status == 0 .and. present(copy)) status = choose_copy("symmap_put2d", t, copy)
     if (status == 0) status = c_put2d(t%remote, t%remote_pitch, t%local, t%local_pitch, t%row_bytes, t%rows, &
       narrow(pe))
     if (present(stat)) stat = status
   end subroutine
 
-  subroutine symmap_get2d(dest, source, pe, stat) bind(C, name="")
+  subroutine symmap_get2d(dest, source, pe, stat, copy) bind(C, name="")
     type(*), dimension(..), asynchronous, target, intent(inout) :: dest
     type(*), dimension(..), asynchronous, target, intent(in) :: source
     integer(default_int), intent(in) :: pe
     integer(default_int), intent(out), optional :: stat
+    integer(default_int), intent(in), optional :: copy
     type(transfer_t) :: t
     integer(c_int) :: status
     status = c_describe_rows("symmap_get2d" // c_null_char, source, dest, narrow(pe), t)
+    if (status == 0 .and. present(copy)) status = choose_copy("symmap_get2d", t, copy)
     if (status == 0) status = c_get2d(t%local, t%local_pitch, t%remote, t%remote_pitch, t%row_bytes, t%rows, &
       narrow(pe))
     if (present(stat)) stat = status
   end subroutine
 
-  subroutine symmap_putmem_signal(dest, source, signal, value, op, pe, stat) bind(C, name="")
+  subroutine symmap_putmem_signal(dest, source, signal, value, op, pe, stat, copy) bind(C, name="")
     type(*), dimension(..), asynchronous, target, intent(inout) :: dest
     type(*), dimension(..), asynchronous, target, intent(in) :: source
     integer(c_int64_t), asynchronous, target :: signal
     integer(c_int64_t), intent(in) :: value
     integer(default_int), intent(in) :: op, pe
     integer(default_int), intent(out), optional :: stat
+    integer(default_int), intent(in), optional :: copy
     type(transfer_t) :: t
     integer(c_int) :: status
     status = c_describe("symmap_putmem_signal" // c_null_char, dest, source, t)
+    if (status == 0 .and. present(copy)) status = choose_copy("symmap_putmem_signal", t, copy)
     if (status == 0) status = &
       c_putmem_signal(t%remote, t%local, t%row_bytes, c_loc(signal), value, narrow(op), narrow(pe))
     if (present(stat)) stat = status
@@ -694,20 +744,22 @@ contains
     call give(c_ref_of(c_loc(buffer), ref), stat)
   end subroutine
 
-  subroutine symmap_ref_put(ref, offset, source, stat) bind(C, name="")
+  subroutine symmap_ref_put(ref, offset, source, stat, copy) bind(C, name="")
     type(symmap_ref), intent(in) :: ref
     integer(c_size_t), intent(in) :: offset
     type(*), dimension(..), asynchronous, target, intent(in) :: source
     integer(default_int), intent(out), optional :: stat
-    call give(c_ref_put(ref, offset, source), stat)
+    integer(default_int), intent(in), optional :: copy
+    call give(c_ref_put(ref, offset, source, chosen(copy)), stat)
   end subroutine
 
-  subroutine symmap_ref_get(dest, ref, offset, stat) bind(C, name="")
+  subroutine symmap_ref_get(dest, ref, offset, stat, copy) bind(C, name="")
     type(*), dimension(..), asynchronous, target, intent(inout) :: dest
     type(symmap_ref), intent(in) :: ref
     integer(c_size_t), intent(in) :: offset
     integer(default_int), intent(out), optional :: stat
-    call give(c_ref_get(dest, ref, offset), stat)
+    integer(default_int), intent(in), optional :: copy
+    call give(c_ref_get(dest, ref, offset, chosen(copy)), stat)
   end subroutine
 
   ! Exchanges.
@@ -718,22 +770,25 @@ contains
   end subroutine
 
   ! Any section will do, and is used where it lies. Its array must have the attribute `asynchronous` or `target`.
-  subroutine symmap_exchange_add(x, side, pe, tag, section, stat) bind(C, name="")
+  subroutine symmap_exchange_add(x, side, pe, tag, section, stat, copy) bind(C, name="")
     type(symmap_exchange), intent(in) :: x
     integer(default_int), intent(in) :: side, pe, tag
     type(*), dimension(..), asynchronous, target, intent(inout) :: section
     integer(default_int), intent(out), optional :: stat
-    call give(c_exchange_add(x%handle, narrow(side), narrow(pe), narrow(tag), section), stat)
+    integer(default_int), intent(in), optional :: copy
+    call give(c_exchange_add(x%handle, narrow(side), narrow(pe), narrow(tag), section, chosen(copy)), stat)
   end subroutine
 
   ! The indices count from 1, in the order of the array's elements.
-  subroutine symmap_exchange_add_indexed(x, side, pe, tag, array, indices, stat) bind(C, name="")
+  subroutine symmap_exchange_add_indexed(x, side, pe, tag, array, indices, stat, copy, indices_copy) bind(C, name="")
     type(symmap_exchange), intent(in) :: x
     integer(default_int), intent(in) :: side, pe, tag
     type(*), dimension(..), asynchronous, target, intent(inout) :: array
     type(*), dimension(..), asynchronous, target, intent(in) :: indices
     integer(default_int), intent(out), optional :: stat
-    call give(c_exchange_add_indexed(x%handle, narrow(side), narrow(pe), narrow(tag), array, indices), stat)
+    integer(default_int), intent(in), optional :: copy, indices_copy
+    call give(c_exchange_add_indexed(x%handle, narrow(side), narrow(pe), narrow(tag), array, indices, &
+      chosen(copy), chosen(indices_copy, copy)), stat)
   end subroutine
 
   subroutine symmap_exchange_commit(x, stat)
@@ -775,42 +830,47 @@ contains
 
   ! Collective calls on data. The arrays give the type and the count.
 
-  subroutine symmap_allreduce(dest, source, op, stat) bind(C, name="")
+  subroutine symmap_allreduce(dest, source, op, stat, copy, dest_copy) bind(C, name="")
     type(*), dimension(..), asynchronous, target, intent(inout) :: dest
     type(*), dimension(..), asynchronous, target, intent(in) :: source
     integer(default_int), intent(in) :: op
     integer(default_int), intent(out), optional :: stat
-    call give(c_allreduce(dest, source, narrow(op)), stat)
+    integer(default_int), intent(in), optional :: copy, dest_copy
+    call give(c_allreduce(dest, source, narrow(op), chosen(dest_copy, copy), chosen(copy)), stat)
   end subroutine
 
-  subroutine symmap_broadcast(data, root, stat) bind(C, name="")
+  subroutine symmap_broadcast(data, root, stat, copy) bind(C, name="")
     type(*), dimension(..), asynchronous, target, intent(inout) :: data
     integer(default_int), intent(in) :: root
     integer(default_int), intent(out), optional :: stat
-    call give(c_broadcast(data, narrow(root)), stat)
+    integer(default_int), intent(in), optional :: copy
+    call give(c_broadcast(data, narrow(root), chosen(copy)), stat)
   end subroutine
 
-  subroutine symmap_allgather(dest, source, stat) bind(C, name="")
+  subroutine symmap_allgather(dest, source, stat, copy, dest_copy) bind(C, name="")
     type(*), dimension(..), asynchronous, target, intent(inout) :: dest
     type(*), dimension(..), asynchronous, target, intent(in) :: source
     integer(default_int), intent(out), optional :: stat
-    call give(c_allgather(dest, source), stat)
+    integer(default_int), intent(in), optional :: copy, dest_copy
+    call give(c_allgather(dest, source, chosen(dest_copy, copy), chosen(copy)), stat)
   end subroutine
 
-  subroutine symmap_alltoall(dest, source, stat) bind(C, name="")
+  subroutine symmap_alltoall(dest, source, stat, copy, dest_copy) bind(C, name="")
     type(*), dimension(..), asynchronous, target, intent(inout) :: dest
     type(*), dimension(..), asynchronous, target, intent(in) :: source
     integer(default_int), intent(out), optional :: stat
-    call give(c_alltoall(dest, source), stat)
+    integer(default_int), intent(in), optional :: copy, dest_copy
+    call give(c_alltoall(dest, source, chosen(dest_copy, copy), chosen(copy)), stat)
   end subroutine
 
   ! The PEs count from 0, and the indices from 1.
-  subroutine symmap_update(table, op, pes, indices, values, stat) bind(C, name="")
+  subroutine symmap_update(table, op, pes, indices, values, stat, copy, dest_copy) bind(C, name="")
     type(*), dimension(..), asynchronous, target, intent(inout) :: table
     integer(default_int), intent(in) :: op
     type(*), dimension(..), asynchronous, target, intent(in) :: pes, indices, values
     integer(default_int), intent(out), optional :: stat
-    call give(c_update(table, narrow(op), pes, indices, values), stat)
+    integer(default_int), intent(in), optional :: copy, dest_copy
+    call give(c_update(table, narrow(op), pes, indices, values, chosen(dest_copy, copy), chosen(copy)), stat)
   end subroutine
 
   ! Atomics of each type, and further waits.
@@ -915,14 +975,15 @@ contains
 
   ! The forms that take a 32-bit value, such as a plain `step` or `1`.
 
-  subroutine putmem_signal_32(dest, source, signal, value, op, pe, stat) bind(C, name="")
+  subroutine putmem_signal_32(dest, source, signal, value, op, pe, stat, copy) bind(C, name="")
     type(*), dimension(..), asynchronous, target, intent(inout) :: dest
     type(*), dimension(..), asynchronous, target, intent(in) :: source
     integer(c_int64_t), asynchronous, target :: signal
     integer(c_int32_t), intent(in) :: value
     integer(default_int), intent(in) :: op, pe
     integer(default_int), intent(out), optional :: stat
-    call symmap_putmem_signal(dest, source, signal, int(value, c_int64_t), op, pe, stat)
+    integer(default_int), intent(in), optional :: copy
+    call symmap_putmem_signal(dest, source, signal, int(value, c_int64_t), op, pe, stat, copy)
   end subroutine
 
   subroutine signal_test_32(signal, cmp, value, holds, stat)

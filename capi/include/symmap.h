@@ -50,7 +50,8 @@ const char *symmap_last_error(void);
 
 /* ---- Start and stop ---- */
 
-/* Collective. Joins OpenSHMEM or MPI if one is running, or else starts one, and makes later maps symmetric. */
+/* Collective. Joins OpenSHMEM or MPI if one is running, or else starts one, and makes later maps symmetric. It is
+ * an error where symmap runs on another communicator than MPI_COMM_WORLD. */
 int symmap_init(void);
 /* Collective. Ends only what symmap_init() started. Buffers that are still mapped stay usable on their own PE.
  * Starts and finalizes nest, so a library may make its own: an inner finalize is only a barrier. */
@@ -80,6 +81,16 @@ int symmap_size_on(const void *buffer, int pe, size_t *bytes);
  * may not, where it lies beyond this PE's own section. NULL if no PE's copy reaches that far. */
 void *symmap_at(const void *buffer, size_t offset);
 
+/* ---- Which copy an address means ----
+ *
+ * docs/memory-model.md is the manual. Pass either result as any local data argument, in place of `address`. Their failure
+ * ends the job by default, and else gives NULL. For NULL they give NULL. */
+
+/* Stands for the host's bytes, mapped or not. An offset may be added, but only symmap can read or write through it. */
+void *symmap_host_copy(const void *address);
+/* The address of the device's copy. It is an error if there is none. */
+void *symmap_device_copy(const void *address);
+
 /* ---- References ----
  *
  * docs/memory-model.md is the manual. A reference is plain data: send it by any means, to any PE of the job. */
@@ -92,7 +103,7 @@ typedef struct symmap_ref {
  * query, so its failure ends the job by default. */
 int symmap_ref_of(const void *buffer, symmap_ref *ref);
 /* These complete as symmap_putmem and symmap_getmem do. `offset` counts bytes. They never reach another buffer, and
- * fail once a symmap_barrier_all() has followed the unmap. On TCP, the first use of a reference waits until its owner
+ * fail once any collective call has followed the unmap. On TCP, the first use of a reference waits until its owner
  * is in some communication call. */
 int symmap_ref_put(const symmap_ref *ref, size_t offset, const void *source, size_t bytes);
 int symmap_ref_get(void *dest, const symmap_ref *ref, size_t offset, size_t bytes);
@@ -114,13 +125,14 @@ int symmap_exchange_add(symmap_exchange *x, int side, int pe, int tag, void *fir
 /* The fastest dimension comes first. Strides count in elements, and may be negative. */
 int symmap_exchange_add_block(symmap_exchange *x, int side, int pe, int tag, void *first, size_t element_bytes,
                               int rank, const size_t *counts, const ptrdiff_t *strides);
-/* The elements base[indices[i]]. The list is copied, from host memory. */
+/* The elements base[indices[i]]. The list is copied. If it is mapped, its two copies must be the same. */
 int symmap_exchange_add_indexed(symmap_exchange *x, int side, int pe, int tag, void *base, size_t element_bytes,
                                 const int64_t *indices, size_t count);
 /* Collective, even with no pieces. Matches them by sender, receiver and tag. The two sides may differ in shape, but
  * not in bytes. No byte that is received may be in another piece. */
 int symmap_exchange_commit(symmap_exchange *x);
-/* Never waits for another PE. From here to the end of the wait, the pieces are symmap's. */
+/* Never waits for another PE. From here to the end of the wait, the pieces are symmap's: an unmap or a
+ * free of their buffers is an error, and so is the finalize. */
 int symmap_exchange_start(symmap_exchange *x);
 /* Sets `*done` to 1 if a wait would return at once. The wait may then be left out. */
 int symmap_exchange_test(symmap_exchange *x, int *done);
@@ -131,7 +143,8 @@ int symmap_exchange_free(symmap_exchange *x);
 
 /* ---- Collective calls on data ----
  *
- * docs/collectives.md is the manual. They take any memory, and complete no earlier put. */
+ * docs/collectives.md is the manual. They take any memory, and complete no earlier put. Of a mapped scalar, and
+ * of a small mapped block that is broadcast, a source must be the same in both copies, and a result goes to both. */
 
 #define SYMMAP_TYPE_INT32 11
 #define SYMMAP_TYPE_INT64 12
@@ -154,8 +167,9 @@ int symmap_broadcast(void *data, size_t bytes, int root);
 int symmap_allgather(void *dest, const void *source, size_t bytes);
 /* `bytes` for each pair of PEs. `dest` may be `source`. */
 int symmap_alltoall(void *dest, const void *source, size_t bytes);
-/* Does table[indices[i]] op= values[i] on pes[i]. `table` is a mapped buffer or a symmetric block. Counts may differ
- * between PEs, and be 0. On return, this PE's table has the updates of all. If an index is outside its table, none has. */
+/* Does table[indices[i]] op= values[i] on pes[i]. `table` is a mapped buffer or a symmetric block, and may be empty.
+ * Counts may differ between PEs, and be 0. On return, this PE's table has the updates of all. If an index is outside its
+ * table, none has. */
 int symmap_update(void *table, int type, int op, const int *pes, const int64_t *indices, const void *values,
                   size_t count);
 

@@ -6,7 +6,7 @@ use symmap::Peers;
 use symmap::raw::status::checked;
 use symmap::raw::{Caller, job, memory};
 
-use crate::status::fill;
+use crate::status::{address_or_null, fill};
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn symmap_get_peers(peers: *mut Peers) -> c_int {
@@ -17,7 +17,5 @@ pub unsafe extern "C" fn symmap_get_peers(peers: *mut Peers) -> c_int {
 symmap::with_caller!(#[unsafe(no_mangle)] pub fn symmap_device_signal_alloc => device_signal_alloc);
 
 extern "C" fn device_signal_alloc(count: usize, caller: Caller) -> usize {
-    let mut address = 0;
-    checked("symmap_device_signal_alloc", memory::allocate_device_signals(count, caller).map(|new| address = new));
-    address
+    address_or_null("symmap_device_signal_alloc", memory::allocate_device_signals(count, caller))
 }

@@ -9,7 +9,7 @@ use symmap::raw::status::{answer, checked, pointer};
 use symmap::raw::{self, Atomic, Caller, Rows, job, memory};
 use symmap::{Result, SignalOp};
 
-use crate::status::{fill, out};
+use crate::status::{address_or_null, fill, out};
 
 macro_rules! contiguous {
     ($($name:ident: $direction:ident, $completion:ident;)*) => {$(
@@ -69,9 +69,7 @@ pub extern "C" fn symmap_barrier_all() -> c_int {
 symmap::with_caller!(#[unsafe(no_mangle)] pub fn symmap_signal_alloc => signal_alloc);
 
 extern "C" fn signal_alloc(count: usize, caller: Caller) -> usize {
-    let mut address = 0;
-    checked("symmap_signal_alloc", memory::allocate_signals(count, caller).map(|new| address = new));
-    address
+    address_or_null("symmap_signal_alloc", memory::allocate_signals(count, caller))
 }
 
 #[unsafe(no_mangle)]
@@ -178,6 +176,17 @@ pub extern "C" fn symmap_ptr(address: *const c_void, pe: c_int) -> *mut c_void {
 #[unsafe(no_mangle)]
 pub extern "C" fn symmap_at(buffer: *const c_void, offset: usize) -> *mut c_void {
     pointer(raw::at(buffer as usize, offset))
+}
+
+// These two are arguments of other calls, so their failure ends the job by default, with its own cause.
+#[unsafe(no_mangle)]
+pub extern "C" fn symmap_host_copy(address: usize) -> usize {
+    address_or_null("symmap_host_copy", raw::host_copy(address))
+}
+
+#[unsafe(no_mangle)]
+pub extern "C" fn symmap_device_copy(address: usize) -> usize {
+    address_or_null("symmap_device_copy", raw::device_copy(address))
 }
 
 #[unsafe(no_mangle)]

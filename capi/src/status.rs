@@ -19,6 +19,13 @@ pub unsafe fn fill<T>(place: *mut T, name: &str, call: impl FnOnce() -> Result<T
     call().map(|result| unsafe { place.write(result) })
 }
 
+/// The result of a call that gives an address, and whose failure ends the job unless errors return.
+pub fn address_or_null(function: &str, result: Result<usize>) -> usize {
+    let mut address = 0;
+    status::checked(function, result.map(|found| address = found));
+    address
+}
+
 /// Defines entry points whose arguments go on to one call as they are. Each has the name that its errors give.
 macro_rules! entry_points {
     ($($name:ident $(as $told:literal)? ($($argument:ident: $type:ty),*) = $call:expr;)*) => {$(

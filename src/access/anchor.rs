@@ -1,104 +1,163 @@
-//! A range that is checked once and used many times, as a piece of an exchange is.
+//! The buffers that the pieces of one exchange lie in. They are checked once, and then used many times.
+//!
+//! The directory tells an exchange when such a buffer ends. Memory that has no record there is looked at again whenever the
+//! directory's generation has changed, which takes one look for each stretch of it, however many pieces lie there.
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use super::explain;
-use super::region::{Region, Residence, Span};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::host_mark;
+use super::locate::Located;
+use super::region::Region;
 use super::resolve::Resolver;
-use crate::directory::{self, Holder};
+use crate::directory::{self, Meaning, Provenance, Stage, Used, User, What};
 use crate::error::{Error, Result};
-use crate::ids::Memory;
-use crate::label::Label;
-use crate::{gpu, openmp};
+use crate::ids::DeviceId;
+use crate::memory::registry;
+use crate::placement::tasks;
+use crate::range::merge_overlapping;
 
-/// What the range meant when it was checked.
-pub struct Anchor {
-    origin: usize,
-    reach: Range<isize>,
-    meaning: Meaning,
-    label: Option<&'static Label>,
-    /// How its buffer is freed, if it is a local one that was named by its device address.
-    handle: Option<(usize, Holder)>,
+const CURE: &str = "Free the exchange, and build a new one.";
+
+#[derive(Default)]
+pub struct Anchors {
+    pub user: Arc<User>,
+    buffers: FxHashSet<Used>,
+    /// The pieces in plain memory. The first `sorted` of them are in order, and apart.
+    plain: Vec<Range<usize>>,
+    sorted: usize,
+    /// The device copies that have no record, by the start of their host ranges.
+    unrecorded: FxHashMap<usize, DeviceCopy>,
+    /// The directory's generation at the latest start.
+    checked_in: u64,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-struct Meaning {
+/// A `declare target` global, or a mapping that the hook didn't see made.
+struct DeviceCopy {
+    host: Range<usize>,
     address: usize,
-    /// That of a symmetric buffer, or 0 for a local one. Plain memory has none.
-    generation: Option<u64>,
+    device: DeviceId,
 }
 
-impl Resolver {
-    /// `reach` counts from `origin`, which decides the buffer if it lies in one.
-    fn around(&self, origin: usize, reach: Range<isize>) -> Result<(Meaning, Region)> {
-        let (known, bytes) = (self.find(origin)?, reach.start.abs_diff(reach.end));
-        if known.span.segment.is_some() || known.provenance.is_some() {
-            let region = known.span.around(self.heap, known.index_of(origin), reach)?;
-            return Ok((Meaning { address: region.address, generation: Some(known.span.generation) }, region));
-        }
-        if reach.start != 0 {
-            let lowest = origin.checked_add_signed(reach.start).ok_or_else(|| explain::overflow(bytes))?;
-            return self.around(lowest, 0..bytes as isize);
-        }
-        self.local(origin, bytes).map(|region| (Meaning { address: origin, generation: None }, region))
-    }
-}
-
-impl Anchor {
+impl Anchors {
     /// Checks the bytes that `reach` from `origin`, of which there are at most `isize::MAX`, and gives them.
-    ///
-    /// Unlike a transfer, it knows a local buffer by its device address too, which takes a search, and a GPU's other memory.
-    pub fn new(origin: usize, reach: Range<isize>) -> Result<(Self, Region)> {
+    pub fn add(&mut self, origin: usize, reach: Range<isize>) -> Result<Region> {
         let resolver = Resolver::new()?;
-        let (meaning, mut region) = resolver.around(origin, reach.clone())?;
-        let is_plain = meaning.generation.is_none();
-        let record = {
-            let tables = directory::read();
-            tables.search(if is_plain { origin } else { region.address }).copied()
-        };
-        let by_device_address = record.filter(|_| is_plain);
-        if let Some(record) = by_device_address {
-            let is_on_gpu = openmp::memory_of(record.device).is_ok_and(|memory| memory != Memory::Host);
-            let span = Span::private(
-                record.address,
-                record.bytes,
-                if is_on_gpu { Residence::Gpu } else { Residence::CpuDevice },
-            );
-            region = span.around(resolver.heap, origin - record.address, reach.clone())?;
-        } else if is_plain && let Some(block) = gpu::device_allocation(origin) {
-            let span = Span::private(block.start, block.len(), Residence::Gpu);
-            region = span.around(resolver.heap, origin - block.start, reach.clone())?;
+        let Located { region, named } = resolver.locate(origin, reach.clone())?;
+        let holder = directory::read().id_at(region.address);
+        match holder {
+            Some(id) => self.hold(Used::Record(id)),
+            None => registry::start_of(region.address).into_iter().for_each(|start| self.hold(Used::Block(start))),
         }
-        let handle = by_device_address
-            .filter(|record| record.holder != Holder::Nobody)
-            .map(|record| (record.handle, record.holder));
-        Ok((Self { origin, reach, meaning, label: record.map(|record| record.label), handle }, region))
+        if host_mark::is_marked(named) {
+            return Ok(region);
+        }
+        let Meaning { range, address, what, map, .. } = resolver.meaning(named, 1);
+        match (map, what) {
+            // A map may lie inside another buffer, and either may end first.
+            (Some(id), _) => self.hold(Used::Record(id)),
+            (None, What::Plain) if holder.is_none() => self.plain.push(named..named + reach.start.abs_diff(reach.end)),
+            (None, What::Local(_, device)) => self.note_unrecorded(range, address, device),
+            (None, What::InHeap(record)) if address != range.start => {
+                self.note_unrecorded(range, address, record.device)
+            }
+            (None, _) => {}
+        }
+        Ok(region)
     }
 
-    /// Whether its buffer can go without the directory's generation ending.
-    pub fn is_unwatched(&self) -> bool {
-        self.handle.is_some()
+    fn hold(&mut self, buffer: Used) {
+        if self.buffers.insert(buffer) {
+            directory::add_user(buffer, &self.user);
+        }
     }
 
-    /// Fails unless the range still means the same. `is_used_now` tells that to this thread's `nowait` tasks.
-    pub fn check(&self, is_used_now: bool) -> Result<()> {
-        let resolver = Resolver::new()?;
-        let is_held = |(handle, holder)| directory::read().is_held(handle, holder);
-        let meaning = resolver.around(self.origin, self.reach.clone()).map(|(meaning, _)| meaning);
-        if meaning == Ok(self.meaning) && self.handle.is_none_or(is_held) {
-            return if is_used_now { resolver.local(self.origin, 0).map(drop) } else { Ok(()) };
+    fn note_unrecorded(&mut self, host: Range<usize>, address: usize, device: DeviceId) {
+        self.unrecorded.insert(host.start, DeviceCopy { host, address, device });
+    }
+
+    /// Fails unless every piece's address still means the same. For a start, it also tells this thread's `nowait` tasks.
+    #[inline(always)]
+    pub fn check(&mut self, is_start: bool) -> Result<()> {
+        if let Some(buffer) = self.user.lost_buffer() {
+            return Err(lost(buffer));
         }
-        let cure = "Free the exchange, and build a new one.";
-        if self.meaning.generation.is_none() && self.handle.is_none() {
-            let text = format!(
-                "the piece at {:#x} was plain host memory when it was added, and has been mapped since.",
-                self.origin
-            );
-            return Err(Error::Argument(format!("{text} {cure}")));
+        let generation = directory::generation();
+        if generation != self.checked_in {
+            self.check_unrecorded()?;
+            self.check_plain()?;
+            if is_start {
+                self.tell_tasks();
+                self.checked_in = generation;
+            }
         }
-        let buffer = self.label.map_or_else(|| "a declare target global".into(), ToString::to_string);
-        Err(Error::Freed(format!(
-            "a piece lies in {buffer}, which has been unmapped or freed since the piece was added. {cure}"
-        )))
+        Ok(())
+    }
+
+    fn check_unrecorded(&self) -> Result<()> {
+        for DeviceCopy { host, address, device } in self.unrecorded.values() {
+            let now = directory::meaning(host.start, 1, &|| Some(*device));
+            if matches!(now.what, What::Plain) || now.address.wrapping_add(host.start - now.range.start) != *address {
+                return Err(lost("a declare target global, or a buffer of a target construct"));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_plain(&mut self) -> Result<()> {
+        if self.sorted < self.plain.len() {
+            merge_overlapping(&mut self.plain);
+            self.sorted = self.plain.len();
+        }
+        let mut rest = &self.plain[..];
+        while let Some(piece) = rest.first() {
+            let now = directory::meaning(piece.start, 1, &|| None);
+            // A global that has no device copy is plain memory too.
+            let is_plain =
+                matches!(now.what, What::Plain | What::Local(Provenance::DeclareTarget, _) | What::Ambiguous(_));
+            if !is_plain || now.map.is_some() || (piece.end > now.range.end && directory::read().overlaps(piece)) {
+                return Err(Error::Argument(format!(
+                    "the piece at {:#x} was plain host memory when it was added, and has been mapped since. {CURE}",
+                    piece.start
+                )));
+            }
+            rest = &rest[rest.partition_point(|piece| piece.end <= now.range.end).max(1)..];
+        }
+        Ok(())
+    }
+
+    fn tell_tasks(&self) {
+        if !tasks::are_outstanding() {
+            return;
+        }
+        for buffer in &self.buffers {
+            let &Used::Record(id) = buffer else { continue };
+            let Some(record) = directory::read().record(id).copied() else { continue };
+            let on_host = if record.host == 0 { 0..0 } else { record.host_range() };
+            tasks::note_communication([on_host, record.device_range()], Some(record.label));
+        }
+        for DeviceCopy { host, address, .. } in self.unrecorded.values() {
+            tasks::note_communication([host.clone(), *address..address + host.len()], None);
+        }
+    }
+}
+
+#[cold]
+fn lost(buffer: &str) -> Error {
+    Error::Freed(format!(
+        "a piece lies in {buffer}, which has been unmapped or freed since the piece was added. {CURE}"
+    ))
+}
+
+impl Drop for Anchors {
+    fn drop(&mut self) {
+        // The buffers of an exchange that was left halfway stay in use for good.
+        if self.user.stage() != Stage::Idle {
+            self.user.set_stage(Stage::Abandoned);
+        } else if !self.buffers.is_empty() {
+            directory::remove_user(self.buffers.drain(), &self.user);
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! Communication for callers that name buffers by address. Every check of the arguments comes before the first write.
 
-use super::anchor::Anchor;
+use super::host_mark;
 use super::operations::{self, Cmp, SignalOp};
 use super::quick;
 use super::region::{Region, Word, extents};
@@ -169,24 +169,18 @@ pub fn local(address: usize, bytes: usize) -> Result<Region> {
         Ok(0) => Ok(Region::on_host(resolver.heap, address)),
         // It may be the device address of a local buffer, or from `cudaMalloc`, and those look like plain memory.
         Ok(end) if resolver.heap.is_beside_gpu() || gpu::device_allocation(address).is_some() => {
-            Anchor::new(address, 0..end).map(|(_, region)| region)
+            resolver.locate(address, 0..end).map(|located| located.region)
         }
         _ => resolver.local(address, bytes),
     })
 }
 
-/// This PE's bytes from `address` to the end of its buffer, and their number.
-pub fn rest_of_buffer(address: usize) -> Result<(Region, usize)> {
+/// How many of this PE's bytes there are from `address` to the end of its buffer. Plain memory has no known end.
+pub fn rest_of_buffer(address: usize) -> Result<Option<usize>> {
     let resolver = Resolver::new()?;
-    let known = resolver.find(address)?;
-    if known.span.segment.is_none() && known.provenance.is_none() {
-        return Err(Error::NotMapped(format!(
-            "the table at {address:#x} is not mapped, so its size is unknown. Pass the host address of a mapped buffer, or \
-             a symmetric block."
-        )));
-    }
-    let bytes = known.span.bytes.saturating_sub(known.index_of(address));
-    resolver.local(address, bytes).map(|region| (region, bytes))
+    // The host's copy of a map is as long as the device's.
+    let named = host_mark::unmarked(address);
+    Ok(resolver.buffer_at(named)?.map(|(span, index)| span.bytes.saturating_sub(index)))
 }
 
 /// Where a kernel finds the byte of `pe` that `address` names.

@@ -1,8 +1,9 @@
 //! Why an address or a range won't do. All of this is off the hot path.
 
+use super::host_mark;
 use crate::directory::{self, Provenance};
 use crate::error::Error;
-use crate::ids::Pe;
+use crate::ids::{DeviceId, Pe};
 use crate::openmp;
 use crate::report::{self, Topic};
 
@@ -42,6 +43,21 @@ pub fn asymmetric(address: usize) -> Error {
     local(address, Provenance::Asymmetric)
 }
 
+/// For the symmetric buffer at the device address `address`, which may be paired with the wrong ones.
+#[cold]
+pub fn doubtful(address: usize) -> Error {
+    let tables = directory::read();
+    tables.search(address).and_then(|record| tables.refusal_of_doubtful(record)).unwrap_or_else(|| freed_block(address))
+}
+
+#[cold]
+pub fn several_copies(address: usize, [one, another]: [DeviceId; 2]) -> Error {
+    Error::Argument(format!(
+        "{address:#x} has copies on {one} and on {another}, and none on the default device. Choose one by \
+         omp_set_default_device(), or pass its device address. For the host's bytes, pass symmap_host_copy(address)."
+    ))
+}
+
 /// For an address that is not symmetric, with the reason if it is a device copy's.
 #[cold]
 pub fn refusal(address: usize, provenance: Option<Provenance>) -> Error {
@@ -51,6 +67,11 @@ pub fn refusal(address: usize, provenance: Option<Provenance>) -> Error {
 /// For an address that is no host address of a map.
 #[cold]
 pub fn not_symmetric(address: usize) -> Error {
+    if host_mark::is_marked(address) {
+        return Error::NotSymmetric(
+            "a result of symmap_host_copy() can only be the local side: no peer reaches a host's copy.".into(),
+        );
+    }
     let tables = directory::read();
     if let Some(record) = tables.search(address) {
         return local(address, record.provenance);

@@ -26,6 +26,11 @@ pub struct Known {
     pub(super) is_unannounced: bool,
     /// Whether `SYMMAP_STRICT` has still to see if, as the remote side, it could mean a buffer that lies before it.
     pub(super) may_be_ambiguous: bool,
+    /// Whether it is the host's address of a `declare target` global or of a small map, which a program may well be using on
+    /// the host.
+    pub(super) is_parameter_block: bool,
+    /// Whether it is the host's address of a struct of which only some members are mapped.
+    pub(super) has_gaps: bool,
 }
 
 impl Vacant for Known {
@@ -37,10 +42,18 @@ impl Vacant for Known {
         provenance: None,
         is_unannounced: false,
         may_be_ambiguous: false,
+        is_parameter_block: false,
+        has_gaps: false,
     };
 }
 
 impl Known {
+    /// Whether it is no buffer that symmap knows.
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        self.span.segment.is_none() && self.provenance.is_none()
+    }
+
     #[inline(always)]
     pub fn index_of(&self, address: usize) -> usize {
         address.wrapping_add(self.shift) - self.span.address

@@ -6,7 +6,10 @@
 
 mod anchor;
 pub mod by_address;
+pub mod copies;
 mod explain;
+pub mod host_mark;
+mod locate;
 mod memo;
 mod operations;
 mod quick;
@@ -15,7 +18,7 @@ mod reference_form;
 mod region;
 mod resolve;
 
-pub use anchor::Anchor;
+pub use anchor::Anchors;
 pub use operations::{
     Cmp, SignalOp, atomic, compare_swap_half, signal, test, transfer, transfer_and_signal, wait_any, wait_until,
 };

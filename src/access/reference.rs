@@ -23,7 +23,7 @@ pub fn of(address: usize) -> Result<Words> {
     let start = meaning.address + (address - meaning.range.start);
     // A map may be a part of a block, and a block goes on past its last byte.
     // Of a map that its thread has yet to list, the directory knows only the byte that it was asked for.
-    let length = if meaning.is_stable || meaning.range.len() > 1 { meaning.range.len() } else { record.bytes };
+    let length = if meaning.map.is_some() || meaning.range.len() > 1 { meaning.range.len() } else { record.bytes };
     let end = (meaning.address + length).min(record.address + record.bytes);
     known.span.region(resolver.heap, known.index_of(address), 0, resolver.heap.my_pe)?;
     to(resolver.heap, &record, start, end.saturating_sub(start))

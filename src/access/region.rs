@@ -8,7 +8,8 @@ use crate::agreement::{NO_SLOT, SizeSlot};
 use crate::directory::{Arena, Record};
 use crate::error::{Error, Result};
 use crate::heap::Heap;
-use crate::ids::{Memory, Pe};
+use crate::ids::{DeviceId, Memory, Pe};
+use crate::openmp;
 use crate::report::Topic;
 use crate::transport::{Rows, Segment};
 
@@ -22,11 +23,16 @@ pub enum Residence {
 }
 
 impl Residence {
+    /// That of the local buffers of an offload device.
+    pub(super) fn on(device: DeviceId) -> Self {
+        if openmp::memory_of(device).is_ok_and(|memory| memory != Memory::Host) { Self::Gpu } else { Self::CpuDevice }
+    }
+
     /// That of the buffers in a window of the heap.
     pub(super) fn of(heap: &Heap, window: &Segment) -> Self {
         match window.memory() {
             Memory::Cuda(_) => Self::Gpu,
-            Memory::Host if heap.viewing_device().is_some() => Self::CpuDevice,
+            Memory::Host if heap.has_device() => Self::CpuDevice,
             Memory::Host => Self::Host,
         }
     }
@@ -67,6 +73,8 @@ pub struct Word {
 
 /// In place of the slot of a buffer that no other PE has.
 const ALONE: SizeSlot = NO_SLOT - 1;
+/// In place of the slot of a buffer whose block may hold another array on other PEs.
+const DOUBTFUL: SizeSlot = NO_SLOT - 2;
 
 /// The generation of a buffer, a PE, and the size that has come from there over the network.
 type PeerSize = ((u64, Pe), usize);
@@ -102,8 +110,12 @@ impl Span {
     /// The buffer is in no window.
     pub fn in_heap(heap: &Heap, &Record { address, bytes, share, .. }: &Record) -> Self {
         let (share, segment) = share.zip(heap.routes.segment_of(address)).expect("the buffer is in a window");
-        let (least_bytes, generation) = (share.least_bytes, share.generation);
-        let slot = if share.arena == Arena::Asymmetric { ALONE } else { share.block.slot };
+        let generation = share.generation;
+        let (slot, least_bytes) = match share.arena {
+            Arena::Asymmetric => (ALONE, 0),
+            _ if share.is_doubtful => (DOUBTFUL, 0),
+            _ => (share.block.slot, share.least_bytes),
+        };
         let residence = match share.arena {
             Arena::Signals => Residence::Host,
             _ => Residence::of(heap, segment),
@@ -146,6 +158,9 @@ impl Span {
         }
         if self.slot == ALONE {
             return Err(explain::asymmetric(self.address));
+        }
+        if self.slot == DOUBTFUL {
+            return Err(explain::doubtful(self.address));
         }
         PEER_SIZES.with(|known| {
             let place = &known[(self.slot as usize * 7 + pe.0) % known.len()];

@@ -2,13 +2,16 @@
 //!
 //! Each thread remembers the directory's answers for one generation, so a repeated transfer takes no lock.
 
+use std::ops::Range;
+
 use super::explain;
+use super::host_mark::{self, MARK, MARKED};
 use super::memo::{Known, Memo};
 use super::region::{Region, Residence, Span};
-use crate::directory::{self, Meaning, Provenance, What};
+use crate::directory::{self, Meaning, Provenance, Record, What, intersection};
 use crate::error::Result;
 use crate::heap::{self, Heap};
-use crate::ids::{DeviceId, Memory, Pe};
+use crate::ids::Pe;
 use crate::openmp;
 use crate::placement::tasks;
 use crate::range::Vacant;
@@ -16,6 +19,9 @@ use crate::report::{self, Topic};
 
 /// No program has data below this address, so one there is a null pointer, perhaps with an index.
 const LOWEST: usize = 4096;
+
+/// A map of at most this size is taken for a scalar or a block of parameters.
+const LARGEST_PARAMETER_BLOCK: usize = 4 << 10;
 
 /// The look-ups of one call.
 pub struct Resolver {
@@ -55,60 +61,97 @@ impl Resolver {
         let recalled = self.memo.recall(address, address).filter(|known| !known.is_unannounced);
         let known = recalled.map_or_else(|| self.look_up(address, bytes, true), Ok)?;
         let (span, index) = (known.span, known.index_of(address));
-        if span.segment.is_none() && known.provenance.is_none() && index.saturating_add(bytes) > span.bytes {
+        if known.is_plain() && index.saturating_add(bytes) > span.bytes {
             return self.plain_beyond_its_gap(address, bytes);
         }
         span.region(self.heap, index, bytes, self.heap.my_pe)
     }
 
-    /// The directory's answer, on the device whose view counts first: the heap's, or before it has one, the default.
+    /// The directory's answer, for this thread's default device.
     pub fn meaning(&self, address: usize, bytes: usize) -> Meaning {
-        let device = self.heap.viewing_device().or_else(|| openmp::default_device().ok()).unwrap_or(DeviceId(0));
-        directory::meaning(device, address, bytes)
+        directory::meaning(address, bytes, &openmp::default_offload_device)
     }
 
-    #[cold]
-    fn look_up(&self, address: usize, bytes: usize, is_local_side: bool) -> Result<Known> {
-        if address < LOWEST {
+    /// What is known of `address`, and the addresses of which that may be remembered.
+    fn identify(&self, address: usize, bytes: usize) -> Result<(Known, Option<Range<usize>>)> {
+        let (heap, mut known) = (self.heap, Known::VACANT);
+        if host_mark::unmarked(address) < LOWEST {
             return Err(explain::null());
         }
-        let (heap, mut known) = (self.heap, Known::VACANT);
-        let Meaning { mut range, address: start, what, is_stable } = self.meaning(address, bytes);
+        if host_mark::is_marked(address) {
+            let marked = MARK + LOWEST..MARKED.end;
+            known.span = Span::on_host(LOWEST, marked.len());
+            known.shift = MARK.wrapping_neg();
+            return Ok((known, Some(marked)));
+        }
+        let Meaning { range, address: start, what, mut stable, map } = self.meaning(address, bytes);
         known.shift = start.wrapping_sub(range.start);
+        let is_global = matches!(what, What::Local(Provenance::DeclareTarget, _));
+        let is_small_map = map.is_some() && range.len() <= LARGEST_PARAMETER_BLOCK;
+        known.is_parameter_block = known.shift != 0 && (is_global || is_small_map);
+        known.has_gaps = map.is_some_and(|id| !directory::read().gaps_of(id).is_empty());
+        let is_in_window = |address| heap.routes.segment_of(address).is_some();
         match what {
+            What::Ambiguous(devices) => return Err(explain::several_copies(address, devices)),
             What::InHeap(record) => {
                 known.span = Span::in_heap(heap, &record);
                 known.provenance = record.is_asymmetric().then_some(Provenance::Asymmetric);
-                if known.shift != 0 && is_local_side {
-                    tasks::note_communication(range.clone(), record.label);
-                }
-                known.is_unannounced = known.shift != 0 && !is_local_side && tasks::are_outstanding();
                 let is_watchful =
                     known.shift != 0 && heap.settings.strict && !report::has_warned(Topic::AmbiguousAddress);
                 known.may_be_ambiguous = is_watchful && directory::read().reaching(range.start).next().is_some();
             }
-            _ if [address, address.wrapping_add(known.shift)]
-                .into_iter()
-                .any(|at| heap.routes.segment_of(at).is_some()) =>
-            {
+            _ if is_in_window(address) || is_in_window(address.wrapping_add(known.shift)) => {
                 return Err(explain::freed_block(address));
             }
             What::Local(provenance, device) => {
-                let is_on_gpu = openmp::memory_of(device).is_ok_and(|memory| memory != Memory::Host);
-                let residence = if is_on_gpu { Residence::Gpu } else { Residence::CpuDevice };
-                (known.span, known.provenance) = (Span::private(start, range.len(), residence), Some(provenance));
+                known.span = Span::private(start, range.len(), Residence::on(device));
+                known.provenance = Some(provenance);
             }
             What::Plain => {
-                range = range.start.max(LOWEST)..range.end.min(isize::MAX as usize).max(address.saturating_add(1));
+                let mut range = range.start.max(LOWEST)..range.end.min(MARK).max(address.saturating_add(1));
                 for window in heap.routes.segments().map(|segment| segment.addresses()) {
-                    range = if window.start > address {
-                        range.start..range.end.min(window.start)
-                    } else {
-                        range.start.max(window.end)..range.end
-                    };
+                    let beside = if window.start > address { 0..window.start } else { window.end..usize::MAX };
+                    range = intersection(&range, &beside);
                 }
-                known.span = Span::private(range.start, range.len(), Residence::Host);
+                known.span = Span::on_host(range.start, range.len());
+                // Beyond the marked addresses there is nothing worth remembering.
+                stable = stable.filter(|_| address < MARK).map(|stable| intersection(&stable, &range));
             }
+        }
+        Ok((known, stable))
+    }
+
+    /// Tells this thread's `nowait` tasks of the buffer that `address` names, if it `is_local_side`. Gives the addresses around it
+    /// that need no telling of their own.
+    fn announce(&self, address: usize, known: &Known, is_local_side: bool) -> Range<usize> {
+        let (record, around) = {
+            let tables = directory::read();
+            let record = tables.search(address.wrapping_add(known.shift)).copied();
+            // The device address of a local buffer looks like plain memory.
+            let around = match (known.is_plain(), &record) {
+                (false, _) => 0..usize::MAX,
+                (true, Some(record)) => record.device_range(),
+                (true, None) => tables.between_local_buffers(address),
+            };
+            (record, around)
+        };
+        if is_local_side && (record.is_some() || !known.is_plain()) {
+            let on_device = known.span.address..known.span.address + known.span.bytes;
+            let on_device = record.as_ref().map_or(on_device, Record::device_range);
+            let named = on_device.start.wrapping_sub(known.shift)..on_device.end.wrapping_sub(known.shift);
+            let on_host = record.filter(|record| record.host != 0).map_or(named, |record| record.host_range());
+            tasks::note_communication([on_host, on_device], record.map(|record| record.label));
+        }
+        around
+    }
+
+    #[cold]
+    fn look_up(&self, address: usize, bytes: usize, is_local_side: bool) -> Result<Known> {
+        let (heap, (mut known, mut stable)) = (self.heap, self.identify(address, bytes)?);
+        if !host_mark::is_marked(address) && tasks::are_outstanding() {
+            let announced = self.announce(address, &known, is_local_side);
+            stable = stable.map(|stable| intersection(&stable, &announced));
+            known.is_unannounced = !is_local_side;
         }
         let Span { address: first, bytes, least_bytes, residence, .. } = known.span;
         let is_watched = heap.settings.stats || (heap.settings.strict && residence == Residence::CpuDevice);
@@ -121,8 +164,7 @@ impl Resolver {
             local_end: end_after(bytes, residence != Residence::Gpu && !known.is_unannounced),
             ..known
         };
-        // Until the heap has a device, the answer depends on the default one, which may change at any time.
-        if is_stable && (heap.viewing_device().is_some() || openmp::runtime().is_none()) {
+        if let Some(range) = stable {
             self.memo.remember(range, known);
         }
         Ok(known)
@@ -131,10 +173,7 @@ impl Resolver {
     /// Plain host memory is known only up to the next thing that might be mapped.
     #[cold]
     fn plain_beyond_its_gap(&self, address: usize, bytes: usize) -> Result<Region> {
-        let end = address
-            .checked_add(bytes)
-            .filter(|&end| end <= isize::MAX as usize)
-            .ok_or_else(|| explain::overflow(bytes))?;
+        let end = address.checked_add(bytes).filter(|&end| end <= MARK).ok_or_else(|| explain::overflow(bytes))?;
         if directory::read().overlaps(&(address..end)) {
             return Err(explain::partly_mapped(address, bytes));
         }

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::ops::Range;
 
 use super::slots::SizeSlot;
 use crate::digest::mix;
+use crate::label::Variable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
@@ -25,6 +27,12 @@ pub struct HeapBlock {
     pub offset: u64,
     pub length: u64,
     pub slot: SizeSlot,
+}
+
+impl HeapBlock {
+    pub fn offsets(self) -> Range<u64> {
+        self.offset..self.offset + self.length
+    }
 }
 
 /// One buffer that a call asks for.
@@ -48,8 +56,8 @@ pub struct Call<'a> {
     pub place: u64,
     /// Whether `place` comes from a source line, so that different places are surely different constructs.
     pub has_line: bool,
-    /// Whether it is in a `single`, where the order of the constructs may be chance.
-    pub is_in_single: bool,
+    /// What the PEs compare of a map, beyond any other allocation.
+    pub map: Option<Map>,
     /// Stands for the compiler, which decides the order of the items.
     pub compiler: u64,
     /// Stands for the construct's new list items, and for which of them comes first here.
@@ -60,6 +68,30 @@ pub struct Call<'a> {
     pub name: &'a dyn Fn(usize) -> String,
 }
 
+/// What a map adds to its [`Call`].
+#[derive(Clone, Copy, Default)]
+pub struct Map {
+    /// What tells its first item from the program's other arrays, if anything does.
+    pub variable: Option<Variable>,
+    /// How many new items its construct has, with those that have their blocks already.
+    pub items: usize,
+    /// Whether it is in a `single`, where the order of the constructs may be chance.
+    pub is_in_single: bool,
+    /// Whether the program has opened a symmetric scope for it, and so says that other PEs may be in other constructs.
+    pub is_in_explicit_scope: bool,
+    /// Whether it copies data to a new buffer.
+    pub copies_in: bool,
+}
+
+/// A symmetric buffer that a larger one seems to have replaced, as when a vector grows.
+#[derive(Clone, Copy)]
+pub struct Replacement {
+    pub old_offset: u64,
+    pub new_offset: u64,
+    /// That of the new buffer.
+    pub name: &'static (dyn Display + Sync),
+}
+
 /// What a PE has done alone since the PEs last met.
 #[derive(Default)]
 pub struct Recent {
@@ -67,8 +99,8 @@ pub struct Recent {
     pub freed: Vec<HeapBlock>,
     /// How often it has passed each list item as empty, by the item's key.
     pub empty_items: BTreeMap<u64, u64>,
-    /// The offset and the name of a block that the latest allocation seems to have replaced, as when a vector grows.
-    pub replaced: Option<(u64, &'static (dyn Display + Sync))>,
+    /// The buffer that the latest allocation has replaced.
+    pub replaced: Option<Replacement>,
     /// Whether it has freed a buffer that there are references to.
     pub has_ended_references: bool,
 }
@@ -80,7 +112,7 @@ impl<'a> Call<'a> {
             items: &[],
             place: 0,
             has_line: false,
-            is_in_single: false,
+            map: None,
             compiler: 0,
             list: 0,
             describe,
@@ -95,7 +127,8 @@ impl<'a> Call<'a> {
     /// Equal on all PEs when there is nothing to judge.
     pub(super) fn identity(&self, recent: &Recent) -> u64 {
         let empty_items = recent.empty_items.iter().filter(|_| !self.items.is_empty());
-        let words = [self.place, self.list].into_iter().chain(self.items.iter().map(|item| item.lead));
+        let map = self.map.map_or(0, |map| map.variable.map_or(0, |it| it.name) << 1 | u64::from(map.copies_in));
+        let words = [self.place ^ map, self.list].into_iter().chain(self.items.iter().map(|item| item.lead));
         words.chain(empty_items.map(|(&key, &count)| mix(key, count))).fold(mix(0, self.operation as u64), mix)
     }
 }

@@ -17,6 +17,7 @@ pub const MAX_ROUNDS: usize = 32;
 /// a meeting and one that has come with data both learn of the other. The lowest three are those of [`Group::compare`].
 const HAS_DATA_CALL: u64 = 8;
 const CALLS_DIFFER: u64 = 16;
+const WANTS_MEETING: u64 = 32;
 
 /// Which message is meant. A mailbox is used again two epochs later, when its reader has surely finished.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -107,30 +108,42 @@ impl<M: Mesh> Group<M> {
         cube.twin().map_or(Ok(()), |twin| mesh.pass(twin, last_turn, Some(words), None).map(drop))
     }
 
-    /// The first step of a collective call on data, with which `length` words ride along. Gives those, merged, if
-    /// every PE is in a call of this `identity`. A PE that can't make its call has none.
+    /// The first step of a collective call on data, with which `length` words ride along, to be merged into the
+    /// [`cargo`](Self::cargo). A PE that can't make its call has no `identity`.
+    ///
+    /// Gives nothing unless every PE is in a call of this identity, and then whether any `wants_meeting`.
     #[inline]
     pub fn call(
         &mut self,
         identity: Option<u64>,
-        length: usize,
-        fill: impl FnOnce(&mut [u64]),
+        wants_meeting: bool,
+        (length, fill): (usize, impl FnOnce(&mut [u64])),
         merge: impl Fn(&mut [u64], &[u64]),
-    ) -> Result<Option<&[u64]>> {
+    ) -> Result<Option<bool>> {
         let mut words = std::mem::take(&mut self.outgoing);
+        let flag = |flag, is_set: bool| if is_set { flag } else { 0 };
+        let flags = HAS_DATA_CALL | flag(CALLS_DIFFER, identity.is_none()) | flag(WANTS_MEETING, wants_meeting);
+        let is_sound = |flags: u64| flags & !WANTS_MEETING == HAS_DATA_CALL;
         words.clear();
-        words.extend([HAS_DATA_CALL | if identity.is_none() { CALLS_DIFFER } else { 0 }, identity.unwrap_or(0)]);
+        words.extend([flags, identity.unwrap_or(0)]);
         words.resize(2 + length, 0);
         fill(&mut words[2..]);
         let result = self.reduce(&mut words, |ours, theirs| {
-            let is_alike = (theirs[0], theirs[1], theirs.len()) == (ours[0], ours[1], ours.len());
+            let is_alike = is_sound(theirs[0]) && (theirs[1], theirs.len()) == (ours[1], ours.len());
             ours[0] |= theirs[0] | if is_alike { 0 } else { CALLS_DIFFER };
-            if ours[0] == HAS_DATA_CALL {
+            if is_sound(ours[0]) {
                 merge(&mut ours[2..], &theirs[2..]);
             }
         });
         self.outgoing = words;
-        result.map(|()| (self.outgoing[0] == HAS_DATA_CALL).then(|| &self.outgoing[2..]))
+        let flags = result.map(|()| self.outgoing[0])?;
+        Ok(is_sound(flags).then_some(flags & WANTS_MEETING != 0))
+    }
+
+    /// The words that the latest [`call`](Self::call) has merged.
+    #[inline]
+    pub fn cargo(&self) -> &[u64] {
+        &self.outgoing[2..]
     }
 
     fn reduce_each(&mut self, words: &mut [u64], merge: impl Fn(u64, u64) -> u64) -> Result<()> {

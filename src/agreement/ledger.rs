@@ -4,7 +4,7 @@ use super::call::{Call, Extent, HeapBlock, Operation, Recent};
 use super::frees::Pending;
 use super::group::{Group, Mesh};
 use super::slots::{NO_SLOT, SizeSlot, SizeSlots};
-use super::verdict::Judge;
+use super::verdict::{Growth, Judge, Verdict};
 use crate::digest::mix;
 use crate::error::{Error, Result};
 use crate::range::{Idle, RangeAllocator};
@@ -30,8 +30,8 @@ pub struct Limits {
 
 /// What the PEs know after they have met.
 pub struct Met {
-    /// These three are of the call's first item.
-    lead: u64,
+    verdict: Verdict,
+    /// These two are of the call's first item.
     least_bytes: u64,
     most_bytes: u64,
     /// Whether all are in the same construct, with the same items, and then with the same sizes for the later ones.
@@ -49,9 +49,13 @@ pub struct Agreement<M> {
     pending: Pending,
     /// The blocks of the latest allocation.
     pub placed: Vec<Placed>,
-    /// These two are set by a meeting, alike on every PE, and cleared by whoever acts on them.
+    /// Why those may be the wrong pairs, and whether any PE copies data into its own.
+    pub doubt: Option<String>,
+    pub copies_in: bool,
+    /// These three are set by a meeting, alike on every PE, and cleared by whoever acts on them.
     pub has_released: bool,
     pub have_references_ended: bool,
+    pub growth: Option<Growth>,
     pub idle: Idle,
 }
 
@@ -74,6 +78,9 @@ impl<M: Mesh> Agreement<M> {
             limits,
             pending: Pending::default(),
             placed: Vec::new(),
+            doubt: None,
+            copies_in: false,
+            growth: None,
             has_released: false,
             have_references_ended: false,
             idle: Idle::default(),
@@ -99,27 +106,36 @@ impl<M: Mesh> Agreement<M> {
 
         self.have_references_ended |= std::mem::take(&mut recent.has_ended_references);
         // If all have freed the same blocks since they last met, those are free everywhere, and no pending one has become so.
+        let mut growth = Ok(());
         if !is_same_frees {
-            let (new, replaced) = (recent.freed.len() as u64, recent.replaced.map_or(u64::MAX, |(offset, _)| offset));
+            let (new, replaced) = (recent.freed.len() as u64, recent.replaced.map_or(u64::MAX, |it| it.old_offset));
             let [totals, news, replaced, ends] =
                 self.group.spreads([self.pending.len() as u64 + new, new, replaced, ends])?;
             self.have_references_ended |= ends.high.0 == 1;
-            if replaced.differs() && replaced.high.0 != u64::MAX {
-                self.judge.growth(&mut self.group, recent, replaced)?;
+            // Every PE has replaced one if the highest is an offset.
+            if let Some(ours) = recent.replaced.filter(|_| replaced.differs() && replaced.high.0 != u64::MAX) {
+                growth = self.judge.growth(&mut self.group, ours, replaced).map(|growth| self.growth = Some(growth));
             }
             self.pending.settle(&mut self.group, &mut recent.freed, totals, news)?;
         }
         self.release(&mut recent.freed);
+        growth?;
 
-        let is_plain = is_same_call && call.operation != Operation::Refuse;
-        let lead = if is_plain { call.first().lead } else { self.judge.calls(&mut self.group, call, recent)? };
-        Ok(Met { lead, least_bytes, most_bytes, is_same_call, is_same_later })
+        if is_same_call && matches!(call.operation, Operation::Barrier | Operation::Finalize) {
+            self.judge.note_in_step();
+        }
+        let verdict = if is_same_call && call.operation != Operation::Refuse && !self.judge.is_out_of_step() {
+            Verdict { lead: call.first().lead, doubt: None, copies_in: call.map.is_some_and(|map| map.copies_in) }
+        } else {
+            self.judge.calls(&mut self.group, call, recent)?
+        };
+        Ok(Met { verdict, least_bytes, most_bytes, is_same_call, is_same_later })
     }
 
     /// Finds out why not all PEs could begin one call on data. Collective.
     #[cold]
     pub fn dispute(&mut self, call: &Call, recent: &Recent) -> Error {
-        self.judge.calls(&mut self.group, call, recent).expect_err("the calls differ, or one is refused")
+        self.judge.calls(&mut self.group, call, recent).err().expect("the calls differ, or one is refused")
     }
 
     /// Meets the other PEs for an allocation, and puts in `self.placed` the blocks of all the call's items or, where
@@ -159,7 +175,10 @@ impl<M: Mesh> Agreement<M> {
             if slot == NO_SLOT { Ok(()) } else { publish(slot, bytes) }
         };
         add(self, call.first(), true)?;
-        let Met { lead, least_bytes, most_bytes, is_same_call, is_same_later } = self.meet(call, recent)?;
+        let Met { verdict: Verdict { lead, doubt, copies_in }, least_bytes, most_bytes, is_same_call, is_same_later } =
+            self.meet(call, recent)?;
+        self.doubt = doubt;
+        self.copies_in = copies_in;
         self.placed[0] = Placed { lead, least_bytes, most_bytes, ..self.placed[0] };
         if !is_same_call {
             return Ok(false);

@@ -17,8 +17,9 @@ mod simulation;
 mod slots;
 mod verdict;
 
-pub use call::{Call, Extent, HeapBlock, Operation, Recent};
+pub use call::{Call, Extent, HeapBlock, Map, Operation, Recent, Replacement};
 pub use cube::Cube;
 pub use group::{Group, MAX_CARGO, MAX_ROUNDS, MAX_WORDS, Mesh, Turn};
 pub use ledger::{ALIGNMENT, Agreement, Limits, Placed, SIGNALS_START, block_length};
 pub use slots::{NO_SLOT, SizeSlot};
+pub use verdict::Growth;

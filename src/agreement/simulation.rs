@@ -251,32 +251,31 @@ fn frees_in_opposite_orders_cost_the_same_each_and_give_all_blocks_back() {
     });
 }
 
-/// The warnings that all of 5 PEs get from two allocations, to which PE 3 brings `odd` and the others `usual`.
-fn warnings(usual: fn() -> Recent, odd: fn() -> Recent, call: fn(usize) -> Call<'static>) -> Vec<String> {
+/// The doubt of each allocation, which all of 5 PEs share. For each, PE 3 and the others have passed the empty items of these keys.
+fn doubts(empty_items: &[[&[u64]; 2]], call: fn(usize) -> Call<'static>) -> Vec<Option<String>> {
     let all = job(5, 0, large, |me, mut agreement| {
-        for _ in 0..2 {
-            agreement.allocate(&call(me), &mut if me == 3 { odd() } else { usual() }, |_, _| Ok(())).unwrap();
-        }
-        agreement.judge.warnings
+        let doubt = |[odd, usual]: &[&[u64]; 2]| {
+            let empty_items = if me == 3 { odd } else { usual }.iter().map(|&key| (key, 1)).collect();
+            agreement.allocate(&call(me), &mut Recent { empty_items, ..Recent::default() }, |_, _| Ok(())).unwrap();
+            agreement.doubt.take()
+        };
+        empty_items.iter().map(doubt).collect::<Vec<_>>()
     });
-    assert!(all.iter().all(|warnings| *warnings == all[0]));
+    assert!(all.iter().all(|doubts| *doubts == all[0]));
     all[0].clone()
 }
 
 #[test]
-fn an_item_that_was_empty_on_some_pes_is_named_once() {
+fn pairs_are_doubtful_from_an_item_that_was_empty_on_some_pes_until_all_have_passed_as_many() {
     const ITEMS: [Extent; 2] = [Extent { key: 1, ..of(8) }, Extent { key: 2, ..of(8) }];
-    fn empty<const KEY: u64>() -> Recent {
-        Recent { empty_items: [(KEY, 1)].into(), ..Recent::default() }
-    }
-    let [text] = &warnings(Recent::default, empty::<2>, |_| allocation(&ITEMS))[..] else { panic!("not one warning") };
-    assert!(text.starts_with("item 1 was empty on PE 3, but not on PE 0."), "{text}");
+    let found = doubts(&[[&[2], &[]], [&[], &[]], [&[], &[1]], [&[], &[]]], |_| allocation(&ITEMS));
+    let [Some(first), Some(second), None, None] = &found[..] else { panic!("{found:?}") };
+    assert!(first.starts_with("item 1 was empty on PE 3, but not on PE 0.") && first == second, "{found:?}");
     // PE 3 has gone on to another construct.
     let ahead = |me| if me == 3 { Call { place: 1, ..allocation(&ITEMS[1..]) } } else { allocation(&ITEMS[..1]) };
-    assert_eq!(warnings(Recent::default, empty::<1>, ahead).len(), 1);
+    assert!(doubts(&[[&[1], &[]]], ahead)[0].is_some());
     // It was empty on all, or nobody allocates for it.
-    assert_eq!(warnings(empty::<2>, empty::<2>, |_| allocation(&ITEMS)), [""; 0]);
-    assert_eq!(warnings(Recent::default, empty::<7>, |_| allocation(&ITEMS)), [""; 0]);
+    assert_eq!(doubts(&[[&[2], &[2]], [&[7], &[]]], |_| allocation(&ITEMS)), [None, None]);
 }
 
 #[test]
@@ -317,7 +316,8 @@ fn a_sum_has_the_same_bits_on_every_pe_and_counts_each_once() {
                 ours[0] = (f64::from_bits(ours[0]) - f64::from_bits(theirs[0])).to_bits();
                 ours[1] += theirs[1];
             };
-            agreement.group.call(Some(1), 2, fill, merge).unwrap().unwrap().to_vec()
+            assert_eq!(agreement.group.call(Some(1), me == n_pes - 1, (2, fill), merge), Ok(Some(true)));
+            agreement.group.cargo().to_vec()
         });
         assert!(sums.iter().all(|sum| *sum == [sums[0][0], (1 << n_pes) - 1]), "{sums:?}");
     }
@@ -336,7 +336,7 @@ fn whichever_pe_is_in_another_call_all_are_told() {
                 1 => (Operation::Data, Some(2), 9),
                 _ => (Operation::Refuse, None, 0),
             };
-            assert_eq!(agreement.group.call(identity, length, |_| (), |_, _| ()), Ok(None));
+            assert_eq!(agreement.group.call(identity, false, (length, |_| ()), |_, _| ()), Ok(None));
             agreement.dispute(&Call { list: identity.unwrap_or(0), ..Call::plain(operation, &describe) }, &recent)
         });
         assert!(errors.iter().all(|error| *error == errors[0] && error.to_string().contains(&format!("PE {odd_one}"))));

@@ -54,8 +54,9 @@ fn allocate(place: Result<Place>, holder: Holder, wanted: Wanted) -> Result<Reco
         .map_err(|why| Error::OutOfMemory(format!("can't allocate {label}, {size}: {}", why.explain())))
 }
 
-fn device_copy(place: Result<Place>, host: &Range<usize>, label: &'static Label) -> Result<Record> {
-    allocate(place, Holder::Construct, Wanted { host: host.start, ..Wanted::plain(host.len(), label) })
+fn device_copy(place: Result<Place>, host: &Range<usize>, _: MapType, label: &'static Label) -> Result<(Record, bool)> {
+    let wanted = Wanted { host: host.start, ..Wanted::plain(host.len(), label) };
+    allocate(place, Holder::Construct, wanted).map(|record| (record, false))
 }
 
 impl<'a> Asymmetric<'a> {

@@ -119,15 +119,15 @@ impl<T: Pod> Buffer<'_, T> {
         Self { span, len, heap, owns_block: record.holder == Holder::Program, borrows: PhantomData }
     }
 
-    /// The barrier keeps a fast peer's put from being overwritten.
+    /// Collective, which keeps a fast peer's put from being overwritten.
+    #[track_caller]
     fn zeroed(self) -> Result<Self> {
-        self.clear().and_then(|()| self.heap.barrier()).map(|()| self)
+        let cleared = self.clear().and_then(|()| self.heap.routes.quiet());
+        self.heap.all_succeed(cleared, Label::at_location(Location::caller())).map(|()| self)
     }
 
     pub(super) fn clear(&self) -> Result<()> {
-        let zeros = vec![T::zeroed(); self.len.min((1usize << 20).div_ceil(size_of::<T>()))];
-        let clear = |start| self.write(start, &zeros[..zeros.len().min(self.len - start)]);
-        (0..self.len).step_by(zeros.len().max(1)).try_for_each(clear)
+        self.heap.zero(self.span.address()..self.span.address() + bytes_of::<T>(self.len))
     }
 
     /// The number of elements on this PE.

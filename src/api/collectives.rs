@@ -7,7 +7,7 @@ use crate::access::Region;
 use crate::error::{Error, Result};
 use crate::heap::{self, Heap};
 use crate::ids::Pe;
-use crate::patterns::update::{Integers, Updates};
+use crate::patterns::update::{Integers, TableSize, Updates};
 use crate::patterns::{self, Number, Op, Operator, atomic, collectives};
 
 fn check_len(name: &str, len: usize, wanted: usize) -> Result<()> {
@@ -108,7 +108,7 @@ impl Runtime {
             );
             Ok(Updates {
                 table: region,
-                table_bytes: table.bytes,
+                table_size: TableSize::Bytes(table.bytes),
                 operator: Operator::on::<T>(op)?,
                 count,
                 pes,

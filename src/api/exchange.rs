@@ -2,7 +2,7 @@ use super::array::Array;
 use super::piece::Piece;
 use super::runtime::Runtime;
 use super::side::bytes_of;
-use crate::access::Span;
+use crate::access::{Anchors, Span};
 use crate::error::{Error, Result};
 use crate::ids::Pe;
 use crate::patterns::exchange::{self, Side};
@@ -88,9 +88,9 @@ impl<A: Array> Exchange<'_, A> {
 
     fn add(&mut self, side: Side, pe: Option<Pe>, tag: i32, piece: Piece) -> Result<()> {
         let pe = pe.map_or(-1, |Pe(pe)| pe.try_into().unwrap_or(i64::MAX));
-        let locate = |reach| {
+        let locate = |_: &mut Anchors, reach| {
             let (_, span) = self.arrays.get(piece.array).ok_or_else(|| no_array(piece.array, self.arrays.len()))?;
-            Ok((None, span.around(self.runtime.heap, bytes_of::<A::Element>(piece.first), reach)?))
+            span.around(self.runtime.heap, bytes_of::<A::Element>(piece.first), reach)
         };
         // SAFETY: a start checks that the array is still there, and it is then neither lent nor freed until the wait.
         unsafe { self.inner.add((side, pe, tag), || piece.shape::<A::Element>(), locate) }

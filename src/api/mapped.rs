@@ -8,13 +8,14 @@ use super::atomics::Atomics;
 use super::buffer::Buffer;
 use super::runtime::Runtime;
 use super::side::whole_as_side;
-use crate::directory::{Holder, Record};
+use crate::directory::{self, Holder, Record};
 use crate::error::{Error, Result};
-use crate::heap::{self, Heap, Place};
+use crate::heap::{self, Heap, List, Place, Wanted};
 use crate::hook::{self, MapType};
 use crate::ids::DeviceId;
 use crate::label::Label;
 use crate::openmp;
+use crate::placement::scope;
 
 /// A slice that is mapped, as by `target data`, for as long as this guard lives.
 ///
@@ -65,10 +66,11 @@ impl Runtime {
     /// Maps `host` on the heap's offload device, or if it has none yet, on the default one. A program that links
     /// no libomptarget opens it here. Collective; the length may differ between PEs.
     ///
-    /// The copy to the device comes after the PEs have met, so synchronise before a peer touches the buffer.
+    /// When it returns, the data that it copies to the device is there on every PE.
     ///
     /// # Errors
-    /// As for [`alloc`](Self::alloc); also if there is no offload device, or the slice is empty or mapped already.
+    /// As for [`alloc`](Self::alloc); also if there is no offload device, or the slice is empty or mapped already. PEs that
+    /// map from different lines get an error too, unless all are in an explicit symmetric [`scope`](Self::scope).
     #[track_caller]
     pub fn map<'a, T: Pod>(&'a self, host: &'a mut [T], map_type: MapType) -> Result<Mapped<'a, T>> {
         Mapped::new(usual_device(self.heap), host, map_type, symmetric)
@@ -94,11 +96,27 @@ pub(super) fn check_device(device: DeviceId) -> Result<DeviceId> {
     hook::open_libomptarget().and_then(|()| openmp::check_device(device.0.into()))
 }
 
-/// Allocates the device copy of a range of the host's.
-type Allocate = fn(Result<Place>, &Range<usize>, &'static Label) -> Result<Record>;
+/// Allocates the device copy of a range of the host's, for a map of this type. Also says whether the PEs must wait for each
+/// other's copies.
+type Allocate = fn(Result<Place>, &Range<usize>, MapType, &'static Label) -> Result<(Record, bool)>;
 
-fn symmetric(place: Result<Place>, host: &Range<usize>, label: &'static Label) -> Result<Record> {
-    heap::running()?.allocate_one(place, Holder::Construct, host.len(), label)
+fn symmetric(
+    place: Result<Place>,
+    host: &Range<usize>,
+    map_type: MapType,
+    label: &'static Label,
+) -> Result<(Record, bool)> {
+    let list = List {
+        digest: 0,
+        names: &|| label.name.clone(),
+        items: 1,
+        copies_in: map_type.contains(MapType::TO),
+        is_in_single: false,
+        is_in_explicit_scope: scope::is_explicitly_symmetric(),
+    };
+    let mut wanted = [Wanted::plain(host.len(), label)];
+    let allocated = heap::running()?.allocate(place, Holder::Construct, Some(list), &mut wanted)?;
+    Ok((directory::record_at(wanted[0].address).expect("the buffer was just allocated"), allocated.copies_in))
 }
 
 fn addresses<T>(slice: *mut [T]) -> Range<usize> {
@@ -124,10 +142,17 @@ impl<'a, T: Pod> Mapped<'a, T> {
         });
         // The block comes first, so that a failure is a result here, and not fatal inside libomptarget.
         let (heap, label) = (heap::running()?, Label::at_location(Location::caller()));
-        let record = allocate(device.and_then(Place::on), &range, label)?;
+        let (record, must_wait) = allocate(device.and_then(Place::on), &range, map_type, label)?;
         // SAFETY: the guard borrows the slice until it unmaps it. If the guard is leaked, nothing copies again.
-        unsafe { hook::map(&range, map_type, Location::caller(), &record) }?;
-        Ok(Self { buffer: Buffer::of(heap, &record), host, map_type, device: record.device, borrows: PhantomData })
+        let mapped = unsafe { hook::map(&range, map_type, Location::caller(), &record) }.map(|()| Self {
+            buffer: Buffer::of(heap, &record),
+            host,
+            map_type,
+            device: record.device,
+            borrows: PhantomData,
+        });
+        let waited = if must_wait { heap.finish_copies(label) } else { Ok(()) };
+        mapped.and_then(|mapped| waited.map(|()| mapped))
     }
 
     /// The address to pass to C or Fortran code whose kernels are to use the device copy.

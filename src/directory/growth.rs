@@ -7,9 +7,16 @@ use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::record::Record;
 
+/// The latest symmetric buffer: its record's number, the place of its allocation, and its size.
+pub struct Latest {
+    pub id: usize,
+    pub place: u64,
+    pub bytes: usize,
+}
+
 pub struct Growth {
-    /// The place and the size of the latest symmetric buffer, until the next free or meeting.
-    pub latest: Option<(u64, usize)>,
+    /// It is kept until the next free or meeting.
+    pub latest: Option<Latest>,
     /// The places whose buffers have been freed with no larger one to take over.
     plain_places: FxHashSet<u64>,
 }
@@ -19,18 +26,18 @@ impl Growth {
         Self { latest: None, plain_places: FxHashSet::with_hasher(FxBuildHasher) }
     }
 
-    /// Notes a free. Says whether a larger buffer from the same place has just replaced this one: by doubling, or at a
-    /// place that has never freed in any other way.
+    /// Notes a free. Gives the number of the larger buffer from the same place that has just replaced this one, if any has: by
+    /// doubling, or at a place that has never freed in any other way.
     #[inline]
-    pub fn is_replaced(&mut self, freed: &Record) -> bool {
+    pub fn successor_of(&mut self, freed: &Record) -> Option<usize> {
         let place = freed.label.place_id;
         match self.latest.take() {
-            Some((latest, bytes)) if latest == place && bytes > freed.bytes => {
-                bytes == 2 * freed.bytes || !self.plain_places.contains(&place)
+            Some(latest) if latest.place == place && latest.bytes > freed.bytes => {
+                (latest.bytes == 2 * freed.bytes || !self.plain_places.contains(&place)).then_some(latest.id)
             }
             _ => {
                 self.plain_places.insert(place);
-                false
+                None
             }
         }
     }

@@ -4,18 +4,23 @@
 //! The OpenMP runtime has a table of its own, but that is too slow to ask, and is locked while it allocates.
 
 mod growth;
+mod meaning;
 mod record;
 mod tables;
+mod users;
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
 
+pub use meaning::{Meaning, What, intersection};
 pub use record::{Arena, Holder, Provenance, Record, Share};
+pub use tables::Removal;
 use tables::Tables;
-pub use tables::{Meaning, What};
+pub use users::{Stage, Used, User};
 
 use crate::agreement::{HeapBlock, Recent};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::ids::DeviceId;
 use crate::locks::{RwLock, RwLockReadGuard};
 use crate::openmp;
@@ -26,6 +31,10 @@ struct Directory {
     generation: AtomicU64,
     /// Whether the tables have changed since the PEs last met. A barrier needs no lock if they haven't.
     has_changed: AtomicBool,
+    /// Whether a container has grown since then.
+    has_replacement: AtomicBool,
+    /// Whether an exchange may have a piece in a block of a memory kind. Otherwise their frees need no lock.
+    has_used_blocks: AtomicBool,
 }
 
 /// It outlives the job, since the runtime still frees while the process exits.
@@ -33,6 +42,8 @@ static DIRECTORY: Directory = Directory {
     tables: RwLock::new(Tables::new()),
     generation: AtomicU64::new(1),
     has_changed: AtomicBool::new(false),
+    has_replacement: AtomicBool::new(false),
+    has_used_blocks: AtomicBool::new(false),
 };
 
 /// Changes whenever an address may have changed its meaning. A remembered look-up holds for one generation.
@@ -99,18 +110,72 @@ pub fn hand_over(records: &[Record], are_mapped: bool) {
 
 /// As [`Tables::remove`].
 #[inline(always)]
-pub fn remove<T>(handle: usize, holder: Holder, last_look: impl FnOnce(&Record) -> T) -> Option<Result<T>> {
+pub fn remove<T>(handle: usize, holder: Holder, last_look: impl FnOnce(&Record, Removal) -> T) -> Option<Result<T>> {
     write(
         #[inline(always)]
         |tables| {
             let mut had_meaning = false;
-            let look = |record: &Record| {
+            let look = |record: &Record, removal| {
                 had_meaning = record.host != 0 || record.share.is_some();
-                last_look(record)
+                last_look(record, removal)
             };
-            (tables.remove(handle, holder, look), had_meaning)
+            let result = tables.remove(handle, holder, look);
+            DIRECTORY.has_replacement.store(tables.recent.replaced.is_some(), Relaxed);
+            (result, had_meaning)
         },
     )
+}
+
+/// Notes which parts of the buffer that is mapped at `host` are no mapped members of its struct. They are in order.
+pub fn note_gaps(device: DeviceId, host: usize, gaps: Box<[Range<usize>]>) {
+    revise(|tables| {
+        if let Some((id, _)) = tables.mapped(device, host) {
+            tables.gaps.insert(id, gaps);
+        }
+    })
+}
+
+/// Notes that the symmetric buffers at these device addresses may be paired with the wrong ones, and why.
+pub fn doubt(addresses: impl Iterator<Item = usize>, reason: &str) {
+    let reason = Arc::<str>::from(reason);
+    revise(|tables| {
+        for address in addresses {
+            tables.id_at(address).inspect(|&id| tables.doubt(id, reason.clone()));
+        }
+    })
+}
+
+/// Has `user` told when `buffer` ends.
+pub fn add_user(buffer: Used, user: &Arc<User>) {
+    let users = &mut DIRECTORY.tables.write().users;
+    users.add(buffer, user);
+    DIRECTORY.has_used_blocks.store(users.has_blocks(), Relaxed);
+}
+
+pub fn remove_user(buffers: impl Iterator<Item = Used>, user: &Arc<User>) {
+    let users = &mut DIRECTORY.tables.write().users;
+    buffers.for_each(|buffer| users.remove(buffer, user));
+    DIRECTORY.has_used_blocks.store(users.has_blocks(), Relaxed);
+}
+
+#[inline(always)]
+pub fn has_used_blocks() -> bool {
+    DIRECTORY.has_used_blocks.load(Relaxed)
+}
+
+/// Refuses the free of a block of a memory kind that a neighbour may still write.
+pub fn check_block_is_idle(address: usize) -> Result<()> {
+    if !has_used_blocks() || read().users.stage_of(Used::Block(address)) == Stage::Idle {
+        return Ok(());
+    }
+    Err(Error::Argument("it is in an exchange that is under way. Call symmap_exchange_wait() first.".into()))
+}
+
+/// Tells the exchanges with pieces in a block of a memory kind that it has ended.
+pub fn release_block(address: usize) {
+    if has_used_blocks() {
+        DIRECTORY.tables.write().users.release(Used::Block(address), &format_args!("the block at {address:#x}"));
+    }
 }
 
 /// Calls `change` on the share of `record`, unless that has been freed. It can't be meanwhile.
@@ -174,6 +239,12 @@ pub fn note_empty_item(key: u64) {
     write(|tables| (*tables.recent.empty_items.entry(key).or_default() += 1, false))
 }
 
+/// Whether a container has grown since the PEs last met. Only their next meeting can tell if all have grown the same one.
+#[inline(always)]
+pub fn has_replacement() -> bool {
+    DIRECTORY.has_replacement.load(Relaxed)
+}
+
 /// Moves what this PE has done since the PEs last met into `recent`, beside any frees that no meeting has taken yet.
 #[inline]
 pub fn take_recent(recent: &mut Recent) {
@@ -183,6 +254,7 @@ pub fn take_recent(recent: &mut Recent) {
     }
     let tables = &mut *DIRECTORY.tables.write();
     DIRECTORY.has_changed.store(false, Relaxed);
+    DIRECTORY.has_replacement.store(false, Relaxed);
     recent.freed.append(&mut tables.recent.freed);
     recent.empty_items = std::mem::take(&mut tables.recent.empty_items);
     (recent.replaced, tables.growth.latest) = (tables.recent.replaced.take(), None);
@@ -197,41 +269,63 @@ pub fn is_mapped(device: DeviceId, host: usize) -> Option<bool> {
         .then_some(is_mapped)
 }
 
-/// What `address` stands for on `device`, for a caller that will use `bytes` from there on.
+/// What `address` stands for, for a caller that will use `bytes` from there on. Of several device copies, that of the device
+/// which `default` gives counts.
 ///
 /// A copy that only a kernel holds doesn't count, as it could be freed while the caller is using it.
-pub fn meaning(device: DeviceId, address: usize, bytes: usize) -> Meaning {
+pub fn meaning(address: usize, bytes: usize, default: &dyn Fn() -> Option<DeviceId>) -> Meaning {
     let (known, may_be_unseen) = {
         let tables = read();
-        (tables.meaning(device, address), tables.is_blind || !tables.unseen.is_empty())
+        (tables.meaning(None, address), tables.is_blind || !tables.unseen.is_empty())
     };
-    let ask = |host| openmp::runtime()?.device_address(host, device);
     match known.what {
-        What::Local(Provenance::DeclareTarget, _) => match ask(known.range.start) {
-            Some(address) => Meaning { address, ..known },
-            None => Meaning { what: What::Plain, ..known },
-        },
+        What::Ambiguous(_) => {
+            let default = default();
+            read().meaning(default, address)
+        }
+        What::Local(Provenance::DeclareTarget, _) => meaning_of_global(known, default),
         What::Plain if may_be_unseen => {
-            let is_unseen = |start: &usize| read().is_unseen(device, address, start.wrapping_sub(address));
-            let has_unseen = has_unseen();
-            let Some(start) = has_unseen.then(|| ask(address)).flatten().filter(is_unseen) else {
+            let (has_unseen, default) = (has_unseen(), default());
+            let mut devices = default.into_iter().chain(openmp::devices_in_use()).filter(|_| has_unseen);
+            devices.find_map(|device| meaning_of_unseen(device, address, bytes)).unwrap_or_else(|| {
                 // The thread that made the mapping may have listed it since.
-                let now = read().meaning(device, address);
-                return Meaning { is_stable: now.is_stable && !has_unseen, ..now };
-            };
-            // The runtime doesn't tell sizes, but it can be asked for the last byte too.
-            let fits = ask(address.wrapping_add(bytes - 1)) == Some(start.wrapping_add(bytes - 1));
-            let range = address..address.saturating_add(if fits { bytes } else { 1 });
-            let home = record_at(start).map(What::InHeap);
-            Meaning {
-                range,
-                address: start,
-                what: home.unwrap_or(What::Local(Provenance::Kernel, device)),
-                is_stable: false,
-            }
+                let now = read().meaning(default, address);
+                Meaning { stable: now.stable.clone().filter(|_| !has_unseen), ..now }
+            })
         }
         _ => known,
     }
+}
+
+/// Completes `known`, the meaning of a `declare target` global, which has a copy on every device.
+fn meaning_of_global(known: Meaning, default: &dyn Fn() -> Option<DeviceId>) -> Meaning {
+    let (device, stable) = match openmp::device_count() {
+        0 | 1 => (Some(DeviceId(0)), known.stable.clone()),
+        _ => (default(), None),
+    };
+    let Some(device) = device else {
+        return Meaning { what: What::Ambiguous([DeviceId(0), DeviceId(1)]), stable, ..known };
+    };
+    match openmp::runtime().and_then(|runtime| runtime.device_address(known.range.start, device)) {
+        Some(address) => Meaning { address, what: What::Local(Provenance::DeclareTarget, device), stable, ..known },
+        None => Meaning { what: What::Plain, stable, ..known },
+    }
+}
+
+/// Asks the runtime whether `address` is in a mapping on `device` that the hook didn't see made.
+fn meaning_of_unseen(device: DeviceId, address: usize, bytes: usize) -> Option<Meaning> {
+    let ask = |host| openmp::runtime()?.device_address(host, device);
+    let start = ask(address).filter(|start| read().is_unseen(device, address, start.wrapping_sub(address)))?;
+    // The runtime takes a struct's gaps for mapped.
+    if read().mapped(device, address).is_some() {
+        return None;
+    }
+    // It doesn't tell sizes, but it can be asked for the last byte too.
+    let last = bytes.saturating_sub(1);
+    let fits = ask(address.wrapping_add(last)) == Some(start.wrapping_add(last));
+    let range = address..address.saturating_add(if fits { last + 1 } else { 1 });
+    let what = record_at(start).map_or(What::Local(Provenance::Kernel, device), What::InHeap);
+    Some(Meaning { range, address: start, what, stable: None, map: None })
 }
 
 /// Whether the runtime still has a mapping that the directory lacks. It forgets those that have ended.

@@ -125,6 +125,8 @@ pub struct Share {
     /// The number, from 1, of the ticket that references to it show.
     pub ticket: Option<NonZeroU32>,
     pub arena: Arena,
+    /// Whether the other PEs may have another of the program's arrays in this block. They can then not be reached through it.
+    pub is_doubtful: bool,
 }
 
 impl Record {
@@ -155,7 +157,15 @@ impl Record {
         self.share.is_some_and(|share| share.arena == Arena::Asymmetric)
     }
 
+    pub fn is_signals(&self) -> bool {
+        self.share.is_some_and(|share| share.arena == Arena::Signals)
+    }
+
     pub fn host_range(&self) -> Range<usize> {
         self.host..self.host.saturating_add(self.bytes)
+    }
+
+    pub fn device_range(&self) -> Range<usize> {
+        self.address..self.address.saturating_add(self.bytes)
     }
 }

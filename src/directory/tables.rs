@@ -1,48 +1,48 @@
-//! The records, and the ways to find one: by host address, by address in the heap, and by the address it is freed by.
+//! The records, and the ways to find one: by host address, by device address, and by the address it is freed by.
 
 #![forbid(unsafe_code)]
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::sync::Arc;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 use slab::Slab;
 
-use super::growth::Growth;
+use super::growth::{Growth, Latest};
 use super::record::{Arena, Holder, Provenance, Record, Share};
-use crate::agreement::{ALIGNMENT, Recent};
+use super::users::{Stage, Used, Users};
+use crate::agreement::{ALIGNMENT, Recent, Replacement};
 use crate::error::{Error, Result};
 use crate::ids::DeviceId;
 use crate::range::IntervalMap;
 
 const REMEMBERED_UNMAPS: usize = 64;
 
-/// What an address stands for, as does every other in `range`.
-pub struct Meaning {
-    pub range: Range<usize>,
-    /// The device address that the start of the range stands for. For plain memory, that start itself.
-    pub address: usize,
-    pub what: What,
-    /// Whether this holds until the directory's generation changes.
-    pub is_stable: bool,
-}
-
-#[derive(Clone, Copy)]
-pub enum What {
-    /// The range is all or part of this buffer.
-    InHeap(Record),
-    Local(Provenance, DeviceId),
-    Plain,
+/// What became of a buffer that has been removed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Removal {
+    /// Its memory may be used again.
+    Free,
+    /// An exchange may still read or write its memory, which must therefore go to no other buffer.
+    InUse(Stage),
 }
 
 pub struct Tables {
-    records: Slab<Record>,
+    pub(super) records: Slab<Record>,
     /// The buffers in windows, by the addresses of their whole blocks.
     by_block: IntervalMap<usize>,
     /// All others that can be freed. An allocator that wraps ours holds a block that the runtime holds too.
     by_handle: FxHashMap<(usize, Holder), usize>,
     /// Mapped buffers, for each device. The copies that a kernel makes for itself are not among them.
-    by_host: Vec<IntervalMap<usize>>,
+    pub(super) by_host: Vec<IntervalMap<usize>>,
+    /// The buffers outside windows, by their device addresses. Of two that overlap, it has the outer one.
+    pub(super) by_device: IntervalMap<usize>,
+    /// For each partly mapped struct, by its record's number: the host ranges of the members that were not mapped, in order.
+    pub(super) gaps: FxHashMap<usize, Box<[Range<usize>]>>,
+    /// Why each doubtful buffer, by its generation, may be paired with the wrong ones.
+    doubts: FxHashMap<u64, Arc<str>>,
+    pub users: Users,
     /// The mapped buffers that are larger on some PE than here, by the end of their host range, and the most that any
     /// has been larger by.
     overhangs: BTreeSet<(usize, usize)>,
@@ -73,6 +73,10 @@ impl Tables {
             by_block: IntervalMap::new(),
             by_handle: FxHashMap::with_hasher(FxBuildHasher),
             by_host: Vec::new(),
+            by_device: IntervalMap::new(),
+            gaps: FxHashMap::with_hasher(FxBuildHasher),
+            doubts: FxHashMap::with_hasher(FxBuildHasher),
+            users: Users::new(),
             overhangs: BTreeSet::new(),
             longest_overhang: 0,
             globals: IntervalMap::new(),
@@ -99,13 +103,28 @@ impl Tables {
             let is_new = self.by_block.insert(start..start + share.block.length as usize, id);
             assert!(is_new, "a block is reused only after it was freed");
             if share.arena != Arena::Asymmetric {
-                self.growth.latest = Some((record.label.place_id, record.bytes));
+                self.growth.latest = Some(Latest { id, place: record.label.place_id, bytes: record.bytes });
             }
-        } else if record.holder != Holder::Nobody {
+            return id;
+        }
+        if record.holder != Holder::Nobody {
             self.by_handle.insert((record.handle, record.holder), id);
             self.count_lodger(&record, 1);
         }
+        self.index_by_device(id);
         id
+    }
+
+    fn index_by_device(&mut self, id: usize) {
+        let addresses = self.records[id].device_range();
+        while !self.by_device.insert(addresses.clone(), id) {
+            // An association gives way: its memory may have been freed under it.
+            let is_association = |&(_, &other): &(_, &usize)| self.records[other].holder == Holder::Nobody;
+            let Some((range, _)) = self.by_device.last_overlapping(addresses.clone()).filter(is_association) else {
+                return;
+            };
+            self.by_device.remove(range.start);
+        }
     }
 
     fn count_lodger(&mut self, lodger: &Record, change: i32) {
@@ -168,7 +187,12 @@ impl Tables {
         if !self.overhangs.is_empty() {
             self.overhangs.remove(&(host.end, id));
         }
+        if !self.gaps.is_empty() {
+            self.gaps.remove(&id);
+        }
         if record.holder == Holder::Nobody {
+            self.users.release(Used::Record(id), record.label);
+            self.by_device.remove_if(record.address, |&found| found == id);
             self.records.remove(id);
         }
         self.unmapped[self.unmaps % REMEMBERED_UNMAPS] = host;
@@ -194,11 +218,6 @@ impl Tables {
         (record.holder == Holder::Runtime && record.handle == handle).then_some(record)
     }
 
-    /// Whether `holder` has a local buffer by `handle`.
-    pub fn is_held(&self, handle: usize, holder: Holder) -> bool {
-        self.by_handle.contains_key(&(handle, holder))
-    }
-
     /// Removes the buffer that `holder` frees by `handle`, and gives what `last_look` makes of it. `None` means that there is
     /// no record of the address.
     #[inline(always)]
@@ -206,32 +225,66 @@ impl Tables {
         &mut self,
         handle: usize,
         holder: Holder,
-        last_look: impl FnOnce(&Record) -> T,
+        last_look: impl FnOnce(&Record, Removal) -> T,
     ) -> Option<Result<T>> {
         let id = self.by_handle(handle, holder)?;
-        if let Some(why) = objection(&self.records[id], handle, holder) {
+        let stage = self.users.stage_of(Used::Record(id));
+        // Only the runtime's frees can't be refused.
+        let is_under_way = holder == Holder::Program && stage == Stage::Started;
+        if let Some(why) = objection(&self.records[id], handle, holder).or(is_under_way.then_some(UNDER_WAY)) {
             return Some(Err(refusal(&self.records[id], handle, why)));
         }
         if self.records[id].host != 0 {
             self.unlist(id);
         }
         let record = &self.records[id];
-        let seen = last_look(record);
+        self.users.release(Used::Record(id), record.label);
+        let removal = if stage == Stage::Idle { Removal::Free } else { Removal::InUse(stage) };
+        let seen = last_look(record, removal);
         if let Some(share) = &record.share {
             self.by_block.remove(record.address & !(ALIGNMENT as usize - 1));
             if share.arena != Arena::Asymmetric {
                 // With a ticket, the block is not free until the caller has ended that.
-                self.recent.freed.extend(share.ticket.is_none().then_some(share.block));
-                if self.growth.is_replaced(record) {
-                    self.recent.replaced = Some((share.block.offset, record.label));
+                self.recent.freed.extend((share.ticket.is_none() && removal == Removal::Free).then_some(share.block));
+                let doubt = share.is_doubtful.then(|| self.doubts.remove(&share.generation)).flatten();
+                if let Some(successor) = self.growth.successor_of(record) {
+                    self.note_replacement(id, successor, doubt);
                 }
             }
         } else {
             self.by_handle.remove(&(handle, holder));
+            self.by_device.remove_if(record.address, |&found| found == id);
             self.count_lodger(&{ *record }, -1);
         }
         self.records.remove(id);
         Some(Ok(seen))
+    }
+
+    /// Notes that a container has moved from one symmetric buffer to another. A `doubt` of the first holds for the second.
+    fn note_replacement(&mut self, old: usize, new: usize, doubt: Option<Arc<str>>) {
+        let [old_offset, new_offset] =
+            [old, new].map(|id| self.records[id].share.map_or(0, |share| share.block.offset));
+        self.recent.replaced = Some(Replacement { old_offset, new_offset, name: self.records[new].label });
+        if let Some(reason) = doubt {
+            self.doubt(new, reason);
+        }
+    }
+
+    /// Notes that the symmetric buffer of this number may be paired with the wrong ones, and why.
+    pub fn doubt(&mut self, id: usize, reason: Arc<str>) {
+        if let Some(share) = &mut self.records[id].share {
+            share.is_doubtful = true;
+            self.doubts.insert(share.generation, reason);
+        }
+    }
+
+    /// The error for a use of a doubtful buffer on another PE.
+    pub fn refusal_of_doubtful(&self, record: &Record) -> Option<Error> {
+        let reason = self.doubts.get(&record.share?.generation)?;
+        Some(Error::NotSymmetric(format!(
+            "{} can't be reached on another PE, as it may be paired with the wrong buffer there: {reason}",
+            record.label
+        )))
     }
 
     /// The buffer that `host` is listed for on `device`, with its number.
@@ -275,12 +328,24 @@ impl Tables {
         self.in_windows().filter(|(_, record)| record.share.is_some_and(|share| share.arena != Arena::Signals))
     }
 
-    /// The buffer whose device copy holds `address`. This searches all records, so it is for messages.
+    /// The number of the buffer whose device copy holds `address`.
+    pub fn id_at(&self, address: usize) -> Option<usize> {
+        let in_window = self.by_block.find(address).filter(|&(_, &id)| self.records[id].address <= address);
+        in_window.or_else(|| self.by_device.find(address)).map(|(_, &id)| id)
+    }
+
+    /// That buffer.
     pub fn search(&self, address: usize) -> Option<&Record> {
-        let holds = |record: &&Record| address.wrapping_sub(record.address) < record.bytes;
-        self.in_window(address)
-            .map(|(_, record)| record)
-            .or_else(|| self.records.iter().map(|(_, record)| record).find(holds))
+        self.id_at(address).map(|id| &self.records[id])
+    }
+
+    pub fn record(&self, id: usize) -> Option<&Record> {
+        self.records.get(id)
+    }
+
+    /// The addresses around `address`, which is in no local buffer, that are in none either.
+    pub fn between_local_buffers(&self, address: usize) -> Range<usize> {
+        self.by_device.gap_around(address)
     }
 
     /// The mapped buffers that end at or below `host` here, and on some PE are long enough to reach it.
@@ -289,45 +354,9 @@ impl Tables {
         let reaches = move |record: &&Record| record.share.is_some_and(|share| host - record.host < share.most_bytes);
         near.map(|&(_, id)| &self.records[id]).filter(reaches)
     }
-
-    /// Reads `address` as a kernel on `device` would or, where that has no copy, as one on another device would.
-    /// For a global it gives the range, and leaves the device address to the caller.
-    pub fn meaning(&self, device: DeviceId, address: usize) -> Meaning {
-        // A host buffer may lie in a block, and be mapped in turn. Its address still names the block.
-        if let Some((range, record)) = self.in_window(address) {
-            return Meaning { address: range.start, range, what: What::InHeap(*record), is_stable: true };
-        }
-        let mut gap = 0..usize::MAX;
-        let narrow = |gap: &Range<usize>, to: Range<usize>| gap.start.max(to.start)..gap.end.min(to.end);
-        for listed in self.by_host.get(device.0 as usize).into_iter().chain(&self.by_host) {
-            let Some((range, &id)) = listed.find(address) else {
-                gap = narrow(&gap, listed.gap_around(address));
-                continue;
-            };
-            let record = &self.records[id];
-            // An allocator of the program's, or an association, may have put it inside a symmetric buffer.
-            let home = if record.share.is_some() {
-                Some(record)
-            } else {
-                self.in_window(record.address).map(|(_, home)| home)
-            };
-            let what = home.map_or(What::Local(record.provenance, record.device), |home| What::InHeap(*home));
-            // A range that reaches into an earlier device's doesn't mean the same throughout.
-            let is_stable = gap.start <= range.start && range.end <= gap.end;
-            return Meaning { range, address: record.address, what, is_stable };
-        }
-        match self.globals.find(address) {
-            Some((range, ())) => {
-                let is_stable = gap.start <= range.start && range.end <= gap.end;
-                Meaning { address: range.start, range, what: What::Local(Provenance::DeclareTarget, device), is_stable }
-            }
-            None => {
-                let range = narrow(&gap, self.globals.gap_around(address));
-                Meaning { address: range.start, range, what: What::Plain, is_stable: true }
-            }
-        }
-    }
 }
+
+const UNDER_WAY: &str = "is @, which is in an exchange that is under way. Call symmap_exchange_wait() first.";
 
 /// Why `holder` can't free the buffer by `handle`. An `@` stands for its label.
 #[inline]

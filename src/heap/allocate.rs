@@ -4,17 +4,17 @@ use super::mailboxes::Mailboxes;
 use super::state::{Heap, started};
 use super::trace::Event;
 use super::{control, windows};
-use crate::agreement::{Agreement, Call, Extent, Operation, Placed, SIGNALS_START};
-use crate::directory::{self, Arena, Holder, Provenance, Record, Share};
+use crate::agreement::{Agreement, Call, Extent, Map, Operation, Placed, SIGNALS_START};
+use crate::directory::{self, Arena, Holder, Provenance, Record, Removal, Share, Stage};
 use crate::error::{Error, Result};
 use crate::ids::{DeviceId, Memory};
 use crate::label::Label;
-use crate::openmp;
 use crate::openmp::FreeFn;
 use crate::size::Size;
 use crate::transport::Segment;
 use crate::transport::room::{Bound, Room};
 use crate::transport::watchdog::{Activity, Watch};
+use crate::{digest, openmp, process, report};
 
 /// Where a buffer is wanted.
 #[derive(Clone, Copy)]
@@ -79,7 +79,19 @@ impl Wanted {
 pub struct List<'a> {
     pub digest: u64,
     pub names: &'a dyn Fn() -> String,
+    /// These four are as in a [`Map`].
+    pub items: usize,
+    pub copies_in: bool,
     pub is_in_single: bool,
+    pub is_in_explicit_scope: bool,
+}
+
+/// What an allocation has done.
+pub struct Allocated {
+    /// How many of the wanted buffers have their addresses.
+    pub count: usize,
+    /// Whether any PE copies data into its own. All must then call [`Heap::finish_copies`].
+    pub copies_in: bool,
 }
 
 /// What is left to know of a buffer that has been freed.
@@ -89,6 +101,8 @@ pub struct Freed {
     pub deallocator: Option<FreeFn>,
     pub device: DeviceId,
     pub was_in_heap: bool,
+    /// Whether an exchange may still use its memory, which must then go back to no allocator.
+    pub is_in_use: bool,
 }
 
 /// Frees a buffer on this PE. It never waits, works on any thread, and is harmless after the finalize.
@@ -96,15 +110,18 @@ pub struct Freed {
 #[inline(always)]
 pub fn free(handle: usize, holder: Holder) -> Result<Option<Freed>> {
     let (heap, mut freed, mut to_retire, mut to_strike) = (started(), None, None, None);
+    let mut in_exchange = None;
     heap.inspect(|heap| heap.read_board());
-    let look = |record @ &Record { address, host, deallocator, device, ref share, .. }: &Record| {
-        freed = Some(Freed { host, deallocator, device, was_in_heap: share.is_some() });
+    let look = |record @ &Record { address, host, deallocator, device, ref share, .. }: &Record, removal| {
+        let is_in_use = removal != Removal::Free;
+        freed = Some(Freed { host, deallocator, device, was_in_heap: share.is_some(), is_in_use });
+        in_exchange = (removal == Removal::InUse(Stage::Started)).then_some(record.label);
         if let Some((heap, share)) = heap.zip(share.as_ref()) {
             heap.trace.instant(|| Event::Freed(record.into()));
             to_strike = (share.arena == Arena::Symmetric).then_some((heap, address, share.generation));
             let is_asymmetric = share.arena == Arena::Asymmetric;
             if (is_asymmetric || share.ticket.is_some()) && heap.is_running() {
-                to_retire = Some((heap, share.block, share.ticket, is_asymmetric));
+                to_retire = Some((heap, (!is_in_use).then_some(share.block), share.ticket, is_asymmetric));
             }
         }
     };
@@ -125,6 +142,9 @@ pub fn free(handle: usize, holder: Holder) -> Result<Option<Freed>> {
     if let Some((heap, block, ticket, is_asymmetric)) = to_retire {
         heap.retire(block, ticket, is_asymmetric);
     }
+    if let Some((heap, label)) = heap.zip(in_exchange) {
+        heap.tell_of_unmap_under_way(label);
+    }
     Ok(freed)
 }
 
@@ -134,6 +154,17 @@ fn already_freed(handle: usize) -> Error {
 }
 
 impl Heap {
+    /// An unmap has no way to fail. Where errors return, the exchange's wait or the finalize tells of this.
+    #[cold]
+    fn tell_of_unmap_under_way(&self, label: &Label) {
+        // A destructor may unmap after an exit from a signal handler, which can come at any moment.
+        if self.is_running() && self.errors_end_job() && !process::is_in_signal_handler() {
+            report::fatal(&Error::Argument(format!(
+                "{label} is unmapped or freed while an exchange that uses it is under way. Call symmap_exchange_wait() first."
+            )));
+        }
+    }
+
     /// [`allocate`](Self::allocate) for a buffer that is no map.
     pub fn allocate_one(
         &self,
@@ -147,7 +178,7 @@ impl Heap {
         Ok(directory::record_at(wanted[0].address).expect("the buffer was just allocated"))
     }
 
-    /// Gives the first few of `wanted` their addresses, and says how many. Collective: an error as `place` reaches
+    /// Gives the first few of `wanted` their addresses. Collective: an error as `place` reaches
     /// every PE. When it returns, the blocks exist on every PE, and every PE's earlier puts are complete.
     pub fn allocate(
         &self,
@@ -155,7 +186,7 @@ impl Heap {
         holder: Holder,
         list: Option<List>,
         wanted: &mut [Wanted],
-    ) -> Result<usize> {
+    ) -> Result<Allocated> {
         let (label, bytes) = (wanted[0].label, wanted[0].extent.bytes);
         let place = place.and_then(|place| self.check_place(place, label));
         let operation = match place {
@@ -181,7 +212,13 @@ impl Heap {
             has_line: label.has_line,
             compiler: label.compiler as u64,
             list: list.map_or(0, |list| list.digest),
-            is_in_single: list.is_some_and(|list| list.is_in_single),
+            map: list.map(|List { items, copies_in, is_in_single, is_in_explicit_scope, .. }| Map {
+                variable: label.variable,
+                items,
+                is_in_single,
+                is_in_explicit_scope,
+                copies_in,
+            }),
             describe: &describe,
             name: &|index| wanted[index].label.to_string(),
         };
@@ -224,6 +261,7 @@ impl Heap {
                 generation: usage.generations + 1,
                 lodgers: 0,
                 ticket: None,
+                is_doubtful: false,
                 arena: if operation == Operation::AllocateSignals { Arena::Signals } else { Arena::Symmetric },
             };
             usage.count(wanted.label, &share);
@@ -231,7 +269,24 @@ impl Heap {
             self.trace.instant(|| Event::Allocated((&record).into()));
             record
         }));
-        Ok(agreement.placed.len())
+        let count = agreement.placed.len();
+        if let Some(reason) = agreement.doubt.take() {
+            directory::doubt(wanted[..count].iter().map(|wanted| wanted.address), &reason);
+        }
+        Ok(Allocated { count, copies_in: agreement.copies_in })
+    }
+
+    /// Returns once every PE has copied its data into the buffers of a map, of which `label` names one. Collective.
+    pub fn finish_copies(&self, label: &'static Label) -> Result<()> {
+        const IDENTITY: u64 = digest::mix(1, 0);
+        let _watch = self.waiter.needs_progress.then(|| Watch::begin(Activity::Allocation(label)));
+        let (agreement, recent) = &mut *self.agreement.lock();
+        agreement.group.mesh.pipes.activity = Some(Activity::Allocation(label));
+        if agreement.group.call(Some(IDENTITY), false, (0, |_| ()), |_, _| ())?.is_some() {
+            return Ok(());
+        }
+        let describe = || format!("has copied {label} in");
+        Err(agreement.dispute(&Call { list: IDENTITY, ..Call::plain(Operation::Data, &describe) }, recent))
     }
 
     fn check_place(&self, place: Place, label: &Label) -> Result<Place> {

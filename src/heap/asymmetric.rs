@@ -56,6 +56,7 @@ impl Heap {
                 lodgers: 0,
                 ticket: None,
                 arena: Arena::Asymmetric,
+                is_doubtful: false,
             };
             self.trace.instant(|| Event::Allocated((&wanted.record(device, holder, share)).into()));
             directory::insert([wanted.record(device, holder, share)]);
@@ -95,11 +96,11 @@ impl Heap {
         blocks.into_iter().for_each(|block| loft.release(block, |free| self.empty(free)));
     }
 
-    /// Finishes the free of a buffer that is asymmetric or has a ticket.
+    /// Finishes the free of a buffer that is asymmetric or has a ticket. With no `block`, its memory is not to be used again.
     #[inline(always)]
-    pub(super) fn retire(&self, block: HeapBlock, ticket: Option<NonZeroU32>, is_asymmetric: bool) {
+    pub(super) fn retire(&self, block: Option<HeapBlock>, ticket: Option<NonZeroU32>, is_asymmetric: bool) {
         match ticket {
-            None => self.release_blocks(&mut self.upper.lock().loft, Some(block.offset..block.offset + block.length)),
+            None => self.release_blocks(&mut self.upper.lock().loft, block.map(HeapBlock::offsets)),
             Some(ticket) => self.end_ticket(block, ticket, is_asymmetric),
         }
     }

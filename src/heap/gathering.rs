@@ -96,18 +96,22 @@ impl Gathering {
     }
 
     /// Meets the other PEs, and fails on all unless their `identity` is the same. `arguments` says what that stands for.
-    /// Meanwhile it merges `length` words, as [`Group::call`] does, and passes them to `finish`.
+    /// Meanwhile it merges the words of `cargo`, as [`Group::call`] does, and passes them to `finish`.
     #[inline]
     pub fn begin<T>(
         &mut self,
         (identity, arguments): (u64, &dyn Fn() -> String),
-        (length, fill): (usize, impl FnOnce(&mut [u64])),
+        cargo: (usize, impl FnOnce(&mut [u64])),
         merge: impl Fn(&mut [u64], &[u64]),
         finish: impl FnOnce(&[u64]) -> T,
     ) -> Result<T> {
         let (name, (agreement, recent)) = (self.name, &mut *self.state);
-        if let Some(words) = agreement.group.call(Some(identity), length, fill, merge)? {
-            return Ok(finish(words));
+        if let Some(is_meeting_due) = agreement.group.call(Some(identity), self.heap.wants_meeting(), cargo, merge)? {
+            if is_meeting_due {
+                let _watch = Watch::begin(Activity::Collective(name));
+                self.heap.meet_with(agreement, recent, Operation::Barrier, "is in a collective call")?;
+            }
+            return Ok(finish(agreement.group.cargo()));
         }
         let describe = || format!("is in {name}{}", arguments());
         Err(agreement.dispute(&Call { list: identity, ..Call::plain(Operation::Data, &describe) }, recent))
@@ -117,7 +121,7 @@ impl Gathering {
     #[cold]
     pub fn refuse(&mut self, error: Error) -> Error {
         let (name, (agreement, recent)) = (self.name, &mut *self.state);
-        if agreement.group.call(None, 0, |_| (), |_, _| ()).is_ok() {
+        if agreement.group.call(None, false, (0, |_| ()), |_, _| ()).is_ok() {
             agreement.dispute(&Call::plain(Operation::Refuse, &|| format!("{name} has failed: {error}")), recent);
         }
         error

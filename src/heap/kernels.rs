@@ -1,5 +1,7 @@
 //! What kernels need to communicate: a chart of the symmetric buffers, and signals.
 
+use std::ops::Range;
+
 use super::allocate::Place;
 use super::board::Board;
 use super::chart::{Chart, Row, Way};
@@ -10,7 +12,6 @@ use crate::error::{Error, Result};
 use crate::gpu::{Location, Scratch};
 use crate::ids::{Memory, Pe};
 use crate::label::Label;
-use crate::transport::watchdog::{Activity, Watch};
 use crate::transport::{Completion, Direction, Rows, Segment, Transfer};
 
 /// What a kernel needs to communicate: C's `symmap_peers`. It is plain data, for this PE's kernels alone.
@@ -45,23 +46,23 @@ impl Heap {
         let place = bytes.clone().and_then(|_| Place::usual(self));
         let record = self.allocate_one(place.clone(), Holder::Program, bytes.unwrap_or(0), label)?;
         let prepare = || {
-            self.zero(&record)?;
+            self.zero(record.device_range())?;
             self.chart(&mut self.kernels_for(place?)?.charted.lock(), &[record], true)
         };
-        let (_watch, prepared) = (Watch::begin(Activity::Allocation(label)), prepare());
         // No PE returns, and so sends a signal, before all have zeroed theirs.
-        let everywhere = self.agreement.lock().0.group.all_succeed(prepared);
+        let everywhere = self.all_succeed(prepare(), label);
         everywhere.map(|()| record).inspect_err(|_| drop(super::allocate::free(record.handle, Holder::Program)))
     }
 
-    fn zero(&self, record: &Record) -> Result<()> {
-        let (window, zeros) =
-            (self.bound().expect("there is a symmetric buffer"), vec![0u8; record.bytes.min(1 << 20)]);
-        (0..record.bytes).step_by(zeros.len().max(1)).try_for_each(|done| {
-            let (offset, rows) =
-                (record.address - window.base() + done, Rows::one(zeros.len().min(record.bytes - done)));
+    /// Fills a buffer of this PE's with zeros, in whatever window it is.
+    pub fn zero(&self, addresses: Range<usize>) -> Result<()> {
+        const STEP: usize = 1 << 20;
+        let window = self.routes.segment_of(addresses.start).expect("the buffer is in a window");
+        let zeros = vec![0u8; addresses.len().min(STEP)];
+        addresses.clone().step_by(STEP).try_for_each(|start| {
+            let (offset, rows) = (start - window.base(), Rows::one(STEP.min(addresses.end - start)));
             let (direction, local, completion) = (Direction::Put, zeros.as_ptr() as usize, Completion::Blocking);
-            // SAFETY: the rows lie in the record's buffer, and in `zeros`.
+            // SAFETY: the rows lie in the buffer, and in `zeros`.
             unsafe { window.transfer(Transfer { direction, pe: self.my_pe, offset, local, rows, completion }) }
         })
     }
@@ -109,6 +110,7 @@ impl Heap {
         let row = |&Record { address, bytes, share, .. }: &Record| {
             let share = share.expect("the buffer is symmetric");
             let size_on = |&pe| match share.block.slot {
+                _ if share.is_doubtful && pe != self.my_pe => Ok(0),
                 NO_SLOT => Ok(bytes as u64),
                 slot => self.size_in_slot(slot, pe).map(|size| size as u64),
             };

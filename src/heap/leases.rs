@@ -2,7 +2,7 @@
 //!
 //! Such a put may land long after its call, and a check of the ticket is a round trip. So the first use raises the ticket's
 //! count, which keeps the owner from reusing the memory, and later ones check nothing. A PE gives up its stale leases on an
-//! owner when it takes a new one there, and all its leases at the first meeting after any has gone stale.
+//! owner when it takes a new one there, and all its leases in the first collective call after any has gone stale.
 
 use std::sync::atomic::{Ordering::SeqCst, fence};
 

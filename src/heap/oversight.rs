@@ -19,7 +19,7 @@ const GRACE: Duration = Duration::from_secs(2);
 #[inline(always)]
 pub fn after_kernels(call: impl FnOnce() -> Result<()>) -> Result<()> {
     let Some(heap) = started().filter(|heap| heap.kernels.get().is_some() && !heap.is_child()) else { return call() };
-    if heap.refusals_end_job() {
+    if heap.errors_end_job() {
         heap.check_kernels()?;
     }
     call().and_then(|()| heap.check_kernels())
@@ -32,10 +32,6 @@ pub fn kernel_has_ended() {
 }
 
 impl Heap {
-    fn refusals_end_job(&self) -> bool {
-        !self.is_for_rust.load(Relaxed) && !report::errors_return()
-    }
-
     /// Explains what the board has of a refused call. That must be done while the buffer which it meant is still known.
     #[inline(always)]
     pub(super) fn read_board(&self) {
@@ -52,7 +48,7 @@ impl Heap {
         kernels.has_untold.store(true, Release);
         let explain = |refusal| self.explain(&refusal, &charted.chart, Pe(kernels.culprit.load(Relaxed)));
         charted.refusal = kernels.board.take_refusal().map(explain);
-        if let Some(error) = charted.refusal.as_ref().filter(|_| self.refusals_end_job()) {
+        if let Some(error) = charted.refusal.as_ref().filter(|_| self.errors_end_job()) {
             report::warn(format_args!("this will end the job: {error}"));
         }
     }
@@ -118,7 +114,7 @@ impl Overseer {
         heap.note_refusal(kernels, charted);
         let since = self.untold_since.take();
         let error = charted.refusal.clone()?;
-        if !heap.refusals_end_job() {
+        if !heap.errors_end_job() {
             heap.routes.control.word(control::ALARM).store(kernels.board.has_lost_signal.load(Acquire), Release);
         } else if self.untold_since.insert(since.unwrap_or_else(Instant::now)).elapsed() > GRACE {
             report::fatal(&error);

@@ -26,11 +26,11 @@ impl Heap {
         self.tenant().with_lease(pe, ticket, token, transfer)
     }
 
-    pub(super) fn end_ticket(&self, block: HeapBlock, ticket: NonZeroU32, is_asymmetric: bool) {
-        let own = is_asymmetric.then_some(block.offset..block.offset + block.length);
+    pub(super) fn end_ticket(&self, block: Option<HeapBlock>, ticket: NonZeroU32, is_asymmetric: bool) {
+        let own = block.filter(|_| is_asymmetric).map(HeapBlock::offsets);
         let is_due = self.tickets.end(ticket.get() - 1, own);
         // A meeting that learns of the block then learns of the ticket too.
-        if !is_asymmetric {
+        if let Some(block) = block.filter(|_| !is_asymmetric) {
             directory::note_freed(block);
         }
         if is_due {

@@ -5,7 +5,7 @@ use super::chart::Chart;
 use super::state::Heap;
 use crate::directory::{self, Arena, Record, What};
 use crate::error::{Error, Result};
-use crate::ids::{DeviceId, Pe};
+use crate::ids::Pe;
 
 const NOTHING: &str = "The call has done nothing.";
 
@@ -60,7 +60,7 @@ impl Heap {
         let stale = "Call symmap_get_peers() after the maps that the kernel uses";
         let what = if cause == Cause::Data { "data" } else { "word" };
         let tables = directory::read();
-        let mapped = tables.meaning(self.viewing_device().unwrap_or(DeviceId(0)), address).what;
+        let mapped = tables.meaning(self.device(), address).what;
         let Some(&record) = tables.search(address) else {
             return Err(if self.bound().is_some_and(|window| window.addresses().contains(&address)) {
                 Error::Freed(format!(
@@ -84,6 +84,9 @@ impl Heap {
                 ))
             });
         };
+        if let Some(error) = tables.refusal_of_doubtful(&record) {
+            return Err(error);
+        }
         let cure = match record.share {
             Some(share) if share.arena == Arena::Signals => "it is host memory. Use symmap_device_signal_alloc().",
             Some(share) if share.arena == Arena::Symmetric => {

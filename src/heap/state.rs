@@ -27,7 +27,7 @@ use crate::transport::messenger::Messenger;
 use crate::transport::room::Room;
 use crate::transport::wait::Waiter;
 use crate::transport::{Routes, Segment, Transport};
-use crate::{directory, loader};
+use crate::{directory, loader, report};
 
 /// Called when symmetric buffers come to be on a GPU, before the first is handed out.
 pub type GpuListener = fn(&'static Segment) -> Result<()>;
@@ -245,10 +245,15 @@ impl Heap {
         self.device.get().copied()
     }
 
-    /// The device whose copy a host address stands for, if it is mapped on several.
+    /// Whether any of its buffers has been an offload device's.
     #[inline]
-    pub fn viewing_device(&self) -> Option<DeviceId> {
-        self.device().or_else(|| self.first_device.get().copied())
+    pub fn has_device(&self) -> bool {
+        self.device().is_some() || self.first_device.get().is_some()
+    }
+
+    /// Whether a failed call ends the job, and doesn't return.
+    pub fn errors_end_job(&self) -> bool {
+        !self.is_for_rust.load(Acquire) && !report::errors_return()
     }
 
     /// The size that `pe` gave the buffer in `slot`. Over a network this is a round trip.

@@ -5,7 +5,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::ops::Range;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::control::TICKET_BYTES;
@@ -60,6 +60,8 @@ pub struct Tickets {
     batch_bytes: u64,
     book: Mutex<Book>,
     has_ended: AtomicBool,
+    /// Whether one of those had a lease.
+    has_ended_leased: AtomicBool,
 }
 
 impl Tickets {
@@ -70,7 +72,17 @@ impl Tickets {
         let batch_bytes = host.map_or(BATCH_BYTES, |host| BATCH_BYTES.min(host.bytes() as u64 / 64));
         // So that a reference which an earlier job has left in a file is stale.
         let book = Book { serial: RandomState::new().hash_one(control.base()), ..Book::default() }.into();
-        Self { control, start, count, near, window_bytes, batch_bytes, book, has_ended: false.into() }
+        Self {
+            control,
+            start,
+            count,
+            near,
+            window_bytes,
+            batch_bytes,
+            book,
+            has_ended: false.into(),
+            has_ended_leased: false.into(),
+        }
     }
 
     /// Where `ticket` is in every PE's control window.
@@ -109,18 +121,32 @@ impl Tickets {
     /// Says whether it is time to [reclaim](Self::reclaim).
     pub(super) fn end(&self, ticket: u32, block: Option<Range<u64>>) -> bool {
         let book = &mut *self.book.lock();
-        let token = self.control.word(self.offset(ticket)).swap(0, Release);
+        let token = self.control.word(self.offset(ticket)).swap(0, SeqCst);
+        // A PE raises the count and then reads the token, so one of the two sees the other.
+        let is_leased = self.leases(ticket).load(SeqCst) != 0;
         self.control.word(self.ends_offset()).fetch_add(1, Release);
         book.new_bytes += block.as_ref().map_or(0, |block| block.end - block.start);
         book.ended.push(Ended { ticket, token, block });
         self.has_ended.store(true, Release);
+        if is_leased {
+            self.has_ended_leased.store(true, Release);
+        }
         book.ended.len() >= BATCH + 2 * book.held || book.new_bytes >= self.batch_bytes
     }
 
     /// Whether any ticket has ended since the last call.
     #[inline]
     pub(super) fn take_has_ended(&self) -> bool {
+        if self.has_ended_leased() {
+            self.has_ended_leased.store(false, SeqCst);
+        }
         self.has_ended.load(Acquire) && self.has_ended.swap(false, Acquire)
+    }
+
+    /// Whether one that a PE has a lease on has ended since then.
+    #[inline(always)]
+    pub(super) fn has_ended_leased(&self) -> bool {
+        self.has_ended_leased.load(Acquire)
     }
 
     /// Whether any ended ticket has not been taken back.

@@ -181,12 +181,26 @@ pub fn end(event: impl FnOnce(&mut Job) -> Option<Step<Started>>) -> Result<()> 
     heap::after_kernels(|| {
         let (mut step, mut checked) = (event(&mut job()), Ok(()));
         while let Some(due) = step.take().or_else(|| job().life.next()) {
+            if let Step::Finish((heap, _)) = due {
+                checked = checked.and(check_exchanges(heap)?);
+            }
             perform(due)?;
             // A library's end may come back here, and could only take a kernel's error for fatal.
             checked = checked.and(heap::started().map_or(Ok(()), Heap::check_kernels));
         }
         checked
     })
+}
+
+/// Whether an exchange is still under way. Where that ends the job, it is the outer error, as a neighbour may be waiting.
+fn check_exchanges(heap: &Heap) -> Result<Result<()>> {
+    let checked = heap.exchanges.lock().check_none_is_started();
+    match checked {
+        // A signal may come at any moment.
+        Err(_) if process::is_in_signal_handler() => Ok(Ok(())),
+        Err(error) if heap.errors_end_job() => Err(error),
+        checked => Ok(checked),
+    }
 }
 
 fn perform(step: Step<Started>) -> Result<()> {

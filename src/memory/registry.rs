@@ -90,13 +90,18 @@ pub fn kind_of(address: usize) -> Option<Kind> {
     find(address).map(|(_, source)| source.map_or(Kind::Unified, Source::kind))
 }
 
+/// Where the live block that holds `address` starts.
+pub fn start_of(address: usize) -> Option<usize> {
+    find(address).map(|(block, _)| block.start)
+}
+
 /// Frees the block that starts at `address`. Gives `false` if the address is in no memory of the registry's.
 ///
 /// # Safety
 /// If it is such a block, it is the caller's, and is no longer used.
 #[inline(always)]
 pub unsafe fn free(address: usize) -> Result<bool> {
-    if !unified::is_lent() && unified::free(address) {
+    if !unified::is_lent() && !directory::has_used_blocks() && unified::free(address) {
         return Ok(true);
     }
     // SAFETY: as the caller promises.
@@ -129,7 +134,9 @@ unsafe fn free_with_checks(address: usize) -> Result<bool> {
             "the {kind} block is in use: blocks of a custom kind lie in it. Free those first, and each once."
         ))));
     }
+    directory::check_block_is_idle(address).map_err(refusal)?;
     pins::retire(&block, kind == Kind::Pinned).map_err(refusal)?;
+    directory::release_block(address);
     let blocks = match kind {
         Kind::Unified => return unified::free(address).then_some(true).ok_or_else(already_freed),
         Kind::Custom(_) => &CUSTOM,

@@ -2,6 +2,7 @@
 //!
 //! Each is written once, over checked regions and the heap's routes. The faces only turn their arguments into those.
 
+pub mod arguments;
 pub mod atomic;
 pub mod collectives;
 pub mod exchange;

@@ -1,5 +1,6 @@
 //! Which bytes make up a piece, and in which order.
 
+use std::borrow::Cow;
 use std::ops::Range;
 
 use crate::error::{Error, Result};
@@ -20,6 +21,73 @@ pub(super) enum Starts {
     /// The count and the stride of each dimension, the fastest first.
     Grid(Vec<(usize, isize)>),
     List(Vec<isize>),
+}
+
+/// The result of [`Shape::rising_runs`].
+pub(super) struct RisingRuns<'a> {
+    origin: usize,
+    run: usize,
+    starts: RisingStarts<'a>,
+}
+
+enum RisingStarts<'a> {
+    /// The dimensions, with the shortest stride first, and the next start.
+    Grid(Vec<Axis>, Option<isize>),
+    /// The starts, and how many have been given.
+    List(Cow<'a, [isize]>, usize),
+}
+
+struct Axis {
+    count: usize,
+    stride: isize,
+    index: usize,
+}
+
+impl RisingStarts<'_> {
+    fn sorted(starts: impl Iterator<Item = isize>, count: usize) -> Result<Self> {
+        let mut list = Vec::new();
+        list.try_reserve_exact(count).map_err(|_| no_room_for(count))?;
+        list.extend(starts);
+        list.sort_unstable();
+        Ok(Self::List(Cow::Owned(list), 0))
+    }
+}
+
+impl Iterator for RisingStarts<'_> {
+    type Item = isize;
+
+    #[inline]
+    fn next(&mut self) -> Option<isize> {
+        match self {
+            Self::List(list, given) => list.get(*given).copied().inspect(|_| *given += 1),
+            Self::Grid(axes, next) => {
+                let start = next.take()?;
+                let mut row_start = start;
+                for axis in axes {
+                    if axis.index + 1 < axis.count {
+                        axis.index += 1;
+                        *next = Some(row_start + axis.stride);
+                        break;
+                    }
+                    row_start -= std::mem::take(&mut axis.index) as isize * axis.stride;
+                }
+                Some(start)
+            }
+        }
+    }
+}
+
+impl Iterator for RisingRuns<'_> {
+    type Item = Range<usize>;
+
+    #[inline]
+    fn next(&mut self) -> Option<Range<usize>> {
+        self.starts.next().map(|start| self.origin.wrapping_add_signed(start)).map(|start| start..start + self.run)
+    }
+}
+
+fn no_room_for(count: usize) -> Error {
+    Error::OutOfMemory(format!("there is no host memory for a list of {count} elements. Send fewer at once."))
 }
 
 fn too_large() -> Error {
@@ -76,7 +144,7 @@ impl Shape {
         if signed(bytes)? == 0 {
             return Self::contiguous(0);
         }
-        starts.try_reserve_exact(indices.len()).map_err(|_| too_large())?;
+        starts.try_reserve_exact(indices.len()).map_err(|_| no_room_for(indices.len()))?;
         for (place, index) in indices.enumerate() {
             if index < first {
                 let place = place as i64 + first;
@@ -125,15 +193,27 @@ impl Shape {
         }
     }
 
-    /// Visits the addresses of each run, in order.
-    pub(super) fn each_run(&self, origin: usize, mut visit: impl FnMut(Range<usize>)) {
-        let mut visit = |start: usize| visit(start..start + self.run);
-        match &self.starts {
-            Starts::Grid(grid) => Self::rows(grid, origin, &mut |first, count, stride| {
-                (0..count).map(every(stride, first)).for_each(&mut visit)
-            }),
-            Starts::List(starts) => starts.iter().for_each(|&start| visit(origin.wrapping_add_signed(start))),
-        }
+    /// The addresses of its runs, by rising start. Only a list that is out of order, or a block whose dimensions interleave, needs
+    /// memory for each.
+    pub(super) fn rising_runs(&self, origin: usize) -> Result<RisingRuns<'_>> {
+        let starts = match &self.starts {
+            Starts::List(list) if list.is_sorted() => RisingStarts::List(Cow::Borrowed(list), 0),
+            Starts::List(list) => RisingStarts::sorted(list.iter().copied(), list.len())?,
+            Starts::Grid(grid) => {
+                let mut axes: Vec<_> =
+                    grid.iter().map(|&(count, stride)| Axis { count, stride: stride.abs(), index: 0 }).collect();
+                axes.sort_unstable_by_key(|axis| axis.stride);
+                let mut inner_span = 0;
+                let is_nested = axes.iter().all(|axis| {
+                    let steps_over = axis.stride >= inner_span;
+                    inner_span += axis.stride * (axis.count as isize - 1);
+                    steps_over
+                });
+                let starts = RisingStarts::Grid(axes, Some(self.reach.start));
+                if is_nested { starts } else { RisingStarts::sorted(starts, self.bytes / self.run)? }
+            }
+        };
+        Ok(RisingRuns { origin, run: self.run, starts })
     }
 
     /// Packs the runs into the bytes at `packed` or, without `PACKS`, fills them from there.
@@ -199,7 +279,12 @@ mod tests {
             // SAFETY: the block lies within the memory, and is as long as `packed`.
             unsafe { shape.copy::<true>(origin, packed.as_mut_ptr() as usize) };
             assert!(packed.iter().zip(&expected).all(|(&byte, &at)| byte == memory[(10_000 + at) as usize]));
-            shape.each_run(origin, |run| visited.extend(run.map(|address| address.wrapping_sub(origin) as isize)));
+            let runs: Vec<_> = shape.rising_runs(origin).unwrap().collect();
+            assert!(runs.is_sorted_by_key(|run| run.start));
+            visited.extend(runs.into_iter().flatten().map(|address| address.wrapping_sub(origin) as isize));
+            let mut expected = expected;
+            visited.sort_unstable();
+            expected.sort_unstable();
             assert_eq!(visited, expected);
             seen[1 + usize::from(shape.is_contiguous())] += 1;
         }

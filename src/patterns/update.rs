@@ -30,9 +30,16 @@ pub struct Integers {
     pub bytes: usize,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TableSize {
+    Bytes(usize),
+    /// The table's address is in no buffer. So is that of an empty one, which is what it is taken for.
+    Unknown,
+}
+
 pub struct Updates {
     pub table: Region,
-    pub table_bytes: usize,
+    pub table_size: TableSize,
     pub operator: Operator,
     pub count: usize,
     pub pes: Integers,
@@ -149,16 +156,24 @@ pub unsafe fn update(heap: &'static Heap, updates: Result<Updates>) -> Result<()
     // SAFETY: as the caller promises.
     let updates = updates.and_then(|updates| Ok((unsafe { read(heap, &updates) }?, updates)));
     heap.gather("symmap_update", updates.as_ref().map_or(0, |(_, it)| it.count * it.operator.bytes()), |gathering| {
-        let ((parts, highest), Updates { table, table_bytes, operator, .. }) =
+        let ((parts, highest), Updates { table, table_size, operator, .. }) =
             updates.map_err(|error| gathering.refuse(error))?;
-        let length = (table_bytes / operator.bytes()) as u64;
+        let table_bytes = if let TableSize::Bytes(bytes) = table_size { bytes } else { 0 };
+        let (length, is_known) = ((table_bytes / operator.bytes()) as u64, table_size != TableSize::Unknown);
         let describe = || format!(", with a {operator}");
-        let fill = |words: &mut [u64]| words.copy_from_slice(&[highest, length]);
-        let merge =
-            |ours: &mut [u64], theirs: &[u64]| (ours[0], ours[1]) = (ours[0].max(theirs[0]), ours[1].min(theirs[1]));
-        let fits_every_table =
-            gathering
-                .begin((mix(UPDATE, operator.code()), &describe), (2, fill), merge, |words| words[0] < words[1])?;
+        // The largest of the inverted lengths is the least.
+        let fill = |words: &mut [u64]| words.copy_from_slice(&[highest, !length, is_known.into()]);
+        let merge = |ours: &mut [u64], theirs: &[u64]| ours.iter_mut().zip(theirs).for_each(|(a, b)| *a = *b.max(a));
+        let read = |words: &[u64]| (words[0] < !words[1], words[2] != 0);
+        let (fits_every_table, is_any_known) =
+            gathering.begin((mix(UPDATE, operator.code()), &describe), (3, fill), merge, read)?;
+        if !is_any_known {
+            return Err(Error::NotMapped(format!(
+                "the table at {:#x} is not mapped, so its size is unknown. Pass the host address of a mapped buffer, or a \
+                 symmetric block, or NULL for an empty table.",
+                table.address()
+            )));
+        }
         let entries = deliver(heap, gathering, parts);
         if !fits_every_table {
             check_indices(gathering, &entries, table_bytes, operator.bytes())?;
@@ -219,7 +234,11 @@ fn check_indices(gathering: &mut Gathering, entries: &[Entry], table_bytes: usiz
     }
     let pe = Pe(!first[0] as usize);
     let facts = group.broadcast(pe, || vec![beyond.unwrap_or(0), table_bytes as u64])?;
-    let (buffer, hint) = ("the table".into(), " Correct the index or the PE of that update. None has been applied.");
+    let hint = match facts[1] {
+        0 => " Map the table there, or correct the PE of that update. None has been applied.",
+        _ => " Correct the index or the PE of that update. None has been applied.",
+    };
+    let buffer = "the table".into();
     Err(Error::OutOfBounds { buffer, offset: facts[0] as usize * bytes, bytes, size: facts[1] as usize, pe, hint })
 }
 

@@ -50,6 +50,8 @@ pub(super) struct Outcome {
     pub made: Vec<Record>,
     /// Whether the PEs have met for it.
     pub is_symmetric: bool,
+    /// One of its symmetric buffers, if any PE copies data into those.
+    pub copied_in: Option<&'static Label>,
 }
 
 /// One allocation of the runtime, with the item that it is for.

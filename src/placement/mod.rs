@@ -6,6 +6,7 @@
 
 pub mod allocator;
 mod construct;
+mod members;
 pub mod observer;
 mod plan;
 mod reserve;
@@ -16,4 +17,4 @@ pub mod tasks;
 pub mod threads;
 
 pub use construct::{Construct, Frame, Kind, with_frame};
-pub use plan::Item;
+pub use plan::{Item, Plan};

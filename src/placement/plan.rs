@@ -8,6 +8,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use super::members::Members;
 use crate::digest;
 use crate::label::{Label, Name};
 use crate::range::IntervalMap;
@@ -77,6 +78,9 @@ pub struct Plan {
     pub allocations: usize,
     /// Stands for which of the construct's items are new.
     pub digest: u64,
+    pub members: Members,
+    /// Whether the runtime will copy data to any of the new items.
+    pub copies_in: bool,
 }
 
 impl Plan {

@@ -91,13 +91,34 @@ impl Construct {
                 .collect::<Vec<_>>()
                 .join(", ")
         };
-        let list = (self.kind == Kind::Data).then(|| List {
-            digest: digest::mix(self.plan.borrow().digest, first.position.into()),
-            names: &names,
-            is_in_single: scope::is_in_single(),
+        let list = (self.kind == Kind::Data).then(|| {
+            let plan = self.plan.borrow();
+            List {
+                digest: digest::mix(plan.digest, first.position.into()),
+                names: &names,
+                items: plan.items.iter().filter(|item| !item.is_pointer).count(),
+                copies_in: plan.copies_in,
+                is_in_single: scope::is_in_single(),
+                is_in_explicit_scope: scope::is_explicitly_symmetric(),
+            }
         });
         self.outcome.borrow_mut().is_symmetric = true;
-        heap::running()?.allocate(Ok(Place::Heap(self.memory, Some(self.device))), holder, list, wanted)
+        let allocated =
+            heap::running()?.allocate(Ok(Place::Heap(self.memory, Some(self.device))), holder, list, wanted)?;
+        if allocated.copies_in {
+            self.outcome.borrow_mut().copied_in = Some(wanted[0].label);
+        }
+        Ok(allocated.count)
+    }
+
+    /// To be called once the runtime has copied the construct's data in. If that is to symmetric buffers, it waits until every PE's
+    /// has, or a peer's put could be overwritten and its get come too early.
+    #[inline]
+    pub fn finish_copies(&self) {
+        let copied_in = self.outcome.borrow_mut().copied_in.take();
+        if let Some(label) = copied_in {
+            heap::running().and_then(|heap| heap.finish_copies(label)).unwrap_or_else(|error| report::fatal(&error));
+        }
     }
 
     pub(super) fn fail(&self, error: &Error) {

@@ -106,11 +106,11 @@ pub fn free(handle: usize) -> bool {
     if record.host != 0 {
         observer::tell(|observer| observer.unmapped(record.host, record.device));
     }
-    if let Some(free) = record.deallocator {
+    if let Some(free) = record.deallocator.filter(|_| !record.is_in_use) {
         // SAFETY: the block came from this function's allocator, and the runtime has given it up.
         unsafe { free(handle as *mut c_void, record.device.0 as c_int) };
     }
-    record.deallocator.is_some() || record.was_in_heap
+    record.deallocator.is_some() || record.was_in_heap || record.is_in_use
 }
 
 /// Whether [`free`] has anything to do for `handle`.
@@ -194,7 +194,7 @@ fn allocate_directly(bytes: usize, device: c_int, caller: usize) -> Result<usize
 /// If it is a live block, it is no longer used.
 pub unsafe fn partition_free(handle: usize) -> Result<bool> {
     let Some(record) = heap::free(handle, Holder::Program)? else { return Ok(false) };
-    if let (false, Some(runtime)) = (record.was_in_heap, openmp::runtime()) {
+    if let (false, Some(runtime)) = (record.was_in_heap || record.is_in_use, openmp::runtime()) {
         let memory = openmp::memory_of(record.device)?;
         // SAFETY: `serve_allocator` had it from the runtime's own allocator, and the caller has given it up.
         unsafe { runtime.own_free(handle, memory) };

@@ -38,7 +38,7 @@ pub(super) fn default() -> MapScope {
 
 fn set_depth(depth: usize) {
     THREAD.with(|thread| thread.depth.set(depth));
-    threads::note_scope(innermost() == Some(MapScope::Symmetric));
+    threads::note_scope(is_explicitly_symmetric());
 }
 
 /// Opens a scope on this thread.
@@ -59,6 +59,12 @@ pub fn end() -> Result<()> {
 #[inline]
 pub(super) fn innermost() -> Option<MapScope> {
     THREAD.with(|thread| thread.open[thread.depth.get()].get())
+}
+
+/// Whether this thread's innermost scope is a symmetric one.
+#[inline]
+pub fn is_explicitly_symmetric() -> bool {
+    innermost() == Some(MapScope::Symmetric)
 }
 
 /// The scope that a `nowait` task must take along, as the thread that runs it would place its maps otherwise.

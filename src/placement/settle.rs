@@ -3,6 +3,8 @@
 //! A plan is exact while one thread makes all constructs. Otherwise an item may be mapped or unmapped between the plan
 //! and the construct, and an allocation is then taken for another item of its size. So there the runtime is asked.
 
+use std::ops::Range;
+
 use super::construct::{Construct, Frame, Kind, Outcome};
 use super::plan::Plan;
 use super::threads;
@@ -18,6 +20,7 @@ impl Construct {
     pub fn run<T>(&self, forward: impl FnOnce() -> T) -> Option<T> {
         let result = self.reserve().then(|| Frame::Construct(self).run(forward));
         self.settle();
+        self.finish_copies();
         result
     }
 
@@ -28,7 +31,7 @@ impl Construct {
         if self.kind == Kind::Kernel {
             return Vec::new();
         }
-        let (plan, outcome) = (&*self.plan.borrow(), &mut *self.outcome.borrow_mut());
+        let (plan, outcome) = (&mut *self.plan.borrow_mut(), &mut *self.outcome.borrow_mut());
         for (unclaimed, _) in plan.items.iter().filter_map(|item| item.reserved) {
             heap::free(unclaimed, Holder::Construct).expect("a reserved buffer is the construct's to free");
         }
@@ -38,7 +41,23 @@ impl Construct {
         } else if !outcome.made.is_empty() {
             directory::hand_over(&outcome.made, self.kind == Kind::Data);
         }
+        let gaps = plan.members.take_gaps();
+        if !gaps.is_empty() {
+            self.note_gaps(&gaps, &outcome.made);
+        }
         std::mem::take(&mut outcome.present)
+    }
+
+    /// Gives each of the buffers that it has `made` its part of `gaps`, which are in order.
+    fn note_gaps(&self, gaps: &[Range<usize>], made: &[Record]) {
+        for host in made.iter().map(Record::host_range) {
+            let first = gaps.partition_point(|gap| gap.end <= host.start);
+            let within = gaps[first..].iter().take_while(|gap| gap.start < host.end);
+            let within: Box<[_]> = within.map(|gap| directory::intersection(gap, &host)).collect();
+            if !within.is_empty() {
+                directory::note_gaps(self.device, host.start, within);
+            }
+        }
     }
 
     /// Checks the directory on items that were `present`, which another thread may have unmapped since.

@@ -21,9 +21,17 @@ struct Task {
     /// The function that runs it.
     entry: usize,
     creator: usize,
-    /// The host addresses of its list items, once it has started.
+    /// The addresses of its list items, once they are known.
     uses: Vec<usize>,
-    communicated: Vec<(Range<usize>, &'static Label)>,
+    communicated: Vec<Buffer>,
+}
+
+/// A buffer that has been sent or received.
+#[derive(Clone)]
+struct Buffer {
+    /// Its host addresses, and its device addresses. A task may name it by either.
+    ranges: [Range<usize>; 2],
+    label: Option<&'static Label>,
 }
 
 static TASKS: Mutex<Vec<Task>> = Mutex::new(Vec::new());
@@ -59,8 +67,13 @@ pub fn run<T>(id: usize, body: impl FnOnce(usize) -> T) -> T {
 #[inline]
 pub fn note_uses(addresses: &[usize]) {
     if RUNNING.get() != 0 {
-        update(|task| task.id == RUNNING.get(), |task| task.uses.extend(addresses));
+        note_uses_of(RUNNING.get(), addresses);
     }
+}
+
+/// Notes the list items of the watched task `id`.
+pub fn note_uses_of(id: usize, addresses: &[usize]) {
+    update(|task| task.id == id, |task| task.uses.extend(addresses));
 }
 
 /// Whether this thread has created a task that is being watched.
@@ -68,11 +81,12 @@ pub fn are_outstanding() -> bool {
     TASKS.lock().iter().any(|task| task.creator == this_thread())
 }
 
-/// Notes that this thread is putting from, or getting into, the device copy of `host`.
-pub fn note_communication(host: Range<usize>, label: &'static Label) {
+/// Notes that this thread is sending from, or receiving into, the device copy of a buffer. `ranges` are its host addresses and its
+/// device addresses. Only a `declare target` global has no label.
+pub fn note_communication(ranges: [Range<usize>; 2], label: Option<&'static Label>) {
     let add = |task: &mut Task| {
-        if task.communicated.len() < MAX_RANGES && !task.communicated.iter().any(|(known, _)| *known == host) {
-            task.communicated.push((host.clone(), label));
+        if task.communicated.len() < MAX_RANGES && !task.communicated.iter().any(|known| known.ranges == ranges) {
+            task.communicated.push(Buffer { ranges: ranges.clone(), label });
         }
     };
     update(|task| task.creator == this_thread(), add);
@@ -81,9 +95,11 @@ pub fn note_communication(host: Range<usize>, label: &'static Label) {
 fn update(select: impl Fn(&Task) -> bool, change: impl Fn(&mut Task)) {
     let clash = TASKS.lock().iter_mut().filter(|task| select(task)).find_map(|task| {
         change(task);
-        task.communicated.iter().find(|(range, _)| task.uses.iter().any(|address| range.contains(address))).cloned()
+        let is_used = |range: &Range<usize>| task.uses.iter().any(|address| range.contains(address));
+        task.communicated.iter().find(|buffer| buffer.ranges.iter().any(is_used)).cloned()
     });
-    if let Some((_, label)) = clash {
+    if let Some(Buffer { label, .. }) = clash {
+        let label = label.map_or_else(|| "a declare target global".into(), ToString::to_string);
         report::warn_once(
             Topic::UnfinishedTask,
             format_args!(

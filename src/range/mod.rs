@@ -15,3 +15,16 @@ pub use idle::{Idle, KEPT_BYTES, SHORTEST_IDLE};
 pub use indexed_map::IndexedMap;
 pub use interval_map::IntervalMap;
 pub use loft::Loft;
+
+/// Sorts `ranges`, drops the empty ones, and joins those that overlap.
+pub fn merge_overlapping(ranges: &mut Vec<std::ops::Range<usize>>) {
+    ranges.retain(|range| !range.is_empty());
+    ranges.sort_unstable_by_key(|range| range.start);
+    ranges.dedup_by(|next, kept| {
+        let overlaps = next.start < kept.end;
+        if overlaps {
+            kept.end = kept.end.max(next.end);
+        }
+        overlaps
+    });
+}

@@ -4,94 +4,84 @@
 
 use std::ffi::c_int;
 
-use super::collectives::{integers, to_reduce, to_spread};
+use super::collectives::{self, Sides, UpdateArguments};
 use super::constants;
-use super::descriptor::{Descriptor, Flat};
-use crate::access::by_address::{self, local};
+use super::descriptor::{Array, Descriptor, Flat};
+use crate::access::by_address;
 use crate::error::{Error, Result};
 use crate::heap;
-use crate::patterns::update::Updates;
-use crate::patterns::{self, Operator, collectives};
-
-type Array = *const Descriptor;
+use crate::patterns::Operator;
+use crate::patterns::collectives::part_of;
+use crate::patterns::update::TableSize;
 
 /// The two have one type, and `dest` is `times` as large.
 unsafe fn both(dest: Array, source: Array, times: usize) -> Result<(Flat, Flat)> {
     // SAFETY: as the module demands.
-    let (dest, source) = unsafe { (Descriptor::flat(dest, "dest")?, Descriptor::flat(source, "source")?) };
+    let (dest, source) = unsafe { (dest.flat("dest")?, source.flat("source")?) };
     dest.check_type_of(source)?;
     dest.check_count(source.count * times).map(|()| (dest, source))
 }
 
 pub unsafe fn allreduce(dest: Array, source: Array, op: c_int) -> Result<()> {
     // SAFETY: as the module demands.
-    let arguments = unsafe { both(dest, source, 1) }.and_then(|(dest, source)| {
-        to_reduce(dest.address, source.address, dest.count, Operator::new(dest.number_type()?, constants::op(op)?)?)
+    let checked = unsafe { both(dest, source, 1) }.and_then(|(dest, source)| {
+        let operator = Operator::new(dest.number_type()?, constants::op(op)?)?;
+        Ok((Sides { dest: dest.address, source: source.address, count: dest.count }, operator))
     });
     // SAFETY: the sizes are the arrays' own.
-    unsafe { patterns::allreduce(heap::running()?, arguments) }
+    unsafe { collectives::reduce(checked) }
 }
 
 pub unsafe fn broadcast(data: Array, root: c_int) -> Result<()> {
-    let heap = heap::running()?;
-    // SAFETY: as the module demands.
-    let data = unsafe { Descriptor::flat(data, "data") };
-    let arguments =
-        data.and_then(|data| Ok((local(data.address, data.bytes())?, data.bytes(), heap.check_pe(root.into())?)));
-    // SAFETY: the size is the array's own.
-    unsafe { collectives::broadcast(heap, arguments) }
+    // SAFETY: as the module demands, and the size is the array's own.
+    unsafe { collectives::broadcast(data.flat("data").map(|data| (data.address, data.bytes())), root) }
 }
 
 pub unsafe fn allgather(dest: Array, source: Array) -> Result<()> {
-    let heap = heap::running()?;
     // SAFETY: as the module demands.
-    let arrays = unsafe { both(dest, source, heap.n_pes) };
-    let arguments = arrays.and_then(|(dest, source)| to_spread(heap, dest.address, source.address, source.bytes(), 1));
+    let arrays = unsafe { both(dest, source, heap::running()?.n_pes) };
+    let sides =
+        arrays.map(|(dest, source)| Sides { dest: dest.address, source: source.address, count: source.bytes() });
     // SAFETY: the sizes are the arrays' own.
-    unsafe { collectives::allgather(heap, arguments) }
+    unsafe { collectives::distribute(sides, false) }
 }
 
 pub unsafe fn alltoall(dest: Array, source: Array) -> Result<()> {
-    let heap = heap::running()?;
+    let n_pes = heap::running()?.n_pes;
     // SAFETY: as the module demands.
-    let arguments = unsafe { both(dest, source, 1) }.and_then(|(dest, source)| {
-        let part = collectives::part_of(source.count, heap.n_pes)?;
-        to_spread(heap, dest.address, source.address, part * source.element_bytes, heap.n_pes)
+    let sides = unsafe { both(dest, source, 1) }.and_then(|(dest, source)| {
+        let count = part_of(source.count, n_pes)? * source.element_bytes;
+        Ok(Sides { dest: dest.address, source: source.address, count })
     });
     // SAFETY: the sizes are the arrays' own.
-    unsafe { collectives::alltoall(heap, arguments) }
+    unsafe { collectives::distribute(sides, true) }
 }
 
 /// The indices count from 1.
 pub unsafe fn update(table: Array, op: c_int, pes: Array, indices: Array, values: Array) -> Result<()> {
-    let updates = || {
+    let check = || {
         // SAFETY: as the module demands.
-        let read = |array, name| unsafe { Descriptor::flat(array, name) };
-        let (table, values) = (read(table, "table")?, read(values, "values")?);
+        let (table, values, pes, indices) =
+            unsafe { (table.flat("table")?, values.flat("values")?, pes.list("pes")?, indices.list("indices")?) };
         table.check_type_of(values)?;
-        let column = |column: Flat| {
-            column
-                .integers()?
-                .check_count(values.count)
-                .and_then(|()| integers(column.address, column.count, column.element_bytes))
-        };
-        Ok(Updates {
-            table: local(table.address, table.bytes())?,
-            table_bytes: table.bytes(),
+        pes.check_count(values.count).and(indices.check_count(values.count))?;
+        Ok(UpdateArguments {
+            table: table.address,
+            table_size: TableSize::Bytes(table.bytes()),
             operator: Operator::new(table.number_type()?, constants::op(op)?)?,
             count: values.count,
-            pes: column(read(pes, "pes")?)?,
-            indices: column(read(indices, "indices")?)?,
+            pes: (pes.address, pes.element_bytes),
+            indices: (indices.address, indices.element_bytes),
             first_index: 1,
-            values: local(values.address, values.bytes())?,
+            values: values.address,
         })
     };
     // SAFETY: the sizes are the arrays' own.
-    unsafe { patterns::update::update(heap::running()?, updates()) }
+    unsafe { collectives::apply_updates(check()) }
 }
 
 /// The result counts from 1.
-pub unsafe fn wait_any(signals: Array, cmp: c_int, value: u64) -> Result<usize> {
+pub unsafe fn wait_any(signals: *const Descriptor, cmp: c_int, value: u64) -> Result<usize> {
     // SAFETY: as the module demands.
     let signals = unsafe { Descriptor::flat(signals, "signals") }?;
     if signals.element_bytes != size_of::<u64>() {

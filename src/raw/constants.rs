@@ -41,3 +41,19 @@ pub fn number_type(value: c_int) -> Result<Type> {
 pub fn op(value: c_int) -> Result<Op> {
     one_of(&[Op::Sum, Op::Min, Op::Max, Op::And, Op::Or, Op::Xor], 21, value, "an operator", "SYMMAP_OP_")
 }
+
+#[derive(Clone, Copy)]
+pub(super) enum WhichCopy {
+    Host,
+    Device,
+}
+
+/// The Fortran module passes 0 where its caller names no copy.
+pub(super) fn copy(number: c_int) -> Result<Option<WhichCopy>> {
+    match number {
+        0 => Ok(None),
+        31 => Ok(Some(WhichCopy::Host)),
+        32 => Ok(Some(WhichCopy::Device)),
+        _ => Err(bad_constant("a copy", number, "SYMMAP_COPY_")),
+    }
+}

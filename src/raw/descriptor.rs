@@ -2,6 +2,8 @@
 
 use std::ffi::c_int;
 
+use super::constants::{self, WhichCopy};
+use crate::access::copies;
 use crate::error::{Error, Result};
 use crate::patterns::{Shape, Type};
 
@@ -93,6 +95,43 @@ impl Descriptor {
             _ => None,
         };
         Ok(Flat { name, address, element_bytes, count: shape.bytes().checked_div(element_bytes).unwrap_or(0), kind })
+    }
+}
+
+/// An array of the module's caller, with the `copy=` that holds for it: a `SYMMAP_COPY_` constant, or 0 for none.
+#[derive(Clone, Copy)]
+pub struct Array(pub *const Descriptor, pub c_int);
+
+/// The address that stands for the copy of `address` which the constant `copy` names.
+pub fn address_in_copy(address: usize, copy: c_int) -> Result<usize> {
+    match constants::copy(copy)? {
+        None => Ok(address),
+        Some(WhichCopy::Host) => copies::host_copy(address),
+        Some(WhichCopy::Device) => copies::device_copy(address),
+    }
+}
+
+impl Array {
+    /// # Safety
+    /// The descriptor is a whole one.
+    pub(super) unsafe fn flat(self, name: &'static str) -> Result<Flat> {
+        // SAFETY: as the caller promises.
+        let flat = unsafe { Descriptor::flat(self.0, name) }?;
+        // An empty array has no device copy.
+        if flat.count == 0 { Ok(flat) } else { Ok(Flat { address: address_in_copy(flat.address, self.1)?, ..flat }) }
+    }
+
+    /// As [`flat`](Self::flat), for a list of integers. That is mostly the host's alone, and is then read there.
+    ///
+    /// # Safety
+    /// As for that function.
+    pub(super) unsafe fn list(self, name: &'static str) -> Result<Flat> {
+        // SAFETY: as the caller promises.
+        let list = unsafe { Descriptor::flat(self.0, name) }?.integers()?;
+        match address_in_copy(list.address, self.1) {
+            Err(Error::NotMapped(_)) => Ok(list),
+            address => Ok(Flat { address: address?, ..list }),
+        }
     }
 }
 

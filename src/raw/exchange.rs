@@ -9,14 +9,14 @@ use std::collections::VecDeque;
 use std::ffi::c_int;
 
 use super::constants;
-use super::descriptor::Descriptor;
-use crate::access::Anchor;
+use super::descriptor::{Array, Descriptor, address_in_copy};
+use crate::access::{Anchors, host_mark};
 use crate::error::{Error, Result};
 use crate::heap;
 use crate::locks::Mutex;
-use crate::patterns::Shape;
 use crate::patterns::exchange::Exchange;
 use crate::patterns::update::integer_at;
+use crate::patterns::{Shape, arguments};
 
 /// It is never given back to the C library, so that a use after its free finds it empty.
 pub struct Handle(Option<Exchange>);
@@ -52,31 +52,37 @@ unsafe fn open<'a>(handle: *mut Handle) -> Result<&'a mut Exchange> {
     unsafe { handle.as_mut() }.and_then(|handle| handle.0.as_mut()).ok_or_else(|| no_exchange(handle))
 }
 
+/// `copy` is as in an [`Array`].
 unsafe fn add_shape(
     handle: *mut Handle,
     (side, pe, tag): Address,
-    origin: usize,
+    (origin, copy): (usize, c_int),
     shape: impl FnOnce() -> Result<Shape>,
 ) -> Result<()> {
-    let locate = |reach| Anchor::new(origin, reach).map(|(anchor, region)| (Some(anchor), region));
+    let locate = |anchors: &mut Anchors, reach| anchors.add(address_in_copy(origin, copy)?, reach);
     // SAFETY: as the module demands.
     unsafe { open(handle)?.add((constants::side(side)?, pe.into(), tag), shape, locate) }
 }
 
-/// The `count` elements at `first`, which may be null if there are none.
-unsafe fn list<'a, T>(first: *const T, count: usize, name: &str) -> Result<&'a [T]> {
+/// Checks a list of `count` elements, which may be null if there are none.
+fn check_list<T>(first: *const T, count: usize, name: &str) -> Result<()> {
     match count {
-        0 => Ok(&[]),
-        _ if first.is_null() => Err(Error::Argument(format!("`{name}` is null. Pass an array of {count}."))),
+        1.. if first.is_null() => Err(Error::Argument(format!("`{name}` is null. Pass an array of {count}."))),
         _ if count > isize::MAX as usize / size_of::<T>() => Err(Error::Overflow(format!("a list of {count}"))),
-        // SAFETY: the header demands so many.
-        _ => Ok(unsafe { std::slice::from_raw_parts(first, count) }),
+        _ => Ok(()),
     }
+}
+
+/// Such a list in host memory.
+unsafe fn list<'a, T>(first: *const T, count: usize, name: &str) -> Result<&'a [T]> {
+    check_list(first, count, name)?;
+    // SAFETY: the header demands so many.
+    Ok(if count == 0 { &[] } else { unsafe { std::slice::from_raw_parts(first.map_addr(host_mark::unmarked), count) } })
 }
 
 pub unsafe fn add(handle: *mut Handle, address: Address, first: usize, bytes: usize) -> Result<()> {
     // SAFETY: as the module demands.
-    unsafe { add_shape(handle, address, first, || Shape::contiguous(bytes)) }
+    unsafe { add_shape(handle, address, (first, 0), || Shape::contiguous(bytes)) }
 }
 
 pub unsafe fn add_block(
@@ -96,7 +102,7 @@ pub unsafe fn add_block(
         )
     };
     // SAFETY: as the module demands.
-    unsafe { add_shape(handle, address, first, shape) }
+    unsafe { add_shape(handle, address, (first, 0), shape) }
 }
 
 pub unsafe fn add_indexed(
@@ -105,30 +111,40 @@ pub unsafe fn add_indexed(
     (base, element_bytes): (usize, usize),
     (indices, count): (*const i64, usize),
 ) -> Result<()> {
-    // SAFETY: the header demands so many.
-    let shape = || Shape::list(element_bytes, unsafe { list(indices, count, "indices") }?.iter().copied(), 0);
+    let shape = || {
+        check_list(indices, count, "indices")?;
+        // SAFETY: the header demands so many.
+        let list = unsafe { arguments::index_list(heap::running()?, indices as usize, count * size_of::<i64>()) }?;
+        // SAFETY: as above.
+        Shape::list(
+            element_bytes,
+            (0..count).map(|place| unsafe { integer_at(list.address, size_of::<i64>(), place) }),
+            0,
+        )
+    };
     // SAFETY: as the module demands.
-    unsafe { add_shape(handle, address, base, shape) }
+    unsafe { add_shape(handle, address, (base, 0), shape) }
 }
 
-pub unsafe fn add_section(handle: *mut Handle, address: Address, section: *const Descriptor) -> Result<()> {
+pub unsafe fn add_section(handle: *mut Handle, address: Address, Array(section, copy): Array) -> Result<()> {
     // SAFETY: the compiler makes whole descriptors.
-    unsafe { add_shape(handle, address, (*section).address, || Descriptor::shape(section, "section")) }
+    unsafe { add_shape(handle, address, ((*section).address, copy), || Descriptor::shape(section, "section")) }
 }
 
 /// The indices count from 1, in the order of the array's elements.
 pub unsafe fn add_elements(
     handle: *mut Handle,
     address: Address,
-    array: *const Descriptor,
-    indices: *const Descriptor,
+    Array(array, copy): Array,
+    indices: Array,
 ) -> Result<()> {
     let shape = || {
         // SAFETY: the compiler makes whole descriptors.
-        let (array, list) =
-            unsafe { (Descriptor::flat(array, "array")?, Descriptor::flat(indices, "indices")?.integers()?) };
+        let (array, list) = unsafe { (Descriptor::flat(array, "array")?, indices.list("indices")?) };
         // SAFETY: the list has so many.
-        let indices = (0..list.count).map(|place| unsafe { integer_at(list.address, list.element_bytes, place) });
+        let on_host = unsafe { arguments::index_list(heap::running()?, list.address, list.bytes()) }?;
+        // SAFETY: as above.
+        let indices = (0..list.count).map(|place| unsafe { integer_at(on_host.address, list.element_bytes, place) });
         match indices.clone().find(|&index| index > array.count as i64) {
             Some(index) => Err(Error::Argument(format!(
                 "the list has the index {index}, but the array has {} elements.",
@@ -138,7 +154,7 @@ pub unsafe fn add_elements(
         }
     };
     // SAFETY: as above.
-    unsafe { add_shape(handle, address, (*array).address, shape) }
+    unsafe { add_shape(handle, address, ((*array).address, copy), shape) }
 }
 
 pub unsafe fn commit(handle: *mut Handle) -> Result<()> {

@@ -2,8 +2,8 @@
 
 use std::ffi::c_int;
 
-pub use super::descriptor::Descriptor;
 use super::descriptor::GFORTRAN;
+pub use super::descriptor::{Array, Descriptor, address_in_copy};
 use crate::access::by_address;
 use crate::error::{Error, Result};
 
@@ -25,7 +25,7 @@ pub struct Transfer {
 }
 
 /// An array as rows at equal distances. A contiguous one is a single row.
-struct Array {
+struct Strided {
     side: Side,
     element_bytes: usize,
     row_bytes: usize,
@@ -37,7 +37,7 @@ struct Array {
     outermost: (usize, usize),
 }
 
-impl Array {
+impl Strided {
     /// # Safety
     /// `descriptor` is a whole C descriptor.
     unsafe fn read(descriptor: *const Descriptor, name: &str, allows_rows: bool, is_remote: bool) -> Result<Self> {
@@ -111,7 +111,7 @@ impl Array {
     }
 }
 
-fn fit(remote: Array, local: Array, [remote_name, local_name]: [&str; 2]) -> Result<Transfer> {
+fn fit(remote: Strided, local: Strided, [remote_name, local_name]: [&str; 2]) -> Result<Transfer> {
     let refuse = |text| Err(Error::Argument(text));
     if remote.element_bytes != local.element_bytes {
         return refuse(format!(
@@ -136,7 +136,8 @@ fn fit(remote: Array, local: Array, [remote_name, local_name]: [&str; 2]) -> Res
             local.row_bytes
         ));
     }
-    let side = |array: &Array| Side { pitch: if array.rows > 1 { array.side.pitch } else { row_bytes }, ..array.side };
+    let side =
+        |array: &Strided| Side { pitch: if array.rows > 1 { array.side.pitch } else { row_bytes }, ..array.side };
     Ok(Transfer {
         remote: side(&remote),
         local: side(&local),
@@ -159,7 +160,7 @@ pub unsafe fn describe(
     let names = if function.contains("get") { ["source", "dest"] } else { ["dest", "source"] };
     // SAFETY: as the caller promises.
     let read =
-        |descriptor, name, is_remote| unsafe { Array::read(descriptor, name, function.ends_with("2d"), is_remote) };
+        |descriptor, name, is_remote| unsafe { Strided::read(descriptor, name, function.ends_with("2d"), is_remote) };
     let (remote, local) = (read(remote, names[0], true)?, read(local, names[1], false)?);
     if let Some(pe) = pe.filter(|_| local.bytes() > 0) {
         remote.check_shape_on(pe, names[0])?;

@@ -31,6 +31,7 @@ pub use startup::start_library;
 pub use crate::access::by_address::{
     at, atomic, is_symmetric, peer_address, put_signal, size_on, test, transfer, wait_any, wait_until,
 };
+pub use crate::access::copies::{device_copy, host_copy};
 pub use crate::doctor::examine;
 pub use crate::hook::register_library;
 pub use crate::loader::{Caller, Hook, Original};

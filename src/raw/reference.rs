@@ -1,6 +1,6 @@
 //! References by address, for C and for Fortran.
 
-use super::descriptor::Descriptor;
+use super::descriptor::Array;
 use crate::access::reference;
 pub use crate::access::reference::{Words, of};
 use crate::error::{Error, Result};
@@ -30,14 +30,9 @@ pub unsafe fn transfer(
 
 /// # Safety
 /// `words` is a reference, and `array` a whole descriptor.
-pub unsafe fn transfer_array(
-    direction: Direction,
-    words: *const Words,
-    offset: usize,
-    array: *const Descriptor,
-) -> Result<()> {
+pub unsafe fn transfer_array(direction: Direction, words: *const Words, offset: usize, array: Array) -> Result<()> {
     // SAFETY: as the caller promises.
-    let local = unsafe { Descriptor::flat(array, if direction == Direction::Put { "source" } else { "dest" }) }?;
+    let local = unsafe { array.flat(if direction == Direction::Put { "source" } else { "dest" }) }?;
     // SAFETY: the size is the array's own.
     unsafe { transfer(direction, words, offset, local.address, local.bytes()) }
 }

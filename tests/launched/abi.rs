@@ -89,7 +89,9 @@ fn every_declared_function_is_exported_and_every_public_export_is_declared() {
     let (declared, exports): (BTreeSet<_>, _) = (statements.filter_map(name).collect(), exports());
     assert!(declared.contains("symmap_init"));
     assert!(declared.is_subset(&exports), "not exported: {:?}", declared.difference(&exports));
-    let module = installed("symmap.f90").replace('\'', "\"");
+    // Programs that were built with a released module need no new build.
+    let released = std::fs::read_to_string(Path::new(ROOT).join("tests/released/1.1/include/symmap.f90")).unwrap();
+    let module = (installed("symmap.f90") + &released).replace('\'', "\"");
     for name in exports.difference(&declared).filter(|name| name.starts_with("symmap_")) {
         assert!(module.contains(&format!("\"{name}\"")), "neither a header nor the Fortran module declares {name}");
     }

@@ -7,7 +7,7 @@ use std::ffi::c_void;
 
 use super::abi;
 use super::list::Entries;
-use crate::placement::scope;
+use crate::placement::{scope, tasks};
 
 const HAS_DEPENDENCES: u32 = 1 << 3;
 const FIRSTPRIVATE: u8 = 0x0c;
@@ -59,7 +59,7 @@ pub unsafe fn defer(
     flags: u32,
     depend: usize,
     arguments: usize,
-    body: impl FnOnce(Copied) + 'static,
+    body: impl FnOnce(&mut Copied) + 'static,
 ) -> bool {
     type Body = Box<dyn FnOnce()>;
 
@@ -74,10 +74,17 @@ pub unsafe fn defer(
     }
     // SAFETY: as the caller promises.
     let copied = unsafe { Copied::new(entries, arguments as *const usize) };
-    let scope = scope::for_task();
-    let mut body = std::mem::ManuallyDrop::<Body>::new(Box::new(move || match scope {
-        Some(scope) => scope::in_task(scope, || body(copied)),
-        None => body(copied),
+    // No other task has its arguments there while this one is unfinished.
+    let (id, scope) = (copied.arguments.as_ptr() as usize, scope::for_task());
+    let is_watched = tasks::created(id, 0);
+    tasks::note_uses_of(id, entries.hosts);
+    let mut body = std::mem::ManuallyDrop::<Body>::new(Box::new(move || {
+        let mut copied = copied;
+        let in_scope = || match scope {
+            Some(scope) => scope::in_task(scope, || body(&mut copied)),
+            None => body(&mut copied),
+        };
+        if is_watched { tasks::run(id, |_| in_scope()) } else { in_scope() }
     }));
     let (data, bytes, alignment) = ((&raw mut body).cast(), size_of::<Body>(), align_of::<Body>());
     // SAFETY: the data is moved into the task, and the dependences are in libgomp's own form.

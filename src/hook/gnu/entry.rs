@@ -50,8 +50,8 @@ fn runtime() -> Option<&'static dyn Runtime> {
 }
 
 /// The construct that a call starts, unless the hook has no part in it.
-fn begin(kind: Kind, device: c_int, caller: Caller, nowait: bool) -> Option<Construct> {
-    let (runtime, origin) = (runtime()?, Origin::Call { source: 0, caller: caller.address() });
+fn begin(kind: Kind, device: c_int, (kinds, caller): (Kinds, Caller), nowait: bool) -> Option<Construct> {
+    let (runtime, origin) = (runtime()?, Origin::Gnu { kinds: kinds as usize, caller: caller.address() });
     let construct = Construct::begin(runtime, kind, device.into(), origin, nowait);
     if construct.is_none() && device >= abi::DEFAULT_DEVICE_NUMBER {
         library::check_host_is_meant(runtime, device);
@@ -77,6 +77,9 @@ unsafe fn map_data(mut construct: Construct, entries: Entries, forward: impl FnO
     }
     let (mut new, present): (Vec<ListItem>, Vec<_>) =
         entries.groups().partition(|group| construct.expect(group.item.clone()));
+    for group in new.iter().filter(|group| !group.item.is_pointer) {
+        entries.note_members(group, &mut construct.plan.borrow_mut());
+    }
     if construct.may_lose_present_items() {
         new.extend(
             present
@@ -106,6 +109,7 @@ unsafe fn map_data(mut construct: Construct, entries: Entries, forward: impl FnO
     construct.kind = Kind::Kernel;
     construct.plan.take();
     Frame::Construct(&construct).run(forward);
+    construct.finish_copies();
     construct.recheck(&present);
     if !new.is_empty() {
         // SAFETY: each of these was entered above.
@@ -126,7 +130,7 @@ unsafe extern "C" fn data_begin(
 ) {
     // SAFETY: the arguments are passed on.
     let forward = || unsafe { abi::DATA_BEGIN.get()(device, count, hosts, sizes, kinds) };
-    let Some(construct) = begin(Kind::Data, device, caller, false) else {
+    let Some(construct) = begin(Kind::Data, device, (kinds, caller), false) else {
         structs::begin_region(Vec::new());
         return Frame::Own.run(forward);
     };
@@ -154,11 +158,11 @@ unsafe extern "C" fn enter_or_exit(
     let forward = |flags, depend| unsafe { original(device, count, hosts, sizes, kinds, flags, depend) };
     // SAFETY: these are the compiler's entries, which libgomp only reads in this construct.
     let entries = unsafe { Entries::new(count, hosts, sizes, kinds) };
-    let later = move |mut it: Copied| {
+    let later = move |it: &mut Copied| {
         // SAFETY: this is the same construct, with its dependences met.
         unsafe { enter_or_exit(device, count, it.hosts.as_mut_ptr(), it.sizes.as_ptr(), it.kinds.as_ptr(), flags, 0, caller) }
     };
-    let Some(construct) = begin(Kind::Data, device, caller, flags & abi::NOWAIT != 0) else {
+    let Some(construct) = begin(Kind::Data, device, (kinds, caller), flags & abi::NOWAIT != 0) else {
         return forward(flags, depend);
     };
     // SAFETY: these are the construct's.
@@ -185,11 +189,11 @@ unsafe extern "C" fn kernel(
 ) {
     // SAFETY: the arguments are passed on.
     let forward = || unsafe { abi::KERNEL.get()(device, function, count, hosts, sizes, kinds, flags, depend, arguments) };
-    let Some(construct) = begin(Kind::Kernel, device, caller, false) else { return forward() };
+    let Some(construct) = begin(Kind::Kernel, device, (kinds, caller), false) else { return forward() };
     // SAFETY: these are the compiler's entries.
     let entries = unsafe { Entries::new(count, hosts, sizes, kinds) };
     globals::check_pointers(entries.pointers());
-    let later = move |mut it: Copied| {
+    let later = move |it: &mut Copied| {
         let (hosts, arguments) = (it.hosts.as_mut_ptr(), it.arguments.as_ptr() as usize);
         // SAFETY: this is the same construct, with its dependences met.
         unsafe { kernel(device, function, count, hosts, it.sizes.as_ptr(), it.kinds.as_ptr(), flags, 0, arguments, caller) }

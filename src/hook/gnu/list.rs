@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use super::abi;
 use crate::label::Name;
-use crate::placement::Item;
+use crate::placement::{Item, Plan};
 
 /// libgomp aligns every block to a pointer's size at least. The heap's blocks set the upper limit.
 const ALIGNMENT_BITS: (u16, u16) = (3, 8);
@@ -104,6 +104,16 @@ impl Entries<'_> {
         (bytes == size_of::<usize>() || (HEADER_BYTES..=HEADER_BYTES + 15 * DIMENSION_BYTES).contains(&bytes))
             && self.pointers().any(|pointer| pointer == host)
             && (bytes < HEADER_BYTES || is_descriptor())
+    }
+
+    /// Tells `plan` whether a new group copies data in and, if it is a struct, which members it has.
+    pub fn note_members(self, group: &ListItem, plan: &mut Plan) {
+        let copies_in = |&kind: &u16| is_data(kind) && kind as u8 & abi::TO != 0;
+        plan.copies_in |= self.kinds[group.entries.clone()].iter().any(copies_in);
+        if group.entries.len() > 2 {
+            let range_of = |member: usize| self.hosts[member]..self.hosts[member].saturating_add(self.sizes[member]);
+            plan.members.add_struct(group.item.host.clone(), group.entries.clone().skip(1).map(range_of));
+        }
     }
 
     /// The kinds with which to give `group` its device copy, ahead of its construct.

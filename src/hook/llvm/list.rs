@@ -2,7 +2,7 @@
 
 use super::abi::{self, ATTACH, Entries, LITERAL, MapType, POINTER_AND_OBJECT, PRIVATE, column};
 use crate::label::Name;
-use crate::placement::{Construct, Item};
+use crate::placement::{Construct, Item, Plan};
 
 /// libomptarget keeps a partly mapped struct aligned to this at most.
 const STRUCT_ALIGNMENT: usize = 16;
@@ -37,6 +37,24 @@ impl Entry {
         // libomptarget pads only outermost structs. The base of a pointer's target is the pointer's own address.
         let base = if abi::parent_of(self.kind).is_none() && !has_pointer { self.base } else { self.begin };
         each(Item { base, ..Item::new(self.begin, self.size.max(0) as usize, name, position) });
+    }
+
+    fn copies_in(&self) -> bool {
+        self.kind & MapType::TO.bits() != 0 && self.size > 0
+    }
+
+    /// Tells `plan` which bytes it maps. It is the entry number `index` of its list.
+    fn note_member(&self, index: usize, plan: &mut Plan) {
+        if self.kind & (LITERAL | PRIVATE | ATTACH) != 0 {
+            return;
+        }
+        let is_member_of_previous = index > 0 && abi::parent_of(self.kind) == Some(index - 1);
+        let host = self.begin..self.begin.saturating_add(self.size.max(0) as usize);
+        if self.kind & POINTER_AND_OBJECT == 0 {
+            return plan.members.add_entry(host, self.kind & MapType::TOFROM.bits() == 0, is_member_of_previous);
+        }
+        plan.members.add_entry(self.base..self.base + size_of::<usize>(), false, is_member_of_previous);
+        plan.members.add_entry(host, false, false);
     }
 }
 
@@ -91,6 +109,7 @@ pub unsafe fn plan(construct: &Construct, entries: &Entries, count: i32) {
     construct.plan.borrow_mut().items.reserve(types.iter().filter(|&&kind| kind & ATTACH == 0).count());
     // libomptarget 22 adds an entry for each pointer attachment, which the user doesn't count.
     let mut written = 0;
+    let has_members = types.iter().any(|&kind| abi::parent_of(kind).is_some());
     for (index, &kind) in types.iter().enumerate() {
         let unnamed = Name::Position(written);
         written += u32::from(kind & ATTACH == 0);
@@ -103,6 +122,9 @@ pub unsafe fn plan(construct: &Construct, entries: &Entries, count: i32) {
         let members = (index + 1..types.len()).filter(|&member| abi::parent_of(types[member]) == Some(index));
         let is_struct = abi::parent_of(kind).is_none()
             && types.get(index + 1).is_some_and(|&next| abi::parent_of(next) == Some(index));
+        if has_members {
+            entry.note_member(index, &mut construct.plan.borrow_mut());
+        }
         entry.for_items(index as u32, unnamed, |mut item| {
             if is_struct && !item.is_pointer {
                 make_struct(&mut item);
@@ -112,7 +134,12 @@ pub unsafe fn plan(construct: &Construct, entries: &Entries, count: i32) {
                 item.is_pointer = kind & MapType::TOFROM.bits() == 0 && members.clone().all(is_no_data);
             }
             item.is_pointer = item.is_pointer || is_pointer(index);
-            construct.expect(item);
+            let copies_in = entry.copies_in() && !item.is_pointer;
+            let is_new = construct.expect(item);
+            // A member lies in the item of its struct.
+            if copies_in && (is_new || construct.plan.borrow().covers(entry.begin)) {
+                construct.plan.borrow_mut().copies_in = true;
+            }
         });
     }
 }
@@ -131,6 +158,8 @@ pub fn plan_part(construct: &Construct, entry: &Entry, index: usize) {
             part.is_pointer = false;
         }
     }
+    entry.note_member(index, &mut plan);
+    plan.copies_in |= entry.copies_in();
     drop(plan);
     entry.for_items(position, Name::Unknown, |item| construct.expect_part(item));
 }

@@ -3,6 +3,7 @@
 mod area;
 mod gauge;
 mod moves;
+mod overlaps;
 mod own;
 mod packer;
 mod peer_access;
@@ -15,15 +16,15 @@ use piece::Piece;
 use plan::Plan;
 
 use super::shape::Shape;
-use crate::access::{Anchor, Region};
+use crate::access::{Anchors, Region};
 pub use crate::agreement::matching::Side;
-use crate::directory;
+use crate::directory::Stage;
 use crate::error::{Error, Result};
 use crate::heap::trace::Event;
 use crate::heap::{self, Heap};
 use crate::ids::Pe;
 use crate::transport::wait::Waiter;
-use crate::transport::watchdog::Activity;
+use crate::transport::watchdog::{Activity, Limits, Polling};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 enum State {
@@ -46,9 +47,9 @@ pub struct Exchange {
     plan: Plan,
     /// How many of the staged links, and of the posted ones, are complete in this step. Those come first.
     complete: [usize; 2],
-    anchors: Vec<Anchor>,
-    /// The directory's generation in which the anchors were last found to hold, or 0.
-    checked_in: u64,
+    anchors: Anchors,
+    /// The latest step in which a test has failed, and its failed tests.
+    polling: Option<(u64, Polling)>,
 }
 
 #[cold]
@@ -83,13 +84,13 @@ impl Exchange {
     /// Adds a piece, unless `pe` is negative or the shape is empty. Only then is `locate` called, with the shape's reach.
     ///
     /// # Safety
-    /// That gives the region of those bytes. Unless it also gives an anchor that would tell, the region is live whenever
+    /// That gives the region of those bytes. Unless it is from the anchors, which would tell, the region is live whenever
     /// the exchange is under way. Where it is plain memory, it can then be read (send) or written (receive).
     pub unsafe fn add(
         &mut self,
         (side, pe, tag): (Side, i64, i32),
         shape: impl FnOnce() -> Result<Shape>,
-        locate: impl FnOnce(std::ops::Range<isize>) -> Result<(Option<Anchor>, Region)>,
+        locate: impl FnOnce(&mut Anchors, std::ops::Range<isize>) -> Result<Region>,
     ) -> Result<()> {
         let heap = heap::running()?;
         if self.state != State::Uncommitted {
@@ -102,9 +103,8 @@ impl Exchange {
         }
         let (pe, shape) = (heap.check_pe(pe)?, shape()?);
         if shape.bytes() > 0 {
-            let (anchor, region) = locate(shape.reach())?;
+            let region = locate(&mut self.anchors, shape.reach())?;
             self.pieces.push(Piece::new((side, pe, tag), shape, region)?);
-            self.anchors.extend(anchor);
         }
         Ok(())
     }
@@ -118,8 +118,11 @@ impl Exchange {
         // SAFETY: a start checks the anchors, and the caller of `add` has vouched for the other pieces.
         let commit = |pieces| unsafe { plan::commit(heap, pieces) };
         match exchange {
-            Ok(Self { pieces, plan, state, .. }) => {
-                commit(Ok(&mut pieces[..])).map(|new| (*plan, *state) = (new, State::Idle))
+            Ok(Self { pieces, plan, state, anchors, .. }) => {
+                *plan = commit(Ok(&mut pieces[..]))?;
+                *state = State::Idle;
+                heap.exchanges.lock().enter(plan.number, anchors.user.clone());
+                Ok(())
             }
             Err(error) => commit(Err(error)).map(drop),
         }
@@ -135,16 +138,14 @@ impl Exchange {
         self.state == State::Started
     }
 
-    #[inline]
-    fn check_anchors(&mut self, is_start: bool) -> Result<()> {
-        let generation = directory::generation();
-        if generation != self.checked_in {
-            self.anchors.iter().try_for_each(|anchor| anchor.check(is_start))?;
-            if is_start && !self.anchors.iter().any(Anchor::is_unwatched) {
-                self.checked_in = generation;
-            }
-        }
-        Ok(())
+    #[inline(always)]
+    fn set_state(&mut self, state: State) {
+        self.state = state;
+        self.anchors.user.set_stage(match state {
+            State::Started => Stage::Started,
+            State::Broken => Stage::Abandoned,
+            State::Uncommitted | State::Idle | State::Tested => Stage::Idle,
+        });
     }
 
     #[inline]
@@ -158,11 +159,13 @@ impl Exchange {
                 return Err(misuse("the exchange is already started. Wait for it before the next start."));
             }
             State::Broken => return Err(broken()),
-            State::Idle | State::Tested => self.check_anchors(true)?,
+            State::Idle | State::Tested => self.anchors.check(true)?,
         }
         self.plan.posted.first().map_or(Ok(()), |(_, link)| link.check_thread())?;
         let began = heap.trace.now();
-        (self.state, self.step, self.complete) = (State::Broken, self.step + 1, [0; 2]);
+        self.set_state(State::Broken);
+        self.step += 1;
+        self.complete = [0; 2];
         let Self { plan: Plan { own, posted, staged, sent, number, packer, .. }, pieces, step, .. } = self;
         // What has the longest way to go comes first.
         posted.iter_mut().try_for_each(|(_, link)| link.start_receives())?;
@@ -177,7 +180,7 @@ impl Exchange {
             sent.iter().for_each(|&(path, bytes)| heap.traffic.count(path, bytes));
         }
         heap.trace.since(began, || Event::ExchangeStart(*number));
-        self.state = State::Started;
+        self.set_state(State::Started);
         Ok(())
     }
 
@@ -197,14 +200,14 @@ impl Exchange {
     fn fill(&mut self) -> Option<Result<()>> {
         let Some(packer) = &mut self.plan.packer else { return Some(Ok(())) };
         // SAFETY: as for the links, which are complete.
-        Some(unsafe { packer.fill(self.step) }?.inspect_err(|_| self.state = State::Broken))
+        Some(unsafe { packer.fill(self.step) }?.inspect_err(|_| self.set_state(State::Broken)))
     }
 
     #[inline]
     fn check_started(&mut self) -> Result<&'static Heap> {
         let heap = heap::running()?;
         match self.state {
-            State::Started => self.check_anchors(false).map(|()| heap).inspect_err(|_| self.state = State::Broken),
+            State::Started => self.anchors.check(false).map(|()| heap).inspect_err(|_| self.set_state(State::Broken)),
             State::Broken => Err(broken()),
             State::Tested => Ok(heap),
             _ => Err(misuse("the exchange is not started. Start it before each wait or test.")),
@@ -213,12 +216,24 @@ impl Exchange {
 
     pub fn test(&mut self) -> Result<bool> {
         let heap = self.check_started()?;
-        let is_complete = heap.waiter.once(|| match self.poll() {
-            Ok(None) => self.fill(),
-            Ok(Some(_)) => None,
-            Err(error) => Some(Err(error)),
+        let mut missing = None;
+        let outcome = heap.waiter.once(|| {
+            missing = match self.poll() {
+                Ok(missing) => missing,
+                Err(error) => return Some(Err(error)),
+            };
+            if missing.is_none() { self.fill() } else { None }
         });
-        Ok(is_complete.transpose()?.map(|()| self.state = State::Tested).is_some())
+        let is_complete = outcome.transpose()?.is_some();
+        if is_complete {
+            self.set_state(State::Tested);
+        } else if let Some(pe) = missing {
+            self.polling.take_if(|(step, _)| *step != self.step);
+            let (_, polling) = self.polling.get_or_insert_with(|| (self.step, Polling::default()));
+            let limits = Limits { warn_after: heap.settings.warn_after, timeout: heap.settings.timeout };
+            polling.note_failure(Activity::Neighbour(pe, self.plan.number), limits);
+        }
+        Ok(is_complete)
     }
 
     #[inline]
@@ -237,7 +252,7 @@ impl Exchange {
         if self.plan.packer.is_some() {
             heap.waiter.until(|| None, || self.fill())?;
         }
-        self.state = State::Idle;
+        self.set_state(State::Idle);
         heap.trace.since(began, || Event::ExchangeWait(number));
         Ok(())
     }
@@ -245,6 +260,9 @@ impl Exchange {
 
 impl Drop for Exchange {
     fn drop(&mut self) {
+        if let Ok(heap) = heap::running() {
+            heap.exchanges.lock().forget(self.plan.number);
+        }
         // Messages may still come into its buffers.
         if self.is_started() {
             std::mem::forget(std::mem::take(&mut self.plan));

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use crate::access::Region;
 use crate::agreement::matching::Side;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::gpu;
 use crate::ids::Pe;
 use crate::patterns::shape::Shape;
@@ -84,32 +84,4 @@ pub unsafe fn copy_messages<const PACKS: bool>(pieces: &[Piece], messages: &[Ran
         // SAFETY: as the caller promises.
         packed = unsafe { copy_all::<PACKS>(&pieces[message.clone()], packed) };
     }
-}
-
-/// What arrives in a byte that two pieces share would depend on the route, and on the timing.
-pub fn check_overlaps(pieces: &[Piece]) -> Result<()> {
-    let on = |side| pieces.iter().filter(move |piece| piece.side == side);
-    let mut received = Vec::new();
-    on(Side::Receive).for_each(|piece| piece.shape.each_run(piece.origin, |run| received.push((run, piece))));
-    received.sort_by_key(|(run, _)| run.start);
-    if let Some([(_, first), (_, second)]) = received.windows(2).find(|pair| pair[0].0.end > pair[1].0.start) {
-        let other = if std::ptr::eq(*first, *second) { "itself".into() } else { second.to_string() };
-        return Err(Error::Argument(format!(
-            "receive pieces overlap: {first} shares bytes with {other}. Receive each byte once."
-        )));
-    }
-    for piece in on(Side::Send) {
-        let mut clash = None;
-        piece.shape.each_run(piece.origin, |sent| {
-            let next = received.get(received.partition_point(|(run, _)| run.end <= sent.start));
-            clash = clash.or(next.filter(|(run, _)| run.start < sent.end));
-        });
-        if let Some((_, other)) = clash {
-            return Err(Error::Argument(format!(
-                "a send overlaps a receive: {piece} shares bytes with {other}. To pass on what arrives, such as a corner, use \
-                 a second exchange after the first."
-            )));
-        }
-    }
-    Ok(())
 }

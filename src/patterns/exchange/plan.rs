@@ -4,10 +4,11 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::area::Area;
+use super::overlaps::check_overlaps;
 use super::own::OwnLink;
 use super::packer::{Layout, Packer};
 use super::peer_access::PeerAccess;
-use super::piece::{Piece, bytes_of, check_overlaps, in_a_row};
+use super::piece::{Piece, bytes_of, in_a_row};
 use super::posted::PostedLink;
 use super::staged::{DIRECT_BYTES, Spare, StagedLink};
 use crate::agreement::Group;
@@ -227,18 +228,23 @@ pub unsafe fn commit(heap: &'static Heap, pieces: Result<&mut [Piece]>) -> Resul
         }
         let (Draft { mut plan, mut to_stage, .. }, messages) = (draft, gathering.group().messages - earlier_messages);
 
+        let mut connected = Ok(());
         for terms in &all_terms {
             if let Some((ToStage { messages, spare, .. }, staging)) =
                 to_stage.remove(&terms.peer).zip(plan.staging.as_ref())
             {
                 plan.staged.push((terms.peer, StagedLink::new(staging, terms, &messages, spare)));
             } else if let Ok(index) = plan.posted.binary_search_by_key(&terms.peer, |(peer, _)| *peer) {
+                let (link, tags) = (&mut plan.posted[index].1, [terms.their_place as u16, terms.our_place as u16]);
                 // SAFETY: as the caller promises.
-                unsafe {
-                    plan.posted[index].1.connect(terms.peer, [terms.their_place as u16, terms.our_place as u16])
-                }?;
+                connected = connected.and_then(|()| unsafe { link.connect(terms.peer, tags) });
             }
         }
+        // Only a job that needs the library's progress has posted links.
+        if heap.waiter.needs_progress {
+            connected = gathering.group().all_succeed(connected);
+        }
+        connected?;
         plan.number = heap.exchanges.lock().count_commit();
         let commit = Commit { exchange: plan.number, neighbours: all_terms.len(), messages, staging_bytes };
         heap.trace.since(began, || Event::Commit(commit.into()));
