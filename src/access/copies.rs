@@ -1,5 +1,7 @@
 //! Naming one of the two copies of mapped data.
 
+use std::ops::Range;
+
 use super::host_mark::{self, MARK};
 use super::resolve::Resolver;
 use crate::directory;
@@ -40,32 +42,27 @@ pub fn device_copy(address: usize) -> Result<usize> {
     }
 }
 
-/// Whether `address` is the host address of a `declare target` global or of a small map. Refuses `bytes` from there on that hold
-/// both mapped members of a struct and another.
+/// Which of the bytes at the host address of mapped data matter on the host too.
+pub struct HostSide {
+    /// Whether they are of a `declare target` global or of a small map.
+    pub is_parameter_block: bool,
+    /// The offsets of those that lie between mapped members of a struct. Their device copy holds nothing.
+    pub gaps: Vec<Range<usize>>,
+}
+
 #[inline]
-pub fn is_parameter_block(address: usize, bytes: usize) -> Result<bool> {
+pub fn host_side(address: usize, bytes: usize) -> Result<HostSide> {
     let resolver = Resolver::new()?;
     let known = resolver.find(address)?;
-    if known.has_gaps {
-        check_members(&resolver, address, bytes)?;
-    }
-    Ok(known.is_parameter_block)
+    let gaps = if known.has_gaps { gaps_in(&resolver, address, bytes) } else { Vec::new() };
+    Ok(HostSide { is_parameter_block: known.is_parameter_block, gaps })
 }
 
 #[cold]
-fn check_members(resolver: &Resolver, address: usize, bytes: usize) -> Result<()> {
-    let Some(map) = resolver.meaning(address, 1).map else { return Ok(()) };
+fn gaps_in(resolver: &Resolver, address: usize, bytes: usize) -> Vec<Range<usize>> {
+    let Some(map) = resolver.meaning(address, 1).map else { return Vec::new() };
     let tables = directory::read();
     let gaps = tables.gaps_of(map);
-    let mut within =
-        gaps[gaps.partition_point(|gap| gap.end <= address)..].iter().take_while(|gap| gap.start < address + bytes);
-    // Padding is shorter than the alignment of what follows it.
-    match within.find(|gap| gap.len() >= 1 << gap.end.trailing_zeros()) {
-        None => Ok(()),
-        Some(gap) => Err(Error::NotMapped(format!(
-            "the {bytes} bytes at {address:#x} hold members of a struct that are mapped, and at offset {} one that isn't. Pass \
-             each member by itself, or the host's struct as symmap_host_copy(address).",
-            gap.start - address
-        ))),
-    }
+    let later = gaps[gaps.partition_point(|gap| gap.start < address)..].iter();
+    later.map(|gap| gap.start - address..bytes.min(gap.end - address)).take_while(|gap| !gap.is_empty()).collect()
 }

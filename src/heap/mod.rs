@@ -31,6 +31,7 @@ mod state;
 pub mod stats;
 pub mod tickets;
 pub mod trace;
+mod unguarded;
 mod usage;
 mod windows;
 

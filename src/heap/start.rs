@@ -1,6 +1,5 @@
 //! Starting the heap: every PE learns whether all could, and with the same settings.
 
-use std::ffi::CStr;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
@@ -8,13 +7,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::mailboxes::{self, Mailboxes};
 use super::nodes::Nodes;
 use super::pipes::Pipes;
-use super::state::{GpuListener, Gpus, Heap, Stage, Upper, started};
+use super::state::{GpuListener, Gpus, Heap, Stage, Upper};
 use super::tickets::Tickets;
 use super::trace::Trace;
-use super::{control, fork, frontier, hazards, windows};
+use super::{control, fork, frontier, hazards, unguarded, windows};
 use crate::agreement::{Agreement, Cube, Group, Recent};
 use crate::error::{Error, Result};
-use crate::loader::{self, Object};
 use crate::process::{this_node, this_thread};
 use crate::report;
 use crate::settings::Settings;
@@ -101,7 +99,7 @@ pub fn start(
     let tickets = Tickets::new(&routes, n_pes, control::tickets(&limits));
     let signals = control.base() + control::signals_offset(&limits);
     let mut agreement = Agreement::new(group, limits, settings.strict);
-    agreement.judge.is_unguarded = is_unguarded;
+    agreement.judge.is_unguarded = unguarded::is_unguarded;
     let heap = Heap {
         transport,
         my_pe,
@@ -142,21 +140,6 @@ pub fn start(
     };
     let heap = heap.publish();
     heap.trace.save_if_job_is_ended(my_pe).map(|()| heap)
-}
-
-/// Whether the program may reach a peer's buffer by a way that knows nothing of doubtful pairs: OpenSHMEM's or NVSHMEM's own calls
-/// on a device address, or a Rust buffer, which has learned all that it knows at its allocation.
-fn is_unguarded() -> bool {
-    let is_one_sided = |name: &CStr| {
-        let call = name.to_str().ok().and_then(|name| name.split_once("shmem")).map_or("", |(_, call)| call);
-        call.split('_')
-            .any(|word| ["p", "g", "atomic", "ptr"].contains(&word) || word.contains("put") || word.contains("get"))
-    };
-    // The libraries and their profilers define such calls themselves.
-    let is_library = |object: &Object| object.symbol(c"shmem_putmem").or(object.symbol(c"nvshmem_putmem")).is_some();
-    let is_own = |object: &Object| Object::own().is_some_and(|own| own.is(object));
-    let callers = loader::objects_where(|object| !is_library(object) && object.refers_to(is_one_sided));
-    started().is_some_and(|heap| heap.is_for_rust.load(Relaxed)) || !callers.iter().all(is_own)
 }
 
 fn compare_settings(group: &mut Group<Mailboxes>, settings: &Settings) -> Result<()> {

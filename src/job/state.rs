@@ -254,8 +254,12 @@ fn finalize_at_exit(moment: Moment) -> Result<()> {
         return Ok(());
     }
     let is_in_handler = process::is_in_signal_handler();
-    if is_in_handler && job().is_starting {
-        locks::leave_interrupted_call();
+    if is_in_handler {
+        // Another PE may end the job while this one waits for it, and a checkpoint must be out by then.
+        process::flush_c_streams();
+        if job().is_starting {
+            locks::leave_interrupted_call();
+        }
     }
     let how = if is_in_handler {
         Some("exited from a signal handler")

@@ -3,9 +3,14 @@
 //! The host address of mapped data stands for its device copy. But a program that passes a scalar or a block of parameters has
 //! mostly just set it on the host, and will read the result there, as it would with MPI. So symmap doesn't guess: such a source
 //! must be the same in both copies, and such a result goes to both.
+//!
+//! The unmapped members of a struct are the host's. They pass through their unused room in the device's copy.
+
+use std::ops::Range;
 
 use super::on_host::OnHost;
-use crate::access::{Region, by_address, copies, host_mark};
+use crate::access::copies::{self, HostSide};
+use crate::access::{Region, by_address, host_mark};
 use crate::error::{Error, Result};
 use crate::heap::Heap;
 use crate::transport::copy::copy;
@@ -13,16 +18,25 @@ use crate::transport::copy::copy;
 /// Beyond this, what a collective call other than a broadcast is given is no scalar.
 pub const LARGEST_SCALAR: usize = 16;
 
-/// The host's copy of a result, which is to get what the device's has got.
+/// The parts of a result that the host's copy is to get from the device's.
 #[must_use]
-pub struct HostCopy(Option<(usize, Region, usize)>);
+pub struct HostCopy(Option<Parts>);
 
-/// The region of `bytes` at `address`, and whether that is a device copy whose host's copy matters too.
+/// Some of the `bytes` of an argument.
+struct Parts {
+    host: usize,
+    device: Region,
+    bytes: usize,
+    /// `None` stands for all.
+    offsets: Option<Vec<Range<usize>>>,
+}
+
+/// The region of `bytes` at `address`, and what matters of the host's copy, if that is another.
 #[inline(always)]
-fn find(address: usize, bytes: usize, may_be_scalar: bool) -> Result<(Region, bool)> {
+fn find(address: usize, bytes: usize) -> Result<(Region, Option<HostSide>)> {
     let region = by_address::local(address, bytes)?;
     let is_translated = bytes > 0 && region.address() != address;
-    Ok((region, is_translated && copies::is_parameter_block(address, bytes)? && may_be_scalar))
+    Ok((region, is_translated.then(|| copies::host_side(address, bytes)).transpose()?))
 }
 
 /// Checks the argument `name`, which is read.
@@ -31,19 +45,30 @@ fn find(address: usize, bytes: usize, may_be_scalar: bool) -> Result<(Region, bo
 /// Where `address` is the host's, `bytes` of it can be read.
 #[inline(always)]
 pub unsafe fn source(heap: &Heap, name: &str, (address, bytes): (usize, usize), may_be_scalar: bool) -> Result<Region> {
-    let (region, has_two_copies) = find(address, bytes, may_be_scalar)?;
-    if has_two_copies {
-        // SAFETY: as the caller promises.
-        unsafe { agreeing_copy(heap, name, address, region, bytes) }?;
+    let (device, host_side) = find(address, bytes)?;
+    let Some(HostSide { is_parameter_block, gaps }) = host_side else { return Ok(device) };
+    // SAFETY: as the caller promises.
+    unsafe {
+        if !gaps.is_empty() {
+            Parts { host: address, device, bytes, offsets: Some(gaps) }.copy_to_device(heap)?;
+        }
+        if is_parameter_block && may_be_scalar {
+            agreeing_copy(heap, name, address, device, bytes)?;
+        }
     }
-    Ok(region)
+    Ok(device)
 }
 
 /// Checks an argument that is written.
 #[inline(always)]
 pub fn result((address, bytes): (usize, usize), may_be_scalar: bool) -> Result<(Region, HostCopy)> {
-    let (region, has_two_copies) = find(address, bytes, may_be_scalar)?;
-    Ok((region, HostCopy(has_two_copies.then_some((address, region, bytes)))))
+    let (device, host_side) = find(address, bytes)?;
+    let offsets = match host_side {
+        Some(side) if side.is_parameter_block && may_be_scalar => None,
+        Some(side) if !side.gaps.is_empty() => Some(side.gaps),
+        _ => return Ok((device, HostCopy::NONE)),
+    };
+    Ok((device, HostCopy(Some(Parts { host: address, device, bytes, offsets }))))
 }
 
 /// Brings an index list to the host. One that is mapped must be the same in both copies, whatever its size.
@@ -89,11 +114,38 @@ impl HostCopy {
     /// The host's copy can be written.
     #[inline(always)]
     pub unsafe fn update(self, heap: &Heap) -> Result<()> {
-        let Some((host, device, bytes)) = self.0 else { return Ok(()) };
-        // SAFETY: the region was checked for so many bytes.
-        let device = unsafe { OnHost::new(heap, device, bytes) }?;
         // SAFETY: as the caller promises.
-        unsafe { copy(host, device.address, bytes) };
+        self.0.map_or(Ok(()), |parts| unsafe { parts.copy_to_host(heap) })
+    }
+}
+
+impl Parts {
+    fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
+        self.offsets.iter().flatten().cloned().chain(self.offsets.is_none().then_some(0..self.bytes))
+    }
+
+    /// # Safety
+    /// The host's copy can be read.
+    #[cold]
+    unsafe fn copy_to_device(&self, heap: &Heap) -> Result<()> {
+        // SAFETY: the region was checked for so many bytes.
+        let device = unsafe { OnHost::new(heap, self.device, self.bytes) }?;
+        for part in self.ranges() {
+            // SAFETY: the part lies within both copies.
+            unsafe { copy(device.address + part.start, self.host + part.start, part.len()) };
+        }
+        device.write_back(heap)
+    }
+
+    /// # Safety
+    /// The host's copy can be written.
+    unsafe fn copy_to_host(&self, heap: &Heap) -> Result<()> {
+        // SAFETY: the region was checked for so many bytes.
+        let device = unsafe { OnHost::new(heap, self.device, self.bytes) }?;
+        for part in self.ranges() {
+            // SAFETY: the part lies within both copies.
+            unsafe { copy(self.host + part.start, device.address + part.start, part.len()) };
+        }
         Ok(())
     }
 }

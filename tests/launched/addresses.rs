@@ -53,13 +53,13 @@ fn a_wrong_free_is_refused_and_changes_nothing() {
 }
 
 #[test]
-fn a_forked_child_cannot_write_its_parent_s_buffers() {
+fn a_forked_child_never_touches_its_parent_s_buffers() {
     for (build, network) in [(program("frees.c"), Network::SharedMemory), (gcc("frees.c"), Network::Tcp)] {
         let job = build
-            .on(2, "children_are_no_pes a_child_after_the_finalize")
+            .on(2, "children_are_no_pes a_child_keeps_what_was_there_at_the_fork a_child_after_the_finalize")
             .over(network)
             .under(&["prlimit", "--as=8000000000"]);
         job.run().succeeds().says_times("error in symmap_putmem: this process is a forked child", 2);
+        build.on(2, "a_child_of_a_large_heap").capped().run().succeeds().says_times("too large to copy", 4);
     }
-    program("frees.c").on(2, "a_child_of_a_large_heap").run().succeeds().says_times("too large to copy", 2);
 }

@@ -12,7 +12,7 @@ const MAPS: &str = "any_thread_maps_alone a_scope_follows_its_nowait_maps symmet
 
 /// The cases of references.c that must pass on every transport.
 pub const REFERENCES: &str = "they_travel_by_any_means a_signal_follows_a_put a_bad_one_writes_nothing \
-    a_stale_one_fails_after_a_barrier there_may_be_many";
+    a_stale_one_fails_after_a_barrier a_stale_one_fails_after_any_collective_call there_may_be_many";
 
 /// Its heap is a small part of what it maps in all.
 pub fn with_no_meetings(job: Job) -> Job {

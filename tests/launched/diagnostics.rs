@@ -57,11 +57,9 @@ fn different_constructs_and_sizes_are_an_error_with_lines_and_else_one_warning()
 }
 
 #[test]
-fn different_constructs_of_equal_sizes_are_an_error_only_if_strict() {
+fn different_constructs_in_a_symmetric_scope_are_a_pair() {
     for network in BOTH_NETWORKS {
-        let job = disagree(2, "different_constructs_equal_sizes").over(network);
-        job.passes();
-        job.env("SYMMAP_STRICT=1").run().fails().says(&["which SYMMAP_STRICT forbids", "PE 0 maps `a", "PE 1 maps `b"]);
+        disagree(2, "different_constructs_in_a_scope").over(network).env("SYMMAP_STRICT=1").passes();
     }
 }
 
@@ -100,6 +98,7 @@ fn each_waiter_warns_of_a_pe_that_does_not_come() {
         let outcome =
             outcome.says(&["PE 0: warning: has waited 0.4 s for", "PE 1: warning: has waited", "to allocate `a[0:n]`"]);
         let outcome = outcome.says_times("symmap_scope_begin(SYMMAP_SCOPE_LOCAL)", 2);
+        let outcome = outcome.says_times("SYMMAP_SCOPE_ASYMMETRIC", 2);
         if network == Network::SharedMemory {
             outcome.says(&["PE 0: warning: has waited 0.4 s for PE 2"]);
         }
@@ -174,6 +173,18 @@ fn a_put_under_a_nowait_task_on_its_buffer_is_warned_of_once() {
         let job = program("disagree.c").by(llvm).on(1, "put_before_taskwait");
         job.run().succeeds().says(&["`u[0:100]` (disagree.c:"]).says_times("put a taskwait before the call", 1);
         job.env("OTHER_BUFFER=1").passes();
+    }
+}
+
+#[test]
+fn that_warning_covers_every_kind_of_buffer_by_either_address() {
+    for build in [program("disagree.c"), crate::gcc::gcc("disagree.c").flags("-Wno-unused-variable")] {
+        // A symmetric map, an asymmetric map, a local map and a local block.
+        for buffer in ["KIND=0 BY_DEVICE=1", "KIND=2", "KIND=4", "KIND=4 BY_DEVICE=1", "KIND=5 BY_DEVICE=1"] {
+            let job = build.on(1, "start_before_taskwait").env(buffer);
+            job.run().succeeds().says_times("put a taskwait before the call", 1);
+        }
+        build.on(1, "start_before_taskwait").env("KIND=4 IN_TIME=1").passes();
     }
 }
 

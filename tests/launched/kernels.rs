@@ -35,6 +35,13 @@ fn kernels_communicate_under_gcc() {
 }
 
 #[test]
+fn a_kernel_waits_while_the_host_moves_the_table_s_rows() {
+    for build in [program(SOURCE), gcc(SOURCE)] {
+        build.on(1, "a_torn_row_is_not_believed").capped().passes();
+    }
+}
+
+#[test]
 fn a_peer_on_the_network_is_out_of_reach() {
     in_kernel(2, "a_far_peer_is_reported").over(Network::Tcp).passes();
     example("persistent").on(2, SMALL).over(Network::Tcp).run().fails().says_times("Run it on one node", 1);
@@ -127,25 +134,28 @@ mod for_gpus {
         for ptx in
             [for_sm_90(program("system_scope.c")), gcc("system_scope.c").offload(by_gcc).flags("-O2")].map(ptx_of)
         {
-            // The wait's second load is of the count of refusals.
-            for (name, expected) in [
-                ("only_puts", &[][..]),
-                ("only_sets", &[store]),
-                ("only_adds", &[add]),
-                ("only_waits", &[load, load]),
-                ("only_fences", &[fence]),
-                ("only_fetches", &[add]),
-            ] {
+            let orderings_of = |name: &str| -> Vec<&str> {
                 let is_it = |function: &&str| {
                     function.split(['(', '$']).next().unwrap().trim() == name && function.contains("ret;")
                 };
                 let body = ptx.split(".func ").find(is_it).unwrap_or_else(|| panic!("no {name} in:\n{ptx}"));
-                let body = body.split(".entry ").next().unwrap();
-                let found: Vec<_> =
-                    body.split_whitespace().filter(|word| [load, store, add, fence].contains(word)).collect();
-                let is_unrolled = name == "only_waits" && found.len() > 2 && found.iter().all(|&word| word == load);
-                assert!(found == expected || is_unrolled, "{name} has {found:?}:\n{body}");
+                let words = body.split(".entry ").next().unwrap().split_whitespace();
+                words.filter(|word| [load, store, add, fence].contains(word)).collect()
+            };
+            for (name, expected) in [
+                ("only_puts", &[][..]),
+                ("only_sets", &[store]),
+                ("only_adds", &[add]),
+                ("only_waits", &[]),
+                ("only_fetches", &[add]),
+            ] {
+                // Each looks its address up under the sequence lock, which takes acquiring loads.
+                let (loads, others): (Vec<_>, Vec<_>) = orderings_of(name).into_iter().partition(|&word| word == load);
+                assert!(others == expected && loads.len() >= 2, "{name} has {loads:?} and {others:?}");
             }
+            assert_eq!(orderings_of("only_fences"), [fence]);
+            // A wait also loads its signal, and the count of refusals.
+            assert!(orderings_of("only_waits").len() >= orderings_of("only_puts").len() + 2, "{ptx}");
         }
         // Without optimisation, GCC must still choose the GPU's code.
         let ptx = ptx_of(in_fortran().offload(by_gcc).flags("-O0"));

@@ -29,6 +29,38 @@ fn an_exit_handler_a_destructor_or_a_callback_may_use_symmap_and_end_it() {
     }
 }
 
+/// Demands that the job ends, in whatever way, with its output written.
+fn ends_after_a_signal(job: Job) -> Outcome {
+    let outcome = job.run().never_says("time limit for job execution").never_says("Segmentation fault");
+    outcome.prints("PE 0 has written this").prints("PE 1 has written this")
+}
+
+#[test]
+fn an_exit_from_a_signal_handler_ends_the_job_in_any_collective_call() {
+    for call in ["sum_for_ever", "use_for_ever"] {
+        ends_after_a_signal(life(2, &format!("start exit_on_a_signal {call}")));
+    }
+    let outcome = ends_after_a_signal(life(2, "start exit_on_a_signal first_waits_in_a_barrier"));
+    outcome.fails().says(&["signal handler"]);
+    ends_after_a_signal(life(2, "start_mpi start exit_on_a_signal sum_for_ever"));
+    ends_after_a_signal(crate::gcc::gcc("life.c").on(2, "start exit_on_a_signal use_for_ever").capped());
+}
+
+#[test]
+fn an_exit_from_a_signal_handler_ends_the_job_in_any_wait() {
+    for call in ["wait_for_a_signal", "exchange_for_ever"] {
+        let job = life(2, &format!("start exit_on_a_signal {call}"));
+        ends_after_a_signal(job.clone());
+        ends_after_a_signal(job.over(Network::Tcp));
+    }
+}
+
+#[test]
+fn the_heap_is_closed_to_other_users() {
+    let outcome = life(2, "start check_the_heap_s_segment use end").passes();
+    assert_eq!(outcome.stdout, "the heap's mode is 600\n".repeat(2));
+}
+
 #[test]
 fn a_kernel_loses_no_store_to_a_finalize() {
     for start in STARTS {
@@ -153,7 +185,7 @@ fn a_failed_allocation_names_the_program_s_call() {
 
 #[test]
 fn a_trace_that_is_switched_off_makes_no_file() {
-    for (value, files) in [("0", &[][..]), (" OFF ", &[]), ("1", &["symmap-trace.json"])] {
+    for (value, files) in [("0", &[][..]), (" OFF ", &[]), ("none", &[]), ("1", &["symmap-trace.json"])] {
         let folder = scratch("trace switch");
         life(1, "start end").set("SYMMAP_TRACE", value).under(&["env", "-C", folder.to_str().unwrap()]).passes();
         assert_eq!(names_in(&folder), files);

@@ -23,10 +23,49 @@ fn mpi_keeps_the_contract() {
 fn mpi_keeps_the_contract_on_two_hosts() {
     let job = crate::hosts::on_two_hosts(program("rma.c").flags("-DWITH_MPI").on(4, "all"));
     over_tcp(job.clone()).passes();
-    job.env("OMPI_MCA_osc=sm")
-        .run()
-        .fails()
-        .says(&["no one-sided communication between these nodes", "--mca osc sm,pt2pt"]);
+    let outcome = job.env("OMPI_MCA_osc=sm").run().fails();
+    outcome.says(&["error in symmap_put", "no one-sided communication between these nodes", "--mca osc sm,ucx"]);
+}
+
+#[test]
+#[ignore = "needs namespaces"]
+fn every_thread_level_works_on_two_hosts() {
+    let job =
+        |steps| crate::hosts::on_two_hosts(orders(3, &format!("start_mpi_for_threads start {steps} end end_mpi")));
+    // As Debian ships it, Open MPI has no window for such a job.
+    job("exchange").passes();
+    job("use").run().fails().says(&["--mca osc sm,ucx"]);
+    job("exchange use").env("OMPI_MCA_osc=sm,ucx").passes();
+}
+
+#[test]
+fn a_job_on_one_node_needs_no_window_of_mpi_s() {
+    for components in ["ucx", "pt2pt", "^sm,ucx,rdma,pt2pt"] {
+        orders(3, "start_mpi start exchange use end end_mpi").set("OMPI_MCA_osc", components).passes();
+    }
+}
+
+#[test]
+fn shared_memory_can_be_disabled() {
+    for start in ["start_mpi start", "start start_mpi"] {
+        let job = over_tcp(orders(2, &format!("{start} exchange use end end_mpi"))).env("SYMMAP_STATS=1");
+        job.run().succeeds().says(&["0 bytes by the network"]).never_says("moved: 0 bytes");
+        job.clone().env("SYMMAP_DISABLE=shm").run().succeeds().says(&["moved: 0 bytes by shared memory"]);
+        job.env_on(1, "SYMMAP_DISABLE=SHM").run().fails().says(&["SYMMAP_DISABLE is none on PE 0, but shm on PE 1"]);
+    }
+    let as_if_between_nodes = |name, cases| {
+        over_tcp(program(name).flags("-DWITH_MPI").before(&["-lm"]).on(3, cases)).env("SYMMAP_DISABLE=shm")
+    };
+    as_if_between_nodes("rma.c", "all").passes().prints("is far");
+    as_if_between_nodes("exchange.c", "all").passes();
+    as_if_between_nodes("references.c", crate::asymmetric::REFERENCES).passes();
+}
+
+#[test]
+fn a_nested_start_does_not_join_a_part_of_the_job() {
+    let outcome = orders(4, "start_mpi start_on_some start_inside").capped().run().fails();
+    outcome.says(&["error in symmap_init", "already started on a communicator of 3 ranks that is not MPI_COMM_WORLD"]);
+    orders(2, "start_mpi start_on_world start_inside use end end end_mpi").passes();
 }
 
 /// For mpi_orders.c, in a build with both libraries.

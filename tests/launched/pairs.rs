@@ -8,6 +8,15 @@ fn all_compilers() -> [Build; 3] {
     [program("pairs.c"), program("pairs.c").by(Llvm::V19), gcc("pairs.c")]
 }
 
+/// Demands that the buffers of `case` serve exchanges and references, and that a put into one is an error with all of `parts`.
+#[track_caller]
+fn is_doubted(build: &Build, case: &str, parts: &[&str]) {
+    let unharmed = "every_remote_use_is_refused an_exchange_and_a_reference_work later_maps_are_sound";
+    build.on(2, &format!("{case} {unharmed}")).checked().passes();
+    build.on(2, &format!("{case} put")).run().fails().says(&["error in symmap_putmem"]).says(parts);
+    build.on(2, case).env("SYMMAP_STRICT=1").run().fails().says(&["on all 2 PEs"]);
+}
+
 #[test]
 fn valid_programs_neither_hang_nor_are_warned() {
     let cases = "all_lack_the_same_species one_looks_pointers_up all_grow_the_same_vector \
@@ -18,16 +27,40 @@ fn valid_programs_neither_hang_nor_are_warned() {
 }
 
 #[test]
-fn an_item_that_is_empty_on_some_pes_is_named_once_and_under_strict_is_an_error() {
+fn buffers_are_doubted_after_an_item_that_is_empty_on_some_pes() {
     for (build, name) in
         all_compilers().into_iter().zip(["`species[0:counts[s]]`", "`species[0:counts[s]]`", "list item 1"])
     {
-        let job = build.on(2, "each_lacks_another_species each_lacks_another_species");
-        let parts = [name, "was empty on PE 0, but not on PE 1", "Map at least one element"];
-        job.run().succeeds().says(&parts).says_times("warning", 1);
-        job.env("SYMMAP_STRICT=1").run().fails().says(&parts);
-        build.on(2, "each_lacks_the_halo_at_its_edge").run().succeeds().says(&["was empty on PE 0"]);
+        is_doubted(
+            &build,
+            "each_lacks_another_species",
+            &[name, "was empty on PE 0, but not on PE 1", "Map at least one element"],
+        );
+        is_doubted(&build, "each_lacks_the_halo_at_its_edge", &["was empty on PE 0"]);
         build.on(2, "one_lacks_the_last_species").run().fails().says(&["PE 0 finalizes", "was empty on PE 0"]);
+    }
+}
+
+#[test]
+fn maps_under_an_if_are_doubted_unless_a_scope_pairs_them() {
+    let (case, headline) =
+        ("each_maps_only_the_halo_that_it_has", "the PEs map different items, from different constructs");
+    for build in all_compilers() {
+        is_doubted(&build, case, &[headline, "SYMMAP_SCOPE_ASYMMETRIC", "symmap_scope_begin(SYMMAP_SCOPE_SYMMETRIC)"]);
+        build.on(2, "a_scope_says_that_two_constructs_are_a_pair").env("SYMMAP_STRICT=1").passes();
+        build.flags("-DWITH_OPENSHMEM").on(2, case).run().fails().says(&["error on all 2 PEs", headline]);
+    }
+    program("pairs.c").on(2, "two_constructs_map_one_name").passes();
+    let without_names = program("pairs.c").flags("-g0").on(2, &format!("{case} put")).run().succeeds();
+    without_names.says_times("warning: the PEs map from different constructs", 1);
+}
+
+#[test]
+fn a_map_s_data_is_there_on_every_pe_when_it_returns() {
+    for build in all_compilers() {
+        for network in BOTH_NETWORKS {
+            build.on(2, "a_map_s_data_is_there_when_it_returns").over(network).passes();
+        }
     }
 }
 
@@ -40,15 +73,11 @@ fn a_symmetric_scope_in_a_single_works_with_clang_and_is_told_of_with_gcc() {
     gcc("pairs.c").on(2, "another_thread_wins_each_single").run().succeeds().says(&told);
     program("pairs.c").on(2, "every_thread_opens_a_scope").run().succeeds().says(&told).says(&["`own` (pairs.c:"]);
     program("pairs.c").on(2, "a_scope_encloses_the_team").run().succeeds().says(&told);
-    program("pairs.c")
-        .on(2, "singles_run_in_another_order")
-        .run()
-        .succeeds()
-        .says(&["different constructs in a single"]);
+    is_doubted(&program("pairs.c"), "singles_run_in_another_order", &["different constructs in a single"]);
 }
 
 #[test]
-fn lists_from_different_compilers_are_warned_of() {
+fn lists_from_different_compilers_are_doubted() {
     // PE 1 runs `other`.
     let beside = |first: Build, other: &Build, case| {
         let script = r#"[ "$OMPI_COMM_WORLD_RANK" = 0 ] && exec "$0" "$@"; exec "$OTHER" "$@""#;
@@ -56,16 +85,16 @@ fn lists_from_different_compilers_are_warned_of() {
     };
     let (by_gcc, by_gfortran) = (gcc("pairs.c"), gfortran("gfortran", "tests/programs/two_items.f90"));
     for (first, other) in [(program("pairs.c"), &by_gcc), (by_gcc.clone(), &by_gfortran)] {
-        let outcome = beside(first, other, "two_items_in_a_directive").run().succeeds();
+        let outcome = beside(first, other, "two_items_in_a_directive put").run().fails();
         outcome.says(&["from code of different compilers", "a directive of its own"]);
     }
     beside(program("pairs.c"), &by_gcc, "a_directive_for_each_item").passes();
 }
 
 #[test]
-fn vectors_that_grow_apart_are_warned_of() {
+fn vectors_that_grow_apart_are_doubted() {
     for build in all_compilers() {
-        build.on(2, "each_grows_another_vector").run().succeeds().says(&["containers grow through one allocator"]);
+        is_doubted(&build, "each_grows_another_vector", &["containers grow through one allocator"]);
     }
 }
 

@@ -86,20 +86,50 @@ fn each_mistake_with_an_exchange_has_its_own_error() {
 
 #[test]
 fn a_stuck_wait_names_the_missing_neighbour() {
-    let job = program("exchange_mistakes.c")
-        .on(3, "the_last_never_starts")
-        .capped()
-        .env("SYMMAP_WARN_AFTER=0.5 SYMMAP_TIMEOUT=4");
-    for job in [job.clone(), far(job)] {
-        job.run().fails().says(&["PE 0: warning: has waited 0.5 s for PE 2 in exchange 1. The wait was called from"]);
+    let stuck =
+        |case| program("exchange_mistakes.c").on(3, case).capped().env("SYMMAP_WARN_AFTER=0.5 SYMMAP_TIMEOUT=4");
+    for job in ["the_last_never_starts", "the_others_test_in_vain"].map(stuck) {
+        for job in [job.clone(), far(job)] {
+            let warning = "PE 0: warning: has waited 0.5 s for PE 2 in exchange 1. The wait was called from";
+            job.run().fails().says(&[warning, "SYMMAP_TIMEOUT ends the job"]);
+        }
     }
+}
+
+#[test]
+fn work_between_two_tests_is_no_wait() {
+    program("exchange_mistakes.c").on(2, "work_lies_between_the_tests").env_on(0, "SYMMAP_TIMEOUT=2.5").passes();
+}
+
+#[test]
+fn an_exchange_that_is_under_way_keeps_its_buffers() {
+    let ends = "unmap_a_symmetric_buffer unmap_an_asymmetric_buffer unmap_a_local_buffer free_an_asymmetric_block \
+        free_a_local_block";
+    let cure = "is under way. Call symmap_exchange_wait() first";
+    for build in [program("under_way.c"), crate::gcc::gcc("under_way.c")] {
+        let returning = build.on(2, &format!("{ends} free_a_block_of_a_kind finalize")).env("ERRORS_RETURN=1");
+        for job in [returning.clone().checked(), far(returning)] {
+            job.passes();
+        }
+        for case in ends.split_whitespace() {
+            build.on(2, case).capped().run().fails().says(&["PE 0: error", cure]);
+        }
+        build
+            .on(2, "finalize")
+            .capped()
+            .run()
+            .fails()
+            .says(&["PE 0: error", "exchange 1 is under way at the finalize"]);
+    }
+    on_driver("under_way.c", 2, ends).env("ERRORS_RETURN=1").passes();
 }
 
 #[test]
 fn an_exchange_that_is_built_anew_at_every_step_leaks_nothing() {
     let job = contract("exchange.c", "").on(2, "one_for_each_step_leaks_nothing").env("TURNS=4000 SYMMAP_HEAP_SIZE=1M");
     job.passes();
-    far(job).passes();
+    // Open MPI would allocate, and keep, a buffer whenever a message of a new size came before its receive.
+    far(job).env("OMPI_MCA_pml_ob1_unexpected_limit=65536 OMPI_MCA_pml_ob1_free_list_num=32").passes();
 }
 
 #[test]

@@ -18,6 +18,25 @@ fn buffers_signals_and_atomics_work_in_pure_rust() {
 }
 
 #[test]
+fn safe_code_may_race() {
+    for network in BOTH_NETWORKS {
+        api(2, "threads_race_on_a_buffer both_kinds_of_atomic_mix").over(network).passes();
+    }
+}
+
+#[test]
+fn other_threads_use_the_network_only_where_rsmpi_s_calls_may_overlap_theirs() {
+    for case in ["beside_serialized_rsmpi", "beside_multiple_rsmpi"] {
+        api(2, case).env("SYMMAP_DISABLE=shm SYMMAP_HEAP_SIZE=8M OMPI_MCA_osc=ucx").passes();
+    }
+}
+
+#[test]
+fn maps_from_different_lines_are_an_error_at_once() {
+    api(2, "maps_under_an_if transfers").passes();
+}
+
+#[test]
 fn a_guard_maps_a_slice_with_no_kernel_in_the_program() {
     api(3, "maps transfers").passes();
     let outcome = api(2, "maps").env("SYMMAP_LIBOMPTARGET=/no/such/libomptarget.so").run().fails();

@@ -1,4 +1,5 @@
 /* Collective calls on data, batched updates, typed atomics and the waits for several signals. With WITH_MPI, symmap runs on MPI. */
+#include <fenv.h>
 #include <math.h>
 #include <mpi.h>
 
@@ -35,12 +36,15 @@ static int holds(const void *array, int type, size_t i, long value) {
   return memcmp((const char *)array + i * size_of(type), &word, size_of(type)) == 0;
 }
 
+/* What to pass for an array whose host's copy is stale. Of a few bytes, symmap wants to be told which copy is meant. */
+static char *named(struct array a) { return a.kind != PLAIN && a.bytes <= 4096 ? symmap_device_copy(a.name) : a.name; }
+
 static void reduce(int type, int op, size_t count, int variant) {
   struct array source = make(variant % KINDS, count * size_of(type));
   struct array dest = variant % 3 ? make((variant + 2) % KINDS, source.bytes) : source;
   for (size_t i = 0; i < count; i++) store(source.host, type, i, number(me, i));
   publish(source);
-  symmap_allreduce(dest.name, source.name, count, type, op);
+  symmap_allreduce(dest.name, count * size_of(type) > 16 ? source.name : named(source), count, type, op);
   fetch(dest);
   for (size_t i = 0; i < count; i++) {
     long expected = number(0, i);
@@ -88,17 +92,17 @@ static void broadcast_gather_and_all_to_all(void) {
     struct array dest = make(variant % KINDS, all), source = in_place ? dest : make((variant + 1) % KINDS, all);
 
     fill(dest.host, bytes, me, 0), publish(dest);
-    symmap_broadcast(dest.name, bytes, root);
+    symmap_broadcast(named(dest), bytes, root);
     CHECK(is_from(fetch(dest), bytes, root, 0));
 
     fill(source.host + me * bytes, bytes, me, 1), publish(source);
-    symmap_allgather(dest.name, source.name + me * bytes, bytes);
+    symmap_allgather(dest.name, (bytes > 16 ? source.name : named(source)) + me * bytes, bytes);
     fetch(dest);
     for (int pe = 0; pe < pes; pe++) CHECK(is_from(dest.host + pe * bytes, bytes, pe, 1));
 
     for (int pe = 0; pe < pes; pe++) fill(source.host + pe * bytes, bytes, me, pe);
     publish(source);
-    symmap_alltoall(dest.name, source.name, bytes);
+    symmap_alltoall(dest.name, all > 16 ? source.name : named(source), bytes);
     fetch(dest);
     for (int pe = 0; pe < pes; pe++) CHECK(is_from(dest.host + pe * bytes, bytes, pe, me));
     if (!in_place) discard(source);
@@ -134,6 +138,45 @@ static void update(void) {
   int variant = 0;
   EACH_OPERATOR update_with(type, op, 200, -1, variant++);
   for (int i = 0; i < 4; i++) update_with(SYMMAP_TYPE_INT64, SYMMAP_OP_SUM, (size_t[]){0, 4096, 8193, 30000}[i], i < 3 ? pes - 1 : -1, variant++);
+}
+
+static void a_table_may_be_empty(void) {
+  const size_t length = me == pes - 1 ? 3 : 0;
+  long *room = counting(3, 0), *table = me % 2 || length ? room : NULL;
+  symmap_scope_begin(SYMMAP_SCOPE_ASYMMETRIC);
+#pragma omp target data map(table[0 : length])
+  {
+    symmap_update(table, SYMMAP_TYPE_INT64, SYMMAP_OP_SUM, (int[]){pes - 1}, (int64_t[]){2}, (long[]){10}, 1);
+    symmap_set_error_mode(SYMMAP_ERRORS_RETURN);
+    if (pes > 1)
+      REFUSED(symmap_update(table, SYMMAP_TYPE_INT64, SYMMAP_OP_SUM, (int[]){0}, (int64_t[]){0}, (long[]){10}, 1), SYMMAP_ERROR_OUT_OF_BOUNDS, "past the end of the table");
+    symmap_set_error_mode(SYMMAP_ERRORS_FATAL);
+  }
+  symmap_scope_end();
+  CHECK(room[0] == 0 && room[2] == (length ? 2 + 10 * pes : 2));
+  free(room);
+}
+
+/* A program that traps invalid operations would die of any flag that this finds. The first PE has the NaNs. */
+static void a_nan_raises_nothing(void) {
+  for (int type = SYMMAP_TYPE_FLOAT; type <= SYMMAP_TYPE_DOUBLE; type++)
+    for (int op = SYMMAP_OP_MIN; op <= SYMMAP_OP_MAX; op++)
+      for (size_t count = 1; count < 100000; count *= 300) {
+        struct array a = make(SYMMETRIC_MAP, count * size_of(type));
+        union { float narrow; double wide; } not_a_number;
+        if (type == SYMMAP_TYPE_FLOAT) not_a_number.narrow = NAN;
+        else not_a_number.wide = NAN;
+        for (size_t i = 0; i < count; i++) store(a.host, type, i, 4);
+        for (size_t i = 0; i < count && me == 0 && pes > 1; i++) memcpy(a.host + i * size_of(type), &not_a_number, size_of(type));
+        publish(a), feclearexcept(FE_INVALID);
+        symmap_allreduce(named(a), named(a), count, type, op);
+        CHECK(!fetestexcept(FE_INVALID));
+        symmap_update(named(a), type, op, (int[]){0}, (int64_t[]){0}, &not_a_number, 1);
+        if (!on_gpu) symmap_atomic(a.name, type, op, &not_a_number, me, NULL), symmap_quiet();
+        /* The stand-in runs the update's kernel on this thread. */
+        CHECK((on_gpu || !fetestexcept(FE_INVALID)) && holds(fetch(a), type, 0, 4) && holds(a.host, type, count - 1, 4));
+        discard(a);
+      }
 }
 
 static void typed_atomics(void) {
@@ -218,7 +261,7 @@ int main(int argc, char **argv) {
   symmap_init();
   me = symmap_my_pe(), pes = symmap_n_pes(), on_gpu = getenv("ON_GPU") != NULL;
   RUN_CASES(argc, argv, CASE(allreduce), CASE(a_sum_has_the_same_bits_everywhere), CASE(broadcast_gather_and_all_to_all), CASE(update),
-            CASE(typed_atomics), CASE(signals), CASE(mistakes));
+            CASE(a_table_may_be_empty), CASE(a_nan_raises_nothing), CASE(typed_atomics), CASE(signals), CASE(mistakes));
   symmap_finalize();
 #ifdef WITH_MPI
   MPI_Finalize();

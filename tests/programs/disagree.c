@@ -3,9 +3,8 @@
 #include <pthread.h>
 #include <shmem.h>
 #include <signal.h>
-#include <symmap.h>
 
-#include "check.h"
+#include "arrays.h"
 
 static int is_odd;
 static long a[100], b[100];
@@ -42,8 +41,10 @@ static void different_constructs_and_sizes(void) {
   }
 }
 
-static void different_constructs_equal_sizes(void) {
-  is_odd ? map_b(10) : map_a(10);
+static void different_constructs_in_a_scope(void) {
+  symmap_scope_begin(SYMMAP_SCOPE_SYMMETRIC);
+  is_odd ? map_b(20) : map_a(10);
+  symmap_scope_end();
   long mark = 9;
   symmap_barrier_all();
   if (symmap_my_pe() == 0) symmap_putmem(a, &mark, sizeof mark, symmap_n_pes() - 1);
@@ -99,6 +100,30 @@ static void put_before_taskwait(void) {
     symmap_putmem(inbox, getenv("OTHER_BUFFER") ? inbox + 1 : u, 8, 0);
 #pragma omp taskwait
     symmap_putmem(inbox, u, 8, 0);
+  }
+}
+
+/* KIND numbers a kind of arrays.h. With BY_DEVICE set, the task and the exchange have its device address. */
+static void start_before_taskwait(void) {
+  struct array u = counted(atoi(getenv("KIND")), 2, 0);
+  long *host = (long *)u.host, *device = on_device(u), *named = getenv("BY_DEVICE") ? device : host;
+  symmap_exchange *x = symmap_exchange_create();
+  symmap_exchange_add(x, SYMMAP_SEND, 0, 0, named, 8), symmap_exchange_add(x, SYMMAP_RECEIVE, 0, 0, named + 1, 8);
+  symmap_exchange_commit(x);
+#pragma omp parallel num_threads(2)
+#pragma omp master
+  {
+    if (is_block(u)) {
+#pragma omp target nowait is_device_ptr(device) depend(out : u)
+      device[0] += usleep(200 * 1000);
+    } else {
+#pragma omp target nowait map(host[0 : 2]) depend(out : u)
+      host[0] += usleep(200 * 1000);
+    }
+    if (getenv("IN_TIME")) {
+#pragma omp taskwait
+    }
+    symmap_exchange_start(x), symmap_exchange_wait(x);
   }
 }
 
@@ -168,9 +193,9 @@ int main(int argc, char **argv) {
   symmap_init();
   is_odd = symmap_my_pe() == symmap_n_pes() - 1;
   RUN_CASES(argc, argv, CASE(first_item_is_empty), CASE(last_item_is_empty), CASE(an_item_is_present),
-            CASE(different_constructs_and_sizes), CASE(different_constructs_equal_sizes), CASE(one_finalizes),
+            CASE(different_constructs_and_sizes), CASE(different_constructs_in_a_scope), CASE(one_finalizes),
             CASE(one_is_in_a_barrier), CASE(one_is_late), CASE(one_never_comes), CASE(no_signal_comes),
-            CASE(one_is_killed), CASE(errors_can_return), CASE(put_before_taskwait), CASE(nothing),
+            CASE(one_is_killed), CASE(errors_can_return), CASE(put_before_taskwait), CASE(start_before_taskwait), CASE(nothing),
             CASE(members_at_different_offsets), CASE(a_thread_maps_an_item_meanwhile), CASE(a_task_is_cancelled),
             CASE(what_a_gpu_refuses));
   symmap_finalize();

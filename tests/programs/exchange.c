@@ -29,6 +29,27 @@ static void any_memory_will_do(void) {
   }
 }
 
+/* The list numbers its elements from `first`, as a mesh's global numbers do. So its base lies in no buffer, or in another. */
+static void a_list_s_base_may_lie_before_its_array(void) {
+  long *pool = counting(300, 1000 * me), *u = pool + 200;
+  for (int mapped = 0; mapped < 4; mapped++) {
+#pragma omp target data map(to : pool[100 : 100]) if (mapped & 1)
+#pragma omp target data map(to : u[0 : 100]) if (mapped & 2)
+    for (int64_t first = 1; first < 1000000; first *= 60) {
+      struct array got = counted(PLAIN, 2, -1);
+      symmap_exchange *x = symmap_exchange_create();
+      if (mapped & 2) u[0] = u[99] = -1;
+      symmap_exchange_add_indexed(x, SYMMAP_SEND, next, 0, (void *)((uintptr_t)u - 8 * (size_t)first), 8, (int64_t[]){first + 99, first}, 2);
+      symmap_exchange_add(x, SYMMAP_RECEIVE, previous, 0, got.name, got.bytes);
+      symmap_exchange_commit(x), step(x);
+      CHECK(memcmp(got.host, (long[]){1000 * previous + 299, 1000 * previous + 200}, got.bytes) == 0);
+      u[0] = 1000 * me + 200, u[99] = 1000 * me + 299;
+      symmap_exchange_free(x), discard(got);
+    }
+  }
+  free(pool);
+}
+
 /* The PEs share a grid along x, unevenly. It is periodic but along z, so each is its own neighbour too. */
 static void a_grid_has_26_neighbours(void) {
   long n[3] = {2 + me, 3, 4}, first = 2 * me + me * (me - 1) / 2, width = 2 * pes + pes * (pes - 1) / 2;
@@ -146,7 +167,8 @@ int main(int argc, char **argv) {
   MPI_Init(&argc, &argv);
 #endif
   me = symmap_my_pe(), pes = symmap_n_pes(), next = (me + 1) % pes, previous = (me + pes - 1) % pes;
-  RUN_CASES(argc, argv, CASE(any_memory_will_do), CASE(a_grid_has_26_neighbours), CASE(a_wait_needs_only_the_neighbours_starts),
+  RUN_CASES(argc, argv, CASE(any_memory_will_do), CASE(a_list_s_base_may_lie_before_its_array),
+            CASE(a_grid_has_26_neighbours), CASE(a_wait_needs_only_the_neighbours_starts),
             CASE(a_fast_sender_overwrites_nothing), CASE(one_for_each_step_leaks_nothing));
   /* This one outlives the finalize. */
   struct array in = counted(PLAIN, 1, -1), out = counted(PLAIN, 1, me);

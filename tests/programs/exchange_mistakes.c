@@ -126,7 +126,25 @@ static void buffers_that_have_gone(void) {
   symmap_exchange_free(x), discard(a);
 }
 
+/* The last PE starts after 4 s. The others look every 3 s, and are never idle. */
+static void work_lies_between_the_tests(void) {
+  symmap_exchange *x = ring(counted(PLAIN, 2, 0));
+  int done;
+  if (me == pes - 1) sleep(4);
+  CHECK(symmap_exchange_start(x) == 0);
+  while (symmap_exchange_test(x, &done) == 0 && !done) sleep(3);
+  CHECK(done);
+}
+
 /* These end the job. */
+
+static void the_others_test_in_vain(void) {
+  symmap_exchange *x = ring(counted(PLAIN, 2, 0));
+  if (me == pes - 1) sleep(30);
+  symmap_exchange_start(x);
+  for (int done = 0; !done;) symmap_exchange_test(x, &done);
+  sleep(30);
+}
 
 static void the_last_never_starts(void) {
   symmap_exchange *x = ring(counted(PLAIN, 2, 0));
@@ -148,6 +166,6 @@ int main(int argc, char **argv) {
   symmap_set_error_mode(SYMMAP_ERRORS_RETURN);
   me = symmap_my_pe(), pes = symmap_n_pes(), next = (me + 1) % pes, previous = (me + pes - 1) % pes;
   RUN_CASES(argc, argv, CASE(bad_pieces), CASE(bad_partners), CASE(overlaps), CASE(calls_out_of_turn), CASE(buffers_that_have_gone),
-            CASE(the_last_never_starts), CASE(no_room_for_staging));
+            CASE(work_lies_between_the_tests), CASE(the_others_test_in_vain), CASE(the_last_never_starts), CASE(no_room_for_staging));
   return symmap_finalize();
 }

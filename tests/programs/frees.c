@@ -94,6 +94,26 @@ static void children_are_no_pes(void) {
   CHECK(counts_up(a, 8, 5));
 }
 
+/* The child writes a checkpoint, once its parent has gone on. */
+static void a_child_keeps_what_was_there_at_the_fork(void) {
+  long *a = counting(8, 5);
+  uint64_t *count = symmap_signal_alloc(1);
+  int gone_on[2], status;
+  CHECK(pipe(gone_on) == 0);
+#pragma omp target data map(to : a[0 : 8])
+  {
+    const pid_t child = fork();
+    if (child == 0) {
+      alarm(10);
+      CHECK(read(gone_on[0], a, 1) == 1);
+#pragma omp target update from(a[0 : 8])
+      _exit(!counts_up(a, 8, 5) || *count != 0);
+    }
+    symmap_putmem_signal(a, counting(8, 70), 64, count, 1, SYMMAP_SIGNAL_SET, me), symmap_quiet();
+    CHECK(write(gone_on[1], "", 1) == 1 && waitpid(child, &status, 0) == child && status == 0);
+  }
+}
+
 static void a_child_after_the_finalize(void) {
   long *a = counting(8, 5);
 #pragma omp target data map(a[0 : 8])
@@ -109,11 +129,27 @@ static void launch(long *a) {
   a[0] = 0;
 }
 
+static void save(long *a) {
+#pragma omp target update from(a[0 : 8])
+  CHECK(counts_up(a, 8, 5));
+}
+
+static void load(long *a) {
+  CHECK(setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}) == 0);
+  signal(SIGSEGV, SIG_DFL);
+  a[0] = *(volatile long *)copy;
+}
+
+/* It has no copy, and what it read of its parent's would be of a later step. */
 static void a_child_of_a_large_heap(void) {
   long *a = counting(8, 5);
   CHECK(omp_target_alloc(300 << 20, 0));
 #pragma omp target data map(a[0 : 8])
-  CHECK(WEXITSTATUS(status_of(launch, a)) == 1);
+  {
+    copy = symmap_ptr(a, me);
+    CHECK(WEXITSTATUS(status_of(launch, a)) == 1 && WEXITSTATUS(status_of(save, a)) == 1);
+    CHECK(WTERMSIG(status_of(load, a)) == SIGSEGV);
+  }
   CHECK(counts_up(a, 8, 5));
 }
 
@@ -121,6 +157,6 @@ int main(int argc, char **argv) {
   symmap_init();
   me = symmap_my_pe();
   RUN_CASES(argc, argv, CASE(twice), CASE(refusals_change_nothing), CASE(children_are_no_pes),
-            CASE(a_child_after_the_finalize), CASE(a_child_of_a_large_heap));
+            CASE(a_child_keeps_what_was_there_at_the_fork), CASE(a_child_after_the_finalize), CASE(a_child_of_a_large_heap));
   symmap_finalize();
 }

@@ -403,6 +403,34 @@ static void wait_for_good(void) {
   }
 }
 
+/* The host is moving the rows, and one has the next buffer's size for a while. A put that believed it would overrun its buffer. */
+static uint64_t *version, *torn_size, true_size;
+
+static void *finish_the_move(void *unused) {
+  usleep(300 * 1000);
+  __atomic_store_n(torn_size, true_size, __ATOMIC_RELEASE), __atomic_fetch_add(version, 1, __ATOMIC_RELEASE);
+  return unused;
+}
+
+static void a_torn_row_is_not_believed(void) {
+  long *small = mapped(1, 0), *device = on_device(small), *source = counting(2, 8);
+  const symmap_peers peers = get_peers();
+  struct symmap_impl_chart *chart = SYMMAP_IMPL_CHART_OF(&peers);
+  uint64_t *table = SYMMAP_IMPL_AT(uint64_t, chart->table), *row = table + 2 + 3 * pes;
+  while (row[0] != (uintptr_t)device) row += table[1];
+  version = &chart->version, torn_size = row + table[2 + 3 * me + 1], true_size = *torn_size;
+  CHECK(true_size == 8);
+  ++*version, *torn_size = 16;
+  pthread_t host;
+  const int self = me;
+  CHECK(pthread_create(&host, NULL, finish_the_move, NULL) == 0);
+#pragma omp target firstprivate(peers) is_device_ptr(device) map(to : source[0 : 2])
+  symmap_device_putmem(&peers, device, source, 16, self);
+  CHECK(pthread_join(host, NULL) == 0);
+  REFUSED(symmap_quiet(), SYMMAP_ERROR_OUT_OF_BOUNDS, "past the end");
+  CHECK(*unmapped(small, 1) == 0);
+}
+
 int main(int argc, char **argv) {
   symmap_init();
   symmap_set_error_mode(SYMMAP_ERRORS_RETURN);
@@ -421,6 +449,7 @@ int main(int argc, char **argv) {
     RUN_CASES(argc, argv, USUAL, CASE(every_thread_of_every_team_takes_part), CASE(a_bad_call_writes_nothing_and_is_reported),
               CASE(a_running_kernel_keeps_its_buffers_while_others_come), CASE(a_far_peer_is_reported),
               CASE(gpus_without_atomics_do_not_add), CASE(peers_are_stale_after_the_finalize), CASE(fatal_errors), CASE(overrun),
-              CASE(barrier), CASE(leave), CASE(give_up), CASE(stall), CASE(wait_on_the_host), CASE(wait_for_good));
+              CASE(barrier), CASE(leave), CASE(give_up), CASE(stall), CASE(wait_on_the_host), CASE(wait_for_good),
+              CASE(a_torn_row_is_not_believed));
   return symmap_finalize() != 0;
 }

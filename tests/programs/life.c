@@ -1,7 +1,9 @@
 /* Starts, waits and ends as real programs make them. The arguments are the steps, in order. */
 #include <omp.h>
 #include <pthread.h>
+#include <signal.h>
 #include <symmap_mpi.h>
+#include <sys/shm.h>
 
 #include "check.h"
 
@@ -176,6 +178,50 @@ static void meet_and_then_block(void) {
   }
 }
 
+static void leave(int number) { exit(number == SIGALRM ? 0 : 9); }
+
+/* As a job does that writes a checkpoint on a signal. The steps that follow never end by themselves. */
+static void exit_on_a_signal(void) {
+  printf("PE %d has written this", me);
+  CHECK(signal(SIGALRM, leave) != SIG_ERR && ualarm(300 * 1000, 0) == 0);
+}
+
+static void sum_for_ever(void) {
+  for (long most = 0;;) symmap_allreduce(&most, &most, 1, SYMMAP_TYPE_INT64, SYMMAP_OP_MAX);
+}
+
+static void use_for_ever(void) {
+  for (;;) use();
+}
+
+static void first_waits_in_a_barrier(void) { me == 0 ? symmap_barrier_all() : pause(); }
+
+static void wait_for_a_signal(void) {
+  symmap_signal_wait_until(symmap_signal_alloc(1), SYMMAP_CMP_EQ, 1, NULL);
+}
+
+static void exchange_for_ever(void) {
+  long out = me, in;
+  symmap_exchange *x = symmap_exchange_create();
+  symmap_exchange_add(x, SYMMAP_SEND, next, 0, &out, 8), symmap_exchange_add(x, SYMMAP_RECEIVE, previous, 0, &in, 8);
+  for (symmap_exchange_commit(x);;) symmap_exchange_start(x), symmap_exchange_wait(x);
+}
+
+/* The System V segment that holds the heap is its user's alone. */
+static void check_the_heap_s_segment(void) {
+  char line[512];
+  struct shmid_ds facts;
+  unsigned long from, to, address = (unsigned long)omp_target_alloc(8, 0);
+  int segment;
+  FILE *maps = fopen("/proc/self/maps", "r");
+  while (fgets(line, sizeof line, maps)) {
+    if (sscanf(line, "%lx-%lx %*s %*s %*s %d", &from, &to, &segment) != 3 || address < from || address >= to) continue;
+    CHECK(strstr(line, "SYSV") && shmctl(segment, IPC_STAT, &facts) == 0);
+    printf("the heap's mode is %o\n", facts.shm_perm.mode & 0777);
+  }
+  fclose(maps);
+}
+
 /* Mistakes. */
 
 static void only_rank_0_starts(void) {
@@ -236,5 +282,7 @@ int main(int argc, char **argv) {
             CASE(end_beside_a_kernel), CASE(leave_main), CASE(use_on_a_small_stack), CASE(poll_during_a_send),
             CASE(meet_and_then_block), CASE(only_rank_0_starts), CASE(only_rank_0_goes_on), CASE(fail_beside_a_reader),
             CASE(last_waits_in_vain), CASE(last_waits_for_a_late_signal), CASE(last_is_early_for_a_barrier),
-            CASE(last_leaves_mpi_open), CASE(allocate_on_another_device));
+            CASE(last_leaves_mpi_open), CASE(allocate_on_another_device), CASE(exit_on_a_signal), CASE(sum_for_ever),
+            CASE(use_for_ever), CASE(first_waits_in_a_barrier), CASE(wait_for_a_signal), CASE(exchange_for_ever),
+            CASE(check_the_heap_s_segment));
 }

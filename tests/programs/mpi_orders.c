@@ -20,8 +20,20 @@ static int has_comm, is_outside;
 static long *kept;
 
 static void start_mpi(void) { CHECK(MPI_Init(NULL, NULL) == MPI_SUCCESS); }
+
+static void start_mpi_for_threads(void) {
+  int level;
+  CHECK(MPI_Init_thread(NULL, NULL, MPI_THREAD_MULTIPLE, &level) == MPI_SUCCESS && level == MPI_THREAD_MULTIPLE);
+}
+
 static void end_mpi(void) { CHECK(MPI_Finalize() == MPI_SUCCESS); }
 static void start(void) { symmap_init(); }
+
+/* As a library does, which knows nothing of an earlier start. */
+static void start_inside(void) {
+  if (!is_outside) symmap_init();
+  MPI_Barrier(MPI_COMM_WORLD);
+}
 
 static void end(void) {
   if (!is_outside) symmap_finalize();
@@ -66,6 +78,21 @@ static void use(void) {
                  MPI_STATUS_IGNORE);
   }
   CHECK(counts_up(b, 9000, previous) && counts_up(c, 9000, next));
+}
+
+/* All that a program can do with no one-sided call. */
+static void exchange(void) {
+  int me = symmap_my_pe(), pes = symmap_n_pes(), next = (me + 1) % pes, previous = (me + pes - 1) % pes;
+  long *a = counting(9000, me), *b = counting(9000, 0), last = me;
+#pragma omp target data map(a[0 : 9000], b[0 : 9000])
+  {
+    symmap_exchange *x = symmap_exchange_create();
+    symmap_exchange_add(x, SYMMAP_SEND, next, 0, a, 9000 * sizeof *a);
+    symmap_exchange_add(x, SYMMAP_RECEIVE, previous, 0, b, 9000 * sizeof *b);
+    symmap_exchange_commit(x), symmap_exchange_start(x), symmap_exchange_wait(x), symmap_exchange_free(x);
+    symmap_allreduce(&last, &last, 1, SYMMAP_TYPE_INT64, SYMMAP_OP_MAX), symmap_barrier_all();
+  }
+  CHECK(counts_up(b, 9000, previous) && last == pes - 1);
 }
 
 static void keep_mapped(void) {
@@ -123,5 +150,6 @@ static void another_thread_is_refused(void) {
 int main(int argc, char **argv) {
   RUN_CASES(argc, argv, SHMEM_CASES CASE(start_mpi), CASE(end_mpi), CASE(use_mpi), CASE(start), CASE(start_on_some),
             CASE(end), CASE(use), CASE(keep_mapped), CASE(copy_back), CASE(mpi_has_ended), CASE(too_early),
-            CASE(start_on_world), CASE(other_ranks_are_refused), CASE(symmap_has_ended), CASE(another_thread_is_refused));
+            CASE(start_on_world), CASE(other_ranks_are_refused), CASE(symmap_has_ended), CASE(another_thread_is_refused),
+            CASE(start_mpi_for_threads), CASE(start_inside), CASE(exchange));
 }

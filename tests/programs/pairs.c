@@ -1,7 +1,7 @@
 /* Which buffers the PEs pair, and which maps involve no other PE. It builds with clang and with GCC. */
 #include <omp.h>
 #include <pthread.h>
-#include <symmap.h>
+#include <symmap_device.h>
 
 #include "check.h"
 
@@ -20,10 +20,57 @@ static int is_paired(long *buffer, long mark) {
   return got == mark;
 }
 
+/* The buffer that the latest case has left in doubt. */
+static long *latest;
+
+static void put(void) { symmap_putmem(latest, &(long){1}, sizeof(long), next); }
+
+#ifdef WITH_OPENSHMEM
+void shmem_putmem(void *, const void *, size_t, int);
+/* A program that has this call could use any device address, unseen by symmap. */
+void put_by_openshmem(void) { shmem_putmem(symmap_device_copy(latest), &me, sizeof me, next); }
+#endif
+
+static void every_remote_use_is_refused(void) {
+  const char *text = "may be paired with the wrong buffer";
+  long *device = symmap_device_copy(latest), word = 5;
+  size_t bytes;
+  symmap_set_error_mode(SYMMAP_ERRORS_RETURN);
+  REFUSED(symmap_putmem(latest, &word, 8, next), SYMMAP_ERROR_NOT_SYMMETRIC, text);
+  REFUSED(symmap_getmem_nbi(&word, device, 8, next), SYMMAP_ERROR_NOT_SYMMETRIC, text);
+  REFUSED(symmap_uint64_atomic_add((uint64_t *)latest, 1, next), SYMMAP_ERROR_NOT_SYMMETRIC, text);
+  REFUSED(symmap_size_on(latest, next, &bytes), SYMMAP_ERROR_NOT_SYMMETRIC, text);
+  CHECK(!symmap_ptr(latest, next) && word == 5);
+
+  symmap_peers peers;
+  CHECK(symmap_get_peers(&peers) == 0);
+  const int peer = next;
+#pragma omp target firstprivate(peers) is_device_ptr(device)
+  symmap_device_putmem(&peers, device, device + 1, 8, peer);
+  REFUSED(symmap_quiet(), SYMMAP_ERROR_NOT_SYMMETRIC, text);
+  symmap_set_error_mode(SYMMAP_ERRORS_FATAL);
+}
+
+/* Neither depends on which buffers share a block. */
+static void an_exchange_and_a_reference_work(void) {
+  symmap_exchange *x = symmap_exchange_create();
+  symmap_ref refs[2];
+  long got;
+  latest[0] = 30 + me;
+#pragma omp target update to(latest[0 : 1])
+  symmap_exchange_add(x, SYMMAP_SEND, next, 0, latest, 8), symmap_exchange_add(x, SYMMAP_RECEIVE, next, 0, latest + 1, 8);
+  symmap_exchange_commit(x), symmap_exchange_start(x), symmap_exchange_wait(x), symmap_exchange_free(x);
+  symmap_ref_of(latest, &refs[me]), symmap_allgather(refs, &refs[me], sizeof *refs);
+  symmap_ref_get(&got, &refs[next], 8, 8);
+  CHECK(got == 30 + me);
+  symmap_barrier_all();
+}
+
 static void map_species(const int counts[3]) {
   for (int s = 0; s < 3; s++) {
     long *species = counting(counts[s], 0);
 #pragma omp target enter data map(to : species[0 : counts[s]])
+    if (counts[s] > 0) latest = species;
   }
 }
 
@@ -35,6 +82,54 @@ static void each_lacks_the_halo_at_its_edge(void) {
   long *left = counting(4, 0), *right = counting(4, 0);
 #pragma omp target enter data map(to : left[0 : me ? 4 : 0])
 #pragma omp target enter data map(to : right[0 : me ? 0 : 4])
+  latest = me ? left : right;
+}
+
+static void each_maps_only_the_halo_that_it_has(void) {
+  long *left = counting(4, 0), *right = counting(4, 0);
+  if (me == 1) {
+#pragma omp target enter data map(to : left[0 : 4])
+  }
+  if (me == 0) {
+#pragma omp target enter data map(to : right[0 : 4])
+  }
+  latest = me ? left : right;
+}
+
+static void a_scope_says_that_two_constructs_are_a_pair(void) {
+  symmap_scope_begin(SYMMAP_SCOPE_SYMMETRIC), each_maps_only_the_halo_that_it_has(), symmap_scope_end();
+  CHECK(is_paired(latest, 1));
+}
+
+static void two_constructs_map_one_name(void) {
+  long *u = counting(4, 0);
+  if (me == 0) {
+#pragma omp target enter data map(to : u[0 : 4])
+  } else {
+#pragma omp target enter data map(alloc : u[0 : 4])
+  }
+  CHECK(is_paired(u, 1));
+}
+
+static void later_maps_are_sound(void) {
+  long *u = counting(4, 0);
+#pragma omp target enter data map(to : u[0 : 4])
+  CHECK(is_paired(u, 1));
+}
+
+/* PE 1 has far more to copy in, so PE 0 would be out of the construct long before. */
+static void a_map_s_data_is_there_when_it_returns(void) {
+  const size_t count = me ? 1 << 22 : 2, last = (1 << 22) - 2;
+  long *u = counting(count, 0), got = 0, mark = -1;
+  for (int round = 0; round < 8; round++) {
+    u[count - 2] = round, u[count - 1] = 0;
+#pragma omp target data map(u[0 : count])
+    {
+      if (me == 0) symmap_putmem(symmap_at(u, 8 * last + 8), &mark, 8, 1), symmap_getmem(&got, symmap_at(u, 8 * last), 8, 1);
+      symmap_barrier_all();
+    }
+    CHECK(me ? u[count - 1] == mark : got == round);
+  }
 }
 
 static void one_looks_pointers_up(void) {
@@ -108,11 +203,13 @@ static void singles_run_in_another_order(void) {
       symmap_scope_end();
     }
   }
+  latest = a;
 }
 
 static void two_items_in_a_directive(void) {
   long *a = counting(4, 0), *b = counting(4, 0);
 #pragma omp target enter data map(to : a[0 : 4], b[0 : 4])
+  latest = b;
 }
 
 static void a_directive_for_each_item(void) {
@@ -137,11 +234,12 @@ __attribute__((noinline)) static void grow(struct vector *vector, size_t n) {
 static void grow_one_of_two(int which) {
   struct vector vectors[2] = {{0}};
   grow(&vectors[0], 10), grow(&vectors[1], 10), grow(&vectors[which], 35 + me);
+  latest = vectors[0].data;
   symmap_barrier_all();
 }
 
 static void each_grows_another_vector(void) { grow_one_of_two(me); }
-static void all_grow_the_same_vector(void) { grow_one_of_two(1); }
+static void all_grow_the_same_vector(void) { grow_one_of_two(1), put(); }
 
 static void one_maps_members_that_point_to_present_data(void) {
   static struct inner {
@@ -225,6 +323,8 @@ int main(int argc, char **argv) {
             CASE(each_grows_another_vector), CASE(all_grow_the_same_vector),
             CASE(one_maps_members_that_point_to_present_data), CASE(a_thread_goes_on_while_a_map_waits),
             CASE(four_items_of_2_mib), CASE(pointers_are_data_only_in_an_array), CASE(a_scope_encloses_the_team),
-            CASE(singles_run_in_another_order));
+            CASE(singles_run_in_another_order), CASE(put), CASE(every_remote_use_is_refused), CASE(later_maps_are_sound),
+            CASE(an_exchange_and_a_reference_work), CASE(each_maps_only_the_halo_that_it_has), CASE(two_constructs_map_one_name),
+            CASE(a_scope_says_that_two_constructs_are_a_pair), CASE(a_map_s_data_is_there_when_it_returns));
   symmap_finalize();
 }

@@ -122,6 +122,32 @@ static void a_stale_one_fails_after_a_barrier(void) {
   }
 }
 
+/* Each PE has used the next one's reference, so between nodes it would not ask again. */
+static void a_stale_one_fails_after_any_collective_call(void) {
+  struct array table = counted(SYMMETRIC_MAP, 3, 0);
+  for (int call = 0; call < 7; call++) {
+    struct array old = counted(ASYMMETRIC_MAP, 700, 0);
+    const symmap_ref ref = by_mpi(ref_of(old.name));
+    symmap_exchange *x = symmap_exchange_create();
+    long words[pes], word = me;
+    memset(words, 0, sizeof words);
+    CHECK(symmap_ref_put(&ref, 0, &word, 8) == 0 && symmap_barrier_all() == 0);
+    if (me == pes - 1) discard(old);
+    if (call == 0) CHECK(symmap_allreduce(&word, &word, 1, SYMMAP_TYPE_INT64, SYMMAP_OP_MAX) == 0 && word == pes - 1);
+    if (call == 1) CHECK(symmap_broadcast(&word, 8, 0) == 0 && word == 0);
+    if (call == 2) CHECK(symmap_allgather(words, &word, 8) == 0 && counts_up(words, (size_t)pes, 0));
+    if (call == 3) CHECK(symmap_alltoall(words, words, 8) == 0);
+    if (call == 4) CHECK(symmap_update(table.name, SYMMAP_TYPE_INT64, SYMMAP_OP_SUM, NULL, NULL, NULL, 0) == 0);
+    if (call == 5) CHECK(symmap_exchange_commit(x) == 0);
+    if (call == 6) CHECK(symmap_free(symmap_signal_alloc(1)) == 0);
+    if (next == pes - 1) REFUSED(symmap_ref_put(&ref, 8, &word, 8), SYMMAP_ERROR_FREED, "the reference is stale");
+    else CHECK(symmap_ref_put(&ref, 8, &word, 8) == 0);
+    symmap_barrier_all(), symmap_exchange_free(x);
+    if (me != pes - 1) discard(old);
+  }
+  discard(table);
+}
+
 /* The PEs never meet in symmap, and a small heap must serve again and again. Each puts through all its old references. */
 static void a_stale_one_never_reaches_another_buffer(void) {
   enum { COUNT = 20000, OLD = 4, STEPS = 150 };
@@ -225,7 +251,8 @@ int main(int argc, char **argv) {
   symmap_set_error_mode(SYMMAP_ERRORS_RETURN);
   me = symmap_my_pe(), pes = symmap_n_pes(), next = (me + 1) % pes, previous = (me + pes - 1) % pes;
   RUN_CASES(argc, argv, CASE(they_travel_by_any_means), CASE(a_signal_follows_a_put), CASE(a_bad_one_writes_nothing),
-            CASE(a_stale_one_fails_after_a_barrier), CASE(a_stale_one_never_reaches_another_buffer),
+            CASE(a_stale_one_fails_after_a_barrier), CASE(a_stale_one_fails_after_any_collective_call),
+            CASE(a_stale_one_never_reaches_another_buffer),
             CASE(an_unmap_may_race_with_a_put), CASE(there_may_be_many), CASE(a_stale_one_fails_at_once),
             CASE(their_number_has_a_limit), CASE(an_early_map_is_local));
   CHECK(symmap_finalize() == 0);

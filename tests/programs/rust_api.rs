@@ -2,8 +2,9 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use symmap::{Cmp, Device, DeviceId, Error, MapType, Pe, Result, Runtime, SignalOp, Strided};
+use symmap::{Cmp, Device, DeviceId, Error, MapType, Op, Pe, Result, Runtime, SignalOp, Strided};
 
 struct Counting;
 
@@ -170,6 +171,84 @@ fn communication_allocates_nothing(runtime: &Runtime) -> Result<()> {
     runtime.barrier()
 }
 
+/// Safe code may race on a buffer. Each byte is then one writer's, and a reduction does no harm.
+fn threads_race_on_a_buffer(runtime: &Runtime) -> Result<()> {
+    const LEN: usize = 3000;
+    let (buffer, is_over) = (&runtime.alloc::<u64>(LEN)?, &AtomicBool::new(false));
+    let sums = &runtime.alloc::<u64>(LEN)?;
+    let patterns = [0x0101_0101_0101_0101, 0x0202_0202_0202_0202];
+    buffer.write(0, &[patterns[0]; LEN])?;
+    std::thread::scope(|threads| {
+        for pattern in patterns {
+            threads.spawn(move || {
+                while !is_over.load(Relaxed) {
+                    buffer.write(0, &[pattern; LEN]).unwrap();
+                    sums.write(0, &[pattern; LEN]).unwrap();
+                    std::thread::yield_now();
+                }
+            });
+        }
+        let raced = (0..50).try_for_each(|_| {
+            runtime.allreduce(sums, Op::Max).and_then(|()| buffer.to_vec()).map(|seen| {
+                is_over.fetch_or(
+                    seen.iter().flat_map(|word| word.to_ne_bytes()).any(|byte| ![1, 2].contains(&byte)),
+                    Relaxed,
+                );
+            })
+        });
+        assert!(!is_over.swap(true, Relaxed), "a byte was no writer's");
+        raced
+    })?;
+    sums.write(0, &[runtime.my_pe().0 as u64; LEN])?;
+    runtime.allreduce(sums, Op::Max)?;
+    assert_eq!(sums.to_vec()?, [runtime.n_pes() as u64 - 1; LEN]);
+    Ok(())
+}
+
+/// Both kinds of atomic on one word lose no addition.
+fn both_kinds_of_atomic_mix(runtime: &Runtime) -> Result<()> {
+    let mut word = runtime.alloc::<u64>(1)?;
+    for _ in 0..200 {
+        word.atomics().add(Pe(0), 0, 1)?;
+        word.atomic(Pe(0), 0, Op::Sum, 2)?;
+    }
+    runtime.barrier()?;
+    assert_eq!(word.to_vec()?, [if runtime.my_pe() == Pe(0) { 600 * runtime.n_pes() as u64 } else { 0 }]);
+    Ok(())
+}
+
+fn maps_under_an_if(runtime: &Runtime) -> Result<()> {
+    let (mut west, mut east) = ([0u8; 4], [0u8; 4]);
+    let result = if runtime.my_pe() == Pe(0) {
+        runtime.map(&mut east, MapType::TO).map(drop)
+    } else {
+        runtime.map(&mut west, MapType::TO).map(drop)
+    };
+    assert!(matches!(&result, Err(Error::Disagreement(text)) if text.contains("different constructs")), "{result:?}");
+    Ok(())
+}
+
+/// The main thread may call MPI at any moment, through rsmpi. For a job whose PEs use MPI to reach each other.
+#[cfg(feature = "mpi")]
+fn beside_rsmpi(threading: symmap::mpi::Threading) -> Result<()> {
+    let (universe, granted) = symmap::mpi::initialize_with_threading(threading).unwrap();
+    assert_eq!(granted, threading);
+    let runtime = Runtime::init_comm(&universe.world())?;
+    let (me, next, previous) = ring(&runtime);
+    let buffer = runtime.alloc::<usize>(1)?;
+    let result = std::thread::scope(|threads| threads.spawn(|| buffer.put(next, 0, &[me])).join().unwrap());
+    if threading == symmap::mpi::Threading::Serialized {
+        assert!(matches!(&result, Err(Error::Unsupported(text)) if text.contains("Threading::Multiple")), "{result:?}");
+        buffer.put(next, 0, &[me])?;
+    } else {
+        result?;
+    }
+    runtime.barrier()?;
+    assert_eq!(buffer.to_vec()?, [previous]);
+    drop(buffer);
+    runtime.finalize()
+}
+
 /// MPI may end before the runtime does.
 #[cfg(feature = "mpi")]
 fn on_a_communicator() -> Result<()> {
@@ -233,8 +312,11 @@ fn kernels(runtime: &Runtime) -> Result<()> {
 fn main() -> Result<()> {
     let cases: Vec<String> = std::env::args().skip(1).collect();
     #[cfg(feature = "mpi")]
-    if cases == ["on_a_communicator"] {
-        return on_a_communicator();
+    match cases[0].as_str() {
+        "on_a_communicator" => return on_a_communicator(),
+        "beside_serialized_rsmpi" => return beside_rsmpi(symmap::mpi::Threading::Serialized),
+        "beside_multiple_rsmpi" => return beside_rsmpi(symmap::mpi::Threading::Multiple),
+        _ => {}
     }
     let runtime = Runtime::init()?;
     for case in &cases {
@@ -243,6 +325,9 @@ fn main() -> Result<()> {
             "uneven_lengths" => uneven_lengths(&runtime),
             "atomics_on_threads" => atomics_on_threads(&runtime),
             "puts_on_threads" => puts_on_threads(&runtime),
+            "threads_race_on_a_buffer" => threads_race_on_a_buffer(&runtime),
+            "both_kinds_of_atomic_mix" => both_kinds_of_atomic_mix(&runtime),
+            "maps_under_an_if" => maps_under_an_if(&runtime),
             "refusals" => refusals(&runtime),
             "maps" => maps(&runtime),
             "communication_allocates_nothing" => communication_allocates_nothing(&runtime),

@@ -1,0 +1,44 @@
+//! Which of its copies the address of mapped data means.
+
+use crate::fortran::{flang, gfortran};
+use crate::gcc::gcc;
+use crate::gpu::on_driver;
+use crate::harness::*;
+
+const ON_ONE_DEVICE: &str = "either_copy_can_be_named a_small_map_that_is_broadcast_is_not_guessed_at \
+    a_mapped_scalar_is_not_guessed_at a_mapped_index_list_is_not_guessed_at a_member_that_is_not_mapped_is_the_host_s";
+
+#[test]
+fn the_right_copy_is_used_or_the_program_is_asked() {
+    for build in [program("copies.c"), program("copies.c").by(Llvm::V19), gcc("copies.c")] {
+        build.on(3, ON_ONE_DEVICE).checked().passes();
+    }
+    program("copies.c").on(2, ON_ONE_DEVICE).over(Network::Tcp).passes();
+}
+
+#[test]
+fn the_same_holds_on_the_stand_in_gpu() {
+    on_driver("copies.c", 2, ON_ONE_DEVICE).passes();
+    crate::gpu::on_gpus(gcc("copies.c").on(2, ON_ONE_DEVICE)).passes();
+}
+
+#[test]
+fn globals_and_several_devices_have_their_rules() {
+    for llvm in BOTH_LLVMS {
+        let build = program("copies.c").by(llvm).flags("-DWITH_GLOBAL");
+        build.on(2, "a_global_is_not_guessed_at the_default_device_s_copy_counts").checked().passes();
+    }
+    let on_three_gpus = |job: Job| job.env("STANDIN_CUDA_DEVICES=3").passes();
+    on_three_gpus(on_driver("copies.c", 2, "the_default_device_s_copy_counts"));
+    on_three_gpus(crate::gpu::on_gpus(gcc("copies.c").on(2, "the_default_device_s_copy_counts")));
+}
+
+#[test]
+fn fortran_names_a_copy_by_an_argument() {
+    let source = "tests/programs/copies.f90";
+    for build in
+        [gfortran("gfortran", source), gfortran("gfortran", source).flags("-fdefault-integer-8"), flang(source)]
+    {
+        build.on(3, "").passes();
+    }
+}
