@@ -1,7 +1,7 @@
 /* The targets of asymmetric maps and references. It runs on any even number of PEs, on shared memory or on TCP. */
 #include <symmap.h>
 
-#include "measure.h"
+#include "loopback.h"
 #include "peers/pipes.h"
 #include "work.h"
 
@@ -72,7 +72,8 @@ static void compare_puts(int on_tcp) {
   ref = refs[peer];
   for (bytes = 8; bytes <= SMALL_BYTES; bytes *= SMALL_BYTES / 8) {
     struct way ways[] = {{.run = put_by_reference}, {.run = put_by_address}};
-    race(ways, 2, on_tcp ? 500 : 100000, line_up);
+    if (on_tcp) race_on_tcp(ways, 2, 500, (long)bytes, line_up);
+    else race(ways, 2, 100000, line_up);
     char what[96];
     snprintf(what, sizeof what, "Put of %zu B%s: time by a reference over symmetric", bytes, on_tcp ? " on TCP" : "");
     if (me == 0) report_cost(what, ways[0].seconds, ways[1].seconds, 1.2);

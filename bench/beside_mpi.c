@@ -6,6 +6,7 @@
 #include <mpi.h>
 #include <symmap.h>
 
+#include "loopback.h"
 #include "used.h"
 
 static const struct pattern {
@@ -93,7 +94,8 @@ static void compare(int over_mpi) {
   for (pattern = patterns; pattern < patterns + sizeof patterns / sizeof *patterns; pattern++) {
     struct way ways[] = {{.timed = by_ob1}, {.timed = by_ucx}, {.run = by_symmap}, {.timed = by_symmap_on_ucx}};
     build_exchange();
-    race(ways, 3 + on_tcp, on_tcp ? pattern->count_on_tcp : pattern->count, line_up);
+    if (on_tcp) race_on_tcp(ways, 4, pattern->count_on_tcp, pattern->bytes, line_up);
+    else race(ways, 3, pattern->count, line_up);
     symmap_exchange_free(x);
     int theirs = ways[1].seconds < ways[0].seconds, ours = on_tcp && ways[3].seconds < ways[2].seconds;
     char what[96];
