@@ -50,7 +50,6 @@ pub struct HostSide {
     pub gaps: Vec<Range<usize>>,
 }
 
-#[inline]
 pub fn host_side(address: usize, bytes: usize) -> Result<HostSide> {
     let resolver = Resolver::new()?;
     let known = resolver.find(address)?;

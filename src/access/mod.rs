@@ -12,7 +12,7 @@ pub mod host_mark;
 mod locate;
 mod memo;
 mod operations;
-mod quick;
+pub mod quick;
 pub mod reference;
 mod reference_form;
 mod region;

@@ -71,6 +71,12 @@ pub fn local(address: usize, bytes: usize) -> Option<usize> {
     Memo::new().here(address, bytes)
 }
 
+/// Whether this thread remembers that nothing of the host's copy at `address` matters.
+#[inline(always)]
+pub fn is_device_data(address: usize) -> bool {
+    Memo::new().recall(address, address).is_some_and(|known| !known.is_parameter_block && !known.has_gaps)
+}
+
 #[inline(always)]
 pub fn wait_until(signal: usize, cmp: Cmp, value: u64) -> Option<u64> {
     let heap = heap::started()?;

@@ -19,16 +19,18 @@ pub struct Growth {
     pub latest: Option<Latest>,
     /// The places whose buffers have been freed with no larger one to take over.
     plain_places: FxHashSet<u64>,
+    /// The one of those that has freed last. The items of a construct share a place, so this spares most look-ups.
+    last_plain_place: Option<u64>,
 }
 
 impl Growth {
     pub const fn new() -> Self {
-        Self { latest: None, plain_places: FxHashSet::with_hasher(FxBuildHasher) }
+        Self { latest: None, plain_places: FxHashSet::with_hasher(FxBuildHasher), last_plain_place: None }
     }
 
     /// Notes a free. Gives the number of the larger buffer from the same place that has just replaced this one, if any has: by
     /// doubling, or at a place that has never freed in any other way.
-    #[inline]
+    #[inline(always)]
     pub fn successor_of(&mut self, freed: &Record) -> Option<usize> {
         let place = freed.label.place_id;
         match self.latest.take() {
@@ -36,7 +38,9 @@ impl Growth {
                 (latest.bytes == 2 * freed.bytes || !self.plain_places.contains(&place)).then_some(latest.id)
             }
             _ => {
-                self.plain_places.insert(place);
+                if self.last_plain_place.replace(place) != Some(place) {
+                    self.plain_places.insert(place);
+                }
                 None
             }
         }

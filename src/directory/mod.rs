@@ -115,11 +115,15 @@ pub fn remove<T>(handle: usize, holder: Holder, last_look: impl FnOnce(&Record, 
         #[inline(always)]
         |tables| {
             let mut had_meaning = false;
-            let look = |record: &Record, removal| {
-                had_meaning = record.host != 0 || record.share.is_some();
-                last_look(record, removal)
-            };
-            let result = tables.remove(handle, holder, look);
+            let result = tables.remove(
+                handle,
+                holder,
+                #[inline(always)]
+                |record, removal| {
+                    had_meaning = record.host != 0 || record.share.is_some();
+                    last_look(record, removal)
+                },
+            );
             DIRECTORY.has_replacement.store(tables.recent.replaced.is_some(), Relaxed);
             (result, had_meaning)
         },
@@ -165,7 +169,7 @@ pub fn has_used_blocks() -> bool {
 
 /// Refuses the free of a block of a memory kind that a neighbour may still write.
 pub fn check_block_is_idle(address: usize) -> Result<()> {
-    if !has_used_blocks() || read().users.stage_of(Used::Block(address)) == Stage::Idle {
+    if !has_used_blocks() || read().users.stage_of(Used::Block(address)).is_none_or(|stage| stage == Stage::Idle) {
         return Ok(());
     }
     Err(Error::Argument("it is in an exchange that is under way. Call symmap_exchange_wait() first.".into()))

@@ -155,6 +155,7 @@ impl Tables {
     }
 
     /// Makes the buffer's host range stand for it.
+    #[inline]
     pub fn list(&mut self, id: usize) {
         let record = &self.records[id];
         let (host, device) = (record.host_range(), record.device);
@@ -230,7 +231,7 @@ impl Tables {
         let id = self.by_handle(handle, holder)?;
         let stage = self.users.stage_of(Used::Record(id));
         // Only the runtime's frees can't be refused.
-        let is_under_way = holder == Holder::Program && stage == Stage::Started;
+        let is_under_way = holder == Holder::Program && stage == Some(Stage::Started);
         if let Some(why) = objection(&self.records[id], handle, holder).or(is_under_way.then_some(UNDER_WAY)) {
             return Some(Err(refusal(&self.records[id], handle, why)));
         }
@@ -238,8 +239,10 @@ impl Tables {
             self.unlist(id);
         }
         let record = &self.records[id];
-        self.users.release(Used::Record(id), record.label);
-        let removal = if stage == Stage::Idle { Removal::Free } else { Removal::InUse(stage) };
+        if stage.is_some() {
+            self.users.release(Used::Record(id), record.label);
+        }
+        let removal = stage.filter(|&stage| stage != Stage::Idle).map_or(Removal::Free, Removal::InUse);
         let seen = last_look(record, removal);
         if let Some(share) = &record.share {
             self.by_block.remove(record.address & !(ALIGNMENT as usize - 1));

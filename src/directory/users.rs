@@ -5,11 +5,11 @@
 
 #![forbid(unsafe_code)]
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
-use std::ops::RangeInclusive;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
+
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 /// Whether an exchange may be reading or writing its pieces.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -46,7 +46,7 @@ impl User {
 }
 
 /// A buffer that pieces lie in.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Used {
     /// One that has a record, by the record's number.
     Record(usize),
@@ -54,47 +54,71 @@ pub enum Used {
     Block(usize),
 }
 
-/// The key's second part is the user's address.
-pub struct Users(BTreeMap<(Used, usize), Arc<User>>);
+/// The users of one buffer, by their addresses.
+type UsersOfOne = FxHashMap<usize, Arc<User>>;
 
-fn all_of(buffer: Used) -> RangeInclusive<(Used, usize)> {
-    (buffer, 0)..=(buffer, usize::MAX)
+pub struct Users {
+    /// By the record's number, as every unmap looks here.
+    of_records: Vec<UsersOfOne>,
+    /// A block with none has no entry.
+    of_blocks: FxHashMap<usize, UsersOfOne>,
 }
 
 impl Users {
     pub const fn new() -> Self {
-        Self(BTreeMap::new())
+        Self { of_records: Vec::new(), of_blocks: FxHashMap::with_hasher(FxBuildHasher) }
+    }
+
+    /// Takes the users of `buffer` out.
+    fn take(&mut self, buffer: Used) -> UsersOfOne {
+        match buffer {
+            Used::Record(id) => self.of_records.get_mut(id).map(std::mem::take),
+            Used::Block(address) => self.of_blocks.remove(&address),
+        }
+        .unwrap_or_default()
+    }
+
+    fn put_back(&mut self, buffer: Used, users: UsersOfOne) {
+        match buffer {
+            _ if users.is_empty() => {}
+            Used::Record(id) => {
+                self.of_records.resize_with(self.of_records.len().max(id + 1), UsersOfOne::default);
+                self.of_records[id] = users;
+            }
+            Used::Block(address) => _ = self.of_blocks.insert(address, users),
+        }
     }
 
     pub fn add(&mut self, buffer: Used, user: &Arc<User>) {
-        self.0.insert((buffer, Arc::as_ptr(user) as usize), user.clone());
+        let mut users = self.take(buffer);
+        users.insert(Arc::as_ptr(user) as usize, user.clone());
+        self.put_back(buffer, users);
     }
 
     pub fn remove(&mut self, buffer: Used, user: &Arc<User>) {
-        self.0.remove(&(buffer, Arc::as_ptr(user) as usize));
+        let mut users = self.take(buffer);
+        users.remove(&(Arc::as_ptr(user) as usize));
+        self.put_back(buffer, users);
     }
 
     pub fn has_blocks(&self) -> bool {
-        matches!(self.0.last_key_value(), Some(((Used::Block(_), _), _)))
+        !self.of_blocks.is_empty()
     }
 
-    /// The stage of the busiest user of `buffer`.
+    /// The stage of the busiest user of `buffer`, if it has any.
     #[inline(always)]
-    pub fn stage_of(&self, buffer: Used) -> Stage {
-        if self.0.is_empty() {
-            return Stage::Idle;
-        }
-        self.0.range(all_of(buffer)).map(|(_, user)| user.stage()).max().unwrap_or(Stage::Idle)
+    pub fn stage_of(&self, buffer: Used) -> Option<Stage> {
+        let users = match buffer {
+            Used::Record(id) => self.of_records.get(id),
+            Used::Block(address) => self.of_blocks.get(&address),
+        };
+        users.filter(|users| !users.is_empty())?.values().map(|user| user.stage()).max()
     }
 
     /// Tells the users of `buffer` that it has ended.
-    #[inline(always)]
     pub fn release(&mut self, buffer: Used, name: &dyn Display) {
-        while !self.0.is_empty()
-            && let Some((&key, user)) = self.0.range(all_of(buffer)).next()
-        {
+        for user in self.take(buffer).values() {
             user.lost_buffer.get_or_init(|| name.to_string());
-            self.0.remove(&key);
         }
     }
 }

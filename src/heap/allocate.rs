@@ -1,5 +1,7 @@
 //! Allocating and freeing symmetric buffers.
 
+use smallvec::SmallVec;
+
 use super::mailboxes::Mailboxes;
 use super::state::{Heap, started};
 use super::trace::Event;
@@ -112,26 +114,31 @@ pub fn free(handle: usize, holder: Holder) -> Result<Option<Freed>> {
     let (heap, mut freed, mut to_retire, mut to_strike) = (started(), None, None, None);
     let mut in_exchange = None;
     heap.inspect(|heap| heap.read_board());
-    let look = |record @ &Record { address, host, deallocator, device, ref share, .. }: &Record, removal| {
-        let is_in_use = removal != Removal::Free;
-        freed = Some(Freed { host, deallocator, device, was_in_heap: share.is_some(), is_in_use });
-        in_exchange = (removal == Removal::InUse(Stage::Started)).then_some(record.label);
-        if let Some((heap, share)) = heap.zip(share.as_ref()) {
-            heap.trace.instant(|| Event::Freed(record.into()));
-            to_strike = (share.arena == Arena::Symmetric).then_some((heap, address, share.generation));
-            let is_asymmetric = share.arena == Arena::Asymmetric;
-            if (is_asymmetric || share.ticket.is_some()) && heap.is_running() {
-                to_retire = Some((heap, (!is_in_use).then_some(share.block), share.ticket, is_asymmetric));
+    let removed = directory::remove(
+        handle,
+        holder,
+        #[inline(always)]
+        |record @ &Record { address, host, deallocator, device, ref share, .. }: &Record, removal| {
+            let is_in_use = removal != Removal::Free;
+            freed = Some(Freed { host, deallocator, device, was_in_heap: share.is_some(), is_in_use });
+            in_exchange = (removal == Removal::InUse(Stage::Started)).then_some(record.label);
+            if let Some((heap, share)) = heap.zip(share.as_ref()) {
+                heap.trace.instant(|| Event::Freed(record.into()));
+                to_strike = (share.arena == Arena::Symmetric).then_some((heap, address, share.generation));
+                let is_asymmetric = share.arena == Arena::Asymmetric;
+                if (is_asymmetric || share.ticket.is_some()) && heap.is_running() {
+                    to_retire = Some((heap, (!is_in_use).then_some(share.block), share.ticket, is_asymmetric));
+                }
             }
-        }
-    };
+        },
+    );
     // After the finalize, the C library may get the addresses of a window. A struct's handle may be just below one.
     let in_window = |address| {
         heap.is_some_and(|heap| {
             heap.routes.segment_of(address).is_some() && (heap.is_running() || holder == Holder::Program)
         })
     };
-    match directory::remove(handle, holder, look) {
+    match removed {
         Some(result) => result?,
         None if in_window(handle) || in_window(handle.wrapping_add(15)) => return Err(already_freed(handle)),
         None => {}
@@ -207,7 +214,7 @@ impl Heap {
         };
         let call = Call {
             operation,
-            items: &wanted.iter().map(|wanted| wanted.extent).collect::<Vec<_>>(),
+            items: &wanted.iter().map(|wanted| wanted.extent).collect::<SmallVec<[_; 8]>>(),
             place: label.place_id,
             has_line: label.has_line,
             compiler: label.compiler as u64,

@@ -10,7 +10,7 @@ use std::ops::Range;
 
 use super::on_host::OnHost;
 use crate::access::copies::{self, HostSide};
-use crate::access::{Region, by_address, host_mark};
+use crate::access::{Region, by_address, host_mark, quick};
 use crate::error::{Error, Result};
 use crate::heap::Heap;
 use crate::transport::copy::copy;
@@ -36,7 +36,10 @@ struct Parts {
 fn find(address: usize, bytes: usize) -> Result<(Region, Option<HostSide>)> {
     let region = by_address::local(address, bytes)?;
     let is_translated = bytes > 0 && region.address() != address;
-    Ok((region, is_translated.then(|| copies::host_side(address, bytes)).transpose()?))
+    Ok((
+        region,
+        if is_translated && !quick::is_device_data(address) { Some(copies::host_side(address, bytes)?) } else { None },
+    ))
 }
 
 /// Checks the argument `name`, which is read.

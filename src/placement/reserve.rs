@@ -1,5 +1,7 @@
 //! Getting blocks of the heap for a construct's items. For symmetric ones, this is where the PEs meet.
 
+use smallvec::SmallVec;
+
 use super::allocator::Allocator;
 use super::construct::{Construct, Kind, Request, key};
 use super::plan::Item;
@@ -57,8 +59,8 @@ impl Construct {
 
     fn reserve_all(&self) -> Result<()> {
         let plan = self.plan.borrow();
-        let mut wanted = Vec::with_capacity(plan.items.len());
-        wanted.extend(plan.items.iter().filter(|item| is_wanted(item)).map(|item| self.wanted(item)));
+        let mut wanted = SmallVec::<[_; 8]>::new();
+        plan.items.iter().filter(|item| is_wanted(item)).for_each(|item| wanted.push(self.wanted(item)));
         let (mut items, mut placed) = (plan.items.iter().filter(|item| is_wanted(item)), 0);
         // One meeting places all, unless the PEs' lists differ or the heap has no room for them in a row.
         while let Some(first) = items.next() {
@@ -67,7 +69,7 @@ impl Construct {
             items.by_ref().take(count - 1).for_each(drop);
         }
         drop(plan);
-        for (item, wanted) in self.plan.borrow_mut().items.iter_mut().filter(|item| is_wanted(item)).zip(wanted) {
+        for (item, wanted) in self.plan.borrow_mut().items.iter_mut().filter(|item| is_wanted(item)).zip(&wanted) {
             item.reserved = Some((wanted.address, wanted.label));
         }
         Ok(())

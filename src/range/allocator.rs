@@ -7,8 +7,8 @@ use std::ops::Range;
 /// calls get the same offsets. It knows the free ranges alone: the caller remembers its blocks.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RangeAllocator {
-    /// Start to end. No two of these touch.
-    by_start: BTreeMap<u64, u64>,
+    /// End to start. No two of these touch. A range mostly shrinks and grows at its start, and then keeps its entry.
+    by_end: BTreeMap<u64, u64>,
     /// The same ranges as (length, start).
     by_length: BTreeSet<(u64, u64)>,
 }
@@ -48,38 +48,32 @@ impl RangeAllocator {
             (start - free_start <= free_length - length && may_end_at(free_start + free_length))
                 .then_some((free_start..free_start + free_length, start))
         })?;
-        self.remove(free.clone());
-        self.insert(free.start..start);
-        self.insert(start + length..free.end);
+        self.cut(free, start..start + length);
         Some(start)
     }
 
     /// Makes `range` free, and joins it with its neighbours. This is also how the allocator grows.
     pub fn release(&mut self, range: Range<u64>) -> Result<(), NotAllocated> {
-        let before = self.by_start.range(..range.end).next_back().map(|(&start, &end)| start..end);
-        if range.is_empty() || before.as_ref().is_some_and(|before| before.end > range.start) {
+        let mut beside = self.by_end.range(range.start..).map(|(&end, &start)| start..end).peekable();
+        let (before, after) = (beside.next_if(|before| before.end == range.start), beside.next());
+        if range.is_empty() || after.as_ref().is_some_and(|after| after.start < range.end) {
             return Err(NotAllocated);
         }
-        let mut joined = range.clone();
-        if let Some(before) = before.filter(|before| before.end == range.start) {
-            joined.start = before.start;
+        let start = before.as_ref().map_or(range.start, |before| before.start);
+        if let Some(before) = before {
             self.remove(before);
         }
-        if let Some(&end) = self.by_start.get(&range.end) {
-            joined.end = end;
-            self.remove(range.end..end);
+        match after.filter(|after| after.start == range.end) {
+            Some(after) => self.move_start(after, start),
+            None => self.insert(start..range.end),
         }
-        self.insert(joined);
         Ok(())
     }
 
     /// Takes `range`, which must be free.
     pub fn take(&mut self, range: Range<u64>) {
-        let around = self.by_start.range(..=range.start).next_back().map(|(&start, &end)| start..end);
-        let free = around.filter(|free| range.end <= free.end).expect("the range is free");
-        self.remove(free.clone());
-        self.insert(free.start..range.start);
-        self.insert(range.end..free.end);
+        let around = self.by_end.range(range.end..).next().map(|(&end, &start)| start..end);
+        self.cut(around.filter(|free| free.start <= range.start).expect("the range is free"), range);
     }
 
     /// The free ranges of at least `length`.
@@ -93,18 +87,34 @@ impl RangeAllocator {
 
     /// The length of the free range that ends at `end`, or 0.
     pub fn free_before(&self, end: u64) -> u64 {
-        self.by_start.range(..end).next_back().filter(|(_, e)| **e == end).map_or(0, |(start, _)| end - start)
+        self.by_end.get(&end).map_or(0, |start| end - start)
+    }
+
+    /// Takes `part` out of the range `free`.
+    fn cut(&mut self, free: Range<u64>, part: Range<u64>) {
+        if part.end == free.end {
+            self.remove(free.clone());
+        } else {
+            self.move_start(free.clone(), part.end);
+        }
+        self.insert(free.start..part.start);
+    }
+
+    fn move_start(&mut self, range: Range<u64>, start: u64) {
+        *self.by_end.get_mut(&range.end).expect("the range is free") = start;
+        self.by_length.remove(&(range.end - range.start, range.start));
+        self.by_length.insert((range.end - start, start));
     }
 
     fn insert(&mut self, range: Range<u64>) {
         if !range.is_empty() {
-            self.by_start.insert(range.start, range.end);
+            self.by_end.insert(range.end, range.start);
             self.by_length.insert((range.end - range.start, range.start));
         }
     }
 
     fn remove(&mut self, range: Range<u64>) {
-        self.by_start.remove(&range.start);
+        self.by_end.remove(&range.end);
         self.by_length.remove(&(range.end - range.start, range.start));
     }
 }
@@ -166,7 +176,7 @@ mod tests {
                     let released = allocator.release(base + start as u64..base + (start + length) as u64);
                     prop_assert_eq!(released.is_ok(), model.release(start..start + length));
                 }
-                let free: Vec<_> = allocator.by_start.iter().map(|(s, e)| (s - base) as usize..(e - base) as usize).collect();
+                let free: Vec<_> = allocator.by_end.iter().map(|(e, s)| (s - base) as usize..(e - base) as usize).collect();
                 prop_assert_eq!(allocator.largest_free(), free.iter().map(|run| run.len() as u64).max().unwrap_or(0));
                 prop_assert_eq!(free, model.free_runs());
             }

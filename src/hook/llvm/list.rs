@@ -120,7 +120,8 @@ pub unsafe fn plan(construct: &Construct, entries: &Entries, count: i32) {
         let name = names.get(index).copied().unwrap_or(0);
         let entry = Entry { base: bases[index], begin: begins[index], size: sizes[index], kind, name };
         let members = (index + 1..types.len()).filter(|&member| abi::parent_of(types[member]) == Some(index));
-        let is_struct = abi::parent_of(kind).is_none()
+        let is_struct = has_members
+            && abi::parent_of(kind).is_none()
             && types.get(index + 1).is_some_and(|&next| abi::parent_of(next) == Some(index));
         if has_members {
             entry.note_member(index, &mut construct.plan.borrow_mut());
