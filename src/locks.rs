@@ -5,6 +5,7 @@
 //! a handler waits only for a while, and then ends the process. A lock that is free costs what `parking_lot`'s does.
 
 use std::cell::Cell;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use parking_lot::lock_api::{self, RawMutexTimed, RawRwLockTimed};
@@ -21,12 +22,24 @@ pub type SpinMutex<T> = spin::mutex::SpinMutex<T, Yield>;
 /// How long a PE that has left the program abruptly stays, so that the others can leave it too before the job is ended.
 pub const ABRUPT_EXIT_LIMIT: Duration = Duration::from_secs(10);
 
+/// In milliseconds.
+static TIME_LIMIT: AtomicU64 = AtomicU64::new(0);
+
+/// How long a PE that can't finalize stays. Its end is the job's, so a user whose checkpoints take long can raise this.
+pub fn patience() -> Duration {
+    Duration::from_millis(TIME_LIMIT.load(Relaxed)).max(ABRUPT_EXIT_LIMIT)
+}
+
+pub fn set_patience(time_limit: Option<Duration>) {
+    TIME_LIMIT.store(time_limit.map_or(0, |limit| limit.as_millis() as u64), Relaxed);
+}
+
 /// How long a thread waits for a lock before it looks whether it is in a signal handler.
 const FIRST_WAIT: Duration = Duration::from_millis(100);
 
 /// Ends a process that can't finalize, because a signal handler has left one of symmap's calls halfway. It takes no lock.
 pub fn leave_interrupted_call() -> ! {
-    const TEXT: &str = "symmap: error: a signal handler has interrupted a call of symmap, and has then called exit or symmap. \
+    const TEXT: &str = "symmap: error: a signal handler has interrupted a call of symmap or of a library, and has then called exit or symmap. \
         This PE can't finalize, which ends the job.\n        \
         Only set a flag in the handler, and let all PEs act on it between their calls.\n";
     flush_c_streams();
@@ -46,7 +59,7 @@ fn wait_for(try_lock_for: impl Fn(Duration) -> bool, lock: impl FnOnce()) {
         return lock();
     }
     flush_c_streams();
-    if !try_lock_for(ABRUPT_EXIT_LIMIT) {
+    if !try_lock_for(patience()) {
         leave_interrupted_call();
     }
 }
@@ -135,7 +148,7 @@ impl spin::RelaxStrategy for Yield {
         std::thread::yield_now();
         YIELDS.set((YIELDS.get() + 1) % YIELDS_PER_LOOK);
         if YIELDS.get() == 0 && is_in_signal_handler() {
-            std::thread::sleep(ABRUPT_EXIT_LIMIT);
+            std::thread::sleep(patience());
             leave_interrupted_call();
         }
     }

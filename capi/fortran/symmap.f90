@@ -2,7 +2,7 @@
 !
 ! The procedures are those of symmap.h, which documents them. An array stands for its address and its length, and the
 ! optional `stat` gets what the C function returns. The optional `copy` is for symmap_host_copy and symmap_device_copy: it
-! holds for each local array of the call, unless `dest_copy` or `indices_copy` says otherwise.
+! holds for the call's local data, unless `dest_copy` says otherwise of the result. Lists of indices and PEs have `indices_copy`.
 module symmap
   use, intrinsic :: iso_c_binding
   implicit none
@@ -350,13 +350,13 @@ module symmap
       type(*), dimension(..), asynchronous, target, intent(in) :: source
       integer(c_int), value :: dest_copy, copy
     end function
-    integer(c_int) function c_update(table, op, pes, indices, values, dest_copy, copy) &
+    integer(c_int) function c_update(table, op, pes, indices, values, dest_copy, copy, indices_copy) &
         bind(C, name="symmap_update_copy_f")
       import
       type(*), dimension(..), asynchronous, target :: table
       integer(c_int), value :: op
       type(*), dimension(..), asynchronous, target, intent(in) :: pes, indices, values
-      integer(c_int), value :: dest_copy, copy
+      integer(c_int), value :: dest_copy, copy, indices_copy
     end function
     integer(c_int) function c_atomic(dest, type, op, value, pe, old) bind(C, name="symmap_atomic")
       import
@@ -788,7 +788,7 @@ contains
     integer(default_int), intent(out), optional :: stat
     integer(default_int), intent(in), optional :: copy, indices_copy
     call give(c_exchange_add_indexed(x%handle, narrow(side), narrow(pe), narrow(tag), array, indices, &
-      chosen(copy), chosen(indices_copy, copy)), stat)
+      chosen(copy), chosen(indices_copy)), stat)
   end subroutine
 
   subroutine symmap_exchange_commit(x, stat)
@@ -864,13 +864,14 @@ contains
   end subroutine
 
   ! The PEs count from 0, and the indices from 1.
-  subroutine symmap_update(table, op, pes, indices, values, stat, copy, dest_copy) bind(C, name="")
+  subroutine symmap_update(table, op, pes, indices, values, stat, copy, dest_copy, indices_copy) bind(C, name="")
     type(*), dimension(..), asynchronous, target, intent(inout) :: table
     integer(default_int), intent(in) :: op
     type(*), dimension(..), asynchronous, target, intent(in) :: pes, indices, values
     integer(default_int), intent(out), optional :: stat
-    integer(default_int), intent(in), optional :: copy, dest_copy
-    call give(c_update(table, narrow(op), pes, indices, values, chosen(dest_copy, copy), chosen(copy)), stat)
+    integer(default_int), intent(in), optional :: copy, dest_copy, indices_copy
+    call give(c_update(table, narrow(op), pes, indices, values, chosen(dest_copy, copy), chosen(copy), &
+      chosen(indices_copy)), stat)
   end subroutine
 
   ! Atomics of each type, and further waits.

@@ -73,8 +73,9 @@ entry_points! {
     symmap_alltoall_copy_f as "symmap_alltoall"(dest: Described, source: Described, dest_copy: c_int, copy: c_int) =
         arrays::alltoall(Array(dest, dest_copy), Array(source, copy));
     symmap_update_copy_f as "symmap_update"(
-        table: Described, op: c_int, pes: Described, indices: Described, values: Described, dest_copy: c_int, copy: c_int
-    ) = arrays::update(Array(table, dest_copy), op, Array(pes, copy), Array(indices, copy), Array(values, copy));
+        table: Described, op: c_int, pes: Described, indices: Described, values: Described,
+        dest_copy: c_int, copy: c_int, lists_copy: c_int
+    ) = arrays::update(Array(table, dest_copy), op, Array(pes, lists_copy), Array(indices, lists_copy), Array(values, copy));
     symmap_ref_put_copy_f as "symmap_ref_put"(words: *const Words, offset: usize, source: Described, copy: c_int) =
         reference::transfer_array(Direction::Put, words, offset, Array(source, copy));
     symmap_ref_get_copy_f as "symmap_ref_get"(dest: Described, words: *const Words, offset: usize, copy: c_int) =
@@ -104,7 +105,7 @@ with_no_copy! {
     symmap_allgather_f(dest: Described, source: Described) = symmap_allgather_copy_f(0, 0);
     symmap_alltoall_f(dest: Described, source: Described) = symmap_alltoall_copy_f(0, 0);
     symmap_update_f(table: Described, op: c_int, pes: Described, indices: Described, values: Described) =
-        symmap_update_copy_f(0, 0);
+        symmap_update_copy_f(0, 0, 0);
     symmap_ref_put_f(words: *const Words, offset: usize, source: Described) = symmap_ref_put_copy_f(0);
     symmap_ref_get_f(dest: Described, words: *const Words, offset: usize) = symmap_ref_get_copy_f(0);
 }

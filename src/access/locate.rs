@@ -51,11 +51,12 @@ impl Resolver {
         };
         let lowest = origin.checked_add_signed(reach.start).ok_or_else(|| explain::overflow(bytes))?;
         let at_lowest = if is_beyond { self.buffer_at(lowest) } else { Ok(None) };
-        // A list whose base is the start of a buffer is for that buffer, and has a wrong index.
-        let is_shifted = |index| index > 0 && process::has_pages(lowest..lowest.saturating_add(bytes));
+        let is_memory = || process::has_pages(lowest..lowest.saturating_add(bytes));
         match (at_origin, at_lowest) {
+            // A list whose base is the start of a buffer is for that buffer. Any index beyond that is wrong.
+            (Ok(Some(buffer @ (_, 0))), _) => in_buffer(origin, buffer, reach),
             (_, Ok(Some(buffer))) => in_buffer(lowest, buffer, 0..bytes as isize),
-            (Ok(Some((_, index))), Ok(None)) if is_beyond && is_shifted(index) => self.in_plain_memory(lowest, bytes),
+            (Ok(Some(_)), Ok(None)) if is_beyond && is_memory() => self.in_plain_memory(lowest, bytes),
             (Ok(Some(buffer)), _) => in_buffer(origin, buffer, reach),
             (Err(error), _) | (_, Err(error)) => Err(error),
             (Ok(None), Ok(None)) => self.in_plain_memory(lowest, bytes),

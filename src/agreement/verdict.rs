@@ -38,7 +38,7 @@ pub struct Verdict {
     pub lead: u64,
     /// Why their buffers may be the wrong pair.
     pub doubt: Option<String>,
-    /// Whether any PE copies data to its buffer.
+    /// Whether any PE copies data to its buffer, and can do so before the next meeting.
     pub copies_in: bool,
 }
 
@@ -64,10 +64,11 @@ struct Differences {
     have_lines: bool,
     are_maps: bool,
     are_meant_to_differ: bool,
-    /// These four hold on some PE.
+    /// These five hold on some PE.
     is_in_single: bool,
     has_several_items: bool,
     has_empty_items: bool,
+    has_later_items: bool,
     copies_in: bool,
     /// Whether all have passed as many empty items since they were last in step.
     are_empty_items_even: bool,
@@ -91,11 +92,15 @@ impl Differences {
         // In a `single`, a map needs the scope to be symmetric at all.
         let is_meant = map.is_in_explicit_scope && !map.is_in_single;
         let on_all = [first.may_drop_lead, call.has_line, call.map.is_some(), is_meant];
-        let on_some = [map.is_in_single, map.items > 1, !recent.empty_items.is_empty(), map.copies_in];
-        let mut flags = [on_all.map(|flag| u64::from(!flag)), on_some.map(u64::from)];
-        group.max(flags.as_flattened_mut())?;
-        let [may_drop_lead, have_lines, are_maps, are_meant_to_differ] = flags[0].map(|any_lacks| any_lacks == 0);
-        let [is_in_single, has_several_items, has_empty_items, copies_in] = flags[1].map(|any_has| any_has == 1);
+        let on_some =
+            [map.is_in_single, map.items > 1, !recent.empty_items.is_empty(), call.items.len() > 1, map.copies_in];
+        let mut flags = [&on_all.map(|flag| u64::from(!flag))[..], &on_some.map(u64::from)].concat();
+        group.max(&mut flags)?;
+        let (any_lacks, any_has) = flags.split_at(on_all.len());
+        let [may_drop_lead, have_lines, are_maps, are_meant_to_differ] =
+            std::array::from_fn(|flag| any_lacks[flag] == 0);
+        let [is_in_single, has_several_items, has_empty_items, has_later_items, copies_in] =
+            std::array::from_fn(|flag| any_has[flag] == 1);
         Ok(Self {
             operation,
             place,
@@ -111,6 +116,7 @@ impl Differences {
             is_in_single,
             has_several_items,
             has_empty_items,
+            has_later_items,
             copies_in,
             are_empty_items_even: !empty_items.differs(),
         })
@@ -300,7 +306,8 @@ impl Judge {
             self.warnings.push(sides(group, call, finding)?);
         }
         let lead = if differences.lead.differs() { 0 } else { call.first().lead };
-        Ok(Verdict { lead, doubt, copies_in: differences.copies_in })
+        // A construct copies only once it has all its blocks.
+        Ok(Verdict { lead, doubt, copies_in: differences.copies_in && !differences.has_later_items })
     }
 
     /// For PEs that have each replaced a block by the latest allocation, but not the same one. `old` is the spread of those.

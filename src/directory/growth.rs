@@ -12,6 +12,8 @@ pub struct Latest {
     pub id: usize,
     pub place: u64,
     pub bytes: usize,
+    /// The generation of the first buffer that was allocated together with it.
+    pub first_generation: u64,
 }
 
 pub struct Growth {
@@ -33,8 +35,9 @@ impl Growth {
     #[inline(always)]
     pub fn successor_of(&mut self, freed: &Record) -> Option<usize> {
         let place = freed.label.place_id;
+        let is_older = |latest: &Latest| freed.share.is_some_and(|share| share.generation < latest.first_generation);
         match self.latest.take() {
-            Some(latest) if latest.place == place && latest.bytes > freed.bytes => {
+            Some(latest) if latest.place == place && latest.bytes > freed.bytes && is_older(&latest) => {
                 (latest.bytes == 2 * freed.bytes || !self.plain_places.contains(&place)).then_some(latest.id)
             }
             _ => {

@@ -103,7 +103,9 @@ impl Tables {
             let is_new = self.by_block.insert(start..start + share.block.length as usize, id);
             assert!(is_new, "a block is reused only after it was freed");
             if share.arena != Arena::Asymmetric {
-                self.growth.latest = Some(Latest { id, place: record.label.place_id, bytes: record.bytes });
+                let first_generation = self.growth.latest.as_ref().map_or(share.generation, |it| it.first_generation);
+                self.growth.latest =
+                    Some(Latest { id, place: record.label.place_id, bytes: record.bytes, first_generation });
             }
             return id;
         }

@@ -92,7 +92,7 @@ pub struct List<'a> {
 pub struct Allocated {
     /// How many of the wanted buffers have their addresses.
     pub count: usize,
-    /// Whether any PE copies data into its own. All must then call [`Heap::finish_copies`].
+    /// Whether any PE copies data into its own. All must then call [`Heap::finish_copies`], unless they have more to allocate first.
     pub copies_in: bool,
 }
 
@@ -181,7 +181,9 @@ impl Heap {
         label: &'static Label,
     ) -> Result<Record> {
         let mut wanted = [Wanted::plain(bytes, label)];
-        self.allocate(place, holder, None, &mut wanted)?;
+        if self.allocate(place, holder, None, &mut wanted)?.copies_in {
+            self.finish_copies(label)?;
+        }
         Ok(directory::record_at(wanted[0].address).expect("the buffer was just allocated"))
     }
 

@@ -261,12 +261,12 @@ fn finalize_at_exit(moment: Moment) -> Result<()> {
             locks::leave_interrupted_call();
         }
     }
-    let how = if is_in_handler {
-        Some("exited from a signal handler")
+    let activity = if is_in_handler {
+        Activity::ExitInHandler
     } else if job().has_stopped {
-        Some("met a STOP")
+        Activity::Exit(Some("met a STOP"))
     } else {
-        job().life.is_mpi_in_use().then_some("exited without MPI_Finalize")
+        Activity::Exit(job().life.is_mpi_in_use().then_some("exited without MPI_Finalize"))
     };
     let event = |job: &mut Job| {
         if moment == Moment::Last {
@@ -276,7 +276,7 @@ fn finalize_at_exit(moment: Moment) -> Result<()> {
         }
         None
     };
-    watched(Activity::Exit(how), || end(event))
+    watched(activity, || end(event))
 }
 
 /// Whether the heap's window in host memory may be needed. It isn't where every offload device is a GPU.

@@ -101,10 +101,11 @@ unsafe fn agreeing_copy(heap: &Heap, name: &str, host: usize, device: Region, by
     if unsafe { libc::memcmp(host as *const _, device.address as *const _, bytes) } == 0 {
         return Ok(device);
     }
+    let keyword = if ["indices", "pes"].contains(&name) { "indices_copy" } else { "copy" };
     Err(Error::Argument(format!(
         "`{name}` is mapped, and its copies on the host and on the device differ. Say which is meant: pass \
-         symmap_host_copy(address) or symmap_device_copy(address), or in Fortran, copy=SYMMAP_COPY_HOST or \
-         copy=SYMMAP_COPY_DEVICE."
+         symmap_host_copy(address) or symmap_device_copy(address), or in Fortran, {keyword}=SYMMAP_COPY_HOST or \
+         {keyword}=SYMMAP_COPY_DEVICE."
     )))
 }
 

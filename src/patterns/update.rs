@@ -156,18 +156,18 @@ pub unsafe fn update(heap: &'static Heap, updates: Result<Updates>) -> Result<()
     // SAFETY: as the caller promises.
     let updates = updates.and_then(|updates| Ok((unsafe { read(heap, &updates) }?, updates)));
     heap.gather("symmap_update", updates.as_ref().map_or(0, |(_, it)| it.count * it.operator.bytes()), |gathering| {
-        let ((parts, highest), Updates { table, table_size, operator, .. }) =
+        let ((parts, highest), Updates { table, table_size, operator, count, .. }) =
             updates.map_err(|error| gathering.refuse(error))?;
         let table_bytes = if let TableSize::Bytes(bytes) = table_size { bytes } else { 0 };
         let (length, is_known) = ((table_bytes / operator.bytes()) as u64, table_size != TableSize::Unknown);
         let describe = || format!(", with a {operator}");
         // The largest of the inverted lengths is the least.
-        let fill = |words: &mut [u64]| words.copy_from_slice(&[highest, !length, is_known.into()]);
+        let fill = |words: &mut [u64]| words.copy_from_slice(&[highest, !length, is_known.into(), count as u64]);
         let merge = |ours: &mut [u64], theirs: &[u64]| ours.iter_mut().zip(theirs).for_each(|(a, b)| *a = *b.max(a));
-        let read = |words: &[u64]| (words[0] < !words[1], words[2] != 0);
-        let (fits_every_table, is_any_known) =
-            gathering.begin((mix(UPDATE, operator.code()), &describe), (3, fill), merge, read)?;
-        if !is_any_known {
+        let read = |words: &[u64]| (words[0] < !words[1], words[2] == 0 && words[3] > 0);
+        let (fits_every_table, lacks_every_table) =
+            gathering.begin((mix(UPDATE, operator.code()), &describe), (4, fill), merge, read)?;
+        if lacks_every_table {
             return Err(Error::NotMapped(format!(
                 "the table at {:#x} is not mapped, so its size is unknown. Pass the host address of a mapped buffer, or a \
                  symmetric block, or NULL for an empty table.",

@@ -107,9 +107,8 @@ impl Construct {
         self.outcome.borrow_mut().is_symmetric = true;
         let allocated =
             heap::running()?.allocate(Ok(Place::Heap(self.memory, Some(self.device))), holder, list, wanted)?;
-        if allocated.copies_in {
-            self.outcome.borrow_mut().copied_in = Some(wanted[0].label);
-        }
+        // The last meeting decides, as that is the one that every PE's construct ends with.
+        self.outcome.borrow_mut().copied_in = allocated.copies_in.then_some(wanted[0].label);
         Ok(allocated.count)
     }
 

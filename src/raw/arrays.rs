@@ -62,7 +62,8 @@ pub unsafe fn update(table: Array, op: c_int, pes: Array, indices: Array, values
     let check = || {
         // SAFETY: as the module demands.
         let (table, values, pes, indices) =
-            unsafe { (table.flat("table")?, values.flat("values")?, pes.list("pes")?, indices.list("indices")?) };
+            unsafe { (table.flat("table")?, values.flat("values")?, pes.flat("pes")?, indices.flat("indices")?) };
+        let (pes, indices) = (pes.integers()?, indices.integers()?);
         table.check_type_of(values)?;
         pes.check_count(values.count).and(indices.check_count(values.count))?;
         Ok(UpdateArguments {

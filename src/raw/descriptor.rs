@@ -120,19 +120,6 @@ impl Array {
         // An empty array has no device copy.
         if flat.count == 0 { Ok(flat) } else { Ok(Flat { address: address_in_copy(flat.address, self.1)?, ..flat }) }
     }
-
-    /// As [`flat`](Self::flat), for a list of integers. That is mostly the host's alone, and is then read there.
-    ///
-    /// # Safety
-    /// As for that function.
-    pub(super) unsafe fn list(self, name: &'static str) -> Result<Flat> {
-        // SAFETY: as the caller promises.
-        let list = unsafe { Descriptor::flat(self.0, name) }?.integers()?;
-        match address_in_copy(list.address, self.1) {
-            Err(Error::NotMapped(_)) => Ok(list),
-            address => Ok(Flat { address: address?, ..list }),
-        }
-    }
 }
 
 impl Flat {

@@ -140,7 +140,7 @@ pub unsafe fn add_elements(
 ) -> Result<()> {
     let shape = || {
         // SAFETY: the compiler makes whole descriptors.
-        let (array, list) = unsafe { (Descriptor::flat(array, "array")?, indices.list("indices")?) };
+        let (array, list) = unsafe { (Descriptor::flat(array, "array")?, indices.flat("indices")?.integers()?) };
         // SAFETY: the list has so many.
         let on_host = unsafe { arguments::index_list(heap::running()?, list.address, list.bytes()) }?;
         // SAFETY: as above.

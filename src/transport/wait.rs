@@ -86,6 +86,7 @@ impl Waiter {
             }
             polls += 1;
             if polls > eager_polls {
+                watchdog::note_poll();
                 std::thread::yield_now();
             }
             if let Some(watch) = untold.take_if(|_| watchdog::wants_callers()) {

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::error::{Error, Result};
 use crate::ids::Pe;
-use crate::locks::{ABRUPT_EXIT_LIMIT, Mutex};
+use crate::locks::{self, ABRUPT_EXIT_LIMIT, Mutex};
 use crate::process::this_thread;
 use crate::{loader, report};
 
@@ -29,6 +29,9 @@ pub enum Activity {
     Collective(&'static str),
     /// The other PEs to exit too. The text says how this one has, where that suggests that they won't.
     Exit(Option<&'static str>),
+    /// The other PEs to exit too, from a signal handler. They may be writing a checkpoint, and get their time. But the signal
+    /// may have left a library halfway, in which this PE is then stuck.
+    ExitInHandler,
     /// The word, to compare with the value as the sign says.
     Signal(&'static AtomicU64, &'static str, u64),
     /// The word at this address in a GPU's memory, to do the same.
@@ -70,6 +73,8 @@ struct Wait {
     activity: Activity,
     /// When the watchdog first saw it. The waiter never reads the clock.
     since: Option<Instant>,
+    /// When it last saw a thread poll.
+    polled: Option<Instant>,
     has_warned: bool,
     /// The innermost return addresses in the program, once the waiter has been asked for them.
     callers: Vec<usize>,
@@ -79,6 +84,8 @@ static WAITS: Mutex<Vec<Wait>> = Mutex::new(Vec::new());
 /// An [`Absent`]: 0, a PE's number plus 1, or the largest value.
 static ABSENT: AtomicUsize = AtomicUsize::new(0);
 static WANTS_CALLERS: AtomicBool = AtomicBool::new(false);
+/// Whether a long wait has polled since the last tick.
+static HAS_POLLED: AtomicBool = AtomicBool::new(false);
 
 /// Makes a wait known to the watchdog for as long as it lives. Inside another on the same thread, it does nothing.
 pub struct Watch {
@@ -91,7 +98,7 @@ impl Watch {
         let mut waits = WAITS.lock();
         let is_outermost = waits.iter().all(|wait| wait.thread != thread);
         if is_outermost {
-            waits.push(Wait { thread, activity, since: None, has_warned: false, callers: Vec::new() });
+            waits.push(Wait { thread, activity, since: None, polled: None, has_warned: false, callers: Vec::new() });
         }
         Self { thread: is_outermost.then_some(thread) }
     }
@@ -138,7 +145,8 @@ impl Polling {
         self.waited += pause.min(Self::LONGEST_PAUSE);
         let describe = |limit| {
             let callers = loader::callers().take(2).collect();
-            Wait { thread: this_thread(), activity, since: None, has_warned: false, callers }.describe(limit)
+            Wait { thread: this_thread(), activity, since: None, polled: None, has_warned: false, callers }
+                .describe(limit)
         };
         if let Some(limit) = timeout.filter(|&limit| self.waited >= limit) {
             report::fatal(&Error::Library(describe(limit) + TIMEOUT_ENDS_JOB));
@@ -154,6 +162,13 @@ impl Polling {
 #[inline]
 pub(super) fn wants_callers() -> bool {
     WANTS_CALLERS.load(Relaxed)
+}
+
+#[inline]
+pub(super) fn note_poll() {
+    if !HAS_POLLED.load(Relaxed) {
+        HAS_POLLED.store(true, Relaxed);
+    }
 }
 
 #[inline]
@@ -188,6 +203,7 @@ pub struct Watchdog {
 impl Watchdog {
     /// `look` is called before each tick. The error that it gives is added to any report, as a likely cause.
     pub fn start(limits: Limits, mut look: impl FnMut() -> Option<Error> + Send + 'static) -> Result<Self> {
+        locks::set_patience(limits.timeout);
         // So that no wait allocates.
         WAITS.lock().reserve(256);
         let (_alive, owner) = mpsc::channel();
@@ -216,7 +232,11 @@ pub fn spawn_helper(name: &str, body: impl FnOnce() + Send + 'static) -> Result<
 
 fn tick(Limits { warn_after, timeout }: Limits, cause: &str) {
     let (mut waits, mut wants_callers) = (WAITS.lock(), false);
+    let has_polled = HAS_POLLED.swap(false, Relaxed);
     for wait in waits.iter_mut() {
+        if has_polled || wait.polled.is_none() {
+            wait.polled = Some(Instant::now());
+        }
         let waited = wait.since.get_or_insert_with(Instant::now).elapsed();
         let is_over = |limit: &Duration| waited >= *limit;
         let is_near = |limit: &Duration| waited + 2 * TICK >= *limit;
@@ -224,6 +244,10 @@ fn tick(Limits { warn_after, timeout }: Limits, cause: &str) {
         wants_callers |= is_signal && wait.callers.is_empty() && [warn_after, timeout].iter().flatten().any(is_near);
 
         let is_abrupt = matches!(wait.activity, Activity::Exit(Some(_)));
+        let is_stuck = wait.polled.is_some_and(|polled| polled.elapsed() >= locks::patience());
+        if is_stuck && matches!(wait.activity, Activity::ExitInHandler) {
+            locks::leave_interrupted_call();
+        }
         let end = timeout.filter(is_over).map(|limit| wait.describe(limit) + cause + TIMEOUT_ENDS_JOB);
         let abrupt_end = || (is_abrupt && is_over(&ABRUPT_EXIT_LIMIT)).then(|| wait.describe(ABRUPT_EXIT_LIMIT));
         if let Some(text) = end.or_else(abrupt_end) {
@@ -270,7 +294,9 @@ impl Wait {
                  SYMMAP_SCOPE_ASYMMETRIC if peers use it. symmap_set_default_scope() does that for all maps."
             ),
             Activity::Collective(name) => format!("{waited} for {whom} in {name}, which every PE must call."),
-            Activity::Exit(None) => format!("{waited} for {whom} in the finalize that comes with its exit."),
+            Activity::Exit(None) | Activity::ExitInHandler => {
+                format!("{waited} for {whom} in the finalize that comes with its exit.")
+            }
             Activity::Exit(Some(how)) => format!(
                 "{waited} for {whom} to exit too, after it has {how}. That ends the job.\nIf the others are to go on \
                  for longer, finalize before the exit."

@@ -21,6 +21,7 @@ fn a_lost_message_of_a_collective_call_ends_the_job() {
 
 #[test]
 fn an_mpi_without_windows_serves_all_but_one_sided_calls() {
+    failing("only_one_sided_calls_need_a_window").env_on(1, "NO_LOCKS=1").passes();
     let path = scratch("trace without windows").join("trace.json");
     failing("a_connect_fails only_one_sided_calls_need_a_window")
         .env("NO_WINDOWS=1")

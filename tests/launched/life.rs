@@ -56,6 +56,11 @@ fn an_exit_from_a_signal_handler_ends_the_job_in_any_wait() {
 }
 
 #[test]
+fn a_slow_checkpoint_in_a_signal_handler_is_waited_for() {
+    life(2, "start use checkpoint_between_calls").passes().prints("PE 1 has written its checkpoint");
+}
+
+#[test]
 fn the_heap_is_closed_to_other_users() {
     let outcome = life(2, "start check_the_heap_s_segment use end").passes();
     assert_eq!(outcome.stdout, "the heap's mode is 600\n".repeat(2));

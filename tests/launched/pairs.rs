@@ -20,7 +20,8 @@ fn is_doubted(build: &Build, case: &str, parts: &[&str]) {
 #[test]
 fn valid_programs_neither_hang_nor_are_warned() {
     let cases = "all_lack_the_same_species one_looks_pointers_up all_grow_the_same_vector \
-        one_maps_members_that_point_to_present_data pointers_are_data_only_in_an_array a_thread_goes_on_while_a_map_waits";
+        one_maps_members_that_point_to_present_data pointers_are_data_only_in_an_array a_thread_goes_on_while_a_map_waits \
+        each_unmaps_another_small_item the_pes_group_their_items_differently";
     for build in all_compilers() {
         build.on(2, cases).env("SYMMAP_STRICT=1").passes();
     }

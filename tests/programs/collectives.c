@@ -153,6 +153,7 @@ static void a_table_may_be_empty(void) {
     symmap_set_error_mode(SYMMAP_ERRORS_FATAL);
   }
   symmap_scope_end();
+  symmap_update(room, SYMMAP_TYPE_INT64, SYMMAP_OP_SUM, NULL, NULL, NULL, 0);
   CHECK(room[0] == 0 && room[2] == (length ? 2 + 10 * pes : 2));
   free(room);
 }
@@ -232,7 +233,7 @@ static void mistakes(void) {
   REFUSED(symmap_allreduce(u, u, (size_t)-1, LONG, SUM), SYMMAP_ERROR_OVERFLOW, "negative count");
   REFUSED(symmap_broadcast(u, 8, pes), SYMMAP_ERROR_NO_SUCH_PE, "doesn't exist");
   REFUSED(symmap_alltoall(NULL, u, 8), SYMMAP_ERROR_ARGUMENT, "is null");
-  REFUSED(symmap_update(plain, LONG, SUM, NULL, NULL, NULL, 0), SYMMAP_ERROR_NOT_MAPPED, "its size is unknown");
+  REFUSED(symmap_update(plain, LONG, SUM, owners, (int64_t[]){0}, plain, 1), SYMMAP_ERROR_NOT_MAPPED, "its size is unknown");
   REFUSED(symmap_update(u, LONG, SUM, owners, (int64_t[]){0, 1999 + is_odd}, plain, 2), SYMMAP_ERROR_OUT_OF_BOUNDS, "offset 16000 go past the end of the table");
   REFUSED_FOR_ALL(symmap_update(u, LONG, SUM, owners, (int64_t[]){0, -is_odd}, plain, 2), SYMMAP_ERROR_ARGUMENT, "has the index -1");
   REFUSED_FOR_ALL(symmap_update(u, LONG, SUM, (int[]){-is_odd}, (int64_t[]){0}, plain, 1), SYMMAP_ERROR_NO_SUCH_PE, "PE -1 doesn't exist");

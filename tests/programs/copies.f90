@@ -92,16 +92,19 @@ contains
     list = 2
     call symmap_exchange_create(x)
     call symmap_exchange_add_indexed(x, SYMMAP_SEND, next, 0, u, list, stat)
-    call refused("copies on the host and on the device differ")
+    call refused("indices_copy=SYMMAP_COPY_HOST or indices_copy=SYMMAP_COPY_DEVICE")
+    call symmap_exchange_add_indexed(x, SYMMAP_SEND, next, 0, u, [1], stat, indices_copy=SYMMAP_COPY_DEVICE)
+    call refused("has no device copy")
+    call symmap_update(u, SYMMAP_OP_SUM, [me], list, [1_int64], indices_copy=SYMMAP_COPY_HOST)
     call symmap_exchange_add_indexed(x, SYMMAP_SEND, next, 0, u, list, indices_copy=SYMMAP_COPY_DEVICE)
-    call symmap_exchange_add_indexed(x, SYMMAP_SEND, next, 0, u, list, copy=SYMMAP_COPY_HOST)
+    call symmap_exchange_add_indexed(x, SYMMAP_SEND, next, 0, u, list, indices_copy=SYMMAP_COPY_HOST)
     !$omp end target data
     call symmap_exchange_add(x, SYMMAP_RECEIVE, previous, 0, got)
     call symmap_exchange_commit(x)
     call symmap_exchange_start(x)
     call symmap_exchange_wait(x)
     call symmap_exchange_free(x)
-    call check(all(got == [40, 20]), "index lists")
+    call check(all(got == [40, 21]), "index lists")
   end subroutine
 
   ! For a section that is not contiguous, the compiler gives this routine a copy.

@@ -16,6 +16,12 @@ static void bad_pieces(void) {
       REFUSED(add(x, SYMMAP_SEND, next, 0, a, 5, 6), SYMMAP_ERROR_OUT_OF_BOUNDS, "48 bytes at offset 40 go past the end");
       REFUSED(symmap_exchange_add_block(x, SYMMAP_SEND, next, 0, u, 8, 1, (size_t[]){3}, (ptrdiff_t[]){5}), SYMMAP_ERROR_OUT_OF_BOUNDS, "past the end");
       REFUSED(symmap_exchange_add_block(x, SYMMAP_SEND, next, 0, u + 3, 8, 1, (size_t[]){3}, (ptrdiff_t[]){-2}), SYMMAP_ERROR_ARGUMENT, "before the start of");
+      /* This index would name an element of another buffer. */
+      struct array other = counted(kind, 10, 0);
+      long *lower = u < (long *)other.name ? u : (long *)other.name;
+      const int64_t distance = labs((long)((uintptr_t)other.name - (uintptr_t)u)) / 8;
+      REFUSED(symmap_exchange_add_indexed(x, SYMMAP_RECEIVE, next, 0, lower, 8, &distance, 1), SYMMAP_ERROR_OUT_OF_BOUNDS, "past the end");
+      discard(other);
       REFUSED(symmap_exchange_add_indexed(x, SYMMAP_RECEIVE, next, 0, u, 8, (int64_t[]){1000000}, 1), SYMMAP_ERROR_OUT_OF_BOUNDS, "offset 8000000");
     }
     REFUSED(symmap_exchange_add_indexed(x, SYMMAP_SEND, next, 0, u, 8, (int64_t[]){1, -4}, 2), SYMMAP_ERROR_ARGUMENT, "index 1 of the list is -4");

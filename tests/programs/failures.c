@@ -24,6 +24,8 @@ int MPI_Win_create(void *base, MPI_Aint bytes, int unit, MPI_Info info, MPI_Comm
   return getenv("NO_WINDOWS") ? MPI_ERR_WIN : PMPI_Win_create(base, bytes, unit, info, comm, window);
 }
 
+int MPI_Win_lock_all(int mode, MPI_Win window) { return getenv("NO_LOCKS") ? MPI_ERR_INTERN : PMPI_Win_lock_all(mode, window); }
+
 /* A PE that was a call ahead would now pair with the wrong one. */
 static void check_in_step(void) {
   long sum = 1;
@@ -59,10 +61,10 @@ static void a_send_fails(void) {
   CHECK(!symmap_allreduce(sums, sums, 1 << 16, SYMMAP_TYPE_INT64, SYMMAP_OP_SUM) && !"the call has returned");
 }
 
-/* With NO_WINDOWS set. */
+/* With NO_WINDOWS set, or NO_LOCKS on some PE. */
 static void only_one_sided_calls_need_a_window(void) {
   struct array a = counted(SYMMETRIC_MAP, 1, 0);
-  REFUSED(symmap_putmem(a.name, &(long){1}, 8, next), SYMMAP_ERROR_LIBRARY, "no one-sided communication between these nodes");
+  REFUSED(symmap_putmem(a.name, &(long){1}, 8, next), SYMMAP_ERROR_LIBRARY, getenv("NO_WINDOWS") ? "no one-sided communication between these nodes" : "MPI");
   check_in_step();
 }
 

@@ -186,6 +186,14 @@ static void exit_on_a_signal(void) {
   CHECK(signal(SIGALRM, leave) != SIG_ERR && ualarm(300 * 1000, 0) == 0);
 }
 
+static void write_slowly(int number) {
+  if (me == 1) sleep(13);
+  printf("PE %d has written its checkpoint\n", me);
+  leave(number);
+}
+
+static void checkpoint_between_calls(void) { signal(SIGALRM, write_slowly), raise(SIGALRM); }
+
 static void sum_for_ever(void) {
   for (long most = 0;;) symmap_allreduce(&most, &most, 1, SYMMAP_TYPE_INT64, SYMMAP_OP_MAX);
 }
@@ -284,5 +292,5 @@ int main(int argc, char **argv) {
             CASE(last_waits_in_vain), CASE(last_waits_for_a_late_signal), CASE(last_is_early_for_a_barrier),
             CASE(last_leaves_mpi_open), CASE(allocate_on_another_device), CASE(exit_on_a_signal), CASE(sum_for_ever),
             CASE(use_for_ever), CASE(first_waits_in_a_barrier), CASE(wait_for_a_signal), CASE(exchange_for_ever),
-            CASE(check_the_heap_s_segment));
+            CASE(check_the_heap_s_segment), CASE(checkpoint_between_calls));
 }

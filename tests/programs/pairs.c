@@ -111,6 +111,31 @@ static void two_constructs_map_one_name(void) {
   CHECK(is_paired(u, 1));
 }
 
+/* The constructs end at different items, and one PE's last block is no map. */
+static void the_pes_group_their_items_differently(void) {
+  long *a = counting(4, 0), *b = counting(4, 0), *c = counting(4, 0), *last = counting(4, 0);
+  symmap_scope_begin(SYMMAP_SCOPE_SYMMETRIC);
+  if (me == 0) {
+#pragma omp target enter data map(to : a[0 : 4], b[0 : 4])
+#pragma omp target enter data map(to : c[0 : 4])
+#pragma omp target enter data map(to : last[0 : 4])
+  } else {
+#pragma omp target enter data map(to : a[0 : 4])
+#pragma omp target enter data map(to : b[0 : 4], c[0 : 4])
+    last = shmem_partition_malloc(4 * sizeof *last, 0);
+  }
+  symmap_scope_end();
+  CHECK(is_paired(last, 1));
+}
+
+static void each_unmaps_another_small_item(void) {
+  long *left = counting(4, 0), *u = counting(9, 0), *right = counting(4, 0), *v = counting(9, 0);
+#pragma omp target enter data map(alloc : v[0 : 9], left[0 : 4], right[0 : 4], u[0 : 9])
+  long *halo = me ? left : right;
+#pragma omp target exit data map(delete : halo[0 : 4])
+  CHECK(is_paired(u, 1) && is_paired(v, 2));
+}
+
 static void later_maps_are_sound(void) {
   long *u = counting(4, 0);
 #pragma omp target enter data map(to : u[0 : 4])
@@ -325,6 +350,7 @@ int main(int argc, char **argv) {
             CASE(four_items_of_2_mib), CASE(pointers_are_data_only_in_an_array), CASE(a_scope_encloses_the_team),
             CASE(singles_run_in_another_order), CASE(put), CASE(every_remote_use_is_refused), CASE(later_maps_are_sound),
             CASE(an_exchange_and_a_reference_work), CASE(each_maps_only_the_halo_that_it_has), CASE(two_constructs_map_one_name),
-            CASE(a_scope_says_that_two_constructs_are_a_pair), CASE(a_map_s_data_is_there_when_it_returns));
+            CASE(a_scope_says_that_two_constructs_are_a_pair), CASE(a_map_s_data_is_there_when_it_returns),
+            CASE(the_pes_group_their_items_differently), CASE(each_unmaps_another_small_item));
   symmap_finalize();
 }

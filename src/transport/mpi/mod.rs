@@ -145,13 +145,13 @@ impl Mpi {
             unsafe { ask!(MPI_Win_create(base as *mut c_void, bytes as MPI_Aint, 1, ffi::RSMPI_INFO_NULL, self.all)) };
         // A window that only some PEs have can't be freed.
         let checked = if holds_on_all(self.all, created.is_ok())? {
-            created.and_then(|window| {
-                // SAFETY: the window is new.
-                unsafe { window::open(window) }?;
+            let opened = created.and_then(|window| {
                 self.windows.lock().push(window);
-                // SAFETY: as above.
-                unsafe { window::check_unified(window) }.map(|()| window)
-            })
+                // SAFETY: the window is new.
+                unsafe { window::open(window).and_then(|()| window::check_unified(window)) }.map(|()| window)
+            });
+            let elsewhere = || Error::Library("an MPI window can't be opened on another PE.".into());
+            if holds_on_all(self.all, opened.is_ok())? { opened } else { Err(opened.err().unwrap_or_else(elsewhere)) }
         } else {
             let cause =
                 created.err().map_or_else(|| "MPI_Win_create failed on another PE.".into(), |it| it.to_string());
