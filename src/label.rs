@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_char};
 use std::fmt;
 use std::panic::Location;
+use std::sync::OnceLock;
 
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -128,13 +129,25 @@ pub struct Label {
     pub compiler: Compiler,
     /// There is none where only a code address is known.
     pub variable: Option<Variable>,
+    /// For code whose compiler passes no source: its address, and once that has been looked up, its file and line.
+    code: Option<(usize, OnceLock<Option<String>>)>,
+}
+
+/// Where the debug information puts a construct. Optimisation gives one construct several addresses, but not several lines.
+#[derive(Clone, Copy, Default)]
+pub struct CodePlace {
+    /// Digests of the executable or library, of the file and line, and of the offset in the first. None is 0.
+    pub object: u64,
+    pub line: u64,
+    pub address: u64,
 }
 
 static LABELS: SpinMutex<FxHashMap<Key, &'static Label>> = SpinMutex::new(FxHashMap::with_hasher(FxBuildHasher));
 
 impl fmt::Display for Label {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} ({})", self.name, self.place)
+        let line = self.code.as_ref().and_then(|(_, line)| line.get()?.as_ref());
+        write!(f, "{} ({})", self.name, line.unwrap_or(&self.place))
     }
 }
 
@@ -177,8 +190,21 @@ impl Label {
             let place_id = digest::mix(digest::of_text(&place), column.unwrap_or(0).into());
             (place_id, column.map(|_| Variable::named(&text).unwrap_or(Variable::of_construct("", place_id))))
         };
-        let label = Self { name: text, place, has_line: column.is_some(), place_id, compiler, variable };
+        let code = match origin {
+            Origin::Call { source: 0, caller } | Origin::Gnu { caller, .. } => Some((caller, OnceLock::new())),
+            _ => None,
+        };
+        let label = Self { name: text, place, has_line: column.is_some(), place_id, compiler, variable, code };
         LABELS.lock().entry(key(origin, name)).or_insert_with(|| Box::leak(Box::new(label)))
+    }
+
+    /// Reads the program's debug information, which is slow the first time. It is for PEs that seem to disagree.
+    pub fn code_place(&self) -> Option<CodePlace> {
+        let (address, line) = self.code.as_ref()?;
+        let line = line.get_or_init(|| line_of(*address)).as_ref()?;
+        let [object, line, address] =
+            [self.place.rsplit_once('+')?.0, line, &self.place].map(|text| digest::of_text(text) | 1);
+        Some(CodePlace { object, line, address })
     }
 
     /// A library that is loaded later may get the addresses of one that is gone.
@@ -203,6 +229,15 @@ fn from_source(source: usize, name: Name) -> Option<(String, (String, Option<u32
         return Some((name, (on_line(fields.next()?, line), Some(column))));
     }
     Some((name.to_string(), (on_line(path, line), Some(column))))
+}
+
+/// The line of the call that returns to `address`. In an inlined function, it is the innermost.
+fn line_of(address: usize) -> Option<String> {
+    let mut lines = Vec::new();
+    backtrace::resolve(address as *mut _, |symbol| {
+        lines.push(symbol.filename().zip(symbol.lineno()).map(|(path, line)| on_line(&path.to_string_lossy(), line)));
+    });
+    lines.into_iter().next()?
 }
 
 fn on_line(path: &str, line: u32) -> String {

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use super::slots::SizeSlot;
 use crate::digest::mix;
-use crate::label::Variable;
+use crate::label::{CodePlace, Variable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {
@@ -66,6 +66,8 @@ pub struct Call<'a> {
     pub describe: &'a dyn Fn() -> String,
     /// Names one of the items.
     pub name: &'a dyn Fn(usize) -> String,
+    /// Finds the line of a map whose compiler passes none.
+    pub locate: &'a dyn Fn() -> Option<CodePlace>,
 }
 
 /// What a map adds to its [`Call`].
@@ -117,6 +119,7 @@ impl<'a> Call<'a> {
             list: 0,
             describe,
             name: &|_| String::new(),
+            locate: &|| None,
         }
     }
 

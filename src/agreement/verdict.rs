@@ -89,6 +89,12 @@ impl Differences {
             name,
             empty_items,
         ])?;
+        let name = (namespace.low.0 != 0 && !namespace.differs()).then_some(name);
+        let code = (call.locate)().unwrap_or_default();
+        let [object, line, address] = group.spreads([code.object, code.line, code.address])?;
+        // The optimiser may also merge the calls of two constructs, which then have one address and one line.
+        let has_lines = object.low.0 != 0 && !object.differs() && address.differs();
+        let (place, name) = if has_lines { (line, Some(line)) } else { (place, name) };
         // In a `single`, a map needs the scope to be symmetric at all.
         let is_meant = map.is_in_explicit_scope && !map.is_in_single;
         let on_all = [first.may_drop_lead, call.has_line, call.map.is_some(), is_meant];
@@ -108,7 +114,7 @@ impl Differences {
             lead,
             bytes,
             compiler,
-            name: (namespace.low.0 != 0 && !namespace.differs()).then_some(name),
+            name,
             may_drop_lead,
             have_lines,
             are_maps,

@@ -230,6 +230,7 @@ impl Heap {
             }),
             describe: &describe,
             name: &|index| wanted[index].label.to_string(),
+            locate: &|| list.and_then(|_| label.code_place()),
         };
 
         let _watch = Watch::begin(Activity::Allocation(label));

@@ -71,7 +71,8 @@ fn mapping_rules_are_those_of_a_stock_libgomp_with_and_without_the_heap() {
 
 #[test]
 fn pes_that_map_different_items_are_told() {
-    gcc("gcc.c").on(2, "disagree").run().fails().says(&["PE 0", "PE 1", "list item", "gcc+0x"]);
+    gcc("gcc.c").on(2, "disagree").run().fails().says(&["PE 0", "PE 1", "list item 1 (gcc.c:"]);
+    gcc("gcc.c").flags("-g0").on(2, "disagree").run().fails().says(&["PE 0", "PE 1", "list item 1 (gcc+0x"]);
 }
 
 #[test]

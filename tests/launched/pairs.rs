@@ -20,10 +20,11 @@ fn is_doubted(build: &Build, case: &str, parts: &[&str]) {
 #[test]
 fn valid_programs_neither_hang_nor_are_warned() {
     let cases = "all_lack_the_same_species one_looks_pointers_up all_grow_the_same_vector \
-        one_maps_members_that_point_to_present_data pointers_are_data_only_in_an_array a_thread_goes_on_while_a_map_waits \
-        each_unmaps_another_small_item the_pes_group_their_items_differently";
+        one_maps_members_that_point_to_present_data pointers_are_data_only_in_an_array each_unmaps_another_small_item \
+        one_construct_is_inlined_twice a_thread_goes_on_while_a_map_waits";
     for build in all_compilers() {
         build.on(2, cases).env("SYMMAP_STRICT=1").passes();
+        build.on(2, "the_pes_group_their_items_differently").passes();
     }
 }
 
@@ -48,9 +49,12 @@ fn maps_under_an_if_are_doubted_unless_a_scope_pairs_them() {
         ("each_maps_only_the_halo_that_it_has", "the PEs map different items, from different constructs");
     for build in all_compilers() {
         is_doubted(&build, case, &[headline, "SYMMAP_SCOPE_ASYMMETRIC", "symmap_scope_begin(SYMMAP_SCOPE_SYMMETRIC)"]);
+        is_doubted(&build, &format!("{case}_of_any_length"), &[headline, "(pairs.c:"]);
         build.on(2, "a_scope_says_that_two_constructs_are_a_pair").env("SYMMAP_STRICT=1").passes();
         build.flags("-DWITH_OPENSHMEM").on(2, case).run().fails().says(&["error on all 2 PEs", headline]);
     }
+    is_doubted(&gcc("pairs.c").flags("-g0 -O2"), case, &[headline, "(pairs+0x"]);
+    is_doubted(&gcc("pairs.c").flags("-O2"), &format!("{case}_of_any_length"), &[headline]);
     program("pairs.c").on(2, "two_constructs_map_one_name").passes();
     let without_names = program("pairs.c").flags("-g0").on(2, &format!("{case} put")).run().succeeds();
     without_names.says_times("warning: the PEs map from different constructs", 1);

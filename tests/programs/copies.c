@@ -158,6 +158,15 @@ static void a_member_that_is_not_mapped_is_the_host_s(void) {
 #pragma omp target data map(mapper(arrays), alloc : by_mapper)
   use_members(&by_mapper);
 #endif
+  static struct {
+    long *first, count[3], *second;
+  } pointers;
+  pointers.first = state.before, pointers.second = state.after;
+#pragma omp target data map(to : pointers.first, pointers.second, pointers.first[0 : 600], pointers.second[0 : 600])
+  {
+    pointers.count[1] = 77;
+    CHECK(value_at(&pointers.count[1]) == 77);
+  }
   /* Its padding is a gap too, whose two copies differ. */
   struct {
     char flag;

@@ -85,6 +85,33 @@ static void each_lacks_the_halo_at_its_edge(void) {
   latest = me ? left : right;
 }
 
+/* GCC builds the list of a section whose length varies at run time. */
+static void each_maps_only_the_halo_that_it_has_of_any_length(void) {
+  const int length = 2 * symmap_n_pes();
+  long *left = counting(4, 0), *right = counting(4, 0);
+  if (me == 1) {
+#pragma omp target enter data map(to : left[0 : length])
+  }
+  if (me == 0) {
+#pragma omp target enter data map(to : right[0 : length])
+  }
+  latest = me ? left : right;
+}
+
+__attribute__((always_inline)) static inline void map_inline(long *u, int length) {
+  u[0] = length;
+#pragma omp target enter data map(to : u[0 : length])
+}
+
+__attribute__((noinline)) static void map_at_the_edge(long *u) { map_inline(u, 2 + me), u[1] = 7; }
+__attribute__((noinline)) static void map_inside(long *u) { map_inline(u, 2 + me), u[1] = 8; }
+
+static void one_construct_is_inlined_twice(void) {
+  long *u = counting(4, 0);
+  me ? map_at_the_edge(u) : map_inside(u);
+  CHECK(is_paired(u, 1));
+}
+
 static void each_maps_only_the_halo_that_it_has(void) {
   long *left = counting(4, 0), *right = counting(4, 0);
   if (me == 1) {
@@ -351,6 +378,7 @@ int main(int argc, char **argv) {
             CASE(singles_run_in_another_order), CASE(put), CASE(every_remote_use_is_refused), CASE(later_maps_are_sound),
             CASE(an_exchange_and_a_reference_work), CASE(each_maps_only_the_halo_that_it_has), CASE(two_constructs_map_one_name),
             CASE(a_scope_says_that_two_constructs_are_a_pair), CASE(a_map_s_data_is_there_when_it_returns),
-            CASE(the_pes_group_their_items_differently), CASE(each_unmaps_another_small_item));
+            CASE(the_pes_group_their_items_differently), CASE(each_unmaps_another_small_item),
+            CASE(each_maps_only_the_halo_that_it_has_of_any_length), CASE(one_construct_is_inlined_twice));
   symmap_finalize();
 }

@@ -77,7 +77,7 @@ unsafe fn map_data(mut construct: Construct, entries: Entries, forward: impl FnO
     }
     let (mut new, present): (Vec<ListItem>, Vec<_>) =
         entries.groups().partition(|group| construct.expect(group.item.clone()));
-    for group in new.iter().filter(|group| !group.item.is_pointer) {
+    for group in &new {
         entries.note_members(group, &mut construct.plan.borrow_mut());
     }
     if construct.may_lose_present_items() {

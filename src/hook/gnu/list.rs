@@ -109,7 +109,7 @@ impl Entries<'_> {
     /// Tells `plan` whether a new group copies data in and, if it is a struct, which members it has.
     pub fn note_members(self, group: &ListItem, plan: &mut Plan) {
         let copies_in = |&kind: &u16| is_data(kind) && kind as u8 & abi::TO != 0;
-        plan.copies_in |= self.kinds[group.entries.clone()].iter().any(copies_in);
+        plan.copies_in |= !group.item.is_pointer && self.kinds[group.entries.clone()].iter().any(copies_in);
         if group.entries.len() > 2 {
             let range_of = |member: usize| self.hosts[member]..self.hosts[member].saturating_add(self.sizes[member]);
             plan.members.add_struct(group.item.host.clone(), group.entries.clone().skip(1).map(range_of));
