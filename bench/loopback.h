@@ -6,7 +6,7 @@
 #include "peers/pipes.h"
 
 static inline long loopback_bytes(void) {
-  long bytes;
+  long bytes = 0;
   FILE *counter = fopen("/sys/class/net/lo/statistics/tx_bytes", "r");
   demand(counter && fscanf(counter, "%ld", &bytes) == 1, "the loopback interface's counter can't be read");
   fclose(counter);

@@ -56,6 +56,13 @@ fn an_exit_from_a_signal_handler_ends_the_job_in_any_wait() {
 }
 
 #[test]
+fn an_exit_from_a_signal_handler_ends_the_job_in_the_runtime_s_own_work() {
+    for build in [program("life.c"), crate::gcc::gcc("life.c")] {
+        ends_after_a_signal(build.on(2, "start exit_on_a_signal copy_for_ever").capped());
+    }
+}
+
+#[test]
 fn a_slow_checkpoint_in_a_signal_handler_is_waited_for() {
     life(2, "start use checkpoint_between_calls").passes().prints("PE 1 has written its checkpoint");
 }

@@ -21,18 +21,7 @@ program copies
 
 contains
 
-  subroutine check(holds, what)
-    logical, intent(in) :: holds
-    character(*), intent(in) :: what
-    if (.not. holds) error stop "CHECK failed: " // what
-  end subroutine
-
-  subroutine refused(text)
-    character(*), intent(in) :: text
-    character(:), allocatable :: said
-    said = symmap_last_error()
-    call check(stat < 0 .and. index(said, text) > 0, text // " in " // said)
-  end subroutine
+  include "checks.inc"
 
   subroutine scalars()
     integer(int64), target :: energy, most, all_pes(pes)

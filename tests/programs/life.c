@@ -202,6 +202,15 @@ static void use_for_ever(void) {
   for (;;) use();
 }
 
+/* Nearly all its time is the runtime's, which copies. */
+static void copy_for_ever(void) {
+  long *a = counting(1 << 22, 0);
+#pragma omp target data map(alloc : a[0 : 1 << 22])
+  for (;; a[0]++) {
+#pragma omp target update to(a[0 : 1 << 22])
+  }
+}
+
 static void first_waits_in_a_barrier(void) { me == 0 ? symmap_barrier_all() : pause(); }
 
 static void wait_for_a_signal(void) {
@@ -292,5 +301,5 @@ int main(int argc, char **argv) {
             CASE(last_waits_in_vain), CASE(last_waits_for_a_late_signal), CASE(last_is_early_for_a_barrier),
             CASE(last_leaves_mpi_open), CASE(allocate_on_another_device), CASE(exit_on_a_signal), CASE(sum_for_ever),
             CASE(use_for_ever), CASE(first_waits_in_a_barrier), CASE(wait_for_a_signal), CASE(exchange_for_ever),
-            CASE(check_the_heap_s_segment), CASE(checkpoint_between_calls));
+            CASE(check_the_heap_s_segment), CASE(checkpoint_between_calls), CASE(copy_for_ever));
 }

@@ -4,6 +4,7 @@ mod abi;
 mod cpu_device;
 mod deferred;
 mod entry;
+mod exit_handlers;
 mod globals;
 mod late_free;
 mod library;
@@ -30,6 +31,7 @@ pub(super) fn install() -> Result<()> {
             return Ok(());
         }
         plugins::install(&libgomp)?;
+        exit_handlers::install(&libgomp)?;
         late_free::install(&libgomp)?;
         openacc::install(&libgomp)?;
         loader::interpose(&libgomp, &entry::hooks(), Reach::Everyone)
