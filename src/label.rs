@@ -170,16 +170,23 @@ impl Label {
 
     #[cold]
     fn make(origin: Origin, name: Name) -> &'static Self {
+        // Where a section's length varies, GCC makes the array at run time, at any address. The call then stands for the construct.
+        if let Origin::Gnu { kinds, caller } = origin {
+            let call = Origin::Call { source: 0, caller };
+            let known = LABELS.lock().get(&key(call, name)).copied();
+            if let Some(label) = known {
+                return label;
+            }
+            if loader::Object::containing(kinds).is_none() {
+                return Self::make(call, name);
+            }
+        }
         // Made without the lock: `describe_address` takes the loader's.
         let compiler = Compiler::of(origin);
         let by_address = |caller| (name.to_string(), (loader::describe_address(caller), None));
         let (text, (place, column)) = match origin {
             Origin::Rust(at) => (name.to_string(), (on_line(at.file(), at.line()), Some(at.column()))),
             Origin::Call { source, caller } => from_source(source, name).unwrap_or_else(|| by_address(caller)),
-            // For some constructs, GCC makes the array at run time.
-            Origin::Gnu { kinds, caller } if loader::Object::containing(kinds).is_none() => {
-                return Self::of(Origin::Call { source: 0, caller }, name);
-            }
             Origin::Gnu { caller, .. } => by_address(caller),
         };
         let (place_id, variable) = if let Origin::Gnu { kinds, .. } = origin {

@@ -1,4 +1,4 @@
-//! How the cost of an exchange grows. It is counted in bytes and instructions, which a busy machine doesn't change.
+//! What exchanges and maps cost. It is counted in bytes, instructions and calls, which a busy machine doesn't change.
 
 use std::time::Duration;
 
@@ -38,4 +38,9 @@ fn a_start_does_not_check_its_pieces_again() {
         let cost = of(case);
         assert!(cost < 1.1 * alone, "{case} takes {cost} instructions for each piece, and not {alone}");
     }
+}
+
+#[test]
+fn gcc_s_constructs_are_looked_up_once() {
+    crate::gcc::gcc("map_again.c").on(1, "").passes();
 }

@@ -5,6 +5,8 @@
 use std::ffi::c_int;
 use std::ptr::{null, null_mut};
 
+use smallvec::SmallVec;
+
 use super::abi::{self, Kinds, Sizes};
 use super::deferred::{self, Copied};
 use super::list::{Entries, ListItem};
@@ -93,8 +95,7 @@ unsafe fn map_data(mut construct: Construct, entries: Entries, forward: impl FnO
         let (hosts, sizes) = (&entries.hosts[group.entries.clone()], &entries.sizes[group.entries.clone()]);
         let earlier = construct.latest_handle();
         // SAFETY: these are whole entries of the construct.
-        Frame::Construct(&construct)
-            .run(|| unsafe { pass(device, hosts.to_vec(), sizes, &entries.kinds_to_enter(group), 0) });
+        Frame::Construct(&construct).run(|| unsafe { pass(device, hosts, sizes, &entries.kinds_to_enter(group), 0) });
         if let Some(block) =
             construct.latest_handle().filter(|&block| Some(block) != earlier && group.entries.len() > 2)
         {
@@ -113,13 +114,14 @@ unsafe fn map_data(mut construct: Construct, entries: Entries, forward: impl FnO
     construct.recheck(&present);
     if !new.is_empty() {
         // SAFETY: each of these was entered above.
-        unsafe { pass(device, hosts, &sizes, &vec![abi::RELEASE.into(); new.len()], abi::EXIT_DATA) };
+        unsafe { pass(device, &hosts, &sizes, &vec![abi::RELEASE.into(); new.len()], abi::EXIT_DATA) };
     }
 }
 
 /// `target enter data` or `target exit data`.
-unsafe fn pass(device: c_int, mut hosts: Vec<usize>, sizes: &[usize], kinds: &[u16], flags: u32) {
-    let original = abi::ENTER_OR_EXIT.get();
+unsafe fn pass(device: c_int, hosts: &[usize], sizes: &[usize], kinds: &[u16], flags: u32) {
+    // libgomp may overwrite the addresses.
+    let (original, mut hosts) = (abi::ENTER_OR_EXIT.get(), SmallVec::<[usize; 8]>::from_slice(hosts));
     // SAFETY: the caller passes well-formed entries.
     unsafe { original(device, hosts.len(), hosts.as_mut_ptr(), sizes.as_ptr(), kinds.as_ptr(), flags, 0) }
 }

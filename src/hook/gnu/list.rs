@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::abi;
 use crate::label::Name;
 use crate::placement::{Item, Plan};
@@ -117,7 +119,7 @@ impl Entries<'_> {
     }
 
     /// The kinds with which to give `group` its device copy, ahead of its construct.
-    pub fn kinds_to_enter(self, group: &ListItem) -> Vec<u16> {
+    pub fn kinds_to_enter(self, group: &ListItem) -> SmallVec<[u16; 8]> {
         // The construct itself makes the copies back, and those of `always`.
         let entering = |kind: u16| match kind as u8 {
             abi::ALLOC..=abi::TOFROM => kind as u8 & abi::TO,
