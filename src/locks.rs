@@ -22,15 +22,15 @@ pub type SpinMutex<T> = spin::mutex::SpinMutex<T, Yield>;
 /// How long a PE that has left the program abruptly stays, so that the others can leave it too before the job is ended.
 pub const ABRUPT_EXIT_LIMIT: Duration = Duration::from_secs(10);
 
-/// In milliseconds.
+/// `SYMMAP_TIMEOUT`, in milliseconds.
 static TIME_LIMIT: AtomicU64 = AtomicU64::new(0);
 
 /// How long a PE that can't finalize stays. Its end is the job's, so a user whose checkpoints take long can raise this.
-pub fn patience() -> Duration {
+pub fn interrupted_exit_limit() -> Duration {
     Duration::from_millis(TIME_LIMIT.load(Relaxed)).max(ABRUPT_EXIT_LIMIT)
 }
 
-pub fn set_patience(time_limit: Option<Duration>) {
+pub fn set_time_limit(time_limit: Option<Duration>) {
     TIME_LIMIT.store(time_limit.map_or(0, |limit| limit.as_millis() as u64), Relaxed);
 }
 
@@ -39,8 +39,8 @@ const FIRST_WAIT: Duration = Duration::from_millis(100);
 
 /// Ends a process that can't finalize, because a signal handler has left one of symmap's calls halfway. It takes no lock.
 pub fn leave_interrupted_call() -> ! {
-    const TEXT: &str = "symmap: error: a signal handler has interrupted a call of symmap or of a library, and has then called exit or symmap. \
-        This PE can't finalize, which ends the job.\n        \
+    const TEXT: &str = "symmap: error: a signal handler has interrupted a call of symmap or of a library, and has then \
+        called exit or symmap. This PE can't finalize, which ends the job.\n        \
         Only set a flag in the handler, and let all PEs act on it between their calls.\n";
     flush_c_streams();
     // SAFETY: the call reads the text.
@@ -59,7 +59,7 @@ fn wait_for(try_lock_for: impl Fn(Duration) -> bool, lock: impl FnOnce()) {
         return lock();
     }
     flush_c_streams();
-    if !try_lock_for(patience()) {
+    if !try_lock_for(interrupted_exit_limit()) {
         leave_interrupted_call();
     }
 }
@@ -148,7 +148,7 @@ impl spin::RelaxStrategy for Yield {
         std::thread::yield_now();
         YIELDS.set((YIELDS.get() + 1) % YIELDS_PER_LOOK);
         if YIELDS.get() == 0 && is_in_signal_handler() {
-            std::thread::sleep(patience());
+            std::thread::sleep(interrupted_exit_limit());
             leave_interrupted_call();
         }
     }

@@ -33,7 +33,8 @@ pub fn has_pages(addresses: std::ops::Range<usize>) -> bool {
     unsafe { libc::msync(start as *mut _, addresses.end - start, libc::MS_ASYNC) == 0 }
 }
 
-/// Flushes the C library's streams. `fflush(NULL)` would wait for a stream that another thread holds, as it does for as long as it waits in `fgets`.
+/// Flushes the C library's streams. `fflush(NULL)` would wait for a stream that another thread holds, as it does for
+/// as long as it waits in `fgets`.
 pub fn flush_c_streams() {
     unsafe extern "C" {
         safe fn _IO_iter_begin() -> *mut c_void;

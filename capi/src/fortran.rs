@@ -74,8 +74,8 @@ entry_points! {
         arrays::alltoall(Array(dest, dest_copy), Array(source, copy));
     symmap_update_copy_f as "symmap_update"(
         table: Described, op: c_int, pes: Described, indices: Described, values: Described,
-        dest_copy: c_int, copy: c_int, lists_copy: c_int
-    ) = arrays::update(Array(table, dest_copy), op, Array(pes, lists_copy), Array(indices, lists_copy), Array(values, copy));
+        dest_copy: c_int, copy: c_int, indices_copy: c_int
+    ) = arrays::update(Array(table, dest_copy), op, Array(pes, indices_copy), Array(indices, indices_copy), Array(values, copy));
     symmap_ref_put_copy_f as "symmap_ref_put"(words: *const Words, offset: usize, source: Described, copy: c_int) =
         reference::transfer_array(Direction::Put, words, offset, Array(source, copy));
     symmap_ref_get_copy_f as "symmap_ref_get"(dest: Described, words: *const Words, offset: usize, copy: c_int) =

@@ -36,8 +36,9 @@ pub fn device_copy(address: usize) -> Result<usize> {
         // The devices then use the host's memory.
         None if report::has_warned(Topic::SharedMemory) => Ok(address),
         None => Err(Error::NotMapped(format!(
-            "{address:#x} has no device copy. Map it with target data or target enter data. Under clang, a declare target global must be neither static nor hidden. In Fortran, it may be a \
-             compiler's temporary: pass the mapped array itself, through assumed-shape dummy arguments."
+            "{address:#x} has no device copy. Map it with target data or target enter data. Under clang, a declare \
+             target global must be neither static nor hidden. In Fortran, it may be a compiler's temporary: pass the mapped \
+             array itself, through assumed-shape dummy arguments."
         ))),
     }
 }

@@ -8,13 +8,13 @@ use super::explain;
 use super::host_mark::{self, MARK, MARKED};
 use super::memo::{Known, Memo};
 use super::region::{Region, Residence, Span};
-use crate::directory::{self, Meaning, Provenance, Record, What, intersection};
+use crate::directory::{self, Meaning, Provenance, Record, What};
 use crate::error::Result;
 use crate::heap::{self, Heap};
 use crate::ids::Pe;
 use crate::openmp;
 use crate::placement::tasks;
-use crate::range::Vacant;
+use crate::range::{Vacant, intersection};
 use crate::report::{self, Topic};
 
 /// No program has data below this address, so one there is a null pointer, perhaps with an index.

@@ -59,8 +59,8 @@ struct Differences {
     compiler: Spread,
     /// That of their first items, where all have names that can be compared.
     name: Option<Spread>,
+    /// These four hold on every PE.
     may_drop_lead: bool,
-    /// These three hold on every PE.
     have_lines: bool,
     are_maps: bool,
     are_meant_to_differ: bool,
@@ -100,13 +100,10 @@ impl Differences {
         let on_all = [first.may_drop_lead, call.has_line, call.map.is_some(), is_meant];
         let on_some =
             [map.is_in_single, map.items > 1, !recent.empty_items.is_empty(), call.items.len() > 1, map.copies_in];
-        let mut flags = [&on_all.map(|flag| u64::from(!flag))[..], &on_some.map(u64::from)].concat();
-        group.max(&mut flags)?;
-        let (any_lacks, any_has) = flags.split_at(on_all.len());
         let [may_drop_lead, have_lines, are_maps, are_meant_to_differ] =
-            std::array::from_fn(|flag| any_lacks[flag] == 0);
+            group.spreads(on_all.map(u64::from))?.map(|flag| flag.low.0 == 1);
         let [is_in_single, has_several_items, has_empty_items, has_later_items, copies_in] =
-            std::array::from_fn(|flag| any_has[flag] == 1);
+            group.spreads(on_some.map(u64::from))?.map(|flag| flag.high.0 == 1);
         Ok(Self {
             operation,
             place,

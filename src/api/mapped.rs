@@ -8,6 +8,7 @@ use super::atomics::Atomics;
 use super::buffer::Buffer;
 use super::runtime::Runtime;
 use super::side::whole_as_side;
+use crate::agreement::Map;
 use crate::directory::{self, Holder, Record};
 use crate::error::{Error, Result};
 use crate::heap::{self, Heap, List, Place, Wanted};
@@ -106,14 +107,14 @@ fn symmetric(
     map_type: MapType,
     label: &'static Label,
 ) -> Result<(Record, bool)> {
-    let list = List {
-        digest: 0,
-        names: &|| label.name.clone(),
+    let map = Map {
+        variable: label.variable,
         items: 1,
         copies_in: map_type.contains(MapType::TO),
         is_in_single: false,
         is_in_explicit_scope: scope::is_explicitly_symmetric(),
     };
+    let list = List { digest: 0, names: &|| label.name.clone(), map };
     let mut wanted = [Wanted::plain(host.len(), label)];
     let allocated = heap::running()?.allocate(place, Holder::Construct, Some(list), &mut wanted)?;
     Ok((directory::record_at(wanted[0].address).expect("the buffer was just allocated"), allocated.copies_in))

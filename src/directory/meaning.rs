@@ -7,6 +7,7 @@ use std::ops::Range;
 use super::record::{Provenance, Record};
 use super::tables::Tables;
 use crate::ids::DeviceId;
+use crate::range::intersection;
 
 /// What an address stands for.
 pub struct Meaning {
@@ -30,10 +31,6 @@ pub enum What {
     Plain,
     /// It has copies on these two devices, if not more, and none on the default device.
     Ambiguous([DeviceId; 2]),
-}
-
-pub fn intersection(one: &Range<usize>, other: &Range<usize>) -> Range<usize> {
-    one.start.max(other.start)..one.end.min(other.end)
 }
 
 impl Tables {

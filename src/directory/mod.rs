@@ -13,7 +13,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
 
-pub use meaning::{Meaning, What, intersection};
+pub use meaning::{Meaning, What};
 pub use record::{Arena, Holder, Provenance, Record, Share};
 pub use tables::Removal;
 use tables::Tables;

@@ -81,11 +81,7 @@ impl Wanted {
 pub struct List<'a> {
     pub digest: u64,
     pub names: &'a dyn Fn() -> String,
-    /// These four are as in a [`Map`].
-    pub items: usize,
-    pub copies_in: bool,
-    pub is_in_single: bool,
-    pub is_in_explicit_scope: bool,
+    pub map: Map,
 }
 
 /// What an allocation has done.
@@ -221,13 +217,7 @@ impl Heap {
             has_line: label.has_line,
             compiler: label.compiler as u64,
             list: list.map_or(0, |list| list.digest),
-            map: list.map(|List { items, copies_in, is_in_single, is_in_explicit_scope, .. }| Map {
-                variable: label.variable,
-                items,
-                is_in_single,
-                is_in_explicit_scope,
-                copies_in,
-            }),
+            map: list.map(|list| list.map),
             describe: &describe,
             name: &|index| wanted[index].label.to_string(),
             locate: &|| list.and_then(|_| label.code_place()),

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::pipes::{Pipes, lose_step};
+use super::pipes::{Pipes, end_job_for_lost_message};
 use crate::agreement::{Cube, MAX_ROUNDS, MAX_WORDS, Mesh, Turn};
 use crate::digest::mix;
 use crate::error::Result;
@@ -96,7 +96,9 @@ impl Mesh for Mailboxes {
         let length = if self.pipes.messenger_to(peer).is_some() {
             self.pipes.swap_slices(outgoing.map(|words| (peer, words)), incoming.map(|words| (peer, words)))
         } else {
-            outgoing.map_or(Ok(()), |words| self.send(peer, turn, words)).unwrap_or_else(|error| lose_step(error));
+            outgoing
+                .map_or(Ok(()), |words| self.send(peer, turn, words))
+                .unwrap_or_else(|error| end_job_for_lost_message(error));
             incoming.map_or(0, |words| self.receive(peer, turn, words))
         };
         watchdog::note_absent(Absent::Unknown);

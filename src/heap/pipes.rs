@@ -38,7 +38,7 @@ pub struct Pipes {
 /// Ends the job, whatever the error mode, for a message of a collective call that can't be sent or received. The other PEs
 /// are waiting for it, and there is no way left to tell them.
 #[cold]
-pub(super) fn lose_step(error: Error) -> ! {
+pub(super) fn end_job_for_lost_message(error: Error) -> ! {
     report::fatal(&error.while_doing(format_args!("a collective call can't reach the other PEs, which ends the job")))
 }
 
@@ -94,7 +94,7 @@ impl Pipes {
     /// The one range can be read and the other written by the CPU.
     pub unsafe fn swap(&self, outgoing: Option<(Pe, Range<usize>)>, incoming: Option<(Pe, Range<usize>)>) -> usize {
         // SAFETY: as the caller promises. After a failure a receive may still be posted, so that doesn't return.
-        unsafe { self.try_swap(outgoing, incoming) }.unwrap_or_else(|error| lose_step(error))
+        unsafe { self.try_swap(outgoing, incoming) }.unwrap_or_else(|error| end_job_for_lost_message(error))
     }
 
     unsafe fn try_swap(

@@ -41,8 +41,7 @@ impl PageLocks {
             pages::lock(piece).inspect_err(|_| pieces[..done].iter().for_each(pages::unlock))?;
         }
         // The kernel joins a foreign run with a page of ours beside it.
-        let foreign: Vec<_> =
-            foreign.iter().map(|run| run.start.max(unshared.start)..run.end.min(unshared.end)).collect();
+        let foreign: Vec<_> = foreign.iter().map(|run| crate::range::intersection(run, &unshared)).collect();
         for edge in own_edges(&all, &foreign) {
             *self.edges.entry(edge).or_default() += 1;
         }

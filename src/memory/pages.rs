@@ -92,7 +92,7 @@ pub fn locked_runs(pages: &Range<usize>) -> Result<Vec<Range<usize>>> {
         Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
     };
     for area in String::from_utf8_lossy(&areas).lines().filter_map(parse) {
-        let part = area.start.max(pages.start)..area.end.min(pages.end);
+        let part = crate::range::intersection(&area, pages);
         if !part.is_empty() && any_locked(&part)? {
             match runs.last_mut() {
                 Some(run) if run.end >= area.start => run.end = area.end,

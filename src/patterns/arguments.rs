@@ -8,6 +8,8 @@
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
 use super::on_host::OnHost;
 use crate::access::copies::{self, HostSide};
 use crate::access::{Region, by_address, host_mark, quick};
@@ -27,8 +29,7 @@ struct Parts {
     host: usize,
     device: Region,
     bytes: usize,
-    /// `None` stands for all.
-    offsets: Option<Vec<Range<usize>>>,
+    offsets: SmallVec<[Range<usize>; 1]>,
 }
 
 /// The region of `bytes` at `address`, and what matters of the host's copy, if that is another.
@@ -53,7 +54,7 @@ pub unsafe fn source(heap: &Heap, name: &str, (address, bytes): (usize, usize), 
     // SAFETY: as the caller promises.
     unsafe {
         if !gaps.is_empty() {
-            Parts { host: address, device, bytes, offsets: Some(gaps) }.copy_to_device(heap)?;
+            Parts { host: address, device, bytes, offsets: gaps.into() }.copy_to_device(heap)?;
         }
         if is_parameter_block && may_be_scalar {
             agreeing_copy(heap, name, address, device, bytes)?;
@@ -67,8 +68,8 @@ pub unsafe fn source(heap: &Heap, name: &str, (address, bytes): (usize, usize), 
 pub fn result((address, bytes): (usize, usize), may_be_scalar: bool) -> Result<(Region, HostCopy)> {
     let (device, host_side) = find(address, bytes)?;
     let offsets = match host_side {
-        Some(side) if side.is_parameter_block && may_be_scalar => None,
-        Some(side) if !side.gaps.is_empty() => Some(side.gaps),
+        Some(side) if side.is_parameter_block && may_be_scalar => SmallVec::from_elem(0..bytes, 1),
+        Some(side) if !side.gaps.is_empty() => side.gaps.into(),
         _ => return Ok((device, HostCopy::NONE)),
     };
     Ok((device, HostCopy(Some(Parts { host: address, device, bytes, offsets }))))
@@ -124,17 +125,13 @@ impl HostCopy {
 }
 
 impl Parts {
-    fn ranges(&self) -> impl Iterator<Item = Range<usize>> {
-        self.offsets.iter().flatten().cloned().chain(self.offsets.is_none().then_some(0..self.bytes))
-    }
-
     /// # Safety
     /// The host's copy can be read.
     #[cold]
     unsafe fn copy_to_device(&self, heap: &Heap) -> Result<()> {
         // SAFETY: the region was checked for so many bytes.
         let device = unsafe { OnHost::new(heap, self.device, self.bytes) }?;
-        for part in self.ranges() {
+        for part in &self.offsets {
             // SAFETY: the part lies within both copies.
             unsafe { copy(device.address + part.start, self.host + part.start, part.len()) };
         }
@@ -146,7 +143,7 @@ impl Parts {
     unsafe fn copy_to_host(&self, heap: &Heap) -> Result<()> {
         // SAFETY: the region was checked for so many bytes.
         let device = unsafe { OnHost::new(heap, self.device, self.bytes) }?;
-        for part in self.ranges() {
+        for part in &self.offsets {
             // SAFETY: the part lies within both copies.
             unsafe { copy(self.host + part.start, device.address + part.start, part.len()) };
         }

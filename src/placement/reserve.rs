@@ -6,7 +6,7 @@ use super::allocator::Allocator;
 use super::construct::{Construct, Kind, Request, key};
 use super::plan::Item;
 use super::{scope, threads};
-use crate::agreement::Extent;
+use crate::agreement::{Extent, Map};
 use crate::digest;
 use crate::directory::{Holder, Provenance};
 use crate::error::{Error, Result};
@@ -95,14 +95,14 @@ impl Construct {
         };
         let list = (self.kind == Kind::Data).then(|| {
             let plan = self.plan.borrow();
-            List {
-                digest: digest::mix(plan.digest, first.position.into()),
-                names: &names,
+            let map = Map {
+                variable: wanted[0].label.variable,
                 items: plan.items.iter().filter(|item| !item.is_pointer).count(),
                 copies_in: plan.copies_in,
                 is_in_single: scope::is_in_single(),
                 is_in_explicit_scope: scope::is_explicitly_symmetric(),
-            }
+            };
+            List { digest: digest::mix(plan.digest, first.position.into()), names: &names, map }
         });
         self.outcome.borrow_mut().is_symmetric = true;
         let allocated =

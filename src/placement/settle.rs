@@ -10,7 +10,7 @@ use super::plan::Plan;
 use super::threads;
 use crate::directory::{self, Holder, Record};
 use crate::error::Error;
-use crate::range::IntervalMap;
+use crate::range::{IntervalMap, intersection};
 use crate::report::{self, Topic};
 use crate::{heap, openmp};
 
@@ -53,7 +53,7 @@ impl Construct {
         for host in made.iter().map(Record::host_range) {
             let first = gaps.partition_point(|gap| gap.end <= host.start);
             let within = gaps[first..].iter().take_while(|gap| gap.start < host.end);
-            let within: Box<[_]> = within.map(|gap| directory::intersection(gap, &host)).collect();
+            let within: Box<[_]> = within.map(|gap| intersection(gap, &host)).collect();
             if !within.is_empty() {
                 directory::note_gaps(self.device, host.start, within);
             }

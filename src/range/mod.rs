@@ -9,6 +9,8 @@ mod indexed_map;
 mod interval_map;
 mod loft;
 
+use std::ops::Range;
+
 pub use allocator::RangeAllocator;
 pub use cache::{RangeCache, Vacant};
 pub use idle::{Idle, KEPT_BYTES, SHORTEST_IDLE};
@@ -16,8 +18,13 @@ pub use indexed_map::IndexedMap;
 pub use interval_map::IntervalMap;
 pub use loft::Loft;
 
+/// What the two have in common, which may be empty.
+pub fn intersection(one: &Range<usize>, other: &Range<usize>) -> Range<usize> {
+    one.start.max(other.start)..one.end.min(other.end)
+}
+
 /// Sorts `ranges`, drops the empty ones, and joins those that overlap.
-pub fn merge_overlapping(ranges: &mut Vec<std::ops::Range<usize>>) {
+pub fn merge_overlapping(ranges: &mut Vec<Range<usize>>) {
     ranges.retain(|range| !range.is_empty());
     ranges.sort_unstable_by_key(|range| range.start);
     ranges.dedup_by(|next, kept| {

@@ -203,7 +203,7 @@ pub struct Watchdog {
 impl Watchdog {
     /// `look` is called before each tick. The error that it gives is added to any report, as a likely cause.
     pub fn start(limits: Limits, mut look: impl FnMut() -> Option<Error> + Send + 'static) -> Result<Self> {
-        locks::set_patience(limits.timeout);
+        locks::set_time_limit(limits.timeout);
         // So that no wait allocates.
         WAITS.lock().reserve(256);
         let (_alive, owner) = mpsc::channel();
@@ -244,7 +244,7 @@ fn tick(Limits { warn_after, timeout }: Limits, cause: &str) {
         wants_callers |= is_signal && wait.callers.is_empty() && [warn_after, timeout].iter().flatten().any(is_near);
 
         let is_abrupt = matches!(wait.activity, Activity::Exit(Some(_)));
-        let is_stuck = wait.polled.is_some_and(|polled| polled.elapsed() >= locks::patience());
+        let is_stuck = wait.polled.is_some_and(|polled| polled.elapsed() >= locks::interrupted_exit_limit());
         if is_stuck && matches!(wait.activity, Activity::ExitInHandler) {
             locks::leave_interrupted_call();
         }

@@ -1,6 +1,6 @@
 //! Asymmetric maps, and references.
 
-use crate::fortran::{flang, gfortran};
+use crate::fortran::by_every_compiler;
 use crate::gcc::gcc;
 use crate::gpu::on_driver;
 use crate::harness::*;
@@ -93,10 +93,7 @@ fn references_work_on_the_stand_in_gpu() {
 
 #[test]
 fn fortran_has_references() {
-    let source = "tests/programs/references.f90";
-    for build in
-        [gfortran("gfortran", source), gfortran("gfortran", source).flags("-fdefault-integer-8"), flang(source)]
-    {
+    for build in by_every_compiler("tests/programs/references.f90") {
         build.on(3, "").passes();
     }
 }

@@ -1,6 +1,6 @@
 //! Which of its copies the address of mapped data means.
 
-use crate::fortran::{flang, gfortran};
+use crate::fortran::by_every_compiler;
 use crate::gcc::gcc;
 use crate::gpu::on_driver;
 use crate::harness::*;
@@ -35,10 +35,7 @@ fn globals_and_several_devices_have_their_rules() {
 
 #[test]
 fn fortran_names_a_copy_by_an_argument() {
-    let source = "tests/programs/copies.f90";
-    for build in
-        [gfortran("gfortran", source), gfortran("gfortran", source).flags("-fdefault-integer-8"), flang(source)]
-    {
+    for build in by_every_compiler("tests/programs/copies.f90") {
         build.on(3, "").passes();
     }
 }

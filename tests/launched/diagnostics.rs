@@ -57,6 +57,15 @@ fn different_constructs_and_sizes_are_an_error_with_lines_and_else_one_warning()
 }
 
 #[test]
+fn maps_from_different_constructs_of_equal_sizes_fail_at_once_only_if_strict() {
+    for network in BOTH_NETWORKS {
+        let job = disagree(2, "different_constructs_equal_sizes").over(network);
+        job.passes();
+        job.env("SYMMAP_STRICT=1").run().fails().says(&["which SYMMAP_STRICT forbids", "PE 0 maps `a", "PE 1 maps `b"]);
+    }
+}
+
+#[test]
 fn different_constructs_in_a_symmetric_scope_are_a_pair() {
     for network in BOTH_NETWORKS {
         disagree(2, "different_constructs_in_a_scope").over(network).env("SYMMAP_STRICT=1").passes();

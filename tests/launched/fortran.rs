@@ -19,6 +19,11 @@ pub fn flang(source: &str) -> Build {
     flang_with("", source)
 }
 
+/// Its builds by gfortran, with default integers of both sizes, and by flang.
+pub fn by_every_compiler(source: &str) -> [Build; 3] {
+    [gfortran("gfortran", source), gfortran("gfortran", source).flags("-fdefault-integer-8"), flang(source)]
+}
+
 /// flang takes several seconds over the module, so programs with the same `flags` share one build of it.
 fn flang_with(flags: &str, source: &str) -> Build {
     let mut build = with_module("flang-22", "-g -O1 -fopenmp-version=52", Path::new(ROOT).join(source)).flags(flags);

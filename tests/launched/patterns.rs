@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use crate::fortran::by_every_compiler;
 use crate::gpu::on_driver;
 use crate::harness::*;
 use crate::hosts::on_two_hosts;
@@ -176,11 +177,7 @@ fn a_commit_on_many_pes_costs_little_more_than_on_8() {
 
 #[test]
 fn fortran_passes_sections_as_they_are() {
-    use crate::fortran::{flang, gfortran};
-    let source = "tests/programs/patterns.f90";
-    for build in
-        [gfortran("gfortran", source), gfortran("gfortran", source).flags("-fdefault-integer-8"), flang(source)]
-    {
+    for build in by_every_compiler("tests/programs/patterns.f90") {
         build.on(3, "").passes();
     }
 }

@@ -41,6 +41,8 @@ static void different_constructs_and_sizes(void) {
   }
 }
 
+static void different_constructs_equal_sizes(void) { is_odd ? map_b(10) : map_a(10); }
+
 static void different_constructs_in_a_scope(void) {
   symmap_scope_begin(SYMMAP_SCOPE_SYMMETRIC);
   is_odd ? map_b(20) : map_a(10);
@@ -193,7 +195,7 @@ int main(int argc, char **argv) {
   symmap_init();
   is_odd = symmap_my_pe() == symmap_n_pes() - 1;
   RUN_CASES(argc, argv, CASE(first_item_is_empty), CASE(last_item_is_empty), CASE(an_item_is_present),
-            CASE(different_constructs_and_sizes), CASE(different_constructs_in_a_scope), CASE(one_finalizes),
+            CASE(different_constructs_and_sizes), CASE(different_constructs_equal_sizes), CASE(different_constructs_in_a_scope), CASE(one_finalizes),
             CASE(one_is_in_a_barrier), CASE(one_is_late), CASE(one_never_comes), CASE(no_signal_comes),
             CASE(one_is_killed), CASE(errors_can_return), CASE(put_before_taskwait), CASE(start_before_taskwait), CASE(nothing),
             CASE(members_at_different_offsets), CASE(a_thread_maps_an_item_meanwhile), CASE(a_task_is_cancelled),
