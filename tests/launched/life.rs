@@ -42,7 +42,9 @@ fn an_exit_from_a_signal_handler_ends_the_job_in_any_collective_call() {
     }
     let outcome = ends_after_a_signal(life(2, "start exit_on_a_signal first_waits_in_a_barrier"));
     outcome.fails().says(&["signal handler"]);
-    ends_after_a_signal(life(2, "start_mpi start exit_on_a_signal sum_for_ever"));
+    // MPI is the program's here, so nothing waits at the exit. The launcher must not kill the PE whose signal comes second.
+    let on_mpi = life(2, "start_mpi start exit_on_a_signal sum_for_ever");
+    ends_after_a_signal(on_mpi.env("OMPI_MCA_orte_allowed_exit_without_sync=1"));
     ends_after_a_signal(crate::gcc::gcc("life.c").on(2, "start exit_on_a_signal use_for_ever").capped());
 }
 
