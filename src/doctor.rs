@@ -8,19 +8,20 @@ use std::panic::Location;
 
 use serde_json::{Value, json};
 
-use crate::access::by_address;
+use crate::base::error::{Error, Result};
+use crate::base::ids::{DeviceId, Memory, Pe};
+use crate::base::size::Size;
+use crate::diag::label::Label;
+use crate::diag::report;
 use crate::directory::Holder;
-use crate::error::{Error, Result};
 use crate::heap::{self, Heap, Place};
-use crate::hook::{self, MapType};
-use crate::ids::{DeviceId, Memory, Pe};
-use crate::label::Label;
-use crate::loader::Object;
+use crate::offload::{self, MapType};
+use crate::rma::by_address;
 use crate::settings::value::GpuTransport;
-use crate::size::Size;
+use crate::sys::loader::Object;
 use crate::transport::room::{Bound, Room};
 use crate::transport::{Completion, Direction, Path, Rows, Segment};
-use crate::{job, openmp, report};
+use crate::{lifecycle, openmp};
 
 /// The length of each put, in words.
 const PUT_WORDS: usize = 512;
@@ -72,14 +73,14 @@ pub fn examine(output: impl Write) {
     });
     describe_heap(findings, heap);
     describe_paths(findings, heap, heap.bound().unwrap_or(heap.routes.control));
-    if findings.check("finalize", |_| job::finalize()).is_ok() {
+    if findings.check("finalize", |_| lifecycle::finalize()).is_ok() {
         findings.send(json!({ "end": true }));
     }
 }
 
 #[cfg(feature = "cuda")]
 fn cuda_driver(findings: &mut Findings<impl Write>) {
-    use crate::cuda::{call, device, device_count, total_bytes};
+    use crate::device::cuda::{call, device, device_count, total_bytes};
 
     fn describe(ordinal: u32) -> Result<(String, usize)> {
         let (device, mut name, bytes) = (device(ordinal)?, [0u8; 256], total_bytes(ordinal)?);
@@ -113,7 +114,7 @@ fn cuda_driver(findings: &mut Findings<impl Write>) {
 }
 
 fn libomptarget(findings: &mut Findings<impl Write>) -> Result<()> {
-    hook::open_libomptarget()?;
+    offload::open_libomptarget()?;
     let path = openmp::runtime_name().ok_or_else(|| {
         Error::Offload("SYMMAP_LIBOMPTARGET names a library that is not libomptarget. Correct it, or unset it.".into())
     })?;
@@ -160,13 +161,13 @@ fn no_device() -> Error {
 fn memory_facts(memory: Memory) -> Value {
     match memory {
         Memory::Host => json!({ "memory": "host" }),
-        Memory::Cuda(ordinal) => json!({ "memory": "cuda", "ordinal": ordinal }),
+        Memory::Gpu(ordinal) => json!({ "memory": "cuda", "ordinal": ordinal }),
     }
 }
 
 /// Starts the job. Attaching may fail on this PE alone, which must then go on with the others.
 fn transport(findings: &mut Findings<impl Write>) -> Result<(&'static Heap, Result<()>)> {
-    let attached = job::init(false).map(drop);
+    let attached = lifecycle::init(false).map(drop);
     let heap = heap::running().map_err(|error| attached.clone().err().unwrap_or(error))?;
     let (name, pes) = (heap.transport.name(), heap.n_pes);
     let text = format!("{name}, with {pes} PE{}", if pes == 1 { "" } else { "s" });
@@ -176,7 +177,7 @@ fn transport(findings: &mut Findings<impl Write>) -> Result<(&'static Heap, Resu
 
 /// The device that a program would likely use: the one that the user names, or else a GPU of this PE's own.
 fn choose(devices: &[Result<Memory>], node_pe: usize) -> Result<DeviceId> {
-    let gpus: Vec<_> = (0..devices.len()).filter(|&device| matches!(devices[device], Ok(Memory::Cuda(_)))).collect();
+    let gpus: Vec<_> = (0..devices.len()).filter(|&device| matches!(devices[device], Ok(Memory::Gpu(_)))).collect();
     if gpus.is_empty() || std::env::var_os("OMP_DEFAULT_DEVICE").is_some() {
         return openmp::default_device().and_then(|device| openmp::memory_of(device).map(|_| device));
     }
@@ -202,7 +203,7 @@ fn prove(heap: &Heap, device: DeviceId) -> Result<()> {
     let record =
         heap.allocate_one(Place::on(device), Holder::Construct, host.len(), Label::at_location(Location::caller()))?;
     // SAFETY: the vector outlives the map, and is left alone meanwhile.
-    unsafe { hook::map(&host, MapType::TO, Location::caller(), &record) }?;
+    unsafe { offload::map(&host, MapType::TO, Location::caller(), &record) }?;
     let put = |part: usize, pe: usize| {
         let (dest, rows) = (start + part * PUT_BYTES, Rows::one(PUT_BYTES));
         // SAFETY: both sides are mapped.
@@ -212,7 +213,7 @@ fn prove(heap: &Heap, device: DeviceId) -> Result<()> {
     let sent = sent.and_then(|()| (0..n_pes).filter(|_| me == 0).try_for_each(|pe| put(2, pe)));
     let sent = on_every_pe(heap, sent);
     // SAFETY: the range was mapped above.
-    unsafe { hook::unmap(&host, MapType::FROM, device) };
+    unsafe { offload::unmap(&host, MapType::FROM, device) };
     sent?;
 
     let expected = words_of(me).chain(words_of((me + n_pes - 1) % n_pes)).chain(words_of(0));
@@ -226,8 +227,8 @@ fn describe_heap(findings: &mut Findings<impl Write>, heap: &Heap) {
     // Beside CPU devices, the size follows the node's memory.
     let Room { bytes, bound } = match heap.bound().map(Segment::memory) {
         #[cfg(feature = "cuda")]
-        Some(Memory::Cuda(ordinal)) if room.bound != Bound::Setting => {
-            room.at_most(crate::cuda::total_bytes(ordinal).unwrap_or(usize::MAX) as u64, Bound::GpuMemory)
+        Some(Memory::Gpu(ordinal)) if room.bound != Bound::Setting => {
+            room.at_most(crate::device::cuda::total_bytes(ordinal).unwrap_or(usize::MAX) as u64, Bound::GpuMemory)
         }
         _ => room,
     };

@@ -21,61 +21,44 @@
 //!
 //! All three are on by default. The `cuda` path has run on stand-ins for those two libraries, and not yet on a GPU.
 
-mod access;
 mod agreement;
 #[warn(missing_docs, missing_debug_implementations)]
 mod api;
-#[cfg(feature = "cuda")]
-mod cuda;
-mod digest;
+mod base;
+mod collective;
+mod device;
+mod diag;
 mod directory;
 mod doctor;
-mod error;
-#[cfg_attr(not(any(feature = "openshmem", feature = "mpi")), allow(dead_code, reason = "no job can start"))]
-mod exit;
-mod gpu;
-#[allow(dead_code, reason = "the command uses the rest")]
-mod handover;
+mod exchange;
+#[doc(hidden)]
+pub mod ffi;
 mod heap;
-mod hook;
-mod ids;
 #[cfg_attr(not(any(feature = "openshmem", feature = "mpi")), allow(dead_code, reason = "no job can start"))]
-mod job;
-mod label;
-#[allow(dead_code, reason = "the command uses the rest")]
-mod launcher;
-#[cfg_attr(not(all(feature = "openshmem", feature = "mpi")), allow(dead_code, reason = "some events can't happen"))]
-mod life;
-mod loader;
-mod locks;
-mod map_scope;
+mod lifecycle;
+mod lookup;
 #[warn(missing_docs, missing_debug_implementations)]
 pub mod memory;
+mod offload;
 mod openmp;
-mod patterns;
-mod placement;
-mod process;
-mod range;
-#[doc(hidden)]
-pub mod raw;
-mod report;
+mod rma;
 mod settings;
-mod size;
+mod sys;
 mod transport;
 
-pub use access::{Cmp, SignalOp};
 pub use api::{
     Array, Asymmetric, Atomics, Buffer, Destination, Device, Exchange, Mapped, Piece, Ref, Runtime, Section, Signal,
     Signals, Source, Started, Strided, Transfers,
 };
+pub use base::error::{Error, Result};
+pub use base::ids::{DeviceId, Pe};
+pub use base::map_scope::{MapScope, Scope};
 pub use bytemuck::Pod;
-pub use error::{Error, Result};
+pub use collective::{Number, Op};
 pub use heap::Peers;
 pub use heap::stats::{BufferStats, Stats};
-pub use hook::MapType;
-pub use ids::{DeviceId, Pe};
-pub use map_scope::{MapScope, Scope};
 /// The version of the `mpi` crate whose communicators [`Runtime::init_comm`] takes.
 #[cfg(feature = "mpi")]
 pub use mpi;
-pub use patterns::{Number, Op};
+pub use offload::MapType;
+pub use rma::{Cmp, SignalOp};

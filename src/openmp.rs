@@ -4,9 +4,9 @@ use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
 
-use crate::error::{Error, Result};
-use crate::ids::{DeviceId, Memory};
-use crate::report;
+use crate::base::error::{Error, Result};
+use crate::base::ids::{DeviceId, Memory};
+use crate::diag::report;
 
 /// Devices from this number on are left alone.
 pub const MAX_DEVICES: usize = 128;

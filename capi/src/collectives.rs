@@ -2,7 +2,7 @@
 
 use std::ffi::c_int;
 
-use symmap::raw::collectives;
+use symmap::ffi::collectives;
 
 use crate::status::entry_points;
 

@@ -2,8 +2,8 @@
 
 use std::ffi::c_int;
 
-use symmap::raw::job;
-use symmap::raw::status::checked;
+use symmap::ffi::job;
+use symmap::ffi::status::checked;
 
 #[cfg(feature = "mpi")]
 #[unsafe(no_mangle)]

@@ -8,5 +8,5 @@ use std::os::fd::FromRawFd;
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn __symmap_doctor_1(output: c_int) {
     // SAFETY: the command passes a descriptor that it no longer uses.
-    symmap::raw::examine(unsafe { File::from_raw_fd(output) });
+    symmap::ffi::examine(unsafe { File::from_raw_fd(output) });
 }

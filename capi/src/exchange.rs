@@ -2,8 +2,8 @@
 
 use std::ffi::c_int;
 
-use symmap::raw::exchange::{self, Handle};
-use symmap::raw::status::checked;
+use symmap::ffi::exchange::{self, Handle};
+use symmap::ffi::status::checked;
 
 use crate::status::{entry_points, fill};
 

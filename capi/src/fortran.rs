@@ -2,11 +2,11 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
-use symmap::raw::exchange::{self, Handle};
-use symmap::raw::fortran::{Array, Descriptor, Transfer, address_in_copy, describe};
-use symmap::raw::reference::{self, Words};
-use symmap::raw::status::checked;
-use symmap::raw::{Direction, arrays};
+use symmap::ffi::exchange::{self, Handle};
+use symmap::ffi::fortran::{Array, Descriptor, Transfer, address_in_copy, describe};
+use symmap::ffi::reference::{self, Words};
+use symmap::ffi::status::checked;
+use symmap::ffi::{Direction, arrays};
 
 use crate::status::{entry_points, fill};
 

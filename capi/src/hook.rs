@@ -3,8 +3,8 @@
 use std::ffi::{c_int, c_void};
 
 use symmap::Error;
-use symmap::raw::status::{checked, told};
-use symmap::raw::{self, AllocateFn, FreeFn, memory};
+use symmap::ffi::status::{checked, told};
+use symmap::ffi::{self, AllocateFn, FreeFn, memory};
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn __tgt_set_device_allocator(
@@ -43,5 +43,5 @@ pub unsafe extern "C" fn shmem_partition_free(address: *mut c_void, _: c_int) {
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn __tgt_register_lib(descriptor: *mut c_void) {
     // SAFETY: the argument is passed on.
-    unsafe { raw::register_library(descriptor) }
+    unsafe { ffi::register_library(descriptor) }
 }

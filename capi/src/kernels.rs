@@ -3,8 +3,8 @@
 use std::ffi::c_int;
 
 use symmap::Peers;
-use symmap::raw::status::checked;
-use symmap::raw::{Caller, job, memory};
+use symmap::ffi::status::checked;
+use symmap::ffi::{Caller, job, memory};
 
 use crate::status::{address_or_null, fill};
 

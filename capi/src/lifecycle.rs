@@ -2,9 +2,9 @@
 
 use std::ffi::c_int;
 
-use symmap::raw::constants::scope;
-use symmap::raw::job;
-use symmap::raw::status::{answer, checked};
+use symmap::ffi::constants::scope;
+use symmap::ffi::job;
+use symmap::ffi::status::{answer, checked};
 
 #[unsafe(no_mangle)]
 pub extern "C" fn symmap_init() -> c_int {

@@ -3,8 +3,8 @@
 use std::ffi::{c_int, c_void};
 
 use symmap::Error;
-use symmap::raw::status::{answer, pointer, status};
-use symmap::raw::{AllocateFn, FreeFn, memory};
+use symmap::ffi::status::{answer, pointer, status};
+use symmap::ffi::{AllocateFn, FreeFn, memory};
 
 /// A negative device is the default.
 #[inline(always)]

@@ -2,8 +2,8 @@
 
 use std::ffi::{c_int, c_void};
 
-use symmap::raw::Direction::{Get, Put};
-use symmap::raw::reference::{self, Words};
+use symmap::ffi::Direction::{Get, Put};
+use symmap::ffi::reference::{self, Words};
 
 use crate::status::{entry_points, fill};
 

@@ -2,11 +2,11 @@
 
 use std::ffi::{c_int, c_void};
 
-use symmap::raw::Completion::{Blocking, Deferred};
-use symmap::raw::Direction::{Get, Put};
-use symmap::raw::constants::{bad_constant, comparison};
-use symmap::raw::status::{answer, checked, pointer};
-use symmap::raw::{self, Atomic, Caller, Rows, job, memory};
+use symmap::ffi::Completion::{Blocking, Deferred};
+use symmap::ffi::Direction::{Get, Put};
+use symmap::ffi::constants::{bad_constant, comparison};
+use symmap::ffi::status::{answer, checked, pointer};
+use symmap::ffi::{self, Atomic, Caller, Rows, job, memory};
 use symmap::{Result, SignalOp};
 
 use crate::status::{address_or_null, fill, out};
@@ -18,7 +18,7 @@ macro_rules! contiguous {
             let (dest, source) = (dest as usize, source as usize);
             let (remote, local) = if $direction == Put { (dest, source) } else { (source, dest) };
             // SAFETY: the header demands that the local side be valid until completion.
-            checked(stringify!($name), unsafe { raw::transfer($direction, remote, local, Rows::one(bytes), pe.into(), $completion) })
+            checked(stringify!($name), unsafe { ffi::transfer($direction, remote, local, Rows::one(bytes), pe.into(), $completion) })
         }
     )*};
 }
@@ -41,7 +41,7 @@ macro_rules! strided {
             let (remote, local) = if $direction == Put { (dest, source) } else { (source, dest) };
             let rows = Rows { count, bytes, remote_pitch: remote.1, local_pitch: local.1 };
             // SAFETY: the header demands that the local side be valid.
-            checked(stringify!($name), unsafe { raw::transfer($direction, remote.0, local.0, rows, pe.into(), Blocking) })
+            checked(stringify!($name), unsafe { ffi::transfer($direction, remote.0, local.0, rows, pe.into(), Blocking) })
         }
     )*};
 }
@@ -89,7 +89,7 @@ pub unsafe extern "C" fn symmap_putmem_signal(
         _ => return checked("symmap_putmem_signal", Err(bad_constant("a signal operation", op, "SYMMAP_SIGNAL_"))),
     };
     // SAFETY: the header demands that the source be valid.
-    checked("symmap_putmem_signal", unsafe { raw::put_signal(dest, source, bytes, signal, op, pe.into()) })
+    checked("symmap_putmem_signal", unsafe { ffi::put_signal(dest, source, bytes, signal, op, pe.into()) })
 }
 
 /// Passes a word on through a pointer that may be null.
@@ -110,14 +110,14 @@ pub unsafe extern "C" fn symmap_signal_wait_until(
     value: u64,
     observed: *mut u64,
 ) -> c_int {
-    let seen = comparison(cmp).and_then(|cmp| raw::wait_until(signal as usize, cmp, value));
+    let seen = comparison(cmp).and_then(|cmp| ffi::wait_until(signal as usize, cmp, value));
     // SAFETY: as the header demands.
     checked("symmap_signal_wait_until", unsafe { deliver(seen, observed) })
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn symmap_signal_test(signal: *mut u64, cmp: c_int, value: u64, holds: *mut c_int) -> c_int {
-    let test = || raw::test(signal as usize, comparison(cmp)?, value).map(c_int::from);
+    let test = || ffi::test(signal as usize, comparison(cmp)?, value).map(c_int::from);
     // SAFETY: the header demands a place for the answer.
     checked("symmap_signal_test", unsafe { fill(holds, "holds", test) })
 }
@@ -130,7 +130,7 @@ pub unsafe extern "C" fn symmap_signal_wait_any(
     value: u64,
     which: *mut usize,
 ) -> c_int {
-    let wait = || raw::wait_any(signals as usize, count, comparison(cmp)?, value);
+    let wait = || ffi::wait_any(signals as usize, count, comparison(cmp)?, value);
     // SAFETY: the header demands a place for the answer.
     checked("symmap_signal_wait_any", unsafe { fill(which, "which", wait) })
 }
@@ -145,7 +145,7 @@ pub unsafe extern "C" fn symmap_atomic(
     old: *mut u8,
 ) -> c_int {
     // SAFETY: as the header demands.
-    checked("symmap_atomic", unsafe { raw::collectives::atomic(dest, (kind, op), value, pe, old) })
+    checked("symmap_atomic", unsafe { ffi::collectives::atomic(dest, (kind, op), value, pe, old) })
 }
 
 macro_rules! atomics {
@@ -153,7 +153,7 @@ macro_rules! atomics {
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name(dest: *mut u64, $($operand: u64,)* pe: c_int $(, $old: *mut u64)?) -> c_int {
             let place = [$($old,)? std::ptr::null_mut()][0];
-            let old = raw::atomic(dest as usize, $atomic, pe.into());
+            let old = ffi::atomic(dest as usize, $atomic, pe.into());
             // SAFETY: as the header demands.
             checked(stringify!($name), unsafe { deliver(old, place) })
         }
@@ -170,34 +170,34 @@ atomics! {
 
 #[unsafe(no_mangle)]
 pub extern "C" fn symmap_ptr(address: *const c_void, pe: c_int) -> *mut c_void {
-    pointer(raw::peer_address(address as usize, pe.into()))
+    pointer(ffi::peer_address(address as usize, pe.into()))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn symmap_at(buffer: *const c_void, offset: usize) -> *mut c_void {
-    pointer(raw::at(buffer as usize, offset))
+    pointer(ffi::at(buffer as usize, offset))
 }
 
 // These two are arguments of other calls, so their failure ends the job by default, with its own cause.
 #[unsafe(no_mangle)]
 pub extern "C" fn symmap_host_copy(address: usize) -> usize {
-    address_or_null("symmap_host_copy", raw::host_copy(address))
+    address_or_null("symmap_host_copy", ffi::host_copy(address))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn symmap_device_copy(address: usize) -> usize {
-    address_or_null("symmap_device_copy", raw::device_copy(address))
+    address_or_null("symmap_device_copy", ffi::device_copy(address))
 }
 
 #[unsafe(no_mangle)]
 pub extern "C" fn symmap_is_symmetric(address: *const c_void) -> c_int {
-    raw::is_symmetric(address as usize).into()
+    ffi::is_symmetric(address as usize).into()
 }
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn symmap_size_on(buffer: *const c_void, pe: c_int, bytes: *mut usize) -> c_int {
     answer(out(bytes, "bytes").and_then(|place| {
-        let size = raw::size_on(buffer as usize, pe.into())?;
+        let size = ffi::size_on(buffer as usize, pe.into())?;
         // SAFETY: the header demands a place for the size.
         unsafe { place.write(size) };
         Ok(0)

@@ -3,7 +3,7 @@
 
 use std::ffi::{c_char, c_int};
 
-use symmap::raw;
+use symmap::ffi;
 
 type Strings = *mut *mut c_char;
 
@@ -13,13 +13,13 @@ static CONSTRUCTOR: unsafe extern "C" fn(c_int, Strings, Strings) = construct;
 
 #[used]
 #[unsafe(link_section = ".fini_array")]
-static DESTRUCTOR: extern "C" fn() = raw::warn_if_never_attached;
+static DESTRUCTOR: extern "C" fn() = ffi::warn_if_never_attached;
 
 unsafe extern "C" fn construct(_: c_int, _: Strings, environment: Strings) {
     #[cfg(all(feature = "openshmem", feature = "cuda"))]
-    raw::gpu_calls::on_gpu_window(|window| raw::gpu_calls::install(window, &crate::wrap_rma::hooks()));
+    ffi::gpu_calls::on_gpu_window(|window| ffi::gpu_calls::install(window, &crate::wrap_rma::hooks()));
     // SAFETY: the loader passes the process's environment.
-    unsafe { raw::start_library(environment) }
+    unsafe { ffi::start_library(environment) }
 }
 
 // flang's allocator registry. A linker exports a symbol of the executable only where a library refers to it.

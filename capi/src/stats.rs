@@ -2,9 +2,9 @@
 
 use std::ffi::c_int;
 
-use symmap::raw::constants::bad_constant;
-use symmap::raw::job;
-use symmap::raw::status::{answer, c_text, status};
+use symmap::ffi::constants::bad_constant;
+use symmap::ffi::job;
+use symmap::ffi::status::{answer, c_text, status};
 
 use crate::status::out;
 

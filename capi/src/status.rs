@@ -2,8 +2,8 @@
 
 use std::ffi::{c_char, c_int};
 
-use symmap::raw::constants::bad_constant;
-use symmap::raw::status::{self, status};
+use symmap::ffi::constants::bad_constant;
+use symmap::ffi::status::{self, status};
 use symmap::{Error, Result};
 
 /// Checks a pointer that a result is written through.
@@ -32,7 +32,7 @@ macro_rules! entry_points {
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name($($argument: $type),*) -> c_int {
             // SAFETY: the header, or the Fortran module, demands what the call does.
-            symmap::raw::status::checked([$($told,)? stringify!($name)][0], unsafe { $call })
+            symmap::ffi::status::checked([$($told,)? stringify!($name)][0], unsafe { $call })
         }
     )*};
 }

@@ -2,10 +2,10 @@
 
 use std::ffi::{CStr, c_int, c_void};
 
-use symmap::raw::Completion::{Blocking, Deferred};
-use symmap::raw::Direction::{Get, Put};
-use symmap::raw::gpu_calls::{Call, is_on_gpu, no_atomics, pe_in_job, quiet_gpu, single};
-use symmap::raw::{self, Hook, Original};
+use symmap::ffi::Completion::{Blocking, Deferred};
+use symmap::ffi::Direction::{Get, Put};
+use symmap::ffi::gpu_calls::{Call, is_on_gpu, no_atomics, pe_in_job, quiet_gpu, single};
+use symmap::ffi::{self, Hook, Original};
 
 type Context = *mut c_void;
 
@@ -224,7 +224,7 @@ pub fn hooks() -> Vec<Hook> {
         if !is_on_gpu(address) {
             return original(address, pe);
         }
-        raw::peer_address(address, pe.into()).unwrap_or(0)
+        ffi::peer_address(address, pe.into()).unwrap_or(0)
     });
     hooks
 }

@@ -5,8 +5,8 @@ use std::fmt::Display;
 use std::ops::Range;
 
 use super::slots::SizeSlot;
-use crate::digest::mix;
-use crate::label::{CodePlace, Variable};
+use crate::base::digest::mix;
+use crate::diag::label::{CodePlace, Variable};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Operation {

@@ -1,6 +1,6 @@
 //! Who meets whom in a collective step: recursive doubling, for any number of PEs.
 
-use crate::ids::Pe;
+use crate::base::ids::Pe;
 
 /// One PE's place. As many PEs as the largest power of two allows are corners of a cube, and in each round two corners
 /// meet along one dimension. Each of the other PEs leaves its part to its twin, which is the PE before it.

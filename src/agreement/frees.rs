@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::call::HeapBlock;
 use super::group::{Group, Mesh, Spread};
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// By offset.
 #[derive(Default)]

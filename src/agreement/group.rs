@@ -1,8 +1,8 @@
 //! Collective operations of symmap's own, which never pair with the program's. Integers only.
 
 use super::cube::Cube;
-use crate::error::{Error, Result};
-use crate::ids::Pe;
+use crate::base::error::{Error, Result};
+use crate::base::ids::Pe;
 
 /// The most words that one message holds.
 pub const MAX_WORDS: usize = 510;

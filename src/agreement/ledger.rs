@@ -5,9 +5,9 @@ use super::frees::Pending;
 use super::group::{Group, Mesh};
 use super::slots::{NO_SLOT, SizeSlot, SizeSlots};
 use super::verdict::{Growth, Judge, Verdict};
-use crate::digest::mix;
-use crate::error::{Error, Result};
-use crate::range::{Idle, RangeAllocator};
+use crate::base::digest::mix;
+use crate::base::error::{Error, Result};
+use crate::base::range::{Idle, RangeAllocator};
 
 pub const ALIGNMENT: u64 = 256;
 

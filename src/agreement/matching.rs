@@ -5,9 +5,9 @@
 //! messages follow its neighbours, and the logarithm of the PEs.
 
 use super::group::{Group, Mesh};
-use crate::digest::mix;
-use crate::error::{Error, Result};
-use crate::ids::Pe;
+use crate::base::digest::mix;
+use crate::base::error::{Error, Result};
+use crate::base::ids::Pe;
 
 /// Which way a piece goes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -11,8 +11,8 @@ use super::call::{Call, Extent, Operation, Recent};
 use super::group::{Group, Mesh, Turn};
 use super::ledger::{Agreement, Limits};
 use super::matching::{self, Message, Parley, Side, Terms};
-use crate::error::{Error, Result};
-use crate::ids::Pe;
+use crate::base::error::{Error, Result};
+use crate::base::ids::Pe;
 
 #[derive(Default)]
 struct Network {

@@ -10,8 +10,8 @@ use super::call::{Call, Extent, HeapBlock, Operation, Recent};
 use super::group::{Group, MAX_WORDS, Mesh, Turn};
 use super::ledger::{ALIGNMENT, Agreement, Limits, Placed};
 use super::slots::{NO_SLOT, SizeSlot};
-use crate::error::{Error, Result};
-use crate::ids::Pe;
+use crate::base::error::{Error, Result};
+use crate::base::ids::Pe;
 
 const HEAP_BYTES: u64 = 40 << 10;
 

@@ -5,8 +5,8 @@
 
 use super::call::{Call, Operation, Recent, Replacement};
 use super::group::{Group, Mesh, Spread};
-use crate::error::{Error, Result};
-use crate::ids::Pe;
+use crate::base::error::{Error, Result};
+use crate::base::ids::Pe;
 
 const CURE: &str = "Every PE must make the same symmetric allocations, in the same order. Put those that differ \
     between symmap_scope_begin(SYMMAP_SCOPE_LOCAL) and symmap_scope_end(), or in SYMMAP_SCOPE_ASYMMETRIC if peers use them.";

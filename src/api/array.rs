@@ -2,7 +2,7 @@ use bytemuck::Pod;
 
 use super::buffer::Buffer;
 use super::mapped::Mapped;
-use crate::access::Span;
+use crate::lookup::Span;
 
 pub(super) mod sealed {
     pub trait Located {

@@ -7,13 +7,13 @@ use bytemuck::Pod;
 use super::buffer::Buffer;
 use super::mapped::{Mapped, check_device, usual_device};
 use super::runtime::Runtime;
+use crate::base::error::{Error, Result};
+use crate::base::ids::DeviceId;
+use crate::base::size::Size;
+use crate::diag::label::Label;
 use crate::directory::{Holder, Record};
-use crate::error::{Error, Result};
 use crate::heap::{self, Place, Wanted};
-use crate::hook::MapType;
-use crate::ids::DeviceId;
-use crate::label::Label;
-use crate::size::Size;
+use crate::offload::MapType;
 
 /// Makes buffers that involve no other PE. Peers reach them by a [`Ref`](crate::Ref), or in an [`Exchange`](crate::Exchange).
 ///

@@ -1,10 +1,10 @@
 use super::buffer::Buffer;
 use super::signal::Signal;
-use crate::access::{self, Span};
-use crate::error::Result;
-use crate::heap;
-use crate::ids::Pe;
+use crate::base::error::Result;
+use crate::base::ids::Pe;
+use crate::lookup::Span;
 use crate::transport::Atomic;
+use crate::{heap, rma};
 
 /// Atomic access to a buffer's elements on any PE, which threads may share.
 ///
@@ -34,7 +34,7 @@ impl Atomics<'_> {
     #[inline(always)]
     fn apply(self, pe: Pe, index: usize, atomic: Atomic) -> Result<u64> {
         let heap = heap::running()?;
-        access::atomic(heap, Signal::new(self.0, index).on(heap, pe)?.word(heap)?, atomic)
+        rma::atomic(heap, Signal::new(self.0, index).on(heap, pe)?.word(heap)?, atomic)
     }
 
     /// Adds `value`, wrapping around.

@@ -8,12 +8,13 @@ use bytemuck::Pod;
 use super::runtime::{Device, Runtime};
 use super::side::{Destination, Section, Side, Source, bytes_of, whole_as_side};
 use super::signal::Signal;
-use crate::access::{self, SignalOp, Span};
+use crate::base::error::{Error, Result};
+use crate::base::ids::Pe;
+use crate::diag::label::Label;
 use crate::directory::{Holder, Record};
-use crate::error::{Error, Result};
 use crate::heap::{self, Heap, Place};
-use crate::ids::Pe;
-use crate::label::Label;
+use crate::lookup::Span;
+use crate::rma::{self, SignalOp};
 use crate::transport::{Completion, Direction, Rows};
 
 /// An array that every PE has, though not always of the same length, and that any PE can read and write. One from
@@ -230,7 +231,7 @@ impl<T: Pod> Buffer<'_, T> {
         let word = op.word(heap, signal.on(heap, pe)?)?;
         let remote = self.span.region(heap, bytes_of::<T>(index), source.bytes, pe)?;
         // SAFETY: both sides are checked, and the source is borrowed until the put is over.
-        unsafe { access::transfer_and_signal(heap, remote, source.check(heap, 0)?, source.bytes, word, op) }
+        unsafe { rma::transfer_and_signal(heap, remote, source.check(heap, 0)?, source.bytes, word, op) }
     }
 
     /// The device address of this PE's first element, for a kernel: as an argument of a cudarc launch, say.
@@ -266,14 +267,14 @@ impl<T: Pod> Buffer<'_, T> {
             remote_pitch: bytes_of::<T>(shape.remote_pitch),
             local_pitch: bytes_of::<T>(shape.local_pitch),
         });
-        let (remote_bytes, local_bytes) = access::extents(rows)?;
+        let (remote_bytes, local_bytes) = crate::lookup::extents(rows)?;
         let (remote, local) =
             (self.span.region(heap, bytes_of::<T>(index), remote_bytes, pe)?, side.check(heap, local_bytes)?);
         if remote_bytes == 0 {
             return Ok(());
         }
         // SAFETY: both sides are checked, and the caller keeps the local one borrowed.
-        unsafe { access::transfer(heap, direction, remote, local, rows, completion) }
+        unsafe { rma::transfer(heap, direction, remote, local, rows, completion) }
     }
 }
 

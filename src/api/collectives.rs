@@ -3,12 +3,12 @@ use bytemuck::Pod;
 use super::buffer::Buffer;
 use super::runtime::Runtime;
 use super::side::{Destination, Side, Source, bytes_of};
-use crate::access::Region;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::ids::Pe;
+use crate::collective::update::{Integers, TableSize, Updates};
+use crate::collective::{self, Number, Op, Operator, atomic, collectives};
 use crate::heap::{self, Heap};
-use crate::ids::Pe;
-use crate::patterns::update::{Integers, TableSize, Updates};
-use crate::patterns::{self, Number, Op, Operator, atomic, collectives};
+use crate::lookup::Region;
 
 fn check_len(name: &str, len: usize, wanted: usize) -> Result<()> {
     if len == wanted {
@@ -37,9 +37,9 @@ impl Runtime {
         // SAFETY: the data is checked, and borrowed.
         unsafe {
             if side.is_shared() {
-                patterns::allreduce_shared(heap, checked)
+                collective::allreduce_shared(heap, checked)
             } else {
-                patterns::allreduce(heap, checked.map(|(region, len, operator)| (region, region, len, operator)))
+                collective::allreduce(heap, checked.map(|(region, len, operator)| (region, region, len, operator)))
             }
         }
     }
@@ -118,7 +118,7 @@ impl Runtime {
             })
         });
         // SAFETY: all four are checked, and borrowed.
-        unsafe { patterns::update::update(heap, updates) }
+        unsafe { collective::update::update(heap, updates) }
     }
 }
 

@@ -2,10 +2,10 @@ use super::array::Array;
 use super::piece::Piece;
 use super::runtime::Runtime;
 use super::side::bytes_of;
-use crate::access::{Anchors, Span};
-use crate::error::{Error, Result};
-use crate::ids::Pe;
-use crate::patterns::exchange::{self, Side};
+use crate::base::error::{Error, Result};
+use crate::base::ids::Pe;
+use crate::exchange::{self, Side};
+use crate::lookup::{Anchors, Span};
 
 /// Pieces of arrays that are described once, and then sent and received any number of times.
 ///

@@ -9,14 +9,14 @@ use super::buffer::Buffer;
 use super::runtime::Runtime;
 use super::side::whole_as_side;
 use crate::agreement::Map;
+use crate::base::error::{Error, Result};
+use crate::base::ids::DeviceId;
+use crate::diag::label::Label;
 use crate::directory::{self, Holder, Record};
-use crate::error::{Error, Result};
 use crate::heap::{self, Heap, List, Place, Wanted};
-use crate::hook::{self, MapType};
-use crate::ids::DeviceId;
-use crate::label::Label;
+use crate::offload::placement::scope;
+use crate::offload::{self, MapType};
 use crate::openmp;
-use crate::placement::scope;
 
 /// A slice that is mapped, as by `target data`, for as long as this guard lives.
 ///
@@ -90,11 +90,11 @@ impl Runtime {
 }
 
 pub(super) fn usual_device(heap: &Heap) -> Result<DeviceId> {
-    hook::open_libomptarget().and_then(|()| heap.device().map_or_else(openmp::default_device, Ok))
+    offload::open_libomptarget().and_then(|()| heap.device().map_or_else(openmp::default_device, Ok))
 }
 
 pub(super) fn check_device(device: DeviceId) -> Result<DeviceId> {
-    hook::open_libomptarget().and_then(|()| openmp::check_device(device.0.into()))
+    offload::open_libomptarget().and_then(|()| openmp::check_device(device.0.into()))
 }
 
 /// Allocates the device copy of a range of the host's, for a map of this type. Also says whether the PEs must wait for each
@@ -139,13 +139,13 @@ impl<'a, T: Pod> Mapped<'a, T> {
             true => {
                 Err(Error::Argument("an empty slice can't be mapped. Map at least one element on every PE.".into()))
             }
-            false => hook::check_unmapped(&range, device).map(|()| device),
+            false => offload::check_unmapped(&range, device).map(|()| device),
         });
         // The block comes first, so that a failure is a result here, and not fatal inside libomptarget.
         let (heap, label) = (heap::running()?, Label::at_location(Location::caller()));
         let (record, must_wait) = allocate(device.and_then(Place::on), &range, map_type, label)?;
         // SAFETY: the guard borrows the slice until it unmaps it. If the guard is leaked, nothing copies again.
-        let mapped = unsafe { hook::map(&range, map_type, Location::caller(), &record) }.map(|()| Self {
+        let mapped = unsafe { offload::map(&range, map_type, Location::caller(), &record) }.map(|()| Self {
             buffer: Buffer::of(heap, &record),
             host,
             map_type,
@@ -176,13 +176,13 @@ impl<'a, T: Pod> Mapped<'a, T> {
     /// `target update to`.
     pub fn update_to_device(&self) {
         // SAFETY: the slice is mapped, and only read.
-        unsafe { hook::update(&addresses(self.host), MapType::TO, self.device) }
+        unsafe { offload::update(&addresses(self.host), MapType::TO, self.device) }
     }
 
     /// `target update from`.
     pub fn update_from_device(&mut self) {
         // SAFETY: the slice is mapped, and nothing borrows it.
-        unsafe { hook::update(&addresses(self.host), MapType::FROM, self.device) }
+        unsafe { offload::update(&addresses(self.host), MapType::FROM, self.device) }
     }
 }
 
@@ -205,6 +205,6 @@ impl<'a, T> Deref for Mapped<'a, T> {
 impl<T> Drop for Mapped<'_, T> {
     fn drop(&mut self) {
         // SAFETY: the slice is mapped, and still borrowed.
-        unsafe { hook::unmap(&addresses(self.host), self.map_type, self.device) }
+        unsafe { offload::unmap(&addresses(self.host), self.map_type, self.device) }
     }
 }

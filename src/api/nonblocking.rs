@@ -5,10 +5,11 @@ use bytemuck::Pod;
 use super::buffer::Buffer;
 use super::runtime::Runtime;
 use super::side::{Destination, Source};
-use crate::error::{Error, Result};
-use crate::ids::Pe;
+use crate::base::error::{Error, Result};
+use crate::base::ids::Pe;
+use crate::diag::report;
+use crate::heap;
 use crate::transport::{Completion, Direction};
-use crate::{heap, report};
 
 /// Starts transfers that are complete when [`Runtime::nonblocking`] returns. They borrow their sides until then.
 ///

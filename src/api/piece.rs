@@ -1,8 +1,8 @@
 use std::ops::Range;
 
 use super::side::bytes_of;
-use crate::error::Result;
-use crate::patterns::Shape;
+use crate::base::error::Result;
+use crate::exchange::Shape;
 
 /// Which elements of one of an [`Exchange`](crate::Exchange)'s arrays are sent or received, and in which order.
 #[derive(Clone, Copy, Debug)]

@@ -4,10 +4,10 @@ use bytemuck::{Pod, Zeroable};
 
 use super::buffer::Buffer;
 use super::side::{Destination, Side, Source, bytes_of};
-use crate::access::reference::{self, Reference, Words};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::ids::Pe;
 use crate::heap;
-use crate::ids::Pe;
+use crate::rma::reference::{self, Reference, Words};
 use crate::transport::Direction;
 
 /// One PE's [`Buffer`], as plain data by which any PE reaches it. It is C's `symmap_ref`, and a [`Pod`]: send it by any means.

@@ -1,13 +1,13 @@
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::base::ids::{DeviceId, Memory, Pe};
+use crate::base::map_scope::MapScope;
 use crate::heap::stats::Stats;
 use crate::heap::{self, Heap, Peers, Place};
-use crate::ids::{DeviceId, Memory, Pe};
-use crate::map_scope::MapScope;
-use crate::placement::scope;
-use crate::{hook, job, openmp};
+use crate::offload::placement::scope;
+use crate::{lifecycle, offload, openmp};
 
 /// The handle of a running PE. Buffers borrow it, so none outlives [`finalize`](Self::finalize).
 ///
@@ -69,8 +69,8 @@ fn start_before_libraries() {
             ".balign 8",
             ".8byte {}",
             ".popsection",
-            sym hook::start_early,
-            sym hook::expect_late_libomptarget,
+            sym offload::start_early,
+            sym offload::expect_late_libomptarget,
             options(nomem, nostack, preserves_flags),
         );
     }
@@ -85,7 +85,7 @@ impl Runtime {
     #[inline(always)]
     pub fn init() -> Result<Self> {
         start_before_libraries();
-        Self::start(&|| job::init(false))
+        Self::start(&|| lifecycle::init(false))
     }
 
     /// As [`init`](Self::init), over MPI, on the ranks of `communicator` alone. A PE's number is its rank.
@@ -95,7 +95,7 @@ impl Runtime {
     pub fn init_comm(communicator: &impl mpi::traits::Communicator) -> Result<Self> {
         start_before_libraries();
         // SAFETY: the `mpi` crate's communicators are valid.
-        Self::start(&|| unsafe { job::init_comm(communicator.as_raw(), false) })
+        Self::start(&|| unsafe { lifecycle::init_comm(communicator.as_raw(), false) })
     }
 
     fn start(start: &dyn Fn() -> Result<&'static Heap>) -> Result<Self> {
@@ -105,7 +105,7 @@ impl Runtime {
             return Err(Error::Argument("this process has made its Runtime already. Pass that one around.".into()));
         }
         // Safe code can call MPI on this thread, through the `mpi` crate, while another thread is in a put.
-        job::ask_for_thread_multiple();
+        lifecycle::ask_for_thread_multiple();
         let heap = start().inspect_err(|_| EXISTS.store(false, Relaxed))?;
         heap.transport
             .serial()
@@ -119,7 +119,7 @@ impl Runtime {
     /// # Errors
     /// Another PE is in a different collective call, or a kernel has had a call refused.
     pub fn finalize(self) -> Result<()> {
-        job::finalize()
+        lifecycle::finalize()
     }
 
     /// This PE.
@@ -190,9 +190,9 @@ impl Device {
     pub(super) fn place(self) -> Result<Place> {
         match self {
             Self::Host => Ok(Place::Heap(Memory::Host, None)),
-            Self::Cuda(ordinal) => Ok(Place::Heap(Memory::Cuda(ordinal), None)),
+            Self::Cuda(ordinal) => Ok(Place::Heap(Memory::Gpu(ordinal), None)),
             Self::OpenMp(device) => {
-                hook::open_libomptarget()?;
+                offload::open_libomptarget()?;
                 openmp::check_device(device.0.into()).and_then(Place::on)
             }
         }

@@ -4,9 +4,9 @@ use std::marker::PhantomData;
 
 use bytemuck::Pod;
 
-use crate::access::{Region, Span};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::heap::Heap;
+use crate::lookup::{Region, Span};
 
 /// A range of a [`Buffer`](crate::Buffer) on this PE, from [`Buffer::slice`](crate::Buffer::slice). Its bounds are checked when it is used.
 #[derive(Clone, Copy, Debug)]

@@ -1,8 +1,9 @@
 use super::side::bytes_of;
-use crate::access::{self, Cmp, Region, SignalOp, Span, Word};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::base::ids::Pe;
 use crate::heap::{self, Heap};
-use crate::ids::Pe;
+use crate::lookup::{Region, Span, Word};
+use crate::rma::{self, Cmp, SignalOp};
 
 /// One word of [`Signals`](crate::Signals). All access to it is atomic, so threads may share it.
 #[derive(Clone, Copy, Debug)]
@@ -31,19 +32,19 @@ impl<'a> Signal<'a> {
     #[inline]
     pub fn send(self, pe: Pe, op: SignalOp) -> Result<()> {
         let heap = heap::running()?;
-        access::signal(heap, op.word(heap, self.on(heap, pe)?)?, op)
+        rma::signal(heap, op.word(heap, self.on(heap, pe)?)?, op)
     }
 
     /// Whether this PE's word compares with `value` as `cmp` says. It makes progress, so a loop may wait with it.
     pub fn test(self, cmp: Cmp, value: u64) -> Result<bool> {
         let heap = heap::running()?;
-        access::test(heap, self.own(heap)?, cmp, value)
+        rma::test(heap, self.own(heap)?, cmp, value)
     }
 
     /// Waits until this PE's word compares with `value` as `cmp` says, and gives the word.
     #[inline(always)]
     pub fn wait_until(self, cmp: Cmp, value: u64) -> Result<u64> {
         let heap = heap::running()?;
-        access::wait_until(heap, self.own(heap)?, cmp, value)
+        rma::wait_until(heap, self.own(heap)?, cmp, value)
     }
 }

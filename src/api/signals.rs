@@ -3,10 +3,10 @@ use std::panic::Location;
 use super::buffer::Buffer;
 use super::runtime::Runtime;
 use super::signal::Signal;
-use crate::access::{self, Cmp};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::diag::label::Label;
 use crate::heap::{self, Place};
-use crate::label::Label;
+use crate::rma::{self, Cmp};
 
 /// Symmetric words, through which PEs tell each other that data has arrived.
 ///
@@ -52,6 +52,6 @@ impl Signals<'_> {
     /// Waits until one of this PE's signals compares with `value` as `cmp` says, and gives the lowest index of one that does.
     pub fn wait_any(&self, cmp: Cmp, value: u64) -> Result<usize> {
         let heap = heap::running()?;
-        access::wait_any(heap, self.at(0).own(heap)?, self.0.len(), cmp, value)
+        rma::wait_any(heap, self.at(0).own(heap)?, self.0.len(), cmp, value)
     }
 }

@@ -6,8 +6,8 @@ use std::ops::Range;
 
 use super::record::{Provenance, Record};
 use super::tables::Tables;
-use crate::ids::DeviceId;
-use crate::range::intersection;
+use crate::base::ids::DeviceId;
+use crate::base::range::intersection;
 
 /// What an address stands for.
 pub struct Meaning {

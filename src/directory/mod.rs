@@ -20,10 +20,10 @@ use tables::Tables;
 pub use users::{Stage, Used, User};
 
 use crate::agreement::{HeapBlock, Recent};
-use crate::error::{Error, Result};
-use crate::ids::DeviceId;
-use crate::locks::{RwLock, RwLockReadGuard};
+use crate::base::error::{Error, Result};
+use crate::base::ids::DeviceId;
 use crate::openmp;
+use crate::sys::locks::{RwLock, RwLockReadGuard};
 
 struct Directory {
     /// No call is made into the runtime while this is held: its allocator takes it.

@@ -4,8 +4,8 @@ use std::num::NonZeroU32;
 use std::ops::Range;
 
 use crate::agreement::HeapBlock;
-use crate::ids::DeviceId;
-use crate::label::Label;
+use crate::base::ids::DeviceId;
+use crate::diag::label::Label;
 use crate::openmp::FreeFn;
 
 /// Who made a device copy, and so why it isn't symmetric where it isn't.

@@ -13,9 +13,9 @@ use super::growth::{Growth, Latest};
 use super::record::{Arena, Holder, Provenance, Record, Share};
 use super::users::{Stage, Used, Users};
 use crate::agreement::{ALIGNMENT, Recent, Replacement};
-use crate::error::{Error, Result};
-use crate::ids::DeviceId;
-use crate::range::IntervalMap;
+use crate::base::error::{Error, Result};
+use crate::base::ids::DeviceId;
+use crate::base::range::IntervalMap;
 
 const REMEMBERED_UNMAPS: usize = 64;
 

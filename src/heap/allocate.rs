@@ -7,16 +7,18 @@ use super::state::{Heap, started};
 use super::trace::Event;
 use super::{control, windows};
 use crate::agreement::{Agreement, Call, Extent, Map, Operation, Placed, SIGNALS_START};
+use crate::base::digest;
+use crate::base::error::{Error, Result};
+use crate::base::ids::{DeviceId, Memory};
+use crate::base::size::Size;
+use crate::diag::label::Label;
+use crate::diag::report;
+use crate::diag::watchdog::{Activity, Watch};
 use crate::directory::{self, Arena, Holder, Provenance, Record, Removal, Share, Stage};
-use crate::error::{Error, Result};
-use crate::ids::{DeviceId, Memory};
-use crate::label::Label;
-use crate::openmp::FreeFn;
-use crate::size::Size;
+use crate::openmp::{self, FreeFn};
+use crate::sys::process;
 use crate::transport::Segment;
 use crate::transport::room::{Bound, Room};
-use crate::transport::watchdog::{Activity, Watch};
-use crate::{digest, openmp, process, report};
 
 /// Where a buffer is wanted.
 #[derive(Clone, Copy)]
@@ -196,7 +198,7 @@ impl Heap {
         let place = place.and_then(|place| self.check_place(place, label));
         let operation = match place {
             Ok(Place::Heap(Memory::Host, _)) => Operation::AllocateOnHost,
-            Ok(Place::Heap(Memory::Cuda(_), _)) => Operation::AllocateOnGpu,
+            Ok(Place::Heap(Memory::Gpu(_), _)) => Operation::AllocateOnGpu,
             Ok(Place::Signals) => Operation::AllocateSignals,
             Err(_) => Operation::Refuse,
         };
@@ -324,7 +326,7 @@ impl Heap {
                 self.routes.control.order_with(window);
                 window
             }
-            (None, Memory::Cuda(ordinal), _) => self.take_gpu_window(&mut agreement.group, ordinal)?,
+            (None, Memory::Gpu(ordinal), _) => self.take_gpu_window(&mut agreement.group, ordinal)?,
         };
         if self.routes.heap.set(segment).is_ok() | device.is_some_and(|device| self.device.set(device).is_ok()) {
             directory::forget_look_ups();

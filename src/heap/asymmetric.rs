@@ -7,9 +7,9 @@ use super::allocate::Wanted;
 use super::state::Heap;
 use super::trace::Event;
 use crate::agreement::{HeapBlock, NO_SLOT, block_length};
+use crate::base::ids::{DeviceId, Memory};
+use crate::base::range::Loft;
 use crate::directory::{self, Arena, Holder, Provenance, Record, Share};
-use crate::ids::{DeviceId, Memory};
-use crate::range::Loft;
 use crate::transport::Segment;
 
 impl Heap {
@@ -25,7 +25,7 @@ impl Heap {
     ) -> Result<(), Provenance> {
         let window = match memory {
             Memory::Host => self.routes.on_host(),
-            Memory::Cuda(ordinal) => self.gpu_window(ordinal).unwrap_or(None),
+            Memory::Gpu(ordinal) => self.gpu_window(ordinal).unwrap_or(None),
         };
         let window = window.ok_or(Provenance::NoWindow)?;
         if let Some(device) = device.filter(|_| self.first_device.get().is_none()) {

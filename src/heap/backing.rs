@@ -6,8 +6,8 @@ use std::ops::Range;
 use super::mailboxes::Mailboxes;
 use super::state::Heap;
 use crate::agreement::Agreement;
-use crate::error::{Error, Result};
-use crate::ids::{Memory, Pe};
+use crate::base::error::{Error, Result};
+use crate::base::ids::{Memory, Pe};
 
 impl Heap {
     /// Puts memory behind this PE's `parts` of the blocks just placed, each of which has a name. Collective.

@@ -5,9 +5,9 @@
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
 
-use crate::error::Result;
-use crate::gpu::{Location, Scratch};
-use crate::ids::Memory;
+use crate::base::error::Result;
+use crate::base::ids::Memory;
+use crate::device::{Location, Scratch};
 
 /// A function that a [`Refusal`] may be of.
 #[derive(Clone, Copy)]
@@ -69,7 +69,7 @@ pub struct Board {
 impl Board {
     /// For kernels whose buffers are in `memory`. It stays to the end of the process, as a copy of its address may.
     pub fn new(memory: Memory) -> Result<&'static Self> {
-        let Memory::Cuda(ordinal) = memory else { return Ok(Box::leak(Box::default())) };
+        let Memory::Gpu(ordinal) = memory else { return Ok(Box::leak(Box::default())) };
         let place =
             Box::leak(Box::new(Scratch::new(ordinal, Location::Pinned, size_of::<Self>())?)).address as *mut Self;
         // SAFETY: the block is host memory, large enough, aligned, and never freed.

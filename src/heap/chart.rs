@@ -14,9 +14,9 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Release};
 
-use crate::error::Result;
-use crate::gpu::{Location, Scratch, Stream};
-use crate::ids::Memory;
+use crate::base::error::Result;
+use crate::base::ids::Memory;
+use crate::device::{Location, Scratch, Stream};
 
 const TABLE: usize = 0;
 const VERSION: usize = 1;
@@ -96,7 +96,7 @@ impl Chart {
     pub fn new(memory: Memory, n_pes: usize) -> Result<Self> {
         let scribe = match memory {
             Memory::Host => Scribe::Cpu,
-            Memory::Cuda(ordinal) => Scribe::Gpu(ordinal, Stream::on(ordinal)?),
+            Memory::Gpu(ordinal) => Scribe::Gpu(ordinal, Stream::on(ordinal)?),
         };
         let address = scribe.allocate(HEAD_WORDS)?;
         let (ways, words, buffers) = Default::default();

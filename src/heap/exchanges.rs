@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use crate::base::error::{Error, Result};
 use crate::directory::{Stage, User};
-use crate::error::{Error, Result};
 use crate::transport::messenger::LAST_TAG;
 
 #[derive(Default)]

@@ -10,12 +10,12 @@ use super::state::{Heap, Stage};
 use super::stats::BufferStats;
 use super::trace::Event;
 use crate::agreement::{Group, Operation};
+use crate::base::error::Result;
+use crate::base::ids::Pe;
+use crate::base::size::{Size, as_setting};
+use crate::diag::report;
+use crate::diag::watchdog::{Activity, Watch};
 use crate::directory;
-use crate::error::Result;
-use crate::ids::Pe;
-use crate::report;
-use crate::size::{Size, as_setting};
-use crate::transport::watchdog::{Activity, Watch};
 use crate::transport::{self, Segment};
 
 /// How many live buffers the report lists.

@@ -6,11 +6,12 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::Release;
 
 use super::state::{Heap, Stage, started};
-use crate::error::Error;
-use crate::process::page_bytes;
-use crate::size::Size;
+use crate::base::error::Error;
+use crate::base::size::Size;
+use crate::diag::report;
+use crate::directory;
+use crate::sys::process::page_bytes;
 use crate::transport::{self, Snapshot};
-use crate::{directory, report};
 
 /// Most children only call `exec`, and the copy must not cost their parent much.
 const LARGEST_COPY: usize = 256 << 20;

@@ -10,10 +10,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::mailboxes::Mailboxes;
 use super::state::Heap;
 use crate::agreement::{ALIGNMENT, Agreement, SIGNALS_START};
-use crate::error::{Error, Result};
-use crate::ids::Memory;
-use crate::range::{KEPT_BYTES, SHORTEST_IDLE};
-use crate::size::Size;
+use crate::base::error::{Error, Result};
+use crate::base::ids::Memory;
+use crate::base::range::{KEPT_BYTES, SHORTEST_IDLE};
+use crate::base::size::Size;
 use crate::transport::room::Bound;
 use crate::transport::{self, Segment};
 
@@ -157,7 +157,7 @@ impl Heap {
     pub(super) fn commit(&self, window: &Segment, offsets: Range<u64>) -> bool {
         match window.memory() {
             Memory::Host => !self.is_tight || transport::commit_pages(addresses(window, offsets)),
-            Memory::Cuda(_) => window.window().back(offsets.start as usize..offsets.end as usize).is_ok(),
+            Memory::Gpu(_) => window.window().back(offsets.start as usize..offsets.end as usize).is_ok(),
         }
     }
 

@@ -7,13 +7,13 @@ use super::mailboxes::Mailboxes;
 use super::state::Heap;
 use super::trace::Event;
 use crate::agreement::{Agreement, Call, Cube, Extent, Group, HeapBlock, Operation, Recent, SIGNALS_START};
+use crate::base::error::{Error, Result};
+use crate::base::ids::Pe;
+use crate::base::size::Size;
+use crate::diag::watchdog::{Activity, Watch};
 use crate::directory;
-use crate::error::{Error, Result};
-use crate::ids::Pe;
-use crate::locks::MutexGuard;
-use crate::size::Size;
+use crate::sys::locks::MutexGuard;
 use crate::transport::Segment;
-use crate::transport::watchdog::{Activity, Watch};
 
 const STAGING: &str = "an exchange's staging memory";
 

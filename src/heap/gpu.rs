@@ -4,13 +4,15 @@ use super::mailboxes::Mailboxes;
 use super::state::Heap;
 use super::windows;
 use crate::agreement::Group;
-use crate::error::{Error, Result};
-use crate::ids::{Memory, Pe};
+use crate::base::error::{Error, Result};
+use crate::base::ids::{Memory, Pe};
+use crate::device::cuda;
+use crate::diag::report;
+use crate::directory;
 use crate::settings::value::GpuTransport;
 use crate::transport::driver::{self, DriverWindow};
 use crate::transport::nvshmem::{self, GpuWindow, Starter};
 use crate::transport::{Segment, Window};
-use crate::{cuda, directory, report};
 
 const ASKED: &str = "SYMMAP_GPU_TRANSPORT asks for it";
 
@@ -67,7 +69,7 @@ impl Heap {
                 })?;
             }
         }
-        Ok(self.routes.gpu.get().copied().filter(|window| window.memory() == Memory::Cuda(ordinal)))
+        Ok(self.routes.gpu.get().copied().filter(|window| window.memory() == Memory::Gpu(ordinal)))
     }
 
     /// The window for symmetric buffers on the GPU `ordinal`. Collective.
@@ -88,7 +90,7 @@ impl Heap {
             }
             (_, None) => group.all_succeed(self.take_from_driver(source, ordinal))?,
             (_, Some(&segment)) => group.all_succeed(match segment.memory() {
-                Memory::Cuda(first) if first != ordinal => Err(Error::Offload(format!(
+                Memory::Gpu(first) if first != ordinal => Err(Error::Offload(format!(
                     "the buffer is for CUDA device {ordinal}, but an asymmetric map, an exchange or a reference has put \
                      the heap on CUDA device {first}. Call omp_set_default_device() before the first of those."
                 ))),
@@ -120,7 +122,7 @@ impl Heap {
         origin: (GpuTransport, &'static str),
     ) -> &'static Segment {
         // The libraries' exit handlers must not run before the finalize that may be left to ours.
-        crate::exit::also_early();
+        crate::sys::exit::also_early();
         *source = Some(origin);
         let segment = self
             .routes

@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64, compiler_fence, fence};
 
 use super::control::{HAZARD_BYTES, HAZARDS, MOST_HAZARDS};
-use crate::process::PerThread;
+use crate::sys::process::PerThread;
 use crate::transport::{Segment, word_at};
 
 thread_local! {

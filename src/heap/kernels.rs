@@ -7,11 +7,11 @@ use super::board::Board;
 use super::chart::{Chart, Row, Way};
 use super::state::{Charted, Heap, Kernels};
 use crate::agreement::NO_SLOT;
+use crate::base::error::{Error, Result};
+use crate::base::ids::{Memory, Pe};
+use crate::device::{Location, Scratch};
+use crate::diag::label::Label;
 use crate::directory::{self, Arena, Holder, Record};
-use crate::error::{Error, Result};
-use crate::gpu::{Location, Scratch};
-use crate::ids::{Memory, Pe};
-use crate::label::Label;
 use crate::transport::{Completion, Direction, Rows, Segment, Transfer};
 
 /// What a kernel needs to communicate: C's `symmap_peers`. It is plain data, for this PE's kernels alone.
@@ -74,7 +74,7 @@ impl Heap {
             None => {
                 let charted = Charted { chart: Chart::new(memory, self.n_pes)?, generation: 0, refusal: None }.into();
                 let (board, (has_untold, culprit)) = (Board::new(memory)?, Default::default());
-                if let Memory::Cuda(ordinal) = memory {
+                if let Memory::Gpu(ordinal) = memory {
                     // The host's signals pass through such a block. To get the first, the driver may wait for a kernel.
                     Scratch::new(ordinal, Location::Pinned, size_of::<u64>())?;
                 }
@@ -95,7 +95,7 @@ impl Heap {
         let shift = window.peer_address(pe, 0)?.wrapping_sub(window.base());
         let has_atomics = match window.memory() {
             #[cfg(feature = "cuda")]
-            Memory::Cuda(ordinal) => self.has_gpu_atomics(ordinal, pe),
+            Memory::Gpu(ordinal) => self.has_gpu_atomics(ordinal, pe),
             _ => true,
         };
         Some(Way { shift, has_atomics })

@@ -9,9 +9,9 @@ use std::sync::atomic::{Ordering::SeqCst, fence};
 use rustc_hash::FxHashMap;
 
 use super::tickets::{LEASES, Tickets};
-use crate::error::Result;
-use crate::ids::Pe;
-use crate::locks::Mutex;
+use crate::base::error::Result;
+use crate::base::ids::Pe;
+use crate::sys::locks::Mutex;
 use crate::transport::{Atomic, Completion, Direction, Routes, Rows, Transfer};
 
 /// For each owner.

@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::pipes::{Pipes, end_job_for_lost_message};
 use crate::agreement::{Cube, MAX_ROUNDS, MAX_WORDS, Mesh, Turn};
-use crate::digest::mix;
-use crate::error::Result;
-use crate::ids::Pe;
-use crate::transport::watchdog::{self, Absent};
+use crate::base::digest::mix;
+use crate::base::error::Result;
+use crate::base::ids::Pe;
+use crate::diag::watchdog::{self, Absent};
 use crate::transport::{Segment, word_at};
 
 const WORD: usize = size_of::<u64>();

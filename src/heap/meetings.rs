@@ -6,11 +6,11 @@ use super::mailboxes::Mailboxes;
 use super::state::Heap;
 use super::trace::Event;
 use crate::agreement::{Agreement, Call, Growth, Operation, Recent};
+use crate::base::error::{Error, Result};
+use crate::diag::label::Label;
+use crate::diag::report;
+use crate::diag::watchdog::{Activity, Watch};
 use crate::directory::{self, Arena, Record};
-use crate::error::{Error, Result};
-use crate::label::Label;
-use crate::report;
-use crate::transport::watchdog::{Activity, Watch};
 
 const BARRIER: Activity = Activity::Collective("a barrier");
 

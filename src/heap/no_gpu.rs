@@ -3,7 +3,7 @@
 use super::mailboxes::Mailboxes;
 use super::state::Heap;
 use crate::agreement::Group;
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 use crate::transport::Segment;
 
 impl Heap {

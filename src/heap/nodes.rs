@@ -1,6 +1,6 @@
 //! Which PEs share a node.
 
-use crate::ids::Pe;
+use crate::base::ids::Pe;
 
 /// Each PE's node, as a digest of its host name.
 pub struct Nodes(pub Vec<u64>);

@@ -5,11 +5,11 @@ use std::time::{Duration, Instant};
 
 use super::control;
 use super::state::{Charted, Heap, Kernels, started};
-use crate::error::{Error, Result};
-use crate::ids::Pe;
-use crate::report;
+use crate::base::error::{Error, Result};
+use crate::base::ids::Pe;
+use crate::diag::report;
+use crate::diag::watchdog::{Activity, Watch};
 use crate::transport;
-use crate::transport::watchdog::{Activity, Watch};
 
 /// How long a refusal that ends the job waits for a call to report it. The program may be stuck on it, outside symmap.
 const GRACE: Duration = Duration::from_secs(2);

@@ -8,12 +8,12 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use bytemuck::Pod;
 
-use crate::error::{Error, Result};
-use crate::ids::Pe;
-use crate::report;
+use crate::base::error::{Error, Result};
+use crate::base::ids::Pe;
+use crate::diag::report;
+use crate::diag::watchdog::Activity;
 use crate::transport::messenger::{COLLECTIVE_TAG, Envelope, Messenger, Request};
 use crate::transport::wait::Waiter;
-use crate::transport::watchdog::Activity;
 use crate::transport::{Completion, Direction, LARGEST_PIECE, Rows, Segment, Transfer, copy, word_at};
 
 /// Data up to this length is always one chunk, and so may be shorter than its receiver's room.

@@ -6,9 +6,9 @@ use super::hazards;
 use super::leases::Tenant;
 use super::state::Heap;
 use crate::agreement::HeapBlock;
+use crate::base::error::{Error, Result};
+use crate::base::ids::Pe;
 use crate::directory::{self, Record, Share};
-use crate::error::{Error, Result};
-use crate::ids::Pe;
 
 impl Heap {
     /// Gives this thread a hazard, if it can have one.

@@ -3,9 +3,9 @@
 use super::board::{Call, Cause, Refusal};
 use super::chart::Chart;
 use super::state::Heap;
+use crate::base::error::{Error, Result};
+use crate::base::ids::Pe;
 use crate::directory::{self, Arena, Record, What};
-use crate::error::{Error, Result};
-use crate::ids::Pe;
 
 const NOTHING: &str = "The call has done nothing.";
 

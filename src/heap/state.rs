@@ -17,17 +17,19 @@ use super::tickets::Tickets;
 use super::trace::Trace;
 use super::usage::{Traffic, Usage};
 use crate::agreement::{Agreement, Recent, SizeSlot};
-use crate::error::{Error, Result};
-use crate::ids::{DeviceId, Memory, Pe};
-use crate::locks::Mutex;
-use crate::range::Loft;
+use crate::base::error::{Error, Result};
+use crate::base::ids::{DeviceId, Memory, Pe};
+use crate::base::range::Loft;
+use crate::diag::report;
+use crate::directory;
 use crate::settings::Settings;
 use crate::settings::value::GpuTransport;
+use crate::sys::loader;
+use crate::sys::locks::Mutex;
 use crate::transport::messenger::Messenger;
 use crate::transport::room::Room;
 use crate::transport::wait::Waiter;
 use crate::transport::{Routes, Segment, Transport};
-use crate::{directory, loader, report};
 
 /// Called when symmetric buffers come to be on a GPU, before the first is handed out.
 pub type GpuListener = fn(&'static Segment) -> Result<()>;

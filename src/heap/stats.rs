@@ -1,8 +1,8 @@
 //! Figures on the heap and on traffic, as plain data.
 
 use super::state::Heap;
+use crate::diag::label::Label;
 use crate::directory;
-use crate::label::Label;
 use crate::transport::Path;
 
 /// One PE's figures, from [`Runtime::stats`](crate::Runtime::stats).

@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::control::TICKET_BYTES;
 use super::hazards;
-use crate::ids::Pe;
-use crate::locks::Mutex;
+use crate::base::ids::Pe;
+use crate::sys::locks::Mutex;
 use crate::transport::{Routes, Segment};
 
 pub const BYTES: usize = TICKET_BYTES;

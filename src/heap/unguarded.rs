@@ -7,7 +7,7 @@ use std::ffi::CStr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::state::started;
-use crate::loader::{self, Object};
+use crate::sys::loader::{self, Object};
 
 const PREFIXES: [&str; 5] = ["shmem_", "shmemx_", "pshmem_", "nvshmem_", "nvshmemx_"];
 

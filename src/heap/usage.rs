@@ -3,8 +3,8 @@
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use crate::agreement::HeapBlock;
+use crate::diag::label::Label;
 use crate::directory::{Arena, Share};
-use crate::label::Label;
 use crate::transport::Path;
 
 /// How many of the largest buffers are remembered.

@@ -6,12 +6,12 @@ use super::control;
 use super::mailboxes::Mailboxes;
 use super::nodes::Nodes;
 use crate::agreement::{ALIGNMENT, Group, Limits};
-use crate::error::{Error, Result};
-use crate::ids::Pe;
-use crate::process::page_bytes;
-use crate::report;
+use crate::base::error::{Error, Result};
+use crate::base::ids::Pe;
+use crate::base::size::Size;
+use crate::diag::report;
 use crate::settings::Settings;
-use crate::size::Size;
+use crate::sys::process::page_bytes;
 use crate::transport::room::{self, Bound, Room};
 use crate::transport::sharing::{Mappings, Whereabouts};
 use crate::transport::{Segment, Transport, Window};
@@ -32,7 +32,9 @@ pub fn fixed_room(settings: &Settings, on_host: bool) -> Option<Room> {
 /// The program has yet to choose its GPU, so this is the largest one's memory.
 fn gpu_room() -> Room {
     #[cfg(feature = "cuda")]
-    if let Some(bytes) = (0..crate::cuda::device_count().unwrap_or(0)).flat_map(crate::cuda::total_bytes).max() {
+    if let Some(bytes) =
+        (0..crate::device::cuda::device_count().unwrap_or(0)).flat_map(crate::device::cuda::total_bytes).max()
+    {
         return Room { bytes: u64::MAX, bound: Bound::Memory }.at_most(bytes as u64, Bound::GpuMemory);
     }
     Room::fixed(Bound::Library)

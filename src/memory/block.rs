@@ -4,8 +4,8 @@ use std::mem::ManuallyDrop;
 
 use super::kind::Kind;
 use super::registry;
-use crate::error::{Error, Result};
-use crate::report;
+use crate::base::error::{Error, Result};
+use crate::diag::report;
 
 /// Memory of one kind, which is freed when this is dropped. A failure then is printed as a warning.
 ///

@@ -4,8 +4,8 @@ use std::ffi::c_void;
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use crate::cuda::{Gpu, Status, call, check, status_of, sys};
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
+use crate::device::cuda::{Gpu, Status, call, check, status_of, sys};
 
 /// How many GPUs there are. With no driver there are none, but a driver that fails is an error.
 pub fn gpu_count() -> Result<u32> {
@@ -26,7 +26,7 @@ fn start() -> Result<u32> {
     // SAFETY: the library is there.
     match unsafe { status_of!(cuInit(0)) }? {
         Status::NO_DEVICE => Ok(0),
-        result => check("cuInit", result).and_then(|()| crate::cuda::device_count()),
+        result => check("cuInit", result).and_then(|()| crate::device::cuda::device_count()),
     }
 }
 
@@ -114,7 +114,7 @@ pub fn device_pointer(gpu: u32, host: usize) -> Result<usize> {
 
 /// The whole page-locked or managed range that holds `address`, and whether it is managed. Pageable memory has none.
 pub fn resident_range(gpu: u32, address: usize) -> Result<Option<(Range<usize>, bool)>> {
-    let [memory_type, is_managed, start, bytes] = Gpu::get(gpu)?.with_context(|| crate::gpu::attributes(address))?;
+    let [memory_type, is_managed, start, bytes] = Gpu::get(gpu)?.with_context(|| crate::device::attributes(address))?;
     if memory_type == sys::CUmemorytype::CU_MEMORYTYPE_DEVICE as usize && is_managed == 0 {
         return Err(Error::Argument("it is device memory. Pin host memory only.".into()));
     }

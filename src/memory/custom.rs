@@ -3,9 +3,9 @@
 use std::ffi::{c_int, c_void};
 
 use super::kind::{CustomKind, Kind};
-use crate::error::{Error, Result};
-use crate::locks::RwLock;
+use crate::base::error::{Error, Result};
 use crate::openmp::{AllocateFn, FreeFn};
+use crate::sys::locks::RwLock;
 
 static PAIRS: RwLock<Vec<(AllocateFn, FreeFn)>> = RwLock::new(Vec::new());
 

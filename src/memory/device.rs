@@ -1,8 +1,8 @@
 //! What a `device` argument means: an OpenMP device number where there are offload devices, and else a CUDA ordinal.
 
 use super::cuda;
-use crate::error::{Error, Result};
-use crate::ids::{DeviceId, Memory};
+use crate::base::error::{Error, Result};
+use crate::base::ids::{DeviceId, Memory};
 use crate::openmp;
 
 /// A device, as far as host memory is concerned.
@@ -40,7 +40,7 @@ impl Device {
     pub fn of_offload(device: DeviceId) -> Result<Self> {
         Ok(match Self::host()? {
             Self::BesideCuda => match openmp::memory_of(device)? {
-                Memory::Cuda(ordinal) => Self::Gpu(ordinal),
+                Memory::Gpu(ordinal) => Self::Gpu(ordinal),
                 Memory::Host => Self::BesideCuda,
             },
             host => host,

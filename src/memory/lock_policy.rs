@@ -3,14 +3,14 @@
 use std::ops::Range;
 
 use super::pins;
-use crate::error::{Error, Result};
-use crate::ids::DeviceId;
-use crate::placement::observer::{self, Observer};
-use crate::report;
+use crate::base::error::{Error, Result};
+use crate::base::ids::DeviceId;
+use crate::base::size::Size;
+use crate::diag::report;
+use crate::offload::placement::observer::{self, Observer};
 use crate::settings::Environment;
 use crate::settings::table::LOCK_MAPPED;
 use crate::settings::value::{self, Parsed};
-use crate::size::Size;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Policy {

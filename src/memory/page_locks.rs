@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 
 use super::pages;
-use crate::error::Result;
+use crate::base::error::Result;
 
 /// The ranges given to it never overlap, so only their first and last pages can be shared.
 pub struct PageLocks {
@@ -41,7 +41,7 @@ impl PageLocks {
             pages::lock(piece).inspect_err(|_| pieces[..done].iter().for_each(pages::unlock))?;
         }
         // The kernel joins a foreign run with a page of ours beside it.
-        let foreign: Vec<_> = foreign.iter().map(|run| crate::range::intersection(run, &unshared)).collect();
+        let foreign: Vec<_> = foreign.iter().map(|run| crate::base::range::intersection(run, &unshared)).collect();
         for edge in own_edges(&all, &foreign) {
             *self.edges.entry(edge).or_default() += 1;
         }
@@ -65,14 +65,14 @@ impl PageLocks {
 
     /// `all`, less an edge that we hold for another range.
     fn unshared(&self, all: &Range<usize>) -> Range<usize> {
-        let page = crate::process::page_bytes();
+        let page = crate::sys::process::page_bytes();
         let held = |edge| if self.edges.contains_key(&edge) { page } else { 0 };
         all.start + held(all.start)..all.end - held(all.end - page)
     }
 }
 
 fn own_edges(all: &Range<usize>, foreign: &[Range<usize>]) -> impl Iterator<Item = usize> {
-    let last = all.end - crate::process::page_bytes();
+    let last = all.end - crate::sys::process::page_bytes();
     let edges = [all.start].into_iter().chain((last != all.start).then_some(last));
     edges.filter(|edge| !foreign.iter().any(|run| run.contains(edge)))
 }

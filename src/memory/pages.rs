@@ -4,9 +4,9 @@ use std::ffi::c_void;
 use std::io;
 use std::ops::Range;
 
-use crate::error::{Error, Result};
-use crate::process::page_bytes;
-use crate::size::Size;
+use crate::base::error::{Error, Result};
+use crate::base::size::Size;
+use crate::sys::process::page_bytes;
 
 /// The pages that `range` has bytes on. It must end below the last page of the address space.
 pub fn around(range: &Range<usize>) -> Range<usize> {
@@ -92,7 +92,7 @@ pub fn locked_runs(pages: &Range<usize>) -> Result<Vec<Range<usize>>> {
         Some(usize::from_str_radix(start, 16).ok()?..usize::from_str_radix(end, 16).ok()?)
     };
     for area in String::from_utf8_lossy(&areas).lines().filter_map(parse) {
-        let part = crate::range::intersection(&area, pages);
+        let part = crate::base::range::intersection(&area, pages);
         if !part.is_empty() && any_locked(&part)? {
             match runs.last_mut() {
                 Some(run) if run.end >= area.start => run.end = area.end,

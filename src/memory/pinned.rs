@@ -4,8 +4,8 @@ use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
 
 use super::pins;
-use crate::error::Result;
-use crate::report;
+use crate::base::error::Result;
+use crate::diag::report;
 
 /// Keeps a slice page-locked until this is dropped. A failure then is printed as a warning.
 ///

@@ -6,11 +6,11 @@ use std::ops::Range;
 use super::device::Device;
 use super::page_locks::{Locked, PageLocks};
 use super::{cuda, unified};
-use crate::error::{Error, Result};
-use crate::ids::DeviceId;
-use crate::locks::Mutex;
-use crate::range::IndexedMap;
-use crate::size::Size;
+use crate::base::error::{Error, Result};
+use crate::base::ids::DeviceId;
+use crate::base::range::IndexedMap;
+use crate::base::size::Size;
+use crate::sys::locks::Mutex;
 
 /// Why an entry's pages stay where they are.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -135,7 +135,7 @@ impl Pins {
     fn lock_pages(&mut self, range: &Range<usize>) -> Result<(Range<usize>, Lock)> {
         let Locked::Already(run) = self.page_locks.lock(range)? else { return Ok((range.clone(), Lock::Pages)) };
         // The kernel doesn't tell their run from the pages of our entries beside it.
-        let (gap, page) = (self.entries.ranges().gap_around(range.start), crate::process::page_bytes());
+        let (gap, page) = (self.entries.ranges().gap_around(range.start), crate::sys::process::page_bytes());
         let start = run.start.max(gap.start.next_multiple_of(page)).min(range.start);
         Ok((start..run.end.min(gap.end / page * page).max(range.end), Lock::Adopted))
     }

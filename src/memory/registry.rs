@@ -6,11 +6,11 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::kind::Kind;
 use super::source::Source;
 use super::{pins, unified};
+use crate::base::error::{Error, Result};
+use crate::base::range::IndexedMap;
+use crate::base::size::Size;
 use crate::directory;
-use crate::error::{Error, Result};
-use crate::locks::RwLock;
-use crate::range::IndexedMap;
-use crate::size::Size;
+use crate::sys::locks::RwLock;
 
 type Blocks = RwLock<IndexedMap<Source>>;
 

@@ -6,9 +6,9 @@ use std::ops::Range;
 use super::device::{self, Device};
 use super::kind::{CustomKind, Kind};
 use super::{cuda, custom, pages};
-use crate::error::{Error, Result};
-use crate::ids::DeviceId;
-use crate::{hook, openmp};
+use crate::base::error::{Error, Result};
+use crate::base::ids::DeviceId;
+use crate::{offload, openmp};
 
 /// Who makes a block, and must get it back. The numbers are CUDA ordinals.
 #[derive(Clone, Copy)]
@@ -76,7 +76,7 @@ impl Source {
                 start
             }
             Self::CudaPinned(gpu) => cuda::allocate_pinned(gpu, bytes)?,
-            Self::Offload(device) => hook::allocate_local(bytes, device)?,
+            Self::Offload(device) => offload::allocate_local(bytes, device)?,
             Self::CudaDevice(gpu) => cuda::allocate_device(gpu, bytes)?,
             Self::CudaManaged(gpu) => cuda::allocate_managed(gpu, bytes)?,
             // SAFETY: `register` was promised that this is an allocator.
@@ -100,7 +100,7 @@ impl Source {
             // SAFETY: as the caller promises.
             Self::CudaPinned(gpu) => unsafe { cuda::free_pinned(gpu, address) }?,
             // SAFETY: as the caller promises.
-            Self::Offload(device) => unsafe { hook::free_local(address, device) },
+            Self::Offload(device) => unsafe { offload::free_local(address, device) },
             // SAFETY: as the caller promises.
             Self::CudaDevice(gpu) | Self::CudaManaged(gpu) => unsafe { cuda::free(gpu, address) }?,
             // SAFETY: as the caller promises.

@@ -8,8 +8,8 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use crate::error::{Error, Result};
-use crate::map_scope::MapScope;
+use crate::base::error::{Error, Result};
+use crate::base::map_scope::MapScope;
 use table::Setting;
 use value::{Disabled, GpuTransport, Parsed};
 
@@ -117,7 +117,7 @@ impl Settings {
     pub fn shared(&self) -> [(&'static str, u64, String); 7] {
         let flag =
             |setting: &Setting, on: bool, words: [&str; 2]| (setting.name, on.into(), words[usize::from(on)].into());
-        let size = self.heap_bytes.map_or_else(|| "not set".into(), |bytes| crate::size::Size(bytes).to_string());
+        let size = self.heap_bytes.map_or_else(|| "not set".into(), |bytes| crate::base::size::Size(bytes).to_string());
         let scope = self.default_scope.unwrap_or(MapScope::Symmetric);
         [
             (table::HEAP_SIZE.name, self.heap_bytes.unwrap_or(0), size),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::map_scope::MapScope;
+use crate::base::map_scope::MapScope;
 
 pub type Parsed<T> = Result<T, &'static str>;
 

@@ -6,8 +6,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::messenger::Messenger;
 use super::room::Room;
 use super::serial::Serial;
-use crate::error::{Error, Result};
-use crate::ids::{Memory, Pe};
+use crate::base::error::{Error, Result};
+use crate::base::ids::{Memory, Pe};
 
 /// The job, as one communication library sees it.
 pub trait Transport: Send + Sync {

@@ -10,8 +10,8 @@ use std::ops::Range;
 use parking_lot::RwLock;
 
 use super::pages::{map_private, move_over, second_view};
-use crate::loader;
-use crate::process::page_bytes;
+use crate::sys::loader;
+use crate::sys::process::page_bytes;
 
 static KEPT: RwLock<Vec<Range<usize>>> = RwLock::new(Vec::new());
 

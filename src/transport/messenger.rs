@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use crate::error::Result;
-use crate::ids::Pe;
+use crate::base::error::Result;
+use crate::base::ids::Pe;
 
 /// The tag of the collective calls' messages. Exchanges have the others, up to one below the largest that every MPI has.
 pub const COLLECTIVE_TAG: u16 = 0;

@@ -27,7 +27,6 @@ mod streaming;
 #[cfg(any(feature = "openshmem", feature = "mpi"))]
 mod survey;
 pub mod wait;
-pub mod watchdog;
 
 pub use interface::{Atomic, Completion, Direction, LARGEST_PIECE, Rows, Transfer, Transport, Window};
 pub use keep::{empty_pages, keep_windows};

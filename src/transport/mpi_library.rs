@@ -3,10 +3,10 @@
 
 use std::ffi::c_int;
 
-use crate::error::{Error, Result};
-use crate::loader::{self, Object, Original};
+use crate::base::error::{Error, Result};
+use crate::sys::loader::{self, Object, Original};
 
-crate::loader::originals! {
+crate::sys::loader::originals! {
     pub static INITIALIZED = c"PMPI_Initialized": fn(*mut c_int) -> c_int;
     static FINALIZED = c"PMPI_Finalized": fn(*mut c_int) -> c_int;
 }

@@ -25,7 +25,7 @@ pub fn second_view(start: usize, bytes: usize) -> Option<*mut c_void> {
 
 /// Whether a forked child would share the pages that start at `start` with its parent.
 pub fn is_shared(start: usize) -> bool {
-    let page = crate::process::page_bytes();
+    let page = crate::sys::process::page_bytes();
     // SAFETY: this is the view that was just made.
     second_view(start, page).is_some_and(|view| unsafe { libc::munmap(view, page) } == 0)
 }
@@ -41,7 +41,7 @@ pub unsafe fn move_over(from: *mut c_void, bytes: usize, to: usize) -> bool {
 
 /// Takes the memory of the pages that `range` touches now, and leaves their contents. Says whether the system had it.
 pub fn commit_pages(range: std::ops::Range<usize>) -> bool {
-    let start = range.start / crate::process::page_bytes() * crate::process::page_bytes();
+    let start = range.start / crate::sys::process::page_bytes() * crate::sys::process::page_bytes();
     // SAFETY: this advice changes no contents.
     let status = unsafe { libc::madvise(start as *mut _, range.end - start, libc::MADV_POPULATE_WRITE) };
     // Linux before 5.14 has no such call, and no other way to tell.

@@ -11,7 +11,7 @@ use procfs_core::process::MMapPath;
 
 use super::sharing::Mappings;
 #[cfg(any(feature = "openshmem", feature = "mpi"))]
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// The size of a heap whose memory is taken at once, where none is set.
 pub const FIXED_BYTES: u64 = 1 << 30;
@@ -165,7 +165,7 @@ pub fn check_mappable(bytes: u64, heaps: u64, upcoming: u64) -> Result<()> {
     Err(Error::OutOfMemory(format!(
         "the system refuses {} of shared memory for the heap: {}. Lower SYMMAP_HEAP_SIZE or SHMEM_SYMMETRIC_SIZE, or \
          raise the process's limit (ulimit -v).",
-        crate::size::Size(length),
+        crate::base::size::Size(length),
         std::io::Error::last_os_error()
     )))
 }

@@ -5,8 +5,8 @@ use std::sync::atomic::{Ordering, fence};
 
 use super::interface::Transport;
 use super::segment::Segment;
-use crate::error::Result;
-use crate::ids::{Memory, Pe};
+use crate::base::error::Result;
+use crate::base::ids::{Memory, Pe};
 
 /// The windows of one PE. Each has its own way to each peer.
 pub struct Routes {

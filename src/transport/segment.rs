@@ -4,10 +4,10 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence};
 
 use super::copy;
 use super::interface::{Atomic, Completion, Direction, Rows, Transfer, Window};
-use super::watchdog::{Activity, Watch};
-use crate::error::Result;
-use crate::gpu::{Location, Scratch};
-use crate::ids::{Memory, Pe};
+use crate::base::error::Result;
+use crate::base::ids::{Memory, Pe};
+use crate::device::{Location, Scratch};
+use crate::diag::watchdog::{Activity, Watch};
 
 /// How data reaches a PE.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,7 +101,7 @@ impl Segment {
         match self.memory {
             Memory::Host if self.direct[pe.0] != 0 => Path::SharedMemory,
             Memory::Host => Path::Network,
-            Memory::Cuda(_) => Path::Gpu,
+            Memory::Gpu(_) => Path::Gpu,
         }
     }
 
@@ -158,7 +158,7 @@ impl Segment {
         let (rows, completion) = (Rows::one(size_of_val(words)), Completion::Blocking);
         // SAFETY: the range was checked against the window, and the local side is as long as `words`.
         let transfer = |local| unsafe { self.transfer(Transfer { direction, pe, offset, local, rows, completion }) };
-        let Memory::Cuda(ordinal) = self.memory else { return transfer(words.as_mut_ptr() as usize) };
+        let Memory::Gpu(ordinal) = self.memory else { return transfer(words.as_mut_ptr() as usize) };
         // A copy of pageable memory may queue behind another thread's, which waits for the end of a kernel.
         let block = Scratch::new(ordinal, Location::Pinned, rows.bytes)?;
         let pinned = std::ptr::slice_from_raw_parts_mut(block.address as *mut u64, words.len());

@@ -3,9 +3,9 @@
 use std::ffi::c_int;
 use std::sync::OnceLock;
 
-use crate::error::{Error, Result};
-use crate::locks::{Mutex, MutexGuard};
-use crate::process::this_thread;
+use crate::base::error::{Error, Result};
+use crate::sys::locks::{Mutex, MutexGuard};
+use crate::sys::process::this_thread;
 
 /// Which threads may call a library.
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -13,7 +13,7 @@ use std::os::unix::fs::MetadataExt;
 use procfs_core::FromRead;
 use procfs_core::process::{MMPermissions, MMapPath, MemoryMap, MemoryMaps};
 
-use crate::locks::Mutex;
+use crate::sys::locks::Mutex;
 
 /// The file that symmap has put behind the latest window, or the library's heap.
 static HEAP_FILE: Mutex<Option<File>> = Mutex::new(None);

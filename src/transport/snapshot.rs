@@ -19,7 +19,7 @@ unsafe fn copy_of(range: &Range<usize>, blocks: &[Range<usize>]) -> *mut c_void 
 }
 
 fn pages_around(blocks: &[Range<usize>]) -> Option<Range<usize>> {
-    let page = crate::process::page_bytes();
+    let page = crate::sys::process::page_bytes();
     Some(blocks.first()?.start / page * page..blocks.last()?.end.next_multiple_of(page))
 }
 

@@ -4,7 +4,7 @@ use procfs_core::process::StatM;
 use procfs_core::{FromRead, Meminfo};
 
 use super::room::{self, Bound, FIXED_BYTES, Room};
-use crate::process::page_bytes;
+use crate::sys::process::page_bytes;
 
 /// Of the addresses, the heaps of a node take at most this many: an eighth of what x86-64 has.
 const MOST_ADDRESSES: u64 = 16 << 40;

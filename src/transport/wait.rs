@@ -3,11 +3,11 @@
 use std::cell::Cell;
 
 use super::interface::Transport;
-use super::watchdog::{self, Activity, Watch};
-use crate::error::Result;
-use crate::gpu::Stream;
-use crate::loader;
-use crate::process::this_thread;
+use crate::base::error::Result;
+use crate::device::Stream;
+use crate::diag::watchdog::{self, Activity, Watch};
+use crate::sys::loader;
+use crate::sys::process::this_thread;
 
 /// How often a wait on shared memory polls before it starts to yield: some microseconds' worth.
 const SPINS: u32 = 512;

@@ -136,7 +136,7 @@ fn the_header_the_library_and_the_module_have_the_same_error_codes() {
         let variant = pattern.strip_prefix("Error::")?.split(['(', ' ']).next()?;
         Some((variant.to_uppercase(), code.parse::<i32>().ok()?))
     };
-    let source = std::fs::read_to_string(Path::new(ROOT).join("src/error.rs")).unwrap();
+    let source = std::fs::read_to_string(Path::new(ROOT).join("src/base/error.rs")).unwrap();
     let expected: BTreeSet<_> = header.iter().map(|(name, code)| (name.replace('_', ""), *code)).collect();
     assert_eq!(expected, source.lines().filter_map(arm).collect());
 }

@@ -49,7 +49,7 @@ static inline void *reach(CUdeviceptr address, size_t bytes, size_t alignment) {
 #define BLOCKS place.blocks
 #define AT(type, address) ((type *)reach(address, sizeof(type), _Alignof(type)))
 
-#include "../../src/gpu/kernels.c"
+#include "../../src/device/kernels.c"
 
 typedef void kernel_code(uint64_t, uint64_t, uint64_t, uint64_t, uint64_t);
 

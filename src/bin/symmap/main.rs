@@ -5,9 +5,9 @@ mod doctor;
 mod elf;
 mod examination;
 #[allow(dead_code, reason = "the library uses the rest")]
-#[path = "../../handover.rs"]
+#[path = "../../sys/handover.rs"]
 mod handover;
-#[path = "../../launcher.rs"]
+#[path = "../../sys/launcher.rs"]
 mod launcher;
 mod library;
 mod run;

@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use crate::elf;
 use crate::handover::REFUSED;
-use crate::launcher::SPOKESMAN_GRACE;
+use crate::launcher::{self, SPOKESMAN_GRACE};
 use crate::library::Library;
-use crate::{elf, launcher};
 
 /// A shell's exit statuses.
 const NOT_EXECUTABLE: u8 = 126;

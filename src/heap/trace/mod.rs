@@ -12,11 +12,11 @@ use serde::ser::{Serialize, SerializeMap, Serializer};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use crate::base::error::{Error, Result};
+use crate::base::ids::Pe;
+use crate::diag::label::Label;
 use crate::directory::{Arena, Record};
-use crate::error::{Error, Result};
-use crate::ids::Pe;
-use crate::label::Label;
-use crate::locks::Mutex;
+use crate::sys::locks::Mutex;
 
 /// A PE's later events are counted, and not kept.
 const MAX_EVENTS: usize = 1_000_000;

@@ -10,10 +10,9 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use super::{Event, Trace};
-use crate::error::Result;
-use crate::ids::Pe;
-use crate::report;
-use crate::transport::watchdog;
+use crate::base::error::Result;
+use crate::base::ids::Pe;
+use crate::diag::{report, watchdog};
 
 const LOOK_EVERY: Duration = Duration::from_millis(400);
 

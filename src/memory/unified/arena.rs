@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use super::class::{self, UNIT};
 use super::tract::Tract;
-use crate::range::IndexedMap;
+use crate::base::range::IndexedMap;
 
 struct Slab {
     start: usize,
@@ -223,7 +223,7 @@ impl Arena {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::range::IntervalMap;
+    use crate::base::range::IntervalMap;
 
     const BASE: usize = 1 << 40;
     const MIB: usize = 1 << 20;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::class::UNIT;
-use crate::range::RangeAllocator;
+use crate::base::range::RangeAllocator;
 
 /// The units of one leaf of the side table. Leaves are made on demand, so large blocks need none.
 const LEAF: usize = 4096;

@@ -9,9 +9,9 @@ use rustix::fs::MemfdFlags;
 use rustix::mm::{MapFlags, ProtFlags};
 
 use super::mapping::{self, Mapping};
-use crate::cuda::Gpu;
-use crate::error::{Error, Result};
-use crate::locks::Mutex;
+use crate::base::error::{Error, Result};
+use crate::device::cuda::Gpu;
+use crate::sys::locks::Mutex;
 
 /// The window grows by multiples of this. Each chunk costs every peer some calls of the driver.
 const STEP: usize = 8 << 20;

@@ -12,7 +12,7 @@ use rustix::net::{
     recvmsg, sendmsg,
 };
 
-use crate::ids::Pe;
+use crate::base::ids::Pe;
 
 /// The first word of a message. The others are its arguments, and its bytes follow.
 pub mod kind {

@@ -2,10 +2,10 @@
 
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
-use crate::cuda::sys::CUdevice_attribute::*;
-use crate::cuda::sys::CUmemAllocationHandleType;
-use crate::cuda::{self, call, sys};
-use crate::error::Result;
+use crate::base::error::Result;
+use crate::device::cuda::sys::CUdevice_attribute::*;
+use crate::device::cuda::sys::{self, CUmemAllocationHandleType};
+use crate::device::cuda::{self, call};
 
 const DESCRIPTOR: CUmemAllocationHandleType = CUmemAllocationHandleType::CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
 

@@ -7,11 +7,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Acquire};
 use super::chunks::{Chunk, Chunks, shared_word};
 use super::line::{Line, Message, kind};
 use super::mapping::{self, Mapping};
-use crate::cuda::{self, Gpu};
-use crate::error::{Error, Result};
-use crate::gpu::{Location, Scratch, Stream};
-use crate::ids::Pe;
-use crate::report::{self, Topic};
+use crate::base::error::{Error, Result};
+use crate::base::ids::Pe;
+use crate::device::cuda::{self, Gpu};
+use crate::device::{Location, Scratch, Stream};
+use crate::diag::report::{self, Topic};
 use crate::transport::interface::{Direction, Rows, Transfer};
 
 /// The most that one message relays.

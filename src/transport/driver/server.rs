@@ -10,12 +10,12 @@ use std::sync::atomic::{AtomicBool, Ordering::Acquire, Ordering::Release};
 use super::chunks::Chunks;
 use super::line::{self, Line, Message, kind};
 use super::peer::{Peer, RELAY_BYTES};
-use crate::error::{Error, Result};
-use crate::gpu::{Engine, Location, Scratch};
-use crate::ids::Pe;
-use crate::locks::Mutex;
-use crate::transport::watchdog::spawn_helper;
-use crate::{cuda, report};
+use crate::base::error::{Error, Result};
+use crate::base::ids::Pe;
+use crate::device::{Engine, Location, Scratch, cuda};
+use crate::diag::report;
+use crate::diag::watchdog::spawn_helper;
+use crate::sys::locks::Mutex;
 
 /// What the window shares with those threads.
 pub struct Server {

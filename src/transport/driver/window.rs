@@ -6,12 +6,12 @@ use std::sync::Arc;
 use super::chunks::Chunks;
 use super::peer::Peer;
 use super::server::Server;
-use crate::cuda::Gpu;
-use crate::error::{Error, Result};
-use crate::gpu::Stream;
-use crate::ids::{Memory, Pe};
-use crate::locks::Mutex;
-use crate::size::Size;
+use crate::base::error::{Error, Result};
+use crate::base::ids::{Memory, Pe};
+use crate::base::size::Size;
+use crate::device::Stream;
+use crate::device::cuda::Gpu;
+use crate::sys::locks::Mutex;
 use crate::transport::interface::{Completion, Transfer, Window};
 use crate::transport::wait::Waiter;
 
@@ -48,7 +48,7 @@ impl DriverWindow {
 
 impl Window for DriverWindow {
     fn memory(&self) -> Memory {
-        Memory::Cuda(self.stream.gpu.ordinal)
+        Memory::Gpu(self.stream.gpu.ordinal)
     }
 
     fn base(&self) -> usize {

@@ -4,7 +4,7 @@ use std::ffi::{CStr, c_int};
 
 use mpi::ffi::{self, MPI_Comm};
 
-use crate::error::{Error, Result};
+use crate::base::error::{Error, Result};
 
 /// Calls an MPI function, and checks its result.
 macro_rules! call {

@@ -4,8 +4,8 @@ use std::ffi::{c_int, c_void};
 
 use mpi::ffi::{self, MPI_Comm};
 
-use crate::error::Result;
-use crate::locks::Mutex;
+use crate::base::error::Result;
+use crate::sys::locks::Mutex;
 
 /// The keys of the program's attributes, the newest last. MPI has no call that lists them.
 static KEYS: Mutex<Vec<c_int>> = Mutex::new(Vec::new());

@@ -5,8 +5,8 @@ use std::mem::MaybeUninit;
 
 use mpi::ffi::{self, MPI_Comm, MPI_Request};
 
-use crate::error::Result;
-use crate::ids::Pe;
+use crate::base::error::Result;
+use crate::base::ids::Pe;
 use crate::transport::messenger::{Envelope, Messenger, Request};
 use crate::transport::serial::Serial;
 

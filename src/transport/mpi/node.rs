@@ -12,10 +12,10 @@ use mpi::traits::Equivalence;
 
 use super::call::holds_on_all;
 use super::window;
-use crate::error::{Error, Result};
-use crate::locks::Mutex;
-use crate::process::page_bytes;
-use crate::size::Size;
+use crate::base::error::{Error, Result};
+use crate::base::size::Size;
+use crate::sys::locks::Mutex;
+use crate::sys::process::page_bytes;
 use crate::transport::sharing::{self, Mappings};
 use crate::transport::{room, survey};
 

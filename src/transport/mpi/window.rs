@@ -8,8 +8,8 @@ use mpi::ffi::{self, MPI_Aint, MPI_Datatype, MPI_Win};
 use mpi::raw::AsRaw;
 use mpi::traits::Equivalence;
 
-use crate::error::{Error, Result};
-use crate::ids::{Memory, Pe};
+use crate::base::error::{Error, Result};
+use crate::base::ids::{Memory, Pe};
 use crate::transport::interface::{Atomic, Completion, Direction, LARGEST_PIECE, Rows, Transfer, Window};
 use crate::transport::serial::Serial;
 

@@ -5,12 +5,12 @@ use std::ffi::c_int;
 use shmem_sys::nvshmem::{self as sys, InitAttr, Nvshmem, UniqueId};
 
 use super::probe;
-use crate::cuda::{self, Gpu};
-use crate::error::{Error, Result};
-use crate::ids::Pe;
-use crate::loader;
+use crate::base::error::{Error, Result};
+use crate::base::ids::Pe;
+use crate::base::size::Size;
+use crate::device::cuda::{self, Gpu};
 use crate::settings::{Environment, value};
-use crate::size::Size;
+use crate::sys::loader;
 
 /// NVSHMEM grows its heap in steps of `NVSHMEM_CUMEM_GRANULARITY`, up to `NVSHMEM_MAX_MEMORY_PER_GPU`.
 const DEFAULT_GRANULE: u64 = 512 << 20;

@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 
 use super::start::{BOUNCE_BYTES, Starter};
-use crate::error::{Error, Result};
-use crate::gpu::Stream;
-use crate::ids::{Memory, Pe};
-use crate::locks::Mutex;
+use crate::base::error::{Error, Result};
+use crate::base::ids::{Memory, Pe};
+use crate::device::Stream;
+use crate::sys::locks::Mutex;
 use crate::transport::interface::{Completion, Direction, Transfer, Window};
 use crate::transport::wait::Waiter;
 
@@ -127,7 +127,7 @@ impl GpuWindow {
 
 impl Window for GpuWindow {
     fn memory(&self) -> Memory {
-        Memory::Cuda(self.started.gpu.ordinal)
+        Memory::Gpu(self.started.gpu.ordinal)
     }
 
     fn base(&self) -> usize {

@@ -5,9 +5,9 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::open_mpi;
-use crate::error::Result;
-use crate::loader::{self, Object};
+use crate::base::error::Result;
 use crate::settings::table::SYMMETRIC_SIZE;
+use crate::sys::loader::{self, Object};
 use crate::transport::room::{Room, check_mappable};
 use crate::transport::sharing;
 
@@ -101,7 +101,7 @@ pub fn take_least_room(room: Option<Room>) -> Result<()> {
             HEAP_BYTES.store(bytes, Relaxed);
             let told = loader::tell_settings(&library, [(heap_variable(), Some(bytes))].into_iter());
             if let Err(error) = told.and_then(|()| check_mappable(bytes, heaps, open_mpi::START_BYTES)) {
-                crate::report::fatal(&error);
+                crate::diag::report::fatal(&error);
             }
         },
     )

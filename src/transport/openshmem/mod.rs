@@ -15,11 +15,11 @@ use super::interface::{Transport, Window};
 use super::messenger::Messenger;
 use super::room::{BESIDE_BYTES, Bound, Room};
 use super::serial::{Serial, ThreadLevel};
-use crate::error::{Error, Result};
-use crate::ids::Pe;
-use crate::process::page_bytes;
+use crate::base::error::{Error, Result};
+use crate::base::ids::Pe;
+use crate::base::size::{Size, as_setting};
 use crate::settings::{Environment, value};
-use crate::size::{Size, as_setting};
+use crate::sys::process::page_bytes;
 use depot::Depot;
 use window::ShmemWindow;
 

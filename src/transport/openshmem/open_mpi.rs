@@ -3,9 +3,9 @@
 use std::ffi::{CStr, c_char, c_int};
 use std::sync::OnceLock;
 
-use crate::error::Result;
-use crate::loader::{self, Object};
-use crate::locks::Mutex;
+use crate::base::error::Result;
+use crate::sys::loader::{self, Object};
+use crate::sys::locks::Mutex;
 use crate::transport::room::{self, Bound, FIXED_BYTES, Room};
 use crate::transport::survey;
 
@@ -19,7 +19,7 @@ pub const START_BYTES: u64 = 192 << 20;
 /// Where version 4 puts its heap, whatever is there, and a place that is free under every layout and sanitizer.
 const HEAP_ADDRESSES: [usize; 2] = [0xff00_0000, 0x2000_0000_0000];
 
-crate::loader::originals! {
+crate::sys::loader::originals! {
     static PROGRESS = c"opal_progress": fn() -> c_int;
     static REGISTER = c"opal_progress_register": fn(extern "C" fn() -> c_int) -> c_int;
     static UNREGISTER = c"opal_progress_unregister": fn(extern "C" fn() -> c_int) -> c_int;
@@ -70,7 +70,7 @@ pub fn may_pin() -> bool {
 pub fn room(beside: u64) -> Room {
     let room = survey::within_commit(survey::room(heaps_mapped(), beside, START_BYTES), pes_on_node(), beside);
     // UCX takes a System V segment. Where it can't have one, it takes a file, and writes all of that.
-    let (transports, page) = (ucx_setting("UCX_TLS"), crate::process::page_bytes() as u64);
+    let (transports, page) = (ucx_setting("UCX_TLS"), crate::sys::process::page_bytes() as u64);
     let takes_file = match transports.trim_start().starts_with('^') {
         true => transports.contains("sysv"),
         false => transports.contains("posix") && !transports.contains("sysv"),

@@ -6,8 +6,8 @@ use shmem_sys as sys;
 
 use super::depot::Depot;
 use super::open_mpi;
-use crate::error::Result;
-use crate::ids::{Memory, Pe};
+use crate::base::error::Result;
+use crate::base::ids::{Memory, Pe};
 use crate::transport::interface::{Atomic, Completion, Direction, Transfer, Window};
 use crate::transport::serial::Serial;
 

@@ -1,0 +1,42 @@
+//! Numbers that are easily confused, each with a type of its own.
+
+use std::fmt;
+
+/// The number of a processing element (PE): one process of the job.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(transparent)]
+pub struct Pe(pub usize);
+
+impl fmt::Display for Pe {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "PE {}", self.0)
+    }
+}
+
+/// An OpenMP device number. It is not a CUDA ordinal.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct DeviceId(pub u32);
+
+impl fmt::Display for DeviceId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "device {}", self.0)
+    }
+}
+
+/// What a device's memory physically is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Memory {
+    /// Memory that the CPU loads from and stores to.
+    Host,
+    /// The memory of the GPU with this CUDA ordinal.
+    Gpu(u32),
+}
+
+impl fmt::Display for Memory {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Host => f.write_str("host memory"),
+            Self::Gpu(ordinal) => write!(f, "the memory of CUDA device {ordinal}"),
+        }
+    }
+}

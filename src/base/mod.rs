@@ -1,0 +1,10 @@
+//! Plain data and arithmetic that every other layer uses: errors, typed numbers, and ranges. Nothing here calls the system.
+
+#![forbid(unsafe_code)]
+
+pub mod digest;
+pub mod error;
+pub mod ids;
+pub mod map_scope;
+pub mod range;
+pub mod size;

@@ -1,0 +1,67 @@
+//! Naming one of the two copies of mapped data.
+
+use std::ops::Range;
+
+use super::host_mark::{self, MARK};
+use super::resolve::Resolver;
+use crate::base::error::{Error, Result};
+use crate::diag::report::{self, Topic};
+use crate::{device, directory};
+
+/// An address that stands for the host's bytes at `address`, mapped or not. For a device address, those are its map's.
+pub fn host_copy(address: usize) -> Result<usize> {
+    if address == 0 || host_mark::is_marked(address) {
+        return Ok(address);
+    }
+    let record = directory::read().search(address).copied();
+    match record {
+        Some(record) if record.host != 0 => Ok(MARK + record.host + (address - record.address)),
+        Some(record) if record.is_signals() => Ok(address),
+        None if device::device_allocation(address).is_none() => Ok(MARK | address),
+        _ => Err(Error::NotMapped(format!(
+            "{address:#x} is device memory that has no copy on the host. Pass the address itself, or a host address."
+        ))),
+    }
+}
+
+/// The address of the device copy of `address`. A device address is its own.
+pub fn device_copy(address: usize) -> Result<usize> {
+    let (resolver, address) = (Resolver::new()?, host_mark::unmarked(address));
+    if address == 0 {
+        return Ok(0);
+    }
+    match resolver.buffer_at(address)? {
+        Some((span, index)) => Ok(span.address + index),
+        // The devices then use the host's memory.
+        None if report::has_warned(Topic::SharedMemory) => Ok(address),
+        None => Err(Error::NotMapped(format!(
+            "{address:#x} has no device copy. Map it with target data or target enter data. Under clang, a declare \
+             target global must be neither static nor hidden. In Fortran, it may be a compiler's temporary: pass the mapped \
+             array itself, through assumed-shape dummy arguments."
+        ))),
+    }
+}
+
+/// Which of the bytes at the host address of mapped data matter on the host too.
+pub struct HostSide {
+    /// Whether they are of a `declare target` global or of a small map.
+    pub is_parameter_block: bool,
+    /// The offsets of those that lie between mapped members of a struct. Their device copy holds nothing.
+    pub gaps: Vec<Range<usize>>,
+}
+
+pub fn host_side(address: usize, bytes: usize) -> Result<HostSide> {
+    let resolver = Resolver::new()?;
+    let known = resolver.find(address)?;
+    let gaps = if known.has_gaps { gaps_in(&resolver, address, bytes) } else { Vec::new() };
+    Ok(HostSide { is_parameter_block: known.is_parameter_block, gaps })
+}
+
+#[cold]
+fn gaps_in(resolver: &Resolver, address: usize, bytes: usize) -> Vec<Range<usize>> {
+    let Some(map) = resolver.meaning(address, 1).map else { return Vec::new() };
+    let tables = directory::read();
+    let gaps = tables.gaps_of(map);
+    let later = gaps[gaps.partition_point(|gap| gap.start < address)..].iter();
+    later.map(|gap| gap.start - address..bytes.min(gap.end - address)).take_while(|gap| !gap.is_empty()).collect()
+}

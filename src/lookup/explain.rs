@@ -1,0 +1,143 @@
+//! Why an address or a range won't do. All of this is off the hot path.
+
+use super::host_mark;
+use crate::base::error::Error;
+use crate::base::ids::{DeviceId, Pe};
+use crate::diag::report::{self, Topic};
+use crate::directory::{self, Provenance};
+use crate::openmp;
+
+#[cold]
+pub fn null() -> Error {
+    Error::Argument("an address is null. Inside use_device_ptr, that means that the buffer is not mapped.".into())
+}
+
+#[cold]
+pub fn overflow(bytes: usize) -> Error {
+    Error::Overflow(format!("a size of {bytes} bytes"))
+}
+
+#[cold]
+pub fn freed_block(address: usize) -> Error {
+    Error::Freed(format!(
+        "{address:#x} is in the symmetric heap, but in no live buffer: it was freed or unmapped, or lies past a \
+         buffer's end. Communicate before the buffer is released."
+    ))
+}
+
+#[cold]
+pub fn partly_mapped(address: usize, bytes: usize) -> Error {
+    Error::NotMapped(format!(
+        "the {bytes} bytes at {address:#x} start in plain host memory and run into a mapped buffer. \
+         Pass the mapped section alone, or map the whole range."
+    ))
+}
+
+fn local(address: usize, provenance: Provenance) -> Error {
+    let what = if provenance == Provenance::Asymmetric { "" } else { "local, " };
+    Error::NotSymmetric(format!("the buffer at {address:#x} is {what}not symmetric: {}", provenance.explain()))
+}
+
+#[cold]
+pub fn asymmetric(address: usize) -> Error {
+    local(address, Provenance::Asymmetric)
+}
+
+/// For the symmetric buffer at the device address `address`, which may be paired with the wrong ones.
+#[cold]
+pub fn doubtful(address: usize) -> Error {
+    let tables = directory::read();
+    tables.search(address).and_then(|record| tables.refusal_of_doubtful(record)).unwrap_or_else(|| freed_block(address))
+}
+
+#[cold]
+pub fn several_copies(address: usize, [one, another]: [DeviceId; 2]) -> Error {
+    Error::Argument(format!(
+        "{address:#x} has copies on {one} and on {another}, and none on the default device. Choose one by \
+         omp_set_default_device(), or pass its device address. For the host's bytes, pass symmap_host_copy(address)."
+    ))
+}
+
+/// For an address that is not symmetric, with the reason if it is a device copy's.
+#[cold]
+pub fn refusal(address: usize, provenance: Option<Provenance>) -> Error {
+    provenance.map_or_else(|| not_symmetric(address), |provenance| local(address, provenance))
+}
+
+/// For an address that is no host address of a map.
+#[cold]
+pub fn not_symmetric(address: usize) -> Error {
+    if host_mark::is_marked(address) {
+        return Error::NotSymmetric(
+            "a result of symmap_host_copy() can only be the local side: no peer reaches a host's copy.".into(),
+        );
+    }
+    let tables = directory::read();
+    if let Some(record) = tables.search(address) {
+        return local(address, record.provenance);
+    }
+    if tables.unmapped.iter().any(|range| range.contains(&address)) {
+        return Error::Freed(format!("the buffer at {address:#x} has been unmapped. Communicate before its map ends."));
+    }
+    let why = if report::has_warned(Topic::SharedMemory) {
+        openmp::SHARED_MEMORY_ADVICE
+    } else if openmp::runtime().is_none() {
+        "the program has no OpenMP offload runtime. Build it with -fopenmp and an offload target."
+    } else {
+        "the remote side must be a symmetric buffer. Map it with target data or target enter data. A host address \
+         reaches only as far as this PE's section: to go further into a larger peer, use symmap_at()."
+    };
+    Error::NotMapped(format!("{address:#x} is not mapped: {why}"))
+}
+
+/// For `bytes` at `offset` in the buffer at the device address `start`, which has `own_size` bytes here.
+#[cold]
+pub fn out_of_bounds(start: usize, offset: usize, bytes: usize, (size, pe): (usize, Pe), own_size: usize) -> Error {
+    if offset.checked_add(bytes).is_none_or(|end| end > isize::MAX as usize) {
+        return if bytes > offset { overflow(bytes) } else { Error::Overflow(format!("an offset of {offset} bytes")) };
+    }
+    let label = directory::read().search(start).map(|record| record.label);
+    let buffer = label.map_or_else(|| "a declare target global or another local array".into(), ToString::to_string);
+    let hint = if size == own_size { "" } else { " Its size differs between PEs: symmap_size_on() tells each." };
+    Error::OutOfBounds { buffer, offset, bytes, size, pe, hint }
+}
+
+#[cold]
+pub fn before_start(start: usize, reach: isize) -> Error {
+    let buffer = directory::read().search(start).map_or_else(|| "its buffer".into(), |record| record.label.to_string());
+    let bytes = reach.unsigned_abs();
+    Error::Argument(format!(
+        "the piece reaches {bytes} bytes back, which is before the start of {buffer}. Check its strides."
+    ))
+}
+
+#[cold]
+pub fn not_a_word(is_on_gpu: bool, bytes: usize) -> Error {
+    if !is_on_gpu {
+        return Error::Argument(format!(
+            "the address of an atomic or a signal is not a multiple of {bytes}. Use an aligned variable of its type."
+        ));
+    }
+    Error::Unsupported(
+        "the host has no atomics on GPU memory, and can set a signal there but not add to it. Use words from \
+         symmap_signal_alloc(), or have the owner apply the change with symmap_update()."
+            .into(),
+    )
+}
+
+#[cold]
+pub fn gpu_to_host_window() -> Error {
+    Error::Unsupported(
+        "the local side is in GPU memory, but the remote side is in host memory. Copy it to the host first.".into(),
+    )
+}
+
+/// For `SYMMAP_STRICT`: a GPU would give `refusal` for the buffer at the device address `address`.
+#[cold]
+pub fn warn_as_if_on_gpu(topic: Topic, address: usize, refusal: &Error) {
+    if report::is_first(topic) {
+        let label = directory::read().search(address).map(|record| record.label);
+        let buffer = label.map_or_else(|| "a declare target global".into(), ToString::to_string);
+        report::warn(format_args!("this use of {buffer} works on a CPU device, but a GPU would refuse it: {refusal}"));
+    }
+}

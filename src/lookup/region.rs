@@ -1,0 +1,258 @@
+//! The one check: whether a range lies within its buffer, as large as that is on the PE that is meant.
+
+use std::cell::Cell;
+use std::ops::Range;
+
+use super::explain;
+use crate::agreement::{NO_SLOT, SizeSlot};
+use crate::base::error::{Error, Result};
+use crate::base::ids::{DeviceId, Memory, Pe};
+use crate::diag::report::Topic;
+use crate::directory::{Arena, Record};
+use crate::heap::Heap;
+use crate::openmp;
+use crate::transport::{Rows, Segment};
+
+/// Whose memory a buffer is in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Residence {
+    Host,
+    /// The CPU reaches it, but would not if the same program ran on a GPU.
+    CpuDevice,
+    Gpu,
+}
+
+impl Residence {
+    /// That of the local buffers of an offload device.
+    pub fn on(device: DeviceId) -> Self {
+        if openmp::memory_of(device).is_ok_and(|memory| memory != Memory::Host) { Self::Gpu } else { Self::CpuDevice }
+    }
+
+    /// That of the buffers in a window of the heap.
+    pub fn of(heap: &Heap, window: &Segment) -> Self {
+        match window.memory() {
+            Memory::Gpu(_) => Self::Gpu,
+            Memory::Host if heap.has_device() => Self::CpuDevice,
+            Memory::Host => Self::Host,
+        }
+    }
+}
+
+/// What the check needs of a buffer's record.
+#[derive(Clone, Copy)]
+pub struct Span {
+    /// Where its first byte is: a device address, unless it is plain host memory.
+    pub address: usize,
+    pub bytes: usize,
+    /// How much of it exists on every PE that can be meant.
+    pub least_bytes: usize,
+    /// The window that it is in, if it is symmetric or asymmetric.
+    pub segment: Option<&'static Segment>,
+    pub generation: u64,
+    slot: SizeSlot,
+    pub residence: Residence,
+}
+
+/// A range that exists in one buffer, on one PE.
+#[derive(Clone, Copy)]
+pub struct Region {
+    /// Where it starts in this PE's copy, which may itself be shorter.
+    pub address: usize,
+    pub segment: Option<&'static Segment>,
+    pub pe: Pe,
+    pub residence: Residence,
+}
+
+/// A symmetric [`Region`] that is an aligned word. Only a signal's may be on a GPU.
+#[derive(Clone, Copy)]
+pub struct Word {
+    pub segment: &'static Segment,
+    pub offset: usize,
+    pub pe: Pe,
+}
+
+/// In place of the slot of a buffer that no other PE has.
+const ALONE: SizeSlot = NO_SLOT - 1;
+/// In place of the slot of a buffer whose block may hold another array on other PEs.
+const DOUBTFUL: SizeSlot = NO_SLOT - 2;
+
+/// The generation of a buffer, a PE, and the size that has come from there over the network.
+type PeerSize = ((u64, Pe), usize);
+
+thread_local! {
+    static PEER_SIZES: [Cell<PeerSize>; 32] = const { [const { Cell::new(((0, Pe(0)), 0)) }; 32] };
+}
+
+impl std::fmt::Debug for Span {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{} bytes at {:#x}", self.bytes, self.address)
+    }
+}
+
+impl Span {
+    /// A buffer that only this PE has.
+    #[inline(always)]
+    pub const fn private(address: usize, bytes: usize, residence: Residence) -> Self {
+        Self { address, bytes, least_bytes: bytes, segment: None, generation: 0, slot: NO_SLOT, residence }
+    }
+
+    /// Plain host memory of a known length.
+    pub fn on_host(address: usize, bytes: usize) -> Self {
+        Self::private(address, bytes, Residence::Host)
+    }
+
+    /// Whether the two are the same buffer.
+    pub fn is(&self, other: &Self) -> bool {
+        (self.address, self.bytes, self.generation) == (other.address, other.bytes, other.generation)
+    }
+
+    /// # Panics
+    /// The buffer is in no window.
+    pub fn in_heap(heap: &Heap, &Record { address, bytes, share, .. }: &Record) -> Self {
+        let (share, segment) = share.zip(heap.routes.segment_of(address)).expect("the buffer is in a window");
+        let generation = share.generation;
+        let (slot, least_bytes) = match share.arena {
+            Arena::Asymmetric => (ALONE, 0),
+            _ if share.is_doubtful => (DOUBTFUL, 0),
+            _ => (share.block.slot, share.least_bytes),
+        };
+        let residence = match share.arena {
+            Arena::Signals => Residence::Host,
+            _ => Residence::of(heap, segment),
+        };
+        Self { address, bytes, least_bytes, segment: Some(segment), generation, slot, residence }
+    }
+
+    pub fn address(&self) -> usize {
+        self.address
+    }
+
+    pub fn is_symmetric(&self) -> bool {
+        self.segment.is_some() && self.slot != ALONE
+    }
+
+    /// Checks `bytes` from `index` against the size that the buffer has on `pe`.
+    #[inline(always)]
+    pub fn region(&self, heap: &Heap, index: usize, bytes: usize, pe: Pe) -> Result<Region> {
+        let end = index.saturating_add(bytes);
+        if end > self.least_bytes {
+            let size = if pe == heap.my_pe { self.bytes } else { self.size_on(heap, pe)? };
+            if end > size {
+                return Err(explain::out_of_bounds(self.address, index, bytes, (size, pe), self.bytes));
+            }
+        }
+        Ok(Region { address: self.address + index, segment: self.segment, pe, residence: self.residence })
+    }
+
+    /// Checks this PE's bytes that `reach` from `index`, perhaps backwards.
+    pub fn around(&self, heap: &Heap, index: usize, reach: Range<isize>) -> Result<Region> {
+        let lowest =
+            index.checked_add_signed(reach.start).ok_or_else(|| explain::before_start(self.address, reach.start))?;
+        self.region(heap, lowest, reach.start.abs_diff(reach.end), heap.my_pe)
+    }
+
+    #[inline(never)]
+    pub fn size_on(self, heap: &Heap, pe: Pe) -> Result<usize> {
+        if self.slot == NO_SLOT || pe == heap.my_pe {
+            return Ok(self.bytes);
+        }
+        if self.slot == ALONE {
+            return Err(explain::asymmetric(self.address));
+        }
+        if self.slot == DOUBTFUL {
+            return Err(explain::doubtful(self.address));
+        }
+        PEER_SIZES.with(|known| {
+            let place = &known[(self.slot as usize * 7 + pe.0) % known.len()];
+            if place.get().0 != (self.generation, pe) {
+                place.set(((self.generation, pe), heap.size_in_slot(self.slot, pe)?));
+            }
+            Ok(place.get().1)
+        })
+    }
+}
+
+impl Region {
+    /// Plain host memory, whose length only the caller knows.
+    #[inline(always)]
+    pub fn on_host(heap: &Heap, address: usize) -> Self {
+        Self { address, segment: None, pe: heap.my_pe, residence: Residence::Host }
+    }
+
+    /// Its window, and its offset there.
+    #[inline(always)]
+    pub fn in_window(self) -> Result<(&'static Segment, usize)> {
+        self.segment
+            .map(|segment| (segment, self.address - segment.base()))
+            .ok_or_else(|| explain::not_symmetric(self.address))
+    }
+
+    /// Where it starts in this PE's memory.
+    #[inline(always)]
+    pub fn address(self) -> usize {
+        self.address
+    }
+
+    /// Whether the CPU can't reach it.
+    #[inline(always)]
+    pub fn is_on_gpu(self) -> bool {
+        self.residence == Residence::Gpu
+    }
+
+    #[inline(always)]
+    pub fn word(self, heap: &Heap) -> Result<Word> {
+        self.word_of(heap, size_of::<u64>())
+    }
+
+    #[inline(always)]
+    pub fn word_of(self, heap: &Heap, bytes: usize) -> Result<Word> {
+        let (segment, offset) = self.in_window()?;
+        if heap.settings.strict && self.residence == Residence::CpuDevice {
+            explain::warn_as_if_on_gpu(Topic::AtomicOnDeviceCopy, self.address, &explain::not_a_word(true, bytes));
+        }
+        let is_on_gpu = self.residence == Residence::Gpu;
+        let is_word = offset.is_multiple_of(bytes) && !is_on_gpu;
+        if is_word { Ok(Word { segment, offset, pe: self.pe }) } else { Err(explain::not_a_word(is_on_gpu, bytes)) }
+    }
+
+    /// A word that is only stored to and read. On a GPU, a copy does that.
+    #[inline(always)]
+    pub fn signal(self) -> Result<Word> {
+        let ((segment, offset), bytes) = (self.in_window()?, size_of::<u64>());
+        if offset.is_multiple_of(bytes) {
+            Ok(Word { segment, offset, pe: self.pe })
+        } else {
+            Err(explain::not_a_word(false, bytes))
+        }
+    }
+
+    /// Where a kernel on this PE finds the range, if it can reach it.
+    pub fn peer_address(self) -> Result<Option<usize>> {
+        self.in_window().map(|(segment, offset)| segment.peer_address(self.pe, offset))
+    }
+}
+
+/// How far `rows` reach on the remote and on the local side. Both are 0 where there is nothing to move.
+#[inline(always)]
+pub fn extents(rows: Rows) -> Result<(usize, usize)> {
+    if rows.count == 0 || rows.bytes == 0 {
+        return Ok((0, 0));
+    }
+    let extent = |pitch: usize| (rows.count - 1).checked_mul(pitch)?.checked_add(rows.bytes);
+    match extent(rows.remote_pitch).zip(extent(rows.local_pitch)) {
+        Some(extents) if rows.count == 1 || rows.bytes <= rows.remote_pitch.min(rows.local_pitch) => Ok(extents),
+        extents => Err(bad_rows(rows, extents.is_some())),
+    }
+}
+
+#[cold]
+fn bad_rows(Rows { count, bytes, remote_pitch, local_pitch }: Rows, fits: bool) -> Error {
+    if fits {
+        let pitch = remote_pitch.min(local_pitch);
+        Error::Argument(format!(
+            "rows of {bytes} bytes overlap at a pitch of {pitch} bytes. A pitch is at least a row."
+        ))
+    } else {
+        Error::Overflow(format!("a transfer of {count} rows, {} bytes apart,", remote_pitch.max(local_pitch)))
+    }
+}

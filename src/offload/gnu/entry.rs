@@ -1,0 +1,262 @@
+//! Wrappers of the entry points that GCC's code calls. Each tells the hook what the allocations are for.
+//!
+//! The safety contract of every wrapper is that of the function that it replaces.
+
+use std::ffi::c_int;
+use std::ptr::{null, null_mut};
+
+use smallvec::SmallVec;
+
+use super::abi::{self, Kinds, Sizes};
+use super::deferred::{self, Copied};
+use super::list::{Entries, ListItem};
+use super::{globals, late_free, library, structs};
+use crate::base::error::Error;
+use crate::diag::label::Origin;
+use crate::diag::report::{self, Topic};
+use crate::directory;
+use crate::offload::placement::{Construct, Frame, Kind, route};
+use crate::offload::routines;
+use crate::openmp::Runtime;
+use crate::sys::loader::{Caller, Hook};
+
+pub fn hooks() -> [Hook; 8] {
+    [
+        abi::DATA_BEGIN.replaced_by_shim(data_begin_shim),
+        abi::DATA_END.replaced_by(data_end),
+        abi::ENTER_OR_EXIT.replaced_by_shim(enter_or_exit_shim),
+        abi::KERNEL.replaced_by_shim(kernel_shim),
+        abi::TARGET_ALLOC.replaced_by_shim(target_alloc_shim),
+        abi::TARGET_FREE.replaced_by(target_free),
+        abi::ASSOCIATE.replaced_by_shim(associate_shim),
+        abi::DISASSOCIATE.replaced_by(disassociate),
+    ]
+}
+
+crate::with_caller!(fn data_begin_shim => data_begin);
+crate::with_caller!(fn enter_or_exit_shim => enter_or_exit);
+crate::with_caller!(fn kernel_shim => kernel);
+crate::with_caller!(fn target_alloc_shim => target_alloc);
+crate::with_caller!(fn associate_shim => associate);
+
+/// `None` means that libgomp is not the hooked runtime.
+fn runtime() -> Option<&'static dyn Runtime> {
+    library::adopt().or_else(|| {
+        report::warn_once(
+            Topic::SecondRuntime,
+            "code built by GCC offloads in a process whose offload runtime is libomptarget. Its maps are not \
+             symmetric, and without a GPU it runs on the host. Build all offload code with one compiler.",
+        );
+        None
+    })
+}
+
+/// The construct that a call starts, unless the hook has no part in it.
+fn begin(kind: Kind, device: c_int, (kinds, caller): (Kinds, Caller), nowait: bool) -> Option<Construct> {
+    let (runtime, origin) = (runtime()?, Origin::Gnu { kinds: kinds as usize, caller: caller.address() });
+    let construct = Construct::begin(runtime, kind, device.into(), origin, nowait);
+    if construct.is_none() && device >= abi::DEFAULT_DEVICE_NUMBER {
+        library::check_host_is_meant(runtime, device);
+    }
+    construct
+}
+
+/// Runs `forward`, a data construct, so that each new group of its data gets a block of its own.
+///
+/// libgomp would pack them all into one block, where an uneven size would shift the others between PEs. So each is
+/// entered alone first. The construct then finds them present, and allocates only pointers and descriptors. Last,
+/// the extra references are dropped, which leaves every count as the construct alone would have left it.
+///
+/// # Safety
+/// `entries` are the construct's. `forward` may overwrite the host addresses.
+unsafe fn map_data(mut construct: Construct, entries: Entries, forward: impl FnOnce()) {
+    globals::check_pointers(entries.pointers());
+    if construct.kind == Kind::Kernel || entries.has_iterator() {
+        directory::note_blind_spot();
+    }
+    if construct.kind == Kind::Kernel {
+        return Frame::Construct(&construct).run(forward);
+    }
+    let (mut new, present): (Vec<ListItem>, Vec<_>) =
+        entries.groups().partition(|group| construct.expect(group.item.clone()));
+    for group in &new {
+        entries.note_members(group, &mut construct.plan.borrow_mut());
+    }
+    if construct.may_lose_present_items() {
+        new.extend(
+            present
+                .into_iter()
+                .filter(|group| group.entries.len() == 1 && !group.item.host.is_empty() && !group.item.is_pointer),
+        );
+    }
+    let device = construct.device.0 as c_int;
+    construct.reserve();
+    for group in &new {
+        let (hosts, sizes) = (&entries.hosts[group.entries.clone()], &entries.sizes[group.entries.clone()]);
+        let earlier = construct.latest_handle();
+        // SAFETY: these are whole entries of the construct.
+        Frame::Construct(&construct).run(|| unsafe { pass(device, hosts, sizes, &entries.kinds_to_enter(group), 0) });
+        if let Some(block) =
+            construct.latest_handle().filter(|&block| Some(block) != earlier && group.entries.len() > 2)
+        {
+            structs::watch((construct.device, group.item.host.start), entries.hosts[group.handle], block);
+        }
+    }
+    let (hosts, sizes): (Vec<_>, Vec<_>) =
+        new.iter().map(|group| (entries.hosts[group.handle], entries.sizes[group.handle])).unzip();
+
+    let present = construct.settle();
+    // What is left to allocate is local, and no buffer of the program's, just like a kernel's arguments.
+    construct.kind = Kind::Kernel;
+    construct.plan.take();
+    Frame::Construct(&construct).run(forward);
+    construct.finish_copies();
+    construct.recheck(&present);
+    if !new.is_empty() {
+        // SAFETY: each of these was entered above.
+        unsafe { pass(device, &hosts, &sizes, &vec![abi::RELEASE.into(); new.len()], abi::EXIT_DATA) };
+    }
+}
+
+/// `target enter data` or `target exit data`.
+unsafe fn pass(device: c_int, hosts: &[usize], sizes: &[usize], kinds: &[u16], flags: u32) {
+    // libgomp may overwrite the addresses.
+    let (original, mut hosts) = (abi::ENTER_OR_EXIT.get(), SmallVec::<[usize; 8]>::from_slice(hosts));
+    // SAFETY: the caller passes well-formed entries.
+    unsafe { original(device, hosts.len(), hosts.as_mut_ptr(), sizes.as_ptr(), kinds.as_ptr(), flags, 0) }
+}
+
+#[rustfmt::skip]
+unsafe extern "C" fn data_begin(
+    device: c_int, count: usize, hosts: *mut usize, sizes: Sizes, kinds: Kinds, caller: Caller,
+) {
+    // SAFETY: the arguments are passed on.
+    let forward = || unsafe { abi::DATA_BEGIN.get()(device, count, hosts, sizes, kinds) };
+    let Some(construct) = begin(Kind::Data, device, (kinds, caller), false) else {
+        structs::begin_region(Vec::new());
+        return Frame::Own.run(forward);
+    };
+    // libgomp writes the results of `use_device_ptr` over the host addresses.
+    // SAFETY: these are the compiler's entries.
+    let entries = unsafe { Entries::new(count, hosts, sizes, kinds) };
+    let (copy, device) = (entries.hosts.to_vec(), construct.device);
+    // SAFETY: as above.
+    unsafe { map_data(construct, Entries { hosts: &copy, ..entries }, forward) };
+    structs::begin_region(structs::named_by(device, &copy));
+}
+
+unsafe extern "C" fn data_end() {
+    // SAFETY: the call is passed on.
+    late_free::after(|| unsafe { abi::DATA_END.get()() });
+    structs::end_region();
+}
+
+#[rustfmt::skip]
+unsafe extern "C" fn enter_or_exit(
+    device: c_int, count: usize, hosts: *mut usize, sizes: Sizes, kinds: Kinds, flags: u32, depend: usize, caller: Caller,
+) {
+    let original = abi::ENTER_OR_EXIT.get();
+    // SAFETY: the arguments are passed on.
+    let forward = |flags, depend| unsafe { original(device, count, hosts, sizes, kinds, flags, depend) };
+    // SAFETY: these are the compiler's entries, which libgomp only reads in this construct.
+    let entries = unsafe { Entries::new(count, hosts, sizes, kinds) };
+    let later = move |it: &mut Copied| {
+        // SAFETY: this is the same construct, with its dependences met.
+        unsafe { enter_or_exit(device, count, it.hosts.as_mut_ptr(), it.sizes.as_ptr(), it.kinds.as_ptr(), flags, 0, caller) }
+    };
+    let Some(construct) = begin(Kind::Data, device, (kinds, caller), flags & abi::NOWAIT != 0) else {
+        return forward(flags, depend);
+    };
+    // SAFETY: these are the construct's.
+    if unsafe { deferred::defer(&entries, flags, depend, 0, later) } {
+        return;
+    }
+    if depend != 0 {
+        // SAFETY: a construct with no entries only waits.
+        unsafe { original(device, 0, null_mut(), null(), null(), 0, depend) };
+    }
+    if flags & abi::EXIT_DATA == 0 {
+        // SAFETY: as above.
+        return unsafe { map_data(construct, entries, || forward(0, 0)) };
+    }
+    let named = structs::named_by(construct.device, entries.hosts);
+    forward(abi::EXIT_DATA, 0);
+    structs::collect(named);
+}
+
+#[rustfmt::skip]
+unsafe extern "C" fn kernel(
+    device: c_int, function: usize, count: usize, hosts: *mut usize, sizes: Sizes, kinds: Kinds,
+    flags: u32, depend: usize, arguments: usize, caller: Caller,
+) {
+    // SAFETY: the arguments are passed on.
+    let forward = || unsafe { abi::KERNEL.get()(device, function, count, hosts, sizes, kinds, flags, depend, arguments) };
+    let Some(construct) = begin(Kind::Kernel, device, (kinds, caller), false) else { return forward() };
+    // SAFETY: these are the compiler's entries.
+    let entries = unsafe { Entries::new(count, hosts, sizes, kinds) };
+    globals::check_pointers(entries.pointers());
+    let later = move |it: &mut Copied| {
+        let (hosts, arguments) = (it.hosts.as_mut_ptr(), it.arguments.as_ptr() as usize);
+        // SAFETY: this is the same construct, with its dependences met.
+        unsafe { kernel(device, function, count, hosts, it.sizes.as_ptr(), it.kinds.as_ptr(), flags, 0, arguments, caller) }
+    };
+    // SAFETY: these are the construct's.
+    if !library::may_defer(flags) && unsafe { deferred::defer(&entries, flags, depend, arguments, later) } {
+        return;
+    }
+    // While it waits, libgomp runs other tasks on this thread, which are no part of the kernel.
+    if depend != 0 && !library::may_defer(flags) {
+        // SAFETY: a construct with no entries only waits.
+        unsafe { abi::ENTER_OR_EXIT.get()(device, 0, null_mut(), null(), null(), 0, depend) };
+    }
+    Frame::Construct(&construct).run(forward);
+    crate::heap::kernel_has_ended();
+    if !construct.has_launched.get() && construct.allocator.is_set() && !library::may_defer(flags) {
+        report::fatal(&Error::Offload(format!(
+            "the target region at {} ran on the host, and not on the data of {}: the program has no code for that \
+             GPU. Build it with -foffload=nvptx-none (Debian: gcc-offload-nvptx), or set CUDA_VISIBLE_DEVICES= to \
+             use the CPU device.",
+            crate::sys::loader::describe_address(caller.address()),
+            construct.device
+        )));
+    }
+}
+
+extern "C" fn target_alloc(bytes: usize, device: c_int, caller: Caller) -> usize {
+    // SAFETY: the arguments are passed on.
+    let forward = || unsafe { abi::TARGET_ALLOC.get()(bytes, device) };
+    match runtime() {
+        Some(runtime) => routines::allocate(runtime, bytes, device, caller, forward),
+        None => forward(),
+    }
+}
+
+unsafe extern "C" fn target_free(address: usize, device: c_int) {
+    if route::may_target_free(address) {
+        // SAFETY: the arguments are passed on.
+        unsafe { abi::TARGET_FREE.get()(address, device) }
+    }
+}
+
+unsafe extern "C" fn associate(
+    host: usize,
+    address: usize,
+    bytes: usize,
+    offset: usize,
+    device: c_int,
+    caller: Caller,
+) -> c_int {
+    // SAFETY: the arguments are passed on.
+    let forward = || unsafe { abi::ASSOCIATE.get()(host, address, bytes, offset, device) };
+    if runtime().is_none() {
+        forward()
+    } else {
+        routines::associate(host, address.wrapping_add(offset), bytes, device, caller, forward)
+    }
+}
+
+unsafe extern "C" fn disassociate(host: usize, device: c_int) -> c_int {
+    // SAFETY: the arguments are passed on.
+    let forward = || unsafe { abi::DISASSOCIATE.get()(host, device) };
+    if runtime().is_none() { forward() } else { routines::disassociate(host, device, forward) }
+}

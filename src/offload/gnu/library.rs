@@ -1,0 +1,255 @@
+//! libgomp as the process's runtime, and proving the hook on each of its devices.
+
+use std::ffi::{CStr, c_int};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use super::abi::{
+    self, DATA_BEGIN, DATA_END, DEFAULT_DEVICE, DEVICE_COUNT, IS_PRESENT, LEVEL, TARGET_ALLOC, TARGET_FREE,
+};
+use super::{globals, openacc};
+use crate::base::error::{Error, Result};
+use crate::base::ids::{DeviceId, Memory};
+use crate::diag::report;
+use crate::directory;
+use crate::offload::placement::{Frame, allocator, route, with_frame};
+use crate::openmp::{self, Runtime};
+use crate::sys::loader::{self, Object};
+
+struct Libgomp {
+    object: Object,
+    is_adopted: OnceLock<bool>,
+    /// Why it has none of the devices that it should have.
+    failure: OnceLock<Error>,
+    /// Whether the GPU's plugin can run a `nowait` kernel after its construct has returned.
+    defers_kernels: AtomicBool,
+}
+
+static LIBGOMP: OnceLock<Libgomp> = OnceLock::new();
+
+crate::sys::loader::originals! {
+    pub static GPU_ALLOC = c"GOMP_OFFLOAD_alloc": fn(c_int, usize) -> usize;
+    pub static GPU_FREE = c"GOMP_OFFLOAD_free": fn(c_int, usize) -> bool;
+}
+
+/// Looks up the functions that symmap calls. Says whether all are there.
+pub fn bind(libgomp: Object) -> bool {
+    let found = [DATA_BEGIN.bind(&libgomp), DATA_END.bind(&libgomp), TARGET_FREE.bind(&libgomp)]
+        .into_iter()
+        .chain([IS_PRESENT.bind(&libgomp), DEVICE_COUNT.bind(&libgomp), DEFAULT_DEVICE.bind(&libgomp)])
+        .chain([LEVEL.bind(&libgomp), abi::TASK.bind(&libgomp)])
+        .all(|found| found);
+    let (is_adopted, failure, defers_kernels) = Default::default();
+    found && LIBGOMP.set(Libgomp { object: libgomp, is_adopted, failure, defers_kernels }).is_ok()
+}
+
+pub fn object() -> Option<Object> {
+    LIBGOMP.get().map(|libgomp| libgomp.object)
+}
+
+/// The objects, other than libgomp, that import a symbol with one of these prefixes.
+fn importers(prefixes: &[&str]) -> Vec<Object> {
+    let is_wanted = |name: &CStr| prefixes.iter().any(|prefix| name.to_bytes().starts_with(prefix.as_bytes()));
+    loader::objects_where(|other| object().is_some_and(|libgomp| !libgomp.is(other)) && other.refers_to(is_wanted))
+}
+
+/// The objects that hold GCC's offload constructs or device images.
+fn offloading_objects() -> Vec<Object> {
+    importers(&["GOMP_target", "GOMP_offload_register"])
+}
+
+/// Whether the program, as far as it is loaded, leaves offloading to libgomp. Many have it only through a library.
+pub fn is_chosen(by_a_call: bool) -> bool {
+    let has_libomp = Object::defining(c"__kmpc_fork_call").is_some();
+    (!has_libomp && (by_a_call || !importers(&["omp_target_"]).is_empty())) || !offloading_objects().is_empty()
+}
+
+/// Makes libgomp the runtime if there is none yet, and the program has code that offloads through it.
+pub fn adopt_if_used() {
+    if LIBGOMP.get().is_some() && openmp::runtime().is_none() && is_chosen(false) {
+        adopt();
+    }
+}
+
+/// Makes libgomp the runtime, unless another one is.
+#[inline]
+pub fn adopt() -> Option<&'static dyn Runtime> {
+    let libgomp = LIBGOMP.get()?;
+    libgomp
+        .is_adopted
+        .get_or_init(|| openmp::runtime().is_none() && openmp::register_runtime(libgomp).is_ok())
+        .then_some(libgomp)
+}
+
+pub fn is_adopted() -> bool {
+    LIBGOMP.get().is_some_and(|libgomp| libgomp.is_adopted.get() == Some(&true))
+}
+
+pub fn note_failure(why: &str) {
+    LIBGOMP.get().map(|libgomp| libgomp.failure.get_or_init(|| Error::Offload(why.into())));
+}
+
+/// Ends the job where a construct for `device` is about to run on the host, and the program didn't ask for that.
+#[cold]
+pub fn check_host_is_meant(runtime: &dyn Runtime, device: c_int) {
+    let number = if device == abi::DEFAULT_DEVICE_NUMBER { runtime.default_device() } else { device.into() };
+    let (count, is_attached) = (runtime.device_count(), allocator::of(DeviceId(0)).is_set());
+    if count == 0
+        && (LIBGOMP.get().is_some_and(|libgomp| libgomp.failure.get().is_some()) || (is_attached && !is_disabled()))
+    {
+        report::fatal(&openmp::no_device());
+    }
+    // The number after the last device's is the host's.
+    if is_attached
+        && count > 0
+        && number > count.into()
+        && let Err(error) = openmp::check_device(number)
+    {
+        report::fatal(&error);
+    }
+}
+
+fn is_disabled() -> bool {
+    std::env::var("OMP_TARGET_OFFLOAD").is_ok_and(|value| value.trim().eq_ignore_ascii_case("disabled"))
+}
+
+/// Serves a plugin's allocation in `memory`. 0 is failure.
+pub fn allocate(memory: Memory, bytes: usize) -> usize {
+    route::allocate(bytes, || Some(memory)).unwrap_or_else(|| own_allocate(memory, bytes))
+}
+
+/// Serves a plugin's free. Says whether it succeeded.
+///
+/// # Safety
+/// `address` is a block of [`allocate`] in `memory` that is no longer used.
+pub unsafe fn free(memory: Memory, address: usize) -> bool {
+    // SAFETY: as the caller promises, and the block is none of an allocator's.
+    route::free(address) || unsafe { own_free(memory, address) }
+}
+
+fn own_allocate(memory: Memory, bytes: usize) -> usize {
+    match memory {
+        // SAFETY: `malloc` has no precondition.
+        Memory::Host => unsafe { libc::malloc(bytes) as usize },
+        // SAFETY: libgomp has started the device, since an allocation has reached it.
+        Memory::Gpu(ordinal) => unsafe { GPU_ALLOC.get()(ordinal as c_int, bytes) },
+    }
+}
+
+unsafe fn own_free(memory: Memory, address: usize) -> bool {
+    if let Memory::Gpu(ordinal) = memory {
+        // SAFETY: the caller passes a block of `own_allocate`.
+        return unsafe { GPU_FREE.get()(ordinal as c_int, address) };
+    }
+    // SAFETY: as above.
+    unsafe { libc::free(address as *mut _) };
+    true
+}
+
+pub fn note_launch() {
+    with_frame(|frame| {
+        if let Some(Frame::Construct(construct)) = frame {
+            construct.has_launched.set(true);
+        }
+    })
+}
+
+#[cfg(feature = "cuda")]
+pub fn note_deferred_kernels() {
+    LIBGOMP.get().inspect(|libgomp| libgomp.defers_kernels.store(true, Relaxed));
+}
+
+pub fn may_defer(flags: u32) -> bool {
+    flags & abi::NOWAIT != 0 && LIBGOMP.get().is_some_and(|libgomp| libgomp.defers_kernels.load(Relaxed))
+}
+
+impl Runtime for Libgomp {
+    fn name(&self) -> String {
+        self.object.path().to_string_lossy().into_owned()
+    }
+
+    fn device_count(&self) -> u32 {
+        // SAFETY: the function has no precondition.
+        unsafe { DEVICE_COUNT.get()() }.max(0) as u32
+    }
+
+    fn why_no_device(&self) -> Option<Error> {
+        let why = if is_disabled() {
+            "OMP_TARGET_OFFLOAD is disabled. Unset it."
+        } else {
+            "either it was built with no offload targets, or it looked for devices before symmap was loaded. Use a \
+             GCC that was configured with --enable-offload-targets, and link symmap or start with symmap run."
+        };
+        let text = format!("{} has no offload device, so maps would stay on the host: {why}", self.name());
+        Some(self.failure.get().cloned().unwrap_or(Error::Offload(text)))
+    }
+
+    fn serves_another_model(&self) -> bool {
+        openacc::is_started()
+    }
+
+    fn default_device(&self) -> i64 {
+        // SAFETY: the function has no precondition.
+        unsafe { DEFAULT_DEVICE.get()() }.into()
+    }
+
+    fn parallel_level(&self) -> i32 {
+        // SAFETY: the function has no precondition.
+        unsafe { LEVEL.get()() }
+    }
+
+    fn device_address(&self, host: usize, device: DeviceId) -> Option<usize> {
+        // SAFETY: the address is only looked up.
+        if host == 0 || Frame::Own.run(|| unsafe { IS_PRESENT.get()(host, device.0 as c_int) }) == 0 {
+            return None;
+        }
+        // GCC 12 has no `omp_get_mapped_ptr`.
+        let (mut address, kind) = (host, u16::from(abi::USE_DEVICE_PTR_IF_PRESENT));
+        // SAFETY: this is one well-formed entry, which maps nothing.
+        Frame::Own.run(|| unsafe { DATA_BEGIN.get()(device.0 as c_int, 1, &mut address, &0, &kind) });
+        // SAFETY: this ends the region that was just begun.
+        unsafe { DATA_END.get()() };
+        Some(address)
+    }
+
+    fn probe(&self, device: DeviceId) -> Result<Memory> {
+        // The device starts here, and not in the probe.
+        self.device_address(&raw const device as usize, device);
+        let Some(memory) = route::prove(self, device, 1) else {
+            return Err(Error::Offload(format!(
+                "{} can't be hooked: the allocations of {device} don't reach symmap. It supports NVIDIA GPUs{} and \
+                 its own CPU device, without requires unified_shared_memory. To get the CPU device, hide the GPUs \
+                 (ROCR_VISIBLE_DEVICES= or CUDA_VISIBLE_DEVICES=).",
+                self.name(),
+                if cfg!(feature = "cuda") { "" } else { " (once it is built with the cuda feature)" }
+            )));
+        };
+        let globals = globals::declared_in(&offloading_objects());
+        directory::note_globals(globals.iter().cloned(), true);
+        if memory == Memory::Host {
+            globals::share_with_host(globals, device);
+        } else if !importers(&["GOACC_", "acc_"]).is_empty() {
+            openacc::start();
+        }
+        Ok(memory)
+    }
+
+    fn target_alloc(&self, bytes: usize, device: DeviceId) -> usize {
+        // SAFETY: the device exists.
+        unsafe { TARGET_ALLOC.get()(bytes, device.0 as c_int) }
+    }
+
+    unsafe fn target_free(&self, address: usize, device: DeviceId) {
+        // SAFETY: as the caller promises.
+        unsafe { TARGET_FREE.get()(address, device.0 as c_int) }
+    }
+
+    fn own_allocate(&self, bytes: usize, memory: Memory) -> usize {
+        own_allocate(memory, bytes)
+    }
+
+    unsafe fn own_free(&self, address: usize, memory: Memory) {
+        // SAFETY: as the caller promises.
+        unsafe { own_free(memory, address) };
+    }
+}

@@ -1,0 +1,42 @@
+//! Programs that use OpenACC too. Its buffers are local.
+//!
+//! OpenACC's start refuses a GPU that is active already, and symmap's probe makes it so. Choosing the type of device
+//! does the same work without that check, so it takes the start's place.
+
+use std::ffi::c_int;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use crate::base::error::Result;
+use crate::sys::loader::{self, Object, Reach};
+
+/// `acc_device_default`, which `ACC_DEVICE_TYPE` decides.
+const DEFAULT_TYPE: c_int = 1;
+
+loader::originals! {
+    static INIT = c"acc_init": fn(c_int);
+    static SET_TYPE = c"acc_set_device_type": fn(c_int);
+}
+
+static IS_STARTED: AtomicBool = AtomicBool::new(false);
+
+pub fn install(libgomp: &Object) -> Result<()> {
+    if SET_TYPE.bind(libgomp) { loader::interpose(libgomp, &[INIT.replaced_by(init)], Reach::Everyone) } else { Ok(()) }
+}
+
+/// To be called once the probe has started a GPU, in a program that uses OpenACC.
+pub fn start() {
+    if let Some(set_type) = SET_TYPE.try_get().filter(|_| !IS_STARTED.swap(true, Relaxed)) {
+        // SAFETY: the function has no precondition.
+        unsafe { set_type(DEFAULT_TYPE) };
+    }
+}
+
+/// Whether the GPU's plugin allocates for OpenACC too, and so outside any OpenMP construct.
+pub fn is_started() -> bool {
+    IS_STARTED.load(Relaxed)
+}
+
+unsafe extern "C" fn init(device_type: c_int) {
+    // SAFETY: the argument is passed on.
+    unsafe { if is_started() { SET_TYPE.get()(device_type) } else { INIT.get()(device_type) } }
+}

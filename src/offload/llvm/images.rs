@@ -1,0 +1,90 @@
+//! Device images, as they come and go: their `declare target` globals, and the start of libomptarget.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering::Acquire, Ordering::Release};
+
+use parking_lot::ReentrantMutex;
+
+use super::abi;
+use crate::diag::label::Label;
+use crate::offload::placement::Frame;
+use crate::sys::loader::{Hook, Object};
+use crate::{directory, openmp};
+
+/// The flag of an entry that is a `declare target indirect` function. Its size is a pointer's, but it is no variable.
+const INDIRECT: u32 = 0x8;
+
+/// libomptarget's `__tgt_bin_desc`.
+#[repr(C)]
+struct Descriptor {
+    image_count: i32,
+    images: usize,
+    entries: usize,
+    entries_end: usize,
+}
+
+static STARTED: AtomicBool = AtomicBool::new(false);
+
+pub fn hooks() -> [Hook; 2] {
+    [abi::REGISTER_LIB.replaced_by(register), abi::UNREGISTER_LIB.replaced_by(unregister)]
+}
+
+/// The host ranges of the variables among the entries of `descriptor`. A kernel's entry has no size.
+///
+/// # Safety
+/// `descriptor` is the one that the compiler made.
+unsafe fn globals(descriptor: *mut c_void) -> impl Iterator<Item = Range<usize>> {
+    // An entry's length, and the offsets of its address, its size and its flags. LLVM 20 changed them.
+    let [length, address, size, flags] =
+        if Object::named("libomptarget.so.19").is_some() { [32, 0, 16, 24] } else { [56, 16, 32, 12] };
+    // SAFETY: as the caller promises.
+    let &Descriptor { entries, entries_end, .. } = unsafe { &*descriptor.cast() };
+    (entries..entries_end).step_by(length).filter_map(move |entry| {
+        // SAFETY: the field lies in the entry.
+        let word = |offset: usize| unsafe { ((entry + offset) as *const usize).read_unaligned() };
+        // SAFETY: as above.
+        let flags = unsafe { ((entry + flags) as *const u32).read_unaligned() };
+        (word(size) > 0 && flags & INDIRECT == 0).then(|| word(address)..word(address) + word(size))
+    })
+}
+
+unsafe extern "C" fn register(descriptor: *mut c_void) {
+    Label::forget_addresses();
+    // SAFETY: the argument is passed on.
+    Frame::Own.run(|| unsafe { abi::REGISTER_LIB.get()(descriptor) });
+    STARTED.store(true, Release);
+    // SAFETY: this is the compiler's descriptor.
+    directory::note_globals(unsafe { globals(descriptor) }, true);
+    openmp::note_new_image();
+}
+
+unsafe extern "C" fn unregister(descriptor: *mut c_void) {
+    // SAFETY: this is the compiler's descriptor.
+    directory::note_globals(unsafe { globals(descriptor) }, false);
+    // SAFETY: the argument is passed on.
+    Frame::Own.run(|| unsafe { abi::UNREGISTER_LIB.get()(descriptor) });
+}
+
+/// Starts libomptarget, unless a device image has. Its queries crash before that.
+pub fn ensure_started() {
+    /// Whether the start has begun. Other threads wait for its end, but it may come back here itself.
+    static HAS_BEGUN: ReentrantMutex<Cell<bool>> = ReentrantMutex::new(Cell::new(false));
+    if STARTED.load(Acquire) {
+        return;
+    }
+    let has_begun = HAS_BEGUN.lock();
+    if !has_begun.replace(true)
+        && let Some(start) = abi::RUNTIME_INIT.try_get()
+    {
+        // SAFETY: the function counts its calls, and has no precondition.
+        unsafe { start() };
+        // If it has devices all the same, it started before symmap was loaded, and may have maps already.
+        // SAFETY: it is started.
+        if unsafe { abi::DEVICE_COUNT.get()() } > 0 {
+            directory::note_blind_spot();
+        }
+        STARTED.store(true, Release);
+    }
+}

@@ -1,0 +1,206 @@
+//! Hooking libomptarget, and proving the hook on each device.
+
+use std::ffi::{CStr, c_char, c_int, c_void};
+use std::sync::OnceLock;
+
+use super::abi::{
+    self, DATA_BEGIN, DATA_END, DEFAULT_DEVICE, DEVICE_COUNT, LEVEL, MAPPED_PTR, TARGET_ALLOC, TARGET_FREE,
+};
+#[cfg(feature = "cuda")]
+use super::cuda_plugin;
+use super::{entry, host_plugin, images, libomp, tools};
+use crate::base::error::{Error, Result};
+use crate::base::ids::{DeviceId, Memory};
+use crate::directory;
+use crate::offload::placement::{Frame, route};
+use crate::offload::vendors;
+use crate::openmp::{self, Runtime};
+use crate::settings::table::LOCK_MAPPED;
+use crate::sys::loader::{self, Object, Reach};
+
+const POOL_SETTING: &CStr = c"LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD";
+
+/// Hooks libomptarget, if it is loaded.
+pub fn install() -> Result<()> {
+    static INSTALLED: OnceLock<Result<()>> = OnceLock::new();
+    if let Some(result) = INSTALLED.get() {
+        return result.clone();
+    }
+    let Some(library) = Object::named("libomptarget.so") else { return Ok(()) };
+    INSTALLED.get_or_init(|| hook(library)).clone()
+}
+
+/// Has the effect of `__tgt_register_lib`, for a library that brings libomptarget into the process with it.
+///
+/// # Safety
+/// As for that function.
+pub unsafe fn register_library(descriptor: *mut c_void) {
+    if loader::is_live_copy() {
+        // A failure is kept, and reported when the program attaches.
+        let _ = install();
+    }
+    // Through the symbol table, which names the live copy's wrapper if libomptarget is hooked.
+    let function = Object::named("libomptarget.so").and_then(|library| library.symbol(c"__tgt_register_lib"));
+    if let Some(function) = function {
+        // SAFETY: this is the signature of `__tgt_register_lib`.
+        let function = unsafe { std::mem::transmute::<usize, unsafe extern "C" fn(*mut c_void)>(function) };
+        // SAFETY: as the caller promises.
+        unsafe { function(descriptor) }
+    }
+}
+
+/// Turns the pool off in a libomptarget that a library may bring with it later. It would start unseen in a Rust
+/// program, which has no exported wrapper to catch it. This is a constructor. That of a library which is opened
+/// later may find other threads, beside which the environment can't be changed. The probe then names the setting.
+pub extern "C" fn expect_late_libomptarget() {
+    let is_alone = || std::fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() == 1);
+    if Object::named("libomptarget.so").is_none() && is_alone() {
+        // SAFETY: both are C strings. The 0 leaves a value of the user's as it is.
+        unsafe { libc::setenv(POOL_SETTING.as_ptr(), c"0".as_ptr(), 0) };
+    }
+}
+
+fn hook(library: Object) -> Result<()> {
+    let libomp = Object::defining(c"__kmpc_fork_call").ok_or_else(|| cannot_hook(&library, "libomp is not loaded"))?;
+    let is_complete = [TARGET_FREE.bind(&library), MAPPED_PTR.bind(&library), DEVICE_COUNT.bind(&library)]
+        .into_iter()
+        .chain([abi::COMPONENT_COUNT.bind(&library), DEFAULT_DEVICE.bind(&libomp), LEVEL.bind(&libomp)])
+        .all(|found| found);
+    if !is_complete || library.symbol(c"__tgt_target_kernel").is_none() {
+        return Err(cannot_hook(&library, "it lacks entry points that symmap needs"));
+    }
+    abi::RUNTIME_INIT.bind(&library);
+    abi::INIT_ALL_PLUGINS.bind(&library);
+
+    let runtime = Box::leak(Box::new(Libomptarget(library)));
+    loader::rebind_imports(&library, c"getenv", getenv as *const () as usize)?;
+    host_plugin::install(&library)?;
+    openmp::register_runtime(runtime)?;
+    loader::interpose(&library, &entry::hooks(), Reach::Everyone)?;
+    loader::interpose(&library, &images::hooks(), Reach::Everyone)?;
+    loader::interpose(&libomp, &tools::hooks(), Reach::Everyone)?;
+    loader::interpose(&libomp, &libomp::hooks(), Reach::Everyone)
+}
+
+/// libomptarget's view of the environment. The process's own stays as the user made it.
+unsafe extern "C" fn getenv(name: *const c_char) -> *const c_char {
+    // SAFETY: `name` is a C string, as `getenv` demands.
+    let (value, name) = unsafe { (libc::getenv(name), CStr::from_ptr(name)) };
+    if name == POOL_SETTING && value.is_null() {
+        // Pooled blocks would bypass the allocator, and be freed after `main` has returned.
+        return c"0".as_ptr();
+    }
+    // symmap does what this one asks, which libomptarget's host and CUDA plugins don't.
+    if name.to_bytes() == LOCK_MAPPED.name.as_bytes() { std::ptr::null() } else { value }
+}
+
+fn cannot_hook(library: &Object, why: &str) -> Error {
+    let path = library.path().to_string_lossy();
+    let text = format!("{path} can't be hooked: {why}. symmap supports the shared libomptarget of LLVM 19 to 23.");
+    vendors::refusal().unwrap_or(Error::Offload(text))
+}
+
+struct Libomptarget(Object);
+
+impl Runtime for Libomptarget {
+    fn name(&self) -> String {
+        self.0.path().to_string_lossy().into_owned()
+    }
+
+    fn device_count(&self) -> u32 {
+        images::ensure_started();
+        // SAFETY: the function has no other precondition.
+        unsafe { DEVICE_COUNT.get()() }.max(0) as u32
+    }
+
+    #[inline]
+    fn default_device(&self) -> i64 {
+        // SAFETY: the function has no precondition.
+        unsafe { DEFAULT_DEVICE.get()() }.into()
+    }
+
+    fn parallel_level(&self) -> i32 {
+        // SAFETY: the function has no precondition.
+        unsafe { LEVEL.get()() }
+    }
+
+    fn device_address(&self, host: usize, device: DeviceId) -> Option<usize> {
+        // SAFETY: the address is only looked up.
+        let address = Frame::Own.run(|| unsafe { MAPPED_PTR.get()(host, device.0 as c_int) });
+        // Under unified_shared_memory every address is its own copy. Otherwise only an association can be.
+        (address != 0 && (address != host || directory::read().mapped(device, host).is_some())).then_some(address)
+    }
+
+    fn load_images(&self, device: DeviceId) -> bool {
+        // Any construct loads the images. This one maps a byte that no other thread knows, to see if that gets a copy.
+        let byte = 0u8;
+        let (mut base, begin) = (&raw const byte as usize, &raw const byte as usize);
+        let null = std::ptr::null();
+        let entries =
+            abi::Entries { bases: &mut base, begins: &begin, sizes: &1, types: &0, names: null, mappers: null };
+        // SAFETY: this is one well-formed entry, which copies nothing.
+        let pass =
+            |function| Frame::Own.run(|| unsafe { entries.pass_to(function, std::ptr::null(), device.0.into(), 1) });
+        pass(DATA_BEGIN.get());
+        let is_shared = self.device_address(begin, device).is_none();
+        pass(DATA_END.get());
+        is_shared
+    }
+
+    fn probe(&self, device: DeviceId) -> Result<Memory> {
+        // Whatever the device allocates as it loads its images happens here, and not in the probe.
+        self.device_address(&raw const device as usize, device);
+        #[cfg(feature = "cuda")]
+        cuda_plugin::install(&self.0);
+        match (route::prove(self, device, host_plugin::PROBE_BYTES), route::prove(self, device, 1)) {
+            (Some(memory), Some(_)) => Ok(memory),
+            (Some(_), None) => Err(Error::Offload(format!(
+                "libomptarget's pool of small blocks is on, and would keep them from the allocator. Set {}=0: it is \
+                 set to something else, or libomptarget started before symmap was loaded.",
+                POOL_SETTING.to_string_lossy()
+            ))),
+            _ => Err(cannot_hook(
+                &self.0,
+                &format!(
+                    "the allocations of {device} don't reach symmap. Use a host-offload device{}",
+                    if cfg!(feature = "cuda") {
+                        " or an NVIDIA GPU"
+                    } else {
+                        ", or build symmap with the cuda feature"
+                    }
+                ),
+            )),
+        }
+    }
+
+    fn target_alloc(&self, bytes: usize, device: DeviceId) -> usize {
+        // SAFETY: the device exists.
+        unsafe { TARGET_ALLOC.get()(bytes, device.0 as c_int) }
+    }
+
+    unsafe fn target_free(&self, address: usize, device: DeviceId) {
+        // SAFETY: as the caller promises.
+        unsafe { TARGET_FREE.get()(address, device.0 as c_int) }
+    }
+
+    fn own_allocate(&self, bytes: usize, memory: Memory) -> usize {
+        match memory {
+            #[cfg(feature = "cuda")]
+            Memory::Gpu(_) => cuda_plugin::own_allocate(bytes).unwrap_or(0),
+            // SAFETY: `malloc` has no precondition.
+            _ => unsafe { libc::malloc(bytes) as usize },
+        }
+    }
+
+    unsafe fn own_free(&self, address: usize, memory: Memory) {
+        match memory {
+            #[cfg(feature = "cuda")]
+            Memory::Gpu(_) => {
+                // SAFETY: as the caller promises.
+                unsafe { cuda_plugin::own_free(address) };
+            }
+            // SAFETY: the block came from `malloc`, above.
+            _ => unsafe { libc::free(address as *mut _) },
+        }
+    }
+}

@@ -1,0 +1,127 @@
+//! Data directives for Rust callers, through libomptarget's own table.
+
+use std::ffi::CString;
+use std::ops::Range;
+use std::panic::Location;
+
+use super::abi::{self, DataFn, Entries, Ident, MapType};
+use super::{library, shortcut};
+use crate::base::error::{Error, Result};
+use crate::base::ids::DeviceId;
+use crate::diag::label::{Name, Origin};
+use crate::directory::{self, Holder, Record};
+use crate::offload::placement::{Construct, Frame, Item, Kind};
+use crate::settings::{Environment, table};
+use crate::sys::loader::{self, Object};
+use crate::sys::locks::Mutex;
+use crate::{heap, openmp};
+
+/// Newest first. The last is the development link, which may be any version.
+const LIBRARY_NAMES: [&str; 6] = [
+    "libomptarget.so.23.1",
+    "libomptarget.so.22.1",
+    "libomptarget.so.21.1",
+    "libomptarget.so.20.1",
+    "libomptarget.so.19.1",
+    "libomptarget.so",
+];
+
+/// Makes the offload devices available to a program that links no libomptarget, or brings no device image.
+pub fn open_libomptarget() -> Result<()> {
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    loader::check_live_copy()?;
+    let _alone = ONE_AT_A_TIME.lock();
+    if Object::named("libomptarget.so").is_none() && openmp::runtime().is_none() {
+        let chosen = Environment::current().path(&table::LIBOMPTARGET);
+        let names = chosen.map_or_else(|| LIBRARY_NAMES.map(Into::into).to_vec(), |path| vec![path]);
+        let mut failures = Vec::new();
+        // SAFETY: libomptarget's constructors have no precondition.
+        let open =
+            |name| unsafe { libloading::Library::new(name) }.map_err(|error| failures.push(loader::cause(&error))).ok();
+        let Some(library) = names.iter().find_map(open) else {
+            return Err(Error::Offload(format!(
+                "libomptarget can't be opened ({}). Install it (Debian: liboffload-22-dev), or set {} to its path.",
+                failures[0],
+                table::LIBOMPTARGET.name
+            )));
+        };
+        std::mem::forget(library);
+    }
+    library::install()?;
+    if openmp::device_count() == 0
+        && let Some(start_plugins) = abi::INIT_ALL_PLUGINS.try_get()
+    {
+        // SAFETY: `device_count` has started libomptarget.
+        Frame::Own.run(|| unsafe { start_plugins() });
+    }
+    Ok(())
+}
+
+fn with_entry<T>(host: &Range<usize>, map_type: MapType, with: impl FnOnce(Entries) -> T) -> T {
+    let (mut base, size, kind, null) = (host.start, host.len() as i64, map_type.bits(), std::ptr::null());
+    with(Entries { bases: &mut base, begins: &host.start, sizes: &size, types: &kind, names: null, mappers: null })
+}
+
+fn look_up(host: usize, device: DeviceId) -> Option<usize> {
+    openmp::runtime()?.device_address(host, device)
+}
+
+/// Checks that no part of `host` has a device copy, which libomptarget would share, or abort on.
+pub fn check_unmapped(host: &Range<usize>, device: DeviceId) -> Result<()> {
+    if look_up(host.start, device).or(look_up(host.end - 1, device)).is_none() && !directory::read().overlaps(host) {
+        return Ok(());
+    }
+    Err(Error::Argument(
+        "the slice overlaps a range that is already mapped. Unmap that first, and don't leak its guard.".into(),
+    ))
+}
+
+/// `target enter data map(host)`, for a range that isn't mapped yet. Its device copy is `buffer`, which was allocated
+/// for a construct, and which this one takes over even if it fails.
+///
+/// # Safety
+/// `host` is readable, and writable if `map_type` copies from the device, until it is unmapped.
+pub unsafe fn map(host: &Range<usize>, map_type: MapType, location: &'static Location, buffer: &Record) -> Result<()> {
+    let device = buffer.device;
+    shortcut::forward_skipped();
+    let runtime = openmp::runtime().filter(|_| abi::DATA_BEGIN.try_get().is_some());
+    let begin = |runtime| Construct::begin(runtime, Kind::Data, device.0.into(), Origin::Rust(location), false);
+    let Some(construct) = runtime.and_then(begin).filter(|construct| construct.kind == Kind::Data) else {
+        return heap::free(buffer.handle, Holder::Construct).and(Err(openmp::no_device()));
+    };
+    let reserved = Some((buffer.address, buffer.label));
+    construct.plan.borrow_mut().push(Item { reserved, ..Item::new(host.start, host.len(), Name::Unknown, 0) });
+    // libomptarget's own messages then name the place too.
+    let source = CString::new(format!(";{};rust;{};{};;", location.file(), location.line(), location.column()));
+    let ident = Ident { reserved: [0; 4], source: source.as_deref().unwrap_or(c"").as_ptr() as usize };
+    with_entry(host, map_type, |entries| {
+        // SAFETY: this is one well-formed entry, whose range the caller vouches for.
+        construct.run(|| unsafe { entries.pass_to(abi::DATA_BEGIN.get(), &ident, device.0.into(), 1) })
+    });
+    look_up(host.start, device).map(drop).ok_or_else(|| Error::Offload(openmp::SHARED_MEMORY_ADVICE.into()))
+}
+
+unsafe fn pass(function: DataFn, host: &Range<usize>, map_type: MapType, device: DeviceId) {
+    with_entry(host, map_type, |entries| {
+        // SAFETY: this is one well-formed entry, whose range the caller vouches for.
+        Frame::Own.run(|| unsafe { entries.pass_to(function, std::ptr::null(), device.0.into(), 1) })
+    });
+}
+
+/// `target exit data map(host)`.
+///
+/// # Safety
+/// `host` was mapped by [`map`], whose contract still holds.
+pub unsafe fn unmap(host: &Range<usize>, map_type: MapType, device: DeviceId) {
+    // SAFETY: as the caller promises.
+    unsafe { pass(abi::DATA_END.get(), host, map_type & MapType::FROM, device) }
+}
+
+/// `target update to(host)` or `from(host)`.
+///
+/// # Safety
+/// `host` was mapped by [`map`], and is writable for a copy from the device.
+pub unsafe fn update(host: &Range<usize>, direction: MapType, device: DeviceId) {
+    // SAFETY: as the caller promises.
+    unsafe { pass(abi::DATA_UPDATE.get(), host, direction, device) }
+}

@@ -1,0 +1,87 @@
+//! Which members of a struct a construct maps.
+//!
+//! The runtime gives such a struct one block, from its first mapped member to its last. The members between those that the
+//! construct doesn't name have bytes there too, which hold nothing. They are the struct's *gaps*.
+
+#![forbid(unsafe_code)]
+
+use std::ops::Range;
+
+#[derive(Default)]
+pub struct Members {
+    /// The host ranges that are allocated only to hold members, and those that are mapped.
+    enclosing: Vec<Range<usize>>,
+    mapped: Vec<Range<usize>>,
+    /// Whether the last of `mapped` is to be taken for an enclosing one if a member follows.
+    may_enclose: bool,
+}
+
+impl Members {
+    pub fn add_struct(&mut self, host: Range<usize>, members: impl Iterator<Item = Range<usize>>) {
+        self.enclosing.push(host);
+        self.mapped.extend(members);
+    }
+
+    /// Adds an entry of libomptarget's, whose lists show a struct only by the member that follows it. An entry that `is_bare`
+    /// copies nothing, and is no pointer's target.
+    pub fn add_entry(&mut self, host: Range<usize>, is_bare: bool, is_member_of_previous: bool) {
+        let is_first_member = |previous: &mut Range<usize>| is_member_of_previous && previous.contains(&host.start);
+        if self.may_enclose {
+            self.enclosing.extend(self.mapped.pop_if(is_first_member));
+        }
+        // A struct that the program has named comes as a member of its own enclosing entry.
+        self.may_enclose = is_bare && self.enclosing.last() != Some(&host);
+        self.mapped.push(host);
+    }
+
+    /// The gaps of all its structs, in order.
+    #[inline]
+    pub fn take_gaps(&mut self) -> Vec<Range<usize>> {
+        if self.enclosing.is_empty() {
+            return Vec::new();
+        }
+        let (enclosing, mapped) = (merged(&mut self.enclosing), merged(&mut self.mapped));
+        let mut gaps = Vec::new();
+        for Range { mut start, end } in enclosing {
+            let first = mapped.partition_point(|member| member.end <= start);
+            for member in mapped[first..].iter().take_while(|member| member.start < end) {
+                gaps.push(start..member.start);
+                start = member.end;
+            }
+            gaps.push(start..end);
+        }
+        gaps.retain(|gap| !gap.is_empty());
+        gaps
+    }
+}
+
+/// Takes `ranges`, and gives the same addresses as ranges that are in order and apart.
+fn merged(ranges: &mut Vec<Range<usize>>) -> Vec<Range<usize>> {
+    let mut ranges = std::mem::take(ranges);
+    crate::base::range::merge_overlapping(&mut ranges);
+    ranges
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Each entry has its range, whether it is bare, and whether it is a member of the one before.
+    fn gaps(entries: &[(Range<usize>, bool, bool)]) -> Vec<(usize, usize)> {
+        let mut members = Members::default();
+        entries.iter().cloned().for_each(|(host, is_bare, is_member)| members.add_entry(host, is_bare, is_member));
+        members.take_gaps().into_iter().map(|gap| (gap.start, gap.end)).collect()
+    }
+
+    #[test]
+    fn only_the_members_that_are_not_named_are_gaps() {
+        assert_eq!(gaps(&[(0..24, true, false), (0..8, false, true), (16..24, true, false)]), [(8, 16)]);
+        // The whole struct is named, and then a member of it, which a mapper may number as a member of that.
+        assert_eq!(gaps(&[(0..24, true, false), (0..24, true, true), (8..16, true, true)]), []);
+        // A mapper numbers each element of an array as a member of the part before.
+        let array =
+            [(0..48, true, false), (0..24, true, true), (0..8, true, true), (24..48, true, true), (24..32, true, true)];
+        assert_eq!(gaps(&array), [(8, 24), (32, 48)]);
+        assert_eq!(gaps(&[(0..24, true, false), (24..48, true, false)]), []);
+    }
+}

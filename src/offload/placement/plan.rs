@@ -1,0 +1,151 @@
+//! Which list item an allocation is for.
+//!
+//! The runtime tells its allocator a size and nothing more, and can't be asked while it allocates. So before a
+//! construct runs, its items that are not yet present are listed here, in the order in which they will arrive.
+
+#![forbid(unsafe_code)]
+
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use super::members::Members;
+use crate::base::digest;
+use crate::base::range::IntervalMap;
+use crate::diag::label::{Label, Name};
+
+/// A host range that will get a device copy.
+#[derive(Clone)]
+pub struct Item {
+    pub host: Range<usize>,
+    /// The address of the whole variable that it is a part of.
+    pub base: usize,
+    pub name: Name,
+    /// Its position in the list, which is the same on every PE.
+    pub position: u32,
+    /// How much padding the runtime may ask for, by an amount that can't be foreseen. It puts those bytes before the
+    /// item. With none, it asks for `lead` bytes, and puts those there.
+    pub slack: usize,
+    /// The runtime rounds the block's address up to this power of two, and asks for enough bytes to do so.
+    pub alignment: usize,
+    /// For a partly mapped struct: the offset of the first mapped member, modulo the struct's alignment.
+    pub lead: usize,
+    /// Whether it is a struct's only mapped member, so that a `lead` of 0 would suit its type too.
+    pub is_lone_member: bool,
+    /// It is only pointers or descriptors, through which other items are reached.
+    pub is_pointer: bool,
+    /// The device address of a buffer in the heap that is being kept for it, and that buffer's label.
+    pub reserved: Option<(usize, &'static Label)>,
+}
+
+impl Item {
+    pub fn new(start: usize, bytes: usize, name: Name, position: u32) -> Self {
+        Self {
+            host: start..start.saturating_add(bytes),
+            base: start,
+            name,
+            position,
+            slack: 0,
+            alignment: 1,
+            lead: 0,
+            is_lone_member: false,
+            is_pointer: false,
+            reserved: None,
+        }
+    }
+
+    fn fits(&self, bytes: usize) -> bool {
+        let least = self.host.len().saturating_add(self.alignment - 1 + if self.slack > 0 { 0 } else { self.lead });
+        !self.host.is_empty() && bytes.checked_sub(least).is_some_and(|extra| extra <= self.slack)
+    }
+
+    /// How far its first byte will be from the aligned address of a block, for which the runtime has asked `bytes`.
+    pub(super) fn padding(&self, bytes: usize) -> usize {
+        if self.slack > 0 { bytes - self.host.len() } else { self.lead }
+    }
+}
+
+#[derive(Default)]
+pub struct Plan {
+    pub items: Vec<Item>,
+    /// The items before this one have been allocated, or passed over.
+    next: usize,
+    /// The parts of the item that a user-defined mapper is expanding. They arrive before the later items.
+    parts: VecDeque<Item>,
+    /// The ranges of all parts so far.
+    pub part_ranges: IntervalMap<()>,
+    /// How many allocations are due, and how many have come.
+    pub expected: usize,
+    pub allocations: usize,
+    /// Stands for which of the construct's items are new.
+    pub digest: u64,
+    pub members: Members,
+    /// Whether the runtime will copy data to any of the new items.
+    pub copies_in: bool,
+}
+
+impl Plan {
+    /// Whether an earlier item will map this address.
+    #[inline(always)]
+    pub fn covers(&self, address: usize) -> bool {
+        self.items.iter().any(|item| item.host.contains(&address))
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, item: Item) {
+        if !item.is_pointer {
+            self.digest = digest::mix(self.digest, item.position.into());
+        }
+        self.expected += 1;
+        self.items.push(item);
+    }
+
+    /// Whether an item that has been allocated, or an earlier part, maps this address.
+    pub fn covers_part(&self, address: usize) -> bool {
+        self.part_ranges.find(address).is_some()
+            || self.items[..self.next].iter().any(|item| item.host.contains(&address))
+    }
+
+    /// A part may map an item that follows, which then never arrives, and mustn't be taken for the next of its size.
+    pub fn push_part(&mut self, part: Item) {
+        for covered in self.items[self.next..].iter_mut().filter(|item| part.host.contains(&item.host.start)) {
+            (covered.host, self.expected) = (0..0, self.expected - 1);
+        }
+        self.part_ranges.insert(part.host.clone(), ());
+        self.expected += 1;
+        self.parts.push_back(part);
+    }
+
+    /// The last few parts, which those of one struct are among.
+    pub fn latest_parts(&mut self) -> impl Iterator<Item = &mut Item> {
+        self.parts.iter_mut().rev().take(64)
+    }
+
+    /// The item that an allocation of `bytes` is for. It takes its reserved buffer with it.
+    #[inline]
+    pub fn take(&mut self, bytes: usize) -> Option<Item> {
+        self.allocations += 1;
+        if let Some(index) = self.parts.iter().position(|part| part.fits(bytes)) {
+            return self.parts.drain(..=index).next_back();
+        }
+        self.next += self.items[self.next..].iter().position(|item| item.fits(bytes))? + 1;
+        let item = &mut self.items[self.next - 1];
+        Some(Item { reserved: item.reserved.take(), ..item.clone() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn items_of_one_size_arrive_in_order_and_a_mapper_s_parts_first() {
+        let mut plan = Plan::default();
+        for position in 0..3 {
+            plan.push(Item::new(1000 * (position as usize + 1), 80, Name::Unknown, position));
+        }
+        let take = |plan: &mut Plan, bytes| plan.take(bytes).map(|item| item.host.start);
+        assert_eq!(take(&mut plan, 80), Some(1000));
+        plan.push_part(Item::new(2000, 80, Name::Unknown, 7));
+        assert_eq!([80, 81, 80, 80].map(|bytes| take(&mut plan, bytes)), [Some(2000), None, Some(3000), None]);
+    }
+}

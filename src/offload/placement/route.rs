@@ -1,0 +1,203 @@
+//! The way of each of the runtime's blocks to its allocator, and back.
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+
+use super::allocator::{self, Allocator};
+use super::construct::{Construct, Frame, Kind, Probe, Request, with_frame};
+use super::observer;
+use super::reserve::give_null;
+use crate::base::error::{Error, Result};
+use crate::base::ids::{DeviceId, Memory};
+use crate::base::size::Size;
+use crate::diag::label::Label;
+use crate::diag::report::{self, Topic};
+use crate::directory::{self, Holder, Provenance, Record};
+use crate::heap::{self, Place};
+use crate::openmp::{self, Runtime};
+
+/// Serves a device allocation of the runtime, in the `memory` that the plugin tells. `None` leaves it to the runtime's
+/// own allocator; 0 is failure.
+#[inline]
+pub fn allocate(bytes: usize, memory: impl FnOnce() -> Option<Memory>) -> Option<usize> {
+    with_frame(|frame| {
+        match frame {
+            Some(Frame::Construct(construct)) => {
+                let is_wanted = construct.kind != Kind::Kernel || matches!(construct.allocator, Allocator::Program(..));
+                return (is_wanted || construct.wants_plan()).then(|| serve(construct, bytes));
+            }
+            Some(Frame::Probe(probe)) => probe.memory.set(memory()),
+            Some(Frame::Own | Frame::Allocator(_)) => {}
+            None => warn_of_stray(bytes),
+        }
+        None
+    })
+}
+
+fn serve(construct: &Construct, bytes: usize) -> usize {
+    let (item, device) = (construct.plan.borrow_mut().take(bytes), construct.device);
+    let padding = item.as_ref().map_or(0, |item| item.padding(bytes));
+    let reserved = item.as_ref().and_then(|item| item.reserved);
+    let request = Request { construct, item, bytes, provenance: Cell::new(Provenance::ProgramAllocator) };
+    let own = |reason| (construct.runtime.own_allocate(bytes, construct.memory), reason);
+    let mut deallocator = None;
+    let (handle, provenance) = match (reserved, construct.allocator) {
+        (Some((address, _)), _) => (address - padding, Provenance::Heap),
+        (None, Allocator::Runtime) => own(Provenance::NoAllocator),
+        (None, Allocator::Heap) => match request.place_alone(bytes, Holder::Construct) {
+            Ok(handle) => (handle.inspect_err(|error| construct.fail(error)).unwrap_or(0), Provenance::Heap),
+            Err(reason) => own(reason),
+        },
+        (None, Allocator::Program(allocate, free)) => {
+            deallocator = Some(free);
+            // SAFETY: whoever set it has promised that this is an allocator.
+            let handle = Frame::Allocator(&request).run(|| unsafe { allocate(bytes, device.0 as c_int) });
+            (handle as usize, request.provenance.get())
+        }
+    };
+    if handle == 0 {
+        // The runtime would add its padding to the null and go on.
+        if construct.allocator.is_set() && construct.kind != Kind::Alloc {
+            report::fatal(&Error::OutOfMemory(format!(
+                "can't map {} on {device}: the allocator gave NULL for {}. Give it more memory, or map less.",
+                request.label(),
+                Size(bytes as u64)
+            )));
+        }
+        return 0;
+    }
+
+    let (host, bytes, alignment) =
+        request.item.as_ref().map_or((0, bytes, 1), |item| (item.host.start, item.host.len(), item.alignment));
+    let label = reserved.map_or_else(|| request.label(), |(_, label)| label);
+    let (address, holder) = (((handle + alignment - 1) & !(alignment - 1)) + padding, Holder::Runtime);
+    let record = Record { label, address, bytes, host, device, provenance, holder, handle, deallocator, share: None };
+    if provenance != Provenance::Heap {
+        directory::insert([record]);
+    }
+    if host != 0 {
+        observer::tell(|observer| observer.mapped(record.host_range(), device));
+    }
+    if construct.kind != Kind::Kernel && request.item.is_some() {
+        let made = &mut construct.outcome.borrow_mut().made;
+        made.reserve(construct.plan.borrow().expected.saturating_sub(made.len()));
+        made.push(record);
+    }
+    handle
+}
+
+/// Serves a free of the runtime. `false` leaves it to the runtime's own deallocator.
+pub fn free(handle: usize) -> bool {
+    let record = match heap::free(handle, Holder::Runtime) {
+        Ok(Some(record)) => record,
+        Ok(None) => {
+            with_frame(|frame| {
+                if let Some(Frame::Probe(probe)) = frame {
+                    probe.freed.borrow_mut().push(handle);
+                }
+            });
+            return false;
+        }
+        Err(error) => {
+            report::raise_in("omp_target_free", &error);
+            return true;
+        }
+    };
+    if record.host != 0 {
+        observer::tell(|observer| observer.unmapped(record.host, record.device));
+    }
+    if let Some(free) = record.deallocator.filter(|_| !record.is_in_use) {
+        // SAFETY: the block came from this function's allocator, and the runtime has given it up.
+        unsafe { free(handle as *mut c_void, record.device.0 as c_int) };
+    }
+    record.deallocator.is_some() || record.was_in_heap || record.is_in_use
+}
+
+/// Whether [`free`] has anything to do for `handle`.
+#[cfg(feature = "cuda")]
+pub fn has_part_in(handle: usize) -> bool {
+    directory::read().held_by_runtime(handle).is_some()
+        || heap::started().is_some_and(|heap| heap.routes.segment_of(handle).is_some())
+        || with_frame(|frame| matches!(frame, Some(Frame::Probe(_))))
+}
+
+/// Whether the program may give `address` to `omp_target_free`. The runtime would free a map's device copy under it.
+pub fn may_target_free(address: usize) -> bool {
+    let mapped =
+        directory::read().held_by_runtime(address).filter(|record| record.host != 0).map(|record| record.label);
+    let why = |label: &Label| {
+        format!("{address:#x} is the device copy of {label}, which is still mapped. End its map instead.")
+    };
+    mapped.inspect(|label| report::raise_in("omp_target_free", &Error::Argument(why(label)))).is_none()
+}
+
+#[cold]
+fn warn_of_stray(bytes: usize) {
+    directory::note_blind_spot();
+    if allocator::is_any_set() && !openmp::runtime().is_some_and(Runtime::serves_another_model) {
+        report::warn_once(
+            Topic::StrayAllocation,
+            format_args!(
+                "the OpenMP runtime allocated {} of device memory outside any construct that symmap knows. \
+                 The block is local. If it is one of your buffers, map it with target data or target enter data.",
+                Size(bytes as u64)
+            ),
+        );
+    }
+}
+
+/// Has the runtime allocate and free a block. Gives the memory that it was in, if the hook saw both.
+pub fn prove(runtime: &dyn Runtime, device: DeviceId, bytes: usize) -> Option<Memory> {
+    let probe = Probe::default();
+    let address = Frame::Probe(&probe).run(|| runtime.target_alloc(bytes, device));
+    probe.freed.take();
+    // SAFETY: the block is ours, or null.
+    Frame::Probe(&probe).run(|| unsafe { runtime.target_free(address, device) });
+    probe.memory.get().filter(|_| address != 0 && probe.freed.borrow().contains(&address))
+}
+
+/// `shmem_partition_malloc`, called from `caller`. Inside an allocator of the program's, it serves that one's request.
+pub fn partition_malloc(bytes: usize, device: c_int, caller: usize) -> usize {
+    with_frame(|frame| match frame {
+        Some(Frame::Allocator(request)) => {
+            serve_allocator(request, bytes).inspect_err(|error| request.construct.fail(error))
+        }
+        _ => allocate_directly(bytes, device, caller).inspect_err(|error| give_null("shmem_partition_malloc", error)),
+    })
+    .unwrap_or(0)
+}
+
+fn serve_allocator(request: &Request, bytes: usize) -> Result<usize> {
+    let provenance = match request.place_alone(bytes, Holder::Program) {
+        Ok(handle) => return handle,
+        Err(reason) => reason,
+    };
+    let &Construct { runtime, device, memory, .. } = request.construct;
+    let handle = runtime.own_allocate(bytes, memory);
+    directory::insert(
+        (handle != 0).then(|| Record::local(request.label(), handle, bytes, device, provenance, Holder::Program)),
+    );
+    request.provenance.set(provenance);
+    Ok(handle)
+}
+
+fn allocate_directly(bytes: usize, device: c_int, caller: usize) -> Result<usize> {
+    let place = openmp::check_device(device.into()).and_then(Place::on);
+    let record = heap::running()?.allocate_one(place, Holder::Program, bytes, Label::at_address(caller))?;
+    let is_empty = record.share.is_some_and(|share| share.most_bytes == 0);
+    if is_empty { heap::free(record.handle, Holder::Program).map(|_| 0) } else { Ok(record.handle) }
+}
+
+/// Frees a block of [`partition_malloc`], or any other symmetric one that is no map. Says whether `handle` is one.
+///
+/// # Safety
+/// If it is a live block, it is no longer used.
+pub unsafe fn partition_free(handle: usize) -> Result<bool> {
+    let Some(record) = heap::free(handle, Holder::Program)? else { return Ok(false) };
+    if let (false, Some(runtime)) = (record.was_in_heap || record.is_in_use, openmp::runtime()) {
+        let memory = openmp::memory_of(record.device)?;
+        // SAFETY: `serve_allocator` had it from the runtime's own allocator, and the caller has given it up.
+        unsafe { runtime.own_free(handle, memory) };
+    }
+    Ok(true)
+}

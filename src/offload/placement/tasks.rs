@@ -1,0 +1,111 @@
+//! The `nowait` target tasks that haven't finished, so that communication on their buffers can be warned of.
+//!
+//! A task's buffers are known only once it starts. Until then it collects the ranges that its creator communicates.
+//! Each range is noted once, when the creator looks it up, so a repeated put costs nothing here.
+
+use std::cell::Cell;
+use std::ops::Range;
+
+use crate::diag::label::Label;
+use crate::diag::report::{self, Topic};
+use crate::directory;
+use crate::sys::locks::Mutex;
+use crate::sys::process::this_thread;
+
+/// Tasks and ranges beyond these numbers are not watched, which bounds the cost.
+const MAX_TASKS: usize = 64;
+const MAX_RANGES: usize = 32;
+
+struct Task {
+    id: usize,
+    /// The function that runs it.
+    entry: usize,
+    creator: usize,
+    /// The addresses of its list items, once they are known.
+    uses: Vec<usize>,
+    communicated: Vec<Buffer>,
+}
+
+/// A buffer that has been sent or received.
+#[derive(Clone)]
+struct Buffer {
+    /// Its host addresses, and its device addresses. A task may name it by either.
+    ranges: [Range<usize>; 2],
+    label: Option<&'static Label>,
+}
+
+static TASKS: Mutex<Vec<Task>> = Mutex::new(Vec::new());
+
+thread_local! {
+    static RUNNING: Cell<usize> = const { Cell::new(0) };
+}
+
+/// Starts to watch a task, unless there is no need or no room. Says whether it does.
+pub fn created(id: usize, entry: usize) -> bool {
+    let mut tasks = TASKS.lock();
+    // A task that was cancelled never ran, and this one may have its address.
+    tasks.retain(|task| task.id != id);
+    let is_watched = tasks.len() < MAX_TASKS && !report::has_warned(Topic::UnfinishedTask);
+    if is_watched {
+        tasks.push(Task { id, entry, creator: this_thread(), uses: Vec::new(), communicated: Vec::new() });
+        directory::forget_look_ups();
+    }
+    is_watched
+}
+
+/// Calls `body` on the entry of a watched task, which is then over.
+pub fn run<T>(id: usize, body: impl FnOnce(usize) -> T) -> T {
+    let entry = TASKS.lock().iter().find(|task| task.id == id).expect("the task is watched").entry;
+    let outer = RUNNING.replace(id);
+    let result = body(entry);
+    RUNNING.set(outer);
+    TASKS.lock().retain(|task| task.id != id);
+    result
+}
+
+/// Notes the list items of a construct, if this thread runs it for a watched task.
+#[inline]
+pub fn note_uses(addresses: &[usize]) {
+    if RUNNING.get() != 0 {
+        note_uses_of(RUNNING.get(), addresses);
+    }
+}
+
+/// Notes the list items of the watched task `id`.
+pub fn note_uses_of(id: usize, addresses: &[usize]) {
+    update(|task| task.id == id, |task| task.uses.extend(addresses));
+}
+
+/// Whether this thread has created a task that is being watched.
+pub fn are_outstanding() -> bool {
+    TASKS.lock().iter().any(|task| task.creator == this_thread())
+}
+
+/// Notes that this thread is sending from, or receiving into, the device copy of a buffer. `ranges` are its host addresses and its
+/// device addresses. Only a `declare target` global has no label.
+pub fn note_communication(ranges: [Range<usize>; 2], label: Option<&'static Label>) {
+    let add = |task: &mut Task| {
+        if task.communicated.len() < MAX_RANGES && !task.communicated.iter().any(|known| known.ranges == ranges) {
+            task.communicated.push(Buffer { ranges: ranges.clone(), label });
+        }
+    };
+    update(|task| task.creator == this_thread(), add);
+}
+
+fn update(select: impl Fn(&Task) -> bool, change: impl Fn(&mut Task)) {
+    let clash = TASKS.lock().iter_mut().filter(|task| select(task)).find_map(|task| {
+        change(task);
+        let is_used = |range: &Range<usize>| task.uses.iter().any(|address| range.contains(address));
+        task.communicated.iter().find(|buffer| buffer.ranges.iter().any(is_used)).cloned()
+    });
+    if let Some(Buffer { label, .. }) = clash {
+        let label = label.map_or_else(|| "a declare target global".into(), ToString::to_string);
+        report::warn_once(
+            Topic::UnfinishedTask,
+            format_args!(
+                "{label} was sent or received while a nowait target task on it had not finished. symmap doesn't wait \
+                 for such tasks: put a taskwait before the call, unless the task uses another part of the buffer."
+            ),
+        );
+    }
+}

@@ -1,0 +1,59 @@
+//! What the wrappers of OpenMP's memory routines do, which is the same for both runtimes.
+
+use std::ffi::c_int;
+
+use super::placement::{Construct, Frame, Item, Kind};
+use crate::base::ids::DeviceId;
+use crate::diag::label::{Label, Name, Origin};
+use crate::directory::{self, Holder, Provenance, Record};
+use crate::openmp::Runtime;
+use crate::sys::loader::Caller;
+
+/// `omp_target_alloc`, which `forward` is.
+pub fn allocate(
+    runtime: &'static dyn Runtime,
+    bytes: usize,
+    device: c_int,
+    caller: Caller,
+    forward: impl FnOnce() -> usize,
+) -> usize {
+    let origin = Origin::Call { source: 0, caller: caller.address() };
+    // Here -1 is the host, where in a construct it is the default device.
+    let construct = (device >= 0).then(|| Construct::begin(runtime, Kind::Alloc, device.into(), origin, false));
+    let Some(construct) = construct.flatten() else { return Frame::Own.run(forward) };
+    if construct.kind == Kind::Alloc {
+        construct.expect(Item::new(0, bytes, Name::Unknown, 0));
+    }
+    construct.run(forward).unwrap_or(0)
+}
+
+/// `omp_target_associate_ptr`, which `forward` is, for `bytes` at `host` and their copy at `address`.
+pub fn associate(
+    host: usize,
+    address: usize,
+    bytes: usize,
+    device: c_int,
+    caller: Caller,
+    forward: impl FnOnce() -> c_int,
+) -> c_int {
+    let status = Frame::Own.run(forward);
+    if let (0, Ok(device)) = (status, u32::try_from(device).map(DeviceId)) {
+        let (label, provenance) = (Label::at_address(caller.address()), Provenance::Associated);
+        directory::associate(Record {
+            host,
+            ..Record::local(label, address, bytes, device, provenance, Holder::Nobody)
+        });
+    }
+    status
+}
+
+/// `omp_target_disassociate_ptr`, which `forward` is.
+pub fn disassociate(host: usize, device: c_int, forward: impl FnOnce() -> c_int) -> c_int {
+    let status = Frame::Own.run(forward);
+    if let (0, Ok(device)) = (status, u32::try_from(device).map(DeviceId)) {
+        directory::reconcile(device, host, None);
+        // It also works on a `declare target` global, whose device address may be remembered.
+        directory::forget_look_ups();
+    }
+    status
+}

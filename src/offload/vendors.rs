@@ -1,0 +1,37 @@
+//! The offload runtimes that symmap can't hook, so that a refusal names the one that the program has.
+
+use std::path::Path;
+
+use crate::base::error::Error;
+use crate::sys::loader::Object;
+
+fn path_of(object: &Object) -> String {
+    object.path().to_string_lossy().into_owned()
+}
+
+fn find() -> Option<(&'static str, Object)> {
+    let libomptarget = Object::named("libomptarget.so");
+    let is_in = |folder: &str| libomptarget.filter(|library| path_of(library).to_lowercase().contains(folder));
+    // MKL brings Intel's host runtime to programs of any compiler. Its own libomptarget lies beside it.
+    let is_beside =
+        |host: &Object, library: Object| Path::new(&path_of(host)).parent() == Path::new(&path_of(&library)).parent();
+    let intel = Object::named("libiomp5.so").filter(|host| libomptarget.is_none_or(|library| is_beside(host, library)));
+    let runtimes = [
+        ("NVIDIA's compilers (NVHPC)", Object::named("libnvomp.so")),
+        ("Cray's compilers (CCE)", Object::named("libcrayacc")),
+        ("AMD's compilers (ROCm or AOMP)", is_in("rocm").or(is_in("aomp"))),
+        ("Intel's compilers", intel),
+    ];
+    runtimes.into_iter().find_map(|(name, library)| Some((name, library?)))
+}
+
+/// Why no device can be hooked, if the process has such a runtime.
+pub fn refusal() -> Option<Error> {
+    find().map(|(name, library)| {
+        Error::Offload(format!(
+            "the program has the OpenMP runtime of {name}, {}, whose maps symmap can't make symmetric. Build the \
+             offload code with clang 19 to 23, or with GCC 12 to 16.",
+            path_of(&library)
+        ))
+    })
+}

@@ -1,0 +1,11 @@
+//! One-sided access to buffers in the heap: puts, gets, signals, atomics, references and peer pointers.
+
+pub mod by_address;
+mod operations;
+pub mod quick;
+pub mod reference;
+mod reference_form;
+
+pub use operations::{
+    Cmp, SignalOp, atomic, compare_swap_half, signal, test, transfer, transfer_and_signal, wait_any, wait_until,
+};

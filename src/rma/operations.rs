@@ -1,0 +1,225 @@
+//! The operations, on ranges that have been checked.
+
+use std::sync::atomic::{AtomicU64, Ordering::Acquire};
+
+use crate::base::error::{Error, Result};
+use crate::base::ids::Memory;
+use crate::diag::report::Topic;
+use crate::diag::watchdog::Activity;
+use crate::heap::Heap;
+use crate::heap::trace::Event;
+use crate::lookup::explain;
+use crate::lookup::region::{Region, Residence, Word};
+use crate::transport::{Atomic, Completion, Direction, Rows, Transfer, copy};
+
+/// What a signal does to its word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SignalOp {
+    /// Stores the value, atomically.
+    Set(u64),
+    /// Adds the value, atomically.
+    Add(u64),
+}
+
+impl SignalOp {
+    /// Checks that it can be done on `signal`.
+    #[inline(always)]
+    pub(crate) fn word(self, heap: &Heap, signal: Region) -> Result<Word> {
+        if matches!(self, Self::Add(_)) { signal.word(heap) } else { signal.signal() }
+    }
+}
+
+/// How a wait compares a signal's word, on the left, with a value.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Cmp {
+    /// `==`
+    Eq,
+    /// `!=`
+    Ne,
+    /// `>`
+    Gt,
+    /// `>=`
+    Ge,
+    /// `<`
+    Lt,
+    /// `<=`
+    Le,
+}
+
+impl Cmp {
+    fn sign(self) -> &'static str {
+        ["==", "!=", ">", ">=", "<", "<="][self as usize]
+    }
+
+    /// The words that satisfy the comparison are those whose distance from the first of these is at most the
+    /// second, or with the third set, the others. So a poll doesn't branch on the kind of comparison.
+    #[inline(always)]
+    fn as_range(self, value: u64) -> (u64, u64, bool) {
+        match self {
+            Self::Eq | Self::Ne => (value, 0, self == Self::Ne),
+            Self::Le | Self::Gt => (0, value, self == Self::Gt),
+            Self::Ge | Self::Lt => (value, !value, self == Self::Lt),
+        }
+    }
+}
+
+/// # Safety
+/// `remote` and `local` were checked for the extents of `rows`. Where `local` is plain memory, it can be read (put)
+/// or written (get) until completion.
+#[inline(always)]
+pub unsafe fn transfer(
+    heap: &Heap,
+    direction: Direction,
+    remote: Region,
+    local: Region,
+    rows: Rows,
+    completion: Completion,
+) -> Result<()> {
+    let ((segment, offset), pe) = (remote.in_window()?, remote.pe);
+    if local.residence == Residence::Gpu && remote.residence != Residence::Gpu {
+        return Err(explain::gpu_to_host_window());
+    }
+    if heap.settings.strict && (local.residence, remote.residence) == (Residence::CpuDevice, Residence::Host) {
+        explain::warn_as_if_on_gpu(Topic::DeviceCopyToSignals, local.address, &explain::gpu_to_host_window());
+    }
+    if heap.settings.stats {
+        heap.traffic.count(segment.path_to(pe), rows.count * rows.bytes);
+    }
+    // SAFETY: as the caller promises.
+    unsafe { segment.transfer(Transfer { direction, pe, offset, local: local.address, rows, completion }) }
+}
+
+/// Puts `bytes`, and then signals the same PE.
+///
+/// # Safety
+/// As for [`transfer`].
+#[inline(always)]
+pub unsafe fn transfer_and_signal(
+    heap: &Heap,
+    remote: Region,
+    local: Region,
+    bytes: usize,
+    word: Word,
+    op: SignalOp,
+) -> Result<()> {
+    if let Some(line) = word.segment.direct_address(word.pe, word.offset) {
+        copy::prepare_to_write(line);
+    }
+    // SAFETY: as the caller promises.
+    unsafe { transfer(heap, Direction::Put, remote, local, Rows::one(bytes), Completion::Blocking) }?;
+    heap.routes.fence_before_signal(word.pe, remote.segment)?;
+    deliver(word, op)
+}
+
+/// Signals a PE, after this PE's earlier puts to it.
+#[inline(always)]
+pub fn signal(heap: &Heap, word: Word, op: SignalOp) -> Result<()> {
+    heap.routes.fence_before_signal(word.pe, None)?;
+    deliver(word, op)
+}
+
+#[inline(always)]
+fn deliver(Word { segment, offset, pe }: Word, op: SignalOp) -> Result<()> {
+    match op {
+        SignalOp::Set(value) if segment.memory() != Memory::Host => segment.put_word(pe, offset, value),
+        SignalOp::Set(value) => segment.atomic(pe, offset, Atomic::Set(value)).map(drop),
+        // The fetching form needs no later call to push it out.
+        SignalOp::Add(value) => segment.atomic(pe, offset, Atomic::FetchAdd(value)).map(drop),
+    }
+}
+
+#[inline(always)]
+pub fn atomic(heap: &Heap, Word { segment, offset, pe }: Word, atomic: Atomic) -> Result<u64> {
+    if heap.settings.stats {
+        heap.traffic.count(segment.path_to(pe), size_of::<u64>());
+    }
+    segment.atomic(pe, offset, atomic)
+}
+
+/// A compare-and-swap on a word of 32 bits.
+pub fn compare_swap_half(heap: &Heap, Word { segment, offset, pe }: Word, expected: u32, desired: u32) -> Result<u32> {
+    if heap.settings.stats {
+        heap.traffic.count(segment.path_to(pe), size_of::<u32>());
+    }
+    segment.compare_swap_half(pe, offset, expected, desired)
+}
+
+/// The first of `count` words of this PE that compares as asked, with its index.
+#[inline]
+fn first_that_holds(first: Word, count: usize, cmp: Cmp, value: u64) -> Option<Result<(usize, u64)>> {
+    let (Word { segment, offset, pe }, (start, length, is_negated)) = (first, cmp.as_range(value));
+    let holds = |&(_, word): &(usize, u64)| (word.wrapping_sub(start) <= length) != is_negated;
+    if segment.memory() == Memory::Host {
+        let word = |index: usize| segment.word(offset + index * size_of::<u64>()).load(Acquire);
+        return (0..count).map(word).enumerate().find(holds).map(Ok);
+    }
+    let mut words = vec![0; count];
+    segment.fetch_words(pe, offset, &mut words).map(|()| words.into_iter().enumerate().find(holds)).transpose()
+}
+
+/// Whether a word of this PE compares as asked. If it doesn't at first, the network gets a turn.
+pub fn test(heap: &Heap, word: Word, cmp: Cmp, value: u64) -> Result<bool> {
+    heap.waiter.once(|| first_that_holds(word, 1, cmp, value)).transpose().map(|found| found.is_some())
+}
+
+/// Waits until one of the `count` words from `first` on compares as asked, and gives the lowest index of one that does.
+pub fn wait_any(heap: &Heap, first: Word, count: usize, cmp: Cmp, value: u64) -> Result<usize> {
+    if count == 0 {
+        return Err(Error::Argument("a wait for any of 0 signals would never end. Pass at least one.".into()));
+    }
+    let began = heap.trace.now();
+    let activity = || Some(Activity::AnySignal(count, cmp.sign(), value));
+    let (index, _) = heap.waiter.until(activity, || first_that_holds(first, count, cmp, value))?;
+    heap.trace.since(began, || Event::SignalWait);
+    Ok(index)
+}
+
+/// Waits until a word of this PE compares as asked, and gives the value that did.
+#[inline(always)]
+pub fn wait_until(heap: &Heap, word @ Word { segment, offset, .. }: Word, cmp: Cmp, value: u64) -> Result<u64> {
+    match segment.memory() {
+        Memory::Host => Ok(wait_on(heap, segment.word(offset), cmp, value)),
+        Memory::Gpu(_) => wait_on_gpu(heap, word, cmp, value),
+    }
+}
+
+#[inline(never)]
+fn wait_on_gpu(heap: &Heap, word: Word, cmp: Cmp, value: u64) -> Result<u64> {
+    let began = heap.trace.now();
+    let activity = || Some(Activity::GpuSignal(word.segment.base() + word.offset, cmp.sign(), value));
+    let (_, seen) = heap.waiter.until(activity, || first_that_holds(word, 1, cmp, value))?;
+    heap.trace.since(began, || Event::SignalWait);
+    Ok(seen)
+}
+
+#[inline(always)]
+pub(super) fn wait_on(heap: &Heap, word: &'static AtomicU64, cmp: Cmp, value: u64) -> u64 {
+    let (start, length, is_negated) = cmp.as_range(value);
+    let began = heap.trace.now();
+    let seen = heap.waiter.until(
+        move || Some(Activity::Signal(word, cmp.sign(), value)),
+        move || Some(word.load(Acquire)).filter(|word| (word.wrapping_sub(start) <= length) != is_negated),
+    );
+    heap.trace.since(began, || Event::SignalWait);
+    seen
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn ranges_agree_with_the_comparisons() {
+        let edges = [0, 1, 7, 8, u64::MAX - 1, u64::MAX];
+        for (word, value) in edges.into_iter().flat_map(|word| edges.map(|value| (word, value))) {
+            let actual = [Cmp::Eq, Cmp::Ne, Cmp::Gt, Cmp::Ge, Cmp::Lt, Cmp::Le].map(|cmp| {
+                let (start, length, is_negated) = cmp.as_range(value);
+                (word.wrapping_sub(start) <= length) != is_negated
+            });
+            assert_eq!(
+                actual,
+                [word == value, word != value, word > value, word >= value, word < value, word <= value]
+            );
+        }
+    }
+}

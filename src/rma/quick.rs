@@ -1,0 +1,90 @@
+//! The commonest case of each call by address: a PE on this node, and ranges that this thread remembers to pass the check.
+//!
+//! Each function does the whole call or, giving `None`, nothing. The general path then does it, or finds the error.
+
+use std::sync::atomic::AtomicU64;
+
+use super::operations::{self, Cmp};
+use crate::base::ids::Pe;
+use crate::heap;
+use crate::lookup::memo::Memo;
+use crate::transport::{self, Atomic, Direction, Segment, copy};
+
+impl Memo {
+    /// Where the CPU finds `bytes` at `address` on `pe`.
+    #[inline(always)]
+    fn near(&self, address: usize, key: usize, bytes: usize, pe: i64) -> Option<(usize, &'static Segment)> {
+        let known = self.recall(address, key)?;
+        let segment =
+            known.span.segment.filter(|_| address.checked_add(bytes).is_some_and(|end| end <= known.remote_end))?;
+        Some((segment.direct_address(Pe(pe as usize), address.wrapping_add(known.shift) - segment.base())?, segment))
+    }
+
+    /// The word at `address` on `pe`, where the CPU's atomics are the ones that all PEs use on it.
+    #[inline(always)]
+    fn near_word(&self, address: usize, key: usize, pe: i64) -> Option<&'static AtomicU64> {
+        let (word, segment) = self.near(address, key, size_of::<u64>(), pe)?;
+        // SAFETY: the word is checked, and aligned.
+        (word.is_multiple_of(size_of::<u64>()) && segment.has_cpu_atomics())
+            .then(|| unsafe { transport::word_at(word) })
+    }
+
+    /// Where the CPU finds this PE's `bytes` at `address`.
+    #[inline(always)]
+    fn here(&self, address: usize, bytes: usize) -> Option<usize> {
+        let known = self.recall(address, address)?;
+        (address.checked_add(bytes)? <= known.local_end).then_some(address.wrapping_add(known.shift))
+    }
+}
+
+/// # Safety
+/// Where `local` is plain memory, `bytes` of it can be read (put) or written (get).
+#[inline(always)]
+pub unsafe fn transfer(direction: Direction, remote: usize, local: usize, bytes: usize, pe: i64) -> Option<()> {
+    let memo = Memo::new();
+    let ((remote, _), local) = (memo.near(remote, remote, bytes, pe)?, memo.here(local, bytes)?);
+    // SAFETY: both sides are checked, and the caller vouches for plain memory.
+    unsafe { copy::between(direction, remote, local, bytes) };
+    Some(())
+}
+
+/// A put with a signal that stores `value`.
+///
+/// # Safety
+/// Where `source` is plain memory, `bytes` of it can be read.
+#[inline(always)]
+pub unsafe fn put_and_set(dest: usize, source: usize, bytes: usize, signal: usize, value: u64, pe: i64) -> Option<()> {
+    let memo = Memo::new();
+    let word = memo.near_word(signal, signal, pe)?;
+    // Taking the signal's cache line from the PE that polls it is the slow part, so it starts before the look-ups.
+    copy::prepare_to_write(word.as_ptr() as usize);
+    let ((to, _), from) = (memo.near(dest, dest, bytes, pe)?, memo.here(source, bytes)?);
+    // SAFETY: both sides are checked, and the caller vouches for plain memory.
+    unsafe { copy::between(Direction::Put, to, from, bytes) };
+    Atomic::Set(value).apply(word);
+    Some(())
+}
+
+/// Where the CPU finds this PE's `bytes` at `address`.
+#[inline(always)]
+pub fn local(address: usize, bytes: usize) -> Option<usize> {
+    Memo::new().here(address, bytes)
+}
+
+/// Whether this thread remembers that nothing of the host's copy at `address` matters.
+#[inline(always)]
+pub fn is_device_data(address: usize) -> bool {
+    Memo::new().recall(address, address).is_some_and(|known| !known.is_parameter_block && !known.has_gaps)
+}
+
+#[inline(always)]
+pub fn wait_until(signal: usize, cmp: Cmp, value: u64) -> Option<u64> {
+    let heap = heap::started()?;
+    Some(operations::wait_on(heap, Memo::new().near_word(signal, signal, heap.my_pe.0 as i64)?, cmp, value))
+}
+
+#[inline(always)]
+pub fn atomic(dest: usize, atomic: Atomic, pe: i64) -> Option<u64> {
+    // Atomics scatter over one table. With a fixed key, the CPU can find it before it knows the address.
+    Some(atomic.apply(Memo::new().near_word(dest, 0, pe)?))
+}

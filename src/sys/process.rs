@@ -1,0 +1,114 @@
+//! Facts about this process and its node.
+
+use std::ffi::{c_int, c_void};
+use std::sync::OnceLock;
+
+use crate::base::digest;
+
+/// A number for the calling thread. Unlike `std::thread::current()`, it can be had while the process exits.
+#[inline]
+pub fn this_thread() -> usize {
+    // SAFETY: `pthread_self` has no precondition.
+    unsafe { libc::pthread_self() as usize }
+}
+
+/// A digest of the host name.
+pub fn this_node() -> u64 {
+    let mut name = [0u8; 256];
+    // SAFETY: the call writes at most the length given.
+    unsafe { libc::gethostname(name.as_mut_ptr().cast(), name.len()) };
+    digest::of_text(String::from_utf8_lossy(&name).trim_end_matches('\0'))
+}
+
+/// The size of a page, which on AArch64 may be 64 KiB. It is known before the C library's constructor has run.
+pub fn page_bytes() -> usize {
+    // SAFETY: `getauxval` has no precondition.
+    unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
+}
+
+/// Whether this process has every page of `addresses`.
+pub fn has_pages(addresses: std::ops::Range<usize>) -> bool {
+    let start = addresses.start / page_bytes() * page_bytes();
+    // SAFETY: with this flag, the call only checks the range.
+    unsafe { libc::msync(start as *mut _, addresses.end - start, libc::MS_ASYNC) == 0 }
+}
+
+/// Flushes the C library's streams. `fflush(NULL)` would wait for a stream that another thread holds, as it does for
+/// as long as it waits in `fgets`.
+pub fn flush_c_streams() {
+    unsafe extern "C" {
+        safe fn _IO_iter_begin() -> *mut c_void;
+        fn _IO_iter_next(position: *mut c_void) -> *mut c_void;
+        fn _IO_iter_file(position: *mut c_void) -> *mut libc::FILE;
+        fn ftrylockfile(stream: *mut libc::FILE) -> c_int;
+        fn funlockfile(stream: *mut libc::FILE);
+    }
+
+    let mut position = _IO_iter_begin();
+    while !position.is_null() {
+        // SAFETY: this follows the C library's list of open streams, and flushes each only while it holds it.
+        unsafe {
+            let stream = _IO_iter_file(position);
+            if ftrylockfile(stream) == 0 {
+                libc::fflush(stream);
+                funlockfile(stream);
+            }
+            position = _IO_iter_next(position);
+        }
+    }
+}
+
+/// Whether this thread is inside a signal handler. The unwinder knows that of a frame which a signal has interrupted.
+pub fn is_in_signal_handler() -> bool {
+    type Visit = unsafe extern "C" fn(*mut c_void, *mut c_int) -> c_int;
+    unsafe extern "C" {
+        fn _Unwind_Backtrace(visit: Visit, result: *mut c_int) -> c_int;
+        fn _Unwind_GetIPInfo(frame: *mut c_void, is_interrupted: *mut c_int) -> usize;
+    }
+    const GO_ON: c_int = 0;
+    const STOP: c_int = 4;
+
+    unsafe extern "C" fn visit(frame: *mut c_void, is_interrupted: *mut c_int) -> c_int {
+        // SAFETY: the frame is the unwinder's, and the place is the one below.
+        unsafe { _Unwind_GetIPInfo(frame, is_interrupted) };
+        // SAFETY: as above.
+        if unsafe { is_interrupted.read() } == 0 { GO_ON } else { STOP }
+    }
+
+    let mut is_interrupted = 0;
+    // SAFETY: `visit` writes one `int`.
+    unsafe { _Unwind_Backtrace(visit, &mut is_interrupted) };
+    is_interrupted != 0
+}
+
+/// A pointer for each thread. Unlike a `thread_local!`'s destructor, its own leaves the main thread's to the exit handlers.
+pub struct PerThread(OnceLock<Option<libc::pthread_key_t>>);
+
+impl PerThread {
+    pub const fn new() -> Self {
+        Self(OnceLock::new())
+    }
+
+    /// This thread's pointer, which `make` gives at first. It is null where that or the system fails.
+    ///
+    /// # Safety
+    /// `release` is the same in every call, and may be given what `make` gives once the thread ends.
+    pub unsafe fn get_or(
+        &self,
+        make: impl FnOnce() -> *mut c_void,
+        release: unsafe extern "C" fn(*mut c_void),
+    ) -> *mut c_void {
+        let mut new = 0;
+        // SAFETY: the call writes one key.
+        let create = || (unsafe { libc::pthread_key_create(&mut new, Some(release)) } == 0).then_some(new);
+        let Some(key) = *self.0.get_or_init(create) else { return std::ptr::null_mut() };
+        // SAFETY: the key exists.
+        let mut pointer = unsafe { libc::pthread_getspecific(key) };
+        if pointer.is_null() {
+            pointer = make();
+            // SAFETY: as above.
+            unsafe { libc::pthread_setspecific(key, pointer) };
+        }
+        pointer
+    }
+}
