@@ -19,7 +19,7 @@ use crate::offload::{self, MapType};
 use crate::rma::by_address;
 use crate::settings::value::GpuTransport;
 use crate::sys::loader::Object;
-use crate::transport::room::{Bound, Room};
+use crate::transport::capacity::{Capacity, Limit};
 use crate::transport::{Completion, Direction, Path, Rows, Segment};
 use crate::{lifecycle, openmp};
 
@@ -223,12 +223,12 @@ fn prove(heap: &Heap, device: DeviceId) -> Result<()> {
 }
 
 fn describe_heap(findings: &mut Findings<impl Write>, heap: &Heap) {
-    let room = Room { bytes: heap.bytes(), bound: heap.bound_of(heap.bytes()) };
+    let room = Capacity { bytes: heap.bytes(), limit: heap.bound_of(heap.bytes()) };
     // Beside CPU devices, the size follows the node's memory.
-    let Room { bytes, bound } = match heap.bound().map(Segment::memory) {
+    let Capacity { bytes, limit } = match heap.bound().map(Segment::memory) {
         #[cfg(feature = "cuda")]
-        Some(Memory::Gpu(ordinal)) if room.bound != Bound::Setting => {
-            room.at_most(crate::device::cuda::total_bytes(ordinal).unwrap_or(usize::MAX) as u64, Bound::GpuMemory)
+        Some(Memory::Gpu(ordinal)) if room.limit != Limit::Setting => {
+            room.at_most(crate::device::cuda::total_bytes(ordinal).unwrap_or(usize::MAX) as u64, Limit::GpuMemory)
         }
         _ => room,
     };
@@ -237,7 +237,7 @@ fn describe_heap(findings: &mut Findings<impl Write>, heap: &Heap) {
         None => ("note", "the memory of the first device that maps a buffer".into(), json!({})),
     };
     facts["bytes"] = bytes.into();
-    let why = if bound == Bound::Setting { String::new() } else { format!("\nno size is set, and {}", bound.cause()) };
+    let why = if limit == Limit::Setting { String::new() } else { format!("\nno size is set, and {}", limit.cause()) };
     let source = heap.gpu_source().map_or_else(String::new, |(transport, reason)| {
         (facts["gpu_transport"], facts["gpu_transport_reason"]) = (transport.name().into(), reason.into());
         let name = if transport == GpuTransport::Driver { "the driver alone" } else { "NVSHMEM" };

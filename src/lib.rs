@@ -26,6 +26,7 @@ mod agreement;
 mod api;
 mod base;
 mod collective;
+mod compat;
 mod device;
 mod diag;
 mod directory;

@@ -18,7 +18,7 @@ use crate::directory::{self, Arena, Holder, Provenance, Record, Removal, Share, 
 use crate::openmp::{self, FreeFn};
 use crate::sys::process;
 use crate::transport::Segment;
-use crate::transport::room::{Bound, Room};
+use crate::transport::capacity::{Capacity, Limit};
 
 /// Where a buffer is wanted.
 #[derive(Clone, Copy)]
@@ -314,14 +314,14 @@ impl Heap {
         let segment = match (self.bound(), memory, self.routes.host) {
             (Some(segment), ..) | (None, Memory::Host, Some(segment)) => segment,
             (None, Memory::Host, None) => {
-                let (group, bytes) = (&mut agreement.group, windows::fixed_bytes(self.room));
-                let neighbours = self.nodes.neighbours(self.my_pe).count();
-                windows::fit(
-                    group,
-                    self.transport,
-                    (self.routes.control, neighbours),
-                    (Room { bytes, bound: Bound::Setting }, true),
-                )?;
+                let (group, bytes) = (&mut agreement.group, super::sizing::fixed_bytes(self.room));
+                let proposal = super::sizing::Proposal {
+                    capacity: Capacity { bytes, limit: Limit::Setting },
+                    on_host: true,
+                    folder: super::sizing::folder(self.transport, self.routes.control),
+                    pes_on_node: self.nodes.neighbours(self.my_pe).count(),
+                };
+                super::sizing::fit(group, proposal)?;
                 let window = windows::open(group, self.transport, (&self.nodes, &self.settings), bytes as usize)?;
                 self.routes.control.order_with(window);
                 window

@@ -61,6 +61,6 @@ mod tests {
     #[test]
     fn the_transports_leave_room_for_the_other_windows() {
         let most = mailboxes::BYTES + bytes(&limits(1 << 50, SIGNAL_BYTES, true));
-        assert!((most as u64) < crate::transport::room::BESIDE_BYTES, "{most}");
+        assert!((most as u64) < crate::transport::capacity::OVERHEAD_BYTES, "{most}");
     }
 }

@@ -16,7 +16,7 @@ use crate::base::size::{Size, as_setting};
 use crate::diag::report;
 use crate::diag::watchdog::{Activity, Watch};
 use crate::directory;
-use crate::transport::{self, Segment};
+use crate::transport::Segment;
 
 /// How many live buffers the report lists.
 const LISTED: usize = 10;
@@ -61,13 +61,13 @@ impl Heap {
     pub fn outlive(&self, end_transport: impl FnOnce()) {
         let heap = self.routes.on_host();
         let windows = heap.into_iter().chain([self.routes.control]).flat_map(Segment::direct_windows);
-        transport::keep_windows(&windows.collect::<Vec<_>>(), end_transport);
+        crate::compat::retained::retain_windows(&windows.collect::<Vec<_>>(), end_transport);
         let Some((window, Range { mut start, end })) = heap.map(|window| (window, window.addresses())) else { return };
         // Another thread may be halfway through an asymmetric map.
         let _upper = self.upper.lock();
         for block in Self::blocks_in(window).into_iter().chain(std::iter::once(end..end)) {
             // SAFETY: this is the gap before a live block, and a finished heap gives out no more.
-            unsafe { transport::empty_pages(std::mem::replace(&mut start, block.end)..block.start) };
+            unsafe { crate::sys::pages::decommit(std::mem::replace(&mut start, block.end)..block.start) };
         }
     }
 

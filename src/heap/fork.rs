@@ -10,8 +10,7 @@ use crate::base::error::Error;
 use crate::base::size::Size;
 use crate::diag::report;
 use crate::directory;
-use crate::sys::process::page_bytes;
-use crate::transport::{self, Snapshot};
+use crate::sys::pages::{self, Snapshot, page_bytes};
 
 /// Most children only call `exec`, and the copy must not cost their parent much.
 const LARGEST_COPY: usize = 256 << 20;
@@ -47,12 +46,10 @@ extern "C" fn in_parent() {
 extern "C" fn in_child() {
     let (snapshots, Some(heap)) = (SNAPSHOT.take(), started()) else { return };
     // SAFETY: the pages are a window's, and this process has no business with them.
-    let protect = |start: usize, bytes| unsafe { libc::mprotect(start as *mut _, bytes, libc::PROT_NONE) };
+    let protect = |start: usize, bytes| unsafe { pages::forbid_access(start..start + bytes) };
     // After the finalize, the windows may be gone. A child's child finds its parent's copies in them.
     let windows = heap.routes.segments().filter(|_| heap.is_running()).flat_map(|segment| segment.direct_windows());
-    windows
-        .filter(|window| transport::is_shared(window.start))
-        .for_each(|window| _ = protect(window.start, window.len()));
+    windows.filter(|window| pages::is_shared(window.start)).for_each(|window| protect(window.start, window.len()));
     if !heap.is_child() {
         heap.stage.store(Stage::Child as u8, Release);
     }

@@ -14,8 +14,9 @@ use crate::base::error::{Error, Result};
 use crate::base::ids::Memory;
 use crate::base::range::{KEPT_BYTES, SHORTEST_IDLE};
 use crate::base::size::Size;
-use crate::transport::room::Bound;
-use crate::transport::{self, Segment};
+use crate::sys::pages;
+use crate::transport::Segment;
+use crate::transport::capacity::Limit;
 
 /// The symmetric part never has less, so that asymmetric buffers leave room for exchanges.
 pub(super) fn step(capacity: u64) -> u64 {
@@ -87,12 +88,8 @@ impl Heap {
     }
 
     /// What keeps a window of so many `bytes` from being larger.
-    pub fn bound_of(&self, bytes: u64) -> Bound {
-        match self.routes.gpu.get() {
-            _ if bytes >= self.room.bytes => self.room.bound,
-            Some(window) if window.bytes() as u64 == bytes => Bound::Nvshmem,
-            _ => Bound::Library,
-        }
+    pub fn bound_of(&self, bytes: u64) -> Limit {
+        if bytes >= self.room.bytes { self.room.limit } else { Limit::FixedSize }
     }
 
     fn move_frontier(&self, offset: u64) {
@@ -102,7 +99,7 @@ impl Heap {
 
     /// Completes an error of the agreement's, which knows neither the asymmetric buffers nor what limits the heap. Collective.
     #[cold]
-    pub(super) fn with_cure(&self, agreement: &mut Agreement<Mailboxes>, mut error: Error, bound: Bound) -> Error {
+    pub(super) fn with_cure(&self, agreement: &mut Agreement<Mailboxes>, mut error: Error, bound: Limit) -> Error {
         if let Error::HeapFull { needed, cure, .. } = &mut error {
             let mut most = [self.upper.lock().loft.high_water];
             if let Err(error) = agreement.group.max(&mut most) {
@@ -148,7 +145,7 @@ impl Heap {
         }
         if let Some(window) = self.routes.host.filter(|_| !self.is_pinned && !self.is_beside_gpu()) {
             // SAFETY: the offsets are free, and stay so until this returns.
-            unsafe { transport::empty_pages(addresses(window, offsets)) };
+            unsafe { pages::decommit(addresses(window, offsets)) };
         }
     }
 
@@ -156,7 +153,7 @@ impl Heap {
     #[inline]
     pub(super) fn commit(&self, window: &Segment, offsets: Range<u64>) -> bool {
         match window.memory() {
-            Memory::Host => !self.is_tight || transport::commit_pages(addresses(window, offsets)),
+            Memory::Host => !self.is_tight || pages::commit(addresses(window, offsets)),
             Memory::Gpu(_) => window.window().back(offsets.start as usize..offsets.end as usize).is_ok(),
         }
     }

@@ -2,7 +2,6 @@
 
 use super::mailboxes::Mailboxes;
 use super::state::Heap;
-use super::windows;
 use crate::agreement::Group;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Memory, Pe};
@@ -84,7 +83,7 @@ impl Heap {
             group.all_gather(high)?.into_iter().zip(group.all_gather(low)?).map(cuda::Uuid::from).collect();
         let segment = match (facts, self.routes.gpu.get()) {
             ([reason, 0], None) if reason > 0 => {
-                let (why, bytes) = (REASONS[reason as usize - 1], windows::fixed_bytes(self.room) as usize);
+                let (why, bytes) = (REASONS[reason as usize - 1], super::sizing::fixed_bytes(self.room) as usize);
                 let window = self.start_nvshmem(group, (ordinal, &gpus), bytes, why)?;
                 self.adopt(Box::new(window), bytes, source, (GpuTransport::Nvshmem, why))
             }

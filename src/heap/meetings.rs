@@ -81,7 +81,7 @@ impl Heap {
             self.doubt_containers(growth);
         }
         agreement.judge.warnings.drain(..).for_each(|warning| report::say_for_all(format_args!("warning: {warning}")));
-        let value = result.map_err(|error| self.with_cure(agreement, error, self.room.bound))?;
+        let value = result.map_err(|error| self.with_cure(agreement, error, self.room.limit))?;
         let have_references_ended = std::mem::take(&mut agreement.have_references_ended);
         if have_references_ended {
             agreement.group.all_succeed(self.tenant().give_up_leases())?;

@@ -26,6 +26,7 @@ mod oversight;
 pub mod pipes;
 mod references;
 mod refusals;
+mod sizing;
 mod start;
 mod state;
 pub mod stats;
@@ -41,7 +42,7 @@ pub use gathering::{Gathering, HeldBlock, Staging};
 pub use kernels::Peers;
 pub use mailboxes::Mailboxes;
 pub use oversight::{Overseer, after_kernels, kernel_has_ended};
+#[cfg(feature = "openshmem")]
+pub use sizing::{preset_capacity, window_bytes};
 pub use start::start;
 pub use state::{GpuListener, Heap, running, started};
-#[cfg(feature = "openshmem")]
-pub use windows::{fixed_room, window_bytes};

@@ -7,6 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::mailboxes::{self, Mailboxes};
 use super::nodes::Nodes;
 use super::pipes::Pipes;
+use super::sizing;
 use super::state::{GpuListener, Gpus, Heap, Stage, Upper};
 use super::tickets::Tickets;
 use super::trace::Trace;
@@ -15,11 +16,11 @@ use crate::agreement::{Agreement, Cube, Group, Recent};
 use crate::base::error::{Error, Result};
 use crate::diag::report;
 use crate::settings::Settings;
+use crate::sys::pages::{self, SharedMappings};
 use crate::sys::process::{this_node, this_thread};
-use crate::transport::room::{self, Bound};
-use crate::transport::sharing::Mappings;
+use crate::transport::capacity::Limit;
 use crate::transport::wait::Waiter;
-use crate::transport::{self, Routes, Segment, Transport};
+use crate::transport::{Routes, Segment, Transport};
 
 /// Starts the heap on `transport`. Collective.
 ///
@@ -51,18 +52,21 @@ pub fn start(
     compare_settings(&mut group, &settings)?;
     let (nodes, on_host) = (Nodes(group.all_gather(this_node())?), !group.any(!on_host)?);
     let neighbours = nodes.neighbours(my_pe).count();
-    let room = windows::fixed_room(&settings, on_host).unwrap_or_else(|| transport.room());
-    let (room, limits) = windows::fit(&mut group, transport, (first, neighbours), (room, on_host))?;
+    let capacity = sizing::preset_capacity(&settings, on_host).unwrap_or_else(|| transport.capacity());
+    let folder = sizing::folder(transport, first);
+    let has_folder = folder.is_some();
+    let (room, limits) =
+        sizing::fit(&mut group, sizing::Proposal { capacity, on_host, folder, pes_on_node: neighbours })?;
     // A size that is set has been found to fit the folder. Any other may be shared with whatever else runs here.
-    let may_fill_folder = room.bound != Bound::Setting && windows::folder(transport, first).is_some();
-    let [is_tight, lacks_hazards] = [may_fill_folder || room::is_commit_strict(), !hazards::are_possible()];
+    let may_fill_folder = room.limit != Limit::Setting && has_folder;
+    let [is_tight, lacks_hazards] = [may_fill_folder || pages::limits::is_commit_strict(), !hazards::are_possible()];
     let mut facts = [is_tight.into(), lacks_hazards.into(), RandomState::new().hash_one(my_pe)];
     group.max(&mut facts)?;
     let (is_tight, lacks_hazards, job) = (facts[0] != 0, facts[1] != 0, facts[2]);
     let control = windows::open(&mut group, transport, (&nodes, &settings), control::bytes(&limits))?;
     if is_tight {
         // Signals take their pages as they are allocated.
-        let has_pages = transport::commit_pages(control.base()..control.base() + control::signals_offset(&limits));
+        let has_pages = pages::commit(control.base()..control.base() + control::signals_offset(&limits));
         let refusal = || {
             Error::OutOfMemory(
                 "the system has no shared memory left for symmap to start. Run fewer PEs on a node.".into(),
@@ -78,8 +82,8 @@ pub fn start(
     group.any(false)?;
     let host =
         on_host.then(|| windows::open(&mut group, transport, (&nodes, &settings), room.bytes as usize)).transpose()?;
-    if host.is_some() && room.bound != Bound::Setting {
-        Mappings::current().keep_out_of_core_dumps(room.bytes);
+    if host.is_some() && room.limit != Limit::Setting {
+        SharedMappings::current().keep_out_of_core_dumps(room.bytes);
     }
 
     // SAFETY: `sysconf` has no precondition.

@@ -26,8 +26,8 @@ use crate::settings::Settings;
 use crate::settings::value::GpuTransport;
 use crate::sys::loader;
 use crate::sys::locks::Mutex;
+use crate::transport::capacity::Capacity;
 use crate::transport::messenger::Messenger;
-use crate::transport::room::Room;
 use crate::transport::wait::Waiter;
 use crate::transport::{Routes, Segment, Transport};
 
@@ -55,7 +55,7 @@ pub struct Heap {
     /// The address of the first signal.
     pub(super) signals: usize,
     /// How large the heap is.
-    pub room: Room,
+    pub room: Capacity,
     /// Whether a page that is first touched may not be there to have, and whether a network has registered the pages.
     pub(super) is_tight: bool,
     pub(super) is_pinned: bool,

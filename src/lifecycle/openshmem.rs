@@ -7,8 +7,8 @@ use super::state::{self, job, may_bind_to_host, read_settings};
 use crate::base::error::{Error, Result};
 use crate::heap::{self, Heap};
 use crate::settings::{Environment, Settings};
+use crate::transport::capacity::{Capacity, Limit};
 use crate::transport::openshmem::{self, Calls, OpenShmem, library};
-use crate::transport::room::{Bound, Room};
 use crate::transport::{Transport, mpi_library};
 
 /// The program's call of `shmem_init` or `shmem_init_thread`.
@@ -25,7 +25,7 @@ pub(super) fn is_started() -> bool {
 }
 
 /// Starts or joins the library. `heap` is as for [`OpenShmem::start`].
-fn start_library(heap: Option<(u64, Room)>, request: Option<Request>) -> Result<&'static OpenShmem> {
+fn start_library(heap: Option<(u64, Capacity)>, request: Option<Request>) -> Result<&'static OpenShmem> {
     if job().life.has_openshmem_ended() || mpi_library::has_ended() {
         return Err(Error::Library("OpenSHMEM or its MPI is already finalized, and can't start again.".into()));
     }
@@ -54,8 +54,9 @@ pub(super) fn start_heap(request: Option<Request>) -> Result<&'static Heap> {
     let settings = read_settings(&environment);
     let on_host = may_bind_to_host();
     let size = |settings: &Settings| {
-        let room = heap::fixed_room(settings, on_host).map_or_else(|| openshmem::room(&environment), Ok)?;
-        Ok((openshmem::heap_bytes_for(&environment, heap::window_bytes(room.bytes, on_host))?, room))
+        let capacity =
+            heap::preset_capacity(settings, on_host).map_or_else(|| openshmem::capacity(&environment), Ok)?;
+        Ok((openshmem::heap_bytes_for(&environment, heap::window_bytes(capacity.bytes, on_host))?, capacity))
     };
     let heap = settings.as_ref().map_err(Error::clone).and_then(size);
     // Other errors wait until the PEs can share them. With this one, the library would crash on the others' heaps.
@@ -63,8 +64,12 @@ pub(super) fn start_heap(request: Option<Request>) -> Result<&'static Heap> {
         return Err(error);
     }
     if job().openshmem.is_none() && !library::is_started() {
-        let room = heap.as_ref().ok().map(|(_, room)| room).filter(|room| on_host && room.bound != Bound::Setting);
-        library::take_least_room(room.copied())?;
+        let capacity = heap
+            .as_ref()
+            .ok()
+            .map(|(_, capacity)| capacity)
+            .filter(|capacity| on_host && capacity.limit != Limit::Setting);
+        library::take_least_capacity(capacity.copied())?;
     }
     let library = start_library(heap.clone().ok(), request)?;
     state::start_heap((library, Base::OpenShmem), heap.and(settings), None, request.is_none())
@@ -78,7 +83,7 @@ pub fn program_starts(request: Request) -> Result<c_int> {
         _ => {
             let is_new = job().openshmem.is_none();
             let heap_bytes = is_new.then(|| openshmem::heap_bytes_for(&Environment::current(), 0)).transpose()?;
-            start_library(heap_bytes.map(|bytes| (bytes, Room::fixed(Bound::Library))), Some(request))
+            start_library(heap_bytes.map(|bytes| (bytes, Capacity::FIXED)), Some(request))
                 .map(|library| library as &dyn Transport)
         }
     })?;

@@ -8,7 +8,7 @@ use super::region::{Region, Residence, Span};
 use super::resolve::Resolver;
 use super::{explain, host_mark};
 use crate::base::error::Result;
-use crate::sys::process;
+use crate::sys::pages;
 use crate::{device, directory};
 
 pub struct Located {
@@ -52,7 +52,7 @@ impl Resolver {
         };
         let lowest = origin.checked_add_signed(reach.start).ok_or_else(|| explain::overflow(bytes))?;
         let at_lowest = if is_beyond { self.buffer_at(lowest) } else { Ok(None) };
-        let is_memory = || process::has_pages(lowest..lowest.saturating_add(bytes));
+        let is_memory = || pages::is_mapped(lowest..lowest.saturating_add(bytes));
         match (at_origin, at_lowest) {
             // A list whose base is the start of a buffer is for that buffer. Any index beyond that is wrong.
             (Ok(Some(buffer @ (_, 0))), _) => in_buffer(origin, buffer, reach),

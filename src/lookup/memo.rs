@@ -7,8 +7,8 @@ use std::ops::Range;
 use super::region::{Residence, Span};
 use crate::base::range::{RangeCache, Vacant};
 use crate::directory::{self, Provenance};
+use crate::sys::pages;
 use crate::sys::process::PerThread;
-use crate::transport::map_private;
 
 /// What a thread remembers of a range of addresses.
 #[derive(Clone, Copy)]
@@ -84,10 +84,13 @@ fn new_cache() -> Option<*const Cache> {
     static BLANK: Blank = Blank(Cache::new());
 
     static PAGES: PerThread = PerThread::new();
-    let make = || match map_private(0, size_of::<Cache>()) {
-        libc::MAP_FAILED => std::ptr::null_mut(),
-        // SAFETY: the pages are new, and large enough.
-        pages => (unsafe { pages.cast::<Cache>().copy_from_nonoverlapping(&BLANK.0, 1) }, pages).1,
+    let make = || match pages::map_unreserved(size_of::<Cache>()) {
+        None => std::ptr::null_mut(),
+        Some(start) => {
+            // SAFETY: the pages are new, and large enough.
+            unsafe { (start as *mut Cache).copy_from_nonoverlapping(&BLANK.0, 1) };
+            start as *mut c_void
+        }
     };
     // SAFETY: `release` unmaps what `make` maps.
     CACHE.set(unsafe { PAGES.get_or(make, release) }.cast());

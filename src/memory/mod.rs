@@ -25,7 +25,6 @@ mod hsa;
 mod kind;
 mod lock_policy;
 mod page_locks;
-mod pages;
 mod pinned;
 pub(crate) mod pins;
 pub(crate) mod registry;

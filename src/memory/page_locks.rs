@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 
-use super::pages;
 use crate::base::error::Result;
+use crate::sys::pages;
 
 /// The ranges given to it never overlap, so only their first and last pages can be shared.
 pub struct PageLocks {
@@ -65,14 +65,14 @@ impl PageLocks {
 
     /// `all`, less an edge that we hold for another range.
     fn unshared(&self, all: &Range<usize>) -> Range<usize> {
-        let page = crate::sys::process::page_bytes();
+        let page = crate::sys::pages::page_bytes();
         let held = |edge| if self.edges.contains_key(&edge) { page } else { 0 };
         all.start + held(all.start)..all.end - held(all.end - page)
     }
 }
 
 fn own_edges(all: &Range<usize>, foreign: &[Range<usize>]) -> impl Iterator<Item = usize> {
-    let last = all.end - crate::sys::process::page_bytes();
+    let last = all.end - crate::sys::pages::page_bytes();
     let edges = [all.start].into_iter().chain((last != all.start).then_some(last));
     edges.filter(|edge| !foreign.iter().any(|run| run.contains(edge)))
 }

@@ -135,7 +135,7 @@ impl Pins {
     fn lock_pages(&mut self, range: &Range<usize>) -> Result<(Range<usize>, Lock)> {
         let Locked::Already(run) = self.page_locks.lock(range)? else { return Ok((range.clone(), Lock::Pages)) };
         // The kernel doesn't tell their run from the pages of our entries beside it.
-        let (gap, page) = (self.entries.ranges().gap_around(range.start), crate::sys::process::page_bytes());
+        let (gap, page) = (self.entries.ranges().gap_around(range.start), crate::sys::pages::page_bytes());
         let start = run.start.max(gap.start.next_multiple_of(page)).min(range.start);
         Ok((start..run.end.min(gap.end / page * page).max(range.end), Lock::Adopted))
     }

@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use super::device::{self, Device};
 use super::kind::{CustomKind, Kind};
-use super::{cuda, custom, pages};
+use super::{cuda, custom};
 use crate::base::error::{Error, Result};
 use crate::base::ids::DeviceId;
+use crate::sys::pages;
 use crate::{offload, openmp};
 
 /// Who makes a block, and must get it back. The numbers are CUDA ordinals.

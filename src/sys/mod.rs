@@ -8,4 +8,5 @@ pub mod handover;
 pub mod launcher;
 pub mod loader;
 pub mod locks;
+pub mod pages;
 pub mod process;

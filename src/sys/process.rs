@@ -20,19 +20,6 @@ pub fn this_node() -> u64 {
     digest::of_text(String::from_utf8_lossy(&name).trim_end_matches('\0'))
 }
 
-/// The size of a page, which on AArch64 may be 64 KiB. It is known before the C library's constructor has run.
-pub fn page_bytes() -> usize {
-    // SAFETY: `getauxval` has no precondition.
-    unsafe { libc::getauxval(libc::AT_PAGESZ) as usize }
-}
-
-/// Whether this process has every page of `addresses`.
-pub fn has_pages(addresses: std::ops::Range<usize>) -> bool {
-    let start = addresses.start / page_bytes() * page_bytes();
-    // SAFETY: with this flag, the call only checks the range.
-    unsafe { libc::msync(start as *mut _, addresses.end - start, libc::MS_ASYNC) == 0 }
-}
-
 /// Flushes the C library's streams. `fflush(NULL)` would wait for a stream that another thread holds, as it does for
 /// as long as it waits in `fgets`.
 pub fn flush_c_streams() {

@@ -3,8 +3,8 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::capacity::Capacity;
 use super::messenger::Messenger;
-use super::room::Room;
 use super::serial::Serial;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Memory, Pe};
@@ -23,7 +23,7 @@ pub trait Transport: Send + Sync {
     /// The lock under which symmap's threads call the library.
     fn serial(&self) -> &Serial;
     /// How large a heap this PE could have, where no size is set.
-    fn room(&self) -> Room;
+    fn capacity(&self) -> Capacity;
     /// Whether a network may pin its windows, and then know their pages by their physical addresses.
     fn pins(&self) -> bool;
     /// Whether its windows take their memory only as they are used, so that their folder may then be found full.

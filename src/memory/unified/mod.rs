@@ -8,10 +8,11 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
 use super::device::Device;
-use super::{cuda, hsa, pages};
+use super::{cuda, hsa};
 use crate::base::error::Result;
 use crate::offload::placement::{Frame, with_frame};
 use crate::sys::locks::{Mutex, SpinMutex};
+use crate::sys::pages;
 use arena::Arena;
 
 const LEAST_GROWTH: usize = 1 << 30;
@@ -51,7 +52,7 @@ fn allocate_slowly(bytes: usize, number: Option<u32>) -> Result<usize> {
     if let Some(address) = ARENA.lock().allocate(bytes) {
         return Ok(address);
     }
-    let growth = arena::footprint(bytes).max(LEAST_GROWTH).next_multiple_of(crate::sys::process::page_bytes());
+    let growth = arena::footprint(bytes).max(LEAST_GROWTH).next_multiple_of(crate::sys::pages::page_bytes());
     let start = match device.context() {
         Some(gpu) => cuda::allocate_managed(gpu, growth)?,
         None => map_pages(growth, *last_end)?,

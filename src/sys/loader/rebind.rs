@@ -182,7 +182,7 @@ fn write_word(object: &Object, address: usize, value: usize) -> Result<()> {
     if !address.is_multiple_of(align_of::<usize>()) {
         return Ok(());
     }
-    let page_bytes = crate::sys::process::page_bytes();
+    let page_bytes = crate::sys::pages::page_bytes();
     let protection = object.protection(address, page_bytes);
     let protect = |wanted| {
         // SAFETY: the page belongs to `object`, and keeps at least the access that it had.

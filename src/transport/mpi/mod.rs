@@ -18,14 +18,14 @@ use std::sync::OnceLock;
 
 use mpi::ffi::{self, MPI_Aint, MPI_Comm, MPI_Win};
 
+use super::capacity::{Backing, Capacity, Footprint, OVERHEAD_BYTES};
 use super::interface::{Transport, Window};
 use super::messenger::{LAST_TAG, Messenger};
-use super::room::{BESIDE_BYTES, Bound, FIXED_BYTES, Room};
 use super::serial::{Serial, ThreadLevel};
-use super::survey;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::sys::locks::Mutex;
+use crate::sys::pages::limits;
 use call::holds_on_all;
 use messenger::MpiMessenger;
 use node::Node;
@@ -206,18 +206,20 @@ impl Transport for Mpi {
         unsafe { ffi::MPI_Iprobe(ffi::RSMPI_ANY_SOURCE, tag, self.all, &mut 0, ffi::RSMPI_STATUS_IGNORE) };
     }
 
-    fn room(&self) -> Room {
-        let room = survey::room(self.node.neighbours.len() as u64, BESIDE_BYTES, 0);
-        // MPI's own file holds the parts of all.
-        let parts = if self.node.has_files() { 1 } else { self.node.neighbours.len() as u64 };
-        let room = room
-            .at_most((survey::process_limit(libc::RLIMIT_FSIZE) / parts).saturating_sub(1 << 20), Bound::ProcessLimit);
-        let room = if self.node.has_files() { room } else { survey::within_commit(room, parts, BESIDE_BYTES) };
-        if self.pins() { room.at_most(FIXED_BYTES, Bound::Network) } else { room }
+    fn capacity(&self) -> Capacity {
+        let pes_on_node = self.node.neighbours.len() as u64;
+        Capacity::available(&Footprint {
+            backing: if self.node.has_files() { Backing::FilePerPe } else { Backing::FilePerNode },
+            is_taken_at_once: self.pins(),
+            pes_on_node,
+            heaps_mapped: pes_on_node,
+            overhead_bytes: OVERHEAD_BYTES,
+            upcoming_bytes: 0,
+        })
     }
 
     fn pins(&self) -> bool {
-        self.node.neighbours.len() < self.n_pes && survey::may_pin()
+        self.node.neighbours.len() < self.n_pes && limits::has_pinning_device()
     }
 
     fn may_overcommit(&self) -> bool {

@@ -15,9 +15,9 @@ use super::window;
 use crate::base::error::{Error, Result};
 use crate::base::size::Size;
 use crate::sys::locks::Mutex;
-use crate::sys::process::page_bytes;
-use crate::transport::sharing::{self, Mappings};
-use crate::transport::{room, survey};
+use crate::sys::pages::sharing::{self, SharedMemoryHandle};
+use crate::sys::pages::{SharedMappings, limits, page_bytes};
+use crate::transport::capacity;
 
 pub struct Node {
     /// All PEs, and those of this node.
@@ -76,8 +76,8 @@ impl Node {
     /// Gives each PE `bytes`. Tells where this one's part is, and where each neighbour's. Collective on all PEs.
     pub fn memory(&self, bytes: usize) -> Result<(usize, Vec<usize>)> {
         // A file's pages are counted only as they are used, even by a strict system.
-        let is_mappable = (self.has_files && room::is_commit_strict())
-            || room::check_mappable(bytes as u64, self.neighbours.len() as u64, 0).is_ok();
+        let is_mappable = (self.has_files && limits::is_commit_strict())
+            || capacity::check_mappable(bytes as u64, self.neighbours.len() as u64, 0).is_ok();
         // A library that can't map a window may hang.
         let parts = if !holds_on_all(self.all, is_mappable)? {
             None
@@ -98,17 +98,20 @@ impl Node {
 
     /// Makes a file on each PE, and tells where each of this node's is mapped. `None` means that some PE could not.
     fn files(&self, bytes: usize) -> Result<Option<Vec<usize>>> {
-        let base =
-            (bytes as u64 <= survey::process_limit(libc::RLIMIT_FSIZE)).then(|| sharing::map_new_file(bytes)).flatten();
-        let mappings = Mappings::current();
+        let base = (bytes as u64 <= limits::soft_limit(libc::RLIMIT_FSIZE))
+            .then(|| sharing::map_new_heap_file(bytes))
+            .flatten();
+        let mappings = SharedMappings::current();
         // SAFETY: the window is new.
-        let ours = base.map(|base| unsafe { mappings.whereabouts(&(base..base + bytes)) }).unwrap_or_default();
+        let ours = base
+            .map(|base| unsafe { SharedMemoryHandle::export(&mappings, &(base..base + bytes)) })
+            .unwrap_or_default();
         let mut all = vec![ours; self.neighbours.len()];
         let (length, byte) = (size_of_val(&ours) as c_int, u8::equivalent_datatype().as_raw());
         let (from, to) = ((&raw const ours).cast(), all.as_mut_ptr().cast());
         // SAFETY: there is a place for each rank of the node.
         unsafe { call!(MPI_Allgather(from, length, byte, to, length, byte, self.communicator)) }?;
-        let parts: Option<Vec<_>> = all.iter().map(|&theirs| mappings.reach(theirs, bytes).ok().flatten()).collect();
+        let parts: Option<Vec<_>> = all.iter().map(|theirs| theirs.import(&mappings, bytes).ok().flatten()).collect();
         let is_whole = holds_on_all(self.all, parts.is_some())?;
         // Which PEs share a node is for MPI to say, so no other is to find the file.
         sharing::close_heap_file();

@@ -8,8 +8,8 @@ use super::open_mpi;
 use crate::base::error::Result;
 use crate::settings::table::SYMMETRIC_SIZE;
 use crate::sys::loader::{self, Object};
-use crate::transport::room::{Room, check_mappable};
-use crate::transport::sharing;
+use crate::sys::pages::sharing;
+use crate::transport::capacity::{Capacity, check_mappable};
 
 /// The names under which a user may give the size of the library's heap. The first that is set counts.
 pub(super) const HEAP_VARIABLES: [&str; 3] =
@@ -18,8 +18,8 @@ pub(super) const HEAP_VARIABLES: [&str; 3] =
 /// The size that the library was told for its heap.
 static HEAP_BYTES: AtomicU64 = AtomicU64::new(u64::MAX);
 
-/// What [`take_least_room`] has left for symmap's heap.
-pub(super) static LEAST_ROOM: OnceLock<Room> = OnceLock::new();
+/// What [`take_least_capacity`] has left for symmap's heap.
+pub(super) static LEAST_CAPACITY: OnceLock<Capacity> = OnceLock::new();
 
 /// Whether it is an OpenSHMEM. A profiler defines the same names, and calls on to the `p` ones or to the next library.
 pub fn is_openshmem(object: &Object) -> bool {
@@ -87,17 +87,19 @@ pub(super) fn before_start(heap_bytes: Option<u64>) -> Result<()> {
     open_mpi::before_start(heap_bytes.unwrap_or(0), [share_heap, leave_unreserved])
 }
 
-/// Has the next start cut the library's heap by as much as this PE's `room` exceeds the least that any finds once its MPI
+/// Has the next start cut the library's heap by as much as this PE's `capacity` exceeds the least that any finds once its MPI
 /// has taken its share. Each PE maps its neighbours' heaps, and the library crashes on one that is too large for it. Every PE
 /// must call this, or none.
-pub fn take_least_room(room: Option<Room>) -> Result<()> {
-    let now = |room: Room| open_mpi::room(HEAP_BYTES.load(Relaxed) - room.bytes).to_word().min(room.to_word());
+pub fn take_least_capacity(capacity: Option<Capacity>) -> Result<()> {
+    let now = |capacity: Capacity| {
+        super::capacity_beside(HEAP_BYTES.load(Relaxed) - capacity.bytes).to_word().min(capacity.to_word())
+    };
     open_mpi::agree_during_start(
-        move || room.map_or(u64::MAX, now),
+        move || capacity.map_or(u64::MAX, now),
         move |least| {
-            let Some((room, library)) = room.zip(find()) else { return };
-            let least = LEAST_ROOM.get_or_init(|| Room::from_word(least));
-            let (bytes, heaps) = (HEAP_BYTES.load(Relaxed) - (room.bytes - least.bytes), open_mpi::heaps_mapped());
+            let Some((capacity, library)) = capacity.zip(find()) else { return };
+            let least = LEAST_CAPACITY.get_or_init(|| Capacity::from_word(least));
+            let (bytes, heaps) = (HEAP_BYTES.load(Relaxed) - (capacity.bytes - least.bytes), open_mpi::heaps_mapped());
             HEAP_BYTES.store(bytes, Relaxed);
             let told = loader::tell_settings(&library, [(heap_variable(), Some(bytes))].into_iter());
             if let Err(error) = told.and_then(|()| check_mappable(bytes, heaps, open_mpi::START_BYTES)) {

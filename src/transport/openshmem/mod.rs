@@ -11,15 +11,15 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use shmem_sys as sys;
 
+use super::capacity::{Backing, Capacity, Footprint, OVERHEAD_BYTES, check_mappable};
 use super::interface::{Transport, Window};
 use super::messenger::Messenger;
-use super::room::{BESIDE_BYTES, Bound, Room};
 use super::serial::{Serial, ThreadLevel};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::base::size::{Size, as_setting};
 use crate::settings::{Environment, value};
-use crate::sys::process::page_bytes;
+use crate::sys::pages::page_bytes;
 use depot::Depot;
 use window::ShmemWindow;
 
@@ -50,7 +50,7 @@ pub struct OpenShmem {
     n_pes: usize,
     /// Whether symmap started the library, and so could enlarge its heap.
     is_ours: bool,
-    room: Room,
+    capacity: Capacity,
     has_ended: AtomicBool,
     /// The start of the first window. A library may refuse to test a word that is not symmetric.
     idle_word: OnceLock<usize>,
@@ -67,22 +67,34 @@ fn own_bytes(environment: &Environment) -> Result<u64> {
 }
 
 /// How large a heap of ours the library could be started with, where no size is set.
-pub fn room(environment: &Environment) -> Result<Room> {
-    own_bytes(environment).map(|own| open_mpi::room(own + BESIDE_BYTES + 2 * SLACK_BYTES))
+pub fn capacity(environment: &Environment) -> Result<Capacity> {
+    Ok(capacity_beside(own_bytes(environment)? + OVERHEAD_BYTES + 2 * SLACK_BYTES))
+}
+
+/// The capacity of symmap's heap inside a library's heap that holds `overhead_bytes` more.
+fn capacity_beside(overhead_bytes: u64) -> Capacity {
+    Capacity::available(&Footprint {
+        backing: Backing::SymmetricHeap,
+        is_taken_at_once: !open_mpi::commits_heap_lazily(),
+        pes_on_node: open_mpi::pes_on_node(),
+        heaps_mapped: open_mpi::heaps_mapped(),
+        overhead_bytes,
+        upcoming_bytes: open_mpi::START_BYTES,
+    })
 }
 
 /// The size that the library's heap needs, so that the program keeps its own share beside `window_bytes` of ours.
 pub fn heap_bytes_for(environment: &Environment, window_bytes: u64) -> Result<u64> {
     let total = (own_bytes(environment)? + window_bytes + SLACK_BYTES).next_multiple_of(SLACK_BYTES);
     // The library would abort, with a message that names none of our settings.
-    super::room::check_mappable(total, open_mpi::heaps_mapped(), 0).map(|()| total)
+    check_mappable(total, open_mpi::heaps_mapped(), 0).map(|()| total)
 }
 
 impl OpenShmem {
     /// Starts the library, at the serialized thread level or at `thread_level` if that is higher. Collective.
     ///
-    /// `heap` is the size of its heap, and the room that symmap's has in that.
-    pub fn start(calls: Calls, heap: Option<(u64, Room)>, thread_level: Option<c_int>) -> Result<&'static Self> {
+    /// `heap` is the size of its heap, and the capacity that symmap's has in that.
+    pub fn start(calls: Calls, heap: Option<(u64, Capacity)>, thread_level: Option<c_int>) -> Result<&'static Self> {
         library::before_start(heap.map(|(bytes, _)| bytes))?;
         let (level, mut provided) = (thread_level.unwrap_or(0).max(sys::SHMEM_SYS_THREAD_SERIALIZED), c_int::MAX);
         // SAFETY: the call writes one `int`.
@@ -93,22 +105,31 @@ impl OpenShmem {
                 "shmem_init_thread failed with code {status}. See the library's message above, and run symmap doctor."
             )));
         }
-        Ok(Self::new(true, heap.map_or(Room::fixed(Bound::Library), |(_, room)| room)))
+        Ok(Self::new(true, heap.map_or(Capacity::FIXED, |(_, capacity)| capacity)))
     }
 
     /// Uses a library that the program has started.
     pub fn join() -> &'static Self {
-        Self::new(false, Room::fixed(Bound::Library))
+        Self::new(false, Capacity::FIXED)
     }
 
-    fn new(is_ours: bool, room: Room) -> &'static Self {
+    fn new(is_ours: bool, capacity: Capacity) -> &'static Self {
         open_mpi::after_start();
         let level = ThreadLevel::of(thread_level(), sys::SHMEM_SYS_THREAD_SERIALIZED, THREAD_MULTIPLE);
         let cure = "Start OpenSHMEM, and any MPI before it, at the serialized thread level.";
         // SAFETY: the library is started.
         let (my_pe, n_pes) = unsafe { (Pe(sys::shmem_my_pe() as usize), sys::shmem_n_pes() as usize) };
         let (serial, has_ended, idle_word) = (Serial::new(level, cure), false.into(), OnceLock::new());
-        Box::leak(Box::new(Self { serial, my_pe, n_pes, is_ours, room, has_ended, idle_word, depot: OnceLock::new() }))
+        Box::leak(Box::new(Self {
+            serial,
+            my_pe,
+            n_pes,
+            is_ours,
+            capacity,
+            has_ended,
+            idle_word,
+            depot: OnceLock::new(),
+        }))
     }
 
     pub fn is_ours(&self) -> bool {
@@ -199,12 +220,12 @@ impl Transport for OpenShmem {
         &self.serial
     }
 
-    fn room(&self) -> Room {
-        library::LEAST_ROOM.get().copied().unwrap_or(self.room)
+    fn capacity(&self) -> Capacity {
+        library::LEAST_CAPACITY.get().copied().unwrap_or(self.capacity)
     }
 
     fn pins(&self) -> bool {
-        open_mpi::library().map_or_else(super::survey::may_pin, |_| open_mpi::may_pin())
+        open_mpi::library().map_or_else(crate::sys::pages::limits::has_pinning_device, |_| open_mpi::may_pin())
     }
 
     fn may_overcommit(&self) -> bool {

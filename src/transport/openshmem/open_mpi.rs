@@ -6,8 +6,7 @@ use std::sync::OnceLock;
 use crate::base::error::Result;
 use crate::sys::loader::{self, Object};
 use crate::sys::locks::Mutex;
-use crate::transport::room::{self, Bound, FIXED_BYTES, Room};
-use crate::transport::survey;
+use crate::sys::pages::{self, limits};
 
 /// The one name for the size of its heap that versions 4 and 5 both read.
 pub const HEAP_VARIABLE: &str = "SMA_SYMMETRIC_SIZE";
@@ -48,7 +47,7 @@ pub fn heaps_mapped() -> u64 {
     library().map_or(1, |_| pes_on_node() + 1)
 }
 
-fn pes_on_node() -> u64 {
+pub fn pes_on_node() -> u64 {
     std::env::var("OMPI_COMM_WORLD_LOCAL_SIZE").ok().and_then(|count| count.parse().ok()).unwrap_or(1)
 }
 
@@ -63,31 +62,20 @@ fn is_ucx_kept_to(transports: &[&str]) -> bool {
 
 /// Whether UCX may pin the heap as it registers it.
 pub fn may_pin() -> bool {
-    survey::may_pin() && !is_ucx_kept_to(&["tcp", "self", "posix", "sysv", "cma", "xpmem"])
+    limits::has_pinning_device() && !is_ucx_kept_to(&["tcp", "self", "posix", "sysv", "cma", "xpmem"])
 }
 
-/// The room for our heap in the library's, which has `beside` more bytes. Another library is not trusted with an unused one.
-pub fn room(beside: u64) -> Room {
-    let room = survey::within_commit(survey::room(heaps_mapped(), beside, START_BYTES), pes_on_node(), beside);
-    // UCX takes a System V segment. Where it can't have one, it takes a file, and writes all of that.
-    let (transports, page) = (ucx_setting("UCX_TLS"), crate::sys::process::page_bytes() as u64);
+/// Whether the library is known to commit its heap only as that is used, and not to pin it.
+pub fn commits_heap_lazily() -> bool {
+    // UCX takes a System V segment. Where it may not, it takes a file, and writes all of that.
+    let transports = ucx_setting("UCX_TLS");
     let takes_file = match transports.trim_start().starts_with('^') {
         true => transports.contains("sysv"),
         false => transports.contains("posix") && !transports.contains("sysv"),
     };
-    let [one, all] = ["kernel/shmmax", "kernel/shmall"].map(|name| room::kernel_setting(name).unwrap_or(0));
-    let is_chosen = std::env::var_os("UCX_ALLOC_PRIO").is_some() || std::env::var_os("OMPI_MCA_sshmem").is_some();
-    let limit = survey::process_limit;
-    let bounds = [
-        (if may_pin() { 0 } else { u64::MAX }, Bound::Network),
-        (if library().is_none() || takes_file || is_chosen { 0 } else { u64::MAX }, Bound::Library),
-        (one.min(all.saturating_mul(page) / 2 / pes_on_node()), Bound::SystemV),
-        (limit(libc::RLIMIT_FSIZE).min(limit(libc::RLIMIT_DATA) / 2), Bound::ProcessLimit),
-    ];
-    // None of these keeps the library from a heap of the fixed size, at worst in a slower way.
-    let within =
-        |room: Room, (bytes, bound): (u64, Bound)| room.at_most(bytes.saturating_sub(beside).max(FIXED_BYTES), bound);
-    bounds.into_iter().fold(room, within)
+    let user_chose_allocator =
+        ["UCX_ALLOC_PRIO", "OMPI_MCA_sshmem"].iter().any(|name| std::env::var_os(name).is_some());
+    library().is_some() && !takes_file && !user_chose_allocator && !may_pin()
 }
 
 /// The heap is mapped by a component of the library's or by UCX, and those are loaded only during the start. Then each is
@@ -119,7 +107,7 @@ pub fn before_start(heap_bytes: u64, prepare: [fn(&Object); 2]) -> Result<()> {
     }
     if let Some(setting) = library.symbol(c"mca_sshmem_base_start_address").map(|address| address as *mut usize) {
         // SAFETY: the symbol is a pointer. It is only the default: the library reads the user's own setting later.
-        if unsafe { setting.read() } == HEAP_ADDRESSES[0] && !is_free(HEAP_ADDRESSES[0], heap_bytes as usize) {
+        if unsafe { setting.read() } == HEAP_ADDRESSES[0] && !pages::is_free(HEAP_ADDRESSES[0], heap_bytes as usize) {
             // SAFETY: as above.
             unsafe { setting.write(HEAP_ADDRESSES[1]) };
         }
@@ -164,22 +152,13 @@ pub fn agree_during_start(
     Ok(())
 }
 
-fn is_free(address: usize, bytes: usize) -> bool {
-    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-    // SAFETY: this makes a new mapping, which is never touched.
-    let trial = unsafe { libc::mmap(address as *mut _, bytes.max(1), libc::PROT_NONE, flags, -1, 0) };
-    // SAFETY: this is the mapping that was just made.
-    trial != libc::MAP_FAILED && unsafe { libc::munmap(trial, bytes.max(1)) } == 0 && trial as usize == address
-}
-
 /// Its `fgets`, by which it reads `/proc/self/maps`, less the mappings below the executable.
 ///
 /// It takes all writable memory below the executable's end for static data. With an unlimited stack that is every
 /// library's, and it stops at "too many segments". Under AddressSanitizer it is terabytes of shadow.
 unsafe extern "C" fn next_mapping(line: *mut c_char, length: c_int, file: *mut libc::FILE) -> *mut c_char {
     let executable = Object::executable().map_or(0, |executable| executable.extent().start);
-    let end_of =
-        |text: &CStr| usize::from_str_radix(text.to_str().ok()?.split_once(' ')?.0.split_once('-')?.1, 16).ok();
+    let end_of = |text: &CStr| Some(pages::parse_maps_line(text.to_str().ok()?)?.end);
     // SAFETY: the arguments are passed on.
     while !unsafe { libc::fgets(line, length, file) }.is_null() {
         // SAFETY: `fgets` has written a C string.
@@ -242,7 +221,7 @@ pub unsafe fn join_progress(function: extern "C" fn() -> c_int, joins: bool) -> 
 /// swap, which on such a network waits for as long as its target is computing.
 pub fn has_only_cpu_atomics() -> bool {
     const WITHOUT_RDMA: [&str; 10] = ["tcp", "self", "sm", "shm", "mm", "posix", "sysv", "cma", "knem", "xpmem"];
-    let is_without = is_ucx_kept_to(&WITHOUT_RDMA) || !survey::has_rdma();
+    let is_without = is_ucx_kept_to(&WITHOUT_RDMA) || !limits::has_rdma();
     library().is_some() && ucx_setting("UCX_ATOMIC_MODE").trim() != "device" && is_without
 }
 

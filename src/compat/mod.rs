@@ -1,0 +1,3 @@
+//! Patches of other libraries.
+
+pub mod retained;
