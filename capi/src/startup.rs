@@ -1,5 +1,7 @@
 //! The library's constructor and destructor. `-z initfirst` runs the constructor before every other, so that the
 //! wrappers are in place whatever the link order.
+//!
+//! They are in this crate so that they never become part of a Rust program.
 
 use std::ffi::{c_char, c_int};
 
@@ -13,16 +15,15 @@ static CONSTRUCTOR: unsafe extern "C" fn(c_int, Strings, Strings) = construct;
 
 #[used]
 #[unsafe(link_section = ".fini_array")]
-static DESTRUCTOR: extern "C" fn() = ffi::warn_if_never_attached;
+static DESTRUCTOR: extern "C" fn() = ffi::on_exit;
 
 unsafe extern "C" fn construct(_: c_int, _: Strings, environment: Strings) {
-    #[cfg(all(feature = "openshmem", feature = "cuda"))]
-    ffi::gpu_calls::on_gpu_window(|window| ffi::gpu_calls::install(window, &crate::wrap_rma::hooks()));
     // SAFETY: the loader passes the process's environment.
-    unsafe { ffi::start_library(environment) }
+    unsafe { ffi::on_load(environment) }
 }
 
-// flang's allocator registry. A linker exports a symbol of the executable only where a library refers to it.
+// A weak reference to flang's allocator registry, so that symmap can find it. A linker exports a symbol of the
+// executable only if a library refers to it.
 std::arch::global_asm!(
     ".weak _ZN7Fortran7runtime17allocatorRegistryE",
     ".pushsection .data.rel.ro.symmap_flang, \"awR\"",
@@ -31,8 +32,8 @@ std::arch::global_asm!(
     ".popsection",
 );
 
-/// OSHMPI doesn't load without this symbol, which only an executable that was linked with it exports. The library is
-/// given the executable's address before it starts.
+/// A placeholder that lets OSHMPI load. OSHMPI needs this symbol, which an executable exports only if it was linked with
+/// OSHMPI. symmap gives OSHMPI the executable's real address before starting it.
 #[cfg(oshmpi)]
 #[unsafe(no_mangle)]
 #[allow(non_upper_case_globals)]

@@ -4,6 +4,7 @@
 
 pub mod arguments;
 pub mod atomic;
+pub mod by_address;
 pub mod collectives;
 pub mod on_host;
 mod operator;

@@ -1,3 +1,4 @@
 //! Patches of other libraries.
 
+pub mod gfortran;
 pub mod retained;

@@ -1,45 +1,79 @@
-//! The job, for callers that hold no [`Runtime`](crate::Runtime).
+//! Entry points that start and stop symmap, tell a PE its number, and choose the scope of maps.
 
-use crate::base::error::{Error, Result};
-use crate::base::ids::Pe;
-use crate::heap::stats::Stats;
-use crate::heap::{self, Heap, Peers};
+use std::ffi::c_int;
+use std::fs::File;
+use std::os::fd::FromRawFd;
+
+use super::{constants, status};
+use crate::offload::placement::scope;
+use crate::{doctor, heap, lifecycle};
+
+/// The C interface exists to make maps symmetric, so a start without an offload device is an error.
+const NEEDS_DEVICE: bool = true;
+
+#[inline(always)]
+pub fn symmap_init() -> c_int {
+    status::or_raise("symmap_init", lifecycle::init(NEEDS_DEVICE).map(|_| ()))
+}
+
 #[cfg(feature = "mpi")]
-pub use crate::lifecycle::init_comm;
-pub use crate::lifecycle::{finalize, init, init_fortran_comm};
-pub use crate::offload::placement::scope::{begin as begin_scope, end as end_scope, set_default as set_default_scope};
-
-pub fn my_pe() -> Result<Pe> {
-    heap::running().map(|heap| heap.my_pe)
+#[inline(always)]
+pub unsafe fn symmap_init_comm(communicator: mpi::ffi::MPI_Comm) -> c_int {
+    // SAFETY: the header requires a communicator.
+    let started = unsafe { lifecycle::init_comm(communicator, NEEDS_DEVICE) };
+    status::or_raise("symmap_init_comm", started.map(|_| ()))
 }
 
-pub fn n_pes() -> Result<usize> {
-    heap::running().map(|heap| heap.n_pes)
-}
-
-pub fn node_pe() -> Result<usize> {
-    heap::running().map(Heap::node_pe)
+/// It exists in builds without MPI too, because the Fortran module refers to it.
+#[inline(always)]
+pub unsafe fn symmap_init_comm_f(handle: c_int) -> c_int {
+    // SAFETY: the header requires the Fortran handle of a communicator.
+    let started = unsafe { lifecycle::init_fortran_comm(handle) };
+    status::or_raise("symmap_init_comm", started.map(|_| ()))
 }
 
 #[inline(always)]
-pub fn fence() -> Result<()> {
-    heap::running()?.routes.fence()
+pub fn symmap_finalize() -> c_int {
+    status::or_raise("symmap_finalize", lifecycle::finalize())
 }
 
 #[inline(always)]
-pub fn quiet() -> Result<()> {
-    heap::running()?.quiet()
+pub fn symmap_my_pe() -> c_int {
+    status::value_or_record(heap::running().map(|heap| heap.my_pe.0 as c_int))
 }
 
-pub fn barrier() -> Result<()> {
-    heap::after_kernels(|| heap::running()?.barrier())
+#[inline(always)]
+pub fn symmap_n_pes() -> c_int {
+    status::value_or_record(heap::running().map(|heap| heap.n_pes as c_int))
 }
 
-pub fn peers() -> Result<Peers> {
-    heap::running()?.peers()
+#[inline(always)]
+pub fn symmap_node_pe() -> c_int {
+    status::value_or_record(heap::running().map(|heap| heap.node_pe() as c_int))
 }
 
-/// This also works after the finalize.
-pub fn stats() -> Result<Stats> {
-    heap::started().map(Heap::stats).ok_or(Error::NotStarted)
+// The calls on scopes raise their errors: a scope decides whether later maps are collective, so an ignored failure
+// would hang a peer.
+
+#[inline(always)]
+pub fn symmap_scope_begin(which: c_int) -> c_int {
+    status::or_raise("symmap_scope_begin", constants::scope(which).and_then(scope::begin))
+}
+
+#[inline(always)]
+pub fn symmap_scope_end() -> c_int {
+    status::or_raise("symmap_scope_end", scope::end())
+}
+
+#[inline(always)]
+pub fn symmap_set_default_scope(which: c_int) -> c_int {
+    status::or_raise("symmap_set_default_scope", constants::scope(which).map(scope::set_default))
+}
+
+/// The private entry point of `symmap doctor`. It examines the job, writes the findings to the file descriptor `output`,
+/// and closes it. Collective.
+#[inline(always)]
+pub unsafe fn __symmap_doctor_1(output: c_int) {
+    // SAFETY: the command passes a descriptor that it no longer uses.
+    doctor::examine(unsafe { File::from_raw_fd(output) });
 }

@@ -1,87 +1,53 @@
-//! Memory by address and by number, as C has it: the blocks of the memory kinds and those of the symmetric heap.
+//! Entry points that allocate, free and pin blocks of the memory kinds.
 
 use std::ffi::c_int;
 
+use super::pointers::write_optional;
+use super::{constants, status};
 use crate::base::error::{Error, Result};
-use crate::diag::label::Label;
-use crate::directory::{self, Holder};
-use crate::heap::{self, Place};
-pub use crate::memory::pins::{pin, unpin};
-pub use crate::memory::registry::allocate;
-use crate::memory::{Kind, custom, registry};
-use crate::offload;
-use crate::offload::placement::allocator::Allocator;
+use crate::directory;
+use crate::memory::{self, pins, registry};
 use crate::offload::placement::route;
 use crate::openmp::{AllocateFn, FreeFn};
-use crate::sys::loader::Caller;
 
-/// The `SYMMAP_KIND_` constants that stand for no [`Kind`].
-const SYMMETRIC: i32 = 6;
-const FIRST_CUSTOM: i32 = 64;
-
-pub fn number_of(kind: Kind) -> i32 {
-    match kind {
-        Kind::Host => 1,
-        Kind::Pinned => 2,
-        Kind::Device => 3,
-        Kind::Managed => 4,
-        Kind::Unified => 5,
-        Kind::Custom(kind) => FIRST_CUSTOM + i32::from(kind.0),
-    }
-}
-
-/// The kind to allocate from.
+/// A negative device number stands for the default device.
 #[inline(always)]
-pub fn kind_numbered(number: i32) -> Result<Kind> {
-    match number {
-        1 => Ok(Kind::Host),
-        2 => Ok(Kind::Pinned),
-        3 => Ok(Kind::Device),
-        4 => Ok(Kind::Managed),
-        5 => Ok(Kind::Unified),
-        _ => custom_numbered(number),
-    }
+fn device_or_default(device: c_int) -> Option<u32> {
+    device.try_into().ok()
 }
 
-fn custom_numbered(number: i32) -> Result<Kind> {
-    let index = usize::try_from(number.saturating_sub(FIRST_CUSTOM)).ok();
-    index.and_then(custom::nth).ok_or_else(|| {
-        Error::Argument(if number == SYMMETRIC {
-            "a symmetric block takes a collective call. Use shmem_partition_malloc or symmap_signal_alloc.".into()
-        } else {
-            format!("{number} is not a kind. Use a SYMMAP_KIND_ constant, or a result of symmap_register_kind.")
-        })
-    })
+#[inline(always)]
+pub fn symmap_alloc(bytes: usize, kind: c_int, device: c_int) -> usize {
+    let block = constants::kind(kind).and_then(|kind| registry::allocate(bytes, kind, device_or_default(device)));
+    status::address_or_record(block)
 }
 
-/// The number of the kind of the live block that holds `address`.
-pub fn kind_of(address: usize) -> Result<i32> {
-    let symmetric = || directory::read().in_window(address).map(|_| SYMMETRIC);
-    registry::kind_of(address).map(number_of).or_else(symmetric).ok_or_else(|| {
-        Error::Argument(format!("{address:#x} is in no live block of symmap_alloc or of the symmetric heap."))
-    })
+#[inline(always)]
+pub unsafe fn symmap_free(address: usize) -> c_int {
+    // SAFETY: the header requires that the block is no longer used.
+    status::or_record(unsafe { free_block(address) })
 }
 
-/// Frees the block that starts at `address`, unless that is 0.
+/// Frees a block of a memory kind or of the symmetric heap. Null is ignored.
 ///
 /// # Safety
-/// If it is a live block, it is the caller's, and is no longer used.
+/// If a live block starts at `address`, the caller owns it, and no longer uses it.
 #[inline(always)]
-pub unsafe fn free(address: usize) -> Result<()> {
+pub(super) unsafe fn free_block(address: usize) -> Result<()> {
     // SAFETY: as the caller promises.
     if address == 0 || unsafe { registry::free(address) }? {
         return Ok(());
     }
     // SAFETY: as the caller promises.
-    unsafe { partition_free(address) }
+    unsafe { free_symmetric_block(address) }
 }
 
-/// Frees the symmetric block that starts at `address`, unless that is 0.
+/// Frees a block of the symmetric heap. Null is ignored.
 ///
 /// # Safety
-/// As for [`free`].
+/// As for [`free_block`].
 #[inline(never)]
-pub unsafe fn partition_free(address: usize) -> Result<()> {
+pub(super) unsafe fn free_symmetric_block(address: usize) -> Result<()> {
     // SAFETY: as the caller promises.
     if address == 0 || unsafe { route::partition_free(address) }? {
         return Ok(());
@@ -92,43 +58,32 @@ pub unsafe fn partition_free(address: usize) -> Result<()> {
     )))
 }
 
-/// `shmem_partition_malloc`, which has its own rule for errors.
-pub extern "C" fn partition_malloc(bytes: usize, device: c_int, caller: Caller) -> usize {
-    route::partition_malloc(bytes, device, caller.address())
+#[inline(always)]
+pub fn symmap_kind_of(address: usize) -> c_int {
+    let symmetric = || directory::read().in_window(address).map(|_| constants::SYMMETRIC_KIND);
+    let kind = registry::kind_of(address).map(constants::number_of_kind).or_else(symmetric);
+    status::value_or_record(kind.ok_or_else(|| {
+        Error::Argument(format!("{address:#x} is in no live block of symmap_alloc or of the symmetric heap."))
+    }))
 }
 
-fn bytes_of_signals(count: usize) -> Result<usize> {
-    count.checked_mul(size_of::<u64>()).ok_or_else(|| Error::Overflow(format!("a count of {count} signals")))
+#[inline(always)]
+pub unsafe fn symmap_register_kind(allocate: Option<AllocateFn>, free: Option<FreeFn>) -> c_int {
+    status::value_or_record(match allocate.zip(free) {
+        // SAFETY: the header requires an allocator and its deallocator.
+        Some((allocate, free)) => unsafe { memory::register(allocate, free) }.map(constants::number_of_kind),
+        None => Err(Error::Argument("a function is null. Pass both an allocator and a deallocator.".into())),
+    })
 }
 
-/// Collective.
-pub fn allocate_signals(count: usize, caller: Caller) -> Result<usize> {
-    let bytes = bytes_of_signals(count);
-    let place = bytes.clone().map(|_| Place::Signals);
-    let label = Label::at_address(caller.address());
-    Ok(heap::running()?.allocate_one(place, Holder::Program, bytes.unwrap_or(0), label)?.address)
+#[inline(always)]
+pub unsafe fn symmap_pin(host: usize, bytes: usize, device: c_int, accessible: *mut usize) -> c_int {
+    let address = pins::pin(host, bytes, device_or_default(device));
+    // SAFETY: the header requires null or a place for the address.
+    status::or_record(unsafe { write_optional(accessible, address) })
 }
 
-/// Collective.
-pub fn allocate_device_signals(count: usize, caller: Caller) -> Result<usize> {
-    Ok(heap::running()?.allocate_device_signals(bytes_of_signals(count), Label::at_address(caller.address()))?.address)
-}
-
-/// Sets the allocator of a device: with `None`, the runtime's own. `heap` is the addresses of the heap's C functions.
-///
-/// # Safety
-/// The two functions behave as `malloc` and `free` for the device's memory, for as long as their blocks live.
-pub unsafe fn set_allocator(device: i64, functions: Option<(AllocateFn, FreeFn)>, heap: [usize; 2]) -> Result<()> {
-    let allocator = match functions {
-        None => Allocator::Runtime,
-        // Its maps would all be local.
-        Some((allocate, _))
-            if allocate as usize == heap[0] && heap::running().is_err_and(|error| error == Error::Finalized) =>
-        {
-            return Err(Error::Finalized);
-        }
-        Some((allocate, free)) if [allocate as usize, free as usize] == heap => Allocator::Heap,
-        Some((allocate, free)) => Allocator::Program(allocate, free),
-    };
-    offload::set_allocator(device, allocator)
+#[inline(always)]
+pub fn symmap_unpin(host: usize, device: c_int) -> c_int {
+    status::or_record(pins::unpin(host, device_or_default(device)))
 }

@@ -1,39 +1,52 @@
-//! What `libsymmap.so` is built on: the calls of the Rust API for callers that have addresses and numbers in place of
-//! types, and what the library does as it is loaded. This is no part of the public API, and may change in any release.
+//! The C and Fortran interface of `libsymmap.so`. It is no part of the Rust API, and may change in any release.
+//!
+//! Each entry point is one function here, named as its C symbol. It checks its C arguments, calls the core, and maps the
+//! error to a status. `capi/include/symmap.h` documents the entry points, and states what the unsafe ones require.
+//!
+//! This crate exports no C symbol, so that a Rust program holds none. The crate `symmap-capi` exports each function
+//! under its name. The functions are `#[inline(always)]`, so an export costs no extra call. To add an entry point,
+//! write it here, and list it in `capi/src/lib.rs`, the header and `capi/package/exports.txt`.
+//!
+//! A pointer that the core only looks up, such as either side of a put, is declared as a `usize`.
 
-pub mod arrays;
-pub mod collectives;
-pub mod constants;
-mod descriptor;
-pub mod exchange;
-mod flang;
-pub mod fortran;
-#[cfg(all(feature = "openshmem", feature = "cuda"))]
-pub mod gpu_calls;
-pub mod job;
-pub mod memory;
-mod preloaded;
-pub mod reference;
+#![allow(clippy::missing_safety_doc, reason = "symmap.h states the contracts")]
+#![allow(clippy::too_many_arguments, reason = "symmap.h fixes the signatures")]
+
+mod addresses;
+mod atomics;
+mod collectives;
+mod constants;
+mod exchange;
+mod exchange_handle;
+mod fortran;
+mod hook;
+mod interpose;
+mod job;
+mod memory;
+mod pointers;
+mod reference;
+mod rma;
+mod signals;
 mod startup;
-pub mod status;
-#[cfg(all(feature = "openshmem", feature = "cuda"))]
-mod teams;
-#[cfg(feature = "mpi")]
-mod wrap_attributes;
-mod wrap_mpi;
-#[cfg(feature = "openshmem")]
-mod wrap_shmem;
-mod wrap_stop;
+mod stats;
+mod status;
 
-pub use preloaded::warn_if_never_attached;
-pub use startup::start_library;
+// Only entry points, and the types in their signatures, are `pub` in these modules.
+pub use addresses::*;
+pub use atomics::*;
+pub use collectives::*;
+pub use exchange::*;
+pub use exchange_handle::ExchangeHandle;
+pub use fortran::*;
+pub use hook::*;
+pub use job::*;
+pub use memory::*;
+pub use reference::*;
+pub use rma::*;
+pub use signals::*;
+pub use startup::*;
+pub use stats::*;
+pub use status::{symmap_last_error, symmap_set_error_mode};
 
-pub use crate::doctor::examine;
-pub use crate::lookup::copies::{device_copy, host_copy};
-pub use crate::offload::register_library;
 pub use crate::openmp::{AllocateFn, FreeFn};
-pub use crate::rma::by_address::{
-    at, atomic, is_symmetric, peer_address, put_signal, size_on, test, transfer, wait_any, wait_until,
-};
-pub use crate::sys::loader::{Caller, Hook, Original};
-pub use crate::transport::{Atomic, Completion, Direction, Rows};
+pub use crate::rma::reference::Words;

@@ -1,39 +1,76 @@
-//! Errors as C sees them.
+//! Turns the core's errors into what C sees: a negative status or a null pointer, and the text of `symmap_last_error`.
+//!
+//! An entry point treats an error in one of three ways:
+//! - *Raise*: the job ends, unless the program has chosen `SYMMAP_ERRORS_RETURN`. This is for communication and
+//!   collective calls, where an ignored failure would hang a peer or corrupt a result.
+//! - *Record*: the call always returns, and keeps the text.
+//! - *Print*: the call records the error and prints it, because its callers are known to ignore the status.
 
-use std::ffi::c_int;
+use std::ffi::{c_char, c_int};
 
+use super::constants;
 use crate::base::error::{Error, Result};
 use crate::diag::report;
-pub use crate::diag::report::{c_text, last_error, set_errors_return};
 
-/// The status of a communication or collective call, whose failure ends the job unless errors return.
 #[inline(always)]
-pub fn checked(function: &str, result: Result<()>) -> c_int {
-    #[cold]
-    fn fail(function: &str, error: Error) -> c_int {
-        report::raise_in(function, &error);
-        error.code()
+pub fn symmap_set_error_mode(mode: c_int) -> c_int {
+    or_record(constants::errors_return(mode).map(report::set_errors_return))
+}
+
+#[inline(always)]
+pub fn symmap_last_error() -> *const c_char {
+    report::last_error()
+}
+
+#[cold]
+fn raise(function: &str, error: Error) -> c_int {
+    report::raise_in(function, &error);
+    error.code()
+}
+
+/// Returns 0, or raises the error as one of `function` and returns its code.
+#[inline(always)]
+pub(super) fn or_raise(function: &str, result: Result<()>) -> c_int {
+    match result {
+        Ok(()) => 0,
+        Err(error) => raise(function, error),
     }
-
-    result.map_or_else(|error| fail(function, error), |()| 0)
 }
 
-/// The value or the status of a call that always returns.
-pub fn answer(result: Result<c_int>) -> c_int {
-    result.inspect_err(report::record).unwrap_or_else(|error| error.code())
+/// Returns the address, or raises the error as one of `function` and returns null.
+pub(super) fn address_or_raise(function: &str, result: Result<usize>) -> usize {
+    result.unwrap_or_else(|error| {
+        raise(function, error);
+        0
+    })
 }
 
-pub fn status(result: Result<()>) -> c_int {
-    answer(result.map(|()| 0))
+/// Returns 0, or records the error and returns its code.
+pub(super) fn or_record(result: Result<()>) -> c_int {
+    value_or_record(result.map(|()| 0))
 }
 
-/// The same, for a call whose callers ignore the result, so that its failure is printed too.
-pub fn told(function: &str, result: Result<()>) -> c_int {
-    status(result.inspect_err(|error| report::complain(format_args!("{function} failed: {error}"))))
+/// Returns the value, which is not negative, or records the error and returns its code.
+pub(super) fn value_or_record(result: Result<c_int>) -> c_int {
+    result.unwrap_or_else(|error| {
+        report::record(&error);
+        error.code()
+    })
 }
 
-/// The result of a call that always returns, and gives null for a failure.
+/// Returns the address, or records the error and returns null.
 #[inline(always)]
-pub fn pointer(result: Result<usize>) -> *mut std::ffi::c_void {
-    result.inspect_err(report::record).unwrap_or(0) as *mut _
+pub(super) fn address_or_record(result: Result<usize>) -> usize {
+    result.unwrap_or_else(|error| {
+        report::record(&error);
+        0
+    })
+}
+
+/// Returns 0, or prints and records the error and returns its code.
+pub(super) fn or_print(function: &str, result: Result<()>) -> c_int {
+    if let Err(error) = &result {
+        report::complain(format_args!("{function} failed: {error}"));
+    }
+    or_record(result)
 }

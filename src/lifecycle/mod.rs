@@ -6,6 +6,7 @@ mod model;
 mod mpi;
 #[cfg(feature = "openshmem")]
 pub mod openshmem;
+pub mod preloaded;
 mod state;
 
 use std::ffi::c_int;

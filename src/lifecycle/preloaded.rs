@@ -1,5 +1,7 @@
-//! The library's part in `symmap run`. Only here, with every indirect dependency loaded, is it known what the
-//! program is built on. All but `attach` may run before the C library's constructor.
+//! What `libsymmap.so` does when `symmap run` has preloaded it: it checks that it can serve the program, and attaches.
+//!
+//! The command can't make that check, because only the loaded process shows every library that the program is built on.
+//! `take_message` and `admit_program` run before the C library's constructor, so they must not call `getenv`.
 
 use std::ffi::{CStr, c_char};
 use std::sync::OnceLock;
@@ -11,19 +13,30 @@ use crate::sys::launcher::SPOKESMAN_GRACE;
 use crate::sys::loader::{self, Object};
 use crate::transport::mpi_library;
 
-/// The calls with which a program comes to have symmap.
+/// The calls that start symmap.
 const STARTS: [&CStr; 5] = [c"shmem_init", c"shmem_init_thread", c"start_pes", c"symmap_init", c"symmap_init_comm"];
 
-/// The process that `symmap run` has started, and whether it is to warn at its exit if it has not started symmap.
-/// A forked child has another number.
-static ADMITTED: OnceLock<(u32, bool)> = OnceLock::new();
+/// The program that `symmap run` has started.
+struct Admitted {
+    /// Its process id, which tells it from a forked child.
+    process: u32,
+    /// Whether it warns at its exit if it never started symmap.
+    warns_at_exit: bool,
+}
+
+static ADMITTED: OnceLock<Admitted> = OnceLock::new();
+
+/// The record of this process, if it is the one that `symmap run` has started.
+fn admitted() -> Option<&'static Admitted> {
+    ADMITTED.get().filter(|admitted| admitted.process == std::process::id())
+}
 
 /// Takes the command's message out of the environment, and gives `LD_PRELOAD` back the user's value, so that the
 /// programs that this one starts see no trace of the command.
 ///
 /// # Safety
 /// `environment` is null, or the process's environment.
-pub unsafe fn take_handover(environment: *mut *mut c_char) -> Option<Handover> {
+pub unsafe fn take_message(environment: *mut *mut c_char) -> Option<Handover> {
     if environment.is_null() {
         return None;
     }
@@ -36,7 +49,8 @@ pub unsafe fn take_handover(environment: *mut *mut c_char) -> Option<Handover> {
     let value = |entry: &*mut c_char, name: &str| text(entry).strip_prefix(name.as_bytes())?.strip_prefix(b"=");
 
     let marker = entries.iter().find_map(|entry| value(entry, MARKER))?;
-    let handover = Handover::parse(str::from_utf8(marker).ok()?).filter(|it| it.process == std::process::id())?;
+    let message =
+        Handover::parse(str::from_utf8(marker).ok()?).filter(|message| message.process == std::process::id())?;
     entries.retain(|entry| value(entry, MARKER).or(value(entry, "LD_PRELOAD")).is_none());
     for entry in entries.iter_mut().filter(|entry| text(entry).starts_with(SAVED_PREFIX.as_bytes())) {
         *entry = entry.wrapping_add(SAVED_PREFIX.len());
@@ -44,17 +58,18 @@ pub unsafe fn take_handover(environment: *mut *mut c_char) -> Option<Handover> {
     entries.resize(count, std::ptr::null_mut());
     // SAFETY: the list has this many entries. A preloaded library starts before any thread that could read them.
     unsafe { environment.copy_from_nonoverlapping(entries.as_ptr(), count) };
-    if handover.folder >= 0 {
+    if message.folder >= 0 {
         // SAFETY: the command opened this descriptor for us. It stays open, as debuggers find the library by it.
-        unsafe { libc::fcntl(handover.folder, libc::F_SETFD, libc::FD_CLOEXEC) };
+        unsafe { libc::fcntl(message.folder, libc::F_SETFD, libc::FD_CLOEXEC) };
     }
-    Some(handover)
+    Some(message)
 }
 
-/// Ends a program that symmap can't serve. Any other is attached when it starts OpenSHMEM.
-pub fn admit_program(handover: Handover) {
-    if let Some(why) = refusal() {
-        if !handover.is_spokesman {
+/// Ends the process if symmap can't serve the program. Otherwise, symmap will attach when the program starts OpenSHMEM.
+pub fn admit_program(message: Handover) {
+    if let Some(why) = reason_to_refuse() {
+        // The launcher kills the job at the first exit, so the first process gets time to print the error for all.
+        if !message.is_spokesman {
             std::thread::sleep(SPOKESMAN_GRACE);
         }
         report::say(format_args!("error: {why}"));
@@ -63,9 +78,10 @@ pub fn admit_program(handover: Handover) {
     }
     let is_own = |object: &Object| Object::own().is_some_and(|own| own.is(object));
     let has_start = || !paths_of(|object| !is_own(object) && STARTS.iter().any(|name| object.imports(name))).is_empty();
-    let &(_, warns_at_exit) = ADMITTED.get_or_init(|| (handover.process, handover.is_spokesman && has_start()));
-    if handover.is_spokesman && !warns_at_exit {
-        // It is said now because shells and wrappers end by `_exit` or `exec`, which run no destructor.
+    let warns_at_exit = message.is_spokesman && has_start();
+    ADMITTED.get_or_init(|| Admitted { process: message.process, warns_at_exit });
+    if message.is_spokesman && !warns_at_exit {
+        // This warning can't wait for the exit: shells and wrappers end by `_exit` or `exec`, which run no destructor.
         report::say(format_args!(
             "warning: {} has no call that starts OpenSHMEM, so symmap won't attach unless it opens a library that \
              has.\nIf it is a script or a wrapper, put `symmap run` directly before the real program. If it uses MPI \
@@ -75,7 +91,8 @@ pub fn admit_program(handover: Handover) {
     }
 }
 
-fn refusal() -> Option<String> {
+/// Why symmap can't serve this program, if it can't.
+fn reason_to_refuse() -> Option<String> {
     let kinds = [
         #[cfg(feature = "openshmem")]
         ("OpenSHMEM", "OSHCC", paths_of(crate::transport::openshmem::library::is_openshmem)),
@@ -97,6 +114,7 @@ fn refusal() -> Option<String> {
     })
 }
 
+/// The paths of the loaded objects that `is_wanted` accepts.
 fn paths_of(is_wanted: impl Fn(&Object) -> bool) -> Vec<String> {
     let path =
         |object: &Object| if object.path().is_empty() { program() } else { object.path().to_string_lossy().into() };
@@ -114,10 +132,10 @@ fn program() -> String {
 /// Makes maps symmetric under `symmap run`, once OpenSHMEM has started. Otherwise it does nothing.
 #[cfg(feature = "openshmem")]
 pub fn attach() -> crate::Result<()> {
-    if ADMITTED.get().is_none_or(|&(process, _)| process != std::process::id()) {
+    if admitted().is_none() {
         return Ok(());
     }
-    // An unchanged program can't be asked to open its kernels first, so having no device yet is no error.
+    // Having no device yet is no error, because an unchanged program may load its kernels later.
     crate::offload::attach_heap(false)?;
     if crate::openmp::device_count() == 0 {
         report::say_for_all(format_args!(
@@ -129,8 +147,9 @@ pub fn attach() -> crate::Result<()> {
     Ok(())
 }
 
-pub extern "C" fn warn_if_never_attached() {
-    if ADMITTED.get() == Some(&(std::process::id(), true)) && heap::started().is_none() {
+/// Warns, at the exit, if a program under `symmap run` never started symmap.
+pub fn warn_if_never_attached() {
+    if admitted().is_some_and(|admitted| admitted.warns_at_exit) && heap::started().is_none() {
         report::say(format_args!(
             "warning: {} ended without starting OpenSHMEM, so symmap never attached and no map was symmetric.\n\
              Call shmem_init() or symmap_init() before the first map.",

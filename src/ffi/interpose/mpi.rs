@@ -1,4 +1,4 @@
-//! Wrappers of MPI's start and end, so that it can be started and ended in any order with symmap and OpenSHMEM.
+//! Wrappers of MPI's start and end, so that MPI can be started and ended in any order with symmap and OpenSHMEM.
 //!
 //! They wrap the `PMPI_` names too, which profilers and Fortran's `mpi_init` and `mpi_finalize` call.
 
@@ -26,7 +26,7 @@ loader::originals! {
 pub fn install() -> Result<()> {
     let Some(library) = mpi_library::find().filter(|library| QUERY_THREAD.bind(library)) else { return Ok(()) };
     #[cfg(feature = "mpi")]
-    super::wrap_attributes::install(&library)?;
+    super::mpi_attributes::install(&library)?;
     let hooks = [
         INIT.replaced_by(init),
         INIT_THREAD.replaced_by(init_thread),
@@ -40,9 +40,13 @@ pub fn install() -> Result<()> {
     loader::interpose(&library, &hooks, Reach::AllButOurselves)
 }
 
-/// `start` is the library's own call, and `instead` what is left to do where MPI is running already.
-fn start_once(start: impl FnOnce() -> c_int, instead: impl FnOnce() -> c_int) -> c_int {
-    lifecycle::program_starts_mpi(start).unwrap_or_else(|error| report::fatal(&error)).unwrap_or_else(instead)
+/// Starts MPI with the library's own call `start`. If symmap or OpenSHMEM has already started it, calls `if_running`.
+fn start_once(start: impl FnOnce() -> c_int, if_running: impl FnOnce() -> c_int) -> c_int {
+    match lifecycle::program_starts_mpi(start) {
+        Ok(Some(status)) => status,
+        Ok(None) => if_running(),
+        Err(error) => report::fatal(&error),
+    }
 }
 
 unsafe extern "C" fn init(count: *mut c_int, arguments: Arguments) -> c_int {
@@ -58,11 +62,12 @@ unsafe extern "C" fn init_thread(
 ) -> c_int {
     // SAFETY: the arguments are passed on.
     let start = || unsafe { INIT_THREAD.get()(count, arguments, required, provided) };
-    // SAFETY: MPI is running, and the standard demands a place for the level.
+    // SAFETY: MPI is running, and the standard requires a place for the level.
     start_once(start, || unsafe { QUERY_THREAD.get()(provided) })
 }
 
-/// mpi4py and many libraries start MPI only if this says no, and else use it for as long as they like.
+/// Notes that the program may use MPI. mpi4py and many libraries skip `MPI_Init` if `MPI_Initialized` says yes, so this
+/// call is the only sign that MPI must outlive symmap.
 unsafe extern "C" fn initialized(answer: *mut c_int) -> c_int {
     lifecycle::program_asks_for_mpi();
     // SAFETY: the argument is passed on.
@@ -70,7 +75,7 @@ unsafe extern "C" fn initialized(answer: *mut c_int) -> c_int {
 }
 
 extern "C" fn finalize() -> c_int {
-    // SAFETY: MPI is running. Its default error handler ends the job where this fails.
+    // SAFETY: MPI is running. Its default error handler ends the job if this fails.
     let end_mpi = || unsafe { _ = FINALIZE.get()() };
     lifecycle::program_ends_mpi(end_mpi).map_or_else(|error| report::fatal(&error), |()| 0)
 }

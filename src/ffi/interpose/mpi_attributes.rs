@@ -1,4 +1,7 @@
-//! Wrappers of the calls by which a program asks for a callback in `MPI_Finalize`, which symmap may put off.
+//! Wrappers of the calls that set attributes of communicators.
+//!
+//! A program asks for a callback in `MPI_Finalize` by setting an attribute of `MPI_COMM_SELF`. symmap may postpone the
+//! real `MPI_Finalize`, so it records these attributes, and runs their callbacks when the program expects them.
 
 use std::ffi::{c_int, c_void};
 

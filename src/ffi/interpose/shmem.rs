@@ -1,14 +1,15 @@
-//! Wrappers of OpenSHMEM's start and end, so that a program that knows only those gets symmap's heap too.
+//! Wrappers of OpenSHMEM's start and end, so that a program that never calls symmap gets symmap's heap too.
 //!
 //! They wrap the `pshmem_` names too, which profilers call.
 
 use std::ffi::c_int;
 
-use super::preloaded;
-use super::status::checked;
 use crate::base::error::Result;
 use crate::diag::report;
+use crate::ffi::pointers::write_optional;
+use crate::ffi::status;
 use crate::lifecycle::openshmem::Request;
+use crate::lifecycle::preloaded;
 use crate::sys::loader::{self, Reach};
 use crate::transport::openshmem::{Calls, library};
 use crate::{heap, lifecycle};
@@ -47,15 +48,19 @@ fn real_calls() -> Calls {
     Calls { start: INIT_THREAD.get(), end: FINALIZE.get() }
 }
 
+/// Starts OpenSHMEM and symmap, and returns the thread level that the library provides.
 fn start(thread_level: Option<c_int>) -> Result<c_int> {
-    // A later start must not undo the program's own choice of allocator, or of thread.
+    // Only the first start attaches. A later one must not undo what the program has chosen since, such as its allocator.
     let is_first = heap::started().is_none();
     let provided = lifecycle::openshmem::program_starts(Request { thread_level, calls: real_calls() })?;
-    if is_first { preloaded::attach().map(|()| provided) } else { Ok(provided) }
+    if is_first {
+        preloaded::attach()?;
+    }
+    Ok(provided)
 }
 
 extern "C" fn init() {
-    // One library's `shmem_init_thread` may call its `shmem_init`, or the other way round.
+    // A library's `shmem_init_thread` may call its `shmem_init`, or the other way round.
     if lifecycle::is_in_library() {
         // SAFETY: the call is passed on.
         return unsafe { INIT.get()() };
@@ -75,13 +80,9 @@ unsafe extern "C" fn init_thread(requested: c_int, provided: *mut c_int) -> c_in
         // SAFETY: the arguments are passed on.
         return unsafe { INIT_THREAD.get()(requested, provided) };
     }
-    let deliver = |level| {
-        if !provided.is_null() {
-            // SAFETY: the specification demands a place for the level.
-            unsafe { provided.write(level) }
-        }
-    };
-    checked("shmem_init_thread", start(Some(requested)).map(deliver))
+    let level = start(Some(requested));
+    // SAFETY: the specification requires a place for the level.
+    status::or_raise("shmem_init_thread", unsafe { write_optional(provided, level) })
 }
 
 extern "C" fn finalize() {

@@ -1,0 +1,19 @@
+//! The entry points that only the Fortran module, `capi/fortran/symmap.f90`, calls. They are not in `symmap.h`.
+//!
+//! They take arrays as C descriptors (`CFI_cdesc_t`), which the compiler makes, and which tell an array's address, type
+//! and shape. An argument named `copy` holds the `copy=` of the module's caller. Errors name the module's procedure.
+
+mod collectives;
+mod descriptor;
+mod exchange;
+pub(super) mod flang;
+mod module_1_1;
+mod rma;
+mod transfer;
+
+pub use collectives::*;
+pub use descriptor::Descriptor;
+pub use exchange::*;
+pub use module_1_1::*;
+pub use rma::*;
+pub use transfer::Transfer;
