@@ -21,7 +21,7 @@ use crate::settings::value::GpuTransport;
 use crate::sys::loader::Object;
 use crate::transport::capacity::{Capacity, Limit};
 use crate::transport::{Completion, Direction, Path, Rows, Segment};
-use crate::{lifecycle, openmp};
+use crate::{device, lifecycle, openmp};
 
 /// The length of each put, in words.
 const PUT_WORDS: usize = 512;
@@ -56,8 +56,9 @@ impl<W: Write> Findings<W> {
 pub fn examine(output: impl Write) {
     let findings = &mut Findings(output);
     report::set_errors_return(true);
-    #[cfg(feature = "cuda")]
-    cuda_driver(findings);
+    if device::has_backend() {
+        gpu_driver(findings);
+    }
     let devices = findings.check("libomptarget", libomptarget).and_then(|()| findings.check("devices", devices));
     let Ok((heap, attached)) = findings.check("transport", transport) else { return };
     // The launcher would end the command too, before it has printed.
@@ -78,39 +79,28 @@ pub fn examine(output: impl Write) {
     }
 }
 
-#[cfg(feature = "cuda")]
-fn cuda_driver(findings: &mut Findings<impl Write>) {
-    use crate::device::cuda::{call, device, device_count, total_bytes};
-
-    fn describe(ordinal: u32) -> Result<(String, usize)> {
-        let (device, mut name, bytes) = (device(ordinal)?, [0u8; 256], total_bytes(ordinal)?);
-        // SAFETY: it writes at most the length given.
-        unsafe { call!(cuDeviceGetName(name.as_mut_ptr().cast(), name.len() as i32, device)) }?;
-        Ok((std::ffi::CStr::from_bytes_until_nul(&name).unwrap_or_default().to_string_lossy().into_owned(), bytes))
+/// Reports the driver's version and the GPUs that it shows. The check has the name of the GPUs' platform.
+fn gpu_driver(findings: &mut Findings<impl Write>) {
+    let check = device::platform().to_lowercase();
+    findings.begin(&check);
+    match describe_gpus() {
+        Ok((text, facts)) => findings.add(&check, "ok", text, facts),
+        Err(error) => findings.add(&check, "note", format!("{error} Only GPUs need it."), json!({})),
     }
+}
 
-    findings.begin("cuda");
-    let found = device_count().and_then(|count| {
-        let mut version = 0;
-        // SAFETY: the driver is started, and writes one `int`.
-        unsafe { call!(cuDriverGetVersion(&mut version)) }?;
-        Ok((
-            format!("{}.{}", version / 1000, version % 1000 / 10),
-            (0..count).map(describe).collect::<Result<Vec<_>>>()?,
-        ))
-    });
-    match found {
-        Ok((version, gpus)) => {
-            let line = |(ordinal, (name, bytes)): (usize, &(String, usize))| {
-                format!("\nCUDA device {ordinal}: {name}, {}", Size(*bytes as u64))
-            };
-            let lines: String = gpus.iter().enumerate().map(line).collect();
-            let gpus: Vec<_> = gpus.iter().map(|(name, bytes)| json!({ "name": name, "bytes": bytes })).collect();
-            let facts = json!({ "version": version, "gpus": gpus });
-            findings.add("cuda", "ok", format!("a driver for CUDA {version}{lines}"), facts);
-        }
-        Err(error) => findings.add("cuda", "note", format!("{error} Only GPUs need it."), json!({})),
+/// The text and the facts of [`gpu_driver`]'s finding.
+fn describe_gpus() -> Result<(String, Value)> {
+    let version = device::driver_version()?;
+    let mut text = format!("a driver for {} {version}", device::platform());
+    let mut gpus = Vec::new();
+    for ordinal in 0..device::count() {
+        let name = device::model_name(ordinal)?;
+        let bytes = device::total_bytes(ordinal)?;
+        text += &format!("\n{}: {name}, {}", device::GpuName(ordinal), Size(bytes as u64));
+        gpus.push(json!({ "name": name, "bytes": bytes }));
     }
+    Ok((text, json!({ "version": version, "gpus": gpus })))
 }
 
 fn libomptarget(findings: &mut Findings<impl Write>) -> Result<()> {
@@ -161,7 +151,7 @@ fn no_device() -> Error {
 fn memory_facts(memory: Memory) -> Value {
     match memory {
         Memory::Host => json!({ "memory": "host" }),
-        Memory::Gpu(ordinal) => json!({ "memory": "cuda", "ordinal": ordinal }),
+        Memory::Gpu(ordinal) => json!({ "memory": device::platform().to_lowercase(), "ordinal": ordinal }),
     }
 }
 
@@ -226,9 +216,8 @@ fn describe_heap(findings: &mut Findings<impl Write>, heap: &Heap) {
     let room = Capacity { bytes: heap.bytes(), limit: heap.bound_of(heap.bytes()) };
     // Beside CPU devices, the size follows the node's memory.
     let Capacity { bytes, limit } = match heap.bound().map(Segment::memory) {
-        #[cfg(feature = "cuda")]
         Some(Memory::Gpu(ordinal)) if room.limit != Limit::Setting => {
-            room.at_most(crate::device::cuda::total_bytes(ordinal).unwrap_or(usize::MAX) as u64, Limit::GpuMemory)
+            room.at_most(device::total_bytes(ordinal).unwrap_or(usize::MAX) as u64, Limit::GpuMemory)
         }
         _ => room,
     };

@@ -234,7 +234,7 @@ impl<T: Pod> Buffer<'_, T> {
         unsafe { rma::transfer_and_signal(heap, remote, source.check(heap, 0)?, source.bytes, word, op) }
     }
 
-    /// The device address of this PE's first element, for a kernel: as an argument of a cudarc launch, say.
+    /// The device address of this PE's first element, for a kernel: as an argument of a launch through the driver, say.
     /// Wait for the kernel before a transfer uses its results, and before the buffer is dropped.
     pub fn device_ptr(&self) -> *mut T {
         self.span.address() as *mut T

@@ -108,7 +108,7 @@ pub enum Error {
     #[error("{0}")]
     Offload(String),
 
-    /// OpenSHMEM, MPI, NVSHMEM or the CUDA driver failed.
+    /// OpenSHMEM, MPI, NVSHMEM or the GPUs' driver failed.
     #[error("{0}")]
     Library(String),
 

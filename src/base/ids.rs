@@ -13,7 +13,7 @@ impl fmt::Display for Pe {
     }
 }
 
-/// An OpenMP device number. It is not a CUDA ordinal.
+/// An OpenMP device number. It is not a GPU's ordinal.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct DeviceId(pub u32);
 
@@ -28,15 +28,6 @@ impl fmt::Display for DeviceId {
 pub enum Memory {
     /// Memory that the CPU loads from and stores to.
     Host,
-    /// The memory of the GPU with this CUDA ordinal.
+    /// The memory of the GPU with this ordinal, which is its number in the driver.
     Gpu(u32),
-}
-
-impl fmt::Display for Memory {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Host => f.write_str("host memory"),
-            Self::Gpu(ordinal) => write!(f, "the memory of CUDA device {ordinal}"),
-        }
-    }
 }

@@ -1,85 +1,71 @@
 //! The stream and the kernels that exchanges, collective calls and updates share on one GPU.
 
 use std::collections::BTreeMap;
-use std::ffi::c_void;
-use std::ptr::null_mut;
 
-use super::cuda::{call, sys};
+use super::backend::{Kernel, KernelHandles};
 use super::stream::Stream;
-use super::terms::{Kernel, THREADS};
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::sys::locks::Mutex;
 
-const PTX: &str = concat!(include_str!("kernels.ptx"), "\0");
-
-/// Enough to fill any GPU. The kernels loop over the rest.
+/// The most blocks of one launch. They fill any GPU, and the kernels loop over the work that is left.
 const MOST_BLOCKS: usize = 4096;
 
+/// Runs symmap's own copies and kernels on one GPU, in order.
 pub struct Engine {
     pub stream: Stream,
-    /// For each [`Kernel`].
-    functions: Mutex<Option<[usize; 2]>>,
+    /// The kernels, once they are loaded.
+    kernels: Mutex<Option<KernelHandles>>,
 }
 
 impl Engine {
+    /// The one engine of the GPU `ordinal`. The first call makes it.
     pub fn of(ordinal: u32) -> Result<&'static Self> {
         static ENGINES: Mutex<BTreeMap<u32, &Engine>> = Mutex::new(BTreeMap::new());
         let mut engines = ENGINES.lock();
         if let Some(engine) = engines.get(&ordinal) {
             return Ok(engine);
         }
-        let engine = Self { stream: Stream::on(ordinal)?, functions: None.into() };
+        let engine = Self { stream: Stream::on(ordinal)?, kernels: Mutex::new(None) };
         Ok(engines.entry(ordinal).or_insert(Box::leak(Box::new(engine))))
     }
 
-    /// Makes a call that hands this GPU's memory to a library. That may also use it in any later call, where it expects the thread
-    /// to have a context.
+    /// Makes a call that hands this GPU's memory to another library, such as MPI, with the GPU's context current.
+    ///
+    /// The library may also touch that memory in any later call, and expects a context then. So a thread that had no
+    /// context keeps this one.
     pub fn for_library<T>(&self, call: impl FnOnce() -> Result<T>) -> Result<T> {
-        self.stream.gpu.adopt_idle_thread()?;
+        self.stream.gpu.set_context_if_none()?;
         self.stream.gpu.with_context(call)
     }
 
-    /// The driver compiles them for this GPU, which is slow the first time, and may wait for the program's kernels.
+    /// Loads the kernels now, so that the first launch needn't. The driver compiles them for this GPU, which is slow,
+    /// and may wait for the program's own kernels.
     pub fn load_kernels(&self) -> Result<()> {
-        self.functions().map(drop)
+        self.kernels()?;
+        Ok(())
     }
 
-    fn functions(&self) -> Result<[usize; 2]> {
-        let load = || {
-            let (mut module, mut functions) = (null_mut(), [null_mut(); 2]);
-            // SAFETY: the text ends in a NUL, and the driver writes one handle.
-            unsafe { call!(cuModuleLoadData(&mut module, PTX.as_ptr().cast())) }.map_err(|error| match error {
-                Error::OutOfMemory(_) => {
-                    Error::OutOfMemory("the GPU has no room for symmap's kernels. Map less.".into())
-                }
-                _ => Error::Library(format!(
-                    "the driver can't load symmap's kernels: {error} It needs its libnvidia-ptxjitcompiler.so.1, and \
-                     CUDA_DISABLE_PTX_JIT must not be set."
-                )),
-            })?;
-            for (function, name) in functions.iter_mut().zip([c"symmap_move", c"symmap_apply"]) {
-                // SAFETY: the module is loaded, and the driver writes one handle.
-                unsafe { call!(cuModuleGetFunction(function, module, name.as_ptr())) }?;
-            }
-            Ok(functions.map(|function| function as usize))
-        };
-        match &mut *self.functions.lock() {
-            Some(functions) => Ok(*functions),
-            vacant => Ok(*vacant.insert(self.stream.gpu.with_context(load)?)),
+    fn kernels(&self) -> Result<KernelHandles> {
+        let mut kernels = self.kernels.lock();
+        if let Some(loaded) = *kernels {
+            return Ok(loaded);
         }
+        let gpu = self.stream.gpu;
+        // SAFETY: the context is current.
+        let loaded = gpu.with_context(|| unsafe { gpu.backend.load_kernels() })?;
+        *kernels = Some(loaded);
+        Ok(loaded)
     }
 
-    /// Queues `kernel`, which has work for so many `blocks`: at least one.
+    /// Queues `kernel`. `blocks` is how many blocks it has work for, and is at least 1.
     ///
     /// # Safety
-    /// The arguments are as kernels.c demands, and what they name stays until the stream is idle.
-    pub unsafe fn launch(&self, kernel: Kernel, blocks: usize, mut arguments: [u64; 5]) -> Result<()> {
-        let (function, stream) = (self.functions()?[kernel as usize] as sys::CUfunction, self.stream.handle());
-        let mut places = arguments.each_mut().map(|argument| std::ptr::from_mut(argument).cast::<c_void>());
-        let (blocks, threads, places) = (blocks.min(MOST_BLOCKS) as u32, THREADS as u32, places.as_mut_ptr());
-        // SAFETY: as the caller promises.
-        self.stream.gpu.with_context(|| unsafe {
-            call!(cuLaunchKernel(function, blocks, 1, 1, threads, 1, 1, 0, stream, places, null_mut()))
-        })
+    /// The arguments are as kernels.c demands, and the memory that they name stays valid until the stream is idle.
+    pub unsafe fn launch(&self, kernel: Kernel, blocks: usize, arguments: [u64; 5]) -> Result<()> {
+        let kernel = self.kernels()?[kernel as usize];
+        let blocks = blocks.min(MOST_BLOCKS) as u32;
+        let gpu = self.stream.gpu;
+        // SAFETY: the context is current, and the caller vouches for the arguments.
+        gpu.with_context(|| unsafe { gpu.backend.launch(self.stream.handle, kernel, blocks, arguments) })
     }
 }

@@ -1,28 +1,32 @@
-//! symmap's own work on a GPU: streams, kernels, and the memory that they pass data through.
+//! GPUs: their memory, their streams, and symmap's own kernels.
 //!
-//! It has run on a stand-in for the driver, and not yet on a GPU.
+//! [`backend::Backend`] is the one trait that a kind of GPU implements, and `selection` registers the implementation.
+//! Everything else here is written over that trait. A build with no back end has the same interface, and finds no GPU.
+//!
+//! A GPU goes by its *ordinal*, the number that its driver gives it in this process. That is not an OpenMP device number.
+//!
+//! This code has run on a stand-in for the driver, and not yet on a GPU.
 
-#[cfg(not(feature = "cuda"))]
-mod absent;
+#![cfg_attr(not(feature = "cuda"), allow(dead_code, unused_imports, reason = "only a GPU's transports use some of it"))]
+
+mod address;
+mod backend;
 #[cfg(feature = "cuda")]
 pub mod cuda;
-#[cfg(feature = "cuda")]
+mod discovery;
 mod engine;
-#[cfg(feature = "cuda")]
-mod pointer;
-#[cfg(feature = "cuda")]
-mod scratch;
-#[cfg(feature = "cuda")]
+mod gpu;
+mod pool;
+mod selection;
 mod stream;
-mod terms;
 
-#[cfg(not(feature = "cuda"))]
-pub use absent::*;
-pub use terms::{Kernel, Location, THREADS};
-#[cfg(feature = "cuda")]
-pub use {
-    engine::Engine,
-    pointer::{attributes, device_allocation, find_driver, has_driver, ordinal_of},
-    scratch::Scratch,
-    stream::Stream,
+pub use address::{device_allocation, find_driver, has_driver, ordinal_of};
+pub use backend::{Allocation, Kernel, Location, RowCopy, THREADS, Uuid};
+pub use discovery::{
+    GpuName, check_ordinal, count, driver_version, has_access, has_atomics, model_name, total_bytes, try_count, uuid,
 };
+pub use engine::Engine;
+pub use gpu::Gpu;
+pub use pool::{LARGEST_SMALL_BLOCK, Scratch, release_idle_blocks};
+pub use selection::{has_backend, platform};
+pub use stream::Stream;

@@ -6,7 +6,7 @@ use super::pointers::write_optional;
 use super::{constants, status};
 use crate::base::error::{Error, Result};
 use crate::directory;
-use crate::memory::{self, pins, registry};
+use crate::memory::{self, blocks, pins};
 use crate::offload::placement::route;
 use crate::openmp::{AllocateFn, FreeFn};
 
@@ -18,7 +18,7 @@ fn device_or_default(device: c_int) -> Option<u32> {
 
 #[inline(always)]
 pub fn symmap_alloc(bytes: usize, kind: c_int, device: c_int) -> usize {
-    let block = constants::kind(kind).and_then(|kind| registry::allocate(bytes, kind, device_or_default(device)));
+    let block = constants::kind(kind).and_then(|kind| blocks::allocate(bytes, kind, device_or_default(device)));
     status::address_or_record(block)
 }
 
@@ -35,7 +35,7 @@ pub unsafe fn symmap_free(address: usize) -> c_int {
 #[inline(always)]
 pub(super) unsafe fn free_block(address: usize) -> Result<()> {
     // SAFETY: as the caller promises.
-    if address == 0 || unsafe { registry::free(address) }? {
+    if address == 0 || unsafe { blocks::free(address) }? {
         return Ok(());
     }
     // SAFETY: as the caller promises.
@@ -61,7 +61,7 @@ pub(super) unsafe fn free_symmetric_block(address: usize) -> Result<()> {
 #[inline(always)]
 pub fn symmap_kind_of(address: usize) -> c_int {
     let symmetric = || directory::read().in_window(address).map(|_| constants::SYMMETRIC_KIND);
-    let kind = registry::kind_of(address).map(constants::number_of_kind).or_else(symmetric);
+    let kind = blocks::kind_of(address).map(constants::number_of_kind).or_else(symmetric);
     status::value_or_record(kind.ok_or_else(|| {
         Error::Argument(format!("{address:#x} is in no live block of symmap_alloc or of the symmetric heap."))
     }))

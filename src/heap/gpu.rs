@@ -5,7 +5,7 @@ use super::state::Heap;
 use crate::agreement::Group;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Memory, Pe};
-use crate::device::cuda;
+use crate::device;
 use crate::diag::report;
 use crate::directory;
 use crate::settings::value::GpuTransport;
@@ -78,9 +78,9 @@ impl Heap {
         let is_from_driver = matches!(source, Some((GpuTransport::Driver, _)));
         let mut facts = [reason.map_or(0, |reason| reason as u64 + 1), is_from_driver.into()];
         group.max(&mut facts)?;
-        let [high, low] = group.all_succeed(cuda::uuid(ordinal))?;
+        let [high, low] = group.all_succeed(device::uuid(ordinal))?;
         let gpus: Vec<_> =
-            group.all_gather(high)?.into_iter().zip(group.all_gather(low)?).map(cuda::Uuid::from).collect();
+            group.all_gather(high)?.into_iter().zip(group.all_gather(low)?).map(device::Uuid::from).collect();
         let segment = match (facts, self.routes.gpu.get()) {
             ([reason, 0], None) if reason > 0 => {
                 let (why, bytes) = (REASONS[reason as usize - 1], super::sizing::fixed_bytes(self.room) as usize);
@@ -103,7 +103,7 @@ impl Heap {
 
     /// Whether the atomics of kernels on the GPU `ordinal` hold on the symmetric buffers of `pe`.
     pub(super) fn has_gpu_atomics(&self, ordinal: u32, pe: Pe) -> bool {
-        self.gpus.uuids.get().is_some_and(|gpus| cuda::has_atomics(ordinal, gpus[pe.0]) == Ok(true))
+        self.gpus.uuids.get().is_some_and(|gpus| device::has_atomics(ordinal, gpus[pe.0]) == Ok(true))
     }
 
     fn take_from_driver(&self, source: &mut Source, ordinal: u32) -> Result<&'static Segment> {
@@ -135,7 +135,7 @@ impl Heap {
     fn start_nvshmem(
         &self,
         group: &mut Group<Mailboxes>,
-        (ordinal, gpus): (u32, &[cuda::Uuid]),
+        (ordinal, gpus): (u32, &[device::Uuid]),
         bytes: usize,
         why: &str,
     ) -> Result<GpuWindow> {
@@ -156,7 +156,7 @@ impl Heap {
                 ));
             }
             let reaches_all =
-                self.gpus.is_one_node && gpus.iter().all(|&gpu| cuda::has_access(ordinal, gpu) == Ok(Some(true)));
+                self.gpus.is_one_node && gpus.iter().all(|&gpu| device::has_access(ordinal, gpu) == Ok(Some(true)));
             let needs_network = group.any(!reaches_all)?;
             group.all_succeed(starter.choose_settings(needs_network))?;
             let id = group.all_succeed(if self.my_pe == Pe(0) { starter.unique_id() } else { Ok(Vec::new()) })?;

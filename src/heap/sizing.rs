@@ -33,10 +33,7 @@ pub fn preset_capacity(settings: &Settings, on_host: bool) -> Option<Capacity> {
 
 /// The memory of the largest GPU, since the program has yet to choose one.
 fn gpu_capacity() -> Capacity {
-    #[cfg(feature = "cuda")]
-    if let Some(bytes) =
-        (0..crate::device::cuda::device_count().unwrap_or(0)).flat_map(crate::device::cuda::total_bytes).max()
-    {
+    if let Some(bytes) = (0..crate::device::count()).flat_map(crate::device::total_bytes).max() {
         return Capacity::rounded(bytes as u64, Limit::GpuMemory);
     }
     Capacity::FIXED

@@ -282,9 +282,8 @@ fn finalize_at_exit(moment: Moment) -> Result<()> {
 
 /// Whether the heap's window in host memory may be needed. It isn't where every offload device is a GPU.
 pub fn may_bind_to_host() -> bool {
-    #[cfg(feature = "cuda")]
     if let Ok(crate::base::ids::Memory::Gpu(_)) = crate::openmp::default_device().and_then(crate::openmp::memory_of) {
-        return crate::device::cuda::device_count() != Ok(crate::openmp::device_count());
+        return crate::device::count() != crate::openmp::device_count();
     }
     true
 }

@@ -16,7 +16,7 @@ use crate::base::error::{Error, Result};
 use crate::base::ids::DeviceId;
 use crate::base::range::merge_overlapping;
 use crate::directory::{self, Meaning, Provenance, Stage, Used, User, What};
-use crate::memory::registry;
+use crate::memory::blocks;
 use crate::offload::placement::tasks;
 
 const CURE: &str = "Free the exchange, and build a new one.";
@@ -49,7 +49,7 @@ impl Anchors {
         let holder = directory::read().id_at(region.address);
         match holder {
             Some(id) => self.hold(Used::Record(id)),
-            None => registry::start_of(region.address).into_iter().for_each(|start| self.hold(Used::Block(start))),
+            None => blocks::start_of(region.address).into_iter().for_each(|start| self.hold(Used::Block(start))),
         }
         if host_mark::is_marked(named) {
             return Ok(region);

@@ -1,15 +1,15 @@
-//! Blocks that free themselves.
+//! [`Block`], the owner of one allocation of some kind of memory.
 
 use std::mem::ManuallyDrop;
 
+use super::blocks;
 use super::kind::Kind;
-use super::registry;
 use crate::base::error::{Error, Result};
 use crate::diag::report;
 
 /// Memory of one kind, which is freed when this is dropped. A failure then is printed as a warning.
 ///
-/// It starts uninitialised, and a device may write it, so it is reached by pointer only.
+/// It starts uninitialised, and a device may write it, so it is accessed by pointer only.
 #[derive(Debug)]
 pub struct Block {
     address: usize,
@@ -23,10 +23,10 @@ impl Block {
     /// # Errors
     /// There is no such device, the kind can't be had here, or there isn't enough memory.
     pub fn new(bytes: usize, kind: Kind, device: Option<u32>) -> Result<Self> {
-        registry::allocate(bytes, kind, device).map(|address| Self { address, bytes, kind })
+        blocks::allocate(bytes, kind, device).map(|address| Self { address, bytes, kind })
     }
 
-    /// The first byte. It is never null. The CPU can't reach that of a GPU's [`Kind::Device`].
+    /// The first byte. It is never null. The CPU can't access it if the block is a GPU's [`Kind::Device`].
     pub fn as_ptr(&self) -> *mut u8 {
         self.address as *mut u8
     }
@@ -41,7 +41,7 @@ impl Block {
         self.kind
     }
 
-    /// Frees it now.
+    /// Frees the block now, and reports a failure as an error.
     ///
     /// # Errors
     /// It is still pinned, also by a map under `LIBOMPTARGET_LOCK_MAPPED_HOST_BUFFERS`, or the driver fails. The memory then stays allocated.
@@ -51,7 +51,7 @@ impl Block {
 
     fn release(&mut self) -> Result<()> {
         // SAFETY: the block is ours, and this is its last use.
-        if unsafe { registry::free(self.address) }? {
+        if unsafe { blocks::free(self.address) }? {
             return Ok(());
         }
         Err(Error::Freed(format!("can't free {:#x}: no block is live there. Free a block once.", self.address)))
@@ -66,7 +66,7 @@ impl Drop for Block {
 
 /// The kind of the live [`Block`] that holds `address`, if there is one.
 pub fn kind_of<T>(address: *const T) -> Option<Kind> {
-    registry::kind_of(address as usize)
+    blocks::kind_of(address as usize)
 }
 
 #[cfg(test)]
@@ -76,7 +76,7 @@ mod tests {
 
     #[test]
     fn a_block_has_its_kind_until_it_is_dropped() {
-        // No other test asks for this much, and so gets the same place.
+        // No other test asks for this much, so none is given this place after the drop.
         let block = Block::new(3 << 20, Kind::Unified, None).unwrap();
         let last = block.as_ptr().wrapping_add(block.size() - 1);
         assert_eq!(kind_of(last), Some(block.kind()));

@@ -29,6 +29,7 @@ fn failure(what: impl std::fmt::Display) -> Error {
     Error::Library(format!("the HSA runtime doesn't work: {what}. Repair it, or take {LIBRARY} off the loader's path."))
 }
 
+/// Loads and starts the runtime, and gives its function that sets attributes. There is none without an AMD GPU.
 fn start() -> Result<Option<SetAttributes>> {
     // SAFETY: the runtime's constructors have no precondition.
     let Ok(library) = (unsafe { Library::new(LIBRARY) }) else { return Ok(None) };

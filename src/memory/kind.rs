@@ -1,4 +1,4 @@
-//! The kinds.
+//! The kinds of memory that a block can have.
 
 use std::fmt;
 
@@ -8,13 +8,13 @@ use std::fmt;
 pub enum Kind {
     /// The C allocator's memory.
     Host,
-    /// Page-locked host memory: CUDA's, or else pages under `mlock`.
+    /// Page-locked host memory: from the GPUs' driver, or without a GPU, pages under `mlock`.
     Pinned,
     /// The memory of a GPU or of another offload device. It is local to this PE.
     Device,
-    /// CUDA's managed memory, attached globally.
+    /// The managed memory of the GPUs' driver, which migrates on access. Any stream may use it.
     Managed,
-    /// The unified heap, over managed memory, or else over pages of its own. Blocks are aligned to 64 bytes.
+    /// A fast heap in managed memory, or without a GPU, in ordinary pages. Blocks are aligned to 64 bytes.
     Unified,
     /// The memory of a pair of functions given to [`register`](super::register).
     Custom(CustomKind),

@@ -12,13 +12,16 @@ use crate::settings::Environment;
 use crate::settings::table::LOCK_MAPPED;
 use crate::settings::value::{self, Parsed};
 
+/// What the setting asks for, when it is on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Policy {
+    /// A buffer that can't be pinned is mapped all the same.
     BestEffort,
+    /// A buffer that can't be pinned is an error.
     Mandatory,
 }
 
-/// Runs before the constructors of the program, which may map.
+/// Registers [`choose`] with the hook. It runs before the program's own constructors, since those may map.
 #[used]
 #[unsafe(link_section = ".init_array.00090")]
 static OFFER: extern "C" fn() = offer;
@@ -27,6 +30,7 @@ extern "C" fn offer() {
     observer::offer(choose);
 }
 
+/// The observer of maps that the setting asks for, if any.
 fn choose() -> Option<&'static dyn Observer> {
     match Environment::current().get(&LOCK_MAPPED, parse) {
         Ok(None) => None,
@@ -47,7 +51,8 @@ fn parse(text: &str) -> Parsed<Option<Policy>> {
 }
 
 impl Policy {
-    fn judge(self, result: Result<()>, doing: std::fmt::Arguments) -> Result<()> {
+    /// Passes a failure on if pinning is mandatory, and ignores it otherwise.
+    fn enforce(self, result: Result<()>, doing: std::fmt::Arguments) -> Result<()> {
         match (self, result) {
             (Self::Mandatory, Err(error)) => Err(Error::while_doing(
                 error,
@@ -60,16 +65,17 @@ impl Policy {
 
 impl Observer for Policy {
     fn mapped(&self, host: Range<usize>, device: DeviceId) -> Result<()> {
-        let (size, start) = (Size(host.len() as u64), host.start);
-        self.judge(pins::pin_mapped(&host, device), format_args!("pin the {size} at {start:#x} for {device}"))
+        let size = Size(host.len() as u64);
+        let start = host.start;
+        self.enforce(pins::pin_mapped(&host, device), format_args!("pin the {size} at {start:#x} for {device}"))
     }
 
     fn unmapped(&self, host_start: usize, device: DeviceId) -> Result<()> {
-        self.judge(pins::unpin_mapped(host_start, device), format_args!("unpin {host_start:#x}"))
+        self.enforce(pins::unpin_mapped(host_start, device), format_args!("unpin {host_start:#x}"))
     }
 
     fn missed(&self, reason: &Error) -> Result<()> {
-        self.judge(Err(reason.clone()), format_args!("see what is mapped"))
+        self.enforce(Err(reason.clone()), format_args!("see what is mapped"))
     }
 }
 
@@ -79,7 +85,8 @@ mod tests {
 
     #[test]
     fn values_read_in_any_case_and_as_booleans() {
-        let (on, mandatory) = (Some(Policy::BestEffort), Some(Policy::Mandatory));
+        let on = Some(Policy::BestEffort);
+        let mandatory = Some(Policy::Mandatory);
         assert_eq!(["off", "0", "ON", "true", "Mandatory"].map(parse), [None, None, on, on, mandatory].map(Ok));
         assert!(parse("always").is_err());
     }

@@ -1,7 +1,8 @@
 //! Memory kinds, and pinned ranges of host memory. Nothing here needs a job, a launcher or another PE.
 //!
-//! A `device` is an OpenMP device number where the program has offload devices, and else a CUDA ordinal. `None` is
-//! the default device. CUDA is loaded at run time; without it, every kind but [`Kind::Managed`] is host memory.
+//! A `device` is an OpenMP device number where the program has offload devices, and else a GPU's ordinal, which
+//! is its number in the driver. `None` is the default device. The driver is loaded at run time. Without it, every kind but
+//! [`Kind::Managed`] is host memory.
 //!
 //! ```
 //! use symmap::memory::{Block, Kind, Pinned, kind_of};
@@ -16,19 +17,17 @@
 //! # Ok::<(), symmap::Error>(())
 //! ```
 
+mod allocator;
 mod block;
-#[cfg_attr(not(feature = "cuda"), path = "no_cuda.rs")]
-mod cuda;
+pub(crate) mod blocks;
 pub(crate) mod custom;
-mod device;
 mod hsa;
 mod kind;
 mod lock_policy;
 mod page_locks;
 mod pinned;
 pub(crate) mod pins;
-pub(crate) mod registry;
-mod source;
+mod processor;
 mod unified;
 
 pub use block::{Block, kind_of};

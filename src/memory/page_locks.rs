@@ -6,15 +6,19 @@ use std::ops::Range;
 use crate::base::error::Result;
 use crate::sys::pages;
 
-/// The ranges given to it never overlap, so only their first and last pages can be shared.
+/// The byte ranges that symmap has locked. A page is unlocked only when no range needs it, and only if symmap locked it.
+///
+/// The ranges never overlap, so only a range's first and last page, its *edges*, can be shared with another.
 pub struct PageLocks {
-    /// The first and last pages that we locked, with the number of ranges on each.
+    /// For each edge that symmap locked, the number of ranges on it.
     edges: BTreeMap<usize, usize>,
     /// By a range's start: the runs of pages in it that someone else had locked, if any.
     foreign: BTreeMap<usize, Vec<Range<usize>>>,
 }
 
+/// The outcome of [`PageLocks::lock`].
 pub enum Locked {
+    /// The range is locked now, and is to be unlocked with [`PageLocks::unlock`].
     ByUs,
     /// Nothing was done, as the range lies in this run of pages that someone else has locked.
     Already(Range<usize>),
@@ -25,6 +29,7 @@ impl PageLocks {
         Self { edges: BTreeMap::new(), foreign: BTreeMap::new() }
     }
 
+    /// Locks the pages of `range` that aren't locked yet. After a failure, nothing has changed.
     pub fn lock(&mut self, range: &Range<usize>) -> Result<Locked> {
         let all = pages::around(range);
         let unshared = self.unshared(&all);
@@ -38,9 +43,12 @@ impl PageLocks {
         }
         let pieces = without(&unshared, &foreign);
         for (done, piece) in pieces.iter().enumerate() {
-            pages::lock(piece).inspect_err(|_| pieces[..done].iter().for_each(pages::unlock))?;
+            if let Err(error) = pages::lock(piece) {
+                pieces[..done].iter().for_each(pages::unlock);
+                return Err(error);
+            }
         }
-        // The kernel joins a foreign run with a page of ours beside it.
+        // The kernel reports someone else's run and a page of symmap's beside it as one run, so that page is cut off.
         let foreign: Vec<_> = foreign.iter().map(|run| crate::base::range::intersection(run, &unshared)).collect();
         for edge in own_edges(&all, &foreign) {
             *self.edges.entry(edge).or_default() += 1;
@@ -51,7 +59,7 @@ impl PageLocks {
         Ok(Locked::ByUs)
     }
 
-    /// Undoes a [`lock`](Self::lock) that was by us.
+    /// Undoes a [`lock`](Self::lock) that gave [`Locked::ByUs`].
     pub fn unlock(&mut self, range: &Range<usize>) {
         let all = pages::around(range);
         let foreign = self.foreign.remove(&range.start).unwrap_or_default();
@@ -63,7 +71,7 @@ impl PageLocks {
         without(&self.unshared(&all), &foreign).iter().for_each(pages::unlock);
     }
 
-    /// `all`, less an edge that we hold for another range.
+    /// The pages `all`, less any edge that is locked for another range.
     fn unshared(&self, all: &Range<usize>) -> Range<usize> {
         let page = crate::sys::pages::page_bytes();
         let held = |edge| if self.edges.contains_key(&edge) { page } else { 0 };
@@ -71,6 +79,7 @@ impl PageLocks {
     }
 }
 
+/// The edges of the pages `all` that are in no `foreign` run.
 fn own_edges(all: &Range<usize>, foreign: &[Range<usize>]) -> impl Iterator<Item = usize> {
     let last = all.end - crate::sys::pages::page_bytes();
     let edges = [all.start].into_iter().chain((last != all.start).then_some(last));

@@ -1,4 +1,4 @@
-//! Pins that undo themselves.
+//! [`Pinned`], the guard of one pinned slice.
 
 use std::marker::PhantomData;
 use std::mem::ManuallyDrop;
@@ -40,13 +40,13 @@ impl<'a, T> Pinned<'a, T> {
         pins::pin(host, bytes, device).map(|accessible| Self { host, accessible, slice: PhantomData })
     }
 
-    /// The address at which the device's kernels reach the first element. They may write through it only after
+    /// The address at which the device's kernels access the first element. They may write through it only after
     /// [`new_mut`](Self::new_mut).
     pub fn accessible(&self) -> *mut T {
         self.accessible as *mut T
     }
 
-    /// Gives the pin back now.
+    /// Unpins the slice now, and reports a failure as an error.
     ///
     /// # Errors
     /// The driver fails. The range then stays pinned.

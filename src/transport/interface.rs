@@ -116,12 +116,19 @@ pub struct Transfer {
     pub completion: Completion,
 }
 
-#[cfg(feature = "cuda")]
 impl Transfer {
-    /// The address and the pitch of the target, and of the source, where the remote window is at `base`.
-    pub(super) fn sides(self, base: usize) -> ((usize, usize), (usize, usize)) {
-        let (remote, local) = ((base + self.offset, self.rows.remote_pitch), (self.local, self.rows.local_pitch));
-        if self.direction == Direction::Put { (remote, local) } else { (local, remote) }
+    /// The copy by a GPU that does this transfer, where the remote window is mapped at `base`.
+    #[allow(dead_code, reason = "only a build with a GPU back end calls it")]
+    pub(super) fn as_gpu_copy(self, base: usize) -> crate::device::RowCopy {
+        let put = crate::device::RowCopy {
+            to: base + self.offset,
+            to_pitch: self.rows.remote_pitch,
+            from: self.local,
+            from_pitch: self.rows.local_pitch,
+            bytes: self.rows.bytes,
+            count: self.rows.count,
+        };
+        if self.direction == Direction::Put { put } else { put.reversed() }
     }
 }
 

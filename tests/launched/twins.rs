@@ -65,13 +65,13 @@ fn our_ptx_passes_ptxas_from_conda_forge() {
     for architecture in [70, 75, 80, 86, 89, 90] {
         let mut ptxas = Command::new(cuda_tools().join("bin/ptxas"));
         ptxas.args(words(&format!("--warning-as-error -arch sm_{architecture} -o"))).arg(&cubin);
-        output_of(ptxas.arg(format!("{ROOT}/src/device/kernels.ptx")));
+        output_of(ptxas.arg(format!("{ROOT}/src/device/cuda/kernels.ptx")));
     }
 }
 
 #[test]
 fn our_ptx_is_made_from_the_present_source() {
     let sum = output_of(Command::new("sha256sum").current_dir(format!("{ROOT}/src/device")).arg("kernels.c"));
-    let first_line = include_str!("../../src/device/kernels.ptx").lines().next().unwrap();
+    let first_line = include_str!("../../src/device/cuda/kernels.ptx").lines().next().unwrap();
     assert!(first_line.ends_with(sum.trim_end()), "kernels.c has changed. Run scripts/build-ptx.");
 }

@@ -8,7 +8,7 @@ use std::ffi::c_void;
 use crate::base::error::Error;
 use crate::diag::report;
 use crate::ffi::memory::free_block;
-use crate::memory::{Kind, registry};
+use crate::memory::{Kind, blocks};
 use crate::sys::loader;
 
 #[repr(C)]
@@ -41,7 +41,7 @@ fn report_failure(error: &Error) {
 }
 
 extern "C" fn allocate<const INDEX: usize>(bytes: usize, _: *mut i64) -> *mut c_void {
-    match registry::allocate(bytes, KINDS[INDEX], None) {
+    match blocks::allocate(bytes, KINDS[INDEX], None) {
         Ok(address) => address as *mut c_void,
         Err(error) => {
             report_failure(&error);

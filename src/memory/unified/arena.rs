@@ -1,24 +1,26 @@
-//! The unified heap's bookkeeping. It knows addresses as integers, and can't touch what is there.
+//! The unified heap's bookkeeping. It handles addresses as integers, and never touches the memory behind them.
 //!
-//! Small blocks come from slabs of one size each. Slabs and large blocks come from the range allocator.
+//! Small blocks come from slabs of one size each. Slabs and large blocks come from the free ranges of extents.
 
 #![forbid(unsafe_code)]
 
 use std::ops::Range;
 
 use super::class::{self, UNIT};
-use super::tract::Tract;
+use super::extent::Extent;
 use crate::base::range::IndexedMap;
 
+/// A run of up to 64 blocks of one size class.
 struct Slab {
     start: usize,
     /// A bit for each block that is free.
     free: u64,
-    /// What `free` is when all are.
+    /// The value of `free` when every block is free.
     all: u64,
+    /// The size of a block, in units of [`class::GRAIN`].
     block_grains: u16,
     class: u16,
-    /// Its index in its class's open slabs, while it has a free block.
+    /// The slab's index in its class's list in [`Arena::open`], while it has a free block.
     position: u32,
 }
 
@@ -37,21 +39,24 @@ impl Slab {
     }
 }
 
+/// Hands out blocks from the addresses that it has been given.
 pub struct Arena {
     /// Sorted by address.
-    tracts: Vec<Tract>,
+    extents: Vec<Extent>,
+    /// A slab's *number* is its index here.
     slabs: Vec<Slab>,
-    /// The numbers in `slabs` that stand for nothing now.
+    /// The numbers of slabs that have been dropped, for reuse.
     vacant: Vec<u32>,
-    /// For each class, the slabs that have a free block. The last one serves.
+    /// For each class, the slabs that have a free block. Allocations come from the last.
     open: [Vec<u32>; class::COUNT],
-    /// For each class, the slab that last became empty. It stays open, so that one block that comes and goes doesn't
-    /// make a slab each time. It may be in use again.
+    /// For each class, the slab that last became empty. It is kept, so that allocating and freeing one block in a loop
+    /// doesn't make a slab each time. It may have live blocks again.
     spare: [Option<u32>; class::COUNT],
+    /// The live blocks that are too large for a slab.
     large: IndexedMap<()>,
 }
 
-/// How many bytes of a tract a block of `bytes` may need.
+/// How many bytes of an extent a block of `bytes` may need.
 pub fn footprint(bytes: usize) -> usize {
     if bytes > class::LARGEST { bytes.next_multiple_of(UNIT) } else { slab_bytes(class::of(bytes)) }
 }
@@ -63,7 +68,7 @@ fn slab_bytes(class: usize) -> usize {
 impl Arena {
     pub const fn new() -> Self {
         Self {
-            tracts: Vec::new(),
+            extents: Vec::new(),
             slabs: Vec::new(),
             vacant: Vec::new(),
             open: [const { Vec::new() }; class::COUNT],
@@ -72,19 +77,19 @@ impl Arena {
         }
     }
 
-    /// Adds new addresses. With `may_join`, blocks may span them and a tract that ends where they start.
+    /// Adds new addresses. With `may_join`, blocks may span them and an extent that ends where they start.
     pub fn grow(&mut self, addresses: Range<usize>, may_join: bool) {
-        let index = self.tracts.partition_point(|tract| tract.addresses.start < addresses.start);
-        match self.tracts[..index].last_mut().filter(|before| may_join && before.addresses.end == addresses.start) {
+        let index = self.extents.partition_point(|extent| extent.addresses.start < addresses.start);
+        match self.extents[..index].last_mut().filter(|before| may_join && before.addresses.end == addresses.start) {
             Some(before) => before.extend(addresses.len()),
             None => {
-                self.tracts.insert(index, Tract::empty_at(addresses.start));
-                self.tracts[index].extend(addresses.len());
+                self.extents.insert(index, Extent::empty_at(addresses.start));
+                self.extents[index].extend(addresses.len());
             }
         }
     }
 
-    /// Takes a block of 1 to `isize::MAX` bytes, if there is room.
+    /// Allocates a block of 1 to `isize::MAX` bytes, if the extents have space for it.
     #[inline(always)]
     pub fn allocate(&mut self, bytes: usize) -> Option<usize> {
         if bytes > class::LARGEST {
@@ -137,27 +142,28 @@ impl Arena {
     }
 
     pub fn contains(&self, address: usize) -> bool {
-        self.tract_at(address).is_some()
+        self.extent_at(address).is_some()
     }
 
     #[inline(always)]
-    fn tract_at(&self, address: usize) -> Option<usize> {
-        let index = self.tracts.partition_point(|tract| tract.addresses.end <= address);
-        (self.tracts.get(index)?.addresses.start <= address).then_some(index)
+    fn extent_at(&self, address: usize) -> Option<usize> {
+        let index = self.extents.partition_point(|extent| extent.addresses.end <= address);
+        (self.extents.get(index)?.addresses.start <= address).then_some(index)
     }
 
     #[inline(always)]
     fn slab_at(&self, address: usize) -> Option<u32> {
-        self.tracts[self.tract_at(address)?].slab_at(address)
+        self.extents[self.extent_at(address)?].slab_at(address)
     }
 
-    fn tract_of(&mut self, range: &Range<usize>) -> &mut Tract {
-        let index = self.tract_at(range.start).expect("the range came from a tract");
-        &mut self.tracts[index]
+    fn extent_of(&mut self, range: &Range<usize>) -> &mut Extent {
+        let index = self.extent_at(range.start).expect("the range came from an extent");
+        &mut self.extents[index]
     }
 
+    /// Takes a free range from some extent. If there is none, it drops the spare slabs and tries again.
     fn take(&mut self, bytes: usize) -> Option<Range<usize>> {
-        let attempt = |arena: &mut Self| arena.tracts.iter_mut().find_map(|tract| tract.take(bytes));
+        let attempt = |arena: &mut Self| arena.extents.iter_mut().find_map(|extent| extent.take(bytes));
         let start = attempt(self).or_else(|| {
             for number in std::mem::replace(&mut self.spare, [None; class::COUNT]).into_iter().flatten() {
                 self.drop_if_empty(number);
@@ -176,9 +182,12 @@ impl Arena {
 
     #[inline(never)]
     fn free_large(&mut self, address: usize) -> bool {
-        self.large.remove(address).map(|(block, ())| self.tract_of(&block).release(block)).is_some()
+        let Some((block, ())) = self.large.remove(address) else { return false };
+        self.extent_of(&block).release(block);
+        true
     }
 
+    /// Makes an open slab for `class`, and gives its number.
     #[inline(never)]
     fn add_slab(&mut self, class: usize) -> Option<u32> {
         let range = self.take(slab_bytes(class))?;
@@ -197,10 +206,11 @@ impl Arena {
             None => self.slabs.push(slab),
         }
         self.open[class].push(number);
-        self.tract_of(&range).mark(range, Some(number));
+        self.extent_of(&range).mark(range, Some(number));
         Some(number)
     }
 
+    /// Gives a slab's addresses back to its extent, unless it has a live block.
     #[inline(never)]
     fn drop_if_empty(&mut self, number: u32) {
         let Slab { start, free, all, class, position, .. } = self.slabs[number as usize];
@@ -214,9 +224,9 @@ impl Arena {
         }
         self.vacant.push(number);
         let range = start..start + slab_bytes(class.into());
-        let tract = self.tract_of(&range);
-        tract.mark(range.clone(), None);
-        tract.release(range);
+        let extent = self.extent_of(&range);
+        extent.mark(range.clone(), None);
+        extent.release(range);
     }
 }
 
@@ -231,7 +241,9 @@ mod tests {
     #[test]
     fn random_use_never_overlaps_and_ends_in_one_free_range() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut arena, mut model, mut live) = (Arena::new(), IntervalMap::new(), Vec::new());
+        let mut arena = Arena::new();
+        let mut model = IntervalMap::new();
+        let mut live = Vec::new();
         arena.grow(BASE..BASE + 256 * MIB, true);
         for step in 0..60_000 {
             // Phases of filling and of draining, so that slabs come and go.
@@ -255,7 +267,7 @@ mod tests {
     }
 
     #[test]
-    fn tracts_that_touch_are_joined_only_where_allowed() {
+    fn extents_that_touch_are_joined_only_where_allowed() {
         for may_join in [false, true] {
             let mut arena = Arena::new();
             arena.grow(BASE..BASE + MIB, may_join);
@@ -265,7 +277,7 @@ mod tests {
     }
 
     #[test]
-    fn a_region_holds_its_first_and_last_byte_and_no_other() {
+    fn an_extent_holds_its_first_and_last_byte_and_no_other() {
         let mut arena = Arena::new();
         arena.grow(BASE + 2 * MIB..BASE + 3 * MIB, true);
         arena.grow(BASE..BASE + MIB, true);

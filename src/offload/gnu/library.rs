@@ -154,7 +154,7 @@ pub fn note_launch() {
     })
 }
 
-#[cfg(feature = "cuda")]
+#[allow(dead_code, reason = "only a build with a GPU back end calls it")]
 pub fn note_deferred_kernels() {
     LIBGOMP.get().inspect(|libgomp| libgomp.defers_kernels.store(true, Relaxed));
 }

@@ -1,11 +1,15 @@
-//! GCC's NVIDIA plugin. Its device numbers are CUDA ordinals.
+//! Wraps the functions of libgomp's plugin for NVIDIA's GPUs. The plugin's device numbers are CUDA ordinals.
+//!
+//! The wrappers send allocations to symmap, make each write to the GPU complete on return, and split copies at *seams*.
+//! A seam is an address in the heap at which one of the driver's allocations ends and the next begins.
 
 use std::ffi::c_int;
 
 use super::late_free;
 use super::library::{self, GPU_ALLOC, GPU_FREE};
 use crate::base::ids::Memory;
-use crate::device::cuda::{Gpu, call};
+use crate::device::Gpu;
+use crate::device::cuda::driver::call;
 use crate::diag::report;
 use crate::heap;
 use crate::sys::loader::Object;
@@ -18,7 +22,7 @@ crate::sys::loader::originals! {
     static RUN = c"GOMP_OFFLOAD_run": fn(c_int, usize, usize, usize);
 }
 
-/// What libgomp gets in place of the plugin's function `GOMP_OFFLOAD_<name>`, which is at `original`.
+/// The wrapper that libgomp gets for the plugin's function `GOMP_OFFLOAD_<name>`, which is at `original`, if it has one.
 pub fn replacement(name: &[u8], original: usize) -> Option<usize> {
     let plugin = Object::containing(original)?;
     let function = match name {
@@ -41,7 +45,8 @@ pub fn replacement(name: &[u8], original: usize) -> Option<usize> {
     Some(function as usize)
 }
 
-/// Runs `body` in the GPU's primary context, which an allocator may expect to be current.
+/// Runs `body` in the GPU's primary context, which the program's allocator may expect to be current.
+/// If the context can't be had, the result is the default value, which libgomp takes for a failure.
 fn in_context<T: Default>(ordinal: c_int, body: impl FnOnce(Memory) -> T) -> T {
     let ordinal = ordinal as u32;
     Gpu::get(ordinal).and_then(|gpu| gpu.with_context(|| Ok(body(Memory::Gpu(ordinal))))).unwrap_or_else(|error| {
@@ -51,7 +56,8 @@ fn in_context<T: Default>(ordinal: c_int, body: impl FnOnce(Memory) -> T) -> T {
     })
 }
 
-/// The plugin adopts the context that is current. With none it would make its own, which the heap is not in.
+/// Starts a device in its primary context, where the heap is. The plugin adopts the current context, and with none would
+/// make another.
 unsafe extern "C" fn init_device(ordinal: c_int) -> bool {
     // SAFETY: the argument is passed on.
     in_context(ordinal, |_| unsafe { INIT_DEVICE.get()(ordinal) })
@@ -62,7 +68,8 @@ extern "C" fn allocate(ordinal: c_int, bytes: usize) -> usize {
 }
 
 unsafe extern "C" fn free(ordinal: c_int, address: usize) -> bool {
-    // OpenACC frees its own blocks in stream callbacks, where the driver refuses every call. The plugin knows that.
+    // OpenACC frees its own blocks in stream callbacks, where the driver refuses every call. The plugin's own
+    // function copes with that, so a block that is none of symmap's business goes straight to it.
     if !crate::offload::placement::route::has_part_in(address) {
         // SAFETY: the arguments are passed on.
         return late_free::when_safe(move || unsafe { GPU_FREE.get()(ordinal, address) });
@@ -77,8 +84,10 @@ unsafe extern "C" fn run(ordinal: c_int, kernel: usize, variables: usize, argume
     unsafe { RUN.get()(ordinal, kernel, variables, arguments) }
 }
 
-/// The plugin's writes to device memory can return while they are still queued on the null stream. Its kernels wait
-/// for that stream, but puts and peers don't. So each write waits, in the context that the plugin has made current.
+/// Waits for a write to device memory that gave `result`, which is 1 for success, and passes the result on.
+///
+/// The plugin's writes can return while they are still queued on the null stream. Its kernels wait for that stream, but
+/// puts and peers don't. The plugin has left the device's context current.
 fn completed<T: PartialEq + From<u8>>(result: T) -> T {
     if result == T::from(1)
         // SAFETY: the driver was loaded when the device started.
@@ -89,8 +98,7 @@ fn completed<T: PartialEq + From<u8>>(result: T) -> T {
     result
 }
 
-/// How many of the `bytes` at `address` come before the heap's next seam. The heap is many allocations to the driver, and the
-/// plugin refuses a copy that leaves one.
+/// How many of the `bytes` at `address` come before the heap's next seam. The plugin refuses a copy that crosses a seam.
 fn before_seam(ordinal: c_int, address: usize, bytes: usize) -> usize {
     if heap::started()
         .and_then(|heap| heap.routes.gpu.get())
@@ -98,10 +106,11 @@ fn before_seam(ordinal: c_int, address: usize, bytes: usize) -> usize {
     {
         return bytes;
     }
-    let (mut start, mut length) = (0, 0);
+    let mut start = 0;
+    let mut length = 0;
     // SAFETY: the context is current, and the driver writes an address and a size.
     let find = || unsafe { call!(cuMemGetAddressRange_v2(&mut start, &mut length, address as u64)) };
-    // The plugin reports a failure itself.
+    // If the driver fails here, so will the plugin's copy, which reports that.
     Gpu::get(ordinal as u32)
         .and_then(|gpu| gpu.with_context(find))
         .map_or(bytes, |()| bytes.min(start as usize + length - address))
@@ -111,7 +120,8 @@ fn before_seam(ordinal: c_int, address: usize, bytes: usize) -> usize {
 unsafe fn in_parts(
     copy: unsafe extern "C" fn(c_int, usize, usize, usize) -> u8,
     ordinal: c_int,
-    [dest, source]: [usize; 2],
+    dest: usize,
+    source: usize,
     bytes: usize,
 ) -> u8 {
     let mut done = 0;
@@ -128,24 +138,26 @@ unsafe fn in_parts(
 
 unsafe extern "C" fn to_device(ordinal: c_int, dest: usize, source: usize, bytes: usize) -> u8 {
     // SAFETY: the arguments are passed on.
-    completed(unsafe { in_parts(TO_DEVICE.get(), ordinal, [dest, source], bytes) })
+    completed(unsafe { in_parts(TO_DEVICE.get(), ordinal, dest, source, bytes) })
 }
 
 unsafe extern "C" fn on_device(ordinal: c_int, dest: usize, source: usize, bytes: usize) -> u8 {
     // SAFETY: the arguments are passed on.
-    completed(unsafe { in_parts(ON_DEVICE.get(), ordinal, [dest, source], bytes) })
+    completed(unsafe { in_parts(ON_DEVICE.get(), ordinal, dest, source, bytes) })
 }
 
 unsafe extern "C" fn to_host(ordinal: c_int, dest: usize, source: usize, bytes: usize) -> u8 {
     // SAFETY: the arguments are passed on.
-    unsafe { in_parts(TO_HOST.get(), ordinal, [dest, source], bytes) }
+    unsafe { in_parts(TO_HOST.get(), ordinal, dest, source, bytes) }
 }
 
-/// The driver may refuse a rectangle across one.
+/// Whether the `bytes` at `address` cross a seam. The driver may refuse a 2D or 3D copy that does.
 fn has_seam(ordinal: c_int, address: usize, bytes: usize) -> bool {
     before_seam(ordinal, address, bytes) < bytes
 }
 
+/// Defines wrappers that call the plugin's function and wait for its write. With `declined if`, a wrapper first checks
+/// whether to leave the copy to libgomp.
 macro_rules! completed_writes {
     ($($name:ident, $original:ident = $symbol:literal: ($($argument:ident: $type:ty),*) -> $result:ty $(, declined if $seam:expr)?;)*) => {$(
         crate::sys::loader::originals! { static $original = $symbol: fn($($type),*) -> $result; }

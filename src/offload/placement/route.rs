@@ -114,7 +114,7 @@ pub fn free(handle: usize) -> bool {
 }
 
 /// Whether [`free`] has anything to do for `handle`.
-#[cfg(feature = "cuda")]
+#[allow(dead_code, reason = "only a build with a GPU back end calls it")]
 pub fn has_part_in(handle: usize) -> bool {
     directory::read().held_by_runtime(handle).is_some()
         || heap::started().is_some_and(|heap| heap.routes.segment_of(handle).is_some())

@@ -80,7 +80,7 @@ pub fn on_success(handler: fn(Moment)) {
 }
 
 /// Has the handler, if there is one, run early too.
-#[cfg(feature = "cuda")]
+#[allow(dead_code, reason = "only a build with a GPU back end calls it")]
 pub fn also_early() {
     register(true);
 }

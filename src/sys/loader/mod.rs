@@ -3,18 +3,16 @@
 //! All of this may run before the C library's constructor, so it neither reads the environment nor calls `dlopen`.
 
 mod caller;
-#[cfg(any(feature = "openshmem", feature = "cuda"))]
+#[allow(dead_code, reason = "only some transports use it")]
 mod environment;
 mod object;
 mod owner;
 mod rebind;
 
 pub use caller::{Caller, caller_beyond, callers};
-#[cfg(any(feature = "openshmem", feature = "cuda"))]
+#[allow(unused_imports, reason = "only some transports use it")]
 pub use environment::tell_settings;
-#[cfg(feature = "cuda")]
-pub use object::count_loads;
-pub use object::{Object, describe_address, find_object, objects_where};
+pub use object::{Object, count_loads, describe_address, find_object, objects_where};
 pub use owner::{check_live_copy, is_live_copy};
 pub(crate) use rebind::originals;
 pub use rebind::{Hook, Original, Reach, diverting, interpose, rebind_imports, swap_destructor_bytes, swap_words};

@@ -67,7 +67,6 @@ pub fn find_object<T>(mut visit: impl FnMut(Object) -> Option<T>) -> Option<T> {
 }
 
 /// How many objects have ever been loaded.
-#[cfg(feature = "cuda")]
 pub fn count_loads() -> u64 {
     unsafe extern "C" fn first(info: *mut libc::dl_phdr_info, _: usize, count: *mut c_void) -> c_int {
         // SAFETY: the loader passes a valid description, and the place that `count_loads` gave it.

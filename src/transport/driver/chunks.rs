@@ -10,21 +10,22 @@ use rustix::mm::{MapFlags, ProtFlags};
 
 use super::mapping::{self, Mapping};
 use crate::base::error::{Error, Result};
-use crate::device::cuda::Gpu;
+use crate::device::Gpu;
 use crate::sys::locks::Mutex;
 
 /// The window grows by multiples of this. Each chunk costs every peer some calls of the driver.
 const STEP: usize = 8 << 20;
 
-/// A chunk goes back only as a whole, so one small buffer may hold on to this much.
+/// The size of the largest chunk. A chunk is freed only as a whole, so one small buffer may hold on to this much.
 const LARGEST: usize = 256 << 20;
 
+/// One allocation of the driver's, by its place in a window.
 #[derive(Clone, Copy, PartialEq, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 pub struct Chunk {
     pub offset: usize,
     pub bytes: usize,
-    /// No other chunk of the window ever has it.
+    /// Tells this chunk from every other that the window has had, also at the same offset.
     pub serial: u64,
 }
 
@@ -34,15 +35,18 @@ impl Chunk {
     }
 }
 
+/// The addresses of this PE's window, and the chunks that are committed there.
 pub struct Chunks {
     pub gpu: Gpu,
     pub base: usize,
-    /// Whole steps.
+    /// The window's size, which is a multiple of [`STEP`].
     pub bytes: usize,
+    /// The driver's unit of mapping.
     pub granule: usize,
-    /// By their offsets. The one at 0 stays, so that a peer has something to try its access on.
+    /// The chunks by their offsets. The chunk at 0 is always there, so that a peer can test whether it can map chunks.
     all: Mutex<BTreeMap<usize, (Chunk, Mapping)>>,
-    /// It rises whenever a chunk comes or goes. Peers map its file, and so know when their list is out of date.
+    /// Counts the changes to `all`. It lies in `changes_file`, which peers map, so that they see when their list of chunks is
+    /// out of date.
     changes: &'static AtomicU64,
     pub changes_file: OwnedFd,
 }
@@ -56,9 +60,10 @@ pub fn shared_word(file: impl AsFd) -> std::io::Result<&'static AtomicU64> {
     Ok(unsafe { AtomicU64::from_ptr(page.cast()) })
 }
 
-/// The parts of `wanted` that none of `taken` covers, which are in rising order.
+/// The parts of `wanted` that no range of `taken` covers, cut to at most [`LARGEST`]. `taken` is in rising order.
 fn gaps(wanted: Range<usize>, taken: impl Iterator<Item = Range<usize>>) -> Vec<Range<usize>> {
-    let (mut next, mut gaps) = (wanted.start, Vec::new());
+    let mut gaps = Vec::new();
+    let mut next = wanted.start;
     for range in taken.chain(std::iter::once(wanted.end..wanted.end)) {
         let end = range.start.min(wanted.end);
         gaps.extend((next..end).step_by(LARGEST).map(|start| start..end.min(start + LARGEST)));
@@ -68,6 +73,7 @@ fn gaps(wanted: Range<usize>, taken: impl Iterator<Item = Range<usize>>) -> Vec<
 }
 
 impl Chunks {
+    /// Reserves the addresses of a window of at least `bytes`, and commits its first chunk.
     pub fn new(gpu: Gpu, bytes: usize) -> Result<Self> {
         let granule = gpu.with_context(|| mapping::granule(gpu.ordinal))?;
         if !STEP.is_multiple_of(granule) {
@@ -87,14 +93,16 @@ impl Chunks {
             Error::OutOfMemory(format!("the heap's addresses can't be had: {error} Set a lower SYMMAP_HEAP_SIZE."))
         })?;
         let chunks = Self { gpu, base, bytes, granule, all: Mutex::default(), changes, changes_file };
-        chunks.back(0..1).map(|()| chunks)
+        chunks.commit(0..1)?;
+        Ok(chunks)
     }
 
     /// Puts memory behind `offsets`. After a failure, nothing has changed.
-    pub fn back(&self, offsets: Range<usize>) -> Result<()> {
-        let (wanted, mut all) = (offsets.start / STEP * STEP..offsets.end.next_multiple_of(STEP), self.all.lock());
-        let near = all.range(wanted.start.saturating_sub(LARGEST)..wanted.end);
-        let gaps = gaps(wanted, near.map(|(_, (chunk, _))| chunk.offset..chunk.end()));
+    pub fn commit(&self, offsets: Range<usize>) -> Result<()> {
+        let wanted = offsets.start / STEP * STEP..offsets.end.next_multiple_of(STEP);
+        let mut all = self.all.lock();
+        let nearby = all.range(wanted.start.saturating_sub(LARGEST)..wanted.end);
+        let gaps = gaps(wanted, nearby.map(|(_, (chunk, _))| chunk.offset..chunk.end()));
         if gaps.is_empty() {
             return Ok(());
         }
@@ -109,23 +117,32 @@ impl Chunks {
         Ok(())
     }
 
-    /// Gives up the chunks that lie within `offsets`, after calling `before`. Says whether there were any.
-    pub fn vacate(&self, offsets: Range<usize>, before: impl FnOnce()) -> bool {
+    /// Frees the chunks that lie wholly within `offsets`, and says whether there were any. If so, it calls `before` first.
+    pub fn decommit(&self, offsets: Range<usize>, before: impl FnOnce()) -> bool {
         let mut all = self.all.lock();
         let within = all.range(offsets.clone()).filter(|(_, (chunk, _))| chunk.end() <= offsets.end);
         let starts: Vec<_> = within.map(|(&start, _)| start).collect();
-        if !starts.is_empty() {
-            before();
-            self.changes.fetch_add(1, Release);
-            let _ = self.gpu.with_context(|| Ok(starts.iter().filter_map(|start| all.remove(start)).count()));
+        if starts.is_empty() {
+            return false;
         }
-        !starts.is_empty()
+        before();
+        self.changes.fetch_add(1, Release);
+        // Dropping a mapping calls the driver, which needs the context. If that can't be had, the chunks stay.
+        let _ = self.gpu.with_context(|| {
+            for start in &starts {
+                all.remove(start);
+            }
+            Ok(())
+        });
+        true
     }
 
+    /// The chunks, in the order of their offsets.
     pub fn list(&self) -> Vec<Chunk> {
         self.all.lock().values().map(|(chunk, _)| *chunk).collect()
     }
 
+    /// A file from which a peer can map the chunk at `offset`. There is none if the chunk with that `serial` is gone.
     pub fn export(&self, offset: usize, serial: u64) -> Result<Option<OwnedFd>> {
         let all = self.all.lock();
         let found = all.get(&offset).filter(|(chunk, _)| chunk.serial == serial);

@@ -1,70 +1,77 @@
-//! Another PE's window, as this one reaches it.
+//! Another PE's window, as this PE accesses it: through mappings of its chunks, or else by relay.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Acquire};
 
 use super::chunks::{Chunk, Chunks, shared_word};
-use super::line::{Line, Message, kind};
 use super::mapping::{self, Mapping};
+use super::socket::{Header, Socket, opcode};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
-use crate::device::cuda::{self, Gpu};
-use crate::device::{Location, Scratch, Stream};
+use crate::device::{self, Gpu, Location, RowCopy, Scratch, Stream};
 use crate::diag::report::{self, Topic};
 use crate::transport::interface::{Direction, Rows, Transfer};
 
 /// The most that one message relays.
 pub const RELAY_BYTES: usize = 1 << 20;
 
+/// The connection to another PE's server, and this PE's view of that PE's window.
 pub struct Peer {
     pe: Pe,
+    /// This PE's own GPU.
     gpu: Gpu,
-    line: Line,
-    /// Where its chunks are mapped, if this PE's GPU has access to them.
+    socket: Socket,
+    /// Where the peer's window starts in this process, if this PE's GPU can map its chunks.
     pub base: Option<usize>,
+    /// The peer's counter of changes to its chunks.
     changes: &'static AtomicU64,
-    /// The count of changes that `chunks` is known to follow.
-    seen: u64,
-    /// By their offsets, and with their mappings once they have been needed.
+    /// The value of `changes` just before `chunks` was last listed.
+    listed_changes: u64,
+    /// The peer's chunks by their offsets. Each is mapped when it is first needed.
     chunks: BTreeMap<usize, (Chunk, Option<Mapping>)>,
 }
 
-fn lost(pe: Pe, cause: std::io::Error) -> Error {
+fn unreachable_peer(pe: Pe, cause: std::io::Error) -> Error {
     Error::Library(format!(
         "{pe} can't be asked for its GPU's memory: {cause}. If it is still running, run the PEs as one user and in one \
          network namespace, or set SYMMAP_GPU_TRANSPORT=nvshmem."
     ))
 }
 
-/// Sends a request, and gives the answer, whose bytes are still to be read.
-fn ask(line: &Line, kind: u64, arguments: [u64; 4], bytes: &[u8]) -> std::io::Result<Result<Message>> {
-    line.send(kind, arguments, bytes, None)?;
-    let answer = line.receive()?;
-    if answer.kind == kind::ANSWER {
+/// Sends a request, and gives the answer, whose payload is still to be read.
+///
+/// The outer error is the socket's, and the inner error is the peer's.
+fn ask(socket: &Socket, opcode: u64, arguments: [u64; 4], bytes: &[u8]) -> std::io::Result<Result<Header>> {
+    socket.send(opcode, arguments, bytes, None)?;
+    let answer = socket.receive()?;
+    if answer.opcode == opcode::ANSWER {
         return Ok(Ok(answer));
     }
     let mut text = vec![0; answer.bytes];
-    line.read(&mut text)?;
+    socket.read(&mut text)?;
     Ok(Err(Error::Library(String::from_utf8_lossy(&text).into_owned())))
 }
 
 impl Peer {
-    /// `own` is the window of `my_pe`, which is as large as that of `pe`.
-    pub fn connect(job: u64, (my_pe, pe): (Pe, Pe), own: &Chunks) -> Result<Self> {
-        let (gpu, lost) = (own.gpu, |cause| lost(pe, cause));
-        let line = Line::connect(job, pe).map_err(lost)?;
-        let Message { arguments: [high, low, ..], file, .. } =
-            ask(&line, kind::HELLO, [my_pe.0 as u64, 0, 0, 0], &[]).map_err(lost)??;
-        let changes = file.ok_or(std::io::ErrorKind::InvalidData.into()).and_then(shared_word).map_err(lost)?;
-        let mut peer = Self { pe, gpu, line, base: None, changes, seen: 0, chunks: BTreeMap::new() };
-        let access = cuda::has_access(gpu.ordinal, [high, low])?;
+    /// Connects to the server of `pe`, and finds out whether this PE's GPU can map its chunks.
+    ///
+    /// `own` is this PE's window, which has the size of every other PE's.
+    pub fn connect(job: u64, my_pe: Pe, pe: Pe, own: &Chunks) -> Result<Self> {
+        let gpu = own.gpu;
+        let explain = |cause| unreachable_peer(pe, cause);
+        let socket = Socket::connect(job, pe).map_err(explain)?;
+        let Header { arguments: [high, low, ..], file, .. } =
+            ask(&socket, opcode::HELLO, [my_pe.0 as u64, 0, 0, 0], &[]).map_err(explain)??;
+        let changes = file.ok_or(std::io::ErrorKind::InvalidData.into()).and_then(shared_word).map_err(explain)?;
+        let mut peer = Self { pe, gpu, socket, base: None, changes, listed_changes: 0, chunks: BTreeMap::new() };
+        let access = device::has_access(gpu.ordinal, [high, low])?;
         if access == Some(false) {
             return Ok(peer);
         }
-        // Of a GPU that this process doesn't see, only a trial tells.
+        // If this process doesn't see the peer's GPU, only an attempt tells whether its memory can be mapped.
         peer.base = Some(gpu.with_context(|| mapping::reserve(own.bytes, own.granule))?);
-        if let Err(error) = peer.reach(0..1) {
+        if let Err(error) = peer.map_chunks(0..1) {
             peer.base = None;
             let cure = match access {
                 None => " Let each PE see all of the node's GPUs (in Slurm: --gpus-per-node and --gpu-bind=none).",
@@ -80,36 +87,40 @@ impl Peer {
         Ok(peer)
     }
 
-    fn ask(&self, kind: u64, arguments: [u64; 4], bytes: &[u8]) -> Result<Message> {
-        let answer = ask(&self.line, kind, arguments, bytes).map_err(|cause| lost(self.pe, cause))?;
+    fn ask(&self, opcode: u64, arguments: [u64; 4], bytes: &[u8]) -> Result<Header> {
+        let answer = ask(&self.socket, opcode, arguments, bytes).map_err(|cause| unreachable_peer(self.pe, cause))?;
         answer.map_err(|error| Error::Library(format!("on {}, {error}", self.pe)))
     }
 
     fn read(&self, bytes: &mut [u8]) -> Result<()> {
-        self.line.read(bytes).map_err(|cause| lost(self.pe, cause))
+        self.socket.read(bytes).map_err(|cause| unreachable_peer(self.pe, cause))
     }
 
-    /// Brings the list up to date, and unmaps the chunks that have gone. Nothing uses those, or their owner would have kept them.
+    /// Updates the list of chunks, and unmaps the chunks that have gone. No transfer uses those, or the peer would have kept
+    /// them.
     pub fn refresh(&mut self) -> Result<()> {
         let changes = self.changes.load(Acquire);
-        if changes == self.seen {
+        if changes == self.listed_changes {
             return Ok(());
         }
-        let mut list =
-            vec![bytemuck::Zeroable::zeroed(); self.ask(kind::LIST, [0; 4], &[])?.bytes / size_of::<Chunk>()];
+        let answer = self.ask(opcode::LIST, [0; 4], &[])?;
+        let mut list = vec![bytemuck::Zeroable::zeroed(); answer.bytes / size_of::<Chunk>()];
         self.read(bytemuck::cast_slice_mut::<Chunk, _>(&mut list))?;
         self.gpu.with_context(|| {
             let mut earlier = std::mem::take(&mut self.chunks);
-            let kept =
-                |chunk: Chunk| earlier.remove(&chunk.offset).filter(|(old, _)| *old == chunk).unwrap_or((chunk, None));
-            self.chunks = list.into_iter().map(kept).map(|entry| (entry.0.offset, entry)).collect();
-            self.seen = changes;
+            for chunk in list {
+                let unchanged = earlier.remove(&chunk.offset).filter(|(old, _)| *old == chunk);
+                self.chunks.insert(chunk.offset, unchanged.unwrap_or((chunk, None)));
+            }
+            // What is left in `earlier` is unmapped as it is dropped, with the context still current.
+            self.listed_changes = changes;
             Ok(())
         })
     }
 
-    /// Maps what memory there is behind `offsets`, and gives the window's address, if this PE's GPU has access.
-    pub fn reach(&mut self, offsets: Range<usize>) -> Result<Option<usize>> {
+    /// Maps the peer's chunks that overlap `offsets`, and gives the address of its window. That is `None` if this PE's GPU
+    /// can't map them.
+    pub fn map_chunks(&mut self, offsets: Range<usize>) -> Result<Option<usize>> {
         let Some(base) = self.base else { return Ok(None) };
         self.refresh()?;
         let overlapping =
@@ -117,7 +128,7 @@ impl Peer {
         let missing: Vec<_> =
             overlapping.filter_map(|(_, (chunk, mapping))| mapping.is_none().then_some(*chunk)).collect();
         for chunk in missing {
-            let Some(file) = self.ask(kind::EXPORT, [chunk.offset as u64, chunk.serial, 0, 0], &[])?.file else {
+            let Some(file) = self.ask(opcode::EXPORT, [chunk.offset as u64, chunk.serial, 0, 0], &[])?.file else {
                 continue;
             };
             // SAFETY: the chunk lies within the reservation, and whatever lay there before is unmapped.
@@ -127,6 +138,7 @@ impl Peer {
         Ok(Some(base))
     }
 
+    /// Unmaps all of the peer's chunks.
     pub fn unmap_all(&mut self) -> Result<()> {
         self.gpu.with_context(|| {
             self.chunks.clear();
@@ -134,26 +146,35 @@ impl Peer {
         })
     }
 
-    /// Does a transfer through the host, with the peer's thread at the other end. It is complete on return.
+    /// Does a transfer through the host, with the peer's server at the other end. It is complete on return.
     ///
     /// # Safety
     /// As for [`Window::transfer`](crate::transport::Window::transfer). `finish` waits until `stream` is idle.
     pub unsafe fn relay(&self, transfer: Transfer, stream: &Stream, finish: impl Fn() -> Result<()>) -> Result<()> {
         let Transfer { direction, offset, local, rows, .. } = transfer;
-        let passage = Scratch::new(self.gpu.ordinal, Location::Pinned, RELAY_BYTES)?;
-        let pass = |remote: usize, at: usize, Rows { count, bytes, remote_pitch, local_pitch }| {
-            let (ours, packed) = ((local + at, local_pitch), (passage.address, bytes));
-            let arguments = [offset + remote, remote_pitch, bytes, count].map(|word| word as u64);
-            let data = std::ptr::slice_from_raw_parts_mut(passage.address as *mut u8, count * bytes);
-            // SAFETY: the caller vouches for the rows, and they fit the passage, which the stream is done with between copies.
-            unsafe {
-                if direction == Direction::Put {
-                    stream.copy_rows(packed, ours, bytes, count).and(finish())?;
-                    return self.ask(kind::PUT, arguments, &*data).map(drop);
-                }
-                self.ask(kind::GET, arguments, &[])?;
-                self.read(&mut *data)?;
-                stream.copy_rows(ours, packed, bytes, count).and(finish())
+        let staging = Scratch::new(self.gpu.ordinal, Location::Pinned, RELAY_BYTES)?;
+        let pass = |remote_offset: usize, local_offset: usize, Rows { count, bytes, remote_pitch, local_pitch }| {
+            let arguments = [offset + remote_offset, remote_pitch, bytes, count].map(|word| word as u64);
+            let packed = std::ptr::slice_from_raw_parts_mut(staging.address as *mut u8, count * bytes);
+            let from = local + local_offset;
+            let pack = RowCopy { to: staging.address, to_pitch: bytes, from, from_pitch: local_pitch, bytes, count };
+            let copy_and_wait = |copy| {
+                // SAFETY: the caller vouches for the local rows, and packed they fit the staging buffer.
+                let queued = unsafe { stream.copy_rows(copy) };
+                // Some rows may be queued even after a failure.
+                let finished = finish();
+                queued.and(finished)
+            };
+            if direction == Direction::Put {
+                copy_and_wait(pack)?;
+                // SAFETY: the staging buffer is host memory, and the stream is done with it.
+                self.ask(opcode::PUT, arguments, unsafe { &*packed })?;
+                Ok(())
+            } else {
+                self.ask(opcode::GET, arguments, &[])?;
+                // SAFETY: the staging buffer is host memory, and the stream is done with it.
+                self.read(unsafe { &mut *packed })?;
+                copy_and_wait(pack.reversed())
             }
         };
         if rows.bytes <= RELAY_BYTES {

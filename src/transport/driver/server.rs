@@ -8,120 +8,153 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Acquire, Ordering::Release};
 
 use super::chunks::Chunks;
-use super::line::{self, Line, Message, kind};
 use super::peer::{Peer, RELAY_BYTES};
+use super::socket::{self, Header, Socket, opcode};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
-use crate::device::{Engine, Location, Scratch, cuda};
+use crate::device::{self, Engine, Location, RowCopy, Scratch};
 use crate::diag::report;
 use crate::diag::watchdog::spawn_helper;
 use crate::sys::locks::Mutex;
 
-/// What the window shares with those threads.
+/// The state that the window shares with its server threads: one that accepts connections, and one for each connection.
 pub struct Server {
-    /// The same on every PE, and on no other job's.
+    /// A number that is the same on every PE, and that no other job has. It is part of the sockets' names.
     pub job: u64,
     pub my_pe: Pe,
     pub own: Chunks,
-    /// Each from its first use on.
+    /// This PE's view of each other PE's window, from its first use on.
     pub peers: Box<[Mutex<Option<Peer>>]>,
-    /// The PEs that may have mapped chunks of this one's.
-    guests: Mutex<BTreeSet<Pe>>,
-    /// The lines on which they have been told of chunks that have gone.
-    notices: Mutex<Vec<Line>>,
+    /// The PEs that may have mapped chunks of this PE's window.
+    importers: Mutex<BTreeSet<Pe>>,
+    /// The sockets on which importers have been told of decommitted chunks, and have yet to be heard from.
+    notices: Mutex<Vec<Socket>>,
     listener: UnixListener,
     is_stopped: AtomicBool,
 }
 
 impl Server {
-    pub fn start(job: u64, (my_pe, n_pes): (Pe, usize), own: Chunks) -> Result<Arc<Self>> {
-        let listener = line::listen(job, my_pe).map_err(|cause| {
+    /// Starts to serve the window `own`.
+    pub fn start(job: u64, my_pe: Pe, n_pes: usize, own: Chunks) -> Result<Arc<Self>> {
+        let listener = socket::listen(job, my_pe).map_err(|cause| {
             Error::Library(format!(
                 "there is no socket for sharing GPU memory: {cause}. Raise ulimit -n, or set SYMMAP_GPU_TRANSPORT=nvshmem."
             ))
         })?;
         let peers = (0..n_pes).map(|_| Mutex::default()).collect();
-        let (guests, notices, is_stopped) = Default::default();
-        let server = Arc::new(Self { job, my_pe, own, peers, guests, notices, listener, is_stopped });
+        let server = Arc::new(Self {
+            job,
+            my_pe,
+            own,
+            peers,
+            importers: Mutex::default(),
+            notices: Mutex::default(),
+            listener,
+            is_stopped: AtomicBool::new(false),
+        });
         let shared = server.clone();
-        spawn_helper("symmap-gpu", move || shared.accept()).map(|()| server)
+        spawn_helper("symmap-gpu", move || shared.accept())?;
+        Ok(server)
     }
 
+    /// Starts a thread for each connection, until the server is stopped.
     fn accept(self: Arc<Self>) {
         loop {
-            let line = match self.listener.accept() {
+            let socket = match self.listener.accept() {
                 _ if self.is_stopped.load(Acquire) => return,
-                Ok((stream, _)) => Line::new(stream),
-                // The peer is connected, and would wait for ever.
+                Ok((stream, _)) => Socket::new(stream),
+                // The peer's `connect` has succeeded, so it would wait for its answer for ever.
                 Err(cause) => report::fatal(&Error::Library(format!(
                     "a peer that asks for this PE's GPU memory can't be answered: {cause}. Raise ulimit -n."
                 ))),
             };
-            // One that can't be served finds its line closed.
-            let (Ok(line), server) = (line, self.clone()) else { continue };
-            let _ = spawn_helper("symmap-gpu", move || while server.serve(&line).is_ok() {});
+            // A peer that can't be served finds its socket closed.
+            let Ok(socket) = socket else { continue };
+            let server = self.clone();
+            let _ = spawn_helper("symmap-gpu", move || while server.serve(&socket).is_ok() {});
         }
     }
 
-    /// Answers one request.
-    fn serve(&self, line: &Line) -> io::Result<()> {
-        let request @ Message { arguments: [first, second, ..], .. } = line.receive()?;
-        let answer = |arguments, bytes: &[u8], file| line.send(kind::ANSWER, arguments, bytes, file);
-        let sent = match request.kind {
-            kind::HELLO => cuda::uuid(self.own.gpu.ordinal).map(|[high, low]| {
-                self.guests.lock().insert(Pe(first as usize));
-                answer([high, low, 0, 0], &[], Some(self.own.changes_file.as_fd()))
-            }),
-            kind::LIST => Ok(answer([0; 4], bytemuck::cast_slice(&self.own.list()), None)),
-            kind::EXPORT => (self.own.export(first as usize, second))
-                .map(|file| line.send(kind::ANSWER, [0; 4], &[], file.as_ref().map(AsFd::as_fd))),
-            kind::PUT | kind::GET => {
-                let mut data = vec![0; request.bytes.min(RELAY_BYTES)];
-                line.read(&mut data)?;
-                self.relay(&request, &data, |data| answer([0; 4], data, None))
+    /// Answers one request. A request that fails gets its error as the answer, so the error here is only the socket's.
+    fn serve(&self, socket: &Socket) -> io::Result<()> {
+        let request = socket.receive()?;
+        let [first, second, ..] = request.arguments;
+        let answer = |payload: &[u8]| socket.send(opcode::ANSWER, [0; 4], payload, None);
+        let fail = |error: Error| socket.send(opcode::FAILURE, [0; 4], error.to_string().as_bytes(), None);
+        match request.opcode {
+            opcode::HELLO => match device::uuid(self.own.gpu.ordinal) {
+                Ok([high, low]) => {
+                    self.importers.lock().insert(Pe(first as usize));
+                    socket.send(opcode::ANSWER, [high, low, 0, 0], &[], Some(self.own.changes_file.as_fd()))
+                }
+                Err(error) => fail(error),
+            },
+            opcode::LIST => answer(bytemuck::cast_slice(&self.own.list())),
+            opcode::EXPORT => match self.own.export(first as usize, second) {
+                Ok(file) => socket.send(opcode::ANSWER, [0; 4], &[], file.as_ref().map(AsFd::as_fd)),
+                Err(error) => fail(error),
+            },
+            opcode::PUT | opcode::GET => {
+                let mut payload = vec![0; request.bytes.min(RELAY_BYTES)];
+                socket.read(&mut payload)?;
+                self.relay(&request, &payload, answer).unwrap_or_else(fail)
             }
-            _ => (self.peers[first as usize].lock().as_mut())
-                .map_or(Ok(()), Peer::refresh)
-                .map(|()| answer([0; 4], &[], None)),
-        };
-        sent.unwrap_or_else(|error| line.send(kind::FAILURE, [0; 4], error.to_string().as_bytes(), None))
-    }
-
-    /// Copies the rows of a put from `data`, or passes those of a get to `answer`.
-    fn relay<T>(&self, request: &Message, data: &[u8], answer: impl FnOnce(&[u8]) -> T) -> Result<T> {
-        let ([offset, pitch, bytes, count], ordinal) =
-            (request.arguments.map(|word| word as usize), self.own.gpu.ordinal);
-        assert!(count * bytes <= RELAY_BYTES && offset + (count - 1) * pitch + bytes <= self.own.bytes);
-        let (stream, passage) = (&Engine::of(ordinal)?.stream, Scratch::new(ordinal, Location::Pinned, RELAY_BYTES)?);
-        let (ours, packed, is_put) =
-            ((self.own.base + offset, pitch), (passage.address, bytes), request.kind == kind::PUT);
-        let (to, from) = if is_put { (ours, packed) } else { (packed, ours) };
-        // SAFETY: the passage has room for the data, and the peer has checked the rows against their buffer.
-        unsafe {
-            std::ptr::copy_nonoverlapping(data.as_ptr(), passage.address as *mut u8, data.len());
-            stream.copy_rows(to, from, bytes, count).and(stream.block())?;
-            Ok(answer(std::slice::from_raw_parts(passage.address as *const u8, if is_put { 0 } else { count * bytes })))
+            // The one other request is `GONE`.
+            _ => {
+                let refreshed = self.peers[first as usize].lock().as_mut().map_or(Ok(()), Peer::refresh);
+                refreshed.map_or_else(fail, |()| answer(&[]))
+            }
         }
     }
 
-    /// Has the guests unmap the chunks that have gone, since only that frees their memory. It doesn't wait for them.
-    pub fn tell_guests(&self) {
-        let tell = |&pe: &Pe| {
-            let line = Line::connect(self.job, pe).ok()?;
-            line.send(kind::GONE, [self.my_pe.0 as u64, 0, 0, 0], &[], None).ok().map(|()| line)
+    /// Does this end of a relayed transfer, and then calls `answer` with the answer's payload.
+    ///
+    /// A put's rows are unpacked from `payload` into the window. A get's rows are packed, and are the answer's payload.
+    fn relay<T>(&self, request: &Header, payload: &[u8], answer: impl FnOnce(&[u8]) -> T) -> Result<T> {
+        let [offset, pitch, bytes, count] = request.arguments.map(|word| word as usize);
+        assert!(count * bytes <= RELAY_BYTES && offset + (count - 1) * pitch + bytes <= self.own.bytes);
+        let is_put = request.opcode == opcode::PUT;
+        let stream = &Engine::of(self.own.gpu.ordinal)?.stream;
+        let staging = Scratch::new(self.own.gpu.ordinal, Location::Pinned, RELAY_BYTES)?;
+        let to = self.own.base + offset;
+        let unpack = RowCopy { to, to_pitch: pitch, from: staging.address, from_pitch: bytes, bytes, count };
+        // SAFETY: the staging buffer is host memory, and no payload is longer than it.
+        unsafe { std::ptr::copy_nonoverlapping(payload.as_ptr(), staging.address as *mut u8, payload.len()) };
+        // SAFETY: the packed rows fit the staging buffer, and the peer has checked the others against their buffer.
+        let queued = unsafe { stream.copy_rows(if is_put { unpack } else { unpack.reversed() }) };
+        // Some rows may be queued even after a failure.
+        let finished = stream.block();
+        queued.and(finished)?;
+        let answer_bytes = if is_put { 0 } else { count * bytes };
+        // SAFETY: the stream has written these bytes, and is done with them.
+        Ok(answer(unsafe { std::slice::from_raw_parts(staging.address as *const u8, answer_bytes) }))
+    }
+
+    /// Asks the importers to unmap the chunks that were decommitted, since only that frees the memory. It doesn't wait.
+    pub fn notify_importers(&self) {
+        let notify = |&pe: &Pe| {
+            let socket = Socket::connect(self.job, pe).ok()?;
+            socket.send(opcode::GONE, [self.my_pe.0 as u64, 0, 0, 0], &[], None).ok()?;
+            Some(socket)
         };
-        let guests = self.guests.lock().clone();
-        // A guest that has acted on this notice has no need of an earlier one.
-        *self.notices.lock() = guests.iter().filter_map(tell).collect();
+        let importers = self.importers.lock().clone();
+        // An importer's answer to this notice covers every earlier one, so the earlier sockets are closed.
+        *self.notices.lock() = importers.iter().filter_map(notify).collect();
     }
 
-    /// Waits until they have. Says whether there was anything to wait for.
-    pub fn wait_for_guests(&self) -> bool {
+    /// Waits until the notified importers have unmapped the chunks. Says whether there was anything to wait for.
+    pub fn wait_for_importers(&self) -> bool {
         let notices = std::mem::take(&mut *self.notices.lock());
-        notices.iter().map(Line::receive).count() > 0
+        for socket in &notices {
+            // An importer that can't answer has ended, which has freed its mappings too.
+            let _ = socket.receive();
+        }
+        !notices.is_empty()
     }
 
-    /// Ends the threads, as the peers close their lines. They would keep alive a process whose other threads have all ended.
+    /// Stops accepting, and disconnects from the peers. Each serving thread ends when its peer does the same.
+    ///
+    /// Threads that were left would keep a process alive whose other threads have all ended.
     pub fn stop(&self) -> Result<()> {
         self.is_stopped.store(true, Release);
         let _ = rustix::net::shutdown(&self.listener, rustix::net::Shutdown::Both);

@@ -9,12 +9,12 @@ use super::server::Server;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Memory, Pe};
 use crate::base::size::Size;
-use crate::device::Stream;
-use crate::device::cuda::Gpu;
+use crate::device::{GpuName, Stream};
 use crate::sys::locks::Mutex;
 use crate::transport::interface::{Completion, Transfer, Window};
 use crate::transport::wait::Waiter;
 
+/// This PE's window in GPU memory, and its access to the windows of the node's other PEs.
 pub struct DriverWindow {
     server: Arc<Server>,
     bytes: usize,
@@ -25,22 +25,26 @@ pub struct DriverWindow {
 }
 
 impl DriverWindow {
-    /// It involves no other PE. `job` is a number that all PEs share with each other alone.
+    /// Makes a window of `bytes` on the GPU `ordinal`. This involves no other PE.
+    ///
+    /// `job` is a number that is the same on every PE, and that no other job has.
     pub fn new(ordinal: u32, bytes: usize, job: u64, waiter: Waiter) -> Result<Self> {
-        let (gpu, pes) = (Gpu::get(ordinal)?, (waiter.transport.my_pe(), waiter.transport.n_pes()));
-        let stream = Stream::new(gpu)?;
-        let own = Chunks::new(gpu, bytes)?;
-        Ok(Self { server: Server::start(job, pes, own)?, bytes, stream, waiter, is_pending: false.into() })
+        let stream = Stream::on(ordinal)?;
+        let own = Chunks::new(stream.gpu, bytes)?;
+        let server = Server::start(job, waiter.transport.my_pe(), waiter.transport.n_pes(), own)?;
+        Ok(Self { server, bytes, stream, waiter, is_pending: false.into() })
     }
 
+    /// Runs `body` on the connection to `pe`, which is made on first use.
     fn with_peer<T>(&self, pe: Pe, body: impl FnOnce(&mut Peer) -> Result<T>) -> Result<T> {
         let Server { job, my_pe, own, peers, .. } = &*self.server;
         match &mut *peers[pe.0].lock() {
             Some(peer) => body(peer),
-            vacant => body(vacant.insert(Peer::connect(*job, (*my_pe, pe), own)?)),
+            vacant => body(vacant.insert(Peer::connect(*job, *my_pe, pe, own)?)),
         }
     }
 
+    /// Waits until the stream is idle.
     fn finish(&self) -> Result<()> {
         self.waiter.for_stream(&self.stream)
     }
@@ -61,11 +65,12 @@ impl Window for DriverWindow {
 
     fn back(&self, offsets: Range<usize>) -> Result<()> {
         let Server { own, .. } = &*self.server;
-        match own.back(offsets.clone()) {
-            Err(Error::OutOfMemory(_)) if self.server.wait_for_guests() => self.back(offsets),
+        match own.commit(offsets.clone()) {
+            // Chunks that this PE has decommitted take up memory until its peers have unmapped them.
+            Err(Error::OutOfMemory(_)) if self.server.wait_for_importers() => self.back(offsets),
             Err(Error::OutOfMemory(_)) => Err(Error::OutOfMemory(format!(
-                "CUDA device {} has {} free, and {} is needed. Map less, or give each PE a GPU of its own: see symmap_node_pe().",
-                own.gpu.ordinal,
+                "{} has {} free, and {} is needed. Map less, or give each PE a GPU of its own: see symmap_node_pe().",
+                GpuName(own.gpu.ordinal),
                 Size(own.gpu.free_bytes()? as u64),
                 Size(offsets.len() as u64)
             ))),
@@ -74,20 +79,25 @@ impl Window for DriverWindow {
     }
 
     fn reach(&self, pe: Pe, offsets: Range<usize>) -> Result<Option<usize>> {
-        if pe == self.server.my_pe { Ok(Some(self.base())) } else { self.with_peer(pe, |peer| peer.reach(offsets)) }
+        if pe == self.server.my_pe {
+            Ok(Some(self.base()))
+        } else {
+            self.with_peer(pe, |peer| peer.map_chunks(offsets))
+        }
     }
 
     unsafe fn vacate(&self, offsets: Range<usize>) {
-        // The first chunk stays, and the last may end beyond the window.
+        // The chunk at offset 0 always stays. The last chunk may end beyond the window, whose size was rounded up.
         let end = if offsets.end >= self.bytes { usize::MAX } else { offsets.end.max(1) };
-        // A transfer may still read a source that the program has unmapped too soon, and a fault would end the context.
-        if self.server.own.vacate(offsets.start.max(1)..end, || _ = self.stream.block()) {
-            self.server.tell_guests();
+        // A transfer may still read a source that the program has unmapped too soon, and a fault would break the
+        // GPU's context. So the stream is drained first.
+        if self.server.own.decommit(offsets.start.max(1)..end, || _ = self.stream.block()) {
+            self.server.notify_importers();
         }
     }
 
     fn settle(&self) {
-        self.server.wait_for_guests();
+        self.server.wait_for_importers();
     }
 
     unsafe fn transfer(&self, transfer: Transfer) -> Result<()> {
@@ -99,27 +109,31 @@ impl Window for DriverWindow {
             // SAFETY: as the caller promises.
             return self.with_peer(pe, |peer| unsafe { peer.relay(transfer, &self.stream, || self.finish()) });
         };
-        let ((to, from), mut is_pending) = (transfer.sides(base), self.is_pending.lock());
+        let mut is_pending = self.is_pending.lock();
         // SAFETY: as the caller promises.
-        let started = unsafe { self.stream.copy_rows(to, from, rows.bytes, rows.count) };
+        let started = unsafe { self.stream.copy_rows(transfer.as_gpu_copy(base)) };
         // After a failure, the rows that were started must not outlive the caller's memory.
         *is_pending = completion == Completion::Deferred && started.is_ok();
         if *is_pending { Ok(()) } else { started.and(self.finish()) }
     }
 
-    /// A signal travels on the host's transport, which nothing but completion orders against this one.
+    /// Signals travel on the host's transport. Only completing the puts orders them before a later signal.
     fn fence(&self) -> Result<()> {
         self.quiet()
     }
 
     fn quiet(&self) -> Result<()> {
         let mut is_pending = self.is_pending.lock();
-        if *is_pending { self.finish().map(|()| *is_pending = false) } else { Ok(()) }
+        if *is_pending {
+            self.finish()?;
+            *is_pending = false;
+        }
+        Ok(())
     }
 
     fn release(&self, has_buffers: bool) -> Result<()> {
         if !has_buffers {
-            self.server.own.vacate(0..usize::MAX, || ());
+            self.server.own.decommit(0..usize::MAX, || ());
         }
         self.server.stop()
     }

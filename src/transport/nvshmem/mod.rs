@@ -1,9 +1,10 @@
-//! A window in GPU memory, from NVSHMEM, which reaches other nodes. It has run on a stand-in, and not yet on a GPU.
+//! A window in GPU memory, from NVSHMEM, which can transfer between nodes.
 //!
 //! NVSHMEM answers many mistakes and failures by ending the process. So `start` checks all it can beforehand, and
-//! `window` calls it only for what the CUDA driver can't do: transfers over a network.
+//! `window` calls it only for what the GPUs' driver can't do: transfers over a network.
+//!
+//! This code has run on a stand-in for NVSHMEM, and not yet on a GPU.
 
-mod probe;
 mod start;
 mod window;
 

@@ -4,11 +4,11 @@ use std::ffi::c_int;
 
 use shmem_sys::nvshmem::{self as sys, InitAttr, Nvshmem, UniqueId};
 
-use super::probe;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::base::size::Size;
-use crate::device::cuda::{self, Gpu};
+use crate::device::cuda::driver;
+use crate::device::{Gpu, GpuName};
 use crate::settings::{Environment, value};
 use crate::sys::loader;
 
@@ -17,17 +17,22 @@ const DEFAULT_GRANULE: u64 = 512 << 20;
 const DEFAULT_LIMIT: u64 = 128 << 30;
 /// The driver's own granule, to which NVSHMEM raises a smaller setting.
 const LEAST_GRANULE: u64 = 2 << 20;
+/// The alignment of the blocks of NVSHMEM's heap.
 const BLOCK_ALIGNMENT: u64 = 512;
 
-/// Over a network, NVSHMEM's local side must be in its heap. Other memory goes through this much, after the window.
+/// The size of the bounce buffer, which follows the window in NVSHMEM's heap. Over a network, the local side of a transfer
+/// must be in that heap too, so other memory is copied through this buffer.
 pub const BOUNCE_BYTES: usize = 4 << 20;
 
+/// The loaded library, and what is needed to start it and to take the window from its heap.
 pub struct Starter {
     pub(super) library: Nvshmem,
     pub(super) gpu: Gpu,
+    /// The size of the window.
     pub(super) bytes: usize,
     /// Whether symmap starts the library. A program may have started it for itself.
     pub(super) is_ours: bool,
+    /// The step by which NVSHMEM's heap grows.
     granule: u64,
 }
 
@@ -44,7 +49,8 @@ fn has_started(library: &Nvshmem) -> bool {
 }
 
 impl Starter {
-    /// Loads the driver and the library, for a window of `bytes` on the GPU `ordinal`. `why` says why it is needed.
+    /// Loads the driver and the library, for a window of `bytes` on the GPU `ordinal`. `why` is the reason that NVSHMEM is
+    /// needed, for the error if it is missing.
     pub fn new(ordinal: u32, bytes: usize, why: &str) -> Result<Self> {
         // With no driver, NVSHMEM's start reports success, and its next call ends the process.
         let gpu = Gpu::get(ordinal)?;
@@ -72,7 +78,8 @@ impl Starter {
         Ok(starter)
     }
 
-    /// Whether a quiet ends when a put has reached the far network card, and not its memory. It does on libfabric, up to 3.4.5.
+    /// Whether NVSHMEM's quiet returns when a put has reached the target's network card, and perhaps not yet its memory.
+    /// It does on libfabric, up to NVSHMEM 3.4.5.
     pub(super) fn quiet_is_early(&self) -> bool {
         let [mut major, mut minor, mut patch] = [0; 3];
         // SAFETY: the query may be made at any time, and writes three `int`s.
@@ -86,7 +93,7 @@ impl Starter {
     pub fn choose_settings(&self, needs_network: bool) -> Result<()> {
         let on = || Some("1".to_string());
         let settings = [
-            // This is the whole heap where the GPU has no virtual memory management, and is ignored elsewhere.
+            // This is the size of NVSHMEM's heap where the GPU has no virtual memory management, and is ignored elsewhere.
             ("NVSHMEM_SYMMETRIC_SIZE", Some(self.block_bytes().to_string())),
             // These two serve only its collectives. Both fail where PEs share a GPU, and take memory elsewhere.
             ("NVSHMEM_DISABLE_NVLS", on()),
@@ -100,6 +107,7 @@ impl Starter {
         object.map_or(Ok(()), |object| loader::tell_settings(&object, unset))
     }
 
+    /// Whether it is for symmap to start the library, because the program has not.
     pub fn is_ours(&self) -> bool {
         self.is_ours
     }
@@ -108,9 +116,10 @@ impl Starter {
         has_started(&self.library)
     }
 
-    /// Whether the library's heap grows on demand. Otherwise its start takes all of it, and a full one gives NULL.
+    /// Whether the library's heap grows on demand. Otherwise the start takes all of its memory, and an allocation that
+    /// doesn't fit gives NULL.
     fn heap_grows(&self) -> Result<bool> {
-        use cuda::sys::CUdevice_attribute::*;
+        use driver::sys::CUdevice_attribute::*;
 
         let is_on = |text: String| !text.starts_with(['0', 'n', 'N', 'f', 'F']);
         let mut grows = !std::env::var("NVSHMEM_DISABLE_CUDA_VMM").is_ok_and(is_on);
@@ -118,20 +127,23 @@ impl Starter {
             CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED,
             CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
         ] {
-            grows &= cuda::attribute(self.gpu.ordinal, attribute)? != 0;
+            // SAFETY: there is a GPU, so the driver is loaded.
+            grows &= unsafe { driver::has_attribute(self.gpu.ordinal, attribute) }?;
         }
         Ok(grows)
     }
 
+    /// The size of the one block that symmap takes from NVSHMEM's heap.
     fn block_bytes(&self) -> usize {
         self.bytes + BOUNCE_BYTES
     }
 
+    /// By how much that block makes NVSHMEM's heap grow.
     fn growth(&self) -> u64 {
         (self.block_bytes() as u64 + BLOCK_ALIGNMENT).next_multiple_of(self.granule)
     }
 
-    /// Checks that the GPU has room for the windows of the `sharers` PEs that use it. A heap that fails to grow
+    /// Checks that the GPU has memory for the windows of the `sharers` PEs that use it. A heap that fails to grow
     /// takes the process down, so it must never be tried. What the library's start takes is known only afterwards,
     /// so this is called before and after.
     pub fn check_memory(&self, sharers: usize) -> Result<()> {
@@ -146,9 +158,9 @@ impl Starter {
             return Ok(());
         }
         Err(Error::OutOfMemory(format!(
-            "CUDA device {} has {} free, but NVSHMEM needs {} there for a heap of {} on each of {sharers} PE(s). \
+            "{} has {} free, but NVSHMEM needs {} there for a heap of {} on each of {sharers} PE(s). \
              Lower SYMMAP_HEAP_SIZE, or give each PE a GPU of its own: see symmap_node_pe().",
-            self.gpu.ordinal,
+            GpuName(self.gpu.ordinal),
             Size(free as u64),
             Size(needed),
             Size(self.bytes as u64)
@@ -175,44 +187,39 @@ impl Starter {
         // The library keeps a pointer to the id.
         let id = Box::leak(Box::new(UniqueId { version: bytemuck::pod_read_unaligned(version), ..Default::default() }));
         id.internal.copy_from_slice(internal);
-        let (library, mut attributes) = (&self.library, InitAttr::default());
-        // SAFETY: the context is current, and the structures have their versions set.
-        let (code, status) = self.gpu.with_context(|| unsafe {
-            let code = match (library.nvshmemx_set_attr_uniqueid_args)(
-                my_pe.0 as c_int,
-                n_pes as c_int,
-                id,
-                &mut attributes,
-            ) {
-                0 => (library.nvshmemx_hostlib_init_attr)(sys::INIT_WITH_UNIQUEID, &mut attributes),
-                code => code,
+        let library = &self.library;
+        let mut attributes = InitAttr::default();
+        let (code, status) = self.gpu.with_context(|| {
+            // SAFETY: the structures have their versions set.
+            let mut code = unsafe {
+                (library.nvshmemx_set_attr_uniqueid_args)(my_pe.0 as c_int, n_pes as c_int, id, &mut attributes)
             };
-            Ok((code, (library.nvshmemx_init_status)()))
+            if code == 0 {
+                // SAFETY: the context is current, and the attributes are filled in.
+                code = unsafe { (library.nvshmemx_hostlib_init_attr)(sys::INIT_WITH_UNIQUEID, &mut attributes) };
+            }
+            // SAFETY: the query may be made at any time.
+            Ok((code, unsafe { (library.nvshmemx_init_status)() }))
         })?;
-        // A start that fails after the PEs have met still returns 0. One that fails in its last steps has a good status too.
-        // It leaves no table of teams, which nothing shows but that the next call crashes.
-        // SAFETY: the query reads that table.
-        let count_team = || _ = unsafe { (library.nvshmem_team_n_pes)(sys::TEAM_SHARED) };
-        let failure = match (code, status) {
-            // SAFETY: as above.
-            (0, sys::STATUS_IS_INITIALIZED..) if unsafe { probe::crashes(&count_team) } => "in its last steps".into(),
-            (0, sys::STATUS_IS_INITIALIZED..) => return Ok(()),
-            _ => format!("code {code}, status {status}"),
-        };
+        // A start that fails after the PEs have connected still returns 0, so the status is checked too. A failure in the
+        // very last steps shows in neither, and NVSHMEM then ends the process in a later call.
+        if code == 0 && status >= sys::STATUS_IS_INITIALIZED {
+            return Ok(());
+        }
         Err(Error::Library(format!(
-            "NVSHMEM failed to start on CUDA device {} ({failure}). Set NVSHMEM_DEBUG=INFO to see why. On one node, \
+            "NVSHMEM failed to start on {} (code {code}, status {status}). Set NVSHMEM_DEBUG=INFO to see why. On one node, \
              SYMMAP_GPU_TRANSPORT=driver does without it.",
-            self.gpu.ordinal
+            GpuName(self.gpu.ordinal)
         )))
     }
 
     /// Checks that the started library numbers the PEs as the job does.
     pub fn check_numbers(&self, my_pe: Pe, n_pes: usize) -> Result<()> {
         // SAFETY: the library is started, and the context is current.
-        let (pe, count) = self
-            .gpu
-            .with_context(|| Ok(unsafe { ((self.library.nvshmem_my_pe)(), (self.library.nvshmem_n_pes)()) }))?;
-        if (pe as usize, count as usize) == (my_pe.0, n_pes) {
+        let pe = self.gpu.with_context(|| Ok(unsafe { (self.library.nvshmem_my_pe)() }))?;
+        // SAFETY: the library is started, and the context is current.
+        let count = self.gpu.with_context(|| Ok(unsafe { (self.library.nvshmem_n_pes)() }))?;
+        if pe as usize == my_pe.0 && count as usize == n_pes {
             return Ok(());
         }
         Err(Error::Library(format!(

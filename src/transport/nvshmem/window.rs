@@ -1,4 +1,4 @@
-//! Transfers on the window. All go in order through one stream of our own.
+//! Transfers on the window. All go in order through one stream of symmap's own.
 
 use std::collections::BTreeMap;
 use std::ffi::c_int;
@@ -14,29 +14,33 @@ use crate::transport::wait::Waiter;
 /// What the stream has been given since it was last waited for.
 #[derive(Default)]
 struct Pending {
+    /// Whether it has been given any work.
     any: bool,
-    /// Transfers that NVSHMEM completes only at a quiet.
+    /// Whether it has been given transfers over the network, which NVSHMEM completes only at a quiet.
     network: bool,
-    /// Where a quiet is early: the offset of the last byte that was put to each PE.
+    /// The offset of the last byte that was put to each PE, if the window has [`GpuWindow::quiet_is_early`].
     unconfirmed: BTreeMap<Pe, usize>,
 }
 
+/// A block of NVSHMEM's symmetric heap, as a window.
 pub struct GpuWindow {
     started: Starter,
     base: usize,
-    /// Where this GPU reaches each PE's window, or 0.
+    /// The address at which this GPU can load from and store to each PE's window, or 0 if it can't.
     peers: Vec<usize>,
     stream: Stream,
     waiter: Waiter,
+    /// See [`Starter::quiet_is_early`].
     quiet_is_early: bool,
     /// Its lock also keeps NVSHMEM's calls from overlapping.
     pending: Mutex<Pending>,
 }
 
 impl GpuWindow {
-    /// Collective.
+    /// Takes the window from the heap of the started library. Collective.
     pub fn new(started: Starter, waiter: Waiter) -> Result<Self> {
-        let (base, stream) = (started.take_block()?, Stream::new(started.gpu)?);
+        let base = started.take_block()?;
+        let stream = Stream::on(started.gpu.ordinal)?;
         // SAFETY: the context is current, the address is symmetric, and the PE exists.
         let peer = |pe| unsafe { (started.library.nvshmem_ptr)(base as *const _, pe as c_int) } as usize;
         let peers = started.gpu.with_context(|| Ok((0..waiter.transport.n_pes()).map(peer).collect()))?;
@@ -51,25 +55,30 @@ impl GpuWindow {
         })
     }
 
-    /// The stream forms are the ones that work with every one of NVSHMEM's networks.
+    /// Queues a transfer with NVSHMEM's calls on a stream, which unlike its others work on all of its networks.
+    ///
+    /// # Safety
+    /// As for [`Window::transfer`], and the GPU's context is current.
     unsafe fn over_network(&self, transfer: Transfer, pending: &mut Pending) -> Result<()> {
         let Transfer { direction, pe, offset, local, rows, .. } = transfer;
         self.check_usable()?;
-        let (library, bounce) = (&self.started.library, self.base + self.started.bytes);
+        let library = &self.started.library;
+        let bounce = self.bounce_buffer();
         let start = |remote: usize, local: usize, bytes, pending: &mut Pending| {
             let (function, to, from) = match direction {
                 Direction::Put => (library.nvshmemx_putmem_nbi_on_stream, remote, local),
                 Direction::Get => (library.nvshmemx_getmem_nbi_on_stream, local, remote),
             };
             // SAFETY: both sides lie in NVSHMEM's heap.
-            unsafe { function(to as *mut _, from as *const _, bytes, pe.0 as c_int, self.stream.handle().cast()) };
+            unsafe { function(to as *mut _, from as *const _, bytes, pe.0 as c_int, self.stream.as_raw().cast()) };
             pending.network = true;
             if self.quiet_is_early && direction == Direction::Put && bytes > 0 {
                 pending.unconfirmed.insert(pe, remote - self.base + bytes - 1);
             }
         };
         for (remote_row, local_row) in rows.offsets() {
-            let (remote, local) = (self.base + offset + remote_row, local + local_row);
+            let remote = self.base + offset + remote_row;
+            let local = local + local_row;
             if (self.base..bounce).contains(&local) {
                 start(remote, local, rows.bytes, pending);
                 continue;
@@ -77,7 +86,7 @@ impl GpuWindow {
             for done in (0..rows.bytes).step_by(BOUNCE_BYTES) {
                 let bytes = (rows.bytes - done).min(BOUNCE_BYTES);
                 if direction == Direction::Put {
-                    // SAFETY: the caller vouches for the row, and the piece fits the bounce area.
+                    // SAFETY: the caller vouches for the row, and the piece fits the bounce buffer.
                     unsafe { self.stream.copy(bounce, local + done, bytes) }?;
                 }
                 start(remote + done, bounce, bytes, pending);
@@ -91,7 +100,13 @@ impl GpuWindow {
         Ok(())
     }
 
-    /// NVSHMEM exits where the program has finalized it, or has broken the context with a kernel. This gives an error.
+    /// The address of the [`BOUNCE_BYTES`] that follow the window.
+    fn bounce_buffer(&self) -> usize {
+        self.base + self.started.bytes
+    }
+
+    /// Fails if the program has finalized NVSHMEM, or has broken the context with a kernel. A call of NVSHMEM's would then
+    /// end the process.
     fn check_usable(&self) -> Result<()> {
         if !self.started.is_running() {
             return Err(Error::Library("NVSHMEM is finalized, and the heap with it. Finalize symmap first.".into()));
@@ -101,27 +116,31 @@ impl GpuWindow {
 
     fn queue_quiet(&self, pending: &mut Pending) {
         // SAFETY: the library is started, and the context is current.
-        unsafe { (self.started.library.nvshmemx_quiet_on_stream)(self.stream.handle().cast()) };
+        unsafe { (self.started.library.nvshmemx_quiet_on_stream)(self.stream.as_raw().cast()) };
         pending.network = false;
     }
 
+    /// Waits until every pending transfer is complete at its target.
     fn complete(&self, pending: &mut Pending) -> Result<()> {
         if pending.network {
             self.check_usable()?;
             self.queue_quiet(pending);
         }
-        // A card answers a read only after the writes that it has taken.
+        // A network card answers a read only after the writes that it has accepted, so reading a byte back confirms them.
         if !pending.unconfirmed.is_empty() {
-            let (get, bounce) = (self.started.library.nvshmemx_getmem_nbi_on_stream, self.base + self.started.bytes);
+            let get = self.started.library.nvshmemx_getmem_nbi_on_stream;
+            let bounce = self.bounce_buffer();
             for (Pe(pe), offset) in std::mem::take(&mut pending.unconfirmed) {
-                // SAFETY: both sides lie in NVSHMEM's heap, and the stream is done with the bounce area by then.
+                // SAFETY: both sides lie in NVSHMEM's heap, and the stream is done with the bounce buffer by then.
                 unsafe {
-                    get(bounce as *mut _, (self.base + offset) as *const _, 1, pe as c_int, self.stream.handle().cast())
+                    get(bounce as *mut _, (self.base + offset) as *const _, 1, pe as c_int, self.stream.as_raw().cast())
                 };
             }
             self.queue_quiet(pending);
         }
-        self.waiter.for_stream(&self.stream).map(|()| pending.any = false)
+        self.waiter.for_stream(&self.stream)?;
+        pending.any = false;
+        Ok(())
     }
 }
 
@@ -142,11 +161,9 @@ impl Window for GpuWindow {
         let mut pending = self.pending.lock();
         pending.any = true;
         self.started.gpu.with_context(|| {
-            let started = match self.peer_base(transfer.pe).map(|base| transfer.sides(base)) {
+            let started = match self.peer_base(transfer.pe) {
                 // SAFETY: as the caller promises. NVSHMEM would make the same copy, but exit where the driver fails.
-                Some((to, from)) => unsafe {
-                    self.stream.copy_rows(to, from, transfer.rows.bytes, transfer.rows.count)
-                },
+                Some(base) => unsafe { self.stream.copy_rows(transfer.as_gpu_copy(base)) },
                 // SAFETY: as the caller promises.
                 None => unsafe { self.over_network(transfer, &mut pending) },
             };
@@ -156,7 +173,7 @@ impl Window for GpuWindow {
         })
     }
 
-    /// A signal travels on the host's transport, which nothing but completion orders against this one.
+    /// Signals travel on the host's transport. Only completing the puts orders them before a later signal.
     fn fence(&self) -> Result<()> {
         self.quiet()
     }

@@ -1,0 +1,51 @@
+//! Telling a GPU's addresses from the host's. A program that never loads the driver doesn't pay for it here.
+
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+
+use super::backend::Location;
+use super::discovery::driver;
+use super::selection::{backend, has_backend};
+use crate::base::error::Result;
+use crate::sys::loader;
+
+static HAS_DRIVER: AtomicBool = AtomicBool::new(false);
+
+/// Whether an earlier [`find_driver`] has found the driver. It is one load, for hot paths.
+#[inline(always)]
+pub fn has_driver() -> bool {
+    HAS_DRIVER.load(Relaxed)
+}
+
+/// Whether anything in the process has loaded the driver. This neither loads it nor starts it.
+pub fn find_driver() -> bool {
+    /// How many libraries had been loaded at the last search. Until that number grows, another search is of no use.
+    static LOADS_AT_LAST_SEARCH: AtomicU64 = AtomicU64::new(0);
+    if has_backend() && !has_driver() {
+        let loads = loader::count_loads();
+        if LOADS_AT_LAST_SEARCH.load(Acquire) != loads && backend().is_ok_and(|backend| backend.is_loaded()) {
+            HAS_DRIVER.store(true, Relaxed);
+        }
+        LOADS_AT_LAST_SEARCH.store(loads, Release);
+    }
+    has_driver()
+}
+
+/// The allocation that holds `address`, if that is a GPU's own memory, which the CPU can't access.
+pub fn device_allocation(address: usize) -> Option<Range<usize>> {
+    if !find_driver() {
+        return None;
+    }
+    let backend = backend().ok()?;
+    // SAFETY: the driver is loaded.
+    let allocation = unsafe { backend.allocation_at(address) }.ok()??;
+    (allocation.location == Location::Device).then_some(allocation.addresses)
+}
+
+/// The GPU that holds a device address.
+pub fn ordinal_of(address: usize) -> Result<u32> {
+    let backend = driver()?.backend;
+    // SAFETY: the driver is started.
+    unsafe { backend.ordinal_of(address) }
+}

@@ -1,0 +1,221 @@
+//! The process's one pool of memory from the GPUs' driver.
+//!
+//! The driver allocates slowly, and waits for the GPU when it frees. So a block that is given up stays here, idle, for
+//! the next request of its size. The pool serves symmap's staging buffers, and the small local maps for which
+//! libomptarget would use a pool of its own.
+
+use std::collections::{BTreeMap, VecDeque};
+
+use super::backend::Location;
+use super::discovery::GpuName;
+use super::gpu::Gpu;
+use crate::base::error::{Error, Result};
+use crate::base::size::Size;
+use crate::sys::locks::Mutex;
+
+/// The most idle memory that the pool keeps, over all GPUs and not counting small blocks.
+const IDLE_LIMIT: usize = 64 << 20;
+
+/// Device blocks up to this size are kept until memory runs out, however many there are, as libomptarget's pool does.
+pub const LARGEST_SMALL_BLOCK: usize = 8192;
+
+static POOL: Mutex<IdleBlocks> = Mutex::new(IdleBlocks::new());
+
+/// Blocks of one class can take each other's place.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct SizeClass {
+    ordinal: u32,
+    location: Location,
+    bytes: usize,
+}
+
+impl SizeClass {
+    /// The class that serves a request for `bytes`.
+    fn holding(ordinal: u32, location: Location, bytes: usize) -> Self {
+        // The driver rounds every block up to this much in any case.
+        let least = if location == Location::Device { 256 } else { 4096 };
+        // A block above the limit is never kept, so rounding it up would only waste memory.
+        let bytes = if bytes > IDLE_LIMIT { bytes } else { bytes.next_power_of_two().max(least) };
+        Self { ordinal, location, bytes }
+    }
+
+    /// How much an idle block of this class counts against [`IDLE_LIMIT`].
+    fn counted_bytes(self) -> usize {
+        let is_small = self.location == Location::Device && self.bytes <= LARGEST_SMALL_BLOCK;
+        if is_small { 0 } else { self.bytes }
+    }
+}
+
+#[derive(Clone, Copy)]
+struct DriverBlock {
+    class: SizeClass,
+    address: usize,
+}
+
+impl DriverBlock {
+    fn allocate(class: SizeClass) -> Result<Self> {
+        let address = Gpu::get(class.ordinal)?.allocate(class.location, class.bytes)?;
+        Ok(Self { class, address })
+    }
+
+    /// # Safety
+    /// Nothing uses the block, and the pool no longer lists it.
+    unsafe fn free(self) {
+        if let Ok(gpu) = Gpu::get(self.class.ordinal) {
+            // A driver that fails here has ended, or will fail the next call too.
+            // SAFETY: as the caller promises.
+            let _ = unsafe { gpu.free(self.class.location, self.address) };
+        }
+    }
+}
+
+struct IdleBlock {
+    address: usize,
+    /// The value of [`IdleBlocks::insertions`] when the block became idle. The oldest block has the lowest.
+    since: u64,
+}
+
+/// The pool's bookkeeping. It never calls the driver, so its lock is never held while the driver waits.
+struct IdleBlocks {
+    /// Each class's blocks, the oldest first.
+    by_class: BTreeMap<SizeClass, VecDeque<IdleBlock>>,
+    /// The sum of the blocks' [`SizeClass::counted_bytes`].
+    counted_bytes: usize,
+    insertions: u64,
+}
+
+impl IdleBlocks {
+    const fn new() -> Self {
+        Self { by_class: BTreeMap::new(), counted_bytes: 0, insertions: 0 }
+    }
+
+    /// Takes the newest block of `class`.
+    fn take(&mut self, class: SizeClass) -> Option<DriverBlock> {
+        let address = self.by_class.get_mut(&class)?.pop_back()?.address;
+        self.counted_bytes -= class.counted_bytes();
+        Some(DriverBlock { class, address })
+    }
+
+    /// Adds `block`, and gives the blocks that must be freed to stay within the limit.
+    fn insert(&mut self, block: DriverBlock) -> Vec<DriverBlock> {
+        if block.class.bytes > IDLE_LIMIT {
+            return vec![block];
+        }
+        self.insertions += 1;
+        let idle = IdleBlock { address: block.address, since: self.insertions };
+        self.by_class.entry(block.class).or_default().push_back(idle);
+        self.counted_bytes += block.class.counted_bytes();
+        let mut evicted = Vec::new();
+        while self.counted_bytes > IDLE_LIMIT {
+            evicted.push(self.take_oldest_counted().expect("some block makes up the counted bytes"));
+        }
+        evicted
+    }
+
+    fn take_oldest_counted(&mut self) -> Option<DriverBlock> {
+        let counted =
+            self.by_class.iter_mut().filter(|(class, blocks)| class.counted_bytes() > 0 && !blocks.is_empty());
+        let (&class, blocks) = counted.min_by_key(|(_, blocks)| blocks[0].since)?;
+        let address = blocks.pop_front()?.address;
+        self.counted_bytes -= class.counted_bytes();
+        Some(DriverBlock { class, address })
+    }
+
+    fn take_all(&mut self) -> Vec<DriverBlock> {
+        self.counted_bytes = 0;
+        let mut all = Vec::new();
+        for (class, blocks) in std::mem::take(&mut self.by_class) {
+            all.extend(blocks.iter().map(|block| DriverBlock { class, address: block.address }));
+        }
+        all
+    }
+}
+
+/// Gives every idle block back to the driver, for a caller that has run out of memory. Says whether there were any.
+pub fn release_idle_blocks() -> bool {
+    let blocks = POOL.lock().take_all();
+    for block in &blocks {
+        // SAFETY: the block was idle, and has left the pool.
+        unsafe { block.free() };
+    }
+    !blocks.is_empty()
+}
+
+/// A block from the pool, which it returns to when this is dropped. No work that uses the block may be pending then.
+pub struct Scratch {
+    pub address: usize,
+    class: SizeClass,
+}
+
+impl Scratch {
+    /// Takes a block of at least `bytes`, for the GPU `ordinal`. It holds whatever its last user left in it.
+    pub fn new(ordinal: u32, location: Location, bytes: usize) -> Result<Self> {
+        let class = SizeClass::holding(ordinal, location, bytes);
+        let idle = POOL.lock().take(class);
+        let block = match idle {
+            Some(block) => Ok(block),
+            None => DriverBlock::allocate(class).or_else(|_| {
+                release_idle_blocks();
+                DriverBlock::allocate(class)
+            }),
+        };
+        match block {
+            Ok(block) => Ok(Self { address: block.address, class }),
+            Err(Error::OutOfMemory(_)) => {
+                let full = match location {
+                    Location::Pinned => "page-locked memory".into(),
+                    Location::Device | Location::Managed => GpuName(ordinal).to_string(),
+                };
+                let size = Size(bytes as u64);
+                Err(Error::OutOfMemory(format!("{full} has no room for a buffer of {size}. Send less at once.")))
+            }
+            Err(error) => Err(error),
+        }
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        let evicted = POOL.lock().insert(DriverBlock { class: self.class, address: self.address });
+        for block in evicted {
+            // SAFETY: the block was idle, and has left the pool.
+            unsafe { block.free() };
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn block(bytes: usize, address: usize) -> DriverBlock {
+        DriverBlock { class: SizeClass::holding(0, Location::Device, bytes), address }
+    }
+
+    fn addresses(blocks: Vec<DriverBlock>) -> Vec<usize> {
+        blocks.iter().map(|block| block.address).collect()
+    }
+
+    #[test]
+    fn a_block_serves_only_its_own_gpu_location_and_size() {
+        let mut idle = IdleBlocks::new();
+        idle.insert(block(5000, 1));
+        assert!(idle.take(SizeClass::holding(1, Location::Device, 5000)).is_none());
+        assert!(idle.take(SizeClass::holding(0, Location::Pinned, 5000)).is_none());
+        assert!(idle.take(SizeClass::holding(0, Location::Device, 9000)).is_none());
+        assert_eq!(idle.take(SizeClass::holding(0, Location::Device, 8000)).map(|block| block.address), Some(1));
+    }
+
+    #[test]
+    fn the_oldest_large_block_is_evicted_and_small_ones_never_are() {
+        let mut idle = IdleBlocks::new();
+        for address in 100..20_000 {
+            assert!(idle.insert(block(LARGEST_SMALL_BLOCK, address)).is_empty());
+        }
+        assert!(idle.insert(block(IDLE_LIMIT / 2, 1)).is_empty());
+        assert!(idle.insert(block(IDLE_LIMIT / 4, 2)).is_empty());
+        assert_eq!(addresses(idle.insert(block(IDLE_LIMIT / 2, 3))), [1]);
+        assert_eq!(addresses(idle.insert(block(IDLE_LIMIT + 1, 4))), [4]);
+        assert_eq!(idle.take_all().len(), 19_900 + 2);
+    }
+}
