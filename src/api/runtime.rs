@@ -70,7 +70,7 @@ fn start_before_libraries() {
             ".8byte {}",
             ".popsection",
             sym offload::start_early,
-            sym offload::expect_late_libomptarget,
+            sym crate::compat::libomptarget::expect_late_libomptarget,
             options(nomem, nostack, preserves_flags),
         );
     }

@@ -8,7 +8,7 @@ use crate::base::error::{Error, Result};
 use crate::heap::{self, Heap};
 use crate::settings::{Environment, Settings};
 use crate::transport::capacity::{Capacity, Limit};
-use crate::transport::openshmem::{self, Calls, OpenShmem, library};
+use crate::transport::openshmem::{self, Calls, HeapSize, OpenShmem, library};
 use crate::transport::{Transport, mpi_library};
 
 /// The program's call of `shmem_init` or `shmem_init_thread`.
@@ -24,8 +24,8 @@ pub(super) fn is_started() -> bool {
     job().openshmem.is_some() || library::is_started()
 }
 
-/// Starts or joins the library. `heap` is as for [`OpenShmem::start`].
-fn start_library(heap: Option<(u64, Capacity)>, request: Option<Request>) -> Result<&'static OpenShmem> {
+/// Starts or joins the library. `size` is as for [`OpenShmem::start`].
+fn start_library(size: Option<HeapSize>, request: Option<Request>) -> Result<&'static OpenShmem> {
     if job().life.has_openshmem_ended() || mpi_library::has_ended() {
         return Err(Error::Library("OpenSHMEM or its MPI is already finalized, and can't start again.".into()));
     }
@@ -36,7 +36,7 @@ fn start_library(heap: Option<(u64, Capacity)>, request: Option<Request>) -> Res
     let Request { thread_level, calls } = request.unwrap_or(Request { thread_level: own_level, calls: Calls::PUBLIC });
     let (is_ours, found_mpi) = (!library::is_started(), mpi_library::is_running());
     let library =
-        if is_ours { state::start_library(|| OpenShmem::start(calls, heap, thread_level))? } else { OpenShmem::join() };
+        if is_ours { state::start_library(|| OpenShmem::start(calls, size, thread_level))? } else { OpenShmem::join() };
     job().openshmem = Some((library, calls));
     job().life.openshmem_runs(is_ours);
     if is_ours {
@@ -48,31 +48,32 @@ fn start_library(heap: Option<(u64, Capacity)>, request: Option<Request>) -> Res
     Ok(library)
 }
 
+/// Sizes the library's heap so that it holds symmap's windows beside the program's own share.
+fn heap_size(environment: &Environment, settings: &Settings, on_host: bool) -> Result<HeapSize> {
+    let capacity = match heap::preset_capacity(settings, on_host) {
+        Some(capacity) => capacity,
+        None => openshmem::capacity(environment)?,
+    };
+    let library_bytes = openshmem::heap_bytes_for(environment, heap::window_bytes(capacity.bytes, on_host))?;
+    Ok(HeapSize { library_bytes, capacity })
+}
+
 /// With no `request`, it is symmap's own start.
 pub(super) fn start_heap(request: Option<Request>) -> Result<&'static Heap> {
     let environment = Environment::current();
     let settings = read_settings(&environment);
     let on_host = may_bind_to_host();
-    let size = |settings: &Settings| {
-        let capacity =
-            heap::preset_capacity(settings, on_host).map_or_else(|| openshmem::capacity(&environment), Ok)?;
-        Ok((openshmem::heap_bytes_for(&environment, heap::window_bytes(capacity.bytes, on_host))?, capacity))
-    };
-    let heap = settings.as_ref().map_err(Error::clone).and_then(size);
+    let size = settings.as_ref().map_err(Error::clone).and_then(|settings| heap_size(&environment, settings, on_host));
     // Other errors wait until the PEs can share them. With this one, the library would crash on the others' heaps.
-    if let Err(error @ Error::OutOfMemory(_)) = heap {
+    if let Err(error @ Error::OutOfMemory(_)) = size {
         return Err(error);
     }
     if job().openshmem.is_none() && !library::is_started() {
-        let capacity = heap
-            .as_ref()
-            .ok()
-            .map(|(_, capacity)| capacity)
-            .filter(|capacity| on_host && capacity.limit != Limit::Setting);
-        library::take_least_capacity(capacity.copied())?;
+        let may_shrink = |size: &HeapSize| on_host && size.capacity.limit != Limit::Setting;
+        library::agree_on_capacity(size.clone().ok().filter(may_shrink))?;
     }
-    let library = start_library(heap.clone().ok(), request)?;
-    state::start_heap((library, Base::OpenShmem), heap.and(settings), None, request.is_none())
+    let library = start_library(size.clone().ok(), request)?;
+    state::start_heap((library, Base::OpenShmem), size.and(settings), None, request.is_none())
 }
 
 /// Gives the thread level that the library provides.
@@ -83,8 +84,11 @@ pub fn program_starts(request: Request) -> Result<c_int> {
         _ => {
             let is_new = job().openshmem.is_none();
             let heap_bytes = is_new.then(|| openshmem::heap_bytes_for(&Environment::current(), 0)).transpose()?;
-            start_library(heap_bytes.map(|bytes| (bytes, Capacity::FIXED)), Some(request))
-                .map(|library| library as &dyn Transport)
+            start_library(
+                heap_bytes.map(|library_bytes| HeapSize { library_bytes, capacity: Capacity::FIXED }),
+                Some(request),
+            )
+            .map(|library| library as &dyn Transport)
         }
     })?;
     job().life.program_starts_openshmem();

@@ -2,6 +2,7 @@
 
 use super::model::{Base, Life, Step};
 use crate::base::error::{Error, Result};
+use crate::compat::library_exit;
 use crate::diag::report::{self, Topic};
 use crate::diag::watchdog::{Activity, Limits, Watch, Watchdog};
 use crate::heap::{self, GpuListener, Heap};
@@ -66,7 +67,7 @@ pub fn job() -> MutexGuard<'static, Job> {
 
 /// Runs `start`, which is a library's.
 pub fn start_library<T>(start: impl FnOnce() -> T) -> T {
-    exit::libraries::starting(mpi_library::find(), || in_library(start))
+    library_exit::watch_start(mpi_library::find(), || in_library(start))
 }
 
 fn in_library<T>(call: impl FnOnce() -> T) -> T {
@@ -216,7 +217,7 @@ fn perform(step: Step<Started>) -> Result<()> {
         Step::EndOpenShmem => end_openshmem(),
         Step::EndMpi if mpi_library::has_ended() => {}
         Step::EndMpi => {
-            exit::libraries::before_end();
+            library_exit::before_finalize();
             let end_mpi = job().end_mpi;
             #[cfg(feature = "mpi")]
             let end_mpi = end_mpi.or(Some(crate::transport::mpi::end_library));
@@ -235,7 +236,7 @@ fn end_openshmem() {
         return;
     };
     drop(job);
-    exit::libraries::before_end();
+    library_exit::before_finalize();
     let finalize = || in_library(|| library.finalize(calls, is_inside_mpi_end));
     heap.map_or_else(finalize, |heap| heap.outlive(finalize));
 }

@@ -8,7 +8,5 @@ mod routines;
 mod startup;
 mod vendors;
 
-pub use llvm::{
-    MapType, check_unmapped, expect_late_libomptarget, map, open_libomptarget, register_library, unmap, update,
-};
+pub use llvm::{MapType, check_unmapped, map, open_libomptarget, register_library, unmap, update};
 pub use startup::{allocate_local, attach_heap, free_local, set_allocator, start_early};

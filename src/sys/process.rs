@@ -20,8 +20,13 @@ pub fn this_node() -> u64 {
     digest::of_text(String::from_utf8_lossy(&name).trim_end_matches('\0'))
 }
 
-/// Flushes the C library's streams. `fflush(NULL)` would wait for a stream that another thread holds, as it does for
-/// as long as it waits in `fgets`.
+/// Whether the calling thread is the only one. Without `/proc`, the answer is no.
+pub fn is_single_threaded() -> bool {
+    std::fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() == 1)
+}
+
+/// Flushes the C library's streams, except those that another thread has locked. `fflush(NULL)` would wait for those, and
+/// a thread keeps its stream locked for as long as it waits in `fgets`.
 pub fn flush_c_streams() {
     unsafe extern "C" {
         safe fn _IO_iter_begin() -> *mut c_void;
@@ -45,7 +50,7 @@ pub fn flush_c_streams() {
     }
 }
 
-/// Whether this thread is inside a signal handler. The unwinder knows that of a frame which a signal has interrupted.
+/// Whether this thread is inside a signal handler. The unwinder marks each frame that a signal has interrupted.
 pub fn is_in_signal_handler() -> bool {
     type Visit = unsafe extern "C" fn(*mut c_void, *mut c_int) -> c_int;
     unsafe extern "C" {
@@ -56,7 +61,7 @@ pub fn is_in_signal_handler() -> bool {
     const STOP: c_int = 4;
 
     unsafe extern "C" fn visit(frame: *mut c_void, is_interrupted: *mut c_int) -> c_int {
-        // SAFETY: the frame is the unwinder's, and the place is the one below.
+        // SAFETY: the frame is the unwinder's, and `is_interrupted` points to the variable below.
         unsafe { _Unwind_GetIPInfo(frame, is_interrupted) };
         // SAFETY: as above.
         if unsafe { is_interrupted.read() } == 0 { GO_ON } else { STOP }
@@ -68,7 +73,8 @@ pub fn is_in_signal_handler() -> bool {
     is_interrupted != 0
 }
 
-/// A pointer for each thread. Unlike a `thread_local!`'s destructor, its own leaves the main thread's to the exit handlers.
+/// A thread-local pointer that is released when its thread ends. The main thread's is never released, so that exit
+/// handlers can still use it. A `thread_local!` with a destructor would be gone by then.
 pub struct PerThread(OnceLock<Option<libc::pthread_key_t>>);
 
 impl PerThread {
@@ -76,10 +82,10 @@ impl PerThread {
         Self(OnceLock::new())
     }
 
-    /// This thread's pointer, which `make` gives at first. It is null where that or the system fails.
+    /// This thread's pointer, which `make` creates on first use. It is null if `make` gives null, or the system has no key left.
     ///
     /// # Safety
-    /// `release` is the same in every call, and may be given what `make` gives once the thread ends.
+    /// `release` is the same in every call, and can release a result of `make` when the thread ends.
     pub unsafe fn get_or(
         &self,
         make: impl FnOnce() -> *mut c_void,

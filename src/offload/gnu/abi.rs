@@ -1,12 +1,12 @@
 //! The interface between GCC's code and libgomp, as of GCC 12 to 16.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 
-/// Device arguments of a construct.
+// Special values of a construct's device argument.
 pub const DEFAULT_DEVICE_NUMBER: c_int = -1;
 pub const HOST_FALLBACK: c_int = -2;
 
-/// Flags of a construct.
+// Flags of a construct.
 pub const NOWAIT: u32 = 1;
 pub const EXIT_DATA: u32 = 2;
 
@@ -20,7 +20,7 @@ pub const USE_DEVICE_PTR_IF_PRESENT: u8 = 0x10;
 pub const ALWAYS_TO: u8 = 0x11;
 pub const ALWAYS_TOFROM: u8 = 0x13;
 pub const RELEASE: u8 = 0x17;
-/// Its size is the number of entries after it that are its members.
+/// A partly mapped struct. The entry's size is its number of members, whose entries follow.
 pub const STRUCT: u8 = 0x1c;
 pub const UNORDERED_STRUCT: u8 = 0x5c;
 pub const ALWAYS_POINTER: u8 = 0x1d;
@@ -38,8 +38,6 @@ crate::sys::loader::originals! {
     pub static DATA_END = c"GOMP_target_end_data": fn();
     pub static ENTER_OR_EXIT = c"GOMP_target_enter_exit_data": fn(c_int, usize, *mut usize, Sizes, Kinds, u32, usize);
     pub static KERNEL = c"GOMP_target_ext": fn(c_int, usize, usize, *mut usize, Sizes, Kinds, u32, usize, usize);
-    pub static TASK = c"GOMP_task":
-        fn(unsafe extern "C" fn(*mut c_void), *mut c_void, usize, usize, usize, bool, u32, usize, c_int, usize);
     pub static TARGET_ALLOC = c"omp_target_alloc": fn(usize, c_int) -> usize;
     pub static TARGET_FREE = c"omp_target_free": fn(usize, c_int);
     pub static ASSOCIATE = c"omp_target_associate_ptr": fn(usize, usize, usize, usize, c_int) -> c_int;

@@ -1,18 +1,20 @@
-//! A libgomp plugin with one device: the CPU, with copies of its own of mapped data.
+//! A libgomp plugin with one device: the CPU, which keeps separate device copies of mapped data.
 
 use std::ffi::{c_char, c_int, c_void};
 use std::ptr::null;
 
-use super::{abi, late_free, library};
+use super::{abi, library};
 use crate::base::ids::Memory;
+use crate::compat::libgomp::late_free;
 
+// The capabilities of the device.
 const RUNS_HOST_CODE: u32 = 1 << 1;
 const SUPPORTS_OPENMP: u32 = 1 << 2;
 
 /// A device type that GCC has retired, so that no device image is ever meant for this device.
 const TYPE: c_int = 3;
 
-/// The function `GOMP_OFFLOAD_<name>`. With no `async_run`, libgomp runs a `nowait` kernel at once.
+/// The address of the plugin's function `GOMP_OFFLOAD_<name>`. There is no `async_run`, so libgomp runs a `nowait` kernel at once.
 pub fn function(name: &[u8]) -> Option<usize> {
     let function = match name {
         b"version" => version as *const (),
@@ -25,14 +27,14 @@ pub fn function(name: &[u8]) -> Option<usize> {
         b"alloc" => allocate as _,
         b"free" => free as _,
         b"dev2host" | b"host2dev" | b"dev2dev" => copy as _,
-        b"memset" => fill as _,
+        b"memset" => set_bytes as _,
         b"run" => run as _,
         _ => return None,
     };
     Some(function as usize)
 }
 
-/// The version of the plugin interface that the loaded libgomp demands. Each came with a new export.
+/// The version of the plugin interface that the loaded libgomp demands. Each new version came with a new export of libgomp.
 pub extern "C" fn version() -> u32 {
     let has = |name| library::object().is_some_and(|libgomp| libgomp.symbol(name).is_some());
     1 + u32::from(has(c"GOMP_PLUGIN_target_rev")) + u32::from(has(c"GOMP_target_map_indirect_ptr"))
@@ -81,14 +83,14 @@ unsafe extern "C" fn copy(_: c_int, dest: *mut u8, source: *const u8, bytes: usi
     true
 }
 
-unsafe extern "C" fn fill(_: c_int, dest: *mut c_void, byte: c_int, bytes: usize) -> bool {
+unsafe extern "C" fn set_bytes(_: c_int, dest: *mut c_void, byte: c_int, bytes: usize) -> bool {
     // SAFETY: libgomp passes a valid range.
     unsafe { libc::memset(dest, byte, bytes) };
     true
 }
 
-/// A kernel must start outside the caller's team, with settings of its own. libgomp's way of running one on the
-/// host sees to that, and with no entries it passes `variables`, the device addresses, to the kernel as they are.
+/// Runs a kernel. It must start outside the caller's team of threads, with fresh OpenMP settings, and libgomp's host
+/// fallback arranges that. Given no entries, the fallback passes `variables`, the device addresses, to the kernel unchanged.
 unsafe extern "C" fn run(_: c_int, kernel: usize, variables: *mut usize, arguments: usize) {
     library::note_launch();
     // SAFETY: the kernel is host code, and these are its arguments.

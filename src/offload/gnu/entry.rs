@@ -8,14 +8,17 @@ use std::ptr::{null, null_mut};
 use smallvec::SmallVec;
 
 use super::abi::{self, Kinds, Sizes};
-use super::deferred::{self, Copied};
 use super::list::{Entries, ListItem};
-use super::{globals, late_free, library, structs};
+use super::{globals, library};
 use crate::base::error::Error;
+use crate::base::ids::DeviceId;
+use crate::compat::libgomp::deferred::{self, SavedConstruct};
+use crate::compat::libgomp::late_free;
+use crate::compat::libgomp::structs::{self, MappedStruct};
 use crate::diag::label::Origin;
 use crate::diag::report::{self, Topic};
 use crate::directory;
-use crate::offload::placement::{Construct, Frame, Kind, route};
+use crate::offload::placement::{Construct, Frame, Kind, route, scope, tasks};
 use crate::offload::routines;
 use crate::openmp::Runtime;
 use crate::sys::loader::{Caller, Hook};
@@ -39,7 +42,7 @@ crate::with_caller!(fn kernel_shim => kernel);
 crate::with_caller!(fn target_alloc_shim => target_alloc);
 crate::with_caller!(fn associate_shim => associate);
 
-/// `None` means that libgomp is not the hooked runtime.
+/// libgomp, if it is the process's offload runtime. Otherwise this warns once.
 fn runtime() -> Option<&'static dyn Runtime> {
     library::adopt().or_else(|| {
         report::warn_once(
@@ -51,9 +54,10 @@ fn runtime() -> Option<&'static dyn Runtime> {
     })
 }
 
-/// The construct that a call starts, unless the hook has no part in it.
-fn begin(kind: Kind, device: c_int, (kinds, caller): (Kinds, Caller), nowait: bool) -> Option<Construct> {
-    let (runtime, origin) = (runtime()?, Origin::Gnu { kinds: kinds as usize, caller: caller.address() });
+/// The construct that a call starts, or `None` if it is not for a device of the hooked runtime.
+fn begin(kind: Kind, device: c_int, kinds: Kinds, caller: Caller, nowait: bool) -> Option<Construct> {
+    let runtime = runtime()?;
+    let origin = Origin::Gnu { kinds: kinds as usize, caller: caller.address() };
     let construct = Construct::begin(runtime, kind, device.into(), origin, nowait);
     if construct.is_none() && device >= abi::DEFAULT_DEVICE_NUMBER {
         library::check_host_is_meant(runtime, device);
@@ -61,11 +65,11 @@ fn begin(kind: Kind, device: c_int, (kinds, caller): (Kinds, Caller), nowait: bo
     construct
 }
 
-/// Runs `forward`, a data construct, so that each new group of its data gets a block of its own.
+/// Runs `forward`, a data construct, so that each list item that isn't mapped yet gets a block of its own.
 ///
 /// libgomp would pack them all into one block, where an uneven size would shift the others between PEs. So each is
 /// entered alone first. The construct then finds them present, and allocates only pointers and descriptors. Last,
-/// the extra references are dropped, which leaves every count as the construct alone would have left it.
+/// the extra references are dropped, which leaves every count as the construct alone would have left saved.
 ///
 /// # Safety
 /// `entries` are the construct's. `forward` may overwrite the host addresses.
@@ -78,32 +82,35 @@ unsafe fn map_data(mut construct: Construct, entries: Entries, forward: impl FnO
         return Frame::Construct(&construct).run(forward);
     }
     let (mut new, present): (Vec<ListItem>, Vec<_>) =
-        entries.groups().partition(|group| construct.expect(group.item.clone()));
-    for group in &new {
-        entries.note_members(group, &mut construct.plan.borrow_mut());
+        entries.list_items().partition(|listed| construct.expect(listed.item.clone()));
+    for listed in &new {
+        entries.note_members(listed, &mut construct.plan.borrow_mut());
     }
     if construct.may_lose_present_items() {
         new.extend(
             present
                 .into_iter()
-                .filter(|group| group.entries.len() == 1 && !group.item.host.is_empty() && !group.item.is_pointer),
+                .filter(|listed| listed.entries.len() == 1 && !listed.item.host.is_empty() && !listed.item.is_pointer),
         );
     }
     let device = construct.device.0 as c_int;
     construct.reserve();
-    for group in &new {
-        let (hosts, sizes) = (&entries.hosts[group.entries.clone()], &entries.sizes[group.entries.clone()]);
+    for listed in &new {
+        let hosts = &entries.hosts[listed.entries.clone()];
+        let sizes = &entries.sizes[listed.entries.clone()];
         let earlier = construct.latest_handle();
         // SAFETY: these are whole entries of the construct.
-        Frame::Construct(&construct).run(|| unsafe { pass(device, hosts, sizes, &entries.kinds_to_enter(group), 0) });
+        Frame::Construct(&construct)
+            .run(|| unsafe { call_enter_or_exit(device, hosts, sizes, &entries.kinds_to_enter(listed), 0) });
         if let Some(block) =
-            construct.latest_handle().filter(|&block| Some(block) != earlier && group.entries.len() > 2)
+            construct.latest_handle().filter(|&block| Some(block) != earlier && listed.entries.len() > 2)
         {
-            structs::watch((construct.device, group.item.host.start), entries.hosts[group.handle], block);
+            let mapped = MappedStruct { device: construct.device, host: listed.item.host.start };
+            structs::watch(mapped, entries.hosts[listed.handle], block);
         }
     }
     let (hosts, sizes): (Vec<_>, Vec<_>) =
-        new.iter().map(|group| (entries.hosts[group.handle], entries.sizes[group.handle])).unzip();
+        new.iter().map(|listed| (entries.hosts[listed.handle], entries.sizes[listed.handle])).unzip();
 
     let present = construct.settle();
     // What is left to allocate is local, and no buffer of the program's, just like a kernel's arguments.
@@ -114,14 +121,64 @@ unsafe fn map_data(mut construct: Construct, entries: Entries, forward: impl FnO
     construct.recheck(&present);
     if !new.is_empty() {
         // SAFETY: each of these was entered above.
-        unsafe { pass(device, &hosts, &sizes, &vec![abi::RELEASE.into(); new.len()], abi::EXIT_DATA) };
+        unsafe { call_enter_or_exit(device, &hosts, &sizes, &vec![abi::RELEASE.into(); new.len()], abi::EXIT_DATA) };
     }
 }
 
-/// `target enter data` or `target exit data`.
-unsafe fn pass(device: c_int, hosts: &[usize], sizes: &[usize], kinds: &[u16], flags: u32) {
+/// The watched structs in which any of `hosts` lies.
+fn structs_named_by(device: DeviceId, hosts: &[usize]) -> Vec<MappedStruct> {
+    structs::watched_among(|| {
+        let tables = directory::read();
+        let records = hosts.iter().filter_map(|&host| tables.mapped(device, host));
+        records.map(|(_, record)| MappedStruct { device, host: record.host }).collect()
+    })
+}
+
+/// Frees the blocks that libgomp has leaked by unmapping any of `named`.
+fn free_leaked_structs(named: Vec<MappedStruct>) {
+    structs::free_unmapped(named, |mapped| directory::is_mapped(mapped.device, mapped.host) == Some(true));
+}
+
+/// If the construct is `nowait` and has dependences, creates a task that calls `body` once they are met. Says whether it did.
+///
+/// # Safety
+/// All arguments are the construct's. `arguments` is 0 unless it is a kernel.
+unsafe fn defer(
+    entries: &Entries,
+    flags: u32,
+    depend: usize,
+    arguments: usize,
+    body: impl FnOnce(&mut SavedConstruct) + 'static,
+) -> bool {
+    // The entries of an `iterator` modifier point to more of the stack, and so can't be saved.
+    if flags & abi::NOWAIT == 0 || depend == 0 || entries.has_iterator() {
+        return false;
+    }
+    // SAFETY: as the caller promises.
+    let mut saved =
+        unsafe { SavedConstruct::new(entries.hosts, entries.sizes, entries.kinds, arguments as *const usize) };
+    // This address identifies the task, since it stays allocated until the task has finished.
+    let id = saved.arguments.as_ptr() as usize;
+    let map_scope = scope::for_task();
+    let is_watched = tasks::created(id, 0);
+    tasks::note_uses_of(id, entries.hosts);
+    let task = move || {
+        let in_scope = || match map_scope {
+            Some(map_scope) => scope::in_task(map_scope, || body(&mut saved)),
+            None => body(&mut saved),
+        };
+        if is_watched { tasks::run(id, |_| in_scope()) } else { in_scope() }
+    };
+    // SAFETY: as the caller promises.
+    unsafe { deferred::spawn(depend, task) };
+    true
+}
+
+/// Calls libgomp's own `target enter data`, or with the flag `EXIT_DATA`, its `target exit data`.
+unsafe fn call_enter_or_exit(device: c_int, hosts: &[usize], sizes: &[usize], kinds: &[u16], flags: u32) {
     // libgomp may overwrite the addresses.
-    let (original, mut hosts) = (abi::ENTER_OR_EXIT.get(), SmallVec::<[usize; 8]>::from_slice(hosts));
+    let mut hosts = SmallVec::<[usize; 8]>::from_slice(hosts);
+    let original = abi::ENTER_OR_EXIT.get();
     // SAFETY: the caller passes well-formed entries.
     unsafe { original(device, hosts.len(), hosts.as_mut_ptr(), sizes.as_ptr(), kinds.as_ptr(), flags, 0) }
 }
@@ -132,23 +189,24 @@ unsafe extern "C" fn data_begin(
 ) {
     // SAFETY: the arguments are passed on.
     let forward = || unsafe { abi::DATA_BEGIN.get()(device, count, hosts, sizes, kinds) };
-    let Some(construct) = begin(Kind::Data, device, (kinds, caller), false) else {
+    let Some(construct) = begin(Kind::Data, device, kinds, caller, false) else {
         structs::begin_region(Vec::new());
         return Frame::Own.run(forward);
     };
     // libgomp writes the results of `use_device_ptr` over the host addresses.
     // SAFETY: these are the compiler's entries.
     let entries = unsafe { Entries::new(count, hosts, sizes, kinds) };
-    let (copy, device) = (entries.hosts.to_vec(), construct.device);
+    let copy = entries.hosts.to_vec();
+    let device = construct.device;
     // SAFETY: as above.
     unsafe { map_data(construct, Entries { hosts: &copy, ..entries }, forward) };
-    structs::begin_region(structs::named_by(device, &copy));
+    structs::begin_region(structs_named_by(device, &copy));
 }
 
 unsafe extern "C" fn data_end() {
     // SAFETY: the call is passed on.
-    late_free::after(|| unsafe { abi::DATA_END.get()() });
-    structs::end_region();
+    late_free::with_frees_put_off(|| unsafe { abi::DATA_END.get()() });
+    free_leaked_structs(structs::end_region());
 }
 
 #[rustfmt::skip]
@@ -160,15 +218,15 @@ unsafe extern "C" fn enter_or_exit(
     let forward = |flags, depend| unsafe { original(device, count, hosts, sizes, kinds, flags, depend) };
     // SAFETY: these are the compiler's entries, which libgomp only reads in this construct.
     let entries = unsafe { Entries::new(count, hosts, sizes, kinds) };
-    let later = move |it: &mut Copied| {
+    let later = move |saved: &mut SavedConstruct| {
         // SAFETY: this is the same construct, with its dependences met.
-        unsafe { enter_or_exit(device, count, it.hosts.as_mut_ptr(), it.sizes.as_ptr(), it.kinds.as_ptr(), flags, 0, caller) }
+        unsafe { enter_or_exit(device, count, saved.hosts.as_mut_ptr(), saved.sizes.as_ptr(), saved.kinds.as_ptr(), flags, 0, caller) }
     };
-    let Some(construct) = begin(Kind::Data, device, (kinds, caller), flags & abi::NOWAIT != 0) else {
+    let Some(construct) = begin(Kind::Data, device, kinds, caller, flags & abi::NOWAIT != 0) else {
         return forward(flags, depend);
     };
     // SAFETY: these are the construct's.
-    if unsafe { deferred::defer(&entries, flags, depend, 0, later) } {
+    if unsafe { defer(&entries, flags, depend, 0, later) } {
         return;
     }
     if depend != 0 {
@@ -179,9 +237,9 @@ unsafe extern "C" fn enter_or_exit(
         // SAFETY: as above.
         return unsafe { map_data(construct, entries, || forward(0, 0)) };
     }
-    let named = structs::named_by(construct.device, entries.hosts);
+    let named = structs_named_by(construct.device, entries.hosts);
     forward(abi::EXIT_DATA, 0);
-    structs::collect(named);
+    free_leaked_structs(named);
 }
 
 #[rustfmt::skip]
@@ -191,17 +249,18 @@ unsafe extern "C" fn kernel(
 ) {
     // SAFETY: the arguments are passed on.
     let forward = || unsafe { abi::KERNEL.get()(device, function, count, hosts, sizes, kinds, flags, depend, arguments) };
-    let Some(construct) = begin(Kind::Kernel, device, (kinds, caller), false) else { return forward() };
+    let Some(construct) = begin(Kind::Kernel, device, kinds, caller, false) else { return forward() };
     // SAFETY: these are the compiler's entries.
     let entries = unsafe { Entries::new(count, hosts, sizes, kinds) };
     globals::check_pointers(entries.pointers());
-    let later = move |it: &mut Copied| {
-        let (hosts, arguments) = (it.hosts.as_mut_ptr(), it.arguments.as_ptr() as usize);
+    let later = move |saved: &mut SavedConstruct| {
+        let hosts = saved.hosts.as_mut_ptr();
+        let arguments = saved.arguments.as_ptr() as usize;
         // SAFETY: this is the same construct, with its dependences met.
-        unsafe { kernel(device, function, count, hosts, it.sizes.as_ptr(), it.kinds.as_ptr(), flags, 0, arguments, caller) }
+        unsafe { kernel(device, function, count, hosts, saved.sizes.as_ptr(), saved.kinds.as_ptr(), flags, 0, arguments, caller) }
     };
     // SAFETY: these are the construct's.
-    if !library::may_defer(flags) && unsafe { deferred::defer(&entries, flags, depend, arguments, later) } {
+    if !library::may_defer(flags) && unsafe { defer(&entries, flags, depend, arguments, later) } {
         return;
     }
     // While it waits, libgomp runs other tasks on this thread, which are no part of the kernel.

@@ -1,7 +1,7 @@
 //! `declare target` globals: where they are, and what the CPU device makes of them.
 //!
-//! That device's kernels are the host's code, which names the host's variable. So that variable must be the device copy too:
-//! with a copy of its own, a map would write stale data over a kernel's results.
+//! The CPU device's kernels are host code, which refers to the host's variable. So that variable must be the device copy too:
+//! with a separate copy, a map would write stale data over a kernel's results.
 
 use std::ffi::{OsStr, c_int};
 use std::ops::Range;
@@ -20,6 +20,7 @@ use crate::sys::loader::{self, Object};
 /// Set in the size of a `declare target link` variable.
 const LINK_BIT: usize = 1 << (usize::BITS - 1);
 
+/// The globals that the CPU device shares with the host.
 static SHARED: OnceLock<Vec<Range<usize>>> = OnceLock::new();
 
 /// Makes `globals` present on `device`, each at its own address.
@@ -30,11 +31,13 @@ pub fn share_with_host(globals: Vec<Range<usize>>, device: DeviceId) {
     }
 }
 
+/// The `declare target` globals of `objects`.
 pub fn declared_in(objects: &[Object]) -> Vec<Range<usize>> {
     objects.iter().filter_map(listed_in).flatten().collect()
 }
 
-/// GCC lists them in a section, as pairs of address and size. Only the file tells where a section is.
+/// Reads the section in which GCC lists an object's globals, as pairs of address and size. Section headers are not
+/// loaded, so this opens the object's file.
 fn listed_in(object: &Object) -> Option<Vec<Range<usize>>> {
     let path = if object.path().is_empty() { c"/proc/self/exe" } else { object.path() };
     let cache = ReadCache::new(std::fs::File::open(OsStr::from_bytes(path.to_bytes())).ok()?);
@@ -51,7 +54,7 @@ fn listed_in(object: &Object) -> Option<Vec<Range<usize>>> {
     Some(pairs.map(|[address, size]| address..address + (size & !LINK_BIT)).filter(|range| !range.is_empty()).collect())
 }
 
-/// Ends the job if a construct would set a pointer in such a global, as that would redirect the host's pointer too.
+/// Ends the job if a construct would set a pointer in a shared global, as that would redirect the host's pointer too.
 pub fn check_pointers(mut pointers: impl Iterator<Item = usize>) {
     let Some(globals) = SHARED.get().filter(|globals| !globals.is_empty()) else { return };
     if let Some(pointer) = pointers.find(|pointer| globals.iter().any(|global| global.contains(pointer))) {

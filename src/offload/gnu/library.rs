@@ -1,4 +1,4 @@
-//! libgomp as the process's runtime, and proving the hook on each of its devices.
+//! libgomp as the process's offload runtime: adopting it, serving its plugins' allocations, and probing its devices.
 
 use std::ffi::{CStr, c_int};
 use std::sync::OnceLock;
@@ -7,9 +7,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::abi::{
     self, DATA_BEGIN, DATA_END, DEFAULT_DEVICE, DEVICE_COUNT, IS_PRESENT, LEVEL, TARGET_ALLOC, TARGET_FREE,
 };
-use super::{globals, openacc};
+use super::globals;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{DeviceId, Memory};
+use crate::compat::libgomp::{self as patches, openacc};
 use crate::diag::report;
 use crate::directory;
 use crate::offload::placement::{Frame, allocator, route, with_frame};
@@ -18,8 +19,9 @@ use crate::sys::loader::{self, Object};
 
 struct Libgomp {
     object: Object,
+    /// Whether it became the process's offload runtime, once that is decided.
     is_adopted: OnceLock<bool>,
-    /// Why it has none of the devices that it should have.
+    /// Why libgomp has no device, if a plugin failed to load.
     failure: OnceLock<Error>,
     /// Whether the GPU's plugin can run a `nowait` kernel after its construct has returned.
     defers_kernels: AtomicBool,
@@ -34,13 +36,21 @@ crate::sys::loader::originals! {
 
 /// Looks up the functions that symmap calls. Says whether all are there.
 pub fn bind(libgomp: Object) -> bool {
-    let found = [DATA_BEGIN.bind(&libgomp), DATA_END.bind(&libgomp), TARGET_FREE.bind(&libgomp)]
-        .into_iter()
-        .chain([IS_PRESENT.bind(&libgomp), DEVICE_COUNT.bind(&libgomp), DEFAULT_DEVICE.bind(&libgomp)])
-        .chain([LEVEL.bind(&libgomp), abi::TASK.bind(&libgomp)])
-        .all(|found| found);
-    let (is_adopted, failure, defers_kernels) = Default::default();
-    found && LIBGOMP.set(Libgomp { object: libgomp, is_adopted, failure, defers_kernels }).is_ok()
+    let is_complete = DATA_BEGIN.bind(&libgomp)
+        && DATA_END.bind(&libgomp)
+        && TARGET_FREE.bind(&libgomp)
+        && IS_PRESENT.bind(&libgomp)
+        && DEVICE_COUNT.bind(&libgomp)
+        && DEFAULT_DEVICE.bind(&libgomp)
+        && LEVEL.bind(&libgomp)
+        && patches::bind(&libgomp);
+    let runtime = Libgomp {
+        object: libgomp,
+        is_adopted: OnceLock::new(),
+        failure: OnceLock::new(),
+        defers_kernels: AtomicBool::new(false),
+    };
+    is_complete && LIBGOMP.set(runtime).is_ok()
 }
 
 pub fn object() -> Option<Object> {
@@ -58,10 +68,12 @@ fn offloading_objects() -> Vec<Object> {
     importers(&["GOMP_target", "GOMP_offload_register"])
 }
 
-/// Whether the program, as far as it is loaded, leaves offloading to libgomp. Many have it only through a library.
-pub fn is_chosen(by_a_call: bool) -> bool {
+/// Whether the program, as far as it is loaded, offloads through libgomp. Many programs load it only for a library's threads.
+///
+/// `asked_for_devices` says that libgomp is looking for devices, which counts too unless LLVM's libomp is loaded.
+pub fn is_chosen(asked_for_devices: bool) -> bool {
     let has_libomp = Object::defining(c"__kmpc_fork_call").is_some();
-    (!has_libomp && (by_a_call || !importers(&["omp_target_"]).is_empty())) || !offloading_objects().is_empty()
+    (!has_libomp && (asked_for_devices || !importers(&["omp_target_"]).is_empty())) || !offloading_objects().is_empty()
 }
 
 /// Makes libgomp the runtime if there is none yet, and the program has code that offloads through it.
@@ -85,18 +97,21 @@ pub fn is_adopted() -> bool {
     LIBGOMP.get().is_some_and(|libgomp| libgomp.is_adopted.get() == Some(&true))
 }
 
+/// Records why libgomp has no device. The first reason is kept.
 pub fn note_failure(why: &str) {
-    LIBGOMP.get().map(|libgomp| libgomp.failure.get_or_init(|| Error::Offload(why.into())));
+    if let Some(libgomp) = LIBGOMP.get() {
+        libgomp.failure.get_or_init(|| Error::Offload(why.into()));
+    }
 }
 
 /// Ends the job where a construct for `device` is about to run on the host, and the program didn't ask for that.
 #[cold]
 pub fn check_host_is_meant(runtime: &dyn Runtime, device: c_int) {
     let number = if device == abi::DEFAULT_DEVICE_NUMBER { runtime.default_device() } else { device.into() };
-    let (count, is_attached) = (runtime.device_count(), allocator::of(DeviceId(0)).is_set());
-    if count == 0
-        && (LIBGOMP.get().is_some_and(|libgomp| libgomp.failure.get().is_some()) || (is_attached && !is_disabled()))
-    {
+    let count = runtime.device_count();
+    let is_attached = allocator::of(DeviceId(0)).is_set();
+    let has_failed = LIBGOMP.get().is_some_and(|libgomp| libgomp.failure.get().is_some());
+    if count == 0 && (has_failed || (is_attached && !is_disabled())) {
         report::fatal(&openmp::no_device());
     }
     // The number after the last device's is the host's.
@@ -113,7 +128,7 @@ fn is_disabled() -> bool {
     std::env::var("OMP_TARGET_OFFLOAD").is_ok_and(|value| value.trim().eq_ignore_ascii_case("disabled"))
 }
 
-/// Serves a plugin's allocation in `memory`. 0 is failure.
+/// Serves a plugin's allocation in `memory`. Gives 0 on failure.
 pub fn allocate(memory: Memory, bytes: usize) -> usize {
     route::allocate(bytes, || Some(memory)).unwrap_or_else(|| own_allocate(memory, bytes))
 }
@@ -123,10 +138,11 @@ pub fn allocate(memory: Memory, bytes: usize) -> usize {
 /// # Safety
 /// `address` is a block of [`allocate`] in `memory` that is no longer used.
 pub unsafe fn free(memory: Memory, address: usize) -> bool {
-    // SAFETY: as the caller promises, and the block is none of an allocator's.
+    // SAFETY: as the caller promises, and `route::free` has found that no allocator of symmap's owns the block.
     route::free(address) || unsafe { own_free(memory, address) }
 }
 
+/// Allocates as the plugin would without the hook.
 fn own_allocate(memory: Memory, bytes: usize) -> usize {
     match memory {
         // SAFETY: `malloc` has no precondition.
@@ -136,6 +152,7 @@ fn own_allocate(memory: Memory, bytes: usize) -> usize {
     }
 }
 
+/// Frees a block of [`own_allocate`].
 unsafe fn own_free(memory: Memory, address: usize) -> bool {
     if let Memory::Gpu(ordinal) = memory {
         // SAFETY: the caller passes a block of `own_allocate`.
@@ -146,6 +163,7 @@ unsafe fn own_free(memory: Memory, address: usize) -> bool {
     true
 }
 
+/// Notes that the current construct has launched its kernel on a device, and not fallen back on the host.
 pub fn note_launch() {
     with_frame(|frame| {
         if let Some(Frame::Construct(construct)) = frame {
@@ -156,9 +174,12 @@ pub fn note_launch() {
 
 #[allow(dead_code, reason = "only a build with a GPU back end calls it")]
 pub fn note_deferred_kernels() {
-    LIBGOMP.get().inspect(|libgomp| libgomp.defers_kernels.store(true, Relaxed));
+    if let Some(libgomp) = LIBGOMP.get() {
+        libgomp.defers_kernels.store(true, Relaxed);
+    }
 }
 
+/// Whether a kernel with these `flags` may still be running when its construct returns.
 pub fn may_defer(flags: u32) -> bool {
     flags & abi::NOWAIT != 0 && LIBGOMP.get().is_some_and(|libgomp| libgomp.defers_kernels.load(Relaxed))
 }
@@ -204,7 +225,8 @@ impl Runtime for Libgomp {
             return None;
         }
         // GCC 12 has no `omp_get_mapped_ptr`.
-        let (mut address, kind) = (host, u16::from(abi::USE_DEVICE_PTR_IF_PRESENT));
+        let mut address = host;
+        let kind = u16::from(abi::USE_DEVICE_PTR_IF_PRESENT);
         // SAFETY: this is one well-formed entry, which maps nothing.
         Frame::Own.run(|| unsafe { DATA_BEGIN.get()(device.0 as c_int, 1, &mut address, &0, &kind) });
         // SAFETY: this ends the region that was just begun.
@@ -213,7 +235,7 @@ impl Runtime for Libgomp {
     }
 
     fn probe(&self, device: DeviceId) -> Result<Memory> {
-        // The device starts here, and not in the probe.
+        // Any look-up starts the device, whose own allocations the probe must not see.
         self.device_address(&raw const device as usize, device);
         let Some(memory) = route::prove(self, device, 1) else {
             return Err(Error::Offload(format!(

@@ -8,8 +8,9 @@ use super::abi;
 use crate::diag::label::Name;
 use crate::offload::placement::{Item, Plan};
 
-/// libgomp aligns every block to a pointer's size at least. The heap's blocks set the upper limit.
-const ALIGNMENT_BITS: (u16, u16) = (3, 8);
+/// The logarithms of the least and the greatest alignment: libgomp's is a pointer's size, and the heap's is 256 bytes.
+const LEAST_ALIGNMENT_BITS: u16 = 3;
+const MOST_ALIGNMENT_BITS: u16 = 8;
 
 /// A construct's entries, as parallel arrays.
 #[derive(Clone, Copy)]
@@ -19,11 +20,12 @@ pub struct Entries<'a> {
     pub kinds: &'a [u16],
 }
 
-/// A variable, a section, or the mapped members of one struct.
+/// An item of a `map` clause: a variable, an array section, or the mapped members of one struct.
 pub struct ListItem {
+    /// The indices of its entries.
     pub entries: Range<usize>,
     pub item: Item,
-    /// An entry whose release drops one reference to the whole group.
+    /// The index of an entry whose release drops one reference to the whole item.
     pub handle: usize,
 }
 
@@ -51,9 +53,11 @@ impl Entries<'_> {
         self.hosts.iter().zip(self.kinds).filter(move |&(_, &kind)| is_pointer(kind as u8)).map(|(&host, _)| host)
     }
 
-    /// The groups of data, in order. Pointers and descriptors on their own are not among them.
-    pub fn groups(self) -> impl Iterator<Item = ListItem> {
-        let (mut next, mut written) = (0, 0);
+    /// The list items, in order. Pointers and descriptors on their own are not among them.
+    pub fn list_items(self) -> impl Iterator<Item = ListItem> {
+        let mut next = 0;
+        // How many items the user has written so far, by which an item is named.
+        let mut written = 0;
         std::iter::from_fn(move || {
             while let Some(&kind) = self.kinds.get(next) {
                 let start = next;
@@ -61,15 +65,16 @@ impl Entries<'_> {
                 next += 1 + if is_struct { self.sizes[start] } else { 0 };
                 let is_item = is_struct || is_data(kind) || kind as u8 == abi::EMPTY_SECTION;
                 written += u32::from(is_item);
-                if is_item && let Some(group) = self.group(start..next, is_struct, Name::Position(written - 1)) {
-                    return Some(group);
+                if is_item && let Some(listed) = self.list_item(start..next, is_struct, Name::Position(written - 1)) {
+                    return Some(listed);
                 }
             }
             None
         })
     }
 
-    fn group(self, entries: Range<usize>, is_struct: bool, name: Name) -> Option<ListItem> {
+    /// Describes the item that `entries` make up. An item with an `iterator` modifier gives `None`.
+    fn list_item(self, entries: Range<usize>, is_struct: bool, name: Name) -> Option<ListItem> {
         let members = entries.start + usize::from(is_struct)..entries.end;
         if self.sizes.get(members.clone())?.contains(&abi::ITERATED) {
             return None;
@@ -79,7 +84,9 @@ impl Entries<'_> {
             return Some(ListItem { handle: entries.start, entries, item });
         };
         let is_pointer = is_struct && members.clone().all(|member| self.is_only_pointer(member));
-        let (base, first, last) = (self.hosts[entries.start], self.hosts[members.start], members.end - 1);
+        let base = self.hosts[entries.start];
+        let first = self.hosts[members.start];
+        let last = members.end - 1;
         let bytes = self.hosts[last].checked_add(self.sizes[last])?.checked_sub(first)?;
         let alignment = 1 << alignment_bits(self.kinds[entries.start]);
         let lead = first.wrapping_sub(base) % alignment;
@@ -89,18 +96,21 @@ impl Entries<'_> {
 
     /// Whether an entry is only a pointer through which the construct maps data, or gfortran's descriptor of that data.
     ///
-    /// Neither is a buffer of the program's. It can be new where its data is present, and so on one PE alone.
+    /// Neither is a buffer of the program's. It may be mapped on one PE alone, while its data is present on all.
     fn is_only_pointer(self, entry: usize) -> bool {
         const HEADER_BYTES: usize = 40;
         const DIMENSION_BYTES: usize = 24;
         /// The numbers that gfortran has for the types of data.
         const TYPES: std::ops::RangeInclusive<u8> = 1..=12;
 
-        let (host, bytes) = (self.hosts[entry], self.sizes[entry]);
+        let host = self.hosts[entry];
+        let bytes = self.sizes[entry];
         let is_descriptor = || {
             // SAFETY: the entry is this long, and libgomp is about to read the pointer at its start.
             let header = unsafe { (host as *const [u8; HEADER_BYTES]).read() };
-            let (version, rank, kind) = (&header[24..28], header[28], header[29]);
+            let version = &header[24..28];
+            let rank = header[28];
+            let kind = header[29];
             version == [0; 4] && TYPES.contains(&kind) && bytes == HEADER_BYTES + usize::from(rank) * DIMENSION_BYTES
         };
         (bytes == size_of::<usize>() || (HEADER_BYTES..=HEADER_BYTES + 15 * DIMENSION_BYTES).contains(&bytes))
@@ -108,25 +118,25 @@ impl Entries<'_> {
             && (bytes < HEADER_BYTES || is_descriptor())
     }
 
-    /// Tells `plan` whether a new group copies data in and, if it is a struct, which members it has.
-    pub fn note_members(self, group: &ListItem, plan: &mut Plan) {
+    /// Tells `plan` whether a new item copies data in and, if it is a struct, which members it has.
+    pub fn note_members(self, listed: &ListItem, plan: &mut Plan) {
         let copies_in = |&kind: &u16| is_data(kind) && kind as u8 & abi::TO != 0;
-        plan.copies_in |= !group.item.is_pointer && self.kinds[group.entries.clone()].iter().any(copies_in);
-        if group.entries.len() > 2 {
+        plan.copies_in |= !listed.item.is_pointer && self.kinds[listed.entries.clone()].iter().any(copies_in);
+        if listed.entries.len() > 2 {
             let range_of = |member: usize| self.hosts[member]..self.hosts[member].saturating_add(self.sizes[member]);
-            plan.members.add_struct(group.item.host.clone(), group.entries.clone().skip(1).map(range_of));
+            plan.members.add_struct(listed.item.host.clone(), listed.entries.clone().skip(1).map(range_of));
         }
     }
 
-    /// The kinds with which to give `group` its device copy, ahead of its construct.
-    pub fn kinds_to_enter(self, group: &ListItem) -> SmallVec<[u16; 8]> {
-        // The construct itself makes the copies back, and those of `always`.
+    /// The kinds with which to give `listed` its device copy, ahead of its construct.
+    pub fn kinds_to_enter(self, listed: &ListItem) -> SmallVec<[u16; 8]> {
+        // The construct itself makes the copies back to the host, and the copies that `always` asks for.
         let entering = |kind: u16| match kind as u8 {
             abi::ALLOC..=abi::TOFROM => kind as u8 & abi::TO,
             abi::ALWAYS_TO..=abi::ALWAYS_TOFROM => abi::ALLOC,
             other => other,
         };
-        let kinds = &self.kinds[group.entries.clone()];
+        let kinds = &self.kinds[listed.entries.clone()];
         kinds.iter().map(|&kind| alignment_bits(kind) << 8 | u16::from(entering(kind))).collect()
     }
 }
@@ -136,5 +146,5 @@ fn is_data(kind: u16) -> bool {
 }
 
 fn alignment_bits(kind: u16) -> u16 {
-    (kind >> 8).clamp(ALIGNMENT_BITS.0, ALIGNMENT_BITS.1)
+    (kind >> 8).clamp(LEAST_ALIGNMENT_BITS, MOST_ALIGNMENT_BITS)
 }

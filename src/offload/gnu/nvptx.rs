@@ -5,9 +5,9 @@
 
 use std::ffi::c_int;
 
-use super::late_free;
 use super::library::{self, GPU_ALLOC, GPU_FREE};
 use crate::base::ids::Memory;
+use crate::compat::libgomp::late_free;
 use crate::device::Gpu;
 use crate::device::cuda::driver::call;
 use crate::diag::report;

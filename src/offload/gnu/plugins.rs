@@ -18,26 +18,29 @@ const NVPTX: &CStr = c"libgomp-plugin-nvptx.so.1";
 const GCN: &CStr = c"libgomp-plugin-gcn.so.1";
 const SUPPORTED: &str = "symmap supports the libgomp of GCC 12 to 16.";
 
-/// The addresses of these two are the handles of the CPU device, and of a plugin that is the same but has no device.
+// The addresses of these two serve as `dlopen` handles: of the CPU device's plugin, and of a plugin with no device.
 static CPU_DEVICE: u8 = 1;
 static NO_DEVICE: u8 = 0;
 
 /// What is installed under a plugin's name.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Found {
+    /// There is no such plugin, or it has no device.
     NoGpu,
     /// The handle of a plugin that has devices.
     Gpus(usize),
-    /// It has devices or may have, but this libgomp can't use it.
+    /// The plugin may have devices, but this libgomp can't use it.
     Unusable,
 }
 
-static SURVEY: OnceLock<[(&CStr, Found); 2]> = OnceLock::new();
+/// What was found under each plugin's name.
+static PLUGINS: OnceLock<[(&CStr, Found); 2]> = OnceLock::new();
 
 pub fn install(libgomp: &Object) -> Result<()> {
     loader::rebind_imports(libgomp, c"dlsym", dlsym as *const () as usize)?;
     loader::rebind_imports(libgomp, c"dlclose", dlclose as *const () as usize)?;
-    loader::rebind_imports(libgomp, c"dlopen", dlopen as *const () as usize).map(drop)
+    loader::rebind_imports(libgomp, c"dlopen", dlopen as *const () as usize)?;
+    Ok(())
 }
 
 fn handle_of(plugin: &'static u8) -> *mut c_void {
@@ -48,7 +51,7 @@ fn is_ours(handle: *mut c_void) -> bool {
     handle == handle_of(&CPU_DEVICE) || handle == handle_of(&NO_DEVICE)
 }
 
-/// Opens the plugin at `path`, and asks it for its devices.
+/// Opens the plugin at `path`, and gives its handle if it has devices. An error says why this libgomp can't use it.
 fn examine(path: &CStr) -> std::result::Result<Option<usize>, String> {
     // SAFETY: libgomp would have opened it too.
     let handle = unsafe { libc::dlopen(path.as_ptr(), libc::RTLD_LAZY) };
@@ -76,8 +79,9 @@ fn examine(path: &CStr) -> std::result::Result<Option<usize>, String> {
     }
 }
 
+/// Looks for the plugin `name` on the loader's path, and then beside libgomp.
 fn find(name: &CStr) -> Found {
-    // libgomp's run path would have led beside it, and that of symmap doesn't.
+    // libgomp's own `dlopen` would search its run path, but this one searches symmap's.
     let libgomp = library::object().map(|libgomp| libgomp.path().to_owned()).unwrap_or_default();
     let beside = Path::new(OsStr::from_bytes(libgomp.to_bytes())).with_file_name(OsStr::from_bytes(name.to_bytes()));
     let mut failure = None;
@@ -98,14 +102,15 @@ fn find(name: &CStr) -> Found {
 }
 
 unsafe extern "C" fn dlopen(path: *const c_char, flags: c_int) -> *mut c_void {
+    /// Whether libgomp has been given the CPU device already.
     static OFFERED: AtomicBool = AtomicBool::new(false);
     // SAFETY: libgomp passes a name.
     let name = unsafe { CStr::from_ptr(path) };
     let is_adopted = || library::is_adopted() || (library::is_chosen(true) && library::adopt().is_some());
     if [NVPTX, GCN].contains(&name) && is_adopted() {
-        let survey = SURVEY.get_or_init(|| [NVPTX, GCN].map(|name| (name, find(name))));
-        let has_no_gpu = survey.iter().all(|&(_, found)| found == Found::NoGpu);
-        return match survey.iter().find(|(known, _)| *known == name) {
+        let plugins = PLUGINS.get_or_init(|| [NVPTX, GCN].map(|name| (name, find(name))));
+        let has_no_gpu = plugins.iter().all(|&(_, found)| found == Found::NoGpu);
+        return match plugins.iter().find(|(known, _)| *known == name) {
             Some(&(_, Found::Gpus(handle))) => handle as *mut c_void,
             _ if has_no_gpu && !OFFERED.swap(true, Relaxed) => handle_of(&CPU_DEVICE),
             // After a null, some builds of libgomp would print an error.
@@ -123,7 +128,7 @@ extern "C" fn zero() -> c_int {
 unsafe extern "C" fn dlsym(handle: *mut c_void, symbol: *const c_char) -> usize {
     // SAFETY: libgomp passes a name.
     let name = unsafe { CStr::from_ptr(symbol) }.to_bytes().strip_prefix(b"GOMP_OFFLOAD_").unwrap_or_default();
-    // Sessions come after GCC 16. They change how a kernel is run, and libgomp doesn't check that this one exists.
+    // A libgomp after GCC 16 asks for this function. It runs kernels differently, and would call the function unchecked.
     if name == b"session_size" && library::is_adopted() {
         report::fatal(&Error::Offload(format!("libgomp has a newer plugin interface than symmap knows. {SUPPORTED}")));
     }
@@ -136,7 +141,7 @@ unsafe extern "C" fn dlsym(handle: *mut c_void, symbol: *const c_char) -> usize 
     // SAFETY: the arguments are passed on.
     let original = unsafe { libc::dlsym(handle, symbol) } as usize;
     #[cfg(feature = "cuda")]
-    if SURVEY.get().is_some_and(|survey| survey.contains(&(NVPTX, Found::Gpus(handle as usize)))) {
+    if PLUGINS.get().is_some_and(|plugins| plugins.contains(&(NVPTX, Found::Gpus(handle as usize)))) {
         return super::nvptx::replacement(name, original).unwrap_or(original);
     }
     original
@@ -145,7 +150,7 @@ unsafe extern "C" fn dlsym(handle: *mut c_void, symbol: *const c_char) -> usize 
 /// libgomp closes a plugin only when it rejects it.
 unsafe extern "C" fn dlclose(handle: *mut c_void) -> c_int {
     let is_gpu =
-        SURVEY.get().is_some_and(|survey| survey.iter().any(|(_, found)| *found == Found::Gpus(handle as usize)));
+        PLUGINS.get().is_some_and(|plugins| plugins.iter().any(|(_, found)| *found == Found::Gpus(handle as usize)));
     if is_gpu {
         library::note_failure(
             "libgomp has rejected the plugin of a GPU, so maps would stay on the host. Use a plugin and a libgomp \

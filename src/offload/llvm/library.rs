@@ -1,6 +1,6 @@
-//! Hooking libomptarget, and proving the hook on each device.
+//! Hooking libomptarget, and probing each device to check that the hook sees its allocations.
 
-use std::ffi::{CStr, c_char, c_int, c_void};
+use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 
 use super::abi::{
@@ -8,17 +8,16 @@ use super::abi::{
 };
 #[cfg(feature = "cuda")]
 use super::cuda_plugin;
-use super::{entry, host_plugin, images, libomp, tools};
+use super::{entry, host_plugin, images, libomp};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{DeviceId, Memory};
+use crate::compat::libomptarget::{self as patches, POOL_SETTING};
+use crate::compat::ompt;
 use crate::directory;
 use crate::offload::placement::{Frame, route};
 use crate::offload::vendors;
 use crate::openmp::{self, Runtime};
-use crate::settings::table::LOCK_MAPPED;
 use crate::sys::loader::{self, Object, Reach};
-
-const POOL_SETTING: &CStr = c"LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD";
 
 /// Hooks libomptarget, if it is loaded.
 pub fn install() -> Result<()> {
@@ -39,7 +38,7 @@ pub unsafe fn register_library(descriptor: *mut c_void) {
         // A failure is kept, and reported when the program attaches.
         let _ = install();
     }
-    // Through the symbol table, which names the live copy's wrapper if libomptarget is hooked.
+    // If libomptarget is hooked, its symbol table names the wrapper in the live copy of symmap.
     let function = Object::named("libomptarget.so").and_then(|library| library.symbol(c"__tgt_register_lib"));
     if let Some(function) = function {
         // SAFETY: this is the signature of `__tgt_register_lib`.
@@ -49,23 +48,14 @@ pub unsafe fn register_library(descriptor: *mut c_void) {
     }
 }
 
-/// Turns the pool off in a libomptarget that a library may bring with it later. It would start unseen in a Rust
-/// program, which has no exported wrapper to catch it. This is a constructor. That of a library which is opened
-/// later may find other threads, beside which the environment can't be changed. The probe then names the setting.
-pub extern "C" fn expect_late_libomptarget() {
-    let is_alone = || std::fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() == 1);
-    if Object::named("libomptarget.so").is_none() && is_alone() {
-        // SAFETY: both are C strings. The 0 leaves a value of the user's as it is.
-        unsafe { libc::setenv(POOL_SETTING.as_ptr(), c"0".as_ptr(), 0) };
-    }
-}
-
 fn hook(library: Object) -> Result<()> {
     let libomp = Object::defining(c"__kmpc_fork_call").ok_or_else(|| cannot_hook(&library, "libomp is not loaded"))?;
-    let is_complete = [TARGET_FREE.bind(&library), MAPPED_PTR.bind(&library), DEVICE_COUNT.bind(&library)]
-        .into_iter()
-        .chain([abi::COMPONENT_COUNT.bind(&library), DEFAULT_DEVICE.bind(&libomp), LEVEL.bind(&libomp)])
-        .all(|found| found);
+    let is_complete = TARGET_FREE.bind(&library)
+        && MAPPED_PTR.bind(&library)
+        && DEVICE_COUNT.bind(&library)
+        && abi::COMPONENT_COUNT.bind(&library)
+        && DEFAULT_DEVICE.bind(&libomp)
+        && LEVEL.bind(&libomp);
     if !is_complete || library.symbol(c"__tgt_target_kernel").is_none() {
         return Err(cannot_hook(&library, "it lacks entry points that symmap needs"));
     }
@@ -73,25 +63,13 @@ fn hook(library: Object) -> Result<()> {
     abi::INIT_ALL_PLUGINS.bind(&library);
 
     let runtime = Box::leak(Box::new(Libomptarget(library)));
-    loader::rebind_imports(&library, c"getenv", getenv as *const () as usize)?;
+    patches::install(&library)?;
     host_plugin::install(&library)?;
     openmp::register_runtime(runtime)?;
     loader::interpose(&library, &entry::hooks(), Reach::Everyone)?;
     loader::interpose(&library, &images::hooks(), Reach::Everyone)?;
-    loader::interpose(&libomp, &tools::hooks(), Reach::Everyone)?;
+    ompt::install(&libomp)?;
     loader::interpose(&libomp, &libomp::hooks(), Reach::Everyone)
-}
-
-/// libomptarget's view of the environment. The process's own stays as the user made it.
-unsafe extern "C" fn getenv(name: *const c_char) -> *const c_char {
-    // SAFETY: `name` is a C string, as `getenv` demands.
-    let (value, name) = unsafe { (libc::getenv(name), CStr::from_ptr(name)) };
-    if name == POOL_SETTING && value.is_null() {
-        // Pooled blocks would bypass the allocator, and be freed after `main` has returned.
-        return c"0".as_ptr();
-    }
-    // symmap does what this one asks, which libomptarget's host and CUDA plugins don't.
-    if name.to_bytes() == LOCK_MAPPED.name.as_bytes() { std::ptr::null() } else { value }
 }
 
 fn cannot_hook(library: &Object, why: &str) -> Error {
@@ -127,14 +105,15 @@ impl Runtime for Libomptarget {
     fn device_address(&self, host: usize, device: DeviceId) -> Option<usize> {
         // SAFETY: the address is only looked up.
         let address = Frame::Own.run(|| unsafe { MAPPED_PTR.get()(host, device.0 as c_int) });
-        // Under unified_shared_memory every address is its own copy. Otherwise only an association can be.
+        // Under unified_shared_memory every address maps to itself. That counts as mapped only if it was associated so.
         (address != 0 && (address != host || directory::read().mapped(device, host).is_some())).then_some(address)
     }
 
     fn load_images(&self, device: DeviceId) -> bool {
         // Any construct loads the images. This one maps a byte that no other thread knows, to see if that gets a copy.
         let byte = 0u8;
-        let (mut base, begin) = (&raw const byte as usize, &raw const byte as usize);
+        let begin = &raw const byte as usize;
+        let mut base = begin;
         let null = std::ptr::null();
         let entries =
             abi::Entries { bases: &mut base, begins: &begin, sizes: &1, types: &0, names: null, mappers: null };
@@ -148,7 +127,7 @@ impl Runtime for Libomptarget {
     }
 
     fn probe(&self, device: DeviceId) -> Result<Memory> {
-        // Whatever the device allocates as it loads its images happens here, and not in the probe.
+        // Any look-up makes the device load its images, whose allocations the probe must not see.
         self.device_address(&raw const device as usize, device);
         #[cfg(feature = "cuda")]
         cuda_plugin::install(&self.0);

@@ -1,4 +1,4 @@
-//! LLVM's libomptarget, unpatched. docs/hook.md explains the method.
+//! The hook in LLVM's stock libomptarget. docs/hook.md explains the method.
 
 mod abi;
 #[cfg(feature = "cuda")]
@@ -11,9 +11,8 @@ mod library;
 mod list;
 mod map;
 mod shortcut;
-mod tools;
 
 pub use abi::MapType;
 pub(super) use library::install;
-pub use library::{expect_late_libomptarget, register_library};
+pub use library::register_library;
 pub use map::{check_unmapped, map, open_libomptarget, unmap, update};

@@ -1,8 +1,7 @@
 //! The transport over OpenSHMEM 1.4.
 
-mod depot;
+mod active_message;
 pub mod library;
-mod open_mpi;
 mod window;
 
 use std::ffi::{CStr, c_int, c_long};
@@ -18,12 +17,14 @@ use super::serial::{Serial, ThreadLevel};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::base::size::{Size, as_setting};
+use crate::compat::open_mpi;
+use crate::compat::openshmem::{HEAP_VARIABLES, heap_variable};
 use crate::settings::{Environment, value};
 use crate::sys::pages::page_bytes;
-use depot::Depot;
+use active_message::ActiveMessages;
 use window::ShmemWindow;
 
-/// What the program keeps for itself where neither it nor the library names a size.
+/// The program's own part of the library's heap, where neither it nor the library names a size.
 const DEFAULT_HEAP_BYTES: u64 = 512 << 20;
 
 /// Covers the alignment of our windows, and the library's headers on them.
@@ -40,10 +41,26 @@ pub struct Calls {
 }
 
 impl Calls {
-    /// As any user of the library makes them, so that a profiler sees them.
+    /// The functions under their public names, so that a profiler sees the calls.
     pub const PUBLIC: Self = Self { start: sys::shmem_init_thread, end: sys::shmem_finalize };
 }
 
+/// The size with which the library's heap is started.
+#[derive(Clone, Copy)]
+pub struct HeapSize {
+    pub library_bytes: u64,
+    /// The capacity of symmap's heap.
+    pub capacity: Capacity,
+}
+
+impl HeapSize {
+    /// What the library's heap holds besides symmap's heap, where that is in host memory.
+    fn overhead_bytes(self) -> u64 {
+        self.library_bytes - self.capacity.bytes
+    }
+}
+
+/// The transport over the process's OpenSHMEM library.
 pub struct OpenShmem {
     serial: Serial,
     my_pe: Pe,
@@ -52,21 +69,21 @@ pub struct OpenShmem {
     is_ours: bool,
     capacity: Capacity,
     has_ended: AtomicBool,
-    /// The start of the first window. A library may refuse to test a word that is not symmetric.
+    /// A word for `progress` to test: the start of the first window. A library may refuse to test a word that is not symmetric.
     idle_word: OnceLock<usize>,
-    depot: OnceLock<Option<Depot>>,
+    active_messages: OnceLock<Option<ActiveMessages>>,
 }
 
 /// The part of the library's heap that is the program's.
 fn own_bytes(environment: &Environment) -> Result<u64> {
     let mut own = None;
-    for name in library::HEAP_VARIABLES {
+    for name in HEAP_VARIABLES {
         own = own.or(environment.parse(name, value::size)?);
     }
     Ok(own.or(open_mpi::default_heap_bytes()).unwrap_or(DEFAULT_HEAP_BYTES))
 }
 
-/// How large a heap of ours the library could be started with, where no size is set.
+/// The capacity that symmap's heap can have if symmap starts the library now, and no size is set.
 pub fn capacity(environment: &Environment) -> Result<Capacity> {
     Ok(capacity_beside(own_bytes(environment)? + OVERHEAD_BYTES + 2 * SLACK_BYTES))
 }
@@ -93,10 +110,11 @@ pub fn heap_bytes_for(environment: &Environment, window_bytes: u64) -> Result<u6
 impl OpenShmem {
     /// Starts the library, at the serialized thread level or at `thread_level` if that is higher. Collective.
     ///
-    /// `heap` is the size of its heap, and the capacity that symmap's has in that.
-    pub fn start(calls: Calls, heap: Option<(u64, Capacity)>, thread_level: Option<c_int>) -> Result<&'static Self> {
-        library::before_start(heap.map(|(bytes, _)| bytes))?;
-        let (level, mut provided) = (thread_level.unwrap_or(0).max(sys::SHMEM_SYS_THREAD_SERIALIZED), c_int::MAX);
+    /// With no `size`, the library's heap has its default size.
+    pub fn start(calls: Calls, size: Option<HeapSize>, thread_level: Option<c_int>) -> Result<&'static Self> {
+        library::before_start(size.map(|size| size.library_bytes))?;
+        let level = thread_level.unwrap_or(0).max(sys::SHMEM_SYS_THREAD_SERIALIZED);
+        let mut provided = c_int::MAX;
         // SAFETY: the call writes one `int`.
         let status = unsafe { (calls.start)(level, &mut provided) };
         // OSHMPI gives an error for a lower level than was asked for, though it has started.
@@ -105,7 +123,7 @@ impl OpenShmem {
                 "shmem_init_thread failed with code {status}. See the library's message above, and run symmap doctor."
             )));
         }
-        Ok(Self::new(true, heap.map_or(Capacity::FIXED, |(_, capacity)| capacity)))
+        Ok(Self::new(true, size.map_or(Capacity::FIXED, |size| size.capacity)))
     }
 
     /// Uses a library that the program has started.
@@ -118,17 +136,18 @@ impl OpenShmem {
         let level = ThreadLevel::of(thread_level(), sys::SHMEM_SYS_THREAD_SERIALIZED, THREAD_MULTIPLE);
         let cure = "Start OpenSHMEM, and any MPI before it, at the serialized thread level.";
         // SAFETY: the library is started.
-        let (my_pe, n_pes) = unsafe { (Pe(sys::shmem_my_pe() as usize), sys::shmem_n_pes() as usize) };
-        let (serial, has_ended, idle_word) = (Serial::new(level, cure), false.into(), OnceLock::new());
+        let my_pe = Pe(unsafe { sys::shmem_my_pe() } as usize);
+        // SAFETY: as above.
+        let n_pes = unsafe { sys::shmem_n_pes() } as usize;
         Box::leak(Box::new(Self {
-            serial,
+            serial: Serial::new(level, cure),
             my_pe,
             n_pes,
             is_ours,
             capacity,
-            has_ended,
-            idle_word,
-            depot: OnceLock::new(),
+            has_ended: AtomicBool::new(false),
+            idle_word: OnceLock::new(),
+            active_messages: OnceLock::new(),
         }))
     }
 
@@ -144,12 +163,13 @@ impl OpenShmem {
         Ok(())
     }
 
-    /// Ends the library, and with it the windows. Collective. Inside MPI's finalize, it must not begin that again.
+    /// Finalizes the library, which frees the windows. Collective. `is_inside_mpi_end` says that `MPI_Finalize` is under way,
+    /// so that the library must not call it again.
     pub fn finalize(&self, calls: Calls, is_inside_mpi_end: bool) {
         self.serial.close();
         self.has_ended.store(true, Relaxed);
         // SAFETY: the library is started, and no thread of ours enters it again.
-        unsafe { Depot::close() };
+        unsafe { ActiveMessages::close() };
         if is_inside_mpi_end {
             open_mpi::leave_mpi_alone();
         }
@@ -193,19 +213,19 @@ impl Transport for OpenShmem {
         if base != 0 {
             self.idle_word.get_or_init(|| base);
             // SAFETY: the library is started, and this thread is alone in it.
-            let depot = *self.depot.get_or_init(|| unsafe { Depot::open(self.my_pe.0) });
-            return Ok(Box::new(ShmemWindow { serial: &self.serial, my_pe: self.my_pe, base, depot }));
+            let active_messages = *self.active_messages.get_or_init(|| unsafe { ActiveMessages::open(self.my_pe.0) });
+            return Ok(Box::new(ShmemWindow { serial: &self.serial, my_pe: self.my_pe, base, active_messages }));
         }
         let why = if self.is_ours { "" } else { " It was started before symmap could enlarge it." };
         Err(Error::Library(format!(
             "OpenSHMEM's heap has no room for {}.{why} Lower SYMMAP_HEAP_SIZE, or add {} to {}.",
             Size(bytes as u64),
             as_setting(bytes as u64 + SLACK_BYTES),
-            library::heap_variable()
+            heap_variable()
         )))
     }
 
-    /// A message must get on while its peer waits in OpenSHMEM, and so only a library that runs on MPI will do.
+    /// An MPI message must make progress while its peer waits inside OpenSHMEM. Only a library that runs on MPI ensures that.
     #[cfg_attr(not(feature = "mpi"), expect(unused_variables, reason = "there is no MPI"))]
     fn messenger(&'static self, needed: bool) -> Result<Option<&'static dyn Messenger>> {
         #[cfg(feature = "mpi")]
@@ -221,7 +241,7 @@ impl Transport for OpenShmem {
     }
 
     fn capacity(&self) -> Capacity {
-        library::LEAST_CAPACITY.get().copied().unwrap_or(self.capacity)
+        library::AGREED_CAPACITY.get().copied().unwrap_or(self.capacity)
     }
 
     fn pins(&self) -> bool {
@@ -234,7 +254,8 @@ impl Transport for OpenShmem {
     }
 
     fn progress(&self) {
-        let (Some(&word), Some(_inside)) = (self.idle_word.get(), self.serial.try_enter()) else { return };
+        let Some(&word) = self.idle_word.get() else { return };
+        let Some(_inside) = self.serial.try_enter() else { return };
         // SAFETY: the library is started, and this thread is alone in it.
         unsafe { open_mpi::progress() };
         // SAFETY: as above. The word is only read, and the comparison never holds.

@@ -4,18 +4,19 @@ use std::ffi::c_int;
 
 use shmem_sys as sys;
 
-use super::depot::Depot;
-use super::open_mpi;
+use super::active_message::ActiveMessages;
 use crate::base::error::Result;
 use crate::base::ids::{Memory, Pe};
+use crate::compat::open_mpi;
 use crate::transport::interface::{Atomic, Completion, Direction, Transfer, Window};
 use crate::transport::serial::Serial;
 
+/// A window that is one block of the library's symmetric heap.
 pub struct ShmemWindow {
     pub serial: &'static Serial,
     pub my_pe: Pe,
     pub base: usize,
-    pub depot: Option<Depot>,
+    pub active_messages: Option<ActiveMessages>,
 }
 
 impl Window for ShmemWindow {
@@ -38,26 +39,27 @@ impl Window for ShmemWindow {
     unsafe fn transfer(&self, transfer: Transfer) -> Result<()> {
         let Transfer { direction, pe, offset, local, rows, completion } = transfer;
         let _inside = self.serial.enter()?;
-        if let Some(depot) = self.depot.filter(|_| Depot::is_worth(rows)) {
+        if let Some(active_messages) = self.active_messages.filter(|_| ActiveMessages::pays_for(rows)) {
             // SAFETY: as the caller promises, and this thread is alone in the library.
-            unsafe { depot.transfer(self.base + offset, transfer) };
+            unsafe { active_messages.transfer(self.base + offset, transfer) };
             return Ok(());
         }
         // A get of many rows waits once, for all of them.
-        let gathers = direction == Direction::Get && completion == Completion::Blocking && rows.count > 1;
-        let function = match (direction, completion == Completion::Deferred || gathers) {
+        let waits_at_end = direction == Direction::Get && completion == Completion::Blocking && rows.count > 1;
+        let function = match (direction, completion == Completion::Deferred || waits_at_end) {
             (Direction::Put, false) => sys::shmem_putmem,
             (Direction::Put, true) => sys::shmem_putmem_nbi,
             (Direction::Get, false) => sys::shmem_getmem,
             (Direction::Get, true) => sys::shmem_getmem_nbi,
         };
         for (remote_piece, local_piece, bytes) in rows.pieces() {
-            let (remote, local) = (self.base + offset + remote_piece, local + local_piece);
+            let remote = self.base + offset + remote_piece;
+            let local = local + local_piece;
             let (to, from) = if direction == Direction::Put { (remote, local) } else { (local, remote) };
             // SAFETY: as the caller promises.
             unsafe { function(to as *mut _, from as *const _, bytes, pe.0 as c_int) };
         }
-        if gathers {
+        if waits_at_end {
             // SAFETY: the library is started.
             unsafe { sys::shmem_quiet() };
         }
@@ -66,9 +68,10 @@ impl Window for ShmemWindow {
 
     fn post(&self, pe: Pe, offset: usize, words: &[u64]) -> Result<()> {
         let _inside = self.serial.enter()?;
-        let (remote, pe) = ((self.base + offset) as *mut u64, pe.0 as c_int);
+        let remote = (self.base + offset) as *mut u64;
+        let pe = pe.0 as c_int;
         match *words {
-            // SAFETY: the word lies in the window. This call is the one that may pair with a wait.
+            // SAFETY: the word lies in the window. Unlike `shmem_putmem`, this call may be paired with a wait.
             [word] => unsafe { sys::shmem_uint64_p(remote, word, pe) },
             // SAFETY: the words lie in the window.
             _ => unsafe { sys::shmem_putmem(remote.cast(), words.as_ptr().cast(), size_of_val(words), pe) },
@@ -83,29 +86,34 @@ impl Window for ShmemWindow {
     fn atomic(&self, pe: Pe, offset: usize, atomic: Atomic) -> Result<u64> {
         let _inside = self.serial.enter()?;
         // `unsigned long` has every operation in each library, which `uint64_t` hasn't in Open MPI 4.
-        let (word, pe) = ((self.base + offset) as *mut std::ffi::c_ulong, pe.0 as c_int);
+        let word = (self.base + offset) as *mut std::ffi::c_ulong;
+        let pe = pe.0 as c_int;
+        let mut old = 0;
         // SAFETY: the word lies in the window, and is aligned.
-        Ok(unsafe {
+        unsafe {
             match atomic {
-                Atomic::Add(value) => (sys::shmem_ulong_atomic_add(word, value, pe), 0).1,
-                Atomic::Xor(value) => (sys::shmem_ulong_atomic_xor(word, value, pe), 0).1,
-                Atomic::Set(value) => (sys::shmem_ulong_atomic_set(word, value, pe), 0).1,
-                Atomic::FetchAdd(value) => sys::shmem_ulong_atomic_fetch_add(word, value, pe),
-                Atomic::Swap(value) => sys::shmem_ulong_atomic_swap(word, value, pe),
+                Atomic::Add(value) => sys::shmem_ulong_atomic_add(word, value, pe),
+                Atomic::Xor(value) => sys::shmem_ulong_atomic_xor(word, value, pe),
+                Atomic::Set(value) => sys::shmem_ulong_atomic_set(word, value, pe),
+                Atomic::FetchAdd(value) => old = sys::shmem_ulong_atomic_fetch_add(word, value, pe),
+                Atomic::Swap(value) => old = sys::shmem_ulong_atomic_swap(word, value, pe),
                 Atomic::CompareSwap { expected, desired } => {
-                    sys::shmem_ulong_atomic_compare_swap(word, expected, desired, pe)
+                    old = sys::shmem_ulong_atomic_compare_swap(word, expected, desired, pe)
                 }
             }
-        })
+        }
+        Ok(old)
     }
 
     fn compare_swap_half(&self, pe: Pe, offset: usize, expected: u32, desired: u32) -> Result<u32> {
-        // Open MPI's own writes 8 bytes of result over its stack. So this takes the whole word, and keeps the other half.
+        // Open MPI's 32-bit call writes 8 bytes of result over its stack. So this swaps the whole word, keeping its other half.
         if open_mpi::library().is_some() {
-            let (shift, mut word) = (offset % 8 * 8, 0);
-            let with = |word: u64, half: u32| word & !(0xffff_ffff << shift) | u64::from(half) << shift;
+            let shift = offset % 8 * 8;
+            let mut word = 0;
+            let with_half = |word: u64, half: u32| word & !(0xffff_ffff << shift) | u64::from(half) << shift;
             loop {
-                let (guess, desired) = (with(word, expected), with(word, desired));
+                let guess = with_half(word, expected);
+                let desired = with_half(word, desired);
                 word = self.atomic(pe, offset / 8 * 8, Atomic::CompareSwap { expected: guess, desired })?;
                 if word == guess || (word >> shift) as u32 != expected {
                     return Ok((word >> shift) as u32);

@@ -1,7 +1,7 @@
-//! Programs that use OpenACC too. Its buffers are local.
+//! Lets a program use OpenACC beside OpenMP. OpenACC's buffers are local.
 //!
-//! OpenACC's start refuses a GPU that is active already, and symmap's probe makes it so. Choosing the type of device
-//! does the same work without that check, so it takes the start's place.
+//! `acc_init` refuses a GPU that is active already, and symmap's probe activates it. `acc_set_device_type` does the same
+//! work without that check, so it is called instead.
 
 use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -19,11 +19,11 @@ loader::originals! {
 
 static IS_STARTED: AtomicBool = AtomicBool::new(false);
 
-pub fn install(libgomp: &Object) -> Result<()> {
+pub(super) fn install(libgomp: &Object) -> Result<()> {
     if SET_TYPE.bind(libgomp) { loader::interpose(libgomp, &[INIT.replaced_by(init)], Reach::Everyone) } else { Ok(()) }
 }
 
-/// To be called once the probe has started a GPU, in a program that uses OpenACC.
+/// Starts OpenACC. Call it once the probe has started a GPU, if the program uses OpenACC.
 pub fn start() {
     if let Some(set_type) = SET_TYPE.try_get().filter(|_| !IS_STARTED.swap(true, Relaxed)) {
         // SAFETY: the function has no precondition.
@@ -31,7 +31,7 @@ pub fn start() {
     }
 }
 
-/// Whether the GPU's plugin allocates for OpenACC too, and so outside any OpenMP construct.
+/// Whether OpenACC is started. The GPU's plugin then allocates outside OpenMP constructs too.
 pub fn is_started() -> bool {
     IS_STARTED.load(Relaxed)
 }

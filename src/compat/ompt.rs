@@ -1,24 +1,29 @@
-//! OMPT tools. The runtime tells them the address that called it, which is a wrapper of symmap's, where they want the
-//! program's. So their callbacks are wrapped too. Without a tool, nothing here runs.
+//! Gives OMPT tools the program's code addresses.
+//!
+//! The OpenMP runtime tells a tool which address called it. With symmap that is a wrapper's address, where the tool wants the
+//! program's. So the tool's callbacks are wrapped too, and correct the address. Without a tool, nothing here runs.
 
 use std::ffi::{c_char, c_int};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use crate::sys::loader::{self, Hook, Object};
+use crate::base::error::Result;
+use crate::sys::loader::{self, Object, Reach};
 
 type Lookup = unsafe extern "C" fn(*const c_char) -> Option<unsafe extern "C" fn(c_int, *mut usize) -> c_int>;
 type Initialize = unsafe extern "C" fn(Lookup, c_int, usize) -> c_int;
 
 loader::originals! {
-    // libomptarget gets the tool's callbacks from libomp, which calls the first word of this structure if there is a tool.
+    // libomptarget calls this to get the tool's callbacks. The argument is a structure that starts with a function of
+    // libomptarget's, which libomp calls if there is a tool.
     static CONNECT = c"ompt_libomp_connect": fn(*mut Initialize);
 }
 
+/// libomptarget's own function in that structure.
 static INITIALIZE: OnceLock<Initialize> = OnceLock::new();
 
-pub fn hooks() -> [Hook; 1] {
-    [CONNECT.replaced_by(connect)]
+pub fn install(libomp: &Object) -> Result<()> {
+    loader::interpose(libomp, &[CONNECT.replaced_by(connect)], Reach::Everyone)
 }
 
 unsafe extern "C" fn connect(request: *mut Initialize) {
@@ -30,14 +35,15 @@ unsafe extern "C" fn connect(request: *mut Initialize) {
     unsafe { CONNECT.get()(request) }
 }
 
+/// Replaces the tool's callbacks in libomp's tables by their wrappers, before libomptarget copies them.
 unsafe extern "C" fn initialize(lookup: Lookup, device: c_int, data: usize) -> c_int {
     // SAFETY: this is libomp's look-up, and that is the function's signature.
     let get_callback = unsafe { lookup(c"ompt_get_callback".as_ptr()) };
     if let Some((get_callback, libomp)) = get_callback.zip(Object::containing(lookup as usize)) {
-        for (event, tool_s, wrapper) in wrappers() {
+        for WrappedEvent { event, tool_callback, wrapper } in wrappers() {
             let mut callback = 0;
             // SAFETY: the call writes one address.
-            if unsafe { get_callback(event, &mut callback) } == 1 && tool_s.swap(callback, Relaxed) == 0 {
+            if unsafe { get_callback(event, &mut callback) } == 1 && tool_callback.swap(callback, Relaxed) == 0 {
                 loader::swap_words(&libomp, callback, wrapper);
             }
         }
@@ -46,21 +52,29 @@ unsafe extern "C" fn initialize(lookup: Lookup, device: c_int, data: usize) -> c
     INITIALIZE.get().map_or(0, |initialize| unsafe { initialize(lookup, device, data) })
 }
 
-/// Each event's number, and the arguments before its code address. All are integers or pointers, and so a word each.
+/// An OMPT event whose callback has a code address as its last argument.
+struct WrappedEvent {
+    event: c_int,
+    /// Where the wrapper finds the tool's own callback.
+    tool_callback: &'static AtomicUsize,
+    wrapper: usize,
+}
+
+/// Defines `wrappers()` from each event's number, and the arguments that come before its code address. All arguments are
+/// integers or pointers, and so a word each.
 macro_rules! wrappers {
     ($($event:literal: $name:ident($($argument:ident),*);)*) => {
-        /// Each event, the place for the tool's callback, and the wrapper.
-        fn wrappers() -> impl Iterator<Item = (c_int, &'static AtomicUsize, usize)> {
+        fn wrappers() -> impl Iterator<Item = WrappedEvent> {
             [$({
-                static TOOL_S: AtomicUsize = AtomicUsize::new(0);
+                static TOOL_CALLBACK: AtomicUsize = AtomicUsize::new(0);
                 unsafe extern "C" fn $name($($argument: usize,)* code: usize) {
                     type Callback = unsafe extern "C" fn($($argument: usize,)* code: usize);
                     // SAFETY: the tool has registered this function for the event.
-                    let callback = unsafe { std::mem::transmute::<usize, Callback>(TOOL_S.load(Relaxed)) };
+                    let callback = unsafe { std::mem::transmute::<usize, Callback>(TOOL_CALLBACK.load(Relaxed)) };
                     // SAFETY: the arguments are passed on.
                     unsafe { callback($($argument,)* loader::caller_beyond(code).unwrap_or(code)) }
                 }
-                ($event, &TOOL_S, $name as *const () as usize)
+                WrappedEvent { event: $event, tool_callback: &TOOL_CALLBACK, wrapper: $name as *const () as usize }
             }),*].into_iter()
         }
     };
