@@ -192,7 +192,8 @@ symmap::with_caller!(#[unsafe(no_mangle)] pub fn shmem_partition_malloc => ffi::
 symmap::with_caller!(#[unsafe(no_mangle)] pub fn symmap_signal_alloc => ffi::symmap_signal_alloc);
 symmap::with_caller!(#[unsafe(no_mangle)] pub fn symmap_device_signal_alloc => ffi::symmap_device_signal_alloc);
 
-/// This entry point must recognise two of the exports when the program passes them back, so it gets their addresses too.
+/// This entry point must recognise two of the exports when the program passes them back, so it gets their addresses
+/// too.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn __tgt_set_device_allocator(
     device: i64,

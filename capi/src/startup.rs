@@ -32,8 +32,8 @@ std::arch::global_asm!(
     ".popsection",
 );
 
-/// A placeholder that lets OSHMPI load. OSHMPI needs this symbol, which an executable exports only if it was linked with
-/// OSHMPI. symmap gives OSHMPI the executable's real address before starting it.
+/// A placeholder that lets OSHMPI load. OSHMPI needs this symbol, which an executable exports only if it was linked
+/// with OSHMPI. symmap gives OSHMPI the executable's real address before starting it.
 #[cfg(oshmpi)]
 #[unsafe(no_mangle)]
 #[allow(non_upper_case_globals)]

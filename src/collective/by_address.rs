@@ -127,8 +127,8 @@ impl Distribution {
     unsafe fn resolve(self, heap: &Heap, source_parts: usize) -> Result<((Region, Region, usize), HostCopy)> {
         let Self { dest, source, part_bytes } = self;
         let dest_bytes = bytes_of(heap.n_pes, part_bytes)?;
-        // The size of one part decides whether the result also goes to the host's copy. If the total did, a program that
-        // reads the result on the host would break as the number of PEs grows.
+        // The size of one part decides whether the result also goes to the host's copy. If the total did, a program
+        // that reads the result on the host would break as the number of PEs grows.
         let (dest, host_copy) = arguments::result((dest, dest_bytes), part_bytes <= LARGEST_SCALAR)?;
         // SAFETY: as the module requires.
         let source = unsafe { resolve_source(heap, "source", source, source_parts * part_bytes) }?;

@@ -70,8 +70,8 @@ pub fn symmap_set_default_scope(which: c_int) -> c_int {
     status::or_raise("symmap_set_default_scope", constants::scope(which).map(scope::set_default))
 }
 
-/// The private entry point of `symmap doctor`. It examines the job, writes the findings to the file descriptor `output`,
-/// and closes it. Collective.
+/// The private entry point of `symmap doctor`. It examines the job, writes the findings to the file descriptor
+/// `output`, and closes it. Collective.
 #[inline(always)]
 pub unsafe fn __symmap_doctor_1(output: c_int) {
     // SAFETY: the command passes a descriptor that it no longer uses.

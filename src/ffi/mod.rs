@@ -1,7 +1,7 @@
 //! The C and Fortran interface of `libsymmap.so`. It is no part of the Rust API, and may change in any release.
 //!
-//! Each entry point is one function here, named as its C symbol. It checks its C arguments, calls the core, and maps the
-//! error to a status. `capi/include/symmap.h` documents the entry points, and states what the unsafe ones require.
+//! Each entry point is one function here, named as its C symbol. It checks its C arguments, calls the core, and maps
+//! the error to a status. `capi/include/symmap.h` documents the entry points, and states what the unsafe ones require.
 //!
 //! This crate exports no C symbol, so that a Rust program holds none. The crate `symmap-capi` exports each function
 //! under its name. The functions are `#[inline(always)]`, so an export costs no extra call. To add an entry point,

@@ -29,7 +29,8 @@ pub unsafe fn symmap_ref_get(dest: usize, words: *const Words, offset: usize, by
 /// Checks the pointer to a reference, and puts or gets through the reference.
 ///
 /// # Safety
-/// `words` is null or points to a reference. If `local` is plain memory, `bytes` of it can be read (put) or written (get).
+/// `words` is null or points to a reference. If `local` is plain memory, `bytes` of it can be read (put) or written
+/// (get).
 #[inline(always)]
 pub(super) unsafe fn transfer_by_reference(
     direction: Direction,

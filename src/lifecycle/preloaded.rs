@@ -131,7 +131,7 @@ fn program() -> String {
 
 /// Makes maps symmetric under `symmap run`, once OpenSHMEM has started. Otherwise it does nothing.
 #[cfg(feature = "openshmem")]
-pub fn attach() -> crate::Result<()> {
+pub fn attach() -> crate::base::error::Result<()> {
     if admitted().is_none() {
         return Ok(());
     }

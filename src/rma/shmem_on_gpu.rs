@@ -55,7 +55,8 @@ impl ShmemTransfer {
     /// Does a transfer that has at least one side on the GPU.
     ///
     /// If the remote side is host memory, only the library can access it. The data is then staged in a host buffer, and
-    /// `by_library` is called with the destination and the source to use. It must complete its transfer before it returns.
+    /// `by_library` is called with the destination and the source to use. It must complete its transfer before it
+    /// returns.
     ///
     /// # Safety
     /// Both sides are valid, as OpenSHMEM requires.

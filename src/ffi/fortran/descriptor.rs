@@ -66,7 +66,8 @@ impl Descriptor {
     }
 }
 
-/// The address of one copy of mapped data. `copy` is a `SYMMAP_COPY_` constant, or `NO_COPY` to leave `address` as it is.
+/// The address of one copy of mapped data. `copy` is a `SYMMAP_COPY_` constant, or `NO_COPY` to leave `address` as it
+/// is.
 pub fn address_in_copy(address: usize, copy: c_int) -> Result<usize> {
     match constants::copy(copy)? {
         None => Ok(address),

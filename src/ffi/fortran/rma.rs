@@ -1,6 +1,7 @@
 //! Entry points behind the Fortran module's puts, gets and signals.
 //!
-//! For a put or a get, the module first has its two arrays described here, and then calls the C function with the result.
+//! For a put or a get, the module first has its two arrays described here, and then calls the C function with the
+//! result.
 
 use std::ffi::{CStr, c_char, c_int};
 

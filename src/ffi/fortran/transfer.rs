@@ -56,8 +56,8 @@ impl ArrayRows {
         let header = argument.header();
         let dimensions = argument.dimensions(name)?;
         let has_assumed_size = dimensions.last().is_some_and(|last| last.extent == ASSUMED_SIZE);
-        // gfortran describes the empty section `a(5:3)` exactly as an assumed-size array. So both are refused, except at
-        // the start of a buffer, where an assumed-size array is the likelier.
+        // gfortran describes the empty section `a(5:3)` exactly as an assumed-size array. So both are refused, except
+        // at the start of a buffer, where an assumed-size array is the likelier.
         let may_be_empty_section =
             || header.is_from_gfortran() && by_address::position(header.address).is_some_and(|(offset, _)| offset > 0);
         if has_assumed_size && (!is_remote || may_be_empty_section()) {

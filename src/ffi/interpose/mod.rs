@@ -1,6 +1,7 @@
 //! Wrappers that `libsymmap.so` puts in front of functions of MPI and OpenSHMEM.
 //!
-//! They are not exported. `loader::interpose` redirects the program's imports to them, so the link order doesn't matter.
+//! They are not exported. `loader::interpose` redirects the program's imports to them, so the link order doesn't
+//! matter.
 
 mod mpi;
 #[cfg(feature = "mpi")]

@@ -50,7 +50,8 @@ fn real_calls() -> Calls {
 
 /// Starts OpenSHMEM and symmap, and returns the thread level that the library provides.
 fn start(thread_level: Option<c_int>) -> Result<c_int> {
-    // Only the first start attaches. A later one must not undo what the program has chosen since, such as its allocator.
+    // Only the first start attaches. A later one must not undo what the program has chosen since, such as its
+    // allocator.
     let is_first = heap::started().is_none();
     let provided = lifecycle::openshmem::program_starts(Request { thread_level, calls: real_calls() })?;
     if is_first {

@@ -59,7 +59,8 @@ const fn c_name(name: &str) -> &CStr {
 /// Defines the wrapper of the function `shmem_<parts>`, and adds it to `$hooks`. In the body, `$name` is the function's
 /// name, and `$original` is the library's function.
 macro_rules! wrap {
-    ($hooks:ident, [$($part:expr),*], |$name:ident, $original:ident| ($($argument:ident: $type:ty),*) $(-> $result:ty)? $body:block) => {{
+    ($hooks:ident, [$($part:expr),*], |$name:ident, $original:ident|
+        ($($argument:ident: $type:ty),*) $(-> $result:ty)? $body:block) => {{
         const NAME: &CStr = c_name(concat!("shmem_", $($part,)* "\0"));
         type Function = unsafe extern "C" fn($($type),*) $(-> $result)?;
         // SAFETY: this is the function's signature in the specification.
@@ -95,8 +96,10 @@ macro_rules! in_job {
 
 /// Wraps a contiguous put or get.
 macro_rules! contiguous {
-    ($prefix:literal, [$($context:ident)?], $hooks:ident, [$($part:expr),*], $size:expr, $direction:ident, $completion:ident) => {
-        wrap!($hooks, [$prefix, $($part),*], |function, original| ($($context: ShmemHandle,)? dest: usize, source: usize, count: usize, pe: c_int) {
+    ($prefix:literal, [$($context:ident)?], $hooks:ident, [$($part:expr),*],
+        $size:expr, $direction:ident, $completion:ident) => {
+        wrap!($hooks, [$prefix, $($part),*], |function, original|
+            ($($context: ShmemHandle,)? dest: usize, source: usize, count: usize, pe: c_int) {
             if !is_on_gpu(dest) && !is_on_gpu(source) {
                 return original($($context,)? dest, source, count, pe);
             }
@@ -117,7 +120,8 @@ macro_rules! contiguous {
     };
 }
 
-/// Completes the library's transfers. The staging buffer is freed when the wrapper returns, so even an `_nbi` call must wait.
+/// Completes the library's transfers. The staging buffer is freed when the wrapper returns, so even an `_nbi` call must
+/// wait.
 macro_rules! complete_on_host {
     () => {
         shmem_sys::shmem_quiet()
@@ -131,7 +135,8 @@ macro_rules! complete_on_host {
 macro_rules! signalling {
     ($prefix:literal, [$($context:ident)?], $hooks:ident, [$($part:expr),*], $size:expr) => {
         wrap!($hooks, [$prefix, $($part),*], |function, original|
-            ($($context: ShmemHandle,)? dest: usize, source: usize, count: usize, signal: usize, value: u64, op: c_int, pe: c_int) {
+            ($($context: ShmemHandle,)? dest: usize, source: usize,
+                count: usize, signal: usize, value: u64, op: c_int, pe: c_int) {
             let by_library = |dest, source, count| original($($context,)? dest, source, count, signal, value, op, pe);
             if is_on_gpu(signal) {
                 refuse_gpu_word(function);
@@ -164,7 +169,8 @@ macro_rules! signalling {
 macro_rules! strided {
     ($prefix:literal, [$($context:ident)?], $hooks:ident, [$($part:expr),*], $size:expr, $direction:ident) => {
         wrap!($hooks, [$prefix, $($part),*], |function, original|
-            ($($context: ShmemHandle,)? dest: usize, source: usize, dest_stride: isize, source_stride: isize, count: usize, pe: c_int) {
+            ($($context: ShmemHandle,)? dest: usize, source: usize,
+                dest_stride: isize, source_stride: isize, count: usize, pe: c_int) {
             let by_library = |dest, source| original($($context,)? dest, source, dest_stride, source_stride, count, pe);
             if !is_on_gpu(dest) && !is_on_gpu(source) {
                 return by_library(dest, source);
@@ -186,13 +192,15 @@ macro_rules! strided {
 /// Wraps the put and the get of one element: `p` and `g`.
 macro_rules! singles {
     ($prefix:literal, [$($context:ident)?], $hooks:ident, $name:literal, $type:ty) => {
-        wrap!($hooks, [$prefix, $name, "_p"], |function, original| ($($context: ShmemHandle,)? dest: usize, value: $type, pe: c_int) {
+        wrap!($hooks, [$prefix, $name, "_p"], |function, original|
+            ($($context: ShmemHandle,)? dest: usize, value: $type, pe: c_int) {
             if !is_on_gpu(dest) {
                 return original($($context,)? dest, value, pe);
             }
             or_fatal(function, transfer_element(Put, dest, value, in_job!(pe $(, $context)?)));
         });
-        wrap!($hooks, [$prefix, $name, "_g"], |function, original| ($($context: ShmemHandle,)? source: usize, pe: c_int) -> $type {
+        wrap!($hooks, [$prefix, $name, "_g"], |function, original|
+            ($($context: ShmemHandle,)? source: usize, pe: c_int) -> $type {
             if !is_on_gpu(source) {
                 return original($($context,)? source, pe);
             }
@@ -219,7 +227,8 @@ macro_rules! blocks {
 /// addresses. Each such call takes at most six integers and returns at most one, so one signature serves them all.
 macro_rules! refusing {
     ($hooks:ident, [$($part:expr),*], $first:literal..$end:literal) => {
-        wrap!($hooks, [$($part),*], |function, original| (a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> usize {
+        wrap!($hooks, [$($part),*], |function, original|
+            (a: usize, b: usize, c: usize, d: usize, e: usize, f: usize) -> usize {
             if [a, b, c][$first..$end].iter().any(|&address| is_on_gpu(address)) {
                 refuse_gpu_word(function);
             }

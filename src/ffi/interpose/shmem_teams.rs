@@ -45,7 +45,8 @@ fn find_world_team() -> Option<usize> {
     team.map(|team| team as usize)
 }
 
-/// Whether the library is Open MPI 5, which has the calls on teams, but ends the job at the first. Its world team is null.
+/// Whether the library is Open MPI 5, which has the calls on teams, but ends the job at the first. Its world team is
+/// null.
 fn has_only_stubs() -> bool {
     let name = c"oshmem_team_world";
     let Some(variable) = Object::defining(name).and_then(|library| library.symbol(name)) else { return false };
@@ -53,7 +54,8 @@ fn has_only_stubs() -> bool {
     unsafe { (variable as *const ShmemHandle).read() }.is_null()
 }
 
-/// Translates `pe`, a number in the team of `context`, to the PE's number in the job. It is negative if there is no such PE.
+/// Translates `pe`, a number in the team of `context`, to the PE's number in the job. It is negative if there is no
+/// such PE.
 ///
 /// # Safety
 /// `context` is valid.
