@@ -6,7 +6,7 @@
 use std::sync::OnceLock;
 
 use crate::base::error::Result;
-use crate::sys::loader::{self, Object, Reach};
+use crate::sys::loader::{self, CallsBy, Object};
 
 loader::originals! {
     static STOP = c"_gfortran_stop_string": fn(usize, usize, bool);
@@ -18,7 +18,7 @@ static CALLBACK: OnceLock<fn()> = OnceLock::new();
 pub fn on_stop_with_text(callback: fn()) -> Result<()> {
     let Some(library) = Object::named("libgfortran.so") else { return Ok(()) };
     CALLBACK.get_or_init(|| callback);
-    loader::interpose(&library, &[STOP.replaced_by(stop)], Reach::Everyone)
+    loader::interpose(&library, &[STOP.replaced_by(stop)], CallsBy::Everyone)
 }
 
 unsafe extern "C" fn stop(text: usize, length: usize, is_quiet: bool) {

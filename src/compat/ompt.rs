@@ -8,7 +8,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::base::error::Result;
-use crate::sys::loader::{self, Object, Reach};
+use crate::sys::loader::{self, CallsBy, Object};
 
 type Lookup = unsafe extern "C" fn(*const c_char) -> Option<unsafe extern "C" fn(c_int, *mut usize) -> c_int>;
 type Initialize = unsafe extern "C" fn(Lookup, c_int, usize) -> c_int;
@@ -23,7 +23,7 @@ loader::originals! {
 static INITIALIZE: OnceLock<Initialize> = OnceLock::new();
 
 pub fn install(libomp: &Object) -> Result<()> {
-    loader::interpose(libomp, &[CONNECT.replaced_by(connect)], Reach::Everyone)
+    loader::interpose(libomp, &[CONNECT.replaced_by(connect)], CallsBy::Everyone)
 }
 
 unsafe extern "C" fn connect(request: *mut Initialize) {

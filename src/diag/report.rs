@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use crate::base::error::Error;
 use crate::base::ids::Pe;
-use crate::sys::launcher::{self, SPOKESMAN_GRACE};
+use crate::sys::launcher::{self, FIRST_PROCESS_GRACE};
 use crate::sys::locks::Mutex;
 use crate::sys::process::{PerThread, flush_c_streams};
 
@@ -174,7 +174,7 @@ pub fn fatal_in(function: &str, error: &Error) -> ! {
     } else {
         flush_c_streams();
         if error.is_collective() {
-            std::thread::sleep(SPOKESMAN_GRACE);
+            std::thread::sleep(FIRST_PROCESS_GRACE);
         } else if !is_prompt() {
             std::thread::sleep(Duration::from_millis(1500) + Duration::from_millis(250) * pe.ilog2());
         }

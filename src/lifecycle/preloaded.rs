@@ -8,9 +8,9 @@ use std::sync::OnceLock;
 
 use crate::diag::report;
 use crate::heap;
-use crate::sys::handover::{Handover, MARKER, REFUSED, SAVED_PREFIX};
-use crate::sys::launcher::SPOKESMAN_GRACE;
+use crate::sys::launcher::FIRST_PROCESS_GRACE;
 use crate::sys::loader::{self, Object};
+use crate::sys::preload::{MARKER, PreloadInfo, REFUSED, SAVED_PREFIX};
 use crate::transport::mpi_library;
 
 /// The calls that start symmap.
@@ -36,7 +36,7 @@ fn admitted() -> Option<&'static Admitted> {
 ///
 /// # Safety
 /// `environment` is null, or the process's environment.
-pub unsafe fn take_message(environment: *mut *mut c_char) -> Option<Handover> {
+pub unsafe fn take_message(environment: *mut *mut c_char) -> Option<PreloadInfo> {
     if environment.is_null() {
         return None;
     }
@@ -50,7 +50,7 @@ pub unsafe fn take_message(environment: *mut *mut c_char) -> Option<Handover> {
 
     let marker = entries.iter().find_map(|entry| value(entry, MARKER))?;
     let message =
-        Handover::parse(str::from_utf8(marker).ok()?).filter(|message| message.process == std::process::id())?;
+        PreloadInfo::parse(str::from_utf8(marker).ok()?).filter(|message| message.process == std::process::id())?;
     entries.retain(|entry| value(entry, MARKER).or(value(entry, "LD_PRELOAD")).is_none());
     for entry in entries.iter_mut().filter(|entry| text(entry).starts_with(SAVED_PREFIX.as_bytes())) {
         *entry = entry.wrapping_add(SAVED_PREFIX.len());
@@ -66,11 +66,11 @@ pub unsafe fn take_message(environment: *mut *mut c_char) -> Option<Handover> {
 }
 
 /// Ends the process if symmap can't serve the program. Otherwise, symmap will attach when the program starts OpenSHMEM.
-pub fn admit_program(message: Handover) {
+pub fn admit_program(message: PreloadInfo) {
     if let Some(why) = reason_to_refuse() {
         // The launcher kills the job at the first exit, so the first process gets time to print the error for all.
-        if !message.is_spokesman {
-            std::thread::sleep(SPOKESMAN_GRACE);
+        if !message.is_first_process {
+            std::thread::sleep(FIRST_PROCESS_GRACE);
         }
         report::say(format_args!("error: {why}"));
         // SAFETY: `_exit` has no precondition.
@@ -78,9 +78,9 @@ pub fn admit_program(message: Handover) {
     }
     let is_own = |object: &Object| Object::own().is_some_and(|own| own.is(object));
     let has_start = || !paths_of(|object| !is_own(object) && STARTS.iter().any(|name| object.imports(name))).is_empty();
-    let warns_at_exit = message.is_spokesman && has_start();
+    let warns_at_exit = message.is_first_process && has_start();
     ADMITTED.get_or_init(|| Admitted { process: message.process, warns_at_exit });
-    if message.is_spokesman && !warns_at_exit {
+    if message.is_first_process && !warns_at_exit {
         // This warning can't wait for the exit: shells and wrappers end by `_exit` or `exec`, which run no destructor.
         report::say(format_args!(
             "warning: {} has no call that starts OpenSHMEM, so symmap won't attach unless it opens a library that \

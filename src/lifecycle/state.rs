@@ -135,7 +135,7 @@ pub fn check_launcher(n_pes: usize) -> Result<()> {
     if variable != launcher::SLURM_SIZE {
         return Err(Error::Library(text));
     }
-    if launcher::is_spokesman() {
+    if launcher::is_first_process() {
         report::warn_once(Topic::Launcher, text);
     }
     Ok(())

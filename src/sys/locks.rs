@@ -1,8 +1,8 @@
 //! The crate's locks, which don't hang a process that exits from a signal handler.
 //!
-//! Checkpointing jobs call `exit` in a handler. If the signal has interrupted symmap, that call never goes on, and keeps its
-//! locks. Whatever needs one later, such as the finalize or a destructor's unmap, would wait for ever. So a thread that is inside
-//! a handler waits only for a while, and then ends the process. A lock that is free costs what `parking_lot`'s does.
+//! Checkpointing jobs call `exit` in a handler. If the signal has interrupted symmap, the interrupted call never resumes,
+//! and keeps its locks. Whatever needs such a lock later, like the finalize or a destructor's unmap, would wait for ever. So a
+//! thread inside a handler waits only for a while, and then ends the process. A free lock costs what `parking_lot`'s does.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -16,16 +16,16 @@ pub type Mutex<T> = lock_api::Mutex<RawMutex, T>;
 pub type MutexGuard<'a, T> = lock_api::MutexGuard<'a, RawMutex, T>;
 pub type RwLock<T> = lock_api::RwLock<RawRwLock, T>;
 pub type RwLockReadGuard<'a, T> = lock_api::RwLockReadGuard<'a, RawRwLock, T>;
-/// For data that is held for some nanoseconds.
+/// A lock for data that is held for only some nanoseconds.
 pub type SpinMutex<T> = spin::mutex::SpinMutex<T, Yield>;
 
-/// How long a PE that has left the program abruptly stays, so that the others can leave it too before the job is ended.
+/// How long a PE that exits abruptly waits before it ends the job, so that the other PEs have time to exit too.
 pub const ABRUPT_EXIT_LIMIT: Duration = Duration::from_secs(10);
 
 /// `SYMMAP_TIMEOUT`, in milliseconds.
 static TIME_LIMIT: AtomicU64 = AtomicU64::new(0);
 
-/// How long a PE that can't finalize stays. Its end is the job's, so a user whose checkpoints take long can raise this.
+/// How long a PE that can't finalize waits before it ends the job. `SYMMAP_TIMEOUT` raises this, for slow checkpoints.
 pub fn interrupted_exit_limit() -> Duration {
     Duration::from_millis(TIME_LIMIT.load(Relaxed)).max(ABRUPT_EXIT_LIMIT)
 }
@@ -34,7 +34,7 @@ pub fn set_time_limit(time_limit: Option<Duration>) {
     TIME_LIMIT.store(time_limit.map_or(0, |limit| limit.as_millis() as u64), Relaxed);
 }
 
-/// How long a thread waits for a lock before it looks whether it is in a signal handler.
+/// How long a thread waits for a lock before it checks whether it is in a signal handler.
 const FIRST_WAIT: Duration = Duration::from_millis(100);
 
 /// Ends a process that can't finalize, because a signal handler has left one of symmap's calls halfway. It takes no lock.
@@ -49,7 +49,7 @@ pub fn leave_interrupted_call() -> ! {
     unsafe { libc::_exit(1) }
 }
 
-/// Takes a lock that another thread, or an interrupted call, has.
+/// Waits for a lock that is held: by another thread, or by a call that a signal has interrupted on this one.
 #[cold]
 fn wait_for(try_lock_for: impl Fn(Duration) -> bool, lock: impl FnOnce()) {
     if try_lock_for(FIRST_WAIT) {
@@ -66,7 +66,7 @@ fn wait_for(try_lock_for: impl Fn(Duration) -> bool, lock: impl FnOnce()) {
 
 pub struct RawMutex(parking_lot::RawMutex);
 
-// SAFETY: it returns only with the inner lock held.
+// SAFETY: every method leaves the exclusion to the inner lock.
 unsafe impl lock_api::RawMutex for RawMutex {
     const INIT: Self = Self(parking_lot::RawMutex::INIT);
     type GuardMarker = lock_api::GuardNoSend;
@@ -92,7 +92,7 @@ unsafe impl lock_api::RawMutex for RawMutex {
 
 pub struct RawRwLock(parking_lot::RawRwLock);
 
-// SAFETY: it returns only with the inner lock held.
+// SAFETY: every method leaves the exclusion to the inner lock.
 unsafe impl lock_api::RawRwLock for RawRwLock {
     const INIT: Self = Self(parking_lot::RawRwLock::INIT);
     type GuardMarker = lock_api::GuardNoSend;
@@ -134,19 +134,19 @@ unsafe impl lock_api::RawRwLock for RawRwLock {
     }
 }
 
-/// How a [`SpinMutex`] waits.
+/// How a [`SpinMutex`] waits: it yields, and now and then checks whether it is in a signal handler.
 pub struct Yield;
 
 impl spin::RelaxStrategy for Yield {
     fn relax() {
         /// About a second's worth.
-        const YIELDS_PER_LOOK: u32 = 1 << 20;
+        const YIELDS_PER_CHECK: u32 = 1 << 20;
         thread_local! {
             static YIELDS: Cell<u32> = const { Cell::new(0) };
         }
 
         std::thread::yield_now();
-        YIELDS.set((YIELDS.get() + 1) % YIELDS_PER_LOOK);
+        YIELDS.set((YIELDS.get() + 1) % YIELDS_PER_CHECK);
         if YIELDS.get() == 0 && is_in_signal_handler() {
             std::thread::sleep(interrupted_exit_limit());
             leave_interrupted_call();

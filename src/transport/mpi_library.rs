@@ -11,16 +11,17 @@ crate::sys::loader::originals! {
     static FINALIZED = c"PMPI_Finalized": fn(*mut c_int) -> c_int;
 }
 
-/// Whether it is an MPI. A profiler may define `PMPI_Init` too, and every other call, but not this variable.
+/// Whether `object` is an MPI library. A profiler may define all of MPI's functions too, but not `MPI_F_STATUS_IGNORE`.
 pub fn is_mpi(object: &Object) -> bool {
     [c"PMPI_Init", c"MPI_F_STATUS_IGNORE"].iter().all(|name| object.symbol(name).is_some())
 }
 
+/// The first MPI library in the process.
 pub fn find() -> Option<Object> {
     loader::find_object(|object| Some(object).filter(is_mpi))
 }
 
-/// Each call would go to the first of two MPIs, with handles that may be the second's.
+/// Refuses a process with two MPI libraries. Each call would go to the first, with handles that may be the second's.
 pub fn check_single() -> Result<()> {
     let [first, second, ..] = &loader::objects_where(is_mpi)[..] else { return Ok(()) };
     Err(Error::Library(format!(
@@ -31,9 +32,11 @@ pub fn check_single() -> Result<()> {
     )))
 }
 
+/// Calls a query that gives a flag. With no MPI in the process, the answer is no.
 fn ask(query: &Original<unsafe extern "C" fn(*mut c_int) -> c_int>) -> bool {
     let mut answer = 0;
-    // Once it is wrapped, the library's table names the wrapper, which takes the question for the program's.
+    // A query is bound only once. After symmap has wrapped it, a new look-up would find the wrapper, which would take
+    // this call for the program's.
     if query.try_get().is_some() || find().is_some_and(|library| query.bind(&library)) {
         // SAFETY: both queries may be called at any time, and write one `int`.
         unsafe { query.get()(&mut answer) };
@@ -41,6 +44,7 @@ fn ask(query: &Original<unsafe extern "C" fn(*mut c_int) -> c_int>) -> bool {
     answer != 0
 }
 
+/// Whether MPI is initialized, and not yet finalized.
 pub fn is_running() -> bool {
     ask(&INITIALIZED) && !has_ended()
 }
@@ -61,8 +65,8 @@ pub fn takes_gpu_memory() -> bool {
     }
     find(c"MPIX_GPU_query_support").is_some_and(|query| {
         // SAFETY: this is its signature in the libraries that derive from MPICH.
-        let (query, mut answer) =
-            (unsafe { std::mem::transmute::<usize, extern "C" fn(c_int, &mut c_int) -> c_int>(query) }, 0);
+        let query = unsafe { std::mem::transmute::<usize, extern "C" fn(c_int, &mut c_int) -> c_int>(query) };
+        let mut answer = 0;
         query(CUDA, &mut answer) == 0 && answer == 1
     })
 }

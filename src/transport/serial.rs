@@ -1,4 +1,4 @@
-//! One thread at a time in a communication library.
+//! The lock that lets one of symmap's threads at a time into a communication library.
 
 use std::ffi::c_int;
 use std::sync::OnceLock;
@@ -10,16 +10,16 @@ use crate::sys::process::this_thread;
 /// Which threads may call a library.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ThreadLevel {
-    /// Only the one that started it.
+    /// Only the thread that started the library.
     Funneled,
-    /// Any, one at a time.
+    /// Any thread, one at a time.
     Serialized,
-    /// Any, at any time.
+    /// Any thread, at any time.
     Multiple,
 }
 
 impl ThreadLevel {
-    /// From the library's number for its level, and its numbers for two of the levels.
+    /// Converts the library's own number for a `level`, given its constants for the `serialized` and `multiple` levels.
     pub fn of(level: c_int, serialized: c_int, multiple: c_int) -> Self {
         match level {
             _ if level >= multiple => Self::Multiple,
@@ -29,12 +29,19 @@ impl ThreadLevel {
     }
 }
 
+/// Guards every call that symmap makes into one library.
 pub struct Serial {
-    /// It holds whether the library has ended.
+    /// The lock. Its flag is set once the library is being finalized.
     lock: Mutex<bool>,
     level: ThreadLevel,
-    /// The only thread that may call, if there is one, and how to start the library so that any may.
-    only_thread: OnceLock<(usize, &'static str)>,
+    only_thread: OnceLock<OnlyThread>,
+}
+
+/// The one thread that may call a library.
+struct OnlyThread {
+    thread: usize,
+    /// How to start the library so that any thread may call it.
+    cure: &'static str,
 }
 
 impl Serial {
@@ -42,38 +49,44 @@ impl Serial {
     pub fn new(level: ThreadLevel, cure: &'static str) -> Self {
         let serial = Self { lock: Mutex::new(false), level, only_thread: OnceLock::new() };
         if level == ThreadLevel::Funneled {
-            serial.only_thread.get_or_init(|| (this_thread(), cure));
+            serial.share_with_this_thread(cure);
         }
         serial
     }
 
-    /// For a program that may call the library on this thread at any moment, without the lock. Other threads then stay out,
-    /// unless the library lets calls overlap.
+    /// Notes that the program may call the library on this thread at any moment, without the lock. Other threads then stay
+    /// out, unless the library lets calls overlap.
     pub fn share_with_this_thread(&self, cure: &'static str) {
         if self.level != ThreadLevel::Multiple {
-            self.only_thread.get_or_init(|| (this_thread(), cure));
+            self.only_thread.get_or_init(|| OnlyThread { thread: this_thread(), cure });
         }
     }
 
-    /// The cure, if this thread may not call.
-    fn refusal(&self) -> Option<&'static str> {
-        self.only_thread.get().filter(|(thread, _)| *thread != this_thread()).map(|&(_, cure)| cure)
+    /// The thread that the library is reserved for, if that is not the calling thread.
+    fn reserved_for_another(&self) -> Option<&OnlyThread> {
+        self.only_thread.get().filter(|only| only.thread != this_thread())
     }
 
+    /// Waits for the lock. Fails if this thread may not call the library, or the library has been finalized.
     pub fn enter(&self) -> Result<MutexGuard<'_, bool>> {
-        if let Some(cure) = self.refusal() {
+        if let Some(OnlyThread { cure, .. }) = self.reserved_for_another() {
             return Err(Error::Unsupported(format!(
                 "this call needs the network, which only the main thread may use. {cure}"
             )));
         }
-        Some(self.lock.lock()).filter(|has_ended| !**has_ended).ok_or(Error::Finalized)
+        let has_ended = self.lock.lock();
+        if *has_ended { Err(Error::Finalized) } else { Ok(has_ended) }
     }
 
+    /// Takes the lock if [`enter`](Self::enter) would succeed without waiting.
     pub fn try_enter(&self) -> Option<MutexGuard<'_, bool>> {
-        self.refusal().is_none().then(|| self.lock.try_lock()).flatten().filter(|has_ended| !**has_ended)
+        if self.reserved_for_another().is_some() {
+            return None;
+        }
+        self.lock.try_lock().filter(|has_ended| !**has_ended)
     }
 
-    /// Waits for the thread that is inside, and lets none in again. The library can then end.
+    /// Waits for the thread that is inside, and lets no other in. The library can then be finalized.
     pub fn close(&self) {
         *self.lock.lock() = true;
     }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 use crate::examination::{self, Interruption};
-use crate::launcher::{self, SPOKESMAN_GRACE};
+use crate::launcher::{self, FIRST_PROCESS_GRACE};
 use crate::library::Library;
 
 /// Prints the report if it is this process's to print.
@@ -26,7 +26,7 @@ pub fn run(as_json: bool, limit: Duration) -> ExitCode {
         if is_complete {
             return ExitCode::SUCCESS;
         }
-        std::thread::sleep(SPOKESMAN_GRACE);
+        std::thread::sleep(FIRST_PROCESS_GRACE);
     }
     let is_ok = !findings.iter().any(has_failed);
     let report = if as_json {

@@ -10,8 +10,8 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use crate::handover::DOCTOR_EXPORT;
 use crate::library::{Library, SELF};
+use crate::preload::DOCTOR_EXPORT;
 
 /// The hidden subcommand that the child runs.
 pub const SUBCOMMAND: &str = "__examine";
@@ -77,7 +77,7 @@ pub fn serve() -> ExitCode {
     let export = unsafe { libc::dlsym(libc::RTLD_DEFAULT, DOCTOR_EXPORT.as_ptr()) };
     if export.is_null() {
         // With the marker still set, the loader has passed the library over, and has said why.
-        if let (None, Ok(library)) = (std::env::var_os(crate::handover::MARKER), Library::find()) {
+        if let (None, Ok(library)) = (std::env::var_os(crate::preload::MARKER), Library::find()) {
             let mut command = Command::new(SELF);
             library.preload_into(command.arg0("symmap").arg(SUBCOMMAND), false);
             let _ = command.exec();

@@ -8,7 +8,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use crate::handover::{DOCTOR_EXPORT, Handover, MARKER, SAVED_PREFIX};
+use crate::preload::{DOCTOR_EXPORT, MARKER, PreloadInfo, SAVED_PREFIX};
 use crate::{elf, launcher, table};
 
 const NAME: &str = "libsymmap.so.1";
@@ -78,7 +78,7 @@ impl Library {
         Ok(Self { path, word, folder: Some(folder) })
     }
 
-    /// Makes `command` start with the library. It must be run by `exec`, as the handover names this process.
+    /// Makes `command` start with the library. It must be run by `exec`, as the preload info names this process.
     pub fn preload_into(&self, command: &mut Command, attaches: bool) {
         let mut list = OsString::new();
         if let Some(own) = std::env::var_os("LD_PRELOAD") {
@@ -88,9 +88,13 @@ impl Library {
         }
         list.push(&self.word);
         let folder = self.folder.as_ref().map_or(-1, AsRawFd::as_raw_fd);
-        let handover =
-            Handover { process: std::process::id(), attaches, is_spokesman: launcher::is_spokesman(), folder };
-        command.env("LD_PRELOAD", list).env(MARKER, handover.to_string());
+        let info = PreloadInfo {
+            process: std::process::id(),
+            attaches,
+            is_first_process: launcher::is_first_process(),
+            folder,
+        };
+        command.env("LD_PRELOAD", list).env(MARKER, info.to_string());
     }
 }
 

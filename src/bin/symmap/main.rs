@@ -4,12 +4,12 @@
 mod doctor;
 mod elf;
 mod examination;
-#[allow(dead_code, reason = "the library uses the rest")]
-#[path = "../../sys/handover.rs"]
-mod handover;
 #[path = "../../sys/launcher.rs"]
 mod launcher;
 mod library;
+#[allow(dead_code, reason = "the library uses the rest")]
+#[path = "../../sys/preload.rs"]
+mod preload;
 mod run;
 #[path = "../../settings/table.rs"]
 mod table;

@@ -9,9 +9,9 @@ use std::process::{Command, ExitCode};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::elf;
-use crate::handover::REFUSED;
-use crate::launcher::{self, SPOKESMAN_GRACE};
+use crate::launcher::{self, FIRST_PROCESS_GRACE};
 use crate::library::Library;
+use crate::preload::REFUSED;
 
 /// A shell's exit statuses.
 const NOT_EXECUTABLE: u8 = 126;
@@ -33,8 +33,8 @@ static NOTE_SIGPIPE: extern "C" fn() = {
 /// Returns only if the program can't be started.
 pub fn run(program: &OsStr, arguments: &[&OsString]) -> ExitCode {
     let (status, why) = become_program(program, arguments);
-    if !launcher::is_spokesman() {
-        std::thread::sleep(SPOKESMAN_GRACE);
+    if !launcher::is_first_process() {
+        std::thread::sleep(FIRST_PROCESS_GRACE);
     }
     say("error", &why);
     status.into()
@@ -56,7 +56,7 @@ fn become_program(program: &OsStr, arguments: &[&OsString]) -> (u8, String) {
         None => library.preload_into(&mut command, true),
         Some(why) => {
             drop(library);
-            if launcher::is_spokesman() {
+            if launcher::is_first_process() {
                 say("warning", &format!("symmap can't attach to {name}, so no map will be symmetric: {why}."));
             }
         }

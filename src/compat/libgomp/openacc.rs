@@ -7,7 +7,7 @@ use std::ffi::c_int;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::base::error::Result;
-use crate::sys::loader::{self, Object, Reach};
+use crate::sys::loader::{self, CallsBy, Object};
 
 /// `acc_device_default`, which `ACC_DEVICE_TYPE` decides.
 const DEFAULT_TYPE: c_int = 1;
@@ -20,7 +20,11 @@ loader::originals! {
 static IS_STARTED: AtomicBool = AtomicBool::new(false);
 
 pub(super) fn install(libgomp: &Object) -> Result<()> {
-    if SET_TYPE.bind(libgomp) { loader::interpose(libgomp, &[INIT.replaced_by(init)], Reach::Everyone) } else { Ok(()) }
+    if SET_TYPE.bind(libgomp) {
+        loader::interpose(libgomp, &[INIT.replaced_by(init)], CallsBy::Everyone)
+    } else {
+        Ok(())
+    }
 }
 
 /// Starts OpenACC. Call it once the probe has started a GPU, if the program uses OpenACC.

@@ -7,7 +7,7 @@ use std::ffi::{c_char, c_int};
 use crate::base::error::Result;
 use crate::diag::report;
 use crate::lifecycle;
-use crate::sys::loader::{self, Reach};
+use crate::sys::loader::{self, CallsBy};
 use crate::transport::mpi_library::{self, INITIALIZED};
 
 type Arguments = *mut *mut *mut c_char;
@@ -37,7 +37,7 @@ pub fn install() -> Result<()> {
         INIT_THREAD_ALIAS.replaced_by(init_thread),
         FINALIZE_ALIAS.replaced_by(finalize),
     ];
-    loader::interpose(&library, &hooks, Reach::AllButOurselves)
+    loader::interpose(&library, &hooks, CallsBy::AllButOurselves)
 }
 
 /// Starts MPI with the library's own call `start`. If symmap or OpenSHMEM has already started it, calls `if_running`.

@@ -9,7 +9,7 @@ use mpi::ffi::MPI_Comm;
 
 use crate::base::error::Result;
 use crate::lifecycle;
-use crate::sys::loader::{self, Object, Reach};
+use crate::sys::loader::{self, CallsBy, Object};
 use crate::transport::mpi::callbacks;
 
 loader::originals! {
@@ -21,7 +21,7 @@ loader::originals! {
 
 pub fn install(library: &Object) -> Result<()> {
     let hooks = [SET.replaced_by(set), SET_ALIAS.replaced_by(set), PUT.replaced_by(set), PUT_ALIAS.replaced_by(set)];
-    loader::interpose(library, &hooks, Reach::AllButOurselves)
+    loader::interpose(library, &hooks, CallsBy::AllButOurselves)
 }
 
 unsafe extern "C" fn set(communicator: MPI_Comm, key: c_int, value: *mut c_void) -> c_int {

@@ -10,7 +10,7 @@ use crate::ffi::pointers::write_optional;
 use crate::ffi::status;
 use crate::lifecycle::openshmem::Request;
 use crate::lifecycle::preloaded;
-use crate::sys::loader::{self, Reach};
+use crate::sys::loader::{self, CallsBy};
 use crate::transport::openshmem::{Calls, library};
 use crate::{heap, lifecycle};
 
@@ -41,7 +41,7 @@ pub fn install() -> Result<()> {
         FINALIZE_ALIAS.replaced_by(finalize),
         GLOBAL_EXIT_ALIAS.replaced_by(global_exit),
     ];
-    loader::interpose(&library, &hooks, Reach::AllButOurselves)
+    loader::interpose(&library, &hooks, CallsBy::AllButOurselves)
 }
 
 fn real_calls() -> Calls {

@@ -12,7 +12,7 @@ use crate::base::error::Result;
 use crate::diag::report;
 use crate::rma::by_address;
 use crate::rma::shmem_on_gpu::{self, Elements, ShmemTransfer, is_on_gpu, transfer_element};
-use crate::sys::loader::{self, Hook, Object, Original, Reach};
+use crate::sys::loader::{self, CallsBy, Hook, Object, Original};
 use crate::transport::Completion::{Blocking, Deferred};
 use crate::transport::Direction::{Get, Put};
 use crate::transport::Segment;
@@ -22,7 +22,7 @@ use crate::transport::Segment;
 pub fn install(window: &'static Segment) -> Result<()> {
     shmem_on_gpu::set_window(window);
     let Some(library) = Object::defining(c"shmem_putmem") else { return Ok(()) };
-    loader::interpose(&library, &hooks(), Reach::AllButOurselves)
+    loader::interpose(&library, &hooks(), CallsBy::AllButOurselves)
 }
 
 /// Ends the job on an error, because OpenSHMEM's calls have no status to return it in.

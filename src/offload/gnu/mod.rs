@@ -14,7 +14,7 @@ use std::sync::OnceLock;
 
 use crate::base::error::Result;
 use crate::compat::libgomp as patches;
-use crate::sys::loader::{self, Object, Reach};
+use crate::sys::loader::{self, CallsBy, Object};
 
 pub(super) use library::{adopt_if_used, is_adopted};
 
@@ -28,7 +28,7 @@ pub(super) fn install() -> Result<()> {
         }
         plugins::install(&libgomp)?;
         patches::install(&libgomp)?;
-        loader::interpose(&libgomp, &entry::hooks(), Reach::Everyone)
+        loader::interpose(&libgomp, &entry::hooks(), CallsBy::Everyone)
     };
     Object::named("libgomp.so").map_or(Ok(()), |libgomp| INSTALLED.get_or_init(|| hook(libgomp)).clone())
 }

@@ -27,11 +27,12 @@ pub const PRIVATE: i64 = 0x80;
 pub const LITERAL: i64 = 0x100;
 pub const ATTACH: i64 = 0x4000;
 
-/// The position of the struct that an entry is a member of.
+/// The index of the entry of the struct that an entry is a member of. The type's top 16 bits hold that index plus 1.
 pub fn parent_of(entry_type: i64) -> Option<usize> {
     ((entry_type as u64 >> 48) as usize).checked_sub(1)
 }
 
+/// libomp's `ident_t`: the source location of a construct.
 #[repr(C)]
 pub struct Ident {
     pub reserved: [i32; 4],
@@ -39,6 +40,8 @@ pub struct Ident {
     pub source: usize,
 }
 
+/// Where in the program a construct is.
+///
 /// # Safety
 /// `ident` is null or valid.
 #[inline]
@@ -87,6 +90,8 @@ pub type DataFn = unsafe extern "C" fn(*const Ident, i64, i32, *mut usize, Words
 pub type TaskEntry = unsafe extern "C" fn(i32, *mut c_void) -> i32;
 
 impl Entries {
+    /// Calls one of libomptarget's data functions on these entries.
+    ///
     /// # Safety
     /// These are `count` entries that `function` can be called on.
     #[inline]

@@ -77,6 +77,7 @@ unsafe extern "C" fn data_begin(
     }
 }
 
+/// The slow path of [`data_begin`], kept out of line.
 #[inline(never)]
 unsafe fn forward_begin(ident: *const Ident, device: i64, count: i32, entries: Entries, caller: Caller) {
     shortcut::forward_skipped();
@@ -92,14 +93,16 @@ unsafe fn forward_begin(ident: *const Ident, device: i64, count: i32, entries: E
 unsafe extern "C" fn data_begin_nowait(
     ident: *const Ident, device: i64, count: i32,
     bases: *mut usize, begins: Words, sizes: Longs, types: Longs, names: Words, mappers: Words,
-    a: i32, b: usize, c: i32, d: usize, caller: Caller,
+    dep_count: i32, deps: usize, noalias_count: i32, noalias: usize, caller: Caller,
 ) {
     shortcut::forward_skipped();
     // SAFETY: this is the compiler's location.
     let construct = Construct::begin(runtime(), Kind::Data, device, unsafe { abi::origin(ident, caller) }, true);
     let original = abi::DATA_BEGIN_NOWAIT.get();
     // SAFETY: the arguments are passed on.
-    let forward = || unsafe { original(ident, device, count, bases, begins, sizes, types, names, mappers, a, b, c, d) };
+    let forward = || unsafe {
+        original(ident, device, count, bases, begins, sizes, types, names, mappers, dep_count, deps, noalias_count, noalias)
+    };
     // SAFETY: these are the compiler's entries.
     unsafe { run_mapping(&construct, &Entries { bases, begins, sizes, types, names, mappers }, count, forward) }
 }
@@ -131,11 +134,11 @@ unsafe extern "C" fn data_update(
 
 macro_rules! nowait_wrapper {
     ($name:ident, $original:ident) => {
-        #[rustfmt::skip]
+#[rustfmt::skip]
         unsafe extern "C" fn $name(
             ident: *const Ident, device: i64, count: i32,
             bases: *mut usize, begins: Words, sizes: Longs, types: Longs, names: Words, mappers: Words,
-            a: i32, b: usize, c: i32, d: usize,
+            dep_count: i32, deps: usize, noalias_count: i32, noalias: usize,
         ) {
             // SAFETY: these are the compiler's entries.
             tasks::note_uses(unsafe { column(begins, count) });
@@ -143,7 +146,12 @@ macro_rules! nowait_wrapper {
             check_child_may_copy(unsafe { column(types, count) });
             let original = abi::$original.get();
             // SAFETY: the arguments are passed on.
-            run_unmapping(|| unsafe { original(ident, device, count, bases, begins, sizes, types, names, mappers, a, b, c, d) })
+            run_unmapping(|| unsafe {
+                original(
+                    ident, device, count, bases, begins, sizes, types, names, mappers,
+                    dep_count, deps, noalias_count, noalias,
+                )
+            })
         }
     };
 }
@@ -151,7 +159,8 @@ macro_rules! nowait_wrapper {
 nowait_wrapper!(data_end_nowait, DATA_END_NOWAIT);
 nowait_wrapper!(data_update_nowait, DATA_UPDATE_NOWAIT);
 
-/// A forked child that has no copy of the buffers may still unmap them, as its destructors do.
+/// Ends a forked child that has no copy of the buffers, if the construct would copy data. A plain unmap, as in the child's
+/// destructors, is allowed.
 #[inline]
 fn check_child_may_copy(types: &[i64]) {
     if types.iter().any(|kind| kind & MapType::TOFROM.bits() != 0) {
@@ -177,13 +186,14 @@ unsafe extern "C" fn kernel(
     // SAFETY: the arguments are passed on.
     let forward = || unsafe { abi::KERNEL.get()(ident, device, teams, threads, function, arguments) };
     // SAFETY: the compiler passes a valid structure.
-    let (entries, count) = unsafe { ((*arguments).entries, (*arguments).count) };
+    let &KernelArguments { entries, count, .. } = unsafe { &*arguments };
     // SAFETY: these are the compiler's entries.
     let status = unsafe { run_mapping(&construct, &entries, count, forward) };
     heap::kernel_has_ended();
     status
 }
 
+/// Called by a user-defined mapper for each part that it maps.
 unsafe extern "C" fn push_component(handle: *mut c_void, base: usize, begin: usize, size: i64, kind: i64, name: usize) {
     with_frame(|frame| {
         if let Some(Frame::Construct(construct)) = frame

@@ -8,7 +8,7 @@ use crate::base::ids::Memory;
 use crate::offload::placement::{Frame, route, with_frame};
 use crate::sys::loader::{self, Caller, Object};
 
-/// Above libomptarget's default pool, and no size that it would ask for on its own account.
+/// The size of the probe's block. It is too large for libomptarget's pool, and nothing that libomptarget asks for by itself.
 pub const PROBE_BYTES: usize = 100_003;
 
 /// The return address of the one `malloc` call that is for device memory. A probe finds it.
@@ -16,7 +16,8 @@ static DEVICE_SITE: AtomicUsize = AtomicUsize::new(0);
 
 pub fn install(library: &Object) -> Result<()> {
     loader::rebind_imports(library, c"free", free as *const () as usize)?;
-    loader::rebind_imports(library, c"malloc", malloc_shim as *const () as usize).map(drop)
+    loader::rebind_imports(library, c"malloc", malloc_shim as *const () as usize)?;
+    Ok(())
 }
 
 crate::with_caller!(fn malloc_shim => malloc);

@@ -25,6 +25,26 @@ struct Descriptor {
     entries_end: usize,
 }
 
+/// The length of an offload entry, and the offsets of its fields.
+struct EntryLayout {
+    length: usize,
+    address: usize,
+    size: usize,
+    flags: usize,
+}
+
+impl EntryLayout {
+    /// The layout for the loaded libomptarget. LLVM 20 changed it.
+    fn current() -> Self {
+        if Object::named("libomptarget.so.19").is_some() {
+            Self { length: 32, address: 0, size: 16, flags: 24 }
+        } else {
+            Self { length: 56, address: 16, size: 32, flags: 12 }
+        }
+    }
+}
+
+/// Whether libomptarget has started.
 static STARTED: AtomicBool = AtomicBool::new(false);
 
 pub fn hooks() -> [Hook; 2] {
@@ -36,9 +56,7 @@ pub fn hooks() -> [Hook; 2] {
 /// # Safety
 /// `descriptor` is the one that the compiler made.
 unsafe fn globals(descriptor: *mut c_void) -> impl Iterator<Item = Range<usize>> {
-    // An entry's length, and the offsets of its address, its size and its flags. LLVM 20 changed them.
-    let [length, address, size, flags] =
-        if Object::named("libomptarget.so.19").is_some() { [32, 0, 16, 24] } else { [56, 16, 32, 12] };
+    let EntryLayout { length, address, size, flags } = EntryLayout::current();
     // SAFETY: as the caller promises.
     let &Descriptor { entries, entries_end, .. } = unsafe { &*descriptor.cast() };
     (entries..entries_end).step_by(length).filter_map(move |entry| {
@@ -69,7 +87,7 @@ unsafe extern "C" fn unregister(descriptor: *mut c_void) {
 
 /// Starts libomptarget, unless a device image has. Its queries crash before that.
 pub fn ensure_started() {
-    /// Whether the start has begun. Other threads wait for its end, but it may come back here itself.
+    /// Whether the start has begun. Other threads wait until it is over, but the starting thread may re-enter.
     static HAS_BEGUN: ReentrantMutex<Cell<bool>> = ReentrantMutex::new(Cell::new(false));
     if STARTED.load(Acquire) {
         return;
@@ -80,7 +98,7 @@ pub fn ensure_started() {
     {
         // SAFETY: the function counts its calls, and has no precondition.
         unsafe { start() };
-        // If it has devices all the same, it started before symmap was loaded, and may have maps already.
+        // This start finds no devices. So if there are any, libomptarget started before symmap, and may have maps already.
         // SAFETY: it is started.
         if unsafe { abi::DEVICE_COUNT.get()() } > 0 {
             directory::note_blind_spot();

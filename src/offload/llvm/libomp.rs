@@ -17,13 +17,14 @@ struct Task {
     entry: TaskEntry,
 }
 
-/// The tasks that take their scope along and have not started, each with the entry that it had.
+/// The tasks that inherit a map scope and have not started, by address, each with that scope and its own entry function.
 static SCOPED: Mutex<BTreeMap<usize, (MapScope, TaskEntry)>> = Mutex::new(BTreeMap::new());
 
 pub fn hooks() -> [Hook; 3] {
     [TASK_ALLOC.replaced_by(allocate), SINGLE.replaced_by(single), END_SINGLE.replaced_by(end_single)]
 }
 
+/// Creates a target task, and wraps its entry function so that symmap sees it run.
 #[rustfmt::skip]
 unsafe extern "C" fn allocate(
     ident: *const Ident, thread: i32, flags: i32, bytes: usize, shared_bytes: usize, entry: TaskEntry, device: i64,
@@ -39,11 +40,13 @@ unsafe extern "C" fn allocate(
         *slot = run;
     }
     if let Some(scope) = scope::for_task() {
-        SCOPED.lock().insert(task as usize, (scope, std::mem::replace(slot, run_in_scope)));
+        SCOPED.lock().insert(task as usize, (scope, *slot));
+        *slot = run_in_scope;
     }
     task
 }
 
+/// The entry function of a task that inherits a map scope.
 unsafe extern "C" fn run_in_scope(thread: i32, task: *mut c_void) -> i32 {
     let (scope, entry) = SCOPED.lock().remove(&(task as usize)).expect("the task has a scope");
     // SAFETY: as in `run`.
@@ -52,6 +55,7 @@ unsafe extern "C" fn run_in_scope(thread: i32, task: *mut c_void) -> i32 {
     scope::in_task(scope, || unsafe { entry(thread, task) })
 }
 
+/// The entry function of a task whose end symmap must see.
 unsafe extern "C" fn run(thread: i32, task: *mut c_void) -> i32 {
     tasks::run(task as usize, |entry| {
         // SAFETY: this is the entry that `allocate` replaced.
@@ -63,7 +67,8 @@ unsafe extern "C" fn run(thread: i32, task: *mut c_void) -> i32 {
     })
 }
 
-/// Only the outermost team counts: nested ones could be in their `single`s at once, and collective calls must not overlap.
+/// Notes whether this thread is inside a `single`, if it belongs to the outermost team of threads. Nested teams could be in
+/// their `single`s at the same time, and collective calls must not overlap.
 fn note_if_outermost(is_inside: bool) {
     // SAFETY: the function has no precondition.
     if unsafe { LEVEL.get()() } == 1 {

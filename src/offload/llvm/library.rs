@@ -17,7 +17,7 @@ use crate::directory;
 use crate::offload::placement::{Frame, route};
 use crate::offload::vendors;
 use crate::openmp::{self, Runtime};
-use crate::sys::loader::{self, Object, Reach};
+use crate::sys::loader::{self, CallsBy, Object};
 
 /// Hooks libomptarget, if it is loaded.
 pub fn install() -> Result<()> {
@@ -66,10 +66,10 @@ fn hook(library: Object) -> Result<()> {
     patches::install(&library)?;
     host_plugin::install(&library)?;
     openmp::register_runtime(runtime)?;
-    loader::interpose(&library, &entry::hooks(), Reach::Everyone)?;
-    loader::interpose(&library, &images::hooks(), Reach::Everyone)?;
+    loader::interpose(&library, &entry::hooks(), CallsBy::Everyone)?;
+    loader::interpose(&library, &images::hooks(), CallsBy::Everyone)?;
     ompt::install(&libomp)?;
-    loader::interpose(&libomp, &libomp::hooks(), Reach::Everyone)
+    loader::interpose(&libomp, &libomp::hooks(), CallsBy::Everyone)
 }
 
 fn cannot_hook(library: &Object, why: &str) -> Error {

@@ -13,6 +13,7 @@ const LARGEST_DESCRIPTOR: i64 = 400;
 /// The positions of a mapper's parts start here, clear of those of the construct's own entries.
 const FIRST_PART: u32 = 1 << 20;
 
+/// One of a construct's entries, or a part that a user-defined mapper has pushed.
 pub struct Entry {
     pub base: usize,
     pub begin: usize,
@@ -43,7 +44,7 @@ impl Entry {
         self.kind & MapType::TO.bits() != 0 && self.size > 0
     }
 
-    /// Tells `plan` which bytes it maps. It is the entry number `index` of its list.
+    /// Tells `plan` which bytes this entry maps. `index` is the entry's position in its list.
     fn note_member(&self, index: usize, plan: &mut Plan) {
         if self.kind & (LITERAL | PRIVATE | ATTACH) != 0 {
             return;
@@ -58,6 +59,7 @@ impl Entry {
     }
 }
 
+/// Marks `item` as a partly mapped struct, which libomptarget pads in front to keep its members aligned.
 fn make_struct(item: &mut Item) {
     item.slack = STRUCT_ALIGNMENT - 1;
     item.lead = item.host.start.wrapping_sub(item.base) % STRUCT_ALIGNMENT;
@@ -66,7 +68,7 @@ fn make_struct(item: &mut Item) {
 /// Whether the `bytes` at `pointer`, through which the construct maps data, are only that pointer, or a descriptor of
 /// flang's that starts with it.
 ///
-/// Neither is a buffer of the program's. It can be new where its data is present, and so on one PE alone.
+/// Neither is a buffer of the program's. It may be mapped on one PE alone, while its data is present on all.
 fn is_only_pointer(pointer: usize, bytes: usize) -> bool {
     /// The releases of `ISO_Fortran_binding.h` that flang has had.
     const VERSIONS: [u32; 2] = [20180515, 20240719];
@@ -80,10 +82,13 @@ fn is_only_pointer(pointer: usize, bytes: usize) -> bool {
     }
     // SAFETY: the item is this long, and libomptarget is about to read the pointer at its start.
     let header = unsafe { (pointer as *const [u8; HEADER_BYTES]).read() };
-    let (version, rank) = (u32::from_ne_bytes([header[16], header[17], header[18], header[19]]), header[20]);
+    let version = u32::from_ne_bytes([header[16], header[17], header[18], header[19]]);
+    let rank = header[20];
     VERSIONS.contains(&version) && bytes <= HEADER_BYTES + usize::from(rank) * DIMENSION_BYTES + ADDENDUM_BYTES
 }
 
+/// Adds to the construct's plan what libomptarget will allocate for `entries`.
+///
 /// # Safety
 /// `entries` are the `count` entries that the compiler passed.
 pub unsafe fn plan(construct: &Construct, entries: &Entries, count: i32) {
@@ -91,10 +96,14 @@ pub unsafe fn plan(construct: &Construct, entries: &Entries, count: i32) {
     let words = |array| unsafe { column::<usize>(array, count) };
     // SAFETY: as the caller promises.
     let longs = |array| unsafe { column::<i64>(array, count) };
-    let (bases, begins, names, mappers) =
-        (words(entries.bases), words(entries.begins), words(entries.names), words(entries.mappers));
-    let (sizes, types) = (longs(entries.sizes), longs(entries.types));
+    let bases = words(entries.bases);
+    let begins = words(entries.begins);
+    let names = words(entries.names);
+    let mappers = words(entries.mappers);
+    let sizes = longs(entries.sizes);
+    let types = longs(entries.types);
 
+    // Whether an entry is only a pointer or a descriptor, through which other entries map data.
     // An array of pointers that the program has named is data, even where it has one element.
     let is_pointer = |index: usize| {
         let any = |flag: i64, addresses: &[usize]| {
@@ -148,9 +157,10 @@ pub unsafe fn plan(construct: &Construct, entries: &Entries, count: i32) {
 /// Plans a part that a user-defined mapper has pushed, as number `index` of its parts.
 pub fn plan_part(construct: &Construct, entry: &Entry, index: usize) {
     let position = FIRST_PART.wrapping_add(index as u32);
-    let (mut plan, is_pointee) = (construct.plan.borrow_mut(), entry.kind & POINTER_AND_OBJECT != 0);
+    let mut plan = construct.plan.borrow_mut();
+    let is_pointee = entry.kind & POINTER_AND_OBJECT != 0;
     let is_first_member = index > 0 && abi::parent_of(entry.kind) == Some(index - 1);
-    // A struct shows to be one at its first member, and is only pointers until a member that is data shows otherwise.
+    // A part is recognized as a struct when its first member arrives. It counts as only pointers until a data member does.
     for part in plan.latest_parts() {
         if is_first_member && part.position == position - 1 && !part.is_pointer {
             make_struct(part);

@@ -16,7 +16,7 @@ use crate::sys::loader::{self, Object};
 use crate::sys::locks::Mutex;
 use crate::{heap, openmp};
 
-/// Newest first. The last is the development link, which may be any version.
+/// The names under which libomptarget is looked for, newest first. The last is the development link, which may be any version.
 const LIBRARY_NAMES: [&str; 6] = [
     "libomptarget.so.23.1",
     "libomptarget.so.22.1",
@@ -57,8 +57,12 @@ pub fn open_libomptarget() -> Result<()> {
     Ok(())
 }
 
+/// Calls `with` on a list of one entry, which maps `host`.
 fn with_entry<T>(host: &Range<usize>, map_type: MapType, with: impl FnOnce(Entries) -> T) -> T {
-    let (mut base, size, kind, null) = (host.start, host.len() as i64, map_type.bits(), std::ptr::null());
+    let mut base = host.start;
+    let size = host.len() as i64;
+    let kind = map_type.bits();
+    let null = std::ptr::null();
     with(Entries { bases: &mut base, begins: &host.start, sizes: &size, types: &kind, names: null, mappers: null })
 }
 
@@ -76,8 +80,8 @@ pub fn check_unmapped(host: &Range<usize>, device: DeviceId) -> Result<()> {
     ))
 }
 
-/// `target enter data map(host)`, for a range that isn't mapped yet. Its device copy is `buffer`, which was allocated
-/// for a construct, and which this one takes over even if it fails.
+/// `target enter data map(host)`, for a range that isn't mapped yet. Its device copy is `buffer`, which the caller has
+/// allocated on a construct's behalf. This call takes the buffer over, even if it fails.
 ///
 /// # Safety
 /// `host` is readable, and writable if `map_type` copies from the device, until it is unmapped.
@@ -101,6 +105,7 @@ pub unsafe fn map(host: &Range<usize>, map_type: MapType, location: &'static Loc
     look_up(host.start, device).map(drop).ok_or_else(|| Error::Offload(openmp::SHARED_MEMORY_ADVICE.into()))
 }
 
+/// Calls one of libomptarget's data functions on `host`, out of the hook's sight.
 unsafe fn pass(function: DataFn, host: &Range<usize>, map_type: MapType, device: DeviceId) {
     with_entry(host, map_type, |entries| {
         // SAFETY: this is one well-formed entry, whose range the caller vouches for.

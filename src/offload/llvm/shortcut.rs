@@ -1,7 +1,7 @@
 //! Answers a construct that has only `use_device_ptr` clauses, without entering libomptarget.
 //!
-//! The real construct holds a reference to each buffer, which a data directive inside it can observe. So a
-//! skipped begin is made up for before any such directive, and an end is skipped exactly when its begin still is.
+//! The real construct holds a reference to each buffer, which a data directive inside it can observe. So before
+//! any such directive, the skipped begins are passed to libomptarget after all. An end is skipped only if its begin still is.
 
 use std::cell::Cell;
 
@@ -14,6 +14,7 @@ use crate::offload::placement::Frame;
 const MAX_DEPTH: usize = 8;
 const MAX_POINTERS: usize = 32;
 
+/// An open construct whose begin libomptarget hasn't seen.
 #[derive(Clone, Copy)]
 struct Skipped {
     /// The construct's array of host addresses, on the caller's stack. Its end passes the same array.
@@ -30,7 +31,9 @@ impl Vacant for DeviceCopy {
     const VACANT: Self = Self(0);
 }
 
+/// One thread's skipped constructs, and its cache of device addresses.
 struct Shortcuts {
+    /// How many of `skipped` are in use.
     depth: Cell<usize>,
     skipped: [Cell<Skipped>; MAX_DEPTH],
     cache: RangeCache<DeviceCopy, 64>,
@@ -91,6 +94,7 @@ pub unsafe fn begin(
         let Some(slot) = state.skipped.get(state.depth.get()) else { return false };
         // SAFETY: `bases` has as many entries as `hosts`.
         let shift = |index: usize, by: usize| unsafe { *bases.add(index) = (*bases.add(index)).wrapping_add(by) };
+        // Nothing is written to `bases` until every address is known to translate.
         let mut shifts = [std::mem::MaybeUninit::uninit(); MAX_POINTERS];
         for (place, &host) in shifts.iter_mut().zip(hosts) {
             let Some(address) = state.translate(device, host) else { return false };
@@ -124,9 +128,10 @@ pub fn forward_skipped() {
     STATE.with(|state| {
         for skipped in &state.skipped[..state.depth.replace(0)] {
             let Skipped { begins, count, device } = skipped.get();
-            // The caller's own bases hold its device addresses already.
-            let (mut bases, null) = ([0; MAX_POINTERS], std::ptr::null());
-            let (sizes, types) = ([0; MAX_POINTERS], [RETURN_PARAMETER; MAX_POINTERS]);
+            // The construct's own array of bases holds the device addresses already, so libomptarget gets a copy.
+            let mut bases = [0; MAX_POINTERS];
+            let sizes = [0; MAX_POINTERS];
+            let types = [RETURN_PARAMETER; MAX_POINTERS];
             // SAFETY: the construct hasn't ended, so its array is still on the stack.
             bases[..count as usize].copy_from_slice(unsafe { column(begins, count) });
             let entries = Entries {
@@ -134,8 +139,8 @@ pub fn forward_skipped() {
                 begins,
                 sizes: sizes.as_ptr(),
                 types: types.as_ptr(),
-                names: null,
-                mappers: null,
+                names: std::ptr::null(),
+                mappers: std::ptr::null(),
             };
             // SAFETY: these are the entries that the compiler passed.
             Frame::Own

@@ -24,20 +24,20 @@ fn stack() -> impl Iterator<Item = usize> {
     frames.into_iter().take(count)
 }
 
-/// Empty in a Rust program, which holds symmap itself.
+/// The addresses of `libsymmap.so`. The range is empty in a Rust program, where symmap is part of the executable.
 fn own_library() -> std::ops::Range<usize> {
     Object::own().filter(|own| own.soname().is_some()).map_or(0..0, |own| own.extent())
 }
 
-/// The program's part of this thread's stack, innermost first. That starts outside `libsymmap.so`, or in a Rust program,
-/// where the function that calls this one will return to.
+/// The return addresses in the program's part of this thread's stack, innermost first. They start at the first one outside
+/// `libsymmap.so`. In a Rust program they start at the return address of this function's caller.
 #[inline(never)]
 pub fn callers() -> impl Iterator<Item = usize> {
     let library = own_library();
     stack().skip(2).skip_while(move |address| library.contains(address))
 }
 
-/// If `address` is a return address in `libsymmap.so` on this thread's stack, the one by which the program came there.
+/// Given a return address in `libsymmap.so` that is on this thread's stack, finds the next one that is outside the library.
 pub fn caller_beyond(address: usize) -> Option<usize> {
     let library = Some(own_library()).filter(|library| library.contains(&address))?;
     stack().skip_while(|&frame| frame != address).find(|frame| !library.contains(frame))

@@ -15,7 +15,7 @@ pub use environment::tell_settings;
 pub use object::{Object, count_loads, describe_address, find_object, objects_where};
 pub use owner::{check_live_copy, is_live_copy};
 pub(crate) use rebind::originals;
-pub use rebind::{Hook, Original, Reach, diverting, interpose, rebind_imports, swap_destructor_bytes, swap_words};
+pub use rebind::{CallsBy, Hook, Original, diverting, interpose, rebind_imports, swap_destructor_bytes, swap_words};
 
 #[cfg(not(all(target_os = "linux", any(target_arch = "x86_64", target_arch = "aarch64"))))]
 compile_error!("symmap needs Linux on x86-64 or AArch64");

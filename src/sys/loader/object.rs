@@ -20,12 +20,12 @@ pub(super) struct GotSlot<'a> {
     strings: usize,
     object: PhantomData<&'a Object>,
     pub address: usize,
-    /// A variable of the program, which it may have changed since; otherwise an entry of the GOT.
+    /// Whether the word is one of the object's variables, which may have changed since loading. Otherwise it is a GOT entry.
     pub is_variable: bool,
 }
 
 impl<'a> GotSlot<'a> {
-    /// The symbol's name. Reading those of all LLVM's slots takes milliseconds.
+    /// The symbol's name. Call this sparingly: reading the names of all of LLVM's slots takes milliseconds.
     pub fn name(&self) -> &'a CStr {
         // SAFETY: `slots` has taken this entry of the symbol table from a relocation.
         Object::string(self.strings, unsafe { (*self.symbol).st_name } as usize)
@@ -40,7 +40,7 @@ pub struct Object {
     headers: &'static [Elf64_Phdr],
 }
 
-/// Visits the loaded objects in load order, until `visit` gives a value. None is unloaded meanwhile.
+/// Visits the loaded objects in load order, until `visit` gives a value. No object is unloaded meanwhile.
 pub fn find_object<T>(mut visit: impl FnMut(Object) -> Option<T>) -> Option<T> {
     type Visitor<'a> = &'a mut dyn FnMut(Object) -> bool;
 
@@ -84,7 +84,9 @@ pub fn count_loads() -> u64 {
 pub fn objects_where(test: impl Fn(&Object) -> bool) -> Vec<Object> {
     let mut found = Vec::new();
     find_object(|object| {
-        found.extend(test(&object).then_some(object));
+        if test(&object) {
+            found.push(object);
+        }
         None::<()>
     });
     found
@@ -142,7 +144,7 @@ impl Object {
         Some(Self::string(self.table(DT_STRTAB)?, self.dynamic(DT_SONAME)?))
     }
 
-    /// From its first mapped byte to its last.
+    /// The object's addresses, from its first mapped byte to its last.
     pub fn extent(&self) -> Range<usize> {
         let segments = self.segments(PT_LOAD).map(|(range, _)| range);
         segments.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or(0..0)
@@ -190,6 +192,7 @@ impl Object {
         })
     }
 
+    /// What the loader has added to the addresses in the object's file.
     pub fn base(&self) -> usize {
         self.base
     }
@@ -226,13 +229,17 @@ impl Object {
         let Some(table) = self.table(DT_GNU_HASH) else {
             return 0..self.table(DT_HASH).map_or(0, |table| word(table, 1));
         };
-        let (bucket_count, first_hashed, buckets) = (word(table, 0), word(table, 1), 4 + 2 * word(table, 2));
+        // The table has a header of four words, a Bloom filter of double words, the buckets, and then the chains.
+        let bucket_count = word(table, 0);
+        let first_hashed = word(table, 1);
+        let buckets = 4 + 2 * word(table, 2);
         let hash = elf::gnu_hash(name.to_bytes());
         let Some(bucket) = (hash as usize).checked_rem(bucket_count) else { return 0..0 };
         let first = word(table, buckets + bucket);
         if first == 0 {
             return 0..0;
         }
+        // The lowest bit of a chain's entry marks its end.
         let mut last = first;
         while word(table, buckets + bucket_count + last - first_hashed) & 1 == 0 {
             last += 1;
@@ -247,8 +254,10 @@ impl Object {
         } else {
             [elf::R_AARCH64_ABS64, elf::R_AARCH64_GLOB_DAT, elf::R_AARCH64_JUMP_SLOT]
         };
-        let (kind, index) = (|rela: &Rela| rela.r_type(Native, false), |rela: &Rela| rela.r_sym(Native, false));
-        let (symbols, strings) = (self.table(DT_SYMTAB).unwrap_or(0), self.table(DT_STRTAB).unwrap_or(0));
+        let kind = |rela: &Rela| rela.r_type(Native, false);
+        let index = |rela: &Rela| rela.r_sym(Native, false);
+        let symbols = self.table(DT_SYMTAB).unwrap_or(0);
+        let strings = self.table(DT_STRTAB).unwrap_or(0);
         // The relative relocations come first. They name no symbol, and can be hundreds of thousands.
         let named = self.relocations(DT_RELA, DT_RELASZ).iter().skip(self.dynamic(DT_RELACOUNT).unwrap_or(0));
         named
@@ -270,6 +279,7 @@ impl Object {
         unsafe { std::slice::from_raw_parts(table as *const Rela, bytes / size_of::<Rela>()) }
     }
 
+    /// The addresses and flags of the segments of one `kind`.
     fn segments(&self, kind: u32) -> impl Iterator<Item = (Range<usize>, u32)> {
         self.headers.iter().filter(move |header| header.p_type == kind).map(|header| {
             let start = self.base.wrapping_add(header.p_vaddr as usize);
@@ -291,8 +301,10 @@ impl Object {
         self.dynamic_value(tag).map(|address| unsafe { (address as *const usize).read() })
     }
 
-    /// The loader adds the base to these addresses in place, except where the dynamic section is read-only. gVisor's
-    /// vDSO is such an object, and is linked at an address above its own.
+    /// The address of the table that the dynamic section names by `tag`.
+    ///
+    /// The loader adds the base to such addresses in place, except where the dynamic section is read-only. gVisor's vDSO
+    /// is such an object. It is linked for a higher address than it is loaded at, so the addition wraps.
     fn table(&self, tag: u32) -> Option<usize> {
         self.dynamic(tag)
             .map(|address| if self.extent().contains(&address) { address } else { self.base.wrapping_add(address) })

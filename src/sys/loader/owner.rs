@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use super::object::{Object, find_object};
 use crate::base::error::{Error, Result};
 
+/// An ELF note with a name and no description.
 #[repr(C, align(4))]
 struct Note {
     name_bytes: u32,
@@ -18,7 +19,7 @@ struct Note {
 #[unsafe(link_section = ".note.symmap")]
 static NOTE: Note = Note { name_bytes: 12, description_bytes: 0, kind: 1, name: *b"symmap.copy\0" };
 
-/// The first copy in load order is the live one, so the executable's own wins over a preloaded one.
+/// Whether this copy is the live one. That is the first in load order, so the executable's own wins over a preloaded one.
 pub fn is_live_copy() -> bool {
     static LIVE: OnceLock<bool> = OnceLock::new();
     *LIVE.get_or_init(|| {
@@ -27,6 +28,7 @@ pub fn is_live_copy() -> bool {
     })
 }
 
+/// Refuses a call into a copy that is not the live one.
 pub fn check_live_copy() -> Result<()> {
     if is_live_copy() {
         return Ok(());

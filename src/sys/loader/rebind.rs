@@ -25,7 +25,9 @@ impl<F: Copy> Original<F> {
 
     /// Looks the function up in `library`, without interposing it. Says whether it is there.
     pub fn bind(&self, library: &Object) -> bool {
-        library.symbol(self.name).inspect(|&address| self.address.store(address, Relaxed)).is_some()
+        let Some(address) = library.symbol(self.name) else { return false };
+        self.address.store(address, Relaxed);
+        true
     }
 
     #[inline]
@@ -35,7 +37,7 @@ impl<F: Copy> Original<F> {
         (address != 0).then(|| unsafe { std::mem::transmute_copy(&address) })
     }
 
-    /// For a replacement, which can only be called after its original is known.
+    /// The function, which must be bound. In a replacement it always is, since interposing binds it first.
     #[inline]
     pub fn get(&self) -> F {
         self.try_get().expect("a function is bound before it is called")
@@ -73,7 +75,7 @@ pub struct Hook {
 
 /// Whose calls an interposition redirects.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reach {
+pub enum CallsBy {
     Everyone,
     /// The object that holds symmap goes on calling the originals. It is linked with immediate binding.
     AllButOurselves,
@@ -84,7 +86,8 @@ pub enum Reach {
 ///
 /// Loaded objects have their GOT entries rewritten. For the rest (lazy binding, `dlopen`, `dlsym`), the
 /// library's own symbol table is changed to name the replacement.
-pub fn interpose(library: &Object, hooks: &[Hook], reach: Reach) -> Result<()> {
+pub fn interpose(library: &Object, hooks: &[Hook], calls_by: CallsBy) -> Result<()> {
+    // First change the symbol table, and note each function's hook and original address.
     let mut active = BTreeMap::new();
     for hook in hooks {
         let Some(original) = library.symbol(hook.name).filter(|&address| address != hook.replacement) else { continue };
@@ -97,8 +100,8 @@ pub fn interpose(library: &Object, hooks: &[Hook], reach: Reach) -> Result<()> {
         }
         active.insert(hook.name, (hook, original));
     }
-    let spared = Object::own().filter(|_| reach == Reach::AllButOurselves);
-    // Nearly every slot points elsewhere, which is quicker to tell than its name.
+    let spared = Object::own().filter(|_| calls_by == CallsBy::AllButOurselves);
+    // Then rewrite the GOT entries. Nearly all point outside the span of the originals, which is quicker to check than a name.
     let originals = || active.values().map(|&(_, original)| original);
     let Some(span) = originals().min().zip(originals().max()).map(|(first, last)| first..=last) else { return Ok(()) };
     let redirect = |object: &Object| {
@@ -138,10 +141,11 @@ pub fn swap_words(object: &Object, original: usize, replacement: usize) {
 }
 
 /// Runs `body` while the shared libraries that import one of these functions call its replacement instead. Imports that
-/// symmap has taken over for good stay as they are. If one can't be changed, its library calls the function itself.
+/// already lead into symmap stay as they are. If an import can't be changed, its library calls the real function.
 pub fn diverting(replacements: &[(&CStr, usize)], body: impl FnOnce()) {
     let (Some(own), Some(executable)) = (Object::own(), Object::executable()) else { return body() };
-    // Objects come and go in `body`, so each pass looks for them anew.
+    // Objects come and go in `body`, so each pass looks for them anew. `change` gets a slot's address and its
+    // replacement, and gives the value to write there, if any.
     let change_each = |change: &mut dyn FnMut(usize, usize) -> Option<usize>| {
         find_object(|object| {
             let slots = object.slots().filter(|slot| !slot.is_variable && !object.is(&own) && !object.is(&executable));
@@ -166,10 +170,12 @@ pub fn diverting(replacements: &[(&CStr, usize)], body: impl FnOnce()) {
     change_each(&mut |slot, replacement| earlier.remove(&slot).filter(|_| read_word(slot) == replacement));
 }
 
-/// Sets how many bytes of its list of destructors the loader runs, and gives the size until now.
+/// Sets the size of `object`'s list of destructors, as the loader will see it, and gives the previous size.
 pub fn swap_destructor_bytes(object: &Object, bytes: usize) -> Option<usize> {
     let address = object.dynamic_value(::object::elf::DT_FINI_ARRAYSZ)?;
-    Some(read_word(address)).filter(|_| write_word(object, address, bytes).is_ok())
+    let previous = read_word(address);
+    write_word(object, address, bytes).ok()?;
+    Some(previous)
 }
 
 fn read_word(address: usize) -> usize {

@@ -1,4 +1,4 @@
-//! Calls of MPI, with their error codes turned into ours.
+//! Calls of MPI, with their error codes turned into symmap's errors.
 
 use std::ffi::{CStr, c_int};
 
@@ -19,6 +19,7 @@ macro_rules! ask {
     }};
 }
 
+/// Turns the `code` that `function` has returned into a result.
 pub fn check(function: &str, code: c_int) -> Result<()> {
     if code == 0 {
         return Ok(());
@@ -32,8 +33,10 @@ pub fn check(function: &str, code: c_int) -> Result<()> {
 
 /// Whether `holds` is true on every rank of `communicator`, which is one of symmap's own. Collective.
 pub fn holds_on_all(communicator: MPI_Comm, holds: bool) -> Result<bool> {
-    let (ours, mut all) = (c_int::from(holds), 0);
-    let (from, to) = ((&raw const ours).cast(), (&raw mut all).cast());
+    let ours = c_int::from(holds);
+    let mut all = 0;
+    let from = (&raw const ours).cast();
+    let to = (&raw mut all).cast();
     // SAFETY: both sides are one `int`.
     let code = unsafe { ffi::MPI_Allreduce(from, to, 1, ffi::RSMPI_INT32_T, ffi::RSMPI_MIN, communicator) };
     check("MPI_Allreduce", code).map(|()| all == 1)

@@ -36,12 +36,12 @@ pub fn before_finalize(callback: fn()) -> Result<()> {
     unsafe { call!(MPI_Comm_create_keyval(Some(copy), Some(delete), &mut key, std::ptr::null_mut())) }?;
     // SAFETY: as above. The attributes of this communicator are the first thing that the finalize deletes.
     unsafe { call!(MPI_Comm_set_attr(ffi::RSMPI_COMM_SELF, key, callback as *mut c_void)) }?;
-    // A profiler may have passed that call on under a name that is wrapped.
+    // A profiler may have passed that call on to symmap's wrapper, which then took the key for one of the program's.
     KEYS.lock().retain(|&noted| noted != key);
     Ok(())
 }
 
-/// The program has set the attribute `key` on `communicator`.
+/// Notes that the program has set the attribute `key` on `communicator`.
 pub fn note(communicator: MPI_Comm, key: c_int) {
     // SAFETY: this is a constant.
     if communicator == unsafe { ffi::RSMPI_COMM_SELF } {
@@ -53,9 +53,10 @@ pub fn note(communicator: MPI_Comm, key: c_int) {
 
 /// Runs the program's callbacks as `MPI_Finalize` would, for a finalize that is put off. MPI must be running.
 pub fn run_now() {
+    // The lock is released before each callback, which may set another attribute.
     let newest = || KEYS.lock().pop();
     while let Some(key) = newest() {
-        // SAFETY: MPI is running. An attribute that the program has deleted meanwhile gives an error, and no more.
+        // SAFETY: MPI is running. An attribute that the program has deleted meanwhile only gives an error code.
         unsafe { ffi::MPI_Comm_set_errhandler(ffi::RSMPI_COMM_SELF, ffi::RSMPI_ERRORS_RETURN) };
         // SAFETY: as above.
         unsafe { ffi::MPI_Comm_delete_attr(ffi::RSMPI_COMM_SELF, key) };

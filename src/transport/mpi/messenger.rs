@@ -1,4 +1,4 @@
-//! Messages on a communicator that has no others.
+//! Point-to-point messages over MPI, on a communicator that symmap alone uses.
 
 use std::ffi::{c_int, c_void};
 use std::mem::MaybeUninit;
@@ -20,7 +20,7 @@ unsafe impl Send for MpiMessenger {}
 // SAFETY: as above.
 unsafe impl Sync for MpiMessenger {}
 
-/// A handle is an `int` or a pointer, and so fits.
+/// Views `request` as an `MPI_Request`, which is an `int` or a pointer, and so fits.
 fn handle(request: &mut Request) -> *mut MPI_Request {
     const { assert!(size_of::<MPI_Request>() <= size_of::<Request>()) };
     std::ptr::from_mut(request).cast()
@@ -31,7 +31,8 @@ impl MpiMessenger {
         Box::leak(Box::new(Self { serial, communicator }))
     }
 
-    /// For an OpenSHMEM that runs on MPI, and whose lock is `serial`. It gives none where the ranks are not the PEs. Collective.
+    /// Sets up messages beside an OpenSHMEM that runs on MPI, and whose lock is `serial`. Gives `None` if MPI's ranks are
+    /// not the PEs. Collective.
     #[cfg(feature = "openshmem")]
     pub fn beside(serial: &'static Serial, my_pe: Pe, n_pes: usize) -> Result<Option<&'static Self>> {
         let _inside = serial.enter()?;
@@ -45,18 +46,27 @@ impl MpiMessenger {
         }
     }
 
+    /// Starts a send or a receive, or with `is_persistent` only makes its persistent request.
+    ///
+    /// # Safety
+    /// The message's memory stays valid for as long as the request is in use.
     unsafe fn make(
         &self,
         Envelope { is_send, pe: Pe(pe), tag, addresses }: Envelope,
-        is_kept: bool,
+        is_persistent: bool,
     ) -> Result<Request> {
-        let (data, count, rank) = (addresses.start as *mut c_void, addresses.len() as c_int, pe as c_int);
-        let (mut request, tag, comm) = (Request(0), tag.into(), self.communicator);
-        let (place, _inside) = (handle(&mut request), self.serial.enter()?);
+        let _inside = self.serial.enter()?;
+        let data = addresses.start as *mut c_void;
+        let count = addresses.len() as c_int;
+        let rank = pe as c_int;
+        let tag = tag.into();
+        let comm = self.communicator;
+        let mut request = Request(0);
+        let place = handle(&mut request);
         // SAFETY: the caller vouches for the memory.
         unsafe {
             let byte = ffi::RSMPI_UINT8_T;
-            match (is_send, is_kept) {
+            match (is_send, is_persistent) {
                 (true, false) => call!(MPI_Isend(data, count, byte, rank, tag, comm, place)),
                 (false, false) => call!(MPI_Irecv(data, count, byte, rank, tag, comm, place)),
                 (true, true) => call!(MPI_Send_init(data, count, byte, rank, tag, comm, place)),
@@ -89,7 +99,9 @@ impl Messenger for MpiMessenger {
     }
 
     fn test(&self, request: &mut Request, bytes: Option<&mut usize>) -> Result<bool> {
-        let (_inside, mut is_done, mut status) = (self.serial.enter()?, 0, MaybeUninit::uninit());
+        let _inside = self.serial.enter()?;
+        let mut is_done = 0;
+        let mut status = MaybeUninit::uninit();
         // SAFETY: the request is valid, and each result has a place.
         unsafe { call!(MPI_Test(handle(request), &mut is_done, status.as_mut_ptr())) }?;
         if let Some(bytes) = bytes.filter(|_| is_done != 0) {

@@ -1,10 +1,10 @@
 //! The transport over MPI-3 one-sided communication.
 //!
-//! A window is memory that the PEs of a node share (see [`node`]) and, where the job has several nodes, one MPI window over
-//! that memory for all, which stays in one passive-target epoch for its whole life.
+//! Each of symmap's windows is memory that the PEs of a node share (see [`node`]). Where the job has several nodes, an MPI
+//! window over all PEs covers that memory too. It stays in one passive-target epoch for its whole life.
 //!
-//! Exchanges and collective calls need only messages. So an MPI that can't make that window still starts, and its refusal is
-//! kept for the first one-sided call between nodes.
+//! Exchanges and collective calls need only messages. So a job still starts where MPI can't make that window, and the error
+//! is kept for the first one-sided call between nodes.
 
 #[macro_use]
 mod call;
@@ -28,9 +28,10 @@ use crate::sys::locks::Mutex;
 use crate::sys::pages::limits;
 use call::holds_on_all;
 use messenger::MpiMessenger;
-use node::Node;
+use node::{Node, NodeMemory};
 use window::MpiWindow;
 
+/// The transport over the ranks of one communicator.
 pub struct Mpi {
     serial: Serial,
     /// Our own duplicate of the program's communicator.
@@ -40,8 +41,8 @@ pub struct Mpi {
     n_pes: usize,
     /// The windows over all PEs, in the order of their creation.
     windows: Mutex<Vec<MPI_Win>>,
-    /// Why MPI has refused such a window. It is not asked again.
-    window_refusal: OnceLock<Error>,
+    /// Why MPI couldn't make such a window. After one failure, no other is tried.
+    window_error: OnceLock<Error>,
 }
 
 // SAFETY: handles are opaque, and `serial` lets one thread at a time use them.
@@ -49,11 +50,11 @@ unsafe impl Send for Mpi {}
 // SAFETY: as above.
 unsafe impl Sync for Mpi {}
 
-/// Starts MPI, so that any thread may call it: in turn, or with `at_once`, at any time.
-pub fn start_library(at_once: bool) -> Result<()> {
+/// Starts MPI at the serialized thread level, or with `thread_multiple` at the multiple one.
+pub fn start_library(thread_multiple: bool) -> Result<()> {
     let null = std::ptr::null_mut::<c_void>();
     // SAFETY: these are constants.
-    let level = unsafe { if at_once { ffi::RSMPI_THREAD_MULTIPLE } else { ffi::RSMPI_THREAD_SERIALIZED } };
+    let level = unsafe { if thread_multiple { ffi::RSMPI_THREAD_MULTIPLE } else { ffi::RSMPI_THREAD_SERIALIZED } };
     // SAFETY: the caller has seen that MPI isn't started.
     unsafe { ask!(MPI_Init_thread(null.cast(), null.cast(), level)) }.map(drop)
 }
@@ -74,7 +75,7 @@ pub fn world_size() -> Result<usize> {
     unsafe { ask!(MPI_Comm_size(world())) }.map(|size| size as usize)
 }
 
-/// Whether the two have the same ranks in the same order.
+/// Whether two communicators have the same ranks in the same order.
 ///
 /// # Safety
 /// MPI is running, `first` is valid, and `second` is null or valid.
@@ -102,23 +103,30 @@ impl Mpi {
             }
             let all = ask!(MPI_Comm_dup(communicator))?;
             call!(MPI_Comm_set_errhandler(all, ffi::RSMPI_ERRORS_RETURN))?;
-            let (rank, size) = (ask!(MPI_Comm_rank(all))?, ask!(MPI_Comm_size(all))?);
+            let my_pe = Pe(ask!(MPI_Comm_rank(all))? as usize);
+            let n_pes = ask!(MPI_Comm_size(all))? as usize;
             let node = Node::new(all, may_share)?;
             let level = ask!(MPI_Query_thread())?;
             let serial = Serial::new(
                 ThreadLevel::of(level, ffi::RSMPI_THREAD_SERIALIZED, ffi::RSMPI_THREAD_MULTIPLE),
                 "Start MPI with MPI_Init_thread and MPI_THREAD_SERIALIZED or more.",
             );
-            let (my_pe, n_pes) = (Pe(rank as usize), size as usize);
-            let (windows, window_refusal) = Default::default();
-            Ok(Box::leak(Box::new(Self { serial, all, node, my_pe, n_pes, windows, window_refusal })))
+            Ok(Box::leak(Box::new(Self {
+                serial,
+                all,
+                node,
+                my_pe,
+                n_pes,
+                windows: Mutex::default(),
+                window_error: OnceLock::new(),
+            })))
         }
     }
 
     /// Whether `communicator` has the same ranks in the same order.
     ///
     /// # Safety
-    /// It is valid, and this is not closed.
+    /// `communicator` is valid, and this transport is not closed.
     pub unsafe fn is_on(&self, communicator: MPI_Comm) -> bool {
         // SAFETY: as the caller promises.
         unsafe { are_alike(self.all, communicator) }
@@ -128,39 +136,52 @@ impl Mpi {
     pub fn close(&self) {
         self.serial.close();
         // A failure here loses nothing that the program could still use.
-        // SAFETY: the windows are ours, and are not used again.
-        self.windows.lock().drain(..).rev().for_each(|window| unsafe { window::close(window) });
+        for window in self.windows.lock().drain(..).rev() {
+            // SAFETY: the window is ours, and is not used again.
+            unsafe { window::close(window) };
+        }
         self.node.close();
-        // SAFETY: the same holds for the communicator.
+        // SAFETY: the communicator is ours, and is not used again.
         unsafe { ffi::MPI_Comm_free(&mut { self.all }) };
     }
 
     /// Makes the window over all PEs, or gives the same error on each. Collective.
     fn job_window(&self, base: usize, bytes: usize) -> Result<MPI_Win> {
-        if let Some(refusal) = self.window_refusal.get() {
-            return Err(refusal.clone());
+        if let Some(error) = self.window_error.get() {
+            return Err(error.clone());
         }
         // SAFETY: the memory is the node's, which outlasts this window.
         let created =
             unsafe { ask!(MPI_Win_create(base as *mut c_void, bytes as MPI_Aint, 1, ffi::RSMPI_INFO_NULL, self.all)) };
-        // A window that only some PEs have can't be freed.
-        let checked = if holds_on_all(self.all, created.is_ok())? {
-            let opened = created.and_then(|window| {
-                self.windows.lock().push(window);
-                // SAFETY: the window is new.
-                unsafe { window::open(window).and_then(|()| window::check_unified(window)) }.map(|()| window)
-            });
-            let elsewhere = || Error::Library("an MPI window can't be opened on another PE.".into());
-            if holds_on_all(self.all, opened.is_ok())? { opened } else { Err(opened.err().unwrap_or_else(elsewhere)) }
-        } else {
+        let opened = self.open_on_all(created);
+        if let Err(error) = &opened {
+            self.window_error.get_or_init(|| error.clone());
+        }
+        opened
+    }
+
+    /// Opens the window that this PE has just `created`, if every PE has. Collective.
+    fn open_on_all(&self, created: Result<MPI_Win>) -> Result<MPI_Win> {
+        // A window that only some PEs have can't be freed, and so is not recorded.
+        if !holds_on_all(self.all, created.is_ok())? {
             let cause =
                 created.err().map_or_else(|| "MPI_Win_create failed on another PE.".into(), |it| it.to_string());
-            Err(Error::Library(format!(
+            return Err(Error::Library(format!(
                 "this MPI has no one-sided communication between these nodes: {cause} With Open MPI on TCP, launch with \
                  --mca osc sm,ucx. Exchanges and collective calls work without that."
-            )))
-        };
-        checked.inspect_err(|error| _ = self.window_refusal.set(error.clone()))
+            )));
+        }
+        let window = created?;
+        self.windows.lock().push(window);
+        // SAFETY: the window is new.
+        let opened = unsafe { window::open(window).and_then(|()| window::check_unified(window)) };
+        let is_open_on_all = holds_on_all(self.all, opened.is_ok())?;
+        opened?;
+        if is_open_on_all {
+            Ok(window)
+        } else {
+            Err(Error::Library("an MPI window can't be opened on another PE.".into()))
+        }
     }
 }
 
@@ -184,7 +205,7 @@ impl Transport for Mpi {
 
     fn window(&'static self, bytes: usize) -> Result<Box<dyn Window>> {
         let _inside = self.serial.enter()?;
-        let (base, parts) = self.node.memory(bytes)?;
+        let NodeMemory { base, parts } = self.node.memory(bytes)?;
         let neighbours = &self.node.neighbours;
         let network = (neighbours.len() < self.n_pes).then(|| self.job_window(base, bytes));
         Ok(Box::new(MpiWindow { serial: &self.serial, neighbours, base, parts, network, is_busy: false.into() }))
@@ -200,7 +221,8 @@ impl Transport for Mpi {
 
     fn progress(&self) {
         let Some(_inside) = self.serial.try_enter() else { return };
-        // No message has this tag, so the call has to look for new ones. On a communicator of one rank, MPICH wouldn't.
+        // No message has this tag, so the probe has to poll the network. It uses the job's communicator, because on one
+        // of a single rank MPICH would not poll.
         let tag = c_int::from(LAST_TAG) + 1;
         // SAFETY: the communicator is valid.
         unsafe { ffi::MPI_Iprobe(ffi::RSMPI_ANY_SOURCE, tag, self.all, &mut 0, ffi::RSMPI_STATUS_IGNORE) };

@@ -1,8 +1,8 @@
 //! The PEs that share memory with this one, and how they get that memory.
 //!
-//! MPI keeps shared windows in a folder, which in a container is small, and some of its configurations have none. So where the
-//! PEs can open each other's files through `/proc`, each makes its part as a file in memory. MPI's shared window is the second
-//! choice. Where neither works, each PE is a node of its own.
+//! The first choice is an in-memory file for each PE, which the others open through `/proc`. The second is a shared window
+//! of MPI's. MPI keeps those in a folder, which in a container is small, and some of its configurations can't make one. Where
+//! neither works, each PE counts as a node of its own.
 
 use std::ffi::c_int;
 
@@ -19,21 +19,32 @@ use crate::sys::pages::sharing::{self, SharedMemoryHandle};
 use crate::sys::pages::{SharedMappings, limits, page_bytes};
 use crate::transport::capacity;
 
+/// The PEs of this node.
 pub struct Node {
-    /// All PEs, and those of this node.
+    /// The communicator of the whole job.
     all: MPI_Comm,
+    /// The communicator of this node.
     communicator: MPI_Comm,
-    /// The PEs of this node in rising order, and this one's position among them.
+    /// The PEs of this node, in rising order.
     pub neighbours: Vec<c_int>,
+    /// This PE's index in `neighbours`.
     position: usize,
-    /// Whether its memory is files of symmap's, and not windows of MPI's.
+    /// Whether the node's memory is symmap's own files, and not shared windows of MPI's.
     has_files: bool,
     /// MPI's shared windows, in the order of their creation.
     windows: Mutex<Vec<MPI_Win>>,
 }
 
+/// The memory of one window, on the PEs of a node.
+pub struct NodeMemory {
+    /// The address of this PE's part.
+    pub base: usize,
+    /// The address in this process of each neighbour's part, in the order of [`Node::neighbours`].
+    pub parts: Vec<usize>,
+}
+
 impl Node {
-    /// Finds the first way that works on every PE. Collective.
+    /// Finds the first way to share memory that works on every PE. Collective.
     ///
     /// # Safety
     /// `all` is valid until this is closed, and its errors return.
@@ -55,12 +66,15 @@ impl Node {
         unsafe { Self::on(all, ask!(MPI_Comm_split(all, rank, 0))?, rank) }
     }
 
+    /// Makes the node of the PEs in `communicator`, and tries whether they can share files. Collective.
+    ///
     /// # Safety
     /// `communicator` is a new part of `all`, in which this PE has `rank`.
     unsafe fn on(all: MPI_Comm, communicator: MPI_Comm, rank: c_int) -> Result<Self> {
         // SAFETY: as the caller promises.
         let mut neighbours = vec![0; unsafe { ask!(MPI_Comm_size(communicator)) }? as usize];
-        let (ours, theirs) = ((&raw const rank).cast(), neighbours.as_mut_ptr().cast());
+        let ours = (&raw const rank).cast();
+        let theirs = neighbours.as_mut_ptr().cast();
         // SAFETY: there is a place for each rank.
         unsafe { call!(MPI_Allgather(ours, 1, ffi::RSMPI_INT32_T, theirs, 1, ffi::RSMPI_INT32_T, communicator)) }?;
         let position = neighbours.partition_point(|&pe| pe < rank);
@@ -73,9 +87,9 @@ impl Node {
         self.has_files
     }
 
-    /// Gives each PE `bytes`. Tells where this one's part is, and where each neighbour's. Collective on all PEs.
-    pub fn memory(&self, bytes: usize) -> Result<(usize, Vec<usize>)> {
-        // A file's pages are counted only as they are used, even by a strict system.
+    /// Gives each PE `bytes` of memory that its neighbours share. Collective on the whole job.
+    pub fn memory(&self, bytes: usize) -> Result<NodeMemory> {
+        // A file's pages are counted only as they are used, even by a system that doesn't overcommit.
         let is_mappable = (self.has_files && limits::is_commit_strict())
             || capacity::check_mappable(bytes as u64, self.neighbours.len() as u64, 0).is_ok();
         // A library that can't map a window may hang.
@@ -86,17 +100,17 @@ impl Node {
         } else {
             Some(self.shared_window(bytes)?)
         };
-        let refusal = || {
+        let out_of_memory = || {
             Error::OutOfMemory(format!(
                 "MPI can't make a window of {}: the system refuses that much memory. Lower SYMMAP_HEAP_SIZE, or raise the \
                  process's limits (ulimit -v, ulimit -f).",
                 Size(bytes as u64)
             ))
         };
-        parts.map(|parts| (parts[self.position], parts)).ok_or_else(refusal)
+        parts.map(|parts| NodeMemory { base: parts[self.position], parts }).ok_or_else(out_of_memory)
     }
 
-    /// Makes a file on each PE, and tells where each of this node's is mapped. `None` means that some PE could not.
+    /// Makes a file on each PE, and gives the address of each neighbour's file in this process. `None` means that some PE could not.
     fn files(&self, bytes: usize) -> Result<Option<Vec<usize>>> {
         let base = (bytes as u64 <= limits::soft_limit(libc::RLIMIT_FSIZE))
             .then(|| sharing::map_new_heap_file(bytes))
@@ -107,20 +121,24 @@ impl Node {
             .map(|base| unsafe { SharedMemoryHandle::export(&mappings, &(base..base + bytes)) })
             .unwrap_or_default();
         let mut all = vec![ours; self.neighbours.len()];
-        let (length, byte) = (size_of_val(&ours) as c_int, u8::equivalent_datatype().as_raw());
-        let (from, to) = ((&raw const ours).cast(), all.as_mut_ptr().cast());
+        let length = size_of_val(&ours) as c_int;
+        let byte = u8::equivalent_datatype().as_raw();
+        let from = (&raw const ours).cast();
+        let to = all.as_mut_ptr().cast();
         // SAFETY: there is a place for each rank of the node.
         unsafe { call!(MPI_Allgather(from, length, byte, to, length, byte, self.communicator)) }?;
         let parts: Option<Vec<_>> = all.iter().map(|theirs| theirs.import(&mappings, bytes).ok().flatten()).collect();
-        let is_whole = holds_on_all(self.all, parts.is_some())?;
-        // Which PEs share a node is for MPI to say, so no other is to find the file.
+        let works_on_all = holds_on_all(self.all, parts.is_some())?;
+        // Which PEs share a node is for MPI to say, so no other PE may find the file later.
         sharing::close_heap_file();
-        Ok(parts.filter(|_| is_whole))
+        Ok(parts.filter(|_| works_on_all))
     }
 
     /// Makes a shared window of MPI's, and tells where each PE's part is.
     fn shared_window(&self, bytes: usize) -> Result<Vec<usize>> {
-        let (padded, mut base) = ((bytes + page_bytes()) as MPI_Aint, 0usize);
+        // The padding lets each part start on a page.
+        let padded = (bytes + page_bytes()) as MPI_Aint;
+        let mut base = 0usize;
         // SAFETY: each call gets valid handles, and places for its results.
         unsafe {
             let mut info = ask!(MPI_Info_create())?;
@@ -140,11 +158,13 @@ impl Node {
         }
     }
 
-    /// Frees its windows and its communicator. Collective.
+    /// Frees the node's windows and its communicator. Collective.
     pub fn close(&self) {
-        // SAFETY: the windows are ours, and are not used again.
-        self.windows.lock().drain(..).rev().for_each(|window| unsafe { window::close(window) });
-        // SAFETY: the same holds for the communicator.
+        for window in self.windows.lock().drain(..).rev() {
+            // SAFETY: the window is ours, and is not used again.
+            unsafe { window::close(window) };
+        }
+        // SAFETY: the communicator is ours, and is not used again.
         unsafe { ffi::MPI_Comm_free(&mut { self.communicator }) };
     }
 }

@@ -13,13 +13,15 @@ use crate::base::ids::{Memory, Pe};
 use crate::transport::interface::{Atomic, Completion, Direction, LARGEST_PIECE, Rows, Transfer, Window};
 use crate::transport::serial::Serial;
 
+/// One of symmap's windows: shared memory within the node, and an MPI window between nodes.
 pub struct MpiWindow {
     pub serial: &'static Serial,
     pub base: usize,
-    /// The PEs of this node, in order, and where the part of each is.
+    /// The PEs of this node, in order.
     pub neighbours: &'static [c_int],
+    /// The address in this process of each neighbour's part.
     pub parts: Vec<usize>,
-    /// The window of all PEs, or why MPI has refused it. A job on one node needs none, as its segments use loads and stores alone.
+    /// The MPI window over all PEs, or why it couldn't be made. A job on one node has none, as it uses only loads and stores.
     pub network: Option<Result<MPI_Win>>,
     /// Whether anything was started since the last quiet. A flush costs round trips even where nothing was.
     pub is_busy: AtomicBool,
@@ -31,6 +33,7 @@ unsafe impl Send for MpiWindow {}
 unsafe impl Sync for MpiWindow {}
 
 impl MpiWindow {
+    /// Runs `body` on the MPI window, under the library's lock.
     fn with_network<T>(&self, body: impl FnOnce(MPI_Win) -> Result<T>) -> Result<T> {
         let _inside = self.serial.enter()?;
         let window = self.network.clone().expect("on one node, nothing is left for the library")?;
@@ -39,7 +42,7 @@ impl MpiWindow {
     }
 }
 
-/// Begins the one epoch of a window.
+/// Begins the passive-target epoch in which a window spends its whole life.
 ///
 /// # Safety
 /// The window is new, and no PE ever takes an exclusive lock on it.
@@ -50,7 +53,7 @@ pub unsafe fn open(window: MPI_Win) -> Result<()> {
     unsafe { call!(MPI_Win_lock_all(ffi::MPI_MODE_NOCHECK as c_int, window)) }
 }
 
-/// Ends that epoch, and frees the window. Collective.
+/// Ends the epoch, and frees the window. Collective.
 ///
 /// # Safety
 /// The window was opened, and is not used again.
@@ -61,7 +64,7 @@ pub unsafe fn close(mut window: MPI_Win) {
     unsafe { ffi::MPI_Win_free(&mut window) };
 }
 
-/// MPICH 4 has this constant in an enumeration, for which the bindings have another name.
+/// A stand-in for MPICH 4, which has this constant in an enumeration, so that the bindings give it another name.
 #[allow(dead_code, reason = "other libraries' bindings have their own")]
 const MPI_WIN_UNIFIED: u32 = 2;
 
@@ -86,11 +89,16 @@ pub unsafe fn check_unified(window: MPI_Win) -> Result<()> {
     ))
 }
 
+/// Starts the puts or gets of a transfer. Long rows go one by one, and short ones together as a derived datatype.
+///
 /// # Safety
 /// As for [`Window::transfer`].
 unsafe fn start(window: MPI_Win, Transfer { direction, pe, offset, local, rows, .. }: Transfer) -> Result<()> {
-    let call = |(remote, local): (usize, usize), count: usize, [remote_type, local_type]: [MPI_Datatype; 2]| {
-        let (local, remote, count, rank) = (local as *mut c_void, remote as MPI_Aint, count as c_int, pe.0 as c_int);
+    let rank = pe.0 as c_int;
+    let call = |remote: usize, remote_type: MPI_Datatype, local: usize, local_type: MPI_Datatype, count: usize| {
+        let remote = remote as MPI_Aint;
+        let local = local as *mut c_void;
+        let count = count as c_int;
         // SAFETY: as the caller promises.
         unsafe {
             match direction {
@@ -103,7 +111,7 @@ unsafe fn start(window: MPI_Win, Transfer { direction, pe, offset, local, rows, 
     if rows.count == 1 || rows.bytes >= Rows::LONG {
         return rows
             .pieces()
-            .try_for_each(|(there, here, bytes)| call((offset + there, local + here), bytes, [byte; 2]));
+            .try_for_each(|(there, here, bytes)| call(offset + there, byte, local + here, byte, bytes));
     }
     for (remote_batch, local_batch, Rows { count, bytes, remote_pitch, local_pitch }) in rows.batches(LARGEST_PIECE) {
         // SAFETY: each call gets a valid type, and a place for its result.
@@ -111,10 +119,13 @@ unsafe fn start(window: MPI_Win, Transfer { direction, pe, offset, local, rows, 
             let mut shape = ask!(MPI_Type_create_hvector(count as c_int, bytes as c_int, pitch as MPI_Aint, byte))?;
             call!(MPI_Type_commit(&mut shape)).map(|()| shape)
         };
-        let shapes = [shape(remote_pitch)?, shape(local_pitch)?];
-        let result = call((offset + remote_batch, local + local_batch), 1, shapes);
-        // SAFETY: MPI keeps a type for as long as a transfer uses it.
-        shapes.into_iter().for_each(|mut shape| _ = unsafe { ffi::MPI_Type_free(&mut shape) });
+        let remote_type = shape(remote_pitch)?;
+        let local_type = shape(local_pitch)?;
+        let result = call(offset + remote_batch, remote_type, local + local_batch, local_type, 1);
+        for mut datatype in [remote_type, local_type] {
+            // SAFETY: MPI keeps a type for as long as a transfer uses it.
+            unsafe { ffi::MPI_Type_free(&mut datatype) };
+        }
         result?;
     }
     Ok(())
@@ -130,8 +141,9 @@ struct RemoteWord {
 
 impl RemoteWord {
     fn accumulate(self, value: u64, op: SystemOperation) -> Result<u64> {
-        let (Self { window, rank, offset }, word) = (self, u64::equivalent_datatype().as_raw());
-        // SAFETY: as the type states.
+        let Self { window, rank, offset } = self;
+        let word = u64::equivalent_datatype().as_raw();
+        // SAFETY: the word lies in the window, and the operands outlive the flush below.
         unsafe {
             call!(MPI_Accumulate((&raw const value).cast(), 1, word, rank, offset, 1, word, op.as_raw(), window))
         }?;
@@ -140,24 +152,31 @@ impl RemoteWord {
     }
 
     fn fetch_add(self, value: u64) -> Result<u64> {
-        let (Self { window, rank, offset }, word, mut old) = (self, u64::equivalent_datatype().as_raw(), 0u64);
-        let (value, sum) = ((&raw const value).cast(), SystemOperation::sum().as_raw());
-        // SAFETY: as the type states.
+        let Self { window, rank, offset } = self;
+        let word = u64::equivalent_datatype().as_raw();
+        let sum = SystemOperation::sum().as_raw();
+        let value = (&raw const value).cast();
+        let mut old = 0u64;
+        // SAFETY: the word lies in the window, and the operands outlive the flush below.
         unsafe { call!(MPI_Fetch_and_op(value, (&raw mut old).cast(), word, rank, offset, sum, window)) }?;
         // SAFETY: as above.
         unsafe { call!(MPI_Win_flush(rank, window)) }.map(|()| old)
     }
 
     fn compare_swap<T: Equivalence + Copy>(self, expected: T, desired: T) -> Result<T> {
-        let (Self { window, rank, offset }, word, mut old) = (self, T::equivalent_datatype().as_raw(), expected);
-        let (expected, desired) = ((&raw const expected).cast(), (&raw const desired).cast());
-        // SAFETY: as the type states.
+        let Self { window, rank, offset } = self;
+        let word = T::equivalent_datatype().as_raw();
+        let mut old = expected;
+        let expected = (&raw const expected).cast();
+        let desired = (&raw const desired).cast();
+        // SAFETY: the word lies in the window, and the operands outlive the flush below.
         unsafe { call!(MPI_Compare_and_swap(desired, expected, (&raw mut old).cast(), word, rank, offset, window)) }?;
         // SAFETY: as above.
         unsafe { call!(MPI_Win_flush(rank, window)) }.map(|()| old)
     }
 
-    /// MPI makes only equal operations atomic with each other. As a compare-and-swap, this is atomic with those.
+    /// Swaps by a loop of compare-and-swaps, starting from a `guess` of the old value. MPI makes only operations of the same
+    /// kind atomic with each other, and a swap must be atomic with compare-and-swaps.
     fn swap(self, mut guess: u64, desired: u64) -> Result<u64> {
         loop {
             match self.compare_swap(guess, desired)? {
@@ -219,7 +238,7 @@ impl Window for MpiWindow {
         })
     }
 
-    /// MPI orders nothing but by completing it.
+    /// MPI can order puts only by completing them.
     fn fence(&self) -> Result<()> {
         self.quiet()
     }
@@ -228,6 +247,8 @@ impl Window for MpiWindow {
         let _inside = self.serial.enter()?;
         let Some(Ok(window)) = self.network.as_ref().filter(|_| self.is_busy.load(Relaxed)) else { return Ok(()) };
         // SAFETY: the window is in its epoch.
-        unsafe { call!(MPI_Win_flush_all(*window)) }.inspect(|()| self.is_busy.store(false, Relaxed))
+        unsafe { call!(MPI_Win_flush_all(*window)) }?;
+        self.is_busy.store(false, Relaxed);
+        Ok(())
     }
 }
