@@ -20,6 +20,9 @@ pub unsafe trait Backend: Sync {
     /// The platform's name, which messages put before "device 0".
     fn platform(&self) -> &'static str;
 
+    /// The environment variable that lists the GPUs which a process sees.
+    fn visibility_variable(&self) -> &'static str;
+
     /// Whether something in the process has loaded the driver. This neither loads it nor starts it.
     fn is_loaded(&self) -> bool;
 

@@ -28,5 +28,5 @@ pub use discovery::{
 pub use engine::Engine;
 pub use gpu::Gpu;
 pub use pool::{LARGEST_SMALL_BLOCK, Scratch, release_idle_blocks};
-pub use selection::{has_backend, platform};
+pub use selection::{DEFAULT_FEATURE, has_backend, platform, visibility_variable};
 pub use stream::Stream;

@@ -1,4 +1,6 @@
 //! The back end of this build. A new kind of GPU is registered here.
+//!
+//! Where a build has no back end, messages speak of the one that a default build has.
 
 use super::backend::Backend;
 use crate::base::error::{Error, Result};
@@ -9,6 +11,9 @@ const BACKENDS: &[&dyn Backend] = &[
     &super::cuda::Cuda,
 ];
 
+/// The Cargo feature that gives a build the default back end.
+pub const DEFAULT_FEATURE: &str = "cuda";
+
 /// Whether this build supports any kind of GPU.
 pub fn has_backend() -> bool {
     !BACKENDS.is_empty()
@@ -17,11 +22,21 @@ pub fn has_backend() -> bool {
 /// The back end, whose driver may not be installed.
 #[inline]
 pub(super) fn backend() -> Result<&'static dyn Backend> {
-    let missing = || Error::Unsupported("this build of symmap has no CUDA. Build it with the cuda feature.".into());
+    let missing = || {
+        Error::Unsupported(format!(
+            "this build of symmap has no {}. Build it with the {DEFAULT_FEATURE} feature.",
+            platform()
+        ))
+    };
     BACKENDS.first().copied().ok_or_else(missing)
 }
 
-/// The name of the GPUs' platform, for messages. A build with no back end names the one that a default build has.
+/// The name of the GPUs' platform, for messages.
 pub fn platform() -> &'static str {
     BACKENDS.first().map_or("CUDA", |backend| backend.platform())
+}
+
+/// The environment variable that lists the GPUs which a process sees, for messages.
+pub fn visibility_variable() -> &'static str {
+    BACKENDS.first().map_or("CUDA_VISIBLE_DEVICES", |backend| backend.visibility_variable())
 }

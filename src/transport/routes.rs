@@ -60,7 +60,7 @@ impl Routes {
     }
 
     /// As [`quiet`](Self::quiet), for a caller that completes the host's library itself.
-    #[cfg(all(feature = "openshmem", feature = "cuda"))]
+    #[allow(dead_code, reason = "only a build with OpenSHMEM and a GPU back end calls it")]
     pub fn quiet_gpu(&self) -> Result<()> {
         self.gpu.get().map_or(Ok(()), |window| window.quiet())
     }

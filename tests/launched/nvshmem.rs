@@ -82,14 +82,13 @@ fn every_pe_stops_with_the_cause_and_the_cure() {
         &["on PE 1, CUDA device 0 has", "on each of 3 PE(s)", "Lower SYMMAP_HEAP_SIZE"],
     );
     stops(map().env("SYMMAP_HEAP_SIZE=200G"), &["NVSHMEM_MAX_MEMORY_PER_GPU"]);
-    // The user's own setting counts, and NVLS fails where PEs share a GPU. NVSHMEM hides a failure of its last steps until a
-    // later call, which ends the job.
-    map().env("NVSHMEM_DISABLE_NVLS=0").run().fails().says(&["the start failed, and left no teams"]);
-    map().set("STANDIN_NVSHMEM_FAIL", "late:1").run().fails().says(&["the start failed, and left no teams"]);
+    // The user's own setting counts, and NVLS fails where PEs share a GPU.
+    stops(map().env("NVSHMEM_DISABLE_NVLS=0"), &["NVSHMEM failed to start on CUDA device 0 (in its last steps)"]);
     for (failure, parts) in [
         ("uniqueid", ["nvshmemx_get_uniqueid failed", "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME"]),
         ("bootstrap:2", ["PE 2: error: NVSHMEM failed to start", "code 7"]),
-        ("init:1", ["PE 1: error: NVSHMEM failed to start on CUDA device 0", "status 1"]),
+        ("init:1", ["PE 1: error: NVSHMEM failed to start", "status 1"]),
+        ("late:1", ["PE 1: error: NVSHMEM failed to start", "in its last steps"]),
         ("renumber", ["NVSHMEM calls this process PE 1 of 3, but it is PE 0", "wrong PE"]),
         ("malloc", ["NVSHMEM's heap has no room", "Lower SYMMAP_HEAP_SIZE"]),
     ] {

@@ -39,6 +39,10 @@ unsafe impl Backend for Cuda {
         "CUDA"
     }
 
+    fn visibility_variable(&self) -> &'static str {
+        "CUDA_VISIBLE_DEVICES"
+    }
+
     fn is_loaded(&self) -> bool {
         // SAFETY: the library is loaded already, so opening it runs no constructor.
         Object::named("libcuda.so").is_some() && unsafe { sys::is_culib_present() }

@@ -273,10 +273,11 @@ unsafe extern "C" fn kernel(
     if !construct.has_launched.get() && construct.allocator.is_set() && !library::may_defer(flags) {
         report::fatal(&Error::Offload(format!(
             "the target region at {} ran on the host, and not on the data of {}: the program has no code for that \
-             GPU. Build it with -foffload=nvptx-none (Debian: gcc-offload-nvptx), or set CUDA_VISIBLE_DEVICES= to \
+             GPU. Build it with -foffload=nvptx-none (Debian: gcc-offload-nvptx), or set {}= to \
              use the CPU device.",
             crate::sys::loader::describe_address(caller.address()),
-            construct.device
+            construct.device,
+ crate::device::visibility_variable()
         )));
     }
 }

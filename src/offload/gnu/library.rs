@@ -241,9 +241,14 @@ impl Runtime for Libgomp {
             return Err(Error::Offload(format!(
                 "{} can't be hooked: the allocations of {device} don't reach symmap. It supports NVIDIA GPUs{} and \
                  its own CPU device, without requires unified_shared_memory. To get the CPU device, hide the GPUs \
-                 (ROCR_VISIBLE_DEVICES= or CUDA_VISIBLE_DEVICES=).",
+                 (ROCR_VISIBLE_DEVICES= or {}=).",
                 self.name(),
-                if cfg!(feature = "cuda") { "" } else { " (once it is built with the cuda feature)" }
+                if crate::device::has_backend() {
+                    String::new()
+                } else {
+                    format!(" (once it is built with the {} feature)", crate::device::DEFAULT_FEATURE)
+                },
+                crate::device::visibility_variable()
             )));
         };
         let globals = globals::declared_in(&offloading_objects());

@@ -5,6 +5,7 @@
 //!
 //! This code has run on a stand-in for NVSHMEM, and not yet on a GPU.
 
+mod probe;
 mod start;
 mod window;
 

@@ -4,6 +4,7 @@ use std::ffi::c_int;
 
 use shmem_sys::nvshmem::{self as sys, InitAttr, Nvshmem, UniqueId};
 
+use super::probe;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::base::size::Size;
@@ -201,13 +202,21 @@ impl Starter {
             // SAFETY: the query may be made at any time.
             Ok((code, unsafe { (library.nvshmemx_init_status)() }))
         })?;
-        // A start that fails after the PEs have connected still returns 0, so the status is checked too. A failure in the
-        // very last steps shows in neither, and NVSHMEM then ends the process in a later call.
-        if code == 0 && status >= sys::STATUS_IS_INITIALIZED {
-            return Ok(());
-        }
+        // A start that fails after the PEs have connected still returns 0, so the status is checked too. One that fails in
+        // its last steps even has a good status, but leaves no table of teams, so that a query about a team crashes.
+        // SAFETY: the query only reads that table.
+        let query_team = || _ = unsafe { (library.nvshmem_team_n_pes)(sys::TEAM_SHARED) };
+        let failure = if code != 0 || status < sys::STATUS_IS_INITIALIZED {
+            format!("code {code}, status {status}")
+        } else {
+            // SAFETY: the query only reads memory.
+            if !unsafe { probe::crashes(&query_team) } {
+                return Ok(());
+            }
+            "in its last steps".into()
+        };
         Err(Error::Library(format!(
-            "NVSHMEM failed to start on {} (code {code}, status {status}). Set NVSHMEM_DEBUG=INFO to see why. On one node, \
+            "NVSHMEM failed to start on {} ({failure}). Set NVSHMEM_DEBUG=INFO to see why. On one node, \
              SYMMAP_GPU_TRANSPORT=driver does without it.",
             GpuName(self.gpu.ordinal)
         )))
