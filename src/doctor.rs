@@ -13,8 +13,9 @@ use crate::base::ids::{DeviceId, Memory, Pe};
 use crate::base::size::Size;
 use crate::diag::label::Label;
 use crate::diag::report;
-use crate::directory::Holder;
-use crate::heap::{self, Heap, Place};
+use crate::heap::registry::Owner;
+use crate::heap::{DeviceMemory, MemorySpace};
+use crate::job::{self, Job, PROCESS};
 use crate::offload::{self, MapType};
 use crate::rma::by_address;
 use crate::settings::value::GpuTransport;
@@ -60,20 +61,20 @@ pub fn examine(output: impl Write) {
         gpu_driver(findings);
     }
     let devices = findings.check("libomptarget", libomptarget).and_then(|()| findings.check("devices", devices));
-    let Ok((heap, attached)) = findings.check("transport", transport) else { return };
+    let Ok((job, attached)) = findings.check("transport", transport) else { return };
     // The launcher would end the command too, before it has printed.
-    report::identify(report::Identity { pe: heap.my_pe, n_pes: heap.n_pes, end_job: &|| () });
+    report::identify(report::Identity { pe: job.my_pe(), n_pes: job.n_pes(), end_job: &|| () });
 
-    let device = devices.and_then(|devices| attached.and_then(|()| choose(&devices, heap.node_pe())));
+    let device = devices.and_then(|devices| attached.and_then(|()| choose(&devices, job.world.members.node_pe())));
     let _ = findings.check("proof", |findings| {
-        let device = on_every_pe(heap, device).map_err(|error| Error::Offload(format!("no map was tried: {error}")))?;
-        prove(heap, device)?;
+        let device = on_every_pe(job, device).map_err(|error| Error::Offload(format!("no map was tried: {error}")))?;
+        prove(job, device)?;
         let text = "every PE mapped a buffer on its device, and found in it the puts of PE 0 and of a neighbour";
         findings.add("proof", "ok", text, json!({ "device": device.0 }));
         Ok(())
     });
-    describe_heap(findings, heap);
-    describe_paths(findings, heap, heap.bound().unwrap_or(heap.routes.control));
+    describe_heap(findings, job);
+    describe_paths(findings, job, job.heap.window().unwrap_or(job.routes.control));
     if findings.check("finalize", |_| lifecycle::finalize()).is_ok() {
         findings.send(json!({ "end": true }));
     }
@@ -156,13 +157,13 @@ fn memory_facts(memory: Memory) -> Value {
 }
 
 /// Starts the job. Attaching may fail on this PE alone, which must then go on with the others.
-fn transport(findings: &mut Findings<impl Write>) -> Result<(&'static Heap, Result<()>)> {
+fn transport(findings: &mut Findings<impl Write>) -> Result<(&'static Job, Result<()>)> {
     let attached = lifecycle::init(false).map(drop);
-    let heap = heap::running().map_err(|error| attached.clone().err().unwrap_or(error))?;
-    let (name, pes) = (heap.transport.name(), heap.n_pes);
+    let job = PROCESS.running().map_err(|error| attached.clone().err().unwrap_or(error))?;
+    let (name, pes) = (job.transport.name(), job.n_pes());
     let text = format!("{name}, with {pes} PE{}", if pes == 1 { "" } else { "s" });
-    findings.add("transport", "ok", text, json!({ "name": name, "pes": pes, "pe": heap.my_pe.0 }));
-    Ok((heap, attached))
+    findings.add("transport", "ok", text, json!({ "name": name, "pes": pes, "pe": job.my_pe().0 }));
+    Ok((job, attached))
 }
 
 /// The device that a program would likely use: the one that the user names, or else a GPU of this PE's own.
@@ -175,33 +176,38 @@ fn choose(devices: &[Result<Memory>], node_pe: usize) -> Result<DeviceId> {
 }
 
 /// Fails on every PE if `local` has failed on any, as an allocation does whose place is an error.
-fn on_every_pe<T: Copy>(heap: &Heap, local: Result<T>) -> Result<T> {
-    let place = local.clone().map(|_| Place::Signals);
-    let record = heap.allocate_one(place, Holder::Program, 8, Label::at_location(Location::caller()))?;
-    heap::free(record.handle, Holder::Program).and(local)
+fn on_every_pe<T: Copy>(job: &Job, local: Result<T>) -> Result<T> {
+    let place = local.clone().map(|_| MemorySpace::Signals);
+    let record = job::allocate_one(job, place, Owner::Program, 8, Label::at_location(Location::caller()))?;
+    job::free(&PROCESS, record.handle, Owner::Program).and(local)
 }
 
 /// Maps a buffer in three parts: this PE's own words, room for the previous PE's, and room for those of PE 0.
-fn prove(heap: &Heap, device: DeviceId) -> Result<()> {
+fn prove(job: &Job, device: DeviceId) -> Result<()> {
     const PUT_BYTES: usize = PUT_WORDS * size_of::<u64>();
     let words_of = |pe: usize| (1..=PUT_WORDS as u64).map(move |index| (pe as u64) << 32 | index);
-    let (me, n_pes) = (heap.my_pe.0, heap.n_pes);
+    let (me, n_pes) = (job.my_pe().0, job.n_pes());
     let mut words: Vec<u64> = words_of(me).chain([0; 2 * PUT_WORDS]).collect();
     let start = words.as_mut_ptr() as usize;
     let host = start..start + 3 * PUT_BYTES;
 
-    let record =
-        heap.allocate_one(Place::on(device), Holder::Construct, host.len(), Label::at_location(Location::caller()))?;
+    let record = job::allocate_one(
+        job,
+        DeviceMemory::of(device).map(MemorySpace::Heap),
+        Owner::Construct,
+        host.len(),
+        Label::at_location(Location::caller()),
+    )?;
     // SAFETY: the vector outlives the map, and is left alone meanwhile.
     unsafe { offload::map(&host, MapType::TO, Location::caller(), &record) }?;
     let put = |part: usize, pe: usize| {
         let (dest, rows) = (start + part * PUT_BYTES, Rows::one(PUT_BYTES));
         // SAFETY: both sides are mapped.
-        unsafe { by_address::transfer(Direction::Put, dest, start, rows, pe as i64, Completion::Blocking) }
+        unsafe { by_address::transfer(&PROCESS, Direction::Put, dest, start, rows, pe as i64, Completion::Blocking) }
     };
-    let sent = heap.barrier().and_then(|()| put(1, (me + 1) % n_pes));
+    let sent = job::barrier(job).and_then(|()| put(1, (me + 1) % n_pes));
     let sent = sent.and_then(|()| (0..n_pes).filter(|_| me == 0).try_for_each(|pe| put(2, pe)));
-    let sent = on_every_pe(heap, sent);
+    let sent = on_every_pe(job, sent);
     // SAFETY: the range was mapped above.
     unsafe { offload::unmap(&host, MapType::FROM, device) };
     sent?;
@@ -209,25 +215,25 @@ fn prove(heap: &Heap, device: DeviceId) -> Result<()> {
     let expected = words_of(me).chain(words_of((me + n_pes - 1) % n_pes)).chain(words_of(0));
     let lost =
         || Error::Library("a put did not arrive intact. Test the library below by itself, on these nodes.".into());
-    on_every_pe(heap, expected.eq(words).then_some(()).ok_or_else(lost))
+    on_every_pe(job, expected.eq(words).then_some(()).ok_or_else(lost))
 }
 
-fn describe_heap(findings: &mut Findings<impl Write>, heap: &Heap) {
-    let room = Capacity { bytes: heap.bytes(), limit: heap.bound_of(heap.bytes()) };
+fn describe_heap(findings: &mut Findings<impl Write>, job: &Job) {
+    let room = job.heap.usable_capacity();
     // Beside CPU devices, the size follows the node's memory.
-    let Capacity { bytes, limit } = match heap.bound().map(Segment::memory) {
+    let Capacity { bytes, limit } = match job.heap.window().map(Segment::memory) {
         Some(Memory::Gpu(ordinal)) if room.limit != Limit::Setting => {
             room.at_most(device::total_bytes(ordinal).unwrap_or(usize::MAX) as u64, Limit::GpuMemory)
         }
         _ => room,
     };
-    let (status, place, mut facts) = match heap.bound().map(Segment::memory) {
+    let (status, place, mut facts) = match job.heap.window().map(Segment::memory) {
         Some(memory) => ("ok", memory.to_string(), memory_facts(memory)),
         None => ("note", "the memory of the first device that maps a buffer".into(), json!({})),
     };
     facts["bytes"] = bytes.into();
     let why = if limit == Limit::Setting { String::new() } else { format!("\nno size is set, and {}", limit.cause()) };
-    let source = heap.gpu_source().map_or_else(String::new, |(transport, reason)| {
+    let source = job.gpu.origin().map_or_else(String::new, |job::WindowOrigin { transport, reason }| {
         (facts["gpu_transport"], facts["gpu_transport_reason"]) = (transport.name().into(), reason.into());
         let name = if transport == GpuTransport::Driver { "the driver alone" } else { "NVSHMEM" };
         format!("\nit comes from {name}, because {reason}")
@@ -235,21 +241,21 @@ fn describe_heap(findings: &mut Findings<impl Write>, heap: &Heap) {
     findings.add("heap", status, format!("{} on each PE, in {place}{source}{why}", Size(bytes)), facts);
 }
 
-fn describe_paths(findings: &mut Findings<impl Write>, heap: &Heap, segment: &Segment) {
+fn describe_paths(findings: &mut Findings<impl Write>, job: &Job, segment: &Segment) {
     let (mut lines, mut facts) = (Vec::new(), json!({}));
     for (path, key, words) in [
         (Path::SharedMemory, "shared_memory", "shared memory"),
         (Path::Network, "network", "the network"),
         (Path::Gpu, "gpu", "copies between GPUs"),
     ] {
-        let ranges = ranges((0..heap.n_pes).filter(|&pe| segment.path_to(Pe(pe)) == path));
+        let ranges = ranges((0..job.n_pes()).filter(|&pe| segment.path_to(Pe(pe)) == path));
         if !ranges.is_empty() {
-            lines.push(format!("{} reaches {} by {words}", heap.my_pe, numbered("PE", &ranges)));
+            lines.push(format!("{} reaches {} by {words}", job.my_pe(), numbered("PE", &ranges)));
         }
         facts[key] = json!(ranges);
     }
     if segment.memory() != Memory::Host {
-        let ranges = ranges((0..heap.n_pes).filter(|&pe| segment.peer_address(Pe(pe), 0).is_none()));
+        let ranges = ranges((0..job.n_pes()).filter(|&pe| segment.peer_address(Pe(pe), 0).is_none()));
         if !ranges.is_empty() {
             lines.push(format!("its GPU has no peer access to that of {}", numbered("PE", &ranges)));
         }

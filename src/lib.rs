@@ -21,7 +21,6 @@
 //!
 //! All three are on by default. The `cuda` path has run on stand-ins for those two libraries, and not yet on a GPU.
 
-mod agreement;
 #[warn(missing_docs, missing_debug_implementations)]
 mod api;
 mod base;
@@ -29,12 +28,13 @@ mod collective;
 mod compat;
 mod device;
 mod diag;
-mod directory;
 mod doctor;
 mod exchange;
 #[doc(hidden)]
 pub mod ffi;
 mod heap;
+mod job;
+mod kernel;
 #[cfg_attr(not(any(feature = "openshmem", feature = "mpi")), allow(dead_code, reason = "no job can start"))]
 mod lifecycle;
 mod lookup;
@@ -42,9 +42,12 @@ mod lookup;
 pub mod memory;
 mod offload;
 mod openmp;
+mod operator;
+mod reference;
 mod rma;
 mod settings;
 mod sys;
+mod team;
 mod transport;
 
 pub use api::{
@@ -55,11 +58,11 @@ pub use base::error::{Error, Result};
 pub use base::ids::{DeviceId, Pe};
 pub use base::map_scope::{MapScope, Scope};
 pub use bytemuck::Pod;
-pub use collective::{Number, Op};
-pub use heap::Peers;
-pub use heap::stats::{BufferStats, Stats};
+pub use job::stats::{BufferStats, Stats};
+pub use kernel::Peers;
 /// The version of the `mpi` crate whose communicators [`Runtime::init_comm`] takes.
 #[cfg(feature = "mpi")]
 pub use mpi;
 pub use offload::MapType;
+pub use operator::{Number, Op};
 pub use rma::{Cmp, SignalOp};

@@ -11,8 +11,9 @@ use crate::base::error::{Error, Result};
 use crate::base::ids::DeviceId;
 use crate::base::size::Size;
 use crate::diag::label::Label;
-use crate::directory::{Holder, Record};
-use crate::heap::{self, Place, Wanted};
+use crate::heap::registry::{Owner, Record};
+use crate::heap::{BufferRequest, MemorySpace};
+use crate::job::{self, PROCESS};
 use crate::offload::MapType;
 
 /// Makes buffers that involve no other PE. Peers reach them by a [`Ref`](crate::Ref), or in an [`Exchange`](crate::Exchange).
@@ -46,33 +47,40 @@ impl Runtime {
     }
 }
 
-fn allocate(place: Result<Place>, holder: Holder, wanted: Wanted) -> Result<Record> {
-    let Place::Heap(memory, device) = place? else { unreachable!("signals are symmetric") };
-    let (label, size) = (wanted.label, Size(wanted.extent.bytes));
-    heap::running()?
-        .allocate_one_asymmetric((memory, device), holder, wanted)
+fn allocate(place: Result<MemorySpace>, owner: Owner, wanted: BufferRequest) -> Result<Record> {
+    let MemorySpace::Heap(memory) = place? else { unreachable!("signals are symmetric") };
+    let (label, size) = (wanted.label, Size(wanted.block.bytes));
+    job::allocate_one_asymmetric(PROCESS.running()?, memory, owner, wanted)
         .map_err(|why| Error::OutOfMemory(format!("can't allocate {label}, {size}: {}", why.explain())))
 }
 
-fn device_copy(place: Result<Place>, host: &Range<usize>, _: MapType, label: &'static Label) -> Result<(Record, bool)> {
-    let wanted = Wanted { host: host.start, ..Wanted::plain(host.len(), label) };
-    allocate(place, Holder::Construct, wanted).map(|record| (record, false))
+fn device_copy(
+    place: Result<MemorySpace>,
+    host: &Range<usize>,
+    _: MapType,
+    label: &'static Label,
+) -> Result<(Record, bool)> {
+    let wanted = BufferRequest { host: host.start, ..BufferRequest::plain(host.len(), label) };
+    allocate(place, Owner::Construct, wanted).map(|record| (record, false))
 }
 
 impl<'a> Asymmetric<'a> {
     /// Allocates `len` zeros, where [`Runtime::alloc`] would.
     #[track_caller]
     pub fn alloc<T: Pod>(self, len: usize) -> Result<Buffer<'a, T>> {
-        let (heap, wanted) =
-            (heap::running()?, Wanted::plain(Buffer::<T>::bytes_for(len)?, Label::at_location(Location::caller())));
-        let buffer = Buffer::of(heap, &allocate(Place::usual(heap), Holder::Program, wanted)?);
+        let (job, wanted) = (
+            PROCESS.running()?,
+            BufferRequest::plain(Buffer::<T>::bytes_for(len)?, Label::at_location(Location::caller())),
+        );
+        let buffer =
+            Buffer::of(job, &allocate(job.heap.default_memory().map(MemorySpace::Heap), Owner::Program, wanted)?);
         buffer.clear().map(|()| buffer)
     }
 
     /// Maps `host`, where [`Runtime::map`] would.
     #[track_caller]
     pub fn map<T: Pod>(self, host: &'a mut [T], map_type: MapType) -> Result<Mapped<'a, T>> {
-        Mapped::new(heap::running().and_then(usual_device), host, map_type, device_copy)
+        Mapped::new(PROCESS.running().and_then(usual_device), host, map_type, device_copy)
     }
 
     /// As [`map`](Self::map), on `device`.

@@ -2,9 +2,10 @@ use super::buffer::Buffer;
 use super::signal::Signal;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
+use crate::job::PROCESS;
 use crate::lookup::Span;
+use crate::rma;
 use crate::transport::Atomic;
-use crate::{heap, rma};
 
 /// Atomic access to a buffer's elements on any PE, which threads may share.
 ///
@@ -33,8 +34,8 @@ impl Buffer<'_, u64> {
 impl Atomics<'_> {
     #[inline(always)]
     fn apply(self, pe: Pe, index: usize, atomic: Atomic) -> Result<u64> {
-        let heap = heap::running()?;
-        rma::atomic(heap, Signal::new(self.0, index).on(heap, pe)?.word(heap)?, atomic)
+        let job = PROCESS.running()?;
+        rma::atomic(job, Signal::new(self.0, index).on(job, pe)?.word(job)?, atomic)
     }
 
     /// Adds `value`, wrapping around.

@@ -11,8 +11,9 @@ use super::signal::Signal;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::diag::label::Label;
-use crate::directory::{Holder, Record};
-use crate::heap::{self, Heap, Place};
+use crate::heap::MemorySpace;
+use crate::heap::registry::{Owner, Record};
+use crate::job::{self, Job, PROCESS};
 use crate::lookup::Span;
 use crate::rma::{self, SignalOp};
 use crate::transport::{Completion, Direction, Rows};
@@ -52,7 +53,7 @@ use crate::transport::{Completion, Direction, Rows};
 pub struct Buffer<'a, T> {
     pub(super) span: Span,
     len: usize,
-    heap: &'static Heap,
+    job: &'static Job,
     /// Whether the block is ours to free, and not libomptarget's.
     owns_block: bool,
     /// It borrows the runtime, but unlike that, it isn't tied to a thread.
@@ -91,7 +92,7 @@ impl Runtime {
     /// The heap is full, or the PEs disagree. Every PE gets the error.
     #[track_caller]
     pub fn alloc<T: Pod>(&self, len: usize) -> Result<Buffer<'_, T>> {
-        Buffer::new(Place::usual(self.heap), len)?.zeroed()
+        Buffer::new(self.job.heap.default_memory().map(MemorySpace::Heap), len)?.zeroed()
     }
 
     /// As [`alloc`](Self::alloc), on `device`.
@@ -103,10 +104,10 @@ impl Runtime {
 
 impl<T: Pod> Buffer<'_, T> {
     #[track_caller]
-    pub(super) fn new(place: Result<Place>, len: usize) -> Result<Self> {
-        let (heap, bytes, label) = (heap::running()?, Self::bytes_for(len), Label::at_location(Location::caller()));
-        let record = heap.allocate_one(bytes.clone().and(place), Holder::Program, bytes.unwrap_or(0), label)?;
-        Ok(Self::of(heap, &record))
+    pub(super) fn new(place: Result<MemorySpace>, len: usize) -> Result<Self> {
+        let (job, bytes, label) = (PROCESS.running()?, Self::bytes_for(len), Label::at_location(Location::caller()));
+        let record = job::allocate_one(job, bytes.clone().and(place), Owner::Program, bytes.unwrap_or(0), label)?;
+        Ok(Self::of(job, &record))
     }
 
     pub(super) fn bytes_for(len: usize) -> Result<usize> {
@@ -114,21 +115,21 @@ impl<T: Pod> Buffer<'_, T> {
         len.checked_mul(size_of::<T>()).ok_or_else(|| Error::Overflow(format!("a length of {len} elements")))
     }
 
-    pub(super) fn of(heap: &'static Heap, record: &Record) -> Self {
-        heap.lent_buffers.fetch_add(1, Relaxed);
-        let (span, len) = (Span::in_heap(heap, record), record.bytes / size_of::<T>());
-        Self { span, len, heap, owns_block: record.holder == Holder::Program, borrows: PhantomData }
+    pub(super) fn of(job: &'static Job, record: &Record) -> Self {
+        job.rust_buffers.fetch_add(1, Relaxed);
+        let (span, len) = (Span::in_heap(job, record), record.bytes / size_of::<T>());
+        Self { span, len, job, owns_block: record.owner == Owner::Program, borrows: PhantomData }
     }
 
     /// Collective, which keeps a fast peer's put from being overwritten.
     #[track_caller]
     fn zeroed(self) -> Result<Self> {
-        let cleared = self.clear().and_then(|()| self.heap.routes.quiet());
-        self.heap.all_succeed(cleared, Label::at_location(Location::caller())).map(|()| self)
+        let cleared = self.clear().and_then(|()| self.job.routes.quiet());
+        job::all_succeed(self.job, cleared, Label::at_location(Location::caller())).map(|()| self)
     }
 
     pub(super) fn clear(&self) -> Result<()> {
-        self.heap.zero(self.span.address()..self.span.address() + bytes_of::<T>(self.len))
+        job::zero(self.job, self.span.address()..self.span.address() + bytes_of::<T>(self.len))
     }
 
     /// The number of elements on this PE.
@@ -143,8 +144,8 @@ impl<T: Pod> Buffer<'_, T> {
 
     /// The number of elements on `pe`.
     pub fn len_on(&self, pe: Pe) -> Result<usize> {
-        let heap = heap::running()?;
-        Ok(self.span.size_on(heap, heap.check_pe(pe.0 as i64)?)? / size_of::<T>())
+        let job = PROCESS.running()?;
+        Ok(self.span.size_on(job, job.check_pe(pe.0 as i64)?)? / size_of::<T>())
     }
 
     /// A range of this PE's elements, as the local side of a transfer.
@@ -184,13 +185,13 @@ impl<T: Pod> Buffer<'_, T> {
     /// A [`put`](Self::put) to this PE.
     #[inline]
     pub fn write<'s>(&self, index: usize, source: impl Into<Source<'s, T>>) -> Result<()> {
-        self.put(self.heap.my_pe, index, source)
+        self.put(self.job.my_pe(), index, source)
     }
 
     /// A [`get`](Self::get) from this PE.
     #[inline]
     pub fn read<'d>(&self, index: usize, destination: impl Into<Destination<'d, T>>) -> Result<()> {
-        self.get(self.heap.my_pe, index, destination)
+        self.get(self.job.my_pe(), index, destination)
     }
 
     /// A copy of this PE's elements.
@@ -227,11 +228,11 @@ impl<T: Pod> Buffer<'_, T> {
         signal: Signal,
         op: SignalOp,
     ) -> Result<()> {
-        let (heap, source) = (heap::running()?, source.into().0);
-        let word = op.word(heap, signal.on(heap, pe)?)?;
-        let remote = self.span.region(heap, bytes_of::<T>(index), source.bytes, pe)?;
+        let (job, source) = (PROCESS.running()?, source.into().0);
+        let word = op.word(job, signal.on(job, pe)?)?;
+        let remote = self.span.region(job, bytes_of::<T>(index), source.bytes, pe)?;
         // SAFETY: both sides are checked, and the source is borrowed until the put is over.
-        unsafe { rma::transfer_and_signal(heap, remote, source.check(heap, 0)?, source.bytes, word, op) }
+        unsafe { rma::transfer_and_signal(job, remote, source.check(job, 0)?, source.bytes, word, op) }
     }
 
     /// The device address of this PE's first element, for a kernel: as an argument of a launch through the driver, say.
@@ -242,8 +243,8 @@ impl<T: Pod> Buffer<'_, T> {
 
     /// The device address at which this PE's kernels reach the first element of `pe`, if they can.
     pub fn peer_ptr(&self, pe: Pe) -> Result<Option<*mut T>> {
-        let heap = heap::running()?;
-        let remote = self.len_on(pe).and_then(|_| self.span.region(heap, 0, 0, pe))?;
+        let job = PROCESS.running()?;
+        let remote = self.len_on(pe).and_then(|_| self.span.region(job, 0, 0, pe))?;
         Ok(remote.peer_address()?.map(|address| address as *mut T))
     }
 
@@ -259,8 +260,8 @@ impl<T: Pod> Buffer<'_, T> {
         shape: Option<Strided>,
         completion: Completion,
     ) -> Result<()> {
-        let heap = heap::running()?;
-        let pe = heap.check_pe(pe.0 as i64)?;
+        let job = PROCESS.running()?;
+        let pe = job.check_pe(pe.0 as i64)?;
         let rows = shape.map_or(Rows::one(side.bytes), |shape| Rows {
             count: shape.rows,
             bytes: bytes_of::<T>(shape.row_len),
@@ -269,20 +270,20 @@ impl<T: Pod> Buffer<'_, T> {
         });
         let (remote_bytes, local_bytes) = crate::lookup::extents(rows)?;
         let (remote, local) =
-            (self.span.region(heap, bytes_of::<T>(index), remote_bytes, pe)?, side.check(heap, local_bytes)?);
+            (self.span.region(job, bytes_of::<T>(index), remote_bytes, pe)?, side.check(job, local_bytes)?);
         if remote_bytes == 0 {
             return Ok(());
         }
         // SAFETY: both sides are checked, and the caller keeps the local one borrowed.
-        unsafe { rma::transfer(heap, direction, remote, local, rows, completion) }
+        unsafe { rma::transfer(job, direction, remote, local, rows, completion) }
     }
 }
 
 impl<T> Drop for Buffer<'_, T> {
     fn drop(&mut self) {
-        self.heap.lent_buffers.fetch_sub(1, Relaxed);
+        self.job.rust_buffers.fetch_sub(1, Relaxed);
         if self.owns_block {
-            heap::free(self.span.address(), Holder::Program).expect("a buffer is freed by its drop alone");
+            job::free(&PROCESS, self.span.address(), Owner::Program).expect("a buffer is freed by its drop alone");
         }
     }
 }

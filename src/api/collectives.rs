@@ -6,9 +6,11 @@ use super::side::{Destination, Side, Source, bytes_of};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::collective::update::{Integers, TableSize, Updates};
-use crate::collective::{self, Number, Op, Operator, atomic, collectives};
-use crate::heap::{self, Heap};
+use crate::collective::{self, collectives};
+use crate::job::{Job, PROCESS};
 use crate::lookup::Region;
+use crate::operator::{Number, Op, Operator};
+use crate::rma::typed_atomic;
 
 fn check_len(name: &str, len: usize, wanted: usize) -> Result<()> {
     if len == wanted {
@@ -20,8 +22,8 @@ fn check_len(name: &str, len: usize, wanted: usize) -> Result<()> {
 
 impl Side<'_> {
     /// Checks all of it, and gives its number of elements too.
-    fn whole<T>(self, heap: &Heap) -> Result<(Region, usize)> {
-        Ok((self.check(heap, self.bytes)?, self.bytes.checked_div(size_of::<T>()).unwrap_or(0)))
+    fn whole<T>(self, job: &Job) -> Result<(Region, usize)> {
+        Ok((self.check(job, self.bytes)?, self.bytes.checked_div(size_of::<T>()).unwrap_or(0)))
     }
 }
 
@@ -32,25 +34,28 @@ impl Runtime {
     /// many PEs. Collective.
     #[inline]
     pub fn allreduce<'d, T: Number>(&self, data: impl Into<Destination<'d, T>>, op: Op) -> Result<()> {
-        let (heap, side) = (heap::running()?, data.into().0);
-        let checked = side.whole::<T>(heap).and_then(|(region, len)| Ok((region, len, Operator::on::<T>(op)?)));
+        let (job, side) = (PROCESS.running()?, data.into().0);
+        let checked = side.whole::<T>(job).and_then(|(region, len)| Ok((region, len, Operator::on::<T>(op)?)));
         // SAFETY: the data is checked, and borrowed.
         unsafe {
             if side.is_shared() {
-                collective::allreduce_shared(heap, checked)
+                collective::allreduce_shared(&job.world, checked)
             } else {
-                collective::allreduce(heap, checked.map(|(region, len, operator)| (region, region, len, operator)))
+                collective::allreduce(
+                    &job.world,
+                    checked.map(|(region, len, operator)| (region, region, len, operator)),
+                )
             }
         }
     }
 
     /// Copies the `data` of `root` to every other PE's. Collective.
     pub fn broadcast<'d, T: Pod>(&self, data: impl Into<Destination<'d, T>>, root: Pe) -> Result<()> {
-        let (heap, data) = (heap::running()?, data.into().0);
+        let (job, data) = (PROCESS.running()?, data.into().0);
         let arguments =
-            data.whole::<T>(heap).and_then(|(region, _)| Ok((region, data.bytes, heap.check_pe(root.0 as i64)?)));
+            data.whole::<T>(job).and_then(|(region, _)| Ok((region, data.bytes, job.check_pe(root.0 as i64)?)));
         // SAFETY: the data is checked, and borrowed.
-        unsafe { collectives::broadcast(heap, arguments) }
+        unsafe { collectives::broadcast(&job.world, arguments) }
     }
 
     /// Fills `dest` with every PE's `source`, in the order of the PEs. Collective.
@@ -59,13 +64,13 @@ impl Runtime {
         dest: impl Into<Destination<'d, T>>,
         source: impl Into<Source<'s, T>>,
     ) -> Result<()> {
-        let heap = heap::running()?;
-        let arguments = dest.into().0.whole::<T>(heap).and_then(|(dest, room)| {
-            let (source, len) = source.into().0.whole::<T>(heap)?;
-            check_len("dest", room, len.saturating_mul(heap.n_pes)).map(|()| (dest, source, bytes_of::<T>(len)))
+        let job = PROCESS.running()?;
+        let arguments = dest.into().0.whole::<T>(job).and_then(|(dest, room)| {
+            let (source, len) = source.into().0.whole::<T>(job)?;
+            check_len("dest", room, len.saturating_mul(job.n_pes())).map(|()| (dest, source, bytes_of::<T>(len)))
         });
         // SAFETY: both sides are checked, and borrowed.
-        unsafe { collectives::allgather(heap, arguments) }
+        unsafe { collectives::allgather(&job.world, arguments) }
     }
 
     /// Sends each PE an equal part of `source`, and fills `dest` with the parts that come. Collective.
@@ -74,14 +79,14 @@ impl Runtime {
         dest: impl Into<Destination<'d, T>>,
         source: impl Into<Source<'s, T>>,
     ) -> Result<()> {
-        let heap = heap::running()?;
-        let arguments = dest.into().0.whole::<T>(heap).and_then(|(dest, room)| {
-            let (source, len) = source.into().0.whole::<T>(heap)?;
+        let job = PROCESS.running()?;
+        let arguments = dest.into().0.whole::<T>(job).and_then(|(dest, room)| {
+            let (source, len) = source.into().0.whole::<T>(job)?;
             check_len("dest", room, len)?;
-            Ok((dest, source, bytes_of::<T>(collectives::part_of(len, heap.n_pes)?)))
+            Ok((dest, source, bytes_of::<T>(collectives::part_of(len, job.n_pes())?)))
         });
         // SAFETY: both sides are checked, and borrowed.
-        unsafe { collectives::alltoall(heap, arguments) }
+        unsafe { collectives::alltoall(&job.world, arguments) }
     }
 
     /// Combines each of `values` into the `table` of its PE, at its index. The PEs may have different numbers of them, and
@@ -94,18 +99,15 @@ impl Runtime {
         indices: &[usize],
         values: &[T],
     ) -> Result<()> {
-        let (heap, table, count) = (heap::running()?, table.into().0, values.len());
-        let updates = table.whole::<T>(heap).and_then(|(region, _)| {
+        let (job, table, count) = (PROCESS.running()?, table.into().0, values.len());
+        let updates = table.whole::<T>(job).and_then(|(region, _)| {
             check_len("pes", pes.len(), count).and(check_len("indices", indices.len(), count))?;
             let column = |address: *const usize| Integers {
-                region: Region::on_host(heap, address as usize),
+                region: Region::on_host(job, address as usize),
                 bytes: size_of::<usize>(),
             };
-            let (pes, indices, values) = (
-                column(pes.as_ptr().cast()),
-                column(indices.as_ptr()),
-                Region::on_host(heap, values.as_ptr() as usize),
-            );
+            let (pes, indices, values) =
+                (column(pes.as_ptr().cast()), column(indices.as_ptr()), Region::on_host(job, values.as_ptr() as usize));
             Ok(Updates {
                 table: region,
                 table_size: TableSize::Bytes(table.bytes),
@@ -118,7 +120,7 @@ impl Runtime {
             })
         });
         // SAFETY: all four are checked, and borrowed.
-        unsafe { collective::update::update(heap, updates) }
+        unsafe { collective::update::update(&job.world, updates) }
     }
 }
 
@@ -128,10 +130,10 @@ impl<T: Number> Buffer<'_, T> {
     /// # Errors
     /// As for a transfer; also where the heap is in GPU memory.
     pub fn atomic(&self, pe: Pe, index: usize, op: Op, value: T) -> Result<T> {
-        let (heap, mut word) = (heap::running()?, [0; 8]);
-        let dest = self.span.region(heap, bytes_of::<T>(index), size_of::<T>(), heap.check_pe(pe.0 as i64)?)?;
+        let (job, mut word) = (PROCESS.running()?, [0; 8]);
+        let dest = self.span.region(job, bytes_of::<T>(index), size_of::<T>(), job.check_pe(pe.0 as i64)?)?;
         word[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
-        let old = atomic::apply(heap, dest, Operator::on::<T>(op)?, u64::from_le_bytes(word), true)?;
+        let old = typed_atomic::apply(job, dest, Operator::on::<T>(op)?, u64::from_le_bytes(word), true)?;
         Ok(bytemuck::pod_read_unaligned(&old.to_le_bytes()[..size_of::<T>()]))
     }
 }

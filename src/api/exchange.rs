@@ -5,7 +5,7 @@ use super::side::bytes_of;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::exchange::{self, Side};
-use crate::lookup::{Anchors, Span};
+use crate::lookup::{Span, ValidatedRanges};
 
 /// Pieces of arrays that are described once, and then sent and received any number of times.
 ///
@@ -64,7 +64,11 @@ impl Runtime {
     /// Makes an exchange with no pieces yet, which holds `arrays`.
     pub fn exchange<A: Array>(&self, arrays: impl IntoIterator<Item = A>) -> Exchange<'_, A> {
         let arrays = arrays.into_iter().map(|mut array| (array.span(), array)).map(|(span, array)| (array, span));
-        Exchange { inner: Default::default(), arrays: arrays.collect(), runtime: self }
+        Exchange {
+            inner: exchange::Exchange::new(&self.job.world, ValidatedRanges::new(self.job.heap.registry)),
+            arrays: arrays.collect(),
+            runtime: self,
+        }
     }
 }
 
@@ -88,9 +92,9 @@ impl<A: Array> Exchange<'_, A> {
 
     fn add(&mut self, side: Side, pe: Option<Pe>, tag: i32, piece: Piece) -> Result<()> {
         let pe = pe.map_or(-1, |Pe(pe)| pe.try_into().unwrap_or(i64::MAX));
-        let locate = |_: &mut Anchors, reach| {
+        let locate = |_: &mut ValidatedRanges, reach| {
             let (_, span) = self.arrays.get(piece.array).ok_or_else(|| no_array(piece.array, self.arrays.len()))?;
-            span.around(self.runtime.heap, bytes_of::<A::Element>(piece.first), reach)
+            span.around(self.runtime.job, bytes_of::<A::Element>(piece.first), reach)
         };
         // SAFETY: a start checks that the array is still there, and it is then neither lent nor freed until the wait.
         unsafe { self.inner.add((side, pe, tag), || piece.shape::<A::Element>(), locate) }
@@ -101,7 +105,7 @@ impl<A: Array> Exchange<'_, A> {
     /// # Errors
     /// A piece has no partner or one of another size, or shares a byte with one that is received. Every PE gets an error.
     pub fn commit(&mut self) -> Result<()> {
-        exchange::Exchange::commit(Ok(&mut self.inner))
+        exchange::Exchange::commit(&self.runtime.job.world, Ok(&mut self.inner))
     }
 
     /// Starts to send and to receive. It never waits.

@@ -8,12 +8,13 @@ use super::atomics::Atomics;
 use super::buffer::Buffer;
 use super::runtime::Runtime;
 use super::side::whole_as_side;
-use crate::agreement::Map;
 use crate::base::error::{Error, Result};
 use crate::base::ids::DeviceId;
 use crate::diag::label::Label;
-use crate::directory::{self, Holder, Record};
-use crate::heap::{self, Heap, List, Place, Wanted};
+use crate::heap::registry::{Owner, Record};
+use crate::heap::symmetric::MapFacts;
+use crate::heap::{BufferRequest, DeviceMemory, MemorySpace};
+use crate::job::{self, Job, MapList, PROCESS};
 use crate::offload::placement::scope;
 use crate::offload::{self, MapType};
 use crate::openmp;
@@ -74,7 +75,7 @@ impl Runtime {
     /// map from different lines get an error too, unless all are in an explicit symmetric [`scope`](Self::scope).
     #[track_caller]
     pub fn map<'a, T: Pod>(&'a self, host: &'a mut [T], map_type: MapType) -> Result<Mapped<'a, T>> {
-        Mapped::new(usual_device(self.heap), host, map_type, symmetric)
+        Mapped::new(usual_device(self.job), host, map_type, symmetric)
     }
 
     /// As [`map`](Self::map), on `device`.
@@ -89,8 +90,8 @@ impl Runtime {
     }
 }
 
-pub(super) fn usual_device(heap: &Heap) -> Result<DeviceId> {
-    offload::open_libomptarget().and_then(|()| heap.device().map_or_else(openmp::default_device, Ok))
+pub(super) fn usual_device(job: &Job) -> Result<DeviceId> {
+    offload::open_libomptarget().and_then(|()| job.heap.device().map_or_else(openmp::default_device, Ok))
 }
 
 pub(super) fn check_device(device: DeviceId) -> Result<DeviceId> {
@@ -99,25 +100,25 @@ pub(super) fn check_device(device: DeviceId) -> Result<DeviceId> {
 
 /// Allocates the device copy of a range of the host's, for a map of this type. Also says whether the PEs must wait for each
 /// other's copies.
-type Allocate = fn(Result<Place>, &Range<usize>, MapType, &'static Label) -> Result<(Record, bool)>;
+type Allocate = fn(Result<MemorySpace>, &Range<usize>, MapType, &'static Label) -> Result<(Record, bool)>;
 
 fn symmetric(
-    place: Result<Place>,
+    place: Result<MemorySpace>,
     host: &Range<usize>,
     map_type: MapType,
     label: &'static Label,
 ) -> Result<(Record, bool)> {
-    let map = Map {
+    let map = MapFacts {
         variable: label.variable,
         items: 1,
         copies_in: map_type.contains(MapType::TO),
         is_in_single: false,
         is_in_explicit_scope: scope::is_explicitly_symmetric(),
     };
-    let list = List { digest: 0, names: &|| label.name.clone(), map };
-    let mut wanted = [Wanted::plain(host.len(), label)];
-    let allocated = heap::running()?.allocate(place, Holder::Construct, Some(list), &mut wanted)?;
-    Ok((directory::record_at(wanted[0].address).expect("the buffer was just allocated"), allocated.copies_in))
+    let list = MapList { digest: 0, names: &|| label.name.clone(), facts: map };
+    let mut wanted = [BufferRequest::plain(host.len(), label)];
+    let allocated = job::allocate(PROCESS.running()?, place, Owner::Construct, Some(list), &mut wanted)?;
+    Ok((PROCESS.registry.record_at(wanted[0].address).expect("the buffer was just allocated"), allocated.copies_in))
 }
 
 fn addresses<T>(slice: *mut [T]) -> Range<usize> {
@@ -136,23 +137,24 @@ impl<'a, T: Pod> Mapped<'a, T> {
         let host: *mut [T] = host;
         let (range, map_type) = (addresses(host), map_type & MapType::TOFROM);
         let device = device.and_then(|device| match range.is_empty() {
-            true => {
-                Err(Error::Argument("an empty slice can't be mapped. Map at least one element on every PE.".into()))
-            }
+            true => Err(Error::Argument(
+                "an empty slice can't be mapped. MapFacts at least one element on every PE.".into(),
+            )),
             false => offload::check_unmapped(&range, device).map(|()| device),
         });
         // The block comes first, so that a failure is a result here, and not fatal inside libomptarget.
-        let (heap, label) = (heap::running()?, Label::at_location(Location::caller()));
-        let (record, must_wait) = allocate(device.and_then(Place::on), &range, map_type, label)?;
+        let (job, label) = (PROCESS.running()?, Label::at_location(Location::caller()));
+        let (record, must_wait) =
+            allocate(device.and_then(DeviceMemory::of).map(MemorySpace::Heap), &range, map_type, label)?;
         // SAFETY: the guard borrows the slice until it unmaps it. If the guard is leaked, nothing copies again.
         let mapped = unsafe { offload::map(&range, map_type, Location::caller(), &record) }.map(|()| Self {
-            buffer: Buffer::of(heap, &record),
+            buffer: Buffer::of(job, &record),
             host,
             map_type,
             device: record.device,
             borrows: PhantomData,
         });
-        let waited = if must_wait { heap.finish_copies(label) } else { Ok(()) };
+        let waited = if must_wait { job::wait_for_copies(job, label) } else { Ok(()) };
         mapped.and_then(|mapped| waited.map(|()| mapped))
     }
 

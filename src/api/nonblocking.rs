@@ -8,7 +8,7 @@ use super::side::{Destination, Source};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::diag::report;
-use crate::heap;
+use crate::job::PROCESS;
 use crate::transport::{Completion, Direction};
 
 /// Starts transfers that are complete when [`Runtime::nonblocking`] returns. They borrow their sides until then.
@@ -79,7 +79,7 @@ impl<'env> Transfers<'env> {
 
 impl Drop for Transfers<'_> {
     fn drop(&mut self) {
-        match heap::running().and_then(|heap| heap.routes.quiet()) {
+        match PROCESS.running().and_then(|job| job.routes.quiet()) {
             // The finalize has completed them.
             Ok(()) | Err(Error::Finalized) => {}
             // To return would give the borrowed memory back while a transfer may still write it.

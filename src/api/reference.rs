@@ -6,7 +6,7 @@ use super::buffer::Buffer;
 use super::side::{Destination, Side, Source, bytes_of};
 use crate::base::error::Result;
 use crate::base::ids::Pe;
-use crate::heap;
+use crate::job::PROCESS;
 use crate::rma::reference::{self, Reference, Words};
 use crate::transport::Direction;
 
@@ -54,7 +54,7 @@ impl<T: Pod> Buffer<'_, T> {
     /// # Errors
     /// Too many of this PE's buffers have one.
     pub fn reference(&self) -> Result<Ref<T>> {
-        reference::of_span(heap::running()?, &self.span).map(|words| Ref(words, PhantomData))
+        reference::of_span(PROCESS.running()?, &self.span).map(|words| Ref(words, PhantomData))
     }
 }
 
@@ -92,10 +92,10 @@ impl<T: Pod> Ref<T> {
     /// For a get, `side` came from a [`Destination`].
     #[inline(always)]
     unsafe fn transfer(&self, direction: Direction, index: usize, side: Side) -> Result<()> {
-        let heap = heap::running()?;
+        let job = PROCESS.running()?;
         // SAFETY: the side is checked, and borrowed.
         unsafe {
-            reference::transfer_region(heap, direction, &self.0, bytes_of::<T>(index), side.check(heap, 0)?, side.bytes)
+            reference::transfer_region(job, direction, &self.0, bytes_of::<T>(index), side.check(job, 0)?, side.bytes)
         }
     }
 }

@@ -4,8 +4,10 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{DeviceId, Memory, Pe};
 use crate::base::map_scope::MapScope;
-use crate::heap::stats::Stats;
-use crate::heap::{self, Heap, Peers, Place};
+use crate::heap::{DeviceMemory, MemorySpace};
+use crate::job::stats::Stats;
+use crate::job::{self, Job, PROCESS};
+use crate::kernel::Peers;
 use crate::offload::placement::scope;
 use crate::{lifecycle, offload, openmp};
 
@@ -30,7 +32,7 @@ use crate::{lifecycle, offload, openmp};
 /// std::thread::scope(|threads| drop(threads.spawn(|| runtime.barrier())));
 /// ```
 pub struct Runtime {
-    pub(super) heap: &'static Heap,
+    pub(super) job: &'static Job,
     on_one_thread: PhantomData<*const ()>,
 }
 
@@ -98,20 +100,20 @@ impl Runtime {
         Self::start(&|| unsafe { lifecycle::init_comm(communicator.as_raw(), false) })
     }
 
-    fn start(start: &dyn Fn() -> Result<&'static Heap>) -> Result<Self> {
+    fn start(start: &dyn Fn() -> Result<&'static Job>) -> Result<Self> {
         static EXISTS: AtomicBool = AtomicBool::new(false);
         if EXISTS.swap(true, Relaxed) {
-            heap::running()?;
+            PROCESS.running()?;
             return Err(Error::Argument("this process has made its Runtime already. Pass that one around.".into()));
         }
         // Safe code can call MPI on this thread, through the `mpi` crate, while another thread is in a put.
         lifecycle::ask_for_thread_multiple();
-        let heap = start().inspect_err(|_| EXISTS.store(false, Relaxed))?;
-        heap.transport
+        let job = start().inspect_err(|_| EXISTS.store(false, Relaxed))?;
+        job.transport
             .serial()
             .share_with_this_thread("Start MPI with Threading::Multiple, or leave its start to symmap.");
-        heap.is_for_rust.store(true, Relaxed);
-        Ok(Self { heap, on_one_thread: PhantomData })
+        crate::diag::report::note_rust_program();
+        Ok(Self { job, on_one_thread: PhantomData })
     }
 
     /// Completes all transfers, waits for every PE, and ends what [`init`](Self::init) started. Collective.
@@ -124,34 +126,34 @@ impl Runtime {
 
     /// This PE.
     pub fn my_pe(&self) -> Pe {
-        self.heap.my_pe
+        self.job.my_pe()
     }
 
     /// How many PEs the job has.
     pub fn n_pes(&self) -> usize {
-        self.heap.n_pes
+        self.job.n_pes()
     }
 
     /// This PE's position among those of its node, from 0. Use it to choose a GPU.
     pub fn node_pe(&self) -> usize {
-        self.heap.node_pe()
+        self.job.world.members.node_pe()
     }
 
     /// Makes earlier puts, atomics and signals reach each PE before later ones.
     #[inline]
     pub fn fence(&self) -> Result<()> {
-        heap::running()?.routes.fence()
+        PROCESS.running()?.routes.fence()
     }
 
     /// Completes this PE's earlier puts, atomics and signals.
     #[inline]
     pub fn quiet(&self) -> Result<()> {
-        heap::running()?.quiet()
+        PROCESS.running()?.quiet()
     }
 
     /// A [`quiet`](Self::quiet), and then a wait for every PE. Collective.
     pub fn barrier(&self) -> Result<()> {
-        heap::after_kernels(|| heap::running()?.barrier())
+        PROCESS.running().and_then(job::barrier_and_check)
     }
 
     /// What a C or Fortran kernel needs to communicate. It holds for the symmetric buffers that exist now, each until it is
@@ -159,7 +161,7 @@ impl Runtime {
     ///
     /// A call that a kernel has had refused is the error of the next quiet, barrier or finalize, which still does its work.
     pub fn peers(&self) -> Result<Peers> {
-        heap::running()?.peers()
+        PROCESS.running()?.peers()
     }
 
     /// Runs `body` so that the maps which C or Fortran code makes in it are as `scope` says.
@@ -182,18 +184,18 @@ impl Runtime {
 
     /// This PE's figures on the heap and on traffic.
     pub fn stats(&self) -> Stats {
-        self.heap.stats()
+        job::stats::of(self.job)
     }
 }
 
 impl Device {
-    pub(super) fn place(self) -> Result<Place> {
+    pub(super) fn place(self) -> Result<MemorySpace> {
         match self {
-            Self::Host => Ok(Place::Heap(Memory::Host, None)),
-            Self::Cuda(ordinal) => Ok(Place::Heap(Memory::Gpu(ordinal), None)),
+            Self::Host => Ok(MemorySpace::Heap(DeviceMemory::plain(Memory::Host))),
+            Self::Cuda(ordinal) => Ok(MemorySpace::Heap(DeviceMemory::plain(Memory::Gpu(ordinal)))),
             Self::OpenMp(device) => {
                 offload::open_libomptarget()?;
-                openmp::check_device(device.0.into()).and_then(Place::on)
+                openmp::check_device(device.0.into()).and_then(DeviceMemory::of).map(MemorySpace::Heap)
             }
         }
     }

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 
 use crate::base::error::{Error, Result};
-use crate::heap::Heap;
+use crate::job::Job;
 use crate::lookup::{Region, Span};
 
 /// A range of a [`Buffer`](crate::Buffer) on this PE, from [`Buffer::slice`](crate::Buffer::slice). Its bounds are checked when it is used.
@@ -46,12 +46,12 @@ impl Side<'_> {
 
     /// Checks the side, of which a transfer will use the first `extent` bytes.
     #[inline(always)]
-    pub fn check(self, heap: &Heap, extent: usize) -> Result<Region> {
+    pub fn check(self, job: &Job, extent: usize) -> Result<Region> {
         if extent > self.bytes {
             return Err(too_short(self.bytes, extent));
         }
         self.span
-            .map_or(Ok(Region::on_host(heap, self.start)), |span| span.region(heap, self.start, self.bytes, heap.my_pe))
+            .map_or(Ok(Region::on_host(job, self.start)), |span| span.region(job, self.start, self.bytes, job.my_pe()))
     }
 }
 

@@ -1,7 +1,7 @@
 use super::side::bytes_of;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
-use crate::heap::{self, Heap};
+use crate::job::{Job, PROCESS};
 use crate::lookup::{Region, Span, Word};
 use crate::rma::{self, Cmp, SignalOp};
 
@@ -19,32 +19,32 @@ impl<'a> Signal<'a> {
     }
 
     #[inline(always)]
-    pub(super) fn on(self, heap: &Heap, pe: Pe) -> Result<Region> {
-        self.span.region(heap, bytes_of::<u64>(self.index), size_of::<u64>(), heap.check_pe(pe.0 as i64)?)
+    pub(super) fn on(self, job: &Job, pe: Pe) -> Result<Region> {
+        self.span.region(job, bytes_of::<u64>(self.index), size_of::<u64>(), job.check_pe(pe.0 as i64)?)
     }
 
     #[inline(always)]
-    pub(super) fn own(self, heap: &Heap) -> Result<Word> {
-        self.on(heap, heap.my_pe)?.signal()
+    pub(super) fn own(self, job: &Job) -> Result<Word> {
+        self.on(job, job.my_pe())?.signal()
     }
 
     /// Does `op` on the word of `pe`, after this thread's earlier puts to that PE.
     #[inline]
     pub fn send(self, pe: Pe, op: SignalOp) -> Result<()> {
-        let heap = heap::running()?;
-        rma::signal(heap, op.word(heap, self.on(heap, pe)?)?, op)
+        let job = PROCESS.running()?;
+        rma::signal(job, op.word(job, self.on(job, pe)?)?, op)
     }
 
     /// Whether this PE's word compares with `value` as `cmp` says. It makes progress, so a loop may wait with it.
     pub fn test(self, cmp: Cmp, value: u64) -> Result<bool> {
-        let heap = heap::running()?;
-        rma::test(heap, self.own(heap)?, cmp, value)
+        let job = PROCESS.running()?;
+        rma::test(job, self.own(job)?, cmp, value)
     }
 
     /// Waits until this PE's word compares with `value` as `cmp` says, and gives the word.
     #[inline(always)]
     pub fn wait_until(self, cmp: Cmp, value: u64) -> Result<u64> {
-        let heap = heap::running()?;
-        rma::wait_until(heap, self.own(heap)?, cmp, value)
+        let job = PROCESS.running()?;
+        rma::wait_until(job, self.own(job)?, cmp, value)
     }
 }

@@ -5,7 +5,8 @@ use super::runtime::Runtime;
 use super::signal::Signal;
 use crate::base::error::Result;
 use crate::diag::label::Label;
-use crate::heap::{self, Place};
+use crate::heap::MemorySpace;
+use crate::job::{self, PROCESS};
 use crate::rma::{self, Cmp};
 
 /// Symmetric words, through which PEs tell each other that data has arrived.
@@ -24,16 +25,16 @@ impl Runtime {
     /// Allocates `count` signals in host memory, which are zero on every PE when it returns. Collective.
     #[track_caller]
     pub fn signals(&self, count: usize) -> Result<Signals<'_>> {
-        Buffer::new(Ok(Place::Signals), count).map(Signals)
+        Buffer::new(Ok(MemorySpace::Signals), count).map(Signals)
     }
 
     /// As [`signals`](Self::signals), in the memory of the symmetric buffers, so that kernels reach them too. On a GPU, the
     /// host can't [add](crate::SignalOp::Add) to them.
     #[track_caller]
     pub fn device_signals(&self, count: usize) -> Result<Signals<'_>> {
-        let (heap, label) = (heap::running()?, Label::at_location(Location::caller()));
-        heap.allocate_device_signals(Buffer::<u64>::bytes_for(count), label)
-            .map(|record| Signals(Buffer::of(heap, &record)))
+        let (job, label) = (PROCESS.running()?, Label::at_location(Location::caller()));
+        job::allocate_device_signals(job, Buffer::<u64>::bytes_for(count), label)
+            .map(|record| Signals(Buffer::of(job, &record)))
     }
 }
 
@@ -51,7 +52,7 @@ impl Signals<'_> {
 
     /// Waits until one of this PE's signals compares with `value` as `cmp` says, and gives the lowest index of one that does.
     pub fn wait_any(&self, cmp: Cmp, value: u64) -> Result<usize> {
-        let heap = heap::running()?;
-        rma::wait_any(heap, self.at(0).own(heap)?, self.0.len(), cmp, value)
+        let job = PROCESS.running()?;
+        rma::wait_any(job, self.at(0).own(job)?, self.0.len(), cmp, value)
     }
 }

@@ -4,6 +4,7 @@
 
 pub mod digest;
 pub mod error;
+pub mod id_allocator;
 pub mod ids;
 pub mod map_scope;
 pub mod range;

@@ -10,10 +10,10 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
-use super::on_host::OnHost;
 use crate::base::error::{Error, Result};
-use crate::heap::Heap;
+use crate::job::Job;
 use crate::lookup::copies::{self, HostSide};
+use crate::lookup::on_host::OnHost;
 use crate::lookup::{Region, host_mark};
 use crate::rma::{by_address, quick};
 use crate::transport::copy::copy;
@@ -35,12 +35,16 @@ struct Parts {
 
 /// The region of `bytes` at `address`, and what matters of the host's copy, if that is another.
 #[inline(always)]
-fn find(address: usize, bytes: usize) -> Result<(Region, Option<HostSide>)> {
-    let region = by_address::local(address, bytes)?;
+fn find(job: &'static Job, address: usize, bytes: usize) -> Result<(Region, Option<HostSide>)> {
+    let region = by_address::local(job, address, bytes)?;
     let is_translated = bytes > 0 && region.address() != address;
     Ok((
         region,
-        if is_translated && !quick::is_device_data(address) { Some(copies::host_side(address, bytes)?) } else { None },
+        if is_translated && !quick::is_device_data(job.heap.registry, address) {
+            Some(copies::host_side(job, address, bytes)?)
+        } else {
+            None
+        },
     ))
 }
 
@@ -49,16 +53,21 @@ fn find(address: usize, bytes: usize) -> Result<(Region, Option<HostSide>)> {
 /// # Safety
 /// Where `address` is the host's, `bytes` of it can be read.
 #[inline(always)]
-pub unsafe fn source(heap: &Heap, name: &str, (address, bytes): (usize, usize), may_be_scalar: bool) -> Result<Region> {
-    let (device, host_side) = find(address, bytes)?;
+pub unsafe fn source(
+    job: &'static Job,
+    name: &str,
+    (address, bytes): (usize, usize),
+    may_be_scalar: bool,
+) -> Result<Region> {
+    let (device, host_side) = find(job, address, bytes)?;
     let Some(HostSide { is_parameter_block, gaps }) = host_side else { return Ok(device) };
     // SAFETY: as the caller promises.
     unsafe {
         if !gaps.is_empty() {
-            Parts { host: address, device, bytes, offsets: gaps.into() }.copy_to_device(heap)?;
+            Parts { host: address, device, bytes, offsets: gaps.into() }.copy_to_device(job)?;
         }
         if is_parameter_block && may_be_scalar {
-            agreeing_copy(heap, name, address, device, bytes)?;
+            agreeing_copy(job, name, address, device, bytes)?;
         }
     }
     Ok(device)
@@ -66,8 +75,8 @@ pub unsafe fn source(heap: &Heap, name: &str, (address, bytes): (usize, usize), 
 
 /// Checks an argument that is written.
 #[inline(always)]
-pub fn result((address, bytes): (usize, usize), may_be_scalar: bool) -> Result<(Region, HostCopy)> {
-    let (device, host_side) = find(address, bytes)?;
+pub fn result(job: &'static Job, (address, bytes): (usize, usize), may_be_scalar: bool) -> Result<(Region, HostCopy)> {
+    let (device, host_side) = find(job, address, bytes)?;
     let offsets = match host_side {
         Some(side) if side.is_parameter_block && may_be_scalar => SmallVec::from_elem(0..bytes, 1),
         Some(side) if !side.gaps.is_empty() => side.gaps.into(),
@@ -80,14 +89,14 @@ pub fn result((address, bytes): (usize, usize), may_be_scalar: bool) -> Result<(
 ///
 /// # Safety
 /// As for [`source`].
-pub unsafe fn index_list(heap: &Heap, address: usize, bytes: usize) -> Result<OnHost> {
-    let region = by_address::local(address, bytes)?;
+pub unsafe fn index_list(job: &'static Job, address: usize, bytes: usize) -> Result<OnHost> {
+    let region = by_address::local(job, address, bytes)?;
     // SAFETY: the region is checked, and the caller vouches for the host's copy.
     unsafe {
         if region.address() == host_mark::unmarked(address) || bytes == 0 {
-            OnHost::new(heap, region, bytes)
+            OnHost::new(&job.world.waiter, region, bytes)
         } else {
-            agreeing_copy(heap, "indices", address, region, bytes)
+            agreeing_copy(job, "indices", address, region, bytes)
         }
     }
 }
@@ -96,9 +105,9 @@ pub unsafe fn index_list(heap: &Heap, address: usize, bytes: usize) -> Result<On
 ///
 /// # Safety
 /// `device` was checked for `bytes`, and as many can be read at `host`.
-unsafe fn agreeing_copy(heap: &Heap, name: &str, host: usize, device: Region, bytes: usize) -> Result<OnHost> {
+unsafe fn agreeing_copy(job: &'static Job, name: &str, host: usize, device: Region, bytes: usize) -> Result<OnHost> {
     // SAFETY: as the caller promises.
-    let device = unsafe { OnHost::new(heap, device, bytes) }?;
+    let device = unsafe { OnHost::new(&job.world.waiter, device, bytes) }?;
     // SAFETY: as above.
     if unsafe { libc::memcmp(host as *const _, device.address as *const _, bytes) } == 0 {
         return Ok(device);
@@ -119,9 +128,9 @@ impl HostCopy {
     /// # Safety
     /// The host's copy can be written.
     #[inline(always)]
-    pub unsafe fn update(self, heap: &Heap) -> Result<()> {
+    pub unsafe fn update(self, job: &'static Job) -> Result<()> {
         // SAFETY: as the caller promises.
-        self.0.map_or(Ok(()), |parts| unsafe { parts.copy_to_host(heap) })
+        self.0.map_or(Ok(()), |parts| unsafe { parts.copy_to_host(job) })
     }
 }
 
@@ -129,21 +138,21 @@ impl Parts {
     /// # Safety
     /// The host's copy can be read.
     #[cold]
-    unsafe fn copy_to_device(&self, heap: &Heap) -> Result<()> {
+    unsafe fn copy_to_device(&self, job: &'static Job) -> Result<()> {
         // SAFETY: the region was checked for so many bytes.
-        let device = unsafe { OnHost::new(heap, self.device, self.bytes) }?;
+        let device = unsafe { OnHost::new(&job.world.waiter, self.device, self.bytes) }?;
         for part in &self.offsets {
             // SAFETY: the part lies within both copies.
             unsafe { copy(device.address + part.start, self.host + part.start, part.len()) };
         }
-        device.write_back(heap)
+        device.write_back(&job.world.waiter)
     }
 
     /// # Safety
     /// The host's copy can be written.
-    unsafe fn copy_to_host(&self, heap: &Heap) -> Result<()> {
+    unsafe fn copy_to_host(&self, job: &'static Job) -> Result<()> {
         // SAFETY: the region was checked for so many bytes.
-        let device = unsafe { OnHost::new(heap, self.device, self.bytes) }?;
+        let device = unsafe { OnHost::new(&job.world.waiter, self.device, self.bytes) }?;
         for part in &self.offsets {
             // SAFETY: the part lies within both copies.
             unsafe { copy(self.host + part.start, device.address + part.start, part.len()) };

@@ -7,13 +7,14 @@
 //! Where an address is plain memory, which symmap can't check, it must have as many bytes as the arguments say.
 
 use super::arguments::{self, HostCopy, LARGEST_SCALAR};
-use super::operator::Operator;
 use super::update::{self, Integers, TableSize, Updates};
 use super::{collectives, reduce};
 use crate::base::error::{Error, Result};
-use crate::heap::{self, Heap};
+use crate::job::{Job, Process};
 use crate::lookup::Region;
+use crate::operator::Operator;
 use crate::rma::by_address;
+use crate::team::Team;
 
 /// The arguments of an allreduce of `count` numbers.
 pub struct Reduction {
@@ -64,39 +65,41 @@ fn bytes_of(count: usize, bytes: usize) -> Result<usize> {
 
 /// Resolves the argument `name`, which is read, and which counts as a scalar if it is small.
 #[inline(always)]
-unsafe fn resolve_source(heap: &Heap, name: &str, address: usize, bytes: usize) -> Result<Region> {
+unsafe fn resolve_source(job: &'static Job, name: &str, address: usize, bytes: usize) -> Result<Region> {
     // SAFETY: as the module requires.
-    unsafe { arguments::source(heap, name, (address, bytes), bytes <= LARGEST_SCALAR) }
+    unsafe { arguments::source(job, name, (address, bytes), bytes <= LARGEST_SCALAR) }
 }
 
 /// Makes `call` with the arguments that `resolve` gives, and then updates the host's copy of a mapped result.
 #[inline(always)]
 unsafe fn run<T>(
-    resolve: impl FnOnce(&Heap) -> Result<(T, HostCopy)>,
-    call: unsafe fn(&'static Heap, Result<T>) -> Result<()>,
+    process: &Process,
+    resolve: impl FnOnce(&'static Job) -> Result<(T, HostCopy)>,
+    call: unsafe fn(&Team, Result<T>) -> Result<()>,
 ) -> Result<()> {
-    let heap = heap::running()?;
-    let (arguments, host_copy) = match resolve(heap) {
+    let job = process.running()?;
+    let (arguments, host_copy) = match resolve(job) {
         Ok((arguments, host_copy)) => (Ok(arguments), host_copy),
         Err(error) => (Err(error), HostCopy::NONE),
     };
     // SAFETY: the regions are checked, and the module's caller vouches for plain memory.
-    unsafe { call(heap, arguments) }?;
+    unsafe { call(&job.world, arguments) }?;
     // SAFETY: the host's copy is the result argument, which can be written.
-    unsafe { host_copy.update(heap) }
+    unsafe { host_copy.update(job) }
 }
 
 #[inline(always)]
-pub unsafe fn allreduce(reduction: Result<Reduction>) -> Result<()> {
+pub unsafe fn allreduce(process: &Process, reduction: Result<Reduction>) -> Result<()> {
     // SAFETY: as the module requires.
     unsafe {
         run(
+            process,
             #[inline(always)]
-            |heap| {
+            |job| {
                 let Reduction { dest, source, count, operator } = reduction?;
                 let bytes = bytes_of(count, operator.bytes())?;
-                let (dest, host_copy) = arguments::result((dest, bytes), bytes <= LARGEST_SCALAR)?;
-                let source = resolve_source(heap, "source", source, bytes)?;
+                let (dest, host_copy) = arguments::result(job, (dest, bytes), bytes <= LARGEST_SCALAR)?;
+                let source = resolve_source(job, "source", source, bytes)?;
                 Ok(((dest, source, count, operator), host_copy))
             },
             reduce::allreduce,
@@ -104,61 +107,61 @@ pub unsafe fn allreduce(reduction: Result<Reduction>) -> Result<()> {
     }
 }
 
-pub unsafe fn broadcast(broadcast: Result<Broadcast>) -> Result<()> {
-    let resolve = |heap: &Heap| {
+pub unsafe fn broadcast(process: &Process, broadcast: Result<Broadcast>) -> Result<()> {
+    let resolve = |job: &'static Job| {
         let Broadcast { data, bytes, root } = broadcast?;
-        let root = heap.check_pe(root)?;
+        let root = job.check_pe(root)?;
         // Programs broadcast blocks of parameters of any size.
         let may_be_scalar = true;
-        if root == heap.my_pe {
+        if root == job.my_pe() {
             // SAFETY: as the module requires.
-            let region = unsafe { arguments::source(heap, "data", (data, bytes), may_be_scalar) }?;
+            let region = unsafe { arguments::source(job, "data", (data, bytes), may_be_scalar) }?;
             return Ok(((region, bytes, root), HostCopy::NONE));
         }
-        let (region, host_copy) = arguments::result((data, bytes), may_be_scalar)?;
+        let (region, host_copy) = arguments::result(job, (data, bytes), may_be_scalar)?;
         Ok(((region, bytes, root), host_copy))
     };
     // SAFETY: as the module requires.
-    unsafe { run(resolve, collectives::broadcast) }
+    unsafe { run(process, resolve, collectives::broadcast) }
 }
 
 impl Distribution {
     /// Resolves a destination with a part for each PE, and a source of `source_parts` parts.
-    unsafe fn resolve(self, heap: &Heap, source_parts: usize) -> Result<((Region, Region, usize), HostCopy)> {
+    unsafe fn resolve(self, job: &'static Job, source_parts: usize) -> Result<((Region, Region, usize), HostCopy)> {
         let Self { dest, source, part_bytes } = self;
-        let dest_bytes = bytes_of(heap.n_pes, part_bytes)?;
+        let dest_bytes = bytes_of(job.n_pes(), part_bytes)?;
         // The size of one part decides whether the result also goes to the host's copy. If the total did, a program
         // that reads the result on the host would break as the number of PEs grows.
-        let (dest, host_copy) = arguments::result((dest, dest_bytes), part_bytes <= LARGEST_SCALAR)?;
+        let (dest, host_copy) = arguments::result(job, (dest, dest_bytes), part_bytes <= LARGEST_SCALAR)?;
         // SAFETY: as the module requires.
-        let source = unsafe { resolve_source(heap, "source", source, source_parts * part_bytes) }?;
+        let source = unsafe { resolve_source(job, "source", source, source_parts * part_bytes) }?;
         Ok(((dest, source, part_bytes), host_copy))
     }
 }
 
-pub unsafe fn allgather(distribution: Result<Distribution>) -> Result<()> {
+pub unsafe fn allgather(process: &Process, distribution: Result<Distribution>) -> Result<()> {
     // SAFETY: as the module requires.
-    unsafe { run(|heap| distribution?.resolve(heap, 1), collectives::allgather) }
+    unsafe { run(process, |job| distribution?.resolve(job, 1), collectives::allgather) }
 }
 
-pub unsafe fn alltoall(distribution: Result<Distribution>) -> Result<()> {
+pub unsafe fn alltoall(process: &Process, distribution: Result<Distribution>) -> Result<()> {
     // SAFETY: as the module requires.
-    unsafe { run(|heap| distribution?.resolve(heap, heap.n_pes), collectives::alltoall) }
+    unsafe { run(process, |job| distribution?.resolve(job, job.n_pes()), collectives::alltoall) }
 }
 
 /// The size of a table that is given by its address alone. It reaches to the end of its buffer, and null is empty.
-pub fn size_of_table(table: usize) -> Result<TableSize> {
+pub fn size_of_table(process: &Process, table: usize) -> Result<TableSize> {
     if table == 0 {
         return Ok(TableSize::Bytes(0));
     }
-    Ok(by_address::rest_of_buffer(table)?.map_or(TableSize::Unknown, TableSize::Bytes))
+    Ok(by_address::rest_of_buffer(process, table)?.map_or(TableSize::Unknown, TableSize::Bytes))
 }
 
-pub unsafe fn update(batch: Result<UpdateArguments>) -> Result<()> {
-    let resolve = |heap: &Heap| {
+pub unsafe fn update(process: &Process, batch: Result<UpdateArguments>) -> Result<()> {
+    let resolve = |job: &'static Job| {
         let UpdateArguments { table, table_size, operator, count, pes, indices, first_index, values } = batch?;
         // SAFETY: as the module requires.
-        let source = |name, address, bytes| unsafe { resolve_source(heap, name, address, bytes) };
+        let source = |name, address, bytes| unsafe { resolve_source(job, name, address, bytes) };
         let integers = |name, list: IntegerList| -> Result<Integers> {
             let region = source(name, list.address, bytes_of(count, list.element_bytes)?)?;
             Ok(Integers { region, bytes: list.element_bytes })
@@ -166,12 +169,12 @@ pub unsafe fn update(batch: Result<UpdateArguments>) -> Result<()> {
         let table_bytes = if let TableSize::Bytes(bytes) = table_size { bytes } else { 0 };
         // The table is both read and written.
         source("table", table, table_bytes)?;
-        let (table, host_copy) = arguments::result((table, table_bytes), table_bytes <= LARGEST_SCALAR)?;
+        let (table, host_copy) = arguments::result(job, (table, table_bytes), table_bytes <= LARGEST_SCALAR)?;
         let pes = integers("pes", pes)?;
         let indices = integers("indices", indices)?;
         let values = source("values", values, bytes_of(count, operator.bytes())?)?;
         Ok((Updates { table, table_size, operator, count, pes, indices, first_index, values }, host_copy))
     };
     // SAFETY: as the module requires.
-    unsafe { run(resolve, update::update) }
+    unsafe { run(process, resolve, update::update) }
 }

@@ -5,13 +5,12 @@
 
 use std::ops::Range;
 
-use super::on_host::{OnHost, host_buffer};
-use crate::agreement::MAX_CARGO;
 use crate::base::digest::mix;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
-use crate::heap::{Gathering, Heap};
 use crate::lookup::Region;
+use crate::lookup::on_host::{OnHost, host_buffer};
+use crate::team::{CollectiveGuard, InlinePayload, MAX_INLINE_BYTES, PeerBuffer, Signature, Team};
 use crate::transport::copy::copy;
 
 /// The identity of each call starts from one of these.
@@ -20,9 +19,6 @@ const ALLGATHER: u64 = mix(0, 2);
 const ALLTOALL: u64 = mix(0, 3);
 pub const ALLREDUCE: u64 = mix(0, 4);
 pub const UPDATE: u64 = mix(0, 5);
-pub const COMMIT: u64 = mix(0, 6);
-
-pub const CARGO_BYTES: usize = MAX_CARGO * size_of::<u64>();
 
 pub fn words_for(bytes: usize) -> usize {
     bytes.div_ceil(size_of::<u64>())
@@ -47,112 +43,137 @@ pub fn check_apart(dest: (Region, usize), source: (Region, usize), in_place: usi
     )))
 }
 
-impl Gathering {
-    /// Begins a call in which the PEs put together a table of `bytes`. This PE has the `part` of it that starts at `at`.
-    /// If the table is small, that is done here, and `read` gets its address. Says whether it is.
-    ///
-    /// # Safety
-    /// `part` can be read.
-    unsafe fn begin_with_table(
-        &mut self,
-        call: (u64, &dyn Fn() -> String),
-        bytes: usize,
-        (at, part): (usize, Range<usize>),
-        read: impl FnOnce(usize),
-    ) -> Result<bool> {
-        if bytes > CARGO_BYTES {
-            return self.begin(call, (0, |_| ()), |_, _| (), |_| false);
-        }
-        // SAFETY: the part lies within the table, which is zeros so far.
-        let fill = |table: &mut [u64]| unsafe { copy(table.as_mut_ptr() as usize + at, part.start, part.len()) };
-        let merge =
-            |ours: &mut [u64], theirs: &[u64]| ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| *ours |= theirs);
-        self.begin(call, (words_for(bytes), fill), merge, |table| read(table.as_ptr() as usize))?;
-        self.count_cargo(bytes);
-        Ok(true)
+/// A table that the PEs put together, each with a part of its own.
+struct Table {
+    bytes: usize,
+    /// Where this PE's part starts in it.
+    own_offset: usize,
+    /// The addresses of that part's data.
+    own_part: Range<usize>,
+}
+
+/// Begins a call that puts `table` together. If that is small, it goes as the inline payload, and the result is its address.
+///
+/// # Safety
+/// This PE's part can be read.
+unsafe fn begin_with_table(guard: &mut CollectiveGuard, signature: Signature, table: Table) -> Result<Option<usize>> {
+    let Table { bytes, own_offset, own_part } = table;
+    if bytes > MAX_INLINE_BYTES {
+        guard.begin(signature, InlinePayload::none())?;
+        return Ok(None);
     }
+    // SAFETY: the part lies within the table, which is zeros so far.
+    let fill =
+        |table: &mut [u64]| unsafe { copy(table.as_mut_ptr() as usize + own_offset, own_part.start, own_part.len()) };
+    let merge =
+        |ours: &mut [u64], theirs: &[u64]| ours.iter_mut().zip(theirs).for_each(|(ours, theirs)| *ours |= theirs);
+    let address = guard.begin(signature, InlinePayload { words: words_for(bytes), fill, merge })?.as_ptr() as usize;
+    guard.count_inline_payload(bytes);
+    Ok(Some(address))
 }
 
 /// # Safety
 /// The region was checked for so many bytes. Where it is plain memory, they can be read on the root, and written elsewhere.
-pub unsafe fn broadcast(heap: &'static Heap, arguments: Result<(Region, usize, Pe)>) -> Result<()> {
+pub unsafe fn broadcast(team: &Team, arguments: Result<(Region, usize, Pe)>) -> Result<()> {
     let arguments = arguments.and_then(|(data, bytes, root)| {
         // SAFETY: as the caller promises.
-        let data =
-            unsafe { if root == heap.my_pe { OnHost::new(heap, data, bytes) } else { OnHost::blank(data, bytes) } };
+        let data = unsafe {
+            if root == team.members.my_pe { OnHost::new(&team.waiter, data, bytes) } else { OnHost::blank(data, bytes) }
+        };
         Ok((data?, bytes, root))
     });
-    heap.gather("symmap_broadcast", arguments.as_ref().map_or(0, |arguments| arguments.1), |gathering| {
-        let (data, bytes, root) = arguments.map_err(|error| gathering.refuse(error))?;
-        let (all, is_root) = (data.address..data.address + bytes, root == heap.my_pe);
-        let (identity, describe) =
-            (mix(mix(BROADCAST, bytes as u64), root.0 as u64), || format!(", with {bytes} bytes from {root}"));
-        // SAFETY: every copy and swap below is of the data.
+    CollectiveGuard::run(team, "symmap_broadcast", arguments.as_ref().map_or(0, |arguments| arguments.1), |guard| {
+        let (data, bytes, root) = arguments.map_err(|error| guard.refuse(error))?;
+        let (all, is_root) = (data.address..data.address + bytes, root == team.members.my_pe);
+        let signature = Signature {
+            digest: mix(mix(BROADCAST, bytes as u64), root.0 as u64),
+            describe_arguments: &|| format!(", with {bytes} bytes from {root}"),
+        };
+        let own_part = if is_root { all.clone() } else { all.start..all.start };
+        // SAFETY: every copy and message below is of the data.
         unsafe {
-            let read = |table| copy(all.start, table, if is_root { 0 } else { bytes });
-            let part = if is_root { all.clone() } else { all.start..all.start };
-            if !gathering.begin_with_table((identity, &describe), bytes, (0, part), read)? {
-                // A binomial tree, in which the PEs are counted from the root.
-                let (n_pes, me) = (heap.n_pes, (heap.my_pe.0 + heap.n_pes - root.0) % heap.n_pes);
-                let with = |other: usize| Some((Pe((other + root.0) % n_pes), all.clone()));
-                let span = if is_root { n_pes.next_power_of_two() } else { 1 << me.trailing_zeros() };
-                gathering.swap(None, me.checked_sub(span).and_then(with));
-                for child in (0..span.ilog2()).rev().map(|level| me + (1 << level)).filter(|&child| child < n_pes) {
-                    gathering.swap(with(child), None);
-                }
+            match begin_with_table(guard, signature, Table { bytes, own_offset: 0, own_part })? {
+                Some(_) if is_root => {}
+                Some(table) => copy(all.start, table, bytes),
+                None => broadcast_by_tree(guard, root, all),
             }
         }
-        if is_root { Ok(()) } else { data.write_back(heap) }
+        if is_root { Ok(()) } else { data.write_back(&team.waiter) }
     })
+}
+
+/// Sends `data` down a binomial tree, in which the PEs are counted from the root.
+///
+/// # Safety
+/// The CPU can read `data` on the root, and write it elsewhere.
+unsafe fn broadcast_by_tree(guard: &mut CollectiveGuard, root: Pe, data: Range<usize>) {
+    let n_pes = guard.team.members.n_pes;
+    let me = (guard.team.members.my_pe.0 + n_pes - root.0) % n_pes;
+    let pe_at = |position: usize| Pe((position + root.0) % n_pes);
+    let subtree_size = if me == 0 { n_pes.next_power_of_two() } else { 1 << me.trailing_zeros() };
+    if let Some(parent) = me.checked_sub(subtree_size) {
+        // SAFETY: as the caller promises.
+        unsafe { guard.receive(pe_at(parent), data.clone()) };
+    }
+    for child in (0..subtree_size.ilog2()).rev().map(|level| me + (1 << level)).filter(|&child| child < n_pes) {
+        // SAFETY: as the caller promises.
+        unsafe { guard.send(pe_at(child), data.clone()) };
+    }
 }
 
 /// Checks two sides, of `bytes` for each PE and of `parts` times that many, and brings them to the host.
 unsafe fn sides(
-    heap: &Heap,
+    team: &Team,
     (dest, source, bytes): (Region, Region, usize),
     parts: usize,
     in_place: usize,
 ) -> Result<(OnHost, OnHost, usize)> {
-    check_apart((dest, bytes * heap.n_pes), (source, bytes * parts), bytes * in_place)?;
+    check_apart((dest, bytes * team.members.n_pes), (source, bytes * parts), bytes * in_place)?;
     // SAFETY: as the callers promise.
-    unsafe { Ok((OnHost::blank(dest, bytes * heap.n_pes)?, OnHost::new(heap, source, bytes * parts)?, bytes)) }
+    unsafe {
+        Ok((OnHost::blank(dest, bytes * team.members.n_pes)?, OnHost::new(&team.waiter, source, bytes * parts)?, bytes))
+    }
 }
 
 /// The arguments are the destination, the source, and the bytes from each PE.
 ///
 /// # Safety
 /// The regions were checked for their sizes. Where they are plain memory, the first can be written and the second read.
-pub unsafe fn allgather(heap: &'static Heap, arguments: Result<(Region, Region, usize)>) -> Result<()> {
+pub unsafe fn allgather(team: &Team, arguments: Result<(Region, Region, usize)>) -> Result<()> {
     // SAFETY: as the caller promises.
-    let arguments = arguments.and_then(|arguments| unsafe { sides(heap, arguments, 1, heap.my_pe.0) });
-    heap.gather("symmap_allgather", arguments.as_ref().map_or(0, |arguments| arguments.2), |gathering| {
-        let (dest, source, bytes) = arguments.map_err(|error| gathering.refuse(error))?;
-        let (Pe(me), cube, total) = (heap.my_pe, gathering.cube(), bytes * heap.n_pes);
+    let arguments = arguments.and_then(|arguments| unsafe { sides(team, arguments, 1, team.members.my_pe.0) });
+    CollectiveGuard::run(team, "symmap_allgather", arguments.as_ref().map_or(0, |arguments| arguments.2), |guard| {
+        let (dest, source, bytes) = arguments.map_err(|error| guard.refuse(error))?;
+        let (Pe(me), hypercube, total) = (team.members.my_pe, guard.coordinator.hypercube, bytes * team.members.n_pes);
         let parts = |pes: Range<usize>| dest.address + pes.start * bytes..dest.address + pes.end * bytes;
-        let describe = || format!(", with {bytes} bytes from each PE");
-        // SAFETY: every copy and swap below is of the source, or of parts of the destination.
+        let describe_arguments = &|| format!(", with {bytes} bytes from each PE");
+        let signature = Signature { digest: mix(ALLGATHER, bytes as u64), describe_arguments };
+        let table = Table { bytes: total, own_offset: me * bytes, own_part: source.address..source.address + bytes };
+        // SAFETY: every copy and message below is of the source, or of parts of the destination.
         unsafe {
-            let (part, read) = (source.address..source.address + bytes, |table| copy(dest.address, table, total));
-            if gathering.begin_with_table((mix(ALLGATHER, bytes as u64), &describe), total, (me * bytes, part), read)? {
-                return dest.write_back(heap);
+            if let Some(table) = begin_with_table(guard, signature, table)? {
+                copy(dest.address, table, total);
+                return dest.write_back(&team.waiter);
             }
             copy(parts(me..me).start, source.address, bytes);
-            let with_twin = |pes| cube.twin().map(|twin| (twin, parts(pes)));
-            let Some(corner) = cube.corner() else {
-                gathering.swap(with_twin(me..me + 1), None);
-                gathering.swap(None, with_twin(0..heap.n_pes));
-                return dest.write_back(heap);
+            let with_paired_pe = |pes| hypercube.paired_pe().map(|pe| PeerBuffer::new(pe, parts(pes)));
+            let Some(corner) = hypercube.corner() else {
+                guard.sendrecv(with_paired_pe(me..me + 1), None);
+                guard.sendrecv(None, with_paired_pe(0..team.members.n_pes));
+                return dest.write_back(&team.waiter);
             };
-            gathering.swap(None, with_twin(me + 1..me + 2));
-            for size in (0..cube.dimensions).map(|dimension| 1 << dimension) {
-                let known_to =
-                    |corner: usize| parts(cube.pe_at(corner / size * size).0..cube.pe_at((corner / size + 1) * size).0);
-                let peer = cube.pe_at(corner ^ size);
-                gathering.swap(Some((peer, known_to(corner))), Some((peer, known_to(corner ^ size))));
+            guard.sendrecv(None, with_paired_pe(me + 1..me + 2));
+            for size in (0..hypercube.dimensions).map(|dimension| 1 << dimension) {
+                let peer = hypercube.pe_at(corner ^ size);
+                let known_to = |corner: usize| {
+                    let first = corner / size * size;
+                    PeerBuffer::new(peer, parts(hypercube.pe_at(first).0..hypercube.pe_at(first + size).0))
+                };
+                guard.sendrecv(Some(known_to(corner)), Some(known_to(corner ^ size)));
             }
-            gathering.swap(with_twin(0..heap.n_pes), None);
+            guard.sendrecv(with_paired_pe(0..team.members.n_pes), None);
         }
-        dest.write_back(heap)
+        dest.write_back(&team.waiter)
     })
 }
 
@@ -160,25 +181,26 @@ pub unsafe fn allgather(heap: &'static Heap, arguments: Result<(Region, Region, 
 ///
 /// # Safety
 /// As for [`allgather`].
-pub unsafe fn alltoall(heap: &'static Heap, arguments: Result<(Region, Region, usize)>) -> Result<()> {
+pub unsafe fn alltoall(team: &Team, arguments: Result<(Region, Region, usize)>) -> Result<()> {
     // SAFETY: as the caller promises.
-    let arguments = arguments.and_then(|arguments| unsafe { sides(heap, arguments, heap.n_pes, 0) }).and_then(
+    let arguments = arguments.and_then(|arguments| unsafe { sides(team, arguments, team.members.n_pes, 0) }).and_then(
         |(dest, source, bytes)| {
             let spare = (dest.address == source.address).then(|| host_buffer(bytes)).transpose()?;
             Ok((dest, source, bytes, spare))
         },
     );
-    heap.gather("symmap_alltoall", arguments.as_ref().map_or(0, |arguments| arguments.2), |gathering| {
-        let (dest, source, bytes, mut spare) = arguments.map_err(|error| gathering.refuse(error))?;
-        let (Pe(me), n_pes, row) = (heap.my_pe, heap.n_pes, bytes * heap.n_pes);
-        let describe = || format!(", with {bytes} bytes for each pair");
-        // SAFETY: every copy and swap below is of one PE's part of the two sides, or of the spare one.
+    CollectiveGuard::run(team, "symmap_alltoall", arguments.as_ref().map_or(0, |arguments| arguments.2), |guard| {
+        let (dest, source, bytes, mut spare) = arguments.map_err(|error| guard.refuse(error))?;
+        let (Pe(me), n_pes, row) = (team.members.my_pe, team.members.n_pes, bytes * team.members.n_pes);
+        let describe_arguments = &|| format!(", with {bytes} bytes for each pair");
+        let signature = Signature { digest: mix(ALLTOALL, bytes as u64), describe_arguments };
+        let own_part = source.address..source.address + row;
+        let table = Table { bytes: row.saturating_mul(n_pes), own_offset: me.wrapping_mul(row), own_part };
+        // SAFETY: every copy and message below is of one PE's part of the two sides, or of the spare one.
         unsafe {
-            let read =
-                |table| (0..n_pes).for_each(|pe| copy(dest.address + pe * bytes, table + pe * row + me * bytes, bytes));
-            let (call, part) = ((mix(ALLTOALL, bytes as u64), &describe as _), source.address..source.address + row);
-            if gathering.begin_with_table(call, row.saturating_mul(n_pes), (me.wrapping_mul(row), part), read)? {
-                return dest.write_back(heap);
+            if let Some(table) = begin_with_table(guard, signature, table)? {
+                (0..n_pes).for_each(|pe| copy(dest.address + pe * bytes, table + pe * row + me * bytes, bytes));
+                return dest.write_back(&team.waiter);
             }
             // In each round, the PEs whose numbers have the same sum meet.
             for peer in (0..n_pes).map(|sum| (sum + n_pes - me) % n_pes) {
@@ -188,10 +210,11 @@ pub unsafe fn alltoall(heap: &'static Heap, arguments: Result<(Region, Region, u
                     continue;
                 }
                 let landing = spare.as_mut().map_or(to, |spare| spare.as_mut_ptr() as usize);
-                gathering.swap(Some((Pe(peer), from..from + bytes)), Some((Pe(peer), landing..landing + bytes)));
+                let part_at = |start: usize| Some(PeerBuffer::new(Pe(peer), start..start + bytes));
+                guard.sendrecv(part_at(from), part_at(landing));
                 copy(to, landing, if landing == to { 0 } else { bytes });
             }
         }
-        dest.write_back(heap)
+        dest.write_back(&team.waiter)
     })
 }

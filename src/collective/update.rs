@@ -3,16 +3,15 @@
 use bytemuck::Pod;
 
 use super::collectives::UPDATE;
-use super::on_host::OnHost;
-use super::operator::{Operator, Work};
 use crate::base::digest::mix;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::device::{self, Engine, Kernel, Location, Scratch};
 use crate::diag::report;
-use crate::heap::pipes::CHUNK_BYTES;
-use crate::heap::{Gathering, Heap};
 use crate::lookup::Region;
+use crate::lookup::on_host::OnHost;
+use crate::operator::{Operator, Work};
+use crate::team::{CHUNK_BYTES, CollectiveGuard, InlinePayload, PeerBuffer, Signature, Team};
 use crate::transport::copy::prepare_to_write;
 use crate::transport::racy;
 
@@ -96,12 +95,13 @@ impl Parts {
 /// Gives the highest PE and the highest index, with negative ones counting as the highest.
 #[inline(never)]
 unsafe fn read_columns<const PE: usize, const AT: usize, const VALUE: usize>(
-    heap: &Heap,
+    team: &Team,
     updates: &Updates,
     [pes, indices, values]: [usize; 3],
     parts: &mut Parts,
 ) -> Result<(u64, u64)> {
-    let (me, n_pes, first_index, mut highest) = (heap.my_pe.0 as u64, heap.n_pes as u64, updates.first_index, (0, 0));
+    let (me, n_pes, first_index, mut highest) =
+        (team.members.my_pe.0 as u64, team.members.n_pes as u64, updates.first_index, (0, 0));
     let entry = |place| {
         // SAFETY: as the caller promises.
         let [pe, index, value] =
@@ -114,7 +114,7 @@ unsafe fn read_columns<const PE: usize, const AT: usize, const VALUE: usize>(
 }
 
 /// Checks the updates, and gives them with their highest index.
-unsafe fn read(heap: &Heap, updates: &Updates) -> Result<(Parts, u64)> {
+unsafe fn read(team: &Team, updates: &Updates) -> Result<(Parts, u64)> {
     let &Updates { count, pes, indices, first_index, values, operator, table, .. } = updates;
     if table.is_on_gpu() && !table.address().is_multiple_of(operator.bytes()) {
         return Err(Error::Argument(format!(
@@ -133,14 +133,14 @@ unsafe fn read(heap: &Heap, updates: &Updates) -> Result<(Parts, u64)> {
         (_, _, _) => read_columns::<8, 8, 8>,
     };
     // SAFETY: as the caller promises.
-    let on_host = |region, bytes| unsafe { OnHost::new(heap, region, count * bytes) };
+    let on_host = |region, bytes| unsafe { OnHost::new(&team.waiter, region, count * bytes) };
     let columns =
         [on_host(pes.region, pes.bytes)?, on_host(indices.region, indices.bytes)?, on_host(values, operator.bytes())?];
     let mut parts = Parts::default();
     // SAFETY: as above.
     let (highest_pe, highest) =
-        unsafe { read_columns(heap, updates, columns.each_ref().map(|column| column.address), &mut parts) }?;
-    heap.check_pe(highest_pe as i64)?;
+        unsafe { read_columns(team, updates, columns.each_ref().map(|column| column.address), &mut parts) }?;
+    team.members.check_pe(highest_pe as i64)?;
     if highest > INDEX {
         let index = (highest as i64).wrapping_add(first_index);
         return Err(Error::Argument(format!(
@@ -152,46 +152,57 @@ unsafe fn read(heap: &Heap, updates: &Updates) -> Result<(Parts, u64)> {
 
 /// # Safety
 /// The regions were checked for their sizes. Where they are plain memory, the table can be written, and the others read.
-pub unsafe fn update(heap: &'static Heap, updates: Result<Updates>) -> Result<()> {
+pub unsafe fn update(team: &Team, updates: Result<Updates>) -> Result<()> {
     // SAFETY: as the caller promises.
-    let updates = updates.and_then(|updates| Ok((unsafe { read(heap, &updates) }?, updates)));
-    heap.gather("symmap_update", updates.as_ref().map_or(0, |(_, it)| it.count * it.operator.bytes()), |gathering| {
-        let ((parts, highest), Updates { table, table_size, operator, count, .. }) =
-            updates.map_err(|error| gathering.refuse(error))?;
-        let table_bytes = if let TableSize::Bytes(bytes) = table_size { bytes } else { 0 };
-        let (length, is_known) = ((table_bytes / operator.bytes()) as u64, table_size != TableSize::Unknown);
-        let describe = || format!(", with a {operator}");
-        // The largest of the inverted lengths is the least.
-        let fill = |words: &mut [u64]| words.copy_from_slice(&[highest, !length, is_known.into(), count as u64]);
-        let merge = |ours: &mut [u64], theirs: &[u64]| ours.iter_mut().zip(theirs).for_each(|(a, b)| *a = *b.max(a));
-        let read = |words: &[u64]| (words[0] < !words[1], words[2] == 0 && words[3] > 0);
-        let (fits_every_table, lacks_every_table) =
-            gathering.begin((mix(UPDATE, operator.code()), &describe), (4, fill), merge, read)?;
-        if lacks_every_table {
-            return Err(Error::NotMapped(format!(
-                "the table at {:#x} is not mapped, so its size is unknown. Pass the host address of a mapped buffer, or a \
+    let updates = updates.and_then(|updates| Ok((unsafe { read(team, &updates) }?, updates)));
+    CollectiveGuard::run(
+        team,
+        "symmap_update",
+        updates.as_ref().map_or(0, |(_, it)| it.count * it.operator.bytes()),
+        |guard| {
+            let ((parts, highest), Updates { table, table_size, operator, count, .. }) =
+                updates.map_err(|error| guard.refuse(error))?;
+            let table_bytes = if let TableSize::Bytes(bytes) = table_size { bytes } else { 0 };
+            let (length, is_known) = ((table_bytes / operator.bytes()) as u64, table_size != TableSize::Unknown);
+            let describe = || format!(", with a {operator}");
+            // The largest of the inverted lengths is the least.
+            let fill = |words: &mut [u64]| words.copy_from_slice(&[highest, !length, is_known.into(), count as u64]);
+            let merge =
+                |ours: &mut [u64], theirs: &[u64]| ours.iter_mut().zip(theirs).for_each(|(a, b)| *a = *b.max(a));
+            let signature = Signature { digest: mix(UPDATE, operator.code()), describe_arguments: &describe };
+            let &[highest, inverted_least_length, any_is_known, most_updates] =
+                guard.begin(signature, InlinePayload { words: 4, fill, merge })?
+            else {
+                unreachable!("the payload has four words")
+            };
+            let fits_every_table = highest < !inverted_least_length;
+            let lacks_every_table = any_is_known == 0 && most_updates > 0;
+            if lacks_every_table {
+                return Err(Error::NotMapped(format!(
+                    "the table at {:#x} is not mapped, so its size is unknown. Pass the host address of a mapped buffer, or a \
                  symmetric block, or NULL for an empty table.",
-                table.address()
-            )));
-        }
-        let entries = deliver(heap, gathering, parts);
-        if !fits_every_table {
-            check_indices(gathering, &entries, table_bytes, operator.bytes())?;
-        }
-        // SAFETY: every index lies within the table.
-        unsafe {
-            if table.is_on_gpu() {
-                return apply_on_gpu(heap, table.address(), entries, operator);
+                    table.address()
+                )));
             }
-            operator.run(Apply(table.address(), &entries));
-        }
-        Ok(())
-    })
+            let entries = deliver(team, guard, parts);
+            if !fits_every_table {
+                check_indices(guard, &entries, table_bytes, operator.bytes())?;
+            }
+            // SAFETY: every index lies within the table.
+            unsafe {
+                if table.is_on_gpu() {
+                    return apply_on_gpu(team, table.address(), entries, operator);
+                }
+                operator.run(Apply(table.address(), &entries));
+            }
+            Ok(())
+        },
+    )
 }
 
 /// Gives the entries of all PEs that are for this one. Step `n` takes those whose distance has bit `n` so many PEs further.
-fn deliver(heap: &Heap, gathering: &mut Gathering, mut parts: Parts) -> Vec<Entry> {
-    let (Pe(me), n_pes, mut earlier) = (heap.my_pe, heap.n_pes, Vec::new());
+fn deliver(team: &Team, guard: &mut CollectiveGuard, mut parts: Parts) -> Vec<Entry> {
+    let (Pe(me), n_pes, mut earlier) = (team.members.my_pe, team.members.n_pes, Vec::new());
     for step in (0..usize::BITS).take_while(|step| 1 << step < n_pes) {
         if step > 0 {
             std::mem::swap(&mut earlier, &mut parts.staying);
@@ -207,14 +218,16 @@ fn deliver(heap: &Heap, gathering: &mut Gathering, mut parts: Parts) -> Vec<Entr
             .map(|start| leaving[start..leave.min(start + CHUNK_ENTRIES)].as_ptr_range());
         let mut expects_more = true;
         loop {
-            let outgoing = chunks.next().map(|chunk| (to, chunk.start as usize..chunk.end as usize));
+            let outgoing = chunks.next().map(|chunk| PeerBuffer::new(to, chunk.start as usize..chunk.end as usize));
             if outgoing.is_none() && !expects_more {
                 break;
             }
             entries.reserve(CHUNK_ENTRIES);
             let end = entries.spare_capacity_mut().as_mut_ptr() as usize;
             // SAFETY: the chunk is in `leaving`, and there is room for another after the entries.
-            let bytes = unsafe { gathering.swap(outgoing, expects_more.then_some((from, end..end + CHUNK_BYTES))) };
+            let bytes = unsafe {
+                guard.sendrecv(outgoing, expects_more.then_some(PeerBuffer::new(from, end..end + CHUNK_BYTES)))
+            };
             // SAFETY: so many have been written.
             unsafe { entries.set_len(entries.len() + bytes / size_of::<Entry>()) };
             expects_more = bytes == CHUNK_BYTES;
@@ -224,16 +237,16 @@ fn deliver(heap: &Heap, gathering: &mut Gathering, mut parts: Parts) -> Vec<Entr
 }
 
 /// Fails on every PE if any has an entry beyond its table. Collective.
-fn check_indices(gathering: &mut Gathering, entries: &[Entry], table_bytes: usize, bytes: usize) -> Result<()> {
-    let group = gathering.group();
+fn check_indices(guard: &mut CollectiveGuard, entries: &[Entry], table_bytes: usize, bytes: usize) -> Result<()> {
+    let coordinator = &mut *guard.coordinator;
     let beyond = entries.iter().map(|entry| entry[0] & INDEX).find(|&index| index >= (table_bytes / bytes) as u64);
-    let mut first = [beyond.map_or(0, |_| !(group.my_pe().0 as u64))];
-    group.max(&mut first)?;
+    let mut first = [beyond.map_or(0, |_| !(coordinator.my_pe().0 as u64))];
+    coordinator.max(&mut first);
     if first == [0] {
         return Ok(());
     }
     let pe = Pe(!first[0] as usize);
-    let facts = group.broadcast(pe, || vec![beyond.unwrap_or(0), table_bytes as u64])?;
+    let facts = coordinator.broadcast(pe, || vec![beyond.unwrap_or(0), table_bytes as u64]);
     let hint = match facts[1] {
         0 => " Map the table there, or correct the PE of that update. None has been applied.",
         _ => " Correct the index or the PE of that update. None has been applied.",
@@ -263,7 +276,7 @@ impl Work for Apply<'_> {
 
 /// # Safety
 /// The table is aligned, and every index lies within it.
-unsafe fn apply_on_gpu(heap: &Heap, table: usize, mut entries: Vec<Entry>, operator: Operator) -> Result<()> {
+unsafe fn apply_on_gpu(team: &Team, table: usize, mut entries: Vec<Entry>, operator: Operator) -> Result<()> {
     if entries.is_empty() {
         return Ok(());
     }
@@ -280,5 +293,5 @@ unsafe fn apply_on_gpu(heap: &Heap, table: usize, mut entries: Vec<Entry>, opera
         (engine.stream.copy(on_gpu.address, entries.as_ptr() as usize, bytes))
             .and_then(|()| engine.launch(Kernel::Apply, entries.len().div_ceil(device::THREADS), arguments))
     };
-    queued.and(heap.waiter.for_stream(&engine.stream))
+    queued.and(team.waiter.for_stream(&engine.stream))
 }

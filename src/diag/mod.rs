@@ -2,4 +2,5 @@
 
 pub mod label;
 pub mod report;
+pub mod trace;
 pub mod watchdog;

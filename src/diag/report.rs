@@ -48,6 +48,7 @@ struct Reporter {
     /// What is to be saved before the job is ended.
     last_act: Option<&'static (dyn Fn() + Sync)>,
     errors_return: bool,
+    is_rust_program: bool,
     held_warnings: Vec<String>,
     /// A bit for each topic that has had its warning.
     warned: u16,
@@ -58,6 +59,7 @@ static REPORTER: Mutex<Reporter> = Mutex::new(Reporter {
     launched: None,
     last_act: None,
     errors_return: false,
+    is_rust_program: false,
     held_warnings: Vec::new(),
     warned: 0,
 });
@@ -210,6 +212,20 @@ pub fn set_errors_return(on: bool) {
 
 pub fn errors_return() -> bool {
     REPORTER.lock().errors_return
+}
+
+/// Notes that a Rust program has started symmap. Its calls return their errors, whatever C's mode is.
+pub fn note_rust_program() {
+    REPORTER.lock().is_rust_program = true;
+}
+
+pub fn is_rust_program() -> bool {
+    REPORTER.lock().is_rust_program
+}
+
+/// Whether a failed call ends the job, and doesn't return.
+pub fn errors_end_job() -> bool {
+    !is_rust_program() && !errors_return()
 }
 
 /// Records the error of a communication or collective call, and ends the job unless errors return.

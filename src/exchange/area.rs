@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::gauge::{self, Gauge};
-use crate::agreement::matching::{Message, Side};
+use super::handshake::{Message, Side};
 use crate::transport::word_at;
 
 /// A core fetches cache lines in pairs.

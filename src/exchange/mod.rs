@@ -2,6 +2,7 @@
 
 mod area;
 mod gauge;
+mod handshake;
 mod moves;
 mod overlaps;
 mod own;
@@ -10,26 +11,26 @@ mod peer_access;
 mod piece;
 mod plan;
 mod posted;
+#[cfg(test)]
+mod scaling;
 mod shape;
 mod staged;
 
 use piece::Piece;
 use plan::Plan;
 
-pub use crate::agreement::matching::Side;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
+use crate::diag::trace::Event;
 use crate::diag::watchdog::{Activity, Limits, Polling};
-use crate::directory::Stage;
-use crate::heap::trace::Event;
-use crate::heap::{self, Heap};
-use crate::lookup::{Anchors, Region};
+use crate::lookup::{Region, ValidatedRanges};
+use crate::team::{ExchangeStage, Team};
 use crate::transport::wait::Waiter;
+pub use handshake::Side;
 pub use shape::Shape;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
-    #[default]
     Uncommitted,
     Idle,
     Started,
@@ -39,8 +40,8 @@ enum State {
     Broken,
 }
 
-#[derive(Default)]
 pub struct Exchange {
+    team: &'static Team,
     state: State,
     /// How often it has been started.
     step: u64,
@@ -48,7 +49,7 @@ pub struct Exchange {
     plan: Plan,
     /// How many of the staged links, and of the posted ones, are complete in this step. Those come first.
     complete: [usize; 2],
-    anchors: Anchors,
+    ranges: ValidatedRanges,
     /// The latest step in which a test has failed, and its failed tests.
     polling: Option<(u64, Polling)>,
 }
@@ -82,18 +83,33 @@ fn poll_each<L>(
 }
 
 impl Exchange {
+    /// An exchange on `team` with no pieces yet. `ranges` will watch the buffers that its pieces lie in.
+    pub fn new(team: &'static Team, ranges: ValidatedRanges) -> Self {
+        Self {
+            team,
+            state: State::Uncommitted,
+            step: 0,
+            pieces: Vec::new(),
+            plan: Plan::default(),
+            complete: [0; 2],
+            ranges,
+            polling: None,
+        }
+    }
+
     /// Adds a piece, unless `pe` is negative or the shape is empty. Only then is `locate` called, with the shape's reach.
     ///
     /// # Safety
-    /// That gives the region of those bytes. Unless it is from the anchors, which would tell, the region is live whenever
+    /// That gives the region of those bytes. Unless it is from the ranges, which would tell, the region is live whenever
     /// the exchange is under way. Where it is plain memory, it can then be read (send) or written (receive).
     pub unsafe fn add(
         &mut self,
         (side, pe, tag): (Side, i64, i32),
         shape: impl FnOnce() -> Result<Shape>,
-        locate: impl FnOnce(&mut Anchors, std::ops::Range<isize>) -> Result<Region>,
+        locate: impl FnOnce(&mut ValidatedRanges, std::ops::Range<isize>) -> Result<Region>,
     ) -> Result<()> {
-        let heap = heap::running()?;
+        let team = self.team;
+        team.check_open()?;
         if self.state != State::Uncommitted {
             return Err(misuse(
                 "the exchange is already committed. Add every piece before the commit, or build a new exchange.",
@@ -102,27 +118,26 @@ impl Exchange {
         if pe < 0 {
             return Ok(());
         }
-        let (pe, shape) = (heap.check_pe(pe)?, shape()?);
+        let (pe, shape) = (team.members.check_pe(pe)?, shape()?);
         if shape.bytes() > 0 {
-            let region = locate(&mut self.anchors, shape.reach())?;
+            let region = locate(&mut self.ranges, shape.reach())?;
             self.pieces.push(Piece::new((side, pe, tag), shape, region)?);
         }
         Ok(())
     }
 
     /// Collective, also where there is an error in place of the exchange. After a failure, it is as it was.
-    pub fn commit(exchange: Result<&mut Self>) -> Result<()> {
-        let heap = heap::running()?;
+    pub fn commit(team: &'static Team, exchange: Result<&mut Self>) -> Result<()> {
+        team.check_open()?;
         let twice = || misuse("the exchange is already committed. Commit it once, and start it any number of times.");
         let exchange = exchange
             .and_then(|exchange| if exchange.state == State::Uncommitted { Ok(exchange) } else { Err(twice()) });
-        // SAFETY: a start checks the anchors, and the caller of `add` has vouched for the other pieces.
-        let commit = |pieces| unsafe { plan::commit(heap, pieces) };
+        // SAFETY: a start checks the ranges, and the caller of `add` has vouched for the other pieces.
+        let commit = |pieces| unsafe { plan::commit(team, pieces) };
         match exchange {
-            Ok(Self { pieces, plan, state, anchors, .. }) => {
-                *plan = commit(Ok(&mut pieces[..]))?;
+            Ok(Self { pieces, plan, state, ranges, .. }) => {
+                *plan = commit(Ok((&mut pieces[..], ranges.status.clone())))?;
                 *state = State::Idle;
-                heap.exchanges.lock().enter(plan.number, anchors.user.clone());
                 Ok(())
             }
             Err(error) => commit(Err(error)).map(drop),
@@ -142,16 +157,17 @@ impl Exchange {
     #[inline(always)]
     fn set_state(&mut self, state: State) {
         self.state = state;
-        self.anchors.user.set_stage(match state {
-            State::Started => Stage::Started,
-            State::Broken => Stage::Abandoned,
-            State::Uncommitted | State::Idle | State::Tested => Stage::Idle,
+        self.ranges.status.set_stage(match state {
+            State::Started => ExchangeStage::Started,
+            State::Broken => ExchangeStage::Abandoned,
+            State::Uncommitted | State::Idle | State::Tested => ExchangeStage::Idle,
         });
     }
 
     #[inline]
     pub fn start(&mut self) -> Result<()> {
-        let heap = heap::running()?;
+        let team = self.team;
+        team.check_open()?;
         match self.state {
             State::Uncommitted => {
                 return Err(misuse("the exchange is not committed. Commit it on every PE before its first start."));
@@ -160,10 +176,10 @@ impl Exchange {
                 return Err(misuse("the exchange is already started. Wait for it before the next start."));
             }
             State::Broken => return Err(broken()),
-            State::Idle | State::Tested => self.anchors.check(true)?,
+            State::Idle | State::Tested => self.ranges.check(true)?,
         }
         self.plan.posted.first().map_or(Ok(()), |(_, link)| link.check_thread())?;
-        let began = heap.trace.now();
+        let began = team.instruments.trace.now();
         self.set_state(State::Broken);
         self.step += 1;
         self.complete = [0; 2];
@@ -172,15 +188,16 @@ impl Exchange {
         posted.iter_mut().try_for_each(|(_, link)| link.start_receives())?;
         // SAFETY: the pieces' buffers are live, and the last step is complete.
         unsafe {
-            packer.iter().try_for_each(|packer| packer.pack(heap, *step))?;
+            packer.iter().try_for_each(|packer| packer.pack(team, *step))?;
             posted.iter_mut().try_for_each(|(_, link)| link.start_sends(pieces))?;
             staged.iter_mut().try_for_each(|(_, link)| link.start(pieces, *step))?;
             own.iter().for_each(|link| link.run(pieces));
         }
-        if heap.settings.stats {
-            sent.iter().for_each(|&(path, bytes)| heap.traffic.count(path, bytes));
+        let traffic = team.instruments.traffic;
+        if traffic.is_on() {
+            sent.iter().for_each(|&(path, bytes)| traffic.count(|| path, bytes));
         }
-        heap.trace.since(began, || Event::ExchangeStart(*number));
+        team.instruments.trace.since(began, || Event::ExchangeStart(*number));
         self.set_state(State::Started);
         Ok(())
     }
@@ -205,20 +222,21 @@ impl Exchange {
     }
 
     #[inline]
-    fn check_started(&mut self) -> Result<&'static Heap> {
-        let heap = heap::running()?;
+    fn check_started(&mut self) -> Result<&'static Team> {
+        let team = self.team;
+        team.check_open()?;
         match self.state {
-            State::Started => self.anchors.check(false).map(|()| heap).inspect_err(|_| self.set_state(State::Broken)),
+            State::Started => self.ranges.check(false).map(|()| team).inspect_err(|_| self.set_state(State::Broken)),
             State::Broken => Err(broken()),
-            State::Tested => Ok(heap),
+            State::Tested => Ok(team),
             _ => Err(misuse("the exchange is not started. Start it before each wait or test.")),
         }
     }
 
     pub fn test(&mut self) -> Result<bool> {
-        let heap = self.check_started()?;
+        let team = self.check_started()?;
         let mut missing = None;
-        let outcome = heap.waiter.once(|| {
+        let outcome = team.waiter.once(|| {
             missing = match self.poll() {
                 Ok(missing) => missing,
                 Err(error) => return Some(Err(error)),
@@ -231,7 +249,7 @@ impl Exchange {
         } else if let Some(pe) = missing {
             self.polling.take_if(|(step, _)| *step != self.step);
             let (_, polling) = self.polling.get_or_insert_with(|| (self.step, Polling::default()));
-            let limits = Limits { warn_after: heap.settings.warn_after, timeout: heap.settings.timeout };
+            let limits = Limits { warn_after: team.settings.warn_after, timeout: team.settings.timeout };
             polling.note_failure(Activity::Neighbour(pe, self.plan.number), limits);
         }
         Ok(is_complete)
@@ -239,30 +257,30 @@ impl Exchange {
 
     #[inline]
     pub fn wait(&mut self) -> Result<()> {
-        let heap = self.check_started()?;
-        let (began, number) = (heap.trace.now(), self.plan.number);
+        let team = self.check_started()?;
+        let (began, number) = (team.instruments.trace.now(), self.plan.number);
         let mut missing = self.poll()?;
         // The watchdog hears of each neighbour in turn.
         while let Some(pe) = missing {
-            let waiter = Waiter { polls_progress: self.complete[1] < self.plan.posted.len(), ..heap.waiter };
+            let waiter = Waiter { polls_progress: self.complete[1] < self.plan.posted.len(), ..team.waiter };
             missing = waiter.until(
                 || Some(Activity::Neighbour(pe, number)),
                 || Some(self.poll()).filter(|now| !matches!(now, Ok(Some(same)) if *same == pe)),
             )?;
         }
         if self.plan.packer.is_some() {
-            heap.waiter.until(|| None, || self.fill())?;
+            team.waiter.until(|| None, || self.fill())?;
         }
         self.set_state(State::Idle);
-        heap.trace.since(began, || Event::ExchangeWait(number));
+        team.instruments.trace.since(began, || Event::ExchangeWait(number));
         Ok(())
     }
 }
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        if let Ok(heap) = heap::running() {
-            heap.exchanges.lock().forget(self.plan.number);
+        if self.team.is_open() {
+            self.team.exchanges.lock().remove(self.plan.number);
         }
         // Messages may still come into its buffers.
         if self.is_started() {

@@ -7,8 +7,8 @@ use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::ops::Range;
 
+use super::handshake::Side;
 use super::piece::Piece;
-use crate::agreement::matching::Side;
 use crate::base::error::{Error, Result};
 
 /// The run that reaches furthest among those seen so far on one side: its end, and its piece.

@@ -2,12 +2,12 @@
 
 use std::ops::Range;
 
+use super::handshake::Side;
 use super::packer::Layout;
 use super::piece::{Piece, bytes_of, copy_all, in_a_row, one_gpu};
-use crate::agreement::matching::Side;
 use crate::base::error::Result;
-use crate::collective::on_host::host_buffer;
 use crate::device::Location;
+use crate::lookup::on_host::host_buffer;
 
 /// For each tag: its sends and its receives among the pieces, and where the data is between the two.
 pub struct OwnLink {

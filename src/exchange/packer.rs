@@ -3,12 +3,12 @@
 
 use std::collections::BTreeMap;
 
+use super::handshake::Side;
 use super::moves::Moves;
 use super::piece::{Piece, bytes_of};
-use crate::agreement::matching::Side;
 use crate::base::error::Result;
 use crate::device::{Engine, Kernel, Location, Scratch};
-use crate::heap::Heap;
+use crate::team::Team;
 use crate::transport::mpi_library;
 
 /// Where each piece is packed, as the commit decides that.
@@ -22,9 +22,9 @@ pub struct Layout {
 }
 
 impl Layout {
-    pub fn new(heap: &Heap, pieces: &[Piece]) -> Self {
+    pub fn new(team: &Team, pieces: &[Piece]) -> Self {
         let has_gpus = pieces.iter().any(|piece| piece.gpu.is_some());
-        let is_direct = has_gpus && heap.settings.gpu_mpi && mpi_library::takes_gpu_memory();
+        let is_direct = has_gpus && team.settings.gpu_mpi && mpi_library::takes_gpu_memory();
         Self { messages: if is_direct { Location::Device } else { Location::Pinned }, ..Self::default() }
     }
 
@@ -57,7 +57,7 @@ impl Layout {
     }
 
     /// Puts the tables on the GPUs. An exchange with no piece on one needs no packer.
-    pub fn finish(self, heap: &Heap) -> Result<Option<Box<Packer>>> {
+    pub fn finish(self, team: &Team) -> Result<Option<Box<Packer>>> {
         if self.moves.is_empty() {
             return Ok(None);
         }
@@ -69,7 +69,7 @@ impl Layout {
             let words = moves.table(table.address);
             // SAFETY: both sides have that length, and stay until the wait has ended.
             let queued = unsafe { engine.stream.copy(table.address, words.as_ptr() as usize, size_of_val(&words[..])) };
-            queued.and(heap.waiter.for_stream(&engine.stream))?;
+            queued.and(team.waiter.for_stream(&engine.stream))?;
             packer.buffers.push(table);
             packer.launches[side as usize].push(launch);
         }
@@ -105,11 +105,11 @@ impl Packer {
     ///
     /// # Safety
     /// The pieces' buffers are live, and the step before this one is complete.
-    pub unsafe fn pack(&self, heap: &Heap, step: u64) -> Result<()> {
+    pub unsafe fn pack(&self, team: &Team, step: u64) -> Result<()> {
         // SAFETY: as the caller promises.
         let launched = unsafe { self.launch(Side::Send, step) };
         let mut streams = self.launches[Side::Send as usize].iter().map(|launch| &launch.engine.stream);
-        launched.and(streams.try_for_each(|stream| heap.waiter.for_stream(stream)))
+        launched.and(streams.try_for_each(|stream| team.waiter.for_stream(stream)))
     }
 
     /// Fills the receives, and gives the outcome once they have their data.

@@ -5,13 +5,13 @@
 
 use std::ops::Range;
 
+use super::handshake::Side;
 use super::packer::Layout;
 use super::piece::{Piece, bytes_of, one_gpu};
-use crate::agreement::matching::Side;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::diag::report::{self, Topic};
-use crate::heap::Heap;
+use crate::team::Team;
 use crate::transport::Segment;
 
 /// So that the kernels can use their widest loads.
@@ -31,19 +31,26 @@ pub struct PeerAccess {
 
 impl PeerAccess {
     /// One for the neighbour whose pieces are `range` of all, if they are on the heap's GPU. The neighbour has yet to agree.
-    pub fn offer(heap: &Heap, pieces: &[Piece], range: Range<usize>) -> Option<Self> {
+    pub fn offer(team: &Team, pieces: &[Piece], range: Range<usize>) -> Option<Self> {
         let ordinal = one_gpu(&pieces[range.clone()])?;
         let middle = range.start + pieces[range.clone()].partition_point(|piece| piece.side == Side::Send);
         let (peer, sides) = (pieces[range.start].pe, [range.start..middle, middle..range.end]);
         let strides = sides.clone().map(|side| bytes_of(&pieces[side]).min(usize::MAX / 4).next_multiple_of(ALIGNMENT));
-        Some(Self { peer, ordinal, window: heap.gpu_window(ordinal).ok()??, pieces: sides, strides, places: [0; 2] })
+        Some(Self {
+            peer,
+            ordinal,
+            window: team.staging_memory().gpu_window(ordinal)?,
+            pieces: sides,
+            strides,
+            places: [0; 2],
+        })
     }
 
     /// To be asked once the neighbour is known to have a window.
     pub fn is_possible(&self) -> bool {
         let warn =
             |error: &Error| report::warn_once(Topic::PeerGpu, format_args!("exchanges go through the host: {error}"));
-        self.window.window().reach(self.peer, 0..1).inspect_err(warn).is_ok_and(|base| base.is_some())
+        self.window.window().map_peer(self.peer, 0..1).inspect_err(warn).is_ok_and(|base| base.is_some())
     }
 
     /// What it needs of this PE's block.
@@ -52,10 +59,10 @@ impl PeerAccess {
     }
 
     /// `block` is the offset of the blocks, which both PEs have put memory behind.
-    pub fn lay_out(&self, heap: &Heap, pieces: &[Piece], block: usize, layout: &mut Layout) -> Result<()> {
-        for (side, owner) in [heap.my_pe, self.peer].into_iter().enumerate() {
+    pub fn lay_out(&self, team: &Team, pieces: &[Piece], block: usize, layout: &mut Layout) -> Result<()> {
+        for (side, owner) in [team.members.my_pe, self.peer].into_iter().enumerate() {
             let (start, stride) = (block + self.places[side], self.strides[side]);
-            let base = self.window.window().reach(owner, start..start + 2 * stride)?;
+            let base = self.window.window().map_peer(owner, start..start + 2 * stride)?;
             let first = start + base.ok_or_else(|| Error::Library(format!("the GPU of {owner} is out of reach.")))?;
             layout.place(self.ordinal, &pieces[self.pieces[side].clone()], [first, first + stride]);
         }

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use super::handshake::Side;
 use super::shape::Shape;
-use crate::agreement::matching::Side;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
 use crate::device;

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::area::Area;
+use super::handshake::{self, Handshake, Message, PeerParameters, Side};
 use super::overlaps::check_overlaps;
 use super::own::OwnLink;
 use super::packer::{Layout, Packer};
@@ -11,22 +13,22 @@ use super::peer_access::PeerAccess;
 use super::piece::{Piece, bytes_of, in_a_row};
 use super::posted::PostedLink;
 use super::staged::{DIRECT_BYTES, Spare, StagedLink};
-use crate::agreement::Group;
-use crate::agreement::matching::{self, Message, Parley, Side, Terms};
-use crate::base::error::{Error, Result};
+use crate::base::digest::mix;
+use crate::base::error::Result;
 use crate::base::ids::Pe;
-use crate::collective::collectives::COMMIT;
-use crate::heap::trace::{Commit, Event};
-use crate::heap::{Gathering, Heap, HeldBlock, Mailboxes, Staging};
+use crate::diag::trace::{Commit, Event};
+use crate::team::{Channel, CollectiveGuard, Coordinator, ExchangeStatus, InlinePayload, Signature, Staging, Team};
 use crate::transport::Path;
-use crate::transport::messenger::LAST_TAG;
+
+/// What the PEs compare of a commit.
+const SIGNATURE: Signature = Signature { digest: mix(0, 6), describe_arguments: &String::new };
 
 /// The tag under which an exchange receives its messages.
-struct Tag(&'static Heap, u16);
+struct Tag(&'static Team, u16);
 
 impl Drop for Tag {
     fn drop(&mut self) {
-        self.0.exchanges.lock().give_back(self.1);
+        self.0.exchanges.lock().release_tag(self.1);
     }
 }
 
@@ -43,8 +45,7 @@ pub struct Plan {
     pub packer: Option<Box<Packer>>,
     tag: Option<Tag>,
     staging: Option<Staging>,
-    /// With its offset.
-    gpu_staging: Option<(usize, HeldBlock)>,
+    gpu_staging: Option<Staging>,
 }
 
 /// A neighbour that data is staged for.
@@ -66,81 +67,80 @@ struct Draft {
 }
 
 /// What can be settled, and can fail, on one PE alone, before the PEs meet.
-fn prepare(heap: &'static Heap, pieces: &mut [Piece]) -> Result<(Draft, Vec<Terms>)> {
+fn prepare(team: &'static Team, pieces: &mut [Piece]) -> Result<(Draft, Vec<PeerParameters>)> {
     check_overlaps(pieces)?;
+    let window = team.staging_memory().window();
     // This keeps the order of adding among equals.
     pieces.sort_by_key(|piece| (piece.pe, piece.side, piece.tag));
     // A commit that has failed may have given them copies.
     pieces.iter_mut().filter(|piece| piece.gpu.is_some()).for_each(|piece| piece.in_a_row = None);
     let (mut draft, mut all_terms, mut next) =
-        (Draft { layout: Layout::new(heap, pieces), ..Draft::default() }, Vec::new(), 0);
+        (Draft { layout: Layout::new(team, pieces), ..Draft::default() }, Vec::new(), 0);
     let Draft { plan, to_stage, layout } = &mut draft;
     while let Some(with_peer) = pieces[next..].chunk_by(|a, b| a.pe == b.pe).next() {
         let (peer, first) = (with_peer[0].pe, next);
-        let is_near =
-            peer != heap.my_pe && heap.on_host().unwrap_or(heap.routes.control).direct_address(peer, 0).is_some();
+        let is_near = peer != team.members.my_pe && window.direct_address(peer, 0).is_some();
         let (mut messages, mut ranges) = (Vec::new(), Vec::new());
         for message in with_peer.chunk_by(|a, b| (a.side, a.tag) == (b.side, b.tag)) {
             let large = in_a_row(message).filter(|row| is_near && row.len() >= DIRECT_BYTES);
-            let in_heap = large.zip(heap.on_host()).filter(|(row, window)| window.addresses().contains(&row.start));
-            let our_offset = in_heap.map(|(row, window)| row.start - window.base());
+            let our_offset =
+                large.filter(|row| window.addresses().contains(&row.start)).map(|row| row.start - window.base());
             let (side, tag, bytes) = (message[0].side, message[0].tag, bytes_of(message));
             messages.push(Message { side, tag, bytes, our_offset, their_offset: None });
             ranges.push(next..next + message.len());
             next += message.len();
         }
-        match heap.messenger.filter(|_| !is_near) {
-            _ if peer == heap.my_pe => plan.own = OwnLink::new(pieces, &ranges, layout)?,
-            Some(messenger) => plan.posted.push((peer, PostedLink::new(messenger, pieces, &ranges, layout)?)),
+        match team.point_to_point.filter(|_| !is_near) {
+            _ if peer == team.members.my_pe => plan.own = OwnLink::new(pieces, &ranges, layout)?,
+            Some(messenger) => plan.posted.push((peer, PostedLink::new(team, messenger, pieces, &ranges, layout)?)),
             None => {
                 let spare = Spare::new(is_near, pieces, &ranges)?;
-                let peer_access = is_near.then(|| PeerAccess::offer(heap, pieces, first..next)).flatten();
+                let peer_access = is_near.then(|| PeerAccess::offer(team, pieces, first..next)).flatten();
                 to_stage.insert(peer, ToStage { messages: ranges, spare, peer_access, index: plan.sent.len() });
             }
         }
         let is_staged = to_stage.contains_key(&peer);
         let sends = messages.iter().filter(|message| message.side == Side::Send);
-        let stays_on_gpu = peer == heap.my_pe && plan.own.is_none();
-        let path = if stays_on_gpu { Path::Gpu } else { heap.routes.control.path_to(peer) };
+        let stays_on_gpu = peer == team.members.my_pe && plan.own.is_none();
+        let path = if stays_on_gpu { Path::Gpu } else { team.path_to(peer) };
         plan.sent.push((path, sends.map(|message| message.bytes).fold(0, usize::saturating_add)));
-        all_terms.push(Terms { peer, messages, is_staged, our_place: 0, their_place: 0 });
+        all_terms.push(PeerParameters { peer, messages, is_staged, our_place: 0, their_place: 0 });
     }
     if !plan.posted.is_empty() {
-        let too_many = || {
-            Error::Unsupported(format!("{LAST_TAG} exchanges between nodes are live, which is the limit. Free some."))
-        };
-        let tag = heap.exchanges.lock().take_tag().ok_or_else(too_many)?;
-        plan.tag = Some(Tag(heap, tag));
+        let tag = team.exchanges.lock().take_tag()?;
+        plan.tag = Some(Tag(team, tag));
     }
     Ok((draft, all_terms))
 }
 
-struct Meeting<'a> {
-    gathering: &'a mut Gathering,
+struct Committing<'a, 'team> {
+    guard: &'a mut CollectiveGuard<'team>,
     draft: &'a mut Draft,
     staging_bytes: usize,
     /// Whether this PE has a piece on a GPU and, once the PEs have met, whether any has.
     has_gpus: bool,
 }
 
-impl Meeting<'_> {
+impl Committing<'_, '_> {
     /// Keeps the peer access that both sides have, takes those links' data out of their terms, and finds room for it.
-    fn agree_on_peer_access(&mut self, all_terms: &mut [Terms]) -> Result<()> {
+    fn agree_on_peer_access(&mut self, all_terms: &mut [PeerParameters]) -> Result<()> {
         let mut bytes = 0usize;
         for terms in all_terms.iter_mut().filter(|terms| terms.is_staged) {
             let offer = self.draft.to_stage.get_mut(&terms.peer).and_then(|link| link.peer_access.take());
-            let has_theirs = self.swap(terms.peer, &[offer.is_some().into()])? == [1];
+            let has_theirs = self.swap(terms.peer, &[offer.is_some().into()]) == [1];
             let Some(mut access) = offer.filter(|_| has_theirs) else { continue };
             let is_possible = access.is_possible();
-            let theirs = self.swap(terms.peer, &[is_possible.into(), bytes as u64])?;
+            let theirs = self.swap(terms.peer, &[is_possible.into(), bytes as u64]);
             if let Some(link) = self.draft.to_stage.get_mut(&terms.peer).filter(|_| is_possible && theirs[0] == 1) {
                 (access.places, bytes) = ([bytes, theirs[1] as usize], bytes.saturating_add(access.bytes()));
                 (link.peer_access, self.draft.plan.sent[link.index].0) = (Some(access), Path::Gpu);
                 (terms.messages, link.messages) = Default::default();
             }
         }
-        if self.group().any(bytes > 0)? {
-            self.draft.plan.gpu_staging = Some(self.gathering.allocate_gpu_staging(bytes)?);
+        if self.guard.coordinator.any(bytes > 0) {
+            let _watch = self.guard.watch();
+            self.draft.plan.gpu_staging =
+                Some(self.guard.team.staging_memory().allocate_on_gpu(self.guard.coordinator, bytes)?);
         }
         Ok(())
     }
@@ -148,44 +148,43 @@ impl Meeting<'_> {
 
 impl Draft {
     /// Finds the rest of the pieces on GPUs their places, and makes the packer.
-    fn finish_layout(&mut self, heap: &Heap, pieces: &mut [Piece]) -> Result<()> {
+    fn finish_layout(&mut self, team: &Team, pieces: &mut [Piece]) -> Result<()> {
         let mut layout = std::mem::take(&mut self.layout);
         for ToStage { messages, peer_access, .. } in self.to_stage.values() {
             match (peer_access.as_ref().zip(self.plan.gpu_staging.as_ref()), messages.first().zip(messages.last())) {
-                (Some((access, (block, _))), _) => access.lay_out(heap, pieces, *block, &mut layout)?,
+                (Some((access, block)), _) => access.lay_out(team, pieces, block.offset, &mut layout)?,
                 (None, Some((first, last))) => layout.bring_to_host(&mut pieces[first.start..last.end])?,
                 (None, None) => {}
             }
         }
-        layout.finish(heap).map(|packer| self.plan.packer = packer)
+        layout.finish(team).map(|packer| self.plan.packer = packer)
     }
 }
 
-impl Parley for Meeting<'_> {
-    type Mesh = Mailboxes;
+impl Handshake for Committing<'_, '_> {
+    type Channel = Channel;
 
-    fn group(&mut self) -> &mut Group<Mailboxes> {
-        self.gathering.group()
+    fn coordinator(&mut self) -> &mut Coordinator {
+        self.guard.coordinator
     }
 
     fn begin(&mut self, words: [u64; 2]) -> Result<[u64; 2]> {
-        let add =
+        let merge =
             |ours: &mut [u64], theirs: &[u64]| ours.iter_mut().zip(theirs).for_each(|(a, b)| *a = a.wrapping_add(*b));
-        let fill = |cargo: &mut [u64]| cargo.copy_from_slice(&[words[0], words[1], self.has_gpus.into()]);
-        let [sums @ .., gpus] =
-            self.gathering.begin((COMMIT, &String::new), (3, fill), add, |sums| [sums[0], sums[1], sums[2]])?;
-        self.has_gpus = gpus > 0;
-        Ok(sums)
+        let fill = |payload: &mut [u64]| payload.copy_from_slice(&[words[0], words[1], self.has_gpus.into()]);
+        let sums = self.guard.begin(SIGNATURE, InlinePayload { words: 3, fill, merge })?;
+        self.has_gpus = sums[2] > 0;
+        Ok([sums[0], sums[1]])
     }
 
-    fn swap(&mut self, peer: Pe, ours: &[u64]) -> Result<Vec<u64>> {
-        let (mut theirs, group) = (ours.to_vec(), self.gathering.group());
-        group.messages += 1;
-        group.mesh.pipes.swap_slices(Some((peer, ours)), Some((peer, &mut theirs)));
-        Ok(theirs)
+    fn swap(&mut self, peer: Pe, ours: &[u64]) -> Vec<u64> {
+        let mut theirs = ours.to_vec();
+        self.guard.coordinator.messages_sent += 1;
+        self.guard.coordinator.channel.sendrecv_slices(peer, Some(ours), Some(&mut theirs));
+        theirs
     }
 
-    fn set_aside(&mut self, all_terms: &mut [Terms], any_is_staged: bool) -> Result<()> {
+    fn set_aside(&mut self, all_terms: &mut [PeerParameters], any_is_staged: bool) -> Result<()> {
         if self.has_gpus && any_is_staged {
             self.agree_on_peer_access(all_terms)?;
         }
@@ -197,11 +196,13 @@ impl Parley for Meeting<'_> {
             }
         }
         if any_is_staged {
-            let Staging { segment, offset, .. } =
-                self.draft.plan.staging.insert(self.gathering.allocate_staging(self.staging_bytes)?);
-            for Terms { messages, our_place, .. } in all_terms.iter().filter(|terms| terms.is_staged) {
+            let _watch = self.guard.watch();
+            let memory = self.guard.team.staging_memory();
+            let staging = self.draft.plan.staging.insert(memory.allocate(self.guard.coordinator, self.staging_bytes)?);
+            let start = memory.window().base() + staging.offset;
+            for PeerParameters { messages, our_place, .. } in all_terms.iter().filter(|terms| terms.is_staged) {
                 // SAFETY: the area lies in the new block, and the neighbour is told of it after this.
-                unsafe { Area::of(messages, Side::Send).clear(segment.base() + *offset + *our_place as usize) };
+                unsafe { Area::of(messages, Side::Send).clear(start + *our_place as usize) };
             }
         }
         Ok(())
@@ -212,28 +213,32 @@ impl Parley for Meeting<'_> {
 ///
 /// # Safety
 /// The pieces' buffers are live whenever the plan is under way.
-pub unsafe fn commit(heap: &'static Heap, pieces: Result<&mut [Piece]>) -> Result<Plan> {
-    let prepared = pieces.and_then(|pieces| Ok((prepare(heap, pieces)?, pieces)));
-    let sent = prepared.iter().flat_map(|((draft, _), _)| &draft.plan.sent);
+pub unsafe fn commit(team: &'static Team, exchange: Result<(&mut [Piece], Arc<ExchangeStatus>)>) -> Result<Plan> {
+    let prepared = exchange.and_then(|(pieces, status)| Ok((prepare(team, pieces)?, pieces, status)));
+    let sent = prepared.iter().flat_map(|((draft, _), ..)| &draft.plan.sent);
     let sent = sent.map(|&(_, bytes)| bytes).fold(0, usize::saturating_add);
-    heap.gather("symmap_exchange_commit", sent, |gathering| {
-        let ((mut draft, mut all_terms), pieces) = prepared.map_err(|error| gathering.refuse(error))?;
-        let (began, earlier_messages) = (heap.trace.now(), gathering.group().messages);
+    CollectiveGuard::run(team, "symmap_exchange_commit", sent, |guard| {
+        let ((mut draft, mut all_terms), pieces, status) = prepared.map_err(|error| guard.refuse(error))?;
+        let (began, earlier_messages) = (team.instruments.trace.now(), guard.coordinator.messages_sent);
         let has_gpus = pieces.iter().any(|piece| piece.gpu.is_some());
-        let mut meeting = Meeting { gathering, draft: &mut draft, staging_bytes: 0, has_gpus };
-        matching::commit(&mut meeting, &mut all_terms)?;
-        let Meeting { staging_bytes, has_gpus, .. } = meeting;
+        let mut committing = Committing { guard, draft: &mut draft, staging_bytes: 0, has_gpus };
+        handshake::commit(&mut committing, &mut all_terms)?;
+        let Committing { staging_bytes, has_gpus, .. } = committing;
         if has_gpus {
-            gathering.group().all_succeed(draft.finish_layout(heap, pieces))?;
+            guard.coordinator.all_succeed(draft.finish_layout(team, pieces))?;
         }
-        let (Draft { mut plan, mut to_stage, .. }, messages) = (draft, gathering.group().messages - earlier_messages);
+        let (Draft { mut plan, mut to_stage, .. }, messages) =
+            (draft, guard.coordinator.messages_sent - earlier_messages);
 
         let mut connected = Ok(());
         for terms in &all_terms {
             if let Some((ToStage { messages, spare, .. }, staging)) =
                 to_stage.remove(&terms.peer).zip(plan.staging.as_ref())
             {
-                plan.staged.push((terms.peer, StagedLink::new(staging, terms, &messages, spare)));
+                plan.staged.push((
+                    terms.peer,
+                    StagedLink::new(team.staging_memory().window(), staging, terms, &messages, spare),
+                ));
             } else if let Ok(index) = plan.posted.binary_search_by_key(&terms.peer, |(peer, _)| *peer) {
                 let (link, tags) = (&mut plan.posted[index].1, [terms.their_place as u16, terms.our_place as u16]);
                 // SAFETY: as the caller promises.
@@ -241,13 +246,13 @@ pub unsafe fn commit(heap: &'static Heap, pieces: Result<&mut [Piece]>) -> Resul
             }
         }
         // Only a job that needs the library's progress has posted links.
-        if heap.waiter.needs_progress {
-            connected = gathering.group().all_succeed(connected);
+        if team.waiter.needs_progress {
+            connected = guard.coordinator.all_succeed(connected);
         }
         connected?;
-        plan.number = heap.exchanges.lock().count_commit();
+        plan.number = team.exchanges.lock().add(status);
         let commit = Commit { exchange: plan.number, neighbours: all_terms.len(), messages, staging_bytes };
-        heap.trace.since(began, || Event::Commit(commit.into()));
+        team.instruments.trace.since(began, || Event::Commit(commit.into()));
         Ok(plan)
     })
 }

@@ -2,15 +2,16 @@
 
 use std::ops::Range;
 
+use super::handshake::Side;
 use super::packer::Layout;
 use super::piece::{Piece, bytes_of, copy_messages, in_a_row, one_gpu};
-use crate::agreement::matching::Side;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
-use crate::collective::on_host::host_buffer;
 use crate::device::{Engine, Location};
+use crate::lookup::on_host::host_buffer;
+use crate::team::Team;
 use crate::transport::LARGEST_PIECE;
-use crate::transport::messenger::{Envelope, Messenger, Request};
+use crate::transport::point_to_point::{Envelope, MessageRequest, PointToPoint};
 
 /// All that goes one way is packed into one message. From this size on, a tag's data goes by itself, as it may then need no packing.
 const ALONE_BYTES: usize = 64 << 10;
@@ -23,13 +24,14 @@ struct Parcel {
     _buffer: Box<[u8]>,
     /// The GPU whose memory the library is given.
     gpu: Option<&'static Engine>,
-    requests: Vec<Request>,
+    requests: Vec<MessageRequest>,
     /// How many of the requests are complete.
     done: usize,
 }
 
 pub struct PostedLink {
-    messenger: &'static dyn Messenger,
+    team: &'static Team,
+    messenger: &'static dyn PointToPoint,
     /// For each side.
     parcels: [Vec<Parcel>; 2],
 }
@@ -56,7 +58,7 @@ impl Parcel {
         Ok(Self { packed: messages, _buffer, ..at(start..start + bytes) })
     }
 
-    fn start(&mut self, messenger: &dyn Messenger) -> Result<()> {
+    fn start(&mut self, messenger: &dyn PointToPoint) -> Result<()> {
         self.done = 0;
         in_context(self.gpu, || self.requests.iter_mut().try_for_each(|request| messenger.start(request)))
     }
@@ -73,7 +75,8 @@ fn in_context<T>(gpu: Option<&Engine>, call: impl FnOnce() -> Result<T>) -> Resu
 
 impl PostedLink {
     pub fn new(
-        messenger: &'static dyn Messenger,
+        team: &'static Team,
+        messenger: &'static dyn PointToPoint,
         pieces: &mut [Piece],
         messages: &[Range<usize>],
         layout: &mut Layout,
@@ -88,7 +91,7 @@ impl PostedLink {
                 .chain(alone.into_iter().map(|message| vec![message]));
             all.map(|messages| Parcel::new(pieces, messages, layout)).collect::<Result<_>>()
         };
-        Ok(Self { messenger, parcels: [parcels(Side::Send)?, parcels(Side::Receive)?] })
+        Ok(Self { team, messenger, parcels: [parcels(Side::Send)?, parcels(Side::Receive)?] })
     }
 
     /// `tags` has that of the neighbour's receives, and that of ours.
@@ -154,7 +157,7 @@ impl PostedLink {
 impl Drop for PostedLink {
     fn drop(&mut self) {
         // After the finalize, MPI may have ended unseen. A forked child has no business with it.
-        if crate::heap::running().is_ok() {
+        if self.team.is_open() {
             self.parcels
                 .iter_mut()
                 .flatten()

@@ -14,12 +14,12 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::area::{Area, bytes_on, most_bytes};
 use super::gauge::Gauge;
+use super::handshake::{PeerParameters, Side};
 use super::piece::{Piece, bytes_of, copy_all, copy_messages, in_a_row};
-use crate::agreement::matching::{Side, Terms};
 use crate::base::error::Result;
 use crate::base::ids::Pe;
-use crate::collective::on_host::host_buffer;
-use crate::heap::Staging;
+use crate::lookup::on_host::host_buffer;
+use crate::team::Staging;
 use crate::transport::{Completion, Direction, Rows, Segment, Transfer, copy, word_at};
 
 /// Below this size, two copies are quicker than one copy and a second trip between the cores.
@@ -121,8 +121,14 @@ pub struct StagedLink {
 
 impl StagedLink {
     /// `messages` has the pieces of each of the terms' messages.
-    pub fn new(staging: &Staging, terms: &Terms, messages: &[Range<usize>], spare: Spare) -> Self {
-        let Staging { segment, offset, .. } = *staging;
+    pub fn new(
+        segment: &'static Segment,
+        staging: &Staging,
+        terms: &PeerParameters,
+        messages: &[Range<usize>],
+        spare: Spare,
+    ) -> Self {
+        let offset = staging.offset;
         let (ours, theirs) = (segment.base(), segment.direct_address(terms.peer, 0).unwrap_or(0));
         let lane = |side, start: usize| {
             let area = Area::of(&terms.messages, side);

@@ -4,9 +4,9 @@ use std::ffi::c_int;
 
 use crate::base::error::{Error, Result};
 use crate::base::map_scope::MapScope;
-use crate::collective::{Op, Operator, Type};
 use crate::exchange::Side;
 use crate::memory::{Kind, custom};
+use crate::operator::{Op, Operator, Type};
 use crate::rma::{Cmp, SignalOp};
 
 /// `SYMMAP_KIND_SYMMETRIC`. It has no [`Kind`], because the symmetric heap allocates such blocks.

@@ -9,8 +9,9 @@ use crate::base::error::{Error, Result};
 use crate::collective::arguments;
 use crate::collective::update::integer_at;
 use crate::exchange::{Exchange, Shape};
-use crate::heap;
-use crate::lookup::Anchors;
+use crate::job::{Job, PROCESS};
+use crate::lookup::ValidatedRanges;
+use crate::lookup::resolve::Resolver;
 
 /// The arguments by which a piece is matched with a piece of another PE.
 pub(super) struct Envelope {
@@ -35,14 +36,17 @@ pub(super) unsafe fn add_piece(
     // SAFETY: the caller vouches for the handle.
     let exchange = unsafe { open(handle) }?;
     let side = constants::side(envelope.side)?;
-    let locate = |anchors: &mut Anchors, extent| anchors.add(origin()?, extent);
+    let locate =
+        |ranges: &mut ValidatedRanges, extent| ranges.add(&Resolver::new(PROCESS.running()?), origin()?, extent);
     // SAFETY: the caller vouches for plain memory.
     unsafe { exchange.add((side, envelope.pe.into(), envelope.tag), shape, locate) }
 }
 
 #[inline(always)]
 pub fn symmap_exchange_create() -> *mut ExchangeHandle {
-    let handle = heap::running().map(|_| exchange_handle::create() as usize);
+    let handle = PROCESS.running().map(|job| {
+        exchange_handle::create(Exchange::new(&job.world, ValidatedRanges::new(job.heap.registry))) as usize
+    });
     status::address_or_raise("symmap_exchange_create", handle) as *mut ExchangeHandle
 }
 
@@ -100,7 +104,7 @@ pub unsafe fn symmap_exchange_add_indexed(
     let shape = || {
         check_list(indices, count, "indices")?;
         // SAFETY: the header requires `count` indices.
-        let on_host = unsafe { arguments::index_list(heap::running()?, indices as usize, count * size_of::<i64>()) }?;
+        let on_host = unsafe { arguments::index_list(PROCESS.running()?, indices as usize, count * size_of::<i64>()) }?;
         // SAFETY: `on_host` holds `count` indices.
         let indices = (0..count).map(|position| unsafe { integer_at(on_host.address, size_of::<i64>(), position) });
         Shape::list(element_bytes, indices, 0)
@@ -114,7 +118,8 @@ pub unsafe fn symmap_exchange_add_indexed(
 #[inline(always)]
 pub unsafe fn symmap_exchange_commit(handle: *mut ExchangeHandle) -> c_int {
     // SAFETY: the header requires a handle that no other thread is using.
-    status::or_raise("symmap_exchange_commit", Exchange::commit(unsafe { open(handle) }))
+    let commit = |job: &'static Job| Exchange::commit(&job.world, unsafe { open(handle) });
+    status::or_raise("symmap_exchange_commit", PROCESS.running().and_then(commit))
 }
 
 #[inline(always)]
@@ -145,7 +150,7 @@ pub unsafe fn symmap_exchange_free(handle: *mut ExchangeHandle) -> c_int {
     }
     // SAFETY: the header requires a handle that no other thread is using.
     let result = unsafe { open(handle) }.and_then(|exchange| {
-        if exchange.can_be_waited_for() && heap::running().is_ok() {
+        if exchange.can_be_waited_for() && PROCESS.running().is_ok() {
             return Err(Error::Argument("the exchange is started, and can't be freed yet. Wait for it first.".into()));
         }
         Ok(())

@@ -19,7 +19,7 @@ static FREED: Mutex<VecDeque<usize>> = Mutex::new(VecDeque::new());
 const QUARANTINED: usize = 64;
 
 /// Makes a handle that holds an empty exchange.
-pub fn create() -> *mut ExchangeHandle {
+pub fn create(exchange: Exchange) -> *mut ExchangeHandle {
     let mut freed = FREED.lock();
     let reusable = if freed.len() > QUARANTINED { freed.pop_front() } else { None };
     let handle = match reusable {
@@ -27,7 +27,7 @@ pub fn create() -> *mut ExchangeHandle {
         None => Box::into_raw(Box::new(ExchangeHandle(None))),
     };
     // SAFETY: the handle is new or freed, so nothing else uses it.
-    unsafe { (*handle).0 = Some(Exchange::default()) };
+    unsafe { (*handle).0 = Some(exchange) };
     handle
 }
 

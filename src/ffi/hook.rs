@@ -5,11 +5,12 @@ use std::ffi::{c_int, c_void};
 use super::memory::free_symmetric_block;
 use super::status;
 use crate::base::error::{Error, Result};
+use crate::job::PROCESS;
+use crate::offload;
 use crate::offload::placement::allocator::Allocator;
 use crate::offload::placement::route;
 use crate::openmp::{AllocateFn, FreeFn};
 use crate::sys::loader::Caller;
-use crate::{heap, offload};
 
 /// The addresses of the exported `shmem_partition_malloc` and `shmem_partition_free`. Only the crate that exports them
 /// knows these.
@@ -43,7 +44,7 @@ fn identify_allocator(
     };
     let allocates_from_heap = allocate as usize == heap_functions.allocate;
     // After the finalize, the heap's allocator would make every map local without a word.
-    if allocates_from_heap && heap::running().is_err_and(|error| error == Error::Finalized) {
+    if allocates_from_heap && PROCESS.running().is_err_and(|error| error == Error::Finalized) {
         return Err(Error::Finalized);
     }
     if allocates_from_heap && free as usize == heap_functions.free {

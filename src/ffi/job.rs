@@ -5,8 +5,9 @@ use std::fs::File;
 use std::os::fd::FromRawFd;
 
 use super::{constants, status};
+use crate::job::PROCESS;
 use crate::offload::placement::scope;
-use crate::{doctor, heap, lifecycle};
+use crate::{doctor, lifecycle};
 
 /// The C interface exists to make maps symmetric, so a start without an offload device is an error.
 const NEEDS_DEVICE: bool = true;
@@ -39,17 +40,17 @@ pub fn symmap_finalize() -> c_int {
 
 #[inline(always)]
 pub fn symmap_my_pe() -> c_int {
-    status::value_or_record(heap::running().map(|heap| heap.my_pe.0 as c_int))
+    status::value_or_record(PROCESS.running().map(|job| job.my_pe().0 as c_int))
 }
 
 #[inline(always)]
 pub fn symmap_n_pes() -> c_int {
-    status::value_or_record(heap::running().map(|heap| heap.n_pes as c_int))
+    status::value_or_record(PROCESS.running().map(|job| job.n_pes() as c_int))
 }
 
 #[inline(always)]
 pub fn symmap_node_pe() -> c_int {
-    status::value_or_record(heap::running().map(|heap| heap.node_pe() as c_int))
+    status::value_or_record(PROCESS.running().map(|job| job.world.members.node_pe() as c_int))
 }
 
 // The calls on scopes raise their errors: a scope decides whether later maps are collective, so an ignored failure

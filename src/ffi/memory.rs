@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use super::pointers::write_optional;
 use super::{constants, status};
 use crate::base::error::{Error, Result};
-use crate::directory;
+use crate::job::PROCESS;
 use crate::memory::{self, blocks, pins};
 use crate::offload::placement::route;
 use crate::openmp::{AllocateFn, FreeFn};
@@ -60,7 +60,7 @@ pub(super) unsafe fn free_symmetric_block(address: usize) -> Result<()> {
 
 #[inline(always)]
 pub fn symmap_kind_of(address: usize) -> c_int {
-    let symmetric = || directory::read().in_window(address).map(|_| constants::SYMMETRIC_KIND);
+    let symmetric = || PROCESS.registry.read().in_window(address).map(|_| constants::SYMMETRIC_KIND);
     let kind = blocks::kind_of(address).map(constants::number_of_kind).or_else(symmetric);
     status::value_or_record(kind.ok_or_else(|| {
         Error::Argument(format!("{address:#x} is in no live block of symmap_alloc or of the symmetric heap."))

@@ -5,13 +5,16 @@ use std::ffi::c_int;
 use super::pointers::write_result;
 use super::status;
 use crate::base::error::{Error, Result};
+use crate::job::PROCESS;
 use crate::rma::reference::{self, Words};
 use crate::transport::Direction::{self, Get, Put};
 
 #[inline(always)]
 pub unsafe fn symmap_ref_of(buffer: usize, place: *mut Words) -> c_int {
     // SAFETY: the header requires a place for the reference.
-    status::or_raise("symmap_ref_of", unsafe { write_result(place, "ref", || reference::of(buffer)) })
+    status::or_raise("symmap_ref_of", unsafe {
+        write_result(place, "ref", || reference::of(PROCESS.running()?, buffer))
+    })
 }
 
 #[inline(always)]
@@ -42,7 +45,7 @@ pub(super) unsafe fn transfer_by_reference(
     // SAFETY: the caller vouches for `words`.
     let Some(words) = (unsafe { words.as_ref() }) else { return Err(null_reference()) };
     // SAFETY: the caller vouches for `local`.
-    unsafe { reference::transfer(direction, words, offset, local, bytes) }
+    unsafe { reference::transfer(&PROCESS, direction, words, offset, local, bytes) }
 }
 
 #[cold]

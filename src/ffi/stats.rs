@@ -7,8 +7,8 @@ use super::pointers::result_place;
 use super::status;
 use crate::base::error::{Error, Result};
 use crate::diag::report::c_text;
-use crate::heap::stats::Stats;
-use crate::heap::{self, Heap};
+use crate::job::PROCESS;
+use crate::job::stats::Stats;
 
 const TEXT_BYTES: usize = 124;
 
@@ -21,7 +21,7 @@ pub struct BufferEntry {
 }
 
 fn current_stats() -> Result<Stats> {
-    heap::started().map(Heap::stats).ok_or(Error::NotStarted)
+    PROCESS.started().map(crate::job::stats::of).ok_or(Error::NotStarted)
 }
 
 /// `size` is that of the structure in the header that the program was built with.

@@ -1,107 +1,150 @@
-//! Asymmetric buffers, which a PE takes from the top of its own window.
+//! The asymmetric arena: the top of a PE's window, from which it takes blocks with no other PE, and on any thread.
 
-use std::num::NonZeroU32;
 use std::ops::Range;
 
-use super::allocate::Wanted;
-use super::state::Heap;
-use super::trace::Event;
-use crate::agreement::{HeapBlock, NO_SLOT, block_length};
-use crate::base::ids::{DeviceId, Memory};
-use crate::base::range::Loft;
-use crate::directory::{self, Arena, Holder, Provenance, Record, Share};
+use super::backing::Backing;
+use super::registry::{Arena, HeapEntry, Provenance};
+use super::request::BufferRequest;
+use super::symmetric::{HeapBlock, NO_SLOT, block_length};
+use crate::base::range::TopDownAllocator;
+use crate::sys::locks::{Mutex, MutexGuard};
 use crate::transport::Segment;
 
-impl Heap {
-    /// Gives `place` the address of each of `wanted` that there is room for, with what came with it. It involves no other PE,
-    /// and works on any thread.
+/// The serial numbers of asymmetric buffers count from here, so that none equals a symmetric buffer's.
+const FIRST_SERIAL: u64 = 1 << 63;
+
+/// Gives the blocks whose reuse was put off because a peer might be using them, and that no peer uses any more.
+pub type Reclaim = Box<dyn Fn() -> Vec<Range<u64>> + Send + Sync>;
+
+pub struct AsymmetricArena {
+    backing: Backing,
+    reclaim: Reclaim,
+    /// Whoever holds this lock may then take the registry's.
+    state: Mutex<State>,
+}
+
+struct State {
+    blocks: TopDownAllocator,
+    latest_serial: u64,
+    is_closed: bool,
+}
+
+/// The arena, locked for the allocations of one construct.
+pub(super) struct Allocating<'a> {
+    arena: &'a AsymmetricArena,
+    window: &'a Segment,
+    state: MutexGuard<'a, State>,
+}
+
+impl AsymmetricArena {
+    /// An arena from `floor` up to `capacity`.
+    pub(super) fn new(floor: u64, capacity: u64, backing: Backing, reclaim: Reclaim) -> Self {
+        let mut blocks = TopDownAllocator::new(capacity);
+        blocks.move_floor(floor);
+        Self { backing, reclaim, state: Mutex::new(State { blocks, latest_serial: FIRST_SERIAL, is_closed: false }) }
+    }
+
+    /// Locks the arena, to allocate in `window`. The error says why the buffers must be local instead.
     #[inline(always)]
-    pub fn allocate_asymmetric<T>(
-        &self,
-        (memory, device): (Memory, Option<DeviceId>),
-        holder: Holder,
-        wanted: impl IntoIterator<Item = (Wanted, T)>,
-        mut place: impl FnMut(&Wanted, T),
-    ) -> Result<(), Provenance> {
-        let window = match memory {
-            Memory::Host => self.routes.on_host(),
-            Memory::Gpu(ordinal) => self.gpu_window(ordinal).unwrap_or(None),
-        };
-        let window = window.ok_or(Provenance::NoWindow)?;
-        if let Some(device) = device.filter(|_| self.first_device.get().is_none()) {
-            self.first_device.get_or_init(|| device);
-            directory::forget_look_ups();
-        }
-        let mut upper = self.upper.lock();
-        if !self.is_running() {
+    pub(super) fn begin<'a>(&'a self, window: &'a Segment) -> Result<Allocating<'a>, Provenance> {
+        let mut state = self.state.lock();
+        if state.is_closed {
             return Err(Provenance::NoAllocator);
         }
-        if !upper.loft.fit_under(window.bytes() as u64) {
+        if !state.blocks.fit_under(window.bytes() as u64) {
             return Err(Provenance::NoWindow);
         }
-        let mut result = Ok(());
-        for (mut wanted, with) in wanted {
-            let (bytes, length) = (wanted.extent.bytes as usize, block_length(wanted.extent.bytes, wanted.extent.lead));
-            let Some(offset) = self.take_block(&mut upper.loft, window, length) else {
-                result = Err(Provenance::NoRoom);
-                continue;
-            };
-            upper.generation += 1;
-            wanted.address = window.base() + (offset + wanted.extent.lead) as usize;
-            let share = Share {
-                block: HeapBlock { offset, length, slot: NO_SLOT },
-                least_bytes: 0,
-                most_bytes: bytes,
-                generation: upper.generation,
-                lodgers: 0,
-                ticket: None,
-                arena: Arena::Asymmetric,
-                is_doubtful: false,
-            };
-            self.trace.instant(|| Event::Allocated((&wanted.record(device, holder, share)).into()));
-            directory::insert([wanted.record(device, holder, share)]);
-            place(&wanted, with);
-        }
-        result
+        Ok(Allocating { arena: self, window, state })
     }
 
-    pub fn allocate_one_asymmetric(
-        &self,
-        place: (Memory, Option<DeviceId>),
-        holder: Holder,
-        wanted: Wanted,
-    ) -> Result<Record, Provenance> {
-        let mut address = 0;
-        self.allocate_asymmetric(place, holder, [(wanted, ())], |wanted, ()| address = wanted.address)?;
-        Ok(directory::record_at(address).expect("the buffer was just allocated"))
+    /// Frees blocks.
+    #[inline(always)]
+    pub fn release(&self, blocks: impl IntoIterator<Item = Range<u64>>) {
+        self.release_locked(&mut self.state.lock(), blocks);
     }
 
     #[inline(always)]
-    fn take_block(&self, loft: &mut Loft, window: &Segment, length: u64) -> Option<u64> {
-        let offset = loft.allocate(length).or_else(|| {
-            self.release_blocks(loft, self.tickets.reclaim(false));
-            loft.allocate(length)
+    fn release_locked(&self, state: &mut State, blocks: impl IntoIterator<Item = Range<u64>>) {
+        for block in blocks {
+            state.blocks.release(block, |free| self.backing.decommit(free));
+        }
+    }
+
+    /// Decommits the memory of all free ranges.
+    pub(super) fn decommit_free_ranges(&self) {
+        self.state.lock().blocks.empty_all(|free| self.backing.decommit(free));
+    }
+
+    /// Raises the floor towards `wanted`, as far as the live blocks let it. Gives the floor.
+    pub(super) fn raise_floor(&self, wanted: u64) -> u64 {
+        self.release((self.reclaim)());
+        let blocks = &mut self.state.lock().blocks;
+        blocks.move_floor(wanted.max(blocks.floor()));
+        blocks.floor()
+    }
+
+    /// Moves the floor to an offset that no block lies below.
+    pub(super) fn set_floor(&self, offset: u64) {
+        self.state.lock().blocks.move_floor(offset);
+    }
+
+    /// Calls `work` with the offset of the lowest block. No block is allocated meanwhile.
+    pub fn with_lowest_block(&self, work: impl FnOnce(u64)) {
+        let state = self.state.lock();
+        work(state.blocks.lowest_block());
+    }
+
+    /// The greatest distance from the top of the window that a block has reached.
+    pub fn high_water(&self) -> u64 {
+        self.state.lock().blocks.high_water
+    }
+
+    /// Waits for the allocations that are under way, and refuses all later ones.
+    pub fn close(&self) {
+        self.state.lock().is_closed = true;
+    }
+}
+
+impl Allocating<'_> {
+    /// Gives `request` its address, and tells its place in the heap. `None` means that there is no room.
+    #[inline(always)]
+    pub(super) fn allocate(&mut self, request: &mut BufferRequest) -> Option<HeapEntry> {
+        let length = block_length(request.block.bytes, request.block.lead);
+        let offset = self.take_block(length)?;
+        self.state.latest_serial += 1;
+        request.address = self.window.base() + (offset + request.block.lead) as usize;
+        Some(HeapEntry {
+            block: HeapBlock { offset, length, slot: NO_SLOT },
+            least_bytes: 0,
+            most_bytes: request.block.bytes as usize,
+            serial: self.state.latest_serial,
+            nested_blocks: 0,
+            handle_slot: None,
+            arena: Arena::Asymmetric,
+            is_doubtful: false,
+        })
+    }
+
+    #[inline(always)]
+    fn take_block(&mut self, length: u64) -> Option<u64> {
+        let offset = self.state.blocks.allocate(length).or_else(|| {
+            self.arena.release_locked(&mut self.state, (self.arena.reclaim)());
+            self.state.blocks.allocate(length)
         })?;
-        let commit = || self.commit(window, offset..offset + length);
-        if !commit() && !(loft.empty_all(|free| self.empty(free)), commit()).1 {
-            self.empty(offset..offset + length);
-            self.release_blocks(loft, Some(offset..offset + length));
-            return None;
-        }
-        Some(offset)
+        let block = offset..offset + length;
+        (self.arena.backing.commit(self.window, block.clone()) || self.commit_again(block)).then_some(offset)
     }
 
-    #[inline(always)]
-    pub(super) fn release_blocks(&self, loft: &mut Loft, blocks: impl IntoIterator<Item = Range<u64>>) {
-        blocks.into_iter().for_each(|block| loft.release(block, |free| self.empty(free)));
-    }
-
-    /// Finishes the free of a buffer that is asymmetric or has a ticket. With no `block`, its memory is not to be used again.
-    #[inline(always)]
-    pub(super) fn retire(&self, block: Option<HeapBlock>, ticket: Option<NonZeroU32>, is_asymmetric: bool) {
-        match ticket {
-            None => self.release_blocks(&mut self.upper.lock().loft, block.map(HeapBlock::offsets)),
-            Some(ticket) => self.end_ticket(block, ticket, is_asymmetric),
+    /// Makes room for a new block whose memory could not be committed, and tries once more. If that fails too, it frees the block.
+    #[cold]
+    fn commit_again(&mut self, block: Range<u64>) -> bool {
+        let backing = self.arena.backing;
+        self.state.blocks.empty_all(|free| backing.decommit(free));
+        let is_committed = backing.commit(self.window, block.clone());
+        if !is_committed {
+            backing.decommit(block.clone());
+            self.arena.release_locked(&mut self.state, [block]);
         }
+        is_committed
     }
 }

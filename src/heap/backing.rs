@@ -1,63 +1,50 @@
-//! The memory behind the window on a GPU.
+//! The physical memory behind the heap's windows. It is committed as blocks are used, and decommitted when much is free.
 
-use std::fmt::Display;
 use std::ops::Range;
 
-use super::mailboxes::Mailboxes;
-use super::state::Heap;
-use crate::agreement::Agreement;
-use crate::base::error::{Error, Result};
-use crate::base::ids::{Memory, Pe};
+use crate::base::ids::Memory;
+use crate::sys::pages;
+use crate::transport::{Routes, Segment};
 
-impl Heap {
-    /// Puts memory behind this PE's `parts` of the blocks just placed, each of which has a name. Collective.
-    pub(super) fn back_everywhere<'a>(
-        &self,
-        agreement: &mut Agreement<Mailboxes>,
-        mut parts: impl Iterator<Item = (Range<u64>, &'a dyn Display)>,
-    ) -> Result<()> {
-        let backed = parts.try_for_each(|(offsets, name)| {
-            let Some(segment) = self.routes.gpu.get().filter(|_| !offsets.is_empty()) else { return Ok(()) };
-            let back = || segment.window().back(offsets.start as usize..offsets.end as usize);
-            let backed = back().or_else(|_| (self.give_back(Some(agreement)), back()).1);
-            backed.map_err(|error| Error::OutOfMemory(format!("can't allocate {name}: {error}")))
-        });
-        agreement.group.all_succeed(backed)
-    }
+#[derive(Clone, Copy)]
+pub struct Backing {
+    pub routes: &'static Routes,
+    /// Whether the system may have no page for a first touch, which would be a bus error. Host memory is then committed early.
+    pub may_run_out: bool,
+    /// Whether a network may know the pages in host memory by their physical addresses. They can then never be decommitted.
+    pub is_pinned: bool,
+}
 
-    /// Has this PE's GPU reach the others' parts of the blocks just placed, for kernels. Collective.
-    pub(super) fn reach_everyone(&self, agreement: &mut Agreement<Mailboxes>) -> Result<()> {
-        let (first, last) = (agreement.placed[0].block, agreement.placed[agreement.placed.len() - 1].block);
-        let offsets = first.offset as usize..(last.offset + last.length) as usize;
-        let reach =
-            |pe| self.routes.gpu.get().map_or(Ok(None), |segment| segment.window().reach(Pe(pe), offsets.clone()));
-        agreement.group.all_succeed((0..self.n_pes).try_for_each(|pe| reach(pe).map(drop)))
-    }
-
-    /// For a GPU that is full: frees all of the window's memory that no buffer needs. Says whether it is worth trying again.
-    #[cfg(feature = "cuda")]
-    pub fn give_back_gpu_memory(&self) -> bool {
-        let has_window = self.routes.gpu.get().is_some() && self.is_running();
-        if has_window {
-            self.give_back(self.agreement.try_lock().as_deref().map(|(agreement, _)| agreement));
-        }
-        has_window
-    }
-
-    #[cold]
-    fn give_back(&self, agreement: Option<&Agreement<Mailboxes>>) {
-        agreement.inspect(|agreement| self.empty_symmetric_part(agreement));
-        self.upper.lock().loft.empty_all(|free| self.empty(free));
-        self.routes.gpu.get().inspect(|segment| segment.window().settle());
-    }
-
-    /// Ends a meeting, which `may_have_freed` memory on every PE. PEs that share a GPU may each need what the others had. Collective.
+impl Backing {
+    /// Takes the memory behind `offsets` now, where a first touch won't do. Says whether the system had it.
     #[inline]
-    pub(super) fn settle(&self, agreement: &mut Agreement<Mailboxes>, may_have_freed: bool) -> Result<()> {
-        self.routes.gpu.get().inspect(|segment| segment.window().settle());
-        // A PE may have a window on a GPU that the others know nothing of.
-        let all_use_gpus =
-            || self.routes.host.is_none() || self.bound().is_some_and(|heap| heap.memory() != Memory::Host);
-        if may_have_freed && all_use_gpus() { agreement.group.any(false).map(drop) } else { Ok(()) }
+    pub(super) fn commit(self, window: &Segment, offsets: Range<u64>) -> bool {
+        match window.memory() {
+            Memory::Host => !self.may_run_out || pages::commit(addresses(window, offsets)),
+            Memory::Gpu(_) => window.window().commit_memory(offsets.start as usize..offsets.end as usize).is_ok(),
+        }
     }
+
+    /// Gives the memory behind `offsets` back to the system. The caller holds the lock that keeps them free.
+    pub(super) fn decommit(self, offsets: Range<u64>) {
+        match (self.routes.gpu.get(), self.routes.host) {
+            // SAFETY: the offsets are free, and stay so until this returns.
+            (Some(segment), _) => unsafe { segment.window().decommit(offsets.start as usize..offsets.end as usize) },
+            // SAFETY: as above.
+            (None, Some(window)) if !self.is_pinned => unsafe { pages::decommit(addresses(window, offsets)) },
+            _ => {}
+        }
+    }
+
+    /// Waits until the GPU memory that has been decommitted is free for the program, which needs the peers to unmap it.
+    #[inline]
+    pub(super) fn wait_for_decommits(self) {
+        if let Some(segment) = self.routes.gpu.get() {
+            segment.window().wait_for_decommits();
+        }
+    }
+}
+
+fn addresses(window: &Segment, offsets: Range<u64>) -> Range<usize> {
+    window.base() + offsets.start as usize..window.base() + offsets.end as usize
 }

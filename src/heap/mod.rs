@@ -1,48 +1,23 @@
-//! The heap: one window on every PE. The agreement divides its lower part, and each PE its own upper part. Its buffers
-//! are in the directory.
+//! The heap: memory that peers can reach, and nothing else.
+//!
+//! It is one window on every PE, in host memory or on a GPU. Below a [watermark](watermark) lie the symmetric blocks, whose offsets
+//! the PEs agree on in [sync rounds](symmetric). Above it, each PE has an [asymmetric arena](asymmetric) to itself. The
+//! [`registry`] has a record for every buffer in either part, and for the device copies outside the heap too.
 
-mod allocate;
-mod asymmetric;
+mod allocator;
+pub mod asymmetric;
 mod backing;
-mod board;
-mod chart;
-mod control;
-mod exchanges;
-mod finish;
-mod fork;
-mod frontier;
-mod gathering;
-#[cfg(feature = "cuda")]
-mod gpu;
-pub mod hazards;
-mod kernels;
-mod leases;
-mod mailboxes;
-mod meetings;
-#[cfg(not(feature = "cuda"))]
-mod no_gpu;
-mod nodes;
-mod oversight;
-pub mod pipes;
-mod references;
-mod refusals;
-mod sizing;
-mod start;
+mod commit;
+pub mod registry;
+mod request;
+mod size_table;
 mod state;
-pub mod stats;
-pub mod tickets;
-pub mod trace;
-mod unguarded;
+pub mod symmetric;
 mod usage;
-mod windows;
+mod watermark;
 
-pub use allocate::{List, Place, Wanted, free};
-pub use fork::check_child;
-pub use gathering::{Gathering, HeldBlock, Staging};
-pub use kernels::Peers;
-pub use mailboxes::Mailboxes;
-pub use oversight::{Overseer, after_kernels, kernel_has_ended};
-#[cfg(feature = "openshmem")]
-pub use sizing::{preset_capacity, window_bytes};
-pub use start::start;
-pub use state::{GpuListener, Heap, running, started};
+pub use allocator::SymmetricAllocator;
+pub use backing::Backing;
+pub use request::{BufferRequest, DeviceMemory, MemorySpace};
+pub use size_table::SizeTable;
+pub use state::{Heap, HeapParts};

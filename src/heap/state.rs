@@ -1,248 +1,129 @@
-//! The state of a PE, and the way to it from a C entry point.
+//! The heap's state, and all that a PE does with it alone. What needs the other PEs is a
+//! [`SymmetricAllocator`](super::SymmetricAllocator)'s.
 
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::sync::atomic::{
-    AtomicBool, AtomicPtr, AtomicU8, AtomicU64, AtomicUsize, Ordering::Acquire, Ordering::Release,
-};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use super::board::Board;
-use super::chart::Chart;
-use super::control;
-use super::exchanges::Exchanges;
-use super::leases::Leases;
-use super::mailboxes::Mailboxes;
-use super::nodes::Nodes;
-use super::tickets::Tickets;
-use super::trace::Trace;
-use super::usage::{Traffic, Usage};
-use crate::agreement::{Agreement, Recent, SizeSlot};
+use super::asymmetric::{AsymmetricArena, Reclaim};
+use super::backing::Backing;
+use super::registry::{Owner, Provenance, Registry};
+use super::request::{BufferRequest, DeviceMemory};
+use super::size_table::SizeTable;
+use super::symmetric::SymmetricArena;
+use super::usage::Usage;
+use super::watermark::Watermark;
 use crate::base::error::{Error, Result};
-use crate::base::ids::{DeviceId, Memory, Pe};
-use crate::base::range::Loft;
-use crate::diag::report;
-use crate::directory;
-use crate::settings::Settings;
-use crate::settings::value::GpuTransport;
-use crate::sys::loader;
-use crate::sys::locks::Mutex;
-use crate::transport::capacity::Capacity;
-use crate::transport::messenger::Messenger;
-use crate::transport::wait::Waiter;
-use crate::transport::{Routes, Segment, Transport};
+use crate::base::ids::{DeviceId, Memory};
+use crate::base::range::SHORTEST_IDLE;
+use crate::diag::label::Label;
+use crate::diag::trace::{Event, Trace};
+use crate::openmp;
+use crate::sys::locks::{Mutex, SpinMutex};
+use crate::sys::pages;
+use crate::transport::capacity::{Capacity, Limit};
+use crate::transport::{Routes, Segment};
 
-/// Called when symmetric buffers come to be on a GPU, before the first is handed out.
-pub type GpuListener = fn(&'static Segment) -> Result<()>;
+/// What a heap is made from.
+pub struct HeapParts {
+    pub registry: &'static Registry,
+    pub backing: Backing,
+    pub capacity: Capacity,
+    pub arena: SymmetricArena,
+    pub size_table: SizeTable,
+    /// Where the arena for signals starts in the control window.
+    pub signals_offset: usize,
+    pub reclaim: Reclaim,
+    pub trace: &'static Trace,
+}
 
-/// It is made once and never dropped, so that frees stay harmless while the process exits.
 pub struct Heap {
-    pub transport: &'static dyn Transport,
-    pub my_pe: Pe,
-    pub n_pes: usize,
-    pub settings: Settings,
-    pub waiter: Waiter,
-    pub routes: Routes,
-    pub messenger: Option<&'static dyn Messenger>,
-    pub exchanges: Mutex<Exchanges>,
-    pub traffic: Traffic,
-    pub trace: Trace,
-    /// How many buffers safe Rust code can reach.
-    pub lent_buffers: AtomicUsize,
-    /// Whether a Rust program has it, so that errors return whatever C's mode is.
-    pub is_for_rust: AtomicBool,
-    pub(super) stage: AtomicU8,
-    pub(super) nodes: Nodes,
-    /// The address of the first signal.
-    pub(super) signals: usize,
-    /// How large the heap is.
-    pub room: Capacity,
-    /// Whether a page that is first touched may not be there to have, and whether a network has registered the pages.
-    pub(super) is_tight: bool,
-    pub(super) is_pinned: bool,
-    /// The symmetric blocks lie below this offset, and the asymmetric ones above.
-    pub(super) frontier: AtomicU64,
-    pub(super) upper: Mutex<Upper>,
-    pub tickets: Tickets,
-    pub(super) leases: Leases,
-    /// Whether every PE's kernel can do what hazards need.
-    pub(super) has_hazards: bool,
-    pub(super) gpus: Gpus,
-    /// The one offload device whose buffers are symmetric.
-    pub(super) device: OnceLock<DeviceId>,
-    /// The device of the first asymmetric buffer.
-    pub(super) first_device: OnceLock<DeviceId>,
-    /// Held for the whole of a collective call.
-    pub(super) agreement: Mutex<(Agreement<Mailboxes>, Recent)>,
+    pub routes: &'static Routes,
+    pub registry: &'static Registry,
+    pub capacity: Capacity,
+    pub size_table: SizeTable,
+    pub asymmetric: AsymmetricArena,
+    pub(super) backing: Backing,
+    pub(super) signals_offset: usize,
+    /// Only a thread that has its team's coordinator waits for this lock, so none ever has to.
+    pub(super) symmetric: SpinMutex<SymmetricPart>,
     pub(super) usage: Mutex<Usage>,
-    /// From the first time that the program prepares for communication inside a kernel.
-    pub(super) kernels: OnceLock<Kernels>,
+    pub(super) trace: &'static Trace,
+    /// The one offload device whose buffers are symmetric.
+    device: OnceLock<DeviceId>,
+    /// Whether any buffer, symmetric or not, has been an offload device's.
+    has_device: AtomicBool,
 }
 
-/// What the host shares with kernels that communicate.
-pub(super) struct Kernels {
-    /// That of their device.
-    pub memory: Memory,
-    pub board: &'static Board,
-    /// Whoever holds it may then lock the usage and the directory.
-    pub charted: Mutex<Charted>,
-    /// Whether `charted` has a refusal.
-    pub has_untold: AtomicBool,
-    /// The PE because of which a wait was last told to give up.
-    pub culprit: AtomicUsize,
-}
-
-pub(super) struct Charted {
-    pub chart: Chart,
-    /// The chart has every live symmetric buffer up to this generation.
-    pub generation: u64,
-    /// The error of a refused call, until the program is told.
-    pub refusal: Option<Error>,
-}
-
-/// What it takes to put the heap on a GPU.
-#[cfg_attr(not(feature = "cuda"), expect(dead_code, reason = "there is no window on a GPU"))]
-pub(super) struct Gpus {
-    /// A random number that all PEs share.
-    pub job: u64,
-    pub is_one_node: bool,
-    pub listener: Option<GpuListener>,
-    /// Where the window has come from, and why. It is held while the window is made.
-    pub source: Mutex<Option<(GpuTransport, &'static str)>>,
-    /// Why this PE couldn't make the window alone.
-    pub failure: OnceLock<Error>,
-    /// The UUID of each PE's GPU, from the first symmetric buffer on.
-    pub uuids: OnceLock<Vec<[u64; 2]>>,
-}
-
-/// The asymmetric part of the window. Whoever holds it may then lock the directory.
-pub(super) struct Upper {
-    pub loft: Loft,
-    /// That of the latest buffer. Those of symmetric ones count from 0.
-    pub generation: u64,
-}
-
-impl Upper {
-    pub fn new(ceiling: u64, floor: u64) -> Self {
-        let mut loft = Loft::new(ceiling);
-        loft.move_floor(floor);
-        Self { loft, generation: 1 << 63 }
-    }
-}
-
-#[derive(Clone, Copy)]
-pub(super) enum Stage {
-    Running,
-    Finished,
-    /// The process is a forked child.
-    Child,
-    /// It is one, and has no copy of its parent's buffers.
-    ChildWithoutCopy,
-}
-
-/// The heap that was started last.
-static LATEST: AtomicPtr<Heap> = AtomicPtr::new(std::ptr::null_mut());
-
-/// The heap, also after the finalize.
-#[inline(always)]
-pub fn started() -> Option<&'static Heap> {
-    // SAFETY: only a leaked heap is stored.
-    unsafe { LATEST.load(Acquire).as_ref() }
-}
-
-#[inline(always)]
-pub fn running() -> Result<&'static Heap> {
-    started().filter(|heap| heap.is_running()).ok_or_else(not_running)
-}
-
-#[cold]
-fn not_running() -> Error {
-    loader::check_live_copy().err().unwrap_or_else(|| match started() {
-        None => Error::NotStarted,
-        Some(heap) if heap.is_at(Stage::Finished) => Error::Finalized,
-        Some(_) => Error::Unsupported("this process is a forked child, and no PE. Make the call in the parent.".into()),
-    })
+/// The state that is the same on every PE.
+pub(super) struct SymmetricPart {
+    pub arena: SymmetricArena,
+    pub watermark: Watermark,
 }
 
 impl Heap {
-    pub(super) fn publish(self) -> &'static Self {
-        let heap = Box::leak(Box::new(self));
-        LATEST.store(heap, Release);
-        directory::forget_look_ups();
-        heap
-    }
-
-    #[inline(always)]
-    pub(super) fn is_at(&self, stage: Stage) -> bool {
-        self.stage.load(Acquire) == stage as u8
-    }
-
-    #[inline(always)]
-    pub fn is_running(&self) -> bool {
-        self.is_at(Stage::Running)
-    }
-
-    pub fn is_child(&self) -> bool {
-        self.is_at(Stage::Child) || self.is_at(Stage::ChildWithoutCopy)
-    }
-
-    /// The addresses of the live blocks in `window`, in order.
-    pub(super) fn blocks_in(window: &Segment) -> Vec<Range<usize>> {
-        let blocks = directory::read();
-        blocks.in_windows().map(|(block, _)| block).filter(|block| window.addresses().contains(&block.start)).collect()
-    }
-
-    #[inline(always)]
-    pub fn check_pe(&self, pe: i64) -> Result<Pe> {
-        if (pe as usize) < self.n_pes {
-            Ok(Pe(pe as usize))
-        } else {
-            Err(Error::NoSuchPe { pe, n_pes: self.n_pes, hint: "" })
+    pub fn new(parts: HeapParts) -> Self {
+        let HeapParts { registry, backing, capacity, arena, size_table, signals_offset, reclaim, trace } = parts;
+        let watermark = Watermark::new(capacity.bytes);
+        Self {
+            routes: backing.routes,
+            registry,
+            capacity,
+            size_table,
+            asymmetric: AsymmetricArena::new(watermark.offset(), capacity.bytes, backing, reclaim),
+            backing,
+            signals_offset,
+            symmetric: SpinMutex::new(SymmetricPart { arena, watermark }),
+            usage: Mutex::default(),
+            trace,
+            device: OnceLock::new(),
+            has_device: AtomicBool::new(false),
         }
     }
 
-    /// The window that the heap is in, from the first symmetric allocation on.
+    /// The window that symmetric buffers are in, from the first of them on.
     #[inline(always)]
-    pub fn bound(&self) -> Option<&'static Segment> {
+    pub fn window(&self) -> Option<&'static Segment> {
         self.routes.heap.get().copied()
     }
 
-    /// The window in host memory that staging memory comes from, and mostly the heap's own.
-    #[inline]
-    pub fn on_host(&self) -> Option<&'static Segment> {
-        self.routes.host
+    /// Puts the symmetric buffers in `window` for good, and makes them those of `device`.
+    pub fn bind(&self, window: &'static Segment, device: Option<DeviceId>) {
+        let is_new_window = self.routes.heap.set(window).is_ok();
+        let is_new_device = device.is_some_and(|device| self.device.set(device).is_ok());
+        if is_new_device {
+            self.has_device.store(true, Relaxed);
+        }
+        if is_new_window || is_new_device {
+            self.registry.invalidate_lookups();
+        }
     }
 
-    /// Whether the program's buffers are likely to be on a GPU.
-    #[inline]
-    pub fn is_beside_gpu(&self) -> bool {
-        self.routes.host.is_none() || self.routes.gpu.get().is_some()
+    /// Checks that the symmetric buffer `label` can be in the `wanted` memory, which it can't once the heap is bound elsewhere.
+    pub fn check_memory(&self, wanted: DeviceMemory, label: &Label) -> Result<()> {
+        let (bound, asked) = match (self.device().zip(wanted.device), self.window()) {
+            (Some((bound, asked)), _) if bound != asked => (bound.to_string(), asked.to_string()),
+            (_, Some(window)) if window.memory() != wanted.memory => {
+                (window.memory().to_string(), wanted.memory.to_string())
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::Offload(format!(
+            "{label} is for {asked}, but the symmetric heap is on {bound}. A PE has symmetric buffers on one device: \
+             use the others between symmap_scope_begin(SYMMAP_SCOPE_LOCAL) and symmap_scope_end()."
+        )))
     }
 
-    /// Where the window on a GPU has come from, and why.
-    pub fn gpu_source(&self) -> Option<(GpuTransport, &'static str)> {
-        *self.gpus.source.lock()
+    /// Where a buffer goes when its caller names no device.
+    pub fn default_memory(&self) -> Result<DeviceMemory> {
+        match self.window() {
+            Some(window) => Ok(DeviceMemory::plain(window.memory())),
+            None if openmp::device_count() > 0 => DeviceMemory::of(openmp::default_device()?),
+            None => Ok(DeviceMemory::plain(Memory::Host)),
+        }
     }
 
-    /// Completes this PE's earlier transfers, and reports what kernels have had refused. It is for the program.
-    #[inline(always)]
-    pub fn quiet(&self) -> Result<()> {
-        self.routes.quiet()?;
-        self.waiter.progress_now_and_then();
-        self.check_kernels()
-    }
-
-    /// This PE's position among those of its node.
-    pub fn node_pe(&self) -> usize {
-        self.nodes.neighbours(self.my_pe).take_while(|&pe| pe < self.my_pe).count()
-    }
-
-    /// Whether nothing was ever allocated in it.
-    pub fn is_unused(&self) -> bool {
-        let asymmetric = self.upper.lock().loft.high_water;
-        let usage = self.usage.lock();
-        (usage.generations, usage.high_water, asymmetric) == (0, 0, 0)
-    }
-
+    /// The offload device whose buffers are symmetric.
     pub fn device(&self) -> Option<DeviceId> {
         self.device.get().copied()
     }
@@ -250,16 +131,110 @@ impl Heap {
     /// Whether any of its buffers has been an offload device's.
     #[inline]
     pub fn has_device(&self) -> bool {
-        self.device().is_some() || self.first_device.get().is_some()
+        self.has_device.load(Relaxed)
     }
 
-    /// Whether a failed call ends the job, and doesn't return.
-    pub fn errors_end_job(&self) -> bool {
-        !self.is_for_rust.load(Acquire) && !report::errors_return()
+    /// The size that it may reach, and what limits that. Its window may be smaller than its [`capacity`](Self::capacity).
+    pub fn usable_capacity(&self) -> Capacity {
+        self.capacity_in(self.window().map_or(u64::MAX, |window| window.bytes() as u64))
     }
 
-    /// The size that `pe` gave the buffer in `slot`. Over a network this is a round trip.
-    pub fn size_in_slot(&self, slot: SizeSlot, pe: Pe) -> Result<usize> {
-        self.routes.control.fetch_word(pe, control::size_offset(slot)).map(|size| size as usize)
+    pub(super) fn capacity_in(&self, window_bytes: u64) -> Capacity {
+        if window_bytes >= self.capacity.bytes {
+            self.capacity
+        } else {
+            Capacity { bytes: window_bytes, limit: Limit::FixedSize }
+        }
+    }
+
+    pub fn usage(&self) -> Usage {
+        self.usage.lock().clone()
+    }
+
+    /// The serial number of the latest symmetric buffer. Every one up to it is in the registry, or has been freed.
+    pub fn latest_serial(&self) -> u64 {
+        self.usage.lock().latest_serial
+    }
+
+    /// Whether nothing was ever allocated in it.
+    pub fn is_unused(&self) -> bool {
+        let Usage { latest_serial, high_water, .. } = self.usage();
+        latest_serial == 0 && high_water == 0 && self.asymmetric.high_water() == 0
+    }
+
+    /// The addresses of the live blocks in `window`, in order.
+    pub fn blocks_in(&self, window: &Segment) -> Vec<Range<usize>> {
+        let tables = self.registry.read();
+        tables.in_windows().map(|(block, _)| block).filter(|block| window.addresses().contains(&block.start)).collect()
+    }
+
+    /// Allocates an asymmetric buffer in `window` for each of `requests` that there is room for, and passes the request to `placed`,
+    /// with what came with it. The error says why some got none.
+    #[inline(always)]
+    pub fn allocate_asymmetric<T>(
+        &self,
+        window: &Segment,
+        device: Option<DeviceId>,
+        owner: Owner,
+        requests: impl IntoIterator<Item = (BufferRequest, T)>,
+        mut placed: impl FnMut(&BufferRequest, T),
+    ) -> std::result::Result<(), Provenance> {
+        if device.is_some() && !self.has_device() {
+            self.has_device.store(true, Relaxed);
+            self.registry.invalidate_lookups();
+        }
+        let mut arena = self.asymmetric.begin(window)?;
+        let mut result = Ok(());
+        for (mut request, with) in requests {
+            let Some(entry) = arena.allocate(&mut request) else {
+                result = Err(Provenance::NoRoom);
+                continue;
+            };
+            self.trace.instant(|| Event::Allocated(request.record(device, owner, entry).traced()));
+            self.registry.insert([request.record(device, owner, entry)]);
+            placed(&request, with);
+        }
+        result
+    }
+
+    /// For a GPU that is full: decommits all of the window there that no buffer needs. Says whether there is such a window.
+    #[allow(dead_code, reason = "only the hooks for GPUs ask")]
+    pub fn make_room_on_gpu(&self) -> bool {
+        let has_window = self.routes.gpu.get().is_some();
+        if has_window {
+            // Another thread may be in a sync round for long. The symmetric part is then left as it is.
+            self.decommit_all(self.symmetric.try_lock().as_deref());
+        }
+        has_window
+    }
+
+    #[cold]
+    pub(super) fn decommit_all(&self, symmetric: Option<&SymmetricPart>) {
+        if let Some(symmetric) = symmetric {
+            self.decommit_symmetric(symmetric);
+        }
+        self.asymmetric.decommit_free_ranges();
+        self.backing.wait_for_decommits();
+    }
+
+    /// Decommits the free ranges below the watermark. The last of them goes on to the lowest asymmetric block.
+    pub(super) fn decommit_symmetric(&self, SymmetricPart { arena, watermark }: &SymmetricPart) {
+        self.asymmetric.with_lowest_block(|lowest_block| {
+            let end = lowest_block.max(watermark.offset());
+            for free in arena.free_ranges(SHORTEST_IDLE).filter(|free| free.start < watermark.offset()) {
+                self.backing.decommit(free.start..free.end.min(end));
+            }
+        });
+    }
+
+    /// Decommits all host memory but that of the live buffers. The arenas must be closed.
+    pub fn decommit_around_buffers(&self) {
+        let Some(window) = self.routes.on_host() else { return };
+        let Range { mut start, end } = window.addresses();
+        for block in self.blocks_in(window).into_iter().chain(std::iter::once(end..end)) {
+            // SAFETY: this is the gap before a live block, and no more blocks are given out.
+            unsafe { pages::decommit(start..block.start) };
+            start = block.end;
+        }
     }
 }

@@ -1,50 +1,34 @@
-//! Counts of what the heap has been used for.
+//! Counts of the symmetric buffers that the heap has held.
 
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-
-use crate::agreement::HeapBlock;
+use super::registry::{Arena, HeapEntry};
+use super::symmetric::HeapBlock;
 use crate::diag::label::Label;
-use crate::directory::{Arena, Share};
-use crate::transport::Path;
 
 /// How many of the largest buffers are remembered.
 const LARGEST: usize = 5;
 
-/// The bytes that this PE has moved by each path. They are counted only under `SYMMAP_STATS`.
-#[derive(Default)]
-pub struct Traffic([AtomicU64; 3]);
-
-impl Traffic {
-    pub fn count(&self, path: Path, bytes: usize) {
-        self.0[path as usize].fetch_add(bytes as u64, Relaxed);
-    }
-
-    pub fn on(&self, path: Path) -> u64 {
-        self.0[path as usize].load(Relaxed)
-    }
-}
-
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Usage {
-    /// How many symmetric buffers there have been, and hazards.
-    pub generations: u64,
-    /// How many symmetric buffers there have been, less the signals.
+    /// The serial number of the latest symmetric buffer. They count from 1, and signals have them too.
+    pub latest_serial: u64,
+    /// How many symmetric buffers there have been, not counting signals.
     pub allocations: u64,
-    /// The highest offset of the heap that a block has reached.
+    /// The highest offset that a symmetric block has reached.
     pub high_water: u64,
-    /// The largest size on any PE of the largest buffers so far, largest first, one for each label.
+    /// The largest buffers so far, largest first and one for each label, with their sizes on the PE where they are largest.
     pub largest: Vec<(usize, &'static Label)>,
 }
 
 impl Usage {
     #[inline]
-    pub fn count_block(&mut self, block: HeapBlock) {
+    pub(super) fn count_block(&mut self, block: HeapBlock) {
         self.high_water = self.high_water.max(block.offset + block.length);
     }
 
     #[inline]
-    pub fn count(&mut self, label: &'static Label, &Share { block, most_bytes, arena, .. }: &Share) {
-        self.generations += 1;
+    pub(super) fn count_buffer(&mut self, label: &'static Label, entry: &HeapEntry) {
+        let &HeapEntry { block, most_bytes, arena, serial, .. } = entry;
+        self.latest_serial = serial;
         if arena == Arena::Signals {
             return;
         }

@@ -13,27 +13,27 @@ use std::ffi::c_int;
 
 #[cfg(feature = "mpi")]
 pub use mpi::init_comm;
-use state::job;
+use state::lifecycle;
 
 use crate::base::error::{Error, Result};
-use crate::heap::{self, Heap};
+use crate::job::{self, Job, PROCESS};
 use crate::transport::mpi_library;
 
 /// Starts symmap on the library that is running, or starts one, and makes maps symmetric. Collective.
-pub fn init(needs_device: bool) -> Result<&'static Heap> {
-    let heap = match heap::running() {
+pub fn init(needs_device: bool) -> Result<&'static Job> {
+    let job = match PROCESS.running() {
         Err(Error::NotStarted) => {
-            let heap = state::starting("symmap_init", start_on_any)?;
-            state::check_launcher(heap.n_pes).map(|()| heap)?
+            let job = state::starting("symmap_init", start_on_any)?;
+            state::check_launcher(job.n_pes()).map(|()| job)?
         }
         running => running?,
     };
     #[cfg(feature = "mpi")]
-    mpi::check_runs_on_world(heap)?;
-    state::adopt(heap, needs_device)
+    mpi::check_runs_on_world(job)?;
+    state::adopt(job, needs_device)
 }
 
-fn start_on_any() -> Result<&'static Heap> {
+fn start_on_any() -> Result<&'static Job> {
     if mpi_library::has_ended() {
         return Err(Error::Library("MPI is already finalized. Start symmap before MPI_Finalize.".into()));
     }
@@ -42,7 +42,7 @@ fn start_on_any() -> Result<&'static Heap> {
         return mpi::start_on_world();
     }
     #[cfg(feature = "openshmem")]
-    return openshmem::start_heap(None);
+    return openshmem::start_job(None);
     #[cfg(all(feature = "mpi", not(feature = "openshmem")))]
     return mpi::start_on_world();
     #[cfg(not(any(feature = "mpi", feature = "openshmem")))]
@@ -53,7 +53,7 @@ fn start_on_any() -> Result<&'static Heap> {
 ///
 /// # Safety
 /// `handle` is a communicator's, if MPI is running.
-pub unsafe fn init_fortran_comm(handle: c_int) -> Result<&'static Heap> {
+pub unsafe fn init_fortran_comm(handle: c_int) -> Result<&'static Job> {
     #[cfg(feature = "mpi")]
     {
         use ::mpi::ffi::{RSMPI_COMM_NULL, RSMPI_Comm_f2c};
@@ -68,25 +68,25 @@ pub unsafe fn init_fortran_comm(handle: c_int) -> Result<&'static Heap> {
 
 /// Stops symmap, and ends the libraries that only it was using. Collective.
 pub fn finalize() -> Result<()> {
-    if heap::started().is_none() {
-        heap::running()?;
+    if PROCESS.started().is_none() {
+        PROCESS.running()?;
     }
-    state::end(|job| job.life.program_ends_symmap())
+    state::end(|state| state.life.program_ends_symmap())
 }
 
 #[cfg(all(feature = "openshmem", feature = "cuda"))]
-pub fn on_gpu_window(listener: heap::GpuListener) {
-    job().gpu_listener = Some(listener);
+pub fn on_gpu_window(listener: job::GpuListener) {
+    lifecycle().gpu_listener = Some(listener);
 }
 
 /// Has the library that symmap may start let calls overlap, for a program whose own calls can't be kept apart from symmap's.
 pub fn ask_for_thread_multiple() {
-    job().wants_thread_multiple = true;
+    lifecycle().wants_thread_multiple = true;
 }
 
 /// Whether it is a library's start or end that calls a wrapper, and not the program.
 pub fn is_in_library() -> bool {
-    job().is_in_library
+    lifecycle().is_in_library
 }
 
 /// The program calls `MPI_Init`, which `start_mpi` is. Gives its status, or `None` if MPI is running already because
@@ -99,7 +99,7 @@ pub fn program_starts_mpi(start_mpi: impl FnOnce() -> c_int) -> Result<Option<c_
     if mpi_library::is_running() {
         state::note_mpi(true)?;
     }
-    if job().life.program_starts_mpi() {
+    if lifecycle().life.program_starts_mpi() {
         return Ok(None);
     }
     let status = state::start_library(start_mpi);
@@ -108,22 +108,22 @@ pub fn program_starts_mpi(start_mpi: impl FnOnce() -> c_int) -> Result<Option<c_
 
 pub fn program_asks_for_mpi() {
     if !is_in_library() {
-        job().life.program_asks_for_mpi();
+        lifecycle().life.program_asks_for_mpi();
     }
 }
 
 /// `MPI_Finalize` is called. `end_mpi` does that for real, and is called now, later or not at all.
 pub fn program_ends_mpi(end_mpi: fn()) -> Result<()> {
-    let is_ending = job().life.is_mpi_ending();
+    let is_ending = lifecycle().life.is_mpi_ending();
     match (is_in_library(), is_ending) {
         (false, false) => {
             #[cfg(feature = "mpi")]
-            if job().life.puts_off_mpi_end() {
+            if lifecycle().life.puts_off_mpi_end() {
                 crate::transport::mpi::callbacks::run_now();
             }
-            return state::end(|job| {
-                job.end_mpi = Some(end_mpi);
-                job.life.program_ends_mpi();
+            return state::end(|state| {
+                state.end_mpi = Some(end_mpi);
+                state.life.program_ends_mpi();
                 None
             });
         }
@@ -137,5 +137,5 @@ pub fn program_ends_mpi(end_mpi: fn()) -> Result<()> {
 
 /// The program is about to exit by a Fortran `STOP` with a text.
 pub fn program_stops() {
-    job().has_stopped = true;
+    lifecycle().has_stopped = true;
 }

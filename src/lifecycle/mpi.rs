@@ -3,9 +3,9 @@
 use mpi::ffi::MPI_Comm;
 
 use super::model::Base;
-use super::state::{self, adopt, job, read_settings};
+use super::state::{self, adopt, lifecycle, read_settings};
 use crate::base::error::{Error, Result};
-use crate::heap::{self, Heap};
+use crate::job::{Job, PROCESS};
 use crate::settings::Environment;
 use crate::transport::mpi::Mpi;
 use crate::transport::{mpi as transport, mpi_library};
@@ -14,19 +14,19 @@ use crate::transport::{mpi as transport, mpi_library};
 ///
 /// # Safety
 /// `communicator` is null or valid, if MPI is running.
-pub unsafe fn init_comm(communicator: MPI_Comm, needs_device: bool) -> Result<&'static Heap> {
+pub unsafe fn init_comm(communicator: MPI_Comm, needs_device: bool) -> Result<&'static Job> {
     let running =
-        heap::running().map(Some).or_else(|error| if error == Error::NotStarted { Ok(None) } else { Err(error) })?;
+        PROCESS.running().map(Some).or_else(|error| if error == Error::NotStarted { Ok(None) } else { Err(error) })?;
     mpi_library::check_single()?;
     if !mpi_library::is_running() {
         return Err(Error::Library("MPI is not running. Call this between MPI_Init and MPI_Finalize.".into()));
     }
     // `shmem_init` starts a heap in case it is wanted. One that wasn't steps aside.
-    let heap = match running.filter(|heap| !(heap.is_unused() && job().life.has_unclaimed_heap())) {
+    let job = match running.filter(|job| !(job.is_unused() && lifecycle().life.has_unclaimed_heap())) {
         // SAFETY: as the caller promises.
-        None => state::starting("symmap_init_comm", || unsafe { start_heap(communicator) })?,
+        None => state::starting("symmap_init_comm", || unsafe { start_job(communicator) })?,
         // SAFETY: as above.
-        Some(heap) if unsafe { runs_on(communicator) } => heap,
+        Some(job) if unsafe { runs_on(communicator) } => job,
         Some(_) => {
             return Err(Error::Argument(
                 "symmap is already started, on other ranks or in another order. A process has one set of PEs: give \
@@ -36,12 +36,12 @@ pub unsafe fn init_comm(communicator: MPI_Comm, needs_device: bool) -> Result<&'
         }
     };
     state::check_launcher(transport::world_size()?)?;
-    adopt(heap, needs_device)
+    adopt(job, needs_device)
 }
 
 /// Whether the PEs of the running heap are the ranks of `communicator`.
 unsafe fn runs_on(communicator: MPI_Comm) -> bool {
-    let own = job().mpi;
+    let own = lifecycle().mpi;
     // SAFETY: as the caller promises.
     let is_on = |own: &Mpi| unsafe { own.is_on(communicator) };
     // SAFETY: as above. An OpenSHMEM that runs beside MPI numbers the processes as that does.
@@ -49,8 +49,8 @@ unsafe fn runs_on(communicator: MPI_Comm) -> bool {
 }
 
 /// Refuses to join a heap that runs on other PEs than `symmap_init` would start it on.
-pub(super) fn check_runs_on_world(heap: &Heap) -> Result<()> {
-    let is_on_mpi = job().mpi.is_some();
+pub(super) fn check_runs_on_world(job: &Job) -> Result<()> {
+    let is_on_mpi = lifecycle().mpi.is_some();
     // SAFETY: a heap on a communicator runs only while MPI does.
     if !is_on_mpi || unsafe { runs_on(transport::world()) } {
         return Ok(());
@@ -58,27 +58,27 @@ pub(super) fn check_runs_on_world(heap: &Heap) -> Result<()> {
     Err(Error::Argument(format!(
         "symmap is already started on a communicator of {} ranks that is not MPI_COMM_WORLD, so its PEs are not those that \
          this call asks for. A process has one set of PEs: to join that one, call symmap_init_comm() with its communicator.",
-        heap.n_pes
+        job.n_pes()
     )))
 }
 
-pub(super) fn start_on_world() -> Result<&'static Heap> {
+pub(super) fn start_on_world() -> Result<&'static Job> {
     if !mpi_library::is_running() {
-        let at_once = job().wants_thread_multiple;
+        let at_once = lifecycle().wants_thread_multiple;
         state::start_library(|| transport::start_library(at_once))?;
         state::note_mpi(true)?;
         state::expect_exit();
     }
     // SAFETY: MPI is running.
-    unsafe { start_heap(transport::world()) }
+    unsafe { start_job(transport::world()) }
 }
 
-unsafe fn start_heap(communicator: MPI_Comm) -> Result<&'static Heap> {
+unsafe fn start_job(communicator: MPI_Comm) -> Result<&'static Job> {
     let settings = read_settings(&Environment::current());
     let may_share = !settings.as_ref().is_ok_and(|settings| settings.disabled.shared_memory);
     // SAFETY: as the callers promise.
     let library = unsafe { Mpi::new(communicator, may_share) }?;
     state::note_mpi(false)?;
     let close = Box::leak(Box::new(|| library.close()));
-    state::start_heap((library, Base::Mpi), settings, Some(close), true).inspect(|_| job().mpi = Some(library))
+    state::start_job((library, Base::Mpi), settings, Some(close), true).inspect(|_| lifecycle().mpi = Some(library))
 }

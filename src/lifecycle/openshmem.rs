@@ -3,9 +3,9 @@
 use std::ffi::c_int;
 
 use super::model::{Base, Life};
-use super::state::{self, job, may_bind_to_host, read_settings};
+use super::state::{self, lifecycle, may_bind_to_host, read_settings};
 use crate::base::error::{Error, Result};
-use crate::heap::{self, Heap};
+use crate::job::{self, Job, PROCESS};
 use crate::settings::{Environment, Settings};
 use crate::transport::capacity::{Capacity, Limit};
 use crate::transport::openshmem::{self, Calls, HeapSize, OpenShmem, library};
@@ -21,24 +21,24 @@ pub struct Request {
 
 #[cfg(feature = "mpi")]
 pub(super) fn is_started() -> bool {
-    job().openshmem.is_some() || library::is_started()
+    lifecycle().openshmem.is_some() || library::is_started()
 }
 
 /// Starts or joins the library. `size` is as for [`OpenShmem::start`].
 fn start_library(size: Option<HeapSize>, request: Option<Request>) -> Result<&'static OpenShmem> {
-    if job().life.has_openshmem_ended() || mpi_library::has_ended() {
+    if lifecycle().life.has_openshmem_ended() || mpi_library::has_ended() {
         return Err(Error::Library("OpenSHMEM or its MPI is already finalized, and can't start again.".into()));
     }
-    if let Some((library, _)) = job().openshmem {
+    if let Some((library, _)) = lifecycle().openshmem {
         return Ok(library);
     }
-    let own_level = job().wants_thread_multiple.then_some(openshmem::THREAD_MULTIPLE);
+    let own_level = lifecycle().wants_thread_multiple.then_some(openshmem::THREAD_MULTIPLE);
     let Request { thread_level, calls } = request.unwrap_or(Request { thread_level: own_level, calls: Calls::PUBLIC });
     let (is_ours, found_mpi) = (!library::is_started(), mpi_library::is_running());
     let library =
         if is_ours { state::start_library(|| OpenShmem::start(calls, size, thread_level))? } else { OpenShmem::join() };
-    job().openshmem = Some((library, calls));
-    job().life.openshmem_runs(is_ours);
+    lifecycle().openshmem = Some((library, calls));
+    lifecycle().life.openshmem_runs(is_ours);
     if is_ours {
         state::expect_exit();
     }
@@ -50,16 +50,16 @@ fn start_library(size: Option<HeapSize>, request: Option<Request>) -> Result<&'s
 
 /// Sizes the library's heap so that it holds symmap's windows beside the program's own share.
 fn heap_size(environment: &Environment, settings: &Settings, on_host: bool) -> Result<HeapSize> {
-    let capacity = match heap::preset_capacity(settings, on_host) {
+    let capacity = match job::preset_capacity(settings, on_host) {
         Some(capacity) => capacity,
         None => openshmem::capacity(environment)?,
     };
-    let library_bytes = openshmem::heap_bytes_for(environment, heap::window_bytes(capacity.bytes, on_host))?;
+    let library_bytes = openshmem::heap_bytes_for(environment, job::window_bytes(capacity.bytes, on_host))?;
     Ok(HeapSize { library_bytes, capacity })
 }
 
 /// With no `request`, it is symmap's own start.
-pub(super) fn start_heap(request: Option<Request>) -> Result<&'static Heap> {
+pub(super) fn start_job(request: Option<Request>) -> Result<&'static Job> {
     let environment = Environment::current();
     let settings = read_settings(&environment);
     let on_host = may_bind_to_host();
@@ -68,21 +68,21 @@ pub(super) fn start_heap(request: Option<Request>) -> Result<&'static Heap> {
     if let Err(error @ Error::OutOfMemory(_)) = size {
         return Err(error);
     }
-    if job().openshmem.is_none() && !library::is_started() {
+    if lifecycle().openshmem.is_none() && !library::is_started() {
         let may_shrink = |size: &HeapSize| on_host && size.capacity.limit != Limit::Setting;
         library::agree_on_capacity(size.clone().ok().filter(may_shrink))?;
     }
     let library = start_library(size.clone().ok(), request)?;
-    state::start_heap((library, Base::OpenShmem), size.and(settings), None, request.is_none())
+    state::start_job((library, Base::OpenShmem), size.and(settings), None, request.is_none())
 }
 
 /// Gives the thread level that the library provides.
 pub fn program_starts(request: Request) -> Result<c_int> {
-    let library = state::starting("shmem_init", || match heap::running() {
-        Err(Error::NotStarted) => start_heap(Some(request)).map(|heap| heap.transport),
+    let library = state::starting("shmem_init", || match PROCESS.running() {
+        Err(Error::NotStarted) => start_job(Some(request)).map(|job| job.transport),
         // symmap runs already, or has run. If that is on MPI, the library is for the program alone.
         _ => {
-            let is_new = job().openshmem.is_none();
+            let is_new = lifecycle().openshmem.is_none();
             let heap_bytes = is_new.then(|| openshmem::heap_bytes_for(&Environment::current(), 0)).transpose()?;
             start_library(
                 heap_bytes.map(|library_bytes| HeapSize { library_bytes, capacity: Capacity::FIXED }),
@@ -91,21 +91,21 @@ pub fn program_starts(request: Request) -> Result<c_int> {
             .map(|library| library as &dyn Transport)
         }
     })?;
-    job().life.program_starts_openshmem();
+    lifecycle().life.program_starts_openshmem();
     state::check_launcher(library.n_pes()).map(|()| openshmem::thread_level())
 }
 
 /// The program calls `shmem_finalize`, which is `calls.end`. That is called now, later or not at all.
 pub fn program_ends(calls: Calls) -> Result<()> {
-    let Some((library, _)) = job().openshmem else {
+    let Some((library, _)) = lifecycle().openshmem else {
         // SAFETY: symmap has no part in the library, so the program's call is passed on.
         unsafe { (calls.end)() };
         return Ok(());
     };
     let mut is_inner = false;
-    state::end(|job| {
-        job.openshmem = job.openshmem.map(|(library, own)| (library, if library.is_ours() { own } else { calls }));
-        is_inner = job.life.program_ends_openshmem();
+    state::end(|state| {
+        state.openshmem = state.openshmem.map(|(library, own)| (library, if library.is_ours() { own } else { calls }));
+        is_inner = state.life.program_ends_openshmem();
         None
     })?;
     if is_inner { library.barrier() } else { Ok(()) }
@@ -113,5 +113,5 @@ pub fn program_ends(calls: Calls) -> Result<()> {
 
 /// The program calls `shmem_global_exit`, and so ends the job with no finalize.
 pub fn abandon() {
-    job().life = Life::new();
+    lifecycle().life = Life::new();
 }

@@ -7,7 +7,7 @@ use std::ffi::{CStr, c_char};
 use std::sync::OnceLock;
 
 use crate::diag::report;
-use crate::heap;
+use crate::job::PROCESS;
 use crate::sys::launcher::FIRST_PROCESS_GRACE;
 use crate::sys::loader::{self, Object};
 use crate::sys::preload::{MARKER, PreloadInfo, REFUSED, SAVED_PREFIX};
@@ -149,7 +149,7 @@ pub fn attach() -> crate::base::error::Result<()> {
 
 /// Warns, at the exit, if a program under `symmap run` never started symmap.
 pub fn warn_if_never_attached() {
-    if admitted().is_some_and(|admitted| admitted.warns_at_exit) && heap::started().is_none() {
+    if admitted().is_some_and(|admitted| admitted.warns_at_exit) && PROCESS.started().is_none() {
         report::say(format_args!(
             "warning: {} ended without starting OpenSHMEM, so symmap never attached and no map was symmetric.\n\
              Call shmem_init() or symmap_init() before the first map.",

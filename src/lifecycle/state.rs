@@ -5,21 +5,23 @@ use crate::base::error::{Error, Result};
 use crate::compat::library_exit;
 use crate::diag::report::{self, Topic};
 use crate::diag::watchdog::{Activity, Limits, Watch, Watchdog};
-use crate::heap::{self, GpuListener, Heap};
+use crate::job::{self, Job, PROCESS};
+use crate::kernel::KernelTimer;
 use crate::offload;
 use crate::offload::placement::allocator;
 use crate::settings::{Environment, Settings};
 use crate::sys::exit::{self, Moment};
 use crate::sys::locks::{self, Mutex, MutexGuard};
 use crate::sys::{launcher, loader, process};
+use crate::team::Closed;
 #[cfg(feature = "openshmem")]
 use crate::transport::openshmem::{Calls, OpenShmem};
 use crate::transport::{Transport, mpi_library};
 
 /// A heap, and how to release what it holds of a library that goes on.
-type Started = (&'static Heap, Option<&'static (dyn Fn() + Sync)>);
+type Started = (&'static Job, Option<&'static (dyn Fn() + Sync)>);
 
-pub struct Job {
+pub struct Lifecycle {
     pub life: Life<Started>,
     /// Whether it is a library's start or end that reaches the wrappers, and not the program.
     pub is_in_library: bool,
@@ -29,7 +31,7 @@ pub struct Job {
     pub has_stopped: bool,
     /// Whether a library that symmap starts is to let calls overlap.
     pub wants_thread_multiple: bool,
-    pub gpu_listener: Option<GpuListener>,
+    pub gpu_listener: Option<job::GpuListener>,
     /// There is one from each start until no heap is left.
     watchdog: Option<Watchdog>,
     /// The library's own `MPI_Finalize`, once the program has called it.
@@ -40,10 +42,10 @@ pub struct Job {
     pub openshmem: Option<(&'static OpenShmem, Calls)>,
     /// The heap that has its windows in that library.
     #[cfg(feature = "openshmem")]
-    openshmem_heap: Option<&'static Heap>,
+    openshmem_job: Option<&'static Job>,
 }
 
-static JOB: Mutex<Job> = Mutex::new(Job {
+static LIFECYCLE: Mutex<Lifecycle> = Mutex::new(Lifecycle {
     life: Life::new(),
     is_in_library: false,
     is_starting: false,
@@ -57,12 +59,12 @@ static JOB: Mutex<Job> = Mutex::new(Job {
     #[cfg(feature = "openshmem")]
     openshmem: None,
     #[cfg(feature = "openshmem")]
-    openshmem_heap: None,
+    openshmem_job: None,
 });
 
 /// Never hold it across a call into a library, which may call back.
-pub fn job() -> MutexGuard<'static, Job> {
-    JOB.lock()
+pub fn lifecycle() -> MutexGuard<'static, Lifecycle> {
+    LIFECYCLE.lock()
 }
 
 /// Runs `start`, which is a library's.
@@ -71,9 +73,9 @@ pub fn start_library<T>(start: impl FnOnce() -> T) -> T {
 }
 
 fn in_library<T>(call: impl FnOnce() -> T) -> T {
-    let outer = std::mem::replace(&mut job().is_in_library, true);
+    let outer = std::mem::replace(&mut lifecycle().is_in_library, true);
     let result = call();
-    job().is_in_library = outer;
+    lifecycle().is_in_library = outer;
     result
 }
 
@@ -84,47 +86,53 @@ pub fn read_settings(environment: &Environment) -> Result<Settings> {
 
 /// Runs `body`, which may start or end heaps, as a wait for the other PEs.
 pub fn watched<T>(activity: Activity, body: impl FnOnce() -> Result<T>) -> Result<T> {
-    if job().watchdog.is_none() {
+    if lifecycle().watchdog.is_none() {
         report::ask_launcher();
         // The PEs report a malformed setting together, once they have met.
         let Settings { warn_after, timeout, .. } = Settings::read(&Environment::current()).unwrap_or_default();
-        let mut overseer = heap::Overseer::default();
-        job().watchdog = Some(Watchdog::start(Limits { warn_after, timeout }, move || overseer.look())?);
+        let mut timer = KernelTimer::default();
+        let look = move || timer.look(PROCESS.if_running().map(|job| &job.kernels));
+        lifecycle().watchdog = Some(Watchdog::start(Limits { warn_after, timeout }, look)?);
     }
     let result = {
         let _watch = Watch::begin(activity);
         body()
     };
     // In the exit, the libraries' ends are watched too.
-    let job = &mut *job();
-    job.watchdog.take_if(|_| !job.life.has_heap() && !Watch::is_on());
+    let state = &mut *lifecycle();
+    state.watchdog.take_if(|_| !state.life.has_heap() && !Watch::is_on());
     result
 }
 
 /// Runs `start` as the collective call `name`.
 pub fn starting<T>(name: &'static str, start: impl FnOnce() -> Result<T>) -> Result<T> {
     mpi_library::check_single()?;
-    let was_starting = std::mem::replace(&mut job().is_starting, true);
+    let was_starting = std::mem::replace(&mut lifecycle().is_starting, true);
     let result = watched(Activity::Start(name), start);
-    job().is_starting = was_starting;
+    lifecycle().is_starting = was_starting;
     result
 }
 
 /// Collective. `close` releases what the heap holds of a library that outlasts it.
-pub fn start_heap(
+pub fn start_job(
     (transport, base): (&'static dyn Transport, Base),
     settings: Result<Settings>,
     close: Option<&'static (dyn Fn() + Sync)>,
     by_symmap: bool,
-) -> Result<&'static Heap> {
-    let (warning, listener) = (Environment::current().unknown_names(), job().gpu_listener);
-    let heap = heap::start(transport, settings, warning, may_bind_to_host(), listener)?;
-    job().life.heap_started((heap, close), base, by_symmap);
+) -> Result<&'static Job> {
+    let end_job = Box::leak(Box::new(|| transport.end_job()));
+    report::identify(report::Identity { pe: transport.my_pe(), n_pes: transport.n_pes(), end_job });
+    let gpu_listener = lifecycle().gpu_listener;
+    let warning = Environment::current().unknown_names();
+    let options = job::StartOptions { settings, warning, may_be_on_host: may_bind_to_host(), gpu_listener };
+    let job = job::start(&PROCESS, transport, options)?;
+    job::fork::watch_for_children();
+    lifecycle().life.heap_started((job, close), base, by_symmap);
     #[cfg(feature = "openshmem")]
     if base == Base::OpenShmem {
-        job().openshmem_heap = Some(heap);
+        lifecycle().openshmem_job = Some(job);
     }
-    Ok(heap)
+    Ok(job)
 }
 
 /// Refuses a job that is `n_pes` in all, if that is one of several that a launcher of another MPI has left apart.
@@ -142,19 +150,19 @@ pub fn check_launcher(n_pes: usize) -> Result<()> {
 }
 
 /// Makes maps symmetric, for one more user of `heap`.
-pub fn adopt(heap: &'static Heap, needs_device: bool) -> Result<&'static Heap> {
+pub fn adopt(job: &'static Job, needs_device: bool) -> Result<&'static Job> {
     let has_allocator = allocator::is_any_set();
     offload::attach_heap(needs_device)?;
-    job().life.program_starts_symmap(heap.bound().is_some(), has_allocator);
-    Ok(heap)
+    lifecycle().life.program_starts_symmap(job.heap.window().is_some(), has_allocator);
+    Ok(job)
 }
 
 /// MPI is running. `is_ours` tells whether symmap has just started it.
 pub fn note_mpi(is_ours: bool) -> Result<()> {
-    job().life.mpi_runs(is_ours);
+    lifecycle().life.mpi_runs(is_ours);
     // The earliest callback is called last, so this is done as soon as can be.
     #[cfg(feature = "mpi")]
-    if !std::mem::replace(&mut job().life.hears_mpi_end, true) {
+    if !std::mem::replace(&mut lifecycle().life.hears_mpi_end, true) {
         crate::transport::mpi::callbacks::before_finalize(|| mpi_ends().unwrap_or_else(|error| report::fatal(&error)))?;
     }
     Ok(())
@@ -163,62 +171,65 @@ pub fn note_mpi(is_ours: bool) -> Result<()> {
 #[cfg(feature = "mpi")]
 fn mpi_ends() -> Result<()> {
     // Other threads could be inside those buffers, and no borrow ties them to the `mpi` crate's `Universe`.
-    if heap::running().is_ok_and(|heap| heap.lent_buffers.load(std::sync::atomic::Ordering::Relaxed) > 0) {
+    if PROCESS.running().is_ok_and(|job| job.rust_buffers.load(std::sync::atomic::Ordering::Relaxed) > 0) {
         return Err(Error::Library(
             "MPI is ending while symmetric buffers are in use. Drop them before the Universe.".into(),
         ));
     }
-    end(|job| {
-        job.life.mpi_ends();
+    end(|state| {
+        state.life.mpi_ends();
         None
     })
 }
 
 /// Has `event` happen, and does the step that it gives and all that is then due. Collective.
-pub fn end(event: impl FnOnce(&mut Job) -> Option<Step<Started>>) -> Result<()> {
-    // A forked child may run its parent's exit handlers. The job is not its to end.
-    if heap::started().is_some_and(Heap::is_child) {
-        return Ok(());
-    }
-    heap::after_kernels(|| {
-        let (mut step, mut checked) = (event(&mut job()), Ok(()));
-        while let Some(due) = step.take().or_else(|| job().life.next()) {
-            if let Step::Finish((heap, _)) = due {
-                checked = checked.and(check_exchanges(heap)?);
+pub fn end(event: impl FnOnce(&mut Lifecycle) -> Option<Step<Started>>) -> Result<()> {
+    let perform_all = || {
+        let mut step = event(&mut lifecycle());
+        let mut checked = Ok(());
+        while let Some(due) = step.take().or_else(|| lifecycle().life.next()) {
+            if let Step::Finish((job, _)) = due {
+                checked = checked.and(check_exchanges(job)?);
             }
             perform(due)?;
             // A library's end may come back here, and could only take a kernel's error for fatal.
-            checked = checked.and(heap::started().map_or(Ok(()), Heap::check_kernels));
+            checked = checked.and(PROCESS.started().map_or(Ok(()), |job| job.kernels.check()));
         }
         checked
-    })
+    };
+    match PROCESS.started() {
+        // A forked child may run its parent's exit handlers. The job is not its to end.
+        Some(job) if job.world.is_closed_as(Closed::ForkedChild) => Ok(()),
+        Some(job) => job.kernels.check_around(perform_all),
+        None => perform_all(),
+    }
 }
 
 /// Whether an exchange is still under way. Where that ends the job, it is the outer error, as a neighbour may be waiting.
-fn check_exchanges(heap: &Heap) -> Result<Result<()>> {
-    let checked = heap.exchanges.lock().check_none_is_started();
+fn check_exchanges(job: &Job) -> Result<Result<()>> {
+    let checked = job.world.exchanges.lock().check_none_is_started();
     match checked {
         // A signal may come at any moment.
         Err(_) if process::is_in_signal_handler() => Ok(Ok(())),
-        Err(error) if heap.errors_end_job() => Err(error),
+        Err(error) if report::errors_end_job() => Err(error),
         checked => Ok(checked),
     }
 }
 
 fn perform(step: Step<Started>) -> Result<()> {
     match step {
-        Step::Barrier((heap, _)) => heap.barrier()?,
-        Step::Finish((heap, close)) => watched(Activity::Collective("the finalize"), || {
-            heap.finish()?;
-            job().life.heap_finished();
-            close.inspect(|close| heap.outlive(close));
+        Step::Barrier((job, _)) => job::barrier(job)?,
+        Step::Finish((job, close)) => watched(Activity::Collective("the finalize"), || {
+            job::finish(job)?;
+            lifecycle().life.heap_finished();
+            close.inspect(|close| job::outlive_transport(job, close));
             Ok(())
         })?,
         Step::EndOpenShmem => end_openshmem(),
         Step::EndMpi if mpi_library::has_ended() => {}
         Step::EndMpi => {
             library_exit::before_finalize();
-            let end_mpi = job().end_mpi;
+            let end_mpi = lifecycle().end_mpi;
             #[cfg(feature = "mpi")]
             let end_mpi = end_mpi.or(Some(crate::transport::mpi::end_library));
             end_mpi.inspect(|end| end());
@@ -229,16 +240,16 @@ fn perform(step: Step<Started>) -> Result<()> {
 
 #[cfg(feature = "openshmem")]
 fn end_openshmem() {
-    let job = job();
-    let (Some((library, calls)), heap, is_inside_mpi_end) =
-        (job.openshmem, job.openshmem_heap, job.life.is_mpi_ending())
+    let state = lifecycle();
+    let (Some((library, calls)), job, is_inside_mpi_end) =
+        (state.openshmem, state.openshmem_job, state.life.is_mpi_ending())
     else {
         return;
     };
-    drop(job);
+    drop(state);
     library_exit::before_finalize();
     let finalize = || in_library(|| library.finalize(calls, is_inside_mpi_end));
-    heap.map_or_else(finalize, |heap| heap.outlive(finalize));
+    job.map_or_else(finalize, |job| job::outlive_transport(job, finalize));
 }
 
 #[cfg(not(feature = "openshmem"))]
@@ -252,29 +263,29 @@ pub fn expect_exit() {
 /// A program that exits with 0 and has not finalized gets its finalize here: without one, Open MPI crashes.
 /// After any other status, the launcher ends the other PEs, and waiting for them could hang.
 fn finalize_at_exit(moment: Moment) -> Result<()> {
-    if !job().life.owns_library() || mpi_library::has_ended() {
+    if !lifecycle().life.owns_library() || mpi_library::has_ended() {
         return Ok(());
     }
     let is_in_handler = process::is_in_signal_handler();
     if is_in_handler {
         // Another PE may end the job while this one waits for it, and a checkpoint must be out by then.
         process::flush_c_streams();
-        if job().is_starting {
+        if lifecycle().is_starting {
             locks::leave_interrupted_call();
         }
     }
     let activity = if is_in_handler {
         Activity::ExitInHandler
-    } else if job().has_stopped {
+    } else if lifecycle().has_stopped {
         Activity::Exit(Some("met a STOP"))
     } else {
-        Activity::Exit(job().life.is_mpi_in_use().then_some("exited without MPI_Finalize"))
+        Activity::Exit(lifecycle().life.is_mpi_in_use().then_some("exited without MPI_Finalize"))
     };
-    let event = |job: &mut Job| {
+    let event = |state: &mut Lifecycle| {
         if moment == Moment::Last {
-            job.life.process_exits()
+            state.life.process_exits()
         } else {
-            job.life.end_heaps()
+            state.life.end_heaps()
         }
         None
     };

@@ -5,15 +5,17 @@ use std::ops::Range;
 use super::host_mark::{self, MARK};
 use super::resolve::Resolver;
 use crate::base::error::{Error, Result};
+use crate::device;
 use crate::diag::report::{self, Topic};
-use crate::{device, directory};
+use crate::heap::registry::Registry;
+use crate::job::{Job, Process};
 
 /// An address that stands for the host's bytes at `address`, mapped or not. For a device address, those are its map's.
-pub fn host_copy(address: usize) -> Result<usize> {
+pub fn host_copy(registry: &Registry, address: usize) -> Result<usize> {
     if address == 0 || host_mark::is_marked(address) {
         return Ok(address);
     }
-    let record = directory::read().search(address).copied();
+    let record = registry.read().search(address).copied();
     match record {
         Some(record) if record.host != 0 => Ok(MARK + record.host + (address - record.address)),
         Some(record) if record.is_signals() => Ok(address),
@@ -25,8 +27,9 @@ pub fn host_copy(address: usize) -> Result<usize> {
 }
 
 /// The address of the device copy of `address`. A device address is its own.
-pub fn device_copy(address: usize) -> Result<usize> {
-    let (resolver, address) = (Resolver::new()?, host_mark::unmarked(address));
+pub fn device_copy(process: &Process, address: usize) -> Result<usize> {
+    let job = process.running()?;
+    let (resolver, address) = (Resolver::new(job), host_mark::unmarked(address));
     if address == 0 {
         return Ok(0);
     }
@@ -50,8 +53,8 @@ pub struct HostSide {
     pub gaps: Vec<Range<usize>>,
 }
 
-pub fn host_side(address: usize, bytes: usize) -> Result<HostSide> {
-    let resolver = Resolver::new()?;
+pub fn host_side(job: &'static Job, address: usize, bytes: usize) -> Result<HostSide> {
+    let resolver = Resolver::new(job);
     let known = resolver.find(address)?;
     let gaps = if known.has_gaps { gaps_in(&resolver, address, bytes) } else { Vec::new() };
     Ok(HostSide { is_parameter_block: known.is_parameter_block, gaps })
@@ -59,8 +62,8 @@ pub fn host_side(address: usize, bytes: usize) -> Result<HostSide> {
 
 #[cold]
 fn gaps_in(resolver: &Resolver, address: usize, bytes: usize) -> Vec<Range<usize>> {
-    let Some(map) = resolver.meaning(address, 1).map else { return Vec::new() };
-    let tables = directory::read();
+    let Some(map) = resolver.resolve(address, 1).map else { return Vec::new() };
+    let tables = resolver.registry().read();
     let gaps = tables.gaps_of(map);
     let later = gaps[gaps.partition_point(|gap| gap.start < address)..].iter();
     later.map(|gap| gap.start - address..bytes.min(gap.end - address)).take_while(|gap| !gap.is_empty()).collect()

@@ -4,7 +4,7 @@ use super::host_mark;
 use crate::base::error::Error;
 use crate::base::ids::{DeviceId, Pe};
 use crate::diag::report::{self, Topic};
-use crate::directory::{self, Provenance};
+use crate::heap::registry::{Provenance, Registry};
 use crate::openmp;
 
 #[cold]
@@ -23,6 +23,11 @@ pub fn freed_block(address: usize) -> Error {
         "{address:#x} is in the symmetric heap, but in no live buffer: it was freed or unmapped, or lies past a \
          buffer's end. Communicate before the buffer is released."
     ))
+}
+
+#[cold]
+pub fn outside_the_heap(address: usize) -> Error {
+    Error::NotSymmetric(format!("{address:#x} is outside the heap, so no peer reaches it. Use a symmetric buffer."))
 }
 
 #[cold]
@@ -45,8 +50,8 @@ pub fn asymmetric(address: usize) -> Error {
 
 /// For the symmetric buffer at the device address `address`, which may be paired with the wrong ones.
 #[cold]
-pub fn doubtful(address: usize) -> Error {
-    let tables = directory::read();
+pub fn doubtful(registry: &Registry, address: usize) -> Error {
+    let tables = registry.read();
     tables.search(address).and_then(|record| tables.refusal_of_doubtful(record)).unwrap_or_else(|| freed_block(address))
 }
 
@@ -60,19 +65,19 @@ pub fn several_copies(address: usize, [one, another]: [DeviceId; 2]) -> Error {
 
 /// For an address that is not symmetric, with the reason if it is a device copy's.
 #[cold]
-pub fn refusal(address: usize, provenance: Option<Provenance>) -> Error {
-    provenance.map_or_else(|| not_symmetric(address), |provenance| local(address, provenance))
+pub fn refusal(registry: &Registry, address: usize, provenance: Option<Provenance>) -> Error {
+    provenance.map_or_else(|| not_symmetric(registry, address), |provenance| local(address, provenance))
 }
 
 /// For an address that is no host address of a map.
 #[cold]
-pub fn not_symmetric(address: usize) -> Error {
+pub fn not_symmetric(registry: &Registry, address: usize) -> Error {
     if host_mark::is_marked(address) {
         return Error::NotSymmetric(
             "a result of symmap_host_copy() can only be the local side: no peer reaches a host's copy.".into(),
         );
     }
-    let tables = directory::read();
+    let tables = registry.read();
     if let Some(record) = tables.search(address) {
         return local(address, record.provenance);
     }
@@ -92,19 +97,26 @@ pub fn not_symmetric(address: usize) -> Error {
 
 /// For `bytes` at `offset` in the buffer at the device address `start`, which has `own_size` bytes here.
 #[cold]
-pub fn out_of_bounds(start: usize, offset: usize, bytes: usize, (size, pe): (usize, Pe), own_size: usize) -> Error {
+pub fn out_of_bounds(
+    registry: &Registry,
+    start: usize,
+    offset: usize,
+    bytes: usize,
+    (size, pe): (usize, Pe),
+    own_size: usize,
+) -> Error {
     if offset.checked_add(bytes).is_none_or(|end| end > isize::MAX as usize) {
         return if bytes > offset { overflow(bytes) } else { Error::Overflow(format!("an offset of {offset} bytes")) };
     }
-    let label = directory::read().search(start).map(|record| record.label);
+    let label = registry.read().search(start).map(|record| record.label);
     let buffer = label.map_or_else(|| "a declare target global or another local array".into(), ToString::to_string);
     let hint = if size == own_size { "" } else { " Its size differs between PEs: symmap_size_on() tells each." };
     Error::OutOfBounds { buffer, offset, bytes, size, pe, hint }
 }
 
 #[cold]
-pub fn before_start(start: usize, reach: isize) -> Error {
-    let buffer = directory::read().search(start).map_or_else(|| "its buffer".into(), |record| record.label.to_string());
+pub fn before_start(registry: &Registry, start: usize, reach: isize) -> Error {
+    let buffer = registry.read().search(start).map_or_else(|| "its buffer".into(), |record| record.label.to_string());
     let bytes = reach.unsigned_abs();
     Error::Argument(format!(
         "the piece reaches {bytes} bytes back, which is before the start of {buffer}. Check its strides."
@@ -134,9 +146,9 @@ pub fn gpu_to_host_window() -> Error {
 
 /// For `SYMMAP_STRICT`: a GPU would give `refusal` for the buffer at the device address `address`.
 #[cold]
-pub fn warn_as_if_on_gpu(topic: Topic, address: usize, refusal: &Error) {
+pub fn warn_as_if_on_gpu(registry: &Registry, topic: Topic, address: usize, refusal: &Error) {
     if report::is_first(topic) {
-        let label = directory::read().search(address).map(|record| record.label);
+        let label = registry.read().search(address).map(|record| record.label);
         let buffer = label.map_or_else(|| "a declare target global".into(), ToString::to_string);
         report::warn(format_args!("this use of {buffer} works on a CPU device, but a GPU would refuse it: {refusal}"));
     }

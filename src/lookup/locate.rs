@@ -8,8 +8,8 @@ use super::region::{Region, Residence, Span};
 use super::resolve::Resolver;
 use super::{explain, host_mark};
 use crate::base::error::Result;
+use crate::device;
 use crate::sys::pages;
-use crate::{device, directory};
 
 pub struct Located {
     /// From the lowest byte on.
@@ -28,7 +28,7 @@ impl Resolver {
         if host_mark::is_marked(address) {
             return Ok(None);
         }
-        let record = directory::read().search(address).copied();
+        let record = self.registry().read().search(address).copied();
         let local = record.map(|record| Span::private(record.address, record.bytes, Residence::on(record.device)));
         let on_gpu =
             || device::device_allocation(address).map(|block| Span::private(block.start, block.len(), Residence::Gpu));
@@ -42,7 +42,7 @@ impl Resolver {
     pub fn locate(&self, origin: usize, reach: Range<isize>) -> Result<Located> {
         let bytes = reach.start.abs_diff(reach.end);
         let in_buffer = |named, (span, index): (Span, usize), reach| {
-            span.around(self.heap, index, reach).map(|region| Located { region, named })
+            span.around(self.job, index, reach).map(|region| Located { region, named })
         };
         let at_origin = self.buffer_at(origin);
         let is_beyond = match &at_origin {

@@ -4,12 +4,12 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use super::explain;
-use crate::agreement::{NO_SLOT, SizeSlot};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{DeviceId, Memory, Pe};
 use crate::diag::report::Topic;
-use crate::directory::{Arena, Record};
-use crate::heap::Heap;
+use crate::heap::registry::{Arena, Record};
+use crate::heap::symmetric::{NO_SLOT, SizeSlot};
+use crate::job::Job;
 use crate::openmp;
 use crate::transport::{Rows, Segment};
 
@@ -29,10 +29,10 @@ impl Residence {
     }
 
     /// That of the buffers in a window of the heap.
-    pub fn of(heap: &Heap, window: &Segment) -> Self {
+    pub fn of(job: &Job, window: &Segment) -> Self {
         match window.memory() {
             Memory::Gpu(_) => Self::Gpu,
-            Memory::Host if heap.has_device() => Self::CpuDevice,
+            Memory::Host if job.heap.has_device() => Self::CpuDevice,
             Memory::Host => Self::Host,
         }
     }
@@ -48,7 +48,7 @@ pub struct Span {
     pub least_bytes: usize,
     /// The window that it is in, if it is symmetric or asymmetric.
     pub segment: Option<&'static Segment>,
-    pub generation: u64,
+    pub serial: u64,
     slot: SizeSlot,
     pub residence: Residence,
 }
@@ -76,7 +76,7 @@ const ALONE: SizeSlot = NO_SLOT - 1;
 /// In place of the slot of a buffer whose block may hold another array on other PEs.
 const DOUBTFUL: SizeSlot = NO_SLOT - 2;
 
-/// The generation of a buffer, a PE, and the size that has come from there over the network.
+/// The serial of a buffer, a PE, and the size that has come from there over the network.
 type PeerSize = ((u64, Pe), usize);
 
 thread_local! {
@@ -93,7 +93,7 @@ impl Span {
     /// A buffer that only this PE has.
     #[inline(always)]
     pub const fn private(address: usize, bytes: usize, residence: Residence) -> Self {
-        Self { address, bytes, least_bytes: bytes, segment: None, generation: 0, slot: NO_SLOT, residence }
+        Self { address, bytes, least_bytes: bytes, segment: None, serial: 0, slot: NO_SLOT, residence }
     }
 
     /// Plain host memory of a known length.
@@ -103,24 +103,24 @@ impl Span {
 
     /// Whether the two are the same buffer.
     pub fn is(&self, other: &Self) -> bool {
-        (self.address, self.bytes, self.generation) == (other.address, other.bytes, other.generation)
+        (self.address, self.bytes, self.serial) == (other.address, other.bytes, other.serial)
     }
 
     /// # Panics
     /// The buffer is in no window.
-    pub fn in_heap(heap: &Heap, &Record { address, bytes, share, .. }: &Record) -> Self {
-        let (share, segment) = share.zip(heap.routes.segment_of(address)).expect("the buffer is in a window");
-        let generation = share.generation;
-        let (slot, least_bytes) = match share.arena {
+    pub fn in_heap(job: &Job, &Record { address, bytes, in_heap, .. }: &Record) -> Self {
+        let (entry, segment) = in_heap.zip(job.routes.segment_of(address)).expect("the buffer is in a window");
+        let serial = entry.serial;
+        let (slot, least_bytes) = match entry.arena {
             Arena::Asymmetric => (ALONE, 0),
-            _ if share.is_doubtful => (DOUBTFUL, 0),
-            _ => (share.block.slot, share.least_bytes),
+            _ if entry.is_doubtful => (DOUBTFUL, 0),
+            _ => (entry.block.slot, entry.least_bytes),
         };
-        let residence = match share.arena {
+        let residence = match entry.arena {
             Arena::Signals => Residence::Host,
-            _ => Residence::of(heap, segment),
+            _ => Residence::of(job, segment),
         };
-        Self { address, bytes, least_bytes, segment: Some(segment), generation, slot, residence }
+        Self { address, bytes, least_bytes, segment: Some(segment), serial, slot, residence }
     }
 
     pub fn address(&self) -> usize {
@@ -133,39 +133,47 @@ impl Span {
 
     /// Checks `bytes` from `index` against the size that the buffer has on `pe`.
     #[inline(always)]
-    pub fn region(&self, heap: &Heap, index: usize, bytes: usize, pe: Pe) -> Result<Region> {
+    pub fn region(&self, job: &Job, index: usize, bytes: usize, pe: Pe) -> Result<Region> {
         let end = index.saturating_add(bytes);
         if end > self.least_bytes {
-            let size = if pe == heap.my_pe { self.bytes } else { self.size_on(heap, pe)? };
+            let size = if pe == job.my_pe() { self.bytes } else { self.size_on(job, pe)? };
             if end > size {
-                return Err(explain::out_of_bounds(self.address, index, bytes, (size, pe), self.bytes));
+                return Err(explain::out_of_bounds(
+                    job.heap.registry,
+                    self.address,
+                    index,
+                    bytes,
+                    (size, pe),
+                    self.bytes,
+                ));
             }
         }
         Ok(Region { address: self.address + index, segment: self.segment, pe, residence: self.residence })
     }
 
     /// Checks this PE's bytes that `reach` from `index`, perhaps backwards.
-    pub fn around(&self, heap: &Heap, index: usize, reach: Range<isize>) -> Result<Region> {
-        let lowest =
-            index.checked_add_signed(reach.start).ok_or_else(|| explain::before_start(self.address, reach.start))?;
-        self.region(heap, lowest, reach.start.abs_diff(reach.end), heap.my_pe)
+    pub fn around(&self, job: &Job, index: usize, reach: Range<isize>) -> Result<Region> {
+        let lowest = index
+            .checked_add_signed(reach.start)
+            .ok_or_else(|| explain::before_start(job.heap.registry, self.address, reach.start))?;
+        self.region(job, lowest, reach.start.abs_diff(reach.end), job.my_pe())
     }
 
     #[inline(never)]
-    pub fn size_on(self, heap: &Heap, pe: Pe) -> Result<usize> {
-        if self.slot == NO_SLOT || pe == heap.my_pe {
+    pub fn size_on(self, job: &Job, pe: Pe) -> Result<usize> {
+        if self.slot == NO_SLOT || pe == job.my_pe() {
             return Ok(self.bytes);
         }
         if self.slot == ALONE {
             return Err(explain::asymmetric(self.address));
         }
         if self.slot == DOUBTFUL {
-            return Err(explain::doubtful(self.address));
+            return Err(explain::doubtful(job.heap.registry, self.address));
         }
         PEER_SIZES.with(|known| {
             let place = &known[(self.slot as usize * 7 + pe.0) % known.len()];
-            if place.get().0 != (self.generation, pe) {
-                place.set(((self.generation, pe), heap.size_in_slot(self.slot, pe)?));
+            if place.get().0 != (self.serial, pe) {
+                place.set(((self.serial, pe), job.heap.size_table.size_on(self.slot, pe)?));
             }
             Ok(place.get().1)
         })
@@ -175,8 +183,8 @@ impl Span {
 impl Region {
     /// Plain host memory, whose length only the caller knows.
     #[inline(always)]
-    pub fn on_host(heap: &Heap, address: usize) -> Self {
-        Self { address, segment: None, pe: heap.my_pe, residence: Residence::Host }
+    pub fn on_host(job: &Job, address: usize) -> Self {
+        Self { address, segment: None, pe: job.my_pe(), residence: Residence::Host }
     }
 
     /// Its window, and its offset there.
@@ -184,7 +192,7 @@ impl Region {
     pub fn in_window(self) -> Result<(&'static Segment, usize)> {
         self.segment
             .map(|segment| (segment, self.address - segment.base()))
-            .ok_or_else(|| explain::not_symmetric(self.address))
+            .ok_or_else(|| explain::outside_the_heap(self.address))
     }
 
     /// Where it starts in this PE's memory.
@@ -200,15 +208,20 @@ impl Region {
     }
 
     #[inline(always)]
-    pub fn word(self, heap: &Heap) -> Result<Word> {
-        self.word_of(heap, size_of::<u64>())
+    pub fn word(self, job: &Job) -> Result<Word> {
+        self.word_of(job, size_of::<u64>())
     }
 
     #[inline(always)]
-    pub fn word_of(self, heap: &Heap, bytes: usize) -> Result<Word> {
+    pub fn word_of(self, job: &Job, bytes: usize) -> Result<Word> {
         let (segment, offset) = self.in_window()?;
-        if heap.settings.strict && self.residence == Residence::CpuDevice {
-            explain::warn_as_if_on_gpu(Topic::AtomicOnDeviceCopy, self.address, &explain::not_a_word(true, bytes));
+        if job.settings.strict && self.residence == Residence::CpuDevice {
+            explain::warn_as_if_on_gpu(
+                job.heap.registry,
+                Topic::AtomicOnDeviceCopy,
+                self.address,
+                &explain::not_a_word(true, bytes),
+            );
         }
         let is_on_gpu = self.residence == Residence::Gpu;
         let is_word = offset.is_multiple_of(bytes) && !is_on_gpu;

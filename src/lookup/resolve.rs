@@ -4,16 +4,16 @@
 
 use std::ops::Range;
 
+use super::cache::{CacheEntry, LookupCache};
 use super::explain;
 use super::host_mark::{self, MARK, MARKED};
-use super::memo::{Known, Memo};
 use super::region::{Region, Residence, Span};
 use crate::base::error::Result;
 use crate::base::ids::Pe;
 use crate::base::range::{Vacant, intersection};
 use crate::diag::report::{self, Topic};
-use crate::directory::{self, Meaning, Provenance, Record, What};
-use crate::heap::{self, Heap};
+use crate::heap::registry::{Provenance, Record, Registry, Resolved, Target};
+use crate::job::Job;
 use crate::offload::placement::tasks;
 use crate::openmp;
 
@@ -25,26 +25,35 @@ const LARGEST_PARAMETER_BLOCK: usize = 4 << 10;
 
 /// The look-ups of one call.
 pub struct Resolver {
-    pub heap: &'static Heap,
-    memo: Memo,
+    pub job: &'static Job,
+    cache: LookupCache,
 }
 
 impl Resolver {
     #[inline(always)]
-    pub fn new() -> Result<Self> {
-        Ok(Self { memo: Memo::new(), heap: heap::running()? })
+    pub fn new(job: &'static Job) -> Self {
+        Self { job, cache: LookupCache::new(job.heap.registry) }
     }
 
     #[inline(always)]
-    pub fn find(&self, address: usize) -> Result<Known> {
-        self.memo.recall(address, address).map_or_else(|| self.look_up(address, 1, false), Ok)
+    pub fn registry(&self) -> &'static Registry {
+        self.job.heap.registry
+    }
+
+    #[inline(always)]
+    pub fn find(&self, address: usize) -> Result<CacheEntry> {
+        self.cache.recall(address, address).map_or_else(|| self.look_up(address, 1, false), Ok)
     }
 
     /// The symmetric buffer that `address` names.
     #[inline(always)]
-    pub fn symmetric(&self, address: usize) -> Result<Known> {
+    pub fn symmetric(&self, address: usize) -> Result<CacheEntry> {
         let known = self.find(address)?;
-        if known.span.is_symmetric() { Ok(known) } else { Err(explain::refusal(address, known.provenance)) }
+        if known.span.is_symmetric() {
+            Ok(known)
+        } else {
+            Err(explain::refusal(self.registry(), address, known.provenance))
+        }
     }
 
     #[inline(always)]
@@ -53,28 +62,28 @@ impl Resolver {
         if known.may_be_ambiguous {
             self.warn_if_ambiguous(address, bytes, pe, known.span.address)?;
         }
-        known.span.region(self.heap, known.index_of(address), bytes, pe)
+        known.span.region(self.job, known.index_of(address), bytes, pe)
     }
 
     #[inline(always)]
     pub fn local(&self, address: usize, bytes: usize) -> Result<Region> {
-        let recalled = self.memo.recall(address, address).filter(|known| !known.is_unannounced);
+        let recalled = self.cache.recall(address, address).filter(|known| !known.is_unannounced);
         let known = recalled.map_or_else(|| self.look_up(address, bytes, true), Ok)?;
         let (span, index) = (known.span, known.index_of(address));
         if known.is_plain() && index.saturating_add(bytes) > span.bytes {
             return self.plain_beyond_its_gap(address, bytes);
         }
-        span.region(self.heap, index, bytes, self.heap.my_pe)
+        span.region(self.job, index, bytes, self.job.my_pe())
     }
 
     /// The directory's answer, for this thread's default device.
-    pub fn meaning(&self, address: usize, bytes: usize) -> Meaning {
-        directory::meaning(address, bytes, &openmp::default_offload_device)
+    pub fn resolve(&self, address: usize, bytes: usize) -> Resolved {
+        self.registry().resolve(address, bytes, &openmp::default_offload_device)
     }
 
-    /// What is known of `address`, and the addresses of which that may be remembered.
-    fn identify(&self, address: usize, bytes: usize) -> Result<(Known, Option<Range<usize>>)> {
-        let (heap, mut known) = (self.heap, Known::VACANT);
+    /// Target is known of `address`, and the addresses of which that may be remembered.
+    fn identify(&self, address: usize, bytes: usize) -> Result<(CacheEntry, Option<Range<usize>>)> {
+        let (job, mut known) = (self.job, CacheEntry::VACANT);
         if host_mark::unmarked(address) < LOWEST {
             return Err(explain::null());
         }
@@ -84,32 +93,32 @@ impl Resolver {
             known.shift = MARK.wrapping_neg();
             return Ok((known, Some(marked)));
         }
-        let Meaning { range, address: start, what, mut stable, map } = self.meaning(address, bytes);
+        let Resolved { range, address: start, target, mut stable, map } = self.resolve(address, bytes);
         known.shift = start.wrapping_sub(range.start);
-        let is_global = matches!(what, What::Local(Provenance::DeclareTarget, _));
+        let is_global = matches!(target, Target::Local(Provenance::DeclareTarget, _));
         let is_small_map = map.is_some() && range.len() <= LARGEST_PARAMETER_BLOCK;
         known.is_parameter_block = known.shift != 0 && (is_global || is_small_map);
-        known.has_gaps = map.is_some_and(|id| !directory::read().gaps_of(id).is_empty());
-        let is_in_window = |address| heap.routes.segment_of(address).is_some();
-        match what {
-            What::Ambiguous(devices) => return Err(explain::several_copies(address, devices)),
-            What::InHeap(record) => {
-                known.span = Span::in_heap(heap, &record);
+        known.has_gaps = map.is_some_and(|id| !self.registry().read().gaps_of(id).is_empty());
+        let is_in_window = |address| job.routes.segment_of(address).is_some();
+        match target {
+            Target::Ambiguous(devices) => return Err(explain::several_copies(address, devices)),
+            Target::InHeap(record) => {
+                known.span = Span::in_heap(job, &record);
                 known.provenance = record.is_asymmetric().then_some(Provenance::Asymmetric);
                 let is_watchful =
-                    known.shift != 0 && heap.settings.strict && !report::has_warned(Topic::AmbiguousAddress);
-                known.may_be_ambiguous = is_watchful && directory::read().reaching(range.start).next().is_some();
+                    known.shift != 0 && job.settings.strict && !report::has_warned(Topic::AmbiguousAddress);
+                known.may_be_ambiguous = is_watchful && self.registry().read().reaching(range.start).next().is_some();
             }
             _ if is_in_window(address) || is_in_window(address.wrapping_add(known.shift)) => {
                 return Err(explain::freed_block(address));
             }
-            What::Local(provenance, device) => {
+            Target::Local(provenance, device) => {
                 known.span = Span::private(start, range.len(), Residence::on(device));
                 known.provenance = Some(provenance);
             }
-            What::Plain => {
+            Target::Plain => {
                 let mut range = range.start.max(LOWEST)..range.end.min(MARK).max(address.saturating_add(1));
-                for window in heap.routes.segments().map(|segment| segment.addresses()) {
+                for window in job.routes.segments().map(|segment| segment.addresses()) {
                     let beside = if window.start > address { 0..window.start } else { window.end..usize::MAX };
                     range = intersection(&range, &beside);
                 }
@@ -123,9 +132,9 @@ impl Resolver {
 
     /// Tells this thread's `nowait` tasks of the buffer that `address` names, if it `is_local_side`. Gives the addresses around it
     /// that need no telling of their own.
-    fn announce(&self, address: usize, known: &Known, is_local_side: bool) -> Range<usize> {
+    fn announce(&self, address: usize, known: &CacheEntry, is_local_side: bool) -> Range<usize> {
         let (record, around) = {
-            let tables = directory::read();
+            let tables = self.registry().read();
             let record = tables.search(address.wrapping_add(known.shift)).copied();
             // The device address of a local buffer looks like plain memory.
             let around = match (known.is_plain(), &record) {
@@ -146,26 +155,26 @@ impl Resolver {
     }
 
     #[cold]
-    fn look_up(&self, address: usize, bytes: usize, is_local_side: bool) -> Result<Known> {
-        let (heap, (mut known, mut stable)) = (self.heap, self.identify(address, bytes)?);
+    fn look_up(&self, address: usize, bytes: usize, is_local_side: bool) -> Result<CacheEntry> {
+        let (job, (mut known, mut stable)) = (self.job, self.identify(address, bytes)?);
         if !host_mark::is_marked(address) && tasks::are_outstanding() {
             let announced = self.announce(address, &known, is_local_side);
             stable = stable.map(|stable| intersection(&stable, &announced));
             known.is_unannounced = !is_local_side;
         }
         let Span { address: first, bytes, least_bytes, residence, .. } = known.span;
-        let is_watched = heap.settings.stats || (heap.settings.strict && residence == Residence::CpuDevice);
+        let is_watched = job.settings.stats || (job.settings.strict && residence == Residence::CpuDevice);
         let end_after = |bytes: usize, is_quick: bool| {
             if is_quick && !is_watched { first.wrapping_add(bytes).wrapping_sub(known.shift) } else { 0 }
         };
         let remote_end = end_after(least_bytes, known.span.is_symmetric() && !known.may_be_ambiguous);
-        let known = Known {
+        let known = CacheEntry {
             remote_end,
             local_end: end_after(bytes, residence != Residence::Gpu && !known.is_unannounced),
             ..known
         };
         if let Some(range) = stable {
-            self.memo.remember(range, known);
+            self.cache.remember(range, known);
         }
         Ok(known)
     }
@@ -174,17 +183,17 @@ impl Resolver {
     #[cold]
     fn plain_beyond_its_gap(&self, address: usize, bytes: usize) -> Result<Region> {
         let end = address.checked_add(bytes).filter(|&end| end <= MARK).ok_or_else(|| explain::overflow(bytes))?;
-        if directory::read().overlaps(&(address..end)) {
+        if self.registry().read().overlaps(&(address..end)) {
             return Err(explain::partly_mapped(address, bytes));
         }
-        Ok(Region::on_host(self.heap, address))
+        Ok(Region::on_host(self.job, address))
     }
 
     /// Warns if the host range would also fit in the copy that `pe` has of an earlier buffer than the one at `taken`.
     #[cold]
     fn warn_if_ambiguous(&self, address: usize, bytes: usize, pe: Pe, taken: usize) -> Result<()> {
         let (earlier, taken) = {
-            let tables = directory::read();
+            let tables = self.registry().read();
             (
                 tables.reaching(address).copied().collect::<Vec<_>>(),
                 tables.in_window(taken).map(|(_, record)| record.label),
@@ -193,7 +202,7 @@ impl Resolver {
         for record in earlier {
             let offset = address - record.host;
             if let Some(taken) = taken
-                && offset.saturating_add(bytes) <= Span::in_heap(self.heap, &record).size_on(self.heap, pe)?
+                && offset.saturating_add(bytes) <= Span::in_heap(self.job, &record).size_on(self.job, pe)?
             {
                 report::warn_once(
                     Topic::AmbiguousAddress,
@@ -204,7 +213,7 @@ impl Resolver {
                         record.label
                     ),
                 );
-                directory::forget_look_ups();
+                self.registry().invalidate_lookups();
             }
         }
         Ok(())

@@ -9,7 +9,7 @@ use super::{pins, unified};
 use crate::base::error::{Error, Result};
 use crate::base::range::IndexedMap;
 use crate::base::size::Size;
-use crate::directory;
+use crate::job::PROCESS;
 use crate::sys::locks::RwLock;
 
 /// Blocks by their addresses, each with the allocator that must free it.
@@ -112,7 +112,7 @@ pub fn start_of(address: usize) -> Option<usize> {
 #[inline(always)]
 pub unsafe fn free(address: usize) -> Result<bool> {
     // While no other table can refer to a block of the unified heap, freeing one needs no check.
-    if !unified::may_be_referenced() && !directory::has_used_blocks() && unified::free(address) {
+    if !unified::may_be_referenced() && !PROCESS.registry.has_exchanges_on_blocks() && unified::free(address) {
         return Ok(true);
     }
     // SAFETY: as the caller promises.
@@ -125,7 +125,7 @@ unsafe fn free_with_checks(address: usize) -> Result<bool> {
     let already_freed = || Error::Freed(format!("can't free {address:#x}: no block is live there. Free a block once."));
     let cannot_free = |error| Error::while_doing(error, format_args!("can't free {address:#x}"));
     // A block that the OpenMP runtime holds may be of any kind, or in the symmetric heap, so this check comes first.
-    if directory::read().held_by_runtime(address).is_some() {
+    if PROCESS.registry.read().held_by_runtime(address).is_some() {
         return Err(cannot_free(Error::Argument(
             "the OpenMP runtime holds it. End its mapping, or give it to omp_target_free.".into(),
         )));
@@ -146,9 +146,9 @@ unsafe fn free_with_checks(address: usize) -> Result<bool> {
             "the {kind} block is in use: blocks of a custom kind lie in it. Free those first, and each once."
         ))));
     }
-    directory::check_block_is_idle(address).map_err(cannot_free)?;
+    PROCESS.registry.check_block_is_idle(address).map_err(cannot_free)?;
     pins::retire(&block, kind == Kind::Pinned).map_err(cannot_free)?;
-    directory::release_block(address);
+    PROCESS.registry.release_block(address);
     let blocks = match kind {
         Kind::Unified => return unified::free(address).then_some(true).ok_or_else(already_freed),
         Kind::Custom(_) => &CUSTOM,

@@ -5,7 +5,8 @@ use std::ffi::c_int;
 use super::placement::{Construct, Frame, Item, Kind};
 use crate::base::ids::DeviceId;
 use crate::diag::label::{Label, Name, Origin};
-use crate::directory::{self, Holder, Provenance, Record};
+use crate::heap::registry::{Owner, Provenance, Record};
+use crate::job::PROCESS;
 use crate::openmp::Runtime;
 use crate::sys::loader::Caller;
 
@@ -39,10 +40,9 @@ pub fn associate(
     let status = Frame::Own.run(forward);
     if let (0, Ok(device)) = (status, u32::try_from(device).map(DeviceId)) {
         let (label, provenance) = (Label::at_address(caller.address()), Provenance::Associated);
-        directory::associate(Record {
-            host,
-            ..Record::local(label, address, bytes, device, provenance, Holder::Nobody)
-        });
+        PROCESS
+            .registry
+            .associate(Record { host, ..Record::local(label, address, bytes, device, provenance, Owner::Nobody) });
     }
     status
 }
@@ -51,9 +51,17 @@ pub fn associate(
 pub fn disassociate(host: usize, device: c_int, forward: impl FnOnce() -> c_int) -> c_int {
     let status = Frame::Own.run(forward);
     if let (0, Ok(device)) = (status, u32::try_from(device).map(DeviceId)) {
-        directory::reconcile(device, host, None);
+        PROCESS.registry.reconcile(device, host, None);
         // It also works on a `declare target` global, whose device address may be remembered.
-        directory::forget_look_ups();
+        PROCESS.registry.invalidate_lookups();
     }
     status
+}
+
+/// To be called when a kernel has ended. A program that then finds wrong results may exit before any call reports the cause.
+#[inline(always)]
+pub fn note_kernel_end() {
+    if let Some(job) = PROCESS.started() {
+        job.kernels.note_device_error();
+    }
 }

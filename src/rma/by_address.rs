@@ -4,12 +4,13 @@ use super::operations::{self, Cmp, SignalOp};
 use super::quick;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
-use crate::directory::What;
+use crate::device;
+use crate::heap::registry::Target;
+use crate::job::{Job, Process};
 use crate::lookup::host_mark;
 use crate::lookup::region::{Region, Word, extents};
 use crate::lookup::resolve::Resolver;
 use crate::transport::{Atomic, Completion, Direction, Rows};
-use crate::{device, heap};
 
 impl Resolver {
     #[inline(always)]
@@ -19,14 +20,14 @@ impl Resolver {
 
     #[inline(always)]
     fn own_signal(&self, address: usize) -> Result<Word> {
-        self.word(address, self.heap.my_pe)?.signal()
+        self.word(address, self.job.my_pe())?.signal()
     }
 }
 
 /// Keeps the general path of a call out of the way of its quick one.
 #[inline(never)]
-pub(super) fn generally<T>(call: impl FnOnce(Resolver) -> Result<T>) -> Result<T> {
-    call(Resolver::new()?)
+pub(super) fn generally<T>(process: &Process, call: impl FnOnce(Resolver) -> Result<T>) -> Result<T> {
+    call(Resolver::new(process.running()?))
 }
 
 /// A put or a get.
@@ -35,6 +36,7 @@ pub(super) fn generally<T>(call: impl FnOnce(Resolver) -> Result<T>) -> Result<T
 /// Where `local` is plain memory, its rows can be read (put) or written (get) until completion.
 #[inline(always)]
 pub unsafe fn transfer(
+    process: &Process,
     direction: Direction,
     remote: usize,
     local: usize,
@@ -43,10 +45,10 @@ pub unsafe fn transfer(
     completion: Completion,
 ) -> Result<()> {
     // SAFETY: as the caller promises.
-    if rows.count == 1 && unsafe { quick::transfer(direction, remote, local, rows.bytes, pe) }.is_some() {
+    if rows.count == 1 && unsafe { quick::transfer(process, direction, remote, local, rows.bytes, pe) }.is_some() {
         return Ok(());
     }
-    generally(move |resolver| {
+    generally(process, move |resolver| {
         // SAFETY: as above.
         unsafe {
             transfer_with(&resolver, direction, remote, |bytes| resolver.local(local, bytes), rows, pe, completion)
@@ -58,8 +60,9 @@ pub unsafe fn transfer(
 ///
 /// # Safety
 /// As for [`transfer`].
-#[cfg(all(feature = "openshmem", feature = "cuda"))]
+#[allow(dead_code, reason = "only the wrappers of OpenSHMEM's calls on GPU memory use it")]
 pub unsafe fn transfer_as_is(
+    process: &Process,
     direction: Direction,
     remote: usize,
     local: usize,
@@ -67,10 +70,10 @@ pub unsafe fn transfer_as_is(
     pe: i64,
     completion: Completion,
 ) -> Result<()> {
-    let resolver = Resolver::new()?;
-    let as_is = |bytes| match resolver.heap.routes.segment_of(local) {
+    let resolver = Resolver::new(process.running()?);
+    let as_is = |bytes| match resolver.job.routes.segment_of(local) {
         Some(_) => resolver.local(local, bytes),
-        None => Ok(Region::on_host(resolver.heap, local)),
+        None => Ok(Region::on_host(resolver.job, local)),
     };
     // SAFETY: as the caller promises.
     unsafe { transfer_with(&resolver, direction, remote, as_is, rows, pe, completion) }
@@ -86,106 +89,114 @@ unsafe fn transfer_with(
     pe: i64,
     completion: Completion,
 ) -> Result<()> {
-    let pe = resolver.heap.check_pe(pe)?;
+    let pe = resolver.job.check_pe(pe)?;
     let (remote_bytes, local_bytes) = extents(rows)?;
     if remote_bytes == 0 {
         return Ok(());
     }
     let (remote, local) = (resolver.remote(remote, remote_bytes, pe)?, local(local_bytes)?);
     // SAFETY: both sides are checked, and the caller vouches for plain memory.
-    unsafe { operations::transfer(resolver.heap, direction, remote, local, rows, completion) }
+    unsafe { operations::transfer(resolver.job, direction, remote, local, rows, completion) }
 }
 
 /// # Safety
 /// Where `source` is plain memory, `bytes` of it can be read.
 #[inline(always)]
-pub unsafe fn put_signal(dest: usize, source: usize, bytes: usize, signal: usize, op: SignalOp, pe: i64) -> Result<()> {
+pub unsafe fn put_signal(
+    process: &Process,
+    dest: usize,
+    source: usize,
+    bytes: usize,
+    signal: usize,
+    op: SignalOp,
+    pe: i64,
+) -> Result<()> {
     if let SignalOp::Set(value) = op
         // SAFETY: as the caller promises.
-        && unsafe { quick::put_and_set(dest, source, bytes, signal, value, pe) }.is_some()
+        && unsafe { quick::put_and_set(process, dest, source, bytes, signal, value, pe) }.is_some()
     {
         return Ok(());
     }
-    generally(move |resolver| {
-        let pe = resolver.heap.check_pe(pe)?;
-        let word = op.word(resolver.heap, resolver.word(signal, pe)?)?;
+    generally(process, move |resolver| {
+        let pe = resolver.job.check_pe(pe)?;
+        let word = op.word(resolver.job, resolver.word(signal, pe)?)?;
         if bytes == 0 {
-            return operations::signal(resolver.heap, word, op);
+            return operations::signal(resolver.job, word, op);
         }
         let (remote, local) = (resolver.remote(dest, bytes, pe)?, resolver.local(source, bytes)?);
         // SAFETY: both sides are checked, and the caller vouches for plain memory.
-        unsafe { operations::transfer_and_signal(resolver.heap, remote, local, bytes, word, op) }
+        unsafe { operations::transfer_and_signal(resolver.job, remote, local, bytes, word, op) }
     })
 }
 
 #[inline(always)]
-pub fn wait_until(signal: usize, cmp: Cmp, value: u64) -> Result<u64> {
-    let wait =
-        move |resolver: Resolver| operations::wait_until(resolver.heap, resolver.own_signal(signal)?, cmp, value);
-    quick::wait_until(signal, cmp, value).map_or_else(|| generally(wait), Ok)
+pub fn wait_until(process: &Process, signal: usize, cmp: Cmp, value: u64) -> Result<u64> {
+    let wait = move |resolver: Resolver| operations::wait_until(resolver.job, resolver.own_signal(signal)?, cmp, value);
+    quick::wait_until(process, signal, cmp, value).map_or_else(|| generally(process, wait), Ok)
 }
 
 #[inline(always)]
-pub fn atomic(dest: usize, atomic: Atomic, pe: i64) -> Result<u64> {
+pub fn atomic(process: &Process, dest: usize, atomic: Atomic, pe: i64) -> Result<u64> {
     let apply = move |resolver: Resolver| {
-        operations::atomic(
-            resolver.heap,
-            resolver.word(dest, resolver.heap.check_pe(pe)?)?.word(resolver.heap)?,
-            atomic,
-        )
+        operations::atomic(resolver.job, resolver.word(dest, resolver.job.check_pe(pe)?)?.word(resolver.job)?, atomic)
     };
-    quick::atomic(dest, atomic, pe).map_or_else(|| generally(apply), Ok)
+    quick::atomic(process, dest, atomic, pe).map_or_else(|| generally(process, apply), Ok)
 }
 
-pub fn test(signal: usize, cmp: Cmp, value: u64) -> Result<bool> {
-    let resolver = Resolver::new()?;
-    operations::test(resolver.heap, resolver.own_signal(signal)?, cmp, value)
+pub fn test(process: &Process, signal: usize, cmp: Cmp, value: u64) -> Result<bool> {
+    let resolver = Resolver::new(process.running()?);
+    operations::test(resolver.job, resolver.own_signal(signal)?, cmp, value)
 }
 
-pub fn wait_any(signals: usize, count: usize, cmp: Cmp, value: u64) -> Result<usize> {
-    let resolver = Resolver::new()?;
-    let (heap, bytes) = (resolver.heap, count.saturating_mul(size_of::<u64>()));
-    operations::wait_any(heap, resolver.remote(signals, bytes, heap.my_pe)?.signal()?, count, cmp, value)
+pub fn wait_any(process: &Process, signals: usize, count: usize, cmp: Cmp, value: u64) -> Result<usize> {
+    let resolver = Resolver::new(process.running()?);
+    let (job, bytes) = (resolver.job, count.saturating_mul(size_of::<u64>()));
+    operations::wait_any(job, resolver.remote(signals, bytes, job.my_pe())?.signal()?, count, cmp, value)
 }
 
 /// `bytes` of `pe`, as the remote side of a call.
 #[inline]
-pub fn remote(address: usize, bytes: usize, pe: i64) -> Result<Region> {
-    let resolver = Resolver::new()?;
-    resolver.remote(address, bytes, resolver.heap.check_pe(pe)?)
+pub fn remote(process: &Process, address: usize, bytes: usize, pe: i64) -> Result<Region> {
+    let resolver = Resolver::new(process.running()?);
+    resolver.remote(address, bytes, resolver.job.check_pe(pe)?)
 }
 
 /// `bytes` of this PE's, in any memory, for a call that the CPU serves. If there are none, any address will do.
 #[inline(always)]
-pub fn local(address: usize, bytes: usize) -> Result<Region> {
-    if let Some(heap) = heap::started().filter(|heap| !heap.is_beside_gpu())
-        && let Some(address) = quick::local(address, bytes)
+pub fn local(job: &'static Job, address: usize, bytes: usize) -> Result<Region> {
+    if !job.routes.is_beside_gpu()
+        && let Some(address) = quick::local(job.heap.registry, address, bytes)
         && !(device::has_driver() && device::device_allocation(address).is_some())
     {
-        return Ok(Region::on_host(heap, address));
+        return Ok(Region::on_host(job, address));
     }
-    generally(move |resolver| match isize::try_from(bytes) {
-        Ok(0) => Ok(Region::on_host(resolver.heap, address)),
-        // It may be the device address of a local buffer, or from `cudaMalloc`, and those look like plain memory.
-        Ok(end) if resolver.heap.is_beside_gpu() || device::device_allocation(address).is_some() => {
+    resolve_local(Resolver::new(job), address, bytes)
+}
+
+#[inline(never)]
+fn resolve_local(resolver: Resolver, address: usize, bytes: usize) -> Result<Region> {
+    match isize::try_from(bytes) {
+        Ok(0) => Ok(Region::on_host(resolver.job, address)),
+        // It may be the device address of a local buffer, or from the GPU's own allocator, and those look like plain memory.
+        Ok(end) if resolver.job.routes.is_beside_gpu() || device::device_allocation(address).is_some() => {
             resolver.locate(address, 0..end).map(|located| located.region)
         }
         _ => resolver.local(address, bytes),
-    })
+    }
 }
 
 /// How many of this PE's bytes there are from `address` to the end of its buffer. Plain memory has no known end.
-pub fn rest_of_buffer(address: usize) -> Result<Option<usize>> {
-    let resolver = Resolver::new()?;
+pub fn rest_of_buffer(process: &Process, address: usize) -> Result<Option<usize>> {
+    let resolver = Resolver::new(process.running()?);
     // The host's copy of a map is as long as the device's.
     let named = host_mark::unmarked(address);
     Ok(resolver.buffer_at(named)?.map(|(span, index)| span.bytes.saturating_sub(index)))
 }
 
 /// Where a kernel finds the byte of `pe` that `address` names.
-pub fn peer_address(address: usize, pe: i64) -> Result<usize> {
-    let resolver = Resolver::new()?;
-    resolver.remote(address, 1, resolver.heap.check_pe(pe)?)?.peer_address()?.ok_or_else(|| {
+pub fn peer_address(process: &Process, address: usize, pe: i64) -> Result<usize> {
+    let resolver = Resolver::new(process.running()?);
+    resolver.remote(address, 1, resolver.job.check_pe(pe)?)?.peer_address()?.ok_or_else(|| {
         Error::Unsupported(format!("kernels can't reach PE {pe} by loads and stores. Use a put or a get."))
     })
 }
@@ -193,33 +204,33 @@ pub fn peer_address(address: usize, pe: i64) -> Result<usize> {
 /// An address that means `offset` bytes from `address` in the same buffer, on whichever PE has that many.
 ///
 /// It is the device address: a buffer's block is as long as its longest copy, and no other buffer lies in it.
-pub fn at(address: usize, offset: usize) -> Result<usize> {
-    let resolver = Resolver::new()?;
+pub fn at(process: &Process, address: usize, offset: usize) -> Result<usize> {
+    let resolver = Resolver::new(process.running()?);
     let index = resolver.symmetric(address)?.index_of(address).saturating_add(offset);
-    let What::InHeap(record) = resolver.meaning(address, 1).what else {
+    let Target::InHeap(record) = resolver.resolve(address, 1).target else {
         return Err(crate::lookup::explain::freed_block(address));
     };
-    let size = record.share.map_or(0, |share| share.most_bytes);
+    let size = record.in_heap.map_or(0, |share| share.most_bytes);
     if index < size {
         return Ok(record.address + index);
     }
     let (buffer, hint) = (record.label.to_string(), " No PE's copy is that large.");
-    Err(Error::OutOfBounds { buffer, offset: index, bytes: 1, size: record.bytes, pe: resolver.heap.my_pe, hint })
+    Err(Error::OutOfBounds { buffer, offset: index, bytes: 1, size: record.bytes, pe: resolver.job.my_pe(), hint })
 }
 
 /// The size on `pe` of the buffer that `address` lies in.
-pub fn size_on(address: usize, pe: i64) -> Result<usize> {
-    let resolver = Resolver::new()?;
-    let pe = resolver.heap.check_pe(pe)?;
-    resolver.symmetric(address)?.span.size_on(resolver.heap, pe)
+pub fn size_on(process: &Process, address: usize, pe: i64) -> Result<usize> {
+    let resolver = Resolver::new(process.running()?);
+    let pe = resolver.job.check_pe(pe)?;
+    resolver.symmetric(address)?.span.size_on(resolver.job, pe)
 }
 
 /// How far `address` is from the start of its buffer, and that buffer's size here, if it is symmetric.
-pub fn position(address: usize) -> Option<(usize, usize)> {
-    let known = Resolver::new().ok()?.find(address).ok()?;
+pub fn position(process: &Process, address: usize) -> Option<(usize, usize)> {
+    let known = Resolver::new(process.if_running()?).find(address).ok()?;
     known.span.is_symmetric().then(|| (known.index_of(address), known.span.bytes))
 }
 
-pub fn is_symmetric(address: usize) -> bool {
-    position(address).is_some_and(|(index, bytes)| index < bytes.max(1))
+pub fn is_symmetric(process: &Process, address: usize) -> bool {
+    position(process, address).is_some_and(|(index, bytes)| index < bytes.max(1))
 }

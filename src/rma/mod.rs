@@ -4,9 +4,9 @@ pub mod by_address;
 mod operations;
 pub mod quick;
 pub mod reference;
-mod reference_form;
 #[cfg(all(feature = "openshmem", feature = "cuda"))]
 pub mod shmem_on_gpu;
+pub mod typed_atomic;
 
 pub use operations::{
     Cmp, SignalOp, atomic, compare_swap_half, signal, test, transfer, transfer_and_signal, wait_any, wait_until,

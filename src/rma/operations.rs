@@ -5,9 +5,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Acquire};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Memory;
 use crate::diag::report::Topic;
+use crate::diag::trace::Event;
 use crate::diag::watchdog::Activity;
-use crate::heap::Heap;
-use crate::heap::trace::Event;
+use crate::job::Job;
 use crate::lookup::explain;
 use crate::lookup::region::{Region, Residence, Word};
 use crate::transport::{Atomic, Completion, Direction, Rows, Transfer, copy};
@@ -24,8 +24,8 @@ pub enum SignalOp {
 impl SignalOp {
     /// Checks that it can be done on `signal`.
     #[inline(always)]
-    pub(crate) fn word(self, heap: &Heap, signal: Region) -> Result<Word> {
-        if matches!(self, Self::Add(_)) { signal.word(heap) } else { signal.signal() }
+    pub(crate) fn word(self, job: &Job, signal: Region) -> Result<Word> {
+        if matches!(self, Self::Add(_)) { signal.word(job) } else { signal.signal() }
     }
 }
 
@@ -68,7 +68,7 @@ impl Cmp {
 /// or written (get) until completion.
 #[inline(always)]
 pub unsafe fn transfer(
-    heap: &Heap,
+    job: &Job,
     direction: Direction,
     remote: Region,
     local: Region,
@@ -79,12 +79,15 @@ pub unsafe fn transfer(
     if local.residence == Residence::Gpu && remote.residence != Residence::Gpu {
         return Err(explain::gpu_to_host_window());
     }
-    if heap.settings.strict && (local.residence, remote.residence) == (Residence::CpuDevice, Residence::Host) {
-        explain::warn_as_if_on_gpu(Topic::DeviceCopyToSignals, local.address, &explain::gpu_to_host_window());
+    if job.settings.strict && (local.residence, remote.residence) == (Residence::CpuDevice, Residence::Host) {
+        explain::warn_as_if_on_gpu(
+            job.heap.registry,
+            Topic::DeviceCopyToSignals,
+            local.address,
+            &explain::gpu_to_host_window(),
+        );
     }
-    if heap.settings.stats {
-        heap.traffic.count(segment.path_to(pe), rows.count * rows.bytes);
-    }
+    job.traffic().count(|| segment.path_to(pe), rows.count * rows.bytes);
     // SAFETY: as the caller promises.
     unsafe { segment.transfer(Transfer { direction, pe, offset, local: local.address, rows, completion }) }
 }
@@ -95,7 +98,7 @@ pub unsafe fn transfer(
 /// As for [`transfer`].
 #[inline(always)]
 pub unsafe fn transfer_and_signal(
-    heap: &Heap,
+    job: &Job,
     remote: Region,
     local: Region,
     bytes: usize,
@@ -106,15 +109,15 @@ pub unsafe fn transfer_and_signal(
         copy::prepare_to_write(line);
     }
     // SAFETY: as the caller promises.
-    unsafe { transfer(heap, Direction::Put, remote, local, Rows::one(bytes), Completion::Blocking) }?;
-    heap.routes.fence_before_signal(word.pe, remote.segment)?;
+    unsafe { transfer(job, Direction::Put, remote, local, Rows::one(bytes), Completion::Blocking) }?;
+    job.routes.fence_before_signal(word.pe, remote.segment)?;
     deliver(word, op)
 }
 
 /// Signals a PE, after this PE's earlier puts to it.
 #[inline(always)]
-pub fn signal(heap: &Heap, word: Word, op: SignalOp) -> Result<()> {
-    heap.routes.fence_before_signal(word.pe, None)?;
+pub fn signal(job: &Job, word: Word, op: SignalOp) -> Result<()> {
+    job.routes.fence_before_signal(word.pe, None)?;
     deliver(word, op)
 }
 
@@ -129,18 +132,14 @@ fn deliver(Word { segment, offset, pe }: Word, op: SignalOp) -> Result<()> {
 }
 
 #[inline(always)]
-pub fn atomic(heap: &Heap, Word { segment, offset, pe }: Word, atomic: Atomic) -> Result<u64> {
-    if heap.settings.stats {
-        heap.traffic.count(segment.path_to(pe), size_of::<u64>());
-    }
+pub fn atomic(job: &Job, Word { segment, offset, pe }: Word, atomic: Atomic) -> Result<u64> {
+    job.traffic().count(|| segment.path_to(pe), size_of::<u64>());
     segment.atomic(pe, offset, atomic)
 }
 
 /// A compare-and-swap on a word of 32 bits.
-pub fn compare_swap_half(heap: &Heap, Word { segment, offset, pe }: Word, expected: u32, desired: u32) -> Result<u32> {
-    if heap.settings.stats {
-        heap.traffic.count(segment.path_to(pe), size_of::<u32>());
-    }
+pub fn compare_swap_half(job: &Job, Word { segment, offset, pe }: Word, expected: u32, desired: u32) -> Result<u32> {
+    job.traffic().count(|| segment.path_to(pe), size_of::<u32>());
     segment.compare_swap_half(pe, offset, expected, desired)
 }
 
@@ -158,49 +157,49 @@ fn first_that_holds(first: Word, count: usize, cmp: Cmp, value: u64) -> Option<R
 }
 
 /// Whether a word of this PE compares as asked. If it doesn't at first, the network gets a turn.
-pub fn test(heap: &Heap, word: Word, cmp: Cmp, value: u64) -> Result<bool> {
-    heap.waiter.once(|| first_that_holds(word, 1, cmp, value)).transpose().map(|found| found.is_some())
+pub fn test(job: &Job, word: Word, cmp: Cmp, value: u64) -> Result<bool> {
+    job.world.waiter.once(|| first_that_holds(word, 1, cmp, value)).transpose().map(|found| found.is_some())
 }
 
 /// Waits until one of the `count` words from `first` on compares as asked, and gives the lowest index of one that does.
-pub fn wait_any(heap: &Heap, first: Word, count: usize, cmp: Cmp, value: u64) -> Result<usize> {
+pub fn wait_any(job: &Job, first: Word, count: usize, cmp: Cmp, value: u64) -> Result<usize> {
     if count == 0 {
         return Err(Error::Argument("a wait for any of 0 signals would never end. Pass at least one.".into()));
     }
-    let began = heap.trace.now();
+    let began = job.trace().now();
     let activity = || Some(Activity::AnySignal(count, cmp.sign(), value));
-    let (index, _) = heap.waiter.until(activity, || first_that_holds(first, count, cmp, value))?;
-    heap.trace.since(began, || Event::SignalWait);
+    let (index, _) = job.world.waiter.until(activity, || first_that_holds(first, count, cmp, value))?;
+    job.trace().since(began, || Event::SignalWait);
     Ok(index)
 }
 
 /// Waits until a word of this PE compares as asked, and gives the value that did.
 #[inline(always)]
-pub fn wait_until(heap: &Heap, word @ Word { segment, offset, .. }: Word, cmp: Cmp, value: u64) -> Result<u64> {
+pub fn wait_until(job: &Job, word @ Word { segment, offset, .. }: Word, cmp: Cmp, value: u64) -> Result<u64> {
     match segment.memory() {
-        Memory::Host => Ok(wait_on(heap, segment.word(offset), cmp, value)),
-        Memory::Gpu(_) => wait_on_gpu(heap, word, cmp, value),
+        Memory::Host => Ok(wait_on(job, segment.word(offset), cmp, value)),
+        Memory::Gpu(_) => wait_on_gpu(job, word, cmp, value),
     }
 }
 
 #[inline(never)]
-fn wait_on_gpu(heap: &Heap, word: Word, cmp: Cmp, value: u64) -> Result<u64> {
-    let began = heap.trace.now();
+fn wait_on_gpu(job: &Job, word: Word, cmp: Cmp, value: u64) -> Result<u64> {
+    let began = job.trace().now();
     let activity = || Some(Activity::GpuSignal(word.segment.base() + word.offset, cmp.sign(), value));
-    let (_, seen) = heap.waiter.until(activity, || first_that_holds(word, 1, cmp, value))?;
-    heap.trace.since(began, || Event::SignalWait);
+    let (_, seen) = job.world.waiter.until(activity, || first_that_holds(word, 1, cmp, value))?;
+    job.trace().since(began, || Event::SignalWait);
     Ok(seen)
 }
 
 #[inline(always)]
-pub(super) fn wait_on(heap: &Heap, word: &'static AtomicU64, cmp: Cmp, value: u64) -> u64 {
+pub(super) fn wait_on(job: &Job, word: &'static AtomicU64, cmp: Cmp, value: u64) -> u64 {
     let (start, length, is_negated) = cmp.as_range(value);
-    let began = heap.trace.now();
-    let seen = heap.waiter.until(
+    let began = job.trace().now();
+    let seen = job.world.waiter.until(
         move || Some(Activity::Signal(word, cmp.sign(), value)),
         move || Some(word.load(Acquire)).filter(|word| (word.wrapping_sub(start) <= length) != is_negated),
     );
-    heap.trace.since(began, || Event::SignalWait);
+    job.trace().since(began, || Event::SignalWait);
     seen
 }
 

@@ -6,11 +6,12 @@ use std::sync::atomic::AtomicU64;
 
 use super::operations::{self, Cmp};
 use crate::base::ids::Pe;
-use crate::heap;
-use crate::lookup::memo::Memo;
+use crate::heap::registry::Registry;
+use crate::job::Process;
+use crate::lookup::cache::LookupCache;
 use crate::transport::{self, Atomic, Direction, Segment, copy};
 
-impl Memo {
+impl LookupCache {
     /// Where the CPU finds `bytes` at `address` on `pe`.
     #[inline(always)]
     fn near(&self, address: usize, key: usize, bytes: usize, pe: i64) -> Option<(usize, &'static Segment)> {
@@ -40,9 +41,16 @@ impl Memo {
 /// # Safety
 /// Where `local` is plain memory, `bytes` of it can be read (put) or written (get).
 #[inline(always)]
-pub unsafe fn transfer(direction: Direction, remote: usize, local: usize, bytes: usize, pe: i64) -> Option<()> {
-    let memo = Memo::new();
-    let ((remote, _), local) = (memo.near(remote, remote, bytes, pe)?, memo.here(local, bytes)?);
+pub unsafe fn transfer(
+    process: &Process,
+    direction: Direction,
+    remote: usize,
+    local: usize,
+    bytes: usize,
+    pe: i64,
+) -> Option<()> {
+    let cache = LookupCache::new(&process.registry);
+    let ((remote, _), local) = (cache.near(remote, remote, bytes, pe)?, cache.here(local, bytes)?);
     // SAFETY: both sides are checked, and the caller vouches for plain memory.
     unsafe { copy::between(direction, remote, local, bytes) };
     Some(())
@@ -53,12 +61,20 @@ pub unsafe fn transfer(direction: Direction, remote: usize, local: usize, bytes:
 /// # Safety
 /// Where `source` is plain memory, `bytes` of it can be read.
 #[inline(always)]
-pub unsafe fn put_and_set(dest: usize, source: usize, bytes: usize, signal: usize, value: u64, pe: i64) -> Option<()> {
-    let memo = Memo::new();
-    let word = memo.near_word(signal, signal, pe)?;
+pub unsafe fn put_and_set(
+    process: &Process,
+    dest: usize,
+    source: usize,
+    bytes: usize,
+    signal: usize,
+    value: u64,
+    pe: i64,
+) -> Option<()> {
+    let cache = LookupCache::new(&process.registry);
+    let word = cache.near_word(signal, signal, pe)?;
     // Taking the signal's cache line from the PE that polls it is the slow part, so it starts before the look-ups.
     copy::prepare_to_write(word.as_ptr() as usize);
-    let ((to, _), from) = (memo.near(dest, dest, bytes, pe)?, memo.here(source, bytes)?);
+    let ((to, _), from) = (cache.near(dest, dest, bytes, pe)?, cache.here(source, bytes)?);
     // SAFETY: both sides are checked, and the caller vouches for plain memory.
     unsafe { copy::between(Direction::Put, to, from, bytes) };
     Atomic::Set(value).apply(word);
@@ -67,24 +83,31 @@ pub unsafe fn put_and_set(dest: usize, source: usize, bytes: usize, signal: usiz
 
 /// Where the CPU finds this PE's `bytes` at `address`.
 #[inline(always)]
-pub fn local(address: usize, bytes: usize) -> Option<usize> {
-    Memo::new().here(address, bytes)
+pub fn local(registry: &Registry, address: usize, bytes: usize) -> Option<usize> {
+    LookupCache::new(registry).here(address, bytes)
 }
 
 /// Whether this thread remembers that nothing of the host's copy at `address` matters.
 #[inline(always)]
-pub fn is_device_data(address: usize) -> bool {
-    Memo::new().recall(address, address).is_some_and(|known| !known.is_parameter_block && !known.has_gaps)
+pub fn is_device_data(registry: &Registry, address: usize) -> bool {
+    LookupCache::new(registry)
+        .recall(address, address)
+        .is_some_and(|known| !known.is_parameter_block && !known.has_gaps)
 }
 
 #[inline(always)]
-pub fn wait_until(signal: usize, cmp: Cmp, value: u64) -> Option<u64> {
-    let heap = heap::started()?;
-    Some(operations::wait_on(heap, Memo::new().near_word(signal, signal, heap.my_pe.0 as i64)?, cmp, value))
+pub fn wait_until(process: &Process, signal: usize, cmp: Cmp, value: u64) -> Option<u64> {
+    let job = process.started()?;
+    Some(operations::wait_on(
+        job,
+        LookupCache::new(&process.registry).near_word(signal, signal, job.my_pe().0 as i64)?,
+        cmp,
+        value,
+    ))
 }
 
 #[inline(always)]
-pub fn atomic(dest: usize, atomic: Atomic, pe: i64) -> Option<u64> {
+pub fn atomic(process: &Process, dest: usize, atomic: Atomic, pe: i64) -> Option<u64> {
     // Atomics scatter over one table. With a fixed key, the CPU can find it before it knows the address.
-    Some(atomic.apply(Memo::new().near_word(dest, 0, pe)?))
+    Some(atomic.apply(LookupCache::new(&process.registry).near_word(dest, 0, pe)?))
 }

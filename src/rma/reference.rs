@@ -1,58 +1,60 @@
 //! References: a buffer of one PE's, as plain data by which any PE reaches it.
 
 use super::by_address::generally;
-use super::reference_form::{BOUND, CONTROL, GPU, HOST};
-pub use super::reference_form::{Reference, Words};
 use super::{operations, quick};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Memory;
-use crate::directory::{self, Provenance, What};
-use crate::heap::tickets::{self, Tickets};
-use crate::heap::{self, Heap, hazards};
+use crate::heap::registry::{Provenance, Record, Registry, Target};
+use crate::job::{self, Job, Process};
 use crate::lookup::explain;
 use crate::lookup::region::{Region, Residence, Span};
 use crate::lookup::resolve::Resolver;
+use crate::reference::form::{BOUND, CONTROL, GPU, HOST};
+pub use crate::reference::form::{Reference, Words};
+use crate::reference::handles::{self, DirectAddresses, Handle};
+use crate::reference::hazards;
 use crate::transport::{Completion, Direction, Rows, Segment, copy};
 use crate::{device, openmp};
 
 /// A reference from `address` to the end of its map or block.
-pub fn of(address: usize) -> Result<Words> {
-    let resolver = Resolver::new()?;
+pub fn of(job: &'static Job, address: usize) -> Result<Words> {
+    let resolver = Resolver::new(job);
     let known = resolver.find(address)?;
-    let meaning = resolver.meaning(address, 1);
-    let What::InHeap(record) = meaning.what else { return Err(unreachable(address, known.provenance)) };
-    let start = meaning.address + (address - meaning.range.start);
+    let resolved = resolver.resolve(address, 1);
+    let Target::InHeap(record) = resolved.target else {
+        return Err(unreachable(resolver.registry(), address, known.provenance));
+    };
+    let start = resolved.address + (address - resolved.range.start);
     // A map may be a part of a block, and a block goes on past its last byte.
     // Of a map that its thread has yet to list, the directory knows only the byte that it was asked for.
-    let length = if meaning.map.is_some() || meaning.range.len() > 1 { meaning.range.len() } else { record.bytes };
-    let end = (meaning.address + length).min(record.address + record.bytes);
-    known.span.region(resolver.heap, known.index_of(address), 0, resolver.heap.my_pe)?;
-    to(resolver.heap, &record, start, end.saturating_sub(start))
+    let length = if resolved.map.is_some() || resolved.range.len() > 1 { resolved.range.len() } else { record.bytes };
+    let end = (resolved.address + length).min(record.address + record.bytes);
+    known.span.region(resolver.job, known.index_of(address), 0, resolver.job.my_pe())?;
+    to(resolver.job, &record, start, end.saturating_sub(start))
 }
 
 /// A reference to the whole of a buffer in the heap.
-pub fn of_span(heap: &Heap, span: &Span) -> Result<Words> {
-    let record = directory::record_at(span.address).ok_or_else(|| explain::freed_block(span.address))?;
-    to(heap, &record, span.address, span.bytes)
+pub fn of_span(job: &Job, span: &Span) -> Result<Words> {
+    let record = job.heap.registry.record_at(span.address).ok_or_else(|| explain::freed_block(span.address))?;
+    to(job, &record, span.address, span.bytes)
 }
 
-fn to(heap: &Heap, record: &directory::Record, start: usize, bytes: usize) -> Result<Words> {
+fn to(job: &Job, record: &Record, start: usize, bytes: usize) -> Result<Words> {
     let holds = |&(_, window): &(u32, &Segment)| window.addresses().contains(&record.address);
-    let mut windows =
-        [HOST, GPU, BOUND, CONTROL].into_iter().filter_map(|number| Some((number, window(heap, number)?)));
+    let mut windows = [HOST, GPU, BOUND, CONTROL].into_iter().filter_map(|number| Some((number, window(job, number)?)));
     let (window, segment) = windows.find(holds).expect("the buffer is in a window");
-    let (ticket, token) = heap.ticket_of(record)?;
-    Ok(Reference { pe: heap.my_pe, window, ticket, offset: start - segment.base(), bytes, token }.words())
+    let Handle { slot, generation } = job::handle_of(job, record)?;
+    Ok(Reference { pe: job.my_pe(), window, slot, offset: start - segment.base(), bytes, generation }.words())
 }
 
 #[cold]
-fn unreachable(address: usize, provenance: Option<Provenance>) -> Error {
-    let by_device_address = || directory::read().search(address).map(|record| record.provenance);
+fn unreachable(registry: &Registry, address: usize, provenance: Option<Provenance>) -> Error {
+    let by_device_address = || registry.read().search(address).map(|record| record.provenance);
     match provenance.or_else(by_device_address) {
         Some(provenance) => {
             Error::NotSymmetric(format!("no peer can reach the buffer at {address:#x}: {}", provenance.explain()))
         }
-        None => match explain::not_symmetric(address) {
+        None => match explain::not_symmetric(registry, address) {
             Error::NotMapped(_) => Error::NotMapped(format!(
                 "{address:#x} is not mapped. Map it with target data or target enter data, in the asymmetric scope or the \
                  symmetric one."
@@ -63,23 +65,23 @@ fn unreachable(address: usize, provenance: Option<Provenance>) -> Error {
 }
 
 #[inline(always)]
-fn window(heap: &Heap, number: u32) -> Option<&'static Segment> {
+fn window(job: &Job, number: u32) -> Option<&'static Segment> {
     match number {
-        HOST => heap.on_host(),
-        BOUND => heap.bound(),
-        CONTROL => Some(heap.routes.control),
-        _ => heap.routes.gpu.get().copied(),
+        HOST => job.routes.host,
+        BOUND => job.heap.window(),
+        CONTROL => Some(job.routes.control),
+        _ => job.routes.gpu.get().copied(),
     }
 }
 
 /// A PE may get a reference to a GPU's memory before it has mapped anything. Its own heap then goes to the GPU of the
 /// `local` side, or else to its default device.
 #[cold]
-fn first_gpu_window(heap: &Heap, local: Region) -> Result<Option<&'static Segment>> {
+fn first_gpu_window(job: &Job, local: Region) -> Result<Option<&'static Segment>> {
     match openmp::default_device().and_then(openmp::memory_of) {
-        _ if local.is_on_gpu() => heap.gpu_window(device::ordinal_of(local.address)?),
-        Ok(Memory::Gpu(ordinal)) => heap.gpu_window(ordinal),
-        _ if device::find_driver() => heap.gpu_window(0),
+        _ if local.is_on_gpu() => job.gpu.on(device::ordinal_of(local.address)?),
+        Ok(Memory::Gpu(ordinal)) => job.gpu.on(ordinal),
+        _ if device::find_driver() => job.gpu.on(0),
         _ => Ok(None),
     }
 }
@@ -87,8 +89,8 @@ fn first_gpu_window(heap: &Heap, local: Region) -> Result<Option<&'static Segmen
 impl Reference {
     /// Whether all that it names exists, but perhaps for the buffer.
     #[inline(always)]
-    fn fits(&self, tickets: u32, window_bytes: usize) -> bool {
-        self.ticket < tickets && self.offset.checked_add(self.bytes).is_some_and(|end| end <= window_bytes)
+    fn fits(&self, slots: u32, window_bytes: usize) -> bool {
+        self.slot < slots && self.offset.checked_add(self.bytes).is_some_and(|end| end <= window_bytes)
     }
 
     #[inline(always)]
@@ -102,27 +104,29 @@ impl Reference {
 /// # Safety
 /// The CPU can read (put) or write (get) `bytes` at `local`.
 #[inline(always)]
-unsafe fn near(
-    heap: &Heap,
+unsafe fn direct_transfer(
+    job: &Job,
     direction: Direction,
     words: &Words,
     offset: usize,
     local: usize,
     bytes: usize,
 ) -> Option<()> {
-    let (reference, Tickets { count, near, window_bytes, .. }) = (Reference::read(words), &heap.tickets);
-    let &[window, tickets] = near.get(reference.pe.0)?;
-    // A ticket that has ended shows 0.
-    let is_near = reference.window == HOST && window != 0 && reference.token != 0;
-    if !(is_near && reference.fits(*count, *window_bytes) && reference.holds(offset, bytes)) {
+    let reference = Reference::read(words);
+    let handles = job.handles;
+    let &DirectAddresses { heap, slots } = handles.direct.get(reference.pe.0)?;
+    // The slot of a handle that has ended shows 0.
+    let is_direct = reference.window == HOST && heap != 0 && reference.generation != 0;
+    if !(is_direct && reference.fits(handles.slots, handles.heap_bytes) && reference.holds(offset, bytes)) {
         return None;
     }
-    let (remote, ticket) = (window + reference.offset + offset, tickets + reference.ticket as usize * tickets::BYTES);
-    // SAFETY: the ticket exists, and while it shows the token, the range lies in its buffer.
+    let remote = heap + reference.offset + offset;
+    let slot = slots + reference.slot as usize * handles::SLOT_BYTES;
+    // SAFETY: the slot exists, and while it shows the generation, the range lies in its buffer.
     unsafe {
         hazards::guarded(
-            ticket,
-            reference.token,
+            slot,
+            reference.generation,
             #[inline(always)]
             || copy::between(direction, remote, local, bytes),
         )
@@ -134,17 +138,24 @@ unsafe fn near(
 /// # Safety
 /// Where `local` is plain memory, `bytes` of it can be read (put) or written (get).
 #[inline(always)]
-pub unsafe fn transfer(direction: Direction, words: &Words, offset: usize, local: usize, bytes: usize) -> Result<()> {
-    if let Some((heap, local)) = heap::started().zip(quick::local(local, bytes))
+pub unsafe fn transfer(
+    process: &Process,
+    direction: Direction,
+    words: &Words,
+    offset: usize,
+    local: usize,
+    bytes: usize,
+) -> Result<()> {
+    if let Some((job, local)) = process.started().zip(quick::local(&process.registry, local, bytes))
         // SAFETY: the local side is checked, and the caller vouches for plain memory.
-        && unsafe { near(heap, direction, words, offset, local, bytes) }.is_some()
+        && unsafe { direct_transfer(job, direction, words, offset, local, bytes) }.is_some()
     {
         return Ok(());
     }
-    generally(move |resolver| match bytes {
+    generally(process, move |resolver| match bytes {
         0 => Ok(()),
         // SAFETY: as above.
-        _ => unsafe { checked(resolver.heap, direction, words, offset, resolver.local(local, bytes)?, bytes) },
+        _ => unsafe { checked(resolver.job, direction, words, offset, resolver.local(local, bytes)?, bytes) },
     })
 }
 
@@ -154,53 +165,57 @@ pub unsafe fn transfer(direction: Direction, words: &Words, offset: usize, local
 /// As for that function.
 #[inline(always)]
 pub unsafe fn transfer_region(
-    heap: &Heap,
+    job: &Job,
     direction: Direction,
     words: &Words,
     offset: usize,
     local: Region,
     bytes: usize,
 ) -> Result<()> {
-    let is_quick = !heap.settings.stats && !local.is_on_gpu();
+    let is_quick = !job.settings.stats && !local.is_on_gpu();
     // SAFETY: as the caller promises.
-    if bytes == 0 || (is_quick && unsafe { near(heap, direction, words, offset, local.address, bytes) }.is_some()) {
+    if bytes == 0
+        || (is_quick && unsafe { direct_transfer(job, direction, words, offset, local.address, bytes) }.is_some())
+    {
         return Ok(());
     }
     // SAFETY: as above.
-    unsafe { checked(heap, direction, words, offset, local, bytes) }
+    unsafe { checked(job, direction, words, offset, local, bytes) }
 }
 
 #[inline(never)]
 unsafe fn checked(
-    heap: &Heap,
+    job: &Job,
     direction: Direction,
     words: &Words,
     offset: usize,
     local: Region,
     bytes: usize,
 ) -> Result<()> {
-    let reference @ Reference { pe, ticket, token, .. } = Reference::read(words);
-    let segment = match window(heap, reference.window) {
-        _ if !tickets::is_token(token) || pe.0 >= heap.n_pes => None,
-        None if reference.window == GPU => first_gpu_window(heap, local)?,
+    let reference @ Reference { pe, slot, generation, .. } = Reference::read(words);
+    let segment = match window(job, reference.window) {
+        _ if !handles::is_generation(generation) || pe.0 >= job.n_pes() => None,
+        None if reference.window == GPU => first_gpu_window(job, local)?,
         segment => segment,
     };
-    let is_genuine = |window: &&Segment| reference.fits(heap.tickets.count, window.bytes());
+    let is_genuine = |window: &&Segment| reference.fits(job.handles.slots, window.bytes());
     let segment = segment.filter(is_genuine).ok_or_else(|| no_reference(words))?;
     if !reference.holds(offset, bytes) {
         let buffer = "the reference's range".into();
         return Err(Error::OutOfBounds { buffer, offset, bytes, size: reference.bytes, pe, hint: "" });
     }
-    let residence = if reference.window == CONTROL { Residence::Host } else { Residence::of(heap, segment) };
+    let residence = if reference.window == CONTROL { Residence::Host } else { Residence::of(job, segment) };
     let remote = Region { address: segment.base() + reference.offset + offset, segment: Some(segment), pe, residence };
     // SAFETY: it runs only while the memory is the buffer's, and the caller vouches for the local side.
     let transfer =
-        || unsafe { operations::transfer(heap, direction, remote, local, Rows::one(bytes), Completion::Blocking) };
+        || unsafe { operations::transfer(job, direction, remote, local, Rows::one(bytes), Completion::Blocking) };
     let is_copy = segment.memory() == Memory::Host && segment.direct_address(pe, 0).is_some();
-    let result = match heap.routes.control.direct_address(pe, heap.tickets.offset(ticket)) {
-        // SAFETY: the ticket exists.
-        Some(ticket) if is_copy && heap.take_hazard() => unsafe { hazards::guarded(ticket, token, transfer) },
-        _ => heap.with_lease(pe, ticket, token, transfer)?,
+    let result = match job.routes.control.direct_address(pe, job.handles.offset(slot)) {
+        // SAFETY: the slot exists.
+        Some(slot) if is_copy && job.handles.hazards.take_for_this_thread() => unsafe {
+            hazards::guarded(slot, generation, transfer)
+        },
+        _ => job.leases.with_lease(pe, Handle { slot, generation }, transfer)?,
     };
     result.unwrap_or_else(|| {
         Err(Error::Freed(format!(

@@ -7,7 +7,7 @@ use std::sync::OnceLock;
 
 use super::by_address;
 use crate::base::error::{Error, Result};
-use crate::heap;
+use crate::job::Process;
 use crate::transport::Completion::{self, Blocking};
 use crate::transport::Direction::{self, Get, Put};
 use crate::transport::{Rows, Segment};
@@ -61,7 +61,7 @@ impl ShmemTransfer {
     /// # Safety
     /// Both sides are valid, as OpenSHMEM requires.
     #[cold]
-    pub unsafe fn route(self, by_library: impl FnOnce(usize, usize)) -> Result<()> {
+    pub unsafe fn route(self, process: &Process, by_library: impl FnOnce(usize, usize)) -> Result<()> {
         let (remote, local) = match self.direction {
             Put => (self.dest, self.source),
             Get => (self.source, self.dest),
@@ -71,6 +71,7 @@ impl ShmemTransfer {
             // SAFETY: the caller vouches for the local side.
             return unsafe {
                 by_address::transfer_as_is(
+                    process,
                     self.direction,
                     remote.address,
                     local.address,
@@ -88,11 +89,12 @@ impl ShmemTransfer {
         };
         let mut buffer = vec![0u8; self.bytes(spanned_elements)];
         let staging = buffer.as_mut_ptr() as usize;
-        let my_pe = heap::running().map_or(0, |heap| heap.my_pe.0 as i64);
+        let my_pe = process.running().map_or(0, |job| job.my_pe().0 as i64);
         let rows = self.rows(local.stride, local.stride);
         // SAFETY: the staging buffer spans the rows.
-        let copy_with_own_gpu =
-            |direction| unsafe { by_address::transfer_as_is(direction, local.address, staging, rows, my_pe, Blocking) };
+        let copy_with_own_gpu = |direction| unsafe {
+            by_address::transfer_as_is(process, direction, local.address, staging, rows, my_pe, Blocking)
+        };
         match self.direction {
             Put => {
                 copy_with_own_gpu(Get)?;
@@ -128,16 +130,22 @@ impl ShmemTransfer {
 /// # Safety
 /// Any bytes are a valid `T`.
 #[cold]
-pub unsafe fn transfer_element<T>(direction: Direction, remote: usize, mut value: T, pe: i64) -> Result<T> {
+pub unsafe fn transfer_element<T>(
+    process: &Process,
+    direction: Direction,
+    remote: usize,
+    mut value: T,
+    pe: i64,
+) -> Result<T> {
     let local = &raw mut value as usize;
     // SAFETY: the local side is `value`.
-    unsafe { by_address::transfer_as_is(direction, remote, local, Rows::one(size_of::<T>()), pe, Blocking) }?;
+    unsafe { by_address::transfer_as_is(process, direction, remote, local, Rows::one(size_of::<T>()), pe, Blocking) }?;
     Ok(value)
 }
 
 /// Completes the transfers on the GPU's window, which the library's own fences and barriers know nothing of.
-pub fn quiet() -> Result<()> {
-    heap::running().map_or(Ok(()), |heap| heap.routes.quiet_gpu())
+pub fn quiet(process: &Process) -> Result<()> {
+    process.running().map_or(Ok(()), |job| job.routes.quiet_gpu())
 }
 
 /// The error for an atomic, a signal or a wait on a word in GPU memory.

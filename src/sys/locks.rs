@@ -15,9 +15,11 @@ use super::process::{flush_c_streams, is_in_signal_handler};
 pub type Mutex<T> = lock_api::Mutex<RawMutex, T>;
 pub type MutexGuard<'a, T> = lock_api::MutexGuard<'a, RawMutex, T>;
 pub type RwLock<T> = lock_api::RwLock<RawRwLock, T>;
+pub type RwLockWriteGuard<'a, T> = lock_api::RwLockWriteGuard<'a, RawRwLock, T>;
 pub type RwLockReadGuard<'a, T> = lock_api::RwLockReadGuard<'a, RawRwLock, T>;
 /// A lock for data that is held for only some nanoseconds.
 pub type SpinMutex<T> = spin::mutex::SpinMutex<T, Yield>;
+pub type SpinMutexGuard<'a, T> = spin::mutex::SpinMutexGuard<'a, T>;
 
 /// How long a PE that exits abruptly waits before it ends the job, so that the other PEs have time to exit too.
 pub const ABRUPT_EXIT_LIMIT: Duration = Duration::from_secs(10);

@@ -5,7 +5,8 @@
 
 use crate::base::error::{Error, Result};
 use crate::base::size::Size;
-use crate::sys::pages::{self, limits::ResourceLimits};
+use crate::sys::pages;
+use crate::sys::pages::limits::ResourceLimits;
 
 /// The size of a heap whose memory may all be taken at once, where no size is set.
 pub const FIXED_BYTES: u64 = 1 << 30;

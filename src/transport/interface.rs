@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::capacity::Capacity;
-use super::messenger::Messenger;
+use super::point_to_point::PointToPoint;
 use super::serial::Serial;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Memory, Pe};
@@ -15,11 +15,15 @@ pub trait Transport: Send + Sync {
     fn name(&self) -> String;
     fn my_pe(&self) -> Pe;
     fn n_pes(&self) -> usize;
+    /// A number that is equal for the PEs of one node.
+    fn node(&self) -> u64 {
+        crate::sys::process::this_node()
+    }
     /// Allocates page-aligned host memory on every PE. Collective; it may fail on some PEs only.
     fn window(&'static self, bytes: usize) -> Result<Box<dyn Window>>;
     /// Its two-sided messages, if it has any. Where they are a second choice and cost something to set up, they are given
     /// only if they are known to be `needed`, and that call is collective.
-    fn messenger(&'static self, needed: bool) -> Result<Option<&'static dyn Messenger>>;
+    fn point_to_point(&'static self, needed: bool) -> Result<Option<&'static dyn PointToPoint>>;
     /// The lock under which symmap's threads call the library.
     fn serial(&self) -> &Serial;
     /// How large a heap this PE could have, where no size is set.
@@ -169,20 +173,20 @@ pub trait Window: Send + Sync {
     /// Where code that runs on this memory's device reaches the window of `pe` by loads and stores.
     fn peer_base(&self, pe: Pe) -> Option<usize>;
     /// Puts memory behind `offsets`, where the window doesn't have it from the start. It involves no other PE.
-    fn back(&self, _offsets: Range<usize>) -> Result<()> {
+    fn commit_memory(&self, _offsets: Range<usize>) -> Result<()> {
         Ok(())
     }
     /// Makes the [`peer_base`](Self::peer_base) that it gives hold for the memory that `pe` has put behind `offsets`.
-    fn reach(&self, pe: Pe, _offsets: Range<usize>) -> Result<Option<usize>> {
+    fn map_peer(&self, pe: Pe, _offsets: Range<usize>) -> Result<Option<usize>> {
         Ok(self.peer_base(pe))
     }
-    /// Undoes [`back`](Self::back), as far as that is worth it. It waits for no other PE.
+    /// Undoes [`commit_memory`](Self::commit_memory), as far as that is worth it. It waits for no other PE.
     ///
     /// # Safety
     /// No PE uses the offsets.
-    unsafe fn vacate(&self, _offsets: Range<usize>) {}
+    unsafe fn decommit(&self, _offsets: Range<usize>) {}
     /// Waits until the memory that was vacated is free for the program.
-    fn settle(&self) {}
+    fn wait_for_decommits(&self) {}
     /// # Safety
     /// The remote rows lie in the window. The local ones can be read (put) or written (get) until completion.
     unsafe fn transfer(&self, transfer: Transfer) -> Result<()>;

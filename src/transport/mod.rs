@@ -6,7 +6,6 @@ pub mod copy;
 #[cfg(feature = "cuda")]
 pub mod driver;
 mod interface;
-pub mod messenger;
 #[cfg(feature = "mpi")]
 pub mod mpi;
 pub mod mpi_library;
@@ -14,6 +13,7 @@ pub mod mpi_library;
 pub mod nvshmem;
 #[cfg(feature = "openshmem")]
 pub mod openshmem;
+pub mod point_to_point;
 pub mod racy;
 mod routes;
 mod segment;
@@ -21,8 +21,10 @@ mod segment;
 mod serial;
 #[cfg(target_arch = "x86_64")]
 mod streaming;
+mod traffic;
 pub mod wait;
 
 pub use interface::{Atomic, Completion, Direction, LARGEST_PIECE, Rows, Transfer, Transport, Window};
 pub use routes::Routes;
 pub use segment::{Path, Segment, word_at};
+pub use traffic::Traffic;

@@ -32,6 +32,12 @@ impl Routes {
         self.host.or_else(|| self.heap.get().copied().filter(|heap| heap.memory() == Memory::Host))
     }
 
+    /// Whether the program's buffers are likely to be on a GPU.
+    #[inline]
+    pub fn is_beside_gpu(&self) -> bool {
+        self.host.is_none() || self.gpu.get().is_some()
+    }
+
     /// The window that holds `address`, which is then a device address or a signal's.
     pub fn segment_of(&self, address: usize) -> Option<&'static Segment> {
         self.segments().find(|segment| segment.addresses().contains(&address))

@@ -170,13 +170,13 @@ mod tests {
                 assert_eq!(map.remove(range.start), Some((range.clone(), range.start)));
             }
             let point = random.usize(..3000);
-            let holder = model.iter().find(|range| range.contains(&point));
-            assert_eq!(map.find(point), holder.map(|range| (range.clone(), &range.start)));
+            let owner = model.iter().find(|range| range.contains(&point));
+            assert_eq!(map.find(point), owner.map(|range| (range.clone(), &range.start)));
             let starts = |range: &&Range<usize>| (point..point + 300).contains(&range.start);
             assert!(
                 map.starting_in(point..point + 300).map(|(range, _)| range).eq(model.iter().filter(starts).cloned())
             );
-            if holder.is_none() {
+            if owner.is_none() {
                 let above = model.partition_point(|range| range.start < point);
                 let gap = model[..above].last().map_or(0, |range| range.end)
                     ..model.get(above).map_or(usize::MAX, |range| range.start);

@@ -7,7 +7,7 @@ mod cache;
 mod idle;
 mod indexed_map;
 mod interval_map;
-mod loft;
+mod top_down;
 
 use std::ops::Range;
 
@@ -16,7 +16,7 @@ pub use cache::{RangeCache, Vacant};
 pub use idle::{Idle, KEPT_BYTES, SHORTEST_IDLE};
 pub use indexed_map::IndexedMap;
 pub use interval_map::IntervalMap;
-pub use loft::Loft;
+pub use top_down::TopDownAllocator;
 
 /// What the two have in common, which may be empty.
 pub fn intersection(one: &Range<usize>, other: &Range<usize>) -> Range<usize> {

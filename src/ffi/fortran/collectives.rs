@@ -4,12 +4,12 @@ use std::ffi::c_int;
 
 use super::descriptor::{ArrayArgument, ContiguousArray, Descriptor};
 use crate::base::error::Result;
-use crate::collective::Operator;
 use crate::collective::by_address::{self, Broadcast, Distribution, IntegerList, Reduction, UpdateArguments};
 use crate::collective::collectives::part_of;
 use crate::collective::update::TableSize;
 use crate::ffi::{constants, status};
-use crate::heap;
+use crate::job::PROCESS;
+use crate::operator::Operator;
 
 /// Reads a destination and a source, and checks that they have one type, and that `dest` is `times` as long.
 fn read_pair(dest: ArrayArgument, source: ArrayArgument, times: usize) -> Result<(ContiguousArray, ContiguousArray)> {
@@ -37,7 +37,7 @@ pub unsafe fn symmap_allreduce_copy_f(
         Ok(Reduction { dest: dest.address, source: source.address, count: dest.count, operator })
     });
     // SAFETY: the sizes are the arrays' own.
-    status::or_raise("symmap_allreduce", unsafe { by_address::allreduce(arguments) })
+    status::or_raise("symmap_allreduce", unsafe { by_address::allreduce(&PROCESS, arguments) })
 }
 
 #[inline(always)]
@@ -46,7 +46,7 @@ pub unsafe fn symmap_broadcast_copy_f(data: *const Descriptor, root: c_int, copy
     let data = unsafe { ArrayArgument::new(data, copy) }.contiguous("data");
     let arguments = data.map(|data| Broadcast { data: data.address, bytes: data.bytes(), root: root.into() });
     // SAFETY: the size is the array's own.
-    status::or_raise("symmap_broadcast", unsafe { by_address::broadcast(arguments) })
+    status::or_raise("symmap_broadcast", unsafe { by_address::broadcast(&PROCESS, arguments) })
 }
 
 #[inline(always)]
@@ -60,12 +60,12 @@ pub unsafe fn symmap_allgather_copy_f(
     let dest = unsafe { ArrayArgument::new(dest, dest_copy) };
     // SAFETY: the compiler makes the descriptor.
     let source = unsafe { ArrayArgument::new(source, copy) };
-    let arguments = heap::running().and_then(|heap| {
-        let (dest, source) = read_pair(dest, source, heap.n_pes)?;
+    let arguments = PROCESS.running().and_then(|job| {
+        let (dest, source) = read_pair(dest, source, job.n_pes())?;
         Ok(Distribution { dest: dest.address, source: source.address, part_bytes: source.bytes() })
     });
     // SAFETY: the sizes are the arrays' own.
-    status::or_raise("symmap_allgather", unsafe { by_address::allgather(arguments) })
+    status::or_raise("symmap_allgather", unsafe { by_address::allgather(&PROCESS, arguments) })
 }
 
 #[inline(always)]
@@ -79,13 +79,13 @@ pub unsafe fn symmap_alltoall_copy_f(
     let dest = unsafe { ArrayArgument::new(dest, dest_copy) };
     // SAFETY: the compiler makes the descriptor.
     let source = unsafe { ArrayArgument::new(source, copy) };
-    let arguments = heap::running().and_then(|heap| {
+    let arguments = PROCESS.running().and_then(|job| {
         let (dest, source) = read_pair(dest, source, 1)?;
-        let part_bytes = part_of(source.count, heap.n_pes)? * source.element_bytes;
+        let part_bytes = part_of(source.count, job.n_pes())? * source.element_bytes;
         Ok(Distribution { dest: dest.address, source: source.address, part_bytes })
     });
     // SAFETY: the sizes are the arrays' own.
-    status::or_raise("symmap_alltoall", unsafe { by_address::alltoall(arguments) })
+    status::or_raise("symmap_alltoall", unsafe { by_address::alltoall(&PROCESS, arguments) })
 }
 
 /// The indices count from 1. `indices_copy` applies to both `pes` and `indices`.
@@ -124,5 +124,5 @@ pub unsafe fn symmap_update_copy_f(
         })
     };
     // SAFETY: the sizes are the arrays' own.
-    status::or_raise("symmap_update", unsafe { by_address::update(check()) })
+    status::or_raise("symmap_update", unsafe { by_address::update(&PROCESS, check()) })
 }

@@ -4,10 +4,11 @@
 use std::ffi::c_int;
 
 use crate::base::error::{Error, Result};
-use crate::collective::Type;
 use crate::exchange::Shape;
 use crate::ffi::constants::{self, WhichCopy};
+use crate::job::PROCESS;
 use crate::lookup::copies;
+use crate::operator::Type;
 
 /// The `version` in gfortran's descriptors. Any other is taken to be flang's.
 const GFORTRAN_VERSION: c_int = 1;
@@ -71,8 +72,8 @@ impl Descriptor {
 pub fn address_in_copy(address: usize, copy: c_int) -> Result<usize> {
     match constants::copy(copy)? {
         None => Ok(address),
-        Some(WhichCopy::Host) => copies::host_copy(address),
-        Some(WhichCopy::Device) => copies::device_copy(address),
+        Some(WhichCopy::Host) => copies::host_copy(&PROCESS.registry, address),
+        Some(WhichCopy::Device) => copies::device_copy(&PROCESS, address),
     }
 }
 

@@ -10,7 +10,7 @@ use crate::exchange::Shape;
 use crate::ffi::exchange::{Envelope, add_piece};
 use crate::ffi::exchange_handle::ExchangeHandle;
 use crate::ffi::status;
-use crate::heap;
+use crate::job::PROCESS;
 
 #[inline(always)]
 pub unsafe fn symmap_exchange_add_copy_f(
@@ -50,7 +50,7 @@ pub unsafe fn symmap_exchange_add_indexed_copy_f(
         let list = indices.contiguous("indices")?;
         list.check_integers()?;
         // SAFETY: the size is the list's own.
-        let on_host = unsafe { arguments::index_list(heap::running()?, list.address, list.bytes()) }?;
+        let on_host = unsafe { arguments::index_list(PROCESS.running()?, list.address, list.bytes()) }?;
         // SAFETY: `on_host` holds the whole list.
         let indices =
             (0..list.count).map(|position| unsafe { integer_at(on_host.address, list.element_bytes, position) });

@@ -12,6 +12,7 @@ use crate::ffi::constants::{self, NO_COPY};
 use crate::ffi::pointers::{write_optional, write_result};
 use crate::ffi::reference::transfer_by_reference;
 use crate::ffi::status;
+use crate::job::PROCESS;
 use crate::rma::by_address;
 use crate::rma::reference::Words;
 use crate::transport::Direction::{Get, Put};
@@ -115,7 +116,7 @@ pub unsafe fn symmap_signal_wait_any_f(signals: *const Descriptor, cmp: c_int, v
                 "`signals` has elements of another size than 8 bytes. Pass those of symmap_signal_alloc.".into(),
             ));
         }
-        let index = by_address::wait_any(signals.address, signals.count, constants::comparison(cmp)?, value)?;
+        let index = by_address::wait_any(&PROCESS, signals.address, signals.count, constants::comparison(cmp)?, value)?;
         Ok(index + 1)
     };
     // SAFETY: the module passes a place for the index.

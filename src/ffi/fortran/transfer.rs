@@ -4,6 +4,7 @@ use std::ffi::c_int;
 
 use super::descriptor::{ASSUMED_SIZE, ArrayArgument};
 use crate::base::error::{Error, Result};
+use crate::job::PROCESS;
 use crate::rma::by_address;
 
 /// The remote or the local side of a [`Transfer`].
@@ -58,8 +59,10 @@ impl ArrayRows {
         let has_assumed_size = dimensions.last().is_some_and(|last| last.extent == ASSUMED_SIZE);
         // gfortran describes the empty section `a(5:3)` exactly as an assumed-size array. So both are refused, except
         // at the start of a buffer, where an assumed-size array is the likelier.
-        let may_be_empty_section =
-            || header.is_from_gfortran() && by_address::position(header.address).is_some_and(|(offset, _)| offset > 0);
+        let may_be_empty_section = || {
+            header.is_from_gfortran()
+                && by_address::position(&PROCESS, header.address).is_some_and(|(offset, _)| offset > 0)
+        };
         if has_assumed_size && (!is_remote || may_be_empty_section()) {
             return Err(header.assumed_size_error(name));
         }
@@ -123,8 +126,10 @@ impl ArrayRows {
     /// The rows on `pe` are addressed with this PE's strides, so only the last dimension may differ. The two sizes then
     /// differ by a multiple of that dimension's stride.
     fn check_shape_on(&self, pe: c_int) -> Result<()> {
-        let Some((_, ours)) = by_address::position(self.address).filter(|_| self.rows > 1) else { return Ok(()) };
-        let theirs = by_address::size_on(self.address, pe.into())?;
+        let Some((_, ours)) = by_address::position(&PROCESS, self.address).filter(|_| self.rows > 1) else {
+            return Ok(());
+        };
+        let theirs = by_address::size_on(&PROCESS, self.address, pe.into())?;
         let stride = self.outer_stride;
         let fits = |stride: usize| stride >= self.inner_span && ours.abs_diff(theirs).is_multiple_of(stride);
         // A section with a step of 2 has twice the stride of its array.

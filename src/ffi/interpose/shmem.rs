@@ -8,11 +8,11 @@ use crate::base::error::Result;
 use crate::diag::report;
 use crate::ffi::pointers::write_optional;
 use crate::ffi::status;
+use crate::job::PROCESS;
 use crate::lifecycle::openshmem::Request;
-use crate::lifecycle::preloaded;
+use crate::lifecycle::{self, preloaded};
 use crate::sys::loader::{self, CallsBy};
 use crate::transport::openshmem::{Calls, library};
-use crate::{heap, lifecycle};
 
 loader::originals! {
     static INIT = c"shmem_init": fn();
@@ -52,7 +52,7 @@ fn real_calls() -> Calls {
 fn start(thread_level: Option<c_int>) -> Result<c_int> {
     // Only the first start attaches. A later one must not undo what the program has chosen since, such as its
     // allocator.
-    let is_first = heap::started().is_none();
+    let is_first = PROCESS.started().is_none();
     let provided = lifecycle::openshmem::program_starts(Request { thread_level, calls: real_calls() })?;
     if is_first {
         preloaded::attach()?;

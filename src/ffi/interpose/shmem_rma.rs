@@ -10,6 +10,7 @@ use std::ffi::{CStr, c_int};
 use super::shmem_teams::{ShmemHandle, pe_in_job};
 use crate::base::error::Result;
 use crate::diag::report;
+use crate::job::PROCESS;
 use crate::rma::by_address;
 use crate::rma::shmem_on_gpu::{self, Elements, ShmemTransfer, is_on_gpu, transfer_element};
 use crate::sys::loader::{self, CallsBy, Hook, Object, Original};
@@ -36,7 +37,7 @@ fn refuse_gpu_word(function: &CStr) {
 }
 
 fn quiet_gpu(function: &CStr) {
-    or_fatal(function, shmem_on_gpu::quiet());
+    or_fatal(function, shmem_on_gpu::quiet(&PROCESS));
 }
 
 /// Does a transfer that has a side on the GPU, for the wrapper of `function`.
@@ -46,7 +47,7 @@ fn quiet_gpu(function: &CStr) {
 #[cold]
 unsafe fn route(function: &CStr, transfer: ShmemTransfer, by_library: &dyn Fn(usize, usize)) {
     // SAFETY: as the caller promises.
-    or_fatal(function, unsafe { transfer.route(by_library) });
+    or_fatal(function, unsafe { transfer.route(&PROCESS, by_library) });
 }
 
 const fn c_name(name: &str) -> &CStr {
@@ -197,14 +198,14 @@ macro_rules! singles {
             if !is_on_gpu(dest) {
                 return original($($context,)? dest, value, pe);
             }
-            or_fatal(function, transfer_element(Put, dest, value, in_job!(pe $(, $context)?)));
+            or_fatal(function, transfer_element(&PROCESS, Put, dest, value, in_job!(pe $(, $context)?)));
         });
         wrap!($hooks, [$prefix, $name, "_g"], |function, original|
             ($($context: ShmemHandle,)? source: usize, pe: c_int) -> $type {
             if !is_on_gpu(source) {
                 return original($($context,)? source, pe);
             }
-            or_fatal(function, transfer_element(Get, source, <$type>::default(), in_job!(pe $(, $context)?)))
+            or_fatal(function, transfer_element(&PROCESS, Get, source, <$type>::default(), in_job!(pe $(, $context)?)))
         });
     };
 }
@@ -313,7 +314,7 @@ fn hooks() -> Vec<Hook> {
         if !is_on_gpu(address) {
             return original(address, pe);
         }
-        by_address::peer_address(address, pe.into()).unwrap_or(0)
+        by_address::peer_address(&PROCESS, address, pe.into()).unwrap_or(0)
     });
     hooks
 }

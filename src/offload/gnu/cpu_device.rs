@@ -76,7 +76,7 @@ unsafe extern "C" fn free(_: c_int, address: usize) -> bool {
 unsafe extern "C" fn copy(_: c_int, dest: *mut u8, source: *const u8, bytes: usize) -> bool {
     // A `declare target` global is its own device copy, and may be read-only.
     if bytes > 0 && dest.cast_const() != source {
-        crate::heap::check_child();
+        crate::job::fork::check_child();
         // SAFETY: libgomp passes two valid ranges.
         unsafe { std::ptr::copy(source, dest, bytes) };
     }

@@ -17,9 +17,9 @@ use crate::compat::libgomp::late_free;
 use crate::compat::libgomp::structs::{self, MappedStruct};
 use crate::diag::label::Origin;
 use crate::diag::report::{self, Topic};
-use crate::directory;
+use crate::job::PROCESS;
 use crate::offload::placement::{Construct, Frame, Kind, route, scope, tasks};
-use crate::offload::routines;
+use crate::offload::routines::{self, note_kernel_end};
 use crate::openmp::Runtime;
 use crate::sys::loader::{Caller, Hook};
 
@@ -76,7 +76,7 @@ fn begin(kind: Kind, device: c_int, kinds: Kinds, caller: Caller, nowait: bool) 
 unsafe fn map_data(mut construct: Construct, entries: Entries, forward: impl FnOnce()) {
     globals::check_pointers(entries.pointers());
     if construct.kind == Kind::Kernel || entries.has_iterator() {
-        directory::note_blind_spot();
+        PROCESS.registry.note_blind_spot();
     }
     if construct.kind == Kind::Kernel {
         return Frame::Construct(&construct).run(forward);
@@ -128,7 +128,7 @@ unsafe fn map_data(mut construct: Construct, entries: Entries, forward: impl FnO
 /// The watched structs in which any of `hosts` lies.
 fn structs_named_by(device: DeviceId, hosts: &[usize]) -> Vec<MappedStruct> {
     structs::watched_among(|| {
-        let tables = directory::read();
+        let tables = PROCESS.registry.read();
         let records = hosts.iter().filter_map(|&host| tables.mapped(device, host));
         records.map(|(_, record)| MappedStruct { device, host: record.host }).collect()
     })
@@ -136,7 +136,7 @@ fn structs_named_by(device: DeviceId, hosts: &[usize]) -> Vec<MappedStruct> {
 
 /// Frees the blocks that libgomp has leaked by unmapping any of `named`.
 fn free_leaked_structs(named: Vec<MappedStruct>) {
-    structs::free_unmapped(named, |mapped| directory::is_mapped(mapped.device, mapped.host) == Some(true));
+    structs::free_unmapped(named, |mapped| PROCESS.registry.is_mapped(mapped.device, mapped.host) == Some(true));
 }
 
 /// If the construct is `nowait` and has dependences, creates a task that calls `body` once they are met. Says whether it did.
@@ -269,7 +269,7 @@ unsafe extern "C" fn kernel(
         unsafe { abi::ENTER_OR_EXIT.get()(device, 0, null_mut(), null(), null(), 0, depend) };
     }
     Frame::Construct(&construct).run(forward);
-    crate::heap::kernel_has_ended();
+    note_kernel_end();
     if !construct.has_launched.get() && construct.allocator.is_set() && !library::may_defer(flags) {
         report::fatal(&Error::Offload(format!(
             "the target region at {} ran on the host, and not on the data of {}: the program has no code for that \

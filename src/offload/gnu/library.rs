@@ -10,9 +10,10 @@ use super::abi::{
 use super::globals;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{DeviceId, Memory};
-use crate::compat::libgomp::{self as patches, openacc};
+use crate::compat::libgomp as patches;
+use crate::compat::libgomp::openacc;
 use crate::diag::report;
-use crate::directory;
+use crate::job::PROCESS;
 use crate::offload::placement::{Frame, allocator, route, with_frame};
 use crate::openmp::{self, Runtime};
 use crate::sys::loader::{self, Object};
@@ -252,7 +253,7 @@ impl Runtime for Libgomp {
             )));
         };
         let globals = globals::declared_in(&offloading_objects());
-        directory::note_globals(globals.iter().cloned(), true);
+        PROCESS.registry.note_globals(globals.iter().cloned(), true);
         if memory == Memory::Host {
             globals::share_with_host(globals, device);
         } else if !importers(&["GOACC_", "acc_"]).is_empty() {

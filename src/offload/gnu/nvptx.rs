@@ -11,7 +11,7 @@ use crate::compat::libgomp::late_free;
 use crate::device::Gpu;
 use crate::device::cuda::driver::call;
 use crate::diag::report;
-use crate::heap;
+use crate::job::PROCESS;
 use crate::sys::loader::Object;
 
 crate::sys::loader::originals! {
@@ -100,8 +100,9 @@ fn completed<T: PartialEq + From<u8>>(result: T) -> T {
 
 /// How many of the `bytes` at `address` come before the heap's next seam. The plugin refuses a copy that crosses a seam.
 fn before_seam(ordinal: c_int, address: usize, bytes: usize) -> usize {
-    if heap::started()
-        .and_then(|heap| heap.routes.gpu.get())
+    if PROCESS
+        .started()
+        .and_then(|job| job.routes.gpu.get())
         .is_none_or(|window| !window.addresses().contains(&address))
     {
         return bytes;

@@ -10,6 +10,7 @@ use crate::base::error::Error;
 use crate::base::ids::Memory;
 use crate::device::{self, LARGEST_SMALL_BLOCK, Location, Scratch};
 use crate::diag::report;
+use crate::job::PROCESS;
 use crate::offload::placement::route;
 use crate::sys::loader::Object;
 use crate::sys::locks::Mutex;
@@ -86,7 +87,7 @@ pub fn own_allocate(bytes: usize) -> Result<usize, c_int> {
         return outcome;
     }
     let pool_released = device::release_idle_blocks();
-    let heap_released = crate::heap::started().is_some_and(|heap| heap.give_back_gpu_memory());
+    let heap_released = PROCESS.started().is_some_and(|job| job.is_running() && job.heap.make_room_on_gpu());
     if pool_released || heap_released { try_allocate(bytes) } else { outcome }
 }
 

@@ -6,9 +6,8 @@ use std::ffi::{c_int, c_void};
 
 use super::abi::{self, Entries, Ident, KernelArguments, Longs, MapType, Words, column};
 use super::{list, shortcut};
-use crate::heap;
 use crate::offload::placement::{Construct, Frame, Kind, route, tasks, threads, with_frame};
-use crate::offload::routines;
+use crate::offload::routines::{self, note_kernel_end};
 use crate::openmp::{self, Runtime};
 use crate::sys::loader::{Caller, Hook};
 
@@ -126,7 +125,7 @@ unsafe extern "C" fn data_update(
     ident: *const Ident, device: i64, count: i32,
     bases: *mut usize, begins: Words, sizes: Longs, types: Longs, names: Words, mappers: Words,
 ) {
-    heap::check_child();
+    crate::job::fork::check_child();
     let original = abi::DATA_UPDATE.get();
     // SAFETY: the arguments are passed on.
     Frame::Own.run(|| unsafe { original(ident, device, count, bases, begins, sizes, types, names, mappers) })
@@ -164,7 +163,7 @@ nowait_wrapper!(data_update_nowait, DATA_UPDATE_NOWAIT);
 #[inline]
 fn check_child_may_copy(types: &[i64]) {
     if types.iter().any(|kind| kind & MapType::TOFROM.bits() != 0) {
-        heap::check_child();
+        crate::job::fork::check_child();
     }
 }
 
@@ -189,7 +188,7 @@ unsafe extern "C" fn kernel(
     let &KernelArguments { entries, count, .. } = unsafe { &*arguments };
     // SAFETY: these are the compiler's entries.
     let status = unsafe { run_mapping(&construct, &entries, count, forward) };
-    heap::kernel_has_ended();
+    note_kernel_end();
     status
 }
 

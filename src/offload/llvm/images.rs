@@ -9,9 +9,10 @@ use parking_lot::ReentrantMutex;
 
 use super::abi;
 use crate::diag::label::Label;
+use crate::job::PROCESS;
 use crate::offload::placement::Frame;
+use crate::openmp;
 use crate::sys::loader::{Hook, Object};
-use crate::{directory, openmp};
 
 /// The flag of an entry that is a `declare target indirect` function. Its size is a pointer's, but it is no variable.
 const INDIRECT: u32 = 0x8;
@@ -74,13 +75,13 @@ unsafe extern "C" fn register(descriptor: *mut c_void) {
     Frame::Own.run(|| unsafe { abi::REGISTER_LIB.get()(descriptor) });
     STARTED.store(true, Release);
     // SAFETY: this is the compiler's descriptor.
-    directory::note_globals(unsafe { globals(descriptor) }, true);
+    PROCESS.registry.note_globals(unsafe { globals(descriptor) }, true);
     openmp::note_new_image();
 }
 
 unsafe extern "C" fn unregister(descriptor: *mut c_void) {
     // SAFETY: this is the compiler's descriptor.
-    directory::note_globals(unsafe { globals(descriptor) }, false);
+    PROCESS.registry.note_globals(unsafe { globals(descriptor) }, false);
     // SAFETY: the argument is passed on.
     Frame::Own.run(|| unsafe { abi::UNREGISTER_LIB.get()(descriptor) });
 }
@@ -101,7 +102,7 @@ pub fn ensure_started() {
         // This start finds no devices. So if there are any, libomptarget started before symmap, and may have maps already.
         // SAFETY: it is started.
         if unsafe { abi::DEVICE_COUNT.get()() } > 0 {
-            directory::note_blind_spot();
+            PROCESS.registry.note_blind_spot();
         }
         STARTED.store(true, Release);
     }

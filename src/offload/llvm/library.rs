@@ -11,9 +11,9 @@ use super::cuda_plugin;
 use super::{entry, host_plugin, images, libomp};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{DeviceId, Memory};
-use crate::compat::libomptarget::{self as patches, POOL_SETTING};
-use crate::compat::ompt;
-use crate::directory;
+use crate::compat::libomptarget::POOL_SETTING;
+use crate::compat::{libomptarget as patches, ompt};
+use crate::job::PROCESS;
 use crate::offload::placement::{Frame, route};
 use crate::offload::vendors;
 use crate::openmp::{self, Runtime};
@@ -106,7 +106,7 @@ impl Runtime for Libomptarget {
         // SAFETY: the address is only looked up.
         let address = Frame::Own.run(|| unsafe { MAPPED_PTR.get()(host, device.0 as c_int) });
         // Under unified_shared_memory every address maps to itself. That counts as mapped only if it was associated so.
-        (address != 0 && (address != host || directory::read().mapped(device, host).is_some())).then_some(address)
+        (address != 0 && (address != host || PROCESS.registry.read().mapped(device, host).is_some())).then_some(address)
     }
 
     fn load_images(&self, device: DeviceId) -> bool {

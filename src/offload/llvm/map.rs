@@ -9,12 +9,13 @@ use super::{library, shortcut};
 use crate::base::error::{Error, Result};
 use crate::base::ids::DeviceId;
 use crate::diag::label::{Name, Origin};
-use crate::directory::{self, Holder, Record};
+use crate::heap::registry::{Owner, Record};
+use crate::job::{self, PROCESS};
 use crate::offload::placement::{Construct, Frame, Item, Kind};
+use crate::openmp;
 use crate::settings::{Environment, table};
 use crate::sys::loader::{self, Object};
 use crate::sys::locks::Mutex;
-use crate::{heap, openmp};
 
 /// The names under which libomptarget is looked for, newest first. The last is the development link, which may be any version.
 const LIBRARY_NAMES: [&str; 6] = [
@@ -72,7 +73,9 @@ fn look_up(host: usize, device: DeviceId) -> Option<usize> {
 
 /// Checks that no part of `host` has a device copy, which libomptarget would share, or abort on.
 pub fn check_unmapped(host: &Range<usize>, device: DeviceId) -> Result<()> {
-    if look_up(host.start, device).or(look_up(host.end - 1, device)).is_none() && !directory::read().overlaps(host) {
+    if look_up(host.start, device).or(look_up(host.end - 1, device)).is_none()
+        && !PROCESS.registry.read().overlaps(host)
+    {
         return Ok(());
     }
     Err(Error::Argument(
@@ -91,7 +94,7 @@ pub unsafe fn map(host: &Range<usize>, map_type: MapType, location: &'static Loc
     let runtime = openmp::runtime().filter(|_| abi::DATA_BEGIN.try_get().is_some());
     let begin = |runtime| Construct::begin(runtime, Kind::Data, device.0.into(), Origin::Rust(location), false);
     let Some(construct) = runtime.and_then(begin).filter(|construct| construct.kind == Kind::Data) else {
-        return heap::free(buffer.handle, Holder::Construct).and(Err(openmp::no_device()));
+        return job::free(&PROCESS, buffer.handle, Owner::Construct).and(Err(openmp::no_device()));
     };
     let reserved = Some((buffer.address, buffer.label));
     construct.plan.borrow_mut().push(Item { reserved, ..Item::new(host.start, host.len(), Name::Unknown, 0) });

@@ -8,7 +8,7 @@ use std::cell::Cell;
 use super::abi::{self, Entries, RETURN_PARAMETER, column};
 use crate::base::ids::DeviceId;
 use crate::base::range::{RangeCache, Vacant};
-use crate::directory;
+use crate::job::PROCESS;
 use crate::offload::placement::Frame;
 
 const MAX_DEPTH: usize = 8;
@@ -52,7 +52,7 @@ thread_local! {
 impl Shortcuts {
     #[inline(always)]
     fn translate(&self, device: DeviceId, host: usize) -> Option<usize> {
-        let generation = directory::generation() << 8 | u64::from(device.0);
+        let generation = PROCESS.registry.version() << 8 | u64::from(device.0);
         let (range, copy) = self.cache.find(generation, host).or_else(|| self.look_up(generation, device, host))?;
         Some(copy.0 + (host - range.start))
     }
@@ -60,7 +60,7 @@ impl Shortcuts {
     #[cold]
     fn look_up(&self, generation: u64, device: DeviceId, host: usize) -> Option<(std::ops::Range<usize>, DeviceCopy)> {
         let (range, address) =
-            directory::read().mapped(device, host).map(|(_, record)| (record.host_range(), record.address))?;
+            PROCESS.registry.read().mapped(device, host).map(|(_, record)| (record.host_range(), record.address))?;
         self.cache.insert(generation, range.clone(), DeviceCopy(address));
         Some((range, DeviceCopy(address)))
     }

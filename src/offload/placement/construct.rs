@@ -10,8 +10,8 @@ use crate::base::ids::{DeviceId, Memory};
 use crate::base::map_scope::MapScope;
 use crate::diag::label::{Label, Origin};
 use crate::diag::report;
-use crate::directory::{self, Provenance, Record};
-use crate::heap;
+use crate::heap::registry::{Provenance, Record};
+use crate::job::PROCESS;
 use crate::openmp::{self, Runtime};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -126,7 +126,7 @@ impl Construct {
         origin: Origin,
         nowait: bool,
     ) -> Option<Self> {
-        heap::check_child();
+        crate::job::fork::check_child();
         if kind != Kind::Alloc {
             threads::note_construct(nowait);
         }
@@ -201,7 +201,7 @@ impl Construct {
         }
         let host = item.host.start;
         // Asking the runtime costs as much as all the rest, but the directory lags behind other threads' constructs.
-        let known = if threads::are_concurrent() { None } else { directory::is_mapped(self.device, host) };
+        let known = if threads::are_concurrent() { None } else { PROCESS.registry.is_mapped(self.device, host) };
         let is_present = known.unwrap_or_else(|| self.runtime.device_address(host, self.device).is_some());
         if is_present && self.kind == Kind::Data {
             let mut outcome = self.outcome.borrow_mut();
@@ -215,8 +215,8 @@ impl Construct {
     #[inline(never)]
     fn note_empty(&self, item: &Item) -> bool {
         let would_meet = self.allocator.is_set() && self.local_reason.is_none() && !item.is_pointer;
-        if would_meet && directory::is_mapped(self.device, item.host.start) != Some(true) {
-            directory::note_empty_item(key(self.label(item), item));
+        if would_meet && PROCESS.registry.is_mapped(self.device, item.host.start) != Some(true) {
+            PROCESS.registry.note_empty_item(key(self.label(item), item));
         }
         false
     }
@@ -254,7 +254,7 @@ fn local_reason(runtime: &dyn Runtime, kind: Kind, nowait: bool) -> Option<Prove
         None if runtime.parallel_level() > 0 => Some(Provenance::ParallelRegion),
         None if default == MapScope::Local => Some(Provenance::LocalByDefault),
         // A destructor or a forked child may still map, and symmap can no longer communicate.
-        _ => heap::started().is_some_and(|heap| !heap.is_running()).then_some(Provenance::NoAllocator),
+        _ => PROCESS.started().is_some_and(|job| !job.is_running()).then_some(Provenance::NoAllocator),
     }
 }
 

@@ -6,14 +6,15 @@ use super::allocator::Allocator;
 use super::construct::{Construct, Kind, Request, key};
 use super::plan::Item;
 use super::{scope, threads};
-use crate::agreement::{Extent, Map};
 use crate::base::digest;
 use crate::base::error::{Error, Result};
 use crate::base::map_scope::MapScope;
 use crate::diag::label::{Label, Name};
 use crate::diag::report::{self, Topic};
-use crate::directory::{Holder, Provenance};
-use crate::heap::{self, List, Place, Wanted};
+use crate::heap::registry::{Owner, Provenance};
+use crate::heap::symmetric::{BlockRequest, MapFacts};
+use crate::heap::{BufferRequest, DeviceMemory, MemorySpace};
+use crate::job::{self, MapList, PROCESS};
 
 fn is_wanted(item: &Item) -> bool {
     !item.is_pointer && item.reserved.is_none()
@@ -50,11 +51,15 @@ impl Construct {
     #[inline]
     fn reserve_asymmetric(&self) {
         let items = &mut self.plan.borrow_mut().items;
-        if let Some(heap) = heap::started().filter(|heap| heap.is_running() && items.iter().any(is_wanted)) {
+        if let Some(job) = PROCESS.started().filter(|job| job.is_running() && items.iter().any(is_wanted)) {
             let wanted = items.iter_mut().filter(|item| is_wanted(item)).map(|item| (self.wanted(item), item));
-            let keep = |wanted: &Wanted, item: &mut Item| item.reserved = Some((wanted.address, wanted.label));
-            let _ = heap.allocate_asymmetric((self.memory, Some(self.device)), Holder::Construct, wanted, keep);
+            let keep = |wanted: &BufferRequest, item: &mut Item| item.reserved = Some((wanted.address, wanted.label));
+            let _ = job::allocate_asymmetric(job, self.device_memory(), Owner::Construct, wanted, keep);
         }
+    }
+
+    fn device_memory(&self) -> DeviceMemory {
+        DeviceMemory { memory: self.memory, device: Some(self.device) }
     }
 
     fn reserve_all(&self) -> Result<()> {
@@ -64,7 +69,7 @@ impl Construct {
         let (mut items, mut placed) = (plan.items.iter().filter(|item| is_wanted(item)), 0);
         // One meeting places all, unless the PEs' lists differ or the heap has no room for them in a row.
         while let Some(first) = items.next() {
-            let count = self.meet(first, Holder::Construct, &mut wanted[placed..])?;
+            let count = self.meet(first, Owner::Construct, &mut wanted[placed..])?;
             placed += count;
             items.by_ref().take(count - 1).for_each(drop);
         }
@@ -76,14 +81,14 @@ impl Construct {
     }
 
     #[inline(always)]
-    fn wanted(&self, item: &Item) -> Wanted {
+    fn wanted(&self, item: &Item) -> BufferRequest {
         let (label, bytes) = (self.label(item), item.host.len() as u64);
-        let extent =
-            Extent { bytes, lead: item.lead as u64, may_drop_lead: item.is_lone_member, key: key(label, item) };
-        Wanted { label, extent, host: item.host.start, padding: 0, address: 0 }
+        let block =
+            BlockRequest { bytes, lead: item.lead as u64, may_drop_lead: item.is_lone_member, key: key(label, item) };
+        BufferRequest { label, block, host: item.host.start, padding: 0, address: 0 }
     }
 
-    fn meet(&self, first: &Item, holder: Holder, wanted: &mut [Wanted]) -> Result<usize> {
+    fn meet(&self, first: &Item, owner: Owner, wanted: &mut [BufferRequest]) -> Result<usize> {
         let names = || {
             let plan = self.plan.borrow();
             plan.items
@@ -95,18 +100,18 @@ impl Construct {
         };
         let list = (self.kind == Kind::Data).then(|| {
             let plan = self.plan.borrow();
-            let map = Map {
+            let map = MapFacts {
                 variable: wanted[0].label.variable,
                 items: plan.items.iter().filter(|item| !item.is_pointer).count(),
                 copies_in: plan.copies_in,
                 is_in_single: scope::is_in_single(),
                 is_in_explicit_scope: scope::is_explicitly_symmetric(),
             };
-            List { digest: digest::mix(plan.digest, first.position.into()), names: &names, map }
+            MapList { digest: digest::mix(plan.digest, first.position.into()), names: &names, facts: map }
         });
         self.outcome.borrow_mut().is_symmetric = true;
         let allocated =
-            heap::running()?.allocate(Ok(Place::Heap(self.memory, Some(self.device))), holder, list, wanted)?;
+            job::allocate(PROCESS.running()?, Ok(MemorySpace::Heap(self.device_memory())), owner, list, wanted)?;
         // The last meeting decides, as that is the one that every PE's construct ends with.
         self.outcome.borrow_mut().copied_in = allocated.copies_in.then_some(wanted[0].label);
         Ok(allocated.count)
@@ -118,7 +123,10 @@ impl Construct {
     pub fn finish_copies(&self) {
         let copied_in = self.outcome.borrow_mut().copied_in.take();
         if let Some(label) = copied_in {
-            heap::running().and_then(|heap| heap.finish_copies(label)).unwrap_or_else(|error| report::fatal(&error));
+            PROCESS
+                .running()
+                .and_then(|job| job::wait_for_copies(job, label))
+                .unwrap_or_else(|error| report::fatal(&error));
         }
     }
 
@@ -137,7 +145,7 @@ impl Construct {
                 Topic::ScopeOnOtherThread,
                 format_args!(
                     "{} is {} in spite of its symmetric scope, since a thread other than the one that started symmap \
-                     maps it. Where that thread maps it on another PE, the PEs pair the wrong buffers. Map it in omp \
+                     maps it. Where that thread maps it on another PE, the PEs pair the wrong buffers. MapFacts it in omp \
                      masked or outside the parallel region, or say that it is local by a local scope.",
                     self.label(item),
                     if reason == Provenance::Asymmetric { "asymmetric" } else { "local" }
@@ -165,35 +173,35 @@ impl Request<'_> {
 
     /// Gets a block under the runtime's lock, for what could not be reserved: a mapper's part, or the `bytes` that an allocator of
     /// the program's passes on. Gives the result with the handle of the block, or else why the allocation is local.
-    pub(super) fn place_alone(&self, bytes: usize, holder: Holder) -> std::result::Result<Result<usize>, Provenance> {
-        let wanted_for = |item| self.wanted(item, bytes, holder);
+    pub(super) fn place_alone(&self, bytes: usize, owner: Owner) -> std::result::Result<Result<usize>, Provenance> {
+        let wanted_for = |item| self.wanted(item, bytes, owner);
         let wanted = match (self.construct.local_reason, &self.item) {
             (Some(reason), _) if reason != Provenance::Asymmetric => return Err(reason),
             (None, Some(item)) if !item.is_pointer => {
                 let mut wanted = [wanted_for(item)];
                 return Ok(self
                     .construct
-                    .meet(item, holder, &mut wanted)
+                    .meet(item, owner, &mut wanted)
                     .map(|_| wanted[0].address - wanted[0].padding));
             }
             (Some(_), Some(item)) if !item.is_pointer => wanted_for(item),
             // It may be an item that another thread has unmapped since the plan.
-            (Some(_), None) => Wanted::plain(bytes, self.label()),
+            (Some(_), None) => BufferRequest::plain(bytes, self.label()),
             _ => return Err(Provenance::Internal),
         };
-        let heap = heap::started().filter(|heap| heap.is_running()).ok_or(Provenance::NoAllocator)?;
-        let place = (self.construct.memory, Some(self.construct.device));
-        heap.allocate_one_asymmetric(place, holder, wanted).map(|record| Ok(record.handle))
+        let job = PROCESS.if_running().ok_or(Provenance::NoAllocator)?;
+        let place = self.construct.device_memory();
+        job::allocate_one_asymmetric(job, place, owner, wanted).map(|record| Ok(record.handle))
     }
 
-    fn wanted(&self, item: &Item, bytes: usize, holder: Holder) -> Wanted {
+    fn wanted(&self, item: &Item, bytes: usize, owner: Owner) -> BufferRequest {
         let mut wanted = self.construct.wanted(item);
         if bytes == self.bytes {
             wanted.padding = item.padding(bytes);
         } else {
             // The allocator has added something of its own, and puts the item where it likes.
-            wanted.extent = Extent { bytes: bytes as u64, key: wanted.extent.key, ..Extent::default() };
+            wanted.block = BlockRequest { bytes: bytes as u64, key: wanted.block.key, ..BlockRequest::default() };
         }
-        Wanted { host: if holder == Holder::Program { 0 } else { wanted.host }, ..wanted }
+        BufferRequest { host: if owner == Owner::Program { 0 } else { wanted.host }, ..wanted }
     }
 }

@@ -12,8 +12,9 @@ use crate::base::ids::{DeviceId, Memory};
 use crate::base::size::Size;
 use crate::diag::label::Label;
 use crate::diag::report::{self, Topic};
-use crate::directory::{self, Holder, Provenance, Record};
-use crate::heap::{self, Place};
+use crate::heap::registry::{Owner, Provenance, Record};
+use crate::heap::{DeviceMemory, MemorySpace};
+use crate::job::{self, PROCESS};
 use crate::openmp::{self, Runtime};
 
 /// Serves a device allocation of the runtime, in the `memory` that the plugin tells. `None` leaves it to the runtime's
@@ -44,7 +45,7 @@ fn serve(construct: &Construct, bytes: usize) -> usize {
     let (handle, provenance) = match (reserved, construct.allocator) {
         (Some((address, _)), _) => (address - padding, Provenance::Heap),
         (None, Allocator::Runtime) => own(Provenance::NoAllocator),
-        (None, Allocator::Heap) => match request.place_alone(bytes, Holder::Construct) {
+        (None, Allocator::Heap) => match request.place_alone(bytes, Owner::Construct) {
             Ok(handle) => (handle.inspect_err(|error| construct.fail(error)).unwrap_or(0), Provenance::Heap),
             Err(reason) => own(reason),
         },
@@ -70,10 +71,10 @@ fn serve(construct: &Construct, bytes: usize) -> usize {
     let (host, bytes, alignment) =
         request.item.as_ref().map_or((0, bytes, 1), |item| (item.host.start, item.host.len(), item.alignment));
     let label = reserved.map_or_else(|| request.label(), |(_, label)| label);
-    let (address, holder) = (((handle + alignment - 1) & !(alignment - 1)) + padding, Holder::Runtime);
-    let record = Record { label, address, bytes, host, device, provenance, holder, handle, deallocator, share: None };
+    let (address, owner) = (((handle + alignment - 1) & !(alignment - 1)) + padding, Owner::Runtime);
+    let record = Record { label, address, bytes, host, device, provenance, owner, handle, deallocator, in_heap: None };
     if provenance != Provenance::Heap {
-        directory::insert([record]);
+        PROCESS.registry.insert([record]);
     }
     if host != 0 {
         observer::tell(|observer| observer.mapped(record.host_range(), device));
@@ -88,7 +89,7 @@ fn serve(construct: &Construct, bytes: usize) -> usize {
 
 /// Serves a free of the runtime. `false` leaves it to the runtime's own deallocator.
 pub fn free(handle: usize) -> bool {
-    let record = match heap::free(handle, Holder::Runtime) {
+    let record = match job::free(&PROCESS, handle, Owner::Runtime) {
         Ok(Some(record)) => record,
         Ok(None) => {
             with_frame(|frame| {
@@ -116,15 +117,15 @@ pub fn free(handle: usize) -> bool {
 /// Whether [`free`] has anything to do for `handle`.
 #[allow(dead_code, reason = "only a build with a GPU back end calls it")]
 pub fn has_part_in(handle: usize) -> bool {
-    directory::read().held_by_runtime(handle).is_some()
-        || heap::started().is_some_and(|heap| heap.routes.segment_of(handle).is_some())
+    PROCESS.registry.read().held_by_runtime(handle).is_some()
+        || PROCESS.started().is_some_and(|job| job.routes.segment_of(handle).is_some())
         || with_frame(|frame| matches!(frame, Some(Frame::Probe(_))))
 }
 
 /// Whether the program may give `address` to `omp_target_free`. The runtime would free a map's device copy under it.
 pub fn may_target_free(address: usize) -> bool {
     let mapped =
-        directory::read().held_by_runtime(address).filter(|record| record.host != 0).map(|record| record.label);
+        PROCESS.registry.read().held_by_runtime(address).filter(|record| record.host != 0).map(|record| record.label);
     let why = |label: &Label| {
         format!("{address:#x} is the device copy of {label}, which is still mapped. End its map instead.")
     };
@@ -133,7 +134,7 @@ pub fn may_target_free(address: usize) -> bool {
 
 #[cold]
 fn warn_of_stray(bytes: usize) {
-    directory::note_blind_spot();
+    PROCESS.registry.note_blind_spot();
     if allocator::is_any_set() && !openmp::runtime().is_some_and(Runtime::serves_another_model) {
         report::warn_once(
             Topic::StrayAllocation,
@@ -168,24 +169,24 @@ pub fn partition_malloc(bytes: usize, device: c_int, caller: usize) -> usize {
 }
 
 fn serve_allocator(request: &Request, bytes: usize) -> Result<usize> {
-    let provenance = match request.place_alone(bytes, Holder::Program) {
+    let provenance = match request.place_alone(bytes, Owner::Program) {
         Ok(handle) => return handle,
         Err(reason) => reason,
     };
     let &Construct { runtime, device, memory, .. } = request.construct;
     let handle = runtime.own_allocate(bytes, memory);
-    directory::insert(
-        (handle != 0).then(|| Record::local(request.label(), handle, bytes, device, provenance, Holder::Program)),
+    PROCESS.registry.insert(
+        (handle != 0).then(|| Record::local(request.label(), handle, bytes, device, provenance, Owner::Program)),
     );
     request.provenance.set(provenance);
     Ok(handle)
 }
 
 fn allocate_directly(bytes: usize, device: c_int, caller: usize) -> Result<usize> {
-    let place = openmp::check_device(device.into()).and_then(Place::on);
-    let record = heap::running()?.allocate_one(place, Holder::Program, bytes, Label::at_address(caller))?;
-    let is_empty = record.share.is_some_and(|share| share.most_bytes == 0);
-    if is_empty { heap::free(record.handle, Holder::Program).map(|_| 0) } else { Ok(record.handle) }
+    let place = openmp::check_device(device.into()).and_then(DeviceMemory::of).map(MemorySpace::Heap);
+    let record = job::allocate_one(PROCESS.running()?, place, Owner::Program, bytes, Label::at_address(caller))?;
+    let is_empty = record.in_heap.is_some_and(|share| share.most_bytes == 0);
+    if is_empty { job::free(&PROCESS, record.handle, Owner::Program).map(|_| 0) } else { Ok(record.handle) }
 }
 
 /// Frees a block of [`partition_malloc`], or any other symmetric one that is no map. Says whether `handle` is one.
@@ -193,7 +194,7 @@ fn allocate_directly(bytes: usize, device: c_int, caller: usize) -> Result<usize
 /// # Safety
 /// If it is a live block, it is no longer used.
 pub unsafe fn partition_free(handle: usize) -> Result<bool> {
-    let Some(record) = heap::free(handle, Holder::Program)? else { return Ok(false) };
+    let Some(record) = job::free(&PROCESS, handle, Owner::Program)? else { return Ok(false) };
     if let (false, Some(runtime)) = (record.was_in_heap || record.is_in_use, openmp::runtime()) {
         let memory = openmp::memory_of(record.device)?;
         // SAFETY: `serve_allocator` had it from the runtime's own allocator, and the caller has given it up.

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use super::threads;
 use crate::base::error::{Error, Result};
 use crate::base::map_scope::MapScope;
-use crate::heap;
+use crate::job::PROCESS;
 
 const MAX_DEPTH: usize = 127;
 
@@ -32,7 +32,7 @@ pub fn set_default(scope: MapScope) {
 
 #[inline]
 pub(super) fn default() -> MapScope {
-    let setting = heap::started().and_then(|heap| heap.settings.default_scope);
+    let setting = PROCESS.started().and_then(|job| job.settings.default_scope);
     setting.unwrap_or_else(|| MapScope::ALL[usize::from(DEFAULT.load(Relaxed))])
 }
 

@@ -11,8 +11,9 @@ use super::threads;
 use crate::base::error::Error;
 use crate::base::range::{IntervalMap, intersection};
 use crate::diag::report::{self, Topic};
-use crate::directory::{self, Holder, Record};
-use crate::{heap, openmp};
+use crate::heap::registry::{Owner, Record};
+use crate::job::{self, PROCESS};
+use crate::openmp;
 
 impl Construct {
     /// Runs `forward`, the runtime's own part of a construct that is planned. `None` means that an allocation has failed.
@@ -33,13 +34,13 @@ impl Construct {
         }
         let (plan, outcome) = (&mut *self.plan.borrow_mut(), &mut *self.outcome.borrow_mut());
         for (unclaimed, _) in plan.items.iter().filter_map(|item| item.reserved) {
-            heap::free(unclaimed, Holder::Construct).expect("a reserved buffer is the construct's to free");
+            job::free(&PROCESS, unclaimed, Owner::Construct).expect("a reserved buffer is the construct's to free");
         }
         let is_as_planned = plan.allocations == plan.expected && outcome.made.len() == plan.expected;
         if self.kind == Kind::Data && (threads::are_concurrent() || outcome.has_unknown_item || !is_as_planned) {
             self.verify(plan, outcome);
         } else if !outcome.made.is_empty() {
-            directory::hand_over(&outcome.made, self.kind == Kind::Data);
+            PROCESS.registry.give_to_runtime(&outcome.made, self.kind == Kind::Data);
         }
         let gaps = plan.members.take_gaps();
         if !gaps.is_empty() {
@@ -55,7 +56,7 @@ impl Construct {
             let within = gaps[first..].iter().take_while(|gap| gap.start < host.end);
             let within: Box<[_]> = within.map(|gap| intersection(gap, &host)).collect();
             if !within.is_empty() {
-                directory::note_gaps(self.device, host.start, within);
+                PROCESS.registry.note_gaps(self.device, host.start, within);
             }
         }
     }
@@ -63,7 +64,7 @@ impl Construct {
     /// Checks the directory on items that were `present`, which another thread may have unmapped since.
     pub fn recheck(&self, present: &[usize]) {
         for &host in present.iter().filter(|_| threads::are_concurrent()) {
-            directory::reconcile(self.device, host, self.runtime.device_address(host, self.device));
+            PROCESS.registry.reconcile(self.device, host, self.runtime.device_address(host, self.device));
         }
     }
 
@@ -91,17 +92,17 @@ impl Construct {
             report::say_for_all(format_args!("warning: {}", openmp::SHARED_MEMORY_ADVICE));
         }
         if !wrong.is_empty() {
-            directory::hand_over(&wrong, false);
+            PROCESS.registry.give_to_runtime(&wrong, false);
         }
         if !right.is_empty() {
-            directory::hand_over(&right, true);
+            PROCESS.registry.give_to_runtime(&right, true);
         }
 
         // The directory may still list a block that another thread is about to free, or lack a kernel's copy.
         let planned =
             plan.items.iter().map(|item| item.host.start).chain(plan.part_ranges.iter().map(|(part, ())| part.start));
         for host in planned.chain(outcome.present.iter().copied()).filter(|host| *host != 0 && !is_ours(host)) {
-            directory::reconcile(self.device, host, actual(host));
+            PROCESS.registry.reconcile(self.device, host, actual(host));
         }
     }
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 use crate::diag::label::Label;
 use crate::diag::report::{self, Topic};
-use crate::directory;
+use crate::job::PROCESS;
 use crate::sys::locks::Mutex;
 use crate::sys::process::this_thread;
 
@@ -48,7 +48,7 @@ pub fn created(id: usize, entry: usize) -> bool {
     let is_watched = tasks.len() < MAX_TASKS && !report::has_warned(Topic::UnfinishedTask);
     if is_watched {
         tasks.push(Task { id, entry, creator: this_thread(), uses: Vec::new(), communicated: Vec::new() });
-        directory::forget_look_ups();
+        PROCESS.registry.invalidate_lookups();
     }
     is_watched
 }

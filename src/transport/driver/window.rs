@@ -63,11 +63,11 @@ impl Window for DriverWindow {
         if pe == self.server.my_pe { Some(self.base()) } else { self.with_peer(pe, |peer| Ok(peer.base)).ok()? }
     }
 
-    fn back(&self, offsets: Range<usize>) -> Result<()> {
+    fn commit_memory(&self, offsets: Range<usize>) -> Result<()> {
         let Server { own, .. } = &*self.server;
         match own.commit(offsets.clone()) {
             // Chunks that this PE has decommitted take up memory until its peers have unmapped them.
-            Err(Error::OutOfMemory(_)) if self.server.wait_for_importers() => self.back(offsets),
+            Err(Error::OutOfMemory(_)) if self.server.wait_for_importers() => self.commit_memory(offsets),
             Err(Error::OutOfMemory(_)) => Err(Error::OutOfMemory(format!(
                 "{} has {} free, and {} is needed. Map less, or give each PE a GPU of its own: see symmap_node_pe().",
                 GpuName(own.gpu.ordinal),
@@ -78,7 +78,7 @@ impl Window for DriverWindow {
         }
     }
 
-    fn reach(&self, pe: Pe, offsets: Range<usize>) -> Result<Option<usize>> {
+    fn map_peer(&self, pe: Pe, offsets: Range<usize>) -> Result<Option<usize>> {
         if pe == self.server.my_pe {
             Ok(Some(self.base()))
         } else {
@@ -86,7 +86,7 @@ impl Window for DriverWindow {
         }
     }
 
-    unsafe fn vacate(&self, offsets: Range<usize>) {
+    unsafe fn decommit(&self, offsets: Range<usize>) {
         // The chunk at offset 0 always stays. The last chunk may end beyond the window, whose size was rounded up.
         let end = if offsets.end >= self.bytes { usize::MAX } else { offsets.end.max(1) };
         // A transfer may still read a source that the program has unmapped too soon, and a fault would break the
@@ -96,7 +96,7 @@ impl Window for DriverWindow {
         }
     }
 
-    fn settle(&self) {
+    fn wait_for_decommits(&self) {
         self.server.wait_for_importers();
     }
 
@@ -105,7 +105,7 @@ impl Window for DriverWindow {
         if rows.count == 0 || rows.bytes == 0 {
             return Ok(());
         }
-        let Some(base) = self.reach(pe, offset..offset + (rows.count - 1) * rows.remote_pitch + rows.bytes)? else {
+        let Some(base) = self.map_peer(pe, offset..offset + (rows.count - 1) * rows.remote_pitch + rows.bytes)? else {
             // SAFETY: as the caller promises.
             return self.with_peer(pe, |peer| unsafe { peer.relay(transfer, &self.stream, || self.finish()) });
         };

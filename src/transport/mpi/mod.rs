@@ -9,8 +9,8 @@
 #[macro_use]
 mod call;
 pub mod callbacks;
-pub mod messenger;
 mod node;
+pub mod point_to_point;
 mod window;
 
 use std::ffi::{CStr, c_int, c_void};
@@ -20,15 +20,15 @@ use mpi::ffi::{self, MPI_Aint, MPI_Comm, MPI_Win};
 
 use super::capacity::{Backing, Capacity, Footprint, OVERHEAD_BYTES};
 use super::interface::{Transport, Window};
-use super::messenger::{LAST_TAG, Messenger};
+use super::point_to_point::{LAST_TAG, PointToPoint};
 use super::serial::{Serial, ThreadLevel};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::sys::locks::Mutex;
 use crate::sys::pages::limits;
 use call::holds_on_all;
-use messenger::MpiMessenger;
 use node::{Node, NodeMemory};
+use point_to_point::MpiPointToPoint;
 use window::MpiWindow;
 
 /// The transport over the ranks of one communicator.
@@ -215,8 +215,8 @@ impl Transport for Mpi {
         &self.serial
     }
 
-    fn messenger(&'static self, _: bool) -> Result<Option<&'static dyn Messenger>> {
-        Ok(Some(MpiMessenger::new(&self.serial, self.all)))
+    fn point_to_point(&'static self, _: bool) -> Result<Option<&'static dyn PointToPoint>> {
+        Ok(Some(MpiPointToPoint::new(&self.serial, self.all)))
     }
 
     fn progress(&self) {

@@ -12,7 +12,7 @@ use shmem_sys as sys;
 
 use super::capacity::{Backing, Capacity, Footprint, OVERHEAD_BYTES, check_mappable};
 use super::interface::{Transport, Window};
-use super::messenger::Messenger;
+use super::point_to_point::PointToPoint;
 use super::serial::{Serial, ThreadLevel};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
@@ -227,10 +227,10 @@ impl Transport for OpenShmem {
 
     /// An MPI message must make progress while its peer waits inside OpenSHMEM. Only a library that runs on MPI ensures that.
     #[cfg_attr(not(feature = "mpi"), expect(unused_variables, reason = "there is no MPI"))]
-    fn messenger(&'static self, needed: bool) -> Result<Option<&'static dyn Messenger>> {
+    fn point_to_point(&'static self, needed: bool) -> Result<Option<&'static dyn PointToPoint>> {
         #[cfg(feature = "mpi")]
         if needed && library::runs_on_mpi() && super::mpi_library::is_running() {
-            let messenger = super::mpi::messenger::MpiMessenger::beside(&self.serial, self.my_pe, self.n_pes)?;
+            let messenger = super::mpi::point_to_point::MpiPointToPoint::beside(&self.serial, self.my_pe, self.n_pes)?;
             return Ok(messenger.map(|messenger| messenger as _));
         }
         Ok(None)

@@ -1,0 +1,180 @@
+//! Commits on thousands of PEs, each a coroutine, which count what they send and hold.
+
+use std::cell::RefCell;
+use std::collections::{HashMap, VecDeque};
+use std::rc::Rc;
+
+use corosensei::stack::DefaultStack;
+use corosensei::{Coroutine, Yielder};
+
+use super::handshake::{self, Handshake, Message, PeerParameters, Side};
+use crate::base::error::{Error, Result};
+use crate::base::ids::Pe;
+use crate::heap::symmetric::{ArenaSizes, BlockRequest, PairChecker, SymmetricArena, SyncCall, SyncKind};
+use crate::team::simulation::Round;
+use crate::team::{Coordinator, RoundChannel};
+
+#[derive(Default)]
+struct Network {
+    /// By sender and receiver.
+    queues: HashMap<(Pe, Pe), VecDeque<Vec<u64>>>,
+    /// The PEs that may have something to do.
+    woken: VecDeque<usize>,
+}
+
+struct Port<'a> {
+    me: Pe,
+    n_pes: usize,
+    network: Rc<RefCell<Network>>,
+    yielder: &'a Yielder<(), ()>,
+    cost: Cost,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Cost {
+    messages: usize,
+    /// A PE keeps nothing of the others but what they have sent it.
+    words_received: usize,
+}
+
+impl RoundChannel for Port<'_> {
+    fn my_pe(&self) -> Pe {
+        self.me
+    }
+
+    fn n_pes(&self) -> usize {
+        self.n_pes
+    }
+
+    fn pass(&mut self, peer: Pe, _: Round, outgoing: Option<&[u64]>, incoming: Option<&mut [u64]>) -> usize {
+        if let Some(words) = outgoing {
+            let network = &mut *self.network.borrow_mut();
+            network.queues.entry((self.me, peer)).or_default().push_back(words.into());
+            network.woken.push_back(peer.0);
+            self.cost.messages += 1;
+        }
+        let Some(incoming) = incoming else { return 0 };
+        loop {
+            let message = self.network.borrow_mut().queues.get_mut(&(peer, self.me)).and_then(VecDeque::pop_front);
+            if let Some(words) = message {
+                incoming[..words.len()].copy_from_slice(&words);
+                self.cost.words_received += words.len();
+                return words.len();
+            }
+            self.yielder.suspend(());
+        }
+    }
+}
+
+struct SimulatedPe<'a> {
+    coordinator: Coordinator<Port<'a>>,
+    arena: SymmetricArena,
+}
+
+impl<'a> Handshake for SimulatedPe<'a> {
+    type Channel = Port<'a>;
+
+    fn coordinator(&mut self) -> &mut Coordinator<Port<'a>> {
+        &mut self.coordinator
+    }
+
+    fn begin(&mut self, mut words: [u64; 2]) -> Result<[u64; 2]> {
+        self.coordinator.sum(&mut words);
+        Ok(words)
+    }
+
+    fn swap(&mut self, peer: Pe, ours: &[u64]) -> Vec<u64> {
+        let mut theirs = ours.to_vec();
+        let round = Round { reduction: 0, index: 0, is_peer_s_first: false };
+        assert_eq!(self.coordinator.channel.pass(peer, round, Some(ours), Some(&mut theirs)), ours.len());
+        theirs
+    }
+
+    fn set_aside(&mut self, terms: &mut [PeerParameters], _: bool) -> Result<()> {
+        let me = self.coordinator.my_pe().0 as u64;
+        terms.iter_mut().for_each(|terms| terms.our_place = me << 32 | terms.peer.0 as u64);
+        let blocks = &[BlockRequest::of(100 + me % 7)];
+        let call = SyncCall { blocks, ..SyncCall::plain(SyncKind::AllocateOnHost, &String::new) };
+        self.arena.allocate(&mut self.coordinator, &call, |_, _| ())
+    }
+}
+
+/// Commits an exchange with six neighbours in a ring, after `spoil` has had its way with each PE's terms.
+fn commit_on(n_pes: usize, spoil: fn(usize, &mut [PeerParameters])) -> Vec<Result<Cost>> {
+    let network = Rc::new(RefCell::new(Network { woken: (0..n_pes).collect(), ..Network::default() }));
+    let pe = |me: usize| {
+        let network = network.clone();
+        Coroutine::with_stack(DefaultStack::new(64 << 10).unwrap(), move |yielder, ()| {
+            let port = Port { me: Pe(me), n_pes, network, yielder, cost: Cost::default() };
+            let sizes = ArenaSizes { heap_bytes: 4096, signal_bytes: 0, slots: 1 };
+            let arena = SymmetricArena::new(sizes, PairChecker::new(false, || false));
+            let mut pe = SimulatedPe { coordinator: Coordinator::new(port), arena };
+            // Only even PEs have their pieces in the heap.
+            let offset = |pe: usize, side| pe.is_multiple_of(2).then_some(2 * pe + side as usize);
+            let message = |side| Message { side, tag: -5, bytes: 80, our_offset: offset(me, side), their_offset: None };
+            let mut terms = [1, 2, 3, n_pes - 1, n_pes - 2, n_pes - 3].map(|step| PeerParameters {
+                peer: Pe((me + step) % n_pes),
+                messages: vec![message(Side::Send), message(Side::Receive)],
+                is_staged: true,
+                our_place: 0,
+                their_place: 0,
+            });
+            spoil(me, &mut terms);
+            handshake::commit(&mut pe, &mut terms)?;
+            for PeerParameters { peer: Pe(peer), messages, their_place, .. } in terms {
+                let expected = offset(me, Side::Send).zip(offset(peer, Side::Receive)).unzip();
+                assert_eq!((messages[0].our_offset, messages[0].their_offset), expected);
+                assert_eq!(their_place, (peer << 32 | me) as u64);
+            }
+            Ok(pe.coordinator.channel.cost)
+        })
+    };
+    let mut pes: Vec<_> = (0..n_pes).map(|me| (pe(me), None)).collect();
+    let next = || network.borrow_mut().woken.pop_front();
+    while let Some(woken) = next() {
+        if let (pe, result @ None) = &mut pes[woken] {
+            *result = pe.resume(()).as_return();
+        }
+    }
+    pes.into_iter().map(|(_, result)| result.expect("no PE waits for ever")).collect()
+}
+
+#[test]
+fn a_commit_costs_a_pe_its_neighbours_and_the_logarithm_of_the_pes() {
+    let most = |n_pes| {
+        let costs: Vec<_> = commit_on(n_pes, |_, _| ()).into_iter().map(Result::unwrap).collect();
+        let most = |of: fn(&Cost) -> usize| costs.iter().map(of).max().unwrap();
+        (most(|cost| cost.messages), most(|cost| cost.words_received))
+    };
+    // Two swaps with each neighbour, and two rounds of all PEs: of 3, of 6, and of 13 steps and 2 with a twin.
+    assert_eq!(
+        [8, 64, 10_000].map(most),
+        [(12 + 2 * 3, 18 + 8 * 3), (12 + 2 * 6, 18 + 8 * 6), (12 + 2 * 15, 18 + 8 * 14)]
+    );
+}
+
+#[test]
+fn one_wrong_piece_among_thousands_is_named_on_every_pe() {
+    type Spoil = fn(usize, &mut [PeerParameters]);
+    let cases: [(Spoil, &str); 4] = [
+        (
+            |me, terms| terms[1].messages[1].bytes += usize::from(me == 77),
+            "PE 79 sends 80 bytes to PE 77 with tag -5, but PE 77 receives 81.",
+        ),
+        (
+            |me, terms| terms[0].messages.truncate(if me == 299 { 1 } else { 2 }),
+            "PE 0 sends 80 bytes to PE 299 with tag -5, but PE 299 receives none",
+        ),
+        (
+            |me, terms| terms[0].messages.retain(|it| me != 5 || it.side == Side::Receive),
+            "PE 6 receives 80 bytes from PE 5 with tag -5, but PE 5 sends none",
+        ),
+        // These two errors would cancel out in a plain sum.
+        (|me, terms| terms[0].messages[0].bytes = [80, 81, 79][me % 3], "two pieces differ in size"),
+    ];
+    for (spoil, text) in cases {
+        let errors: Vec<_> = commit_on(300, spoil).into_iter().map(Result::unwrap_err).collect();
+        assert!(matches!(&errors[0], Error::Disagreement(found) if found.contains(text)), "{}", errors[0]);
+        assert!(errors.iter().all(|error| *error == errors[0]));
+    }
+}

@@ -1,0 +1,179 @@
+//! What is known of one buffer.
+
+use std::num::NonZeroU32;
+use std::ops::Range;
+
+use crate::base::ids::DeviceId;
+use crate::diag::label::Label;
+use crate::diag::trace::TracedBuffer;
+use crate::heap::symmetric::HeapBlock;
+use crate::openmp::FreeFn;
+
+/// Who made a device copy, and so why it isn't symmetric where it isn't.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Provenance {
+    Heap,
+    /// It is in the heap, or is to be, and not at the same offset as any peer's.
+    Asymmetric,
+    /// These two were to be asymmetric.
+    NoRoom,
+    NoWindow,
+    ProgramAllocator,
+    NoAllocator,
+    Kernel,
+    Nowait,
+    OtherThread,
+    ParallelRegion,
+    LocalScope,
+    LocalByDefault,
+    /// A pointer, a descriptor, or something else of the runtime's.
+    Internal,
+    DeclareTarget,
+    Associated,
+}
+
+impl Provenance {
+    /// Completes "it is not symmetric, because ...", with the cure.
+    pub fn explain(self) -> &'static str {
+        match self {
+            Self::Heap => "it is in the symmetric heap.",
+            Self::Asymmetric => {
+                "it was mapped in the asymmetric scope. Reach it by a reference (symmap_ref_of) or in an exchange."
+            }
+            Self::NoRoom => {
+                "the heap had no room when it was mapped. Unmap other buffers first, or give the heap more: see \
+                 SYMMAP_HEAP_SIZE, and what symmap doctor says of it."
+            }
+            Self::NoWindow => {
+                "the heap was not on its device when it was mapped. A PE has the heap on one GPU. With NVSHMEM, as between \
+                 nodes, make one symmetric buffer there first, and beside asymmetric buffers on a CPU device also set \
+                 SYMMAP_HEAP_SIZE."
+            }
+            Self::ProgramAllocator => "the program's own allocator made it. Register shmem_partition_malloc instead.",
+            Self::NoAllocator => "no allocator was set when it was mapped. Map it after symmap_init().",
+            Self::Kernel => "a target construct mapped it. Map it first with target data or target enter data.",
+            Self::Nowait => {
+                "a nowait construct mapped it. Map it without nowait. For a reference, the asymmetric scope will do."
+            }
+            Self::OtherThread => {
+                "a thread other than the one that attached mapped it. Map it on the one that did. For a reference, the asymmetric scope will do."
+            }
+            Self::ParallelRegion => {
+                "it was mapped inside a parallel region. Map it outside, or in symmap_scope_begin(SYMMAP_SCOPE_SYMMETRIC)."
+            }
+            Self::LocalScope => "it was mapped in a local scope. Map it outside that scope.",
+            Self::LocalByDefault => {
+                "SYMMAP_DEFAULT_SCOPE is local, or the program has made that the default. Map it in symmap_scope_begin(SYMMAP_SCOPE_SYMMETRIC)."
+            }
+            Self::Internal => "it is a pointer or a descriptor, not data. Pass the address of the data.",
+            Self::DeclareTarget => {
+                "it is a declare target global, which lives in the device image. Map an ordinary buffer instead."
+            }
+            Self::Associated => "omp_target_associate_ptr gave it its device copy. Map it with target enter data.",
+        }
+    }
+}
+
+/// Who may free a buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Owner {
+    /// A construct that is under way, and will hand it to the runtime.
+    Construct,
+    Runtime,
+    Program,
+    /// Nobody: it is an association, whose memory is some other buffer's.
+    Nobody,
+}
+
+#[derive(Clone, Copy)]
+pub struct Record {
+    pub label: &'static Label,
+    /// The device address of its first byte.
+    pub address: usize,
+    /// Its size on this PE.
+    pub bytes: usize,
+    /// The host address that it is the copy of, or 0.
+    pub host: usize,
+    pub device: DeviceId,
+    pub provenance: Provenance,
+    pub owner: Owner,
+    /// The address that its owner frees it by. The runtime pads a partly mapped struct, so that may be lower.
+    pub handle: usize,
+    /// The program's deallocator that it goes back to.
+    pub deallocator: Option<FreeFn>,
+    pub in_heap: Option<HeapEntry>,
+}
+
+/// The part of a window that a block lies in.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Arena {
+    Symmetric,
+    Signals,
+    Asymmetric,
+}
+
+/// What a buffer has by being in a window, where peers reach it.
+#[derive(Clone, Copy)]
+pub struct HeapEntry {
+    pub block: HeapBlock,
+    /// Its size on the PE where it is smallest, and where it is largest.
+    pub least_bytes: usize,
+    pub most_bytes: usize,
+    /// No other buffer ever has this number, so what is remembered under it can't be taken for another's.
+    pub serial: u64,
+    /// How many of the runtime's blocks an allocator of the program's has put inside it.
+    pub nested_blocks: u32,
+    /// The number, from 1, of the handle_slot that references to it show.
+    pub handle_slot: Option<NonZeroU32>,
+    pub arena: Arena,
+    /// Whether the other PEs may have another of the program's arrays in this block. They can then not be reached through it.
+    pub is_doubtful: bool,
+}
+
+impl Record {
+    /// A buffer outside the heap that is no map, and is freed by its own address.
+    pub fn local(
+        label: &'static Label,
+        address: usize,
+        bytes: usize,
+        device: DeviceId,
+        provenance: Provenance,
+        owner: Owner,
+    ) -> Self {
+        Self {
+            label,
+            address,
+            bytes,
+            host: 0,
+            device,
+            provenance,
+            owner,
+            handle: address,
+            deallocator: None,
+            in_heap: None,
+        }
+    }
+
+    /// What the trace shows of it.
+    pub fn traced(&self) -> TracedBuffer {
+        let heap_bytes =
+            self.in_heap.filter(|entry| entry.arena != Arena::Signals).map_or(0, |entry| entry.block.length);
+        TracedBuffer { label: self.label, address: self.address, bytes: self.bytes, heap_bytes }
+    }
+
+    pub fn is_asymmetric(&self) -> bool {
+        self.in_heap.is_some_and(|entry| entry.arena == Arena::Asymmetric)
+    }
+
+    pub fn is_signals(&self) -> bool {
+        self.in_heap.is_some_and(|entry| entry.arena == Arena::Signals)
+    }
+
+    pub fn host_range(&self) -> Range<usize> {
+        self.host..self.host.saturating_add(self.bytes)
+    }
+
+    pub fn device_range(&self) -> Range<usize> {
+        self.address..self.address.saturating_add(self.bytes)
+    }
+}

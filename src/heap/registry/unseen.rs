@@ -1,0 +1,130 @@
+//! The answers for which the registry may have to ask the OpenMP runtime: those about `declare target` globals, and about mappings
+//! that the hook didn't see made. One such is a kernel's own copy, once a data construct has taken a reference to it.
+
+use super::record::Provenance;
+use super::resolve::{Resolved, Target};
+use super::shared::Registry;
+use crate::base::ids::DeviceId;
+use crate::openmp;
+
+/// The runtime's own answer to where the copy of `host` on `device` is.
+fn ask_runtime(host: usize, device: DeviceId) -> Option<usize> {
+    openmp::runtime()?.device_address(host, device)
+}
+
+impl Registry {
+    /// Brings the registry in line with the runtime, which has said that the device copy of `host` is at `actual`.
+    pub fn reconcile(&self, device: DeviceId, host: usize, actual: Option<usize>) {
+        let tables = &mut *self.write();
+        let listed = tables.mapped(device, host).map(|(id, record)| (id, record.address + (host - record.host)));
+        let is_right = listed.map(|(_, address)| address) == actual;
+        let stale = listed.filter(|_| !is_right);
+        if let Some((id, _)) = stale {
+            tables.unlist(id);
+        }
+        let unseen = actual.filter(|_| !is_right && tables.globals.find(host).is_none());
+        let shift = unseen.map(|address| address.wrapping_sub(host));
+        let earlier_shift = match shift {
+            Some(shift) => tables.unseen.insert((device, host), shift),
+            None => tables.unseen.remove(&(device, host)),
+        };
+        if stale.is_some() || earlier_shift != shift {
+            self.begin_version(tables);
+        }
+    }
+
+    /// Notes that the runtime has a mapping that the hook didn't see made, at an unknown address.
+    pub fn note_blind_spot(&self) {
+        let tables = &mut *self.write();
+        if !tables.is_blind {
+            tables.is_blind = true;
+            self.begin_version(tables);
+        }
+    }
+
+    /// Whether `host` is mapped on `device`. `None` means that only the runtime can tell.
+    #[inline]
+    pub fn is_mapped(&self, device: DeviceId, host: usize) -> Option<bool> {
+        let tables = self.read();
+        let is_mapped = tables.mapped(device, host).is_some();
+        let knows_all = || !tables.is_blind && tables.unseen.is_empty() && tables.globals.find(host).is_none();
+        (is_mapped || knows_all()).then_some(is_mapped)
+    }
+
+    /// What `address` stands for, for a caller that will use `bytes` from there on. Of several device copies, the one on the
+    /// `default_device` counts.
+    ///
+    /// A copy that only a kernel holds doesn't count, as it could be freed while the caller is using it.
+    pub fn resolve(&self, address: usize, bytes: usize, default_device: &dyn Fn() -> Option<DeviceId>) -> Resolved {
+        let tables = self.read();
+        let resolved = tables.resolve(None, address);
+        let may_be_unseen = tables.is_blind || !tables.unseen.is_empty();
+        drop(tables);
+        match resolved.target {
+            Target::Ambiguous(_) => {
+                let default_device = default_device();
+                self.read().resolve(default_device, address)
+            }
+            Target::Local(Provenance::DeclareTarget, _) => resolve_global(resolved, default_device),
+            Target::Plain if may_be_unseen => {
+                let has_unseen = self.has_unseen();
+                let default_device = default_device();
+                let mut devices = default_device.into_iter().chain(openmp::devices_in_use()).filter(|_| has_unseen);
+                devices.find_map(|device| self.resolve_unseen(device, address, bytes)).unwrap_or_else(|| {
+                    // The thread that made the mapping may have listed it since.
+                    let now = self.read().resolve(default_device, address);
+                    Resolved { stable: now.stable.clone().filter(|_| !has_unseen), ..now }
+                })
+            }
+            _ => resolved,
+        }
+    }
+
+    /// Asks the runtime whether `address` is in a mapping on `device` that the hook didn't see made.
+    fn resolve_unseen(&self, device: DeviceId, address: usize, bytes: usize) -> Option<Resolved> {
+        let start = ask_runtime(address, device)
+            .filter(|start| self.read().is_unseen(device, address, start.wrapping_sub(address)))?;
+        // The runtime takes the gaps of a struct for mapped.
+        if self.read().mapped(device, address).is_some() {
+            return None;
+        }
+        // It doesn't tell sizes, but it can be asked for the last byte too.
+        let last = bytes.saturating_sub(1);
+        let fits = ask_runtime(address.wrapping_add(last), device) == Some(start.wrapping_add(last));
+        let range = address..address.saturating_add(if fits { last + 1 } else { 1 });
+        let target = self.record_at(start).map_or(Target::Local(Provenance::Kernel, device), Target::InHeap);
+        Some(Resolved { range, address: start, target, stable: None, map: None })
+    }
+
+    /// Whether the runtime still has a mapping that the registry lacks. It forgets those that have ended.
+    fn has_unseen(&self) -> bool {
+        loop {
+            let tables = self.read();
+            let Some(&(device, host)) = tables.unseen.keys().next().filter(|_| !tables.is_blind) else {
+                return tables.is_blind;
+            };
+            drop(tables);
+            self.reconcile(device, host, ask_runtime(host, device));
+            if self.read().unseen.contains_key(&(device, host)) {
+                return true;
+            }
+        }
+    }
+}
+
+/// Adds the device and the device address to `global`, a `declare target` global, which has a copy on every device.
+fn resolve_global(global: Resolved, default_device: &dyn Fn() -> Option<DeviceId>) -> Resolved {
+    let (device, stable) = match openmp::device_count() {
+        0 | 1 => (Some(DeviceId(0)), global.stable.clone()),
+        _ => (default_device(), None),
+    };
+    let Some(device) = device else {
+        return Resolved { target: Target::Ambiguous([DeviceId(0), DeviceId(1)]), stable, ..global };
+    };
+    match ask_runtime(global.range.start, device) {
+        Some(address) => {
+            Resolved { address, target: Target::Local(Provenance::DeclareTarget, device), stable, ..global }
+        }
+        None => Resolved { target: Target::Plain, stable, ..global },
+    }
+}

@@ -1,0 +1,128 @@
+//! The two transports for NVIDIA's GPUs: the choice between the CUDA driver and NVSHMEM, and the start of each.
+
+use super::gpu_window::{Opened, WindowOrigin, WindowRequest, WindowSource};
+use super::sizing;
+use crate::base::error::{Error, Result};
+use crate::base::ids::Pe;
+use crate::device::{self, Uuid};
+use crate::diag::report;
+use crate::settings::value::GpuTransport;
+use crate::team::Coordinator;
+use crate::transport::driver::{self, DriverWindow};
+use crate::transport::nvshmem::{self, Starter};
+
+pub struct CudaTransports;
+
+/// Why NVSHMEM serves. If the PEs have different reasons, the last in this list is told.
+#[derive(Clone, Copy)]
+enum Reason {
+    NoSharing,
+    Started,
+    SeveralNodes,
+    Asked,
+}
+
+impl Reason {
+    const ALL: [Self; 4] = [Self::NoSharing, Self::Started, Self::SeveralNodes, Self::Asked];
+
+    fn text(self) -> &'static str {
+        match self {
+            Self::NoSharing => "a GPU can't share memory through the driver",
+            Self::Started => "the program has started NVSHMEM",
+            Self::SeveralNodes => "the PEs are on several nodes",
+            Self::Asked => "SYMMAP_GPU_TRANSPORT asks for it",
+        }
+    }
+}
+
+fn is_one_node(request: &WindowRequest) -> bool {
+    request.members.node_sizes().len() == 1
+}
+
+/// Why this PE would use NVSHMEM. `None` means that the driver will do.
+fn reason_for_nvshmem(request: &WindowRequest, ordinal: u32) -> Result<Option<Reason>> {
+    let reason = match request.choice {
+        GpuTransport::Nvshmem => Reason::Asked,
+        _ if !is_one_node(request) => Reason::SeveralNodes,
+        GpuTransport::Auto if nvshmem::is_running() => Reason::Started,
+        _ if !driver::is_supported(ordinal)? => Reason::NoSharing,
+        _ => return Ok(None),
+    };
+    if request.choice == GpuTransport::Driver {
+        let why = reason.text();
+        return Err(Error::Setting(format!(
+            "SYMMAP_GPU_TRANSPORT is driver, but {why}. Unset it, so that NVSHMEM serves."
+        )));
+    }
+    Ok(Some(reason))
+}
+
+impl WindowSource for CudaTransports {
+    fn wants_collective_start(&self, request: &WindowRequest, ordinal: u32) -> Result<bool> {
+        Ok(reason_for_nvshmem(request, ordinal)?.is_some())
+    }
+
+    fn open_alone(&self, request: &WindowRequest, ordinal: u32) -> Result<Opened> {
+        let bytes = request.capacity.bytes as usize;
+        let window = Box::new(DriverWindow::new(ordinal, bytes, request.job_id, request.waiter)?);
+        let reason = if request.choice == GpuTransport::Driver { Reason::Asked.text() } else { "all PEs share a node" };
+        Ok(Opened { window, bytes, origin: WindowOrigin { transport: GpuTransport::Driver, reason } })
+    }
+
+    /// The PEs agree after each step, because NVSHMEM hangs the others where one fails.
+    fn open_together(
+        &self,
+        request: &WindowRequest,
+        coordinator: &mut Coordinator,
+        ordinal: u32,
+        gpus: &[Uuid],
+    ) -> Result<Option<Opened>> {
+        let own_reason = coordinator.all_succeed(reason_for_nvshmem(request, ordinal))?;
+        let Some(index) = coordinator.max_of(own_reason.map_or(0, |reason| reason as u64 + 1)).checked_sub(1) else {
+            return Ok(None);
+        };
+        let reason = Reason::ALL[index as usize].text();
+        let members = &request.members;
+        let bytes = sizing::fixed_bytes(request.capacity) as usize;
+
+        let starter = coordinator.all_succeed(Starter::new(ordinal, bytes, reason))?;
+        let pes_on_gpu = members.on_this_node().filter(|pe| gpus[pe.0] == gpus[members.my_pe.0]).count();
+        coordinator.all_succeed(starter.check_memory(pes_on_gpu))?;
+        if coordinator.spread(starter.is_ours().into()).differs() {
+            return Err(Error::Collective(
+                "only some PEs have started NVSHMEM. Start it on all, or leave it to symmap.".into(),
+            ));
+        }
+        if starter.is_ours() {
+            let reaches_all =
+                is_one_node(request) && gpus.iter().all(|&gpu| device::has_access(ordinal, gpu) == Ok(Some(true)));
+            start_nvshmem(request, coordinator, &starter, reaches_all)?;
+        }
+        coordinator.all_succeed(starter.check_numbers(members.my_pe, members.n_pes))?;
+        coordinator.all_succeed(starter.check_memory(pes_on_gpu))?;
+        let window = Box::new(coordinator.all_succeed(nvshmem::GpuWindow::new(starter, request.waiter))?);
+        Ok(Some(Opened { window, bytes, origin: WindowOrigin { transport: GpuTransport::Nvshmem, reason } }))
+    }
+}
+
+/// Starts the library. `reaches_all` tells whether this PE's GPU has peer access to all others. Collective.
+fn start_nvshmem(
+    request: &WindowRequest,
+    coordinator: &mut Coordinator,
+    starter: &Starter,
+    reaches_all: bool,
+) -> Result<()> {
+    let members = &request.members;
+    if !members.node_sizes().is_sorted_by(|a, b| a == b) {
+        return Err(Error::Collective(
+            "NVSHMEM needs the same number of PEs on every node. Launch with --map-by ppr:N:node.".into(),
+        ));
+    }
+    let needs_network = coordinator.any(!reaches_all);
+    coordinator.all_succeed(starter.choose_settings(needs_network))?;
+    let id = coordinator.all_succeed(if members.my_pe == Pe(0) { starter.unique_id() } else { Ok(Vec::new()) })?;
+    let id = coordinator.broadcast(Pe(0), || id);
+    // After a failure here, the other PEs are stuck inside NVSHMEM.
+    starter.start(&id, members.my_pe, members.n_pes).unwrap_or_else(|error| report::fatal(&error));
+    Ok(())
+}

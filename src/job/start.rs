@@ -1,0 +1,203 @@
+//! Starting a job on a transport. Every PE learns whether all could start, and whether they have the same settings.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::gpu_window::{GpuListener, GpuWindow, WindowRequest, WindowSource};
+use super::process::Process;
+use super::state::Job;
+use super::{control, sizing, unguarded};
+use crate::base::error::{Error, Result};
+use crate::diag::report;
+use crate::diag::trace::Trace;
+use crate::heap::symmetric::{ArenaSizes, PairChecker, SymmetricArena};
+use crate::heap::{Backing, Heap, HeapParts, SizeTable};
+use crate::kernel::KernelMonitor;
+use crate::reference::{HandleTable, Hazards, LeaseClient, Patience, hazards};
+use crate::settings::Settings;
+use crate::sys::pages::{self, SharedMappings};
+use crate::sys::process::this_thread;
+use crate::team::window::{self, WindowOpener};
+use crate::team::{Channel, Coordinator, Instruments, Members, Team};
+use crate::transport::capacity::{Capacity, Limit};
+use crate::transport::point_to_point::PointToPoint;
+use crate::transport::wait::Waiter;
+use crate::transport::{Routes, Segment, Traffic, Transport};
+
+/// The transports for the GPUs that this build knows.
+#[cfg(feature = "cuda")]
+const GPU_WINDOW_SOURCE: Option<&dyn WindowSource> = Some(&super::cuda_window::CudaTransports);
+#[cfg(not(feature = "cuda"))]
+const GPU_WINDOW_SOURCE: Option<&dyn WindowSource> = None;
+
+pub struct StartOptions {
+    /// A PE that has failed already passes its error here, so that the others hear of it and don't hang.
+    pub settings: Result<Settings>,
+    /// Something about the settings for one PE to print.
+    pub warning: Option<String>,
+    /// Whether the heap may come to be in host memory. Its window is then taken now, before the program can use that room up.
+    pub may_be_on_host: bool,
+    pub gpu_listener: Option<GpuListener>,
+}
+
+/// The windows that a job starts with.
+struct Windows {
+    control: &'static Segment,
+    host: Option<&'static Segment>,
+    capacity: Capacity,
+    sizes: ArenaSizes,
+    /// As in [`Backing`].
+    may_run_out: bool,
+}
+
+/// Ends the job for a failure that the other PEs can't be told of.
+fn or_end_job<T>(result: Result<T>) -> T {
+    result.unwrap_or_else(|error| report::fatal(&error))
+}
+
+/// Starts a job, and makes it that of `process`. Collective.
+pub fn start(
+    process: &'static Process,
+    transport: &'static dyn Transport,
+    options: StartOptions,
+) -> Result<&'static Job> {
+    // Until it is known what the job is like, a wait assumes the worst.
+    let waiter =
+        Waiter { transport, needs_progress: true, polls_progress: false, is_crowded: true, main_thread: this_thread() };
+    let first_window = or_end_job(window::open_for_bootstrap(transport));
+    let point_to_point = or_end_job(transport.point_to_point(false));
+    let bootstrap = &mut Coordinator::new(Channel::bootstrap(first_window, point_to_point, waiter));
+
+    if let Some(warning) = bootstrap.first_text(options.warning) {
+        report::say_for_all(format_args!("warning: {warning}"));
+    }
+    let settings: &Settings = Box::leak(Box::new(bootstrap.all_succeed(options.settings)?));
+    compare_settings(bootstrap, settings)?;
+    let members = Members::new(transport.my_pe(), bootstrap.all_gather(transport.node()));
+    let opener = WindowOpener { transport, members: &members, uses_shared_memory: !settings.disabled.shared_memory };
+    let on_host = !bootstrap.any(!options.may_be_on_host);
+    let windows = open_windows(bootstrap, opener, settings, first_window, on_host)?;
+    let Windows { control, host, capacity, sizes, may_run_out } = windows;
+
+    let hazards =
+        Hazards { window: control, start: control::HAZARDS, are_usable: !bootstrap.any(!hazards::are_supported()) };
+    let job_id = bootstrap.max_of(RandomState::new().hash_one(members.my_pe));
+    hazards.clear();
+    control.word(control::ALARM).store(0, Relaxed);
+    Channel::clear(control, members.my_pe, members.n_pes);
+    bootstrap.barrier();
+
+    let mut coordinator = world_coordinator(&windows, &members, point_to_point, waiter);
+    let trace =
+        coordinator.all_succeed(settings.trace.as_ref().map(|path| Trace::start(path, members.my_pe)).transpose())?;
+    let trace: &Trace = Box::leak(Box::new(trace.unwrap_or_default()));
+    let routes: &Routes = Box::leak(Box::new(Routes { control, host, heap: OnceLock::new(), gpu: OnceLock::new() }));
+    let handles = HandleTable::new(
+        routes,
+        members.n_pes,
+        control::handle_table_offset(&sizes),
+        control::handle_slots(&sizes),
+        hazards,
+    );
+    let handles: &HandleTable = Box::leak(Box::new(handles));
+    let heap: &Heap = Box::leak(Box::new(Heap::new(HeapParts {
+        registry: &process.registry,
+        backing: Backing { routes, may_run_out, is_pinned: transport.pins() },
+        capacity,
+        arena: SymmetricArena::new(sizes, PairChecker::new(settings.strict, unguarded::is_unguarded)),
+        size_table: SizeTable { window: control, start: control::SIZE_TABLE },
+        signals_offset: control::signals_offset(&sizes),
+        reclaim: Box::new(|| handles.reclaim(Patience::DontWait)),
+        trace,
+    })));
+    let kernels = KernelMonitor::new(heap, members.clone(), control::ALARM);
+    let instruments = Instruments { trace, traffic: Box::leak(Box::new(Traffic::new(settings.stats))) };
+    let world = Team::new(members.clone(), coordinator, settings, instruments);
+    let request = WindowRequest { members, waiter: world.waiter, choice: settings.gpu_transport, capacity, job_id };
+
+    let job: &Job = Box::leak(Box::new(Job {
+        transport,
+        settings,
+        world,
+        routes,
+        heap,
+        gpu: GpuWindow::new(heap, GPU_WINDOW_SOURCE, request, options.gpu_listener),
+        handles,
+        leases: LeaseClient::new(routes, handles, settings.strict),
+        kernels,
+        rust_buffers: AtomicUsize::new(0),
+    }));
+    job.world.attach(job, job);
+    process.set_job(job);
+    trace.save_if_job_is_ended(job.my_pe())?;
+    Ok(job)
+}
+
+/// Agrees on the sizes of the windows, and opens them. `first_window` shows where the library keeps its windows. Collective.
+fn open_windows(
+    bootstrap: &mut Coordinator,
+    opener: WindowOpener,
+    settings: &Settings,
+    first_window: &Segment,
+    on_host: bool,
+) -> Result<Windows> {
+    let capacity = sizing::preset_capacity(settings, on_host).unwrap_or_else(|| opener.transport.capacity());
+    let folder = sizing::folder(opener.transport, first_window);
+    let has_folder = folder.is_some();
+    let pes_on_node = opener.members.on_this_node().count();
+    let (capacity, sizes) = sizing::fit(bootstrap, sizing::Proposal { capacity, on_host, folder, pes_on_node })?;
+    let is_set = capacity.limit == Limit::Setting;
+    // A size that is set has been found to fit the folder. Any other may be shared with whatever else runs here.
+    let may_run_out = bootstrap.any((has_folder && !is_set) || pages::limits::is_commit_strict());
+
+    let control = opener.open(bootstrap, control::bytes(&sizes))?;
+    if may_run_out {
+        // Signals take their pages as they are allocated.
+        let has_pages = pages::commit(control.base()..control.base() + control::signals_offset(&sizes));
+        bootstrap.all_succeed(has_pages.then_some(()).ok_or_else(|| {
+            Error::OutOfMemory(
+                "the system has no shared memory left for symmap to start. Run fewer PEs on a node.".into(),
+            )
+        }))?;
+    }
+    let host = on_host.then(|| opener.open(bootstrap, capacity.bytes as usize)).transpose()?;
+    if let Some(host) = host {
+        control.order_with(host);
+        if !is_set {
+            SharedMappings::current().keep_out_of_core_dumps(capacity.bytes);
+        }
+    }
+    Ok(Windows { control, host, capacity, sizes, may_run_out })
+}
+
+/// Makes the coordinator that takes over from the bootstrap one, whose messages and waiter are given. Collective.
+fn world_coordinator(
+    windows: &Windows,
+    members: &Members,
+    point_to_point: Option<&'static dyn PointToPoint>,
+    waiter: Waiter,
+) -> Coordinator {
+    // SAFETY: `sysconf` has no precondition.
+    let is_crowded = members.on_this_node().count() as i64 > unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
+    let needs_progress = !windows.host.into_iter().chain([windows.control]).all(Segment::has_cpu_atomics);
+    // With this, no PE leaves the new coordinator's first call while another still needs it for a bootstrap message.
+    or_end_job(waiter.transport.quiet());
+    let point_to_point = point_to_point.or_else(|| or_end_job(waiter.transport.point_to_point(needs_progress)));
+    Coordinator::new(Channel::new(windows.control, point_to_point, Waiter { needs_progress, is_crowded, ..waiter }))
+}
+
+/// Fails on every PE if a setting that they must share differs. Collective.
+fn compare_settings(coordinator: &mut Coordinator, settings: &Settings) -> Result<()> {
+    let shared = settings.shared();
+    let spreads = coordinator.spreads(shared.each_ref().map(|(_, value, _)| *value));
+    let Some(((name, _, text), spread)) = shared.iter().zip(spreads).find(|(_, spread)| spread.differs()) else {
+        return Ok(());
+    };
+    let [low, high] = spread.pes();
+    let low_text = coordinator.broadcast_text(low, || text.clone());
+    let high_text = coordinator.broadcast_text(high, || text.clone());
+    Err(Error::Collective(format!(
+        "{name} is {low_text} on {low}, but {high_text} on {high}. Give every PE the same value (mpirun -x {name})."
+    )))
+}

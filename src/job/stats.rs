@@ -1,0 +1,103 @@
+//! Figures on the heap and on traffic, as plain data and as the report of `SYMMAP_STATS`.
+
+use super::state::Job;
+use crate::base::size::{Size, as_setting};
+use crate::diag::label::Label;
+use crate::diag::report;
+use crate::team::Coordinator;
+use crate::transport::Path;
+
+/// One PE's figures, from [`Runtime::stats`](crate::Runtime::stats).
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Stats {
+    /// The size that the heap may reach.
+    pub heap_bytes: u64,
+    /// What the blocks that are live on this PE take.
+    pub used_bytes: u64,
+    /// The highest offset that a symmetric block has reached, gaps included. It is the same on every PE.
+    pub high_water_bytes: u64,
+    /// A `SYMMAP_HEAP_SIZE` that would do for this PE's run so far, with an eighth to spare.
+    pub suggested_heap_bytes: u64,
+    /// How many symmetric buffers have been allocated.
+    pub allocations: u64,
+    /// Bytes put and got by loads and stores. The three counts are 0 unless `SYMMAP_STATS` is on.
+    pub shared_memory_bytes: u64,
+    /// Bytes put and got through OpenSHMEM or MPI.
+    pub network_bytes: u64,
+    /// Bytes put and got on a heap in GPU memory.
+    pub gpu_bytes: u64,
+    /// The largest few symmetric buffers so far, largest first, each with its size on the PE where that is largest.
+    pub largest: Vec<BufferStats>,
+    /// The buffers that are live on this PE, each with its size here.
+    pub live: Vec<BufferStats>,
+}
+
+/// A buffer in [`Stats`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct BufferStats {
+    /// Its variable, as far as that is known.
+    pub name: &'static str,
+    /// Its source line, or its module and offset.
+    pub place: &'static str,
+    /// Its size.
+    pub bytes: u64,
+}
+
+/// This PE's figures so far.
+pub fn of(job: &Job) -> Stats {
+    let usage = job.heap.usage();
+    let needed = usage.high_water + job.heap.asymmetric.high_water();
+    let tables = job.heap.registry.read();
+    let describe = |bytes: usize, label: &'static Label| BufferStats {
+        name: &label.name,
+        place: &label.place,
+        bytes: bytes as u64,
+    };
+    Stats {
+        heap_bytes: job.heap.usable_capacity().bytes,
+        used_bytes: tables.in_heap().map(|(block, _)| block.len() as u64).sum(),
+        high_water_bytes: usage.high_water,
+        suggested_heap_bytes: (needed + needed / 8).max(1).next_multiple_of(1 << 20),
+        allocations: usage.allocations,
+        shared_memory_bytes: job.traffic().bytes_on(Path::SharedMemory),
+        network_bytes: job.traffic().bytes_on(Path::Network),
+        gpu_bytes: job.traffic().bytes_on(Path::Gpu),
+        largest: usage.largest.iter().map(|&(bytes, label)| describe(bytes, label)).collect(),
+        live: tables.in_heap().map(|(_, record)| describe(record.bytes, record.label)).collect(),
+    }
+}
+
+/// Has PE 0 print the report of `SYMMAP_STATS` for all PEs. Collective.
+pub(super) fn print(job: &Job, coordinator: &mut Coordinator) {
+    let stats = of(job);
+    let suggested = coordinator.max_of(stats.suggested_heap_bytes);
+    let mut moved = [stats.shared_memory_bytes, stats.network_bytes, stats.gpu_bytes];
+    coordinator.sum(&mut moved);
+    let [shared, network, gpu] = moved.map(Size);
+    let live = (!stats.live.is_empty()).then(|| format!("{}:{}", stats.live.len(), list(&stats.live)));
+    let live = coordinator.first_text(live).unwrap_or_else(|| "nothing".into());
+    report::say_for_all(format_args!(
+        "statistics of {} PE(s)\nheap high-water mark: {} of {}, in {} allocation(s)\nsuggested: SYMMAP_HEAP_SIZE={}\n\
+         largest buffers:{}\nstill mapped: {live}\n\
+         bytes moved: {shared} by shared memory, {network} by the network, {gpu} between GPUs",
+        job.n_pes(),
+        Size(stats.high_water_bytes),
+        Size(stats.heap_bytes),
+        stats.allocations,
+        as_setting(suggested),
+        list(&stats.largest),
+    ));
+}
+
+/// A line for each of the first few of `buffers`.
+fn list(buffers: &[BufferStats]) -> String {
+    const LISTED: usize = 10;
+    let line = |BufferStats { name, place, bytes }: &BufferStats| format!("\n  {name} ({place}), {}", Size(*bytes));
+    let mut text: String = buffers.iter().take(LISTED).map(line).collect();
+    if buffers.len() > LISTED {
+        text += &format!("\n  and {} more", buffers.len() - LISTED);
+    }
+    text
+}

@@ -1,0 +1,128 @@
+//! What each thread remembers of the directory's answers, for one version.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+use std::ops::Range;
+
+use super::region::{Residence, Span};
+use crate::base::range::{RangeCache, Vacant};
+use crate::heap::registry::{Provenance, Registry};
+use crate::sys::pages;
+use crate::sys::process::PerThread;
+
+/// What a thread remembers of a range of addresses.
+#[derive(Clone, Copy)]
+pub struct CacheEntry {
+    pub span: Span,
+    /// Added to an address of the range, this gives the one in the span.
+    pub shift: usize,
+    /// A transfer that ends at or below one of these addresses passes the check on that side, for any PE, and leaves
+    /// nothing else to do. Where there is something to count or to warn of, they are 0.
+    pub remote_end: usize,
+    pub local_end: usize,
+    /// Why it is not symmetric, if it is a device copy.
+    pub provenance: Option<Provenance>,
+    /// Whether its use as the local side has still to be told to this thread's `nowait` tasks.
+    pub is_unannounced: bool,
+    /// Whether `SYMMAP_STRICT` has still to see if, as the remote side, it could mean a buffer that lies before it.
+    pub may_be_ambiguous: bool,
+    /// Whether it is the host's address of a `declare target` global or of a small map, which a program may well be using on
+    /// the host.
+    pub is_parameter_block: bool,
+    /// Whether it is the host's address of a struct of which only some members are mapped.
+    pub has_gaps: bool,
+}
+
+impl Vacant for CacheEntry {
+    const VACANT: Self = Self {
+        span: Span::private(0, 0, Residence::Host),
+        shift: 0,
+        remote_end: 0,
+        local_end: 0,
+        provenance: None,
+        is_unannounced: false,
+        may_be_ambiguous: false,
+        is_parameter_block: false,
+        has_gaps: false,
+    };
+}
+
+impl CacheEntry {
+    /// Whether it is no buffer that symmap knows.
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        self.span.segment.is_none() && self.provenance.is_none()
+    }
+
+    #[inline(always)]
+    pub fn index_of(&self, address: usize) -> usize {
+        address.wrapping_add(self.shift) - self.span.address
+    }
+}
+
+type Cache = RangeCache<CacheEntry, 128>;
+
+thread_local! {
+    /// Null until the thread has something to remember. The cache itself would be taken from the stack of every thread
+    /// in the process, and some have only 16 KiB.
+    static CACHE: Cell<*const Cache> = const { Cell::new(std::ptr::null()) };
+}
+
+/// Gives this thread its cache. That is pages of its own, so that communication never calls the C allocator.
+#[cold]
+fn new_cache() -> Option<*const Cache> {
+    unsafe extern "C" fn release(cache: *mut c_void) {
+        CACHE.set(std::ptr::null());
+        // SAFETY: these are the thread's pages, and no call of its is under way.
+        unsafe { libc::munmap(cache, size_of::<Cache>()) };
+    }
+
+    /// Made here, and not on the thread's stack.
+    struct Blank(Cache);
+    // SAFETY: it is only ever copied.
+    unsafe impl Sync for Blank {}
+    static BLANK: Blank = Blank(Cache::new());
+
+    static PAGES: PerThread = PerThread::new();
+    let make = || match pages::map_unreserved(size_of::<Cache>()) {
+        None => std::ptr::null_mut(),
+        Some(start) => {
+            // SAFETY: the pages are new, and large enough.
+            unsafe { (start as *mut Cache).copy_from_nonoverlapping(&BLANK.0, 1) };
+            start as *mut c_void
+        }
+    };
+    // SAFETY: `release` unmaps what `make` maps.
+    CACHE.set(unsafe { PAGES.get_or(make, release) }.cast());
+    Some(CACHE.get()).filter(|cache| !cache.is_null())
+}
+
+/// This thread's memory of look-ups, for one call. After the finalize, and in a forked child, it is empty.
+#[derive(Clone, Copy)]
+pub struct LookupCache {
+    /// A pointer, which keeps it on its thread.
+    cache: *const Cache,
+    version: u64,
+}
+
+impl LookupCache {
+    #[inline(always)]
+    pub fn new(registry: &Registry) -> Self {
+        Self { cache: CACHE.get(), version: registry.version() }
+    }
+
+    /// What this thread knows of `address`. The range that the same `key` last led to is tried first.
+    #[inline(always)]
+    pub fn recall(&self, address: usize, key: usize) -> Option<CacheEntry> {
+        // SAFETY: the cache lasts as long as this thread.
+        unsafe { self.cache.as_ref() }?.find_by(self.version, address, key).map(|(_, known)| known)
+    }
+
+    /// A thread that can't have a cache asks the directory each time.
+    pub fn remember(&self, range: Range<usize>, known: CacheEntry) {
+        if let Some(cache) = Some(CACHE.get()).filter(|cache| !cache.is_null()).or_else(new_cache) {
+            // SAFETY: as above.
+            unsafe { &*cache }.insert(self.version, range, known);
+        }
+    }
+}

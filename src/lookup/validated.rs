@@ -1,0 +1,178 @@
+//! The buffers that the pieces of one exchange lie in. They are checked once, and then used many times.
+//!
+//! The directory tells an exchange when such a buffer ends. Memory that has no record there is looked at again whenever the
+//! directory's version has changed, which takes one look for each stretch of it, however many pieces lie there.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::host_mark;
+use super::locate::Located;
+use super::region::Region;
+use super::resolve::Resolver;
+use crate::base::error::{Error, Result};
+use crate::base::ids::DeviceId;
+use crate::base::range::merge_overlapping;
+use crate::heap::registry::{BufferId, Provenance, Registry, Resolved, Target};
+use crate::memory::blocks;
+use crate::offload::placement::tasks;
+use crate::team::{ExchangeStage, ExchangeStatus};
+
+const CURE: &str = "Free the exchange, and build a new one.";
+
+pub struct ValidatedRanges {
+    registry: &'static Registry,
+    pub status: Arc<ExchangeStatus>,
+    buffers: FxHashSet<BufferId>,
+    /// The pieces in plain memory. The first `sorted` of them are in order, and apart.
+    plain: Vec<Range<usize>>,
+    sorted: usize,
+    /// The device copies that have no record, by the start of their host ranges.
+    unrecorded: FxHashMap<usize, DeviceCopy>,
+    /// The directory's version at the latest start.
+    checked_in: u64,
+}
+
+/// A `declare target` global, or a mapping that the hook didn't see made.
+struct DeviceCopy {
+    host: Range<usize>,
+    address: usize,
+    device: DeviceId,
+}
+
+impl ValidatedRanges {
+    pub fn new(registry: &'static Registry) -> Self {
+        Self {
+            registry,
+            status: Arc::default(),
+            buffers: FxHashSet::default(),
+            plain: Vec::new(),
+            sorted: 0,
+            unrecorded: FxHashMap::default(),
+            checked_in: 0,
+        }
+    }
+
+    /// Checks the bytes that `reach` from `origin`, of which there are at most `isize::MAX`, and gives them.
+    pub fn add(&mut self, resolver: &Resolver, origin: usize, reach: Range<isize>) -> Result<Region> {
+        let Located { region, named } = resolver.locate(origin, reach.clone())?;
+        let owner = self.registry.read().id_at(region.address);
+        match owner {
+            Some(id) => self.hold(BufferId::Record(id)),
+            None => blocks::start_of(region.address).into_iter().for_each(|start| self.hold(BufferId::Block(start))),
+        }
+        if host_mark::is_marked(named) {
+            return Ok(region);
+        }
+        let Resolved { range, address, target, map, .. } = resolver.resolve(named, 1);
+        match (map, target) {
+            // A map may lie inside another buffer, and either may end first.
+            (Some(id), _) => self.hold(BufferId::Record(id)),
+            (None, Target::Plain) if owner.is_none() => self.plain.push(named..named + reach.start.abs_diff(reach.end)),
+            (None, Target::Local(_, device)) => self.note_unrecorded(range, address, device),
+            (None, Target::InHeap(record)) if address != range.start => {
+                self.note_unrecorded(range, address, record.device)
+            }
+            (None, _) => {}
+        }
+        Ok(region)
+    }
+
+    fn hold(&mut self, buffer: BufferId) {
+        if self.buffers.insert(buffer) {
+            self.registry.add_exchange(buffer, &self.status);
+        }
+    }
+
+    fn note_unrecorded(&mut self, host: Range<usize>, address: usize, device: DeviceId) {
+        self.unrecorded.insert(host.start, DeviceCopy { host, address, device });
+    }
+
+    /// Fails unless every piece's address still means the same. For a start, it also tells this thread's `nowait` tasks.
+    #[inline(always)]
+    pub fn check(&mut self, is_start: bool) -> Result<()> {
+        if let Some(buffer) = self.status.lost_buffer() {
+            return Err(lost(buffer));
+        }
+        let version = self.registry.version();
+        if version != self.checked_in {
+            self.check_unrecorded()?;
+            self.check_plain()?;
+            if is_start {
+                self.tell_tasks();
+                self.checked_in = version;
+            }
+        }
+        Ok(())
+    }
+
+    fn check_unrecorded(&self) -> Result<()> {
+        for DeviceCopy { host, address, device } in self.unrecorded.values() {
+            let now = self.registry.resolve(host.start, 1, &|| Some(*device));
+            if matches!(now.target, Target::Plain) || now.address.wrapping_add(host.start - now.range.start) != *address
+            {
+                return Err(lost("a declare target global, or a buffer of a target construct"));
+            }
+        }
+        Ok(())
+    }
+
+    fn check_plain(&mut self) -> Result<()> {
+        if self.sorted < self.plain.len() {
+            merge_overlapping(&mut self.plain);
+            self.sorted = self.plain.len();
+        }
+        let mut rest = &self.plain[..];
+        while let Some(piece) = rest.first() {
+            let now = self.registry.resolve(piece.start, 1, &|| None);
+            // A global that has no device copy is plain memory too.
+            let is_plain = matches!(
+                now.target,
+                Target::Plain | Target::Local(Provenance::DeclareTarget, _) | Target::Ambiguous(_)
+            );
+            if !is_plain || now.map.is_some() || (piece.end > now.range.end && self.registry.read().overlaps(piece)) {
+                return Err(Error::Argument(format!(
+                    "the piece at {:#x} was plain host memory when it was added, and has been mapped since. {CURE}",
+                    piece.start
+                )));
+            }
+            rest = &rest[rest.partition_point(|piece| piece.end <= now.range.end).max(1)..];
+        }
+        Ok(())
+    }
+
+    fn tell_tasks(&self) {
+        if !tasks::are_outstanding() {
+            return;
+        }
+        for buffer in &self.buffers {
+            let &BufferId::Record(id) = buffer else { continue };
+            let Some(record) = self.registry.read().record(id).copied() else { continue };
+            let on_host = if record.host == 0 { 0..0 } else { record.host_range() };
+            tasks::note_communication([on_host, record.device_range()], Some(record.label));
+        }
+        for DeviceCopy { host, address, .. } in self.unrecorded.values() {
+            tasks::note_communication([host.clone(), *address..address + host.len()], None);
+        }
+    }
+}
+
+#[cold]
+fn lost(buffer: &str) -> Error {
+    Error::Freed(format!(
+        "a piece lies in {buffer}, which has been unmapped or freed since the piece was added. {CURE}"
+    ))
+}
+
+impl Drop for ValidatedRanges {
+    fn drop(&mut self) {
+        // The buffers of an exchange that was left halfway stay in use for good.
+        if self.status.stage() != ExchangeStage::Idle {
+            self.status.set_stage(ExchangeStage::Abandoned);
+        } else if !self.buffers.is_empty() {
+            self.registry.remove_exchange(self.buffers.drain(), &self.status);
+        }
+    }
+}

@@ -1,0 +1,219 @@
+//! The types of numbers, and the operators on them.
+
+use bytemuck::Pod;
+
+use crate::base::error::{Error, Result};
+
+/// How two numbers are combined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Op {
+    /// Their sum. That of integers wraps around.
+    Sum,
+    /// The less of the two. A NaN loses against a number.
+    Min,
+    /// The greater of the two. A NaN loses against a number.
+    Max,
+    /// Bitwise, for integers.
+    And,
+    /// Bitwise, for integers.
+    Or,
+    /// Bitwise, for integers.
+    Xor,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Type {
+    Int32,
+    Int64,
+    Uint64,
+    Float,
+    Double,
+}
+
+mod sealed {
+    pub trait Typed {
+        const TYPE: crate::operator::Type;
+    }
+}
+
+/// A type that an [`Op`] works on: `i32`, `i64`, `u64`, `f32` or `f64`.
+pub trait Number: Pod + sealed::Typed {}
+
+macro_rules! numbers {
+    ($($rust:ty: $type:ident),*) => {$(
+        impl Number for $rust {}
+        impl sealed::Typed for $rust {
+            const TYPE: Type = Type::$type;
+        }
+    )*};
+}
+numbers!(i32: Int32, i64: Int64, u64: Uint64, f32: Float, f64: Double);
+
+/// [`Op::Min`] and [`Op::Max`].
+trait Extremes {
+    fn least(self, other: Self) -> Self;
+    fn greatest(self, other: Self) -> Self;
+}
+
+macro_rules! extremes {
+    (integers $($integer:ty),*; reals $($real:ty as $bits:ty),*) => {
+        $(impl Extremes for $integer {
+            #[inline(always)]
+            fn least(self, other: Self) -> Self {
+                self.min(other)
+            }
+
+            #[inline(always)]
+            fn greatest(self, other: Self) -> Self {
+                self.max(other)
+            }
+        })*
+        // The CPU's minimum and its ordered comparisons raise the invalid exception for a NaN, which the program may trap. So
+        // these compare bits. Of two equal numbers they keep the first, as the GPU's kernel does.
+        $(impl Extremes for $real {
+            #[inline(always)]
+            fn least(self, other: Self) -> Self {
+                let [ours, theirs] = [self, other].map(|real| real.to_bits() as $bits);
+                let rank = |bits: $bits| if bits < 0 { -(bits & <$bits>::MAX) } else { bits };
+                let is_nan = |bits: $bits| bits & <$bits>::MAX > Self::INFINITY.to_bits() as $bits;
+                if is_nan(ours) | (!is_nan(theirs) & (rank(theirs) < rank(ours))) { other } else { self }
+            }
+
+            #[inline(always)]
+            fn greatest(self, other: Self) -> Self {
+                -(-self).least(-other)
+            }
+        })*
+    };
+}
+extremes!(integers i32, i64, u64; reals f32 as i32, f64 as i64);
+
+/// An operator, with a type that has it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Operator {
+    kind: Type,
+    op: Op,
+}
+
+/// Work that is compiled once for each operator, so that its loop has no branch on that.
+pub trait Work {
+    /// # Safety
+    /// As the implementer states.
+    unsafe fn run<T: Pod>(self, combine: impl Fn(T, T) -> T);
+}
+
+impl std::fmt::Display for Operator {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(&format!("{:?} of {:?}", self.op, self.kind).to_lowercase())
+    }
+}
+
+impl Operator {
+    #[inline]
+    pub fn new(kind: Type, op: Op) -> Result<Self> {
+        match (kind, op) {
+            (Type::Float | Type::Double, Op::And | Op::Or | Op::Xor) => Err(Error::Argument(format!(
+                "there is no {}: bitwise operators are for integers. Use an integer type, or another operator.",
+                Self { kind, op }
+            ))),
+            _ => Ok(Self { kind, op }),
+        }
+    }
+
+    #[inline]
+    pub fn on<T: Number>(op: Op) -> Result<Self> {
+        Self::new(T::TYPE, op)
+    }
+
+    /// The size of one number.
+    #[inline]
+    pub fn bytes(self) -> usize {
+        if matches!(self.kind, Type::Int32 | Type::Float) { 4 } else { 8 }
+    }
+
+    /// The same on every PE, and different for each operator.
+    #[inline]
+    pub(crate) fn code(self) -> u64 {
+        (self.kind as u64) << 8 | self.op as u64
+    }
+
+    /// The type and the operator, as `symmap_apply` in src/device/kernels.c numbers them.
+    pub(crate) fn numbers(self) -> [u64; 2] {
+        [self.kind as u64, self.op as u64]
+    }
+
+    pub(crate) fn is_on_reals(self) -> bool {
+        matches!(self.kind, Type::Float | Type::Double)
+    }
+
+    pub(crate) fn is_sum_of_words(self) -> bool {
+        matches!(self, Self { kind: Type::Int64 | Type::Uint64, op: Op::Sum })
+    }
+
+    /// # Safety
+    /// As for the work's [`run`](Work::run).
+    #[inline]
+    pub(crate) unsafe fn run(self, work: impl Work) {
+        macro_rules! on {
+            ($type:ty, $sum:expr $(, $op:ident $symbol:tt)*) => {
+                match self.op {
+                    Op::Min => work.run(<$type>::least),
+                    Op::Max => work.run(<$type>::greatest),
+                    $(Op::$op => work.run(|a: $type, b| a $symbol b),)*
+                    _ => work.run::<$type>($sum),
+                }
+            };
+        }
+        // SAFETY: as the caller promises.
+        unsafe {
+            match self.kind {
+                Type::Int32 => on!(i32, i32::wrapping_add, And &, Or |, Xor ^),
+                Type::Int64 => on!(i64, i64::wrapping_add, And &, Or |, Xor ^),
+                Type::Uint64 => on!(u64, u64::wrapping_add, And &, Or |, Xor ^),
+                Type::Float => on!(f32, |a, b| a + b),
+                Type::Double => on!(f64, |a, b| a + b),
+            }
+        }
+    }
+
+    /// Combines each of `count` numbers at `ours` with the one at `theirs`.
+    ///
+    /// # Safety
+    /// The first can be written and the second read for so many, and they don't overlap.
+    #[inline]
+    pub(crate) unsafe fn combine(self, ours: usize, theirs: usize, count: usize) {
+        struct Pairs(usize, usize, usize);
+
+        impl Work for Pairs {
+            #[inline]
+            unsafe fn run<T: Pod>(self, combine: impl Fn(T, T) -> T) {
+                for index in 0..self.2 {
+                    let (ours, theirs) =
+                        ((self.0 as *mut T).wrapping_add(index), (self.1 as *const T).wrapping_add(index));
+                    // SAFETY: as the caller promises.
+                    unsafe { ours.write_unaligned(combine(ours.read_unaligned(), theirs.read_unaligned())) };
+                }
+            }
+        }
+
+        // SAFETY: as the caller promises.
+        unsafe { self.run(Pairs(ours, theirs, count)) }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn extremes_of_reals_are_the_usual_ones_and_a_nan_loses() {
+        let reals = [f64::NEG_INFINITY, -2.5, -1e-310, -0.0, 0.0, 1e-310, 7.0, f64::INFINITY, f64::NAN, -f64::NAN];
+        for (a, b) in reals.into_iter().flat_map(|a| reals.map(|b| (a, b))) {
+            let is_same = |ours: f64, usual: f64| ours == usual || (ours.is_nan() && usual.is_nan());
+            assert!(is_same(a.least(b), a.min(b)) && is_same(a.greatest(b), a.max(b)), "{a} and {b}");
+            let (a, b) = (a as f32, b as f32);
+            assert!(is_same(a.least(b).into(), a.min(b).into()) && is_same(a.greatest(b).into(), a.max(b).into()));
+        }
+    }
+}

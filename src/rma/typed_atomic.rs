@@ -1,0 +1,30 @@
+//! Atomics of any type and operator, on those of words.
+
+use crate::base::error::Result;
+use crate::job::Job;
+use crate::lookup::Region;
+use crate::operator::Operator;
+use crate::rma;
+use crate::transport::Atomic;
+
+/// Combines the number at `dest` with `value`. A number lies in the first bytes of its word. The result is the old one,
+/// unless it isn't wanted.
+pub fn apply(job: &Job, dest: Region, operator: Operator, value: u64, wants_old: bool) -> Result<u64> {
+    let word = dest.word_of(job, operator.bytes())?;
+    if operator.is_sum_of_words() {
+        return rma::atomic(job, word, if wants_old { Atomic::FetchAdd(value) } else { Atomic::Add(value) });
+    }
+    let mut expected = 0;
+    loop {
+        let mut desired: u64 = expected;
+        // SAFETY: each variable holds a number.
+        unsafe { operator.combine(&raw mut desired as usize, &raw const value as usize, 1) };
+        let seen = match operator.bytes() {
+            4 => rma::compare_swap_half(job, word, expected as u32, desired as u32)?.into(),
+            _ => rma::atomic(job, word, Atomic::CompareSwap { expected, desired })?,
+        };
+        if seen == std::mem::replace(&mut expected, seen) {
+            return Ok(seen);
+        }
+    }
+}

@@ -1,0 +1,121 @@
+//! Point-to-point messages over MPI, on a communicator that symmap alone uses.
+
+use std::ffi::{c_int, c_void};
+use std::mem::MaybeUninit;
+
+use mpi::ffi::{self, MPI_Comm, MPI_Request};
+
+use crate::base::error::Result;
+use crate::base::ids::Pe;
+use crate::transport::point_to_point::{Envelope, MessageRequest, PointToPoint};
+use crate::transport::serial::Serial;
+
+pub struct MpiPointToPoint {
+    serial: &'static Serial,
+    communicator: MPI_Comm,
+}
+
+// SAFETY: the handle is opaque, and `serial` lets one thread at a time use it.
+unsafe impl Send for MpiPointToPoint {}
+// SAFETY: as above.
+unsafe impl Sync for MpiPointToPoint {}
+
+/// Views `request` as an `MPI_Request`, which is an `int` or a pointer, and so fits.
+fn handle(request: &mut MessageRequest) -> *mut MPI_Request {
+    const { assert!(size_of::<MPI_Request>() <= size_of::<MessageRequest>()) };
+    std::ptr::from_mut(request).cast()
+}
+
+impl MpiPointToPoint {
+    pub(super) fn new(serial: &'static Serial, communicator: MPI_Comm) -> &'static Self {
+        Box::leak(Box::new(Self { serial, communicator }))
+    }
+
+    /// Sets up messages beside an OpenSHMEM that runs on MPI, and whose lock is `serial`. Gives `None` if MPI's ranks are
+    /// not the PEs. Collective.
+    #[cfg(feature = "openshmem")]
+    pub fn beside(serial: &'static Serial, my_pe: Pe, n_pes: usize) -> Result<Option<&'static Self>> {
+        let _inside = serial.enter()?;
+        // SAFETY: MPI is running, and each call gets a valid communicator and places for its results.
+        unsafe {
+            if ask!(MPI_Comm_size(ffi::RSMPI_COMM_WORLD))? as usize != n_pes {
+                return Ok(None);
+            }
+            let own = ask!(MPI_Comm_split(ffi::RSMPI_COMM_WORLD, 0, my_pe.0 as c_int))?;
+            call!(MPI_Comm_set_errhandler(own, ffi::RSMPI_ERRORS_RETURN)).map(|()| Some(Self::new(serial, own)))
+        }
+    }
+
+    /// Starts a send or a receive, or with `is_persistent` only makes its persistent request.
+    ///
+    /// # Safety
+    /// The message's memory stays valid for as long as the request is in use.
+    unsafe fn make(
+        &self,
+        Envelope { is_send, pe: Pe(pe), tag, addresses }: Envelope,
+        is_persistent: bool,
+    ) -> Result<MessageRequest> {
+        let _inside = self.serial.enter()?;
+        let data = addresses.start as *mut c_void;
+        let count = addresses.len() as c_int;
+        let rank = pe as c_int;
+        let tag = tag.into();
+        let comm = self.communicator;
+        let mut request = MessageRequest(0);
+        let place = handle(&mut request);
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            let byte = ffi::RSMPI_UINT8_T;
+            match (is_send, is_persistent) {
+                (true, false) => call!(MPI_Isend(data, count, byte, rank, tag, comm, place)),
+                (false, false) => call!(MPI_Irecv(data, count, byte, rank, tag, comm, place)),
+                (true, true) => call!(MPI_Send_init(data, count, byte, rank, tag, comm, place)),
+                (false, true) => call!(MPI_Recv_init(data, count, byte, rank, tag, comm, place)),
+            }
+        }
+        .map(|()| request)
+    }
+}
+
+impl PointToPoint for MpiPointToPoint {
+    fn check_thread(&self) -> Result<()> {
+        self.serial.enter().map(drop)
+    }
+
+    unsafe fn begin(&self, envelope: Envelope) -> Result<MessageRequest> {
+        // SAFETY: as the caller promises.
+        unsafe { self.make(envelope, false) }
+    }
+
+    unsafe fn prepare(&self, envelope: Envelope) -> Result<MessageRequest> {
+        // SAFETY: as the caller promises.
+        unsafe { self.make(envelope, true) }
+    }
+
+    fn start(&self, request: &mut MessageRequest) -> Result<()> {
+        let _inside = self.serial.enter()?;
+        // SAFETY: the request is a prepared one, whose maker has vouched for the memory.
+        unsafe { call!(MPI_Start(handle(request))) }
+    }
+
+    fn test(&self, request: &mut MessageRequest, bytes: Option<&mut usize>) -> Result<bool> {
+        let _inside = self.serial.enter()?;
+        let mut is_done = 0;
+        let mut status = MaybeUninit::uninit();
+        // SAFETY: the request is valid, and each result has a place.
+        unsafe { call!(MPI_Test(handle(request), &mut is_done, status.as_mut_ptr())) }?;
+        if let Some(bytes) = bytes.filter(|_| is_done != 0) {
+            // SAFETY: the status is that of a complete receive.
+            *bytes = unsafe { ask!(MPI_Get_count(status.as_ptr(), ffi::RSMPI_UINT8_T)) }? as usize;
+        }
+        Ok(is_done != 0)
+    }
+
+    fn free(&self, request: &mut MessageRequest) {
+        // Once the library has ended, there is nothing to free. A thread that may not call it leaks a few bytes.
+        if let Ok(_inside) = self.serial.enter() {
+            // SAFETY: the request is valid, and is not used again.
+            unsafe { ffi::MPI_Request_free(handle(request)) };
+        }
+    }
+}
