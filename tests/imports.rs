@@ -1,6 +1,6 @@
-//! Imports point one way: no file, and no folder, depends on one that depends on it.
+//! The shape of the code. Imports point one way: down the layers of docs/architecture.md, and in no circle within a layer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use petgraph::graphmap::DiGraphMap;
@@ -71,9 +71,9 @@ fn scan(code: TokenStream, module: &Module, paths: &mut Vec<Module>) {
     }
 }
 
-/// An import counts between the two files or folders in which the ways to its two ends part.
-fn circles(modules: &BTreeMap<Module, String>) -> Vec<String> {
-    let mut edges = Vec::new();
+/// Each pair of a module and another that it imports from.
+fn imports(modules: &BTreeMap<Module, String>) -> BTreeSet<(Module, Module)> {
+    let mut imports = BTreeSet::new();
     for (from, code) in modules {
         let mut paths = Vec::new();
         scan(code.parse().unwrap(), from, &mut paths);
@@ -81,16 +81,81 @@ fn circles(modules: &BTreeMap<Module, String>) -> Vec<String> {
             while !modules.contains_key(&to) {
                 to.pop();
             }
-            let shared = from.iter().zip(&to).take_while(|(a, b)| a == b).count();
-            edges.push([from, &to].map(|end| format!("/{}", end[..end.len().min(shared + 1)].join("/"))));
+            imports.insert((from.clone(), to));
         }
+    }
+    imports
+}
+
+/// An import counts between the two files or folders in which the ways to its two ends part.
+fn circles(modules: &BTreeMap<Module, String>) -> Vec<String> {
+    let mut edges = Vec::new();
+    for (from, to) in imports(modules) {
+        let shared = from.iter().zip(&to).take_while(|(a, b)| a == b).count();
+        edges.push([from, to].map(|end| format!("/{}", end[..end.len().min(shared + 1)].join("/"))));
     }
     let graph: DiGraphMap<&str, ()> = edges.iter().map(|[from, to]| (from.as_str(), to.as_str())).collect();
     let circles = petgraph::algo::tarjan_scc(&graph).into_iter().filter(|circle| circle.len() > 1);
-    circles
-        .map(|circle| circle.into_iter().collect::<std::collections::BTreeSet<_>>())
-        .map(|names| format!("{names:?}"))
-        .collect()
+    circles.map(|circle| circle.into_iter().collect::<BTreeSet<_>>()).map(|names| format!("{names:?}")).collect()
+}
+
+/// The imports that go up the `layers`, which come lowest first. The crate's root is above them all.
+fn upward_imports(modules: &BTreeMap<Module, String>, layers: &[&str]) -> Vec<String> {
+    let height = |module: &Module| match module.first() {
+        None => layers.len(),
+        Some(name) => layers.iter().position(|layer| layer == name).unwrap_or_else(|| panic!("{name} is no layer")),
+    };
+    let upward = imports(modules).into_iter().filter(|(from, to)| height(to) > height(from));
+    upward.map(|(from, to)| format!("{} -> {}", from.join("/"), to.join("/"))).collect()
+}
+
+fn library_modules() -> BTreeMap<Module, String> {
+    let mut modules = BTreeMap::new();
+    read_modules(&Path::new(env!("CARGO_MANIFEST_DIR")).join("src"), &[], &mut modules);
+    modules
+}
+
+/// The layers in the picture of docs/architecture.md, lowest first.
+fn documented_layers() -> Vec<&'static str> {
+    let (_, rest) = include_str!("../docs/architecture.md").split_once("```text\n").unwrap();
+    let (picture, _) = rest.split_once("```").unwrap();
+    picture.lines().rev().filter_map(|line| line.strip_prefix("│ ")?.split_whitespace().next()).collect()
+}
+
+#[test]
+fn every_import_goes_down_the_documented_layers() {
+    let modules = library_modules();
+    let layers = documented_layers();
+    let folders: BTreeSet<_> = modules.keys().filter_map(|module| Some(module.first()?.as_str())).collect();
+    assert_eq!(folders, layers.iter().copied().collect());
+    assert_eq!(upward_imports(&modules, &layers), [""; 0]);
+}
+
+#[test]
+fn only_the_faces_the_hook_and_the_process_s_events_read_the_global() {
+    const MAY_READ: [&str; 7] = ["api", "ffi", "doctor", "lifecycle", "memory", "offload", "job/fork"];
+    let reads_it =
+        |code: &str| code.lines().any(|line| !line.trim_start().starts_with("//") && line.contains("PROCESS."));
+    let passes_it = |code: &str| code.contains("&PROCESS");
+    let modules = library_modules();
+    let readers: Vec<_> = modules
+        .iter()
+        .filter(|(_, code)| reads_it(code) || passes_it(code))
+        .map(|(module, _)| module.join("/"))
+        .collect();
+    assert!(readers.iter().any(|reader| reader == "ffi/rma"), "{readers:?}");
+    let strays: Vec<_> = readers.iter().filter(|reader| !MAY_READ.iter().any(|may| reader.starts_with(may))).collect();
+    assert_eq!(strays, [""; 0]);
+}
+
+#[test]
+fn an_import_up_the_layers_is_found_though_it_makes_no_circle() {
+    let module = |name: &str| name.split_terminator('/').map(String::from).collect();
+    let files = [("", ""), ("low", ""), ("low/x", "use crate::high::Thing;"), ("high", "")];
+    let modules = files.map(|(name, code)| (module(name), code.to_string())).into();
+    assert_eq!(circles(&modules), [""; 0]);
+    assert_eq!(upward_imports(&modules, &["low", "high"]), ["low/x -> high"]);
+    assert_eq!(upward_imports(&modules, &["high", "low"]), [""; 0]);
 }
 
 #[test]

@@ -14,8 +14,8 @@
 //! | `openshmem::set_heap_size` | OpenSHMEM | - | The heap's size comes only from the environment. Open MPI 4.1 ignores the standard variable, and 5 warns if both of its own are set. |
 //! | `openshmem`: static data | OpenSHMEM | Open MPI 4.1, Sandia, OSHMPI | It needs `_end` or `__data_start`, which an executable that wasn't linked with it doesn't export. |
 //! | `openshmem`: exit handler | OpenSHMEM | seen in Sandia's | The handler waits for every PE, even after a failure or in a forked child. |
-//! | `openshmem::share_heap` | OpenSHMEM | Sandia, OSHMPI, Open MPI's `mmap` component | The heap is private memory, so `shmem_ptr` gives nothing. |
-//! | `openshmem::leave_unreserved` | UCX | - | It reserves the whole heap, and opens its System V segments to the group. |
+//! | `heap_mapping::share_heap` | OpenSHMEM | Sandia, OSHMPI, Open MPI's `mmap` component | The heap is private memory, so `shmem_ptr` gives nothing. |
+//! | `heap_mapping::leave_unreserved` | UCX | - | It reserves the whole heap, and opens its System V segments to the group. |
 //! | `openshmem::is_oshmpi_started`, `open_mpi::is_started` | OSHMPI, Open MPI | before OpenSHMEM 1.6 | No call tells whether the library is started. |
 //! | `open_mpi::move_heap_if_taken` | Open MPI | 4 | It maps its heap at a fixed address, whatever is there. |
 //! | `open_mpi::next_mapping` | Open MPI | seen on 4.1 | It takes all writable memory below the executable for static data, and fails on it. |
@@ -55,6 +55,8 @@
 //! | `offload::llvm::list::make_struct` | libomptarget | seen on 19 and 22 | It pads a partly mapped struct by an amount that depends on the host address. |
 
 pub mod gfortran;
+#[cfg(feature = "openshmem")]
+mod heap_mapping;
 pub mod libgomp;
 pub mod libomptarget;
 #[cfg_attr(not(any(feature = "openshmem", feature = "mpi")), allow(dead_code, reason = "no job can start"))]

@@ -2,7 +2,7 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
-use super::openshmem;
+use super::heap_mapping;
 use crate::base::error::Result;
 use crate::sys::loader::{self, Object};
 use crate::sys::locks::Mutex;
@@ -121,10 +121,10 @@ unsafe extern "C" fn select_component(
     priority: usize,
 ) -> c_int {
     if let Some(mmap_component) = Object::defining(c"mca_sshmem_mmap_component") {
-        openshmem::share_heap(&mmap_component);
+        heap_mapping::share_heap(&mmap_component);
     }
     if let Some(ucx) = Object::defining(c"ucs_sysv_alloc") {
-        openshmem::leave_unreserved(&ucx);
+        heap_mapping::leave_unreserved(&ucx);
     }
     // SAFETY: the arguments are passed on.
     unsafe { SELECT.get()(name, output, list, module, component, priority) }

@@ -5,7 +5,7 @@ use std::path::Path;
 use procfs_core::process::StatM;
 use procfs_core::{FromRead, Meminfo};
 
-use super::page_bytes;
+use super::calls::page_bytes;
 
 /// One reading of the resource limits. All are in bytes, and `u64::MAX` or a number near it means unlimited.
 #[derive(Clone, Copy, Debug)]

@@ -13,7 +13,8 @@ use std::os::unix::fs::MetadataExt;
 
 use procfs_core::process::MemoryMap;
 
-use super::{READ_WRITE, SharedMappings, new_mapping};
+use super::calls::{READ_WRITE, new_mapping};
+use super::mappings::SharedMappings;
 use crate::sys::locks::Mutex;
 
 /// The latest file from [`new_heap_file`]. It stays open so that other processes can open it through `/proc`.

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{around, is_shared, map_unreserved, move_over, unmap};
+use super::calls::{around, is_shared, map_unreserved, move_over, unmap};
 
 /// The shared pages around some blocks, and a private copy of the blocks that the child puts in their place.
 #[derive(Clone, Copy)]

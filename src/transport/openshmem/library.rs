@@ -3,13 +3,12 @@
 use std::ffi::c_int;
 use std::sync::OnceLock;
 
-use super::HeapSize;
 use crate::base::error::Result;
 use crate::compat::open_mpi::{self, StartReduction};
 use crate::compat::openshmem as patches;
 use crate::diag::report;
 use crate::sys::loader::{self, Object};
-use crate::transport::capacity::{Capacity, check_mappable};
+use crate::transport::capacity::{Backing, Capacity, Footprint, check_mappable};
 
 /// The capacity on which the PEs agreed while the library started, if they did.
 pub(super) static AGREED_CAPACITY: OnceLock<Capacity> = OnceLock::new();
@@ -55,6 +54,33 @@ pub(super) fn before_start(heap_bytes: Option<u64>) -> Result<()> {
     }
 }
 
+/// The size with which the library's heap is started.
+#[derive(Clone, Copy)]
+pub struct HeapSize {
+    pub library_bytes: u64,
+    /// The capacity of symmap's heap.
+    pub capacity: Capacity,
+}
+
+impl HeapSize {
+    /// What the library's heap holds besides symmap's heap, where that is in host memory.
+    fn overhead_bytes(self) -> u64 {
+        self.library_bytes - self.capacity.bytes
+    }
+}
+
+/// The capacity of symmap's heap inside a library's heap that holds `overhead_bytes` more.
+pub(super) fn capacity_beside(overhead_bytes: u64) -> Capacity {
+    Capacity::available(&Footprint {
+        backing: Backing::SymmetricHeap,
+        is_taken_at_once: !open_mpi::commits_heap_lazily(),
+        pes_on_node: open_mpi::pes_on_node(),
+        heaps_mapped: open_mpi::heaps_mapped(),
+        overhead_bytes,
+        upcoming_bytes: open_mpi::START_BYTES,
+    })
+}
+
 /// Has the PEs agree on the least capacity during the next start, and shrinks the library's heap to match. Under Open MPI
 /// each PE maps its neighbours' heaps, and the library crashes on one that is too large for it.
 ///
@@ -63,7 +89,7 @@ pub fn agree_on_capacity(size: Option<HeapSize>) -> Result<()> {
     // The limits are read again, because MPI has started by then and taken some of the addresses.
     let contribute = move || {
         let Some(size) = size else { return u64::MAX };
-        super::capacity_beside(size.overhead_bytes()).to_word().min(size.capacity.to_word())
+        capacity_beside(size.overhead_bytes()).to_word().min(size.capacity.to_word())
     };
     let apply = move |least| {
         if let Some(size) = size

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use shmem_sys as sys;
 
-use super::capacity::{Backing, Capacity, Footprint, OVERHEAD_BYTES, check_mappable};
+use super::capacity::{Capacity, OVERHEAD_BYTES, check_mappable};
 use super::interface::{Transport, Window};
 use super::point_to_point::PointToPoint;
 use super::serial::{Serial, ThreadLevel};
@@ -22,6 +22,8 @@ use crate::compat::openshmem::{HEAP_VARIABLES, heap_variable};
 use crate::settings::{Environment, value};
 use crate::sys::pages::page_bytes;
 use active_message::ActiveMessages;
+pub use library::HeapSize;
+use library::capacity_beside;
 use window::ShmemWindow;
 
 /// The program's own part of the library's heap, where neither it nor the library names a size.
@@ -43,21 +45,6 @@ pub struct Calls {
 impl Calls {
     /// The functions under their public names, so that a profiler sees the calls.
     pub const PUBLIC: Self = Self { start: sys::shmem_init_thread, end: sys::shmem_finalize };
-}
-
-/// The size with which the library's heap is started.
-#[derive(Clone, Copy)]
-pub struct HeapSize {
-    pub library_bytes: u64,
-    /// The capacity of symmap's heap.
-    pub capacity: Capacity,
-}
-
-impl HeapSize {
-    /// What the library's heap holds besides symmap's heap, where that is in host memory.
-    fn overhead_bytes(self) -> u64 {
-        self.library_bytes - self.capacity.bytes
-    }
 }
 
 /// The transport over the process's OpenSHMEM library.
@@ -86,18 +73,6 @@ fn own_bytes(environment: &Environment) -> Result<u64> {
 /// The capacity that symmap's heap can have if symmap starts the library now, and no size is set.
 pub fn capacity(environment: &Environment) -> Result<Capacity> {
     Ok(capacity_beside(own_bytes(environment)? + OVERHEAD_BYTES + 2 * SLACK_BYTES))
-}
-
-/// The capacity of symmap's heap inside a library's heap that holds `overhead_bytes` more.
-fn capacity_beside(overhead_bytes: u64) -> Capacity {
-    Capacity::available(&Footprint {
-        backing: Backing::SymmetricHeap,
-        is_taken_at_once: !open_mpi::commits_heap_lazily(),
-        pes_on_node: open_mpi::pes_on_node(),
-        heaps_mapped: open_mpi::heaps_mapped(),
-        overhead_bytes,
-        upcoming_bytes: open_mpi::START_BYTES,
-    })
 }
 
 /// The size that the library's heap needs, so that the program keeps its own share beside `window_bytes` of ours.
