@@ -1,5 +1,5 @@
 /* Heat spreads through a square plate, of which each PE has a strip. One kernel runs all the time steps, and swaps the strips'
- * edges itself. Its MPI twin returns to the host after each step. docs/kernels.md explains it. The time is that of one step.
+ * edges itself. Its MPI version returns to the host after each step. docs/kernels.md explains it. The time is that of one step.
  *
  * --size: the plate's side. --steps: the time steps. */
 #include <math.h>

@@ -84,6 +84,36 @@ need_toolchain() {
   offload_flags=(-fopenmp "-fopenmp-targets=$("$clang" -dumpmachine)")
 }
 
+# install_build FOLDER PREFIX FEATURES STAGE COMMAND...: runs a command of Cargo's that builds symmap with FEATURES into
+# FOLDER, and installs the result. The files name PREFIX, where they will be used, and are written to STAGE/PREFIX.
+install_build() {
+  local built=$1 final_prefix=$2 features=$3 staged=${4%/}$2 out_dir version feature_and_header header
+  out_dir=$("${@:5}" --message-format json-render-diagnostics |
+    sed -n 's/.*"reason":"build-script-executed".*#symmap-capi@.*"out_dir":"\([^"]*\)".*/\1/p')
+
+  install -d "$staged/lib" || die "can't write in $staged. Choose a folder of your own, such as ~/.local."
+  # A running program keeps the file that it has open, as install(1) replaces and doesn't overwrite.
+  install -m 755 "$built/libsymmap_capi.so" "$staged/lib/libsymmap.so.1"
+  ln -sf libsymmap.so.1 "$staged/lib/libsymmap.so"
+  install -D -m 755 -t "$staged/bin" "$built/symmap"
+  install -D -m 644 -t "$staged/include" "$root"/capi/include/symmap{,_device}.h \
+    "$root"/capi/fortran/symmap{.f90,_device.f90,_device_bodies.c}
+
+  for feature_and_header in openshmem:symmap/shmem.h mpi:symmap_mpi.h; do
+    header=${feature_and_header#*:}
+    if [[ ,$features, == *,${feature_and_header%:*},* ]]; then
+      install -D -m 644 "$root/capi/include/$header" "$staged/include/$header"
+    else
+      # An earlier install with more features may have left it.
+      rm -f "$staged/include/$header"
+    fi
+  done
+
+  version=$(sed -n 's/^version = "\(.*\)"/\1/p' "$root/Cargo.toml")
+  "$root/capi/package/describe" "$staged" "$final_prefix" "$version" "$out_dir/transport-flags"
+  say "installed in $staged"
+}
+
 # Installs symmap under the target folder, where pkg-config then finds it. Sets $prefix.
 install_locally() {
   prefix=$target/prefix

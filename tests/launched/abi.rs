@@ -62,12 +62,12 @@ fn constants(family: &str) -> BTreeSet<(String, i32)> {
     declarations("symmap.h").iter().filter_map(constant).collect()
 }
 
-#[test]
 fn the_library_exports_the_listed_symbols_under_its_soname() {
     let dynamic = output_of(Command::new("readelf").arg("-d").arg(prefix().join("lib/libsymmap.so")));
     assert!(dynamic.lines().any(|line| line.contains("(SONAME)") && line.ends_with("[libsymmap.so.1]")), "{dynamic}");
     assert_listed("exports.txt", exports());
 }
+on_each_build!(the_library_exports_the_listed_symbols_under_its_soname);
 
 #[test]
 fn the_headers_declare_what_is_listed() {

@@ -3,35 +3,20 @@
 use crate::gcc::gcc;
 use crate::harness::*;
 
-#[test]
-fn no_look_up_outlives_what_it_describes() {
+fn no_look_up_outlives_what_it_describes_or_overruns_a_global(build: Build) {
     let cases = "a_kernel_s_own_copy_never_counts a_kernel_s_copy_counts_while_a_data_construct_keeps_it \
         an_association_counts_until_it_ends a_range_may_be_associated_with_itself \
-        a_put_from_plain_memory_never_asks_the_runtime";
-    for build in [program("addresses.c"), program("addresses.c").by(Llvm::V19), gcc("addresses.c")] {
-        build.on(2, cases).passes();
-    }
+        a_put_from_plain_memory_never_asks_the_runtime a_global_has_its_own_size";
+    build.on(2, cases).passes();
 }
+with_each_c_compiler!(no_look_up_outlives_what_it_describes_or_overruns_a_global, "addresses.c");
 
-#[test]
-fn a_transfer_stays_within_a_declare_target_global() {
-    for build in [program("addresses.c"), program("addresses.c").by(Llvm::V19), gcc("addresses.c")] {
-        build.on(2, "a_global_has_its_own_size").passes();
-    }
+fn the_table_of_indirect_functions_is_no_list_item(llvm: Llvm) {
+    let library = Build { libraries: Vec::new(), ..program("indirect.c").by(llvm) };
+    let library = library.flags("-shared -fPIC -fopenmp-version=52").build();
+    program("addresses.c").by(llvm).on(2, "a_late_library_s_table_is_no_list_item").set("LIBRARY", library).passes();
 }
-
-#[test]
-fn the_table_of_indirect_functions_is_no_list_item() {
-    for llvm in BOTH_LLVMS {
-        let library = Build { libraries: Vec::new(), ..program("indirect.c").by(llvm) };
-        let library = library.flags("-shared -fPIC -fopenmp-version=52").build();
-        program("addresses.c")
-            .by(llvm)
-            .on(2, "a_late_library_s_table_is_no_list_item")
-            .set("LIBRARY", library)
-            .passes();
-    }
-}
+with_each_llvm!(the_table_of_indirect_functions_is_no_list_item);
 
 #[test]
 fn symmap_at_reaches_into_a_larger_peer_and_strict_warns_of_an_index_that_might() {
@@ -44,13 +29,11 @@ fn symmap_at_reaches_into_a_larger_peer_and_strict_warns_of_an_index_that_might(
     }
 }
 
-#[test]
-fn a_wrong_free_is_refused_and_changes_nothing() {
-    for build in [program("frees.c"), program("frees.c").by(Llvm::V19), gcc("frees.c")] {
-        build.on(2, "refusals_change_nothing").passes();
-        build.on(1, "twice").run().fails().says(&["error in omp_target_free", "already freed. Free it once."]);
-    }
+fn a_wrong_free_is_refused_and_changes_nothing(build: Build) {
+    build.on(2, "refusals_change_nothing").passes();
+    build.on(1, "twice").run().fails().says(&["error in omp_target_free", "already freed. Free it once."]);
 }
+with_each_c_compiler!(a_wrong_free_is_refused_and_changes_nothing, "frees.c");
 
 #[test]
 fn a_forked_child_never_touches_its_parent_s_buffers() {

@@ -1,6 +1,5 @@
 //! Asymmetric maps, and references.
 
-use crate::fortran::by_every_compiler;
 use crate::gcc::gcc;
 use crate::gpu::on_driver;
 use crate::harness::*;
@@ -19,11 +18,13 @@ pub fn with_no_meetings(job: Job) -> Job {
     job.arguments(["a_stale_one_never_reaches_another_buffer"]).env("SYMMAP_HEAP_SIZE=4M")
 }
 
+fn asymmetric_maps_involve_no_other_pe(build: Build) {
+    build.on(3, &format!("an_exchange_copies_straight_across {MAPS}")).passes();
+}
+with_each_c_compiler!(asymmetric_maps_involve_no_other_pe, "asymmetric.c");
+
 #[test]
-fn asymmetric_maps_involve_no_other_pe() {
-    for build in [program("asymmetric.c"), program("asymmetric.c").by(Llvm::V19), gcc("asymmetric.c")] {
-        build.on(3, &format!("an_exchange_copies_straight_across {MAPS}")).passes();
-    }
+fn the_same_holds_over_mpi_on_tcp_and_with_no_helper_threads() {
     program("asymmetric.c").flags("-DWITH_MPI").on(2, &format!("an_exchange_copies_straight_across {MAPS}")).passes();
     program("asymmetric.c").on(2, MAPS).over(Network::Tcp).passes();
     program("asymmetric.c").on(2, MAPS).env("LIBOMP_USE_HIDDEN_HELPER_TASK=0").passes();
@@ -61,10 +62,10 @@ fn references_reach_their_buffers_and_no_other_on_a_node() {
     program("references.c").on(1, "their_number_has_a_limit").passes();
 }
 
-#[test]
 fn an_unmap_may_race_with_a_put_through_a_reference() {
     program("references.c").on(2, "an_unmap_may_race_with_a_put").passes();
 }
+on_each_build!(an_unmap_may_race_with_a_put_through_a_reference);
 
 #[test]
 fn references_need_no_membarrier() {
@@ -91,12 +92,10 @@ fn references_work_on_the_stand_in_gpu() {
     with_no_meetings(on_driver("references.c", 2, &format!("{REFERENCES} a_stale_one_fails_at_once"))).passes();
 }
 
-#[test]
-fn fortran_has_references() {
-    for build in by_every_compiler("tests/programs/references.f90") {
-        build.on(3, "").passes();
-    }
+fn fortran_has_references(build: Build) {
+    build.on(3, "").passes();
 }
+with_each_fortran_compiler!(fortran_has_references, "tests/programs/references.f90");
 
 #[test]
 fn safe_rust_has_references() {

@@ -60,7 +60,6 @@ fn assert_failed(check: &Value, part: &str) {
     assert!(check["status"] == "failed" && check["text"].as_str().unwrap().contains(part), "no {part:?} in {check}");
 }
 
-#[test]
 fn the_command_needs_only_the_c_runtime_and_holds_no_copy_of_symmap() {
     let listing = output_of(Command::new("readelf").args(["--dynamic", "--sections", "--wide", &symmap()]));
     let needed: Vec<_> = listing.lines().filter(|line| line.contains("(NEEDED)")).collect();
@@ -68,6 +67,7 @@ fn the_command_needs_only_the_c_runtime_and_holds_no_copy_of_symmap() {
     assert!(!needed.is_empty() && needed.iter().all(is_runtime), "{needed:?}");
     assert!(!listing.contains(".note.symmap"));
 }
+on_each_build!(the_command_needs_only_the_c_runtime_and_holds_no_copy_of_symmap);
 
 #[test]
 fn help_shows_every_setting_of_the_manual() {
@@ -82,7 +82,6 @@ fn run_gives_an_unchanged_program_symmetric_maps() {
     unchanged().on(2, "by_init").run().says(&["shmem_addr_accessible"]);
     run(unchanged().on(4, "by_init")).passes();
     run(unchanged().on(0, "by_init")).passes();
-    run(unchanged().by(Llvm::V19).on(2, "by_init_thread").over(Network::Tcp)).passes();
 }
 
 #[test]
@@ -140,22 +139,6 @@ fn run_warns_once_for_the_job_of_a_program_that_never_attached() {
 #[test]
 fn run_warns_of_a_program_with_no_offload_device() {
     run(unchanged().offload("-fopenmp").on(2, "only_start")).run().succeeds().says_times("has no offload device", 1);
-}
-
-#[test]
-fn run_refuses_a_program_on_another_mpi_or_openshmem() {
-    let through = |compiler, flags| {
-        let library = plain(compiler, "foreign.c", &format!("{flags} -shared -fPIC")).build();
-        plain("gcc", "foreign.c", "-DMAIN").before(&[library.to_str().unwrap()])
-    };
-    for (build, expected) in [
-        (plain("mpicc.mpich", "foreign.c", "-DMAIN -DON_MPI"), ["another MPI", "libmpich.so", "MPICC"]),
-        (through("mpicc.mpich", "-DON_MPI"), ["another MPI", "libmpich.so", "libmpi.so"]),
-        (through("gcc", "-DAS_OPENSHMEM"), ["another OpenSHMEM", "liboshmem.so", "OSHCC"]),
-    ] {
-        let outcome = run(build.on(3, "")).run().says(&expected).says_times("symmap: error", 1);
-        assert_eq!((outcome.status, outcome.stdout.contains("the program ran")), (Some(125), false));
-    }
 }
 
 #[test]
@@ -243,7 +226,7 @@ fn doctor_reports_the_cuda_driver_and_proves_a_heap_on_gpus() {
     assert_failed(&checks(by_nvshmem(&["cuda"]), false)["proof"], "NVSHMEM");
 }
 
-/// For builds.rs, which builds such a symmap into `prefix`. `job` is one of its programs.
+/// For matrix/builds.rs, which builds such a symmap into `prefix`. `job` is one of its programs.
 pub fn without_openshmem_run_says_what_symmap_can_do_and_doctor_uses_mpi(prefix: &Path, job: Job) {
     let symmap = prefix.join("bin/symmap").display().to_string();
     // The other PEs stay silent only under a launcher that ends them when the first has failed.
@@ -265,25 +248,10 @@ fn doctor_gives_the_cure_for_what_is_missing() {
 }
 
 #[test]
-fn doctor_explains_why_libomptarget_19_shows_no_device() {
-    let listing = output_of(Command::new("ldd").arg(unchanged().by(Llvm::V19).build()));
-    let library = listing.split_whitespace().find(|word| word.contains("/libomptarget.so.19")).unwrap();
-    let job =
-        doctor(0).set("SYMMAP_LIBOMPTARGET", library).set("LD_LIBRARY_PATH", Path::new(library).parent().unwrap());
-    assert_failed(&checks(job, false)["devices"], "brings a device image");
-}
-
-#[test]
 fn doctor_reports_the_failure_of_another_pe() {
     let report = checks(doctor(3).env_on(2, "SYMMAP_LIBOMPTARGET=/no/such.so"), false);
     assert_failed(&report["proof"], "PE 2");
     assert_failed(&report["proof"], "libomptarget can't be opened");
-}
-
-#[test]
-fn doctor_notices_the_launcher_of_another_mpi() {
-    let job = Job { launcher: words("mpirun.mpich -launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1"), ..doctor(2) };
-    assert_failed(&checks(job, false)["launcher"], "each is a job of one PE");
 }
 
 #[test]
@@ -292,4 +260,45 @@ fn doctor_outlives_a_crash_and_a_hang() {
     assert_failed(&checks(doctor(3).set("SYMMAP_LIBOMPTARGET", broken("")), false)["libomptarget"], "SIGSEGV");
     let hung = doctor(0).arguments(["--timeout", "3"]).set("SYMMAP_LIBOMPTARGET", broken("-DHANGS"));
     assert_failed(&checks(hung, false)["libomptarget"], "no answer came in 3 s");
+}
+
+mod matrix {
+    use super::*;
+
+    #[test]
+    fn run_gives_an_unchanged_program_symmetric_maps_with_llvm_19() {
+        run(unchanged().by(Llvm::V19).on(2, "by_init_thread").over(Network::Tcp)).passes();
+    }
+
+    #[test]
+    fn run_refuses_a_program_on_another_mpi_or_openshmem() {
+        let through = |compiler, flags| {
+            let library = plain(compiler, "foreign.c", &format!("{flags} -shared -fPIC")).build();
+            plain("gcc", "foreign.c", "-DMAIN").before(&[library.to_str().unwrap()])
+        };
+        for (build, expected) in [
+            (plain("mpicc.mpich", "foreign.c", "-DMAIN -DON_MPI"), ["another MPI", "libmpich.so", "MPICC"]),
+            (through("mpicc.mpich", "-DON_MPI"), ["another MPI", "libmpich.so", "libmpi.so"]),
+            (through("gcc", "-DAS_OPENSHMEM"), ["another OpenSHMEM", "liboshmem.so", "OSHCC"]),
+        ] {
+            let outcome = run(build.on(3, "")).run().says(&expected).says_times("symmap: error", 1);
+            assert_eq!((outcome.status, outcome.stdout.contains("the program ran")), (Some(125), false));
+        }
+    }
+
+    #[test]
+    fn doctor_explains_why_libomptarget_19_shows_no_device() {
+        let listing = output_of(Command::new("ldd").arg(unchanged().by(Llvm::V19).build()));
+        let library = listing.split_whitespace().find(|word| word.contains("/libomptarget.so.19")).unwrap();
+        let job =
+            doctor(0).set("SYMMAP_LIBOMPTARGET", library).set("LD_LIBRARY_PATH", Path::new(library).parent().unwrap());
+        assert_failed(&checks(job, false)["devices"], "brings a device image");
+    }
+
+    #[test]
+    fn doctor_notices_the_launcher_of_another_mpi() {
+        let job =
+            Job { launcher: words("mpirun.mpich -launcher fork -hosts 127.0.0.1 -localhost 127.0.0.1"), ..doctor(2) };
+        assert_failed(&checks(job, false)["launcher"], "each is a job of one PE");
+    }
 }

@@ -12,31 +12,26 @@ fn place_of(text: &str) -> String {
     format!("(disagree.c:{})", source.lines().position(|line| line.ends_with(text)).unwrap() + 1)
 }
 
+const DIFFERENT_ITEMS: &str = "error on all 3 PEs: the PEs map different list items in the same construct";
+
 #[test]
 fn different_list_items_in_one_construct_are_an_error() {
-    let headline = "error on all 3 PEs: the PEs map different list items in the same construct";
     for network in BOTH_NETWORKS {
         let place = place_of("a[0 : n], b)");
         let sides = [format!("PE 0 maps `a[0:n]` {place}, 800 bytes"), format!("PE 2 maps `b` {place}, 800 bytes")];
         disagree(3, "first_item_is_empty").over(network).run().fails().says(&[
-            headline,
+            DIFFERENT_ITEMS,
             &sides[0],
             &sides[1],
             "zero length",
         ]);
     }
-    disagree(3, "last_item_is_empty").run().fails().says(&[headline, "new in this construct: `a`, `b[0:n]`"]);
+    disagree(3, "last_item_is_empty").run().fails().says(&[DIFFERENT_ITEMS, "new in this construct: `a`, `b[0:n]`"]);
     disagree(3, "an_item_is_present").run().fails().says(&[
-        headline,
+        DIFFERENT_ITEMS,
         "PE 0 maps `a`",
         "PE 2 maps `b`",
         "already present",
-    ]);
-    let without_lines = program("disagree.c").by(Llvm::V19).flags("-g0").on(3, "first_item_is_empty");
-    without_lines.run().fails().says(&[
-        headline,
-        "PE 0 maps list item 1 (disagree+0x",
-        "PE 2 maps list item 2 (disagree+0x",
     ]);
 }
 
@@ -168,22 +163,18 @@ fn bad_settings_are_named_once() {
         .says_times("SYMMAP_STRICKT is not a setting, and has no effect. Did you mean SYMMAP_STRICT?", 1);
 }
 
-#[test]
-fn unified_shared_memory_is_explained() {
-    for llvm in BOTH_LLVMS {
-        let outcome = program("shared_memory.c").by(llvm).on(1, "").run().fails();
-        outcome.says(&["warning: the program requires unified_shared_memory", "is not mapped: the program requires"]);
-    }
+fn unified_shared_memory_is_explained(llvm: Llvm) {
+    let outcome = program("shared_memory.c").by(llvm).on(1, "").run().fails();
+    outcome.says(&["warning: the program requires unified_shared_memory", "is not mapped: the program requires"]);
 }
+with_each_llvm!(unified_shared_memory_is_explained);
 
-#[test]
-fn a_put_under_a_nowait_task_on_its_buffer_is_warned_of_once() {
-    for llvm in BOTH_LLVMS {
-        let job = program("disagree.c").by(llvm).on(1, "put_before_taskwait");
-        job.run().succeeds().says(&["`u[0:100]` (disagree.c:"]).says_times("put a taskwait before the call", 1);
-        job.env("OTHER_BUFFER=1").passes();
-    }
+fn a_put_under_a_nowait_task_on_its_buffer_is_warned_of_once(llvm: Llvm) {
+    let job = program("disagree.c").by(llvm).on(1, "put_before_taskwait");
+    job.run().succeeds().says(&["`u[0:100]` (disagree.c:"]).says_times("put a taskwait before the call", 1);
+    job.env("OTHER_BUFFER=1").passes();
 }
+with_each_llvm!(a_put_under_a_nowait_task_on_its_buffer_is_warned_of_once);
 
 #[test]
 fn that_warning_covers_every_kind_of_buffer_by_either_address() {
@@ -226,5 +217,19 @@ fn a_runtime_that_cannot_be_hooked_is_named() {
         std::fs::copy(program("foreign.c").shared().flags(&soname).build(), &path).unwrap();
         let job = program("mpi_orders.c").offload("-fopenmp");
         job.on(1, "start").preloading(&path).run().fails().says(&["the OpenMP runtime of", name, file, "clang 19"]);
+    }
+}
+
+mod matrix {
+    use super::*;
+
+    #[test]
+    fn items_are_named_by_number_with_no_lines_from_llvm_19() {
+        let without_lines = program("disagree.c").by(Llvm::V19).flags("-g0").on(3, "first_item_is_empty");
+        without_lines.run().fails().says(&[
+            DIFFERENT_ITEMS,
+            "PE 0 maps list item 1 (disagree+0x",
+            "PE 2 maps list item 2 (disagree+0x",
+        ]);
     }
 }

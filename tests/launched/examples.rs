@@ -4,7 +4,7 @@ use std::path::Path;
 
 use crate::harness::*;
 
-/// The programs in examples/, without their `.c`. They need `-lm`.
+/// The programs in examples/, without their `.c`.
 pub const EXAMPLES: [&str; 12] = [
     "ring",
     "halo",
@@ -25,19 +25,10 @@ pub const COMPARISONS: &[&str] = EXAMPLES.split_at(6).1;
 const WAYS: [&str; 4] = ["staged", "poc", "mpi", "symmap"];
 /// 3 PEs split this size unevenly.
 pub const SMALL: &str = "--size 16 --steps 5 --rounds 2";
+const PARTICLES: &str = "--size 300 --steps 12 --rounds 2 --raw";
 
 pub fn example(name: &str) -> Build {
-    Build::of(Path::new(ROOT).join(format!("examples/{name}.c"))).before(&["-lm"])
-}
-
-fn losing_data(name: &str) -> Build {
-    let mut build = example(name);
-    let wrappers = Path::new(ROOT).join("tests/programs/lose_data.c");
-    let text = std::fs::read_to_string(&wrappers).unwrap();
-    let wrapped = text.lines().filter_map(|line| line.strip_prefix("DOES_NOTHING(")?.strip_suffix(')'));
-    build.flags.extend(wrapped.chain(["symmap_putmem_signal"]).map(|call| format!("-Wl,--wrap={call}")));
-    build.sources.insert(0, wrappers);
-    build
+    Build::of(Path::new(ROOT).join(format!("examples/{name}.c")))
 }
 
 /// The example with each `old` in its source replaced by its `new`.
@@ -59,10 +50,6 @@ pub fn passes_four_ways(job: Job) {
     WAYS.iter().fold(outcome, |outcome, way| outcome.prints(&format!("\t{way}\t")));
 }
 
-fn script(name: &str) -> Job {
-    Job::new(format!("{ROOT}/scripts/{name}"), 0).arguments(["--prefix", prefix().to_str().unwrap()])
-}
-
 #[test]
 fn the_list_names_every_c_example() {
     for entry in std::fs::read_dir(format!("{ROOT}/examples")).unwrap() {
@@ -82,18 +69,10 @@ fn each_comparison_is_right_four_ways_on_1_and_3_pes() {
 }
 
 #[test]
-fn heat_is_right_on_12_pes_on_tcp_and_with_llvm_19() {
+fn heat_is_right_on_12_pes_and_on_tcp() {
     // Uneven bricks, with neighbours along every axis.
     passes_four_ways(example("heat").on(12, "--size 11 --steps 12 --rounds 1"));
     passes_four_ways(example("heat").on(3, SMALL).over(Network::Tcp));
-    passes_four_ways(example("heat").by(Llvm::V19).on(3, SMALL));
-}
-
-#[test]
-fn each_example_builds_with_llvm_19() {
-    for name in EXAMPLES {
-        example(name).by(Llvm::V19).build();
-    }
 }
 
 #[test]
@@ -112,20 +91,6 @@ fn ring_halo_and_peer_store_reach_the_next_pe() {
 }
 
 #[test]
-fn each_check_fails_when_data_is_lost() {
-    for &name in COMPARISONS {
-        // The ways share their check, so one example is enough to show that each way meets it.
-        for way in if name == "heat" { &WAYS[..] } else { &["symmap"] } {
-            let outcome = losing_data(name).on(2, &format!("{SMALL} --ways {way}")).run().fails();
-            outcome.says(&[&format!("wrong values by way of {way}")]);
-        }
-    }
-    losing_data("ring").on(2, "").run().fails().never_says("symmap:");
-    losing_data("halo").on(2, "").run().fails().prints("WRONG");
-    losing_data("peer_store").on(2, "").over(Network::Tcp).run().fails().says(&["wrong values on PE"]);
-}
-
-#[test]
 fn heat_is_right_when_one_pe_is_slow() {
     let slow = ("    relax(field_at(t + 1)", "if (me == 0) usleep(20000);\nrelax(field_at(t + 1)");
     passes_four_ways(edited("heat", "heat-slow", &[slow]).flags("-include unistd.h").on(2, SMALL));
@@ -141,33 +106,24 @@ fn heat_with_a_nowait_kernel_is_right_after_a_taskwait_and_is_warned_of_without(
     job.run().says(&["put a taskwait before the call"]);
 }
 
+fn cg(build: Build, pes: usize) -> Job {
+    build.on(pes, "--size 20 --rounds 2 --raw")
+}
+
 #[test]
-fn cg_finds_the_solution_three_ways_and_notices_lost_data() {
-    let job = |build: Build, pes| build.on(pes, "--size 20 --rounds 2 --raw");
-    for job in
-        [1, 2, 5].map(|pes| job(example("cg"), pes)).into_iter().chain([job(example("cg"), 3).over(Network::Tcp)])
-    {
+fn cg_finds_the_solution_three_ways() {
+    let job = |pes| cg(example("cg"), pes);
+    for job in [job(1), job(2), job(5), job(3).over(Network::Tcp)] {
         job.passes().prints("\tstaged\t").prints("\tmpi\t").prints("\tsymmap\t");
-    }
-    for way in ["mpi", "symmap"] {
-        job(losing_data("cg"), 2)
-            .arguments(["--ways", way])
-            .run()
-            .fails()
-            .says(&[&format!("wrong values by way of {way}")]);
     }
 }
 
 #[test]
-fn particles_arrive_both_ways_and_a_lost_one_is_noticed() {
-    let arguments = "--size 300 --steps 12 --rounds 2 --raw";
-    let job = |pes| example("particles").on(pes, arguments);
-    for job in [job(1), job(2), job(5), job(3).over(Network::Tcp), example("particles").by(Llvm::V19).on(3, arguments)]
-    {
+fn particles_arrive_both_ways() {
+    let job = |pes| example("particles").on(pes, PARTICLES);
+    for job in [job(1), job(2), job(5), job(3).over(Network::Tcp)] {
         job.passes().prints("\tmpi\t").prints("\tsymmap\t");
     }
-    let lossy = edited("particles", "particles-lost", &[(".count = counts[pe]", ".count = counts[pe] / 2")]);
-    lossy.on(2, arguments).run().fails().says(&["wrong values by way of symmap"]);
 }
 
 #[test]
@@ -184,50 +140,113 @@ fn what_cannot_run_gets_a_reason() {
     }
 }
 
-#[test]
-fn the_demo_shows_progress_and_checks_its_answer() {
-    let outcome = script("demo").arguments(["--pes", "2"]).passes();
-    outcome.prints("PE 1 has 67 x 67 x 34 cells").prints("step  1000 of 2000").says(&["matches the serial run"]);
-}
+mod matrix {
+    use super::*;
 
-#[test]
-fn a_quick_bench_writes_a_table_and_a_plot() {
-    let out = scratch("bench out");
-    let mut job = script("bench").arguments(["--quick", "--out", out.to_str().unwrap()]);
-    // It builds the examples and the report.
-    job.limit *= 4;
-    job.passes();
-    let [report, plot] = ["report.md", "plot.svg"].map(|file| std::fs::read_to_string(out.join(file)).unwrap());
-    for title in
-        ["Put latency", "All-to-all", "Random access", "3D heat", "Conjugate gradients", "Matrix product", "2D FFT"]
-    {
-        assert!(report.contains(title) && plot.contains(title), "no {title} in the plot, or in:\n{report}");
+    #[test]
+    fn heat_is_right_with_llvm_19() {
+        passes_four_ways(example("heat").by(Llvm::V19).on(3, SMALL));
     }
-    for part in ["- CPU: ", "clang version", "smoke run", "host-offload device", "Summit", "at least 4.9"] {
-        assert!(report.contains(part), "no {part} in:\n{report}");
+
+    #[test]
+    fn particles_arrive_both_ways_with_llvm_19() {
+        example("particles").by(Llvm::V19).on(3, PARTICLES).passes().prints("\tmpi\t").prints("\tsymmap\t");
     }
-}
 
-#[test]
-fn bench_refuses_an_unknown_name() {
-    script("bench").arguments(["--only", "pigeon"]).run().fails().says(&["no benchmark `pigeon`", "heat"]);
-}
-
-#[test]
-#[ignore = "needs a machine with no NVIDIA driver"]
-fn with_no_driver_bench_refuses_the_gpu() {
-    script("bench").arguments(["--gpu"]).run().fails().says(&["finds no GPU", "omit --gpu"]);
-}
-
-#[test]
-fn the_benchmarks_of_the_targets_build() {
-    for entry in std::fs::read_dir(Path::new(ROOT).join("bench")).unwrap() {
-        let source = entry.unwrap().path();
-        if source.extension().is_some_and(|extension| extension == "c") {
-            assert!(Build::of(source).before(&["-lm"]).build().exists());
+    #[test]
+    fn each_example_builds_with_llvm_19() {
+        for name in EXAMPLES {
+            example(name).by(Llvm::V19).build();
         }
     }
-    for peer in ["stock", "mpi"] {
-        assert!(Build::of(Path::new(ROOT).join(format!("bench/peers/{peer}.c"))).without_symmap().build().exists());
+
+    fn losing_data(name: &str) -> Build {
+        let mut build = example(name);
+        let wrappers = Path::new(ROOT).join("tests/programs/lose_data.c");
+        let text = std::fs::read_to_string(&wrappers).unwrap();
+        let wrapped = text.lines().filter_map(|line| line.strip_prefix("DOES_NOTHING(")?.strip_suffix(')'));
+        build.flags.extend(wrapped.chain(["symmap_putmem_signal"]).map(|call| format!("-Wl,--wrap={call}")));
+        build.sources.insert(0, wrappers);
+        build
+    }
+
+    #[test]
+    fn each_check_fails_when_data_is_lost() {
+        for &name in COMPARISONS {
+            // The ways share their check, so one example is enough to show that each way meets it.
+            for way in if name == "heat" { &WAYS[..] } else { &["symmap"] } {
+                let outcome = losing_data(name).on(2, &format!("{SMALL} --ways {way}")).run().fails();
+                outcome.says(&[&format!("wrong values by way of {way}")]);
+            }
+        }
+        losing_data("ring").on(2, "").run().fails().never_says("symmap:");
+        losing_data("halo").on(2, "").run().fails().prints("WRONG");
+        losing_data("peer_store").on(2, "").over(Network::Tcp).run().fails().says(&["wrong values on PE"]);
+    }
+
+    fn script(name: &str) -> Job {
+        Job::new(format!("{ROOT}/scripts/{name}"), 0).arguments(["--prefix", prefix().to_str().unwrap()])
+    }
+
+    #[test]
+    fn the_demo_shows_progress_and_checks_its_answer() {
+        let outcome = script("demo").arguments(["--pes", "2"]).passes();
+        outcome.prints("PE 1 has 67 x 67 x 34 cells").prints("step  1000 of 2000").says(&["matches the serial run"]);
+    }
+
+    #[test]
+    fn a_quick_bench_writes_a_table_and_a_plot() {
+        let out = scratch("bench out");
+        let mut job = script("bench").arguments(["--quick", "--out", out.to_str().unwrap()]);
+        // It builds the examples and the report.
+        job.limit *= 4;
+        job.passes();
+        let [report, plot] = ["report.md", "plot.svg"].map(|file| std::fs::read_to_string(out.join(file)).unwrap());
+        for title in
+            ["Put latency", "All-to-all", "Random access", "3D heat", "Conjugate gradients", "Matrix product", "2D FFT"]
+        {
+            assert!(report.contains(title) && plot.contains(title), "no {title} in the plot, or in:\n{report}");
+        }
+        for part in ["- CPU: ", "clang version", "smoke run", "host-offload device", "Summit", "at least 4.9"] {
+            assert!(report.contains(part), "no {part} in:\n{report}");
+        }
+    }
+
+    #[test]
+    fn bench_refuses_an_unknown_name() {
+        script("bench").arguments(["--only", "pigeon"]).run().fails().says(&["no benchmark `pigeon`", "heat"]);
+    }
+
+    #[test]
+    #[ignore = "needs a machine with no NVIDIA driver"]
+    fn with_no_driver_bench_refuses_the_gpu() {
+        script("bench").arguments(["--gpu"]).run().fails().says(&["finds no GPU", "omit --gpu"]);
+    }
+
+    #[test]
+    fn the_benchmarks_of_the_targets_build() {
+        for entry in std::fs::read_dir(Path::new(ROOT).join("bench")).unwrap() {
+            let source = entry.unwrap().path();
+            if source.extension().is_some_and(|extension| extension == "c") {
+                assert!(Build::of(source).build().exists());
+            }
+        }
+        for peer in ["stock", "mpi"] {
+            assert!(Build::of(Path::new(ROOT).join(format!("bench/peers/{peer}.c"))).without_symmap().build().exists());
+        }
+    }
+
+    #[test]
+    fn cg_notices_lost_data() {
+        for way in ["mpi", "symmap"] {
+            let outcome = cg(losing_data("cg"), 2).arguments(["--ways", way]).run().fails();
+            outcome.says(&[&format!("wrong values by way of {way}")]);
+        }
+    }
+
+    #[test]
+    fn a_lost_particle_is_noticed() {
+        let lossy = edited("particles", "particles-lost", &[(".count = counts[pe]", ".count = counts[pe] / 2")]);
+        lossy.on(2, PARTICLES).run().fails().says(&["wrong values by way of symmap"]);
     }
 }

@@ -1,42 +1,46 @@
 //! The Fortran module, under gfortran and flang.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use crate::harness::*;
 
-fn with_module(compiler: &str, flags: &str, source: PathBuf) -> Build {
-    let sources = vec![prefix().join("include/symmap.f90"), source.clone()];
-    Build { compiler: compiler.into(), flags: words(flags), sources, ..Build::of(source) }
+/// A build of `source` with the module. The module is compiled once for all programs of one `compiler` and `flags`.
+fn with_module(compiler: &str, flags: &str, offload: &str, source: &str) -> Build {
+    let source = Path::new(ROOT).join(source);
+    let mut build =
+        Build { compiler: compiler.into(), flags: words(flags), offload: words(offload), ..Build::of(source) };
+    let module = Build { sources: vec![prefix().join("include/symmap.f90")], libraries: Vec::new(), ..build.clone() };
+    let object = module.flags("-c").build();
+    build.flags.push(format!("-I{}", object.parent().unwrap().display()));
+    build.flags(QUICK_LINK).after(&[object.to_str().unwrap()])
 }
 
-pub fn gfortran(compiler: &str, source: &str) -> Build {
-    let flags = "-g -O2 -std=f2018 -Wall -Wextra -Werror -Wno-function-elimination -fcheck=bounds";
-    with_module(compiler, flags, Path::new(ROOT).join(source)).offload("-fopenmp -foffload=disable")
+pub fn gfortran(source: &str) -> Build {
+    gfortran_with("", source)
+}
+
+/// The module is compiled with `flags` too.
+pub fn gfortran_with(flags: &str, source: &str) -> Build {
+    let usual = "-g -O2 -std=f2018 -Wall -Wextra -Werror -Wno-function-elimination -fcheck=bounds";
+    with_module("gfortran", &format!("{usual} {flags}"), "-fopenmp -foffload=disable", source)
 }
 
 pub fn flang(source: &str) -> Build {
     flang_with("", source)
 }
 
-/// Its builds by gfortran, with default integers of both sizes, and by flang.
-pub fn by_every_compiler(source: &str) -> [Build; 3] {
-    [gfortran("gfortran", source), gfortran("gfortran", source).flags("-fdefault-integer-8"), flang(source)]
-}
-
-/// flang takes several seconds over the module, so programs with the same `flags` share one build of it.
+/// The module is compiled with `flags` too.
 fn flang_with(flags: &str, source: &str) -> Build {
-    let mut build = with_module("flang-22", "-g -O1 -fopenmp-version=52", Path::new(ROOT).join(source)).flags(flags);
-    let module = Build { sources: vec![build.sources.remove(0)], libraries: Vec::new(), ..build.clone() };
-    let object = module.flags("-c").build();
-    build.flags.push(format!("-I{}", object.parent().unwrap().display()));
-    build.flags(QUICK_LINK).after(&[object.to_str().unwrap()])
+    only_in_the_matrix("flang");
+    with_module("flang-22", &format!("-g -O1 -fopenmp-version=52 {flags}"), &host_offload(), source)
 }
 
 #[test]
 fn the_halo_example_is_correct_on_1_2_and_3_ranks() {
+    let build = Build { compiler: "mpifort".into(), ..gfortran("examples/halo.f90") };
     for ranks in 1..=3 {
-        gfortran("mpifort", "examples/halo.f90").on(ranks, "").passes().prints(&format!("correct on {ranks} ranks"));
+        build.on(ranks, "").passes().prints(&format!("correct on {ranks} ranks"));
     }
 }
 
@@ -47,12 +51,7 @@ fn module_works(build: Build) {
 
 #[test]
 fn the_module_works_under_gfortran() {
-    module_works(gfortran("gfortran", "tests/programs/module.F90"));
-}
-
-#[test]
-fn the_module_works_under_flang() {
-    module_works(flang("tests/programs/module.F90"));
+    module_works(gfortran("tests/programs/module.F90"));
 }
 
 #[test]
@@ -74,17 +73,30 @@ fn the_module_has_the_constants_of_the_header() {
     }
 }
 
-#[test]
-fn default_integers_serve_as_signal_values_whatever_their_size() {
-    let source = "tests/programs/default_integers.f90";
-    for size in ["", "-fdefault-integer-8"] {
-        gfortran("gfortran", source).flags(size).on(2, "").passes();
-        flang_with(size, source).on(2, "").passes();
-    }
+fn default_integers_serve_as_signal_values_whatever_their_size(build: Build) {
+    build.on(2, "").passes();
 }
+with_each_fortran_compiler!(
+    default_integers_serve_as_signal_values_whatever_their_size,
+    "tests/programs/default_integers.f90"
+);
 
 #[test]
 fn a_stop_on_one_pe_ends_the_job_with_its_text() {
-    let job = gfortran("gfortran", "tests/programs/default_integers.f90").on(2, "stop").capped();
+    let job = gfortran("tests/programs/default_integers.f90").on(2, "stop").capped();
     job.run().fails().says(&["STOP the grid file is missing", "met a STOP"]);
+}
+
+mod matrix {
+    use super::*;
+
+    #[test]
+    fn the_module_works_under_flang() {
+        module_works(flang("tests/programs/module.F90"));
+    }
+
+    #[test]
+    fn default_integers_of_8_bytes_serve_as_signal_values_with_flang() {
+        flang_with("-fdefault-integer-8", "tests/programs/default_integers.f90").on(2, "").passes();
+    }
 }

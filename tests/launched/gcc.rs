@@ -44,11 +44,6 @@ fn a_proof_of_concept_program_runs_under_g_plus_plus() {
 }
 
 #[test]
-fn a_program_built_for_gpus_runs_on_the_cpu_device_where_there_is_none() {
-    gcc("gcc.c").offload("-fopenmp -foffload=nvptx-none").on(2, WORKING_CASES).passes();
-}
-
-#[test]
 fn link_order_and_preloading_make_no_difference() {
     gcc("gcc.c").after(&["-lgomp"]).flags("-no-pie -Wl,-z,now").on(2, "uneven").passes();
     let job = gcc("gcc_rules.c").without_symmap().on(2, "heap");
@@ -125,20 +120,30 @@ fn a_program_that_merely_has_libgomp_still_gets_libomptarget() {
     program("poc.cpp").after(&["-Wl,--no-as-needed", "-l:libgomp.so.1"]).on(2, "all").passes();
 }
 
-/// `TEST_NEW_LIBGOMP` lists, with colons, the library folders of newer Debian releases' `libgomp1` and `libc6`, unpacked
-/// together. The programs run on that C library, as those libgomps need it.
-#[test]
-#[ignore = "needs TEST_NEW_LIBGOMP"]
-fn newer_libgomps_give_the_same_results() {
-    let folders = std::env::var_os("TEST_NEW_LIBGOMP").expect("TEST_NEW_LIBGOMP is set");
-    let expected = rules().on(0, "").passes().stdout;
-    for folder in std::env::split_paths(&folders) {
-        let loader = if cfg!(target_arch = "x86_64") { "ld-linux-x86-64.so.2" } else { "ld-linux-aarch64.so.1" };
-        assert!(folder.join("libgomp.so.1").exists(), "{folder:?} has no libgomp.so.1");
-        let loader = format!("-Wl,--dynamic-linker={}", folder.join(loader).display());
-        let path = format!("LD_LIBRARY_PATH={}", folder.display());
-        let run = |build: Build, pes, cases| build.before(&[&loader]).on(pes, cases).under(&["env", &path]).passes();
-        run(gcc("gcc.c"), 2, WORKING_CASES);
-        assert_eq!(run(rules(), 1, "heap").stdout, expected);
+mod matrix {
+    use super::*;
+
+    #[test]
+    fn a_program_built_for_gpus_runs_on_the_cpu_device_where_there_is_none() {
+        gcc("gcc.c").offload("-fopenmp -foffload=nvptx-none").on(2, WORKING_CASES).passes();
+    }
+
+    /// `TEST_NEW_LIBGOMP` lists, with colons, the library folders of newer Debian releases' `libgomp1` and `libc6`, unpacked
+    /// together. The programs run on that C library, as those libgomps need it.
+    #[test]
+    #[ignore = "needs TEST_NEW_LIBGOMP"]
+    fn newer_libgomps_give_the_same_results() {
+        let folders = std::env::var_os("TEST_NEW_LIBGOMP").expect("TEST_NEW_LIBGOMP is set");
+        let expected = rules().on(0, "").passes().stdout;
+        for folder in std::env::split_paths(&folders) {
+            let loader = if cfg!(target_arch = "x86_64") { "ld-linux-x86-64.so.2" } else { "ld-linux-aarch64.so.1" };
+            assert!(folder.join("libgomp.so.1").exists(), "{folder:?} has no libgomp.so.1");
+            let loader = format!("-Wl,--dynamic-linker={}", folder.join(loader).display());
+            let path = format!("LD_LIBRARY_PATH={}", folder.display());
+            let run =
+                |build: Build, pes, cases| build.before(&[&loader]).on(pes, cases).under(&["env", &path]).passes();
+            run(gcc("gcc.c"), 2, WORKING_CASES);
+            assert_eq!(run(rules(), 1, "heap").stdout, expected);
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! The heap on a GPU: stock libomptarget's CUDA plugin and GCC's, on the stand-in driver alone.
 
+use std::process::Command;
+
 use crate::gcc::gcc;
 use crate::harness::*;
 
@@ -37,16 +39,20 @@ pub const OWN_GPUS: &str = "ON_GPU=2 STANDIN_CUDA_DEVICES=2";
 pub const NO_PEER_ACCESS: &str = "ON_GPU=2 STANDIN_CUDA_DEVICES=2 STANDIN_CUDA_PEERS=0";
 
 pub fn on_driver(name: &str, pes: usize, cases: &str) -> Job {
-    on_gpus(for_gpu(name, Llvm::V22).before(&["-lm"]).on(pes, cases)).env("ON_GPU=1")
+    on_gpus(for_gpu(name, Llvm::V22).on(pes, cases)).env("ON_GPU=1")
 }
 
 #[test]
 fn the_driver_keeps_the_contract() {
     on_driver("rma.c", 1, "all").passes();
-    on_gpus(for_gpu("rma.c", Llvm::V19).on(3, "all")).env(OWN_GPUS).passes().prints("is near");
     on_driver("rma.c", 2, "all").env(NO_PEER_ACCESS).over(Network::Tcp).passes().prints("is far");
     on_gpus(for_gpu("poc.cpp", Llvm::V22).on(2, "all")).passes();
 }
+
+fn the_driver_keeps_the_contract_between_gpus(llvm: Llvm) {
+    on_gpus(for_gpu("rma.c", llvm).on(3, "all")).env(OWN_GPUS).passes().prints("is near");
+}
+with_each_llvm!(the_driver_keeps_the_contract_between_gpus);
 
 #[test]
 fn the_heap_grows_and_shrinks_with_clang_and_with_gcc() {
@@ -65,7 +71,7 @@ fn gpus_that_are_hidden_from_each_other_work_after_a_warning() {
 #[test]
 fn the_kernels_do_what_the_cpu_does() {
     // Here the OpenMP devices are all CPUs.
-    on_gpus(program("gpu_exchange.c").before(&["-lm"]).on(2, "the_driver_s_own_memory_will_do")).passes();
+    on_gpus(program("gpu_exchange.c").on(2, "the_driver_s_own_memory_will_do")).passes();
     for gpus in [OWN_GPUS, NO_PEER_ACCESS] {
         on_driver("gpu_exchange.c", 3, "all").env(gpus).passes().never_says("stand-in");
     }
@@ -134,38 +140,32 @@ fn plain_openshmem_calls_are_routed_by_address() {
         .says(&["error in shmem_long_put: 16 bytes at offset 0 go past the end"]);
 }
 
-#[test]
-fn the_hook_catches_device_memory_alone() {
-    for llvm in BOTH_LLVMS {
-        on_gpus(for_gpu("gpu.c", llvm).on(0, "only_device_memory_is_caught")).env("STANDIN_CUDA_DEVICES=2").passes();
-    }
+fn the_hook_catches_device_memory_alone(llvm: Llvm) {
+    on_gpus(for_gpu("gpu.c", llvm).on(0, "only_device_memory_is_caught")).env("STANDIN_CUDA_DEVICES=2").passes();
 }
+with_each_llvm!(the_hook_catches_device_memory_alone);
 
-#[test]
-fn small_local_blocks_cost_no_more_driver_allocations_than_stock() {
-    for llvm in BOTH_LLVMS {
-        let count =
-            |build: Build| -> u64 { on_gpus(build.on(0, "small_local_maps")).passes().stdout.trim().parse().unwrap() };
-        let (ours, stock) =
-            (count(for_gpu("gpu.c", llvm)), count(for_gpu("gpu.c", llvm).flags("-DSTOCK").without_symmap()));
-        assert!((1..=stock).contains(&ours) && stock < 100, "{ours} against {stock} on {llvm:?}");
-    }
+fn small_local_blocks_cost_no_more_driver_allocations_than_stock(llvm: Llvm) {
+    let count =
+        |build: Build| -> u64 { on_gpus(build.on(0, "small_local_maps")).passes().stdout.trim().parse().unwrap() };
+    let (ours, stock) =
+        (count(for_gpu("gpu.c", llvm)), count(for_gpu("gpu.c", llvm).flags("-DSTOCK").without_symmap()));
+    assert!((1..=stock).contains(&ours) && stock < 100, "{ours} against {stock} on {llvm:?}");
 }
+with_each_llvm!(small_local_blocks_cost_no_more_driver_allocations_than_stock);
 
 #[test]
 fn idle_small_blocks_make_room_for_a_large_one() {
     gpu(0, "idle_blocks_make_room").env("STANDIN_CUDA_MEMORY=16M").passes();
 }
 
-#[test]
-fn device_numbers_find_their_gpus_beside_host_devices() {
-    for llvm in BOTH_LLVMS {
-        let job = on_gpus(for_both(llvm).on(3, "the_heap_follows_the_device")).env("STANDIN_CUDA_DEVICES=3");
-        job.clone().env("DEVICES=645").passes();
-        job.clone().env("DEVICES=302 OMP_DEFAULT_DEVICE=4").passes();
-        job.env("DEVICES=405").run().fails().says(&["on a GPU", "Choose a GPU on every PE, or on none"]);
-    }
+fn device_numbers_find_their_gpus_beside_host_devices(llvm: Llvm) {
+    let job = on_gpus(for_both(llvm).on(3, "the_heap_follows_the_device")).env("STANDIN_CUDA_DEVICES=3");
+    job.clone().env("DEVICES=645").passes();
+    job.clone().env("DEVICES=302 OMP_DEFAULT_DEVICE=4").passes();
+    job.env("DEVICES=405").run().fails().says(&["on a GPU", "Choose a GPU on every PE, or on none"]);
 }
+with_each_llvm!(device_numbers_find_their_gpus_beside_host_devices);
 
 #[test]
 fn rows_are_copied_one_by_one_where_the_driver_refuses_their_pitch() {
@@ -179,4 +179,11 @@ fn with_no_driver_every_pe_of_a_rust_program_gets_the_cause_and_the_cure() {
     let job = cuda_kernel(2).under(&["sh", "-c", r#""$0"; echo "status $?" >&2; sleep 1; exit 1"#]);
     let outcome = job.run().fails().says_times("status 1\n", 2);
     outcome.says_times("there is no CUDA driver", 2).says_times("Install NVIDIA's driver", 2);
+}
+
+#[test]
+fn our_ptx_is_made_from_the_present_source() {
+    let sum = output_of(Command::new("sha256sum").current_dir(format!("{ROOT}/src/device")).arg("kernels.c"));
+    let first_line = include_str!("../../src/device/cuda/kernels.ptx").lines().next().unwrap();
+    assert!(first_line.ends_with(sum.trim_end()), "kernels.c has changed. Run scripts/build-ptx.");
 }

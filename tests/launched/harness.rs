@@ -8,6 +8,8 @@ use std::process::{Command, Stdio};
 use std::sync::{Arc, Condvar, LazyLock, Mutex, OnceLock};
 use std::time::{Duration, Instant};
 
+pub(crate) use crate::suites::*;
+
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 
 /// Cargo's target folder.
@@ -113,8 +115,6 @@ pub enum Llvm {
     V22,
 }
 
-pub const BOTH_LLVMS: [Llvm; 2] = [Llvm::V19, Llvm::V22];
-
 impl Llvm {
     pub fn clang(self) -> String {
         static FETCHED: LazyLock<String> = LazyLock::new(|| {
@@ -122,7 +122,13 @@ impl Llvm {
             output_of(Command::new(format!("{ROOT}/scripts/fetch-llvm-19")).arg(&folder));
             folder.join("clang").display().to_string()
         });
-        if self == Self::V19 { FETCHED.clone() } else { std::env::var("CLANG").unwrap_or("clang-22".into()) }
+        match self {
+            Self::V19 => {
+                only_in_the_matrix("LLVM 19");
+                FETCHED.clone()
+            }
+            Self::V22 => std::env::var("CLANG").unwrap_or("clang-22".into()),
+        }
     }
 }
 
@@ -132,6 +138,11 @@ pub fn words(text: &str) -> Vec<String> {
 
 /// Without it, the linker reads every symbol of libLLVM, which libomptarget needs, and a build takes three times as long.
 pub const QUICK_LINK: &str = "-Wl,--allow-shlib-undefined";
+
+/// The flags by which clang and flang build for the host-offload device.
+pub fn host_offload() -> String {
+    format!("-fopenmp -fopenmp-targets={}-pc-linux-gnu", std::env::consts::ARCH)
+}
 
 /// A compiler command. The fields are its parts, in order.
 #[derive(Clone, Hash)]
@@ -156,14 +167,9 @@ impl Build {
         if source.extension() == Some(OsStr::new("cpp")) {
             flags.insert(0, "--driver-mode=g++".into());
         }
-        let offload = words(&format!("-fopenmp -fopenmp-targets={}-pc-linux-gnu", std::env::consts::ARCH));
-        Self {
-            compiler: Llvm::V22.clang(),
-            offload,
-            flags,
-            sources: vec![source],
-            libraries: pkg_config(prefix(), "--libs"),
-        }
+        let mut libraries = pkg_config(prefix(), "--libs");
+        libraries.push("-lm".into());
+        Self { compiler: Llvm::V22.clang(), offload: words(&host_offload()), flags, sources: vec![source], libraries }
     }
 
     pub fn by(self, llvm: Llvm) -> Self {

@@ -6,20 +6,19 @@ const PLACEMENT: &str = "uneven_sizes partly_mapped_structs different_sections_o
     a_source_on_another_device_is_its_device_copy frees_never_wait \
     a_late_put_never_lands_in_a_new_buffer kernels_and_threads_stay_local scopes_nest";
 
-#[test]
-fn blocks_have_the_same_offsets_on_every_pe() {
-    for (llvm, near, far) in [(Llvm::V22, 1, 8), (Llvm::V22, 8, 3), (Llvm::V19, 3, 2)] {
-        program("heap.c").by(llvm).on(near, PLACEMENT).passes();
-        program("heap.c").by(llvm).on(far, PLACEMENT).over(Network::Tcp).passes();
-    }
+fn blocks_have_the_same_offsets_on_every_pe(llvm: Llvm, pes_on_a_node: usize, pes_on_tcp: usize) {
+    program("heap.c").by(llvm).on(pes_on_a_node, PLACEMENT).passes();
+    program("heap.c").by(llvm).on(pes_on_tcp, PLACEMENT).over(Network::Tcp).passes();
 }
+variants!(blocks_have_the_same_offsets_on_every_pe:
+    on_8_and_3_pes(Llvm::V22, 8, 3);
+    matrix: on_1_and_8_pes(Llvm::V22, 1, 8), with_llvm_19(Llvm::V19, 3, 2)
+);
 
-#[test]
-fn threads_that_share_a_map_get_its_live_device_address() {
-    for llvm in BOTH_LLVMS {
-        program("heap.c").by(llvm).on(1, "threads_share_a_map").passes();
-    }
+fn threads_that_share_a_map_get_its_live_device_address(llvm: Llvm) {
+    program("heap.c").by(llvm).on(1, "threads_share_a_map").passes();
 }
+with_each_llvm!(threads_that_share_a_map_get_its_live_device_address);
 
 #[test]
 fn a_library_s_start_and_finalize_nest_in_the_program_s() {

@@ -1,7 +1,6 @@
-//! Communication inside kernels: on the CPU devices, as twins through the CUDA plugin, and as PTX.
+//! Communication inside kernels: on the CPU devices, as CPU builds through the CUDA plugin, and as PTX.
 
 use crate::examples::{SMALL, edited, example};
-use crate::fortran::gfortran;
 use crate::gcc::gcc;
 use crate::harness::*;
 
@@ -15,16 +14,17 @@ fn in_kernel(pes: usize, cases: &str) -> Job {
 }
 
 fn in_fortran() -> Build {
-    let mut build = gfortran("gfortran", "tests/programs/in_kernel.f90");
-    build.flags.retain(|flag| !["-std=f2018", "-Wno-function-elimination", "-fcheck=bounds"].contains(&&**flag));
-    build.sources.splice(1..1, [".f90", "_bodies.c"].map(|end| prefix().join(format!("include/symmap_device{end}"))));
+    let sources =
+        ["symmap.f90", "symmap_device.f90", "symmap_device_bodies.c"].map(|name| prefix().join("include").join(name));
+    let mut build =
+        Build { compiler: "gfortran".into(), flags: words("-g -O2 -Wall -Wextra -Werror"), ..gcc("in_kernel.f90") };
+    build.sources.splice(0..0, sources);
     build
 }
 
 #[test]
 fn kernels_communicate_under_clang() {
     in_kernel(3, EVERYTHING).passes();
-    program(SOURCE).by(Llvm::V19).flags("--driver-mode=g++ -xc++").on(1, EVERYTHING).capped().passes();
 }
 
 #[test]
@@ -83,82 +83,99 @@ fn the_stencil_in_one_kernel_is_right_and_notices_a_lost_edge() {
     lossy.on(2, SMALL).run().fails().says(&["wrong values by way of symmap"]);
 }
 
-#[cfg(feature = "cuda")]
-mod for_gpus {
-    use std::path::PathBuf;
-    use std::process::Command;
-
+mod matrix {
     use super::*;
-    use crate::gpu::{NO_PEER_ACCESS, OWN_GPUS};
-    use crate::twins::{as_twins, cuda_tools, for_sm_90};
 
     #[test]
-    #[ignore = "needs micromamba"]
-    fn kernels_communicate_as_twins_with_cuda_tools_from_conda_forge() {
-        let job = as_twins(program(SOURCE).flags("-O1"), 2, "").env("TURNS=20");
-        let passes =
-            |settings: &str, cases| job.clone().env(settings).arguments(words(cases)).passes().never_says("stand-in");
-        passes(OWN_GPUS, EVERYTHING);
-        passes("SYMMAP_GPU_TRANSPORT=nvshmem", MOST);
-        passes(NO_PEER_ACCESS, "a_far_peer_is_reported");
-        passes(
-            "SYMMAP_GPU_TRANSPORT=nvshmem STANDIN_NVSHMEM_NETWORK=1 NVSHMEM_REMOTE_TRANSPORT=ibrc",
-            "a_far_peer_is_reported",
-        );
-        passes(&format!("{OWN_GPUS} STANDIN_CUDA_ATOMICS=0"), "one_kernel_runs_a_ring gpus_without_atomics_do_not_add");
-        let endless = job.under(&["prlimit", "--core=0", "--data=4294967296"]).arguments(["wait_for_good"]);
-        endless.env("SYMMAP_TIMEOUT=3").run().fails().says(&["in a kernel for the signal at"]);
+    fn kernels_in_c_plus_plus_communicate_under_llvm_19() {
+        program(SOURCE).by(Llvm::V19).flags("--driver-mode=g++ -xc++").on(1, EVERYTHING).capped().passes();
     }
 
-    /// Builds for the GPU, and gives the module of PTX that has the kernels, after the real assembler has passed it.
-    fn ptx_of(build: Build) -> String {
-        let program = build.flags("-save-temps").build();
-        let mut files = program.parent().unwrap().read_dir().unwrap().map(|file| file.unwrap().path());
-        let is_ptx = |path: &PathBuf| {
-            let name = path.file_name().unwrap().to_str().unwrap();
-            name.ends_with("-sm_90.s") || (name.contains(".mkoffload") && name.ends_with(".o"))
-        };
-        let path = files.find(is_ptx).expect("the compiler has left its PTX");
-        output_of(
-            Command::new(cuda_tools().join("bin/ptxas")).args(words("-c -O0 -arch sm_90 -o /dev/null")).arg(&path),
-        );
-        std::fs::read_to_string(path).unwrap()
-    }
+    #[cfg(feature = "cuda")]
+    mod for_gpus {
+        use std::path::PathBuf;
+        use std::process::Command;
 
-    #[test]
-    #[ignore = "needs micromamba"]
-    fn the_ptx_orders_at_system_scope_with_cuda_tools_from_conda_forge() {
-        let by_gcc = "-fopenmp -foffload=nvptx-none -foffload-options=nvptx-none=-misa=sm_80 -no-pie";
-        let [load, store, add, fence] =
-            ["ld.acquire.sys.u64", "st.release.sys.u64", "atom.acq_rel.sys.add.u64", "fence.sc.sys;"];
-        for ptx in
-            [for_sm_90(program("system_scope.c")), gcc("system_scope.c").offload(by_gcc).flags("-O2")].map(ptx_of)
-        {
-            let orderings_of = |name: &str| -> Vec<&str> {
-                let is_it = |function: &&str| {
-                    function.split(['(', '$']).next().unwrap().trim() == name && function.contains("ret;")
-                };
-                let body = ptx.split(".func ").find(is_it).unwrap_or_else(|| panic!("no {name} in:\n{ptx}"));
-                let words = body.split(".entry ").next().unwrap().split_whitespace();
-                words.filter(|word| [load, store, add, fence].contains(word)).collect()
+        use super::*;
+        use crate::gpu::{NO_PEER_ACCESS, OWN_GPUS};
+        use crate::matrix::cpu_builds::{cuda_tools, for_sm_90, with_cpu_build};
+
+        #[test]
+        #[ignore = "needs micromamba"]
+        fn kernels_communicate_as_cpu_builds_with_cuda_tools_from_conda_forge() {
+            let job = with_cpu_build(program(SOURCE).flags("-O1"), 2, "").env("TURNS=20");
+            let passes = |settings: &str, cases| {
+                job.clone().env(settings).arguments(words(cases)).passes().never_says("stand-in")
             };
-            for (name, expected) in [
-                ("only_puts", &[][..]),
-                ("only_sets", &[store]),
-                ("only_adds", &[add]),
-                ("only_waits", &[]),
-                ("only_fetches", &[add]),
-            ] {
-                // Each looks its address up under the sequence lock, which takes acquiring loads.
-                let (loads, others): (Vec<_>, Vec<_>) = orderings_of(name).into_iter().partition(|&word| word == load);
-                assert!(others == expected && loads.len() >= 2, "{name} has {loads:?} and {others:?}");
-            }
-            assert_eq!(orderings_of("only_fences"), [fence]);
-            // A wait also loads its signal, and the count of refusals.
-            assert!(orderings_of("only_waits").len() >= orderings_of("only_puts").len() + 2, "{ptx}");
+            passes(OWN_GPUS, EVERYTHING);
+            passes("SYMMAP_GPU_TRANSPORT=nvshmem", MOST);
+            passes(NO_PEER_ACCESS, "a_far_peer_is_reported");
+            passes(
+                "SYMMAP_GPU_TRANSPORT=nvshmem STANDIN_NVSHMEM_NETWORK=1 NVSHMEM_REMOTE_TRANSPORT=ibrc",
+                "a_far_peer_is_reported",
+            );
+            passes(
+                &format!("{OWN_GPUS} STANDIN_CUDA_ATOMICS=0"),
+                "one_kernel_runs_a_ring gpus_without_atomics_do_not_add",
+            );
+            let endless = job.under(&["prlimit", "--core=0", "--data=4294967296"]).arguments(["wait_for_good"]);
+            endless.env("SYMMAP_TIMEOUT=3").run().fails().says(&["in a kernel for the signal at"]);
         }
-        // Without optimisation, GCC must still choose the GPU's code.
-        let ptx = ptx_of(in_fortran().offload(by_gcc).flags("-O0"));
-        assert!([load, store, add, fence].iter().all(|it| ptx.contains(it)) && !ptx.contains("sched_yield"), "{ptx}");
+
+        /// Builds for the GPU, and gives the module of PTX that has the kernels, after the real assembler has passed it.
+        fn ptx_of(build: Build) -> String {
+            let program = build.flags("-save-temps").build();
+            let mut files = program.parent().unwrap().read_dir().unwrap().map(|file| file.unwrap().path());
+            let is_ptx = |path: &PathBuf| {
+                let name = path.file_name().unwrap().to_str().unwrap();
+                name.ends_with("-sm_90.s") || (name.contains(".mkoffload") && name.ends_with(".o"))
+            };
+            let path = files.find(is_ptx).expect("the compiler has left its PTX");
+            output_of(
+                Command::new(cuda_tools().join("bin/ptxas")).args(words("-c -O0 -arch sm_90 -o /dev/null")).arg(&path),
+            );
+            std::fs::read_to_string(path).unwrap()
+        }
+
+        #[test]
+        #[ignore = "needs micromamba"]
+        fn the_ptx_orders_at_system_scope_with_cuda_tools_from_conda_forge() {
+            let by_gcc = "-fopenmp -foffload=nvptx-none -foffload-options=nvptx-none=-misa=sm_80 -no-pie";
+            let [load, store, add, fence] =
+                ["ld.acquire.sys.u64", "st.release.sys.u64", "atom.acq_rel.sys.add.u64", "fence.sc.sys;"];
+            for ptx in
+                [for_sm_90(program("system_scope.c")), gcc("system_scope.c").offload(by_gcc).flags("-O2")].map(ptx_of)
+            {
+                let orderings_of = |name: &str| -> Vec<&str> {
+                    let is_it = |function: &&str| {
+                        function.split(['(', '$']).next().unwrap().trim() == name && function.contains("ret;")
+                    };
+                    let body = ptx.split(".func ").find(is_it).unwrap_or_else(|| panic!("no {name} in:\n{ptx}"));
+                    let words = body.split(".entry ").next().unwrap().split_whitespace();
+                    words.filter(|word| [load, store, add, fence].contains(word)).collect()
+                };
+                for (name, expected) in [
+                    ("only_puts", &[][..]),
+                    ("only_sets", &[store]),
+                    ("only_adds", &[add]),
+                    ("only_waits", &[]),
+                    ("only_fetches", &[add]),
+                ] {
+                    // Each looks its address up under the sequence lock, which takes acquiring loads.
+                    let (loads, others): (Vec<_>, Vec<_>) =
+                        orderings_of(name).into_iter().partition(|&word| word == load);
+                    assert!(others == expected && loads.len() >= 2, "{name} has {loads:?} and {others:?}");
+                }
+                assert_eq!(orderings_of("only_fences"), [fence]);
+                // A wait also loads its signal, and the count of refusals.
+                assert!(orderings_of("only_waits").len() >= orderings_of("only_puts").len() + 2, "{ptx}");
+            }
+            // Without optimisation, GCC must still choose the GPU's code.
+            let ptx = ptx_of(in_fortran().offload(by_gcc).flags("-O0"));
+            assert!(
+                [load, store, add, fence].iter().all(|it| ptx.contains(it)) && !ptx.contains("sched_yield"),
+                "{ptx}"
+            );
+        }
     }
 }

@@ -35,7 +35,6 @@ fn ends_after_a_signal(job: Job) -> Outcome {
     outcome.prints("PE 0 has written this").prints("PE 1 has written this")
 }
 
-#[test]
 fn an_exit_from_a_signal_handler_ends_the_job_in_any_collective_call() {
     for call in ["sum_for_ever", "use_for_ever"] {
         ends_after_a_signal(life(2, &format!("start exit_on_a_signal {call}")));
@@ -47,6 +46,7 @@ fn an_exit_from_a_signal_handler_ends_the_job_in_any_collective_call() {
     ends_after_a_signal(on_mpi.env("OMPI_MCA_orte_allowed_exit_without_sync=1"));
     ends_after_a_signal(crate::gcc::gcc("life.c").on(2, "start exit_on_a_signal use_for_ever").capped());
 }
+on_each_build!(an_exit_from_a_signal_handler_ends_the_job_in_any_collective_call);
 
 #[test]
 fn an_exit_from_a_signal_handler_ends_the_job_in_any_wait() {
@@ -86,13 +86,6 @@ fn a_kernel_loses_no_store_to_a_finalize() {
 fn a_process_ends_with_its_last_thread() {
     for steps in ["start use end leave_main", "start_mpi start use end end_mpi leave_main"] {
         life(2, steps).passes().prints("PE 1 has outlived main");
-    }
-}
-
-#[test]
-fn a_thread_needs_no_more_than_the_least_stack() {
-    for start in STARTS {
-        life(2, &format!("{start} use_on_a_small_stack end")).passes();
     }
 }
 
@@ -172,7 +165,6 @@ fn a_stuck_pe_speaks_whatever_its_number() {
     job("start last_is_early_for_a_barrier end").run().succeeds().says(&["PE 17: warning", "for PE 16 in a barrier"]);
 }
 
-#[test]
 fn a_stuck_signal_wait_gives_both_values_and_the_caller_and_leaves_a_trace() {
     let path = scratch("ended trace").join("trace.json");
     let job = life(2, "start use last_waits_in_vain").env("SYMMAP_TIMEOUT=4").set("SYMMAP_TRACE", &path);
@@ -190,6 +182,7 @@ fn a_stuck_signal_wait_gives_both_values_and_the_caller_and_leaves_a_trace() {
     };
     assert!(has(0, "barrier") && has(1, "barrier") && has(1, "to be >= 7") && !has(0, "to be >= 7"), "{trace}");
 }
+on_each_build!(a_stuck_signal_wait_gives_both_values_and_the_caller_and_leaves_a_trace);
 
 #[test]
 fn a_failed_allocation_names_the_program_s_call() {
@@ -216,4 +209,15 @@ fn a_limit_on_addresses_is_held_against_all_the_heaps_that_a_pe_maps() {
     let job = |size| life(2, "start use end").set("SYMMAP_HEAP_SIZE", size);
     job("6G").run().fails().says(&["the system refuses 18.", "ulimit -v"]);
     job("4G").passes();
+}
+
+mod matrix {
+    use super::*;
+
+    #[test]
+    fn a_thread_needs_no_more_than_the_least_stack() {
+        for start in STARTS {
+            life(2, &format!("{start} use_on_a_small_stack end")).passes();
+        }
+    }
 }

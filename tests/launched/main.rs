@@ -1,14 +1,12 @@
 //! Tests that build real programs against an installed symmap, and launch them.
+//!
+//! `harness` builds and launches. `suites` tells which tests run every day, and which in the matrix.
 
 mod abi;
 mod addresses;
 mod asymmetric;
-mod builds;
-mod bundle;
 mod command;
 mod copies;
-mod costs;
-mod crates;
 mod diagnostics;
 mod docs;
 mod examples;
@@ -22,19 +20,18 @@ mod hook;
 mod hosts;
 mod kernels;
 mod life;
+mod matrix;
 mod memory;
 mod mpi;
 mod nvidia;
 mod nvshmem;
 mod observation;
-mod packaging;
 mod pairs;
 mod patterns;
 mod poc;
 mod real_gpu;
-mod released;
 mod rma;
 mod room;
 mod rust;
 mod stress;
-mod twins;
+mod suites;

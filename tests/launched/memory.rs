@@ -129,31 +129,27 @@ fn a_pin_over_the_lock_limit_changes_nothing() {
     passes(plain("memory_pages.c", "low_limit"));
 }
 
-#[test]
-fn the_device_kind_is_the_offload_device_s_memory_and_maps_can_use_a_kind() {
-    for llvm in BOTH_LLVMS {
-        passes(on_host_device(llvm, "maps_in_the_unified_heap device_kind"));
-        passes(on_cuda_device(llvm, "maps_in_the_unified_heap device_kind"));
-    }
+fn the_device_kind_is_the_offload_device_s_memory_and_maps_can_use_a_kind(llvm: Llvm) {
+    passes(on_host_device(llvm, "maps_in_the_unified_heap device_kind"));
+    passes(on_cuda_device(llvm, "maps_in_the_unified_heap device_kind"));
 }
+with_each_llvm!(the_device_kind_is_the_offload_device_s_memory_and_maps_can_use_a_kind);
 
 #[test]
 fn free_and_kind_of_serve_symmetric_blocks() {
     program("memory_openmp.c").on(2, "symmetric_blocks").passes();
 }
 
-#[test]
-fn mapped_buffers_are_pinned_when_the_policy_asks() {
-    for llvm in BOTH_LLVMS {
-        for job in [on_host_device, on_cuda_device] {
-            for policy in ["on", "MANDATORY"] {
-                passes(job(llvm, "maps_pin maps_and_pins_keep_their_own_references").set(POLICY, policy));
-            }
-            passes(job(llvm, "maps_do_not_pin"));
-            passes(job(llvm, "maps_do_not_pin").set(POLICY, "off"));
+fn mapped_buffers_are_pinned_when_the_policy_asks(llvm: Llvm) {
+    for job in [on_host_device, on_cuda_device] {
+        for policy in ["on", "MANDATORY"] {
+            passes(job(llvm, "maps_pin maps_and_pins_keep_their_own_references").set(POLICY, policy));
         }
+        passes(job(llvm, "maps_do_not_pin"));
+        passes(job(llvm, "maps_do_not_pin").set(POLICY, "off"));
     }
 }
+with_each_llvm!(mapped_buffers_are_pinned_when_the_policy_asks);
 
 #[test]
 fn an_invalid_policy_is_off_with_one_warning() {
@@ -183,17 +179,23 @@ fn a_mandatory_failure_ends_the_job() {
     fails(unhooked, "can't see what is mapped");
 }
 
-#[test]
-fn flang_allocates_from_the_four_slots() {
-    let build = Build { compiler: "flang-22".into(), flags: vec![], offload: vec![], ..program("memory_flang.f90") };
-    let job = build.on(0, "").env("CUDA_VISIBLE_DEVICES=-1");
-    let on_gpu = job.clone().with_standins(&["cuda"]).run().succeeds().says_times("symmap: warning: can't allocate", 1);
-    let lines = |middle| {
-        format!(
-            "slot 0: kind -1, then -1\nslot 1: kind 2, then -1\n{middle}slot 4: kind 5, then -1\nslot 4: failed, allocated F\n"
-        )
-    };
-    assert_eq!(on_gpu.stdout, lines("slot 2: kind 3, then -1\nslot 3: kind 4, then -1\n"));
-    let on_host = job.run().succeeds().says(&["no offload device", "managed memory needs CUDA"]);
-    assert_eq!(on_host.stdout, lines("slot 2: failed, allocated F\nslot 3: failed, allocated F\n"));
+mod matrix {
+    use super::*;
+
+    #[test]
+    fn flang_allocates_from_the_four_slots() {
+        let build =
+            Build { compiler: "flang-22".into(), flags: vec![], offload: vec![], ..program("memory_flang.f90") };
+        let job = build.on(0, "").env("CUDA_VISIBLE_DEVICES=-1");
+        let on_gpu =
+            job.clone().with_standins(&["cuda"]).run().succeeds().says_times("symmap: warning: can't allocate", 1);
+        let lines = |middle| {
+            format!(
+                "slot 0: kind -1, then -1\nslot 1: kind 2, then -1\n{middle}slot 4: kind 5, then -1\nslot 4: failed, allocated F\n"
+            )
+        };
+        assert_eq!(on_gpu.stdout, lines("slot 2: kind 3, then -1\nslot 3: kind 4, then -1\n"));
+        let on_host = job.run().succeeds().says(&["no offload device", "managed memory needs CUDA"]);
+        assert_eq!(on_host.stdout, lines("slot 2: failed, allocated F\nslot 3: failed, allocated F\n"));
+    }
 }

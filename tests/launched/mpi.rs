@@ -11,12 +11,10 @@ pub fn over_tcp(job: Job) -> Job {
     job.env("OMPI_MCA_osc=sm,pt2pt")
 }
 
-#[test]
-fn mpi_keeps_the_contract() {
-    for pes in [1, 2, 3, 8] {
-        program("rma.c").flags("-DWITH_MPI").on(pes, "all").passes().prints("is near");
-    }
+fn mpi_keeps_the_contract(pes: usize) {
+    program("rma.c").flags("-DWITH_MPI").on(pes, "all").passes().prints("is near");
 }
+variants!(mpi_keeps_the_contract: on_1_pe(1), on_3_pes(3); matrix: on_2_pes(2), on_8_pes(8));
 
 #[test]
 #[ignore = "needs namespaces"]
@@ -53,9 +51,8 @@ fn shared_memory_can_be_disabled() {
         job.clone().env("SYMMAP_DISABLE=shm").run().succeeds().says(&["moved: 0 bytes by shared memory"]);
         job.env_on(1, "SYMMAP_DISABLE=SHM").run().fails().says(&["SYMMAP_DISABLE is none on PE 0, but shm on PE 1"]);
     }
-    let as_if_between_nodes = |name, cases| {
-        over_tcp(program(name).flags("-DWITH_MPI").before(&["-lm"]).on(3, cases)).env("SYMMAP_DISABLE=shm")
-    };
+    let as_if_between_nodes =
+        |name, cases| over_tcp(program(name).flags("-DWITH_MPI").on(3, cases)).env("SYMMAP_DISABLE=shm");
     as_if_between_nodes("rma.c", "all").passes().prints("is far");
     as_if_between_nodes("exchange.c", "all").passes();
     as_if_between_nodes("references.c", crate::asymmetric::REFERENCES).passes();
@@ -135,32 +132,6 @@ fn c_plus_plus_needs_no_flag_and_may_end_in_a_destructor() {
 }
 
 #[test]
-fn mpi4py_starts_and_ends_mpi_for_itself() {
-    let load = "import ctypes, sys; symmap = ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL)";
-    let use_mpi = "from mpi4py import MPI; assert MPI.COMM_WORLD.allreduce(1) == 2";
-    let start = "symmap.symmap_init(); assert symmap.symmap_n_pes() == 2 and symmap.symmap_barrier_all() == 0";
-    let end = "symmap.symmap_finalize()";
-    let end_late = "import atexit; atexit.register(symmap.symmap_finalize)";
-    for steps in [
-        &[use_mpi, load, start][..],
-        &[load, use_mpi, start, end, use_mpi],
-        &[load, start, use_mpi, end, use_mpi],
-        &[load, end_late, start, use_mpi],
-        &[load, start, use_mpi, "MPI.Finalize()"],
-    ] {
-        let library = prefix().join("lib/libsymmap.so.1").display().to_string();
-        // The system's Python is the one that has the system's mpi4py.
-        Job::new("/usr/bin/python3", 2).arguments(["-c", &steps.join("; "), &library]).passes();
-    }
-}
-
-#[test]
-fn two_mpis_in_one_process_are_named() {
-    let job = program("mpi_orders.c").before(&["-Wl,--no-as-needed", "-lmpich"]).on(2, "start_mpi start");
-    job.capped().run().fails().says(&["two MPI libraries", "libmpi.so", "libmpich.so", "MPICC"]);
-}
-
-#[test]
 fn the_launcher_of_another_mpi_is_an_error() {
     for order in ["start", "start_mpi start", "start_mpi start_on_world", "start_shmem"] {
         let outcome = orders(0, order).env("PMI_SIZE=4 PMI_RANK=0").capped().run().fails();
@@ -169,4 +140,34 @@ fn the_launcher_of_another_mpi_is_an_error() {
     // Slurm may have been asked for independent tasks.
     let outcome = orders(0, "start use end").env("SLURM_STEP_NUM_TASKS=4").capped().run().succeeds();
     outcome.says(&["warning: the launcher has set SLURM_STEP_NUM_TASKS"]);
+}
+
+mod matrix {
+    use super::*;
+
+    #[test]
+    fn mpi4py_starts_and_ends_mpi_for_itself() {
+        let load = "import ctypes, sys; symmap = ctypes.CDLL(sys.argv[1], ctypes.RTLD_GLOBAL)";
+        let use_mpi = "from mpi4py import MPI; assert MPI.COMM_WORLD.allreduce(1) == 2";
+        let start = "symmap.symmap_init(); assert symmap.symmap_n_pes() == 2 and symmap.symmap_barrier_all() == 0";
+        let end = "symmap.symmap_finalize()";
+        let end_late = "import atexit; atexit.register(symmap.symmap_finalize)";
+        for steps in [
+            &[use_mpi, load, start][..],
+            &[load, use_mpi, start, end, use_mpi],
+            &[load, start, use_mpi, end, use_mpi],
+            &[load, end_late, start, use_mpi],
+            &[load, start, use_mpi, "MPI.Finalize()"],
+        ] {
+            let library = prefix().join("lib/libsymmap.so.1").display().to_string();
+            // The system's Python is the one that has the system's mpi4py.
+            Job::new("/usr/bin/python3", 2).arguments(["-c", &steps.join("; "), &library]).passes();
+        }
+    }
+
+    #[test]
+    fn two_mpis_in_one_process_are_named() {
+        let job = program("mpi_orders.c").before(&["-Wl,--no-as-needed", "-lmpich"]).on(2, "start_mpi start");
+        job.capped().run().fails().says(&["two MPI libraries", "libmpi.so", "libmpich.so", "MPICC"]);
+    }
 }

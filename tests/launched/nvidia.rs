@@ -12,7 +12,7 @@ use shmem_sys::nvshmem::{self, InitArgs, InitAttr, SIGNATURES, UniqueId, UniqueI
 use crate::examples::{EXAMPLES, example};
 use crate::gpu::{cuda_kernel, for_gpu};
 use crate::harness::*;
-use crate::twins::{cuda_tools, for_sm_90};
+use crate::matrix::cpu_builds::{cuda_tools, for_sm_90};
 
 fn fetched(path: &str) -> PathBuf {
     static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {

@@ -53,9 +53,10 @@ fn the_trace_has_a_track_for_each_pe() {
     }
 }
 
-#[test]
-fn an_ompt_tool_gets_the_program_s_code_addresses() {
-    for (llvm, callbacks) in [(Llvm::V22, ""), (Llvm::V22, "-DEMI"), (Llvm::V19, "-DEMI")] {
-        program("ompt_tool.c").by(llvm).flags(callbacks).on(2, "").passes();
-    }
+fn an_ompt_tool_gets_the_program_s_code_addresses(llvm: Llvm, callbacks: &str) {
+    program("ompt_tool.c").by(llvm).flags(callbacks).on(2, "").passes();
 }
+variants!(an_ompt_tool_gets_the_program_s_code_addresses:
+    by_plain_callbacks(Llvm::V22, ""), by_emi_callbacks(Llvm::V22, "-DEMI");
+    matrix: with_llvm_19(Llvm::V19, "-DEMI")
+);

@@ -2,7 +2,6 @@
 
 use serde_json::Value;
 
-use crate::fortran::by_every_compiler;
 use crate::gpu::on_driver;
 use crate::harness::*;
 use crate::hosts::on_two_hosts;
@@ -14,7 +13,7 @@ pub const CONTRACT: [&str; 2] = ["exchange.c", "collectives.c"];
 const MISTAKES: &str = "bad_pieces bad_partners overlaps calls_out_of_turn buffers_that_have_gone";
 
 fn contract(name: &str, flags: &str) -> Build {
-    program(name).flags(flags).before(&["-lm"])
+    program(name).flags(flags)
 }
 
 /// MPI's messages take TCP too.
@@ -22,7 +21,6 @@ fn far(job: Job) -> Job {
     job.over(Network::Tcp).env("OMPI_MCA_btl=self,tcp")
 }
 
-#[test]
 fn exchanges_and_collectives_keep_their_promises_on_a_node() {
     for name in CONTRACT {
         for pes in [0, 2, 5] {
@@ -32,6 +30,7 @@ fn exchanges_and_collectives_keep_their_promises_on_a_node() {
     }
     crate::gcc::gcc("exchange.c").on(2, "all").passes();
 }
+on_each_build!(exchanges_and_collectives_keep_their_promises_on_a_node);
 
 #[test]
 fn exchanges_and_collectives_keep_their_promises_on_tcp() {
@@ -156,36 +155,38 @@ fn statistics_and_the_trace_cover_them() {
     assert_eq!(names.map(|name| events.iter().filter(|event| event["name"] == name).count()), [2, 16, 16, 2, 2]);
 }
 
-#[test]
-fn a_commit_on_many_pes_costs_little_more_than_on_8() {
-    let cost = |pes| {
-        let mut job = program("commit_cost.c").on(pes, "").env("SYMMAP_HEAP_SIZE=8M SHMEM_SYMMETRIC_SIZE=1M");
-        job.limit *= 4;
-        let (outcome, events) = events_of(job, "commit cost");
-        let most = |name| events.iter().filter_map(|event| event["args"][name].as_u64()).max().unwrap();
-        (most("messages"), most("staging bytes"), outcome.stdout.trim().parse::<u64>().unwrap())
-    };
-    // Two swaps with each neighbour, and two rounds of all PEs. Staging is twice the piece, and the links' own words.
-    let doublings = if crate::stress::is_long() { 6 } else { 5 };
-    let (small, large) = (cost(8), cost(1 << doublings));
-    assert_eq!((small.0, large.0), (4 + 2 * 3, 4 + 2 * doublings));
-    assert!(
-        small.1 == large.1 && small.1 <= (256 + 2 * 9) << 10 && small.2 == large.2 && small.2 < 8192,
-        "{small:?} {large:?}"
-    );
+fn fortran_passes_sections_as_they_are(build: Build) {
+    build.on(3, "").passes();
 }
-
-#[test]
-fn fortran_passes_sections_as_they_are() {
-    for build in by_every_compiler("tests/programs/patterns.f90") {
-        build.on(3, "").passes();
-    }
-}
+with_each_fortran_compiler!(fortran_passes_sections_as_they_are, "tests/programs/patterns.f90");
 
 #[test]
 fn safe_rust_has_them_too() {
     let job = |pes| Job::new(rust_example("rust_patterns"), pes);
     for job in [job(0), job(3), far(job(2))] {
         job.passes();
+    }
+}
+
+mod matrix {
+    use super::*;
+
+    #[test]
+    fn a_commit_on_many_pes_costs_little_more_than_on_8() {
+        let cost = |pes| {
+            let mut job = program("commit_cost.c").on(pes, "").env("SYMMAP_HEAP_SIZE=8M SHMEM_SYMMETRIC_SIZE=1M");
+            job.limit *= 4;
+            let (outcome, events) = events_of(job, "commit cost");
+            let most = |name| events.iter().filter_map(|event| event["args"][name].as_u64()).max().unwrap();
+            (most("messages"), most("staging bytes"), outcome.stdout.trim().parse::<u64>().unwrap())
+        };
+        // Two swaps with each neighbour, and two rounds of all PEs. Staging is twice the piece, and the links' own words.
+        let doublings = if crate::stress::is_long() { 6 } else { 5 };
+        let (small, large) = (cost(8), cost(1 << doublings));
+        assert_eq!((small.0, large.0), (4 + 2 * 3, 4 + 2 * doublings));
+        assert!(
+            small.1 == large.1 && small.1 <= (256 + 2 * 9) << 10 && small.2 == large.2 && small.2 < 8192,
+            "{small:?} {large:?}"
+        );
     }
 }

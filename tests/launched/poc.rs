@@ -2,13 +2,14 @@
 
 use crate::harness::*;
 
-#[test]
-fn runs_on_1_2_3_and_8_pes_on_both_networks_and_both_llvms() {
-    for (llvm, near, far) in [(Llvm::V22, 8, 3), (Llvm::V19, 1, 2), (Llvm::V19, 3, 8)] {
-        program("poc.cpp").by(llvm).on(near, "all").passes();
-        program("poc.cpp").by(llvm).on(far, "all").over(Network::Tcp).passes();
-    }
+fn runs_on_both_networks(llvm: Llvm, pes_on_a_node: usize, pes_on_tcp: usize) {
+    program("poc.cpp").by(llvm).on(pes_on_a_node, "all").passes();
+    program("poc.cpp").by(llvm).on(pes_on_tcp, "all").over(Network::Tcp).passes();
 }
+variants!(runs_on_both_networks:
+    on_8_and_3_pes(Llvm::V22, 8, 3);
+    matrix: with_llvm_19_on_1_and_2_pes(Llvm::V19, 1, 2), with_llvm_19_on_3_and_8_pes(Llvm::V19, 3, 8)
+);
 
 #[test]
 fn runs_as_one_pe_with_no_launcher() {

@@ -6,10 +6,10 @@
 use std::path::Path;
 use std::process::Command;
 
-use crate::bundle::unpack_into;
 use crate::examples::EXAMPLES;
 use crate::gpu::cuda_kernel;
 use crate::harness::*;
+use crate::matrix::bundle::unpack_into;
 
 #[track_caller]
 fn gpu_count() -> usize {
@@ -22,7 +22,7 @@ fn gpu_count() -> usize {
 fn for_gpu(source: &str) -> Build {
     let architecture = std::env::var("GPU_ARCH").unwrap_or("native".into());
     let offload = format!("-fopenmp --offload-arch={architecture} -Wno-unknown-cuda-version");
-    Build::of(Path::new(ROOT).join(source)).offload(&offload).before(&["-lm"])
+    Build::of(Path::new(ROOT).join(source)).offload(&offload)
 }
 
 #[track_caller]

@@ -43,17 +43,15 @@ fn a_guard_maps_a_slice_with_no_kernel_in_the_program() {
     outcome.says(&["libomptarget can't be opened", "liboffload-22-dev"]);
 }
 
-#[test]
-fn c_kernels_find_a_rust_driver_s_buffers_present() {
-    for llvm in BOTH_LLVMS {
-        let mut kernels = Build::of(Path::new(ROOT).join("examples/driver/kernels.c")).by(llvm).flags("-shared -fPIC");
-        kernels.libraries.clear();
-        let job = Job::new(rust_example("driver"), 3).arguments([kernels.build().display().to_string()]);
-        job.passes().prints("PE 2 has 30");
-        // The library's constructor then runs before the program's, as when it is linked.
-        job.under(&["env", &format!("LD_PRELOAD={}", kernels.build().display())]).passes().prints("PE 0 has 20");
-    }
+fn c_kernels_find_a_rust_driver_s_buffers_present(llvm: Llvm) {
+    let mut kernels = Build::of(Path::new(ROOT).join("examples/driver/kernels.c")).by(llvm).flags("-shared -fPIC");
+    kernels.libraries.clear();
+    let job = Job::new(rust_example("driver"), 3).arguments([kernels.build().display().to_string()]);
+    job.passes().prints("PE 2 has 30");
+    // The library's constructor then runs before the program's, as when it is linked.
+    job.under(&["env", &format!("LD_PRELOAD={}", kernels.build().display())]).passes().prints("PE 0 has 20");
 }
+with_each_llvm!(c_kernels_find_a_rust_driver_s_buffers_present);
 
 #[test]
 fn a_c_kernel_communicates_for_a_rust_program() {

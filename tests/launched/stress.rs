@@ -35,11 +35,7 @@ fn endure(job: Job, quick_steps: u64) {
 }
 
 #[test]
-fn random_programs_match_the_model_on_2_to_16_pes() {
-    for pes in if is_long() { (2..=16).collect() } else { vec![2, 3, 16] } {
-        let llvm = if pes % 2 == 0 { Llvm::V22 } else { Llvm::V19 };
-        endure(program("random_program.c").by(llvm).on(pes, ""), 2400 / (pes * pes) as u64 + 40);
-    }
+fn random_programs_match_the_model_under_debug_assertions() {
     endure(program("random_program.c").on(4, "").checked(), 200);
 }
 
@@ -72,11 +68,8 @@ fn random_exchanges(job: Job, quick_steps: u64) {
 }
 
 #[test]
-fn random_exchanges_match_the_model() {
+fn random_exchanges_match_the_model_on_each_route() {
     let job = |pes| program("random_exchange.c").on(pes, "");
-    for pes in if is_long() { vec![1, 2, 3, 5, 16] } else { vec![1, 2, 5, 9] } {
-        random_exchanges(job(pes), 120 / pes as u64 + 20);
-    }
     random_exchanges(job(3).env("WITH_MPI=1").checked(), 40);
     random_exchanges(job(3).over(Network::Tcp).env("OMPI_MCA_btl=self,tcp"), 40);
     let on_gpu = crate::gpu::on_driver("random_exchange.c", 2, "");
@@ -89,19 +82,23 @@ fn random_exchanges_match_the_model_on_two_hosts() {
     random_exchanges(on_two_hosts(program("random_exchange.c").on(5, "")), 25);
 }
 
+fn threads_map_and_communicate_while_the_main_thread_allocates(llvm: Llvm) {
+    endure(program("endurance.c").by(llvm).on(3, "threads"), 200);
+}
+with_each_llvm!(threads_map_and_communicate_while_the_main_thread_allocates);
+
 #[test]
-fn threads_map_and_communicate_while_the_main_thread_allocates() {
-    for llvm in BOTH_LLVMS {
-        endure(program("endurance.c").by(llvm).on(3, "threads"), 200);
-    }
+fn threads_map_and_communicate_over_tcp() {
     endure(program("endurance.c").on(2, "threads").over(Network::Tcp), 40);
 }
 
+fn nowait_chains_run_beside_symmetric_maps(llvm: Llvm) {
+    endure(program("endurance.c").by(llvm).on(3, "nowait_chains"), 200);
+}
+with_each_llvm!(nowait_chains_run_beside_symmetric_maps);
+
 #[test]
-fn nowait_chains_run_beside_symmetric_maps() {
-    for llvm in BOTH_LLVMS {
-        endure(program("endurance.c").by(llvm).on(3, "nowait_chains"), 200);
-    }
+fn nowait_chains_run_with_no_helper_threads() {
     endure(program("endurance.c").on(2, "nowait_chains").env("LIBOMP_USE_HIDDEN_HELPER_TASK=0"), 200);
 }
 
@@ -110,37 +107,57 @@ fn a_late_put_never_lands_in_a_new_buffer() {
     endure(program("endurance.c").on(4, "late_puts").over(Network::Tcp), 10);
 }
 
-#[test]
-fn memory_stays_flat_over_a_million_maps() {
-    // Two PEs that must share a core with other tests take a time slice for each agreement.
-    endure(program("endurance.c").on(1, "cycles"), 1_000_000);
-    endure(program("endurance.c").on(2, "cycles"), 30_000);
-}
+mod matrix {
+    use super::*;
 
-fn under_valgrind(pes: usize, cases: &str) -> Outcome {
-    let suppressions = format!("--suppressions={ROOT}/tests/programs/memcheck.supp");
-    // Debian 12's Valgrind can't read clang's DWARF 5.
-    let job = program("memcheck.c").flags("-gdwarf-4").on(pes, cases).env("SYMMAP_HEAP_SIZE=4M");
-    let job = job.env("SHMEM_SYMMETRIC_SIZE=16M");
-    let valgrind = ["valgrind", "-q", "--error-exitcode=9", "--read-inline-info=no", &suppressions];
-    Job { limit: Duration::from_secs(400), ..job }.under(&valgrind).run()
-}
+    #[test]
+    fn random_programs_match_the_model_on_2_to_16_pes() {
+        for pes in if is_long() { (2..=16).collect() } else { vec![2, 3, 16] } {
+            let llvm = if pes % 2 == 0 { Llvm::V22 } else { Llvm::V19 };
+            endure(program("random_program.c").by(llvm).on(pes, ""), 2400 / (pes * pes) as u64 + 40);
+        }
+    }
 
-#[test]
-fn valgrind_finds_no_error_in_the_hook_or_the_c_interface() {
-    under_valgrind(2, "hook communication queries_and_errors").succeeds();
-}
+    #[test]
+    fn random_exchanges_match_the_model_on_1_to_16_pes() {
+        for pes in if is_long() { vec![1, 2, 3, 5, 16] } else { vec![1, 2, 5, 9] } {
+            random_exchanges(program("random_exchange.c").on(pes, ""), 120 / pes as u64 + 20);
+        }
+    }
 
-#[test]
-fn valgrind_would_notice_an_error_in_either() {
-    let expected = ["Invalid write", "symmap_getmem", "Invalid read", "inside a block of size 4,321 free'd"];
-    assert_eq!(under_valgrind(1, "mistakes").says(&expected).status, Some(9));
-}
+    #[test]
+    fn memory_stays_flat_over_a_million_maps() {
+        // Two PEs that must share a core with other tests take a time slice for each agreement.
+        endure(program("endurance.c").on(1, "cycles"), 1_000_000);
+        endure(program("endurance.c").on(2, "cycles"), 30_000);
+    }
 
-#[test]
-fn the_c_interface_holds_under_debug_assertions_and_overflow_checks() {
-    let uses_checked_library = Job::new("ldd", 0).arguments([program("rma.c").build().display().to_string()]).checked();
-    uses_checked_library.passes().prints("checked/libsymmap.so.1");
-    program("rma.c").on(3, "all").checked().passes();
-    program("references.c").on(3, crate::asymmetric::REFERENCES).checked().passes();
+    fn under_valgrind(pes: usize, cases: &str) -> Outcome {
+        let suppressions = format!("--suppressions={ROOT}/tests/programs/memcheck.supp");
+        // Debian 12's Valgrind can't read clang's DWARF 5.
+        let job = program("memcheck.c").flags("-gdwarf-4").on(pes, cases).env("SYMMAP_HEAP_SIZE=4M");
+        let job = job.env("SHMEM_SYMMETRIC_SIZE=16M");
+        let valgrind = ["valgrind", "-q", "--error-exitcode=9", "--read-inline-info=no", &suppressions];
+        Job { limit: Duration::from_secs(400), ..job }.under(&valgrind).run()
+    }
+
+    #[test]
+    fn valgrind_finds_no_error_in_the_hook_or_the_c_interface() {
+        under_valgrind(2, "hook communication queries_and_errors").succeeds();
+    }
+
+    #[test]
+    fn valgrind_would_notice_an_error_in_either() {
+        let expected = ["Invalid write", "symmap_getmem", "Invalid read", "inside a block of size 4,321 free'd"];
+        assert_eq!(under_valgrind(1, "mistakes").says(&expected).status, Some(9));
+    }
+
+    #[test]
+    fn the_c_interface_holds_under_debug_assertions_and_overflow_checks() {
+        let uses_checked_library =
+            Job::new("ldd", 0).arguments([program("rma.c").build().display().to_string()]).checked();
+        uses_checked_library.passes().prints("checked/libsymmap.so.1");
+        program("rma.c").on(3, "all").checked().passes();
+        program("references.c").on(3, crate::asymmetric::REFERENCES).checked().passes();
+    }
 }

@@ -113,9 +113,9 @@ impl Results {
             results.add(line).map_err(|cause| format!("line {}: {cause}", index + 1))?;
         }
         results.targets.extend(results.random_access_target());
-        results
-            .targets
-            .extend(["heat", "cg", "persistent"].map(|example| results.twin_target(example)).into_iter().flatten());
+        results.targets.extend(
+            ["heat", "cg", "persistent"].map(|example| results.target_against_mpi(example)).into_iter().flatten(),
+        );
         if results.cases.is_empty() && results.targets.is_empty() {
             return Err("no benchmark printed a `time` or a `target` line".into());
         }
@@ -167,16 +167,16 @@ impl Results {
         })
     }
 
-    /// At its first size, which is the small one, an example is to beat its MPI twin.
-    fn twin_target(&self, example: &str) -> Option<Target> {
+    /// At its first size, which is the small one, an example is to beat its MPI version.
+    fn target_against_mpi(&self, example: &str) -> Option<Target> {
         let case = self.cases.iter().find(|case| case.example == example)?;
-        let (ours, twin) = (case.seconds(Way::Symmap)?, case.seconds(Way::Mpi)?);
+        let (ours, mpi) = (case.seconds(Way::Symmap)?, case.seconds(Way::Mpi)?);
         Some(Target {
-            what: format!("{}, {}: faster than its MPI twin", case.title(), case.label),
-            measured: twin / ours,
+            what: format!("{}, {}: faster than its MPI version", case.title(), case.label),
+            measured: mpi / ours,
             is_upper_bound: false,
             bound: 1.0,
-            detail: format!("{} against {}", duration(ours), duration(twin)),
+            detail: format!("{} against {}", duration(ours), duration(mpi)),
         })
     }
 

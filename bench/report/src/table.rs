@@ -129,10 +129,10 @@ mod tests {
     }
 
     #[test]
-    fn a_solver_is_held_against_its_twin_at_its_first_size() {
+    fn a_solver_is_held_against_its_mpi_version_at_its_first_size() {
         assert_reports(
             "time\tcg\tfew\tmpi\t1\ntime\tcg\tfew\tsymmap\t2\ntime\tcg\tmany\tmpi\t3\ntime\tcg\tmany\tsymmap\t1",
-            &["0 of 1 met", "| Conjugate gradients, few: faster than its MPI twin | 0.500 |"],
+            &["0 of 1 met", "| Conjugate gradients, few: faster than its MPI version | 0.500 |"],
         );
     }
 

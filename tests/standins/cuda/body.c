@@ -67,8 +67,8 @@ CUresult find_body(CUfunction function, const struct body **body) {
   *body = defined;
   while (*body && strcmp((*body)->name, function->name) != 0) *body = (*body)->next;
   if (!*body) *body = symmap_body(function->name);
-  if (!*body && !function->twin) function->twin = twin_body(function->name);
-  if (!*body) *body = function->twin;
+  if (!*body && !function->cpu_build) function->cpu_build = cpu_build_body(function->name);
+  if (!*body) *body = function->cpu_build;
   if (!*body) return MISUSE(NOT_SUPPORTED, "kernel %s has no host function to run", function->name);
   return function->has_signature ? compare_parameters(function, *body) : CUDA_SUCCESS;
 }

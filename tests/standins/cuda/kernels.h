@@ -36,7 +36,7 @@ struct function {
   CUmodule module;
   bool has_signature; /* not if the image is opaque */
   struct signature signature;
-  const struct body *twin; /* once a launch has looked for it */
+  const struct body *cpu_build; /* once a launch has looked for it */
   char name[];
 };
 
@@ -66,10 +66,10 @@ bool read_cubin_signature(const char *cubin, const char *name, struct signature 
 /* `initial` is NULL for a variable that starts as zeros. */
 bool find_cubin_variable(const char *cubin, const char *name, size_t *bytes, const char **initial);
 
-/* twin.c. Both give NULL if the twins have no such name. */
+/* cpu_build.c. Both give NULL if the CPU build has no such name. */
 
-const struct body *twin_body(const char *name);
-void *twin_variable(const char *name);
+const struct body *cpu_build_body(const char *name);
+void *cpu_build_variable(const char *name);
 
 /* ../symmap_kernels.c */
 

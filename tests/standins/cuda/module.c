@@ -88,14 +88,14 @@ CUresult cuModuleGetFunction(CUfunction *function, CUmodule module, const char *
   return CUDA_SUCCESS;
 }
 
-/* A variable that the twins use is theirs. Any other gets device memory. */
+/* A variable that the CPU build uses is that build's own. Any other gets device memory. */
 static CUresult place_variable(const char *name, size_t bytes, const char *initial,
                                CUdeviceptr *address) {
-  void *own = twin_variable(name);
+  void *own = cpu_build_variable(name);
   if (own) {
     *address = (uintptr_t)own;
     if (region_at(*address))
-      return MISUSE(NOT_SUPPORTED, "the twins' %s serves only one module at a time", name);
+      return MISUSE(NOT_SUPPORTED, "the CPU build's %s serves only one module at a time", name);
     add_region(KIND_VARIABLE, *address, bytes, own);
     return CUDA_SUCCESS;
   }

@@ -81,7 +81,7 @@ void enqueue(CUstream stream, CUresult (*run)(void *), void *payload) {
 }
 
 /* Every recursive call is for earlier tickets, so it ends. Other threads get into the driver while
- * a twin runs, and wait here for the work that has begun. */
+ * a kernel of the CPU build runs, and wait here for the work that has begun. */
 static void run_until(CUstream stream, uint64_t ticket) {
   CUcontext context = stream->context;
   for (struct work *work; (work = stream->first) && work->ticket <= ticket;) {

@@ -25,29 +25,29 @@ pub fn for_sm_90(build: Build) -> Build {
     build.flags("-O3")
 }
 
-pub fn as_twins(build: Build, pes: usize, arguments: &str) -> Job {
+pub fn with_cpu_build(build: Build, pes: usize, arguments: &str) -> Job {
     let build = for_sm_90(build);
     let program = build.build();
-    let mut command = Command::new(format!("{ROOT}/tests/standins/build-twin"));
+    let mut command = Command::new(format!("{ROOT}/tests/standins/build-for-cpu"));
     command.env("CLANG", &build.compiler).arg(&build.sources[0]).arg(program.with_extension("so"));
     output_of(command.args(&build.flags));
     let job = build.on(pes, arguments).with_standins(&["cuda", "nvshmem"]);
-    job.env("STANDIN_CUDA_ARCH=90").set("STANDIN_CUDA_TWINS", program.parent().unwrap())
+    job.env("STANDIN_CUDA_ARCH=90").set("STANDIN_CUDA_CPU_BUILDS", program.parent().unwrap())
 }
 
 #[test]
 #[ignore = "needs micromamba"]
 fn heat_runs_whole_when_built_with_cuda_tools_from_conda_forge() {
-    let outcome = as_twins(example("heat"), 2, SMALL).passes().never_says("stand-in");
+    let outcome = with_cpu_build(example("heat"), 2, SMALL).passes().never_says("stand-in");
     let is_checked = |way| outcome.stdout.lines().any(|line| line.contains(way) && line.ends_with("answer checked"));
     assert!([" staged ", " poc ", " symmap "].into_iter().all(is_checked), "{}", outcome.log);
 }
 
 #[test]
 #[ignore = "needs micromamba"]
-fn twins_keep_a_gpus_rules_when_built_with_cuda_tools_from_conda_forge() {
-    let source = Path::new(ROOT).join("tests/standins/selftest/offload/twins.c");
-    let job = as_twins(Build::of(source).without_symmap(), 0, "").under(&["prlimit", "--core=0"]);
+fn cpu_builds_keep_a_gpus_rules_when_built_with_cuda_tools_from_conda_forge() {
+    let source = Path::new(ROOT).join("tests/standins/selftest/offload/cpu_builds.c");
+    let job = with_cpu_build(Build::of(source).without_symmap(), 0, "").under(&["prlimit", "--core=0"]);
     job.passes().never_says("stand-in");
     let failure = |case| {
         let outcome = job.clone().arguments([case]).run().prints("the sound kernels ran");
@@ -67,11 +67,4 @@ fn our_ptx_passes_ptxas_from_conda_forge() {
         ptxas.args(words(&format!("--warning-as-error -arch sm_{architecture} -o"))).arg(&cubin);
         output_of(ptxas.arg(format!("{ROOT}/src/device/cuda/kernels.ptx")));
     }
-}
-
-#[test]
-fn our_ptx_is_made_from_the_present_source() {
-    let sum = output_of(Command::new("sha256sum").current_dir(format!("{ROOT}/src/device")).arg("kernels.c"));
-    let first_line = include_str!("../../src/device/cuda/kernels.ptx").lines().next().unwrap();
-    assert!(first_line.ends_with(sum.trim_end()), "kernels.c has changed. Run scripts/build-ptx.");
 }

@@ -22,7 +22,7 @@ pub fn unpack_into(folder: &Path, architectures: &str) -> u64 {
     archive.metadata().unwrap().len()
 }
 
-/// A folder with a driver that lacks `libcuda.so`, the examples' twins, and NVSHMEM off the loader's path.
+/// A folder with a driver that lacks `libcuda.so`, the examples' CPU builds, and NVSHMEM off the loader's path.
 struct Node(PathBuf);
 
 impl Node {
@@ -30,7 +30,7 @@ impl Node {
 
     fn new(name: &str) -> Self {
         let node = Self(scratch(name));
-        for folder in ["driver", "twins", "wheel folder", Self::HOME] {
+        for folder in ["driver", "cpu-builds", "wheel folder", Self::HOME] {
             fs::create_dir(node.0.join(folder)).unwrap();
         }
         fs::set_permissions(node.home(), Permissions::from_mode(0o777)).unwrap();
@@ -39,8 +39,8 @@ impl Node {
         fs::copy(nvshmem, node.0.join("wheel folder/libnvshmem_host.so.3")).unwrap();
         let examples = EXAMPLES.into_iter().filter(|&name| name != "ring").map(|name| ("examples", name));
         for (folder, name) in examples.chain([("tests/programs", "in_kernel")]) {
-            let mut build = Command::new(format!("{ROOT}/tests/standins/build-twin"));
-            build.arg(format!("{ROOT}/{folder}/{name}.c")).arg(node.0.join(format!("twins/{name}.so")));
+            let mut build = Command::new(format!("{ROOT}/tests/standins/build-for-cpu"));
+            build.arg(format!("{ROOT}/{folder}/{name}.c")).arg(node.0.join(format!("cpu-builds/{name}.so")));
             output_of(build.args(pkg_config(prefix(), "--cflags")).env("CLANG", Llvm::V19.clang()));
         }
         node
@@ -58,7 +58,7 @@ impl Node {
         job.limit *= 8;
         job.arguments(["--report", home.join("report.md").to_str().unwrap()])
             .set("LD_LIBRARY_PATH", at.join("driver"))
-            .set("STANDIN_CUDA_TWINS", at.join("twins"))
+            .set("STANDIN_CUDA_CPU_BUILDS", at.join("cpu-builds"))
             .env("STANDIN_CUDA_ARCH=90 SLURM_JOBID=1 SLURM_NODELIST=localhost PMIX_RANK=5 OMPI_MCA_pml=absent")
     }
 

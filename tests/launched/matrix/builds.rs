@@ -1,8 +1,8 @@
-//! symmap on other OpenSHMEM and MPI libraries than the system's Open MPI, and what those demand of it.
+//! symmap on other OpenSHMEM and MPI libraries than the system's Open MPI.
 //!
-//! Tests start in the order of their names, and these are the longest, so this module's comes early.
+//! Each test builds a symmap of its own, so scripts/test runs them while the release build is under way.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::Command;
 use std::sync::{Mutex, PoisonError};
 
@@ -13,6 +13,7 @@ use crate::harness::*;
 use crate::life::LATE_CLEAN_UPS;
 use crate::mpi::NATURAL_ORDERS;
 use crate::patterns::CONTRACT;
+use crate::rma::watcher;
 use crate::room::LARGE;
 
 /// A symmap that is built on another library, with that library's launcher. It has debug assertions and overflow checks.
@@ -56,9 +57,10 @@ impl Library {
         build.flags.extend(pkg_config(&self.prefix, "--cflags"));
         let has_symmap = build.libraries.iter().any(|word| word == "-lsymmap");
         build.libraries = pkg_config(&self.prefix, "--libs");
+        build.libraries.push("-lm".into());
         let build = if has_symmap { build } else { build.without_symmap() };
         // MPICH's ranks never yield, so where they share a core each turn of exchange.c takes several time slices.
-        Job { launcher: self.launcher.clone(), ..build.before(&["-lm"]).on(pes, arguments).env("TURNS=40") }
+        Job { launcher: self.launcher.clone(), ..build.on(pes, arguments).env("TURNS=40") }
     }
 
     fn needs(&self) -> String {
@@ -233,41 +235,4 @@ fn the_given_library_passes() {
     command(&["run", "/bin/true"]).run().succeeds();
     let unchanged = library.job(program("unchanged.c").without_symmap(), 2, "with_children");
     unchanged.under(&[symmap.to_str().unwrap(), "run"]).passes();
-}
-
-fn watcher() -> PathBuf {
-    program("watch_shmem.c").shared().build()
-}
-
-#[test]
-fn the_library_gets_no_address_outside_its_heap() {
-    let job = program("rma.c").on(3, "all").over(Network::Tcp).preloading(&watcher());
-    job.passes().prints("is far").prints("words were tested");
-
-    // No call that takes a remote address goes round the watcher.
-    let symbols = |which: &str, path: &Path| output_of(Command::new("nm").args(["-D", "-j", which]).arg(path));
-    let (used, watched) =
-        (symbols("--undefined-only", &prefix().join("lib/libsymmap.so.1")), symbols("--defined-only", &watcher()));
-    let harmless = "init_thread finalize global_exit query_thread my_pe n_pes info_get_name info_get_version \
-        barrier_all fence quiet ctx_quiet";
-    for name in used.lines().filter_map(|name| name.strip_prefix("shmem_")) {
-        let is_watched = watched.lines().any(|line| line.strip_prefix("shmem_") == Some(name));
-        assert!(is_watched || harmless.split(' ').any(|word| word == name), "watch_shmem.c lacks shmem_{name}");
-    }
-}
-
-#[test]
-fn the_library_gets_no_length_above_1_gib() {
-    let job = program("large_put.c").on(2, "1").env("SYMMAP_HEAP_SIZE=1100M").over(Network::Tcp);
-    // It touches 2 GiB of fresh pages, and sends as much.
-    let job = Job { limit: job.limit * 4, ..job };
-    job.preloading(&watcher()).passes().prints("the longest transfer had 1073741824 bytes");
-}
-
-#[test]
-fn pes_of_a_node_use_loads_and_stores_where_the_library_gives_no_pointer() {
-    let job = program("rma.c").on(3, "all").preloading(&watcher()).env("NO_POINTERS=1");
-    job.passes().prints("is near");
-    // This heap is private memory, as OSHMPI's and Sandia's are.
-    job.env("OMPI_MCA_sshmem=mmap").passes().prints("is near");
 }

@@ -14,7 +14,7 @@ fn file_of(release: &str, path: &str) -> PathBuf {
 
 /// The release's headers come before today's on the search path.
 fn c_example(release: &str, name: &str) -> Build {
-    let mut build = Build::of(file_of(release, &format!("examples/{name}.c"))).before(&["-lm"]);
+    let mut build = Build::of(file_of(release, &format!("examples/{name}.c")));
     build.flags.insert(0, format!("-I{}", file_of(release, "include").display()));
     build
 }

@@ -1,4 +1,4 @@
-/* An OpenMP program to run as twins. After some sound kernels, it makes the mistake that its argument names. */
+/* An OpenMP program whose kernels run from its CPU build. After some sound kernels, it makes the mistake that its argument names. */
 #include <omp.h>
 #include <signal.h>
 #include <stdio.h>

@@ -1,4 +1,4 @@
-/* Twins: an OpenMP program's kernels, built for this CPU by ../build-twin. */
+/* The CPU build: an OpenMP program's kernels, built for this CPU by ../build-for-cpu. */
 #include <dlfcn.h>
 #include <errno.h>
 #include <limits.h>
@@ -9,21 +9,21 @@
 
 #include "kernels.h"
 
-struct twin {
+struct cpu_kernel {
   const char *name;
   void (*code)(void);
   long count;
 };
 
-/* NULL without STANDIN_CUDA_TWINS. */
+/* NULL without STANDIN_CUDA_CPU_BUILDS. */
 static void *library(void) {
   static void *handle;
-  const char *folder = getenv("STANDIN_CUDA_TWINS");
+  const char *folder = getenv("STANDIN_CUDA_CPU_BUILDS");
   if (handle || !folder || !*folder) return handle;
   char path[PATH_MAX];
   snprintf(path, sizeof path, "%s/%s.so", folder, program_invocation_short_name);
   handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
-  if (!handle || !dlsym(handle, "standin_twins")) die("can't load the twins: %s", dlerror());
+  if (!handle || !dlsym(handle, "standin_cpu_kernels")) die("can't load the CPU build: %s", dlerror());
   return handle;
 }
 
@@ -56,18 +56,18 @@ struct call {
   uint64_t words[8][MAX_PARAMETERS / 8];
 };
 
-/* A twin ignores the words that it has no parameters for, which the C calling convention allows. */
+/* A kernel of the CPU build ignores the words that it has no parameters for, which the C calling convention allows. */
 static void make_call(void *payload) {
-  typedef void twin_code(EIGHT_WORDS, EIGHT_WORDS, EIGHT_WORDS, EIGHT_WORDS, EIGHT_WORDS,
+  typedef void kernel_code(EIGHT_WORDS, EIGHT_WORDS, EIGHT_WORDS, EIGHT_WORDS, EIGHT_WORDS,
                          EIGHT_WORDS, EIGHT_WORDS, EIGHT_WORDS);
   struct call *call = payload;
   uint64_t(*words)[MAX_PARAMETERS / 8] = call->words;
-  ((twin_code *)call->code)(EIGHT(words[0]), EIGHT(words[1]), EIGHT(words[2]), EIGHT(words[3]),
+  ((kernel_code *)call->code)(EIGHT(words[0]), EIGHT(words[1]), EIGHT(words[2]), EIGHT(words[3]),
                             EIGHT(words[4]), EIGHT(words[5]), EIGHT(words[6]), EIGHT(words[7]));
 }
 
-/* A twin is one call that does the whole grid's work. As on a GPU, other streams go on meanwhile. */
-static bool run_twin(const struct body *body, const CUlaunchConfig *shape UNUSED,
+/* A kernel of the CPU build is one call that does the whole grid's work. As on a GPU, other streams go on meanwhile. */
+static bool run_on_cpu(const struct body *body, const CUlaunchConfig *shape UNUSED,
                      void *const *parameters) {
   static unsigned running;
   struct call call = {.code = body->code};
@@ -88,26 +88,26 @@ static const char *without_file(const char *name) {
   return name + skipped;
 }
 
-const struct body *twin_body(const char *name) {
-  const struct twin *found = NULL;
+const struct body *cpu_build_body(const char *name) {
+  const struct cpu_kernel *found = NULL;
   if (!library()) return NULL;
-  for (const struct twin *twin = dlsym(library(), "standin_twins"); twin->name; twin++)
-    if (found ? strcmp(twin->name, name) == 0
-              : strcmp(without_file(twin->name), without_file(name)) == 0)
-      found = twin;
+  for (const struct cpu_kernel *kernel = dlsym(library(), "standin_cpu_kernels"); kernel->name; kernel++)
+    if (found ? strcmp(kernel->name, name) == 0
+              : strcmp(without_file(kernel->name), without_file(name)) == 0)
+      found = kernel;
   if (!found) return NULL;
   struct body *body = allocate(sizeof *body);
-  *body = (struct body){NULL, found->name, {0}, run_twin, found->code};
+  *body = (struct body){NULL, found->name, {0}, run_on_cpu, found->code};
   for (long i = 0; i < found->count; i++) add_parameter(&body->signature, 8, 8);
   return body;
 }
 
-void *twin_variable(const char *name) {
+void *cpu_build_variable(const char *name) {
   void *address = library() ? dlsym(library(), name) : NULL;
-  Dl_info found, twins;
-  /* dlsym searches the libraries that the twins need as well. */
+  Dl_info found, own;
+  /* dlsym searches the libraries that the CPU build needs as well. */
   bool is_own = address && dladdr(address, &found) &&
-                dladdr(dlsym(library(), "standin_twins"), &twins) &&
-                found.dli_fbase == twins.dli_fbase;
+                dladdr(dlsym(library(), "standin_cpu_kernels"), &own) &&
+                found.dli_fbase == own.dli_fbase;
   return is_own ? address : NULL;
 }
