@@ -1,4 +1,8 @@
 //! How messages name a buffer: its variable and where it was allocated.
+//!
+//! The compilers tell different amounts. clang and flang pass strings with the names and the source line, if the program is built
+//! with `-g`. GCC passes neither, so its constructs are known by addresses. The PEs also compare labels, to check that the buffers
+//! which they allocate together are the same array.
 
 use std::ffi::{CStr, c_char};
 use std::fmt;
@@ -11,9 +15,10 @@ use crate::base::digest;
 use crate::sys::loader;
 use crate::sys::locks::SpinMutex;
 
-/// Where a construct is, as its entry point was told.
+/// Where in the program a buffer is asked for, as far as symmap's entry point can tell.
 #[derive(Clone, Copy)]
 pub enum Origin {
+    /// A construct of clang's or flang's, or a call of a C function.
     Call {
         /// The address of clang's `;file;function;line;column;;`, or 0.
         source: usize,
@@ -22,14 +27,15 @@ pub enum Origin {
     },
     /// A construct of GCC's, which passes no source.
     Gnu {
-        /// The address of its array of map kinds. That is the construct's own, however the optimiser copies or merges the calls.
+        /// The address of the construct's array of map kinds. It identifies the construct, however the optimiser copies or merges calls.
         kinds: usize,
         caller: usize,
     },
+    /// A call of the Rust API.
     Rust(&'static Location<'static>),
 }
 
-/// A list item, as far as the compiler has named it.
+/// The name of an item in a construct's list of maps, as far as the compiler gives one.
 #[derive(Clone, Copy)]
 pub enum Name {
     /// The address of clang's `;name;file;line;column;;`.
@@ -39,25 +45,30 @@ pub enum Name {
     Unknown,
 }
 
-/// An origin and a name as plain words, since every item of every map looks one up.
-type Key = (usize, usize, usize);
+/// An [`Origin`] and a [`Name`] as plain words. They hash fast, which matters since every item of every map looks its label up.
+#[derive(PartialEq, Eq, Hash)]
+struct LabelKey {
+    construct: usize,
+    caller: usize,
+    name: usize,
+}
 
 #[inline(always)]
-fn key(origin: Origin, name: Name) -> Key {
-    // No address is 0, or so near the top as an inverted position.
+fn key(origin: Origin, name: Name) -> LabelKey {
+    // The three kinds of name can't collide: no string's address is 0, or as high as an inverted position.
     let name = match name {
         Name::Source(address) => address,
         Name::Position(position) => !(position as usize),
         Name::Unknown => 0,
     };
     match origin {
-        Origin::Call { source, caller } => (source, caller, name),
-        Origin::Gnu { kinds, caller } => (kinds, caller, name),
-        Origin::Rust(location) => (std::ptr::from_ref(location) as usize, 0, name),
+        Origin::Call { source, caller } => LabelKey { construct: source, caller, name },
+        Origin::Gnu { kinds, caller } => LabelKey { construct: kinds, caller, name },
+        Origin::Rust(location) => LabelKey { construct: std::ptr::from_ref(location) as usize, caller: 0, name },
     }
 }
 
-/// The compilers order the items of one directive differently.
+/// The compiler of a construct. It matters because the compilers order the items of one directive differently.
 #[derive(Clone, Copy, Debug)]
 pub enum Compiler {
     Clang,
@@ -68,7 +79,7 @@ pub enum Compiler {
 }
 
 impl Compiler {
-    /// Of GCC's two, only the runtime library that the code's object calls can tell.
+    /// The compiler of the code at `origin`. gcc and gfortran differ only in whether the calling object uses gfortran's runtime.
     fn of(origin: Origin) -> Self {
         let is_fortran = |object: loader::Object| object.refers_to(|name| name.to_bytes().starts_with(b"_gfortran_"));
         match origin {
@@ -84,28 +95,30 @@ impl Compiler {
     }
 }
 
-/// What tells a list item from the program's other arrays, alike on every PE.
+/// The identity of a mapped variable. It is the same on every PE, and differs from that of the program's other arrays.
 #[derive(Clone, Copy, Debug)]
 pub struct Variable {
     /// Only names from the same namespace can be compared. It is never 0.
     pub namespace: u64,
-    /// A digest of its name in the source, or where the compiler passes none, of its construct.
+    /// A digest of the variable's name in the source or, where the compiler passes no name, of its construct's place.
     pub name: u64,
 }
 
 impl Variable {
+    /// The variable that `name` gives in backquotes. A text such as `list item 3` gives none.
     fn named(name: &str) -> Option<Self> {
         let name = name.strip_prefix('`')?.strip_suffix('`')?;
         Some(Self { namespace: 1, name: digest::of_text(without_section(name)) })
     }
 
-    /// `file` holds the code or the data that `place_id` stands for. Another executable has other places for the same arrays.
+    /// A variable known only by its construct, which is at `place_id` in the executable or library `file`. Each file has its own
+    /// namespace, since another executable has other places for the same arrays. Setting bit 1 keeps it apart from that of names.
     fn of_construct(file: &str, place_id: u64) -> Self {
         Self { namespace: digest::of_text(file) | 2, name: place_id }
     }
 }
 
-/// `u` for `u[0:n]`, since PEs may map different sections of one array.
+/// Drops a final array section: `u[0:n]` becomes `u`. PEs may map different sections of one array.
 fn without_section(name: &str) -> &str {
     let mut depth = 0;
     let is_opening = |&(_, letter): &(usize, char)| {
@@ -116,7 +129,7 @@ fn without_section(name: &str) -> &str {
     start.filter(|&start| name[start..].contains(':')).map_or(name, |start| &name[..start])
 }
 
-/// A buffer's name and the place of its allocation. There is one for each, kept until the process ends.
+/// A buffer's name and the place of its allocation. Each pair of the two has one label, which is kept until the process ends.
 #[derive(Debug)]
 pub struct Label {
     /// `` `u[0:n]` ``, or the best that is known without `-g`.
@@ -125,108 +138,142 @@ pub struct Label {
     pub place: String,
     /// Whether the place is a source line. Optimisation can give one construct several code addresses.
     pub has_line: bool,
-    /// The same on every PE for the same place.
+    /// A digest of the place, which is the same on every PE.
     pub place_id: u64,
     pub compiler: Compiler,
-    /// There is none where only a code address is known.
+    /// The variable's identity. It is `None` where only a code address is known.
     pub variable: Option<Variable>,
-    /// For code whose compiler passes no source: its address, and once that has been looked up, its file and line.
-    code: Option<(usize, OnceLock<Option<String>>)>,
+    /// The calling code, where its compiler passes no source.
+    code: Option<CallSite>,
+}
+
+/// A call whose source line only the debug information can tell.
+#[derive(Debug)]
+struct CallSite {
+    return_address: usize,
+    /// The file and line, once [`Label::code_place`] has looked them up.
+    line: OnceLock<Option<String>>,
+}
+
+/// The texts that a label is made from.
+struct Description {
+    name: String,
+    place: String,
+    /// The column, if `place` is a source line.
+    column: Option<u32>,
 }
 
 /// Where the debug information puts a construct. Optimisation gives one construct several addresses, but not several lines.
 #[derive(Clone, Copy, Default)]
 pub struct CodePlace {
-    /// Digests of the executable or library, of the file and line, and of the offset in the first. None is 0.
+    /// A digest of the name of the executable or library. No digest here is 0.
     pub object: u64,
+    /// A digest of the source file and line.
     pub line: u64,
+    /// A digest of the object's name and the call's offset in it.
     pub address: u64,
 }
 
-static LABELS: SpinMutex<FxHashMap<Key, &'static Label>> = SpinMutex::new(FxHashMap::with_hasher(FxBuildHasher));
+/// Every label that has been made, by its origin and name.
+static LABELS: SpinMutex<FxHashMap<LabelKey, &'static Label>> = SpinMutex::new(FxHashMap::with_hasher(FxBuildHasher));
 
 impl fmt::Display for Label {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let line = self.code.as_ref().and_then(|(_, line)| line.get()?.as_ref());
+        let line = self.code.as_ref().and_then(|code| code.line.get()?.as_ref());
         write!(f, "{} ({})", self.name, line.unwrap_or(&self.place))
     }
 }
 
 impl Label {
-    /// For a block that was asked for by the call that returns to `caller`.
+    /// The label of a block that was asked for by the call that returns to `caller`.
     pub fn at_address(caller: usize) -> &'static Self {
         Self::of(Origin::Call { source: 0, caller }, Name::Unknown)
     }
 
-    /// For a buffer that Rust code asked for at `location`.
+    /// The label of a buffer that Rust code asked for at `location`.
     pub fn at_location(location: &'static Location) -> &'static Self {
         Self::of(Origin::Rust(location), Name::Unknown)
     }
 
+    /// The label of the list item `name` at `origin`. It is made at the first call, and looked up after that.
     #[inline(always)]
     pub fn of(origin: Origin, name: Name) -> &'static Self {
-        let known = LABELS.lock().get(&key(origin, name)).copied();
-        known.unwrap_or_else(|| Self::make(origin, name))
+        let cached = LABELS.lock().get(&key(origin, name)).copied();
+        cached.unwrap_or_else(|| Self::make(origin, name))
     }
 
     #[cold]
     fn make(origin: Origin, name: Name) -> &'static Self {
-        // Where a section's length varies, GCC makes the array at run time, at any address. The call then stands for the construct.
+        // Where a section's length varies, GCC builds the array of kinds at run time, at any address. The call's address then
+        // identifies the construct instead.
         if let Origin::Gnu { kinds, caller } = origin {
             let call = Origin::Call { source: 0, caller };
-            let known = LABELS.lock().get(&key(call, name)).copied();
-            if let Some(label) = known {
+            let cached = LABELS.lock().get(&key(call, name)).copied();
+            if let Some(label) = cached {
                 return label;
             }
             if loader::Object::containing(kinds).is_none() {
                 return Self::make(call, name);
             }
         }
-        // Made without the lock: `describe_address` takes the loader's.
+        // `LABELS` must not be locked here, because `describe_address` takes the dynamic loader's lock.
         let compiler = Compiler::of(origin);
-        let by_address = |caller| (name.to_string(), (loader::describe_address(caller), None));
-        let (text, (place, column)) = match origin {
-            Origin::Rust(at) => (name.to_string(), (on_line(at.file(), at.line()), Some(at.column()))),
+        let by_address =
+            |caller| Description { name: name.to_string(), place: loader::describe_address(caller), column: None };
+        let Description { name: text, place, column } = match origin {
+            Origin::Rust(at) => Description {
+                name: name.to_string(),
+                place: file_and_line(at.file(), at.line()),
+                column: Some(at.column()),
+            },
             Origin::Call { source, caller } => from_source(source, name).unwrap_or_else(|| by_address(caller)),
             Origin::Gnu { caller, .. } => by_address(caller),
         };
         let (place_id, variable) = if let Origin::Gnu { kinds, .. } = origin {
             let construct = loader::describe_address(kinds);
-            let (place_id, file) = (digest::of_text(&construct), construct.rsplit_once('+').unwrap_or_default().0);
+            let place_id = digest::of_text(&construct);
+            let (file, _offset) = construct.rsplit_once('+').unwrap_or_default();
             (place_id, Some(Variable::of_construct(file, place_id)))
         } else {
             let place_id = digest::mix(digest::of_text(&place), column.unwrap_or(0).into());
             (place_id, column.map(|_| Variable::named(&text).unwrap_or(Variable::of_construct("", place_id))))
         };
         let code = match origin {
-            Origin::Call { source: 0, caller } | Origin::Gnu { caller, .. } => Some((caller, OnceLock::new())),
+            Origin::Call { source: 0, caller } | Origin::Gnu { caller, .. } => {
+                Some(CallSite { return_address: caller, line: OnceLock::new() })
+            }
             _ => None,
         };
         let label = Self { name: text, place, has_line: column.is_some(), place_id, compiler, variable, code };
         LABELS.lock().entry(key(origin, name)).or_insert_with(|| Box::leak(Box::new(label)))
     }
 
-    /// Reads the program's debug information, which is slow the first time. It is for PEs that seem to disagree.
+    /// Looks the construct up in the program's debug information. That is slow the first time, so call it only when PEs seem to disagree.
     pub fn code_place(&self) -> Option<CodePlace> {
-        let (address, line) = self.code.as_ref()?;
-        let line = line.get_or_init(|| line_of(*address)).as_ref()?;
-        let [object, line, address] =
-            [self.place.rsplit_once('+')?.0, line, &self.place].map(|text| digest::of_text(text) | 1);
-        Some(CodePlace { object, line, address })
+        let code = self.code.as_ref()?;
+        let line = code.line.get_or_init(|| line_of(code.return_address)).as_ref()?;
+        let (object, _offset) = self.place.rsplit_once('+')?;
+        let nonzero_digest = |text: &str| digest::of_text(text) | 1;
+        Some(CodePlace {
+            object: nonzero_digest(object),
+            line: nonzero_digest(line),
+            address: nonzero_digest(&self.place),
+        })
     }
 
-    /// A library that is loaded later may get the addresses of one that is gone.
+    /// Empties the table of labels. Call it when a library is unloaded, since a later one may get the same addresses.
     pub fn forget_addresses() {
         LABELS.lock().clear();
     }
 }
 
-/// The name, the place and the column, where the compiler has passed them.
-fn from_source(source: usize, name: Name) -> Option<(String, (String, Option<u32>))> {
+/// Describes a list item from the compiler's string at `source`. Gives `None` if the string has no source line.
+fn from_source(source: usize, name: Name) -> Option<Description> {
     let text = text_at(source)?;
     // From the right, since a file name may hold a semicolon.
     let mut fields = text.strip_prefix(';')?.strip_suffix(";;")?.rsplitn(4, ';');
-    let (column, line) = (fields.next()?.parse().ok()?, fields.next()?.parse().ok()?);
+    let column = fields.next()?.parse().ok()?;
+    let line = fields.next()?.parse().ok()?;
     let path = fields.nth(1).filter(|_| line != 0)?;
     // flang names no file for a construct. Its list items are `;file;name;line;column;;`.
     if let ("FIRModule", Name::Source(address)) = (path, name) {
@@ -234,21 +281,24 @@ fn from_source(source: usize, name: Name) -> Option<(String, (String, Option<u32
         let mut fields = item.strip_prefix(';')?.rsplitn(6, ';').skip(4);
         let variable = fields.next()?;
         let name = if variable == "unknown" { Name::Unknown.to_string() } else { format!("`{variable}`") };
-        return Some((name, (on_line(fields.next()?, line), Some(column))));
+        return Some(Description { name, place: file_and_line(fields.next()?, line), column: Some(column) });
     }
-    Some((name.to_string(), (on_line(path, line), Some(column))))
+    Some(Description { name: name.to_string(), place: file_and_line(path, line), column: Some(column) })
 }
 
 /// The line of the call that returns to `address`. In an inlined function, it is the innermost.
 fn line_of(address: usize) -> Option<String> {
     let mut lines = Vec::new();
     backtrace::resolve(address as *mut _, |symbol| {
-        lines.push(symbol.filename().zip(symbol.lineno()).map(|(path, line)| on_line(&path.to_string_lossy(), line)));
+        lines.push(
+            symbol.filename().zip(symbol.lineno()).map(|(path, line)| file_and_line(&path.to_string_lossy(), line)),
+        );
     });
     lines.into_iter().next()?
 }
 
-fn on_line(path: &str, line: u32) -> String {
+/// Formats a place as `heat.c:41`, without the file's folder.
+fn file_and_line(path: &str, line: u32) -> String {
     format!("{}:{line}", path.rsplit('/').next().unwrap_or(path))
 }
 
@@ -263,6 +313,7 @@ impl fmt::Display for Name {
     }
 }
 
+/// A copy of the compiler's C string at `address`, unless that is 0.
 fn text_at(address: usize) -> Option<String> {
     // SAFETY: an `Origin` or a `Name` holds the compiler's string only while its construct runs.
     (address != 0).then(|| unsafe { CStr::from_ptr(address as *const c_char) }.to_string_lossy().into_owned())

@@ -22,7 +22,7 @@ use plan::Plan;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::diag::trace::Event;
-use crate::diag::watchdog::{Activity, Limits, Polling};
+use crate::diag::watchdog::{Activity, Polling, WaitLimits};
 use crate::lookup::{Region, ValidatedRanges};
 use crate::team::{ExchangeStage, Team};
 use crate::transport::wait::Waiter;
@@ -249,7 +249,7 @@ impl Exchange {
         } else if let Some(pe) = missing {
             self.polling.take_if(|(step, _)| *step != self.step);
             let (_, polling) = self.polling.get_or_insert_with(|| (self.step, Polling::default()));
-            let limits = Limits { warn_after: team.settings.warn_after, timeout: team.settings.timeout };
+            let limits = WaitLimits { warn_after: team.settings.warn_after, timeout: team.settings.timeout };
             polling.note_failure(Activity::Neighbour(pe, self.plan.number), limits);
         }
         Ok(is_complete)

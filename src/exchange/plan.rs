@@ -16,7 +16,7 @@ use super::staged::{DIRECT_BYTES, Spare, StagedLink};
 use crate::base::digest::mix;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
-use crate::diag::trace::{Commit, Event};
+use crate::diag::trace::{CommitCost, Event};
 use crate::team::{Channel, CollectiveGuard, Coordinator, ExchangeStatus, InlinePayload, Signature, Staging, Team};
 use crate::transport::Path;
 
@@ -251,7 +251,7 @@ pub unsafe fn commit(team: &'static Team, exchange: Result<(&mut [Piece], Arc<Ex
         }
         connected?;
         plan.number = team.exchanges.lock().add(status);
-        let commit = Commit { exchange: plan.number, neighbours: all_terms.len(), messages, staging_bytes };
+        let commit = CommitCost { exchange: plan.number, neighbours: all_terms.len(), messages, staging_bytes };
         team.instruments.trace.since(began, || Event::Commit(commit.into()));
         Ok(plan)
     })

@@ -8,15 +8,15 @@ use crate::base::error::{Error, Result};
 use crate::job::{self, Job, PROCESS};
 use crate::settings::{Environment, Settings};
 use crate::transport::capacity::{Capacity, Limit};
-use crate::transport::openshmem::{self, Calls, HeapSize, OpenShmem, library};
+use crate::transport::openshmem::{self, HeapSize, LifecycleCalls, OpenShmem, library};
 use crate::transport::{Transport, mpi_library};
 
 /// The program's call of `shmem_init` or `shmem_init_thread`.
 #[derive(Clone, Copy)]
-pub struct Request {
+pub struct StartRequest {
     pub thread_level: Option<c_int>,
     /// The library's own functions. A profiler has seen the program's call already, and must not see it again.
-    pub calls: Calls,
+    pub calls: LifecycleCalls,
 }
 
 #[cfg(feature = "mpi")]
@@ -25,7 +25,7 @@ pub(super) fn is_started() -> bool {
 }
 
 /// Starts or joins the library. `size` is as for [`OpenShmem::start`].
-fn start_library(size: Option<HeapSize>, request: Option<Request>) -> Result<&'static OpenShmem> {
+fn start_library(size: Option<HeapSize>, request: Option<StartRequest>) -> Result<&'static OpenShmem> {
     if lifecycle().life.has_openshmem_ended() || mpi_library::has_ended() {
         return Err(Error::Library("OpenSHMEM or its MPI is already finalized, and can't start again.".into()));
     }
@@ -33,7 +33,8 @@ fn start_library(size: Option<HeapSize>, request: Option<Request>) -> Result<&'s
         return Ok(library);
     }
     let own_level = lifecycle().wants_thread_multiple.then_some(openshmem::THREAD_MULTIPLE);
-    let Request { thread_level, calls } = request.unwrap_or(Request { thread_level: own_level, calls: Calls::PUBLIC });
+    let StartRequest { thread_level, calls } =
+        request.unwrap_or(StartRequest { thread_level: own_level, calls: LifecycleCalls::PUBLIC });
     let (is_ours, found_mpi) = (!library::is_started(), mpi_library::is_running());
     let library =
         if is_ours { state::start_library(|| OpenShmem::start(calls, size, thread_level))? } else { OpenShmem::join() };
@@ -59,7 +60,7 @@ fn heap_size(environment: &Environment, settings: &Settings, on_host: bool) -> R
 }
 
 /// With no `request`, it is symmap's own start.
-pub(super) fn start_job(request: Option<Request>) -> Result<&'static Job> {
+pub(super) fn start_job(request: Option<StartRequest>) -> Result<&'static Job> {
     let environment = Environment::current();
     let settings = read_settings(&environment);
     let on_host = may_bind_to_host();
@@ -77,7 +78,7 @@ pub(super) fn start_job(request: Option<Request>) -> Result<&'static Job> {
 }
 
 /// Gives the thread level that the library provides.
-pub fn program_starts(request: Request) -> Result<c_int> {
+pub fn program_starts(request: StartRequest) -> Result<c_int> {
     let library = state::starting("shmem_init", || match PROCESS.running() {
         Err(Error::NotStarted) => start_job(Some(request)).map(|job| job.transport),
         // symmap runs already, or has run. If that is on MPI, the library is for the program alone.
@@ -96,7 +97,7 @@ pub fn program_starts(request: Request) -> Result<c_int> {
 }
 
 /// The program calls `shmem_finalize`, which is `calls.end`. That is called now, later or not at all.
-pub fn program_ends(calls: Calls) -> Result<()> {
+pub fn program_ends(calls: LifecycleCalls) -> Result<()> {
     let Some((library, _)) = lifecycle().openshmem else {
         // SAFETY: symmap has no part in the library, so the program's call is passed on.
         unsafe { (calls.end)() };

@@ -4,7 +4,7 @@ use super::model::{Base, Life, Step};
 use crate::base::error::{Error, Result};
 use crate::compat::library_exit;
 use crate::diag::report::{self, Topic};
-use crate::diag::watchdog::{Activity, Limits, Watch, Watchdog};
+use crate::diag::watchdog::{Activity, WaitLimits, Watch, Watchdog};
 use crate::job::{self, Job, PROCESS};
 use crate::kernel::KernelTimer;
 use crate::offload;
@@ -15,7 +15,7 @@ use crate::sys::locks::{self, Mutex, MutexGuard};
 use crate::sys::{launcher, loader, process};
 use crate::team::Closed;
 #[cfg(feature = "openshmem")]
-use crate::transport::openshmem::{Calls, OpenShmem};
+use crate::transport::openshmem::{LifecycleCalls, OpenShmem};
 use crate::transport::{Transport, mpi_library};
 
 /// A heap, and how to release what it holds of a library that goes on.
@@ -39,7 +39,7 @@ pub struct Lifecycle {
     #[cfg(feature = "mpi")]
     pub mpi: Option<&'static crate::transport::mpi::Mpi>,
     #[cfg(feature = "openshmem")]
-    pub openshmem: Option<(&'static OpenShmem, Calls)>,
+    pub openshmem: Option<(&'static OpenShmem, LifecycleCalls)>,
     /// The heap that has its windows in that library.
     #[cfg(feature = "openshmem")]
     openshmem_job: Option<&'static Job>,
@@ -92,7 +92,7 @@ pub fn watched<T>(activity: Activity, body: impl FnOnce() -> Result<T>) -> Resul
         let Settings { warn_after, timeout, .. } = Settings::read(&Environment::current()).unwrap_or_default();
         let mut timer = KernelTimer::default();
         let look = move || timer.look(PROCESS.if_running().map(|job| &job.kernels));
-        lifecycle().watchdog = Some(Watchdog::start(Limits { warn_after, timeout }, look)?);
+        lifecycle().watchdog = Some(Watchdog::start(WaitLimits { warn_after, timeout }, look)?);
     }
     let result = {
         let _watch = Watch::begin(activity);

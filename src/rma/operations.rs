@@ -167,7 +167,7 @@ pub fn wait_any(job: &Job, first: Word, count: usize, cmp: Cmp, value: u64) -> R
         return Err(Error::Argument("a wait for any of 0 signals would never end. Pass at least one.".into()));
     }
     let began = job.trace().now();
-    let activity = || Some(Activity::AnySignal(count, cmp.sign(), value));
+    let activity = || Some(Activity::AnySignal { count, sign: cmp.sign(), value });
     let (index, _) = job.world.waiter.until(activity, || first_that_holds(first, count, cmp, value))?;
     job.trace().since(began, || Event::SignalWait);
     Ok(index)
@@ -185,7 +185,7 @@ pub fn wait_until(job: &Job, word @ Word { segment, offset, .. }: Word, cmp: Cmp
 #[inline(never)]
 fn wait_on_gpu(job: &Job, word: Word, cmp: Cmp, value: u64) -> Result<u64> {
     let began = job.trace().now();
-    let activity = || Some(Activity::GpuSignal(word.segment.base() + word.offset, cmp.sign(), value));
+    let activity = || Some(Activity::GpuSignal { address: word.segment.base() + word.offset, sign: cmp.sign(), value });
     let (_, seen) = job.world.waiter.until(activity, || first_that_holds(word, 1, cmp, value))?;
     job.trace().since(began, || Event::SignalWait);
     Ok(seen)
@@ -196,7 +196,7 @@ pub(super) fn wait_on(job: &Job, word: &'static AtomicU64, cmp: Cmp, value: u64)
     let (start, length, is_negated) = cmp.as_range(value);
     let began = job.trace().now();
     let seen = job.world.waiter.until(
-        move || Some(Activity::Signal(word, cmp.sign(), value)),
+        move || Some(Activity::Signal { word, sign: cmp.sign(), value }),
         move || Some(word.load(Acquire)).filter(|word| (word.wrapping_sub(start) <= length) != is_negated),
     );
     job.trace().since(began, || Event::SignalWait);

@@ -17,10 +17,12 @@ use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::sys::locks::Mutex;
 
-/// A PE's later events are counted, and not kept.
+/// The most events that a PE keeps. Later ones are only counted.
 const MAX_EVENTS: usize = 1_000_000;
 
+/// Something that the trace shows.
 pub enum Event {
+    /// The PEs' agreement on a symmetric allocation of `blocks` buffers, of which `label` names the first.
     Agreement {
         label: &'static Label,
         blocks: usize,
@@ -33,9 +35,11 @@ pub enum Event {
         name: &'static str,
         bytes: usize,
     },
-    Commit(Box<Commit>),
-    /// The start of the exchange of this number, and the wait for it.
+    /// The commit of an exchange.
+    Commit(Box<CommitCost>),
+    /// The start of the exchange that has this number.
     ExchangeStart(u64),
+    /// The wait for the exchange that has this number.
     ExchangeWait(u64),
     SignalWait,
     Finalize,
@@ -44,7 +48,7 @@ pub enum Event {
 }
 
 /// What the commit of an exchange has cost this PE.
-pub struct Commit {
+pub struct CommitCost {
     pub exchange: u64,
     pub neighbours: usize,
     pub messages: u64,
@@ -56,11 +60,12 @@ pub struct TracedBuffer {
     pub label: &'static Label,
     pub address: usize,
     pub bytes: usize,
-    /// What it takes of the heap.
+    /// How much of the heap the buffer takes up, which can be more than `bytes`.
     pub heap_bytes: u64,
 }
 
-struct Timed {
+/// An event, with its thread and its time.
+struct TimedEvent {
     event: Event,
     thread: i32,
     /// Microseconds since the PEs started together.
@@ -68,24 +73,28 @@ struct Timed {
     duration: f64,
 }
 
+/// A PE's events so far, and where they are to be written.
 #[derive(Default)]
 struct Log {
-    events: Vec<Timed>,
+    events: Vec<TimedEvent>,
+    /// How many events came after the first [`MAX_EVENTS`].
     dropped: u64,
-    /// PE 0's. It is made at the start, so that a bad path doesn't cost a whole run.
+    /// The trace's file, on PE 0 only. It is created at the start, so that a bad path doesn't cost a whole run.
     file: Option<File>,
-    /// Where the events go if the job is ended. It is taken when they are saved, or when the finalize is sure to.
+    /// Where this PE saves its events if symmap ends the job. It is `None` once they are saved, or the finalize is sure to write them.
     path: Option<PathBuf>,
 }
 
-/// By default it is off, and then each call costs one load.
+/// One PE's trace. The default one is off, and then each call costs one load.
 #[derive(Default)]
 pub struct Trace {
+    /// When the trace started, or `None` if it is off.
     origin: Option<Instant>,
     log: Mutex<Log>,
 }
 
 impl Trace {
+    /// Starts a trace whose clock begins now. PE 0 creates the file.
     pub fn start(path: &Path, my_pe: Pe) -> Result<Self> {
         let unwritable =
             |cause| Error::Setting(format!("SYMMAP_TRACE={path:?} can't be written: {cause}. Name another file."));
@@ -94,12 +103,13 @@ impl Trace {
         Ok(Self { origin: Some(Instant::now()), log: Log { file, path, ..Log::default() }.into() })
     }
 
+    /// The present time, or `None` if the trace is off.
     #[inline(always)]
     pub fn now(&self) -> Option<Instant> {
         self.origin.map(|_| Instant::now())
     }
 
-    /// Records something that began at `began`, a result of [`now`](Self::now).
+    /// Records an event that has lasted since `began`, a result of [`now`](Self::now).
     #[inline(always)]
     pub fn since(&self, began: Option<Instant>, event: impl FnOnce() -> Event) {
         if let Some(began) = began {
@@ -107,6 +117,7 @@ impl Trace {
         }
     }
 
+    /// Records an event with no duration.
     #[inline(always)]
     pub fn instant(&self, event: impl FnOnce() -> Event) {
         self.since(self.now(), event);
@@ -117,7 +128,7 @@ impl Trace {
         let micros = |time: std::time::Duration| time.as_nanos() as f64 / 1000.0;
         // SAFETY: `gettid` has no precondition.
         let thread = unsafe { libc::gettid() };
-        let timed = Timed {
+        let timed = TimedEvent {
             event,
             thread,
             start: micros(began - self.origin.unwrap_or(began)),
@@ -131,7 +142,7 @@ impl Trace {
         }
     }
 
-    /// This PE's events, each as a line of JSON.
+    /// Takes this PE's events out of the log, each as a line of JSON. The first lines name the PE.
     pub fn take_lines(&self, pe: Pe) -> impl Iterator<Item = String> + use<> {
         let mut log = self.log.lock();
         let name =
@@ -148,6 +159,7 @@ impl Trace {
 
     /// On PE 0, writes the file from `batches` of whole lines, one batch at a time. It stops at the first error.
     pub fn write(&self, batches: impl Iterator<Item = Vec<u8>>) -> std::io::Result<()> {
+        /// Serializes an iterator's items as an array, without holding them all in memory.
         struct Events<I>(RefCell<I>);
 
         impl<I: Iterator<Item = Box<RawValue>>> Serialize for Events<I> {
@@ -167,13 +179,16 @@ impl Trace {
     }
 }
 
-impl Timed {
-    /// `used` follows how much of the heap is in use.
+impl TimedEvent {
+    /// The records that show this event. `used` is the running total of heap bytes in use, which an allocation or a free updates.
     fn to_json(&self, pe: Pe, used: &mut u64) -> Vec<Value> {
-        let (pid, tid, end) = (pe.0, self.thread, self.start + self.duration);
+        let pid = pe.0;
+        let tid = self.thread;
+        let end = self.start + self.duration;
+        // The format's phases: X is a slice of time, C a counter, and b and e the beginning and the end of a span.
         let slice = |name: &str, args| json!({"ph": "X", "name": name, "pid": pid, "tid": tid, "ts": self.start, "dur": self.duration, "args": args});
         let heap = |used| json!({"ph": "C", "name": "heap in use", "pid": pid, "ts": end, "args": {"bytes": used}});
-        let life = |phase: &str, label: &Label, address: usize| {
+        let lifetime_mark = |phase: &str, label: &Label, address: usize| {
             let id = json!({"local": format!("{address:#x}")});
             json!({"ph": phase, "cat": "map", "name": label.to_string(), "id2": id, "pid": pid, "tid": tid, "ts": end})
         };
@@ -183,18 +198,18 @@ impl Timed {
             }
             Event::Allocated(TracedBuffer { label, address, bytes, heap_bytes }) => {
                 *used += heap_bytes;
-                let mut begin = life("b", label, address);
+                let mut begin = lifetime_mark("b", label, address);
                 begin["args"] = json!({"bytes": bytes});
                 vec![begin, heap(*used)]
             }
             Event::Freed(TracedBuffer { label, address, heap_bytes, .. }) => {
                 *used -= heap_bytes;
-                vec![life("e", label, address), heap(*used)]
+                vec![lifetime_mark("e", label, address), heap(*used)]
             }
             Event::Barrier => vec![slice("barrier", json!({}))],
             Event::Collective { name, bytes } => vec![slice(name, json!({"bytes": bytes}))],
             Event::Commit(ref commit) => {
-                let Commit { exchange, neighbours, messages, staging_bytes } = **commit;
+                let CommitCost { exchange, neighbours, messages, staging_bytes } = **commit;
                 let args = json!({"exchange": exchange, "neighbours": neighbours, "messages": messages, "staging bytes": staging_bytes});
                 vec![slice("matching", args)]
             }

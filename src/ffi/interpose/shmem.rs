@@ -9,10 +9,10 @@ use crate::diag::report;
 use crate::ffi::pointers::write_optional;
 use crate::ffi::status;
 use crate::job::PROCESS;
-use crate::lifecycle::openshmem::Request;
+use crate::lifecycle::openshmem::StartRequest;
 use crate::lifecycle::{self, preloaded};
 use crate::sys::loader::{self, CallsBy};
-use crate::transport::openshmem::{Calls, library};
+use crate::transport::openshmem::{LifecycleCalls, library};
 
 loader::originals! {
     static INIT = c"shmem_init": fn();
@@ -44,8 +44,8 @@ pub fn install() -> Result<()> {
     loader::interpose(&library, &hooks, CallsBy::AllButOurselves)
 }
 
-fn real_calls() -> Calls {
-    Calls { start: INIT_THREAD.get(), end: FINALIZE.get() }
+fn real_calls() -> LifecycleCalls {
+    LifecycleCalls { start: INIT_THREAD.get(), end: FINALIZE.get() }
 }
 
 /// Starts OpenSHMEM and symmap, and returns the thread level that the library provides.
@@ -53,7 +53,7 @@ fn start(thread_level: Option<c_int>) -> Result<c_int> {
     // Only the first start attaches. A later one must not undo what the program has chosen since, such as its
     // allocator.
     let is_first = PROCESS.started().is_none();
-    let provided = lifecycle::openshmem::program_starts(Request { thread_level, calls: real_calls() })?;
+    let provided = lifecycle::openshmem::program_starts(StartRequest { thread_level, calls: real_calls() })?;
     if is_first {
         preloaded::attach()?;
     }

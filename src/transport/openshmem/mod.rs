@@ -37,12 +37,12 @@ pub const THREAD_MULTIPLE: c_int = sys::SHMEM_SYS_THREAD_MULTIPLE;
 
 /// `shmem_init_thread` and `shmem_finalize`.
 #[derive(Clone, Copy)]
-pub struct Calls {
+pub struct LifecycleCalls {
     pub start: unsafe extern "C" fn(c_int, *mut c_int) -> c_int,
     pub end: unsafe extern "C" fn(),
 }
 
-impl Calls {
+impl LifecycleCalls {
     /// The functions under their public names, so that a profiler sees the calls.
     pub const PUBLIC: Self = Self { start: sys::shmem_init_thread, end: sys::shmem_finalize };
 }
@@ -86,7 +86,7 @@ impl OpenShmem {
     /// Starts the library, at the serialized thread level or at `thread_level` if that is higher. Collective.
     ///
     /// With no `size`, the library's heap has its default size.
-    pub fn start(calls: Calls, size: Option<HeapSize>, thread_level: Option<c_int>) -> Result<&'static Self> {
+    pub fn start(calls: LifecycleCalls, size: Option<HeapSize>, thread_level: Option<c_int>) -> Result<&'static Self> {
         library::before_start(size.map(|size| size.library_bytes))?;
         let level = thread_level.unwrap_or(0).max(sys::SHMEM_SYS_THREAD_SERIALIZED);
         let mut provided = c_int::MAX;
@@ -140,7 +140,7 @@ impl OpenShmem {
 
     /// Finalizes the library, which frees the windows. Collective. `is_inside_mpi_end` says that `MPI_Finalize` is under way,
     /// so that the library must not call it again.
-    pub fn finalize(&self, calls: Calls, is_inside_mpi_end: bool) {
+    pub fn finalize(&self, calls: LifecycleCalls, is_inside_mpi_end: bool) {
         self.serial.close();
         self.has_ended.store(true, Relaxed);
         // SAFETY: the library is started, and no thread of ours enters it again.

@@ -1,20 +1,24 @@
 //! Messages to the user, and the end of the job after a fatal one.
+//!
+//! Thousands of PEs may have the same thing to say. So only the first few print at once. The others hold their warnings back until
+//! the finalize, and delay their fatal errors, by which time the job has usually been ended.
 
-use std::ffi::c_char;
+mod last_error;
+
 use std::fmt::Display;
 use std::io::Write;
 use std::time::Duration;
+
+pub use last_error::{c_text, last_error, record};
 
 use crate::base::error::Error;
 use crate::base::ids::Pe;
 use crate::sys::launcher::{self, FIRST_PROCESS_GRACE};
 use crate::sys::locks::Mutex;
-use crate::sys::process::{PerThread, flush_c_streams};
+use crate::sys::process::flush_c_streams;
 
 /// PEs below this number print their own messages at once. The others could be thousands.
-const PROMPT_PES: usize = 4;
-
-const LAST_ERROR_BYTES: usize = 2048;
+const PES_PRINTING_AT_ONCE: usize = 4;
 
 /// This process's place in the job, and how to end the job from it.
 #[derive(Clone, Copy)]
@@ -24,7 +28,7 @@ pub struct Identity {
     pub end_job: &'static (dyn Fn() + Sync),
 }
 
-/// What a process warns of only once.
+/// The subjects that a process warns of only once.
 #[derive(Clone, Copy)]
 pub enum Topic {
     AmbiguousAddress,
@@ -40,15 +44,26 @@ pub enum Topic {
     UnfinishedTask,
 }
 
+/// What the launcher's environment variables say of this process. It stands in for the [`Identity`] until the job has started.
+#[derive(Clone, Copy)]
+struct LauncherInfo {
+    rank: Option<u64>,
+    size: Option<u64>,
+}
+
+/// The process's state for reporting.
 struct Reporter {
-    /// With the number of the process that it is true of. A forked child has another, and must not end the job.
-    identity: Option<(Identity, u32)>,
-    /// The launcher's number for this process, and its count of them.
-    launched: Option<(Option<u64>, Option<u64>)>,
-    /// What is to be saved before the job is ended.
-    last_act: Option<&'static (dyn Fn() + Sync)>,
+    identity: Option<Identity>,
+    /// The id of the process that `identity` describes. A forked child has another id, and must not end the job.
+    identified_process: u32,
+    /// The result of [`ask_launcher`].
+    launcher: Option<LauncherInfo>,
+    /// The function given to [`before_end_of_job`].
+    before_end: Option<&'static (dyn Fn() + Sync)>,
+    /// Whether the C program has asked for errors to be returned.
     errors_return: bool,
     is_rust_program: bool,
+    /// The warnings that [`complain`] has held back until the finalize.
     held_warnings: Vec<String>,
     /// A bit for each topic that has had its warning.
     warned: u16,
@@ -56,59 +71,68 @@ struct Reporter {
 
 static REPORTER: Mutex<Reporter> = Mutex::new(Reporter {
     identity: None,
-    launched: None,
-    last_act: None,
+    identified_process: 0,
+    launcher: None,
+    before_end: None,
     errors_return: false,
     is_rust_program: false,
     held_warnings: Vec::new(),
     warned: 0,
 });
 
+/// Records which PE this process is, once the transport has started.
 pub fn identify(identity: Identity) {
-    REPORTER.lock().identity = Some((identity, std::process::id()));
+    let mut reporter = REPORTER.lock();
+    reporter.identity = Some(identity);
+    reporter.identified_process = std::process::id();
 }
 
-pub fn before_end_of_job(act: &'static (dyn Fn() + Sync)) {
-    REPORTER.lock().last_act = Some(act);
+/// Has [`end_job`] call `save` first. It replaces any function given before.
+pub fn before_end_of_job(save: &'static (dyn Fn() + Sync)) {
+    REPORTER.lock().before_end = Some(save);
 }
 
+/// This process's identity. There is none before the start, or in a forked child.
 fn identity() -> Option<Identity> {
-    REPORTER.lock().identity.filter(|&(_, process)| process == std::process::id()).map(|(identity, _)| identity)
+    let reporter = REPORTER.lock();
+    reporter.identity.filter(|_| reporter.identified_process == std::process::id())
 }
 
-fn launched() -> (Option<u64>, Option<u64>) {
-    let known = REPORTER.lock().launched;
-    known.unwrap_or_else(|| (launcher::rank(), launcher::size().map(|(_, size)| size)))
+fn launcher_info() -> LauncherInfo {
+    let saved = REPORTER.lock().launcher;
+    saved.unwrap_or_else(|| LauncherInfo { rank: launcher::rank(), size: launcher::size().map(|(_, size)| size) })
 }
 
-/// To be called before a library's start. That changes the environment, so another thread can't read it meanwhile.
+/// Reads the launcher's variables and saves them. Call it before a library's start: the start changes the environment, which the
+/// watchdog's thread therefore can't read meanwhile.
 pub fn ask_launcher() {
-    let answer = launched();
-    REPORTER.lock().launched = Some(answer);
+    let info = launcher_info();
+    REPORTER.lock().launcher = Some(info);
 }
 
-/// Before the start, the launcher's number for this process stands in.
+/// This PE, or before the start, the launcher's rank for this process.
 fn known_pe() -> Option<Pe> {
-    identity().map(|identity| identity.pe).or_else(|| launched().0.map(|rank| Pe(rank as usize)))
+    identity().map(|identity| identity.pe).or_else(|| launcher_info().rank.map(|rank| Pe(rank as usize)))
 }
 
+/// This PE's number, or 0 if not even the launcher tells it.
 pub fn pe_number() -> usize {
     known_pe().map_or(0, |pe| pe.0)
 }
 
-/// Before the start, this too is the launcher's number.
+/// The number of PEs, or before the start, the launcher's number of processes.
 pub fn n_pes() -> usize {
-    identity().map(|identity| identity.n_pes).or_else(|| launched().1.map(|size| size as usize)).unwrap_or(1)
+    identity().map(|identity| identity.n_pes).or_else(|| launcher_info().size.map(|size| size as usize)).unwrap_or(1)
 }
 
-/// Whether this is one of the few PEs that may print what any number of them might.
-pub fn is_prompt() -> bool {
-    pe_number() < PROMPT_PES
+/// Whether this is one of the first few PEs, which print at once even a message that every other PE may have too.
+pub fn prints_at_once() -> bool {
+    pe_number() < PES_PRINTING_AT_ONCE
 }
 
 /// Prints with one write, so that the lines of different PEs don't mix.
-fn print(speaker: &str, text: &dyn Display) {
-    let text = format!("symmap: {speaker}{text}").replace('\n', "\n        ") + "\n";
+fn print(prefix: &str, text: &dyn Display) {
+    let text = format!("symmap: {prefix}{text}").replace('\n', "\n        ") + "\n";
     // There is nowhere to report that standard error is closed.
     let _ = std::io::stderr().write_all(text.as_bytes());
 }
@@ -125,29 +149,35 @@ pub fn say_for_all(text: impl Display) {
     }
 }
 
-/// Tells of something that any number of PEs may find. Most of them hold it back until the finalize.
+/// Prints a message that any number of PEs may have. All but the first few PEs hold it back until the finalize.
 pub fn complain(text: impl Display) {
-    if is_prompt() {
+    if prints_at_once() {
         say(text);
     } else {
         REPORTER.lock().held_warnings.push(text.to_string());
     }
 }
 
+/// Prints a warning, or holds it back, as [`complain`] does.
 pub fn warn(text: impl Display) {
     complain(format_args!("warning: {text}"));
 }
 
+/// Whether this process has had its warning on `topic`.
 pub fn has_warned(topic: Topic) -> bool {
     REPORTER.lock().warned & 1 << topic as u8 != 0
 }
 
-/// Notes that `topic` is about to have its warning. Says whether that is its first.
+/// Marks `topic` as warned of. Returns true only the first time, when the caller is to give the warning.
 pub fn is_first(topic: Topic) -> bool {
-    let (warned, bit) = (&mut REPORTER.lock().warned, 1 << topic as u8);
-    std::mem::replace(warned, *warned | bit) & bit == 0
+    let bit = 1 << topic as u8;
+    let mut reporter = REPORTER.lock();
+    let is_first = reporter.warned & bit == 0;
+    reporter.warned |= bit;
+    is_first
 }
 
+/// Warns, unless this process has had a warning on `topic` before.
 pub fn warn_once(topic: Topic, text: impl Display) {
     if is_first(topic) {
         warn(text);
@@ -177,7 +207,7 @@ pub fn fatal_in(function: &str, error: &Error) -> ! {
         flush_c_streams();
         if error.is_collective() {
             std::thread::sleep(FIRST_PROCESS_GRACE);
-        } else if !is_prompt() {
+        } else if !prints_at_once() {
             std::thread::sleep(Duration::from_millis(1500) + Duration::from_millis(250) * pe.ilog2());
         }
         say(format_args!("{heading}: {error}"));
@@ -189,9 +219,12 @@ pub fn fatal_in(function: &str, error: &Error) -> ! {
 pub fn end_job() -> ! {
     // SAFETY: `_exit` has no precondition.
     let leave = || unsafe { libc::_exit(1) };
-    let last_act = REPORTER.lock().last_act.take();
-    last_act.filter(|_| identity().is_some()).inspect(|act| act());
-    // The library may be stuck in another thread. The launcher ends the job when this process is gone.
+    let before_end = REPORTER.lock().before_end.take();
+    if let Some(save) = before_end.filter(|_| identity().is_some()) {
+        save();
+    }
+    // The library's own way to end the job may hang, if another thread is stuck in it. This thread then ends the process, and the
+    // launcher ends the job.
     let _ = std::thread::Builder::new().spawn(move || {
         std::thread::sleep(Duration::from_secs(3));
         leave()
@@ -210,15 +243,17 @@ pub fn set_errors_return(on: bool) {
     REPORTER.lock().errors_return = on;
 }
 
+/// Whether the program has chosen, through C's error mode, that failed calls return.
 pub fn errors_return() -> bool {
     REPORTER.lock().errors_return
 }
 
-/// Notes that a Rust program has started symmap. Its calls return their errors, whatever C's mode is.
+/// Notes that a Rust program has started symmap. Its calls return their errors, whatever C's error mode is.
 pub fn note_rust_program() {
     REPORTER.lock().is_rust_program = true;
 }
 
+/// Whether symmap was started through the Rust API.
 pub fn is_rust_program() -> bool {
     REPORTER.lock().is_rust_program
 }
@@ -234,41 +269,4 @@ pub fn raise_in(function: &str, error: &Error) {
         fatal_in(function, error);
     }
     record(error);
-}
-
-/// This thread's room for its last error, or null if the system has none.
-///
-/// A `thread_local!` would take it from every thread's stack, or free it before the exit handlers, which have errors too.
-fn last_error_room() -> *mut u8 {
-    static ROOM: PerThread = PerThread::new();
-    // SAFETY: `calloc` has no precondition, and `free` is its counterpart.
-    unsafe { ROOM.get_or(|| libc::calloc(LAST_ERROR_BYTES, 1), libc::free) }.cast()
-}
-
-/// Keeps `error` as this thread's last.
-pub fn record(error: &Error) {
-    let (mut text, room) = (error.to_string(), last_error_room());
-    text.truncate(fitting(&text, LAST_ERROR_BYTES));
-    text.push('\0');
-    if !room.is_null() {
-        // SAFETY: the text fits, and the room is this thread's.
-        unsafe { room.copy_from_nonoverlapping(text.as_ptr(), text.len()) };
-    }
-}
-
-fn fitting(text: &str, bytes: usize) -> usize {
-    (0..bytes).rfind(|&end| text.is_char_boundary(end)).unwrap_or(0)
-}
-
-/// As much of `text` as fits in a C string of `N` bytes, in whole characters.
-pub fn c_text<const N: usize>(text: &str) -> [u8; N] {
-    let length = fitting(text, N);
-    let mut bytes = [0; N];
-    bytes[..length].copy_from_slice(&text.as_bytes()[..length]);
-    bytes
-}
-
-/// This thread's last error as a C string, which is empty before the first.
-pub fn last_error() -> *const c_char {
-    std::ptr::NonNull::new(last_error_room()).map_or(c"".as_ptr(), |room| room.as_ptr().cast())
 }
