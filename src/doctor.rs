@@ -30,26 +30,33 @@ const PUT_WORDS: usize = 512;
 /// How many ranges of PEs the text lists for one path. The JSON has them all.
 const LISTED_RANGES: usize = 8;
 
+/// The stream of JSON lines to the command.
 struct Findings<W>(W);
 
 impl<W: Write> Findings<W> {
     fn send(&mut self, message: Value) {
-        // Without the command, this process is about to be killed.
+        // A write fails only if the command is gone, and then this process is about to be killed.
         let _ = self.0.write_all(format!("{message}\n").as_bytes());
     }
 
+    /// Announces the check that comes next.
     fn begin(&mut self, check: &str) {
         self.send(json!({ "begin": check }));
     }
 
+    /// Sends a finding. `status` is `ok`, `note` or `failed`. `text` is for people, and `facts` for the JSON report.
     fn add(&mut self, check: &str, status: &str, text: impl ToString, facts: Value) {
         self.send(json!({ "check": check, "status": status, "text": text.to_string(), "facts": facts }));
     }
 
-    /// Runs a check, and notes its failure.
+    /// Announces a check, runs it, and sends a finding if it fails.
     fn check<T>(&mut self, check: &str, body: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.begin(check);
-        body(self).inspect_err(|error| self.add(check, "failed", error, json!({})))
+        let result = body(self);
+        if let Err(error) = &result {
+            self.add(check, "failed", error, json!({}));
+        }
+        result
     }
 }
 
@@ -62,7 +69,7 @@ pub fn examine(output: impl Write) {
     }
     let devices = findings.check("libomptarget", libomptarget).and_then(|()| findings.check("devices", devices));
     let Ok((job, attached)) = findings.check("transport", transport) else { return };
-    // The launcher would end the command too, before it has printed.
+    // A fatal error must end only this process. Ending the job would have the launcher kill the command before it has printed.
     report::identify(report::Identity { pe: job.my_pe(), n_pes: job.n_pes(), end_job: &|| () });
 
     let device = devices.and_then(|devices| attached.and_then(|()| choose(&devices, job.world.members.node_pe())));
@@ -104,6 +111,7 @@ fn describe_gpus() -> Result<(String, Value)> {
     Ok((text, json!({ "version": version, "gpus": gpus })))
 }
 
+/// Opens libomptarget, and reports its path.
 fn libomptarget(findings: &mut Findings<impl Write>) -> Result<()> {
     offload::open_libomptarget()?;
     let path = openmp::runtime_name().ok_or_else(|| {
@@ -120,7 +128,8 @@ fn devices(findings: &mut Findings<impl Write>) -> Result<Vec<Result<Memory>>> {
     if !devices.iter().any(Result::is_ok) {
         return Err(devices.into_iter().find_map(Result::err).unwrap_or_else(no_device));
     }
-    let (mut lines, mut first) = (Vec::new(), 0);
+    let mut lines = Vec::new();
+    let mut first = 0;
     for alike in devices.chunk_by(|a, b| a == b) {
         let what = alike[0].as_ref().map_or_else(ToString::to_string, ToString::to_string);
         lines.push(format!("{}: {what}", numbered("device", &[[first, first + alike.len() - 1]])));
@@ -135,6 +144,7 @@ fn devices(findings: &mut Findings<impl Write>) -> Result<Vec<Result<Memory>>> {
     Ok(devices)
 }
 
+/// The error for a process with no offload device, with its likeliest cause.
 fn no_device() -> Error {
     let is_disabled = std::env::var("OMP_TARGET_OFFLOAD").is_ok_and(|value| value.eq_ignore_ascii_case("disabled"));
     let text = if is_disabled {
@@ -156,11 +166,13 @@ fn memory_facts(memory: Memory) -> Value {
     }
 }
 
-/// Starts the job. Attaching may fail on this PE alone, which must then go on with the others.
+/// Starts the job. Returns it with the result of attaching to OpenMP: that may fail on this PE alone, which must still make the
+/// remaining collective calls with the others.
 fn transport(findings: &mut Findings<impl Write>) -> Result<(&'static Job, Result<()>)> {
     let attached = lifecycle::init(false).map(drop);
     let job = PROCESS.running().map_err(|error| attached.clone().err().unwrap_or(error))?;
-    let (name, pes) = (job.transport.name(), job.n_pes());
+    let name = job.transport.name();
+    let pes = job.n_pes();
     let text = format!("{name}, with {pes} PE{}", if pes == 1 { "" } else { "s" });
     findings.add("transport", "ok", text, json!({ "name": name, "pes": pes, "pe": job.my_pe().0 }));
     Ok((job, attached))
@@ -175,18 +187,22 @@ fn choose(devices: &[Result<Memory>], node_pe: usize) -> Result<DeviceId> {
     Ok(DeviceId(gpus[node_pe % gpus.len()] as u32))
 }
 
-/// Fails on every PE if `local` has failed on any, as an allocation does whose place is an error.
+/// Returns `local`, but fails on every PE if it is an error on any. Collective.
+///
+/// It works by a small allocation, since a collective allocation fails everywhere if one PE passes an error for the memory space.
 fn on_every_pe<T: Copy>(job: &Job, local: Result<T>) -> Result<T> {
     let place = local.clone().map(|_| MemorySpace::Signals);
     let record = job::allocate_one(job, place, Owner::Program, 8, Label::at_location(Location::caller()))?;
     job::free(&PROCESS, record.handle, Owner::Program).and(local)
 }
 
-/// Maps a buffer in three parts: this PE's own words, room for the previous PE's, and room for those of PE 0.
+/// Maps a buffer in three parts: this PE's own words, space for the previous PE's, and space for those of PE 0.
+/// Then every PE puts its words to the next, PE 0 puts to all, and each checks what it has received. Collective.
 fn prove(job: &Job, device: DeviceId) -> Result<()> {
     const PUT_BYTES: usize = PUT_WORDS * size_of::<u64>();
     let words_of = |pe: usize| (1..=PUT_WORDS as u64).map(move |index| (pe as u64) << 32 | index);
-    let (me, n_pes) = (job.my_pe().0, job.n_pes());
+    let me = job.my_pe().0;
+    let n_pes = job.n_pes();
     let mut words: Vec<u64> = words_of(me).chain([0; 2 * PUT_WORDS]).collect();
     let start = words.as_mut_ptr() as usize;
     let host = start..start + 3 * PUT_BYTES;
@@ -201,7 +217,8 @@ fn prove(job: &Job, device: DeviceId) -> Result<()> {
     // SAFETY: the vector outlives the map, and is left alone meanwhile.
     unsafe { offload::map(&host, MapType::TO, Location::caller(), &record) }?;
     let put = |part: usize, pe: usize| {
-        let (dest, rows) = (start + part * PUT_BYTES, Rows::one(PUT_BYTES));
+        let dest = start + part * PUT_BYTES;
+        let rows = Rows::one(PUT_BYTES);
         // SAFETY: both sides are mapped.
         unsafe { by_address::transfer(&PROCESS, Direction::Put, dest, start, rows, pe as i64, Completion::Blocking) }
     };
@@ -218,14 +235,15 @@ fn prove(job: &Job, device: DeviceId) -> Result<()> {
     on_every_pe(job, expected.eq(words).then_some(()).ok_or_else(lost))
 }
 
+/// Reports the heap's size, what limits it, and the memory that it lives in.
 fn describe_heap(findings: &mut Findings<impl Write>, job: &Job) {
-    let room = job.heap.usable_capacity();
-    // Beside CPU devices, the size follows the node's memory.
+    let usable = job.heap.usable_capacity();
+    // With no size set, the capacity may have come from the node's memory. A heap on a GPU can't exceed the GPU's.
     let Capacity { bytes, limit } = match job.heap.window().map(Segment::memory) {
-        Some(Memory::Gpu(ordinal)) if room.limit != Limit::Setting => {
-            room.at_most(device::total_bytes(ordinal).unwrap_or(usize::MAX) as u64, Limit::GpuMemory)
+        Some(Memory::Gpu(ordinal)) if usable.limit != Limit::Setting => {
+            usable.at_most(device::total_bytes(ordinal).unwrap_or(usize::MAX) as u64, Limit::GpuMemory)
         }
-        _ => room,
+        _ => usable,
     };
     let (status, place, mut facts) = match job.heap.window().map(Segment::memory) {
         Some(memory) => ("ok", memory.to_string(), memory_facts(memory)),
@@ -234,15 +252,18 @@ fn describe_heap(findings: &mut Findings<impl Write>, job: &Job) {
     facts["bytes"] = bytes.into();
     let why = if limit == Limit::Setting { String::new() } else { format!("\nno size is set, and {}", limit.cause()) };
     let source = job.gpu.origin().map_or_else(String::new, |job::WindowOrigin { transport, reason }| {
-        (facts["gpu_transport"], facts["gpu_transport_reason"]) = (transport.name().into(), reason.into());
+        facts["gpu_transport"] = transport.name().into();
+        facts["gpu_transport_reason"] = reason.into();
         let name = if transport == GpuTransport::Driver { "the driver alone" } else { "NVSHMEM" };
         format!("\nit comes from {name}, because {reason}")
     });
     findings.add("heap", status, format!("{} on each PE, in {place}{source}{why}", Size(bytes)), facts);
 }
 
+/// Reports by which path this PE reaches each PE's part of `segment`.
 fn describe_paths(findings: &mut Findings<impl Write>, job: &Job, segment: &Segment) {
-    let (mut lines, mut facts) = (Vec::new(), json!({}));
+    let mut lines = Vec::new();
+    let mut facts = json!({});
     for (path, key, words) in [
         (Path::SharedMemory, "shared_memory", "shared memory"),
         (Path::Network, "network", "the network"),
@@ -264,13 +285,13 @@ fn describe_paths(findings: &mut Findings<impl Write>, job: &Job, segment: &Segm
     findings.add("paths", "ok", lines.join("\n"), facts);
 }
 
-/// The first and the last of each run in ascending `numbers`.
+/// Groups ascending `numbers` into runs of consecutive ones, and gives the first and the last of each run.
 fn ranges(numbers: impl Iterator<Item = usize>) -> Vec<[usize; 2]> {
     let numbers: Vec<_> = numbers.collect();
     numbers.chunk_by(|a, b| a + 1 == *b).map(|run| [run[0], run[run.len() - 1]]).collect()
 }
 
-/// `PE 3`, or `PEs 0-1, 4`.
+/// Formats `ranges` after a noun: `PE 3`, or `PEs 0-1, 4`.
 fn numbered(noun: &str, ranges: &[[usize; 2]]) -> String {
     let count = |ranges: &[[usize; 2]]| ranges.iter().map(|[first, last]| last - first + 1).sum::<usize>();
     let show = |&[first, last]: &[usize; 2]| if first == last { first.to_string() } else { format!("{first}-{last}") };

@@ -8,11 +8,11 @@ use crate::base::error::{Error, Result};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Op {
-    /// Their sum. That of integers wraps around.
+    /// Their sum. A sum of integers wraps around.
     Sum,
-    /// The less of the two. A NaN loses against a number.
+    /// The smaller of the two. If one is a NaN, the result is the other.
     Min,
-    /// The greater of the two. A NaN loses against a number.
+    /// The greater of the two. If one is a NaN, the result is the other.
     Max,
     /// Bitwise, for integers.
     And,
@@ -22,6 +22,7 @@ pub enum Op {
     Xor,
 }
 
+/// The type of the numbers that an operator works on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Type {
     Int32,
@@ -50,7 +51,7 @@ macro_rules! numbers {
 }
 numbers!(i32: Int32, i64: Int64, u64: Uint64, f32: Float, f64: Double);
 
-/// [`Op::Min`] and [`Op::Max`].
+/// The minimum and the maximum, as [`Op::Min`] and [`Op::Max`] define them.
 trait Extremes {
     fn least(self, other: Self) -> Self;
     fn greatest(self, other: Self) -> Self;
@@ -70,11 +71,12 @@ macro_rules! extremes {
             }
         })*
         // The CPU's minimum and its ordered comparisons raise the invalid exception for a NaN, which the program may trap. So
-        // these compare bits. Of two equal numbers they keep the first, as the GPU's kernel does.
+        // these functions compare the bits as integers. Of two equal numbers they keep the first, as the GPU's kernel does.
         $(impl Extremes for $real {
             #[inline(always)]
             fn least(self, other: Self) -> Self {
                 let [ours, theirs] = [self, other].map(|real| real.to_bits() as $bits);
+                // Turns sign and magnitude into an integer that is ordered as the numbers are.
                 let rank = |bits: $bits| if bits < 0 { -(bits & <$bits>::MAX) } else { bits };
                 let is_nan = |bits: $bits| bits & <$bits>::MAX > Self::INFINITY.to_bits() as $bits;
                 if is_nan(ours) | (!is_nan(theirs) & (rank(theirs) < rank(ours))) { other } else { self }
@@ -89,15 +91,17 @@ macro_rules! extremes {
 }
 extremes!(integers i32, i64, u64; reals f32 as i32, f64 as i64);
 
-/// An operator, with a type that has it.
+/// An [`Op`] together with a [`Type`] that it is defined for.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Operator {
     kind: Type,
     op: Op,
 }
 
-/// Work that is compiled once for each operator, so that its loop has no branch on that.
+/// A loop over numbers that is compiled once for each operator, so that it doesn't branch on the operator for every number.
 pub trait Work {
+    /// Runs the loop on numbers of type `T`, with `combine` as the operator.
+    ///
     /// # Safety
     /// As the implementer states.
     unsafe fn run<T: Pod>(self, combine: impl Fn(T, T) -> T);
@@ -110,6 +114,7 @@ impl std::fmt::Display for Operator {
 }
 
 impl Operator {
+    /// Fails for a bitwise operator on floating-point numbers.
     #[inline]
     pub fn new(kind: Type, op: Op) -> Result<Self> {
         match (kind, op) {
@@ -121,6 +126,7 @@ impl Operator {
         }
     }
 
+    /// The operator `op` on the Rust type `T`.
     #[inline]
     pub fn on<T: Number>(op: Op) -> Result<Self> {
         Self::new(T::TYPE, op)
@@ -132,7 +138,7 @@ impl Operator {
         if matches!(self.kind, Type::Int32 | Type::Float) { 4 } else { 8 }
     }
 
-    /// The same on every PE, and different for each operator.
+    /// A number that identifies the operator, by which the PEs check that they use the same one.
     #[inline]
     pub(crate) fn code(self) -> u64 {
         (self.kind as u64) << 8 | self.op as u64
@@ -147,10 +153,13 @@ impl Operator {
         matches!(self.kind, Type::Float | Type::Double)
     }
 
+    /// Whether this is the sum of 64-bit integers.
     pub(crate) fn is_sum_of_words(self) -> bool {
         matches!(self, Self { kind: Type::Int64 | Type::Uint64, op: Op::Sum })
     }
 
+    /// Runs `work` with this operator's type and function.
+    ///
     /// # Safety
     /// As for the work's [`run`](Work::run).
     #[inline]
@@ -177,20 +186,24 @@ impl Operator {
         }
     }
 
-    /// Combines each of `count` numbers at `ours` with the one at `theirs`.
+    /// Combines each of `count` numbers at `ours` with the matching one at `theirs`, and stores the result at `ours`.
     ///
     /// # Safety
-    /// The first can be written and the second read for so many, and they don't overlap.
+    /// `count` numbers can be read and written at `ours`, and read at `theirs`. The two ranges don't overlap.
     #[inline]
     pub(crate) unsafe fn combine(self, ours: usize, theirs: usize, count: usize) {
-        struct Pairs(usize, usize, usize);
+        struct Pairs {
+            ours: usize,
+            theirs: usize,
+            count: usize,
+        }
 
         impl Work for Pairs {
             #[inline]
             unsafe fn run<T: Pod>(self, combine: impl Fn(T, T) -> T) {
-                for index in 0..self.2 {
-                    let (ours, theirs) =
-                        ((self.0 as *mut T).wrapping_add(index), (self.1 as *const T).wrapping_add(index));
+                for index in 0..self.count {
+                    let ours = (self.ours as *mut T).wrapping_add(index);
+                    let theirs = (self.theirs as *const T).wrapping_add(index);
                     // SAFETY: as the caller promises.
                     unsafe { ours.write_unaligned(combine(ours.read_unaligned(), theirs.read_unaligned())) };
                 }
@@ -198,7 +211,7 @@ impl Operator {
         }
 
         // SAFETY: as the caller promises.
-        unsafe { self.run(Pairs(ours, theirs, count)) }
+        unsafe { self.run(Pairs { ours, theirs, count }) }
     }
 }
 

@@ -261,7 +261,7 @@ impl Label {
         })
     }
 
-    /// Empties the table of labels. Call it when a library is unloaded, since a later one may get the same addresses.
+    /// Empties the table of labels. Call it when a library is loaded, since it may have the addresses of one that is gone.
     pub fn forget_addresses() {
         LABELS.lock().clear();
     }

@@ -15,7 +15,7 @@ use crate::heap::symmetric::{ArenaSizes, PairChecker, SymmetricArena};
 use crate::heap::{Backing, Heap, HeapParts, SizeTable};
 use crate::kernel::KernelMonitor;
 use crate::reference::{HandleTable, Hazards, LeaseClient, Patience, hazards};
-use crate::settings::Settings;
+use crate::settings::{Settings, SharedSetting};
 use crate::sys::pages::{self, SharedMappings};
 use crate::sys::process::this_thread;
 use crate::team::window::{self, WindowOpener};
@@ -190,8 +190,10 @@ fn world_coordinator(
 /// Fails on every PE if a setting that they must share differs. Collective.
 fn compare_settings(coordinator: &mut Coordinator, settings: &Settings) -> Result<()> {
     let shared = settings.shared();
-    let spreads = coordinator.spreads(shared.each_ref().map(|(_, value, _)| *value));
-    let Some(((name, _, text), spread)) = shared.iter().zip(spreads).find(|(_, spread)| spread.differs()) else {
+    let spreads = coordinator.spreads(shared.each_ref().map(|setting| setting.number));
+    let Some((SharedSetting { name, text, .. }, spread)) =
+        shared.iter().zip(spreads).find(|(_, spread)| spread.differs())
+    else {
         return Ok(());
     };
     let [low, high] = spread.pes();

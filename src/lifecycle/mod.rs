@@ -1,4 +1,8 @@
-//! Starting and stopping: which transport a job gets, and the events of its life cycle.
+//! Starting and stopping: which transport a job gets, and when the job and the libraries under it end.
+//!
+//! [`model`] decides what is due after each start or end, and calls no library. [`state`] holds the process's model and performs its
+//! steps. `mpi` and `openshmem` start a job on each library. The functions named `program_...` are called by the wrappers that
+//! intercept the program's own calls, such as `MPI_Init`.
 
 #[cfg_attr(not(all(feature = "openshmem", feature = "mpi")), allow(dead_code, reason = "some events can't happen"))]
 mod model;
@@ -24,15 +28,17 @@ pub fn init(needs_device: bool) -> Result<&'static Job> {
     let job = match PROCESS.running() {
         Err(Error::NotStarted) => {
             let job = state::starting("symmap_init", start_on_any)?;
-            state::check_launcher(job.n_pes()).map(|()| job)?
+            state::check_launcher(job.n_pes())?;
+            job
         }
         running => running?,
     };
     #[cfg(feature = "mpi")]
     mpi::check_runs_on_world(job)?;
-    state::adopt(job, needs_device)
+    state::add_user(job, needs_device)
 }
 
+/// Starts a job on MPI if only MPI is running, and otherwise on OpenSHMEM, as far as the build has them.
 fn start_on_any() -> Result<&'static Job> {
     if mpi_library::has_ended() {
         return Err(Error::Library("MPI is already finalized. Start symmap before MPI_Finalize.".into()));
@@ -69,28 +75,31 @@ pub unsafe fn init_fortran_comm(handle: c_int) -> Result<&'static Job> {
 /// Stops symmap, and ends the libraries that only it was using. Collective.
 pub fn finalize() -> Result<()> {
     if PROCESS.started().is_none() {
+        // Gives the error for a finalize before any start.
         PROCESS.running()?;
     }
-    state::end(|state| state.life.program_ends_symmap())
+    state::apply_event(|state| state.model.program_ends_symmap())
 }
 
+/// Sets the function that a job started from now on calls when it first has symmetric buffers on a GPU.
 #[cfg(all(feature = "openshmem", feature = "cuda"))]
 pub fn on_gpu_window(listener: job::GpuListener) {
     lifecycle().gpu_listener = Some(listener);
 }
 
-/// Has the library that symmap may start let calls overlap, for a program whose own calls can't be kept apart from symmap's.
+/// Has symmap ask for `THREAD_MULTIPLE` if it starts a library. This is for a program whose own calls of that library may overlap
+/// with symmap's.
 pub fn ask_for_thread_multiple() {
     lifecycle().wants_thread_multiple = true;
 }
 
-/// Whether it is a library's start or end that calls a wrapper, and not the program.
+/// Whether a library's start or finalize is under way. A call that reaches a wrapper then comes from the library, not the program.
 pub fn is_in_library() -> bool {
     lifecycle().is_in_library
 }
 
-/// The program calls `MPI_Init`, which `start_mpi` is. Gives its status, or `None` if MPI is running already because
-/// symmap or OpenSHMEM has started it.
+/// The program calls `MPI_Init`, and `start_mpi` makes the real call. Returns its status, or `None` if it isn't needed because symmap
+/// or OpenSHMEM has started MPI already.
 pub fn program_starts_mpi(start_mpi: impl FnOnce() -> c_int) -> Result<Option<c_int>> {
     if is_in_library() {
         return Ok(Some(start_mpi()));
@@ -99,37 +108,42 @@ pub fn program_starts_mpi(start_mpi: impl FnOnce() -> c_int) -> Result<Option<c_
     if mpi_library::is_running() {
         state::note_mpi(true)?;
     }
-    if lifecycle().life.program_starts_mpi() {
+    if lifecycle().model.program_starts_mpi() {
         return Ok(None);
     }
     let status = state::start_library(start_mpi);
-    if status == 0 { state::note_mpi(false).map(|()| Some(0)) } else { Ok(Some(status)) }
+    if status == 0 {
+        state::note_mpi(false)?;
+    }
+    Ok(Some(status))
 }
 
+/// The program calls `MPI_Initialized`, after which it may use an MPI that symmap has started.
 pub fn program_asks_for_mpi() {
     if !is_in_library() {
-        lifecycle().life.program_asks_for_mpi();
+        lifecycle().model.program_asks_for_mpi();
     }
 }
 
-/// `MPI_Finalize` is called. `end_mpi` does that for real, and is called now, later or not at all.
+/// The program or a library calls `MPI_Finalize`. `end_mpi` makes the real call, and is called now, later or not at all.
 pub fn program_ends_mpi(end_mpi: fn()) -> Result<()> {
-    let is_ending = lifecycle().life.is_mpi_ending();
+    let is_ending = lifecycle().model.is_mpi_ending();
     match (is_in_library(), is_ending) {
+        // The program's own call.
         (false, false) => {
             #[cfg(feature = "mpi")]
-            if lifecycle().life.puts_off_mpi_end() {
+            if lifecycle().model.defers_mpi_end() {
                 crate::transport::mpi::callbacks::run_now();
             }
-            return state::end(|state| {
+            return state::apply_event(|state| {
                 state.end_mpi = Some(end_mpi);
-                state.life.program_ends_mpi();
+                state.model.program_ends_mpi();
                 None
             });
         }
         // OpenSHMEM ends MPI, or a profiler passes symmap's own call on.
         (true, false) | (false, true) if !mpi_library::has_ended() => end_mpi(),
-        // All is over, or it is MPI's finalize that has ended OpenSHMEM.
+        // MPI has ended already, or OpenSHMEM's finalize makes this call from inside MPI's.
         _ => {}
     }
     Ok(())
@@ -137,5 +151,5 @@ pub fn program_ends_mpi(end_mpi: fn()) -> Result<()> {
 
 /// The program is about to exit by a Fortran `STOP` with a text.
 pub fn program_stops() {
-    lifecycle().has_stopped = true;
+    lifecycle().has_fortran_stop = true;
 }

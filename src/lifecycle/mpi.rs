@@ -2,8 +2,8 @@
 
 use mpi::ffi::MPI_Comm;
 
-use super::model::Base;
-use super::state::{self, adopt, lifecycle, read_settings};
+use super::model::TransportLibrary;
+use super::state::{self, JobStart, add_user, lifecycle, read_settings};
 use crate::base::error::{Error, Result};
 use crate::job::{Job, PROCESS};
 use crate::settings::Environment;
@@ -15,14 +15,17 @@ use crate::transport::{mpi as transport, mpi_library};
 /// # Safety
 /// `communicator` is null or valid, if MPI is running.
 pub unsafe fn init_comm(communicator: MPI_Comm, needs_device: bool) -> Result<&'static Job> {
-    let running =
-        PROCESS.running().map(Some).or_else(|error| if error == Error::NotStarted { Ok(None) } else { Err(error) })?;
+    let running = match PROCESS.running() {
+        Ok(job) => Some(job),
+        Err(Error::NotStarted) => None,
+        Err(error) => return Err(error),
+    };
     mpi_library::check_single()?;
     if !mpi_library::is_running() {
         return Err(Error::Library("MPI is not running. Call this between MPI_Init and MPI_Finalize.".into()));
     }
-    // `shmem_init` starts a heap in case it is wanted. One that wasn't steps aside.
-    let job = match running.filter(|job| !(job.is_unused() && lifecycle().life.has_unclaimed_heap())) {
+    // `shmem_init` starts a job in case the program uses symmap. If that job is still unused, a new one takes its place.
+    let job = match running.filter(|job| !(job.is_unused() && lifecycle().model.has_unclaimed_job())) {
         // SAFETY: as the caller promises.
         None => state::starting("symmap_init_comm", || unsafe { start_job(communicator) })?,
         // SAFETY: as above.
@@ -36,22 +39,25 @@ pub unsafe fn init_comm(communicator: MPI_Comm, needs_device: bool) -> Result<&'
         }
     };
     state::check_launcher(transport::world_size()?)?;
-    adopt(job, needs_device)
+    add_user(job, needs_device)
 }
 
-/// Whether the PEs of the running heap are the ranks of `communicator`.
+/// Whether the PEs of the running job are the ranks of `communicator`, in the same order.
+///
+/// # Safety
+/// MPI is running, and `communicator` is null or valid.
 unsafe fn runs_on(communicator: MPI_Comm) -> bool {
     let own = lifecycle().mpi;
     // SAFETY: as the caller promises.
     let is_on = |own: &Mpi| unsafe { own.is_on(communicator) };
-    // SAFETY: as above. An OpenSHMEM that runs beside MPI numbers the processes as that does.
+    // SAFETY: as above. An OpenSHMEM that runs beside MPI numbers the processes as `MPI_COMM_WORLD` does.
     own.map_or_else(|| unsafe { transport::are_alike(transport::world(), communicator) }, is_on)
 }
 
-/// Refuses to join a heap that runs on other PEs than `symmap_init` would start it on.
+/// Refuses to join a job that runs on other PEs than `symmap_init` would start it on.
 pub(super) fn check_runs_on_world(job: &Job) -> Result<()> {
     let is_on_mpi = lifecycle().mpi.is_some();
-    // SAFETY: a heap on a communicator runs only while MPI does.
+    // SAFETY: a job on a communicator runs only while MPI does.
     if !is_on_mpi || unsafe { runs_on(transport::world()) } {
         return Ok(());
     }
@@ -62,10 +68,11 @@ pub(super) fn check_runs_on_world(job: &Job) -> Result<()> {
     )))
 }
 
+/// Starts a job on `MPI_COMM_WORLD`, and MPI itself if need be. Collective.
 pub(super) fn start_on_world() -> Result<&'static Job> {
     if !mpi_library::is_running() {
-        let at_once = lifecycle().wants_thread_multiple;
-        state::start_library(|| transport::start_library(at_once))?;
+        let wants_thread_multiple = lifecycle().wants_thread_multiple;
+        state::start_library(|| transport::start_library(wants_thread_multiple))?;
         state::note_mpi(true)?;
         state::expect_exit();
     }
@@ -73,6 +80,10 @@ pub(super) fn start_on_world() -> Result<&'static Job> {
     unsafe { start_job(transport::world()) }
 }
 
+/// Starts a job on the ranks of `communicator`. Collective on that communicator.
+///
+/// # Safety
+/// MPI is running, and `communicator` is null or valid.
 unsafe fn start_job(communicator: MPI_Comm) -> Result<&'static Job> {
     let settings = read_settings(&Environment::current());
     let may_share = !settings.as_ref().is_ok_and(|settings| settings.disabled.shared_memory);
@@ -80,5 +91,13 @@ unsafe fn start_job(communicator: MPI_Comm) -> Result<&'static Job> {
     let library = unsafe { Mpi::new(communicator, may_share) }?;
     state::note_mpi(false)?;
     let close = Box::leak(Box::new(|| library.close()));
-    state::start_job((library, Base::Mpi), settings, Some(close), true).inspect(|_| lifecycle().mpi = Some(library))
+    let job = state::start_job(JobStart {
+        transport: library,
+        library: TransportLibrary::Mpi,
+        settings,
+        close: Some(close),
+        by_symmap: true,
+    })?;
+    lifecycle().mpi = Some(library);
+    Ok(job)
 }

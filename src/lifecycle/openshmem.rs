@@ -2,8 +2,8 @@
 
 use std::ffi::c_int;
 
-use super::model::{Base, Life};
-use super::state::{self, lifecycle, may_bind_to_host, read_settings};
+use super::model::{LifecycleModel, TransportLibrary};
+use super::state::{self, JobStart, RunningOpenShmem, lifecycle, may_bind_to_host, read_settings};
 use crate::base::error::{Error, Result};
 use crate::job::{self, Job, PROCESS};
 use crate::settings::{Environment, Settings};
@@ -14,37 +14,40 @@ use crate::transport::{Transport, mpi_library};
 /// The program's call of `shmem_init` or `shmem_init_thread`.
 #[derive(Clone, Copy)]
 pub struct StartRequest {
+    /// The thread level that the program asks for. `shmem_init` asks for none.
     pub thread_level: Option<c_int>,
     /// The library's own functions. A profiler has seen the program's call already, and must not see it again.
     pub calls: LifecycleCalls,
 }
 
+/// Whether OpenSHMEM has been started, through symmap or without it.
 #[cfg(feature = "mpi")]
 pub(super) fn is_started() -> bool {
     lifecycle().openshmem.is_some() || library::is_started()
 }
 
-/// Starts or joins the library. `size` is as for [`OpenShmem::start`].
+/// Starts OpenSHMEM, or joins it if it is running. `size` is as for [`OpenShmem::start`].
 fn start_library(size: Option<HeapSize>, request: Option<StartRequest>) -> Result<&'static OpenShmem> {
-    if lifecycle().life.has_openshmem_ended() || mpi_library::has_ended() {
+    if lifecycle().model.has_openshmem_ended() || mpi_library::has_ended() {
         return Err(Error::Library("OpenSHMEM or its MPI is already finalized, and can't start again.".into()));
     }
-    if let Some((library, _)) = lifecycle().openshmem {
+    if let Some(RunningOpenShmem { library, .. }) = lifecycle().openshmem {
         return Ok(library);
     }
     let own_level = lifecycle().wants_thread_multiple.then_some(openshmem::THREAD_MULTIPLE);
     let StartRequest { thread_level, calls } =
         request.unwrap_or(StartRequest { thread_level: own_level, calls: LifecycleCalls::PUBLIC });
-    let (is_ours, found_mpi) = (!library::is_started(), mpi_library::is_running());
+    let is_ours = !library::is_started();
+    let mpi_was_running = mpi_library::is_running();
     let library =
         if is_ours { state::start_library(|| OpenShmem::start(calls, size, thread_level))? } else { OpenShmem::join() };
-    lifecycle().openshmem = Some((library, calls));
-    lifecycle().life.openshmem_runs(is_ours);
+    lifecycle().openshmem = Some(RunningOpenShmem { library, calls });
+    lifecycle().model.openshmem_runs(is_ours);
     if is_ours {
         state::expect_exit();
     }
     if is_ours && mpi_library::is_running() {
-        state::note_mpi(!found_mpi)?;
+        state::note_mpi(!mpi_was_running)?;
     }
     Ok(library)
 }
@@ -59,13 +62,15 @@ fn heap_size(environment: &Environment, settings: &Settings, on_host: bool) -> R
     Ok(HeapSize { library_bytes, capacity })
 }
 
-/// With no `request`, it is symmap's own start.
+/// Starts a job on OpenSHMEM, and OpenSHMEM itself if need be. `request` is the program's `shmem_init`, or `None` for symmap's own
+/// start. Collective.
 pub(super) fn start_job(request: Option<StartRequest>) -> Result<&'static Job> {
     let environment = Environment::current();
     let settings = read_settings(&environment);
     let on_host = may_bind_to_host();
     let size = settings.as_ref().map_err(Error::clone).and_then(|settings| heap_size(&environment, settings, on_host));
-    // Other errors wait until the PEs can share them. With this one, the library would crash on the others' heaps.
+    // Other errors wait until the PEs can report them together. But if this PE started with a smaller heap than the others, the
+    // library would crash.
     if let Err(error @ Error::OutOfMemory(_)) = size {
         return Err(error);
     }
@@ -74,45 +79,53 @@ pub(super) fn start_job(request: Option<StartRequest>) -> Result<&'static Job> {
         library::agree_on_capacity(size.clone().ok().filter(may_shrink))?;
     }
     let library = start_library(size.clone().ok(), request)?;
-    state::start_job((library, Base::OpenShmem), size.and(settings), None, request.is_none())
+    state::start_job(JobStart {
+        transport: library,
+        library: TransportLibrary::OpenShmem,
+        settings: size.and(settings),
+        close: None,
+        by_symmap: request.is_none(),
+    })
 }
 
-/// Gives the thread level that the library provides.
+/// The program calls `shmem_init` or `shmem_init_thread`. This starts a job too, in case the program uses symmap. Returns the thread
+/// level that the library provides.
 pub fn program_starts(request: StartRequest) -> Result<c_int> {
     let library = state::starting("shmem_init", || match PROCESS.running() {
         Err(Error::NotStarted) => start_job(Some(request)).map(|job| job.transport),
-        // symmap runs already, or has run. If that is on MPI, the library is for the program alone.
+        // A job is running already, or has run. If that job is on MPI, OpenSHMEM is started for the program alone.
         _ => {
             let is_new = lifecycle().openshmem.is_none();
             let heap_bytes = is_new.then(|| openshmem::heap_bytes_for(&Environment::current(), 0)).transpose()?;
-            start_library(
-                heap_bytes.map(|library_bytes| HeapSize { library_bytes, capacity: Capacity::FIXED }),
-                Some(request),
-            )
-            .map(|library| library as &dyn Transport)
+            let size = heap_bytes.map(|library_bytes| HeapSize { library_bytes, capacity: Capacity::FIXED });
+            Ok(start_library(size, Some(request))? as &dyn Transport)
         }
     })?;
-    lifecycle().life.program_starts_openshmem();
-    state::check_launcher(library.n_pes()).map(|()| openshmem::thread_level())
+    lifecycle().model.program_starts_openshmem();
+    state::check_launcher(library.n_pes())?;
+    Ok(openshmem::thread_level())
 }
 
-/// The program calls `shmem_finalize`, which is `calls.end`. That is called now, later or not at all.
+/// The program calls `shmem_finalize`. `calls.end` is the real function, and is called now, later or not at all.
 pub fn program_ends(calls: LifecycleCalls) -> Result<()> {
-    let Some((library, _)) = lifecycle().openshmem else {
+    let Some(RunningOpenShmem { library, .. }) = lifecycle().openshmem else {
         // SAFETY: symmap has no part in the library, so the program's call is passed on.
         unsafe { (calls.end)() };
         return Ok(());
     };
     let mut is_inner = false;
-    state::end(|state| {
-        state.openshmem = state.openshmem.map(|(library, own)| (library, if library.is_ours() { own } else { calls }));
-        is_inner = state.life.program_ends_openshmem();
+    state::apply_event(|state| {
+        // A library that the program has started is finalized through the functions of the program's call.
+        if let Some(running) = state.openshmem.as_mut().filter(|_| !library.is_ours()) {
+            running.calls = calls;
+        }
+        is_inner = state.model.program_ends_openshmem();
         None
     })?;
     if is_inner { library.barrier() } else { Ok(()) }
 }
 
-/// The program calls `shmem_global_exit`, and so ends the job with no finalize.
+/// The program calls `shmem_global_exit`. This forgets every job and library, so that the exit finalizes nothing.
 pub fn abandon() {
-    lifecycle().life = Life::new();
+    lifecycle().model = LifecycleModel::new();
 }

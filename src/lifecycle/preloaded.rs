@@ -16,7 +16,7 @@ use crate::transport::mpi_library;
 /// The calls that start symmap.
 const STARTS: [&CStr; 5] = [c"shmem_init", c"shmem_init_thread", c"start_pes", c"symmap_init", c"symmap_init_comm"];
 
-/// The program that `symmap run` has started.
+/// The program that `symmap run` has started, once symmap has found that it can serve it.
 struct Admitted {
     /// Its process id, which tells it from a forked child.
     process: u32,
@@ -31,8 +31,8 @@ fn admitted() -> Option<&'static Admitted> {
     ADMITTED.get().filter(|admitted| admitted.process == std::process::id())
 }
 
-/// Takes the command's message out of the environment, and gives `LD_PRELOAD` back the user's value, so that the
-/// programs that this one starts see no trace of the command.
+/// Takes the command's message, a [`PreloadInfo`], out of the environment, and gives `LD_PRELOAD` back the user's value,
+/// so that the programs that this one starts see no trace of the command.
 ///
 /// # Safety
 /// `environment` is null, or the process's environment.
@@ -52,6 +52,7 @@ pub unsafe fn take_message(environment: *mut *mut c_char) -> Option<PreloadInfo>
     let message =
         PreloadInfo::parse(str::from_utf8(marker).ok()?).filter(|message| message.process == std::process::id())?;
     entries.retain(|entry| value(entry, MARKER).or(value(entry, "LD_PRELOAD")).is_none());
+    // The command has saved the user's value under a prefixed name. Skipping the prefix restores the variable.
     for entry in entries.iter_mut().filter(|entry| text(entry).starts_with(SAVED_PREFIX.as_bytes())) {
         *entry = entry.wrapping_add(SAVED_PREFIX.len());
     }
@@ -125,7 +126,7 @@ fn paths_of(is_wanted: impl Fn(&Object) -> bool) -> Vec<String> {
 fn program() -> String {
     // SAFETY: `getauxval` has no precondition.
     let name = unsafe { libc::getauxval(libc::AT_EXECFN) } as *const c_char;
-    // SAFETY: the kernel's entry is a C string on the first stack.
+    // SAFETY: the kernel's entry is a C string on the main thread's stack.
     if name.is_null() { "the program".into() } else { unsafe { CStr::from_ptr(name) }.to_string_lossy().into() }
 }
 

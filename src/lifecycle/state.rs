@@ -1,6 +1,6 @@
-//! The process's life cycle, and doing the steps that it says are due.
+//! The process's life cycle: it holds the model, reports events to it, and performs the steps that are then due.
 
-use super::model::{Base, Life, Step};
+use super::model::{LifecycleModel, Step, TransportLibrary};
 use crate::base::error::{Error, Result};
 use crate::compat::library_exit;
 use crate::diag::report::{self, Topic};
@@ -18,38 +18,68 @@ use crate::team::Closed;
 use crate::transport::openshmem::{LifecycleCalls, OpenShmem};
 use crate::transport::{Transport, mpi_library};
 
-/// A heap, and how to release what it holds of a library that goes on.
-type Started = (&'static Job, Option<&'static (dyn Fn() + Sync)>);
+/// Releases what a job holds of a library that goes on running after the job has finished.
+type CloseTransport = &'static (dyn Fn() + Sync);
 
+/// A job, as the model holds it.
+#[derive(Clone, Copy)]
+pub struct StartedJob {
+    job: &'static Job,
+    close: Option<CloseTransport>,
+}
+
+/// The arguments of [`start_job`].
+pub struct JobStart {
+    pub transport: &'static dyn Transport,
+    pub library: TransportLibrary,
+    /// The settings, or an error that the PEs are to report together.
+    pub settings: Result<Settings>,
+    pub close: Option<CloseTransport>,
+    /// False if the program's `shmem_init` starts the job.
+    pub by_symmap: bool,
+}
+
+/// The running OpenSHMEM library.
+#[cfg(feature = "openshmem")]
+#[derive(Clone, Copy)]
+pub struct RunningOpenShmem {
+    pub library: &'static OpenShmem,
+    /// The functions through which it is to be finalized.
+    pub calls: LifecycleCalls,
+}
+
+/// What the process knows of its jobs and of the libraries under them.
 pub struct Lifecycle {
-    pub life: Life<Started>,
-    /// Whether it is a library's start or end that reaches the wrappers, and not the program.
+    pub model: LifecycleModel<StartedJob>,
+    /// Whether a library's start or finalize is under way, so that calls of the wrappers come from the library, not the program.
     pub is_in_library: bool,
-    /// Whether a start is under way, and so holds no lock that would show an exit that it has been interrupted.
+    /// Whether a start is under way. An exit from a signal handler finds other interrupted calls by their locks, but a start holds none.
     is_starting: bool,
-    /// Whether the program has met a Fortran `STOP` with a text.
-    pub has_stopped: bool,
-    /// Whether a library that symmap starts is to let calls overlap.
+    /// Whether the program is exiting through a Fortran `STOP` with a text.
+    pub has_fortran_stop: bool,
+    /// Whether symmap asks for `THREAD_MULTIPLE` when it starts a library.
     pub wants_thread_multiple: bool,
+    /// The function that a job calls when it first has symmetric buffers on a GPU.
     pub gpu_listener: Option<job::GpuListener>,
-    /// There is one from each start until no heap is left.
+    /// The watchdog, which runs from a start until no job is left.
     watchdog: Option<Watchdog>,
     /// The library's own `MPI_Finalize`, once the program has called it.
     pub end_mpi: Option<fn()>,
+    /// The MPI transport, once a job has started on it.
     #[cfg(feature = "mpi")]
     pub mpi: Option<&'static crate::transport::mpi::Mpi>,
     #[cfg(feature = "openshmem")]
-    pub openshmem: Option<(&'static OpenShmem, LifecycleCalls)>,
-    /// The heap that has its windows in that library.
+    pub openshmem: Option<RunningOpenShmem>,
+    /// The job that has its windows in OpenSHMEM's heap.
     #[cfg(feature = "openshmem")]
     openshmem_job: Option<&'static Job>,
 }
 
 static LIFECYCLE: Mutex<Lifecycle> = Mutex::new(Lifecycle {
-    life: Life::new(),
+    model: LifecycleModel::new(),
     is_in_library: false,
     is_starting: false,
-    has_stopped: false,
+    has_fortran_stop: false,
     wants_thread_multiple: false,
     gpu_listener: None,
     watchdog: None,
@@ -62,16 +92,17 @@ static LIFECYCLE: Mutex<Lifecycle> = Mutex::new(Lifecycle {
     openshmem_job: None,
 });
 
-/// Never hold it across a call into a library, which may call back.
+/// Locks the process's life cycle. Never hold the lock across a call into a library, which may call back.
 pub fn lifecycle() -> MutexGuard<'static, Lifecycle> {
     LIFECYCLE.lock()
 }
 
-/// Runs `start`, which is a library's.
+/// Runs `start`, which starts OpenSHMEM or MPI, and notes the exit handlers that the library registers meanwhile.
 pub fn start_library<T>(start: impl FnOnce() -> T) -> T {
     library_exit::watch_start(mpi_library::find(), || in_library(start))
 }
 
+/// Runs `call` with [`Lifecycle::is_in_library`] set.
 fn in_library<T>(call: impl FnOnce() -> T) -> T {
     let outer = std::mem::replace(&mut lifecycle().is_in_library, true);
     let result = call();
@@ -79,32 +110,35 @@ fn in_library<T>(call: impl FnOnce() -> T) -> T {
     result
 }
 
-/// The settings, or why they can't be read.
+/// Reads the settings. It also fails if another copy of symmap in this process is the live one.
 pub fn read_settings(environment: &Environment) -> Result<Settings> {
     loader::check_live_copy().and_then(|()| Settings::read(environment))
 }
 
-/// Runs `body`, which may start or end heaps, as a wait for the other PEs.
+/// Runs `body`, which may start or finish jobs, as a wait that the watchdog times. It starts the watchdog if none runs, and stops it
+/// afterwards if no job is left.
 pub fn watched<T>(activity: Activity, body: impl FnOnce() -> Result<T>) -> Result<T> {
     if lifecycle().watchdog.is_none() {
         report::ask_launcher();
-        // The PEs report a malformed setting together, once they have met.
+        // A malformed setting is ignored here. The PEs report it together, in their first sync round.
         let Settings { warn_after, timeout, .. } = Settings::read(&Environment::current()).unwrap_or_default();
         let mut timer = KernelTimer::default();
-        let look = move || timer.look(PROCESS.if_running().map(|job| &job.kernels));
-        lifecycle().watchdog = Some(Watchdog::start(WaitLimits { warn_after, timeout }, look)?);
+        let find_cause = move || timer.look(PROCESS.if_running().map(|job| &job.kernels));
+        lifecycle().watchdog = Some(Watchdog::start(WaitLimits { warn_after, timeout }, find_cause)?);
     }
     let result = {
         let _watch = Watch::begin(activity);
         body()
     };
-    // In the exit, the libraries' ends are watched too.
+    // The watchdog stays while an outer wait is on. At the exit, that wait covers the libraries' finalizes too.
     let state = &mut *lifecycle();
-    state.watchdog.take_if(|_| !state.life.has_heap() && !Watch::is_on());
+    if !state.model.has_job() && !Watch::is_on() {
+        state.watchdog = None;
+    }
     result
 }
 
-/// Runs `start` as the collective call `name`.
+/// Runs `start` under the watchdog, whose messages call it `name`.
 pub fn starting<T>(name: &'static str, start: impl FnOnce() -> Result<T>) -> Result<T> {
     mpi_library::check_single()?;
     let was_starting = std::mem::replace(&mut lifecycle().is_starting, true);
@@ -113,13 +147,8 @@ pub fn starting<T>(name: &'static str, start: impl FnOnce() -> Result<T>) -> Res
     result
 }
 
-/// Collective. `close` releases what the heap holds of a library that outlasts it.
-pub fn start_job(
-    (transport, base): (&'static dyn Transport, Base),
-    settings: Result<Settings>,
-    close: Option<&'static (dyn Fn() + Sync)>,
-    by_symmap: bool,
-) -> Result<&'static Job> {
+/// Starts a job on a transport that is running, and reports it to the model. Collective.
+pub fn start_job(JobStart { transport, library, settings, close, by_symmap }: JobStart) -> Result<&'static Job> {
     let end_job = Box::leak(Box::new(|| transport.end_job()));
     report::identify(report::Identity { pe: transport.my_pe(), n_pes: transport.n_pes(), end_job });
     let gpu_listener = lifecycle().gpu_listener;
@@ -127,15 +156,16 @@ pub fn start_job(
     let options = job::StartOptions { settings, warning, may_be_on_host: may_bind_to_host(), gpu_listener };
     let job = job::start(&PROCESS, transport, options)?;
     job::fork::watch_for_children();
-    lifecycle().life.heap_started((job, close), base, by_symmap);
+    lifecycle().model.job_started(StartedJob { job, close }, library, by_symmap);
     #[cfg(feature = "openshmem")]
-    if base == Base::OpenShmem {
+    if library == TransportLibrary::OpenShmem {
         lifecycle().openshmem_job = Some(job);
     }
     Ok(job)
 }
 
-/// Refuses a job that is `n_pes` in all, if that is one of several that a launcher of another MPI has left apart.
+/// Refuses a job of one PE if the launcher has started several processes. That happens with the launcher of another MPI, under which
+/// each process is a job of its own. Under Slurm it may be meant, and is only a warning.
 pub fn check_launcher(n_pes: usize) -> Result<()> {
     let (1, Some((variable, processes @ 2..))) = (n_pes, launcher::size()) else { return Ok(()) };
     let text =
@@ -149,53 +179,55 @@ pub fn check_launcher(n_pes: usize) -> Result<()> {
     Ok(())
 }
 
-/// Makes maps symmetric, for one more user of `heap`.
-pub fn adopt(job: &'static Job, needs_device: bool) -> Result<&'static Job> {
+/// Counts one more start of symmap on `job`, and makes maps symmetric.
+pub fn add_user(job: &'static Job, needs_device: bool) -> Result<&'static Job> {
     let has_allocator = allocator::is_any_set();
     offload::attach_heap(needs_device)?;
-    lifecycle().life.program_starts_symmap(job.heap.window().is_some(), has_allocator);
+    lifecycle().model.program_starts_symmap(job.heap.window().is_some(), has_allocator);
     Ok(job)
 }
 
-/// MPI is running. `is_ours` tells whether symmap has just started it.
+/// Notes that MPI is running, and has its finalize call symmap back. `is_ours` tells whether symmap has just started it.
 pub fn note_mpi(is_ours: bool) -> Result<()> {
-    lifecycle().life.mpi_runs(is_ours);
-    // The earliest callback is called last, so this is done as soon as can be.
+    lifecycle().model.mpi_runs(is_ours);
+    // MPI calls the earliest callback last. symmap's must follow the program's, so it is registered as early as possible.
     #[cfg(feature = "mpi")]
-    if !std::mem::replace(&mut lifecycle().life.hears_mpi_end, true) {
+    if !std::mem::replace(&mut lifecycle().model.has_mpi_end_callback, true) {
         crate::transport::mpi::callbacks::before_finalize(|| mpi_ends().unwrap_or_else(|error| report::fatal(&error)))?;
     }
     Ok(())
 }
 
+/// symmap's callback in `MPI_Finalize`. It finishes the jobs while MPI still works.
 #[cfg(feature = "mpi")]
 fn mpi_ends() -> Result<()> {
-    // Other threads could be inside those buffers, and no borrow ties them to the `mpi` crate's `Universe`.
+    // Other threads could still be using the Rust API's buffers, as no borrow ties those to the `mpi` crate's `Universe`.
     if PROCESS.running().is_ok_and(|job| job.rust_buffers.load(std::sync::atomic::Ordering::Relaxed) > 0) {
         return Err(Error::Library(
             "MPI is ending while symmetric buffers are in use. Drop them before the Universe.".into(),
         ));
     }
-    end(|state| {
-        state.life.mpi_ends();
+    apply_event(|state| {
+        state.model.mpi_ends();
         None
     })
 }
 
-/// Has `event` happen, and does the step that it gives and all that is then due. Collective.
-pub fn end(event: impl FnOnce(&mut Lifecycle) -> Option<Step<Started>>) -> Result<()> {
+/// Calls `event` to change the model. Then it performs the step that `event` returns, if any, and every step that is due. Collective.
+pub fn apply_event(event: impl FnOnce(&mut Lifecycle) -> Option<Step<StartedJob>>) -> Result<()> {
     let perform_all = || {
         let mut step = event(&mut lifecycle());
-        let mut checked = Ok(());
-        while let Some(due) = step.take().or_else(|| lifecycle().life.next()) {
-            if let Step::Finish((job, _)) = due {
-                checked = checked.and(check_exchanges(job)?);
+        // The first error that doesn't stop the steps. It is returned after the last one.
+        let mut deferred = Ok(());
+        while let Some(due) = step.take().or_else(|| lifecycle().model.next()) {
+            if let Step::Finish(StartedJob { job, .. }) = due {
+                deferred = deferred.and(check_exchanges(job)?);
             }
             perform(due)?;
-            // A library's end may come back here, and could only take a kernel's error for fatal.
-            checked = checked.and(PROCESS.started().map_or(Ok(()), |job| job.kernels.check()));
+            // Take a kernel's error now. The next step may be a library's finalize, whose callback would have to treat it as fatal.
+            deferred = deferred.and(PROCESS.started().map_or(Ok(()), |job| job.kernels.check()));
         }
-        checked
+        deferred
     };
     match PROCESS.started() {
         // A forked child may run its parent's exit handlers. The job is not its to end.
@@ -205,24 +237,27 @@ pub fn end(event: impl FnOnce(&mut Lifecycle) -> Option<Step<Started>>) -> Resul
     }
 }
 
-/// Whether an exchange is still under way. Where that ends the job, it is the outer error, as a neighbour may be waiting.
+/// Checks that no exchange is still under way. If errors end the job, a failure is the outer error, which stops the finalize at once,
+/// because a neighbour may be waiting in that exchange. Otherwise it is the inner error, and the finalize goes on.
 fn check_exchanges(job: &Job) -> Result<Result<()>> {
     let checked = job.world.exchanges.lock().check_none_is_started();
     match checked {
-        // A signal may come at any moment.
+        // A signal may come in the middle of an exchange, which is no mistake of the program's.
         Err(_) if process::is_in_signal_handler() => Ok(Ok(())),
         Err(error) if report::errors_end_job() => Err(error),
         checked => Ok(checked),
     }
 }
 
-fn perform(step: Step<Started>) -> Result<()> {
+fn perform(step: Step<StartedJob>) -> Result<()> {
     match step {
-        Step::Barrier((job, _)) => job::barrier(job)?,
-        Step::Finish((job, close)) => watched(Activity::Collective("the finalize"), || {
+        Step::Barrier(StartedJob { job, .. }) => job::barrier(job)?,
+        Step::Finish(StartedJob { job, close }) => watched(Activity::Collective("the finalize"), || {
             job::finish(job)?;
-            lifecycle().life.heap_finished();
-            close.inspect(|close| job::outlive_transport(job, close));
+            lifecycle().model.job_finished();
+            if let Some(close) = close {
+                job::outlive_transport(job, close);
+            }
             Ok(())
         })?,
         Step::EndOpenShmem => end_openshmem(),
@@ -232,7 +267,9 @@ fn perform(step: Step<Started>) -> Result<()> {
             let end_mpi = lifecycle().end_mpi;
             #[cfg(feature = "mpi")]
             let end_mpi = end_mpi.or(Some(crate::transport::mpi::end_library));
-            end_mpi.inspect(|end| end());
+            if let Some(end_mpi) = end_mpi {
+                end_mpi();
+            }
         }
     }
     Ok(())
@@ -241,21 +278,22 @@ fn perform(step: Step<Started>) -> Result<()> {
 #[cfg(feature = "openshmem")]
 fn end_openshmem() {
     let state = lifecycle();
-    let (Some((library, calls)), job, is_inside_mpi_end) =
-        (state.openshmem, state.openshmem_job, state.life.is_mpi_ending())
-    else {
-        return;
-    };
+    let Some(RunningOpenShmem { library, calls }) = state.openshmem else { return };
+    let job = state.openshmem_job;
+    let is_inside_mpi_end = state.model.is_mpi_ending();
     drop(state);
     library_exit::before_finalize();
     let finalize = || in_library(|| library.finalize(calls, is_inside_mpi_end));
-    job.map_or_else(finalize, |job| job::outlive_transport(job, finalize));
+    match job {
+        Some(job) => job::outlive_transport(job, finalize),
+        None => finalize(),
+    }
 }
 
 #[cfg(not(feature = "openshmem"))]
 fn end_openshmem() {}
 
-/// To be called when symmap may have come to own a library.
+/// Registers the finalize at the exit. Call it when symmap may have become responsible for ending a library.
 pub fn expect_exit() {
     exit::on_success(|moment| finalize_at_exit(moment).unwrap_or_else(|error| report::fatal(&error)));
 }
@@ -263,12 +301,12 @@ pub fn expect_exit() {
 /// A program that exits with 0 and has not finalized gets its finalize here: without one, Open MPI crashes.
 /// After any other status, the launcher ends the other PEs, and waiting for them could hang.
 fn finalize_at_exit(moment: Moment) -> Result<()> {
-    if !lifecycle().life.owns_library() || mpi_library::has_ended() {
+    if !lifecycle().model.owns_library() || mpi_library::has_ended() {
         return Ok(());
     }
     let is_in_handler = process::is_in_signal_handler();
     if is_in_handler {
-        // Another PE may end the job while this one waits for it, and a checkpoint must be out by then.
+        // Another PE may end the job while this one waits for it, and a checkpoint must be written by then.
         process::flush_c_streams();
         if lifecycle().is_starting {
             locks::leave_interrupted_call();
@@ -276,23 +314,23 @@ fn finalize_at_exit(moment: Moment) -> Result<()> {
     }
     let activity = if is_in_handler {
         Activity::ExitInHandler
-    } else if lifecycle().has_stopped {
+    } else if lifecycle().has_fortran_stop {
         Activity::Exit(Some("met a STOP"))
     } else {
-        Activity::Exit(lifecycle().life.is_mpi_in_use().then_some("exited without MPI_Finalize"))
+        Activity::Exit(lifecycle().model.is_mpi_in_use().then_some("exited without MPI_Finalize"))
     };
     let event = |state: &mut Lifecycle| {
         if moment == Moment::Last {
-            state.life.process_exits()
+            state.model.process_exits()
         } else {
-            state.life.end_heaps()
+            state.model.end_jobs()
         }
         None
     };
-    watched(activity, || end(event))
+    watched(activity, || apply_event(event))
 }
 
-/// Whether the heap's window in host memory may be needed. It isn't where every offload device is a GPU.
+/// Whether the heap may need a window in host memory. It doesn't if every offload device is a GPU.
 pub fn may_bind_to_host() -> bool {
     if let Ok(crate::base::ids::Memory::Gpu(_)) = crate::openmp::default_device().and_then(crate::openmp::memory_of) {
         return crate::device::count() != crate::openmp::device_count();

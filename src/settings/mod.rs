@@ -18,8 +18,9 @@ use value::{Disabled, GpuTransport, Parsed};
 pub struct Environment(BTreeMap<String, OsString>);
 
 impl Environment {
+    /// Copies the environment as it is now.
     pub fn current() -> Self {
-        // `collect` would sort them first, in 4 KiB of a stack that may be small.
+        // `collect` would sort the variables first, which takes 4 KiB of a stack that may be small.
         let mut all = BTreeMap::new();
         all.extend(std::env::vars_os().map(|(name, value)| (name.to_string_lossy().into_owned(), value)));
         Self(all)
@@ -41,11 +42,12 @@ impl Environment {
         Ok(self.parse(setting.name, parser)?.unwrap_or_else(default))
     }
 
+    /// The value of `setting` as a path, which need not be UTF-8. An empty variable counts as not set.
     pub fn path(&self, setting: &Setting) -> Option<PathBuf> {
         self.0.get(setting.name).filter(|path| !path.as_encoded_bytes().trim_ascii().is_empty()).map(PathBuf::from)
     }
 
-    /// A warning about each `SYMMAP_` variable that is no setting, with the nearest name.
+    /// A warning about each `SYMMAP_` variable that is not a setting, which suggests the setting with the most similar name.
     pub fn unknown_names(&self) -> Option<String> {
         let known = || table::ALL.iter().map(|setting| setting.name);
         let unknown = self
@@ -65,6 +67,7 @@ impl Environment {
         (!warnings.is_empty()).then(|| warnings.join("\n"))
     }
 
+    /// The largest size among the `SHMEM_SYMMETRIC_PARTITION<n>` variables, if any is set.
     fn largest_partition(&self) -> Result<Option<u64>> {
         let prefix = table::PARTITION.name.trim_end_matches("<n>");
         let mut names =
@@ -73,6 +76,7 @@ impl Environment {
     }
 }
 
+/// The parsed settings. [`table`] tells what each one means.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
     pub heap_bytes: Option<u64>,
@@ -87,6 +91,15 @@ pub struct Settings {
     pub trace: Option<PathBuf>,
 }
 
+/// A setting whose value the PEs compare at the start.
+pub struct SharedSetting {
+    pub name: &'static str,
+    /// The value as the number that is compared.
+    pub number: u64,
+    /// The value as a message shows it.
+    pub text: String,
+}
+
 impl Default for Settings {
     fn default() -> Self {
         Self::read(&Environment::default()).expect("an empty environment has no malformed value")
@@ -94,6 +107,7 @@ impl Default for Settings {
 }
 
 impl Settings {
+    /// Parses the settings in `environment`. A malformed value is an error that names its variable.
     pub fn read(environment: &Environment) -> Result<Self> {
         let partition = environment.largest_partition()?;
         Ok(Self {
@@ -106,6 +120,7 @@ impl Settings {
             warn_after: environment.get(&table::WARN_AFTER, value::seconds)?,
             timeout: environment.get(&table::TIMEOUT, value::seconds)?,
             stats: environment.get(&table::STATS, value::boolean)?,
+            // The value is a word for on or off, or else a file's name.
             trace: match environment.get(&table::TRACE, |text| Ok(value::boolean(text).ok()))? {
                 Some(is_on) => is_on.then(|| "symmap-trace.json".into()),
                 None => environment.path(&table::TRACE),
@@ -113,16 +128,20 @@ impl Settings {
         })
     }
 
-    /// The settings that must be the same on every PE, by name, as a number and as text.
-    pub fn shared(&self) -> [(&'static str, u64, String); 7] {
-        let flag =
-            |setting: &Setting, on: bool, words: [&str; 2]| (setting.name, on.into(), words[usize::from(on)].into());
+    /// The settings that must be the same on every PE.
+    pub fn shared(&self) -> [SharedSetting; 7] {
+        let shared = |setting: &Setting, number: u64, text: &str| SharedSetting {
+            name: setting.name,
+            number,
+            text: text.into(),
+        };
+        let flag = |setting: &Setting, on: bool, words: [&str; 2]| shared(setting, on.into(), words[usize::from(on)]);
         let size = self.heap_bytes.map_or_else(|| "not set".into(), |bytes| crate::base::size::Size(bytes).to_string());
         let scope = self.default_scope.unwrap_or(MapScope::Symmetric);
         [
-            (table::HEAP_SIZE.name, self.heap_bytes.unwrap_or(0), size),
-            (table::DEFAULT_SCOPE.name, scope as u64, scope.name().into()),
-            (table::GPU_TRANSPORT.name, self.gpu_transport as u64, self.gpu_transport.name().into()),
+            shared(&table::HEAP_SIZE, self.heap_bytes.unwrap_or(0), &size),
+            shared(&table::DEFAULT_SCOPE, scope as u64, scope.name()),
+            shared(&table::GPU_TRANSPORT, self.gpu_transport as u64, self.gpu_transport.name()),
             flag(&table::DISABLE, self.disabled.shared_memory, ["none", "shm"]),
             flag(&table::STRICT, self.strict, ["off", "on"]),
             flag(&table::STATS, self.stats, ["off", "on"]),

@@ -1,17 +1,18 @@
 //! The table of settings. It feeds the parser, `symmap --help` and docs/settings.md.
 //!
-//! The `symmap` command compiles this file too, so it depends on nothing.
+//! The `symmap` command compiles this file too, so it must not import anything from the crate.
 
 /// One environment variable.
 pub struct Setting {
     pub name: &'static str,
     /// What kind of value it takes, as the help shows it.
     pub value: &'static str,
-    /// The value when it isn't set. Empty means none.
+    /// The value when the variable isn't set. Empty means that there is no default.
     pub default: &'static str,
     pub help: &'static str,
 }
 
+/// Defines a constant for each setting, and `ALL`. A row is `CONSTANT: "name" = "kind of value", "default", "help";`.
 macro_rules! settings {
     ($($constant:ident: $name:literal = $value:literal, $default:literal, $help:literal;)*) => {
         $(pub const $constant: Setting = Setting { name: $name, value: $value, default: $default, help: $help };)*

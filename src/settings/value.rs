@@ -1,15 +1,16 @@
-//! Values as people type them. Each parser's error says what would do.
+//! Parsers for the values of settings, in the forms that people type.
 
 use std::time::Duration;
 
 use crate::base::map_scope::MapScope;
 
+/// A parser's result. The error describes the valid values, and completes the sentence "Set it to ...".
 pub type Parsed<T> = Result<T, &'static str>;
 
-/// Far above any machine, and low enough that sums of sizes can't overflow.
+/// The largest size that is accepted. It exceeds any machine's memory, and is low enough that sums of sizes can't overflow.
 const LARGEST_SIZE: u64 = 1 << 56;
 
-/// `2G`, `2g`, `2GB`, `2 GiB`, `1.5G` or `2147483648`. Every unit is a power of 1024.
+/// Parses a size in bytes: `2G`, `2g`, `2GB`, `2 GiB`, `1.5G` or `2147483648`. Every unit is a power of 1024.
 pub fn size(text: &str) -> Parsed<u64> {
     const EXPECTED: &str = "a size, such as 512M, 1.5G or 2 GiB";
     let bytes = parse_size::Config::new().with_binary().parse_size(text).map_err(|_| EXPECTED)?;
@@ -22,6 +23,7 @@ pub fn size(text: &str) -> Parsed<u64> {
     if bytes == 0 || bytes > LARGEST_SIZE { Err("a size above 0 and below 64P") } else { Ok(bytes) }
 }
 
+/// Parses any usual word for on or off, in any case.
 pub fn boolean(text: &str) -> Parsed<bool> {
     match text.to_ascii_lowercase().as_str() {
         "1" | "true" | "yes" | "on" | "y" | "t" | "enable" | "enabled" => Ok(true),
@@ -30,10 +32,10 @@ pub fn boolean(text: &str) -> Parsed<bool> {
     }
 }
 
-/// `10`, `0.5`, `500ms`, `5mins`, `1h 30m` or `00:10:00`. Zero, and any word for off, mean never.
+/// Parses a time: `10`, `0.5`, `500ms`, `5mins`, `1h 30m` or `00:10:00`. Zero and any word for off mean never, and give `None`.
 pub fn seconds(text: &str) -> Parsed<Option<Duration>> {
     const EXPECTED: &str = "a time, such as 10 (seconds), 0.5, 5min or 00:10:00; or off";
-    // To `humantime`, a capital M is a month.
+    // Lower case, since `humantime` would read a capital M as months.
     let text = text.to_ascii_lowercase();
     if boolean(&text) == Ok(false) || text == "unlimited" {
         return Ok(None);
@@ -50,7 +52,7 @@ pub fn seconds(text: &str) -> Parsed<Option<Duration>> {
     Ok(Some(duration.ok_or(EXPECTED)?).filter(|duration| !duration.is_zero()))
 }
 
-/// `HH:MM:SS`, or `D-HH:MM:SS`, as batch systems take it.
+/// Parses `HH:MM:SS` or `D-HH:MM:SS`, the forms that batch systems use.
 fn clock_time(text: &str) -> Option<Duration> {
     let (days, time) = text.split_once('-').unwrap_or(("0", text));
     let [hours, minutes, seconds] = time.split(':').collect::<Vec<_>>().try_into().ok()?;
@@ -68,7 +70,7 @@ pub struct Disabled {
     pub shared_memory: bool,
 }
 
-/// A list with commas, or a word for none.
+/// Parses a list of routes, separated by commas or spaces. A word for off, such as `none`, names no route.
 pub fn disabled(text: &str) -> Parsed<Disabled> {
     let mut disabled = Disabled::default();
     for word in text.split([',', ' ']).filter(|word| !word.is_empty() && boolean(word) != Ok(false)) {
@@ -80,6 +82,7 @@ pub fn disabled(text: &str) -> Parsed<Disabled> {
     Ok(disabled)
 }
 
+/// Parses the name of a scope.
 pub fn scope(text: &str) -> Parsed<MapScope> {
     MapScope::ALL
         .into_iter()
@@ -87,7 +90,7 @@ pub fn scope(text: &str) -> Parsed<MapScope> {
         .ok_or("symmetric, asymmetric or local")
 }
 
-/// Where a heap on a GPU comes from.
+/// Which transport provides a heap on a GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum GpuTransport {
     Auto,
@@ -101,6 +104,7 @@ impl GpuTransport {
     }
 }
 
+/// Parses the name of a GPU transport.
 pub fn gpu_transport(text: &str) -> Parsed<GpuTransport> {
     [GpuTransport::Auto, GpuTransport::Driver, GpuTransport::Nvshmem]
         .into_iter()
@@ -108,8 +112,8 @@ pub fn gpu_transport(text: &str) -> Parsed<GpuTransport> {
         .ok_or("auto, driver or nvshmem")
 }
 
-/// The `SIZE` of a partition such as `SIZE=8G:KIND=LIBOMP`. Other traits choose between kinds of memory, which
-/// the device decides here.
+/// Parses the `SIZE` of a partition such as `SIZE=8G:KIND=LIBOMP`. The other traits choose a kind of memory. They are ignored,
+/// because in symmap the device decides that.
 pub fn partition_size(text: &str) -> Parsed<u64> {
     const EXPECTED: &str = "traits with a size, such as SIZE=8G:KIND=LIBOMP";
     let traits: Option<Vec<_>> = text.split_terminator(':').map(|part| part.split_once('=')).collect();

@@ -11,7 +11,8 @@ use crate::examination::{self, Interruption};
 use crate::launcher::{self, FIRST_PROCESS_GRACE};
 use crate::library::Library;
 
-/// Prints the report if it is this process's to print.
+/// Examines this process, and prints the report on PE 0. Another PE prints only if its own examination was interrupted. `limit` is
+/// the time for each check.
 pub fn run(as_json: bool, limit: Duration) -> ExitCode {
     let mut findings = Vec::new();
     let is_complete = examine(limit, &mut findings);
@@ -38,7 +39,7 @@ pub fn run(as_json: bool, limit: Duration) -> ExitCode {
     if is_ok && is_printed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
 }
 
-/// Says whether the examination reached its end.
+/// Finds the library and runs the examination, adding to `findings`. Returns whether the examination reached its end.
 fn examine(limit: Duration, findings: &mut Vec<Value>) -> bool {
     let result = Library::find().map_err(|why| Interruption { check: "library".into(), why }).and_then(|library| {
         let path = library.path.to_string_lossy();
@@ -54,6 +55,7 @@ fn examine(limit: Duration, findings: &mut Vec<Value>) -> bool {
     false
 }
 
+/// A finding, in the form in which the library's `doctor` module sends them.
 fn finding(check: &str, status: &str, text: String, facts: Value) -> Value {
     json!({ "check": check, "status": status, "text": text, "facts": facts })
 }
@@ -62,6 +64,7 @@ fn has_failed(finding: &Value) -> bool {
     finding["status"] == "failed"
 }
 
+/// The report for people: a heading, a row for each finding, and a conclusion.
 fn as_text(findings: &[Value], pe: u64, is_ok: bool) -> String {
     let mut text = format!("symmap {}, as PE {pe} finds it\n", env!("CARGO_PKG_VERSION"));
     for finding in findings {

@@ -11,18 +11,18 @@ use object::elf::{FileHeader64, PT_INTERP};
 use object::read::elf::{ElfFile64, FileHeader, ProgramHeader};
 use object::{NativeEndian, Object, ObjectSymbol, ReadCache};
 
-/// The kernel follows no more scripts than this to reach a program.
+/// The longest chain of `#!` interpreters that the kernel follows.
 const MAX_INTERPRETERS: usize = 5;
 
-/// Why the loader won't preload a library into `program`. A file that can't be read is left to the kernel.
+/// Why the loader won't preload a library into `program`, if it won't. A file that can't be read gives `None`: the `exec` reports that.
 pub fn why_not_preloadable(program: &Path) -> Option<&'static str> {
     let program = std::iter::successors(Some(program.to_owned()), |path| interpreter_of(path));
     let file = File::open(program.take(MAX_INTERPRETERS + 1).last()?).ok()?;
     let metadata = file.metadata().ok()?;
     // SAFETY: neither call has a precondition.
     let (user, group) = unsafe { (libc::getuid(), libc::getgid()) };
-    let changes = |bit, owner, ours| metadata.mode() & bit != 0 && owner != ours;
-    if changes(libc::S_ISUID, metadata.uid(), user) || changes(libc::S_ISGID, metadata.gid(), group) {
+    let changes_id = |bit, owner, ours| metadata.mode() & bit != 0 && owner != ours;
+    if changes_id(libc::S_ISUID, metadata.uid(), user) || changes_id(libc::S_ISGID, metadata.gid(), group) {
         return Some("it is set-user-ID or set-group-ID. Run a copy without those bits");
     }
     let data = &ReadCache::new(file);

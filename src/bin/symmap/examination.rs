@@ -1,4 +1,4 @@
-//! The child process in which libsymmap examines the job, so that the command outlives its crash or its hang.
+//! The child process in which libsymmap examines the job, so that the command can report even a crash or a hang.
 
 use std::ffi::c_int;
 use std::io::{BufRead, BufReader};
@@ -23,7 +23,7 @@ pub struct Interruption {
     pub why: String,
 }
 
-/// Runs the examination, and passes each finding to `take`. `limit` is for each check.
+/// Runs the examination in a child, and passes each finding to `take`. A check that takes longer than `limit` counts as hung.
 pub fn watch(limit: Duration, mut take: impl FnMut(Value)) -> Result<(), Interruption> {
     let mut check = String::from("library");
     let spawned = Command::new(SELF).arg0("symmap").arg(SUBCOMMAND).stdout(Stdio::piped()).spawn();
@@ -69,14 +69,15 @@ pub fn watch(limit: Duration, mut take: impl FnMut(Value)) -> Result<(), Interru
     Err(Interruption { check, why })
 }
 
-/// The child. It starts again with the library preloaded, which is how a program has it: before libomptarget.
+/// The child's main function. At first the library isn't loaded, so the child executes itself again with the library preloaded. That
+/// puts it before libomptarget, as in a real program. The second time, it calls the library's examination.
 pub fn serve() -> ExitCode {
     // SAFETY: the call has no precondition. A launcher that kills the command knows nothing of this process.
     unsafe { libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGKILL) };
     // SAFETY: the name is a C string.
     let export = unsafe { libc::dlsym(libc::RTLD_DEFAULT, DOCTOR_EXPORT.as_ptr()) };
     if export.is_null() {
-        // With the marker still set, the loader has passed the library over, and has said why.
+        // If the marker is set, this is the second time: the loader has failed to preload the library, and has said why.
         if let (None, Ok(library)) = (std::env::var_os(crate::preload::MARKER), Library::find()) {
             let mut command = Command::new(SELF);
             library.preload_into(command.arg0("symmap").arg(SUBCOMMAND), false);

@@ -16,11 +16,12 @@ const NAME: &str = "libsymmap.so.1";
 /// This command's own file, even after an install has replaced it.
 pub const SELF: &str = "/proc/self/exe";
 
+/// The `libsymmap.so.1` that goes with this command.
 pub struct Library {
     pub path: PathBuf,
     /// The path in a form that `LD_PRELOAD` can hold.
-    word: PathBuf,
-    /// The open folder that `word` leads through.
+    preload_path: PathBuf,
+    /// The open folder that `preload_path` leads through.
     folder: Option<OwnedFd>,
 }
 
@@ -47,7 +48,7 @@ impl Library {
             ));
         }
         let library = std::path::absolute(&path).and_then(Self::at).map_err(unreadable)?;
-        let listed = list_with(library.word.as_os_str());
+        let listed = list_with(library.preload_path.as_os_str());
         let missing: Vec<_> = listed.iter().filter(|(_, path)| path.is_none()).map(|(name, _)| name.as_str()).collect();
         if !missing.is_empty() {
             return Err(format!(
@@ -60,12 +61,14 @@ impl Library {
         Ok(library)
     }
 
-    /// The loader splits `LD_PRELOAD` at spaces and colons, and expands a `$`, with no way to quote. So such a
-    /// folder is named by a descriptor. Adding it to `LD_LIBRARY_PATH` would change what else the program finds.
+    /// Works out how `LD_PRELOAD` can name the library at `path`.
+    ///
+    /// The loader splits `LD_PRELOAD` at spaces and colons, and expands a `$`, with no way to quote. So a folder whose path holds one
+    /// of those is named by an open descriptor. Adding it to `LD_LIBRARY_PATH` would change what else the program finds.
     fn at(path: PathBuf) -> std::io::Result<Self> {
         let is_plain = |text: &OsStr| !text.as_bytes().iter().any(|byte| b" :$".contains(byte));
         if is_plain(path.as_os_str()) {
-            return Ok(Self { word: path.clone(), path, folder: None });
+            return Ok(Self { preload_path: path.clone(), path, folder: None });
         }
         let Some((folder, name)) = path.parent().zip(path.file_name().filter(|name| is_plain(name))) else {
             return Err(std::io::Error::other("its file name holds a space, a colon or a dollar sign"));
@@ -74,11 +77,12 @@ impl Library {
         // SAFETY: the descriptor is ours. This lets it outlive the `exec`.
         unsafe { libc::fcntl(folder.as_raw_fd(), libc::F_SETFD, 0) };
         // With "self", a debugger would look among its own descriptors.
-        let word = std::fs::canonicalize("/proc/self/fd")?.join(folder.as_raw_fd().to_string()).join(name);
-        Ok(Self { path, word, folder: Some(folder) })
+        let preload_path = std::fs::canonicalize("/proc/self/fd")?.join(folder.as_raw_fd().to_string()).join(name);
+        Ok(Self { path, preload_path, folder: Some(folder) })
     }
 
-    /// Makes `command` start with the library. It must be run by `exec`, as the preload info names this process.
+    /// Makes `command` start with the library. `attaches` tells whether symmap is to make the program's maps symmetric. The command
+    /// must be run by `exec`, because the preload info names this process.
     pub fn preload_into(&self, command: &mut Command, attaches: bool) {
         let mut list = OsString::new();
         if let Some(own) = std::env::var_os("LD_PRELOAD") {
@@ -86,7 +90,7 @@ impl Library {
             // A sanitizer's runtime must stay first.
             list.extend([own, ":".into()]);
         }
-        list.push(&self.word);
+        list.push(&self.preload_path);
         let folder = self.folder.as_ref().map_or(-1, AsRawFd::as_raw_fd);
         let info = PreloadInfo {
             process: std::process::id(),
@@ -98,10 +102,12 @@ impl Library {
     }
 }
 
+/// The library in `../lib`, seen from the command's folder.
 fn beside_command() -> Option<PathBuf> {
     Some(std::env::current_exe().ok()?.parent()?.parent()?.join("lib").join(NAME)).filter(|path| path.exists())
 }
 
+/// The library that the loader finds by its name alone.
 fn on_loader_path() -> Option<PathBuf> {
     list_with(NAME.as_ref()).into_iter().find(|(name, _)| name == NAME)?.1
 }
@@ -115,7 +121,8 @@ fn list_with(library: &OsStr) -> Vec<(String, Option<PathBuf>)> {
     // A line is "NAME => PATH (ADDRESS)" or "NAME => not found".
     let entry = |line: &[u8]| {
         let arrow = line.windows(4).position(|window| window == b" => ")?;
-        let (name, rest) = (String::from_utf8_lossy(line[..arrow].trim_ascii()), &line[arrow + 4..]);
+        let name = String::from_utf8_lossy(line[..arrow].trim_ascii());
+        let rest = &line[arrow + 4..];
         let end = rest.windows(2).rposition(|window| window == b" (");
         Some((name.into_owned(), end.map(|end| Path::new(OsStr::from_bytes(&rest[..end])).to_owned())))
     };

@@ -1,4 +1,4 @@
-//! The `symmap` command. It links neither the `symmap` crate nor anything below that: it must start where those
+//! The `symmap` command. It links neither the `symmap` crate nor OpenSHMEM, MPI or OpenMP: it must start where those
 //! are missing, and must not hold a second copy of symmap's state.
 
 mod doctor;
@@ -35,6 +35,7 @@ fn main() -> ExitCode {
     }
 }
 
+/// The command line's subcommands and options.
 fn interface() -> Command {
     let command = Arg::new("command")
         .value_names(["PROGRAM", "ARGUMENT"])
@@ -67,6 +68,7 @@ fn interface() -> Command {
         .subcommands([run, doctor, Command::new(examination::SUBCOMMAND).hide(true)])
 }
 
+/// The part of `--help` that lists the environment variables.
 fn settings_help() -> String {
     let mut text = String::from("Environment variables:");
     for table::Setting { name, value, default, help } in table::ALL {

@@ -13,13 +13,14 @@ use crate::launcher::{self, FIRST_PROCESS_GRACE};
 use crate::library::Library;
 use crate::preload::REFUSED;
 
-/// A shell's exit statuses.
+/// The exit statuses that a shell gives for a program that it can't run, and for one that it can't find.
 const NOT_EXECUTABLE: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
 /// What `SIGPIPE` did when the command started. Rust changes that before `main`, and again before an `exec`.
 static INHERITED_SIGPIPE: AtomicUsize = AtomicUsize::new(libc::SIG_DFL);
 
+/// A constructor that fills [`INHERITED_SIGPIPE`] before Rust's runtime starts.
 #[used]
 #[unsafe(link_section = ".init_array")]
 static NOTE_SIGPIPE: extern "C" fn() = {
@@ -30,9 +31,9 @@ static NOTE_SIGPIPE: extern "C" fn() = {
     note
 };
 
-/// Returns only if the program can't be started.
+/// Replaces this process with `program`, with the library preloaded. Returns only if the program can't be started.
 pub fn run(program: &OsStr, arguments: &[&OsString]) -> ExitCode {
-    let (status, why) = become_program(program, arguments);
+    let StartFailure { status, why } = become_program(program, arguments);
     if !launcher::is_first_process() {
         std::thread::sleep(FIRST_PROCESS_GRACE);
     }
@@ -40,15 +41,22 @@ pub fn run(program: &OsStr, arguments: &[&OsString]) -> ExitCode {
     status.into()
 }
 
-fn become_program(program: &OsStr, arguments: &[&OsString]) -> (u8, String) {
+/// Why the program could not be started, and the exit status for that.
+struct StartFailure {
+    status: u8,
+    why: String,
+}
+
+/// Executes `program`, and returns only on failure.
+fn become_program(program: &OsStr, arguments: &[&OsString]) -> StartFailure {
     let name = program.display();
     let Some(path) = locate(program) else {
         let cure = if Path::new(program).is_file() { format!("Write ./{name}") } else { "Give its path".into() };
-        return (NOT_FOUND, format!("{name} is not on the PATH. {cure}."));
+        return StartFailure { status: NOT_FOUND, why: format!("{name} is not on the PATH. {cure}.") };
     };
     let library = match Library::find() {
         Ok(library) => library,
-        Err(why) => return (REFUSED, why),
+        Err(why) => return StartFailure { status: REFUSED, why },
     };
     let mut command = Command::new(&path);
     command.arg0(program).args(arguments);
@@ -69,7 +77,7 @@ fn become_program(program: &OsStr, arguments: &[&OsString]) -> (u8, String) {
     // SAFETY: `exec` doesn't fork, so the closure runs in an ordinary process.
     let cause = unsafe { command.pre_exec(restore_sigpipe) }.exec();
     let status = if cause.kind() == ErrorKind::NotFound { NOT_FOUND } else { NOT_EXECUTABLE };
-    (status, format!("{name} can't be run: {cause}. Give the path of an executable file."))
+    StartFailure { status, why: format!("{name} can't be run: {cause}. Give the path of an executable file.") }
 }
 
 /// Finds the program as a shell would.

@@ -1,276 +1,305 @@
-//! The life cycle: which heaps run, who is using which library, and what is due after each start or end.
+//! A model of the life cycle: which jobs run, who is using which library, and what is due after each start or end.
 //!
-//! A program may start symmap, OpenSHMEM and MPI in any order, and one may start or end another behind its back. So the
-//! libraries that symmap answers for end together, once nobody who asked for one is still using it.
+//! A program may start symmap, OpenSHMEM and MPI in any order, and one library may start or end another without being asked. So the
+//! libraries that symmap is responsible for end together, once nobody who started one is still using it.
 //!
-//! An event only changes the state, and [`Life::next`] then gives the steps that are due. A step may call back into
-//! the program, and so cause further events. Nothing here calls a library: a heap is an `H`.
+//! An event only changes the model's state, and [`LifecycleModel::next`] then gives the steps that are due. A step may call back into
+//! the program, and so cause further events. Nothing here calls a library, and a job is any type `J`, so a test can try every order.
 
 #![forbid(unsafe_code)]
 
 #[cfg(test)]
 mod simulation;
 
-/// The library that a heap has its windows in.
+/// The library that a job communicates through, and that holds its windows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Base {
+pub enum TransportLibrary {
     OpenShmem,
     Mpi,
 }
 
-/// What ends a heap, short of the exit of the process.
+/// What ends a job, apart from the exit of the process.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Lifespan {
-    /// symmap's finalize, or the program's end of the library under it.
+enum JobEnd {
+    /// symmap's finalize, or the program's finalize of the library under the job.
     WithLibrary,
-    /// symmap's finalize alone: it started that library, and outlasts the program's use of it.
+    /// Only symmap's finalize. symmap has started the library, so the job outlasts the program's own use of that library.
     OwnFinalize,
-    /// The library's end alone. A communicator's heap has taken its place, and the other PEs finish it only there.
+    /// Only the library's end. A job on a communicator has taken this job's place in this process. PEs outside that communicator
+    /// finish this job only at the library's end, and finishing is collective.
     Displaced,
-    /// It is due to finish.
-    Over,
+    /// Its end has come: the job is to finish now.
+    Due,
 }
 
+/// A job that has started and not yet finished.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Tenure<H> {
-    heap: H,
-    base: Base,
-    /// How many of the program's starts of it await their finalize. `shmem_init` alone doesn't count.
+struct RunningJob<J> {
+    job: J,
+    library: TransportLibrary,
+    /// How many of the program's starts of symmap on this job await their finalize. `shmem_init` alone doesn't count.
     users: usize,
-    lifespan: Lifespan,
+    ends: JobEnd,
 }
 
-/// Who answers for the end of a running library.
+/// Who is responsible for ending a running library.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Owner {
+enum LibraryOwner {
     Symmap,
-    /// It started the library before symmap had any part in it, and may use it to the very end of the process.
+    /// The program started the library before symmap had any part in it, and may use it to the very end of the process.
     Program,
 }
 
+/// Where OpenSHMEM stands in its life cycle.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum OpenShmem {
+enum OpenShmemState {
     Unused,
     /// `users` counts the program's starts that await their finalize.
     Running {
-        owner: Owner,
+        owner: LibraryOwner,
         users: usize,
     },
     Ended,
 }
 
+/// Where MPI stands in its life cycle.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Mpi {
+enum MpiState {
     Unused,
-    /// symmap has started it, perhaps through OpenSHMEM, and the program has shown no interest.
-    Ours,
-    /// The program has asked whether it runs, and may now use it with no start or end of its own.
-    Borrowed,
-    /// The program has started it, or thinks that it has.
-    InUse(Owner),
-    /// The program has called its finalize, which is put off.
-    Released,
-    /// Its finalize has begun, and may still be calling the program back.
+    /// symmap has started MPI, perhaps through OpenSHMEM, and the program has neither started it nor asked whether it runs.
+    StartedBySymmap,
+    /// symmap has started MPI, and the program has called `MPI_Initialized`. It may now use MPI with no start or end of its own.
+    Queried,
+    /// The program has called `MPI_Init`. If symmap is the owner, MPI was running already, and the call did nothing.
+    InUse(LibraryOwner),
+    /// The program has called `MPI_Finalize`, and the real call waits until nothing else needs MPI.
+    FinalizeDeferred,
+    /// MPI's finalize has begun, and may still be calling the program back.
     Ending,
 }
 
+/// Something that the model's user must now do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Step<H> {
-    Barrier(H),
-    /// If that succeeds, it is reported by [`Life::heap_finished`].
-    Finish(H),
+pub enum Step<J> {
+    /// Run a barrier on the job, which is all that a nested finalize does.
+    Barrier(J),
+    /// Finish the job. If that succeeds, call [`LifecycleModel::job_finished`].
+    Finish(J),
+    /// Finalize OpenSHMEM.
     EndOpenShmem,
-    /// Unless the end of OpenSHMEM has ended it.
+    /// Finalize MPI, unless OpenSHMEM's finalize has done so.
     EndMpi,
 }
 
+/// The state of one process's jobs and libraries. Most methods report an event, and are named for it.
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub struct Life<H> {
-    /// The last is the one that the program's calls reach. Only it can finish.
-    heaps: Vec<Tenure<H>>,
-    openshmem: OpenShmem,
-    mpi: Mpi,
+pub struct LifecycleModel<J> {
+    /// The running jobs, oldest first. The program's calls go to the last one, and only the last can finish.
+    jobs: Vec<RunningJob<J>>,
+    openshmem: OpenShmemState,
+    mpi: MpiState,
     /// Whether MPI's finalize will report [`mpi_ends`](Self::mpi_ends), after the program's own callbacks.
-    pub hears_mpi_end: bool,
+    pub has_mpi_end_callback: bool,
 }
 
-impl<H: Copy> Life<H> {
+impl<J: Copy> LifecycleModel<J> {
     pub const fn new() -> Self {
-        Self { heaps: Vec::new(), openshmem: OpenShmem::Unused, mpi: Mpi::Unused, hears_mpi_end: false }
+        Self { jobs: Vec::new(), openshmem: OpenShmemState::Unused, mpi: MpiState::Unused, has_mpi_end_callback: false }
     }
 
-    pub fn has_heap(&self) -> bool {
-        !self.heaps.is_empty()
+    pub fn has_job(&self) -> bool {
+        !self.jobs.is_empty()
     }
 
-    /// Whether the heap that runs may give way to a communicator's.
-    pub fn has_unclaimed_heap(&self) -> bool {
-        matches!(self.heaps[..], [Tenure { users: 0, .. }])
+    /// Whether the only job was started by `shmem_init` and has no user, so that a job on a communicator may take its place.
+    pub fn has_unclaimed_job(&self) -> bool {
+        matches!(self.jobs[..], [RunningJob { users: 0, .. }])
     }
 
     pub fn has_openshmem_ended(&self) -> bool {
-        self.openshmem == OpenShmem::Ended
+        self.openshmem == OpenShmemState::Ended
     }
 
     pub fn is_mpi_ending(&self) -> bool {
-        self.mpi == Mpi::Ending
+        self.mpi == MpiState::Ending
     }
 
     /// Whether the program's `MPI_Init` still awaits its `MPI_Finalize`.
     pub fn is_mpi_in_use(&self) -> bool {
-        matches!(self.mpi, Mpi::InUse(_))
+        matches!(self.mpi, MpiState::InUse(_))
     }
 
+    /// How many of the program's starts of OpenSHMEM await their finalize.
     fn openshmem_users(&self) -> usize {
-        if let OpenShmem::Running { users, .. } = self.openshmem { users } else { 0 }
+        if let OpenShmemState::Running { users, .. } = self.openshmem { users } else { 0 }
     }
 
     /// Whether symmap has a library to end, at the latest when the process exits.
     pub fn owns_library(&self) -> bool {
         match self.openshmem {
-            OpenShmem::Running { owner, .. } => owner == Owner::Symmap,
-            _ => matches!(self.mpi, Mpi::Ours | Mpi::Borrowed | Mpi::InUse(Owner::Symmap) | Mpi::Released),
+            OpenShmemState::Running { owner, .. } => owner == LibraryOwner::Symmap,
+            _ => matches!(
+                self.mpi,
+                MpiState::StartedBySymmap
+                    | MpiState::Queried
+                    | MpiState::InUse(LibraryOwner::Symmap)
+                    | MpiState::FinalizeDeferred
+            ),
         }
     }
 
-    /// MPI runs. `is_ours` tells whether symmap has just started it; otherwise the program has, perhaps unseen.
+    /// MPI is running. `is_ours` tells whether symmap has just started it. Otherwise the program has, perhaps without symmap seeing it.
     pub fn mpi_runs(&mut self, is_ours: bool) {
-        if self.mpi == Mpi::Unused {
-            self.mpi = if is_ours { Mpi::Ours } else { Mpi::InUse(Owner::Program) };
+        if self.mpi == MpiState::Unused {
+            self.mpi = if is_ours { MpiState::StartedBySymmap } else { MpiState::InUse(LibraryOwner::Program) };
         }
     }
 
-    /// The same for OpenSHMEM.
+    /// OpenSHMEM is running. `is_ours` tells whether symmap has just started it. Otherwise the program has.
     pub fn openshmem_runs(&mut self, is_ours: bool) {
-        let (owner, users) = if is_ours { (Owner::Symmap, 0) } else { (Owner::Program, 1) };
-        self.openshmem = OpenShmem::Running { owner, users };
+        let (owner, users) = if is_ours { (LibraryOwner::Symmap, 0) } else { (LibraryOwner::Program, 1) };
+        self.openshmem = OpenShmemState::Running { owner, users };
     }
 
-    /// `by_symmap` tells whether it is symmap's own start that has started the heap, and not `shmem_init`.
-    pub fn heap_started(&mut self, heap: H, base: Base, by_symmap: bool) {
-        let came_first = by_symmap && self.heaps.is_empty() && self.owns_library() && !self.is_mpi_in_use();
-        self.heaps.iter_mut().for_each(|earlier| earlier.lifespan = Lifespan::Displaced);
-        let lifespan = if came_first { Lifespan::OwnFinalize } else { Lifespan::WithLibrary };
-        self.heaps.push(Tenure { heap, base, users: 0, lifespan });
+    /// `job` has started on `library`, and displaces any earlier job. `by_symmap` is false if `shmem_init` has started it.
+    pub fn job_started(&mut self, job: J, library: TransportLibrary, by_symmap: bool) {
+        let came_first = by_symmap && self.jobs.is_empty() && self.owns_library() && !self.is_mpi_in_use();
+        for earlier in &mut self.jobs {
+            earlier.ends = JobEnd::Displaced;
+        }
+        let ends = if came_first { JobEnd::OwnFinalize } else { JobEnd::WithLibrary };
+        self.jobs.push(RunningJob { job, library, users: 0, ends });
     }
 
-    pub fn heap_finished(&mut self) {
-        self.heaps.pop();
+    /// The latest job has finished.
+    pub fn job_finished(&mut self) {
+        self.jobs.pop();
     }
 
-    /// The program starts symmap, on the heap that runs. A program in the proof of concept's style has a use of its own
-    /// for that until `shmem_finalize`: it shows by `has_buffers`, or by `has_allocator` while it uses OpenSHMEM.
+    /// The program starts symmap, on the job that is running.
+    ///
+    /// A program in the proof of concept's style uses the job from `shmem_init` to `shmem_finalize` without starting symmap. That counts
+    /// as one more user. It shows in that the job `has_buffers`, or in that the program has set an allocator and is using OpenSHMEM.
     pub fn program_starts_symmap(&mut self, has_buffers: bool, has_allocator: bool) {
         let was_in_use = has_buffers || (has_allocator && self.openshmem_users() > 0);
-        if let Some(tenure) = self.heaps.last_mut() {
-            tenure.users = tenure.users.max(was_in_use.into()) + 1;
+        if let Some(running) = self.jobs.last_mut() {
+            running.users = running.users.max(was_in_use.into()) + 1;
         }
     }
 
-    /// Starts and finalizes nest: all but the outermost are barriers. After that, a call does nothing.
-    /// The step is given here, and not by [`next`](Self::next), because the heap goes on if it fails.
-    pub fn program_ends_symmap(&mut self) -> Option<Step<H>> {
-        let tenure = self.heaps.last_mut().filter(|tenure| tenure.lifespan != Lifespan::Displaced)?;
-        if tenure.users <= 1 {
-            return Some(Step::Finish(tenure.heap));
+    /// The program finalizes symmap. Starts and finalizes nest: the outermost finalize finishes the job, the inner ones are barriers,
+    /// and any further one does nothing.
+    ///
+    /// The step is returned here, and not by [`next`](Self::next), because the job goes on if the step fails.
+    pub fn program_ends_symmap(&mut self) -> Option<Step<J>> {
+        let running = self.jobs.last_mut().filter(|running| running.ends != JobEnd::Displaced)?;
+        if running.users <= 1 {
+            return Some(Step::Finish(running.job));
         }
-        tenure.users -= 1;
-        Some(Step::Barrier(tenure.heap))
+        running.users -= 1;
+        Some(Step::Barrier(running.job))
     }
 
+    /// The program has called `shmem_init`.
     pub fn program_starts_openshmem(&mut self) {
-        if let OpenShmem::Running { users, .. } = &mut self.openshmem {
+        if let OpenShmemState::Running { users, .. } = &mut self.openshmem {
             *users += 1;
         }
     }
 
-    /// These nest too. Says whether this was an inner one, which is a barrier.
+    /// The program calls `shmem_finalize`. OpenSHMEM's starts and finalizes nest too. Returns whether this is an inner finalize, which
+    /// is only a barrier.
     pub fn program_ends_openshmem(&mut self) -> bool {
         let users = self.openshmem_users().saturating_sub(1);
-        if let OpenShmem::Running { .. } = self.openshmem {
-            self.openshmem = OpenShmem::Running { owner: Owner::Symmap, users };
+        if let OpenShmemState::Running { .. } = self.openshmem {
+            self.openshmem = OpenShmemState::Running { owner: LibraryOwner::Symmap, users };
         }
-        let goes_with_it = |first: &Tenure<H>| first.base == Base::OpenShmem && first.lifespan != Lifespan::OwnFinalize;
-        if users == 0 && self.heaps.first().is_some_and(goes_with_it) {
-            self.end_heaps();
+        let ends_with_openshmem =
+            |first: &RunningJob<J>| first.library == TransportLibrary::OpenShmem && first.ends != JobEnd::OwnFinalize;
+        if users == 0 && self.jobs.first().is_some_and(ends_with_openshmem) {
+            self.end_jobs();
         }
         users > 0
     }
 
-    /// Says whether symmap has started MPI already, so that nothing is left to do. A second start by the program is the
-    /// library's to refuse.
+    /// The program calls `MPI_Init`. Returns whether symmap has started MPI already, so that nothing is left to do. A second start by
+    /// the program returns false, and is left for MPI to refuse.
     pub fn program_starts_mpi(&mut self) -> bool {
-        let is_ours = matches!(self.mpi, Mpi::Ours | Mpi::Borrowed);
+        let is_ours = matches!(self.mpi, MpiState::StartedBySymmap | MpiState::Queried);
         if is_ours {
-            self.mpi = Mpi::InUse(Owner::Symmap);
+            self.mpi = MpiState::InUse(LibraryOwner::Symmap);
         }
         is_ours
     }
 
     /// The program calls `MPI_Initialized`.
     pub fn program_asks_for_mpi(&mut self) {
-        if self.mpi == Mpi::Ours {
-            self.mpi = Mpi::Borrowed;
+        if self.mpi == MpiState::StartedBySymmap {
+            self.mpi = MpiState::Queried;
         }
     }
 
     /// Whether the program's `MPI_Finalize` would have to wait for its finalize of symmap or of OpenSHMEM.
-    pub fn puts_off_mpi_end(&self) -> bool {
-        self.openshmem_users() > 0 || self.heaps.iter().any(|tenure| tenure.lifespan == Lifespan::OwnFinalize)
+    pub fn defers_mpi_end(&self) -> bool {
+        self.openshmem_users() > 0 || self.jobs.iter().any(|running| running.ends == JobEnd::OwnFinalize)
     }
 
+    /// The program calls `MPI_Finalize`.
     pub fn program_ends_mpi(&mut self) {
-        if self.mpi != Mpi::Ending {
-            self.mpi = Mpi::Released;
+        if self.mpi != MpiState::Ending {
+            self.mpi = MpiState::FinalizeDeferred;
         }
     }
 
     /// MPI is about to stop working, whoever has called its finalize.
     pub fn mpi_ends(&mut self) {
-        self.mpi = Mpi::Ending;
-        self.end_heaps();
+        self.mpi = MpiState::Ending;
+        self.end_jobs();
     }
 
-    pub fn end_heaps(&mut self) {
-        self.heaps.iter_mut().for_each(|tenure| tenure.lifespan = Lifespan::Over);
+    /// Makes every job due to finish.
+    pub fn end_jobs(&mut self) {
+        for running in &mut self.jobs {
+            running.ends = JobEnd::Due;
+        }
     }
 
     /// The program's last exit handler has run. To be reported only where symmap [owns a library](Self::owns_library).
     pub fn process_exits(&mut self) {
-        self.end_heaps();
-        if let OpenShmem::Running { users, .. } = &mut self.openshmem {
+        self.end_jobs();
+        if let OpenShmemState::Running { users, .. } = &mut self.openshmem {
             *users = 0;
         }
-        if let Mpi::Borrowed | Mpi::InUse(_) = self.mpi {
-            self.mpi = Mpi::Ours;
+        if let MpiState::Queried | MpiState::InUse(_) = self.mpi {
+            self.mpi = MpiState::StartedBySymmap;
         }
     }
 
     /// The step that is due now. A library's end counts as done from here on.
-    pub fn next(&mut self) -> Option<Step<H>> {
-        if self.mpi == Mpi::Released && self.has_heap() && !self.puts_off_mpi_end() {
-            // The program's callbacks in MPI's finalize may use the heaps, which therefore finish inside it.
-            if self.hears_mpi_end {
-                self.mpi = Mpi::Ending;
+    pub fn next(&mut self) -> Option<Step<J>> {
+        if self.mpi == MpiState::FinalizeDeferred && self.has_job() && !self.defers_mpi_end() {
+            // The program's callbacks in MPI's finalize may use the jobs, which therefore finish inside it.
+            if self.has_mpi_end_callback {
+                self.mpi = MpiState::Ending;
                 return Some(Step::EndMpi);
             }
-            self.end_heaps();
+            self.end_jobs();
         }
-        if let Some(tenure) = self.heaps.last() {
-            return (tenure.lifespan == Lifespan::Over).then_some(Step::Finish(tenure.heap));
+        if let Some(running) = self.jobs.last() {
+            return (running.ends == JobEnd::Due).then_some(Step::Finish(running.job));
         }
         match (self.openshmem, self.mpi) {
-            // The end of either may be the end of both.
-            (OpenShmem::Running { users: 1.., .. }, _) | (_, Mpi::Borrowed | Mpi::InUse(_)) => None,
-            (OpenShmem::Running { .. }, _) => {
-                self.openshmem = OpenShmem::Ended;
+            // Ending either library may end the other too, so both stay while one is in use.
+            (OpenShmemState::Running { users: 1.., .. }, _) | (_, MpiState::Queried | MpiState::InUse(_)) => None,
+            (OpenShmemState::Running { .. }, _) => {
+                self.openshmem = OpenShmemState::Ended;
                 Some(Step::EndOpenShmem)
             }
-            (_, Mpi::Ours | Mpi::Released) => {
-                self.mpi = Mpi::Ending;
+            (_, MpiState::StartedBySymmap | MpiState::FinalizeDeferred) => {
+                self.mpi = MpiState::Ending;
                 Some(Step::EndMpi)
             }
-            (_, Mpi::Unused | Mpi::Ending) => None,
+            (_, MpiState::Unused | MpiState::Ending) => None,
         }
     }
 }

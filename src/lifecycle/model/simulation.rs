@@ -1,241 +1,252 @@
-//! Every order of starts and ends, against a model of the libraries that fails where the real ones would.
+//! Tests the model with every order of starts and ends, against simulated libraries that fail where the real ones would.
 
 use std::collections::HashSet;
 
-use super::{Base, Life, Step};
+use super::{LifecycleModel, Step, TransportLibrary};
 
-/// A capital starts, and a small letter ends: `S` is symmap, `C` symmap on a communicator, `O` OpenSHMEM and `M` MPI.
-/// `?` is `MPI_Initialized`, and `x` the exit.
+/// The events, one letter each. A capital is a start, and its small letter the end: `S` is symmap, `C` symmap on a communicator
+/// (which `s` ends too), `O` OpenSHMEM and `M` MPI. `?` is `MPI_Initialized`, and `x` the exit.
 const EVENTS: &str = "SCOM?somx";
 
+/// How deep the starts of one library nest. It keeps the number of states finite.
 const MOST_NESTED: usize = 3;
 
+/// Where a simulated library stands.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Library {
+enum Phase {
     New,
     Running,
     Ended,
 }
 
-/// How an OpenSHMEM stands to MPI.
+/// What an OpenSHMEM library's finalize does to MPI.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-enum Kind {
+enum OpenShmemKind {
     /// Open MPI's and OSHMPI.
     EndsAnyMpi,
     /// Sandia OpenSHMEM, started through MPI.
     EndsItsOwnMpi,
+    /// A library that doesn't use MPI.
     StandsAlone,
 }
 
+/// The model, together with the true state of the libraries and what the program believes.
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Process {
-    life: Life<Base>,
-    kind: Kind,
-    /// Whether symmap can have MPI's finalize call it back, which takes the `mpi` feature.
-    can_hear: bool,
-    /// Whether the program has a callback in MPI's finalize, which finalizes symmap. One that is set from C
-    /// runs before a finalize that is put off, and is then an `s` like any other.
+struct SimulatedProcess {
+    model: LifecycleModel<TransportLibrary>,
+    kind: OpenShmemKind,
+    /// Whether symmap is built with the `mpi` feature, without which MPI's finalize can't call it back.
+    has_mpi_feature: bool,
+    /// Whether the program has a callback in MPI's finalize, which finalizes symmap. A callback that is set from C runs before a
+    /// deferred finalize, and is then an `s` like any other.
     has_callback: bool,
-    openshmem: Library,
-    mpi: Library,
+    openshmem: Phase,
+    mpi: Phase,
     openshmem_started_mpi: bool,
     is_inside_mpi_end: bool,
-    heaps: Vec<Base>,
-    has_had_heap: bool,
-    has_finished_heap: bool,
-    /// What the program thinks: how many of its starts are open, and where it stands with MPI.
+    jobs: Vec<TransportLibrary>,
+    has_had_job: bool,
+    has_finished_job: bool,
+    // From here on, the program's view: how many of its starts are open, and where it stands with MPI.
     symmap_users: usize,
     openshmem_users: usize,
-    own_mpi: Library,
+    program_mpi: Phase,
     has_seen_mpi: bool,
     has_exited: bool,
 }
 
-impl Process {
-    fn new(kind: Kind, can_hear: bool, has_callback: bool) -> Self {
+impl SimulatedProcess {
+    fn new(kind: OpenShmemKind, has_mpi_feature: bool, has_callback: bool) -> Self {
         Self {
-            life: Life::new(),
+            model: LifecycleModel::new(),
             kind,
-            can_hear,
+            has_mpi_feature,
             has_callback,
-            openshmem: Library::New,
-            mpi: Library::New,
+            openshmem: Phase::New,
+            mpi: Phase::New,
             openshmem_started_mpi: false,
             is_inside_mpi_end: false,
-            heaps: Vec::new(),
-            has_had_heap: false,
-            has_finished_heap: false,
+            jobs: Vec::new(),
+            has_had_job: false,
+            has_finished_job: false,
             symmap_users: 0,
             openshmem_users: 0,
-            own_mpi: Library::New,
+            program_mpi: Phase::New,
             has_seen_mpi: false,
             has_exited: false,
         }
     }
 
-    /// Whether the call is valid, and is not one that the job refuses before it becomes an event.
+    /// Whether the program may make this call now, and symmap doesn't refuse it before it becomes an event.
     fn allows(&self, event: char) -> bool {
-        let can_start = !self.has_finished_heap && self.mpi != Library::Ended;
+        let can_start = !self.has_finished_job && self.mpi != Phase::Ended;
         !self.has_exited
             && match event {
                 'S' => can_start && self.symmap_users < MOST_NESTED,
-                'C' => self.allows('S') && self.own_mpi == Library::Running,
-                'O' => ![self.openshmem, self.mpi].contains(&Library::Ended) && self.openshmem_users < MOST_NESTED,
-                'M' => self.own_mpi == Library::New && self.mpi != Library::Ended,
+                'C' => self.allows('S') && self.program_mpi == Phase::Running,
+                'O' => ![self.openshmem, self.mpi].contains(&Phase::Ended) && self.openshmem_users < MOST_NESTED,
+                'M' => self.program_mpi == Phase::New && self.mpi != Phase::Ended,
                 's' => self.symmap_users > 0,
                 'o' => self.openshmem_users > 0,
-                'm' => self.own_mpi == Library::Running,
+                'm' => self.program_mpi == Phase::Running,
                 _ => true,
             }
     }
 
     fn start_mpi(&mut self, is_ours: bool) {
-        assert_eq!(std::mem::replace(&mut self.mpi, Library::Running), Library::New, "MPI starts twice");
-        self.life.mpi_runs(is_ours);
-        self.life.hears_mpi_end = self.can_hear;
+        assert_eq!(self.mpi, Phase::New, "MPI starts twice");
+        self.mpi = Phase::Running;
+        self.model.mpi_runs(is_ours);
+        self.model.has_mpi_end_callback = self.has_mpi_feature;
     }
 
+    /// Starts OpenSHMEM if it hasn't run yet.
     fn need_openshmem(&mut self) {
-        if std::mem::replace(&mut self.openshmem, Library::Running) == Library::New {
-            self.openshmem_started_mpi = self.kind != Kind::StandsAlone && self.mpi == Library::New;
+        if std::mem::replace(&mut self.openshmem, Phase::Running) == Phase::New {
+            self.openshmem_started_mpi = self.kind != OpenShmemKind::StandsAlone && self.mpi == Phase::New;
             if self.openshmem_started_mpi {
                 self.start_mpi(true);
             }
-            self.life.openshmem_runs(true);
+            self.model.openshmem_runs(true);
         }
     }
 
-    fn start_heap(&mut self, base: Base, by_symmap: bool) {
-        if base == Base::OpenShmem {
+    fn start_job(&mut self, library: TransportLibrary, by_symmap: bool) {
+        if library == TransportLibrary::OpenShmem {
             self.need_openshmem();
         }
-        self.heaps.push(base);
-        self.has_had_heap = true;
-        self.life.heap_started(base, base, by_symmap);
+        self.jobs.push(library);
+        self.has_had_job = true;
+        self.model.job_started(library, library, by_symmap);
     }
 
-    fn end_mpi(&mut self, story: &mut Vec<&str>) {
-        if self.mpi != Library::Running {
+    /// Simulates the real `MPI_Finalize`, with its callbacks.
+    fn end_mpi(&mut self, log: &mut Vec<&str>) {
+        if self.mpi != Phase::Running {
             return;
         }
         self.is_inside_mpi_end = true;
-        if self.has_callback && self.symmap_users > 0 && self.life.has_heap() {
-            story.push("callback");
-            self.play('s', story);
+        if self.has_callback && self.symmap_users > 0 && self.model.has_job() {
+            log.push("callback");
+            self.play('s', log);
         }
-        if self.life.hears_mpi_end {
-            self.life.mpi_ends();
-            self.drive(None, story);
+        if self.model.has_mpi_end_callback {
+            self.model.mpi_ends();
+            self.perform_steps(None, log);
         }
-        assert!(self.heaps.is_empty(), "MPI ends under a heap");
-        assert!(self.kind == Kind::StandsAlone || self.openshmem != Library::Running, "MPI ends under OpenSHMEM");
-        self.mpi = Library::Ended;
-        story.push("end-mpi");
+        assert!(self.jobs.is_empty(), "MPI ends under a job");
+        assert!(
+            self.kind == OpenShmemKind::StandsAlone || self.openshmem != Phase::Running,
+            "MPI ends under OpenSHMEM"
+        );
+        self.mpi = Phase::Ended;
+        log.push("end-mpi");
     }
 
-    fn drive(&mut self, mut first: Option<Step<Base>>, story: &mut Vec<&str>) {
-        while let Some(step) = first.take().or_else(|| self.life.next()) {
+    /// Performs `first` and then every step that is due, and notes each in `log`.
+    fn perform_steps(&mut self, mut first: Option<Step<TransportLibrary>>, log: &mut Vec<&str>) {
+        while let Some(step) = first.take().or_else(|| self.model.next()) {
             match step {
-                Step::Barrier(_) => story.push("barrier"),
-                Step::Finish(base) => {
-                    assert_eq!(self.heaps.pop(), Some(base), "a heap finishes twice, or out of turn");
-                    self.life.heap_finished();
-                    self.has_finished_heap = true;
-                    story.push(if base == Base::Mpi { "mpi-heap" } else { "shmem-heap" });
+                Step::Barrier(_) => log.push("barrier"),
+                Step::Finish(library) => {
+                    assert_eq!(self.jobs.pop(), Some(library), "a job finishes twice, or out of turn");
+                    self.model.job_finished();
+                    self.has_finished_job = true;
+                    log.push(if library == TransportLibrary::Mpi { "mpi-job" } else { "shmem-job" });
                 }
                 Step::EndOpenShmem => {
-                    assert!(!self.heaps.contains(&Base::OpenShmem), "OpenSHMEM ends under a heap");
-                    assert_eq!(std::mem::replace(&mut self.openshmem, Library::Ended), Library::Running);
-                    story.push("end-shmem");
-                    assert_eq!(self.life.is_mpi_ending(), self.is_inside_mpi_end);
-                    if (self.kind == Kind::EndsAnyMpi || self.openshmem_started_mpi) && !self.is_inside_mpi_end {
-                        self.end_mpi(story);
+                    assert!(!self.jobs.contains(&TransportLibrary::OpenShmem), "OpenSHMEM ends under a job");
+                    assert_eq!(self.openshmem, Phase::Running);
+                    self.openshmem = Phase::Ended;
+                    log.push("end-shmem");
+                    assert_eq!(self.model.is_mpi_ending(), self.is_inside_mpi_end);
+                    if (self.kind == OpenShmemKind::EndsAnyMpi || self.openshmem_started_mpi) && !self.is_inside_mpi_end
+                    {
+                        self.end_mpi(log);
                     }
                 }
-                Step::EndMpi => self.end_mpi(story),
+                Step::EndMpi => self.end_mpi(log),
             }
         }
     }
 
-    /// Has `event` happen as the job does.
-    fn play(&mut self, event: char, story: &mut Vec<&str>) {
+    /// Reports `event` to the model as the real entry points do, and performs the steps that follow.
+    fn play(&mut self, event: char, log: &mut Vec<&str>) {
         let mut first = None;
         match event {
             'S' | 'C' => {
-                let is_on_mpi = event == 'C' || (self.mpi == Library::Running && self.openshmem == Library::New);
-                if !self.has_had_heap || (event == 'C' && self.symmap_users == 0 && self.life.has_unclaimed_heap()) {
-                    self.start_heap(if is_on_mpi { Base::Mpi } else { Base::OpenShmem }, true);
+                let is_on_mpi = event == 'C' || (self.mpi == Phase::Running && self.openshmem == Phase::New);
+                if !self.has_had_job || (event == 'C' && self.symmap_users == 0 && self.model.has_unclaimed_job()) {
+                    self.start_job(if is_on_mpi { TransportLibrary::Mpi } else { TransportLibrary::OpenShmem }, true);
                 }
-                self.life.program_starts_symmap(false, false);
+                self.model.program_starts_symmap(false, false);
                 self.symmap_users += 1;
             }
             'O' => {
-                if self.has_had_heap {
+                if self.has_had_job {
                     self.need_openshmem()
                 } else {
-                    self.start_heap(Base::OpenShmem, false)
+                    self.start_job(TransportLibrary::OpenShmem, false)
                 }
-                self.life.program_starts_openshmem();
+                self.model.program_starts_openshmem();
                 self.openshmem_users += 1;
             }
             'M' => {
-                if !self.life.program_starts_mpi() {
+                if !self.model.program_starts_mpi() {
                     self.start_mpi(false);
                 }
-                self.own_mpi = Library::Running;
+                self.program_mpi = Phase::Running;
             }
             '?' => {
-                self.life.program_asks_for_mpi();
-                self.has_seen_mpi |= self.mpi == Library::Running;
+                self.model.program_asks_for_mpi();
+                self.has_seen_mpi |= self.mpi == Phase::Running;
             }
             's' => {
-                first = self.life.program_ends_symmap();
+                first = self.model.program_ends_symmap();
                 self.symmap_users -= 1;
             }
             'o' => {
                 self.openshmem_users -= 1;
-                assert_eq!(self.life.program_ends_openshmem(), self.openshmem_users > 0);
+                assert_eq!(self.model.program_ends_openshmem(), self.openshmem_users > 0);
             }
             'm' => {
-                self.life.program_ends_mpi();
-                self.own_mpi = Library::Ended;
-                let is_put_off = self.life.puts_off_mpi_end();
-                self.drive(None, story);
-                assert_eq!(self.mpi == Library::Running, is_put_off);
+                self.model.program_ends_mpi();
+                self.program_mpi = Phase::Ended;
+                let is_deferred = self.model.defers_mpi_end();
+                self.perform_steps(None, log);
+                assert_eq!(self.mpi == Phase::Running, is_deferred);
             }
             _ => {
                 self.has_exited = true;
-                if self.life.owns_library() {
-                    self.life.process_exits();
+                if self.model.owns_library() {
+                    self.model.process_exits();
                 }
             }
         }
-        self.drive(first, story);
+        self.perform_steps(first, log);
     }
 
-    /// What the program may count on, between its calls.
+    /// Asserts what the program may count on between its calls.
     fn check(&self) {
-        let wants_mpi = self.own_mpi == Library::Running || (self.has_seen_mpi && self.own_mpi == Library::New);
+        let wants_mpi = self.program_mpi == Phase::Running || (self.has_seen_mpi && self.program_mpi == Phase::New);
         let is_idle = self.symmap_users + self.openshmem_users == 0 && !wants_mpi;
         let has_left_mpi_open =
-            self.own_mpi == Library::Running && !self.openshmem_started_mpi && self.openshmem != Library::Running;
+            self.program_mpi == Phase::Running && !self.openshmem_started_mpi && self.openshmem != Phase::Running;
         if (self.has_exited && !has_left_mpi_open) || is_idle {
-            assert!(
-                self.heaps.is_empty() && ![self.openshmem, self.mpi].contains(&Library::Running),
-                "not all has ended"
-            );
+            assert!(self.jobs.is_empty() && ![self.openshmem, self.mpi].contains(&Phase::Running), "not all has ended");
         }
         if !self.has_exited {
-            assert!(!wants_mpi || self.mpi == Library::Running, "MPI has ended early");
-            assert!(self.openshmem_users == 0 || self.openshmem == Library::Running, "OpenSHMEM has ended early");
+            assert!(!wants_mpi || self.mpi == Phase::Running, "MPI has ended early");
+            assert!(self.openshmem_users == 0 || self.openshmem == Phase::Running, "OpenSHMEM has ended early");
         }
     }
 }
 
 #[test]
 fn in_every_order_each_thing_runs_while_it_is_used_and_then_ends_once() {
-    let kinds = [Kind::EndsAnyMpi, Kind::EndsItsOwnMpi, Kind::StandsAlone];
-    let starts = kinds.map(|kind| [(true, true), (true, false), (false, false)].map(|(a, b)| Process::new(kind, a, b)));
+    let kinds = [OpenShmemKind::EndsAnyMpi, OpenShmemKind::EndsItsOwnMpi, OpenShmemKind::StandsAlone];
+    let starts =
+        kinds.map(|kind| [(true, true), (true, false), (false, false)].map(|(a, b)| SimulatedProcess::new(kind, a, b)));
     let mut open: Vec<_> = starts.into_iter().flatten().map(|process| (process, String::new())).collect();
     let mut seen = HashSet::new();
     // The states are finite, so this covers orders of any length.
@@ -249,7 +260,7 @@ fn in_every_order_each_thing_runs_while_it_is_used_and_then_ends_once() {
             });
             let after = played.unwrap_or_else(|_| panic!("after {order}, on an OpenSHMEM that {:?}", process.kind));
             let is_plain = !order.contains(['o', 'm', 'x']);
-            assert!(!is_plain || after.symmap_users == 0 || after.life.has_heap(), "symmap has ended early in {order}");
+            assert!(!is_plain || after.symmap_users == 0 || after.model.has_job(), "symmap has ended early in {order}");
             if seen.insert(after.clone()) {
                 assert!(seen.len() < 100_000, "the states have no end");
                 open.push((after, order));
@@ -261,39 +272,39 @@ fn in_every_order_each_thing_runs_while_it_is_used_and_then_ends_once() {
 
 #[test]
 fn the_manual_s_orders_end_as_it_says() {
-    let tell = |events: &str, has_callback| {
-        let mut process = Process::new(Kind::EndsAnyMpi, true, has_callback);
-        let told = events.chars().map(|event| {
-            let mut story = Vec::new();
-            process.play(event, &mut story);
-            if event.is_lowercase() { format!("{event}[{}]", story.join(" ")) } else { String::new() }
+    let log_of = |events: &str, has_callback| {
+        let mut process = SimulatedProcess::new(OpenShmemKind::EndsAnyMpi, true, has_callback);
+        let logs = events.chars().map(|event| {
+            let mut log = Vec::new();
+            process.play(event, &mut log);
+            if event.is_lowercase() { format!("{event}[{}]", log.join(" ")) } else { String::new() }
         });
-        told.collect::<String>()
+        logs.collect::<String>()
     };
-    for (events, story) in [
-        ("Ss", "s[shmem-heap end-shmem end-mpi]"),
-        ("SSss", "s[barrier]s[shmem-heap end-shmem end-mpi]"),
-        ("OSso", "s[shmem-heap]o[end-shmem end-mpi]"),
-        ("OSos", "o[shmem-heap end-shmem end-mpi]s[]"),
-        ("OOoo", "o[]o[shmem-heap end-shmem end-mpi]"),
-        ("SOos", "o[]s[shmem-heap end-shmem end-mpi]"),
-        ("SMms", "m[]s[shmem-heap end-shmem end-mpi]"),
-        ("SMsm", "s[shmem-heap]m[end-shmem end-mpi]"),
-        ("S?sx", "s[shmem-heap]x[end-shmem end-mpi]"),
-        ("MSms", "m[mpi-heap end-mpi]s[]"),
-        ("MCCssm", "s[barrier]s[mpi-heap]m[end-mpi]"),
-        ("MOom", "o[shmem-heap]m[end-shmem end-mpi]"),
-        ("MOmo", "m[]o[shmem-heap end-shmem end-mpi]"),
-        ("OMCsmo", "s[mpi-heap]m[]o[shmem-heap end-shmem end-mpi]"),
-        ("OMCx", "x[mpi-heap shmem-heap end-shmem end-mpi]"),
+    for (events, log) in [
+        ("Ss", "s[shmem-job end-shmem end-mpi]"),
+        ("SSss", "s[barrier]s[shmem-job end-shmem end-mpi]"),
+        ("OSso", "s[shmem-job]o[end-shmem end-mpi]"),
+        ("OSos", "o[shmem-job end-shmem end-mpi]s[]"),
+        ("OOoo", "o[]o[shmem-job end-shmem end-mpi]"),
+        ("SOos", "o[]s[shmem-job end-shmem end-mpi]"),
+        ("SMms", "m[]s[shmem-job end-shmem end-mpi]"),
+        ("SMsm", "s[shmem-job]m[end-shmem end-mpi]"),
+        ("S?sx", "s[shmem-job]x[end-shmem end-mpi]"),
+        ("MSms", "m[mpi-job end-mpi]s[]"),
+        ("MCCssm", "s[barrier]s[mpi-job]m[end-mpi]"),
+        ("MOom", "o[shmem-job]m[end-shmem end-mpi]"),
+        ("MOmo", "m[]o[shmem-job end-shmem end-mpi]"),
+        ("OMCsmo", "s[mpi-job]m[]o[shmem-job end-shmem end-mpi]"),
+        ("OMCx", "x[mpi-job shmem-job end-shmem end-mpi]"),
     ] {
-        assert_eq!(tell(events, false), story, "{events}");
+        assert_eq!(log_of(events, false), log, "{events}");
     }
-    for (events, story) in [
-        ("MSm", "m[callback mpi-heap end-mpi]"),
-        ("MOSmo", "m[]o[callback shmem-heap end-shmem end-mpi]"),
-        ("SMmx", "m[]x[callback shmem-heap end-shmem end-mpi]"),
+    for (events, log) in [
+        ("MSm", "m[callback mpi-job end-mpi]"),
+        ("MOSmo", "m[]o[callback shmem-job end-shmem end-mpi]"),
+        ("SMmx", "m[]x[callback shmem-job end-shmem end-mpi]"),
     ] {
-        assert_eq!(tell(events, true), story, "{events}");
+        assert_eq!(log_of(events, true), log, "{events}");
     }
 }
