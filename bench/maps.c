@@ -89,7 +89,7 @@ int main(void) {
   me = symmap_my_pe(), peer = 1 - me, random_state = (uint64_t)me, device = me % omp_get_num_devices();
   omp_set_default_device(device);
   stock = open_pipes("stock", me, 1);
-  /* In a job of its own, where no earlier buffer has left room in the directory. */
+  /* In a job of its own, where no earlier buffer has left spare capacity in the registry. */
   if (getenv("BENCH_BOOKKEEPING")) return measure_bookkeeping(), symmap_finalize();
   uint64_t *words = table = (uint64_t *)filled(TABLE_WORDS * sizeof *table);
 #pragma omp target enter data map(to : words[0 : TABLE_WORDS])

@@ -38,7 +38,7 @@ static inline void check_face(long *cube, long step) {
   demand(wrong == 0, "a face is wrong");
 }
 
-/* As in a mesh: the list names one cell in eight, in rising order, and the ghosts lie in a row after the PE's own cells. */
+/* As in a mesh: the list names one cell in eight, in rising order, and the ghosts are contiguous, after the PE's own cells. */
 static int listed[LISTED];
 static inline long *ghosts(long *cells) { return cells + 8 * LISTED; }
 

@@ -103,7 +103,7 @@ static inline void start(int argc, char **argv, const char *name, long size, lon
 static inline void *host_memory(size_t count, size_t size, int exposed) {
   void *memory = exposed ? shmem_calloc(count, size) : calloc(count, size);
   if (memory) return memory;
-  fprintf(stderr, "%s: no room for %zu bytes. Lower --size%s.\n", options.name, count * size,
+  fprintf(stderr, "%s: no memory for %zu bytes. Lower --size%s.\n", options.name, count * size,
           exposed ? ", or raise SHMEM_SYMMETRIC_SIZE" : "");
   shmem_global_exit(2);
   abort();

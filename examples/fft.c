@@ -12,7 +12,7 @@ typedef struct {
   double re, im;
 } point;
 
-/* Each PE has room for `rows` rows, and sends every PE a square `block`. The last PEs may use only part of it. */
+/* Each PE has space for `rows` rows, and sends every PE a square `block`. The last PEs may use only part of it. */
 static long n, rows, my_rows, block;
 static point *input, *work, *out, *in, *twiddles, *device_out, *device_in;
 

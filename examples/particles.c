@@ -13,7 +13,7 @@ struct particle {
   long id, place, speed;
 };
 
-/* A mapped array that grows. There is always room for one more. */
+/* A mapped array that grows. It always has capacity for one more. */
 static struct list {
   struct particle *data;
   long count, capacity;

@@ -130,7 +130,8 @@ SYMMAP_IMPL_PRIMITIVE void symmap_impl_rest(uint64_t polls) {
   SYMMAP_IMPL_EITHER((void)polls, if (polls < 512) __asm__ __volatile__(SYMMAP_IMPL_PAUSE); else sched_yield());
 }
 
-/* Programs hold the layouts below, so the library keeps them in every release. chart.rs and board.rs describe them. The
+/* Programs hold the layouts below, so the library keeps them in every release. symmap_impl_chart is the head of
+ * the translation table (src/kernel/table.rs), and symmap_impl_board is the status block (src/kernel/status.rs). The
  * other words of a symmap_peers are 0, and are kept for later releases. */
 enum { SYMMAP_IMPL_CHART, SYMMAP_IMPL_BOARD, SYMMAP_IMPL_GENERATION, SYMMAP_IMPL_MY_PE, SYMMAP_IMPL_N_PES };
 enum { SYMMAP_IMPL_PUT, SYMMAP_IMPL_GET, SYMMAP_IMPL_SIGNAL, SYMMAP_IMPL_WAIT, SYMMAP_IMPL_FETCH_ADD };
@@ -214,7 +215,7 @@ static inline int symmap_impl_holds(uint64_t seen, int cmp, uint64_t value) {
   }
 }
 
-/* The board shows the oldest of the long waits, which is the one with the lowest number, for the host to time. */
+/* The status block shows the oldest of the long waits, which has the lowest number, for the host to time. */
 SYMMAP_IMPL_SELDOM uint64_t symmap_impl_wait_long(const symmap_peers *peers, const uint64_t *signal, int cmp,
                                                   uint64_t value) {
   struct symmap_impl_chart *chart = SYMMAP_IMPL_CHART_OF(peers);

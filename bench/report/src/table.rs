@@ -32,11 +32,11 @@ fn row(cells: &[String]) -> String {
 
 fn target_row(target: &Target) -> String {
     let bound = format!("{} {}", if target.is_upper_bound { "at most" } else { "at least" }, target.bound);
-    let verdict = if target.is_met() { "met" } else { "MISSED" };
+    let outcome = if target.is_met() { "met" } else { "MISSED" };
     // Rounding must not make a miss look like a match.
     let rounded = figure(target.measured);
     let measured = if rounded.parse() == Ok(target.bound) { target.measured.to_string() } else { rounded };
-    row(&[target.what.clone(), measured, bound, verdict.into(), target.detail.clone()])
+    row(&[target.what.clone(), measured, bound, outcome.into(), target.detail.clone()])
 }
 
 fn case_row(case: &Case) -> String {
