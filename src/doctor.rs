@@ -8,6 +8,7 @@ use std::panic::Location;
 
 use serde_json::{Value, json};
 
+use crate::base::address::{ByteRange, HostAddress, Offset};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{DeviceId, Memory, Pe};
 use crate::base::size::Size;
@@ -193,7 +194,7 @@ fn choose(devices: &[Result<Memory>], node_pe: usize) -> Result<DeviceId> {
 fn on_every_pe<T: Copy>(job: &Job, local: Result<T>) -> Result<T> {
     let place = local.clone().map(|_| MemorySpace::Signals);
     let record = job::allocate_one(job, place, Owner::Program, 8, Label::at_location(Location::caller()))?;
-    job::free(&PROCESS, record.handle, Owner::Program).and(local)
+    job::free(&PROCESS, record.allocation, Owner::Program).and(local)
 }
 
 /// Maps a buffer in three parts: this PE's own words, space for the previous PE's, and space for those of PE 0.
@@ -205,7 +206,7 @@ fn prove(job: &Job, device: DeviceId) -> Result<()> {
     let n_pes = job.n_pes();
     let mut words: Vec<u64> = words_of(me).chain([0; 2 * PUT_WORDS]).collect();
     let start = words.as_mut_ptr() as usize;
-    let host = start..start + 3 * PUT_BYTES;
+    let host = HostAddress::new(start).spanning(3 * PUT_BYTES);
 
     let record = job::allocate_one(
         job,
@@ -276,7 +277,7 @@ fn describe_paths(findings: &mut Findings<impl Write>, job: &Job, segment: &Segm
         facts[key] = json!(ranges);
     }
     if segment.memory() != Memory::Host {
-        let ranges = ranges((0..job.n_pes()).filter(|&pe| segment.peer_address(Pe(pe), 0).is_none()));
+        let ranges = ranges((0..job.n_pes()).filter(|&pe| segment.peer_address(Pe(pe), Offset::ZERO).is_none()));
         if !ranges.is_empty() {
             lines.push(format!("its GPU has no peer access to that of {}", numbered("PE", &ranges)));
         }

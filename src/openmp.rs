@@ -4,6 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
 
+use crate::base::address::{DeviceAddress, HostAddress};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{DeviceId, Memory};
 use crate::diag::report;
@@ -36,7 +37,7 @@ pub trait Runtime: Sync {
     /// `omp_get_level()`.
     fn parallel_level(&self) -> i32;
     /// The device copy of a host address. This takes the runtime's lock, so an allocator can't call it.
-    fn device_address(&self, host: usize, device: DeviceId) -> Option<usize>;
+    fn device_address(&self, host: HostAddress, device: DeviceId) -> Option<DeviceAddress>;
     /// Has the device load the images that are new. Says whether its maps then allocate nothing, as under
     /// `requires unified_shared_memory`.
     fn load_images(&self, _: DeviceId) -> bool {
@@ -44,18 +45,18 @@ pub trait Runtime: Sync {
     }
     /// Hooks the device, and proves that its allocations and frees arrive.
     fn probe(&self, device: DeviceId) -> Result<Memory>;
-    /// `omp_target_alloc`, without entering a construct. 0 is failure.
-    fn target_alloc(&self, bytes: usize, device: DeviceId) -> usize;
+    /// `omp_target_alloc`, without entering a construct. `None` is failure.
+    fn target_alloc(&self, bytes: usize, device: DeviceId) -> Option<DeviceAddress>;
     /// `omp_target_free`.
     ///
     /// # Safety
     /// `address` is a live block of `target_alloc` on `device`.
-    unsafe fn target_free(&self, address: usize, device: DeviceId);
-    /// What the runtime would have called without the hook. Only an allocator may call it. 0 is failure.
-    fn own_allocate(&self, bytes: usize, memory: Memory) -> usize;
+    unsafe fn target_free(&self, address: DeviceAddress, device: DeviceId);
+    /// What the runtime would have called without the hook. Only an allocator may call it. `None` is failure.
+    fn own_allocate(&self, bytes: usize, memory: Memory) -> Option<DeviceAddress>;
     /// # Safety
     /// `address` is a live block of `own_allocate` in `memory`.
-    unsafe fn own_free(&self, address: usize, memory: Memory);
+    unsafe fn own_free(&self, address: DeviceAddress, memory: Memory);
 }
 
 struct DeviceState {

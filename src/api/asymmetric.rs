@@ -7,6 +7,7 @@ use bytemuck::Pod;
 use super::buffer::Buffer;
 use super::mapped::{Mapped, check_device, usual_device};
 use super::runtime::Runtime;
+use crate::base::address::{ByteRange, HostAddress};
 use crate::base::error::{Error, Result};
 use crate::base::ids::DeviceId;
 use crate::base::size::Size;
@@ -56,11 +57,11 @@ fn allocate(place: Result<MemorySpace>, owner: Owner, wanted: BufferRequest) -> 
 
 fn device_copy(
     place: Result<MemorySpace>,
-    host: &Range<usize>,
+    host: &Range<HostAddress>,
     _: MapType,
     label: &'static Label,
 ) -> Result<(Record, bool)> {
-    let wanted = BufferRequest { host: host.start, ..BufferRequest::plain(host.len(), label) };
+    let wanted = BufferRequest { host: host.start.non_null(), ..BufferRequest::plain(host.len(), label) };
     allocate(place, Owner::Construct, wanted).map(|record| (record, false))
 }
 

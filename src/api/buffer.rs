@@ -129,7 +129,7 @@ impl<T: Pod> Buffer<'_, T> {
     }
 
     pub(super) fn clear(&self) -> Result<()> {
-        job::zero(self.job, self.span.address()..self.span.address() + bytes_of::<T>(self.len))
+        job::zero(self.job, self.span.device_address().spanning(bytes_of::<T>(self.len)))
     }
 
     /// The number of elements on this PE.
@@ -283,7 +283,8 @@ impl<T> Drop for Buffer<'_, T> {
     fn drop(&mut self) {
         self.job.rust_buffers.fetch_sub(1, Relaxed);
         if self.owns_block {
-            job::free(&PROCESS, self.span.address(), Owner::Program).expect("a buffer is freed by its drop alone");
+            job::free(&PROCESS, self.span.device_address(), Owner::Program)
+                .expect("a buffer is freed by its drop alone");
         }
     }
 }

@@ -8,6 +8,7 @@ use super::atomics::Atomics;
 use super::buffer::Buffer;
 use super::runtime::Runtime;
 use super::side::whole_as_side;
+use crate::base::address::{ByteRange, HostAddress};
 use crate::base::error::{Error, Result};
 use crate::base::ids::DeviceId;
 use crate::diag::label::Label;
@@ -100,11 +101,11 @@ pub(super) fn check_device(device: DeviceId) -> Result<DeviceId> {
 
 /// Allocates the device copy of a range of the host's, for a map of this type. Also says whether the PEs must wait for each
 /// other's copies.
-type Allocate = fn(Result<MemorySpace>, &Range<usize>, MapType, &'static Label) -> Result<(Record, bool)>;
+type Allocate = fn(Result<MemorySpace>, &Range<HostAddress>, MapType, &'static Label) -> Result<(Record, bool)>;
 
 fn symmetric(
     place: Result<MemorySpace>,
-    host: &Range<usize>,
+    host: &Range<HostAddress>,
     map_type: MapType,
     label: &'static Label,
 ) -> Result<(Record, bool)> {
@@ -121,8 +122,8 @@ fn symmetric(
     Ok((PROCESS.registry.record_at(wanted[0].address).expect("the buffer was just allocated"), allocated.copies_in))
 }
 
-fn addresses<T>(slice: *mut [T]) -> Range<usize> {
-    slice.cast::<T>() as usize..slice.cast::<T>().wrapping_add(slice.len()) as usize
+fn addresses<T>(slice: *mut [T]) -> Range<HostAddress> {
+    HostAddress::new(slice.cast::<T>() as usize).spanning(slice.len() * size_of::<T>())
 }
 
 impl<'a, T: Pod> Mapped<'a, T> {
@@ -137,9 +138,9 @@ impl<'a, T: Pod> Mapped<'a, T> {
         let host: *mut [T] = host;
         let (range, map_type) = (addresses(host), map_type & MapType::TOFROM);
         let device = device.and_then(|device| match range.is_empty() {
-            true => Err(Error::Argument(
-                "an empty slice can't be mapped. MapFacts at least one element on every PE.".into(),
-            )),
+            true => {
+                Err(Error::Argument("an empty slice can't be mapped. Map at least one element on every PE.".into()))
+            }
             false => offload::check_unmapped(&range, device).map(|()| device),
         });
         // The block comes first, so that a failure is a result here, and not fatal inside libomptarget.

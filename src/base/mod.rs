@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod address;
 pub mod digest;
 pub mod error;
 pub mod id_allocator;

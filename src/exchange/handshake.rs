@@ -4,6 +4,7 @@
 //! receives, so the sum over all PEs is 0 just if all match. Only then do neighbours talk to each other. So a PE's
 //! messages follow its neighbours, and the logarithm of the PEs.
 
+use crate::base::address::Offset;
 use crate::base::digest::mix;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
@@ -26,8 +27,8 @@ pub struct Message {
     pub bytes: usize,
     /// Where it is in this PE's heap, if it could be copied there by the neighbour, and then where in the neighbour's.
     /// After the commit, it has both or neither.
-    pub our_offset: Option<usize>,
-    pub their_offset: Option<usize>,
+    pub our_offset: Option<Offset>,
+    pub their_offset: Option<Offset>,
 }
 
 /// What a PE has to do with one neighbour.
@@ -86,12 +87,13 @@ pub fn commit(handshake: &mut impl Handshake, terms: &mut [PeerParameters]) -> R
     // Both ends of a link have the same number for it, and no PE has one twice. So no circle of PEs waits.
     terms.sort_unstable_by_key(|terms| terms.peer.0 ^ me.0);
     for PeerParameters { peer, messages, .. } in terms.iter_mut().filter(|terms| terms.is_staged) {
-        let ours: Vec<_> = messages.iter().map(|message| message.our_offset.map_or(u64::MAX, |at| at as u64)).collect();
+        let ours: Vec<_> =
+            messages.iter().map(|message| message.our_offset.map_or(u64::MAX, Offset::to_word)).collect();
         let mut theirs = handshake.swap(*peer, &ours);
         // Its sends are our receives.
         theirs.rotate_left(messages.iter().filter(|message| message.side == Side::Receive).count());
         for (message, theirs) in messages.iter_mut().zip(theirs) {
-            let both = message.our_offset.zip((theirs != u64::MAX).then_some(theirs as usize));
+            let both = message.our_offset.zip((theirs != u64::MAX).then_some(Offset::from_word(theirs)));
             (message.our_offset, message.their_offset) = both.unzip();
         }
     }

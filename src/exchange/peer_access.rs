@@ -8,6 +8,7 @@ use std::ops::Range;
 use super::handshake::Side;
 use super::packer::Layout;
 use super::piece::{Piece, bytes_of, one_gpu};
+use crate::base::address::Offset;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::diag::report::{self, Topic};
@@ -50,7 +51,11 @@ impl PeerAccess {
     pub fn is_possible(&self) -> bool {
         let warn =
             |error: &Error| report::warn_once(Topic::PeerGpu, format_args!("exchanges go through the host: {error}"));
-        self.window.window().map_peer(self.peer, 0..1).inspect_err(warn).is_ok_and(|base| base.is_some())
+        self.window
+            .window()
+            .map_peer(self.peer, Offset::ZERO.spanning(1))
+            .inspect_err(warn)
+            .is_ok_and(|base| base.is_some())
     }
 
     /// What it needs of this PE's block.
@@ -59,11 +64,11 @@ impl PeerAccess {
     }
 
     /// `block` is the offset of the blocks, which both PEs have put memory behind.
-    pub fn lay_out(&self, team: &Team, pieces: &[Piece], block: usize, layout: &mut Layout) -> Result<()> {
+    pub fn lay_out(&self, team: &Team, pieces: &[Piece], block: Offset, layout: &mut Layout) -> Result<()> {
         for (side, owner) in [team.members.my_pe, self.peer].into_iter().enumerate() {
             let (start, stride) = (block + self.places[side], self.strides[side]);
             let base = self.window.window().map_peer(owner, start..start + 2 * stride)?;
-            let first = start + base.ok_or_else(|| Error::Library(format!("the GPU of {owner} is out of reach.")))?;
+            let first = base.ok_or_else(|| Error::Library(format!("the GPU of {owner} is out of reach.")))? + start;
             layout.place(self.ordinal, &pieces[self.pieces[side].clone()], [first, first + stride]);
         }
         Ok(())

@@ -13,6 +13,7 @@ use super::peer_access::PeerAccess;
 use super::piece::{Piece, bytes_of, in_a_row};
 use super::posted::PostedLink;
 use super::staged::{DIRECT_BYTES, Spare, StagedLink};
+use crate::base::address::DeviceAddress;
 use crate::base::digest::mix;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
@@ -79,12 +80,14 @@ fn prepare(team: &'static Team, pieces: &mut [Piece]) -> Result<(Draft, Vec<Peer
     let Draft { plan, to_stage, layout } = &mut draft;
     while let Some(with_peer) = pieces[next..].chunk_by(|a, b| a.pe == b.pe).next() {
         let (peer, first) = (with_peer[0].pe, next);
-        let is_near = peer != team.members.my_pe && window.direct_address(peer, 0).is_some();
+        let is_near = peer != team.members.my_pe && window.is_direct(peer);
         let (mut messages, mut ranges) = (Vec::new(), Vec::new());
         for message in with_peer.chunk_by(|a, b| (a.side, a.tag) == (b.side, b.tag)) {
             let large = in_a_row(message).filter(|row| is_near && row.len() >= DIRECT_BYTES);
-            let our_offset =
-                large.filter(|row| window.addresses().contains(&row.start)).map(|row| row.start - window.base());
+            let our_offset = large
+                .map(|row| DeviceAddress::new(row.start))
+                .filter(|start| window.addresses().contains(start))
+                .map(|start| window.offset_of(start));
             let (side, tag, bytes) = (message[0].side, message[0].tag, bytes_of(message));
             messages.push(Message { side, tag, bytes, our_offset, their_offset: None });
             ranges.push(next..next + message.len());
@@ -199,7 +202,7 @@ impl Handshake for Committing<'_, '_> {
             let _watch = self.guard.watch();
             let memory = self.guard.team.staging_memory();
             let staging = self.draft.plan.staging.insert(memory.allocate(self.guard.coordinator, self.staging_bytes)?);
-            let start = memory.window().base() + staging.offset;
+            let start = memory.window().own_address(staging.offset);
             for PeerParameters { messages, our_place, .. } in all_terms.iter().filter(|terms| terms.is_staged) {
                 // SAFETY: the area lies in the new block, and the neighbour is told of it after this.
                 unsafe { Area::of(messages, Side::Send).clear(start + *our_place as usize) };

@@ -8,6 +8,7 @@ use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, Yielder};
 
 use super::handshake::{self, Handshake, Message, PeerParameters, Side};
+use crate::base::address::Offset;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::heap::symmetric::{ArenaSizes, BlockRequest, PairChecker, SymmetricArena, SyncCall, SyncKind};
@@ -110,7 +111,7 @@ fn commit_on(n_pes: usize, spoil: fn(usize, &mut [PeerParameters])) -> Vec<Resul
             let arena = SymmetricArena::new(sizes, PairChecker::new(false, || false));
             let mut pe = SimulatedPe { coordinator: Coordinator::new(port), arena };
             // Only even PEs have their pieces in the heap.
-            let offset = |pe: usize, side| pe.is_multiple_of(2).then_some(2 * pe + side as usize);
+            let offset = |pe: usize, side| pe.is_multiple_of(2).then_some(Offset::new(2 * pe + side as usize));
             let message = |side| Message { side, tag: -5, bytes: 80, our_offset: offset(me, side), their_offset: None };
             let mut terms = [1, 2, 3, n_pes - 1, n_pes - 2, n_pes - 3].map(|step| PeerParameters {
                 peer: Pe((me + step) % n_pes),

@@ -16,6 +16,7 @@ use super::area::{Area, bytes_on, most_bytes};
 use super::gauge::Gauge;
 use super::handshake::{PeerParameters, Side};
 use super::piece::{Piece, bytes_of, copy_all, copy_messages, in_a_row};
+use crate::base::address::Offset;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
 use crate::lookup::on_host::host_buffer;
@@ -129,7 +130,8 @@ impl StagedLink {
         spare: Spare,
     ) -> Self {
         let offset = staging.offset;
-        let (ours, theirs) = (segment.base(), segment.direct_address(terms.peer, 0).unwrap_or(0));
+        let (ours, theirs) =
+            (segment.own_address(Offset::ZERO), segment.direct_address(terms.peer, Offset::ZERO).unwrap_or(0));
         let lane = |side, start: usize| {
             let area = Area::of(&terms.messages, side);
             let (stamps, head) = ([0, 1].map(|buffer| start + area.stamp(buffer)), area.head());
@@ -176,7 +178,7 @@ impl StagedLink {
         }
         (outgoing.is_streamed, self.polls) = (streams(outgoing.direct_bytes), 0);
         if let Spare::Far(_) = spare {
-            return self.segment.post(self.pe, self.incoming.start + Area::posted(step), &[step]);
+            return self.segment.post(self.pe, Offset::new(self.incoming.start) + Area::posted(step), &[step]);
         }
         gauge.iter_mut().for_each(|gauge| gauge.write(step));
         // SAFETY: the stamp is in this PE's area.
@@ -219,7 +221,7 @@ impl StagedLink {
             return Ok(None);
         }
         let (offset, local, rows) =
-            (stamp + self.incoming.head, landing.as_mut_ptr() as usize, Rows::one(landing.len()));
+            (Offset::new(stamp) + self.incoming.head, landing.as_mut_ptr() as usize, Rows::one(landing.len()));
         let get =
             Transfer { direction: Direction::Get, pe: self.pe, offset, local, rows, completion: Completion::Blocking };
         // SAFETY: the neighbour's buffer is as long as the landing.

@@ -4,6 +4,7 @@ use std::ffi::c_int;
 
 use super::pointers::write_optional;
 use super::{constants, status};
+use crate::base::address::DeviceAddress;
 use crate::base::error::{Error, Result};
 use crate::job::PROCESS;
 use crate::memory::{self, blocks, pins};
@@ -49,7 +50,7 @@ pub(super) unsafe fn free_block(address: usize) -> Result<()> {
 #[inline(never)]
 pub(super) unsafe fn free_symmetric_block(address: usize) -> Result<()> {
     // SAFETY: as the caller promises.
-    if address == 0 || unsafe { route::partition_free(address) }? {
+    if address == 0 || unsafe { route::partition_free(DeviceAddress::new(address)) }? {
         return Ok(());
     }
     Err(Error::Argument(format!(
@@ -60,7 +61,8 @@ pub(super) unsafe fn free_symmetric_block(address: usize) -> Result<()> {
 
 #[inline(always)]
 pub fn symmap_kind_of(address: usize) -> c_int {
-    let symmetric = || PROCESS.registry.read().in_window(address).map(|_| constants::SYMMETRIC_KIND);
+    let symmetric =
+        || PROCESS.registry.read().in_window(DeviceAddress::new(address)).map(|_| constants::SYMMETRIC_KIND);
     let kind = blocks::kind_of(address).map(constants::number_of_kind).or_else(symmetric);
     status::value_or_record(kind.ok_or_else(|| {
         Error::Argument(format!("{address:#x} is in no live block of symmap_alloc or of the symmetric heap."))

@@ -25,14 +25,14 @@ pub extern "C" fn symmap_signal_alloc(count: usize, caller: Caller) -> usize {
     let block = PROCESS
         .running()
         .and_then(|job| crate::job::allocate_one(job, place, Owner::Program, bytes.unwrap_or(0), label));
-    status::address_or_raise("symmap_signal_alloc", block.map(|block| block.address))
+    status::address_or_raise("symmap_signal_alloc", block.map(|block| block.address.get()))
 }
 
 pub extern "C" fn symmap_device_signal_alloc(count: usize, caller: Caller) -> usize {
     let label = Label::at_address(caller.address());
     let block =
         PROCESS.running().and_then(|job| crate::job::allocate_device_signals(job, bytes_of_signals(count), label));
-    status::address_or_raise("symmap_device_signal_alloc", block.map(|block| block.address))
+    status::address_or_raise("symmap_device_signal_alloc", block.map(|block| block.address.get()))
 }
 
 #[inline(always)]

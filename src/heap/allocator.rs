@@ -129,7 +129,7 @@ impl<'a> SymmetricAllocator<'a> {
     #[cold]
     pub(super) fn with_cure(&mut self, mut error: Error, limit: Limit) -> Error {
         if let Error::HeapFull { needed, cure, .. } = &mut error {
-            *needed = needed.saturating_add(self.coordinator.max_of(self.heap.asymmetric.high_water()));
+            *needed = needed.saturating_add(self.coordinator.max_of(self.heap.asymmetric.high_water() as u64));
             *cure = Some(limit.cure());
         }
         error

@@ -6,6 +6,7 @@ use super::backing::Backing;
 use super::registry::{Arena, HeapEntry, Provenance};
 use super::request::BufferRequest;
 use super::symmetric::{HeapBlock, NO_SLOT, block_length};
+use crate::base::address::Offset;
 use crate::base::range::TopDownAllocator;
 use crate::sys::locks::{Mutex, MutexGuard};
 use crate::transport::Segment;
@@ -14,7 +15,7 @@ use crate::transport::Segment;
 const FIRST_SERIAL: u64 = 1 << 63;
 
 /// Gives the blocks whose reuse was put off because a peer might be using them, and that no peer uses any more.
-pub type Reclaim = Box<dyn Fn() -> Vec<Range<u64>> + Send + Sync>;
+pub type Reclaim = Box<dyn Fn() -> Vec<Range<Offset>> + Send + Sync>;
 
 pub struct AsymmetricArena {
     backing: Backing,
@@ -37,9 +38,9 @@ pub(super) struct Allocating<'a> {
 }
 
 impl AsymmetricArena {
-    /// An arena from `floor` up to `capacity`.
-    pub(super) fn new(floor: u64, capacity: u64, backing: Backing, reclaim: Reclaim) -> Self {
-        let mut blocks = TopDownAllocator::new(capacity);
+    /// An arena from `floor` up to `ceiling`.
+    pub(super) fn new(floor: Offset, ceiling: Offset, backing: Backing, reclaim: Reclaim) -> Self {
+        let mut blocks = TopDownAllocator::new(ceiling);
         blocks.move_floor(floor);
         Self { backing, reclaim, state: Mutex::new(State { blocks, latest_serial: FIRST_SERIAL, is_closed: false }) }
     }
@@ -51,7 +52,7 @@ impl AsymmetricArena {
         if state.is_closed {
             return Err(Provenance::NoAllocator);
         }
-        if !state.blocks.fit_under(window.bytes() as u64) {
+        if !state.blocks.fit_under(window.end()) {
             return Err(Provenance::NoWindow);
         }
         Ok(Allocating { arena: self, window, state })
@@ -59,12 +60,12 @@ impl AsymmetricArena {
 
     /// Frees blocks.
     #[inline(always)]
-    pub fn release(&self, blocks: impl IntoIterator<Item = Range<u64>>) {
+    pub fn release(&self, blocks: impl IntoIterator<Item = Range<Offset>>) {
         self.release_locked(&mut self.state.lock(), blocks);
     }
 
     #[inline(always)]
-    fn release_locked(&self, state: &mut State, blocks: impl IntoIterator<Item = Range<u64>>) {
+    fn release_locked(&self, state: &mut State, blocks: impl IntoIterator<Item = Range<Offset>>) {
         for block in blocks {
             state.blocks.release(block, |free| self.backing.decommit(free));
         }
@@ -76,7 +77,7 @@ impl AsymmetricArena {
     }
 
     /// Raises the floor towards `wanted`, as far as the live blocks let it. Gives the floor.
-    pub(super) fn raise_floor(&self, wanted: u64) -> u64 {
+    pub(super) fn raise_floor(&self, wanted: Offset) -> Offset {
         self.release((self.reclaim)());
         let blocks = &mut self.state.lock().blocks;
         blocks.move_floor(wanted.max(blocks.floor()));
@@ -84,18 +85,18 @@ impl AsymmetricArena {
     }
 
     /// Moves the floor to an offset that no block lies below.
-    pub(super) fn set_floor(&self, offset: u64) {
+    pub(super) fn set_floor(&self, offset: Offset) {
         self.state.lock().blocks.move_floor(offset);
     }
 
     /// Calls `work` with the offset of the lowest block. No block is allocated meanwhile.
-    pub fn with_lowest_block(&self, work: impl FnOnce(u64)) {
+    pub fn with_lowest_block(&self, work: impl FnOnce(Offset)) {
         let state = self.state.lock();
         work(state.blocks.lowest_block());
     }
 
     /// The greatest distance from the top of the window that a block has reached.
-    pub fn high_water(&self) -> u64 {
+    pub fn high_water(&self) -> usize {
         self.state.lock().blocks.high_water
     }
 
@@ -112,7 +113,7 @@ impl Allocating<'_> {
         let length = block_length(request.block.bytes, request.block.lead);
         let offset = self.take_block(length)?;
         self.state.latest_serial += 1;
-        request.address = self.window.base() + (offset + request.block.lead) as usize;
+        request.address = self.window.base() + offset + request.block.lead;
         Some(HeapEntry {
             block: HeapBlock { offset, length, slot: NO_SLOT },
             least_bytes: 0,
@@ -126,7 +127,7 @@ impl Allocating<'_> {
     }
 
     #[inline(always)]
-    fn take_block(&mut self, length: u64) -> Option<u64> {
+    fn take_block(&mut self, length: usize) -> Option<Offset> {
         let offset = self.state.blocks.allocate(length).or_else(|| {
             self.arena.release_locked(&mut self.state, (self.arena.reclaim)());
             self.state.blocks.allocate(length)
@@ -137,7 +138,7 @@ impl Allocating<'_> {
 
     /// Makes room for a new block whose memory could not be committed, and tries once more. If that fails too, it frees the block.
     #[cold]
-    fn commit_again(&mut self, block: Range<u64>) -> bool {
+    fn commit_again(&mut self, block: Range<Offset>) -> bool {
         let backing = self.arena.backing;
         self.state.blocks.empty_all(|free| backing.decommit(free));
         let is_committed = backing.commit(self.window, block.clone());

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::base::address::Offset;
 use crate::base::ids::Memory;
 use crate::sys::pages;
 use crate::transport::{Routes, Segment};
@@ -18,18 +19,18 @@ pub struct Backing {
 impl Backing {
     /// Takes the memory behind `offsets` now, where a first touch won't do. Says whether the system had it.
     #[inline]
-    pub(super) fn commit(self, window: &Segment, offsets: Range<u64>) -> bool {
+    pub(super) fn commit(self, window: &Segment, offsets: Range<Offset>) -> bool {
         match window.memory() {
             Memory::Host => !self.may_run_out || pages::commit(addresses(window, offsets)),
-            Memory::Gpu(_) => window.window().commit_memory(offsets.start as usize..offsets.end as usize).is_ok(),
+            Memory::Gpu(_) => window.window().commit_memory(offsets).is_ok(),
         }
     }
 
     /// Gives the memory behind `offsets` back to the system. The caller holds the lock that keeps them free.
-    pub(super) fn decommit(self, offsets: Range<u64>) {
+    pub(super) fn decommit(self, offsets: Range<Offset>) {
         match (self.routes.gpu.get(), self.routes.host) {
             // SAFETY: the offsets are free, and stay so until this returns.
-            (Some(segment), _) => unsafe { segment.window().decommit(offsets.start as usize..offsets.end as usize) },
+            (Some(segment), _) => unsafe { segment.window().decommit(offsets) },
             // SAFETY: as above.
             (None, Some(window)) if !self.is_pinned => unsafe { pages::decommit(addresses(window, offsets)) },
             _ => {}
@@ -45,6 +46,6 @@ impl Backing {
     }
 }
 
-fn addresses(window: &Segment, offsets: Range<u64>) -> Range<usize> {
-    window.base() + offsets.start as usize..window.base() + offsets.end as usize
+fn addresses(window: &Segment, offsets: Range<Offset>) -> Range<usize> {
+    window.own_address(offsets.start)..window.own_address(offsets.end)
 }

@@ -8,6 +8,7 @@ use super::allocator::SymmetricAllocator;
 use super::registry::{Arena, HeapEntry, Owner};
 use super::request::{BufferRequest, MemorySpace};
 use super::symmetric::{HeapBlock, Placed, SIGNALS_START};
+use crate::base::address::{ByteRange, DeviceAddress, Offset};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Memory, Pe};
 use crate::base::size::Size;
@@ -27,7 +28,7 @@ impl SymmetricAllocator<'_> {
     }
 
     #[inline]
-    fn placed_offsets(&self) -> Range<u64> {
+    fn placed_offsets(&self) -> Range<Offset> {
         let placed = self.placed();
         placed[0].block.offset..placed[placed.len() - 1].block.offsets().end
     }
@@ -35,14 +36,14 @@ impl SymmetricAllocator<'_> {
     /// Makes the blocks usable in `window`, as the buffers of `requests`.
     #[inline]
     pub fn commit_buffers(&mut self, window: &Segment, requests: &[BufferRequest]) -> Result<()> {
-        self.raise_watermark(window.bytes() as u64, requests[0].label)?;
+        self.raise_watermark(window.end(), requests[0].label)?;
         if window.memory() == Memory::Host {
             return self.commit_on_host(window, self.placed_offsets(), requests[0].label);
         }
         // A block is as large as the buffer is on any PE. Only this PE's part of it needs memory.
         let own_part = |(request, placed): (&BufferRequest, &Placed)| {
             let start = placed.block.offset;
-            (start..start + placed.lead + request.block.bytes.max(1), request.label as &dyn Display)
+            (start..start + placed.lead + request.block.bytes.max(1) as usize, request.label as &dyn Display)
         };
         let own_parts: Vec<_> = requests.iter().zip(self.placed()).map(own_part).collect();
         self.commit_on_gpu(&own_parts)?;
@@ -51,36 +52,36 @@ impl SymmetricAllocator<'_> {
 
     /// Makes the one block usable in `window`, which is host memory, with no buffer in it. `name` is for errors.
     pub fn commit_bare_block(&mut self, window: &Segment, name: &dyn Display) -> Result<()> {
-        self.raise_watermark(window.bytes() as u64, name)?;
+        self.raise_watermark(window.end(), name)?;
         self.commit_on_host(window, self.placed_offsets(), name)?;
         self.heap.usage.lock().count_block(self.placed()[0].block);
         Ok(())
     }
 
     /// The same for the first `bytes` of the block, in the window on a GPU. A PE that needs no bytes need not have that window.
-    pub fn commit_bare_block_on_gpu(&mut self, bytes: u64, name: &dyn Display) -> Result<()> {
+    pub fn commit_bare_block_on_gpu(&mut self, bytes: usize, name: &dyn Display) -> Result<()> {
         let block = self.placed()[0].block;
-        self.raise_watermark(self.heap.routes.gpu.get().map_or(u64::MAX, |window| window.bytes() as u64), name)?;
+        self.raise_watermark(self.heap.routes.gpu.get().map_or(Offset::MAX, |window| window.end()), name)?;
         self.heap.usage.lock().count_block(block);
         self.commit_on_gpu(&[(block.offset..block.offset + bytes, name)])
     }
 
     /// Where a block of the arena for signals starts in the control window.
-    pub fn offset_in_control_window(&self, block: HeapBlock) -> usize {
-        self.heap.signals_offset + (block.offset - SIGNALS_START) as usize
+    pub fn offset_in_control_window(&self, block: HeapBlock) -> Offset {
+        self.heap.signals_offset + (block.offset - SIGNALS_START)
     }
 
     /// Makes the one block usable as signals, and zeroes it. No PE returns, and so sends a signal, before all have. Gives the
-    /// address that the offsets of its arena count from.
-    pub fn commit_signals(&mut self, name: &dyn Display) -> Result<usize> {
+    /// address of the block.
+    pub fn commit_signals(&mut self, name: &dyn Display) -> Result<DeviceAddress> {
         let window = self.heap.routes.control;
         let block = self.placed()[0].block;
         let offset = self.offset_in_control_window(block);
-        self.commit_on_host(window, offset as u64..offset as u64 + block.length, name)?;
+        self.commit_on_host(window, offset.spanning(block.length), name)?;
         // SAFETY: the block lies in the control window, and is new, so nobody else uses it.
-        unsafe { std::ptr::write_bytes((window.base() + offset) as *mut u8, 0, block.length as usize) };
+        unsafe { std::ptr::write_bytes(window.own_address(offset) as *mut u8, 0, block.length) };
         self.coordinator.barrier();
-        Ok((window.base() + offset).wrapping_sub(block.offset as usize))
+        Ok(window.base() + offset)
     }
 
     /// Frees the blocks, after a step above has failed.
@@ -89,16 +90,23 @@ impl SymmetricAllocator<'_> {
         arena.changes.freed.extend(arena.placed.iter().map(|placed| placed.block));
     }
 
-    /// Gives the first of `requests` their addresses, counted from `base`, and enters them in the registry. Says how many.
+    /// Gives the first of `requests` their addresses, and enters them in the registry. Says how many. The first block is at `start`.
     #[inline]
-    pub fn register(&mut self, base: usize, space: MemorySpace, owner: Owner, requests: &mut [BufferRequest]) -> usize {
+    pub fn register(
+        &mut self,
+        start: DeviceAddress,
+        space: MemorySpace,
+        owner: Owner,
+        requests: &mut [BufferRequest],
+    ) -> usize {
         let (arena, device) = match space {
             MemorySpace::Heap(memory) => (Arena::Symmetric, memory.device),
             MemorySpace::Signals => (Arena::Signals, None),
         };
+        let first_offset = self.placed()[0].block.offset;
         let mut usage = self.heap.usage.lock();
         self.heap.registry.insert(requests.iter_mut().zip(self.placed()).map(|(request, placed)| {
-            request.address = base.wrapping_add((placed.block.offset + placed.lead) as usize);
+            request.address = start + (placed.block.offset - first_offset) + placed.lead;
             let entry = HeapEntry {
                 block: placed.block,
                 least_bytes: placed.least_bytes as usize,
@@ -121,20 +129,20 @@ impl SymmetricAllocator<'_> {
         count
     }
 
-    /// Makes sure that the blocks lie below the watermark, in a window of `window_bytes`.
+    /// Makes sure that the blocks lie below the watermark, in a window that ends at `window_end`.
     #[inline]
-    fn raise_watermark(&mut self, window_bytes: u64, name: &dyn Display) -> Result<()> {
+    fn raise_watermark(&mut self, window_end: Offset, name: &dyn Display) -> Result<()> {
         let blocks = self.placed_offsets();
-        if blocks.end <= self.part.watermark.offset().min(window_bytes) {
+        if blocks.end <= self.part.watermark.offset().min(window_end) {
             return Ok(());
         }
-        let capacity = self.heap.capacity_in(window_bytes);
-        let Err(obstacle) =
-            self.part.watermark.raise(self.coordinator, &self.heap.asymmetric, blocks.end, capacity.bytes)
+        let capacity = self.heap.capacity_in(window_end);
+        let limit = Offset::new(capacity.bytes as usize);
+        let Err(obstacle) = self.part.watermark.raise(self.coordinator, &self.heap.asymmetric, blocks.end, limit)
         else {
             return Ok(());
         };
-        let buffer = if obstacle.offset < capacity.bytes {
+        let buffer = if obstacle.offset < limit {
             format!("{name} beside the asymmetric buffers of {}", obstacle.pe)
         } else {
             name.to_string()
@@ -142,16 +150,16 @@ impl SymmetricAllocator<'_> {
         let full = Error::HeapFull {
             buffer,
             bytes: self.placed().iter().map(|placed| placed.most_bytes).sum(),
-            largest_free: obstacle.offset.saturating_sub(blocks.start),
+            largest_free: (blocks.start..obstacle.offset).len() as u64,
             capacity: capacity.bytes,
-            needed: blocks.end,
+            needed: blocks.end.get() as u64,
             cure: None,
         };
         Err(self.with_cure(full, capacity.limit))
     }
 
     #[inline]
-    fn commit_on_host(&mut self, window: &Segment, offsets: Range<u64>, name: &dyn Display) -> Result<()> {
+    fn commit_on_host(&mut self, window: &Segment, offsets: Range<Offset>, name: &dyn Display) -> Result<()> {
         let backing = self.heap.backing;
         if !backing.may_run_out {
             return Ok(());
@@ -159,7 +167,7 @@ impl SymmetricAllocator<'_> {
         let own_result = backing.commit(window, offsets.clone()).then_some(()).ok_or_else(|| {
             Error::OutOfMemory(format!(
                 "can't allocate {name}: the system has no {} of shared memory left. Map less, or run fewer PEs on a node.",
-                Size(offsets.end - offsets.start)
+                Size(offsets.len() as u64)
             ))
         });
         let result = self.coordinator.all_succeed(own_result);
@@ -170,10 +178,10 @@ impl SymmetricAllocator<'_> {
     }
 
     /// Commits `parts` of the window on a GPU, each of which has a name for errors.
-    fn commit_on_gpu(&mut self, parts: &[(Range<u64>, &dyn Display)]) -> Result<()> {
-        let commit_part = |(offsets, name): &(Range<u64>, &dyn Display)| {
+    fn commit_on_gpu(&mut self, parts: &[(Range<Offset>, &dyn Display)]) -> Result<()> {
+        let commit_part = |(offsets, name): &(Range<Offset>, &dyn Display)| {
             let Some(segment) = self.heap.routes.gpu.get().filter(|_| !offsets.is_empty()) else { return Ok(()) };
-            let commit = || segment.window().commit_memory(offsets.start as usize..offsets.end as usize);
+            let commit = || segment.window().commit_memory(offsets.clone());
             if commit().is_ok() {
                 return Ok(());
             }
@@ -187,7 +195,7 @@ impl SymmetricAllocator<'_> {
     /// Maps the other PEs' parts of the blocks on this PE's GPU, since a kernel can't do that when it needs them.
     fn map_peers(&mut self, window: &Segment) -> Result<()> {
         let Range { start, end } = self.placed_offsets();
-        let map = |pe| window.window().map_peer(Pe(pe), start as usize..end as usize).map(drop);
+        let map = |pe| window.window().map_peer(Pe(pe), start..end).map(drop);
         let own_result = (0..self.coordinator.n_pes()).try_for_each(map);
         self.coordinator.all_succeed(own_result)
     }

@@ -2,6 +2,7 @@
 
 use super::registry::{HeapEntry, Owner, Provenance, Record};
 use super::symmetric::BlockRequest;
+use crate::base::address::{DeviceAddress, NonNullHost};
 use crate::base::error::Result;
 use crate::base::ids::{DeviceId, Memory};
 use crate::diag::label::Label;
@@ -38,18 +39,18 @@ pub enum MemorySpace {
 pub struct BufferRequest {
     pub label: &'static Label,
     pub block: BlockRequest,
-    /// The host address that the buffer is to be the copy of, or 0.
-    pub host: usize,
+    /// The host address that the buffer is to be the copy of, if it is a map.
+    pub host: Option<NonNullHost>,
     /// The distance from the address that the buffer is freed by to its first byte.
     pub padding: usize,
     /// The result: the address of its first byte.
-    pub address: usize,
+    pub address: DeviceAddress,
 }
 
 impl BufferRequest {
     /// A request for a buffer that is no map.
     pub fn plain(bytes: usize, label: &'static Label) -> Self {
-        Self { label, block: BlockRequest::of(bytes as u64), host: 0, padding: 0, address: 0 }
+        Self { label, block: BlockRequest::of(bytes as u64), host: None, padding: 0, address: DeviceAddress::ZERO }
     }
 
     /// The buffer's record, once the request has its address.
@@ -63,7 +64,7 @@ impl BufferRequest {
             device: device.unwrap_or(DeviceId(0)),
             provenance: Provenance::Heap,
             owner,
-            handle: self.address - self.padding,
+            allocation: self.address - self.padding,
             deallocator: None,
             in_heap: Some(entry),
         }

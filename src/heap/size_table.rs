@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Release;
 
 use super::symmetric::SizeSlot;
+use crate::base::address::Offset;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
 use crate::transport::Segment;
@@ -11,13 +12,13 @@ use crate::transport::Segment;
 #[derive(Clone, Copy)]
 pub struct SizeTable {
     pub window: &'static Segment,
-    pub start: usize,
+    pub start: Offset,
 }
 
 impl SizeTable {
     pub const SLOT_BYTES: usize = size_of::<u64>();
 
-    fn offset_of(self, slot: SizeSlot) -> usize {
+    fn offset_of(self, slot: SizeSlot) -> Offset {
         self.start + slot as usize * Self::SLOT_BYTES
     }
 

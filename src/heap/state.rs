@@ -13,6 +13,7 @@ use super::size_table::SizeTable;
 use super::symmetric::SymmetricArena;
 use super::usage::Usage;
 use super::watermark::Watermark;
+use crate::base::address::{ByteRange, DeviceAddress, Offset};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{DeviceId, Memory};
 use crate::base::range::SHORTEST_IDLE;
@@ -32,7 +33,7 @@ pub struct HeapParts {
     pub arena: SymmetricArena,
     pub size_table: SizeTable,
     /// Where the arena for signals starts in the control window.
-    pub signals_offset: usize,
+    pub signals_offset: Offset,
     pub reclaim: Reclaim,
     pub trace: &'static Trace,
 }
@@ -44,7 +45,7 @@ pub struct Heap {
     pub size_table: SizeTable,
     pub asymmetric: AsymmetricArena,
     pub(super) backing: Backing,
-    pub(super) signals_offset: usize,
+    pub(super) signals_offset: Offset,
     /// Only a thread that has its team's coordinator waits for this lock, so none ever has to.
     pub(super) symmetric: SpinMutex<SymmetricPart>,
     pub(super) usage: Mutex<Usage>,
@@ -64,13 +65,18 @@ pub(super) struct SymmetricPart {
 impl Heap {
     pub fn new(parts: HeapParts) -> Self {
         let HeapParts { registry, backing, capacity, arena, size_table, signals_offset, reclaim, trace } = parts;
-        let watermark = Watermark::new(capacity.bytes);
+        let watermark = Watermark::new(capacity.bytes as usize);
         Self {
             routes: backing.routes,
             registry,
             capacity,
             size_table,
-            asymmetric: AsymmetricArena::new(watermark.offset(), capacity.bytes, backing, reclaim),
+            asymmetric: AsymmetricArena::new(
+                watermark.offset(),
+                Offset::new(capacity.bytes as usize),
+                backing,
+                reclaim,
+            ),
             backing,
             signals_offset,
             symmetric: SpinMutex::new(SymmetricPart { arena, watermark }),
@@ -136,10 +142,11 @@ impl Heap {
 
     /// The size that it may reach, and what limits that. Its window may be smaller than its [`capacity`](Self::capacity).
     pub fn usable_capacity(&self) -> Capacity {
-        self.capacity_in(self.window().map_or(u64::MAX, |window| window.bytes() as u64))
+        self.capacity_in(self.window().map_or(Offset::MAX, Segment::end))
     }
 
-    pub(super) fn capacity_in(&self, window_bytes: u64) -> Capacity {
+    pub(super) fn capacity_in(&self, window_end: Offset) -> Capacity {
+        let window_bytes = window_end.get() as u64;
         if window_bytes >= self.capacity.bytes {
             self.capacity
         } else {
@@ -159,11 +166,11 @@ impl Heap {
     /// Whether nothing was ever allocated in it.
     pub fn is_unused(&self) -> bool {
         let Usage { latest_serial, high_water, .. } = self.usage();
-        latest_serial == 0 && high_water == 0 && self.asymmetric.high_water() == 0
+        latest_serial == 0 && high_water == Offset::ZERO && self.asymmetric.high_water() == 0
     }
 
     /// The addresses of the live blocks in `window`, in order.
-    pub fn blocks_in(&self, window: &Segment) -> Vec<Range<usize>> {
+    pub fn blocks_in(&self, window: &Segment) -> Vec<Range<DeviceAddress>> {
         let tables = self.registry.read();
         tables.in_windows().map(|(block, _)| block).filter(|block| window.addresses().contains(&block.start)).collect()
     }
@@ -233,7 +240,7 @@ impl Heap {
         let Range { mut start, end } = window.addresses();
         for block in self.blocks_in(window).into_iter().chain(std::iter::once(end..end)) {
             // SAFETY: this is the gap before a live block, and no more blocks are given out.
-            unsafe { pages::decommit(start..block.start) };
+            unsafe { pages::decommit((start..block.start).get()) };
             start = block.end;
         }
     }

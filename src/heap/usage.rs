@@ -2,6 +2,7 @@
 
 use super::registry::{Arena, HeapEntry};
 use super::symmetric::HeapBlock;
+use crate::base::address::Offset;
 use crate::diag::label::Label;
 
 /// How many of the largest buffers are remembered.
@@ -14,7 +15,7 @@ pub struct Usage {
     /// How many symmetric buffers there have been, not counting signals.
     pub allocations: u64,
     /// The highest offset that a symmetric block has reached.
-    pub high_water: u64,
+    pub high_water: Offset,
     /// The largest buffers so far, largest first and one for each label, with their sizes on the PE where they are largest.
     pub largest: Vec<(usize, &'static Label)>,
 }

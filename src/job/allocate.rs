@@ -7,6 +7,7 @@ use smallvec::SmallVec;
 use super::free::free_in;
 use super::state::Job;
 use super::{sizing, sync};
+use crate::base::address::{ByteRange, DeviceAddress};
 use crate::base::digest;
 use crate::base::error::Result;
 use crate::base::ids::Memory;
@@ -77,9 +78,9 @@ pub fn allocate(
     let allocator = &mut SymmetricAllocator::new(job.heap, coordinator);
     sync::round(job, allocator, &call)?;
     let space = space?;
-    let base = commit(job, allocator, space, requests).inspect_err(|_| allocator.abandon())?;
+    let start = commit(job, allocator, space, requests).inspect_err(|_| allocator.abandon())?;
     job.trace().since(began, || Event::Agreement { label, blocks: allocator.placed().len() });
-    Ok(Allocated { count: allocator.register(base, space, owner, requests), copies_in: allocator.any_copies_in() })
+    Ok(Allocated { count: allocator.register(start, space, owner, requests), copies_in: allocator.any_copies_in() })
 }
 
 /// Completes "PE 3 ...", for an allocation whose first request is `first`.
@@ -99,14 +100,14 @@ fn describe(space: &Result<MemorySpace>, list: Option<MapList>, first: &BufferRe
     }
 }
 
-/// Makes the blocks that have just been placed usable, and gives the address that their offsets count from. Collective.
+/// Makes the blocks that have just been placed usable, and gives the address of the first. Collective.
 #[inline]
 fn commit(
     job: &Job,
     allocator: &mut SymmetricAllocator,
     space: MemorySpace,
     requests: &[BufferRequest],
-) -> Result<usize> {
+) -> Result<DeviceAddress> {
     let MemorySpace::Heap(DeviceMemory { memory, device }) = space else {
         return allocator.commit_signals(requests[0].label);
     };
@@ -116,7 +117,7 @@ fn commit(
     };
     job.heap.bind(window, device);
     allocator.commit_buffers(window, requests)?;
-    Ok(window.base())
+    Ok(window.base() + allocator.placed()[0].block.offset)
 }
 
 /// The window for the first symmetric buffer, now that all PEs are known to want the same kind of `memory`. Collective.
@@ -187,22 +188,22 @@ pub fn allocate_device_signals(job: &Job, bytes: Result<usize>, label: &'static 
     };
     // No PE returns, and so sends a signal, before all have zeroed theirs.
     if let Err(error) = all_succeed(job, prepare(), label) {
-        free_in(job.heap.registry, Some(job), record.handle, Owner::Program)?;
+        free_in(job.heap.registry, Some(job), record.allocation, Owner::Program)?;
         return Err(error);
     }
     Ok(record)
 }
 
 /// Fills a buffer of this PE's with zeros, in whatever window it is.
-pub fn zero(job: &Job, addresses: Range<usize>) -> Result<()> {
+pub fn zero(job: &Job, addresses: Range<DeviceAddress>) -> Result<()> {
     const CHUNK_BYTES: usize = 1 << 20;
     let window = job.routes.segment_of(addresses.start).expect("the buffer is in a window");
     let zeros = vec![0u8; addresses.len().min(CHUNK_BYTES)];
-    for start in addresses.clone().step_by(CHUNK_BYTES) {
+    for start in addresses.get().step_by(CHUNK_BYTES).map(DeviceAddress::new) {
         let put = Transfer {
             direction: Direction::Put,
             pe: job.my_pe(),
-            offset: start - window.base(),
+            offset: window.offset_of(start),
             local: zeros.as_ptr() as usize,
             rows: Rows::one(CHUNK_BYTES.min(addresses.end - start)),
             completion: Completion::Blocking,
@@ -236,7 +237,7 @@ pub fn allocate_one_asymmetric(
     owner: Owner,
     request: BufferRequest,
 ) -> std::result::Result<Record, Provenance> {
-    let mut address = 0;
+    let mut address = DeviceAddress::ZERO;
     allocate_asymmetric(job, memory, owner, [(request, ())], |request, ()| address = request.address)?;
     Ok(job.heap.registry.record_at(address).expect("the buffer was just allocated"))
 }

@@ -3,15 +3,16 @@
 //! In order, it holds the world team's channel, the kernel monitor's alarm, the hazards, the size table, the handle table, and the
 //! arena for signals.
 
+use crate::base::address::Offset;
 use crate::heap::SizeTable;
 use crate::heap::symmetric::{ALIGNMENT, ArenaSizes, SizeSlot};
 use crate::kernel::KernelMonitor;
 use crate::reference::{HandleTable, Hazards};
 use crate::team::Channel;
 
-pub const ALARM: usize = Channel::BYTES;
-pub const HAZARDS: usize = ALARM + KernelMonitor::ALARM_BYTES;
-pub const SIZE_TABLE: usize = HAZARDS + Hazards::BYTES;
+pub const ALARM: Offset = Offset::new(Channel::BYTES);
+pub const HAZARDS: Offset = ALARM.spanning(KernelMonitor::ALARM_BYTES).end;
+pub const SIZE_TABLE: Offset = HAZARDS.spanning(Hazards::BYTES).end;
 
 const MOST_SIZE_SLOTS: u64 = 1 << 20;
 const MOST_HANDLE_SLOTS: u32 = 1 << 17;
@@ -28,28 +29,32 @@ pub const STAGING_BYTES: u64 = 128 << 20;
 /// There is a slot for every block that could be live, so a small heap has a small control window.
 pub fn arena_sizes(heap_bytes: u64, signal_bytes: u64, on_host: bool) -> ArenaSizes {
     let signal_bytes = signal_bytes + if on_host || signal_bytes < SIGNAL_BYTES { 0 } else { STAGING_BYTES };
-    let blocks = (heap_bytes + signal_bytes) / ALIGNMENT + 1;
-    ArenaSizes { heap_bytes, signal_bytes, slots: blocks.min(MOST_SIZE_SLOTS) as SizeSlot }
+    let blocks = (heap_bytes + signal_bytes) / ALIGNMENT as u64 + 1;
+    ArenaSizes {
+        heap_bytes: heap_bytes as usize,
+        signal_bytes: signal_bytes as usize,
+        slots: blocks.min(MOST_SIZE_SLOTS) as SizeSlot,
+    }
 }
 
 pub fn handle_slots(sizes: &ArenaSizes) -> u32 {
     sizes.slots.min(MOST_HANDLE_SLOTS)
 }
 
-pub fn handle_table_offset(sizes: &ArenaSizes) -> usize {
+pub fn handle_table_offset(sizes: &ArenaSizes) -> Offset {
     // A CPU holds a load back behind a store to the same place in another 4 KiB page. A transfer stores to a hazard and then loads a
     // handle slot, so the first of each lie half a page apart.
     let size_table_end = SIZE_TABLE + sizes.slots as usize * SizeTable::SLOT_BYTES;
-    size_table_end.next_multiple_of(4096) + (HAZARDS + 2048) % 4096
+    size_table_end.align_up(4096) + (HAZARDS.get() + 2048) % 4096
 }
 
-pub fn signals_offset(sizes: &ArenaSizes) -> usize {
-    (handle_table_offset(sizes) + HandleTable::bytes(handle_slots(sizes))).next_multiple_of(ALIGNMENT as usize)
+pub fn signals_offset(sizes: &ArenaSizes) -> Offset {
+    (handle_table_offset(sizes) + HandleTable::bytes(handle_slots(sizes))).align_up(ALIGNMENT)
 }
 
 /// The size of the whole window.
 pub fn bytes(sizes: &ArenaSizes) -> usize {
-    signals_offset(sizes) + sizes.signal_bytes as usize
+    (signals_offset(sizes) + sizes.signal_bytes).get()
 }
 
 #[cfg(test)]

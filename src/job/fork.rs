@@ -2,10 +2,10 @@
 //! can no longer touch anything that is shared: what it read there would be its parent's later data.
 
 use std::cell::Cell;
-use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::process::PROCESS;
+use crate::base::address::ByteRange;
 use crate::base::error::Error;
 use crate::base::size::Size;
 use crate::diag::report;
@@ -32,14 +32,15 @@ pub fn watch_for_children() {
 extern "C" fn before_fork() {
     // Each start registers the handlers, so this may run more than once for a fork.
     let Some(job) = PROCESS.started().filter(|_| SNAPSHOTS.get().iter().all(Option::is_none)) else { return };
-    let blocks = job.routes.on_host().map(|window| job.heap.blocks_in(window)).unwrap_or_default();
-    let is_small = blocks.iter().map(Range::len).sum::<usize>() <= LARGEST_COPY;
+    let blocks_in = |window| Vec::from_iter(job.heap.blocks_in(window).iter().map(ByteRange::get));
+    let blocks = job.routes.on_host().map(blocks_in).unwrap_or_default();
+    let is_small = blocks.iter().map(|block| block.len()).sum::<usize>() <= LARGEST_COPY;
 
     // Symmetric and asymmetric blocks lie at the two ends of a huge window, so the widest gap is left out.
     let gap_before = |index: &usize| blocks[*index].start - blocks[index - 1].end;
     let widest_gap = (1..blocks.len()).max_by_key(gap_before).filter(|index| gap_before(index) >= 2 * page_bytes());
     let (lower, upper) = blocks.split_at(widest_gap.unwrap_or(0));
-    let parts = [(lower, is_small), (upper, is_small), (&job.heap.blocks_in(job.routes.control), true)];
+    let parts = [(lower, is_small), (upper, is_small), (&blocks_in(job.routes.control), true)];
     // SAFETY: each part's blocks are in order and in one window, which keeps them also after the finalize.
     SNAPSHOTS.set(parts.map(|(blocks, is_small)| unsafe { Snapshot::take(blocks, is_small) }));
 }

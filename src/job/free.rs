@@ -5,6 +5,7 @@ use std::num::NonZeroU32;
 use super::process::Process;
 use super::references;
 use super::state::Job;
+use crate::base::address::{DeviceAddress, NonNullHost};
 use crate::base::error::{Error, Result};
 use crate::base::ids::DeviceId;
 use crate::diag::label::Label;
@@ -19,7 +20,7 @@ use crate::team::ExchangeStage;
 /// What is left to know of a buffer that has been freed.
 #[derive(Clone, Copy)]
 pub struct Freed {
-    pub host: usize,
+    pub host: Option<NonNullHost>,
     pub deallocator: Option<FreeFn>,
     pub device: DeviceId,
     pub was_in_heap: bool,
@@ -30,7 +31,7 @@ pub struct Freed {
 /// What is left to do for a buffer in the heap, once the registry's lock is released.
 #[derive(Clone, Copy)]
 struct InHeap {
-    address: usize,
+    address: DeviceAddress,
     serial: u64,
     arena: Arena,
     /// Its block, unless an exchange may still use that.
@@ -38,14 +39,19 @@ struct InHeap {
     handle_slot: Option<NonZeroU32>,
 }
 
-/// Frees the buffer that `owner` holds by `handle`. `None` means that the address is neither a buffer's nor in a window.
+/// Frees the buffer that `owner` holds by `allocation`. `None` means that the address is neither a buffer's nor in a window.
 #[inline(always)]
-pub fn free(process: &Process, handle: usize, owner: Owner) -> Result<Option<Freed>> {
-    free_in(&process.registry, process.started(), handle, owner)
+pub fn free(process: &Process, allocation: DeviceAddress, owner: Owner) -> Result<Option<Freed>> {
+    free_in(&process.registry, process.started(), allocation, owner)
 }
 
 #[inline(always)]
-pub(super) fn free_in(registry: &Registry, job: Option<&Job>, handle: usize, owner: Owner) -> Result<Option<Freed>> {
+pub(super) fn free_in(
+    registry: &Registry,
+    job: Option<&Job>,
+    allocation: DeviceAddress,
+    owner: Owner,
+) -> Result<Option<Freed>> {
     if let Some(job) = job {
         job.kernels.note_device_error();
     }
@@ -54,7 +60,7 @@ pub(super) fn free_in(registry: &Registry, job: Option<&Job>, handle: usize, own
     let mut in_heap = None;
     let mut in_started_exchange = None;
     let removed = registry.remove(
-        handle,
+        allocation,
         owner,
         #[inline(always)]
         |record: &Record, removal| {
@@ -77,7 +83,7 @@ pub(super) fn free_in(registry: &Registry, job: Option<&Job>, handle: usize, own
     );
     match removed {
         Some(result) => result?,
-        None if job.is_some_and(|job| is_in_window(job, handle, owner)) => return Err(already_freed(handle)),
+        None if job.is_some_and(|job| is_in_window(job, allocation, owner)) => return Err(already_freed(allocation)),
         None => {}
     }
     if let Some(job) = job.filter(|job| job.is_running()) {
@@ -104,19 +110,19 @@ fn release(job: &Job, InHeap { address, serial, arena, block, handle_slot }: InH
     }
 }
 
-/// Whether `handle`, which has no record, can only have been a buffer's in the heap.
+/// Whether `allocation`, which has no record, can only have been a buffer's in the heap.
 #[inline(always)]
-fn is_in_window(job: &Job, handle: usize, owner: Owner) -> bool {
+fn is_in_window(job: &Job, allocation: DeviceAddress, owner: Owner) -> bool {
     // After the finalize, the C library may get the addresses of a window, and give them to the OpenMP runtime.
     let are_windows_ours = job.is_running() || owner == Owner::Program;
-    // The handle of a partly mapped struct may lie up to 15 bytes below its block.
+    // A partly mapped struct is freed by an address that may lie up to 15 bytes below its block.
     are_windows_ours
-        && [handle, handle.wrapping_add(15)].into_iter().any(|address| job.routes.segment_of(address).is_some())
+        && [allocation, allocation.wrapping_add(15)].into_iter().any(|address| job.routes.segment_of(address).is_some())
 }
 
 #[cold]
-fn already_freed(handle: usize) -> Error {
-    Error::Freed(format!("the symmetric block at {handle:#x} is already freed. Free it once."))
+fn already_freed(allocation: DeviceAddress) -> Error {
+    Error::Freed(format!("the symmetric block at {allocation:#x} is already freed. Free it once."))
 }
 
 /// An unmap has no way to fail, so this ends the job. Where errors return, the exchange's wait or the finalize reports it instead.

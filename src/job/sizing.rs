@@ -1,6 +1,7 @@
 //! Chooses the sizes of the heap and of its control window, alike on every PE.
 
 use super::control::{self, FEWER_SIGNAL_BYTES, SIGNAL_BYTES};
+use crate::base::address::ByteRange;
 use crate::base::error::{Error, Result};
 use crate::base::size::Size;
 use crate::heap::symmetric::{ALIGNMENT, ArenaSizes};
@@ -21,13 +22,13 @@ pub fn window_bytes(heap_bytes: u64, on_host: bool) -> u64 {
 
 /// The host memory that the control window takes, together with the heap's own window if that is `on_host`.
 fn host_bytes(sizes: &ArenaSizes, on_host: bool) -> u64 {
-    control::bytes(sizes) as u64 + if on_host { sizes.heap_bytes } else { 0 }
+    (control::bytes(sizes) + if on_host { sizes.heap_bytes } else { 0 }) as u64
 }
 
 /// The heap's capacity where the user's setting or the GPU decides it. `None` leaves it to the transport.
 pub fn preset_capacity(settings: &Settings, on_host: bool) -> Option<Capacity> {
     match settings.heap_bytes {
-        Some(bytes) => Some(Capacity { bytes: bytes.next_multiple_of(ALIGNMENT), limit: Limit::Setting }),
+        Some(bytes) => Some(Capacity { bytes: bytes.next_multiple_of(ALIGNMENT as u64), limit: Limit::Setting }),
         None if on_host => None,
         None => Some(gpu_capacity()),
     }
@@ -56,7 +57,7 @@ pub fn folder(transport: &dyn Transport, window: &Segment) -> Option<BackingFold
     if !transport.may_overcommit() {
         return None;
     }
-    SharedMappings::current().backing_folder(&window.addresses())
+    SharedMappings::current().backing_folder(&window.addresses().get())
 }
 
 /// What a PE brings to [`fit`].
@@ -94,7 +95,7 @@ pub fn fit(coordinator: &mut Coordinator, proposal: Proposal) -> Result<(Capacit
     let Some(folder) = folder.filter(|_| needed > share) else {
         return coordinator.all_succeed(Ok((capacity, sizes)));
     };
-    let advice = match share.saturating_sub(control_bytes(share, sizes.signal_bytes)) >> 20 {
+    let advice = match share.saturating_sub(control_bytes(share, sizes.signal_bytes as u64)) >> 20 {
         0 => "Run fewer PEs on a node".into(),
         mebibytes => format!("Lower SYMMAP_HEAP_SIZE to {mebibytes}M"),
     };

@@ -47,7 +47,7 @@ impl StagingMemory for Job {
         if let Some(window) = self.routes.host {
             let owned = place(self, allocator, SyncKind::AllocateOnHost, bytes)?;
             allocator.commit_bare_block(window, &NAME)?;
-            return Ok(Staging::new(owned.block.offset as usize, owned));
+            return Ok(Staging::new(owned.block.offset, owned));
         }
         match place(self, allocator, SyncKind::AllocateSignals, bytes) {
             Ok(owned) => Ok(Staging::new(allocator.offset_in_control_window(owned.block), owned)),
@@ -66,7 +66,7 @@ impl StagingMemory for Job {
     fn allocate_on_gpu(&'static self, coordinator: &mut Coordinator, bytes: usize) -> Result<Staging> {
         let allocator = &mut SymmetricAllocator::new(self.heap, coordinator);
         let owned = place(self, allocator, SyncKind::AllocateOnGpu, bytes)?;
-        allocator.commit_bare_block_on_gpu(bytes as u64, &NAME)?;
-        Ok(Staging::new(owned.block.offset as usize, owned))
+        allocator.commit_bare_block_on_gpu(bytes, &NAME)?;
+        Ok(Staging::new(owned.block.offset, owned))
     }
 }

@@ -8,6 +8,7 @@ use super::gpu_window::{GpuListener, GpuWindow, WindowRequest, WindowSource};
 use super::process::Process;
 use super::state::Job;
 use super::{control, sizing, unguarded};
+use crate::base::address::ByteRange;
 use crate::base::error::{Error, Result};
 use crate::diag::report;
 use crate::diag::trace::Trace;
@@ -154,7 +155,7 @@ fn open_windows(
     let control = opener.open(bootstrap, control::bytes(&sizes))?;
     if may_run_out {
         // Signals take their pages as they are allocated.
-        let has_pages = pages::commit(control.base()..control.base() + control::signals_offset(&sizes));
+        let has_pages = pages::commit((control.base()..control.base() + control::signals_offset(&sizes)).get());
         bootstrap.all_succeed(has_pages.then_some(()).ok_or_else(|| {
             Error::OutOfMemory(
                 "the system has no shared memory left for symmap to start. Run fewer PEs on a node.".into(),

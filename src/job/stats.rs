@@ -1,6 +1,7 @@
 //! Figures on the heap and on traffic, as plain data and as the report of `SYMMAP_STATS`.
 
 use super::state::Job;
+use crate::base::address::ByteRange;
 use crate::base::size::{Size, as_setting};
 use crate::diag::label::Label;
 use crate::diag::report;
@@ -48,7 +49,7 @@ pub struct BufferStats {
 /// This PE's figures so far.
 pub fn of(job: &Job) -> Stats {
     let usage = job.heap.usage();
-    let needed = usage.high_water + job.heap.asymmetric.high_water();
+    let needed = (usage.high_water + job.heap.asymmetric.high_water()).get() as u64;
     let tables = job.heap.registry.read();
     let describe = |bytes: usize, label: &'static Label| BufferStats {
         name: &label.name,
@@ -58,7 +59,7 @@ pub fn of(job: &Job) -> Stats {
     Stats {
         heap_bytes: job.heap.usable_capacity().bytes,
         used_bytes: tables.in_heap().map(|(block, _)| block.len() as u64).sum(),
-        high_water_bytes: usage.high_water,
+        high_water_bytes: usage.high_water.get() as u64,
         suggested_heap_bytes: (needed + needed / 8).max(1).next_multiple_of(1 << 20),
         allocations: usage.allocations,
         shared_memory_bytes: job.traffic().bytes_on(Path::SharedMemory),

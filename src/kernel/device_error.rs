@@ -2,6 +2,7 @@
 
 use super::status::{Cause, DeviceCall, DeviceError};
 use super::table::TranslationTable;
+use crate::base::address::DeviceAddress;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::heap::Heap;
@@ -44,7 +45,7 @@ pub fn explain(error: &DeviceError, heap: &Heap, table: &TranslationTable, culpr
             )),
             (Ok((record, size)), _) => Error::OutOfBounds {
                 buffer: record.label.to_string(),
-                offset: address - record.address,
+                offset: DeviceAddress::new(address) - record.address,
                 bytes: error.bytes,
                 size,
                 pe: Pe(pe as usize),
@@ -57,10 +58,11 @@ pub fn explain(error: &DeviceError, heap: &Heap, table: &TranslationTable, culpr
 /// The symmetric buffer that the address is in, if the kernel's `symmap_peers` holds for it, and its size on the PE.
 fn known_buffer(heap: &Heap, call: &str, error: &DeviceError, table: &TranslationTable) -> Result<(Record, usize)> {
     let &DeviceError { address, cause, serial, pe, .. } = error;
-    let stale = "DeviceCall symmap_get_peers() after the maps that the kernel uses";
+    let stale = "Call symmap_get_peers() after the maps that the kernel uses";
     let what = if cause == Cause::Data { "data" } else { "word" };
     let tables = heap.registry.read();
     let mapped = tables.resolve(heap.device(), address).target;
+    let address = DeviceAddress::new(address);
     let Some(&record) = tables.search(address) else {
         return Err(if heap.window().is_some_and(|window| window.addresses().contains(&address)) {
             Error::Freed(format!(

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use super::device_error;
 use super::status::StatusBlock;
 use super::table::{PeerRoute, Row, TranslationTable};
+use crate::base::address::{DeviceAddress, Offset};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Memory, Pe};
 use crate::device::{Location, Scratch};
@@ -34,7 +35,7 @@ pub struct KernelMonitor {
     members: Members,
     /// Where each PE has its *alarm* in the control window. That word is not 0 while a kernel of the PE has had a signal refused, and
     /// the program has yet to be told. A neighbour's kernel may be waiting for that signal.
-    alarm_offset: usize,
+    alarm_offset: Offset,
     /// Set at the finalize and in a forked child, after which the windows may be gone.
     is_stopped: AtomicBool,
     /// Made when the program first prepares for communication inside a kernel.
@@ -67,7 +68,7 @@ impl KernelMonitor {
     pub const ALARM_BYTES: usize = 64;
 
     /// Every PE's alarm must be 0 at first.
-    pub fn new(heap: &'static Heap, members: Members, alarm_offset: usize) -> Self {
+    pub fn new(heap: &'static Heap, members: Members, alarm_offset: Offset) -> Self {
         Self { heap, members, alarm_offset, is_stopped: AtomicBool::new(false), shared: OnceLock::new() }
     }
 
@@ -100,7 +101,7 @@ impl KernelMonitor {
 
     /// Tells kernels that they may no longer use the symmetric buffer at `address`.
     #[inline(always)]
-    pub fn remove_buffer(&self, address: usize, serial: u64) {
+    pub fn remove_buffer(&self, address: DeviceAddress, serial: u64) {
         if let Some(shared) = self.running() {
             // A GPU that fails here runs no further kernel.
             let _ = shared.state.lock().table.remove(address, serial);
@@ -229,7 +230,7 @@ impl KernelMonitor {
         let my_pe = self.members.my_pe;
         if table.routes[my_pe.0].is_none() {
             let route_to = |pe| {
-                let shift = window.peer_address(pe, 0)?.wrapping_sub(window.base());
+                let shift = window.peer_address(pe, Offset::ZERO)?.wrapping_sub(window.base().get());
                 Some(PeerRoute { shift, has_atomics: has_atomics(pe) })
             };
             table.begin(self.members.all().map(route_to).collect())?;
@@ -242,7 +243,7 @@ impl KernelMonitor {
                 NO_SLOT => Ok(bytes as u64),
                 slot => self.heap.size_table.size_on(slot, pe).map(|size| size as u64),
             };
-            let end = window.base() + entry.block.offsets().end as usize;
+            let end = window.base() + entry.block.offsets().end;
             let sizes = reachable.iter().map(size_on).collect::<Result<_>>()?;
             Ok(Row { address, end, serial: entry.serial, is_for_all, sizes })
         };

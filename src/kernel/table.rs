@@ -14,6 +14,7 @@
 use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Release};
 
+use crate::base::address::DeviceAddress;
 use crate::base::error::Result;
 use crate::base::ids::Memory;
 use crate::device::{Location, Scratch, Stream};
@@ -35,9 +36,9 @@ pub struct PeerRoute {
 }
 
 pub struct Row {
-    pub address: usize,
+    pub address: DeviceAddress,
     /// The end of its block.
-    pub end: usize,
+    pub end: DeviceAddress,
     pub serial: u64,
     /// Whether it also holds for a `symmap_peers` that is older than it.
     pub is_for_all: bool,
@@ -86,7 +87,7 @@ pub struct TranslationTable {
     /// The host's copy of the table.
     words: Vec<u64>,
     /// The address of each row's buffer, and its serial. The first row is no buffer's, so that a search always finds one.
-    buffers: Vec<(usize, u64)>,
+    buffers: Vec<(DeviceAddress, u64)>,
     /// The device's copy, and how many words it has room for.
     table: (usize, usize),
 }
@@ -117,7 +118,7 @@ impl TranslationTable {
         words[1] = width;
         words.extend([0, NEVER].into_iter().chain((2..width).map(|_| 0)));
         self.table = self.new_table(&words, words.len())?;
-        (self.routes, self.words, self.buffers) = (routes, words, vec![(0, NEVER)]);
+        (self.routes, self.words, self.buffers) = (routes, words, vec![(DeviceAddress::ZERO, NEVER)]);
         Ok(())
     }
 
@@ -133,7 +134,7 @@ impl TranslationTable {
             if !is_for_all && self.buffers.get(low) == Some(&(address, serial)) {
                 continue;
             }
-            let row = [address as u64, if is_for_all { 0 } else { serial }].into_iter().chain(sizes);
+            let row = [address.get() as u64, if is_for_all { 0 } else { serial }].into_iter().chain(sizes);
             self.words.splice(self.start_of(low)..self.start_of(high), row);
             self.buffers.splice(low..high, [(address, serial)]);
             first_changed.get_or_insert(self.start_of(low));
@@ -143,7 +144,7 @@ impl TranslationTable {
     }
 
     /// Strikes a buffer out, if it has a row.
-    pub fn remove(&mut self, address: usize, serial: u64) -> Result<()> {
+    pub fn remove(&mut self, address: DeviceAddress, serial: u64) -> Result<()> {
         let Ok(row) = self.buffers.binary_search(&(address, serial)) else { return Ok(()) };
         let index = self.start_of(row) + 1;
         self.words[index] = NEVER;
@@ -151,7 +152,7 @@ impl TranslationTable {
     }
 
     /// The size on `pe` of a buffer, if it has a row that holds for a `symmap_peers` of the serial `known`. It is 0 out of reach.
-    pub fn size_on(&self, pe: usize, buffer: (usize, u64), known: u64) -> Option<usize> {
+    pub fn size_on(&self, pe: usize, buffer: (DeviceAddress, u64), known: u64) -> Option<usize> {
         let (row, column) =
             (&self.words[self.start_of(self.buffers.binary_search(&buffer).ok()?)..], self.words[3 + 3 * pe]);
         (row[1] <= known).then_some(if column == 0 { 0 } else { row[column as usize] as usize })

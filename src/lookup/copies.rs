@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use super::host_mark::{self, MARK};
 use super::resolve::Resolver;
+use crate::base::address::{DeviceAddress, HostAddress};
 use crate::base::error::{Error, Result};
 use crate::device;
 use crate::diag::report::{self, Topic};
@@ -15,9 +16,12 @@ pub fn host_copy(registry: &Registry, address: usize) -> Result<usize> {
     if address == 0 || host_mark::is_marked(address) {
         return Ok(address);
     }
-    let record = registry.read().search(address).copied();
+    let on_device = DeviceAddress::new(address);
+    let record = registry.read().search(on_device).copied();
     match record {
-        Some(record) if record.host != 0 => Ok(MARK + record.host + (address - record.address)),
+        Some(record) if record.host.is_some() => {
+            Ok(MARK + (record.host_range().start + (on_device - record.address)).get())
+        }
         Some(record) if record.is_signals() => Ok(address),
         None if device::device_allocation(address).is_none() => Ok(MARK | address),
         _ => Err(Error::NotMapped(format!(
@@ -56,13 +60,13 @@ pub struct HostSide {
 pub fn host_side(job: &'static Job, address: usize, bytes: usize) -> Result<HostSide> {
     let resolver = Resolver::new(job);
     let known = resolver.find(address)?;
-    let gaps = if known.has_gaps { gaps_in(&resolver, address, bytes) } else { Vec::new() };
+    let gaps = if known.has_gaps { gaps_in(&resolver, HostAddress::new(address), bytes) } else { Vec::new() };
     Ok(HostSide { is_parameter_block: known.is_parameter_block, gaps })
 }
 
 #[cold]
-fn gaps_in(resolver: &Resolver, address: usize, bytes: usize) -> Vec<Range<usize>> {
-    let Some(map) = resolver.resolve(address, 1).map else { return Vec::new() };
+fn gaps_in(resolver: &Resolver, address: HostAddress, bytes: usize) -> Vec<Range<usize>> {
+    let Some(map) = resolver.resolve(address.get(), 1).map else { return Vec::new() };
     let tables = resolver.registry().read();
     let gaps = tables.gaps_of(map);
     let later = gaps[gaps.partition_point(|gap| gap.start < address)..].iter();

@@ -1,6 +1,7 @@
 //! Why an address or a range won't do. All of this is off the hot path.
 
 use super::host_mark;
+use crate::base::address::{DeviceAddress, HostAddress};
 use crate::base::error::Error;
 use crate::base::ids::{DeviceId, Pe};
 use crate::diag::report::{self, Topic};
@@ -50,9 +51,12 @@ pub fn asymmetric(address: usize) -> Error {
 
 /// For the symmetric buffer at the device address `address`, which may be paired with the wrong ones.
 #[cold]
-pub fn doubtful(registry: &Registry, address: usize) -> Error {
+pub fn doubtful(registry: &Registry, address: DeviceAddress) -> Error {
     let tables = registry.read();
-    tables.search(address).and_then(|record| tables.refusal_of_doubtful(record)).unwrap_or_else(|| freed_block(address))
+    tables
+        .search(address)
+        .and_then(|record| tables.refusal_of_doubtful(record))
+        .unwrap_or_else(|| freed_block(address.get()))
 }
 
 #[cold]
@@ -78,10 +82,10 @@ pub fn not_symmetric(registry: &Registry, address: usize) -> Error {
         );
     }
     let tables = registry.read();
-    if let Some(record) = tables.search(address) {
+    if let Some(record) = tables.search(DeviceAddress::new(address)) {
         return local(address, record.provenance);
     }
-    if tables.unmapped.iter().any(|range| range.contains(&address)) {
+    if tables.unmapped.iter().any(|range| range.contains(&HostAddress::new(address))) {
         return Error::Freed(format!("the buffer at {address:#x} has been unmapped. Communicate before its map ends."));
     }
     let why = if report::has_warned(Topic::SharedMemory) {
@@ -99,7 +103,7 @@ pub fn not_symmetric(registry: &Registry, address: usize) -> Error {
 #[cold]
 pub fn out_of_bounds(
     registry: &Registry,
-    start: usize,
+    start: DeviceAddress,
     offset: usize,
     bytes: usize,
     (size, pe): (usize, Pe),
@@ -115,7 +119,7 @@ pub fn out_of_bounds(
 }
 
 #[cold]
-pub fn before_start(registry: &Registry, start: usize, reach: isize) -> Error {
+pub fn before_start(registry: &Registry, start: DeviceAddress, reach: isize) -> Error {
     let buffer = registry.read().search(start).map_or_else(|| "its buffer".into(), |record| record.label.to_string());
     let bytes = reach.unsigned_abs();
     Error::Argument(format!(
@@ -146,7 +150,7 @@ pub fn gpu_to_host_window() -> Error {
 
 /// For `SYMMAP_STRICT`: a GPU would give `refusal` for the buffer at the device address `address`.
 #[cold]
-pub fn warn_as_if_on_gpu(registry: &Registry, topic: Topic, address: usize, refusal: &Error) {
+pub fn warn_as_if_on_gpu(registry: &Registry, topic: Topic, address: DeviceAddress, refusal: &Error) {
     if report::is_first(topic) {
         let label = registry.read().search(address).map(|record| record.label);
         let buffer = label.map_or_else(|| "a declare target global".into(), ToString::to_string);

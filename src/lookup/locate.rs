@@ -7,6 +7,7 @@ use std::ops::Range;
 use super::region::{Region, Residence, Span};
 use super::resolve::Resolver;
 use super::{explain, host_mark};
+use crate::base::address::DeviceAddress;
 use crate::base::error::Result;
 use crate::device;
 use crate::sys::pages;
@@ -28,8 +29,8 @@ impl Resolver {
         if host_mark::is_marked(address) {
             return Ok(None);
         }
-        let record = self.registry().read().search(address).copied();
-        let local = record.map(|record| Span::private(record.address, record.bytes, Residence::on(record.device)));
+        let record = self.registry().read().search(DeviceAddress::new(address)).copied();
+        let local = record.map(|record| Span::on_device(record.device_range(), Residence::on(record.device)));
         let on_gpu =
             || device::device_allocation(address).map(|block| Span::private(block.start, block.len(), Residence::Gpu));
         Ok(local.or_else(on_gpu).map(|span| (span, address - span.address)))

@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use super::explain;
+use crate::base::address::{ByteRange, DeviceAddress, Offset};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{DeviceId, Memory, Pe};
 use crate::diag::report::Topic;
@@ -41,7 +42,7 @@ impl Residence {
 /// What the check needs of a buffer's record.
 #[derive(Clone, Copy)]
 pub struct Span {
-    /// Where its first byte is: a device address, unless it is plain host memory.
+    /// Where its first byte is. It is a plain integer, as it is a device address for a buffer, and a host address for plain memory.
     pub address: usize,
     pub bytes: usize,
     /// How much of it exists on every PE that can be meant.
@@ -56,7 +57,7 @@ pub struct Span {
 /// A range that exists in one buffer, on one PE.
 #[derive(Clone, Copy)]
 pub struct Region {
-    /// Where it starts in this PE's copy, which may itself be shorter.
+    /// Where it starts in this PE's copy, which may itself be shorter. It is the pointer that a transfer copies through.
     pub address: usize,
     pub segment: Option<&'static Segment>,
     pub pe: Pe,
@@ -67,7 +68,7 @@ pub struct Region {
 #[derive(Clone, Copy)]
 pub struct Word {
     pub segment: &'static Segment,
-    pub offset: usize,
+    pub offset: Offset,
     pub pe: Pe,
 }
 
@@ -96,6 +97,11 @@ impl Span {
         Self { address, bytes, least_bytes: bytes, segment: None, serial: 0, slot: NO_SLOT, residence }
     }
 
+    /// A buffer on a device that only this PE has.
+    pub fn on_device(addresses: Range<DeviceAddress>, residence: Residence) -> Self {
+        Self::private(addresses.start.get(), addresses.len(), residence)
+    }
+
     /// Plain host memory of a known length.
     pub fn on_host(address: usize, bytes: usize) -> Self {
         Self::private(address, bytes, Residence::Host)
@@ -120,11 +126,17 @@ impl Span {
             Arena::Signals => Residence::Host,
             _ => Residence::of(job, segment),
         };
-        Self { address, bytes, least_bytes, segment: Some(segment), serial, slot, residence }
+        Self { address: address.get(), bytes, least_bytes, segment: Some(segment), serial, slot, residence }
     }
 
     pub fn address(&self) -> usize {
         self.address
+    }
+
+    /// Its first byte, to ask the registry by. For plain host memory, the registry has no record there.
+    #[inline(always)]
+    pub fn device_address(&self) -> DeviceAddress {
+        DeviceAddress::new(self.address)
     }
 
     pub fn is_symmetric(&self) -> bool {
@@ -140,7 +152,7 @@ impl Span {
             if end > size {
                 return Err(explain::out_of_bounds(
                     job.heap.registry,
-                    self.address,
+                    self.device_address(),
                     index,
                     bytes,
                     (size, pe),
@@ -155,7 +167,7 @@ impl Span {
     pub fn around(&self, job: &Job, index: usize, reach: Range<isize>) -> Result<Region> {
         let lowest = index
             .checked_add_signed(reach.start)
-            .ok_or_else(|| explain::before_start(job.heap.registry, self.address, reach.start))?;
+            .ok_or_else(|| explain::before_start(job.heap.registry, self.device_address(), reach.start))?;
         self.region(job, lowest, reach.start.abs_diff(reach.end), job.my_pe())
     }
 
@@ -168,7 +180,7 @@ impl Span {
             return Err(explain::asymmetric(self.address));
         }
         if self.slot == DOUBTFUL {
-            return Err(explain::doubtful(job.heap.registry, self.address));
+            return Err(explain::doubtful(job.heap.registry, self.device_address()));
         }
         PEER_SIZES.with(|known| {
             let place = &known[(self.slot as usize * 7 + pe.0) % known.len()];
@@ -189,9 +201,9 @@ impl Region {
 
     /// Its window, and its offset there.
     #[inline(always)]
-    pub fn in_window(self) -> Result<(&'static Segment, usize)> {
+    pub fn in_window(self) -> Result<(&'static Segment, Offset)> {
         self.segment
-            .map(|segment| (segment, self.address - segment.base()))
+            .map(|segment| (segment, segment.offset_of(self.device_address())))
             .ok_or_else(|| explain::outside_the_heap(self.address))
     }
 
@@ -199,6 +211,12 @@ impl Region {
     #[inline(always)]
     pub fn address(self) -> usize {
         self.address
+    }
+
+    /// Its first byte, for a region that is known to be in a window or on a device.
+    #[inline(always)]
+    pub fn device_address(self) -> DeviceAddress {
+        DeviceAddress::new(self.address)
     }
 
     /// Whether the CPU can't reach it.
@@ -219,12 +237,12 @@ impl Region {
             explain::warn_as_if_on_gpu(
                 job.heap.registry,
                 Topic::AtomicOnDeviceCopy,
-                self.address,
+                self.device_address(),
                 &explain::not_a_word(true, bytes),
             );
         }
         let is_on_gpu = self.residence == Residence::Gpu;
-        let is_word = offset.is_multiple_of(bytes) && !is_on_gpu;
+        let is_word = offset.is_aligned_to(bytes) && !is_on_gpu;
         if is_word { Ok(Word { segment, offset, pe: self.pe }) } else { Err(explain::not_a_word(is_on_gpu, bytes)) }
     }
 
@@ -232,7 +250,7 @@ impl Region {
     #[inline(always)]
     pub fn signal(self) -> Result<Word> {
         let ((segment, offset), bytes) = (self.in_window()?, size_of::<u64>());
-        if offset.is_multiple_of(bytes) {
+        if offset.is_aligned_to(bytes) {
             Ok(Word { segment, offset, pe: self.pe })
         } else {
             Err(explain::not_a_word(false, bytes))

@@ -8,6 +8,7 @@ use super::cache::{CacheEntry, LookupCache};
 use super::explain;
 use super::host_mark::{self, MARK, MARKED};
 use super::region::{Region, Residence, Span};
+use crate::base::address::{ByteRange, DeviceAddress, HostAddress};
 use crate::base::error::Result;
 use crate::base::ids::Pe;
 use crate::base::range::{Vacant, intersection};
@@ -60,7 +61,7 @@ impl Resolver {
     pub fn remote(&self, address: usize, bytes: usize, pe: Pe) -> Result<Region> {
         let known = self.symmetric(address)?;
         if known.may_be_ambiguous {
-            self.warn_if_ambiguous(address, bytes, pe, known.span.address)?;
+            self.warn_if_ambiguous(HostAddress::new(address), bytes, pe, known.span.device_address())?;
         }
         known.span.region(self.job, known.index_of(address), bytes, pe)
     }
@@ -81,7 +82,7 @@ impl Resolver {
         self.registry().resolve(address, bytes, &openmp::default_offload_device)
     }
 
-    /// Target is known of `address`, and the addresses of which that may be remembered.
+    /// What is known of `address`, and the addresses of which that may be remembered.
     fn identify(&self, address: usize, bytes: usize) -> Result<(CacheEntry, Option<Range<usize>>)> {
         let (job, mut known) = (self.job, CacheEntry::VACANT);
         if host_mark::unmarked(address) < LOWEST {
@@ -99,7 +100,7 @@ impl Resolver {
         let is_small_map = map.is_some() && range.len() <= LARGEST_PARAMETER_BLOCK;
         known.is_parameter_block = known.shift != 0 && (is_global || is_small_map);
         known.has_gaps = map.is_some_and(|id| !self.registry().read().gaps_of(id).is_empty());
-        let is_in_window = |address| job.routes.segment_of(address).is_some();
+        let is_in_window = |address| job.routes.segment_of(DeviceAddress::new(address)).is_some();
         match target {
             Target::Ambiguous(devices) => return Err(explain::several_copies(address, devices)),
             Target::InHeap(record) => {
@@ -107,7 +108,8 @@ impl Resolver {
                 known.provenance = record.is_asymmetric().then_some(Provenance::Asymmetric);
                 let is_watchful =
                     known.shift != 0 && job.settings.strict && !report::has_warned(Topic::AmbiguousAddress);
-                known.may_be_ambiguous = is_watchful && self.registry().read().reaching(range.start).next().is_some();
+                known.may_be_ambiguous =
+                    is_watchful && self.registry().read().reaching(HostAddress::new(range.start)).next().is_some();
             }
             _ if is_in_window(address) || is_in_window(address.wrapping_add(known.shift)) => {
                 return Err(explain::freed_block(address));
@@ -118,7 +120,7 @@ impl Resolver {
             }
             Target::Plain => {
                 let mut range = range.start.max(LOWEST)..range.end.min(MARK).max(address.saturating_add(1));
-                for window in job.routes.segments().map(|segment| segment.addresses()) {
+                for window in job.routes.segments().map(|segment| segment.addresses().get()) {
                     let beside = if window.start > address { 0..window.start } else { window.end..usize::MAX };
                     range = intersection(&range, &beside);
                 }
@@ -135,21 +137,21 @@ impl Resolver {
     fn announce(&self, address: usize, known: &CacheEntry, is_local_side: bool) -> Range<usize> {
         let (record, around) = {
             let tables = self.registry().read();
-            let record = tables.search(address.wrapping_add(known.shift)).copied();
+            let record = tables.search(DeviceAddress::new(address.wrapping_add(known.shift))).copied();
             // The device address of a local buffer looks like plain memory.
             let around = match (known.is_plain(), &record) {
                 (false, _) => 0..usize::MAX,
-                (true, Some(record)) => record.device_range(),
-                (true, None) => tables.between_local_buffers(address),
+                (true, Some(record)) => record.device_range().get(),
+                (true, None) => tables.between_local_buffers(DeviceAddress::new(address)).get(),
             };
             (record, around)
         };
         if is_local_side && (record.is_some() || !known.is_plain()) {
-            let on_device = known.span.address..known.span.address + known.span.bytes;
+            let on_device = known.span.device_address().spanning(known.span.bytes);
             let on_device = record.as_ref().map_or(on_device, Record::device_range);
-            let named = on_device.start.wrapping_sub(known.shift)..on_device.end.wrapping_sub(known.shift);
-            let on_host = record.filter(|record| record.host != 0).map_or(named, |record| record.host_range());
-            tasks::note_communication([on_host, on_device], record.map(|record| record.label));
+            let named = HostAddress::new(on_device.start.get().wrapping_sub(known.shift)).spanning(on_device.len());
+            let on_host = record.filter(|record| record.host.is_some()).map_or(named, |record| record.host_range());
+            tasks::note_communication(on_host, on_device, record.map(|record| record.label));
         }
         around
     }
@@ -183,7 +185,7 @@ impl Resolver {
     #[cold]
     fn plain_beyond_its_gap(&self, address: usize, bytes: usize) -> Result<Region> {
         let end = address.checked_add(bytes).filter(|&end| end <= MARK).ok_or_else(|| explain::overflow(bytes))?;
-        if self.registry().read().overlaps(&(address..end)) {
+        if self.registry().read().overlaps(&HostAddress::range(address..end)) {
             return Err(explain::partly_mapped(address, bytes));
         }
         Ok(Region::on_host(self.job, address))
@@ -191,7 +193,7 @@ impl Resolver {
 
     /// Warns if the host range would also fit in the copy that `pe` has of an earlier buffer than the one at `taken`.
     #[cold]
-    fn warn_if_ambiguous(&self, address: usize, bytes: usize, pe: Pe, taken: usize) -> Result<()> {
+    fn warn_if_ambiguous(&self, address: HostAddress, bytes: usize, pe: Pe, taken: DeviceAddress) -> Result<()> {
         let (earlier, taken) = {
             let tables = self.registry().read();
             (
@@ -200,7 +202,7 @@ impl Resolver {
             )
         };
         for record in earlier {
-            let offset = address - record.host;
+            let offset = address - record.host_range().start;
             if let Some(taken) = taken
                 && offset.saturating_add(bytes) <= Span::in_heap(self.job, &record).size_on(self.job, pe)?
             {

@@ -12,6 +12,7 @@ use super::host_mark;
 use super::locate::Located;
 use super::region::Region;
 use super::resolve::Resolver;
+use crate::base::address::{ByteRange, DeviceAddress, HostAddress};
 use crate::base::error::{Error, Result};
 use crate::base::ids::DeviceId;
 use crate::base::range::merge_overlapping;
@@ -30,15 +31,15 @@ pub struct ValidatedRanges {
     plain: Vec<Range<usize>>,
     sorted: usize,
     /// The device copies that have no record, by the start of their host ranges.
-    unrecorded: FxHashMap<usize, DeviceCopy>,
+    unrecorded: FxHashMap<HostAddress, DeviceCopy>,
     /// The directory's version at the latest start.
     checked_in: u64,
 }
 
 /// A `declare target` global, or a mapping that the hook didn't see made.
 struct DeviceCopy {
-    host: Range<usize>,
-    address: usize,
+    host: Range<HostAddress>,
+    address: DeviceAddress,
     device: DeviceId,
 }
 
@@ -58,7 +59,7 @@ impl ValidatedRanges {
     /// Checks the bytes that `reach` from `origin`, of which there are at most `isize::MAX`, and gives them.
     pub fn add(&mut self, resolver: &Resolver, origin: usize, reach: Range<isize>) -> Result<Region> {
         let Located { region, named } = resolver.locate(origin, reach.clone())?;
-        let owner = self.registry.read().id_at(region.address);
+        let owner = self.registry.read().id_at(region.device_address());
         match owner {
             Some(id) => self.hold(BufferId::Record(id)),
             None => blocks::start_of(region.address).into_iter().for_each(|start| self.hold(BufferId::Block(start))),
@@ -87,7 +88,8 @@ impl ValidatedRanges {
     }
 
     fn note_unrecorded(&mut self, host: Range<usize>, address: usize, device: DeviceId) {
-        self.unrecorded.insert(host.start, DeviceCopy { host, address, device });
+        let host = HostAddress::range(host);
+        self.unrecorded.insert(host.start, DeviceCopy { host, address: DeviceAddress::new(address), device });
     }
 
     /// Fails unless every piece's address still means the same. For a start, it also tells this thread's `nowait` tasks.
@@ -110,8 +112,9 @@ impl ValidatedRanges {
 
     fn check_unrecorded(&self) -> Result<()> {
         for DeviceCopy { host, address, device } in self.unrecorded.values() {
-            let now = self.registry.resolve(host.start, 1, &|| Some(*device));
-            if matches!(now.target, Target::Plain) || now.address.wrapping_add(host.start - now.range.start) != *address
+            let start = host.start.get();
+            let now = self.registry.resolve(start, 1, &|| Some(*device));
+            if matches!(now.target, Target::Plain) || now.address.wrapping_add(start - now.range.start) != address.get()
             {
                 return Err(lost("a declare target global, or a buffer of a target construct"));
             }
@@ -132,7 +135,10 @@ impl ValidatedRanges {
                 now.target,
                 Target::Plain | Target::Local(Provenance::DeclareTarget, _) | Target::Ambiguous(_)
             );
-            if !is_plain || now.map.is_some() || (piece.end > now.range.end && self.registry.read().overlaps(piece)) {
+            if !is_plain
+                || now.map.is_some()
+                || (piece.end > now.range.end && self.registry.read().overlaps(&HostAddress::range(piece.clone())))
+            {
                 return Err(Error::Argument(format!(
                     "the piece at {:#x} was plain host memory when it was added, and has been mapped since. {CURE}",
                     piece.start
@@ -150,11 +156,11 @@ impl ValidatedRanges {
         for buffer in &self.buffers {
             let &BufferId::Record(id) = buffer else { continue };
             let Some(record) = self.registry.read().record(id).copied() else { continue };
-            let on_host = if record.host == 0 { 0..0 } else { record.host_range() };
-            tasks::note_communication([on_host, record.device_range()], Some(record.label));
+            let on_host = if record.host.is_none() { HostAddress::range(0..0) } else { record.host_range() };
+            tasks::note_communication(on_host, record.device_range(), Some(record.label));
         }
         for DeviceCopy { host, address, .. } in self.unrecorded.values() {
-            tasks::note_communication([host.clone(), *address..address + host.len()], None);
+            tasks::note_communication(host.clone(), address.spanning(host.len()), None);
         }
     }
 }

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use super::allocator::Allocator;
 use super::kind::Kind;
 use super::{pins, unified};
+use crate::base::address::DeviceAddress;
 use crate::base::error::{Error, Result};
 use crate::base::range::IndexedMap;
 use crate::base::size::Size;
@@ -125,7 +126,7 @@ unsafe fn free_with_checks(address: usize) -> Result<bool> {
     let already_freed = || Error::Freed(format!("can't free {address:#x}: no block is live there. Free a block once."));
     let cannot_free = |error| Error::while_doing(error, format_args!("can't free {address:#x}"));
     // A block that the OpenMP runtime holds may be of any kind, or in the symmetric heap, so this check comes first.
-    if PROCESS.registry.read().held_by_runtime(address).is_some() {
+    if PROCESS.registry.read().held_by_runtime(DeviceAddress::new(address)).is_some() {
         return Err(cannot_free(Error::Argument(
             "the OpenMP runtime holds it. End its mapping, or give it to omp_target_free.".into(),
         )));

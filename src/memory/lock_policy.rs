@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::pins;
+use crate::base::address::{ByteRange, HostAddress};
 use crate::base::error::{Error, Result};
 use crate::base::ids::DeviceId;
 use crate::base::size::Size;
@@ -64,14 +65,14 @@ impl Policy {
 }
 
 impl Observer for Policy {
-    fn mapped(&self, host: Range<usize>, device: DeviceId) -> Result<()> {
+    fn mapped(&self, host: Range<HostAddress>, device: DeviceId) -> Result<()> {
         let size = Size(host.len() as u64);
         let start = host.start;
-        self.enforce(pins::pin_mapped(&host, device), format_args!("pin the {size} at {start:#x} for {device}"))
+        self.enforce(pins::pin_mapped(&host.get(), device), format_args!("pin the {size} at {start:#x} for {device}"))
     }
 
-    fn unmapped(&self, host_start: usize, device: DeviceId) -> Result<()> {
-        self.enforce(pins::unpin_mapped(host_start, device), format_args!("unpin {host_start:#x}"))
+    fn unmapped(&self, host_start: HostAddress, device: DeviceId) -> Result<()> {
+        self.enforce(pins::unpin_mapped(host_start.get(), device), format_args!("unpin {host_start:#x}"))
     }
 
     fn missed(&self, reason: &Error) -> Result<()> {

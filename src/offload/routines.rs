@@ -3,6 +3,7 @@
 use std::ffi::c_int;
 
 use super::placement::{Construct, Frame, Item, Kind};
+use crate::base::address::{DeviceAddress, HostAddress};
 use crate::base::ids::DeviceId;
 use crate::diag::label::{Label, Name, Origin};
 use crate::heap::registry::{Owner, Provenance, Record};
@@ -23,15 +24,15 @@ pub fn allocate(
     let construct = (device >= 0).then(|| Construct::begin(runtime, Kind::Alloc, device.into(), origin, false));
     let Some(construct) = construct.flatten() else { return Frame::Own.run(forward) };
     if construct.kind == Kind::Alloc {
-        construct.expect(Item::new(0, bytes, Name::Unknown, 0));
+        construct.expect(Item::new(HostAddress::ZERO, bytes, Name::Unknown, 0));
     }
     construct.run(forward).unwrap_or(0)
 }
 
 /// `omp_target_associate_ptr`, which `forward` is, for `bytes` at `host` and their copy at `address`.
 pub fn associate(
-    host: usize,
-    address: usize,
+    host: HostAddress,
+    address: DeviceAddress,
     bytes: usize,
     device: c_int,
     caller: Caller,
@@ -40,15 +41,16 @@ pub fn associate(
     let status = Frame::Own.run(forward);
     if let (0, Ok(device)) = (status, u32::try_from(device).map(DeviceId)) {
         let (label, provenance) = (Label::at_address(caller.address()), Provenance::Associated);
-        PROCESS
-            .registry
-            .associate(Record { host, ..Record::local(label, address, bytes, device, provenance, Owner::Nobody) });
+        PROCESS.registry.associate(Record {
+            host: host.non_null(),
+            ..Record::local(label, address, bytes, device, provenance, Owner::Nobody)
+        });
     }
     status
 }
 
 /// `omp_target_disassociate_ptr`, which `forward` is.
-pub fn disassociate(host: usize, device: c_int, forward: impl FnOnce() -> c_int) -> c_int {
+pub fn disassociate(host: HostAddress, device: c_int, forward: impl FnOnce() -> c_int) -> c_int {
     let status = Frame::Own.run(forward);
     if let (0, Ok(device)) = (status, u32::try_from(device).map(DeviceId)) {
         PROCESS.registry.reconcile(device, host, None);

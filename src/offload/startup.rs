@@ -3,6 +3,7 @@
 use super::placement::allocator::{self, Allocator};
 use super::placement::{Frame, threads};
 use super::{gnu, llvm, vendors};
+use crate::base::address::DeviceAddress;
 use crate::base::error::{Error, Result};
 use crate::base::ids::DeviceId;
 use crate::base::size::Size;
@@ -76,8 +77,8 @@ pub fn set_allocator(device_number: i64, chosen: Allocator) -> Result<()> {
 pub fn allocate_local(bytes: usize, device: DeviceId) -> Result<usize> {
     let runtime = find_runtime()?;
     match Frame::Own.run(|| runtime.target_alloc(bytes, device)) {
-        0 => Err(Error::OutOfMemory(format!("{device} has no free block of {}.", Size(bytes as u64)))),
-        address => Ok(address),
+        None => Err(Error::OutOfMemory(format!("{device} has no free block of {}.", Size(bytes as u64)))),
+        Some(address) => Ok(address.get()),
     }
 }
 
@@ -86,6 +87,6 @@ pub fn allocate_local(bytes: usize, device: DeviceId) -> Result<usize> {
 pub unsafe fn free_local(address: usize, device: DeviceId) {
     if let Some(runtime) = openmp::runtime() {
         // SAFETY: the caller's promise is what `target_free` asks.
-        unsafe { runtime.target_free(address, device) };
+        unsafe { runtime.target_free(DeviceAddress::new(address), device) };
     }
 }

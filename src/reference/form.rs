@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+use crate::base::address::Offset;
 use crate::base::ids::Pe;
 
 pub type Words = [u64; 4];
@@ -19,7 +20,7 @@ pub struct Reference {
     pub pe: Pe,
     pub window: u32,
     pub slot: u32,
-    pub offset: usize,
+    pub offset: Offset,
     pub bytes: usize,
     /// What the owner's slot shows while the buffer lives.
     pub generation: u64,
@@ -40,7 +41,7 @@ impl Reference {
             pe: Pe((names >> 32) as usize),
             window: names as u32 >> SLOT_BITS,
             slot: names as u32 & ((1 << SLOT_BITS) - 1),
-            offset: offset as usize,
+            offset: Offset::from_word(offset),
             bytes: bytes as usize,
             generation: sealed ^ seal([names, offset, bytes]),
         }
@@ -48,7 +49,7 @@ impl Reference {
 
     pub fn words(self) -> Words {
         let names = (self.pe.0 as u64) << 32 | u64::from(self.window << SLOT_BITS | self.slot);
-        let (offset, bytes) = (self.offset as u64, self.bytes as u64);
+        let (offset, bytes) = (self.offset.to_word(), self.bytes as u64);
         [names, offset, bytes, self.generation ^ seal([names, offset, bytes])]
     }
 }
@@ -59,8 +60,14 @@ mod tests {
 
     #[test]
     fn any_flipped_bit_changes_the_token() {
-        let reference =
-            Reference { pe: Pe(70_000), window: CONTROL, slot: 131_071, offset: 5 << 32, bytes: 9, generation: 77 };
+        let reference = Reference {
+            pe: Pe(70_000),
+            window: CONTROL,
+            slot: 131_071,
+            offset: Offset::new(5 << 32),
+            bytes: 9,
+            generation: 77,
+        };
         assert_eq!(Reference::read(&reference.words()), reference);
         for bit in 0..256 {
             let mut words = reference.words();

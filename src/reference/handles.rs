@@ -9,6 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::hazards::Hazards;
+use crate::base::address::Offset;
 use crate::base::id_allocator::IdAllocator;
 use crate::base::ids::Pe;
 use crate::sys::locks::Mutex;
@@ -26,7 +27,7 @@ const COUNTER_BITS: u64 = (1 << 48) - 1;
 /// A look at the hazards interrupts all PEs of the node. So it waits for this many ended handles, or for this many bytes of their
 /// blocks. In a small heap it waits for fewer bytes.
 const BATCH: usize = 64;
-const BATCH_BYTES: u64 = 1 << 20;
+const BATCH_BYTES: usize = 1 << 20;
 
 /// Whether `word` could be the generation of some handle.
 #[inline(always)]
@@ -59,7 +60,7 @@ pub struct DirectAddresses {
 struct Ended {
     handle: Handle,
     /// The offsets of its block, if that is asymmetric. A symmetric one is reused only after a sync round anyway.
-    block: Option<Range<u64>>,
+    block: Option<Range<Offset>>,
 }
 
 struct State {
@@ -71,7 +72,7 @@ struct State {
     /// How many of those were still in use at the last look.
     still_used: usize,
     /// The bytes of the blocks whose handles have ended since then.
-    new_bytes: u64,
+    new_bytes: usize,
 }
 
 pub struct HandleTable {
@@ -82,8 +83,8 @@ pub struct HandleTable {
     /// The size of the heap's window in host memory.
     pub heap_bytes: usize,
     window: &'static Segment,
-    start: usize,
-    batch_bytes: u64,
+    start: Offset,
+    batch_bytes: usize,
     state: Mutex<State>,
     has_ended: AtomicBool,
     has_ended_leased: AtomicBool,
@@ -96,11 +97,11 @@ impl HandleTable {
     }
 
     /// A table at `start` in the control window.
-    pub fn new(routes: &Routes, n_pes: usize, start: usize, slots: u32, hazards: Hazards) -> Self {
+    pub fn new(routes: &Routes, n_pes: usize, start: Offset, slots: u32, hazards: Hazards) -> Self {
         let &Routes { control, host, .. } = routes;
         let direct = |pe| {
             Some(DirectAddresses {
-                heap: host?.direct_address(Pe(pe), 0)?,
+                heap: host?.direct_address(Pe(pe), Offset::ZERO)?,
                 slots: control.direct_address(Pe(pe), start)?,
             })
         };
@@ -120,7 +121,7 @@ impl HandleTable {
             heap_bytes: host.map_or(0, Segment::bytes),
             window: control,
             start,
-            batch_bytes: host.map_or(BATCH_BYTES, |host| BATCH_BYTES.min(host.bytes() as u64 / 64)),
+            batch_bytes: host.map_or(BATCH_BYTES, |host| BATCH_BYTES.min(host.bytes() / 64)),
             state: Mutex::new(state),
             has_ended: AtomicBool::new(false),
             has_ended_leased: AtomicBool::new(false),
@@ -129,12 +130,12 @@ impl HandleTable {
 
     /// Where `slot` is in every PE's control window.
     #[inline(always)]
-    pub fn offset(&self, slot: u32) -> usize {
+    pub fn offset(&self, slot: u32) -> Offset {
         self.start + slot as usize * SLOT_BYTES
     }
 
     /// Where every PE has a word that changes whenever one of its handles ends.
-    pub(super) fn ends_offset(&self) -> usize {
+    pub(super) fn ends_offset(&self) -> Offset {
         self.offset(self.slots)
     }
 
@@ -166,7 +167,7 @@ impl HandleTable {
     }
 
     /// Ends the handle in `slot`, and keeps `block` until nobody uses it. Says whether it is time to [reclaim](Self::reclaim).
-    pub fn end(&self, slot: u32, block: Option<Range<u64>>) -> bool {
+    pub fn end(&self, slot: u32, block: Option<Range<Offset>>) -> bool {
         let state = &mut *self.state.lock();
         let generation = self.generation_word(slot).swap(0, SeqCst);
         // A peer raises the count and then reads the generation, so one of the two sees the other.
@@ -202,7 +203,7 @@ impl HandleTable {
     }
 
     /// Frees the slots of the ended handles that nobody uses, and gives their blocks.
-    pub fn reclaim(&self, patience: Patience) -> Vec<Range<u64>> {
+    pub fn reclaim(&self, patience: Patience) -> Vec<Range<Offset>> {
         let State { slots, ended, still_used, new_bytes, .. } = &mut *self.state.lock();
         if ended.is_empty() {
             return Vec::new();

@@ -9,6 +9,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicU64, compiler_fence, fence};
 
+use crate::base::address::Offset;
 use crate::base::id_allocator::IdAllocator;
 use crate::sys::locks::Mutex;
 use crate::sys::process::PerThread;
@@ -59,7 +60,7 @@ pub unsafe fn guarded<T>(slot: usize, generation: u64, copy: impl FnOnce() -> T)
 #[derive(Clone, Copy)]
 pub struct Hazards {
     pub window: &'static Segment,
-    pub start: usize,
+    pub start: Offset,
     /// Whether they [are supported](are_supported) on every PE.
     pub are_usable: bool,
 }

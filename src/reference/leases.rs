@@ -49,7 +49,7 @@ impl LeaseClient {
         let mut by_owner = self.by_owner.lock();
         let held = by_owner.entry(owner).or_default();
         let is_live = if held.handles.iter().rev().any(|&leased| leased == handle) {
-            let must_check = self.is_strict || self.routes.control.direct_address(owner, 0).is_some();
+            let must_check = self.is_strict || self.routes.control.is_direct(owner);
             !must_check || self.is_live(owner, handle)?
         } else {
             self.take_lease(owner, handle, held)?

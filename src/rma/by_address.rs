@@ -2,6 +2,7 @@
 
 use super::operations::{self, Cmp, SignalOp};
 use super::quick;
+use crate::base::address::DeviceAddress;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::device;
@@ -71,7 +72,7 @@ pub unsafe fn transfer_as_is(
     completion: Completion,
 ) -> Result<()> {
     let resolver = Resolver::new(process.running()?);
-    let as_is = |bytes| match resolver.job.routes.segment_of(local) {
+    let as_is = |bytes| match resolver.job.routes.segment_of(DeviceAddress::new(local)) {
         Some(_) => resolver.local(local, bytes),
         None => Ok(Region::on_host(resolver.job, local)),
     };
@@ -212,7 +213,7 @@ pub fn at(process: &Process, address: usize, offset: usize) -> Result<usize> {
     };
     let size = record.in_heap.map_or(0, |share| share.most_bytes);
     if index < size {
-        return Ok(record.address + index);
+        return Ok((record.address + index).get());
     }
     let (buffer, hint) = (record.label.to_string(), " No PE's copy is that large.");
     Err(Error::OutOfBounds { buffer, offset: index, bytes: 1, size: record.bytes, pe: resolver.job.my_pe(), hint })

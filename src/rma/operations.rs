@@ -83,7 +83,7 @@ pub unsafe fn transfer(
         explain::warn_as_if_on_gpu(
             job.heap.registry,
             Topic::DeviceCopyToSignals,
-            local.address,
+            local.device_address(),
             &explain::gpu_to_host_window(),
         );
     }
@@ -185,7 +185,8 @@ pub fn wait_until(job: &Job, word @ Word { segment, offset, .. }: Word, cmp: Cmp
 #[inline(never)]
 fn wait_on_gpu(job: &Job, word: Word, cmp: Cmp, value: u64) -> Result<u64> {
     let began = job.trace().now();
-    let activity = || Some(Activity::GpuSignal { address: word.segment.base() + word.offset, sign: cmp.sign(), value });
+    let activity =
+        || Some(Activity::GpuSignal { address: (word.segment.base() + word.offset).get(), sign: cmp.sign(), value });
     let (_, seen) = job.world.waiter.until(activity, || first_that_holds(word, 1, cmp, value))?;
     job.trace().since(began, || Event::SignalWait);
     Ok(seen)

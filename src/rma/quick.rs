@@ -5,6 +5,7 @@
 use std::sync::atomic::AtomicU64;
 
 use super::operations::{self, Cmp};
+use crate::base::address::DeviceAddress;
 use crate::base::ids::Pe;
 use crate::heap::registry::Registry;
 use crate::job::Process;
@@ -18,7 +19,13 @@ impl LookupCache {
         let known = self.recall(address, key)?;
         let segment =
             known.span.segment.filter(|_| address.checked_add(bytes).is_some_and(|end| end <= known.remote_end))?;
-        Some((segment.direct_address(Pe(pe as usize), address.wrapping_add(known.shift) - segment.base())?, segment))
+        Some((
+            segment.direct_address(
+                Pe(pe as usize),
+                segment.offset_of(DeviceAddress::new(address.wrapping_add(known.shift))),
+            )?,
+            segment,
+        ))
     }
 
     /// The word at `address` on `pe`, where the CPU's atomics are the ones that all PEs use on it.

@@ -2,6 +2,7 @@
 
 use super::by_address::generally;
 use super::{operations, quick};
+use crate::base::address::{ByteRange, DeviceAddress, Offset};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Memory;
 use crate::heap::registry::{Provenance, Record, Registry, Target};
@@ -24,32 +25,34 @@ pub fn of(job: &'static Job, address: usize) -> Result<Words> {
     let Target::InHeap(record) = resolved.target else {
         return Err(unreachable(resolver.registry(), address, known.provenance));
     };
-    let start = resolved.address + (address - resolved.range.start);
+    let first = DeviceAddress::new(resolved.address);
+    let start = first + (address - resolved.range.start);
     // A map may be a part of a block, and a block goes on past its last byte.
     // Of a map that its thread has yet to list, the directory knows only the byte that it was asked for.
     let length = if resolved.map.is_some() || resolved.range.len() > 1 { resolved.range.len() } else { record.bytes };
-    let end = (resolved.address + length).min(record.address + record.bytes);
+    let end = (first + length).min(record.address + record.bytes);
     known.span.region(resolver.job, known.index_of(address), 0, resolver.job.my_pe())?;
-    to(resolver.job, &record, start, end.saturating_sub(start))
+    to(resolver.job, &record, start, (start..end).len())
 }
 
 /// A reference to the whole of a buffer in the heap.
 pub fn of_span(job: &Job, span: &Span) -> Result<Words> {
-    let record = job.heap.registry.record_at(span.address).ok_or_else(|| explain::freed_block(span.address))?;
-    to(job, &record, span.address, span.bytes)
+    let record =
+        job.heap.registry.record_at(span.device_address()).ok_or_else(|| explain::freed_block(span.address))?;
+    to(job, &record, span.device_address(), span.bytes)
 }
 
-fn to(job: &Job, record: &Record, start: usize, bytes: usize) -> Result<Words> {
+fn to(job: &Job, record: &Record, start: DeviceAddress, bytes: usize) -> Result<Words> {
     let holds = |&(_, window): &(u32, &Segment)| window.addresses().contains(&record.address);
     let mut windows = [HOST, GPU, BOUND, CONTROL].into_iter().filter_map(|number| Some((number, window(job, number)?)));
     let (window, segment) = windows.find(holds).expect("the buffer is in a window");
     let Handle { slot, generation } = job::handle_of(job, record)?;
-    Ok(Reference { pe: job.my_pe(), window, slot, offset: start - segment.base(), bytes, generation }.words())
+    Ok(Reference { pe: job.my_pe(), window, slot, offset: segment.offset_of(start), bytes, generation }.words())
 }
 
 #[cold]
 fn unreachable(registry: &Registry, address: usize, provenance: Option<Provenance>) -> Error {
-    let by_device_address = || registry.read().search(address).map(|record| record.provenance);
+    let by_device_address = || registry.read().search(DeviceAddress::new(address)).map(|record| record.provenance);
     match provenance.or_else(by_device_address) {
         Some(provenance) => {
             Error::NotSymmetric(format!("no peer can reach the buffer at {address:#x}: {}", provenance.explain()))
@@ -90,7 +93,7 @@ impl Reference {
     /// Whether all that it names exists, but perhaps for the buffer.
     #[inline(always)]
     fn fits(&self, slots: u32, window_bytes: usize) -> bool {
-        self.slot < slots && self.offset.checked_add(self.bytes).is_some_and(|end| end <= window_bytes)
+        self.slot < slots && self.offset.checked_add(self.bytes).is_some_and(|end| end <= Offset::new(window_bytes))
     }
 
     #[inline(always)]
@@ -205,11 +208,12 @@ unsafe fn checked(
         return Err(Error::OutOfBounds { buffer, offset, bytes, size: reference.bytes, pe, hint: "" });
     }
     let residence = if reference.window == CONTROL { Residence::Host } else { Residence::of(job, segment) };
-    let remote = Region { address: segment.base() + reference.offset + offset, segment: Some(segment), pe, residence };
+    let remote =
+        Region { address: (segment.base() + reference.offset + offset).get(), segment: Some(segment), pe, residence };
     // SAFETY: it runs only while the memory is the buffer's, and the caller vouches for the local side.
     let transfer =
         || unsafe { operations::transfer(job, direction, remote, local, Rows::one(bytes), Completion::Blocking) };
-    let is_copy = segment.memory() == Memory::Host && segment.direct_address(pe, 0).is_some();
+    let is_copy = segment.memory() == Memory::Host && segment.is_direct(pe);
     let result = match job.routes.control.direct_address(pe, job.handles.offset(slot)) {
         // SAFETY: the slot exists.
         Some(slot) if is_copy && job.handles.hazards.take_for_this_thread() => unsafe {

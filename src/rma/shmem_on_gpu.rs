@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::sync::OnceLock;
 
 use super::by_address;
+use crate::base::address::DeviceAddress;
 use crate::base::error::{Error, Result};
 use crate::job::Process;
 use crate::transport::Completion::{self, Blocking};
@@ -14,7 +15,7 @@ use crate::transport::{Rows, Segment};
 
 /// The addresses of the heap's window on the GPU. Every wrapped call on host memory tests them too, so they are kept
 /// here, where the test needs no look-up of the heap.
-static WINDOW: OnceLock<Range<usize>> = OnceLock::new();
+static WINDOW: OnceLock<Range<DeviceAddress>> = OnceLock::new();
 
 pub fn set_window(segment: &Segment) {
     WINDOW.get_or_init(|| segment.addresses());
@@ -22,7 +23,7 @@ pub fn set_window(segment: &Segment) {
 
 #[inline(always)]
 pub fn is_on_gpu(address: usize) -> bool {
-    WINDOW.get().is_some_and(|window| window.contains(&address))
+    WINDOW.get().is_some_and(|window| window.contains(&DeviceAddress::new(address)))
 }
 
 /// The destination or the source of a [`ShmemTransfer`].

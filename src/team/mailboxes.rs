@@ -6,6 +6,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::hypercube::Hypercube;
+use crate::base::address::Offset;
 use crate::base::digest::mix;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
@@ -40,8 +41,8 @@ pub struct Round {
 }
 
 impl Round {
-    fn mailbox_offset(self) -> usize {
-        (self.index * 2 + (self.reduction & 1) as usize) * MAILBOX_BYTES
+    fn mailbox_offset(self) -> Offset {
+        Offset::new((self.index * 2 + (self.reduction & 1) as usize) * MAILBOX_BYTES)
     }
 }
 
@@ -66,7 +67,7 @@ impl Mailboxes {
     pub fn clear(window: &Segment, hypercube: Hypercube) {
         // An extra rank adds a round at either end.
         for mailbox in 0..2 * (hypercube.dimensions + 2) {
-            window.word(mailbox * MAILBOX_BYTES).store(0, Relaxed);
+            window.word(Offset::new(mailbox * MAILBOX_BYTES)).store(0, Relaxed);
         }
     }
 
@@ -91,8 +92,8 @@ impl Mailboxes {
     /// Gives a function that polls for the message of `from`. Once that has come, it is in `words`, and the result is its length.
     #[inline]
     pub fn receiver(&self, from: Pe, round: Round, words: &mut [u64]) -> impl FnMut() -> Option<usize> {
-        let mailbox = self.window.base() + round.mailbox_offset();
-        let is_stamp_last = self.are_cleared && self.window.direct_address(from, 0).is_some();
+        let mailbox = self.window.own_address(round.mailbox_offset());
+        let is_stamp_last = self.are_cleared && self.window.is_direct(from);
         // SAFETY: no index below is beyond the mailbox.
         let word = move |index: usize| unsafe { word_at(mailbox + index * WORD_BYTES) }.load(Acquire);
         move || {

@@ -8,6 +8,7 @@ use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::mailboxes;
+use crate::base::address::Offset;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
 use crate::diag::watchdog::Activity;
@@ -68,8 +69,8 @@ impl Flow {
     }
 }
 
-fn slot_offset(chunk: usize) -> usize {
-    mailboxes::BYTES + chunk % 2 * SLOT_BYTES
+fn slot_offset(chunk: usize) -> Offset {
+    Offset::new(mailboxes::BYTES) + chunk % 2 * SLOT_BYTES
 }
 
 /// The first word of a slot that holds `bytes` for `receiver`. That of an empty slot is 0.
@@ -101,7 +102,7 @@ impl Sendrecv {
     /// The library's messages, if they are the way to `pe`.
     #[inline]
     pub fn messages_to(&self, pe: Pe) -> Option<&'static dyn PointToPoint> {
-        self.point_to_point.filter(|_| self.window.direct_address(pe, 0).is_none())
+        self.point_to_point.filter(|_| !self.window.is_direct(pe))
     }
 
     /// Sends and receives at the same time, and gives the number of bytes received. `activity` is for the watchdog.
@@ -165,7 +166,7 @@ impl Sendrecv {
         }
         let chunk = flow.next_chunk(CHUNK_BYTES);
         // SAFETY: the slot is free and large enough, and the caller vouches for the chunk.
-        unsafe { copy::hand_over(self.window.base() + slot + HEAD_BYTES, chunk.start, chunk.len()) };
+        unsafe { copy::hand_over(self.window.own_address(slot + HEAD_BYTES), chunk.start, chunk.len()) };
         head.store(slot_head(flow.pe, chunk.len()), Release);
         flow.advance(chunk.len(), CHUNK_BYTES);
         true
@@ -204,7 +205,7 @@ impl Sendrecv {
 
     /// Waits until a receiver on another node has read this PE's slots. Its gets may need this PE to make progress.
     fn wait_for_inter_node_reader(&self, outgoing: &Flow, activity: Option<Activity>) {
-        let is_read_by_gets = self.point_to_point.is_none() && self.window.direct_address(outgoing.pe, 0).is_none();
+        let is_read_by_gets = self.point_to_point.is_none() && !self.window.is_direct(outgoing.pe);
         if outgoing.chunks_done > 0 && is_read_by_gets {
             let is_read = |chunk| bytes_for(outgoing.pe, self.window.word(slot_offset(chunk)).load(Acquire)).is_none();
             self.waiter.until(|| activity, || (is_read(0) && is_read(1)).then_some(()));

@@ -1,6 +1,7 @@
 //! Staging memory: where the exchanges of a team pack their data, for a neighbour to read.
 
 use super::coordinator::Coordinator;
+use crate::base::address::Offset;
 use crate::base::error::Result;
 use crate::transport::Segment;
 
@@ -25,13 +26,13 @@ pub trait StagingMemory: Sync {
 /// A block of staging memory.
 pub struct Staging {
     /// Where it starts in its window.
-    pub offset: usize,
+    pub offset: Offset,
     /// Gives the block back when it is dropped. That never waits.
     _owner: Box<dyn Send + Sync>,
 }
 
 impl Staging {
-    pub fn new(offset: usize, owner: impl Send + Sync + 'static) -> Self {
+    pub fn new(offset: Offset, owner: impl Send + Sync + 'static) -> Self {
         Self { offset, _owner: Box::new(owner) }
     }
 }

@@ -37,13 +37,14 @@ impl WindowOpener<'_> {
         let Members { my_pe, n_pes, .. } = *self.members;
         let bytes = bytes.next_multiple_of(page_bytes());
         let window = coordinator.all_succeed(self.transport.window(bytes))?;
-        SharedMappings::current().keep_to_this_user(&(window.base()..window.base() + bytes));
+        let own_base = window.base().get();
+        SharedMappings::current().keep_to_this_user(&(own_base..own_base + bytes));
 
         let mut bases = peer_bases(&*window, n_pes);
         let mut hidden: Vec<Pe> = self.members.on_this_node().filter(|pe| bases[pe.0] == 0).collect();
         if !self.uses_shared_memory {
             bases.fill(0);
-            bases[my_pe.0] = window.base();
+            bases[my_pe.0] = own_base;
             hidden.clear();
         }
         if coordinator.any(!hidden.is_empty()) {

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::capacity::Capacity;
 use super::point_to_point::PointToPoint;
 use super::serial::Serial;
+use crate::base::address::{DeviceAddress, Offset};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Memory, Pe};
 
@@ -114,7 +115,7 @@ pub struct Transfer {
     pub direction: Direction,
     pub pe: Pe,
     /// From the start of the window.
-    pub offset: usize,
+    pub offset: Offset,
     pub local: usize,
     pub rows: Rows,
     pub completion: Completion,
@@ -169,22 +170,22 @@ impl Atomic {
 /// The same number of bytes on every PE. Offsets and PE numbers are checked before they get here.
 pub trait Window: Send + Sync {
     fn memory(&self) -> Memory;
-    fn base(&self) -> usize;
+    fn base(&self) -> DeviceAddress;
     /// Where code that runs on this memory's device reaches the window of `pe` by loads and stores.
     fn peer_base(&self, pe: Pe) -> Option<usize>;
     /// Puts memory behind `offsets`, where the window doesn't have it from the start. It involves no other PE.
-    fn commit_memory(&self, _offsets: Range<usize>) -> Result<()> {
+    fn commit_memory(&self, _offsets: Range<Offset>) -> Result<()> {
         Ok(())
     }
     /// Makes the [`peer_base`](Self::peer_base) that it gives hold for the memory that `pe` has put behind `offsets`.
-    fn map_peer(&self, pe: Pe, _offsets: Range<usize>) -> Result<Option<usize>> {
+    fn map_peer(&self, pe: Pe, _offsets: Range<Offset>) -> Result<Option<usize>> {
         Ok(self.peer_base(pe))
     }
     /// Undoes [`commit_memory`](Self::commit_memory), as far as that is worth it. It waits for no other PE.
     ///
     /// # Safety
     /// No PE uses the offsets.
-    unsafe fn decommit(&self, _offsets: Range<usize>) {}
+    unsafe fn decommit(&self, _offsets: Range<Offset>) {}
     /// Waits until the memory that was vacated is free for the program.
     fn wait_for_decommits(&self) {}
     /// # Safety
@@ -192,7 +193,7 @@ pub trait Window: Send + Sync {
     unsafe fn transfer(&self, transfer: Transfer) -> Result<()>;
     /// A put that reaches its target with no further call here. It returns whatever the target does after it has seen
     /// the words, and the source is then free. It is not asked of a transport that always has a messenger.
-    fn post(&self, _pe: Pe, _offset: usize, _words: &[u64]) -> Result<()> {
+    fn post(&self, _pe: Pe, _offset: Offset, _words: &[u64]) -> Result<()> {
         Err(no_words())
     }
     /// Whether a store or a [`post`](Self::post) of one word is atomic with the atomics, and is to be preferred to a `Set`.
@@ -201,11 +202,11 @@ pub trait Window: Send + Sync {
     }
     /// Gives the old value for the fetching operations, which are complete on return, and 0 for the others.
     /// Of those, a `Set` reaches its target with no further call.
-    fn atomic(&self, _pe: Pe, _offset: usize, _atomic: Atomic) -> Result<u64> {
+    fn atomic(&self, _pe: Pe, _offset: Offset, _atomic: Atomic) -> Result<u64> {
         Err(no_words())
     }
     /// A `CompareSwap` on 32 bits.
-    fn compare_swap_half(&self, _pe: Pe, _offset: usize, _expected: u32, _desired: u32) -> Result<u32> {
+    fn compare_swap_half(&self, _pe: Pe, _offset: Offset, _expected: u32, _desired: u32) -> Result<u32> {
         Err(no_words())
     }
     /// This window's earlier puts and atomics reach each PE before later ones that any window's library makes.

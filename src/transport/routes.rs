@@ -5,6 +5,7 @@ use std::sync::atomic::{Ordering, fence};
 
 use super::interface::Transport;
 use super::segment::Segment;
+use crate::base::address::DeviceAddress;
 use crate::base::error::Result;
 use crate::base::ids::{Memory, Pe};
 
@@ -39,7 +40,7 @@ impl Routes {
     }
 
     /// The window that holds `address`, which is then a device address or a signal's.
-    pub fn segment_of(&self, address: usize) -> Option<&'static Segment> {
+    pub fn segment_of(&self, address: DeviceAddress) -> Option<&'static Segment> {
         self.segments().find(|segment| segment.addresses().contains(&address))
     }
 
@@ -80,7 +81,7 @@ impl Routes {
     /// CPU's stores need nothing here, as every atomic has release order.
     #[inline(always)]
     pub fn fence_before_signal(&self, pe: Pe, only: Option<&Segment>) -> Result<()> {
-        let order = |segment: &Segment| segment.direct_address(pe, 0).map_or_else(|| segment.fence(), |_| Ok(()));
+        let order = |segment: &Segment| if segment.is_direct(pe) { Ok(()) } else { segment.fence() };
         only.map_or_else(|| self.segments().try_for_each(order), order)
     }
 }

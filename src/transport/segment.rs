@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence};
 
 use super::copy;
 use super::interface::{Atomic, Completion, Direction, Rows, Transfer, Window};
+use crate::base::address::{DeviceAddress, Offset};
 use crate::base::error::Result;
 use crate::base::ids::{Memory, Pe};
 use crate::device::{Location, Scratch};
@@ -23,7 +24,7 @@ pub enum Path {
 
 pub struct Segment {
     window: Box<dyn Window>,
-    base: usize,
+    base: DeviceAddress,
     bytes: usize,
     memory: Memory,
     /// Where the CPU finds each PE's window, or 0.
@@ -60,12 +61,36 @@ impl Segment {
     }
 
     #[inline(always)]
-    pub fn base(&self) -> usize {
+    pub fn base(&self) -> DeviceAddress {
         self.base
     }
 
-    pub fn addresses(&self) -> std::ops::Range<usize> {
+    pub fn addresses(&self) -> std::ops::Range<DeviceAddress> {
         self.base..self.base + self.bytes
+    }
+
+    /// The offset just past its last byte.
+    #[inline(always)]
+    pub fn end(&self) -> Offset {
+        Offset::new(self.bytes)
+    }
+
+    /// The offset of an address in this PE's window.
+    #[inline(always)]
+    pub fn offset_of(&self, address: DeviceAddress) -> Offset {
+        Offset::new(address - self.base)
+    }
+
+    /// Where the CPU finds `offset` in this PE's window, if that is host memory.
+    #[inline(always)]
+    pub fn own_address(&self, offset: Offset) -> usize {
+        (self.base + offset).get()
+    }
+
+    /// Whether the CPU reaches the window of `pe` by loads and stores.
+    #[inline(always)]
+    pub fn is_direct(&self, pe: Pe) -> bool {
+        self.direct_address(pe, Offset::ZERO).is_some()
     }
 
     #[inline(always)]
@@ -111,14 +136,14 @@ impl Segment {
     }
 
     /// Where a kernel finds `offset` on `pe`.
-    pub fn peer_address(&self, pe: Pe, offset: usize) -> Option<usize> {
+    pub fn peer_address(&self, pe: Pe, offset: Offset) -> Option<usize> {
         self.direct_address(pe, offset).or_else(|| Some(self.window.peer_base(pe)? + offset))
     }
 
     /// Where the CPU finds `offset` on `pe`.
     #[inline(always)]
-    pub fn direct_address(&self, pe: Pe, offset: usize) -> Option<usize> {
-        self.direct.get(pe.0).filter(|&&base| base != 0).map(|base| base + offset)
+    pub fn direct_address(&self, pe: Pe, offset: Offset) -> Option<usize> {
+        self.direct.get(pe.0).filter(|&&base| base != 0).map(|&base| base + offset)
     }
 
     /// # Safety
@@ -138,23 +163,23 @@ impl Segment {
     }
 
     /// A word of the window of `pe`. Over a network this is a round trip.
-    pub fn fetch_word(&self, pe: Pe, offset: usize) -> Result<u64> {
+    pub fn fetch_word(&self, pe: Pe, offset: Offset) -> Result<u64> {
         let mut word = [0];
         self.fetch_words(pe, offset, &mut word).map(|()| word[0])
     }
 
-    pub fn fetch_words(&self, pe: Pe, offset: usize, words: &mut [u64]) -> Result<()> {
+    pub fn fetch_words(&self, pe: Pe, offset: Offset, words: &mut [u64]) -> Result<()> {
         self.copy_words(Direction::Get, pe, offset, words)
     }
 
     /// A blocking put, which is no atomic.
-    pub fn put_word(&self, pe: Pe, offset: usize, word: u64) -> Result<()> {
+    pub fn put_word(&self, pe: Pe, offset: Offset, word: u64) -> Result<()> {
         self.copy_words(Direction::Put, pe, offset, &mut [word])
     }
 
     #[inline]
-    fn copy_words(&self, direction: Direction, pe: Pe, offset: usize, words: &mut [u64]) -> Result<()> {
-        assert!(offset + size_of_val(words) <= self.bytes);
+    fn copy_words(&self, direction: Direction, pe: Pe, offset: Offset, words: &mut [u64]) -> Result<()> {
+        assert!(offset + size_of_val(words) <= self.end());
         let (rows, completion) = (Rows::one(size_of_val(words)), Completion::Blocking);
         // SAFETY: the range was checked against the window, and the local side is as long as `words`.
         let transfer = |local| unsafe { self.transfer(Transfer { direction, pe, offset, local, rows, completion }) };
@@ -170,8 +195,8 @@ impl Segment {
 
     /// Writes `words` on `pe`, after this thread's earlier stores. They arrive with no further call.
     #[inline(always)]
-    pub fn post(&self, pe: Pe, offset: usize, words: &[u64]) -> Result<()> {
-        assert!(offset + size_of_val(words) <= self.bytes);
+    pub fn post(&self, pe: Pe, offset: Offset, words: &[u64]) -> Result<()> {
+        assert!(offset + size_of_val(words) <= self.end());
         let Some(remote) = self.direct_address(pe, offset) else {
             return self.watched(Some(pe), |window| window.post(pe, offset, words));
         };
@@ -184,15 +209,15 @@ impl Segment {
 
     /// A word of this PE's own window, which must be host memory.
     #[inline(always)]
-    pub fn word(&self, offset: usize) -> &AtomicU64 {
-        assert!(offset < self.bytes && self.memory == Memory::Host);
+    pub fn word(&self, offset: Offset) -> &AtomicU64 {
+        assert!(offset < self.end() && self.memory == Memory::Host);
         // SAFETY: the offset was checked against the window.
-        unsafe { word_at(self.base + offset) }
+        unsafe { word_at(self.own_address(offset)) }
     }
 
     #[inline(always)]
-    pub fn atomic(&self, pe: Pe, offset: usize, atomic: Atomic) -> Result<u64> {
-        assert!(offset < self.bytes);
+    pub fn atomic(&self, pe: Pe, offset: Offset, atomic: Atomic) -> Result<u64> {
+        assert!(offset < self.end());
         let near = self.direct_address(pe, offset);
         if let Some(remote) = near.filter(|_| self.has_cpu_atomics()) {
             // SAFETY: the offset was checked against the window.
@@ -209,8 +234,8 @@ impl Segment {
     }
 
     /// A compare-and-swap on 32 bits, which gives the old value.
-    pub fn compare_swap_half(&self, pe: Pe, offset: usize, expected: u32, desired: u32) -> Result<u32> {
-        assert!(offset < self.bytes);
+    pub fn compare_swap_half(&self, pe: Pe, offset: Offset, expected: u32, desired: u32) -> Result<u32> {
+        assert!(offset < self.end());
         let Some(remote) = self.direct_address(pe, offset).filter(|_| self.has_cpu_atomics()) else {
             return self.watched(Some(pe), |window| window.compare_swap_half(pe, offset, expected, desired));
         };

@@ -3,35 +3,45 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-/// Hands out ranges of 64-bit offsets. Placement depends only on the calls made, so PEs that make the same
+use crate::base::address::Position;
+
+/// Hands out ranges of offsets. Placement depends only on the calls made, so PEs that make the same
 /// calls get the same offsets. It knows the free ranges alone: the caller remembers its blocks.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct RangeAllocator {
+pub struct RangeAllocator<P> {
     /// End to start. No two of these touch. A range mostly shrinks and grows at its start, and then keeps its entry.
-    by_end: BTreeMap<u64, u64>,
+    by_end: BTreeMap<P, P>,
     /// The same ranges as (length, start).
-    by_length: BTreeSet<(u64, u64)>,
+    by_length: BTreeSet<(usize, P)>,
 }
 
 /// The range given to [`RangeAllocator::release`] is empty, or partly free already.
 #[derive(Debug, PartialEq, Eq)]
 pub struct NotAllocated;
 
-impl RangeAllocator {
-    pub fn new(range: Range<u64>) -> Self {
-        let mut allocator = Self::default();
+fn length_of<P: Position>(range: &Range<P>) -> usize {
+    range.end.get() - range.start.get()
+}
+
+fn range_of<P: Position>(start: P, length: usize) -> Range<P> {
+    start..P::new(start.get() + length)
+}
+
+impl<P: Position> RangeAllocator<P> {
+    pub fn new(range: Range<P>) -> Self {
+        let mut allocator = Self { by_end: BTreeMap::new(), by_length: BTreeSet::new() };
         allocator.insert(range);
         allocator
     }
 
     /// Takes `length` offsets, at a multiple of `align`, from the smallest and then lowest free range that
     /// holds them. Gives `None` for a length of 0 or an alignment that is no power of two.
-    pub fn allocate(&mut self, length: u64, align: u64) -> Option<u64> {
+    pub fn allocate(&mut self, length: usize, align: usize) -> Option<P> {
         self.allocate_in(length, align, |_| true)
     }
 
     /// As [`allocate`](Self::allocate), but the free range that reaches `end` comes last.
-    pub fn allocate_sparing(&mut self, length: u64, align: u64, end: u64) -> Option<u64> {
+    pub fn allocate_sparing(&mut self, length: usize, align: usize, end: P) -> Option<P> {
         let has_other = self.by_length.len() > 1;
         has_other
             .then(|| self.allocate_in(length, align, |free_end| free_end != end))
@@ -39,21 +49,21 @@ impl RangeAllocator {
             .or_else(|| self.allocate(length, align))
     }
 
-    fn allocate_in(&mut self, length: u64, align: u64, may_end_at: impl Fn(u64) -> bool) -> Option<u64> {
+    fn allocate_in(&mut self, length: usize, align: usize, may_end_at: impl Fn(P) -> bool) -> Option<P> {
         if length == 0 || !align.is_power_of_two() {
             return None;
         }
-        let (free, start) = self.by_length.range((length, 0)..).find_map(|&(free_length, free_start)| {
-            let start = free_start.checked_next_multiple_of(align)?;
-            (start - free_start <= free_length - length && may_end_at(free_start + free_length))
-                .then_some((free_start..free_start + free_length, start))
+        let (free, start) = self.by_length.range((length, P::new(0))..).find_map(|&(free_length, free_start)| {
+            let start = free_start.get().checked_next_multiple_of(align)?;
+            let free = range_of(free_start, free_length);
+            (start - free_start.get() <= free_length - length && may_end_at(free.end)).then_some((free, P::new(start)))
         })?;
-        self.cut(free, start..start + length);
+        self.cut(free, range_of(start, length));
         Some(start)
     }
 
     /// Makes `range` free, and joins it with its neighbours. This is also how the allocator grows.
-    pub fn release(&mut self, range: Range<u64>) -> Result<(), NotAllocated> {
+    pub fn release(&mut self, range: Range<P>) -> Result<(), NotAllocated> {
         let mut beside = self.by_end.range(range.start..).map(|(&end, &start)| start..end).peekable();
         let (before, after) = (beside.next_if(|before| before.end == range.start), beside.next());
         if range.is_empty() || after.as_ref().is_some_and(|after| after.start < range.end) {
@@ -71,27 +81,27 @@ impl RangeAllocator {
     }
 
     /// Takes `range`, which must be free.
-    pub fn take(&mut self, range: Range<u64>) {
+    pub fn take(&mut self, range: Range<P>) {
         let around = self.by_end.range(range.end..).next().map(|(&end, &start)| start..end);
         self.cut(around.filter(|free| free.start <= range.start).expect("the range is free"), range);
     }
 
     /// The free ranges of at least `length`.
-    pub fn free_ranges(&self, length: u64) -> impl Iterator<Item = Range<u64>> {
-        self.by_length.range((length, 0)..).map(|&(length, start)| start..start + length)
+    pub fn free_ranges(&self, length: usize) -> impl Iterator<Item = Range<P>> {
+        self.by_length.range((length, P::new(0))..).map(|&(length, start)| range_of(start, length))
     }
 
-    pub fn largest_free(&self) -> u64 {
+    pub fn largest_free(&self) -> usize {
         self.by_length.last().map_or(0, |&(length, _)| length)
     }
 
     /// The length of the free range that ends at `end`, or 0.
-    pub fn free_before(&self, end: u64) -> u64 {
-        self.by_end.get(&end).map_or(0, |start| end - start)
+    pub fn free_before(&self, end: P) -> usize {
+        self.by_end.get(&end).map_or(0, |&start| length_of(&(start..end)))
     }
 
     /// Takes `part` out of the range `free`.
-    fn cut(&mut self, free: Range<u64>, part: Range<u64>) {
+    fn cut(&mut self, free: Range<P>, part: Range<P>) {
         if part.end == free.end {
             self.remove(free.clone());
         } else {
@@ -100,22 +110,22 @@ impl RangeAllocator {
         self.insert(free.start..part.start);
     }
 
-    fn move_start(&mut self, range: Range<u64>, start: u64) {
+    fn move_start(&mut self, range: Range<P>, start: P) {
         *self.by_end.get_mut(&range.end).expect("the range is free") = start;
-        self.by_length.remove(&(range.end - range.start, range.start));
-        self.by_length.insert((range.end - start, start));
+        self.by_length.remove(&(length_of(&range), range.start));
+        self.by_length.insert((length_of(&(start..range.end)), start));
     }
 
-    fn insert(&mut self, range: Range<u64>) {
+    fn insert(&mut self, range: Range<P>) {
         if !range.is_empty() {
             self.by_end.insert(range.end, range.start);
-            self.by_length.insert((range.end - range.start, range.start));
+            self.by_length.insert((length_of(&range), range.start));
         }
     }
 
-    fn remove(&mut self, range: Range<u64>) {
+    fn remove(&mut self, range: Range<P>) {
         self.by_end.remove(&range.end);
-        self.by_length.remove(&(range.end - range.start, range.start));
+        self.by_length.remove(&(length_of(&range), range.start));
     }
 }
 
@@ -163,21 +173,21 @@ mod tests {
 
         #[test]
         fn behaves_as_the_model(
-            base in prop::sample::select(vec![0, (1 << 32) - 64, u64::MAX - 255]),
+            base in prop::sample::select(vec![0, (1 << 32) - 64, usize::MAX - 255]),
             steps in prop::collection::vec((any::<bool>(), 1..30usize, 0..6u32, 0..UNITS - 30), 0..150),
         ) {
             let mut model = Model([false; UNITS]);
-            let mut allocator = RangeAllocator::new(base..base + UNITS as u64);
+            let mut allocator = RangeAllocator::new(base..base + UNITS);
             for (allocating, length, shift, start) in steps {
                 if allocating {
-                    let expected = model.allocate(length, 1 << shift).map(|start| base + start as u64);
-                    prop_assert_eq!(allocator.allocate(length as u64, 1 << shift), expected);
+                    let expected = model.allocate(length, 1 << shift).map(|start| base + start);
+                    prop_assert_eq!(allocator.allocate(length, 1 << shift), expected);
                 } else {
-                    let released = allocator.release(base + start as u64..base + (start + length) as u64);
+                    let released = allocator.release(base + start..base + (start + length));
                     prop_assert_eq!(released.is_ok(), model.release(start..start + length));
                 }
-                let free: Vec<_> = allocator.by_end.iter().map(|(e, s)| (s - base) as usize..(e - base) as usize).collect();
-                prop_assert_eq!(allocator.largest_free(), free.iter().map(|run| run.len() as u64).max().unwrap_or(0));
+                let free: Vec<_> = allocator.by_end.iter().map(|(e, s)| (s - base)..(e - base)).collect();
+                prop_assert_eq!(allocator.largest_free(), free.iter().map(|run| run.len()).max().unwrap_or(0));
                 prop_assert_eq!(free, model.free_runs());
             }
         }
@@ -193,10 +203,10 @@ mod tests {
 
     #[test]
     fn impossible_requests_change_nothing() {
-        let mut allocator = RangeAllocator::new(1..u64::MAX);
-        for (length, align) in [(0, 1), (1, 3), (u64::MAX, 1), (u64::MAX - 1, 2), (1 << 63, 1 << 63)] {
+        let mut allocator = RangeAllocator::new(1..usize::MAX);
+        for (length, align) in [(0, 1), (1, 3), (usize::MAX, 1), (usize::MAX - 1, 2), (1 << 63, 1 << 63)] {
             assert_eq!(allocator.allocate(length, align), None);
         }
-        assert_eq!(allocator, RangeAllocator::new(1..u64::MAX));
+        assert_eq!(allocator, RangeAllocator::new(1..usize::MAX));
     }
 }

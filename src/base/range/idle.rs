@@ -1,27 +1,27 @@
 //! When the pages of freed blocks are worth giving back to the system.
 
 /// So much stays, since a page that has gone back costs a fault when it is next used.
-pub const KEPT_BYTES: u64 = 64 << 20;
+pub const KEPT_BYTES: usize = 64 << 20;
 
 /// Shorter free ranges are not worth a system call each.
-pub const SHORTEST_IDLE: u64 = 64 << 10;
+pub const SHORTEST_IDLE: usize = 64 << 10;
 
 /// An estimate of what has been freed and not used again.
 #[derive(Default)]
 pub struct Idle {
-    bytes: u64,
+    bytes: usize,
     /// A later block may not fit where a large one was, so that one is never taken for reused.
     has_large: bool,
 }
 
 impl Idle {
     #[inline]
-    pub fn freed(&mut self, bytes: u64) {
+    pub fn freed(&mut self, bytes: usize) {
         (self.bytes, self.has_large) = (self.bytes + bytes, self.has_large || bytes > KEPT_BYTES);
     }
 
     #[inline]
-    pub fn allocated(&mut self, bytes: u64) {
+    pub fn allocated(&mut self, bytes: usize) {
         self.bytes = self.bytes.saturating_sub(bytes);
     }
 

@@ -12,7 +12,7 @@ const LEVELS: usize = usize::BITS as usize / 2;
 /// shorter than it. So at most four ranges start in a cell, and a point's range starts in the point's cell or in the
 /// one before, on one of the grids in use. A tree serves the questions about order.
 pub struct IndexedMap<V> {
-    order: IntervalMap<()>,
+    order: IntervalMap<usize, ()>,
     entries: HashTable<(Range<usize>, V)>,
     /// How many ranges each grid has.
     counts: [usize; LEVELS],
@@ -47,7 +47,7 @@ impl<V> IndexedMap<V> {
     }
 
     /// The ranges, without their values.
-    pub fn ranges(&self) -> &IntervalMap<()> {
+    pub fn ranges(&self) -> &IntervalMap<usize, ()> {
         &self.order
     }
 

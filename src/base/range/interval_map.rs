@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use crate::base::address::Position;
+
 /// A run that grows beyond this is split.
 const LONGEST_RUN: usize = 64;
 
@@ -13,20 +15,20 @@ const SLACK: usize = 3;
 /// It is a sorted list, cut into short runs. Every map and unmap updates two of these, and up to some millions of
 /// ranges, that takes a fraction of the time that a `BTreeMap` does.
 #[derive(Debug)]
-pub struct IntervalMap<V> {
+pub struct IntervalMap<P, V> {
     /// In order. Only a lone run is ever empty: it keeps its memory for the next range.
-    runs: Vec<Vec<(Range<usize>, V)>>,
+    runs: Vec<Vec<(Range<P>, V)>>,
     /// Where each run but the first starts.
-    splits: Vec<usize>,
+    splits: Vec<P>,
 }
 
-impl<V> Default for IntervalMap<V> {
+impl<P: Position, V> Default for IntervalMap<P, V> {
     fn default() -> Self {
         Self::new()
     }
 }
 
-impl<V> IntervalMap<V> {
+impl<P: Position, V> IntervalMap<P, V> {
     pub const fn new() -> Self {
         Self { runs: Vec::new(), splits: Vec::new() }
     }
@@ -34,7 +36,7 @@ impl<V> IntervalMap<V> {
     /// The run that `point` belongs in, and how many of its ranges start at or below `point`. That is 0 only if no
     /// range at all does.
     #[inline(always)]
-    fn locate(&self, point: usize) -> (usize, usize) {
+    fn locate(&self, point: P) -> (usize, usize) {
         // Buffers tend to come in rising order, and to go in the reverse.
         let last = self.runs.last().map_or(&[][..], Vec::as_slice);
         if last.last().is_none_or(|(range, _)| range.start <= point) {
@@ -43,20 +45,20 @@ impl<V> IntervalMap<V> {
         self.search(point)
     }
 
-    fn search(&self, point: usize) -> (usize, usize) {
+    fn search(&self, point: P) -> (usize, usize) {
         let run = self.splits.partition_point(|&start| start <= point);
         (run, self.runs.get(run).map_or(0, |entries| entries.partition_point(|(range, _)| range.start <= point)))
     }
 
     #[inline(always)]
-    fn before(&self, (run, count): (usize, usize)) -> Option<&(Range<usize>, V)> {
+    fn before(&self, (run, count): (usize, usize)) -> Option<&(Range<P>, V)> {
         self.runs.get(run)?.get(count.checked_sub(1)?)
     }
 
     /// Adds `range`, unless it is empty or overlaps another. Says whether it did.
     #[inline]
-    pub fn insert(&mut self, range: Range<usize>, value: V) -> bool {
-        let (run, count) = self.locate(range.end.saturating_sub(1));
+    pub fn insert(&mut self, range: Range<P>, value: V) -> bool {
+        let (run, count) = self.locate(P::new(range.end.get().saturating_sub(1)));
         if range.is_empty() || self.before((run, count)).is_some_and(|(lower, _)| lower.end > range.start) {
             return false;
         }
@@ -80,13 +82,13 @@ impl<V> IntervalMap<V> {
     }
 
     /// Removes the range that starts exactly at `start`.
-    pub fn remove(&mut self, start: usize) -> Option<(Range<usize>, V)> {
+    pub fn remove(&mut self, start: P) -> Option<(Range<P>, V)> {
         self.remove_if(start, |_| true)
     }
 
     /// Removes the range that starts exactly at `start`, if its value passes `check`.
     #[inline]
-    pub fn remove_if(&mut self, start: usize, check: impl FnOnce(&V) -> bool) -> Option<(Range<usize>, V)> {
+    pub fn remove_if(&mut self, start: P, check: impl FnOnce(&V) -> bool) -> Option<(Range<P>, V)> {
         let (run, count) = self.locate(start);
         self.before((run, count)).filter(|(range, value)| range.start == start && check(value))?;
         let entries = &mut self.runs[run];
@@ -103,33 +105,33 @@ impl<V> IntervalMap<V> {
     }
 
     #[inline(always)]
-    pub fn find(&self, point: usize) -> Option<(Range<usize>, &V)> {
-        self.last_overlapping(point..point.checked_add(1)?)
+    pub fn find(&self, point: P) -> Option<(Range<P>, &V)> {
+        self.last_overlapping(point..P::new(point.get().checked_add(1)?))
     }
 
     /// The highest range that shares a point with `range`.
     #[inline(always)]
-    pub fn last_overlapping(&self, range: Range<usize>) -> Option<(Range<usize>, &V)> {
-        let (found, value) = self.before(self.locate(range.end.checked_sub(1)?))?;
+    pub fn last_overlapping(&self, range: Range<P>) -> Option<(Range<P>, &V)> {
+        let (found, value) = self.before(self.locate(P::new(range.end.get().checked_sub(1)?)))?;
         (found.end > range.start).then(|| (found.clone(), value))
     }
 
     /// The ranges that start in `range`, in order.
-    pub fn starting_in(&self, range: Range<usize>) -> impl Iterator<Item = (Range<usize>, &V)> {
-        let (run, count) = range.start.checked_sub(1).map_or((0, 0), |below| self.locate(below));
+    pub fn starting_in(&self, range: Range<P>) -> impl Iterator<Item = (Range<P>, &V)> {
+        let (run, count) = range.start.get().checked_sub(1).map_or((0, 0), |below| self.locate(P::new(below)));
         let from_there = self.runs.iter().skip(run).flatten().skip(count);
         from_there.take_while(move |(found, _)| found.start < range.end).map(|(found, value)| (found.clone(), value))
     }
 
     /// The vacant range around `point`, which must lie in no range.
-    pub fn gap_around(&self, point: usize) -> Range<usize> {
+    pub fn gap_around(&self, point: P) -> Range<P> {
         let (run, count) = self.locate(point);
         let next = self.runs.get(run).and_then(|entries| entries.get(count)).map(|(range, _)| range.start);
-        let start = self.before((run, count)).map_or(0, |(range, _)| range.end);
-        start..next.or(self.splits.get(run).copied()).unwrap_or(usize::MAX)
+        let start = self.before((run, count)).map_or(P::new(0), |(range, _)| range.end);
+        start..next.or(self.splits.get(run).copied()).unwrap_or(P::new(usize::MAX))
     }
 
-    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (Range<usize>, &V)> {
+    pub fn iter(&self) -> impl DoubleEndedIterator<Item = (Range<P>, &V)> {
         self.runs.iter().flatten().map(|(range, value)| (range.clone(), value))
     }
 }

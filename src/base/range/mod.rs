@@ -11,6 +11,8 @@ mod top_down;
 
 use std::ops::Range;
 
+use crate::base::address::Position;
+
 pub use allocator::RangeAllocator;
 pub use cache::{RangeCache, Vacant};
 pub use idle::{Idle, KEPT_BYTES, SHORTEST_IDLE};
@@ -19,12 +21,12 @@ pub use interval_map::IntervalMap;
 pub use top_down::TopDownAllocator;
 
 /// What the two have in common, which may be empty.
-pub fn intersection(one: &Range<usize>, other: &Range<usize>) -> Range<usize> {
+pub fn intersection<P: Position>(one: &Range<P>, other: &Range<P>) -> Range<P> {
     one.start.max(other.start)..one.end.min(other.end)
 }
 
 /// Sorts `ranges`, drops the empty ones, and joins those that overlap.
-pub fn merge_overlapping(ranges: &mut Vec<Range<usize>>) {
+pub fn merge_overlapping<P: Position>(ranges: &mut Vec<Range<P>>) {
     ranges.retain(|range| !range.is_empty());
     ranges.sort_unstable_by_key(|range| range.start);
     ranges.dedup_by(|next, kept| {

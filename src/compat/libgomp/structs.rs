@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::mem::ManuallyDrop;
 
+use crate::base::address::HostAddress;
 use crate::base::ids::DeviceId;
 use crate::sys::loader::{self, Object};
 use crate::sys::locks::Mutex;
@@ -23,7 +24,7 @@ loader::originals! {
 pub struct MappedStruct {
     pub device: DeviceId,
     /// The host address at which its mapping starts.
-    pub host: usize,
+    pub host: HostAddress,
 }
 
 struct Watched {

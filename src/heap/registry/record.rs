@@ -3,6 +3,7 @@
 use std::num::NonZeroU32;
 use std::ops::Range;
 
+use crate::base::address::{DeviceAddress, HostAddress, NonNullHost};
 use crate::base::ids::DeviceId;
 use crate::diag::label::Label;
 use crate::diag::trace::TracedBuffer;
@@ -89,16 +90,16 @@ pub enum Owner {
 pub struct Record {
     pub label: &'static Label,
     /// The device address of its first byte.
-    pub address: usize,
+    pub address: DeviceAddress,
     /// Its size on this PE.
     pub bytes: usize,
-    /// The host address that it is the copy of, or 0.
-    pub host: usize,
+    /// The host address that it is the copy of, if it is a map.
+    pub host: Option<NonNullHost>,
     pub device: DeviceId,
     pub provenance: Provenance,
     pub owner: Owner,
-    /// The address that its owner frees it by. The runtime pads a partly mapped struct, so that may be lower.
-    pub handle: usize,
+    /// The address that its allocator gave, by which its owner frees it. The runtime pads a partly mapped struct, so that may be lower.
+    pub allocation: DeviceAddress,
     /// The program's deallocator that it goes back to.
     pub deallocator: Option<FreeFn>,
     pub in_heap: Option<HeapEntry>,
@@ -134,7 +135,7 @@ impl Record {
     /// A buffer outside the heap that is no map, and is freed by its own address.
     pub fn local(
         label: &'static Label,
-        address: usize,
+        address: DeviceAddress,
         bytes: usize,
         device: DeviceId,
         provenance: Provenance,
@@ -144,11 +145,11 @@ impl Record {
             label,
             address,
             bytes,
-            host: 0,
+            host: None,
             device,
             provenance,
             owner,
-            handle: address,
+            allocation: address,
             deallocator: None,
             in_heap: None,
         }
@@ -157,8 +158,8 @@ impl Record {
     /// What the trace shows of it.
     pub fn traced(&self) -> TracedBuffer {
         let heap_bytes =
-            self.in_heap.filter(|entry| entry.arena != Arena::Signals).map_or(0, |entry| entry.block.length);
-        TracedBuffer { label: self.label, address: self.address, bytes: self.bytes, heap_bytes }
+            self.in_heap.filter(|entry| entry.arena != Arena::Signals).map_or(0, |entry| entry.block.length as u64);
+        TracedBuffer { label: self.label, address: self.address.get(), bytes: self.bytes, heap_bytes }
     }
 
     pub fn is_asymmetric(&self) -> bool {
@@ -169,11 +170,13 @@ impl Record {
         self.in_heap.is_some_and(|entry| entry.arena == Arena::Signals)
     }
 
-    pub fn host_range(&self) -> Range<usize> {
-        self.host..self.host.saturating_add(self.bytes)
+    /// The host addresses that it is the copy of. They start at null if it is no map.
+    #[inline]
+    pub fn host_range(&self) -> Range<HostAddress> {
+        self.host.map_or(HostAddress::ZERO, NonNullHost::address).spanning(self.bytes)
     }
 
-    pub fn device_range(&self) -> Range<usize> {
-        self.address..self.address.saturating_add(self.bytes)
+    pub fn device_range(&self) -> Range<DeviceAddress> {
+        self.address.spanning(self.bytes)
     }
 }

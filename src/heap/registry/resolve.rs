@@ -6,10 +6,11 @@ use std::ops::Range;
 
 use super::record::{Provenance, Record};
 use super::tables::Tables;
+use crate::base::address::{ByteRange, DeviceAddress, HostAddress};
 use crate::base::ids::DeviceId;
 use crate::base::range::intersection;
 
-/// What an address stands for.
+/// What an address stands for. Its fields are plain integers, as they are host or device addresses depending on the `target`.
 pub struct Resolved {
     /// The buffer's addresses, in the same form as the one that was asked for. For plain memory, all up to the next buffers.
     pub range: Range<usize>,
@@ -36,7 +37,7 @@ pub enum Target {
 impl Tables {
     /// The number of the buffer that holds the copy of `host` on `device`, if there is one, and the addresses around `host` of
     /// which the same is true.
-    fn copy_on(&self, device: usize, host: usize) -> (Option<usize>, Range<usize>) {
+    fn copy_on(&self, device: usize, host: HostAddress) -> (Option<usize>, Range<HostAddress>) {
         let Some((range, &id)) = self.by_host[device].find(host) else {
             return (None, self.by_host[device].gap_around(host));
         };
@@ -52,7 +53,7 @@ impl Tables {
     }
 
     /// The host ranges within a mapped buffer that are members of a struct, or its padding, and were not mapped.
-    pub fn gaps_of(&self, id: usize) -> &[Range<usize>] {
+    pub fn gaps_of(&self, id: usize) -> &[Range<HostAddress>] {
         self.gaps.get(&id).map_or(&[], |gaps| gaps)
     }
 
@@ -60,13 +61,17 @@ impl Tables {
     /// address to the caller.
     pub fn resolve(&self, default: Option<DeviceId>, address: usize) -> Resolved {
         // A host buffer may lie in a block, and be mapped in turn. Its address still names the block.
-        if let Some((range, record)) = self.in_window(address) {
+        if let Some((range, record)) = self.in_window(DeviceAddress::new(address)) {
+            let range = range.get();
             let stable = Some(range.clone());
             return Resolved { address: range.start, range, target: Target::InHeap(*record), stable, map: None };
         }
-        let (mut alike, mut chosen, mut other) = (0..usize::MAX, None, None);
+        let host = HostAddress::new(address);
+        let mut alike = HostAddress::ZERO..HostAddress::MAX;
+        let mut chosen = None;
+        let mut other = None;
         for device in 0..self.by_host.len() {
-            let (copy, around) = self.copy_on(device, address);
+            let (copy, around) = self.copy_on(device, host);
             alike = intersection(&alike, &around);
             if copy.is_some() && (chosen.is_none() || default == Some(DeviceId(device as u32))) {
                 other = chosen.or(other);
@@ -75,7 +80,7 @@ impl Tables {
                 other = other.or(copy);
             }
         }
-        let Some(id) = chosen else { return self.resolve_unmapped(address, alike) };
+        let Some(id) = chosen else { return self.resolve_unmapped(host, alike) };
 
         let record = &self.records[id];
         // An allocator of the program's, or an association, may have put it inside a symmetric buffer.
@@ -88,16 +93,17 @@ impl Tables {
             (_, Some(home)) => Target::InHeap(*home),
             (_, None) => Target::Local(record.provenance, record.device),
         };
-        let stable = other.is_none().then_some(alike);
-        Resolved { range: record.host_range(), address: record.address, target, stable, map: Some(id) }
+        let stable = other.is_none().then_some(alike.get());
+        Resolved { range: record.host_range().get(), address: record.address.get(), target, stable, map: Some(id) }
     }
 
     /// `unmapped` is the addresses around `address` that no construct has mapped.
-    fn resolve_unmapped(&self, address: usize, unmapped: Range<usize>) -> Resolved {
+    fn resolve_unmapped(&self, address: HostAddress, unmapped: Range<HostAddress>) -> Resolved {
         let (range, target) = match self.globals.find(address) {
             Some((range, ())) => (range, Target::Local(Provenance::DeclareTarget, DeviceId(0))),
             None => (intersection(&unmapped, &self.globals.gap_around(address)), Target::Plain),
         };
-        Resolved { address: range.start, stable: Some(intersection(&range, &unmapped)), range, target, map: None }
+        let stable = Some(intersection(&range, &unmapped).get());
+        Resolved { address: range.start.get(), stable, range: range.get(), target, map: None }
     }
 }

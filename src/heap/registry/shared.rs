@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Acquire, Ordering::Rela
 use super::exchanges::BufferId;
 use super::record::{HeapEntry, Owner, Record};
 use super::tables::{Removal, Tables};
+use crate::base::address::{DeviceAddress, HostAddress};
 use crate::base::error::{Error, Result};
 use crate::base::ids::DeviceId;
 use crate::heap::symmetric::{HeapBlock, LocalChanges};
@@ -79,7 +80,7 @@ impl Registry {
     }
 
     /// The symmetric or asymmetric buffer that the device address is in.
-    pub fn record_at(&self, address: usize) -> Option<Record> {
+    pub fn record_at(&self, address: DeviceAddress) -> Option<Record> {
         self.read().in_window(address).map(|(_, record)| *record)
     }
 
@@ -108,15 +109,20 @@ impl Registry {
 
     /// As [`Tables::remove`].
     #[inline(always)]
-    pub fn remove(&self, handle: usize, owner: Owner, last_look: impl FnOnce(&Record, Removal)) -> Option<Result<()>> {
+    pub fn remove(
+        &self,
+        allocation: DeviceAddress,
+        owner: Owner,
+        last_look: impl FnOnce(&Record, Removal),
+    ) -> Option<Result<()>> {
         let tables = &mut *self.write();
         let mut may_be_cached = false;
         let result = tables.remove(
-            handle,
+            allocation,
             owner,
             #[inline(always)]
             |record, removal| {
-                may_be_cached = record.host != 0 || record.in_heap.is_some();
+                may_be_cached = record.host.is_some() || record.in_heap.is_some();
                 last_look(record, removal)
             },
         );
@@ -128,7 +134,7 @@ impl Registry {
     }
 
     /// Notes which parts of the struct that is mapped at `host` are no mapped members. The `gaps` are in order.
-    pub fn note_gaps(&self, device: DeviceId, host: usize, gaps: Box<[Range<usize>]>) {
+    pub fn note_gaps(&self, device: DeviceId, host: HostAddress, gaps: Box<[Range<HostAddress>]>) {
         self.revise(|tables| {
             if let Some((id, _)) = tables.mapped(device, host) {
                 tables.gaps.insert(id, gaps);
@@ -137,7 +143,7 @@ impl Registry {
     }
 
     /// Notes that the symmetric buffers at these device addresses may be paired with the wrong ones, and why.
-    pub fn doubt(&self, addresses: impl Iterator<Item = usize>, reason: &str) {
+    pub fn doubt(&self, addresses: impl Iterator<Item = DeviceAddress>, reason: &str) {
         let reason = Arc::<str>::from(reason);
         self.revise(|tables| {
             for address in addresses {
@@ -156,8 +162,9 @@ impl Registry {
     /// Notes the effect of `omp_target_associate_ptr`.
     pub fn associate(&self, record: Record) {
         self.revise(|tables| {
-            let is_new =
-                tables.mapped(record.device, record.host).is_none_or(|(_, known)| known.address != record.address);
+            let is_new = tables
+                .mapped(record.device, record.host_range().start)
+                .is_none_or(|(_, known)| known.address != record.address);
             if record.bytes > 0 && is_new {
                 let id = tables.insert(record);
                 tables.list(id);
@@ -166,7 +173,7 @@ impl Registry {
     }
 
     /// Notes the host ranges of an image's `declare target` globals or, as the image is unloaded, forgets them.
-    pub fn note_globals(&self, globals: impl Iterator<Item = Range<usize>>, are_live: bool) {
+    pub fn note_globals(&self, globals: impl Iterator<Item = Range<HostAddress>>, are_live: bool) {
         self.revise(|tables| {
             for global in globals {
                 tables.globals.remove(global.start);

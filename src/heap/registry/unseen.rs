@@ -4,26 +4,28 @@
 use super::record::Provenance;
 use super::resolve::{Resolved, Target};
 use super::shared::Registry;
+use crate::base::address::{ByteRange, DeviceAddress, HostAddress};
 use crate::base::ids::DeviceId;
 use crate::openmp;
 
 /// The runtime's own answer to where the copy of `host` on `device` is.
-fn ask_runtime(host: usize, device: DeviceId) -> Option<usize> {
+fn ask_runtime(host: HostAddress, device: DeviceId) -> Option<DeviceAddress> {
     openmp::runtime()?.device_address(host, device)
 }
 
 impl Registry {
     /// Brings the registry in line with the runtime, which has said that the device copy of `host` is at `actual`.
-    pub fn reconcile(&self, device: DeviceId, host: usize, actual: Option<usize>) {
+    pub fn reconcile(&self, device: DeviceId, host: HostAddress, actual: Option<DeviceAddress>) {
         let tables = &mut *self.write();
-        let listed = tables.mapped(device, host).map(|(id, record)| (id, record.address + (host - record.host)));
+        let listed =
+            tables.mapped(device, host).map(|(id, record)| (id, record.address + (host - record.host_range().start)));
         let is_right = listed.map(|(_, address)| address) == actual;
         let stale = listed.filter(|_| !is_right);
         if let Some((id, _)) = stale {
             tables.unlist(id);
         }
         let unseen = actual.filter(|_| !is_right && tables.globals.find(host).is_none());
-        let shift = unseen.map(|address| address.wrapping_sub(host));
+        let shift = unseen.map(|address| host.shift_to(address));
         let earlier_shift = match shift {
             Some(shift) => tables.unseen.insert((device, host), shift),
             None => tables.unseen.remove(&(device, host)),
@@ -44,7 +46,7 @@ impl Registry {
 
     /// Whether `host` is mapped on `device`. `None` means that only the runtime can tell.
     #[inline]
-    pub fn is_mapped(&self, device: DeviceId, host: usize) -> Option<bool> {
+    pub fn is_mapped(&self, device: DeviceId, host: HostAddress) -> Option<bool> {
         let tables = self.read();
         let is_mapped = tables.mapped(device, host).is_some();
         let knows_all = || !tables.is_blind && tables.unseen.is_empty() && tables.globals.find(host).is_none();
@@ -70,20 +72,22 @@ impl Registry {
                 let has_unseen = self.has_unseen();
                 let default_device = default_device();
                 let mut devices = default_device.into_iter().chain(openmp::devices_in_use()).filter(|_| has_unseen);
-                devices.find_map(|device| self.resolve_unseen(device, address, bytes)).unwrap_or_else(|| {
-                    // The thread that made the mapping may have listed it since.
-                    let now = self.read().resolve(default_device, address);
-                    Resolved { stable: now.stable.clone().filter(|_| !has_unseen), ..now }
-                })
+                devices.find_map(|device| self.resolve_unseen(device, HostAddress::new(address), bytes)).unwrap_or_else(
+                    || {
+                        // The thread that made the mapping may have listed it since.
+                        let now = self.read().resolve(default_device, address);
+                        Resolved { stable: now.stable.clone().filter(|_| !has_unseen), ..now }
+                    },
+                )
             }
             _ => resolved,
         }
     }
 
     /// Asks the runtime whether `address` is in a mapping on `device` that the hook didn't see made.
-    fn resolve_unseen(&self, device: DeviceId, address: usize, bytes: usize) -> Option<Resolved> {
+    fn resolve_unseen(&self, device: DeviceId, address: HostAddress, bytes: usize) -> Option<Resolved> {
         let start = ask_runtime(address, device)
-            .filter(|start| self.read().is_unseen(device, address, start.wrapping_sub(address)))?;
+            .filter(|&start| self.read().is_unseen(device, address, address.shift_to(start)))?;
         // The runtime takes the gaps of a struct for mapped.
         if self.read().mapped(device, address).is_some() {
             return None;
@@ -91,9 +95,9 @@ impl Registry {
         // It doesn't tell sizes, but it can be asked for the last byte too.
         let last = bytes.saturating_sub(1);
         let fits = ask_runtime(address.wrapping_add(last), device) == Some(start.wrapping_add(last));
-        let range = address..address.saturating_add(if fits { last + 1 } else { 1 });
+        let range = address.spanning(if fits { last + 1 } else { 1 }).get();
         let target = self.record_at(start).map_or(Target::Local(Provenance::Kernel, device), Target::InHeap);
-        Some(Resolved { range, address: start, target, stable: None, map: None })
+        Some(Resolved { range, address: start.get(), target, stable: None, map: None })
     }
 
     /// Whether the runtime still has a mapping that the registry lacks. It forgets those that have ended.
@@ -121,10 +125,13 @@ fn resolve_global(global: Resolved, default_device: &dyn Fn() -> Option<DeviceId
     let Some(device) = device else {
         return Resolved { target: Target::Ambiguous([DeviceId(0), DeviceId(1)]), stable, ..global };
     };
-    match ask_runtime(global.range.start, device) {
-        Some(address) => {
-            Resolved { address, target: Target::Local(Provenance::DeclareTarget, device), stable, ..global }
-        }
+    match ask_runtime(HostAddress::new(global.range.start), device) {
+        Some(address) => Resolved {
+            address: address.get(),
+            target: Target::Local(Provenance::DeclareTarget, device),
+            stable,
+            ..global
+        },
         None => Resolved { target: Target::Plain, stable, ..global },
     }
 }

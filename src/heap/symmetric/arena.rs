@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::call::{BlockRequest, HeapBlock, LocalChanges, NO_SLOT, SizeSlot, SyncCall, SyncKind};
 use super::frees::{FreeCounts, PendingFrees};
 use super::pairing::{Growth, PairChecker, Pairing};
+use crate::base::address::Offset;
 use crate::base::digest::mix;
 use crate::base::error::{Error, Result};
 use crate::base::id_allocator::IdAllocator;
@@ -13,10 +14,10 @@ use crate::team::checker::{CallKind, explain_mismatch};
 use crate::team::{Comparison, Coordinator, RoundChannel};
 
 /// Every block's offset and length are multiples of this.
-pub const ALIGNMENT: u64 = 256;
+pub const ALIGNMENT: usize = 256;
 
 /// Signals have an arena of their own. Its offsets count from here, so that one list of frees serves both arenas.
-pub const SIGNALS_START: u64 = 1 << 62;
+pub const SIGNALS_START: Offset = Offset::new(1 << 62);
 
 /// A block that has just been placed, with what is known of its buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,15 +27,21 @@ pub struct Placed {
     pub least_bytes: u64,
     pub most_bytes: u64,
     /// How far into the block the buffer starts.
-    pub lead: u64,
+    pub lead: usize,
 }
 
 #[derive(Clone, Copy)]
 pub struct ArenaSizes {
-    pub heap_bytes: u64,
-    pub signal_bytes: u64,
+    pub heap_bytes: usize,
+    pub signal_bytes: usize,
     /// How many live buffers may have sizes that differ between PEs.
     pub slots: SizeSlot,
+}
+
+impl ArenaSizes {
+    fn heap_end(&self) -> Offset {
+        Offset::new(self.heap_bytes)
+    }
 }
 
 /// What the PEs know of their calls after the first step of a round.
@@ -50,8 +57,8 @@ struct Compared {
 
 pub struct SymmetricArena {
     sizes: ArenaSizes,
-    heap: RangeAllocator,
-    signals: RangeAllocator,
+    heap: RangeAllocator<Offset>,
+    signals: RangeAllocator<Offset>,
     size_slots: IdAllocator,
     pending: PendingFrees,
     pub checker: PairChecker,
@@ -69,8 +76,8 @@ pub struct SymmetricArena {
 }
 
 /// The length of the block for a buffer of `bytes` that starts `lead` bytes into it.
-pub fn block_length(bytes: u64, lead: u64) -> u64 {
-    bytes.saturating_add(lead).max(1).checked_next_multiple_of(ALIGNMENT).unwrap_or(u64::MAX)
+pub fn block_length(bytes: u64, lead: usize) -> usize {
+    (bytes as usize).saturating_add(lead).max(1).checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX)
 }
 
 fn total(lengths: impl Iterator<Item = u64>) -> u64 {
@@ -81,7 +88,7 @@ impl SymmetricArena {
     pub fn new(sizes: ArenaSizes, checker: PairChecker) -> Self {
         Self {
             sizes,
-            heap: RangeAllocator::new(0..sizes.heap_bytes),
+            heap: RangeAllocator::new(Offset::ZERO..sizes.heap_end()),
             signals: RangeAllocator::new(SIGNALS_START..SIGNALS_START + sizes.signal_bytes),
             size_slots: IdAllocator::new(sizes.slots),
             pending: PendingFrees::default(),
@@ -97,13 +104,13 @@ impl SymmetricArena {
     }
 
     /// The ranges of at least `length` that are free on every PE.
-    pub fn free_ranges(&self, length: u64) -> impl Iterator<Item = Range<u64>> {
+    pub fn free_ranges(&self, length: usize) -> impl Iterator<Item = Range<Offset>> {
         self.heap.free_ranges(length)
     }
 
     /// Where the highest block ends.
-    pub fn blocks_end(&self) -> u64 {
-        self.sizes.heap_bytes - self.heap.free_before(self.sizes.heap_bytes)
+    pub fn blocks_end(&self) -> Offset {
+        self.sizes.heap_end() - self.heap.free_before(self.sizes.heap_end())
     }
 
     /// A round that allocates nothing. Collective.
@@ -142,7 +149,8 @@ impl SymmetricArena {
     fn compare<C: RoundChannel>(&mut self, coordinator: &mut Coordinator<C>, call: &SyncCall) -> Result<Compared> {
         // A PE with leased frees makes its digest of frees differ from all others, so that they take the longer way and ask.
         let own_mark = if self.changes.has_leased_frees { mix(1, coordinator.my_pe().0 as u64) } else { 0 };
-        let add_block = |sum: u64, block: &HeapBlock| sum.wrapping_add(mix(mix(0, block.offset), block.length));
+        let add_block =
+            |sum: u64, block: &HeapBlock| sum.wrapping_add(mix(mix(0, block.offset.to_word()), block.length as u64));
         let frees = self.changes.freed.iter().fold(own_mark, add_block);
         let later_sizes = call.blocks.iter().skip(1).fold(0, |digest, block| mix(digest, block.bytes));
 
@@ -170,7 +178,7 @@ impl SymmetricArena {
         const NONE_REPLACED: u64 = u64::MAX;
         let changes = &mut self.changes;
         let new = changes.freed.len() as u64;
-        let replaced = changes.replaced.map_or(NONE_REPLACED, |replaced| replaced.old_offset);
+        let replaced = changes.replaced.map_or(NONE_REPLACED, |replaced| replaced.old_offset.to_word());
         let [total, new, replaced, has_leased_frees] =
             coordinator.spreads([self.pending.len() as u64 + new, new, replaced, changes.has_leased_frees.into()]);
         self.any_has_leased_frees |= has_leased_frees.high.value == 1;
@@ -211,7 +219,7 @@ impl SymmetricArena {
             if let Some(slot) = slot {
                 publish(slot, bytes);
             }
-            let block = HeapBlock { offset: 0, length: 0, slot: slot.unwrap_or(NO_SLOT) };
+            let block = HeapBlock { offset: Offset::ZERO, length: 0, slot: slot.unwrap_or(NO_SLOT) };
             arena.placed.push(Placed { block, least_bytes: bytes, most_bytes: bytes, lead });
         };
         add(self, call.first_block(), true);
@@ -247,9 +255,9 @@ impl SymmetricArena {
             if blocks.iter().any(lacks_slot) {
                 continue;
             }
-            let length = total(blocks.iter().map(|placed| placed.block.length));
+            let length = blocks.iter().map(|placed| placed.block.length).fold(0, usize::saturating_add);
             // The top of the window is spared where possible, as it may hold asymmetric buffers.
-            let Some(mut offset) = allocator.allocate_sparing(length, ALIGNMENT, self.sizes.heap_bytes) else {
+            let Some(mut offset) = allocator.allocate_sparing(length, ALIGNMENT, self.sizes.heap_end()) else {
                 continue;
             };
             for placed in blocks {
@@ -291,7 +299,7 @@ impl SymmetricArena {
         let bytes = self.placed.iter().map(|placed| placed.most_bytes).chain(later.clone().map(|block| block.bytes));
         let later_lengths = later.map(|block| block_length(block.bytes, block.lead));
         let lengths = self.placed.iter().map(|placed| placed.block.length).chain(later_lengths);
-        let mut totals = [total(bytes), total(lengths)];
+        let mut totals = [total(bytes), total(lengths.map(|length| length as u64))];
         if !is_same_call {
             coordinator.max(&mut totals);
         }
@@ -302,9 +310,9 @@ impl SymmetricArena {
                 more => format!("{name} and {more} more of its construct's items"),
             },
             bytes,
-            largest_free: self.heap.largest_free(),
-            capacity: self.sizes.heap_bytes,
-            needed: self.blocks_end().saturating_add(length),
+            largest_free: self.heap.largest_free() as u64,
+            capacity: self.sizes.heap_bytes as u64,
+            needed: self.blocks_end().to_word().saturating_add(length),
             cure: None,
         }
     }

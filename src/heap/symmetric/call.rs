@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::ops::Range;
 
+use crate::base::address::Offset;
 use crate::base::digest::mix;
 use crate::diag::label::{CodePlace, Variable};
 
@@ -28,13 +29,13 @@ pub const NO_SLOT: SizeSlot = SizeSlot::MAX;
 /// A range of offsets that is set aside for one buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct HeapBlock {
-    pub offset: u64,
-    pub length: u64,
+    pub offset: Offset,
+    pub length: usize,
     pub slot: SizeSlot,
 }
 
 impl HeapBlock {
-    pub fn offsets(self) -> Range<u64> {
+    pub fn offsets(self) -> Range<Offset> {
         self.offset..self.offset + self.length
     }
 }
@@ -44,7 +45,7 @@ impl HeapBlock {
 pub struct BlockRequest {
     pub bytes: u64,
     /// How far into the block the buffer starts. The first mapped member of a struct keeps its alignment that way.
-    pub lead: u64,
+    pub lead: usize,
     /// Whether a lead of 0 would do as well, should the PEs ask for different ones.
     pub may_drop_lead: bool,
     /// A digest of the list item in the program's text that the block is for.
@@ -97,8 +98,8 @@ pub struct MapFacts {
 /// A symmetric buffer that a larger one seems to have replaced, as when a vector grows.
 #[derive(Clone, Copy)]
 pub struct Replacement {
-    pub old_offset: u64,
-    pub new_offset: u64,
+    pub old_offset: Offset,
+    pub new_offset: Offset,
     pub new_name: &'static (dyn Display + Sync),
 }
 
@@ -138,7 +139,7 @@ impl<'a> SyncCall<'a> {
     /// A digest of all but the sizes. If it is the same on every PE, the calls need no closer look.
     pub(super) fn digest(&self, changes: &LocalChanges) -> u64 {
         let map = self.map.map_or(0, |map| map.variable.map_or(0, |it| it.name) << 1 | u64::from(map.copies_in));
-        let leads = self.blocks.iter().map(|block| block.lead);
+        let leads = self.blocks.iter().map(|block| block.lead as u64);
         let empty_items =
             changes.empty_items.iter().filter(|_| !self.blocks.is_empty()).map(|(&key, &count)| mix(key, count));
         [self.place ^ map, self.list].into_iter().chain(leads).chain(empty_items).fold(mix(0, self.kind as u64), mix)

@@ -64,7 +64,7 @@ impl Differences {
             call.kind as u64,
             call.place,
             call.list,
-            first.lead,
+            first.lead as u64,
             first.bytes,
             call.compiler,
             map.variable.map_or(0, |variable| variable.namespace),

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 
 use super::call::HeapBlock;
+use crate::base::address::Offset;
 use crate::team::{Coordinator, RoundChannel, Spread};
 
 #[derive(Default)]
 pub struct PendingFrees {
-    by_offset: BTreeMap<u64, HeapBlock>,
+    by_offset: BTreeMap<Offset, HeapBlock>,
 }
 
 /// How many blocks the PEs have freed.
@@ -40,23 +41,24 @@ impl PendingFrees {
         let candidates = if shortest.value == 0 {
             Vec::new()
         } else if (shortest.value as usize) < row_length * coordinator.n_pes() {
-            coordinator.broadcast(shortest.pe, || self.by_offset.keys().copied().collect())
+            coordinator.broadcast(shortest.pe, || self.by_offset.keys().map(|offset| offset.to_word()).collect())
         } else {
             // A row of new frees for each PE. The offsets are inverted, so an unused place reads as one that no block has.
             let mut table = vec![0; row_length * coordinator.n_pes()];
             for (word, block) in table[row_length * coordinator.my_pe().0..].iter_mut().zip(&*blocks) {
-                *word = !block.offset;
+                *word = !block.offset.to_word();
             }
             coordinator.max(&mut table);
             table.into_iter().map(|word| !word).collect()
         };
 
         // One bit for each candidate, which is set if this PE has freed it.
-        let bit = |(index, offset): (usize, &u64)| u64::from(self.by_offset.contains_key(offset)) << index;
+        let bit =
+            |(index, &word): (usize, &u64)| u64::from(self.by_offset.contains_key(&Offset::from_word(word))) << index;
         let mut bits: Vec<u64> = candidates.chunks(64).map(|chunk| chunk.iter().enumerate().map(bit).sum()).collect();
         coordinator.and(&mut bits);
         let freed_by_all = candidates.iter().enumerate().filter(|(index, _)| bits[index / 64] >> (index % 64) & 1 == 1);
         blocks.clear();
-        blocks.extend(freed_by_all.filter_map(|(_, offset)| self.by_offset.remove(offset)));
+        blocks.extend(freed_by_all.filter_map(|(_, &word)| self.by_offset.remove(&Offset::from_word(word))));
     }
 }

@@ -5,6 +5,7 @@
 
 use super::call::{LocalChanges, Replacement, SyncCall, SyncKind};
 use super::differences::Differences;
+use crate::base::address::Offset;
 use crate::base::error::{Error, Result};
 use crate::team::checker::{Mismatch, pes_at_extremes};
 use crate::team::{Coordinator, RoundChannel, Spread};
@@ -29,7 +30,7 @@ pub struct PairChecker {
 #[derive(Default)]
 pub struct Pairing {
     /// How far into the block they start.
-    pub lead: u64,
+    pub lead: usize,
     /// Why they may be different arrays.
     pub doubt: Option<String>,
     /// Whether any PE copies data into its buffer, and can do so before the next sync round.
@@ -39,7 +40,7 @@ pub struct Pairing {
 /// Containers that have grown out of step.
 pub struct Growth {
     /// The offsets of their blocks, old and new.
-    pub offsets: Vec<u64>,
+    pub offsets: Vec<Offset>,
     pub doubt: String,
 }
 
@@ -141,7 +142,8 @@ impl PairChecker {
     ) -> Result<Growth> {
         let [one, another] = old_offsets.pes();
         let name = coordinator.broadcast_text(one, || replaced.new_name.to_string());
-        let mut offsets = coordinator.all_gather(replaced.old_offset);
+        let mut offsets: Vec<_> =
+            coordinator.all_gather(replaced.old_offset.to_word()).into_iter().map(Offset::from_word).collect();
         offsets.push(replaced.new_offset);
         let reason = format!(
             "after allocating {name}, {one} and {another} each freed a smaller buffer from the same line, but not the same \

@@ -8,11 +8,12 @@ use fastrand::Rng;
 use super::arena::{ALIGNMENT, ArenaSizes, Placed, SymmetricArena};
 use super::call::{BlockRequest, HeapBlock, LocalChanges, NO_SLOT, SizeSlot, SyncCall, SyncKind};
 use super::pairing::PairChecker;
+use crate::base::address::Offset;
 use crate::base::error::{Error, Result};
 use crate::team::Coordinator;
 use crate::team::simulation::{SimulatedChannel, simulate};
 
-const HEAP_BYTES: u64 = 40 << 10;
+const HEAP_BYTES: usize = 40 << 10;
 const SMALL: ArenaSizes = ArenaSizes { heap_bytes: HEAP_BYTES, signal_bytes: 4096, slots: 7 };
 const LARGE: ArenaSizes = ArenaSizes { heap_bytes: 1 << 40, signal_bytes: 0, slots: 4 };
 
@@ -118,9 +119,9 @@ fn random_programs_get_equal_offsets_and_no_block_is_reused_early() {
                             [item.bytes.iter().min(), item.bytes.iter().max()]
                         );
                         assert!(
-                            block.offset % ALIGNMENT == 0
-                                && block.length >= most_bytes
-                                && block.offset + block.length <= HEAP_BYTES
+                            block.offset.is_aligned_to(ALIGNMENT)
+                                && block.length as u64 >= most_bytes
+                                && block.offset + block.length <= Offset::new(HEAP_BYTES)
                         );
                         assert!(held.iter().all(|(_, other)| other.offset + other.length <= block.offset
                             || block.offset + block.length <= other.offset));
@@ -133,12 +134,15 @@ fn random_programs_get_equal_offsets_and_no_block_is_reused_early() {
                 Err(Error::HeapFull { largest_free, bytes, needed, .. }) => {
                     let mut edges: Vec<_> =
                         held.iter().flat_map(|(_, block)| [block.offset, block.offset + block.length]).collect();
-                    edges.extend([0, HEAP_BYTES]);
+                    edges.extend([Offset::ZERO, Offset::new(HEAP_BYTES)]);
                     edges.sort_unstable();
-                    assert_eq!(edges.chunks(2).map(|gap| gap[1] - gap[0]).max(), Some(*largest_free));
+                    assert_eq!(edges.chunks(2).map(|gap| gap[1] - gap[0]).max(), Some(*largest_free as usize));
                     let most = |item: &Item| item.bytes.iter().copied().max().unwrap();
                     assert!(*largest_free < most(&items[0]).max(1) && *bytes == items.iter().map(most).sum::<u64>());
-                    assert!(*needed >= edges[edges.len() - 2] + bytes, "the advice covers the whole construct");
+                    assert!(
+                        *needed >= edges[edges.len() - 2].to_word() + bytes,
+                        "the advice covers the whole construct"
+                    );
                     seen[1] += 1;
                 }
                 Err(error) => {
@@ -186,7 +190,7 @@ fn frees_in_opposite_orders_cost_the_same_each_and_give_all_blocks_back() {
         let (new, costs): (Vec<_>, Vec<_>) = blocks.into_iter().map(&mut free).unzip();
         assert!(costs.iter().all(|&words| words <= 32), "{costs:?}");
         // From the middle on, each step completes two blocks, and uses one.
-        assert!(new[500..].iter().all(|block| block.offset < 1000 * ALIGNMENT));
+        assert!(new[500..].iter().all(|block| block.offset < Offset::new(1000 * ALIGNMENT)));
     });
 }
 
@@ -242,5 +246,5 @@ fn every_one_of_64_pes_gets_the_same_outcome_and_can_go_on() {
         assert!(text.contains(headline) && text.contains("\n  PE 0 is thread 0\n  PE 37 is thread 37\n"), "{text}");
     }
     assert_eq!((equal_sizes, refusal), (&None, &Some(Error::Collective("on PE 60 and 3 more, is thread 60".into()))));
-    assert_eq!(next.offset, ALIGNMENT);
+    assert_eq!(next.offset, Offset::new(ALIGNMENT));
 }

@@ -14,7 +14,7 @@ const LEAF: usize = 4096;
 pub struct Extent {
     pub addresses: Range<usize>,
     /// The free ranges, as offsets from the start. They are in multiples of [`UNIT`].
-    free: RangeAllocator,
+    free: RangeAllocator<usize>,
     /// A table of two levels. For each [`UNIT`] of the extent, it has its slab's number plus one, or 0 for no slab.
     slabs: Vec<Option<Box<[u32; LEAF]>>>,
 }
@@ -33,12 +33,12 @@ impl Extent {
 
     /// Takes a free range of `bytes`, and gives its address.
     pub fn take(&mut self, bytes: usize) -> Option<usize> {
-        self.free.allocate(bytes as u64, 1).map(|offset| self.addresses.start + offset as usize)
+        self.free.allocate(bytes, 1).map(|offset| self.addresses.start + offset)
     }
 
     /// Makes `range` free.
     pub fn release(&mut self, range: Range<usize>) {
-        let offset = |address| (address - self.addresses.start) as u64;
+        let offset = |address| address - self.addresses.start;
         self.free.release(offset(range.start)..offset(range.end)).expect("a range is released once");
     }
 

@@ -10,6 +10,7 @@ use smallvec::SmallVec;
 use super::abi::{self, Kinds, Sizes};
 use super::list::{Entries, ListItem};
 use super::{globals, library};
+use crate::base::address::{DeviceAddress, HostAddress};
 use crate::base::error::Error;
 use crate::base::ids::DeviceId;
 use crate::compat::libgomp::deferred::{self, SavedConstruct};
@@ -98,15 +99,15 @@ unsafe fn map_data(mut construct: Construct, entries: Entries, forward: impl FnO
     for listed in &new {
         let hosts = &entries.hosts[listed.entries.clone()];
         let sizes = &entries.sizes[listed.entries.clone()];
-        let earlier = construct.latest_handle();
+        let earlier = construct.latest_allocation();
         // SAFETY: these are whole entries of the construct.
         Frame::Construct(&construct)
             .run(|| unsafe { call_enter_or_exit(device, hosts, sizes, &entries.kinds_to_enter(listed), 0) });
         if let Some(block) =
-            construct.latest_handle().filter(|&block| Some(block) != earlier && listed.entries.len() > 2)
+            construct.latest_allocation().filter(|&block| Some(block) != earlier && listed.entries.len() > 2)
         {
             let mapped = MappedStruct { device: construct.device, host: listed.item.host.start };
-            structs::watch(mapped, entries.hosts[listed.handle], block);
+            structs::watch(mapped, entries.hosts[listed.handle], block.get());
         }
     }
     let (hosts, sizes): (Vec<_>, Vec<_>) =
@@ -129,8 +130,8 @@ unsafe fn map_data(mut construct: Construct, entries: Entries, forward: impl FnO
 fn structs_named_by(device: DeviceId, hosts: &[usize]) -> Vec<MappedStruct> {
     structs::watched_among(|| {
         let tables = PROCESS.registry.read();
-        let records = hosts.iter().filter_map(|&host| tables.mapped(device, host));
-        records.map(|(_, record)| MappedStruct { device, host: record.host }).collect()
+        let records = hosts.iter().filter_map(|&host| tables.mapped(device, HostAddress::new(host)));
+        records.map(|(_, record)| MappedStruct { device, host: record.host_range().start }).collect()
     })
 }
 
@@ -292,7 +293,7 @@ extern "C" fn target_alloc(bytes: usize, device: c_int, caller: Caller) -> usize
 }
 
 unsafe extern "C" fn target_free(address: usize, device: c_int) {
-    if route::may_target_free(address) {
+    if route::may_target_free(DeviceAddress::new(address)) {
         // SAFETY: the arguments are passed on.
         unsafe { abi::TARGET_FREE.get()(address, device) }
     }
@@ -311,12 +312,19 @@ unsafe extern "C" fn associate(
     if runtime().is_none() {
         forward()
     } else {
-        routines::associate(host, address.wrapping_add(offset), bytes, device, caller, forward)
+        routines::associate(
+            HostAddress::new(host),
+            DeviceAddress::new(address).wrapping_add(offset),
+            bytes,
+            device,
+            caller,
+            forward,
+        )
     }
 }
 
 unsafe extern "C" fn disassociate(host: usize, device: c_int) -> c_int {
     // SAFETY: the arguments are passed on.
     let forward = || unsafe { abi::DISASSOCIATE.get()(host, device) };
-    if runtime().is_none() { forward() } else { routines::disassociate(host, device, forward) }
+    if runtime().is_none() { forward() } else { routines::disassociate(HostAddress::new(host), device, forward) }
 }

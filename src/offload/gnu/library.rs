@@ -8,6 +8,7 @@ use super::abi::{
     self, DATA_BEGIN, DATA_END, DEFAULT_DEVICE, DEVICE_COUNT, IS_PRESENT, LEVEL, TARGET_ALLOC, TARGET_FREE,
 };
 use super::globals;
+use crate::base::address::{DeviceAddress, HostAddress};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{DeviceId, Memory};
 use crate::compat::libgomp as patches;
@@ -140,7 +141,7 @@ pub fn allocate(memory: Memory, bytes: usize) -> usize {
 /// `address` is a block of [`allocate`] in `memory` that is no longer used.
 pub unsafe fn free(memory: Memory, address: usize) -> bool {
     // SAFETY: as the caller promises, and `route::free` has found that no allocator of symmap's owns the block.
-    route::free(address) || unsafe { own_free(memory, address) }
+    route::free(DeviceAddress::new(address)) || unsafe { own_free(memory, address) }
 }
 
 /// Allocates as the plugin would without the hook.
@@ -220,7 +221,8 @@ impl Runtime for Libgomp {
         unsafe { LEVEL.get()() }
     }
 
-    fn device_address(&self, host: usize, device: DeviceId) -> Option<usize> {
+    fn device_address(&self, host: HostAddress, device: DeviceId) -> Option<DeviceAddress> {
+        let host = host.get();
         // SAFETY: the address is only looked up.
         if host == 0 || Frame::Own.run(|| unsafe { IS_PRESENT.get()(host, device.0 as c_int) }) == 0 {
             return None;
@@ -232,12 +234,12 @@ impl Runtime for Libgomp {
         Frame::Own.run(|| unsafe { DATA_BEGIN.get()(device.0 as c_int, 1, &mut address, &0, &kind) });
         // SAFETY: this ends the region that was just begun.
         unsafe { DATA_END.get()() };
-        Some(address)
+        Some(DeviceAddress::new(address))
     }
 
     fn probe(&self, device: DeviceId) -> Result<Memory> {
         // Any look-up starts the device, whose own allocations the probe must not see.
-        self.device_address(&raw const device as usize, device);
+        self.device_address(HostAddress::new(&raw const device as usize), device);
         let Some(memory) = route::prove(self, device, 1) else {
             return Err(Error::Offload(format!(
                 "{} can't be hooked: the allocations of {device} don't reach symmap. It supports NVIDIA GPUs{} and \
@@ -253,7 +255,7 @@ impl Runtime for Libgomp {
             )));
         };
         let globals = globals::declared_in(&offloading_objects());
-        PROCESS.registry.note_globals(globals.iter().cloned(), true);
+        PROCESS.registry.note_globals(globals.iter().cloned().map(HostAddress::range), true);
         if memory == Memory::Host {
             globals::share_with_host(globals, device);
         } else if !importers(&["GOACC_", "acc_"]).is_empty() {
@@ -262,22 +264,22 @@ impl Runtime for Libgomp {
         Ok(memory)
     }
 
-    fn target_alloc(&self, bytes: usize, device: DeviceId) -> usize {
+    fn target_alloc(&self, bytes: usize, device: DeviceId) -> Option<DeviceAddress> {
         // SAFETY: the device exists.
-        unsafe { TARGET_ALLOC.get()(bytes, device.0 as c_int) }
+        DeviceAddress::unless_null(unsafe { TARGET_ALLOC.get()(bytes, device.0 as c_int) })
     }
 
-    unsafe fn target_free(&self, address: usize, device: DeviceId) {
+    unsafe fn target_free(&self, address: DeviceAddress, device: DeviceId) {
         // SAFETY: as the caller promises.
-        unsafe { TARGET_FREE.get()(address, device.0 as c_int) }
+        unsafe { TARGET_FREE.get()(address.get(), device.0 as c_int) }
     }
 
-    fn own_allocate(&self, bytes: usize, memory: Memory) -> usize {
-        own_allocate(memory, bytes)
+    fn own_allocate(&self, bytes: usize, memory: Memory) -> Option<DeviceAddress> {
+        DeviceAddress::unless_null(own_allocate(memory, bytes))
     }
 
-    unsafe fn own_free(&self, address: usize, memory: Memory) {
+    unsafe fn own_free(&self, address: DeviceAddress, memory: Memory) {
         // SAFETY: as the caller promises.
-        unsafe { own_free(memory, address) };
+        unsafe { own_free(memory, address.get()) };
     }
 }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::abi;
+use crate::base::address::HostAddress;
 use crate::diag::label::Name;
 use crate::offload::placement::{Item, Plan};
 
@@ -80,7 +81,7 @@ impl Entries<'_> {
             return None;
         }
         let Some(handle) = members.clone().find(|&member| self.sizes[member] > 0 && self.hosts[member] != 0) else {
-            let item = Item::new(self.hosts[entries.end - 1], 0, name, entries.start as u32);
+            let item = Item::new(HostAddress::new(self.hosts[entries.end - 1]), 0, name, entries.start as u32);
             return Some(ListItem { handle: entries.start, entries, item });
         };
         let is_pointer = is_struct && members.clone().all(|member| self.is_only_pointer(member));
@@ -90,7 +91,8 @@ impl Entries<'_> {
         let bytes = self.hosts[last].checked_add(self.sizes[last])?.checked_sub(first)?;
         let alignment = 1 << alignment_bits(self.kinds[entries.start]);
         let lead = first.wrapping_sub(base) % alignment;
-        let item = Item { base, alignment, lead, is_pointer, ..Item::new(first, bytes, name, entries.start as u32) };
+        let plain = Item::new(HostAddress::new(first), bytes, name, entries.start as u32);
+        let item = Item { base: HostAddress::new(base), alignment, lead, is_pointer, ..plain };
         Some(ListItem { entries, item, handle })
     }
 
@@ -123,7 +125,7 @@ impl Entries<'_> {
         let copies_in = |&kind: &u16| is_data(kind) && kind as u8 & abi::TO != 0;
         plan.copies_in |= !listed.item.is_pointer && self.kinds[listed.entries.clone()].iter().any(copies_in);
         if listed.entries.len() > 2 {
-            let range_of = |member: usize| self.hosts[member]..self.hosts[member].saturating_add(self.sizes[member]);
+            let range_of = |member: usize| HostAddress::new(self.hosts[member]).spanning(self.sizes[member]);
             plan.members.add_struct(listed.item.host.clone(), listed.entries.clone().skip(1).map(range_of));
         }
     }

@@ -6,6 +6,7 @@
 use std::ffi::c_int;
 
 use super::library::{self, GPU_ALLOC, GPU_FREE};
+use crate::base::address::DeviceAddress;
 use crate::base::ids::Memory;
 use crate::compat::libgomp::late_free;
 use crate::device::Gpu;
@@ -70,7 +71,7 @@ extern "C" fn allocate(ordinal: c_int, bytes: usize) -> usize {
 unsafe extern "C" fn free(ordinal: c_int, address: usize) -> bool {
     // OpenACC frees its own blocks in stream callbacks, where the driver refuses every call. The plugin's own
     // function copes with that, so a block that is none of symmap's business goes straight to it.
-    if !crate::offload::placement::route::has_part_in(address) {
+    if !crate::offload::placement::route::has_part_in(DeviceAddress::new(address)) {
         // SAFETY: the arguments are passed on.
         return late_free::when_safe(move || unsafe { GPU_FREE.get()(ordinal, address) });
     }
@@ -103,7 +104,7 @@ fn before_seam(ordinal: c_int, address: usize, bytes: usize) -> usize {
     if PROCESS
         .started()
         .and_then(|job| job.routes.gpu.get())
-        .is_none_or(|window| !window.addresses().contains(&address))
+        .is_none_or(|window| !window.addresses().contains(&DeviceAddress::new(address)))
     {
         return bytes;
     }

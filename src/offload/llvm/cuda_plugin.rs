@@ -6,6 +6,7 @@
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 
+use crate::base::address::DeviceAddress;
 use crate::base::error::Error;
 use crate::base::ids::Memory;
 use crate::device::{self, LARGEST_SMALL_BLOCK, Location, Scratch};
@@ -71,7 +72,7 @@ unsafe extern "C" fn allocate(result: *mut usize, bytes: usize) -> c_int {
 
 /// Takes the place of `cuMemFree_v2`.
 unsafe extern "C" fn free(address: usize) -> c_int {
-    if route::free(address) {
+    if route::free(DeviceAddress::new(address)) {
         return SUCCESS;
     }
     // SAFETY: the plugin has given the block up, and it came from neither the heap nor an allocator of the program's.

@@ -6,6 +6,7 @@ use std::ffi::{c_int, c_void};
 
 use super::abi::{self, Entries, Ident, KernelArguments, Longs, MapType, Words, column};
 use super::{list, shortcut};
+use crate::base::address::{DeviceAddress, HostAddress};
 use crate::offload::placement::{Construct, Frame, Kind, route, tasks, threads, with_frame};
 use crate::offload::routines::{self, note_kernel_end};
 use crate::openmp::{self, Runtime};
@@ -228,7 +229,7 @@ unsafe extern "C" fn alloc_shared(bytes: usize, device: c_int) -> usize {
 }
 
 unsafe extern "C" fn target_free(address: usize, device: c_int) {
-    if route::may_target_free(address) {
+    if route::may_target_free(DeviceAddress::new(address)) {
         // SAFETY: the arguments are passed on.
         unsafe { abi::TARGET_FREE.get()(address, device) }
     }
@@ -244,10 +245,17 @@ unsafe extern "C" fn associate(
 ) -> c_int {
     // SAFETY: the arguments are passed on.
     let forward = || unsafe { abi::ASSOCIATE.get()(host, address, bytes, offset, device) };
-    routines::associate(host, address.wrapping_add(offset), bytes, device, caller, forward)
+    routines::associate(
+        HostAddress::new(host),
+        DeviceAddress::new(address).wrapping_add(offset),
+        bytes,
+        device,
+        caller,
+        forward,
+    )
 }
 
 unsafe extern "C" fn disassociate(host: usize, device: c_int) -> c_int {
     // SAFETY: the arguments are passed on.
-    routines::disassociate(host, device, || unsafe { abi::DISASSOCIATE.get()(host, device) })
+    routines::disassociate(HostAddress::new(host), device, || unsafe { abi::DISASSOCIATE.get()(host, device) })
 }

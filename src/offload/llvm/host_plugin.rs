@@ -3,6 +3,7 @@
 use std::ffi::c_void;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use crate::base::address::DeviceAddress;
 use crate::base::error::Result;
 use crate::base::ids::Memory;
 use crate::offload::placement::{Frame, route, with_frame};
@@ -36,7 +37,7 @@ extern "C" fn malloc(bytes: usize, caller: Caller) -> *mut c_void {
 }
 
 unsafe extern "C" fn free(address: *mut c_void) {
-    if !route::free(address as usize) {
+    if !route::free(DeviceAddress::new(address as usize)) {
         // SAFETY: libomptarget is freeing a block that came from `malloc`.
         unsafe { libc::free(address) }
     }

@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Acquire, Ordering::Release};
 use parking_lot::ReentrantMutex;
 
 use super::abi;
+use crate::base::address::HostAddress;
 use crate::diag::label::Label;
 use crate::job::PROCESS;
 use crate::offload::placement::Frame;
@@ -56,7 +57,7 @@ pub fn hooks() -> [Hook; 2] {
 ///
 /// # Safety
 /// `descriptor` is the one that the compiler made.
-unsafe fn globals(descriptor: *mut c_void) -> impl Iterator<Item = Range<usize>> {
+unsafe fn globals(descriptor: *mut c_void) -> impl Iterator<Item = Range<HostAddress>> {
     let EntryLayout { length, address, size, flags } = EntryLayout::current();
     // SAFETY: as the caller promises.
     let &Descriptor { entries, entries_end, .. } = unsafe { &*descriptor.cast() };
@@ -65,7 +66,7 @@ unsafe fn globals(descriptor: *mut c_void) -> impl Iterator<Item = Range<usize>>
         let word = |offset: usize| unsafe { ((entry + offset) as *const usize).read_unaligned() };
         // SAFETY: as above.
         let flags = unsafe { ((entry + flags) as *const u32).read_unaligned() };
-        (word(size) > 0 && flags & INDIRECT == 0).then(|| word(address)..word(address) + word(size))
+        (word(size) > 0 && flags & INDIRECT == 0).then(|| HostAddress::new(word(address)).spanning(word(size)))
     })
 }
 

@@ -9,6 +9,7 @@ use super::abi::{
 #[cfg(feature = "cuda")]
 use super::cuda_plugin;
 use super::{entry, host_plugin, images, libomp};
+use crate::base::address::{DeviceAddress, HostAddress};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{DeviceId, Memory};
 use crate::compat::libomptarget::POOL_SETTING;
@@ -102,11 +103,12 @@ impl Runtime for Libomptarget {
         unsafe { LEVEL.get()() }
     }
 
-    fn device_address(&self, host: usize, device: DeviceId) -> Option<usize> {
+    fn device_address(&self, host: HostAddress, device: DeviceId) -> Option<DeviceAddress> {
         // SAFETY: the address is only looked up.
-        let address = Frame::Own.run(|| unsafe { MAPPED_PTR.get()(host, device.0 as c_int) });
+        let address = Frame::Own.run(|| unsafe { MAPPED_PTR.get()(host.get(), device.0 as c_int) });
         // Under unified_shared_memory every address maps to itself. That counts as mapped only if it was associated so.
-        (address != 0 && (address != host || PROCESS.registry.read().mapped(device, host).is_some())).then_some(address)
+        DeviceAddress::unless_null(address)
+            .filter(|_| address != host.get() || PROCESS.registry.read().mapped(device, host).is_some())
     }
 
     fn load_images(&self, device: DeviceId) -> bool {
@@ -121,14 +123,14 @@ impl Runtime for Libomptarget {
         let pass =
             |function| Frame::Own.run(|| unsafe { entries.pass_to(function, std::ptr::null(), device.0.into(), 1) });
         pass(DATA_BEGIN.get());
-        let is_shared = self.device_address(begin, device).is_none();
+        let is_shared = self.device_address(HostAddress::new(begin), device).is_none();
         pass(DATA_END.get());
         is_shared
     }
 
     fn probe(&self, device: DeviceId) -> Result<Memory> {
         // Any look-up makes the device load its images, whose allocations the probe must not see.
-        self.device_address(&raw const device as usize, device);
+        self.device_address(HostAddress::new(&raw const device as usize), device);
         #[cfg(feature = "cuda")]
         cuda_plugin::install(&self.0);
         match (route::prove(self, device, host_plugin::PROBE_BYTES), route::prove(self, device, 1)) {
@@ -152,34 +154,34 @@ impl Runtime for Libomptarget {
         }
     }
 
-    fn target_alloc(&self, bytes: usize, device: DeviceId) -> usize {
+    fn target_alloc(&self, bytes: usize, device: DeviceId) -> Option<DeviceAddress> {
         // SAFETY: the device exists.
-        unsafe { TARGET_ALLOC.get()(bytes, device.0 as c_int) }
+        DeviceAddress::unless_null(unsafe { TARGET_ALLOC.get()(bytes, device.0 as c_int) })
     }
 
-    unsafe fn target_free(&self, address: usize, device: DeviceId) {
+    unsafe fn target_free(&self, address: DeviceAddress, device: DeviceId) {
         // SAFETY: as the caller promises.
-        unsafe { TARGET_FREE.get()(address, device.0 as c_int) }
+        unsafe { TARGET_FREE.get()(address.get(), device.0 as c_int) }
     }
 
-    fn own_allocate(&self, bytes: usize, memory: Memory) -> usize {
+    fn own_allocate(&self, bytes: usize, memory: Memory) -> Option<DeviceAddress> {
         match memory {
             #[cfg(feature = "cuda")]
-            Memory::Gpu(_) => cuda_plugin::own_allocate(bytes).unwrap_or(0),
+            Memory::Gpu(_) => cuda_plugin::own_allocate(bytes).ok().and_then(DeviceAddress::unless_null),
             // SAFETY: `malloc` has no precondition.
-            _ => unsafe { libc::malloc(bytes) as usize },
+            _ => DeviceAddress::unless_null(unsafe { libc::malloc(bytes) } as usize),
         }
     }
 
-    unsafe fn own_free(&self, address: usize, memory: Memory) {
+    unsafe fn own_free(&self, address: DeviceAddress, memory: Memory) {
         match memory {
             #[cfg(feature = "cuda")]
             Memory::Gpu(_) => {
                 // SAFETY: as the caller promises.
-                unsafe { cuda_plugin::own_free(address) };
+                unsafe { cuda_plugin::own_free(address.get()) };
             }
             // SAFETY: the block came from `malloc`, above.
-            _ => unsafe { libc::free(address as *mut _) },
+            _ => unsafe { libc::free(address.get() as *mut _) },
         }
     }
 }

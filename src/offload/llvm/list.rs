@@ -1,6 +1,7 @@
 //! Reading libomptarget's entries into a construct's plan.
 
 use super::abi::{self, ATTACH, Entries, LITERAL, MapType, POINTER_AND_OBJECT, PRIVATE, column};
+use crate::base::address::HostAddress;
 use crate::diag::label::Name;
 use crate::offload::placement::{Construct, Item, Plan};
 
@@ -33,11 +34,15 @@ impl Entry {
         let name = if self.name == 0 { unnamed } else { Name::Source(self.name) };
         let has_pointer = self.kind & POINTER_AND_OBJECT != 0;
         if has_pointer {
-            each(Item { is_pointer: true, ..Item::new(self.base, size_of::<usize>(), name, position) });
+            each(Item {
+                is_pointer: true,
+                ..Item::new(HostAddress::new(self.base), size_of::<usize>(), name, position)
+            });
         }
         // libomptarget pads only outermost structs. The base of a pointer's target is the pointer's own address.
         let base = if abi::parent_of(self.kind).is_none() && !has_pointer { self.base } else { self.begin };
-        each(Item { base, ..Item::new(self.begin, self.size.max(0) as usize, name, position) });
+        let item = Item::new(HostAddress::new(self.begin), self.size.max(0) as usize, name, position);
+        each(Item { base: HostAddress::new(base), ..item });
     }
 
     fn copies_in(&self) -> bool {
@@ -50,11 +55,11 @@ impl Entry {
             return;
         }
         let is_member_of_previous = index > 0 && abi::parent_of(self.kind) == Some(index - 1);
-        let host = self.begin..self.begin.saturating_add(self.size.max(0) as usize);
+        let host = HostAddress::new(self.begin).spanning(self.size.max(0) as usize);
         if self.kind & POINTER_AND_OBJECT == 0 {
             return plan.members.add_entry(host, self.kind & MapType::TOFROM.bits() == 0, is_member_of_previous);
         }
-        plan.members.add_entry(self.base..self.base + size_of::<usize>(), false, is_member_of_previous);
+        plan.members.add_entry(HostAddress::new(self.base).spanning(size_of::<usize>()), false, is_member_of_previous);
         plan.members.add_entry(host, false, false);
     }
 }
@@ -62,7 +67,7 @@ impl Entry {
 /// Marks `item` as a partly mapped struct, which libomptarget pads in front to keep its members aligned.
 fn make_struct(item: &mut Item) {
     item.slack = STRUCT_ALIGNMENT - 1;
-    item.lead = item.host.start.wrapping_sub(item.base) % STRUCT_ALIGNMENT;
+    item.lead = item.host.start.get().wrapping_sub(item.base.get()) % STRUCT_ALIGNMENT;
 }
 
 /// Whether the `bytes` at `pointer`, through which the construct maps data, are only that pointer, or a descriptor of
@@ -147,7 +152,7 @@ pub unsafe fn plan(construct: &Construct, entries: &Entries, count: i32) {
             let copies_in = entry.copies_in() && !item.is_pointer;
             let is_new = construct.expect(item);
             // A member lies in the item of its struct.
-            if copies_in && (is_new || construct.plan.borrow().covers(entry.begin)) {
+            if copies_in && (is_new || construct.plan.borrow().covers(HostAddress::new(entry.begin))) {
                 construct.plan.borrow_mut().copies_in = true;
             }
         });
@@ -164,8 +169,8 @@ pub fn plan_part(construct: &Construct, entry: &Entry, index: usize) {
     for part in plan.latest_parts() {
         if is_first_member && part.position == position - 1 && !part.is_pointer {
             make_struct(part);
-            part.is_pointer = is_pointee && part.host.start == entry.base;
-        } else if !is_pointee && part.slack > 0 && part.host.contains(&entry.begin) {
+            part.is_pointer = is_pointee && part.host.start == HostAddress::new(entry.base);
+        } else if !is_pointee && part.slack > 0 && part.host.contains(&HostAddress::new(entry.begin)) {
             part.is_pointer = false;
         }
     }

@@ -6,6 +6,7 @@ use std::panic::Location;
 
 use super::abi::{self, DataFn, Entries, Ident, MapType};
 use super::{library, shortcut};
+use crate::base::address::{ByteRange, DeviceAddress, HostAddress};
 use crate::base::error::{Error, Result};
 use crate::base::ids::DeviceId;
 use crate::diag::label::{Name, Origin};
@@ -59,20 +60,21 @@ pub fn open_libomptarget() -> Result<()> {
 }
 
 /// Calls `with` on a list of one entry, which maps `host`.
-fn with_entry<T>(host: &Range<usize>, map_type: MapType, with: impl FnOnce(Entries) -> T) -> T {
-    let mut base = host.start;
+fn with_entry<T>(host: &Range<HostAddress>, map_type: MapType, with: impl FnOnce(Entries) -> T) -> T {
+    let begin = host.start.get();
+    let mut base = begin;
     let size = host.len() as i64;
     let kind = map_type.bits();
     let null = std::ptr::null();
-    with(Entries { bases: &mut base, begins: &host.start, sizes: &size, types: &kind, names: null, mappers: null })
+    with(Entries { bases: &mut base, begins: &begin, sizes: &size, types: &kind, names: null, mappers: null })
 }
 
-fn look_up(host: usize, device: DeviceId) -> Option<usize> {
+fn look_up(host: HostAddress, device: DeviceId) -> Option<DeviceAddress> {
     openmp::runtime()?.device_address(host, device)
 }
 
 /// Checks that no part of `host` has a device copy, which libomptarget would share, or abort on.
-pub fn check_unmapped(host: &Range<usize>, device: DeviceId) -> Result<()> {
+pub fn check_unmapped(host: &Range<HostAddress>, device: DeviceId) -> Result<()> {
     if look_up(host.start, device).or(look_up(host.end - 1, device)).is_none()
         && !PROCESS.registry.read().overlaps(host)
     {
@@ -88,13 +90,18 @@ pub fn check_unmapped(host: &Range<usize>, device: DeviceId) -> Result<()> {
 ///
 /// # Safety
 /// `host` is readable, and writable if `map_type` copies from the device, until it is unmapped.
-pub unsafe fn map(host: &Range<usize>, map_type: MapType, location: &'static Location, buffer: &Record) -> Result<()> {
+pub unsafe fn map(
+    host: &Range<HostAddress>,
+    map_type: MapType,
+    location: &'static Location,
+    buffer: &Record,
+) -> Result<()> {
     let device = buffer.device;
     shortcut::forward_skipped();
     let runtime = openmp::runtime().filter(|_| abi::DATA_BEGIN.try_get().is_some());
     let begin = |runtime| Construct::begin(runtime, Kind::Data, device.0.into(), Origin::Rust(location), false);
     let Some(construct) = runtime.and_then(begin).filter(|construct| construct.kind == Kind::Data) else {
-        return job::free(&PROCESS, buffer.handle, Owner::Construct).and(Err(openmp::no_device()));
+        return job::free(&PROCESS, buffer.allocation, Owner::Construct).and(Err(openmp::no_device()));
     };
     let reserved = Some((buffer.address, buffer.label));
     construct.plan.borrow_mut().push(Item { reserved, ..Item::new(host.start, host.len(), Name::Unknown, 0) });
@@ -109,7 +116,7 @@ pub unsafe fn map(host: &Range<usize>, map_type: MapType, location: &'static Loc
 }
 
 /// Calls one of libomptarget's data functions on `host`, out of the hook's sight.
-unsafe fn pass(function: DataFn, host: &Range<usize>, map_type: MapType, device: DeviceId) {
+unsafe fn pass(function: DataFn, host: &Range<HostAddress>, map_type: MapType, device: DeviceId) {
     with_entry(host, map_type, |entries| {
         // SAFETY: this is one well-formed entry, whose range the caller vouches for.
         Frame::Own.run(|| unsafe { entries.pass_to(function, std::ptr::null(), device.0.into(), 1) })
@@ -120,7 +127,7 @@ unsafe fn pass(function: DataFn, host: &Range<usize>, map_type: MapType, device:
 ///
 /// # Safety
 /// `host` was mapped by [`map`], whose contract still holds.
-pub unsafe fn unmap(host: &Range<usize>, map_type: MapType, device: DeviceId) {
+pub unsafe fn unmap(host: &Range<HostAddress>, map_type: MapType, device: DeviceId) {
     // SAFETY: as the caller promises.
     unsafe { pass(abi::DATA_END.get(), host, map_type & MapType::FROM, device) }
 }
@@ -129,7 +136,7 @@ pub unsafe fn unmap(host: &Range<usize>, map_type: MapType, device: DeviceId) {
 ///
 /// # Safety
 /// `host` was mapped by [`map`], and is writable for a copy from the device.
-pub unsafe fn update(host: &Range<usize>, direction: MapType, device: DeviceId) {
+pub unsafe fn update(host: &Range<HostAddress>, direction: MapType, device: DeviceId) {
     // SAFETY: as the caller promises.
     unsafe { pass(abi::DATA_UPDATE.get(), host, direction, device) }
 }

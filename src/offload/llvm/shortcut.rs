@@ -6,6 +6,7 @@
 use std::cell::Cell;
 
 use super::abi::{self, Entries, RETURN_PARAMETER, column};
+use crate::base::address::{ByteRange, DeviceAddress, HostAddress};
 use crate::base::ids::DeviceId;
 use crate::base::range::{RangeCache, Vacant};
 use crate::job::PROCESS;
@@ -25,10 +26,10 @@ struct Skipped {
 
 /// The device address of a buffer's first byte.
 #[derive(Clone, Copy)]
-struct DeviceCopy(usize);
+struct DeviceCopy(DeviceAddress);
 
 impl Vacant for DeviceCopy {
-    const VACANT: Self = Self(0);
+    const VACANT: Self = Self(DeviceAddress::ZERO);
 }
 
 /// One thread's skipped constructs, and its cache of device addresses.
@@ -51,16 +52,25 @@ thread_local! {
 
 impl Shortcuts {
     #[inline(always)]
-    fn translate(&self, device: DeviceId, host: usize) -> Option<usize> {
+    fn translate(&self, device: DeviceId, host: HostAddress) -> Option<DeviceAddress> {
         let generation = PROCESS.registry.version() << 8 | u64::from(device.0);
-        let (range, copy) = self.cache.find(generation, host).or_else(|| self.look_up(generation, device, host))?;
-        Some(copy.0 + (host - range.start))
+        let (range, copy) =
+            self.cache.find(generation, host.get()).or_else(|| self.look_up(generation, device, host))?;
+        Some(copy.0 + (host.get() - range.start))
     }
 
     #[cold]
-    fn look_up(&self, generation: u64, device: DeviceId, host: usize) -> Option<(std::ops::Range<usize>, DeviceCopy)> {
-        let (range, address) =
-            PROCESS.registry.read().mapped(device, host).map(|(_, record)| (record.host_range(), record.address))?;
+    fn look_up(
+        &self,
+        generation: u64,
+        device: DeviceId,
+        host: HostAddress,
+    ) -> Option<(std::ops::Range<usize>, DeviceCopy)> {
+        let (range, address) = PROCESS
+            .registry
+            .read()
+            .mapped(device, host)
+            .map(|(_, record)| (record.host_range().get(), record.address))?;
         self.cache.insert(generation, range.clone(), DeviceCopy(address));
         Some((range, DeviceCopy(address)))
     }
@@ -97,8 +107,9 @@ pub unsafe fn begin(
         // Nothing is written to `bases` until every address is known to translate.
         let mut shifts = [std::mem::MaybeUninit::uninit(); MAX_POINTERS];
         for (place, &host) in shifts.iter_mut().zip(hosts) {
+            let host = HostAddress::new(host);
             let Some(address) = state.translate(device, host) else { return false };
-            place.write(address.wrapping_sub(host));
+            place.write(host.shift_to(address));
         }
         for (index, by) in shifts[..hosts.len()].iter().enumerate() {
             // SAFETY: the loop above wrote one for each host address.

@@ -5,6 +5,7 @@ use std::cell::{Cell, RefCell};
 use super::allocator::{self, Allocator};
 use super::plan::{Item, Plan};
 use super::{observer, scope, threads};
+use crate::base::address::{DeviceAddress, HostAddress};
 use crate::base::digest;
 use crate::base::ids::{DeviceId, Memory};
 use crate::base::map_scope::MapScope;
@@ -45,7 +46,7 @@ pub struct Construct {
 #[derive(Default)]
 pub(super) struct Outcome {
     /// The items that were present already, and whether only the runtime knew that of any.
-    pub present: Vec<usize>,
+    pub present: Vec<HostAddress>,
     pub has_unknown_item: bool,
     /// The buffers that the runtime has been given for its items.
     pub made: Vec<Record>,
@@ -68,7 +69,7 @@ pub struct Request<'a> {
 pub struct Probe {
     pub(super) memory: Cell<Option<Memory>>,
     /// The addresses that the runtime has freed.
-    pub(super) freed: RefCell<Vec<usize>>,
+    pub(super) freed: RefCell<Vec<DeviceAddress>>,
 }
 
 /// What a thread is inside. The runtime calls its allocator with a size alone, so this is kept for each thread.
@@ -227,8 +228,8 @@ impl Construct {
     }
 
     /// The handle of the buffer that it made last.
-    pub fn latest_handle(&self) -> Option<usize> {
-        self.outcome.borrow().made.last().map(|record| record.handle)
+    pub fn latest_allocation(&self) -> Option<DeviceAddress> {
+        self.outcome.borrow().made.last().map(|record| record.allocation)
     }
 }
 

@@ -7,25 +7,28 @@
 
 use std::ops::Range;
 
+use crate::base::address::HostAddress;
+
 #[derive(Default)]
 pub struct Members {
     /// The host ranges that are allocated only to hold members, and those that are mapped.
-    enclosing: Vec<Range<usize>>,
-    mapped: Vec<Range<usize>>,
+    enclosing: Vec<Range<HostAddress>>,
+    mapped: Vec<Range<HostAddress>>,
     /// Whether the last of `mapped` is to be taken for an enclosing one if a member follows.
     may_enclose: bool,
 }
 
 impl Members {
-    pub fn add_struct(&mut self, host: Range<usize>, members: impl Iterator<Item = Range<usize>>) {
+    pub fn add_struct(&mut self, host: Range<HostAddress>, members: impl Iterator<Item = Range<HostAddress>>) {
         self.enclosing.push(host);
         self.mapped.extend(members);
     }
 
     /// Adds an entry of libomptarget's, whose lists show a struct only by the member that follows it. An entry that `is_bare`
     /// copies nothing, and is no pointer's target.
-    pub fn add_entry(&mut self, host: Range<usize>, is_bare: bool, is_member_of_previous: bool) {
-        let is_first_member = |previous: &mut Range<usize>| is_member_of_previous && previous.contains(&host.start);
+    pub fn add_entry(&mut self, host: Range<HostAddress>, is_bare: bool, is_member_of_previous: bool) {
+        let is_first_member =
+            |previous: &mut Range<HostAddress>| is_member_of_previous && previous.contains(&host.start);
         if self.may_enclose {
             self.enclosing.extend(self.mapped.pop_if(is_first_member));
         }
@@ -36,7 +39,7 @@ impl Members {
 
     /// The gaps of all its structs, in order.
     #[inline]
-    pub fn take_gaps(&mut self) -> Vec<Range<usize>> {
+    pub fn take_gaps(&mut self) -> Vec<Range<HostAddress>> {
         if self.enclosing.is_empty() {
             return Vec::new();
         }
@@ -56,7 +59,7 @@ impl Members {
 }
 
 /// Takes `ranges`, and gives the same addresses as ranges that are in order and apart.
-fn merged(ranges: &mut Vec<Range<usize>>) -> Vec<Range<usize>> {
+fn merged(ranges: &mut Vec<Range<HostAddress>>) -> Vec<Range<HostAddress>> {
     let mut ranges = std::mem::take(ranges);
     crate::base::range::merge_overlapping(&mut ranges);
     ranges
@@ -69,8 +72,11 @@ mod tests {
     /// Each entry has its range, whether it is bare, and whether it is a member of the one before.
     fn gaps(entries: &[(Range<usize>, bool, bool)]) -> Vec<(usize, usize)> {
         let mut members = Members::default();
-        entries.iter().cloned().for_each(|(host, is_bare, is_member)| members.add_entry(host, is_bare, is_member));
-        members.take_gaps().into_iter().map(|gap| (gap.start, gap.end)).collect()
+        entries
+            .iter()
+            .cloned()
+            .for_each(|(host, is_bare, is_member)| members.add_entry(HostAddress::range(host), is_bare, is_member));
+        members.take_gaps().into_iter().map(|gap| (gap.start.get(), gap.end.get())).collect()
     }
 
     #[test]

@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
+use crate::base::address::HostAddress;
 use crate::base::error::{Error, Result};
 use crate::base::ids::DeviceId;
 use crate::diag::report;
@@ -10,9 +11,9 @@ use crate::diag::report;
 /// Told when a host range gets a device copy and when it loses it, possibly under the runtime's lock.
 /// An error ends the job.
 pub trait Observer: Sync {
-    fn mapped(&self, host: Range<usize>, device: DeviceId) -> Result<()>;
+    fn mapped(&self, host: Range<HostAddress>, device: DeviceId) -> Result<()>;
     /// Comes once for each call of `mapped`.
-    fn unmapped(&self, host_start: usize, device: DeviceId) -> Result<()>;
+    fn unmapped(&self, host_start: HostAddress, device: DeviceId) -> Result<()>;
     /// A construct is for a device whose maps can't be seen, for this reason.
     fn missed(&self, reason: &Error) -> Result<()>;
 }

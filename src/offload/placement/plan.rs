@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 use std::ops::Range;
 
 use super::members::Members;
+use crate::base::address::{ByteRange, DeviceAddress, HostAddress};
 use crate::base::digest;
 use crate::base::range::IntervalMap;
 use crate::diag::label::{Label, Name};
@@ -16,9 +17,9 @@ use crate::diag::label::{Label, Name};
 /// A host range that will get a device copy.
 #[derive(Clone)]
 pub struct Item {
-    pub host: Range<usize>,
+    pub host: Range<HostAddress>,
     /// The address of the whole variable that it is a part of.
-    pub base: usize,
+    pub base: HostAddress,
     pub name: Name,
     /// Its position in the list, which is the same on every PE.
     pub position: u32,
@@ -34,13 +35,13 @@ pub struct Item {
     /// It is only pointers or descriptors, through which other items are reached.
     pub is_pointer: bool,
     /// The device address of a buffer in the heap that is being kept for it, and that buffer's label.
-    pub reserved: Option<(usize, &'static Label)>,
+    pub reserved: Option<(DeviceAddress, &'static Label)>,
 }
 
 impl Item {
-    pub fn new(start: usize, bytes: usize, name: Name, position: u32) -> Self {
+    pub fn new(start: HostAddress, bytes: usize, name: Name, position: u32) -> Self {
         Self {
-            host: start..start.saturating_add(bytes),
+            host: start.spanning(bytes),
             base: start,
             name,
             position,
@@ -72,7 +73,7 @@ pub struct Plan {
     /// The parts of the item that a user-defined mapper is expanding. They arrive before the later items.
     parts: VecDeque<Item>,
     /// The ranges of all parts so far.
-    pub part_ranges: IntervalMap<()>,
+    pub part_ranges: IntervalMap<HostAddress, ()>,
     /// How many allocations are due, and how many have come.
     pub expected: usize,
     pub allocations: usize,
@@ -86,7 +87,7 @@ pub struct Plan {
 impl Plan {
     /// Whether an earlier item will map this address.
     #[inline(always)]
-    pub fn covers(&self, address: usize) -> bool {
+    pub fn covers(&self, address: HostAddress) -> bool {
         self.items.iter().any(|item| item.host.contains(&address))
     }
 
@@ -100,7 +101,7 @@ impl Plan {
     }
 
     /// Whether an item that has been allocated, or an earlier part, maps this address.
-    pub fn covers_part(&self, address: usize) -> bool {
+    pub fn covers_part(&self, address: HostAddress) -> bool {
         self.part_ranges.find(address).is_some()
             || self.items[..self.next].iter().any(|item| item.host.contains(&address))
     }
@@ -108,7 +109,8 @@ impl Plan {
     /// A part may map an item that follows, which then never arrives, and mustn't be taken for the next of its size.
     pub fn push_part(&mut self, part: Item) {
         for covered in self.items[self.next..].iter_mut().filter(|item| part.host.contains(&item.host.start)) {
-            (covered.host, self.expected) = (0..0, self.expected - 1);
+            covered.host = HostAddress::range(0..0);
+            self.expected -= 1;
         }
         self.part_ranges.insert(part.host.clone(), ());
         self.expected += 1;
@@ -141,11 +143,11 @@ mod tests {
     fn items_of_one_size_arrive_in_order_and_a_mapper_s_parts_first() {
         let mut plan = Plan::default();
         for position in 0..3 {
-            plan.push(Item::new(1000 * (position as usize + 1), 80, Name::Unknown, position));
+            plan.push(Item::new(HostAddress::new(1000 * (position as usize + 1)), 80, Name::Unknown, position));
         }
-        let take = |plan: &mut Plan, bytes| plan.take(bytes).map(|item| item.host.start);
+        let take = |plan: &mut Plan, bytes| plan.take(bytes).map(|item| item.host.start.get());
         assert_eq!(take(&mut plan, 80), Some(1000));
-        plan.push_part(Item::new(2000, 80, Name::Unknown, 7));
+        plan.push_part(Item::new(HostAddress::new(2000), 80, Name::Unknown, 7));
         assert_eq!([80, 81, 80, 80].map(|bytes| take(&mut plan, bytes)), [Some(2000), None, Some(3000), None]);
     }
 }

@@ -6,6 +6,7 @@ use super::allocator::Allocator;
 use super::construct::{Construct, Kind, Request, key};
 use super::plan::Item;
 use super::{scope, threads};
+use crate::base::address::{ByteRange, DeviceAddress};
 use crate::base::digest;
 use crate::base::error::{Error, Result};
 use crate::base::map_scope::MapScope;
@@ -83,9 +84,8 @@ impl Construct {
     #[inline(always)]
     fn wanted(&self, item: &Item) -> BufferRequest {
         let (label, bytes) = (self.label(item), item.host.len() as u64);
-        let block =
-            BlockRequest { bytes, lead: item.lead as u64, may_drop_lead: item.is_lone_member, key: key(label, item) };
-        BufferRequest { label, block, host: item.host.start, padding: 0, address: 0 }
+        let block = BlockRequest { bytes, lead: item.lead, may_drop_lead: item.is_lone_member, key: key(label, item) };
+        BufferRequest { label, block, host: item.host.start.non_null(), padding: 0, address: DeviceAddress::ZERO }
     }
 
     fn meet(&self, first: &Item, owner: Owner, wanted: &mut [BufferRequest]) -> Result<usize> {
@@ -145,7 +145,7 @@ impl Construct {
                 Topic::ScopeOnOtherThread,
                 format_args!(
                     "{} is {} in spite of its symmetric scope, since a thread other than the one that started symmap \
-                     maps it. Where that thread maps it on another PE, the PEs pair the wrong buffers. MapFacts it in omp \
+                     maps it. Where that thread maps it on another PE, the PEs pair the wrong buffers. Map it in omp \
                      masked or outside the parallel region, or say that it is local by a local scope.",
                     self.label(item),
                     if reason == Provenance::Asymmetric { "asymmetric" } else { "local" }
@@ -173,7 +173,11 @@ impl Request<'_> {
 
     /// Gets a block under the runtime's lock, for what could not be reserved: a mapper's part, or the `bytes` that an allocator of
     /// the program's passes on. Gives the result with the handle of the block, or else why the allocation is local.
-    pub(super) fn place_alone(&self, bytes: usize, owner: Owner) -> std::result::Result<Result<usize>, Provenance> {
+    pub(super) fn place_alone(
+        &self,
+        bytes: usize,
+        owner: Owner,
+    ) -> std::result::Result<Result<DeviceAddress>, Provenance> {
         let wanted_for = |item| self.wanted(item, bytes, owner);
         let wanted = match (self.construct.local_reason, &self.item) {
             (Some(reason), _) if reason != Provenance::Asymmetric => return Err(reason),
@@ -191,7 +195,7 @@ impl Request<'_> {
         };
         let job = PROCESS.if_running().ok_or(Provenance::NoAllocator)?;
         let place = self.construct.device_memory();
-        job::allocate_one_asymmetric(job, place, owner, wanted).map(|record| Ok(record.handle))
+        job::allocate_one_asymmetric(job, place, owner, wanted).map(|record| Ok(record.allocation))
     }
 
     fn wanted(&self, item: &Item, bytes: usize, owner: Owner) -> BufferRequest {
@@ -202,6 +206,6 @@ impl Request<'_> {
             // The allocator has added something of its own, and puts the item where it likes.
             wanted.block = BlockRequest { bytes: bytes as u64, key: wanted.block.key, ..BlockRequest::default() };
         }
-        BufferRequest { host: if owner == Owner::Program { 0 } else { wanted.host }, ..wanted }
+        BufferRequest { host: wanted.host.filter(|_| owner != Owner::Program), ..wanted }
     }
 }

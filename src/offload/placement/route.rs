@@ -7,6 +7,7 @@ use super::allocator::{self, Allocator};
 use super::construct::{Construct, Frame, Kind, Probe, Request, with_frame};
 use super::observer;
 use super::reserve::give_null;
+use crate::base::address::{ByteRange, DeviceAddress};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{DeviceId, Memory};
 use crate::base::size::Size;
@@ -25,7 +26,8 @@ pub fn allocate(bytes: usize, memory: impl FnOnce() -> Option<Memory>) -> Option
         match frame {
             Some(Frame::Construct(construct)) => {
                 let is_wanted = construct.kind != Kind::Kernel || matches!(construct.allocator, Allocator::Program(..));
-                return (is_wanted || construct.wants_plan()).then(|| serve(construct, bytes));
+                return (is_wanted || construct.wants_plan())
+                    .then(|| serve(construct, bytes).map_or(0, DeviceAddress::get));
             }
             Some(Frame::Probe(probe)) => probe.memory.set(memory()),
             Some(Frame::Own | Frame::Allocator(_)) => {}
@@ -35,28 +37,28 @@ pub fn allocate(bytes: usize, memory: impl FnOnce() -> Option<Memory>) -> Option
     })
 }
 
-fn serve(construct: &Construct, bytes: usize) -> usize {
+fn serve(construct: &Construct, bytes: usize) -> Option<DeviceAddress> {
     let (item, device) = (construct.plan.borrow_mut().take(bytes), construct.device);
     let padding = item.as_ref().map_or(0, |item| item.padding(bytes));
     let reserved = item.as_ref().and_then(|item| item.reserved);
     let request = Request { construct, item, bytes, provenance: Cell::new(Provenance::ProgramAllocator) };
     let own = |reason| (construct.runtime.own_allocate(bytes, construct.memory), reason);
     let mut deallocator = None;
-    let (handle, provenance) = match (reserved, construct.allocator) {
-        (Some((address, _)), _) => (address - padding, Provenance::Heap),
+    let (allocation, provenance) = match (reserved, construct.allocator) {
+        (Some((address, _)), _) => (Some(address - padding), Provenance::Heap),
         (None, Allocator::Runtime) => own(Provenance::NoAllocator),
         (None, Allocator::Heap) => match request.place_alone(bytes, Owner::Construct) {
-            Ok(handle) => (handle.inspect_err(|error| construct.fail(error)).unwrap_or(0), Provenance::Heap),
+            Ok(allocation) => (allocation.inspect_err(|error| construct.fail(error)).ok(), Provenance::Heap),
             Err(reason) => own(reason),
         },
         (None, Allocator::Program(allocate, free)) => {
             deallocator = Some(free);
             // SAFETY: whoever set it has promised that this is an allocator.
-            let handle = Frame::Allocator(&request).run(|| unsafe { allocate(bytes, device.0 as c_int) });
-            (handle as usize, request.provenance.get())
+            let allocation = Frame::Allocator(&request).run(|| unsafe { allocate(bytes, device.0 as c_int) });
+            (DeviceAddress::unless_null(allocation as usize), request.provenance.get())
         }
     };
-    if handle == 0 {
+    let Some(allocation) = allocation else {
         // The runtime would add its padding to the null and go on.
         if construct.allocator.is_set() && construct.kind != Kind::Alloc {
             report::fatal(&Error::OutOfMemory(format!(
@@ -65,18 +67,22 @@ fn serve(construct: &Construct, bytes: usize) -> usize {
                 Size(bytes as u64)
             )));
         }
-        return 0;
-    }
+        return None;
+    };
 
-    let (host, bytes, alignment) =
-        request.item.as_ref().map_or((0, bytes, 1), |item| (item.host.start, item.host.len(), item.alignment));
+    let (host, bytes, alignment) = request
+        .item
+        .as_ref()
+        .map_or((None, bytes, 1), |item| (item.host.start.non_null(), item.host.len(), item.alignment));
     let label = reserved.map_or_else(|| request.label(), |(_, label)| label);
-    let (address, owner) = (((handle + alignment - 1) & !(alignment - 1)) + padding, Owner::Runtime);
-    let record = Record { label, address, bytes, host, device, provenance, owner, handle, deallocator, in_heap: None };
+    let address = DeviceAddress::new((allocation.get() + alignment - 1) & !(alignment - 1)) + padding;
+    let owner = Owner::Runtime;
+    let record =
+        Record { label, address, bytes, host, device, provenance, owner, allocation, deallocator, in_heap: None };
     if provenance != Provenance::Heap {
         PROCESS.registry.insert([record]);
     }
-    if host != 0 {
+    if host.is_some() {
         observer::tell(|observer| observer.mapped(record.host_range(), device));
     }
     if construct.kind != Kind::Kernel && request.item.is_some() {
@@ -84,17 +90,17 @@ fn serve(construct: &Construct, bytes: usize) -> usize {
         made.reserve(construct.plan.borrow().expected.saturating_sub(made.len()));
         made.push(record);
     }
-    handle
+    Some(allocation)
 }
 
 /// Serves a free of the runtime. `false` leaves it to the runtime's own deallocator.
-pub fn free(handle: usize) -> bool {
-    let record = match job::free(&PROCESS, handle, Owner::Runtime) {
+pub fn free(allocation: DeviceAddress) -> bool {
+    let record = match job::free(&PROCESS, allocation, Owner::Runtime) {
         Ok(Some(record)) => record,
         Ok(None) => {
             with_frame(|frame| {
                 if let Some(Frame::Probe(probe)) = frame {
-                    probe.freed.borrow_mut().push(handle);
+                    probe.freed.borrow_mut().push(allocation);
                 }
             });
             return false;
@@ -104,28 +110,32 @@ pub fn free(handle: usize) -> bool {
             return true;
         }
     };
-    if record.host != 0 {
-        observer::tell(|observer| observer.unmapped(record.host, record.device));
+    if let Some(host) = record.host {
+        observer::tell(|observer| observer.unmapped(host.address(), record.device));
     }
     if let Some(free) = record.deallocator.filter(|_| !record.is_in_use) {
         // SAFETY: the block came from this function's allocator, and the runtime has given it up.
-        unsafe { free(handle as *mut c_void, record.device.0 as c_int) };
+        unsafe { free(allocation.get() as *mut c_void, record.device.0 as c_int) };
     }
     record.deallocator.is_some() || record.was_in_heap || record.is_in_use
 }
 
-/// Whether [`free`] has anything to do for `handle`.
+/// Whether [`free`] has anything to do for `allocation`.
 #[allow(dead_code, reason = "only a build with a GPU back end calls it")]
-pub fn has_part_in(handle: usize) -> bool {
-    PROCESS.registry.read().held_by_runtime(handle).is_some()
-        || PROCESS.started().is_some_and(|job| job.routes.segment_of(handle).is_some())
+pub fn has_part_in(allocation: DeviceAddress) -> bool {
+    PROCESS.registry.read().held_by_runtime(allocation).is_some()
+        || PROCESS.started().is_some_and(|job| job.routes.segment_of(allocation).is_some())
         || with_frame(|frame| matches!(frame, Some(Frame::Probe(_))))
 }
 
 /// Whether the program may give `address` to `omp_target_free`. The runtime would free a map's device copy under it.
-pub fn may_target_free(address: usize) -> bool {
-    let mapped =
-        PROCESS.registry.read().held_by_runtime(address).filter(|record| record.host != 0).map(|record| record.label);
+pub fn may_target_free(address: DeviceAddress) -> bool {
+    let mapped = PROCESS
+        .registry
+        .read()
+        .held_by_runtime(address)
+        .filter(|record| record.host.is_some())
+        .map(|record| record.label);
     let why = |label: &Label| {
         format!("{address:#x} is the device copy of {label}, which is still mapped. End its map instead.")
     };
@@ -150,11 +160,11 @@ fn warn_of_stray(bytes: usize) {
 /// Has the runtime allocate and free a block. Gives the memory that it was in, if the hook saw both.
 pub fn prove(runtime: &dyn Runtime, device: DeviceId, bytes: usize) -> Option<Memory> {
     let probe = Probe::default();
-    let address = Frame::Probe(&probe).run(|| runtime.target_alloc(bytes, device));
+    let address = Frame::Probe(&probe).run(|| runtime.target_alloc(bytes, device))?;
     probe.freed.take();
     // SAFETY: the block is ours, or null.
     Frame::Probe(&probe).run(|| unsafe { runtime.target_free(address, device) });
-    probe.memory.get().filter(|_| address != 0 && probe.freed.borrow().contains(&address))
+    probe.memory.get().filter(|_| probe.freed.borrow().contains(&address))
 }
 
 /// `shmem_partition_malloc`, called from `caller`. Inside an allocator of the program's, it serves that one's request.
@@ -165,40 +175,47 @@ pub fn partition_malloc(bytes: usize, device: c_int, caller: usize) -> usize {
         }
         _ => allocate_directly(bytes, device, caller).inspect_err(|error| give_null("shmem_partition_malloc", error)),
     })
-    .unwrap_or(0)
+    .ok()
+    .flatten()
+    .map_or(0, DeviceAddress::get)
 }
 
-fn serve_allocator(request: &Request, bytes: usize) -> Result<usize> {
+fn serve_allocator(request: &Request, bytes: usize) -> Result<Option<DeviceAddress>> {
     let provenance = match request.place_alone(bytes, Owner::Program) {
-        Ok(handle) => return handle,
+        Ok(allocation) => return allocation.map(Some),
         Err(reason) => reason,
     };
     let &Construct { runtime, device, memory, .. } = request.construct;
-    let handle = runtime.own_allocate(bytes, memory);
+    let allocation = runtime.own_allocate(bytes, memory);
     PROCESS.registry.insert(
-        (handle != 0).then(|| Record::local(request.label(), handle, bytes, device, provenance, Owner::Program)),
+        allocation
+            .map(|allocation| Record::local(request.label(), allocation, bytes, device, provenance, Owner::Program)),
     );
     request.provenance.set(provenance);
-    Ok(handle)
+    Ok(allocation)
 }
 
-fn allocate_directly(bytes: usize, device: c_int, caller: usize) -> Result<usize> {
+fn allocate_directly(bytes: usize, device: c_int, caller: usize) -> Result<Option<DeviceAddress>> {
     let place = openmp::check_device(device.into()).and_then(DeviceMemory::of).map(MemorySpace::Heap);
     let record = job::allocate_one(PROCESS.running()?, place, Owner::Program, bytes, Label::at_address(caller))?;
     let is_empty = record.in_heap.is_some_and(|share| share.most_bytes == 0);
-    if is_empty { job::free(&PROCESS, record.handle, Owner::Program).map(|_| 0) } else { Ok(record.handle) }
+    if is_empty {
+        job::free(&PROCESS, record.allocation, Owner::Program).map(|_| None)
+    } else {
+        Ok(Some(record.allocation))
+    }
 }
 
-/// Frees a block of [`partition_malloc`], or any other symmetric one that is no map. Says whether `handle` is one.
+/// Frees a block of [`partition_malloc`], or any other symmetric one that is no map. Says whether `allocation` is one.
 ///
 /// # Safety
 /// If it is a live block, it is no longer used.
-pub unsafe fn partition_free(handle: usize) -> Result<bool> {
-    let Some(record) = job::free(&PROCESS, handle, Owner::Program)? else { return Ok(false) };
+pub unsafe fn partition_free(allocation: DeviceAddress) -> Result<bool> {
+    let Some(record) = job::free(&PROCESS, allocation, Owner::Program)? else { return Ok(false) };
     if let (false, Some(runtime)) = (record.was_in_heap || record.is_in_use, openmp::runtime()) {
         let memory = openmp::memory_of(record.device)?;
         // SAFETY: `serve_allocator` had it from the runtime's own allocator, and the caller has given it up.
-        unsafe { runtime.own_free(handle, memory) };
+        unsafe { runtime.own_free(allocation, memory) };
     }
     Ok(true)
 }

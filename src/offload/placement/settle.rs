@@ -8,6 +8,7 @@ use std::ops::Range;
 use super::construct::{Construct, Frame, Kind, Outcome};
 use super::plan::Plan;
 use super::threads;
+use crate::base::address::HostAddress;
 use crate::base::error::Error;
 use crate::base::range::{IntervalMap, intersection};
 use crate::diag::report::{self, Topic};
@@ -28,7 +29,7 @@ impl Construct {
     /// Frees the reserved buffers that the runtime never asked for, and tells the directory of those that it has got.
     /// Gives the host addresses of the items that were present already.
     #[inline]
-    pub fn settle(&self) -> Vec<usize> {
+    pub fn settle(&self) -> Vec<HostAddress> {
         if self.kind == Kind::Kernel {
             return Vec::new();
         }
@@ -50,7 +51,7 @@ impl Construct {
     }
 
     /// Gives each of the buffers that it has `made` its part of `gaps`, which are in order.
-    fn note_gaps(&self, gaps: &[Range<usize>], made: &[Record]) {
+    fn note_gaps(&self, gaps: &[Range<HostAddress>], made: &[Record]) {
         for host in made.iter().map(Record::host_range) {
             let first = gaps.partition_point(|gap| gap.end <= host.start);
             let within = gaps[first..].iter().take_while(|gap| gap.start < host.end);
@@ -62,7 +63,7 @@ impl Construct {
     }
 
     /// Checks the directory on items that were `present`, which another thread may have unmapped since.
-    pub fn recheck(&self, present: &[usize]) {
+    pub fn recheck(&self, present: &[HostAddress]) {
         for &host in present.iter().filter(|_| threads::are_concurrent()) {
             PROCESS.registry.reconcile(self.device, host, self.runtime.device_address(host, self.device));
         }
@@ -72,10 +73,10 @@ impl Construct {
     fn verify(&self, plan: &Plan, outcome: &Outcome) {
         let actual = |host| self.runtime.device_address(host, self.device);
         let (right, wrong): (Vec<Record>, Vec<Record>) =
-            outcome.made.iter().partition(|made| actual(made.host) == Some(made.address));
+            outcome.made.iter().partition(|made| actual(made.host_range().start) == Some(made.address));
         let mut ours = IntervalMap::new();
         right.iter().for_each(|made| _ = ours.insert(made.host_range(), ()));
-        let is_ours = |host: &usize| ours.find(*host).is_some();
+        let is_ours = |host: &HostAddress| ours.find(*host).is_some();
 
         let mut strays = plan.items.iter().filter(|item| !item.host.is_empty() && !is_ours(&item.host.start));
         if let Some(item) =
@@ -101,7 +102,9 @@ impl Construct {
         // The directory may still list a block that another thread is about to free, or lack a kernel's copy.
         let planned =
             plan.items.iter().map(|item| item.host.start).chain(plan.part_ranges.iter().map(|(part, ())| part.start));
-        for host in planned.chain(outcome.present.iter().copied()).filter(|host| *host != 0 && !is_ours(host)) {
+        for host in
+            planned.chain(outcome.present.iter().copied()).filter(|host| host.non_null().is_some() && !is_ours(host))
+        {
             PROCESS.registry.reconcile(self.device, host, actual(host));
         }
     }

@@ -6,6 +6,7 @@
 use std::cell::Cell;
 use std::ops::Range;
 
+use crate::base::address::{ByteRange, DeviceAddress, HostAddress};
 use crate::diag::label::Label;
 use crate::diag::report::{self, Topic};
 use crate::job::PROCESS;
@@ -81,9 +82,10 @@ pub fn are_outstanding() -> bool {
     TASKS.lock().iter().any(|task| task.creator == this_thread())
 }
 
-/// Notes that this thread is sending from, or receiving into, the device copy of a buffer. `ranges` are its host addresses and its
-/// device addresses. Only a `declare target` global has no label.
-pub fn note_communication(ranges: [Range<usize>; 2], label: Option<&'static Label>) {
+/// Notes that this thread is sending from, or receiving into, the device copy of a buffer. Only a `declare target` global has
+/// no label.
+pub fn note_communication(on_host: Range<HostAddress>, on_device: Range<DeviceAddress>, label: Option<&'static Label>) {
+    let ranges = [on_host.get(), on_device.get()];
     let add = |task: &mut Task| {
         if task.communicated.len() < MAX_RANGES && !task.communicated.iter().any(|known| known.ranges == ranges) {
             task.communicated.push(Buffer { ranges: ranges.clone(), label });

@@ -154,7 +154,7 @@ impl Peer {
         let Transfer { direction, offset, local, rows, .. } = transfer;
         let staging = Scratch::new(self.gpu.ordinal, Location::Pinned, RELAY_BYTES)?;
         let pass = |remote_offset: usize, local_offset: usize, Rows { count, bytes, remote_pitch, local_pitch }| {
-            let arguments = [offset + remote_offset, remote_pitch, bytes, count].map(|word| word as u64);
+            let arguments = [(offset + remote_offset).get(), remote_pitch, bytes, count].map(|word| word as u64);
             let packed = std::ptr::slice_from_raw_parts_mut(staging.address as *mut u8, count * bytes);
             let from = local + local_offset;
             let pack = RowCopy { to: staging.address, to_pitch: bytes, from, from_pitch: local_pitch, bytes, count };

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::chunks::Chunks;
 use super::peer::Peer;
 use super::server::Server;
+use crate::base::address::{ByteRange, DeviceAddress, Offset};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Memory, Pe};
 use crate::base::size::Size;
@@ -55,17 +56,17 @@ impl Window for DriverWindow {
         Memory::Gpu(self.stream.gpu.ordinal)
     }
 
-    fn base(&self) -> usize {
-        self.server.own.base
+    fn base(&self) -> DeviceAddress {
+        DeviceAddress::new(self.server.own.base)
     }
 
     fn peer_base(&self, pe: Pe) -> Option<usize> {
-        if pe == self.server.my_pe { Some(self.base()) } else { self.with_peer(pe, |peer| Ok(peer.base)).ok()? }
+        if pe == self.server.my_pe { Some(self.base().get()) } else { self.with_peer(pe, |peer| Ok(peer.base)).ok()? }
     }
 
-    fn commit_memory(&self, offsets: Range<usize>) -> Result<()> {
+    fn commit_memory(&self, offsets: Range<Offset>) -> Result<()> {
         let Server { own, .. } = &*self.server;
-        match own.commit(offsets.clone()) {
+        match own.commit(offsets.get()) {
             // Chunks that this PE has decommitted take up memory until its peers have unmapped them.
             Err(Error::OutOfMemory(_)) if self.server.wait_for_importers() => self.commit_memory(offsets),
             Err(Error::OutOfMemory(_)) => Err(Error::OutOfMemory(format!(
@@ -78,16 +79,17 @@ impl Window for DriverWindow {
         }
     }
 
-    fn map_peer(&self, pe: Pe, offsets: Range<usize>) -> Result<Option<usize>> {
+    fn map_peer(&self, pe: Pe, offsets: Range<Offset>) -> Result<Option<usize>> {
         if pe == self.server.my_pe {
-            Ok(Some(self.base()))
+            Ok(Some(self.base().get()))
         } else {
-            self.with_peer(pe, |peer| peer.map_chunks(offsets))
+            self.with_peer(pe, |peer| peer.map_chunks(offsets.get()))
         }
     }
 
-    unsafe fn decommit(&self, offsets: Range<usize>) {
+    unsafe fn decommit(&self, offsets: Range<Offset>) {
         // The chunk at offset 0 always stays. The last chunk may end beyond the window, whose size was rounded up.
+        let offsets = offsets.get();
         let end = if offsets.end >= self.bytes { usize::MAX } else { offsets.end.max(1) };
         // A transfer may still read a source that the program has unmapped too soon, and a fault would break the
         // GPU's context. So the stream is drained first.

@@ -8,6 +8,7 @@ use mpi::ffi::{self, MPI_Aint, MPI_Datatype, MPI_Win};
 use mpi::raw::AsRaw;
 use mpi::traits::Equivalence;
 
+use crate::base::address::{DeviceAddress, Offset};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Memory, Pe};
 use crate::transport::interface::{Atomic, Completion, Direction, LARGEST_PIECE, Rows, Transfer, Window};
@@ -95,8 +96,8 @@ pub unsafe fn check_unified(window: MPI_Win) -> Result<()> {
 /// As for [`Window::transfer`].
 unsafe fn start(window: MPI_Win, Transfer { direction, pe, offset, local, rows, .. }: Transfer) -> Result<()> {
     let rank = pe.0 as c_int;
-    let call = |remote: usize, remote_type: MPI_Datatype, local: usize, local_type: MPI_Datatype, count: usize| {
-        let remote = remote as MPI_Aint;
+    let call = |remote: Offset, remote_type: MPI_Datatype, local: usize, local_type: MPI_Datatype, count: usize| {
+        let remote = remote.get() as MPI_Aint;
         let local = local as *mut c_void;
         let count = count as c_int;
         // SAFETY: as the caller promises.
@@ -192,8 +193,8 @@ impl Window for MpiWindow {
         Memory::Host
     }
 
-    fn base(&self) -> usize {
-        self.base
+    fn base(&self) -> DeviceAddress {
+        DeviceAddress::new(self.base)
     }
 
     fn peer_base(&self, pe: Pe) -> Option<usize> {
@@ -212,20 +213,20 @@ impl Window for MpiWindow {
         })
     }
 
-    fn post(&self, _: Pe, _: usize, _: &[u64]) -> Result<()> {
+    fn post(&self, _: Pe, _: Offset, _: &[u64]) -> Result<()> {
         // A put may be held back until a flush, which may need an answer from a target that has no reason to give one.
         unreachable!("this transport has a messenger")
     }
 
-    fn compare_swap_half(&self, pe: Pe, offset: usize, expected: u32, desired: u32) -> Result<u32> {
+    fn compare_swap_half(&self, pe: Pe, offset: Offset, expected: u32, desired: u32) -> Result<u32> {
         self.with_network(|window| {
-            RemoteWord { window, rank: pe.0 as c_int, offset: offset as MPI_Aint }.compare_swap(expected, desired)
+            RemoteWord { window, rank: pe.0 as c_int, offset: offset.get() as MPI_Aint }.compare_swap(expected, desired)
         })
     }
 
-    fn atomic(&self, pe: Pe, offset: usize, atomic: Atomic) -> Result<u64> {
+    fn atomic(&self, pe: Pe, offset: Offset, atomic: Atomic) -> Result<u64> {
         self.with_network(|window| {
-            let word = RemoteWord { window, rank: pe.0 as c_int, offset: offset as MPI_Aint };
+            let word = RemoteWord { window, rank: pe.0 as c_int, offset: offset.get() as MPI_Aint };
             match atomic {
                 Atomic::Add(value) => word.accumulate(value, SystemOperation::sum()),
                 Atomic::Xor(value) => word.accumulate(value, SystemOperation::bitwise_xor()),

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::ffi::c_int;
 
 use super::start::{BOUNCE_BYTES, Starter};
+use crate::base::address::DeviceAddress;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Memory, Pe};
 use crate::device::Stream;
@@ -149,8 +150,8 @@ impl Window for GpuWindow {
         Memory::Gpu(self.started.gpu.ordinal)
     }
 
-    fn base(&self) -> usize {
-        self.base
+    fn base(&self) -> DeviceAddress {
+        DeviceAddress::new(self.base)
     }
 
     fn peer_base(&self, pe: Pe) -> Option<usize> {

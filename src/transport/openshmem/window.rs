@@ -5,6 +5,7 @@ use std::ffi::c_int;
 use shmem_sys as sys;
 
 use super::active_message::ActiveMessages;
+use crate::base::address::{DeviceAddress, Offset};
 use crate::base::error::Result;
 use crate::base::ids::{Memory, Pe};
 use crate::compat::open_mpi;
@@ -24,8 +25,8 @@ impl Window for ShmemWindow {
         Memory::Host
     }
 
-    fn base(&self) -> usize {
-        self.base
+    fn base(&self) -> DeviceAddress {
+        DeviceAddress::new(self.base)
     }
 
     fn peer_base(&self, pe: Pe) -> Option<usize> {
@@ -66,7 +67,7 @@ impl Window for ShmemWindow {
         Ok(())
     }
 
-    fn post(&self, pe: Pe, offset: usize, words: &[u64]) -> Result<()> {
+    fn post(&self, pe: Pe, offset: Offset, words: &[u64]) -> Result<()> {
         let _inside = self.serial.enter()?;
         let remote = (self.base + offset) as *mut u64;
         let pe = pe.0 as c_int;
@@ -83,7 +84,7 @@ impl Window for ShmemWindow {
         open_mpi::has_only_cpu_atomics()
     }
 
-    fn atomic(&self, pe: Pe, offset: usize, atomic: Atomic) -> Result<u64> {
+    fn atomic(&self, pe: Pe, offset: Offset, atomic: Atomic) -> Result<u64> {
         let _inside = self.serial.enter()?;
         // `unsigned long` has every operation in each library, which `uint64_t` hasn't in Open MPI 4.
         let word = (self.base + offset) as *mut std::ffi::c_ulong;
@@ -105,16 +106,16 @@ impl Window for ShmemWindow {
         Ok(old)
     }
 
-    fn compare_swap_half(&self, pe: Pe, offset: usize, expected: u32, desired: u32) -> Result<u32> {
+    fn compare_swap_half(&self, pe: Pe, offset: Offset, expected: u32, desired: u32) -> Result<u32> {
         // Open MPI's 32-bit call writes 8 bytes of result over its stack. So this swaps the whole word, keeping its other half.
         if open_mpi::library().is_some() {
-            let shift = offset % 8 * 8;
+            let shift = (offset - offset.align_down(8)) * 8;
             let mut word = 0;
             let with_half = |word: u64, half: u32| word & !(0xffff_ffff << shift) | u64::from(half) << shift;
             loop {
                 let guess = with_half(word, expected);
                 let desired = with_half(word, desired);
-                word = self.atomic(pe, offset / 8 * 8, Atomic::CompareSwap { expected: guess, desired })?;
+                word = self.atomic(pe, offset.align_down(8), Atomic::CompareSwap { expected: guess, desired })?;
                 if word == guess || (word >> shift) as u32 != expected {
                     return Ok((word >> shift) as u32);
                 }
