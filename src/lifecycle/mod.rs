@@ -20,7 +20,7 @@ pub use mpi::init_comm;
 use state::lifecycle;
 
 use crate::base::error::{Error, Result};
-use crate::job::{self, Job, PROCESS};
+use crate::job::{Job, PROCESS};
 use crate::transport::mpi_library;
 
 /// Starts symmap on the library that is running, or starts one, and makes maps symmetric. Collective.
@@ -83,7 +83,7 @@ pub fn finalize() -> Result<()> {
 
 /// Sets the function that a job started from now on calls when it first has symmetric buffers on a GPU.
 #[cfg(all(feature = "openshmem", feature = "cuda"))]
-pub fn on_gpu_window(listener: job::GpuListener) {
+pub fn on_gpu_window(listener: crate::job::GpuListener) {
     lifecycle().gpu_listener = Some(listener);
 }
 
