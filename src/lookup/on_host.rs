@@ -62,10 +62,10 @@ impl OnHost {
     pub unsafe fn new(waiter: &Waiter, region: Region, bytes: usize) -> Result<Self> {
         // SAFETY: as the caller promises.
         let this = unsafe { Self::blank(region, bytes) }?;
-        // SAFETY: these are the two sides.
-        this.original
-            .iter()
-            .try_for_each(|original| unsafe { original.copy(waiter, this.address, original.address) })?;
+        if let Some(original) = &this.original {
+            // SAFETY: these are the two sides.
+            unsafe { original.copy(waiter, this.address, original.address) }?;
+        }
         Ok(this)
     }
 

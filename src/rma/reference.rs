@@ -176,10 +176,11 @@ pub unsafe fn transfer_region(
     bytes: usize,
 ) -> Result<()> {
     let is_quick = !job.settings.stats && !local.is_on_gpu();
+    if bytes == 0 {
+        return Ok(());
+    }
     // SAFETY: as the caller promises.
-    if bytes == 0
-        || (is_quick && unsafe { direct_transfer(job, direction, words, offset, local.address, bytes) }.is_some())
-    {
+    if is_quick && unsafe { direct_transfer(job, direction, words, offset, local.address, bytes) }.is_some() {
         return Ok(());
     }
     // SAFETY: as above.

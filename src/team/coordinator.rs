@@ -34,6 +34,7 @@ pub struct InlinePayload<Fill, Merge> {
 }
 
 impl InlinePayload<(), ()> {
+    #[expect(clippy::type_complexity, reason = "the types of closures have no shorter names")]
     pub fn none() -> InlinePayload<impl FnOnce(&mut [u64]), impl Fn(&mut [u64], &[u64])> {
         InlinePayload { words: 0, fill: |_: &mut [u64]| (), merge: |_: &mut [u64], _: &[u64]| () }
     }
