@@ -48,6 +48,8 @@ mod rma;
 mod settings;
 mod sys;
 mod team;
+#[cfg(test)]
+mod tests;
 mod transport;
 
 pub use api::{

@@ -179,8 +179,7 @@ fn world_coordinator(
     point_to_point: Option<&'static dyn PointToPoint>,
     waiter: Waiter,
 ) -> Coordinator {
-    // SAFETY: `sysconf` has no precondition.
-    let is_crowded = members.on_this_node().count() as i64 > unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) };
+    let is_crowded = waiter.transport.is_crowded(members.on_this_node().count());
     let needs_progress = !windows.host.into_iter().chain([windows.control]).all(Segment::has_cpu_atomics);
     // With this, no PE leaves the new coordinator's first call while another still needs it for a bootstrap message.
     or_end_job(waiter.transport.quiet());

@@ -20,6 +20,15 @@ pub trait Transport: Send + Sync {
     fn node(&self) -> u64 {
         crate::sys::process::this_node()
     }
+    /// Whether the `pes_on_node` outnumber its cores, so that a PE which waits should yield at once.
+    fn is_crowded(&self, pes_on_node: usize) -> bool {
+        // SAFETY: `sysconf` has no precondition.
+        pes_on_node as i64 > unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }
+    }
+    /// Gives the core up, between two polls of a wait.
+    fn yield_now(&self) {
+        std::thread::yield_now();
+    }
     /// Allocates page-aligned host memory on every PE. Collective; it may fail on some PEs only.
     fn window(&'static self, bytes: usize) -> Result<Box<dyn Window>>;
     /// Its two-sided messages, if it has any. Where they are a second choice and cost something to set up, they are given

@@ -21,6 +21,8 @@ mod segment;
 mod serial;
 #[cfg(target_arch = "x86_64")]
 mod streaming;
+#[cfg(test)]
+pub mod threads;
 mod traffic;
 pub mod wait;
 

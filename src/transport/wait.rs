@@ -65,7 +65,7 @@ impl Waiter {
                 self.progress_now_and_then()
             }
             if self.is_crowded {
-                std::thread::yield_now();
+                self.transport.yield_now();
             }
             poll()
         })
@@ -87,7 +87,7 @@ impl Waiter {
             polls += 1;
             if polls > eager_polls {
                 watchdog::note_poll();
-                std::thread::yield_now();
+                self.transport.yield_now();
             }
             if let Some(watch) = untold.take_if(|_| watchdog::wants_callers()) {
                 watch.tell_callers(loader::callers());
