@@ -56,7 +56,11 @@ pub(super) fn round(job: &Job, allocator: &mut SymmetricAllocator, call: &SyncCa
     // Nothing is reused after the finalize, so there the leases may stay.
     let must_end_leases = allocator.take_any_leased_frees() && call.kind != SyncKind::Finalize;
     if must_end_leases {
-        allocator.coordinator.all_succeed(job.leases.give_up_all())?;
+        if let Err(error) = allocator.coordinator.all_succeed(job.leases.give_up_all()) {
+            // The next round tries again.
+            allocator.announce_leased_frees();
+            return Err(error);
+        }
         job.heap.asymmetric.release(job.handles.reclaim(Patience::DontWait));
     }
     allocator.finish_round(must_end_leases);

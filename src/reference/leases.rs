@@ -62,7 +62,8 @@ impl LeaseClient {
         let mut by_owner = self.by_owner.lock();
         self.routes.quiet()?;
         for (&owner, held) in by_owner.iter_mut() {
-            for handle in held.handles.drain(..) {
+            // A change that has failed may still have had its effect, so it is never repeated. The leases after it are kept.
+            while let Some(handle) = held.handles.pop() {
                 self.change_count(owner, handle, Atomic::Add(MINUS_ONE))?;
             }
         }
@@ -93,12 +94,12 @@ impl LeaseClient {
         // The owner ends the handle and then reads the count, so one of the two sees the other.
         self.change_count(owner, handle, Atomic::FetchAdd(1))?;
         fence(SeqCst);
-        if !self.is_live(owner, handle)? {
-            self.change_count(owner, handle, Atomic::FetchAdd(MINUS_ONE))?;
-            return Ok(false);
+        let is_live = self.is_live(owner, handle);
+        match is_live {
+            Ok(true) => held.handles.push(handle),
+            Ok(false) | Err(_) => self.change_count(owner, handle, Atomic::FetchAdd(MINUS_ONE))?,
         }
-        held.handles.push(handle);
-        Ok(true)
+        is_live
     }
 
     /// Gives up the leases on `handles` that have ended. One round trip fetches all their slots, and completes the puts under them.
