@@ -73,7 +73,7 @@ impl AsymmetricArena {
 
     /// Decommits the memory of all free ranges.
     pub(super) fn decommit_free_ranges(&self) {
-        self.state.lock().blocks.empty_all(|free| self.backing.decommit(free));
+        self.state.lock().blocks.decommit_free_ranges(|free| self.backing.decommit(free));
     }
 
     /// Raises the floor towards `wanted`, as far as the live blocks let it. Gives the floor.
@@ -140,7 +140,7 @@ impl Allocating<'_> {
     #[cold]
     fn commit_again(&mut self, block: Range<Offset>) -> bool {
         let backing = self.arena.backing;
-        self.state.blocks.empty_all(|free| backing.decommit(free));
+        self.state.blocks.decommit_free_ranges(|free| backing.decommit(free));
         let is_committed = backing.commit(self.window, block.clone());
         if !is_committed {
             backing.decommit(block.clone());

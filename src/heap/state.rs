@@ -16,7 +16,7 @@ use super::watermark::Watermark;
 use crate::base::address::{ByteRange, DeviceAddress, Offset};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{DeviceId, Memory};
-use crate::base::range::SHORTEST_IDLE;
+use crate::base::range::MIN_DECOMMIT_BYTES;
 use crate::diag::label::Label;
 use crate::diag::trace::{Event, Trace};
 use crate::openmp;
@@ -228,7 +228,7 @@ impl Heap {
     pub(super) fn decommit_symmetric(&self, SymmetricPart { arena, watermark }: &SymmetricPart) {
         self.asymmetric.with_lowest_block(|lowest_block| {
             let end = lowest_block.max(watermark.offset());
-            for free in arena.free_ranges(SHORTEST_IDLE).filter(|free| free.start < watermark.offset()) {
+            for free in arena.free_ranges(MIN_DECOMMIT_BYTES).filter(|free| free.start < watermark.offset()) {
                 self.backing.decommit(free.start..free.end.min(end));
             }
         });

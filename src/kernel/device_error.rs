@@ -1,6 +1,6 @@
 //! Why a kernel's call was refused. The kernel only knows that its table lacks the range.
 
-use super::status::{Cause, DeviceCall, DeviceError};
+use super::status::{DeviceCall, DeviceError, DeviceErrorKind};
 use super::table::TranslationTable;
 use crate::base::address::DeviceAddress;
 use crate::base::error::{Error, Result};
@@ -16,10 +16,10 @@ pub fn explain(error: &DeviceError, heap: &Heap, table: &TranslationTable, culpr
     let DeviceCall { name: call, hint } = call;
     let route = usize::try_from(pe).ok().and_then(|pe| table.routes.get(pe));
     match (cause, route) {
-        (Cause::GivenUp, _) => Error::Library(format!(
+        (DeviceErrorKind::GivenUp, _) => Error::Library(format!(
             "{call} has returned without its signal, since a kernel of {culprit} has had a call refused. Mend that."
         )),
-        (Cause::Constant, _) => Error::Argument(format!(
+        (DeviceErrorKind::Constant, _) => Error::Argument(format!(
             "{call} has {} for its constant. Use a {} one. {NOTHING}",
             address as i64,
             if call.ends_with("putmem_signal") { "SYMMAP_SIGNAL_" } else { "SYMMAP_CMP_" }
@@ -36,10 +36,12 @@ pub fn explain(error: &DeviceError, heap: &Heap, table: &TranslationTable, culpr
                 "{call} is for PE {pe}, which loads and stores don't reach. {NOTHING} Test with symmap_device_ptr(), \
                      and communicate with such PEs from the host."
             )),
-            _ if cause != Cause::Data && !address.is_multiple_of(size_of::<u64>()) => Error::Argument(format!(
-                "{call} has a word at {address:#x}, which is not a multiple of 8. {NOTHING} Use an aligned uint64_t."
-            )),
-            (_, Some(route)) if cause == Cause::Atomic && !route.has_atomics => Error::Unsupported(format!(
+            _ if cause != DeviceErrorKind::Data && !address.is_multiple_of(size_of::<u64>()) => {
+                Error::Argument(format!(
+                    "{call} has a word at {address:#x}, which is not a multiple of 8. {NOTHING} Use an aligned uint64_t."
+                ))
+            }
+            (_, Some(route)) if cause == DeviceErrorKind::Atomic && !route.has_atomics => Error::Unsupported(format!(
                 "{call} adds to a word of PE {pe}, but the two GPUs have no atomics between them, as over PCIe, or that \
                      one is hidden from this process. {NOTHING} Give each sender a signal of its own, with SYMMAP_SIGNAL_SET."
             )),
@@ -59,11 +61,11 @@ pub fn explain(error: &DeviceError, heap: &Heap, table: &TranslationTable, culpr
 fn known_buffer(heap: &Heap, call: &str, error: &DeviceError, table: &TranslationTable) -> Result<(Record, usize)> {
     let &DeviceError { address, cause, serial, pe, .. } = error;
     let stale = "Call symmap_get_peers() after the maps that the kernel uses";
-    let what = if cause == Cause::Data { "data" } else { "word" };
+    let what = if cause == DeviceErrorKind::Data { "data" } else { "word" };
     let tables = heap.registry.read();
     let mapped = tables.resolve(heap.device(), address).target;
     let address = DeviceAddress::new(address);
-    let Some(&record) = tables.search(address) else {
+    let Some(&record) = tables.buffer_at(address) else {
         return Err(if heap.window().is_some_and(|window| window.addresses().contains(&address)) {
             Error::Freed(format!(
                 "{call} has the address {address:#x}, which is in no live buffer: that was unmapped or freed, so the \
@@ -72,7 +74,7 @@ fn known_buffer(heap: &Heap, call: &str, error: &DeviceError, table: &Translatio
         } else {
             let cure = match mapped {
                 Target::InHeap(_) => "It is a host address: pass the device's, as a pointer that is mapped has it.",
-                _ if cause != Cause::Data => {
+                _ if cause != DeviceErrorKind::Data => {
                     "Use a word of a symmetric buffer, or one from symmap_device_signal_alloc(). Pass that by \
                          is_device_ptr, and don't map it."
                 }
@@ -86,7 +88,7 @@ fn known_buffer(heap: &Heap, call: &str, error: &DeviceError, table: &Translatio
             ))
         });
     };
-    if let Some(error) = tables.refusal_of_doubtful(&record) {
+    if let Some(error) = tables.doubtful_pair_error(&record) {
         return Err(error);
     }
     let cure = match record.in_heap {

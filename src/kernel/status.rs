@@ -28,7 +28,7 @@ const CALLS: [DeviceCall; 5] =
     calls!("putmem", "getmem", "putmem_signal", "signal_wait_until", "uint64_atomic_fetch_add");
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Cause {
+pub enum DeviceErrorKind {
     /// The table lacks the range, which is for data, for a signal's store or load, or for an addition.
     Data,
     Word,
@@ -41,7 +41,7 @@ pub enum Cause {
 
 pub struct DeviceError {
     pub call: DeviceCall,
-    pub cause: Cause,
+    pub cause: DeviceErrorKind,
     pub address: usize,
     pub bytes: usize,
     pub pe: i64,
@@ -87,7 +87,13 @@ impl StatusBlock {
         self.has_error().then(|| {
             let [call, cause, address, bytes, pe, serial] = self.error.each_ref().map(|word| word.load(Relaxed));
             self.has_error.store(0, Release);
-            let causes = [Cause::Data, Cause::Word, Cause::Atomic, Cause::Constant, Cause::GivenUp];
+            let causes = [
+                DeviceErrorKind::Data,
+                DeviceErrorKind::Word,
+                DeviceErrorKind::Atomic,
+                DeviceErrorKind::Constant,
+                DeviceErrorKind::GivenUp,
+            ];
             let (call, cause) = (CALLS[call as usize], causes[cause as usize]);
             DeviceError { call, cause, address: address as usize, bytes: bytes as usize, pe: pe as i64, serial }
         })

@@ -17,7 +17,7 @@ pub fn host_copy(registry: &Registry, address: usize) -> Result<usize> {
         return Ok(address);
     }
     let on_device = DeviceAddress::new(address);
-    let record = registry.read().search(on_device).copied();
+    let record = registry.read().buffer_at(on_device).copied();
     match record {
         Some(record) if record.host.is_some() => {
             Ok(MARK + (record.host_range().start + (on_device - record.address)).get())

@@ -54,8 +54,8 @@ pub fn asymmetric(address: usize) -> Error {
 pub fn doubtful(registry: &Registry, address: DeviceAddress) -> Error {
     let tables = registry.read();
     tables
-        .search(address)
-        .and_then(|record| tables.refusal_of_doubtful(record))
+        .buffer_at(address)
+        .and_then(|record| tables.doubtful_pair_error(record))
         .unwrap_or_else(|| freed_block(address.get()))
 }
 
@@ -82,10 +82,10 @@ pub fn not_symmetric(registry: &Registry, address: usize) -> Error {
         );
     }
     let tables = registry.read();
-    if let Some(record) = tables.search(DeviceAddress::new(address)) {
+    if let Some(record) = tables.buffer_at(DeviceAddress::new(address)) {
         return local(address, record.provenance);
     }
-    if tables.unmapped.iter().any(|range| range.contains(&HostAddress::new(address))) {
+    if tables.recently_unmapped.iter().any(|range| range.contains(&HostAddress::new(address))) {
         return Error::Freed(format!("the buffer at {address:#x} has been unmapped. Communicate before its map ends."));
     }
     let why = if report::has_warned(Topic::SharedMemory) {
@@ -112,7 +112,7 @@ pub fn out_of_bounds(
     if offset.checked_add(bytes).is_none_or(|end| end > isize::MAX as usize) {
         return if bytes > offset { overflow(bytes) } else { Error::Overflow(format!("an offset of {offset} bytes")) };
     }
-    let label = registry.read().search(start).map(|record| record.label);
+    let label = registry.read().buffer_at(start).map(|record| record.label);
     let buffer = label.map_or_else(|| "a declare target global or another local array".into(), ToString::to_string);
     let hint = if size == own_size { "" } else { " Its size differs between PEs: symmap_size_on() tells each." };
     Error::OutOfBounds { buffer, offset, bytes, size, pe, hint }
@@ -120,7 +120,8 @@ pub fn out_of_bounds(
 
 #[cold]
 pub fn before_start(registry: &Registry, start: DeviceAddress, reach: isize) -> Error {
-    let buffer = registry.read().search(start).map_or_else(|| "its buffer".into(), |record| record.label.to_string());
+    let buffer =
+        registry.read().buffer_at(start).map_or_else(|| "its buffer".into(), |record| record.label.to_string());
     let bytes = reach.unsigned_abs();
     Error::Argument(format!(
         "the piece reaches {bytes} bytes back, which is before the start of {buffer}. Check its strides."
@@ -152,7 +153,7 @@ pub fn gpu_to_host_window() -> Error {
 #[cold]
 pub fn warn_as_if_on_gpu(registry: &Registry, topic: Topic, address: DeviceAddress, refusal: &Error) {
     if report::is_first(topic) {
-        let label = registry.read().search(address).map(|record| record.label);
+        let label = registry.read().buffer_at(address).map(|record| record.label);
         let buffer = label.map_or_else(|| "a declare target global".into(), ToString::to_string);
         report::warn(format_args!("this use of {buffer} works on a CPU device, but a GPU would refuse it: {refusal}"));
     }

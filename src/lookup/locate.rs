@@ -29,7 +29,7 @@ impl Resolver {
         if host_mark::is_marked(address) {
             return Ok(None);
         }
-        let record = self.registry().read().search(DeviceAddress::new(address)).copied();
+        let record = self.registry().read().buffer_at(DeviceAddress::new(address)).copied();
         let local = record.map(|record| Span::on_device(record.device_range(), Residence::on(record.device)));
         let on_gpu =
             || device::device_allocation(address).map(|block| Span::private(block.start, block.len(), Residence::Gpu));

@@ -108,8 +108,8 @@ impl Resolver {
                 known.provenance = record.is_asymmetric().then_some(Provenance::Asymmetric);
                 let is_watchful =
                     known.shift != 0 && job.settings.strict && !report::has_warned(Topic::AmbiguousAddress);
-                known.may_be_ambiguous =
-                    is_watchful && self.registry().read().reaching(HostAddress::new(range.start)).next().is_some();
+                known.may_be_ambiguous = is_watchful
+                    && self.registry().read().covering_on_some_pe(HostAddress::new(range.start)).next().is_some();
             }
             _ if is_in_window(address) || is_in_window(address.wrapping_add(known.shift)) => {
                 return Err(explain::freed_block(address));
@@ -137,7 +137,7 @@ impl Resolver {
     fn announce(&self, address: usize, known: &CacheEntry, is_local_side: bool) -> Range<usize> {
         let (record, around) = {
             let tables = self.registry().read();
-            let record = tables.search(DeviceAddress::new(address.wrapping_add(known.shift))).copied();
+            let record = tables.buffer_at(DeviceAddress::new(address.wrapping_add(known.shift))).copied();
             // The device address of a local buffer looks like plain memory.
             let around = match (known.is_plain(), &record) {
                 (false, _) => 0..usize::MAX,
@@ -197,7 +197,7 @@ impl Resolver {
         let (earlier, taken) = {
             let tables = self.registry().read();
             (
-                tables.reaching(address).copied().collect::<Vec<_>>(),
+                tables.covering_on_some_pe(address).copied().collect::<Vec<_>>(),
                 tables.in_window(taken).map(|(_, record)| record.label),
             )
         };

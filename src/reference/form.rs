@@ -9,7 +9,7 @@ pub type Words = [u64; 4];
 
 /// Which of a PE's windows the buffer is in.
 pub const HOST: u32 = 0;
-pub const BOUND: u32 = 1;
+pub const HEAP: u32 = 1;
 pub const CONTROL: u32 = 2;
 pub const GPU: u32 = 3;
 

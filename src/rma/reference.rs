@@ -10,7 +10,7 @@ use crate::job::{self, Job, Process};
 use crate::lookup::explain;
 use crate::lookup::region::{Region, Residence, Span};
 use crate::lookup::resolve::Resolver;
-use crate::reference::form::{BOUND, CONTROL, GPU, HOST};
+use crate::reference::form::{CONTROL, GPU, HEAP, HOST};
 pub use crate::reference::form::{Reference, Words};
 use crate::reference::handles::{self, DirectAddresses, Handle};
 use crate::reference::hazards;
@@ -44,7 +44,7 @@ pub fn of_span(job: &Job, span: &Span) -> Result<Words> {
 
 fn to(job: &Job, record: &Record, start: DeviceAddress, bytes: usize) -> Result<Words> {
     let holds = |&(_, window): &(u32, &Segment)| window.addresses().contains(&record.address);
-    let mut windows = [HOST, GPU, BOUND, CONTROL].into_iter().filter_map(|number| Some((number, window(job, number)?)));
+    let mut windows = [HOST, GPU, HEAP, CONTROL].into_iter().filter_map(|number| Some((number, window(job, number)?)));
     let (window, segment) = windows.find(holds).expect("the buffer is in a window");
     let Handle { slot, generation } = job::handle_of(job, record)?;
     Ok(Reference { pe: job.my_pe(), window, slot, offset: segment.offset_of(start), bytes, generation }.words())
@@ -52,7 +52,7 @@ fn to(job: &Job, record: &Record, start: DeviceAddress, bytes: usize) -> Result<
 
 #[cold]
 fn unreachable(registry: &Registry, address: usize, provenance: Option<Provenance>) -> Error {
-    let by_device_address = || registry.read().search(DeviceAddress::new(address)).map(|record| record.provenance);
+    let by_device_address = || registry.read().buffer_at(DeviceAddress::new(address)).map(|record| record.provenance);
     match provenance.or_else(by_device_address) {
         Some(provenance) => {
             Error::NotSymmetric(format!("no peer can reach the buffer at {address:#x}: {}", provenance.explain()))
@@ -71,7 +71,7 @@ fn unreachable(registry: &Registry, address: usize, provenance: Option<Provenanc
 fn window(job: &Job, number: u32) -> Option<&'static Segment> {
     match number {
         HOST => job.routes.host,
-        BOUND => job.heap.window(),
+        HEAP => job.heap.window(),
         CONTROL => Some(job.routes.control),
         _ => job.routes.gpu.get().copied(),
     }

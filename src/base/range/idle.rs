@@ -4,17 +4,17 @@
 pub const KEPT_BYTES: usize = 64 << 20;
 
 /// Shorter free ranges are not worth a system call each.
-pub const SHORTEST_IDLE: usize = 64 << 10;
+pub const MIN_DECOMMIT_BYTES: usize = 64 << 10;
 
 /// An estimate of what has been freed and not used again.
 #[derive(Default)]
-pub struct Idle {
+pub struct IdleBytes {
     bytes: usize,
     /// A later block may not fit where a large one was, so that one is never taken for reused.
     has_large: bool,
 }
 
-impl Idle {
+impl IdleBytes {
     #[inline]
     pub fn freed(&mut self, bytes: usize) {
         (self.bytes, self.has_large) = (self.bytes + bytes, self.has_large || bytes > KEPT_BYTES);

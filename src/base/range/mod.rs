@@ -15,7 +15,7 @@ use crate::base::address::Position;
 
 pub use allocator::RangeAllocator;
 pub use cache::{RangeCache, Vacant};
-pub use idle::{Idle, KEPT_BYTES, SHORTEST_IDLE};
+pub use idle::{IdleBytes, KEPT_BYTES, MIN_DECOMMIT_BYTES};
 pub use indexed_map::IndexedMap;
 pub use interval_map::IntervalMap;
 pub use top_down::TopDownAllocator;

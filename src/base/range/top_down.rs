@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::allocator::RangeAllocator;
-use super::idle::{Idle, SHORTEST_IDLE};
+use super::idle::{IdleBytes, MIN_DECOMMIT_BYTES};
 use crate::base::address::Offset;
 
 /// Offsets and lengths are multiples of this.
@@ -22,7 +22,7 @@ pub struct TopDownAllocator {
     depths: RangeAllocator<usize>,
     lists: Vec<Vec<Offset>>,
     listed_bytes: usize,
-    idle: Idle,
+    idle: IdleBytes,
     /// The greatest depth that a block has reached.
     pub high_water: usize,
 }
@@ -30,7 +30,7 @@ pub struct TopDownAllocator {
 impl TopDownAllocator {
     pub fn new(ceiling: Offset) -> Self {
         let (depths, lists) = (RangeAllocator::new(0..ceiling.get()), vec![Vec::new(); LISTS]);
-        Self { floor: Offset::ZERO, ceiling, depths, lists, listed_bytes: 0, idle: Idle::default(), high_water: 0 }
+        Self { floor: Offset::ZERO, ceiling, depths, lists, listed_bytes: 0, idle: IdleBytes::default(), high_water: 0 }
     }
 
     fn depths_of(&self, offsets: Range<Offset>) -> Range<usize> {
@@ -76,14 +76,14 @@ impl TopDownAllocator {
         self.join(block);
         self.idle.freed(length);
         if self.idle.take_due() {
-            self.empty_all(empty);
+            self.decommit_free_ranges(empty);
         }
     }
 
     /// Gives the free ranges to `empty`. A listed block would keep the memory around it.
-    pub fn empty_all(&mut self, empty: impl FnMut(Range<Offset>)) {
+    pub fn decommit_free_ranges(&mut self, empty: impl FnMut(Range<Offset>)) {
         self.empty_lists();
-        self.depths.free_ranges(SHORTEST_IDLE).map(|depths| self.offsets_of(depths)).for_each(empty);
+        self.depths.free_ranges(MIN_DECOMMIT_BYTES).map(|depths| self.offsets_of(depths)).for_each(empty);
     }
 
     fn join(&mut self, block: Range<Offset>) {

@@ -9,7 +9,7 @@ mod record;
 mod resolve;
 mod shared;
 mod tables;
-mod unseen;
+mod untracked;
 
 pub use exchanges::BufferId;
 pub use record::{Arena, HeapEntry, Owner, Provenance, Record};

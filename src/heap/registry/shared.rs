@@ -99,7 +99,7 @@ impl Registry {
         let tables = &mut *self.write();
         for record in records {
             if let Some(id) = tables.give_to_runtime(record).filter(|_| are_mapped) {
-                tables.list(id);
+                tables.add_mapping(id);
             }
         }
         if are_mapped {
@@ -167,7 +167,7 @@ impl Registry {
                 .is_none_or(|(_, known)| known.address != record.address);
             if record.bytes > 0 && is_new {
                 let id = tables.insert(record);
-                tables.list(id);
+                tables.add_mapping(id);
             }
         })
     }

@@ -53,11 +53,11 @@ pub struct Tables {
     pub globals: IntervalMap<HostAddress, ()>,
     /// Host addresses at which the runtime has a mapping that the hook didn't see made, such as a kernel's own copy that
     /// a data construct has taken a reference to. With each, the distance to its device address.
-    pub unseen: BTreeMap<(DeviceId, HostAddress), usize>,
+    pub untracked: BTreeMap<(DeviceId, HostAddress), usize>,
     /// Whether it may have such a mapping at any address.
-    pub is_blind: bool,
+    pub has_unknown_mappings: bool,
     /// The last few ranges that were unmapped, for messages.
-    pub unmapped: [Range<HostAddress>; REMEMBERED_UNMAPS],
+    pub recently_unmapped: [Range<HostAddress>; REMEMBERED_UNMAPS],
     unmaps: usize,
     pub changes: LocalChanges,
     pub growth: Growth,
@@ -82,9 +82,9 @@ impl Tables {
             overhangs: BTreeSet::new(),
             longest_overhang: 0,
             globals: IntervalMap::new(),
-            unseen: BTreeMap::new(),
-            is_blind: false,
-            unmapped: [const { HostAddress::range(0..0) }; REMEMBERED_UNMAPS],
+            untracked: BTreeMap::new(),
+            has_unknown_mappings: false,
+            recently_unmapped: [const { HostAddress::range(0..0) }; REMEMBERED_UNMAPS],
             unmaps: 0,
             changes: LocalChanges {
                 freed: Vec::new(),
@@ -160,7 +160,7 @@ impl Tables {
 
     /// Makes the buffer's host range stand for it.
     #[inline]
-    pub fn list(&mut self, id: usize) {
+    pub fn add_mapping(&mut self, id: usize) {
         let record = &self.records[id];
         let (host, device) = (record.host_range(), record.device);
         if let Some(overhang) = record.in_heap.map(|entry| entry.most_bytes - record.bytes).filter(|&bytes| bytes > 0) {
@@ -173,17 +173,17 @@ impl Tables {
         // The runtime frees a block just after it drops the entry, so another thread's stale one may still be here.
         while !self.by_host[device.0 as usize].insert(host.clone(), id) {
             let Some((_, &stale)) = self.by_host[device.0 as usize].last_overlapping(host.clone()) else { break };
-            self.unlist(stale);
+            self.remove_mapping(stale);
         }
-        while !self.unseen.is_empty()
-            && let Some((&seen, _)) = self.unseen.range((device, host.start)..(device, host.end)).next()
+        while !self.untracked.is_empty()
+            && let Some((&seen, _)) = self.untracked.range((device, host.start)..(device, host.end)).next()
         {
-            self.unseen.remove(&seen);
+            self.untracked.remove(&seen);
         }
     }
 
     /// Undoes [`list`](Self::list), unless a newer buffer has taken the place. For an association, it removes the record too.
-    pub fn unlist(&mut self, id: usize) {
+    pub fn remove_mapping(&mut self, id: usize) {
         let record = &self.records[id];
         let listed = self.by_host.get_mut(record.device.0 as usize);
         let Some((host, _)) =
@@ -202,7 +202,7 @@ impl Tables {
             self.by_device.remove_if(record.address, |&found| found == id);
             self.records.remove(id);
         }
-        self.unmapped[self.unmaps % REMEMBERED_UNMAPS] = host;
+        self.recently_unmapped[self.unmaps % REMEMBERED_UNMAPS] = host;
         self.unmaps += 1;
     }
 
@@ -243,7 +243,7 @@ impl Tables {
             return Some(Err(refusal(&self.records[id], allocation, why)));
         }
         if self.records[id].host.is_some() {
-            self.unlist(id);
+            self.remove_mapping(id);
         }
         let record = &self.records[id];
         if stage.is_some() {
@@ -291,7 +291,7 @@ impl Tables {
     }
 
     /// The error for a use of a doubtful buffer on another PE.
-    pub fn refusal_of_doubtful(&self, record: &Record) -> Option<Error> {
+    pub fn doubtful_pair_error(&self, record: &Record) -> Option<Error> {
         let reason = self.doubts.get(&record.in_heap?.serial)?;
         Some(Error::NotSymmetric(format!(
             "{} can't be reached on another PE, as it may be paired with the wrong buffer there: {reason}",
@@ -305,11 +305,12 @@ impl Tables {
         self.by_host.get(device.0 as usize)?.find(host).map(|(_, &id)| (id, &self.records[id]))
     }
 
-    /// Whether a device address that is `shift` from `host` belongs to one of the unseen mappings. Those beside the
+    /// Whether a device address that is `shift` from `host` belongs to one of the untracked mappings. Those beside the
     /// address are enough to try, as a mapping has no gaps.
-    pub fn is_unseen(&self, device: DeviceId, host: HostAddress, shift: usize) -> bool {
-        let beside = [self.unseen.range(..=(device, host)).next_back(), self.unseen.range((device, host)..).next()];
-        self.is_blind || beside.into_iter().flatten().any(|(_, &known)| known == shift)
+    pub fn is_untracked(&self, device: DeviceId, host: HostAddress, shift: usize) -> bool {
+        let beside =
+            [self.untracked.range(..=(device, host)).next_back(), self.untracked.range((device, host)..).next()];
+        self.has_unknown_mappings || beside.into_iter().flatten().any(|(_, &known)| known == shift)
     }
 
     /// Whether any part of `host` is mapped on any device.
@@ -347,7 +348,7 @@ impl Tables {
     }
 
     /// That buffer.
-    pub fn search(&self, address: DeviceAddress) -> Option<&Record> {
+    pub fn buffer_at(&self, address: DeviceAddress) -> Option<&Record> {
         self.id_at(address).map(|id| &self.records[id])
     }
 
@@ -361,7 +362,7 @@ impl Tables {
     }
 
     /// The mapped buffers that end at or below `host` here, and on some PE are long enough to reach it.
-    pub fn reaching(&self, host: HostAddress) -> impl Iterator<Item = &Record> {
+    pub fn covering_on_some_pe(&self, host: HostAddress) -> impl Iterator<Item = &Record> {
         let near = self.overhangs.range((host.saturating_sub(self.longest_overhang), 0)..=(host, usize::MAX));
         let reaches = move |record: &&Record| {
             record.in_heap.is_some_and(|entry| host - record.host_range().start < entry.most_bytes)

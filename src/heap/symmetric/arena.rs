@@ -9,7 +9,7 @@ use crate::base::address::Offset;
 use crate::base::digest::mix;
 use crate::base::error::{Error, Result};
 use crate::base::id_allocator::IdAllocator;
-use crate::base::range::{Idle, RangeAllocator};
+use crate::base::range::{IdleBytes, RangeAllocator};
 use crate::team::checker::{CallKind, explain_mismatch};
 use crate::team::{Comparison, Coordinator, RoundChannel};
 
@@ -72,7 +72,7 @@ pub struct SymmetricArena {
     pub has_released: bool,
     pub any_has_leased_frees: bool,
     pub growth: Option<Growth>,
-    pub idle: Idle,
+    pub idle: IdleBytes,
 }
 
 /// The length of the block for a buffer of `bytes` that starts `lead` bytes into it.
@@ -99,7 +99,7 @@ impl SymmetricArena {
             has_released: false,
             any_has_leased_frees: false,
             growth: None,
-            idle: Idle::default(),
+            idle: IdleBytes::default(),
         }
     }
 

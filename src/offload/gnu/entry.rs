@@ -77,7 +77,7 @@ fn begin(kind: Kind, device: c_int, kinds: Kinds, caller: Caller, nowait: bool) 
 unsafe fn map_data(mut construct: Construct, entries: Entries, forward: impl FnOnce()) {
     globals::check_pointers(entries.pointers());
     if construct.kind == Kind::Kernel || entries.has_iterator() {
-        PROCESS.registry.note_blind_spot();
+        PROCESS.registry.note_unknown_mapping();
     }
     if construct.kind == Kind::Kernel {
         return Frame::Construct(&construct).run(forward);

@@ -103,7 +103,7 @@ pub fn ensure_started() {
         // This start finds no devices. So if there are any, libomptarget started before symmap, and may have maps already.
         // SAFETY: it is started.
         if unsafe { abi::DEVICE_COUNT.get()() } > 0 {
-            PROCESS.registry.note_blind_spot();
+            PROCESS.registry.note_unknown_mapping();
         }
         STARTED.store(true, Release);
     }

@@ -144,7 +144,7 @@ pub fn may_target_free(address: DeviceAddress) -> bool {
 
 #[cold]
 fn warn_of_stray(bytes: usize) {
-    PROCESS.registry.note_blind_spot();
+    PROCESS.registry.note_unknown_mapping();
     if allocator::is_any_set() && !openmp::runtime().is_some_and(Runtime::serves_another_model) {
         report::warn_once(
             Topic::StrayAllocation,

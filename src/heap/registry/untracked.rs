@@ -17,18 +17,18 @@ impl Registry {
     /// Brings the registry in line with the runtime, which has said that the device copy of `host` is at `actual`.
     pub fn reconcile(&self, device: DeviceId, host: HostAddress, actual: Option<DeviceAddress>) {
         let tables = &mut *self.write();
-        let listed =
+        let recorded =
             tables.mapped(device, host).map(|(id, record)| (id, record.address + (host - record.host_range().start)));
-        let is_right = listed.map(|(_, address)| address) == actual;
-        let stale = listed.filter(|_| !is_right);
+        let is_right = recorded.map(|(_, address)| address) == actual;
+        let stale = recorded.filter(|_| !is_right);
         if let Some((id, _)) = stale {
-            tables.unlist(id);
+            tables.remove_mapping(id);
         }
-        let unseen = actual.filter(|_| !is_right && tables.globals.find(host).is_none());
-        let shift = unseen.map(|address| host.shift_to(address));
+        let untracked = actual.filter(|_| !is_right && tables.globals.find(host).is_none());
+        let shift = untracked.map(|address| host.shift_to(address));
         let earlier_shift = match shift {
-            Some(shift) => tables.unseen.insert((device, host), shift),
-            None => tables.unseen.remove(&(device, host)),
+            Some(shift) => tables.untracked.insert((device, host), shift),
+            None => tables.untracked.remove(&(device, host)),
         };
         if stale.is_some() || earlier_shift != shift {
             self.begin_version(tables);
@@ -36,10 +36,10 @@ impl Registry {
     }
 
     /// Notes that the runtime has a mapping that the hook didn't see made, at an unknown address.
-    pub fn note_blind_spot(&self) {
+    pub fn note_unknown_mapping(&self) {
         let tables = &mut *self.write();
-        if !tables.is_blind {
-            tables.is_blind = true;
+        if !tables.has_unknown_mappings {
+            tables.has_unknown_mappings = true;
             self.begin_version(tables);
         }
     }
@@ -49,7 +49,8 @@ impl Registry {
     pub fn is_mapped(&self, device: DeviceId, host: HostAddress) -> Option<bool> {
         let tables = self.read();
         let is_mapped = tables.mapped(device, host).is_some();
-        let knows_all = || !tables.is_blind && tables.unseen.is_empty() && tables.globals.find(host).is_none();
+        let knows_all =
+            || !tables.has_unknown_mappings && tables.untracked.is_empty() && tables.globals.find(host).is_none();
         (is_mapped || knows_all()).then_some(is_mapped)
     }
 
@@ -60,7 +61,7 @@ impl Registry {
     pub fn resolve(&self, address: usize, bytes: usize, default_device: &dyn Fn() -> Option<DeviceId>) -> Resolved {
         let tables = self.read();
         let resolved = tables.resolve(None, address);
-        let may_be_unseen = tables.is_blind || !tables.unseen.is_empty();
+        let may_be_untracked = tables.has_unknown_mappings || !tables.untracked.is_empty();
         drop(tables);
         match resolved.target {
             Target::Ambiguous(_) => {
@@ -68,26 +69,26 @@ impl Registry {
                 self.read().resolve(default_device, address)
             }
             Target::Local(Provenance::DeclareTarget, _) => resolve_global(resolved, default_device),
-            Target::Plain if may_be_unseen => {
-                let has_unseen = self.has_unseen();
+            Target::Plain if may_be_untracked => {
+                let has_untracked = self.has_untracked();
                 let default_device = default_device();
-                let mut devices = default_device.into_iter().chain(openmp::devices_in_use()).filter(|_| has_unseen);
-                devices.find_map(|device| self.resolve_unseen(device, HostAddress::new(address), bytes)).unwrap_or_else(
-                    || {
-                        // The thread that made the mapping may have listed it since.
+                let mut devices = default_device.into_iter().chain(openmp::devices_in_use()).filter(|_| has_untracked);
+                devices
+                    .find_map(|device| self.resolve_untracked(device, HostAddress::new(address), bytes))
+                    .unwrap_or_else(|| {
+                        // The thread that made the mapping may have recorded it since.
                         let now = self.read().resolve(default_device, address);
-                        Resolved { stable: now.stable.clone().filter(|_| !has_unseen), ..now }
-                    },
-                )
+                        Resolved { stable: now.stable.clone().filter(|_| !has_untracked), ..now }
+                    })
             }
             _ => resolved,
         }
     }
 
     /// Asks the runtime whether `address` is in a mapping on `device` that the hook didn't see made.
-    fn resolve_unseen(&self, device: DeviceId, address: HostAddress, bytes: usize) -> Option<Resolved> {
+    fn resolve_untracked(&self, device: DeviceId, address: HostAddress, bytes: usize) -> Option<Resolved> {
         let start = ask_runtime(address, device)
-            .filter(|&start| self.read().is_unseen(device, address, address.shift_to(start)))?;
+            .filter(|&start| self.read().is_untracked(device, address, address.shift_to(start)))?;
         // The runtime takes the gaps of a struct for mapped.
         if self.read().mapped(device, address).is_some() {
             return None;
@@ -101,15 +102,15 @@ impl Registry {
     }
 
     /// Whether the runtime still has a mapping that the registry lacks. It forgets those that have ended.
-    fn has_unseen(&self) -> bool {
+    fn has_untracked(&self) -> bool {
         loop {
             let tables = self.read();
-            let Some(&(device, host)) = tables.unseen.keys().next().filter(|_| !tables.is_blind) else {
-                return tables.is_blind;
+            let Some(&(device, host)) = tables.untracked.keys().next().filter(|_| !tables.has_unknown_mappings) else {
+                return tables.has_unknown_mappings;
             };
             drop(tables);
             self.reconcile(device, host, ask_runtime(host, device));
-            if self.read().unseen.contains_key(&(device, host)) {
+            if self.read().untracked.contains_key(&(device, host)) {
                 return true;
             }
         }
