@@ -21,7 +21,7 @@ pub const SHARED_MEMORY_ADVICE: &str = "the program requires unified_shared_memo
     nothing, so no mapped buffer is symmetric. Drop that requirement, or use omp_target_alloc.";
 
 /// What the hook needs of an OpenMP runtime.
-pub trait Runtime: Sync {
+pub trait OffloadRuntime: Sync {
     /// The library's path.
     fn name(&self) -> String;
     fn device_count(&self) -> u32;
@@ -68,7 +68,7 @@ struct DeviceState {
 }
 
 struct OpenMp {
-    runtime: OnceLock<&'static dyn Runtime>,
+    runtime: OnceLock<&'static dyn OffloadRuntime>,
     devices: [DeviceState; MAX_DEVICES],
     images: AtomicU32,
 }
@@ -82,7 +82,7 @@ static OPENMP: OpenMp = OpenMp {
 };
 
 /// A process has one hooked runtime: the first. Nobody may be there to return the error to, so it is printed too.
-pub fn register_runtime(runtime: &'static dyn Runtime) -> Result<()> {
+pub fn register_runtime(runtime: &'static dyn OffloadRuntime) -> Result<()> {
     OPENMP.runtime.set(runtime).map_err(|_| {
         let text = format!(
             "{} was loaded after {} became the offload runtime, so its maps are not symmetric. Build all offload \
@@ -96,16 +96,16 @@ pub fn register_runtime(runtime: &'static dyn Runtime) -> Result<()> {
 }
 
 #[inline]
-pub fn runtime() -> Option<&'static dyn Runtime> {
+pub fn runtime() -> Option<&'static dyn OffloadRuntime> {
     OPENMP.runtime.get().copied()
 }
 
 pub fn runtime_name() -> Option<String> {
-    runtime().map(Runtime::name)
+    runtime().map(OffloadRuntime::name)
 }
 
 pub fn device_count() -> u32 {
-    runtime().map_or(0, Runtime::device_count)
+    runtime().map_or(0, OffloadRuntime::device_count)
 }
 
 pub fn no_device() -> Error {
@@ -113,7 +113,7 @@ pub fn no_device() -> Error {
         clang add -fopenmp-targets=x86_64-pc-linux-gnu (or --offload-arch for a GPU whose driver is installed), and \
         under GCC link the shared libgomp. Leave OMP_TARGET_OFFLOAD enabled, and open any library of kernels before \
         this call.";
-    runtime().and_then(Runtime::why_no_device).unwrap_or_else(|| Error::Offload(advice.into()))
+    runtime().and_then(OffloadRuntime::why_no_device).unwrap_or_else(|| Error::Offload(advice.into()))
 }
 
 /// Checks that `number` names an offload device.
@@ -139,13 +139,13 @@ pub fn memory_of(device: DeviceId) -> Result<Memory> {
 }
 
 #[inline]
-pub fn probed(runtime: &dyn Runtime, device: DeviceId) -> &'static Result<Memory> {
+pub fn probed(runtime: &dyn OffloadRuntime, device: DeviceId) -> &'static Result<Memory> {
     OPENMP.devices[device.0 as usize].memory.get_or_init(|| runtime.probe(device))
 }
 
 /// The offload device that a construct's device argument names. `None` stands for the host.
 #[inline]
-pub fn of_construct(runtime: &dyn Runtime, number: i64) -> Option<DeviceId> {
+pub fn device_of_construct(runtime: &dyn OffloadRuntime, number: i64) -> Option<DeviceId> {
     let number = if number == -1 { runtime.default_device() } else { number };
     let is_probed = OPENMP.devices.get(usize::try_from(number).ok()?)?.memory.get().is_some();
     (is_probed || number < runtime.device_count().into()).then_some(DeviceId(number as u32))
@@ -153,7 +153,7 @@ pub fn of_construct(runtime: &dyn Runtime, number: i64) -> Option<DeviceId> {
 
 /// This thread's default device, unless that is the host.
 pub fn default_offload_device() -> Option<DeviceId> {
-    of_construct(runtime()?, -1)
+    device_of_construct(runtime()?, -1)
 }
 
 /// The devices that the program has used, or that symmap has hooked.
@@ -167,12 +167,12 @@ pub fn note_new_image() {
     OPENMP.images.fetch_add(1, Release);
 }
 
-/// As [`Runtime::load_images`], where there are new ones.
+/// As [`OffloadRuntime::load_images`], where there are new ones.
 ///
 /// Left to itself, a device loads an image inside its next construct. What it allocates for the image, such as the
 /// table of `declare target indirect`, could then be taken for a list item of that size.
 #[inline]
-pub fn load_images(runtime: &dyn Runtime, device: DeviceId) -> bool {
+pub fn load_images(runtime: &dyn OffloadRuntime, device: DeviceId) -> bool {
     let (state, images) = (&OPENMP.devices[device.0 as usize], OPENMP.images.load(Acquire));
     if state.images.load(Acquire) != images {
         state.shares_host_memory.store(runtime.load_images(device), Relaxed);

@@ -14,7 +14,7 @@ use crate::diag::label::Label;
 use crate::heap::MemorySpace;
 use crate::heap::registry::{Owner, Record};
 use crate::job::{self, Job, PROCESS};
-use crate::lookup::Span;
+use crate::lookup::{Extents, Span};
 use crate::rma::{self, SignalOp};
 use crate::transport::{Completion, Direction, Rows};
 
@@ -268,7 +268,7 @@ impl<T: Pod> Buffer<'_, T> {
             remote_pitch: bytes_of::<T>(shape.remote_pitch),
             local_pitch: bytes_of::<T>(shape.local_pitch),
         });
-        let (remote_bytes, local_bytes) = crate::lookup::extents(rows)?;
+        let Extents { remote_bytes, local_bytes } = Extents::of(rows)?;
         let (remote, local) =
             (self.span.region(job, bytes_of::<T>(index), remote_bytes, pe)?, side.check(job, local_bytes)?);
         if remote_bytes == 0 {

@@ -114,7 +114,7 @@ impl<A: Array> Exchange<'_, A> {
     /// It is not committed, an earlier start is not complete, or an array has been replaced by another.
     #[inline]
     pub fn start(&mut self) -> Result<Started<'_>> {
-        if let Some(index) = self.arrays.iter_mut().position(|(array, span)| !array.span().is(span)) {
+        if let Some(index) = self.arrays.iter_mut().position(|(array, span)| !array.span().is_same_buffer(span)) {
             return Err(Error::Freed(format!(
                 "array {index} of the exchange has been replaced. Put it back, or build a new exchange."
             )));

@@ -14,8 +14,7 @@ use crate::base::error::{Error, Result};
 use crate::job::Job;
 use crate::lookup::copies::{self, HostSide};
 use crate::lookup::on_host::OnHost;
-use crate::lookup::{Region, host_mark};
-use crate::rma::{by_address, quick};
+use crate::lookup::{Region, host_mark, locate};
 use crate::transport::copy::copy;
 
 /// Beyond this, what a collective call other than a broadcast is given is no scalar.
@@ -36,11 +35,11 @@ struct Parts {
 /// The region of `bytes` at `address`, and what matters of the host's copy, if that is another.
 #[inline(always)]
 fn find(job: &'static Job, address: usize, bytes: usize) -> Result<(Region, Option<HostSide>)> {
-    let region = by_address::local(job, address, bytes)?;
+    let region = locate::local_region(job, address, bytes)?;
     let is_translated = bytes > 0 && region.address() != address;
     Ok((
         region,
-        if is_translated && !quick::is_device_data(job.heap.registry, address) {
+        if is_translated && !copies::is_device_data(job.heap.registry, address) {
             Some(copies::host_side(job, address, bytes)?)
         } else {
             None
@@ -90,7 +89,7 @@ pub fn result(job: &'static Job, (address, bytes): (usize, usize), may_be_scalar
 /// # Safety
 /// As for [`source`].
 pub unsafe fn index_list(job: &'static Job, address: usize, bytes: usize) -> Result<OnHost> {
-    let region = by_address::local(job, address, bytes)?;
+    let region = locate::local_region(job, address, bytes)?;
     // SAFETY: the region is checked, and the caller vouches for the host's copy.
     unsafe {
         if region.address() == host_mark::unmarked(address) || bytes == 0 {

@@ -11,9 +11,8 @@ use super::update::{self, Integers, TableSize, Updates};
 use super::{collectives, reduce};
 use crate::base::error::{Error, Result};
 use crate::job::{Job, Process};
-use crate::lookup::Region;
+use crate::lookup::{Region, locate};
 use crate::operator::Operator;
-use crate::rma::by_address;
 use crate::team::Team;
 
 /// The arguments of an allreduce of `count` numbers.
@@ -154,7 +153,7 @@ pub fn size_of_table(process: &Process, table: usize) -> Result<TableSize> {
     if table == 0 {
         return Ok(TableSize::Bytes(0));
     }
-    Ok(by_address::rest_of_buffer(process, table)?.map_or(TableSize::Unknown, TableSize::Bytes))
+    Ok(locate::rest_of_buffer(process, table)?.map_or(TableSize::Unknown, TableSize::Bytes))
 }
 
 pub unsafe fn update(process: &Process, batch: Result<UpdateArguments>) -> Result<()> {

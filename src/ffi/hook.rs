@@ -7,7 +7,7 @@ use super::status;
 use crate::base::error::{Error, Result};
 use crate::job::PROCESS;
 use crate::offload;
-use crate::offload::placement::allocator::Allocator;
+use crate::offload::placement::allocator::DeviceAllocator;
 use crate::offload::placement::route;
 use crate::openmp::{AllocateFn, FreeFn};
 use crate::sys::loader::Caller;
@@ -35,7 +35,7 @@ fn identify_allocator(
     allocate: Option<AllocateFn>,
     free: Option<FreeFn>,
     heap_functions: HeapFunctions,
-) -> Result<Allocator> {
+) -> Result<DeviceAllocator> {
     let Some((allocate, free)) = allocate.zip(free) else {
         return Err(Error::Argument(
             "a function is null. Pass both an allocator and a deallocator, or call __tgt_reset_device_allocator."
@@ -48,14 +48,14 @@ fn identify_allocator(
         return Err(Error::Finalized);
     }
     if allocates_from_heap && free as usize == heap_functions.free {
-        return Ok(Allocator::Heap);
+        return Ok(DeviceAllocator::Heap);
     }
-    Ok(Allocator::Program(allocate, free))
+    Ok(DeviceAllocator::Program(allocate, free))
 }
 
 #[inline(always)]
 pub fn __tgt_reset_device_allocator(device: i64) -> c_int {
-    status::or_print("__tgt_reset_device_allocator", offload::set_allocator(device, Allocator::Runtime))
+    status::or_print("__tgt_reset_device_allocator", offload::set_allocator(device, DeviceAllocator::Runtime))
 }
 
 /// The core reports this call's errors itself, as it does for a map.

@@ -35,7 +35,7 @@ pub struct CacheEntry {
 
 impl Vacant for CacheEntry {
     const VACANT: Self = Self {
-        span: Span::private(0, 0, Residence::Host),
+        span: Span::local(0, 0, Residence::Host),
         shift: 0,
         remote_end: 0,
         local_end: 0,
@@ -113,16 +113,23 @@ impl LookupCache {
 
     /// What this thread knows of `address`. The range that the same `key` last led to is tried first.
     #[inline(always)]
-    pub fn recall(&self, address: usize, key: usize) -> Option<CacheEntry> {
+    pub fn get(&self, address: usize, key: usize) -> Option<CacheEntry> {
         // SAFETY: the cache lasts as long as this thread.
-        unsafe { self.cache.as_ref() }?.find_by(self.version, address, key).map(|(_, known)| known)
+        unsafe { self.cache.as_ref() }?.find_by(self.version, address, key).map(|(_, entry)| entry)
     }
 
-    /// A thread that can't have a cache asks the directory each time.
-    pub fn remember(&self, range: Range<usize>, known: CacheEntry) {
+    /// Where the CPU finds this PE's `bytes` at `address`, if the cache shows that they pass every check.
+    #[inline(always)]
+    pub fn local_address(&self, address: usize, bytes: usize) -> Option<usize> {
+        let entry = self.get(address, address)?;
+        (address.checked_add(bytes)? <= entry.local_end).then_some(address.wrapping_add(entry.shift))
+    }
+
+    /// Caches `entry` for the addresses in `range`. If there is no memory for a cache, it does nothing.
+    pub fn insert(&self, range: Range<usize>, entry: CacheEntry) {
         if let Some(cache) = Some(CACHE.get()).filter(|cache| !cache.is_null()).or_else(new_cache) {
             // SAFETY: as above.
-            unsafe { &*cache }.insert(self.version, range, known);
+            unsafe { &*cache }.insert(self.version, range, entry);
         }
     }
 }

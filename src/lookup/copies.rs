@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use super::cache::LookupCache;
 use super::host_mark::{self, MARK};
 use super::resolve::Resolver;
 use crate::base::address::{DeviceAddress, HostAddress};
@@ -57,11 +58,18 @@ pub struct HostSide {
     pub gaps: Vec<Range<usize>>,
 }
 
+/// Whether this thread's cache shows that [`host_side`] would find nothing for `address`.
+#[inline(always)]
+pub fn is_device_data(registry: &Registry, address: usize) -> bool {
+    let entry = LookupCache::new(registry).get(address, address);
+    entry.is_some_and(|entry| !entry.is_parameter_block && !entry.has_gaps)
+}
+
 pub fn host_side(job: &'static Job, address: usize, bytes: usize) -> Result<HostSide> {
     let resolver = Resolver::new(job);
-    let known = resolver.find(address)?;
-    let gaps = if known.has_gaps { gaps_in(&resolver, HostAddress::new(address), bytes) } else { Vec::new() };
-    Ok(HostSide { is_parameter_block: known.is_parameter_block, gaps })
+    let entry = resolver.find(address)?;
+    let gaps = if entry.has_gaps { gaps_in(&resolver, HostAddress::new(address), bytes) } else { Vec::new() };
+    Ok(HostSide { is_parameter_block: entry.is_parameter_block, gaps })
 }
 
 #[cold]

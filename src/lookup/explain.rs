@@ -69,13 +69,13 @@ pub fn several_copies(address: usize, [one, another]: [DeviceId; 2]) -> Error {
 
 /// For an address that is not symmetric, with the reason if it is a device copy's.
 #[cold]
-pub fn refusal(registry: &Registry, address: usize, provenance: Option<Provenance>) -> Error {
-    provenance.map_or_else(|| not_symmetric(registry, address), |provenance| local(address, provenance))
+pub fn not_symmetric(registry: &Registry, address: usize, provenance: Option<Provenance>) -> Error {
+    provenance.map_or_else(|| not_mapped(registry, address), |provenance| local(address, provenance))
 }
 
 /// For an address that is no host address of a map.
 #[cold]
-pub fn not_symmetric(registry: &Registry, address: usize) -> Error {
+pub fn not_mapped(registry: &Registry, address: usize) -> Error {
     if host_mark::is_marked(address) {
         return Error::NotSymmetric(
             "a result of symmap_host_copy() can only be the local side: no peer reaches a host's copy.".into(),
@@ -119,10 +119,10 @@ pub fn out_of_bounds(
 }
 
 #[cold]
-pub fn before_start(registry: &Registry, start: DeviceAddress, reach: isize) -> Error {
+pub fn before_start(registry: &Registry, start: DeviceAddress, offsets: isize) -> Error {
     let buffer =
         registry.read().buffer_at(start).map_or_else(|| "its buffer".into(), |record| record.label.to_string());
-    let bytes = reach.unsigned_abs();
+    let bytes = offsets.unsigned_abs();
     Error::Argument(format!(
         "the piece reaches {bytes} bytes back, which is before the start of {buffer}. Check its strides."
     ))

@@ -4,27 +4,29 @@
 
 use std::ops::Range;
 
+use super::cache::LookupCache;
 use super::region::{Region, Residence, Span};
 use super::resolve::Resolver;
 use super::{explain, host_mark};
 use crate::base::address::DeviceAddress;
 use crate::base::error::Result;
 use crate::device;
+use crate::job::{Job, Process};
 use crate::sys::pages;
 
-pub struct Located {
+pub struct LocatedRange {
     /// From the lowest byte on.
     pub region: Region,
     /// An address in its buffer, in the form in which the program has named it.
-    pub named: usize,
+    pub program_address: usize,
 }
 
 impl Resolver {
     /// The buffer that `address` names, and its index there. Plain host memory has none.
     pub fn buffer_at(&self, address: usize) -> Result<Option<(Span, usize)>> {
-        let known = self.find(address)?;
-        if !known.is_plain() {
-            return Ok(Some((known.span, known.index_of(address))));
+        let entry = self.find(address)?;
+        if !entry.is_plain() {
+            return Ok(Some((entry.span, entry.index_of(address))));
         }
         if host_mark::is_marked(address) {
             return Ok(None);
@@ -32,7 +34,7 @@ impl Resolver {
         let record = self.registry().read().buffer_at(DeviceAddress::new(address)).copied();
         let local = record.map(|record| Span::on_device(record.device_range(), Residence::on(record.device)));
         let on_gpu =
-            || device::device_allocation(address).map(|block| Span::private(block.start, block.len(), Residence::Gpu));
+            || device::device_allocation(address).map(|block| Span::local(block.start, block.len(), Residence::Gpu));
         Ok(local.or_else(on_gpu).map(|span| (span, address - span.address)))
     }
 
@@ -40,32 +42,64 @@ impl Resolver {
     ///
     /// They must lie in the origin's buffer, if it has one. But the base of an index list may lie before its array, as for indices
     /// that count from 1, and so in any other. So where all the bytes lie beyond that buffer, the lowest one decides.
-    pub fn locate(&self, origin: usize, reach: Range<isize>) -> Result<Located> {
-        let bytes = reach.start.abs_diff(reach.end);
-        let in_buffer = |named, (span, index): (Span, usize), reach| {
-            span.around(self.job, index, reach).map(|region| Located { region, named })
+    pub fn locate(&self, origin: usize, offsets: Range<isize>) -> Result<LocatedRange> {
+        let bytes = offsets.start.abs_diff(offsets.end);
+        let in_buffer = |program_address, (span, index): (Span, usize), offsets| {
+            span.around(self.job, index, offsets).map(|region| LocatedRange { region, program_address })
         };
         let at_origin = self.buffer_at(origin);
         let is_beyond = match &at_origin {
-            Ok(Some((span, index))) => reach.start > 0 && index.saturating_add(reach.start as usize) >= span.bytes,
-            Ok(None) => reach.start != 0,
-            Err(_) => reach.start > 0,
+            Ok(Some((span, index))) => offsets.start > 0 && index.saturating_add(offsets.start as usize) >= span.bytes,
+            Ok(None) => offsets.start != 0,
+            Err(_) => offsets.start > 0,
         };
-        let lowest = origin.checked_add_signed(reach.start).ok_or_else(|| explain::overflow(bytes))?;
+        let lowest = origin.checked_add_signed(offsets.start).ok_or_else(|| explain::overflow(bytes))?;
         let at_lowest = if is_beyond { self.buffer_at(lowest) } else { Ok(None) };
         let is_memory = || pages::is_mapped(lowest..lowest.saturating_add(bytes));
         match (at_origin, at_lowest) {
             // A list whose base is the start of a buffer is for that buffer. Any index beyond that is wrong.
-            (Ok(Some(buffer @ (_, 0))), _) => in_buffer(origin, buffer, reach),
+            (Ok(Some(buffer @ (_, 0))), _) => in_buffer(origin, buffer, offsets),
             (_, Ok(Some(buffer))) => in_buffer(lowest, buffer, 0..bytes as isize),
             (Ok(Some(_)), Ok(None)) if is_beyond && is_memory() => self.in_plain_memory(lowest, bytes),
-            (Ok(Some(buffer)), _) => in_buffer(origin, buffer, reach),
+            (Ok(Some(buffer)), _) => in_buffer(origin, buffer, offsets),
             (Err(error), _) | (_, Err(error)) => Err(error),
             (Ok(None), Ok(None)) => self.in_plain_memory(lowest, bytes),
         }
     }
 
-    fn in_plain_memory(&self, address: usize, bytes: usize) -> Result<Located> {
-        self.local(address, bytes).map(|region| Located { region, named: address })
+    fn in_plain_memory(&self, address: usize, bytes: usize) -> Result<LocatedRange> {
+        self.local(address, bytes).map(|region| LocatedRange { region, program_address: address })
     }
+}
+
+/// Checks `bytes` of this PE's at `address`, which may be in any kind of memory. If `bytes` is 0, any address will do.
+#[inline(always)]
+pub fn local_region(job: &'static Job, address: usize, bytes: usize) -> Result<Region> {
+    if !job.routes.is_beside_gpu()
+        && let Some(address) = LookupCache::new(job.heap.registry).local_address(address, bytes)
+        && !(device::has_driver() && device::device_allocation(address).is_some())
+    {
+        return Ok(Region::on_host(job, address));
+    }
+    uncached_local_region(Resolver::new(job), address, bytes)
+}
+
+#[inline(never)]
+fn uncached_local_region(resolver: Resolver, address: usize, bytes: usize) -> Result<Region> {
+    match isize::try_from(bytes) {
+        Ok(0) => Ok(Region::on_host(resolver.job, address)),
+        // `Resolver::local` would take a local buffer's device address, or a block of the GPU's driver, for host memory.
+        Ok(end) if resolver.job.routes.is_beside_gpu() || device::device_allocation(address).is_some() => {
+            resolver.locate(address, 0..end).map(|located| located.region)
+        }
+        _ => resolver.local(address, bytes),
+    }
+}
+
+/// How many bytes there are from `address` to the end of its buffer on this PE. Plain memory has no known end.
+pub fn rest_of_buffer(process: &Process, address: usize) -> Result<Option<usize>> {
+    let resolver = Resolver::new(process.running()?);
+    // The host's copy of a map is as long as the device's.
+    let buffer = resolver.buffer_at(host_mark::unmarked(address))?;
+    Ok(buffer.map(|(span, index)| span.bytes.saturating_sub(index)))
 }

@@ -13,5 +13,5 @@ pub mod region;
 pub mod resolve;
 mod validated;
 
-pub use region::{Region, Span, Word, extents};
+pub use region::{Extents, Region, Span, Word};
 pub use validated::ValidatedRanges;

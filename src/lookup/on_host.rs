@@ -19,17 +19,17 @@ pub fn host_buffer(bytes: usize) -> Result<Box<[u8]>> {
 /// A region as the CPU reaches it: itself, or a copy of it.
 pub struct OnHost {
     pub address: usize,
-    original: Option<Box<Original>>,
+    original: Option<Box<GpuOriginal>>,
 }
 
-struct Original {
+struct GpuOriginal {
     engine: &'static Engine,
     address: usize,
     bytes: usize,
     _copy: Scratch,
 }
 
-impl Original {
+impl GpuOriginal {
     /// # Safety
     /// One side is the original, and the other its copy.
     unsafe fn copy(&self, waiter: &Waiter, to: usize, from: usize) -> Result<()> {
@@ -52,7 +52,7 @@ impl OnHost {
         let (engine, _copy) = (Engine::of(ordinal)?, Scratch::new(ordinal, Location::Pinned, bytes)?);
         Ok(Self {
             address: _copy.address,
-            original: Some(Original { engine, address: region.address(), bytes, _copy }.into()),
+            original: Some(GpuOriginal { engine, address: region.address(), bytes, _copy }.into()),
         })
     }
 

@@ -93,22 +93,22 @@ impl std::fmt::Debug for Span {
 impl Span {
     /// A buffer that only this PE has.
     #[inline(always)]
-    pub const fn private(address: usize, bytes: usize, residence: Residence) -> Self {
+    pub const fn local(address: usize, bytes: usize, residence: Residence) -> Self {
         Self { address, bytes, least_bytes: bytes, segment: None, serial: 0, slot: NO_SLOT, residence }
     }
 
     /// A buffer on a device that only this PE has.
     pub fn on_device(addresses: Range<DeviceAddress>, residence: Residence) -> Self {
-        Self::private(addresses.start.get(), addresses.len(), residence)
+        Self::local(addresses.start.get(), addresses.len(), residence)
     }
 
     /// Plain host memory of a known length.
     pub fn on_host(address: usize, bytes: usize) -> Self {
-        Self::private(address, bytes, Residence::Host)
+        Self::local(address, bytes, Residence::Host)
     }
 
     /// Whether the two are the same buffer.
-    pub fn is(&self, other: &Self) -> bool {
+    pub fn is_same_buffer(&self, other: &Self) -> bool {
         (self.address, self.bytes, self.serial) == (other.address, other.bytes, other.serial)
     }
 
@@ -164,11 +164,11 @@ impl Span {
     }
 
     /// Checks this PE's bytes that `reach` from `index`, perhaps backwards.
-    pub fn around(&self, job: &Job, index: usize, reach: Range<isize>) -> Result<Region> {
+    pub fn around(&self, job: &Job, index: usize, offsets: Range<isize>) -> Result<Region> {
         let lowest = index
-            .checked_add_signed(reach.start)
-            .ok_or_else(|| explain::before_start(job.heap.registry, self.device_address(), reach.start))?;
-        self.region(job, lowest, reach.start.abs_diff(reach.end), job.my_pe())
+            .checked_add_signed(offsets.start)
+            .ok_or_else(|| explain::before_start(job.heap.registry, self.device_address(), offsets.start))?;
+        self.region(job, lowest, offsets.start.abs_diff(offsets.end), job.my_pe())
     }
 
     #[inline(never)]
@@ -182,8 +182,8 @@ impl Span {
         if self.slot == DOUBTFUL {
             return Err(explain::doubtful(job.heap.registry, self.device_address()));
         }
-        PEER_SIZES.with(|known| {
-            let place = &known[(self.slot as usize * 7 + pe.0) % known.len()];
+        PEER_SIZES.with(|entry| {
+            let place = &entry[(self.slot as usize * 7 + pe.0) % entry.len()];
             if place.get().0 != (self.serial, pe) {
                 place.set(((self.serial, pe), job.heap.size_table.size_on(self.slot, pe)?));
             }
@@ -263,27 +263,37 @@ impl Region {
     }
 }
 
-/// How far `rows` reach on the remote and on the local side. Both are 0 where there is nothing to move.
-#[inline(always)]
-pub fn extents(rows: Rows) -> Result<(usize, usize)> {
-    if rows.count == 0 || rows.bytes == 0 {
-        return Ok((0, 0));
-    }
-    let extent = |pitch: usize| (rows.count - 1).checked_mul(pitch)?.checked_add(rows.bytes);
-    match extent(rows.remote_pitch).zip(extent(rows.local_pitch)) {
-        Some(extents) if rows.count == 1 || rows.bytes <= rows.remote_pitch.min(rows.local_pitch) => Ok(extents),
-        extents => Err(bad_rows(rows, extents.is_some())),
+/// How many bytes a strided transfer spans on each side, from the start of its first row to the end of its last.
+pub struct Extents {
+    pub remote_bytes: usize,
+    pub local_bytes: usize,
+}
+
+impl Extents {
+    /// Both are 0 if there is nothing to move. Rows that overlap, or that span more than a `usize` can count, are an error.
+    #[inline(always)]
+    pub fn of(rows: Rows) -> Result<Self> {
+        if rows.count == 0 || rows.bytes == 0 {
+            return Ok(Self { remote_bytes: 0, local_bytes: 0 });
+        }
+        let extent = |pitch: usize| (rows.count - 1).checked_mul(pitch)?.checked_add(rows.bytes);
+        let (Some(remote_bytes), Some(local_bytes)) = (extent(rows.remote_pitch), extent(rows.local_pitch)) else {
+            return Err(rows_overflow(rows));
+        };
+        if rows.count > 1 && rows.bytes > rows.remote_pitch.min(rows.local_pitch) {
+            return Err(rows_overlap(rows));
+        }
+        Ok(Self { remote_bytes, local_bytes })
     }
 }
 
 #[cold]
-fn bad_rows(Rows { count, bytes, remote_pitch, local_pitch }: Rows, fits: bool) -> Error {
-    if fits {
-        let pitch = remote_pitch.min(local_pitch);
-        Error::Argument(format!(
-            "rows of {bytes} bytes overlap at a pitch of {pitch} bytes. A pitch is at least a row."
-        ))
-    } else {
-        Error::Overflow(format!("a transfer of {count} rows, {} bytes apart,", remote_pitch.max(local_pitch)))
-    }
+fn rows_overlap(Rows { bytes, remote_pitch, local_pitch, .. }: Rows) -> Error {
+    let pitch = remote_pitch.min(local_pitch);
+    Error::Argument(format!("rows of {bytes} bytes overlap at a pitch of {pitch} bytes. A pitch is at least a row."))
+}
+
+#[cold]
+fn rows_overflow(Rows { count, remote_pitch, local_pitch, .. }: Rows) -> Error {
+    Error::Overflow(format!("a transfer of {count} rows, {} bytes apart,", remote_pitch.max(local_pitch)))
 }

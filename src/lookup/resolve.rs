@@ -43,36 +43,36 @@ impl Resolver {
 
     #[inline(always)]
     pub fn find(&self, address: usize) -> Result<CacheEntry> {
-        self.cache.recall(address, address).map_or_else(|| self.look_up(address, 1, false), Ok)
+        self.cache.get(address, address).map_or_else(|| self.look_up(address, 1, false), Ok)
     }
 
     /// The symmetric buffer that `address` names.
     #[inline(always)]
     pub fn symmetric(&self, address: usize) -> Result<CacheEntry> {
-        let known = self.find(address)?;
-        if known.span.is_symmetric() {
-            Ok(known)
+        let entry = self.find(address)?;
+        if entry.span.is_symmetric() {
+            Ok(entry)
         } else {
-            Err(explain::refusal(self.registry(), address, known.provenance))
+            Err(explain::not_symmetric(self.registry(), address, entry.provenance))
         }
     }
 
     #[inline(always)]
     pub fn remote(&self, address: usize, bytes: usize, pe: Pe) -> Result<Region> {
-        let known = self.symmetric(address)?;
-        if known.may_be_ambiguous {
-            self.warn_if_ambiguous(HostAddress::new(address), bytes, pe, known.span.device_address())?;
+        let entry = self.symmetric(address)?;
+        if entry.may_be_ambiguous {
+            self.warn_if_ambiguous(HostAddress::new(address), bytes, pe, entry.span.device_address())?;
         }
-        known.span.region(self.job, known.index_of(address), bytes, pe)
+        entry.span.region(self.job, entry.index_of(address), bytes, pe)
     }
 
     #[inline(always)]
     pub fn local(&self, address: usize, bytes: usize) -> Result<Region> {
-        let recalled = self.cache.recall(address, address).filter(|known| !known.is_unannounced);
-        let known = recalled.map_or_else(|| self.look_up(address, bytes, true), Ok)?;
-        let (span, index) = (known.span, known.index_of(address));
-        if known.is_plain() && index.saturating_add(bytes) > span.bytes {
-            return self.plain_beyond_its_gap(address, bytes);
+        let cached = self.cache.get(address, address).filter(|entry| !entry.is_unannounced);
+        let entry = cached.map_or_else(|| self.look_up(address, bytes, true), Ok)?;
+        let (span, index) = (entry.span, entry.index_of(address));
+        if entry.is_plain() && index.saturating_add(bytes) > span.bytes {
+            return self.long_plain_range(address, bytes);
         }
         span.region(self.job, index, bytes, self.job.my_pe())
     }
@@ -84,39 +84,39 @@ impl Resolver {
 
     /// What is known of `address`, and the addresses of which that may be remembered.
     fn identify(&self, address: usize, bytes: usize) -> Result<(CacheEntry, Option<Range<usize>>)> {
-        let (job, mut known) = (self.job, CacheEntry::VACANT);
+        let (job, mut entry) = (self.job, CacheEntry::VACANT);
         if host_mark::unmarked(address) < LOWEST {
             return Err(explain::null());
         }
         if host_mark::is_marked(address) {
             let marked = MARK + LOWEST..MARKED.end;
-            known.span = Span::on_host(LOWEST, marked.len());
-            known.shift = MARK.wrapping_neg();
-            return Ok((known, Some(marked)));
+            entry.span = Span::on_host(LOWEST, marked.len());
+            entry.shift = MARK.wrapping_neg();
+            return Ok((entry, Some(marked)));
         }
         let Resolved { range, address: start, target, mut stable, map } = self.resolve(address, bytes);
-        known.shift = start.wrapping_sub(range.start);
+        entry.shift = start.wrapping_sub(range.start);
         let is_global = matches!(target, Target::Local(Provenance::DeclareTarget, _));
         let is_small_map = map.is_some() && range.len() <= LARGEST_PARAMETER_BLOCK;
-        known.is_parameter_block = known.shift != 0 && (is_global || is_small_map);
-        known.has_gaps = map.is_some_and(|id| !self.registry().read().gaps_of(id).is_empty());
+        entry.is_parameter_block = entry.shift != 0 && (is_global || is_small_map);
+        entry.has_gaps = map.is_some_and(|id| !self.registry().read().gaps_of(id).is_empty());
         let is_in_window = |address| job.routes.segment_of(DeviceAddress::new(address)).is_some();
         match target {
             Target::Ambiguous(devices) => return Err(explain::several_copies(address, devices)),
             Target::InHeap(record) => {
-                known.span = Span::in_heap(job, &record);
-                known.provenance = record.is_asymmetric().then_some(Provenance::Asymmetric);
-                let is_watchful =
-                    known.shift != 0 && job.settings.strict && !report::has_warned(Topic::AmbiguousAddress);
-                known.may_be_ambiguous = is_watchful
+                entry.span = Span::in_heap(job, &record);
+                entry.provenance = record.is_asymmetric().then_some(Provenance::Asymmetric);
+                let checks_ambiguity =
+                    entry.shift != 0 && job.settings.strict && !report::has_warned(Topic::AmbiguousAddress);
+                entry.may_be_ambiguous = checks_ambiguity
                     && self.registry().read().covering_on_some_pe(HostAddress::new(range.start)).next().is_some();
             }
-            _ if is_in_window(address) || is_in_window(address.wrapping_add(known.shift)) => {
+            _ if is_in_window(address) || is_in_window(address.wrapping_add(entry.shift)) => {
                 return Err(explain::freed_block(address));
             }
             Target::Local(provenance, device) => {
-                known.span = Span::private(start, range.len(), Residence::on(device));
-                known.provenance = Some(provenance);
+                entry.span = Span::local(start, range.len(), Residence::on(device));
+                entry.provenance = Some(provenance);
             }
             Target::Plain => {
                 let mut range = range.start.max(LOWEST)..range.end.min(MARK).max(address.saturating_add(1));
@@ -124,33 +124,35 @@ impl Resolver {
                     let beside = if window.start > address { 0..window.start } else { window.end..usize::MAX };
                     range = intersection(&range, &beside);
                 }
-                known.span = Span::on_host(range.start, range.len());
+                entry.span = Span::on_host(range.start, range.len());
                 // Beyond the marked addresses there is nothing worth remembering.
                 stable = stable.filter(|_| address < MARK).map(|stable| intersection(&stable, &range));
             }
         }
-        Ok((known, stable))
+        Ok((entry, stable))
     }
 
     /// Tells this thread's `nowait` tasks of the buffer that `address` names, if it `is_local_side`. Gives the addresses around it
     /// that need no telling of their own.
-    fn announce(&self, address: usize, known: &CacheEntry, is_local_side: bool) -> Range<usize> {
+    fn announce(&self, address: usize, entry: &CacheEntry, is_local_side: bool) -> Range<usize> {
         let (record, around) = {
             let tables = self.registry().read();
-            let record = tables.buffer_at(DeviceAddress::new(address.wrapping_add(known.shift))).copied();
+            let record = tables.buffer_at(DeviceAddress::new(address.wrapping_add(entry.shift))).copied();
             // The device address of a local buffer looks like plain memory.
-            let around = match (known.is_plain(), &record) {
+            let around = match (entry.is_plain(), &record) {
                 (false, _) => 0..usize::MAX,
                 (true, Some(record)) => record.device_range().get(),
                 (true, None) => tables.between_local_buffers(DeviceAddress::new(address)).get(),
             };
             (record, around)
         };
-        if is_local_side && (record.is_some() || !known.is_plain()) {
-            let on_device = known.span.device_address().spanning(known.span.bytes);
+        if is_local_side && (record.is_some() || !entry.is_plain()) {
+            let on_device = entry.span.device_address().spanning(entry.span.bytes);
             let on_device = record.as_ref().map_or(on_device, Record::device_range);
-            let named = HostAddress::new(on_device.start.get().wrapping_sub(known.shift)).spanning(on_device.len());
-            let on_host = record.filter(|record| record.host.is_some()).map_or(named, |record| record.host_range());
+            let program_address =
+                HostAddress::new(on_device.start.get().wrapping_sub(entry.shift)).spanning(on_device.len());
+            let on_host =
+                record.filter(|record| record.host.is_some()).map_or(program_address, |record| record.host_range());
             tasks::note_communication(on_host, on_device, record.map(|record| record.label));
         }
         around
@@ -158,32 +160,32 @@ impl Resolver {
 
     #[cold]
     fn look_up(&self, address: usize, bytes: usize, is_local_side: bool) -> Result<CacheEntry> {
-        let (job, (mut known, mut stable)) = (self.job, self.identify(address, bytes)?);
+        let (job, (mut entry, mut stable)) = (self.job, self.identify(address, bytes)?);
         if !host_mark::is_marked(address) && tasks::are_outstanding() {
-            let announced = self.announce(address, &known, is_local_side);
+            let announced = self.announce(address, &entry, is_local_side);
             stable = stable.map(|stable| intersection(&stable, &announced));
-            known.is_unannounced = !is_local_side;
+            entry.is_unannounced = !is_local_side;
         }
-        let Span { address: first, bytes, least_bytes, residence, .. } = known.span;
+        let Span { address: first, bytes, least_bytes, residence, .. } = entry.span;
         let is_watched = job.settings.stats || (job.settings.strict && residence == Residence::CpuDevice);
-        let end_after = |bytes: usize, is_quick: bool| {
-            if is_quick && !is_watched { first.wrapping_add(bytes).wrapping_sub(known.shift) } else { 0 }
+        let end_after = |bytes: usize, has_fast_path: bool| {
+            if has_fast_path && !is_watched { first.wrapping_add(bytes).wrapping_sub(entry.shift) } else { 0 }
         };
-        let remote_end = end_after(least_bytes, known.span.is_symmetric() && !known.may_be_ambiguous);
-        let known = CacheEntry {
+        let remote_end = end_after(least_bytes, entry.span.is_symmetric() && !entry.may_be_ambiguous);
+        let entry = CacheEntry {
             remote_end,
-            local_end: end_after(bytes, residence != Residence::Gpu && !known.is_unannounced),
-            ..known
+            local_end: end_after(bytes, residence != Residence::Gpu && !entry.is_unannounced),
+            ..entry
         };
         if let Some(range) = stable {
-            self.cache.remember(range, known);
+            self.cache.insert(range, entry);
         }
-        Ok(known)
+        Ok(entry)
     }
 
     /// Plain host memory is known only up to the next thing that might be mapped.
     #[cold]
-    fn plain_beyond_its_gap(&self, address: usize, bytes: usize) -> Result<Region> {
+    fn long_plain_range(&self, address: usize, bytes: usize) -> Result<Region> {
         let end = address.checked_add(bytes).filter(|&end| end <= MARK).ok_or_else(|| explain::overflow(bytes))?;
         if self.registry().read().overlaps(&HostAddress::range(address..end)) {
             return Err(explain::partly_mapped(address, bytes));

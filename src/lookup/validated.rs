@@ -9,7 +9,7 @@ use std::sync::Arc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::host_mark;
-use super::locate::Located;
+use super::locate::LocatedRange;
 use super::region::Region;
 use super::resolve::Resolver;
 use crate::base::address::{ByteRange, DeviceAddress, HostAddress};
@@ -31,13 +31,13 @@ pub struct ValidatedRanges {
     plain: Vec<Range<usize>>,
     sorted: usize,
     /// The device copies that have no record, by the start of their host ranges.
-    unrecorded: FxHashMap<HostAddress, DeviceCopy>,
+    unrecorded: FxHashMap<HostAddress, UnrecordedCopy>,
     /// The directory's version at the latest start.
-    checked_in: u64,
+    checked_version: u64,
 }
 
 /// A `declare target` global, or a mapping that the hook didn't see made.
-struct DeviceCopy {
+struct UnrecordedCopy {
     host: Range<HostAddress>,
     address: DeviceAddress,
     device: DeviceId,
@@ -52,26 +52,28 @@ impl ValidatedRanges {
             plain: Vec::new(),
             sorted: 0,
             unrecorded: FxHashMap::default(),
-            checked_in: 0,
+            checked_version: 0,
         }
     }
 
     /// Checks the bytes that `reach` from `origin`, of which there are at most `isize::MAX`, and gives them.
-    pub fn add(&mut self, resolver: &Resolver, origin: usize, reach: Range<isize>) -> Result<Region> {
-        let Located { region, named } = resolver.locate(origin, reach.clone())?;
+    pub fn add(&mut self, resolver: &Resolver, origin: usize, offsets: Range<isize>) -> Result<Region> {
+        let LocatedRange { region, program_address } = resolver.locate(origin, offsets.clone())?;
         let owner = self.registry.read().id_at(region.device_address());
         match owner {
             Some(id) => self.hold(BufferId::Record(id)),
             None => blocks::start_of(region.address).into_iter().for_each(|start| self.hold(BufferId::Block(start))),
         }
-        if host_mark::is_marked(named) {
+        if host_mark::is_marked(program_address) {
             return Ok(region);
         }
-        let Resolved { range, address, target, map, .. } = resolver.resolve(named, 1);
+        let Resolved { range, address, target, map, .. } = resolver.resolve(program_address, 1);
         match (map, target) {
             // A map may lie inside another buffer, and either may end first.
             (Some(id), _) => self.hold(BufferId::Record(id)),
-            (None, Target::Plain) if owner.is_none() => self.plain.push(named..named + reach.start.abs_diff(reach.end)),
+            (None, Target::Plain) if owner.is_none() => {
+                self.plain.push(program_address..program_address + offsets.start.abs_diff(offsets.end))
+            }
             (None, Target::Local(_, device)) => self.note_unrecorded(range, address, device),
             (None, Target::InHeap(record)) if address != range.start => {
                 self.note_unrecorded(range, address, record.device)
@@ -89,7 +91,7 @@ impl ValidatedRanges {
 
     fn note_unrecorded(&mut self, host: Range<usize>, address: usize, device: DeviceId) {
         let host = HostAddress::range(host);
-        self.unrecorded.insert(host.start, DeviceCopy { host, address: DeviceAddress::new(address), device });
+        self.unrecorded.insert(host.start, UnrecordedCopy { host, address: DeviceAddress::new(address), device });
     }
 
     /// Fails unless every piece's address still means the same. For a start, it also tells this thread's `nowait` tasks.
@@ -99,19 +101,19 @@ impl ValidatedRanges {
             return Err(lost(buffer));
         }
         let version = self.registry.version();
-        if version != self.checked_in {
+        if version != self.checked_version {
             self.check_unrecorded()?;
             self.check_plain()?;
             if is_start {
                 self.tell_tasks();
-                self.checked_in = version;
+                self.checked_version = version;
             }
         }
         Ok(())
     }
 
     fn check_unrecorded(&self) -> Result<()> {
-        for DeviceCopy { host, address, device } in self.unrecorded.values() {
+        for UnrecordedCopy { host, address, device } in self.unrecorded.values() {
             let start = host.start.get();
             let now = self.registry.resolve(start, 1, &|| Some(*device));
             if matches!(now.target, Target::Plain) || now.address.wrapping_add(start - now.range.start) != address.get()
@@ -159,7 +161,7 @@ impl ValidatedRanges {
             let on_host = if record.host.is_none() { HostAddress::range(0..0) } else { record.host_range() };
             tasks::note_communication(on_host, record.device_range(), Some(record.label));
         }
-        for DeviceCopy { host, address, .. } in self.unrecorded.values() {
+        for UnrecordedCopy { host, address, .. } in self.unrecorded.values() {
             tasks::note_communication(host.clone(), address.spanning(host.len()), None);
         }
     }

@@ -2,18 +2,18 @@
 
 use std::ffi::c_int;
 
-use super::placement::{Construct, Frame, Item, Kind};
+use super::placement::{Construct, ConstructKind, Frame, MapItem};
 use crate::base::address::{DeviceAddress, HostAddress};
 use crate::base::ids::DeviceId;
 use crate::diag::label::{Label, Name, Origin};
 use crate::heap::registry::{Owner, Provenance, Record};
 use crate::job::PROCESS;
-use crate::openmp::Runtime;
+use crate::openmp::OffloadRuntime;
 use crate::sys::loader::Caller;
 
 /// `omp_target_alloc`, which `forward` is.
 pub fn allocate(
-    runtime: &'static dyn Runtime,
+    runtime: &'static dyn OffloadRuntime,
     bytes: usize,
     device: c_int,
     caller: Caller,
@@ -21,10 +21,11 @@ pub fn allocate(
 ) -> usize {
     let origin = Origin::Call { source: 0, caller: caller.address() };
     // Here -1 is the host, where in a construct it is the default device.
-    let construct = (device >= 0).then(|| Construct::begin(runtime, Kind::Alloc, device.into(), origin, false));
-    let Some(construct) = construct.flatten() else { return Frame::Own.run(forward) };
-    if construct.kind == Kind::Alloc {
-        construct.expect(Item::new(HostAddress::ZERO, bytes, Name::Unknown, 0));
+    let construct =
+        (device >= 0).then(|| Construct::begin(runtime, ConstructKind::Alloc, device.into(), origin, false));
+    let Some(construct) = construct.flatten() else { return Frame::Bypass.run(forward) };
+    if construct.kind == ConstructKind::Alloc {
+        construct.expect(MapItem::new(HostAddress::ZERO, bytes, Name::Unknown, 0));
     }
     construct.run(forward).unwrap_or(0)
 }
@@ -38,7 +39,7 @@ pub fn associate(
     caller: Caller,
     forward: impl FnOnce() -> c_int,
 ) -> c_int {
-    let status = Frame::Own.run(forward);
+    let status = Frame::Bypass.run(forward);
     if let (0, Ok(device)) = (status, u32::try_from(device).map(DeviceId)) {
         let (label, provenance) = (Label::at_address(caller.address()), Provenance::Associated);
         PROCESS.registry.associate(Record {
@@ -51,7 +52,7 @@ pub fn associate(
 
 /// `omp_target_disassociate_ptr`, which `forward` is.
 pub fn disassociate(host: HostAddress, device: c_int, forward: impl FnOnce() -> c_int) -> c_int {
-    let status = Frame::Own.run(forward);
+    let status = Frame::Bypass.run(forward);
     if let (0, Ok(device)) = (status, u32::try_from(device).map(DeviceId)) {
         PROCESS.registry.reconcile(device, host, None);
         // It also works on a `declare target` global, whose device address may be remembered.

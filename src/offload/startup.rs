@@ -1,13 +1,13 @@
 //! Finding and hooking the OpenMP runtime: as the process loads, and again when the program attaches.
 
-use super::placement::allocator::{self, Allocator};
+use super::placement::allocator::{self, DeviceAllocator};
 use super::placement::{Frame, threads};
 use super::{gnu, llvm, vendors};
 use crate::base::address::DeviceAddress;
 use crate::base::error::{Error, Result};
 use crate::base::ids::DeviceId;
 use crate::base::size::Size;
-use crate::openmp::{self, MAX_DEVICES, Runtime};
+use crate::openmp::{self, MAX_DEVICES, OffloadRuntime};
 use crate::sys::loader::{self, Object};
 
 /// Hooks the runtime before its devices start. It may run before the C library's constructor, and more than once.
@@ -37,9 +37,9 @@ fn install() -> Result<()> {
     Ok(())
 }
 
-fn find_runtime() -> Result<&'static dyn Runtime> {
+fn find_runtime() -> Result<&'static dyn OffloadRuntime> {
     install()?;
-    openmp::runtime().ok_or_else(|| vendors::refusal().unwrap_or_else(openmp::no_device))
+    openmp::runtime().ok_or_else(|| vendors::unsupported_runtime().unwrap_or_else(openmp::no_device))
 }
 
 /// Makes the heap the allocator of every device, also of those that appear later, and proves it on the default device.
@@ -51,18 +51,18 @@ pub fn attach_heap(needs_device: bool) -> Result<()> {
     if openmp::device_count() > 0 {
         // The program may have made the host its default device, and name another in each construct.
         openmp::memory_of(openmp::default_device().or_else(|_| openmp::check_device(0))?)?;
-    } else if let Some(refusal) = vendors::refusal().filter(|_| needs_device) {
-        return Err(refusal);
+    } else if let Some(error) = vendors::unsupported_runtime().filter(|_| needs_device) {
+        return Err(error);
     } else if needs_device && (gnu::is_adopted() || Object::defining(c"__kmpc_fork_call").is_some()) {
         return Err(openmp::no_device());
     }
     threads::attach();
-    allocator::set(0..MAX_DEVICES, Allocator::Heap);
+    allocator::set(0..MAX_DEVICES, DeviceAllocator::Heap);
     Ok(())
 }
 
 /// Sends the device's allocations to `chosen` from now on. The first thread to set one is the attaching thread.
-pub fn set_allocator(device_number: i64, chosen: Allocator) -> Result<()> {
+pub fn set_allocator(device_number: i64, chosen: DeviceAllocator) -> Result<()> {
     find_runtime()?;
     let device = openmp::check_device(device_number)?;
     if chosen.is_set() {
@@ -76,7 +76,7 @@ pub fn set_allocator(device_number: i64, chosen: Allocator) -> Result<()> {
 /// Allocates memory of an offload device that involves no other PE, whichever allocator is set.
 pub fn allocate_local(bytes: usize, device: DeviceId) -> Result<usize> {
     let runtime = find_runtime()?;
-    match Frame::Own.run(|| runtime.target_alloc(bytes, device)) {
+    match Frame::Bypass.run(|| runtime.target_alloc(bytes, device)) {
         None => Err(Error::OutOfMemory(format!("{device} has no free block of {}.", Size(bytes as u64)))),
         Some(address) => Ok(address.get()),
     }

@@ -26,7 +26,7 @@ fn find() -> Option<(&'static str, Object)> {
 }
 
 /// Why no device can be hooked, if the process has such a runtime.
-pub fn refusal() -> Option<Error> {
+pub fn unsupported_runtime() -> Option<Error> {
     find().map(|(name, library)| {
         Error::Offload(format!(
             "the program has the OpenMP runtime of {name}, {}, whose maps symmap can't make symmetric. Build the \

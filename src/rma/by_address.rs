@@ -1,15 +1,14 @@
 //! Communication for callers that name buffers by address. Every check of the arguments comes before the first write.
 
+use super::fast_path;
 use super::operations::{self, Cmp, SignalOp};
-use super::quick;
 use crate::base::address::DeviceAddress;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
-use crate::device;
+
 use crate::heap::registry::Target;
-use crate::job::{Job, Process};
-use crate::lookup::host_mark;
-use crate::lookup::region::{Region, Word, extents};
+use crate::job::Process;
+use crate::lookup::region::{Extents, Region, Word};
 use crate::lookup::resolve::Resolver;
 use crate::transport::{Atomic, Completion, Direction, Rows};
 
@@ -27,7 +26,7 @@ impl Resolver {
 
 /// Keeps the general path of a call out of the way of its quick one.
 #[inline(never)]
-pub(super) fn generally<T>(process: &Process, call: impl FnOnce(Resolver) -> Result<T>) -> Result<T> {
+pub(super) fn slow_path<T>(process: &Process, call: impl FnOnce(Resolver) -> Result<T>) -> Result<T> {
     call(Resolver::new(process.running()?))
 }
 
@@ -46,10 +45,10 @@ pub unsafe fn transfer(
     completion: Completion,
 ) -> Result<()> {
     // SAFETY: as the caller promises.
-    if rows.count == 1 && unsafe { quick::transfer(process, direction, remote, local, rows.bytes, pe) }.is_some() {
+    if rows.count == 1 && unsafe { fast_path::transfer(process, direction, remote, local, rows.bytes, pe) }.is_some() {
         return Ok(());
     }
-    generally(process, move |resolver| {
+    slow_path(process, move |resolver| {
         // SAFETY: as above.
         unsafe {
             transfer_with(&resolver, direction, remote, |bytes| resolver.local(local, bytes), rows, pe, completion)
@@ -91,7 +90,7 @@ unsafe fn transfer_with(
     completion: Completion,
 ) -> Result<()> {
     let pe = resolver.job.check_pe(pe)?;
-    let (remote_bytes, local_bytes) = extents(rows)?;
+    let Extents { remote_bytes, local_bytes } = Extents::of(rows)?;
     if remote_bytes == 0 {
         return Ok(());
     }
@@ -114,11 +113,11 @@ pub unsafe fn put_signal(
 ) -> Result<()> {
     if let SignalOp::Set(value) = op
         // SAFETY: as the caller promises.
-        && unsafe { quick::put_and_set(process, dest, source, bytes, signal, value, pe) }.is_some()
+        && unsafe { fast_path::put_and_set(process, dest, source, bytes, signal, value, pe) }.is_some()
     {
         return Ok(());
     }
-    generally(process, move |resolver| {
+    slow_path(process, move |resolver| {
         let pe = resolver.job.check_pe(pe)?;
         let word = op.word(resolver.job, resolver.word(signal, pe)?)?;
         if bytes == 0 {
@@ -133,7 +132,7 @@ pub unsafe fn put_signal(
 #[inline(always)]
 pub fn wait_until(process: &Process, signal: usize, cmp: Cmp, value: u64) -> Result<u64> {
     let wait = move |resolver: Resolver| operations::wait_until(resolver.job, resolver.own_signal(signal)?, cmp, value);
-    quick::wait_until(process, signal, cmp, value).map_or_else(|| generally(process, wait), Ok)
+    fast_path::wait_until(process, signal, cmp, value).map_or_else(|| slow_path(process, wait), Ok)
 }
 
 #[inline(always)]
@@ -141,7 +140,7 @@ pub fn atomic(process: &Process, dest: usize, atomic: Atomic, pe: i64) -> Result
     let apply = move |resolver: Resolver| {
         operations::atomic(resolver.job, resolver.word(dest, resolver.job.check_pe(pe)?)?.word(resolver.job)?, atomic)
     };
-    quick::atomic(process, dest, atomic, pe).map_or_else(|| generally(process, apply), Ok)
+    fast_path::atomic(process, dest, atomic, pe).map_or_else(|| slow_path(process, apply), Ok)
 }
 
 pub fn test(process: &Process, signal: usize, cmp: Cmp, value: u64) -> Result<bool> {
@@ -162,38 +161,6 @@ pub fn remote(process: &Process, address: usize, bytes: usize, pe: i64) -> Resul
     resolver.remote(address, bytes, resolver.job.check_pe(pe)?)
 }
 
-/// `bytes` of this PE's, in any memory, for a call that the CPU serves. If there are none, any address will do.
-#[inline(always)]
-pub fn local(job: &'static Job, address: usize, bytes: usize) -> Result<Region> {
-    if !job.routes.is_beside_gpu()
-        && let Some(address) = quick::local(job.heap.registry, address, bytes)
-        && !(device::has_driver() && device::device_allocation(address).is_some())
-    {
-        return Ok(Region::on_host(job, address));
-    }
-    resolve_local(Resolver::new(job), address, bytes)
-}
-
-#[inline(never)]
-fn resolve_local(resolver: Resolver, address: usize, bytes: usize) -> Result<Region> {
-    match isize::try_from(bytes) {
-        Ok(0) => Ok(Region::on_host(resolver.job, address)),
-        // It may be the device address of a local buffer, or from the GPU's own allocator, and those look like plain memory.
-        Ok(end) if resolver.job.routes.is_beside_gpu() || device::device_allocation(address).is_some() => {
-            resolver.locate(address, 0..end).map(|located| located.region)
-        }
-        _ => resolver.local(address, bytes),
-    }
-}
-
-/// How many of this PE's bytes there are from `address` to the end of its buffer. Plain memory has no known end.
-pub fn rest_of_buffer(process: &Process, address: usize) -> Result<Option<usize>> {
-    let resolver = Resolver::new(process.running()?);
-    // The host's copy of a map is as long as the device's.
-    let named = host_mark::unmarked(address);
-    Ok(resolver.buffer_at(named)?.map(|(span, index)| span.bytes.saturating_sub(index)))
-}
-
 /// Where a kernel finds the byte of `pe` that `address` names.
 pub fn peer_address(process: &Process, address: usize, pe: i64) -> Result<usize> {
     let resolver = Resolver::new(process.running()?);
@@ -211,7 +178,7 @@ pub fn at(process: &Process, address: usize, offset: usize) -> Result<usize> {
     let Target::InHeap(record) = resolver.resolve(address, 1).target else {
         return Err(crate::lookup::explain::freed_block(address));
     };
-    let size = record.in_heap.map_or(0, |share| share.most_bytes);
+    let size = record.in_heap.map_or(0, |entry| entry.most_bytes);
     if index < size {
         return Ok((record.address + index).get());
     }
@@ -228,8 +195,8 @@ pub fn size_on(process: &Process, address: usize, pe: i64) -> Result<usize> {
 
 /// How far `address` is from the start of its buffer, and that buffer's size here, if it is symmetric.
 pub fn position(process: &Process, address: usize) -> Option<(usize, usize)> {
-    let known = Resolver::new(process.if_running()?).find(address).ok()?;
-    known.span.is_symmetric().then(|| (known.index_of(address), known.span.bytes))
+    let entry = Resolver::new(process.if_running()?).find(address).ok()?;
+    entry.span.is_symmetric().then(|| (entry.index_of(address), entry.span.bytes))
 }
 
 pub fn is_symmetric(process: &Process, address: usize) -> bool {

@@ -1,8 +1,8 @@
 //! One-sided access to buffers in the heap: puts, gets, signals, atomics, references and peer pointers.
 
 pub mod by_address;
+mod fast_path;
 mod operations;
-pub mod quick;
 pub mod reference;
 #[cfg(all(feature = "openshmem", feature = "cuda"))]
 pub mod shmem_on_gpu;

@@ -1,12 +1,13 @@
 //! References: a buffer of one PE's, as plain data by which any PE reaches it.
 
-use super::by_address::generally;
-use super::{operations, quick};
+use super::by_address::slow_path;
+use super::operations;
 use crate::base::address::{ByteRange, DeviceAddress, Offset};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Memory;
 use crate::heap::registry::{Provenance, Record, Registry, Target};
 use crate::job::{self, Job, Process};
+use crate::lookup::cache::LookupCache;
 use crate::lookup::explain;
 use crate::lookup::region::{Region, Residence, Span};
 use crate::lookup::resolve::Resolver;
@@ -20,10 +21,10 @@ use crate::{device, openmp};
 /// A reference from `address` to the end of its map or block.
 pub fn of(job: &'static Job, address: usize) -> Result<Words> {
     let resolver = Resolver::new(job);
-    let known = resolver.find(address)?;
+    let entry = resolver.find(address)?;
     let resolved = resolver.resolve(address, 1);
     let Target::InHeap(record) = resolved.target else {
-        return Err(unreachable(resolver.registry(), address, known.provenance));
+        return Err(unreachable(resolver.registry(), address, entry.provenance));
     };
     let first = DeviceAddress::new(resolved.address);
     let start = first + (address - resolved.range.start);
@@ -31,7 +32,7 @@ pub fn of(job: &'static Job, address: usize) -> Result<Words> {
     // Of a map that its thread has yet to list, the directory knows only the byte that it was asked for.
     let length = if resolved.map.is_some() || resolved.range.len() > 1 { resolved.range.len() } else { record.bytes };
     let end = (first + length).min(record.address + record.bytes);
-    known.span.region(resolver.job, known.index_of(address), 0, resolver.job.my_pe())?;
+    entry.span.region(resolver.job, entry.index_of(address), 0, resolver.job.my_pe())?;
     to(resolver.job, &record, start, (start..end).len())
 }
 
@@ -57,7 +58,7 @@ fn unreachable(registry: &Registry, address: usize, provenance: Option<Provenanc
         Some(provenance) => {
             Error::NotSymmetric(format!("no peer can reach the buffer at {address:#x}: {}", provenance.explain()))
         }
-        None => match explain::not_symmetric(registry, address) {
+        None => match explain::not_mapped(registry, address) {
             Error::NotMapped(_) => Error::NotMapped(format!(
                 "{address:#x} is not mapped. Map it with target data or target enter data, in the asymmetric scope or the \
                  symmetric one."
@@ -149,13 +150,14 @@ pub unsafe fn transfer(
     local: usize,
     bytes: usize,
 ) -> Result<()> {
-    if let Some((job, local)) = process.started().zip(quick::local(&process.registry, local, bytes))
+    if let Some(job) = process.started()
+        && let Some(local) = LookupCache::new(&process.registry).local_address(local, bytes)
         // SAFETY: the local side is checked, and the caller vouches for plain memory.
         && unsafe { direct_transfer(job, direction, words, offset, local, bytes) }.is_some()
     {
         return Ok(());
     }
-    generally(process, move |resolver| match bytes {
+    slow_path(process, move |resolver| match bytes {
         0 => Ok(()),
         // SAFETY: as above.
         _ => unsafe { checked(resolver.job, direction, words, offset, resolver.local(local, bytes)?, bytes) },
@@ -175,12 +177,12 @@ pub unsafe fn transfer_region(
     local: Region,
     bytes: usize,
 ) -> Result<()> {
-    let is_quick = !job.settings.stats && !local.is_on_gpu();
+    let has_fast_path = !job.settings.stats && !local.is_on_gpu();
     if bytes == 0 {
         return Ok(());
     }
     // SAFETY: as the caller promises.
-    if is_quick && unsafe { direct_transfer(job, direction, words, offset, local.address, bytes) }.is_some() {
+    if has_fast_path && unsafe { direct_transfer(job, direction, words, offset, local.address, bytes) }.is_some() {
         return Ok(());
     }
     // SAFETY: as above.

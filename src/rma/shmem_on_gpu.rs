@@ -28,13 +28,13 @@ pub fn is_on_gpu(address: usize) -> bool {
 
 /// The destination or the source of a [`ShmemTransfer`].
 #[derive(Clone, Copy)]
-pub struct Elements {
+pub struct StridedAddress {
     pub address: usize,
     /// The distance from one element to the next, in elements.
     pub stride: isize,
 }
 
-impl Elements {
+impl StridedAddress {
     pub fn contiguous(address: usize) -> Self {
         Self { address, stride: 1 }
     }
@@ -44,8 +44,8 @@ impl Elements {
 pub struct ShmemTransfer {
     pub direction: Direction,
     pub completion: Completion,
-    pub dest: Elements,
-    pub source: Elements,
+    pub dest: StridedAddress,
+    pub source: StridedAddress,
     pub count: usize,
     pub element_bytes: usize,
     /// The other PE's number in the job.

@@ -12,7 +12,7 @@ use crate::base::error::Result;
 use crate::diag::report;
 use crate::job::PROCESS;
 use crate::rma::by_address;
-use crate::rma::shmem_on_gpu::{self, Elements, ShmemTransfer, is_on_gpu, transfer_element};
+use crate::rma::shmem_on_gpu::{self, ShmemTransfer, StridedAddress, is_on_gpu, transfer_element};
 use crate::sys::loader::{self, CallsBy, Hook, Object, Original};
 use crate::transport::Completion::{Blocking, Deferred};
 use crate::transport::Direction::{Get, Put};
@@ -107,8 +107,8 @@ macro_rules! contiguous {
             let transfer = ShmemTransfer {
                 direction: $direction,
                 completion: $completion,
-                dest: Elements::contiguous(dest),
-                source: Elements::contiguous(source),
+                dest: StridedAddress::contiguous(dest),
+                source: StridedAddress::contiguous(source),
                 count,
                 element_bytes: $size,
                 pe: in_job!(pe $(, $context)?),
@@ -148,8 +148,8 @@ macro_rules! signalling {
             let transfer = ShmemTransfer {
                 direction: Put,
                 completion: Blocking,
-                dest: Elements::contiguous(dest),
-                source: Elements::contiguous(source),
+                dest: StridedAddress::contiguous(dest),
+                source: StridedAddress::contiguous(source),
                 count,
                 element_bytes: $size,
                 pe: in_job!(pe $(, $context)?),
@@ -179,8 +179,8 @@ macro_rules! strided {
             let transfer = ShmemTransfer {
                 direction: $direction,
                 completion: Blocking,
-                dest: Elements { address: dest, stride: dest_stride },
-                source: Elements { address: source, stride: source_stride },
+                dest: StridedAddress { address: dest, stride: dest_stride },
+                source: StridedAddress { address: source, stride: source_stride },
                 count,
                 element_bytes: $size,
                 pe: in_job!(pe $(, $context)?),

@@ -19,9 +19,9 @@ use crate::compat::libgomp::structs::{self, MappedStruct};
 use crate::diag::label::Origin;
 use crate::diag::report::{self, Topic};
 use crate::job::PROCESS;
-use crate::offload::placement::{Construct, Frame, Kind, route, scope, tasks};
+use crate::offload::placement::{Construct, ConstructKind, Frame, route, scope, tasks};
 use crate::offload::routines::{self, note_kernel_end};
-use crate::openmp::Runtime;
+use crate::openmp::OffloadRuntime;
 use crate::sys::loader::{Caller, Hook};
 
 pub fn hooks() -> [Hook; 8] {
@@ -44,7 +44,7 @@ crate::with_caller!(fn target_alloc_shim => target_alloc);
 crate::with_caller!(fn associate_shim => associate);
 
 /// libgomp, if it is the process's offload runtime. Otherwise this warns once.
-fn runtime() -> Option<&'static dyn Runtime> {
+fn runtime() -> Option<&'static dyn OffloadRuntime> {
     library::adopt().or_else(|| {
         report::warn_once(
             Topic::SecondRuntime,
@@ -56,7 +56,7 @@ fn runtime() -> Option<&'static dyn Runtime> {
 }
 
 /// The construct that a call starts, or `None` if it is not for a device of the hooked runtime.
-fn begin(kind: Kind, device: c_int, kinds: Kinds, caller: Caller, nowait: bool) -> Option<Construct> {
+fn begin(kind: ConstructKind, device: c_int, kinds: Kinds, caller: Caller, nowait: bool) -> Option<Construct> {
     let runtime = runtime()?;
     let origin = Origin::Gnu { kinds: kinds as usize, caller: caller.address() };
     let construct = Construct::begin(runtime, kind, device.into(), origin, nowait);
@@ -76,10 +76,10 @@ fn begin(kind: Kind, device: c_int, kinds: Kinds, caller: Caller, nowait: bool) 
 /// `entries` are the construct's. `forward` may overwrite the host addresses.
 unsafe fn map_data(mut construct: Construct, entries: Entries, forward: impl FnOnce()) {
     globals::check_pointers(entries.pointers());
-    if construct.kind == Kind::Kernel || entries.has_iterator() {
+    if construct.kind == ConstructKind::Kernel || entries.has_iterator() {
         PROCESS.registry.note_unknown_mapping();
     }
-    if construct.kind == Kind::Kernel {
+    if construct.kind == ConstructKind::Kernel {
         return Frame::Construct(&construct).run(forward);
     }
     let (mut new, present): (Vec<ListItem>, Vec<_>) =
@@ -113,9 +113,9 @@ unsafe fn map_data(mut construct: Construct, entries: Entries, forward: impl FnO
     let (hosts, sizes): (Vec<_>, Vec<_>) =
         new.iter().map(|listed| (entries.hosts[listed.handle], entries.sizes[listed.handle])).unzip();
 
-    let present = construct.settle();
+    let present = construct.register_buffers();
     // What is left to allocate is local, and no buffer of the program's, just like a kernel's arguments.
-    construct.kind = Kind::Kernel;
+    construct.kind = ConstructKind::Kernel;
     construct.plan.take();
     Frame::Construct(&construct).run(forward);
     construct.finish_copies();
@@ -190,9 +190,9 @@ unsafe extern "C" fn data_begin(
 ) {
     // SAFETY: the arguments are passed on.
     let forward = || unsafe { abi::DATA_BEGIN.get()(device, count, hosts, sizes, kinds) };
-    let Some(construct) = begin(Kind::Data, device, kinds, caller, false) else {
+    let Some(construct) = begin(ConstructKind::Data, device, kinds, caller, false) else {
         structs::begin_region(Vec::new());
-        return Frame::Own.run(forward);
+        return Frame::Bypass.run(forward);
     };
     // libgomp writes the results of `use_device_ptr` over the host addresses.
     // SAFETY: these are the compiler's entries.
@@ -223,7 +223,7 @@ unsafe extern "C" fn enter_or_exit(
         // SAFETY: this is the same construct, with its dependences met.
         unsafe { enter_or_exit(device, count, saved.hosts.as_mut_ptr(), saved.sizes.as_ptr(), saved.kinds.as_ptr(), flags, 0, caller) }
     };
-    let Some(construct) = begin(Kind::Data, device, kinds, caller, flags & abi::NOWAIT != 0) else {
+    let Some(construct) = begin(ConstructKind::Data, device, kinds, caller, flags & abi::NOWAIT != 0) else {
         return forward(flags, depend);
     };
     // SAFETY: these are the construct's.
@@ -250,7 +250,7 @@ unsafe extern "C" fn kernel(
 ) {
     // SAFETY: the arguments are passed on.
     let forward = || unsafe { abi::KERNEL.get()(device, function, count, hosts, sizes, kinds, flags, depend, arguments) };
-    let Some(construct) = begin(Kind::Kernel, device, kinds, caller, false) else { return forward() };
+    let Some(construct) = begin(ConstructKind::Kernel, device, kinds, caller, false) else { return forward() };
     // SAFETY: these are the compiler's entries.
     let entries = unsafe { Entries::new(count, hosts, sizes, kinds) };
     globals::check_pointers(entries.pointers());

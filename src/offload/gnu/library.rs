@@ -16,7 +16,7 @@ use crate::compat::libgomp::openacc;
 use crate::diag::report;
 use crate::job::PROCESS;
 use crate::offload::placement::{Frame, allocator, route, with_frame};
-use crate::openmp::{self, Runtime};
+use crate::openmp::{self, OffloadRuntime};
 use crate::sys::loader::{self, Object};
 
 struct Libgomp {
@@ -87,7 +87,7 @@ pub fn adopt_if_used() {
 
 /// Makes libgomp the runtime, unless another one is.
 #[inline]
-pub fn adopt() -> Option<&'static dyn Runtime> {
+pub fn adopt() -> Option<&'static dyn OffloadRuntime> {
     let libgomp = LIBGOMP.get()?;
     libgomp
         .is_adopted
@@ -108,7 +108,7 @@ pub fn note_failure(why: &str) {
 
 /// Ends the job where a construct for `device` is about to run on the host, and the program didn't ask for that.
 #[cold]
-pub fn check_host_is_meant(runtime: &dyn Runtime, device: c_int) {
+pub fn check_host_is_meant(runtime: &dyn OffloadRuntime, device: c_int) {
     let number = if device == abi::DEFAULT_DEVICE_NUMBER { runtime.default_device() } else { device.into() };
     let count = runtime.device_count();
     let is_attached = allocator::of(DeviceId(0)).is_set();
@@ -186,7 +186,7 @@ pub fn may_defer(flags: u32) -> bool {
     flags & abi::NOWAIT != 0 && LIBGOMP.get().is_some_and(|libgomp| libgomp.defers_kernels.load(Relaxed))
 }
 
-impl Runtime for Libgomp {
+impl OffloadRuntime for Libgomp {
     fn name(&self) -> String {
         self.object.path().to_string_lossy().into_owned()
     }
@@ -224,14 +224,14 @@ impl Runtime for Libgomp {
     fn device_address(&self, host: HostAddress, device: DeviceId) -> Option<DeviceAddress> {
         let host = host.get();
         // SAFETY: the address is only looked up.
-        if host == 0 || Frame::Own.run(|| unsafe { IS_PRESENT.get()(host, device.0 as c_int) }) == 0 {
+        if host == 0 || Frame::Bypass.run(|| unsafe { IS_PRESENT.get()(host, device.0 as c_int) }) == 0 {
             return None;
         }
         // GCC 12 has no `omp_get_mapped_ptr`.
         let mut address = host;
         let kind = u16::from(abi::USE_DEVICE_PTR_IF_PRESENT);
         // SAFETY: this is one well-formed entry, which maps nothing.
-        Frame::Own.run(|| unsafe { DATA_BEGIN.get()(device.0 as c_int, 1, &mut address, &0, &kind) });
+        Frame::Bypass.run(|| unsafe { DATA_BEGIN.get()(device.0 as c_int, 1, &mut address, &0, &kind) });
         // SAFETY: this ends the region that was just begun.
         unsafe { DATA_END.get()() };
         Some(DeviceAddress::new(address))
@@ -240,7 +240,7 @@ impl Runtime for Libgomp {
     fn probe(&self, device: DeviceId) -> Result<Memory> {
         // Any look-up starts the device, whose own allocations the probe must not see.
         self.device_address(HostAddress::new(&raw const device as usize), device);
-        let Some(memory) = route::prove(self, device, 1) else {
+        let Some(memory) = route::probe_hook(self, device, 1) else {
             return Err(Error::Offload(format!(
                 "{} can't be hooked: the allocations of {device} don't reach symmap. It supports NVIDIA GPUs{} and \
                  its own CPU device, without requires unified_shared_memory. To get the CPU device, hide the GPUs \

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 use super::abi;
 use crate::base::address::HostAddress;
 use crate::diag::label::Name;
-use crate::offload::placement::{Item, Plan};
+use crate::offload::placement::{MapItem, MapPlan};
 
 /// The logarithms of the least and the greatest alignment: libgomp's is a pointer's size, and the heap's is 256 bytes.
 const LEAST_ALIGNMENT_BITS: u16 = 3;
@@ -25,7 +25,7 @@ pub struct Entries<'a> {
 pub struct ListItem {
     /// The indices of its entries.
     pub entries: Range<usize>,
-    pub item: Item,
+    pub item: MapItem,
     /// The index of an entry whose release drops one reference to the whole item.
     pub handle: usize,
 }
@@ -81,7 +81,7 @@ impl Entries<'_> {
             return None;
         }
         let Some(handle) = members.clone().find(|&member| self.sizes[member] > 0 && self.hosts[member] != 0) else {
-            let item = Item::new(HostAddress::new(self.hosts[entries.end - 1]), 0, name, entries.start as u32);
+            let item = MapItem::new(HostAddress::new(self.hosts[entries.end - 1]), 0, name, entries.start as u32);
             return Some(ListItem { handle: entries.start, entries, item });
         };
         let is_pointer = is_struct && members.clone().all(|member| self.is_only_pointer(member));
@@ -91,8 +91,8 @@ impl Entries<'_> {
         let bytes = self.hosts[last].checked_add(self.sizes[last])?.checked_sub(first)?;
         let alignment = 1 << alignment_bits(self.kinds[entries.start]);
         let lead = first.wrapping_sub(base) % alignment;
-        let plain = Item::new(HostAddress::new(first), bytes, name, entries.start as u32);
-        let item = Item { base: HostAddress::new(base), alignment, lead, is_pointer, ..plain };
+        let plain = MapItem::new(HostAddress::new(first), bytes, name, entries.start as u32);
+        let item = MapItem { base: HostAddress::new(base), alignment, lead, is_pointer, ..plain };
         Some(ListItem { entries, item, handle })
     }
 
@@ -121,7 +121,7 @@ impl Entries<'_> {
     }
 
     /// Tells `plan` whether a new item copies data in and, if it is a struct, which members it has.
-    pub fn note_members(self, listed: &ListItem, plan: &mut Plan) {
+    pub fn note_members(self, listed: &ListItem, plan: &mut MapPlan) {
         let copies_in = |&kind: &u16| is_data(kind) && kind as u8 & abi::TO != 0;
         plan.copies_in |= !listed.item.is_pointer && self.kinds[listed.entries.clone()].iter().any(copies_in);
         if listed.entries.len() > 2 {

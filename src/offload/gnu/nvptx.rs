@@ -71,7 +71,7 @@ extern "C" fn allocate(ordinal: c_int, bytes: usize) -> usize {
 unsafe extern "C" fn free(ordinal: c_int, address: usize) -> bool {
     // OpenACC frees its own blocks in stream callbacks, where the driver refuses every call. The plugin's own
     // function copes with that, so a block that is none of symmap's business goes straight to it.
-    if !crate::offload::placement::route::has_part_in(DeviceAddress::new(address)) {
+    if !crate::offload::placement::route::handles_free_of(DeviceAddress::new(address)) {
         // SAFETY: the arguments are passed on.
         return late_free::when_safe(move || unsafe { GPU_FREE.get()(ordinal, address) });
     }

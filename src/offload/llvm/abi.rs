@@ -83,10 +83,11 @@ pub unsafe fn column<'a, T>(array: *const T, count: i32) -> &'a [T] {
     unsafe { std::slice::from_raw_parts(array, count as usize) }
 }
 
-pub type Words = *const usize;
+pub type WordArray = *const usize;
 pub type Longs = *const i64;
 
-pub type DataFn = unsafe extern "C" fn(*const Ident, i64, i32, *mut usize, Words, Longs, Longs, Words, Words);
+pub type DataFn =
+    unsafe extern "C" fn(*const Ident, i64, i32, *mut usize, WordArray, Longs, Longs, WordArray, WordArray);
 pub type TaskEntry = unsafe extern "C" fn(i32, *mut c_void) -> i32;
 
 impl Entries {
@@ -107,17 +108,17 @@ crate::sys::loader::originals! {
     pub static REGISTER_LIB = c"__tgt_register_lib": fn(*mut c_void);
     pub static UNREGISTER_LIB = c"__tgt_unregister_lib": fn(*mut c_void);
     pub static DATA_BEGIN = c"__tgt_target_data_begin_mapper":
-        fn(*const Ident, i64, i32, *mut usize, Words, Longs, Longs, Words, Words);
+        fn(*const Ident, i64, i32, *mut usize, WordArray, Longs, Longs, WordArray, WordArray);
     pub static DATA_END = c"__tgt_target_data_end_mapper":
-        fn(*const Ident, i64, i32, *mut usize, Words, Longs, Longs, Words, Words);
+        fn(*const Ident, i64, i32, *mut usize, WordArray, Longs, Longs, WordArray, WordArray);
     pub static DATA_UPDATE = c"__tgt_target_data_update_mapper":
-        fn(*const Ident, i64, i32, *mut usize, Words, Longs, Longs, Words, Words);
+        fn(*const Ident, i64, i32, *mut usize, WordArray, Longs, Longs, WordArray, WordArray);
     pub static DATA_BEGIN_NOWAIT = c"__tgt_target_data_begin_nowait_mapper":
-        fn(*const Ident, i64, i32, *mut usize, Words, Longs, Longs, Words, Words, i32, usize, i32, usize);
+        fn(*const Ident, i64, i32, *mut usize, WordArray, Longs, Longs, WordArray, WordArray, i32, usize, i32, usize);
     pub static DATA_END_NOWAIT = c"__tgt_target_data_end_nowait_mapper":
-        fn(*const Ident, i64, i32, *mut usize, Words, Longs, Longs, Words, Words, i32, usize, i32, usize);
+        fn(*const Ident, i64, i32, *mut usize, WordArray, Longs, Longs, WordArray, WordArray, i32, usize, i32, usize);
     pub static DATA_UPDATE_NOWAIT = c"__tgt_target_data_update_nowait_mapper":
-        fn(*const Ident, i64, i32, *mut usize, Words, Longs, Longs, Words, Words, i32, usize, i32, usize);
+        fn(*const Ident, i64, i32, *mut usize, WordArray, Longs, Longs, WordArray, WordArray, i32, usize, i32, usize);
     pub static KERNEL = c"__tgt_target_kernel": fn(*const Ident, i64, i32, i32, usize, *const KernelArguments) -> c_int;
     pub static PUSH_COMPONENT = c"__tgt_push_mapper_component": fn(*mut c_void, usize, usize, i64, i64, usize);
     pub static COMPONENT_COUNT = c"__tgt_mapper_num_components": fn(*mut c_void) -> i64;

@@ -4,12 +4,12 @@
 
 use std::ffi::{c_int, c_void};
 
-use super::abi::{self, Entries, Ident, KernelArguments, Longs, MapType, Words, column};
+use super::abi::{self, Entries, Ident, KernelArguments, Longs, MapType, WordArray, column};
 use super::{list, shortcut};
 use crate::base::address::{DeviceAddress, HostAddress};
-use crate::offload::placement::{Construct, Frame, Kind, route, tasks, threads, with_frame};
+use crate::offload::placement::{Construct, ConstructKind, Frame, route, tasks, threads, with_frame};
 use crate::offload::routines::{self, note_kernel_end};
-use crate::openmp::{self, Runtime};
+use crate::openmp::{self, OffloadRuntime};
 use crate::sys::loader::{Caller, Hook};
 
 pub fn hooks() -> [Hook; 15] {
@@ -40,7 +40,7 @@ crate::with_caller!(fn alloc_device_shim => alloc_device);
 crate::with_caller!(fn associate_shim => associate);
 
 #[inline]
-fn runtime() -> &'static dyn Runtime {
+fn runtime() -> &'static dyn OffloadRuntime {
     openmp::runtime().expect("the runtime is registered before its entry points are wrapped")
 }
 
@@ -57,7 +57,7 @@ unsafe fn run_mapping<T>(
 ) -> T {
     // SAFETY: as the caller promises.
     tasks::note_uses(unsafe { column(entries.begins, count) });
-    let Some(construct) = construct else { return Frame::Own.run(forward) };
+    let Some(construct) = construct else { return Frame::Bypass.run(forward) };
     if construct.wants_plan() {
         // SAFETY: as the caller promises.
         unsafe { list::plan(construct, entries, count) };
@@ -68,7 +68,7 @@ unsafe fn run_mapping<T>(
 #[rustfmt::skip]
 unsafe extern "C" fn data_begin(
     ident: *const Ident, device: i64, count: i32,
-    bases: *mut usize, begins: Words, sizes: Longs, types: Longs, names: Words, mappers: Words, caller: Caller,
+    bases: *mut usize, begins: WordArray, sizes: Longs, types: Longs, names: WordArray, mappers: WordArray, caller: Caller,
 ) {
     // SAFETY: these are the compiler's entries.
     if !unsafe { shortcut::begin(device, count, bases, begins, sizes, types) } {
@@ -82,7 +82,8 @@ unsafe extern "C" fn data_begin(
 unsafe fn forward_begin(ident: *const Ident, device: i64, count: i32, entries: Entries, caller: Caller) {
     shortcut::forward_skipped();
     // SAFETY: this is the compiler's location.
-    let construct = Construct::begin(runtime(), Kind::Data, device, unsafe { abi::origin(ident, caller) }, false);
+    let construct =
+        Construct::begin(runtime(), ConstructKind::Data, device, unsafe { abi::origin(ident, caller) }, false);
     // SAFETY: the arguments are passed on.
     let forward = || unsafe { entries.pass_to(abi::DATA_BEGIN.get(), ident, device, count) };
     // SAFETY: these are the compiler's entries.
@@ -92,12 +93,12 @@ unsafe fn forward_begin(ident: *const Ident, device: i64, count: i32, entries: E
 #[rustfmt::skip]
 unsafe extern "C" fn data_begin_nowait(
     ident: *const Ident, device: i64, count: i32,
-    bases: *mut usize, begins: Words, sizes: Longs, types: Longs, names: Words, mappers: Words,
+    bases: *mut usize, begins: WordArray, sizes: Longs, types: Longs, names: WordArray, mappers: WordArray,
     dep_count: i32, deps: usize, noalias_count: i32, noalias: usize, caller: Caller,
 ) {
     shortcut::forward_skipped();
     // SAFETY: this is the compiler's location.
-    let construct = Construct::begin(runtime(), Kind::Data, device, unsafe { abi::origin(ident, caller) }, true);
+    let construct = Construct::begin(runtime(), ConstructKind::Data, device, unsafe { abi::origin(ident, caller) }, true);
     let original = abi::DATA_BEGIN_NOWAIT.get();
     // SAFETY: the arguments are passed on.
     let forward = || unsafe {
@@ -110,7 +111,7 @@ unsafe extern "C" fn data_begin_nowait(
 #[rustfmt::skip]
 unsafe extern "C" fn data_end(
     ident: *const Ident, device: i64, count: i32,
-    bases: *mut usize, begins: Words, sizes: Longs, types: Longs, names: Words, mappers: Words,
+    bases: *mut usize, begins: WordArray, sizes: Longs, types: Longs, names: WordArray, mappers: WordArray,
 ) {
     if !shortcut::end(begins) {
         // SAFETY: these are the compiler's entries.
@@ -124,12 +125,12 @@ unsafe extern "C" fn data_end(
 #[rustfmt::skip]
 unsafe extern "C" fn data_update(
     ident: *const Ident, device: i64, count: i32,
-    bases: *mut usize, begins: Words, sizes: Longs, types: Longs, names: Words, mappers: Words,
+    bases: *mut usize, begins: WordArray, sizes: Longs, types: Longs, names: WordArray, mappers: WordArray,
 ) {
     crate::job::fork::check_child();
     let original = abi::DATA_UPDATE.get();
     // SAFETY: the arguments are passed on.
-    Frame::Own.run(|| unsafe { original(ident, device, count, bases, begins, sizes, types, names, mappers) })
+    Frame::Bypass.run(|| unsafe { original(ident, device, count, bases, begins, sizes, types, names, mappers) })
 }
 
 macro_rules! nowait_wrapper {
@@ -137,7 +138,7 @@ macro_rules! nowait_wrapper {
 #[rustfmt::skip]
         unsafe extern "C" fn $name(
             ident: *const Ident, device: i64, count: i32,
-            bases: *mut usize, begins: Words, sizes: Longs, types: Longs, names: Words, mappers: Words,
+            bases: *mut usize, begins: WordArray, sizes: Longs, types: Longs, names: WordArray, mappers: WordArray,
             dep_count: i32, deps: usize, noalias_count: i32, noalias: usize,
         ) {
             // SAFETY: these are the compiler's entries.
@@ -173,7 +174,7 @@ fn check_child_may_copy(types: &[i64]) {
 fn run_unmapping(forward: impl FnOnce()) {
     threads::note_construct(false);
     shortcut::forward_skipped();
-    Frame::Own.run(forward)
+    Frame::Bypass.run(forward)
 }
 
 #[rustfmt::skip]
@@ -182,7 +183,7 @@ unsafe extern "C" fn kernel(
     arguments: *const KernelArguments, caller: Caller,
 ) -> c_int {
     // SAFETY: this is the compiler's location.
-    let construct = Construct::begin(runtime(), Kind::Kernel, device, unsafe { abi::origin(ident, caller) }, false);
+    let construct = Construct::begin(runtime(), ConstructKind::Kernel, device, unsafe { abi::origin(ident, caller) }, false);
     // SAFETY: the arguments are passed on.
     let forward = || unsafe { abi::KERNEL.get()(ident, device, teams, threads, function, arguments) };
     // SAFETY: the compiler passes a valid structure.
@@ -220,12 +221,12 @@ extern "C" fn alloc_device(bytes: usize, device: c_int, caller: Caller) -> usize
 
 unsafe extern "C" fn alloc_host(bytes: usize, device: c_int) -> usize {
     // SAFETY: the arguments are passed on.
-    Frame::Own.run(|| unsafe { abi::ALLOC_HOST.get()(bytes, device) })
+    Frame::Bypass.run(|| unsafe { abi::ALLOC_HOST.get()(bytes, device) })
 }
 
 unsafe extern "C" fn alloc_shared(bytes: usize, device: c_int) -> usize {
     // SAFETY: the arguments are passed on.
-    Frame::Own.run(|| unsafe { abi::ALLOC_SHARED.get()(bytes, device) })
+    Frame::Bypass.run(|| unsafe { abi::ALLOC_SHARED.get()(bytes, device) })
 }
 
 unsafe extern "C" fn target_free(address: usize, device: c_int) {

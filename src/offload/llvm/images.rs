@@ -73,7 +73,7 @@ unsafe fn globals(descriptor: *mut c_void) -> impl Iterator<Item = Range<HostAdd
 unsafe extern "C" fn register(descriptor: *mut c_void) {
     Label::forget_addresses();
     // SAFETY: the argument is passed on.
-    Frame::Own.run(|| unsafe { abi::REGISTER_LIB.get()(descriptor) });
+    Frame::Bypass.run(|| unsafe { abi::REGISTER_LIB.get()(descriptor) });
     STARTED.store(true, Release);
     // SAFETY: this is the compiler's descriptor.
     PROCESS.registry.note_globals(unsafe { globals(descriptor) }, true);
@@ -84,7 +84,7 @@ unsafe extern "C" fn unregister(descriptor: *mut c_void) {
     // SAFETY: this is the compiler's descriptor.
     PROCESS.registry.note_globals(unsafe { globals(descriptor) }, false);
     // SAFETY: the argument is passed on.
-    Frame::Own.run(|| unsafe { abi::UNREGISTER_LIB.get()(descriptor) });
+    Frame::Bypass.run(|| unsafe { abi::UNREGISTER_LIB.get()(descriptor) });
 }
 
 /// Starts libomptarget, unless a device image has. Its queries crash before that.

@@ -17,7 +17,7 @@ use crate::compat::{libomptarget as patches, ompt};
 use crate::job::PROCESS;
 use crate::offload::placement::{Frame, route};
 use crate::offload::vendors;
-use crate::openmp::{self, Runtime};
+use crate::openmp::{self, OffloadRuntime};
 use crate::sys::loader::{self, CallsBy, Object};
 
 /// Hooks libomptarget, if it is loaded.
@@ -76,12 +76,12 @@ fn hook(library: Object) -> Result<()> {
 fn cannot_hook(library: &Object, why: &str) -> Error {
     let path = library.path().to_string_lossy();
     let text = format!("{path} can't be hooked: {why}. symmap supports the shared libomptarget of LLVM 19 to 23.");
-    vendors::refusal().unwrap_or(Error::Offload(text))
+    vendors::unsupported_runtime().unwrap_or(Error::Offload(text))
 }
 
 struct Libomptarget(Object);
 
-impl Runtime for Libomptarget {
+impl OffloadRuntime for Libomptarget {
     fn name(&self) -> String {
         self.0.path().to_string_lossy().into_owned()
     }
@@ -105,7 +105,7 @@ impl Runtime for Libomptarget {
 
     fn device_address(&self, host: HostAddress, device: DeviceId) -> Option<DeviceAddress> {
         // SAFETY: the address is only looked up.
-        let address = Frame::Own.run(|| unsafe { MAPPED_PTR.get()(host.get(), device.0 as c_int) });
+        let address = Frame::Bypass.run(|| unsafe { MAPPED_PTR.get()(host.get(), device.0 as c_int) });
         // Under unified_shared_memory every address maps to itself. That counts as mapped only if it was associated so.
         DeviceAddress::unless_null(address)
             .filter(|_| address != host.get() || PROCESS.registry.read().mapped(device, host).is_some())
@@ -121,7 +121,7 @@ impl Runtime for Libomptarget {
             abi::Entries { bases: &mut base, begins: &begin, sizes: &1, types: &0, names: null, mappers: null };
         // SAFETY: this is one well-formed entry, which copies nothing.
         let pass =
-            |function| Frame::Own.run(|| unsafe { entries.pass_to(function, std::ptr::null(), device.0.into(), 1) });
+            |function| Frame::Bypass.run(|| unsafe { entries.pass_to(function, std::ptr::null(), device.0.into(), 1) });
         pass(DATA_BEGIN.get());
         let is_shared = self.device_address(HostAddress::new(begin), device).is_none();
         pass(DATA_END.get());
@@ -133,7 +133,7 @@ impl Runtime for Libomptarget {
         self.device_address(HostAddress::new(&raw const device as usize), device);
         #[cfg(feature = "cuda")]
         cuda_plugin::install(&self.0);
-        match (route::prove(self, device, host_plugin::PROBE_BYTES), route::prove(self, device, 1)) {
+        match (route::probe_hook(self, device, host_plugin::PROBE_BYTES), route::probe_hook(self, device, 1)) {
             (Some(memory), Some(_)) => Ok(memory),
             (Some(_), None) => Err(Error::Offload(format!(
                 "libomptarget's pool of small blocks is on, and would keep them from the allocator. Set {}=0: it is \

@@ -3,7 +3,7 @@
 use super::abi::{self, ATTACH, Entries, LITERAL, MapType, POINTER_AND_OBJECT, PRIVATE, column};
 use crate::base::address::HostAddress;
 use crate::diag::label::Name;
-use crate::offload::placement::{Construct, Item, Plan};
+use crate::offload::placement::{Construct, MapItem, MapPlan};
 
 /// libomptarget keeps a partly mapped struct aligned to this at most.
 const STRUCT_ALIGNMENT: usize = 16;
@@ -27,22 +27,22 @@ impl Entry {
     /// Calls `each` on what libomptarget allocates for this entry where nothing is present: the pointer, if any,
     /// and then the data.
     #[inline(always)]
-    fn for_items(&self, position: u32, unnamed: Name, mut each: impl FnMut(Item)) {
+    fn for_items(&self, position: u32, unnamed: Name, mut each: impl FnMut(MapItem)) {
         if self.kind & (LITERAL | PRIVATE | ATTACH) != 0 {
             return;
         }
         let name = if self.name == 0 { unnamed } else { Name::Source(self.name) };
         let has_pointer = self.kind & POINTER_AND_OBJECT != 0;
         if has_pointer {
-            each(Item {
+            each(MapItem {
                 is_pointer: true,
-                ..Item::new(HostAddress::new(self.base), size_of::<usize>(), name, position)
+                ..MapItem::new(HostAddress::new(self.base), size_of::<usize>(), name, position)
             });
         }
         // libomptarget pads only outermost structs. The base of a pointer's target is the pointer's own address.
         let base = if abi::parent_of(self.kind).is_none() && !has_pointer { self.base } else { self.begin };
-        let item = Item::new(HostAddress::new(self.begin), self.size.max(0) as usize, name, position);
-        each(Item { base: HostAddress::new(base), ..item });
+        let item = MapItem::new(HostAddress::new(self.begin), self.size.max(0) as usize, name, position);
+        each(MapItem { base: HostAddress::new(base), ..item });
     }
 
     fn copies_in(&self) -> bool {
@@ -50,7 +50,7 @@ impl Entry {
     }
 
     /// Tells `plan` which bytes this entry maps. `index` is the entry's position in its list.
-    fn note_member(&self, index: usize, plan: &mut Plan) {
+    fn note_member(&self, index: usize, plan: &mut MapPlan) {
         if self.kind & (LITERAL | PRIVATE | ATTACH) != 0 {
             return;
         }
@@ -65,7 +65,7 @@ impl Entry {
 }
 
 /// Marks `item` as a partly mapped struct, which libomptarget pads in front to keep its members aligned.
-fn make_struct(item: &mut Item) {
+fn make_struct(item: &mut MapItem) {
     item.slack = STRUCT_ALIGNMENT - 1;
     item.lead = item.host.start.get().wrapping_sub(item.base.get()) % STRUCT_ALIGNMENT;
 }

@@ -12,7 +12,7 @@ use crate::base::ids::DeviceId;
 use crate::diag::label::{Name, Origin};
 use crate::heap::registry::{Owner, Record};
 use crate::job::{self, PROCESS};
-use crate::offload::placement::{Construct, Frame, Item, Kind};
+use crate::offload::placement::{Construct, ConstructKind, Frame, MapItem};
 use crate::openmp;
 use crate::settings::{Environment, table};
 use crate::sys::loader::{self, Object};
@@ -54,7 +54,7 @@ pub fn open_libomptarget() -> Result<()> {
         && let Some(start_plugins) = abi::INIT_ALL_PLUGINS.try_get()
     {
         // SAFETY: `device_count` has started libomptarget.
-        Frame::Own.run(|| unsafe { start_plugins() });
+        Frame::Bypass.run(|| unsafe { start_plugins() });
     }
     Ok(())
 }
@@ -99,12 +99,13 @@ pub unsafe fn map(
     let device = buffer.device;
     shortcut::forward_skipped();
     let runtime = openmp::runtime().filter(|_| abi::DATA_BEGIN.try_get().is_some());
-    let begin = |runtime| Construct::begin(runtime, Kind::Data, device.0.into(), Origin::Rust(location), false);
-    let Some(construct) = runtime.and_then(begin).filter(|construct| construct.kind == Kind::Data) else {
+    let begin =
+        |runtime| Construct::begin(runtime, ConstructKind::Data, device.0.into(), Origin::Rust(location), false);
+    let Some(construct) = runtime.and_then(begin).filter(|construct| construct.kind == ConstructKind::Data) else {
         return job::free(&PROCESS, buffer.allocation, Owner::Construct).and(Err(openmp::no_device()));
     };
     let reserved = Some((buffer.address, buffer.label));
-    construct.plan.borrow_mut().push(Item { reserved, ..Item::new(host.start, host.len(), Name::Unknown, 0) });
+    construct.plan.borrow_mut().push(MapItem { reserved, ..MapItem::new(host.start, host.len(), Name::Unknown, 0) });
     // libomptarget's own messages then name the place too.
     let source = CString::new(format!(";{};rust;{};{};;", location.file(), location.line(), location.column()));
     let ident = Ident { reserved: [0; 4], source: source.as_deref().unwrap_or(c"").as_ptr() as usize };
@@ -119,7 +120,7 @@ pub unsafe fn map(
 unsafe fn pass(function: DataFn, host: &Range<HostAddress>, map_type: MapType, device: DeviceId) {
     with_entry(host, map_type, |entries| {
         // SAFETY: this is one well-formed entry, whose range the caller vouches for.
-        Frame::Own.run(|| unsafe { entries.pass_to(function, std::ptr::null(), device.0.into(), 1) })
+        Frame::Bypass.run(|| unsafe { entries.pass_to(function, std::ptr::null(), device.0.into(), 1) })
     });
 }
 

@@ -154,7 +154,7 @@ pub fn forward_skipped() {
                 mappers: std::ptr::null(),
             };
             // SAFETY: these are the entries that the compiler passed.
-            Frame::Own
+            Frame::Bypass
                 .run(|| unsafe { entries.pass_to(abi::DATA_BEGIN.get(), std::ptr::null(), device.0.into(), count) });
         }
     });

@@ -7,7 +7,7 @@ use crate::openmp::{AllocateFn, FreeFn, MAX_DEVICES};
 use crate::sys::locks::SpinMutex;
 
 #[derive(Clone, Copy)]
-pub enum Allocator {
+pub enum DeviceAllocator {
     /// The runtime's own.
     Runtime,
     /// The heap for what is symmetric or asymmetric, and the runtime's own for the rest.
@@ -16,21 +16,21 @@ pub enum Allocator {
     Program(AllocateFn, FreeFn),
 }
 
-impl Allocator {
+impl DeviceAllocator {
     pub fn is_set(self) -> bool {
         !matches!(self, Self::Runtime)
     }
 }
 
-static ALLOCATORS: SpinMutex<[Allocator; MAX_DEVICES]> = SpinMutex::new([Allocator::Runtime; MAX_DEVICES]);
+static ALLOCATORS: SpinMutex<[DeviceAllocator; MAX_DEVICES]> = SpinMutex::new([DeviceAllocator::Runtime; MAX_DEVICES]);
 
 /// Live blocks still return to the allocators that made them.
-pub fn set(devices: Range<usize>, allocator: Allocator) {
+pub fn set(devices: Range<usize>, allocator: DeviceAllocator) {
     ALLOCATORS.lock()[devices].fill(allocator);
 }
 
 #[inline]
-pub fn of(device: DeviceId) -> Allocator {
+pub fn of(device: DeviceId) -> DeviceAllocator {
     ALLOCATORS.lock()[device.0 as usize]
 }
 

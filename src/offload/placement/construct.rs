@@ -2,8 +2,8 @@
 
 use std::cell::{Cell, RefCell};
 
-use super::allocator::{self, Allocator};
-use super::plan::{Item, Plan};
+use super::allocator::{self, DeviceAllocator};
+use super::plan::{MapItem, MapPlan};
 use super::{observer, scope, threads};
 use crate::base::address::{DeviceAddress, HostAddress};
 use crate::base::digest;
@@ -13,10 +13,10 @@ use crate::diag::label::{Label, Origin};
 use crate::diag::report;
 use crate::heap::registry::{Provenance, Record};
 use crate::job::PROCESS;
-use crate::openmp::{self, Runtime};
+use crate::openmp::{self, OffloadRuntime};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum ConstructKind {
     /// `target data` or `target enter data`.
     Data,
     /// `omp_target_alloc` and its like.
@@ -26,11 +26,11 @@ pub enum Kind {
 }
 
 pub struct Construct {
-    pub runtime: &'static dyn Runtime,
-    pub kind: Kind,
+    pub runtime: &'static dyn OffloadRuntime,
+    pub kind: ConstructKind,
     pub device: DeviceId,
-    pub allocator: Allocator,
-    pub plan: RefCell<Plan>,
+    pub allocator: DeviceAllocator,
+    pub plan: RefCell<MapPlan>,
     /// Whether the device's plugin has been given its kernel.
     pub has_launched: Cell<bool>,
     pub(super) memory: Memory,
@@ -40,14 +40,14 @@ pub struct Construct {
     pub(super) local_reason: Option<Provenance>,
     /// Whether its maps are expected to allocate nothing.
     pub(super) shares_host_memory: bool,
-    pub(super) outcome: RefCell<Outcome>,
+    pub(super) progress: RefCell<ConstructProgress>,
 }
 
 #[derive(Default)]
-pub(super) struct Outcome {
+pub(super) struct ConstructProgress {
     /// The items that were present already, and whether only the runtime knew that of any.
     pub present: Vec<HostAddress>,
-    pub has_unknown_item: bool,
+    pub has_unregistered_item: bool,
     /// The buffers that the runtime has been given for its items.
     pub made: Vec<Record>,
     /// Whether the PEs have met for it.
@@ -57,16 +57,16 @@ pub(super) struct Outcome {
 }
 
 /// One allocation of the runtime, with the item that it is for.
-pub struct Request<'a> {
+pub struct RuntimeAllocation<'a> {
     pub(super) construct: &'a Construct,
-    pub(super) item: Option<Item>,
+    pub(super) item: Option<MapItem>,
     pub(super) bytes: usize,
     pub(super) provenance: Cell<Provenance>,
 }
 
 /// What the hook has seen of a trial block.
 #[derive(Default)]
-pub struct Probe {
+pub struct ProbeLog {
     pub(super) memory: Cell<Option<Memory>>,
     /// The addresses that the runtime has freed.
     pub(super) freed: RefCell<Vec<DeviceAddress>>,
@@ -76,11 +76,11 @@ pub struct Probe {
 #[derive(Clone, Copy)]
 pub enum Frame<'a> {
     /// Work whose allocations bypass the hook: host and shared kinds, unhooked devices, and symmap's own calls.
-    Own,
-    Probe(&'a Probe),
+    Bypass,
+    Probe(&'a ProbeLog),
     Construct(&'a Construct),
     /// An allocator of the program's. What that asks of the runtime bypasses the hook too.
-    Allocator(&'a Request<'a>),
+    Allocator(&'a RuntimeAllocation<'a>),
 }
 
 thread_local! {
@@ -118,25 +118,25 @@ impl Frame<'_> {
 }
 
 impl Construct {
-    /// `None` means that the hook has no part in it, and that it is to run as [`Frame::Own`].
+    /// `None` means that the hook has no part in it, and that it is to run as [`Frame::Bypass`].
     #[inline]
     pub fn begin(
-        runtime: &'static dyn Runtime,
-        kind: Kind,
+        runtime: &'static dyn OffloadRuntime,
+        kind: ConstructKind,
         device_number: i64,
         origin: Origin,
         nowait: bool,
     ) -> Option<Self> {
         crate::job::fork::check_child();
-        if kind != Kind::Alloc {
+        if kind != ConstructKind::Alloc {
             threads::note_construct(nowait);
         }
-        let device = openmp::of_construct(runtime, device_number)?;
+        let device = openmp::device_of_construct(runtime, device_number)?;
         let allocator = allocator::of(device);
         let memory = match openmp::probed(runtime, device) {
             Ok(memory) => *memory,
             Err(error) if allocator.is_set() => report::fatal(error),
-            Err(_) if kind == Kind::Alloc => return None,
+            Err(_) if kind == ConstructKind::Alloc => return None,
             Err(error) => {
                 observer::tell(|observer| observer.missed(error));
                 return None;
@@ -144,13 +144,16 @@ impl Construct {
         };
         let (kind, nowait) = with_frame(|outer| match outer {
             None => Some((kind, nowait)),
-            Some(Frame::Construct(outer)) if outer.kind == Kind::Kernel => Some((Kind::Kernel, nowait)),
+            Some(Frame::Construct(outer)) if outer.kind == ConstructKind::Kernel => {
+                Some((ConstructKind::Kernel, nowait))
+            }
             Some(Frame::Construct(outer)) => Some((kind, nowait || outer.nowait)),
             Some(_) => None,
         })?;
-        let shares_host_memory = kind != Kind::Kernel && openmp::load_images(runtime, device) && kind == Kind::Data;
+        let shares_host_memory =
+            kind != ConstructKind::Kernel && openmp::load_images(runtime, device) && kind == ConstructKind::Data;
         let local_reason = local_reason(runtime, kind, nowait);
-        let (plan, has_launched, outcome) = Default::default();
+        let (plan, has_launched, progress) = Default::default();
         Some(Self {
             runtime,
             kind,
@@ -163,14 +166,14 @@ impl Construct {
             nowait,
             local_reason,
             shares_host_memory,
-            outcome,
+            progress,
         })
     }
 
     /// Whether its list items should be planned. A kernel's are temporary, and only an observer cares.
     #[inline]
     pub fn wants_plan(&self) -> bool {
-        self.kind == Kind::Data || (self.kind == Kind::Kernel && observer::get().is_some())
+        self.kind == ConstructKind::Data || (self.kind == ConstructKind::Kernel && observer::get().is_some())
     }
 
     /// Whether an item that it finds present could be unmapped by another thread, and would then have to become asymmetric.
@@ -180,7 +183,7 @@ impl Construct {
 
     /// Adds `item` to the plan, if it will allocate. Says whether it will.
     #[inline(always)]
-    pub fn expect(&self, item: Item) -> bool {
+    pub fn expect(&self, item: MapItem) -> bool {
         let is_new = !self.plan.borrow().covers(item.host.start) && self.is_new(&item);
         if is_new {
             self.plan.borrow_mut().push(item);
@@ -189,59 +192,59 @@ impl Construct {
     }
 
     /// The same for a part that a user-defined mapper has pushed.
-    pub fn expect_part(&self, part: Item) {
+    pub fn expect_part(&self, part: MapItem) {
         if !self.plan.borrow().covers_part(part.host.start) && self.is_new(&part) {
             self.plan.borrow_mut().push_part(part);
         }
     }
 
     #[inline(always)]
-    fn is_new(&self, item: &Item) -> bool {
-        if self.kind == Kind::Alloc || item.host.is_empty() {
+    fn is_new(&self, item: &MapItem) -> bool {
+        if self.kind == ConstructKind::Alloc || item.host.is_empty() {
             return !item.host.is_empty() || self.note_empty(item);
         }
         let host = item.host.start;
         // Asking the runtime costs as much as all the rest, but the directory lags behind other threads' constructs.
         let known = if threads::are_concurrent() { None } else { PROCESS.registry.is_mapped(self.device, host) };
         let is_present = known.unwrap_or_else(|| self.runtime.device_address(host, self.device).is_some());
-        if is_present && self.kind == Kind::Data {
-            let mut outcome = self.outcome.borrow_mut();
-            outcome.present.push(host);
-            outcome.has_unknown_item |= known.is_none();
+        if is_present && self.kind == ConstructKind::Data {
+            let mut progress = self.progress.borrow_mut();
+            progress.present.push(host);
+            progress.has_unregistered_item |= known.is_none();
         }
         !is_present
     }
 
     /// Another PE may allocate for an item that is empty here, unless it is a look-up of a pointer into present data.
     #[inline(never)]
-    fn note_empty(&self, item: &Item) -> bool {
-        let would_meet = self.allocator.is_set() && self.local_reason.is_none() && !item.is_pointer;
-        if would_meet && PROCESS.registry.is_mapped(self.device, item.host.start) != Some(true) {
+    fn note_empty(&self, item: &MapItem) -> bool {
+        let would_synchronize = self.allocator.is_set() && self.local_reason.is_none() && !item.is_pointer;
+        if would_synchronize && PROCESS.registry.is_mapped(self.device, item.host.start) != Some(true) {
             PROCESS.registry.note_empty_item(key(self.label(item), item));
         }
         false
     }
 
     #[inline]
-    pub(super) fn label(&self, item: &Item) -> &'static Label {
+    pub(super) fn label(&self, item: &MapItem) -> &'static Label {
         Label::of(self.origin, item.name)
     }
 
     /// The handle of the buffer that it made last.
     pub fn latest_allocation(&self) -> Option<DeviceAddress> {
-        self.outcome.borrow().made.last().map(|record| record.allocation)
+        self.progress.borrow().made.last().map(|record| record.allocation)
     }
 }
 
 /// Stands for a list item in the program's text, alike on every PE.
 #[inline]
-pub(super) fn key(label: &Label, item: &Item) -> u64 {
+pub(super) fn key(label: &Label, item: &MapItem) -> u64 {
     digest::mix(label.place_id, item.position.into())
 }
 
 #[inline]
-fn local_reason(runtime: &dyn Runtime, kind: Kind, nowait: bool) -> Option<Provenance> {
-    if kind == Kind::Kernel {
+fn local_reason(runtime: &dyn OffloadRuntime, kind: ConstructKind, nowait: bool) -> Option<Provenance> {
+    if kind == ConstructKind::Kernel {
         return Some(Provenance::Kernel);
     }
     let (scope, default) = (scope::innermost(), scope::default());
@@ -266,7 +269,7 @@ mod tests {
     #[test]
     fn a_panic_inside_a_construct_ends_the_process() {
         if std::env::var_os("TEST_PANICS").is_some() {
-            return drop(std::panic::catch_unwind(|| Frame::Own.run(|| panic!("on purpose"))));
+            return drop(std::panic::catch_unwind(|| Frame::Bypass.run(|| panic!("on purpose"))));
         }
         let mut again = std::process::Command::new(std::env::current_exe().unwrap());
         let output = again.arg("a_panic_inside_a_construct").env("TEST_PANICS", "1").output().unwrap();

@@ -10,7 +10,7 @@ use std::ops::Range;
 use crate::base::address::HostAddress;
 
 #[derive(Default)]
-pub struct Members {
+pub struct StructMembers {
     /// The host ranges that are allocated only to hold members, and those that are mapped.
     enclosing: Vec<Range<HostAddress>>,
     mapped: Vec<Range<HostAddress>>,
@@ -18,7 +18,7 @@ pub struct Members {
     may_enclose: bool,
 }
 
-impl Members {
+impl StructMembers {
     pub fn add_struct(&mut self, host: Range<HostAddress>, members: impl Iterator<Item = Range<HostAddress>>) {
         self.enclosing.push(host);
         self.mapped.extend(members);
@@ -71,7 +71,7 @@ mod tests {
 
     /// Each entry has its range, whether it is bare, and whether it is a member of the one before.
     fn gaps(entries: &[(Range<usize>, bool, bool)]) -> Vec<(usize, usize)> {
-        let mut members = Members::default();
+        let mut members = StructMembers::default();
         entries
             .iter()
             .cloned()

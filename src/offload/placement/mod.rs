@@ -9,12 +9,12 @@ mod construct;
 mod members;
 pub mod observer;
 mod plan;
+mod register;
 mod reserve;
 pub mod route;
 pub mod scope;
-mod settle;
 pub mod tasks;
 pub mod threads;
 
-pub use construct::{Construct, Frame, Kind, with_frame};
-pub use plan::{Item, Plan};
+pub use construct::{Construct, ConstructKind, Frame, with_frame};
+pub use plan::{MapItem, MapPlan};

@@ -8,7 +8,7 @@
 use std::collections::VecDeque;
 use std::ops::Range;
 
-use super::members::Members;
+use super::members::StructMembers;
 use crate::base::address::{ByteRange, DeviceAddress, HostAddress};
 use crate::base::digest;
 use crate::base::range::IntervalMap;
@@ -16,7 +16,7 @@ use crate::diag::label::{Label, Name};
 
 /// A host range that will get a device copy.
 #[derive(Clone)]
-pub struct Item {
+pub struct MapItem {
     pub host: Range<HostAddress>,
     /// The address of the whole variable that it is a part of.
     pub base: HostAddress,
@@ -38,7 +38,7 @@ pub struct Item {
     pub reserved: Option<(DeviceAddress, &'static Label)>,
 }
 
-impl Item {
+impl MapItem {
     pub fn new(start: HostAddress, bytes: usize, name: Name, position: u32) -> Self {
         Self {
             host: start.spanning(bytes),
@@ -66,12 +66,12 @@ impl Item {
 }
 
 #[derive(Default)]
-pub struct Plan {
-    pub items: Vec<Item>,
+pub struct MapPlan {
+    pub items: Vec<MapItem>,
     /// The items before this one have been allocated, or passed over.
     next: usize,
     /// The parts of the item that a user-defined mapper is expanding. They arrive before the later items.
-    parts: VecDeque<Item>,
+    parts: VecDeque<MapItem>,
     /// The ranges of all parts so far.
     pub part_ranges: IntervalMap<HostAddress, ()>,
     /// How many allocations are due, and how many have come.
@@ -79,12 +79,12 @@ pub struct Plan {
     pub allocations: usize,
     /// Stands for which of the construct's items are new.
     pub digest: u64,
-    pub members: Members,
+    pub members: StructMembers,
     /// Whether the runtime will copy data to any of the new items.
     pub copies_in: bool,
 }
 
-impl Plan {
+impl MapPlan {
     /// Whether an earlier item will map this address.
     #[inline(always)]
     pub fn covers(&self, address: HostAddress) -> bool {
@@ -92,7 +92,7 @@ impl Plan {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, item: Item) {
+    pub fn push(&mut self, item: MapItem) {
         if !item.is_pointer {
             self.digest = digest::mix(self.digest, item.position.into());
         }
@@ -107,7 +107,7 @@ impl Plan {
     }
 
     /// A part may map an item that follows, which then never arrives, and mustn't be taken for the next of its size.
-    pub fn push_part(&mut self, part: Item) {
+    pub fn push_part(&mut self, part: MapItem) {
         for covered in self.items[self.next..].iter_mut().filter(|item| part.host.contains(&item.host.start)) {
             covered.host = HostAddress::range(0..0);
             self.expected -= 1;
@@ -118,20 +118,20 @@ impl Plan {
     }
 
     /// The last few parts, which those of one struct are among.
-    pub fn latest_parts(&mut self) -> impl Iterator<Item = &mut Item> {
+    pub fn latest_parts(&mut self) -> impl Iterator<Item = &mut MapItem> {
         self.parts.iter_mut().rev().take(64)
     }
 
     /// The item that an allocation of `bytes` is for. It takes its reserved buffer with it.
     #[inline]
-    pub fn take(&mut self, bytes: usize) -> Option<Item> {
+    pub fn take(&mut self, bytes: usize) -> Option<MapItem> {
         self.allocations += 1;
         if let Some(index) = self.parts.iter().position(|part| part.fits(bytes)) {
             return self.parts.drain(..=index).next_back();
         }
         self.next += self.items[self.next..].iter().position(|item| item.fits(bytes))? + 1;
         let item = &mut self.items[self.next - 1];
-        Some(Item { reserved: item.reserved.take(), ..item.clone() })
+        Some(MapItem { reserved: item.reserved.take(), ..item.clone() })
     }
 }
 
@@ -141,13 +141,13 @@ mod tests {
 
     #[test]
     fn items_of_one_size_arrive_in_order_and_a_mapper_s_parts_first() {
-        let mut plan = Plan::default();
+        let mut plan = MapPlan::default();
         for position in 0..3 {
-            plan.push(Item::new(HostAddress::new(1000 * (position as usize + 1)), 80, Name::Unknown, position));
+            plan.push(MapItem::new(HostAddress::new(1000 * (position as usize + 1)), 80, Name::Unknown, position));
         }
-        let take = |plan: &mut Plan, bytes| plan.take(bytes).map(|item| item.host.start.get());
+        let take = |plan: &mut MapPlan, bytes| plan.take(bytes).map(|item| item.host.start.get());
         assert_eq!(take(&mut plan, 80), Some(1000));
-        plan.push_part(Item::new(HostAddress::new(2000), 80, Name::Unknown, 7));
+        plan.push_part(MapItem::new(HostAddress::new(2000), 80, Name::Unknown, 7));
         assert_eq!([80, 81, 80, 80].map(|bytes| take(&mut plan, bytes)), [Some(2000), None, Some(3000), None]);
     }
 }

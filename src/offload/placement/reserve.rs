@@ -2,9 +2,9 @@
 
 use smallvec::SmallVec;
 
-use super::allocator::Allocator;
-use super::construct::{Construct, Kind, Request, key};
-use super::plan::Item;
+use super::allocator::DeviceAllocator;
+use super::construct::{Construct, ConstructKind, RuntimeAllocation, key};
+use super::plan::MapItem;
 use super::{scope, threads};
 use crate::base::address::{ByteRange, DeviceAddress};
 use crate::base::digest;
@@ -17,7 +17,7 @@ use crate::heap::symmetric::{BlockRequest, MapFacts};
 use crate::heap::{BufferRequest, DeviceMemory, MemorySpace};
 use crate::job::{self, MapList, PROCESS};
 
-fn is_wanted(item: &Item) -> bool {
+fn needs_block(item: &MapItem) -> bool {
     !item.is_pointer && item.reserved.is_none()
 }
 
@@ -28,7 +28,7 @@ impl Construct {
     /// Says whether the construct can go on. Only `omp_target_alloc` has a way to fail: for a map, the job ends.
     #[inline]
     pub fn reserve(&self) -> bool {
-        if !matches!(self.allocator, Allocator::Heap) || self.shares_host_memory {
+        if !matches!(self.allocator, DeviceAllocator::Heap) || self.shares_host_memory {
             return true;
         }
         match self.local_reason {
@@ -52,9 +52,10 @@ impl Construct {
     #[inline]
     fn reserve_asymmetric(&self) {
         let items = &mut self.plan.borrow_mut().items;
-        if let Some(job) = PROCESS.started().filter(|job| job.is_running() && items.iter().any(is_wanted)) {
-            let wanted = items.iter_mut().filter(|item| is_wanted(item)).map(|item| (self.wanted(item), item));
-            let keep = |wanted: &BufferRequest, item: &mut Item| item.reserved = Some((wanted.address, wanted.label));
+        if let Some(job) = PROCESS.started().filter(|job| job.is_running() && items.iter().any(needs_block)) {
+            let wanted = items.iter_mut().filter(|item| needs_block(item)).map(|item| (self.wanted(item), item));
+            let keep =
+                |wanted: &BufferRequest, item: &mut MapItem| item.reserved = Some((wanted.address, wanted.label));
             let _ = job::allocate_asymmetric(job, self.device_memory(), Owner::Construct, wanted, keep);
         }
     }
@@ -66,8 +67,8 @@ impl Construct {
     fn reserve_all(&self) -> Result<()> {
         let plan = self.plan.borrow();
         let mut wanted = SmallVec::<[_; 8]>::new();
-        plan.items.iter().filter(|item| is_wanted(item)).for_each(|item| wanted.push(self.wanted(item)));
-        let (mut items, mut placed) = (plan.items.iter().filter(|item| is_wanted(item)), 0);
+        plan.items.iter().filter(|item| needs_block(item)).for_each(|item| wanted.push(self.wanted(item)));
+        let (mut items, mut placed) = (plan.items.iter().filter(|item| needs_block(item)), 0);
         // One meeting places all, unless the PEs' lists differ or the heap has no room for them in a row.
         while let Some(first) = items.next() {
             let count = self.meet(first, Owner::Construct, &mut wanted[placed..])?;
@@ -75,20 +76,20 @@ impl Construct {
             items.by_ref().take(count - 1).for_each(drop);
         }
         drop(plan);
-        for (item, wanted) in self.plan.borrow_mut().items.iter_mut().filter(|item| is_wanted(item)).zip(&wanted) {
+        for (item, wanted) in self.plan.borrow_mut().items.iter_mut().filter(|item| needs_block(item)).zip(&wanted) {
             item.reserved = Some((wanted.address, wanted.label));
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn wanted(&self, item: &Item) -> BufferRequest {
+    fn wanted(&self, item: &MapItem) -> BufferRequest {
         let (label, bytes) = (self.label(item), item.host.len() as u64);
         let block = BlockRequest { bytes, lead: item.lead, may_drop_lead: item.is_lone_member, key: key(label, item) };
         BufferRequest { label, block, host: item.host.start.non_null(), padding: 0, address: DeviceAddress::ZERO }
     }
 
-    fn meet(&self, first: &Item, owner: Owner, wanted: &mut [BufferRequest]) -> Result<usize> {
+    fn meet(&self, first: &MapItem, owner: Owner, wanted: &mut [BufferRequest]) -> Result<usize> {
         let names = || {
             let plan = self.plan.borrow();
             plan.items
@@ -98,7 +99,7 @@ impl Construct {
                 .collect::<Vec<_>>()
                 .join(", ")
         };
-        let list = (self.kind == Kind::Data).then(|| {
+        let list = (self.kind == ConstructKind::Data).then(|| {
             let plan = self.plan.borrow();
             let map = MapFacts {
                 variable: wanted[0].label.variable,
@@ -109,11 +110,11 @@ impl Construct {
             };
             MapList { digest: digest::mix(plan.digest, first.position.into()), names: &names, facts: map }
         });
-        self.outcome.borrow_mut().is_symmetric = true;
+        self.progress.borrow_mut().is_symmetric = true;
         let allocated =
             job::allocate(PROCESS.running()?, Ok(MemorySpace::Heap(self.device_memory())), owner, list, wanted)?;
         // The last meeting decides, as that is the one that every PE's construct ends with.
-        self.outcome.borrow_mut().copied_in = allocated.copies_in.then_some(wanted[0].label);
+        self.progress.borrow_mut().copied_in = allocated.copies_in.then_some(wanted[0].label);
         Ok(allocated.count)
     }
 
@@ -121,7 +122,7 @@ impl Construct {
     /// has, or a peer's put could be overwritten and its get come too early.
     #[inline]
     pub fn finish_copies(&self) {
-        let copied_in = self.outcome.borrow_mut().copied_in.take();
+        let copied_in = self.progress.borrow_mut().copied_in.take();
         if let Some(label) = copied_in {
             PROCESS
                 .running()
@@ -131,10 +132,10 @@ impl Construct {
     }
 
     pub(super) fn fail(&self, error: &Error) {
-        if self.kind != Kind::Alloc {
+        if self.kind != ConstructKind::Alloc {
             report::fatal(error);
         }
-        give_null("omp_target_alloc", error);
+        report_null("omp_target_alloc", error);
     }
 
     fn warn_of_ignored_scope(&self, reason: Provenance) {
@@ -156,7 +157,7 @@ impl Construct {
 }
 
 /// Tells why the allocation of `function` gives null. As with `shmem_malloc`, a full heap doesn't end the job.
-pub(super) fn give_null(function: &str, error: &Error) {
+pub(super) fn report_null(function: &str, error: &Error) {
     if matches!(error, Error::HeapFull { .. }) && !report::errors_return() {
         // Few programs check for null.
         report::say_for_all(format_args!("warning: {error}"));
@@ -166,14 +167,14 @@ pub(super) fn give_null(function: &str, error: &Error) {
     }
 }
 
-impl Request<'_> {
+impl RuntimeAllocation<'_> {
     pub(super) fn label(&self) -> &'static Label {
         Label::of(self.construct.origin, self.item.as_ref().map_or(Name::Unknown, |item| item.name))
     }
 
     /// Gets a block under the runtime's lock, for what could not be reserved: a mapper's part, or the `bytes` that an allocator of
     /// the program's passes on. Gives the result with the handle of the block, or else why the allocation is local.
-    pub(super) fn place_alone(
+    pub(super) fn allocate_unreserved(
         &self,
         bytes: usize,
         owner: Owner,
@@ -198,7 +199,7 @@ impl Request<'_> {
         job::allocate_one_asymmetric(job, place, owner, wanted).map(|record| Ok(record.allocation))
     }
 
-    fn wanted(&self, item: &Item, bytes: usize, owner: Owner) -> BufferRequest {
+    fn wanted(&self, item: &MapItem, bytes: usize, owner: Owner) -> BufferRequest {
         let mut wanted = self.construct.wanted(item);
         if bytes == self.bytes {
             wanted.padding = item.padding(bytes);

@@ -3,10 +3,10 @@
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 
-use super::allocator::{self, Allocator};
-use super::construct::{Construct, Frame, Kind, Probe, Request, with_frame};
+use super::allocator::{self, DeviceAllocator};
+use super::construct::{Construct, ConstructKind, Frame, ProbeLog, RuntimeAllocation, with_frame};
 use super::observer;
-use super::reserve::give_null;
+use super::reserve::report_null;
 use crate::base::address::{ByteRange, DeviceAddress};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{DeviceId, Memory};
@@ -16,7 +16,7 @@ use crate::diag::report::{self, Topic};
 use crate::heap::registry::{Owner, Provenance, Record};
 use crate::heap::{DeviceMemory, MemorySpace};
 use crate::job::{self, PROCESS};
-use crate::openmp::{self, Runtime};
+use crate::openmp::{self, OffloadRuntime};
 
 /// Serves a device allocation of the runtime, in the `memory` that the plugin tells. `None` leaves it to the runtime's
 /// own allocator; 0 is failure.
@@ -25,12 +25,13 @@ pub fn allocate(bytes: usize, memory: impl FnOnce() -> Option<Memory>) -> Option
     with_frame(|frame| {
         match frame {
             Some(Frame::Construct(construct)) => {
-                let is_wanted = construct.kind != Kind::Kernel || matches!(construct.allocator, Allocator::Program(..));
+                let is_wanted = construct.kind != ConstructKind::Kernel
+                    || matches!(construct.allocator, DeviceAllocator::Program(..));
                 return (is_wanted || construct.wants_plan())
                     .then(|| serve(construct, bytes).map_or(0, DeviceAddress::get));
             }
             Some(Frame::Probe(probe)) => probe.memory.set(memory()),
-            Some(Frame::Own | Frame::Allocator(_)) => {}
+            Some(Frame::Bypass | Frame::Allocator(_)) => {}
             None => warn_of_stray(bytes),
         }
         None
@@ -41,17 +42,17 @@ fn serve(construct: &Construct, bytes: usize) -> Option<DeviceAddress> {
     let (item, device) = (construct.plan.borrow_mut().take(bytes), construct.device);
     let padding = item.as_ref().map_or(0, |item| item.padding(bytes));
     let reserved = item.as_ref().and_then(|item| item.reserved);
-    let request = Request { construct, item, bytes, provenance: Cell::new(Provenance::ProgramAllocator) };
+    let request = RuntimeAllocation { construct, item, bytes, provenance: Cell::new(Provenance::ProgramAllocator) };
     let own = |reason| (construct.runtime.own_allocate(bytes, construct.memory), reason);
     let mut deallocator = None;
     let (allocation, provenance) = match (reserved, construct.allocator) {
         (Some((address, _)), _) => (Some(address - padding), Provenance::Heap),
-        (None, Allocator::Runtime) => own(Provenance::NoAllocator),
-        (None, Allocator::Heap) => match request.place_alone(bytes, Owner::Construct) {
+        (None, DeviceAllocator::Runtime) => own(Provenance::NoAllocator),
+        (None, DeviceAllocator::Heap) => match request.allocate_unreserved(bytes, Owner::Construct) {
             Ok(allocation) => (allocation.inspect_err(|error| construct.fail(error)).ok(), Provenance::Heap),
             Err(reason) => own(reason),
         },
-        (None, Allocator::Program(allocate, free)) => {
+        (None, DeviceAllocator::Program(allocate, free)) => {
             deallocator = Some(free);
             // SAFETY: whoever set it has promised that this is an allocator.
             let allocation = Frame::Allocator(&request).run(|| unsafe { allocate(bytes, device.0 as c_int) });
@@ -60,7 +61,7 @@ fn serve(construct: &Construct, bytes: usize) -> Option<DeviceAddress> {
     };
     let Some(allocation) = allocation else {
         // The runtime would add its padding to the null and go on.
-        if construct.allocator.is_set() && construct.kind != Kind::Alloc {
+        if construct.allocator.is_set() && construct.kind != ConstructKind::Alloc {
             report::fatal(&Error::OutOfMemory(format!(
                 "can't map {} on {device}: the allocator gave NULL for {}. Give it more memory, or map less.",
                 request.label(),
@@ -85,8 +86,8 @@ fn serve(construct: &Construct, bytes: usize) -> Option<DeviceAddress> {
     if host.is_some() {
         observer::tell(|observer| observer.mapped(record.host_range(), device));
     }
-    if construct.kind != Kind::Kernel && request.item.is_some() {
-        let made = &mut construct.outcome.borrow_mut().made;
+    if construct.kind != ConstructKind::Kernel && request.item.is_some() {
+        let made = &mut construct.progress.borrow_mut().made;
         made.reserve(construct.plan.borrow().expected.saturating_sub(made.len()));
         made.push(record);
     }
@@ -122,7 +123,7 @@ pub fn free(allocation: DeviceAddress) -> bool {
 
 /// Whether [`free`] has anything to do for `allocation`.
 #[allow(dead_code, reason = "only a build with a GPU back end calls it")]
-pub fn has_part_in(allocation: DeviceAddress) -> bool {
+pub fn handles_free_of(allocation: DeviceAddress) -> bool {
     PROCESS.registry.read().held_by_runtime(allocation).is_some()
         || PROCESS.started().is_some_and(|job| job.routes.segment_of(allocation).is_some())
         || with_frame(|frame| matches!(frame, Some(Frame::Probe(_))))
@@ -145,7 +146,7 @@ pub fn may_target_free(address: DeviceAddress) -> bool {
 #[cold]
 fn warn_of_stray(bytes: usize) {
     PROCESS.registry.note_unknown_mapping();
-    if allocator::is_any_set() && !openmp::runtime().is_some_and(Runtime::serves_another_model) {
+    if allocator::is_any_set() && !openmp::runtime().is_some_and(OffloadRuntime::serves_another_model) {
         report::warn_once(
             Topic::StrayAllocation,
             format_args!(
@@ -158,8 +159,8 @@ fn warn_of_stray(bytes: usize) {
 }
 
 /// Has the runtime allocate and free a block. Gives the memory that it was in, if the hook saw both.
-pub fn prove(runtime: &dyn Runtime, device: DeviceId, bytes: usize) -> Option<Memory> {
-    let probe = Probe::default();
+pub fn probe_hook(runtime: &dyn OffloadRuntime, device: DeviceId, bytes: usize) -> Option<Memory> {
+    let probe = ProbeLog::default();
     let address = Frame::Probe(&probe).run(|| runtime.target_alloc(bytes, device))?;
     probe.freed.take();
     // SAFETY: the block is ours, or null.
@@ -173,15 +174,15 @@ pub fn partition_malloc(bytes: usize, device: c_int, caller: usize) -> usize {
         Some(Frame::Allocator(request)) => {
             serve_allocator(request, bytes).inspect_err(|error| request.construct.fail(error))
         }
-        _ => allocate_directly(bytes, device, caller).inspect_err(|error| give_null("shmem_partition_malloc", error)),
+        _ => allocate_directly(bytes, device, caller).inspect_err(|error| report_null("shmem_partition_malloc", error)),
     })
     .ok()
     .flatten()
     .map_or(0, DeviceAddress::get)
 }
 
-fn serve_allocator(request: &Request, bytes: usize) -> Result<Option<DeviceAddress>> {
-    let provenance = match request.place_alone(bytes, Owner::Program) {
+fn serve_allocator(request: &RuntimeAllocation, bytes: usize) -> Result<Option<DeviceAddress>> {
+    let provenance = match request.allocate_unreserved(bytes, Owner::Program) {
         Ok(allocation) => return allocation.map(Some),
         Err(reason) => reason,
     };
@@ -198,7 +199,7 @@ fn serve_allocator(request: &Request, bytes: usize) -> Result<Option<DeviceAddre
 fn allocate_directly(bytes: usize, device: c_int, caller: usize) -> Result<Option<DeviceAddress>> {
     let place = openmp::check_device(device.into()).and_then(DeviceMemory::of).map(MemorySpace::Heap);
     let record = job::allocate_one(PROCESS.running()?, place, Owner::Program, bytes, Label::at_address(caller))?;
-    let is_empty = record.in_heap.is_some_and(|share| share.most_bytes == 0);
+    let is_empty = record.in_heap.is_some_and(|entry| entry.most_bytes == 0);
     if is_empty {
         job::free(&PROCESS, record.allocation, Owner::Program).map(|_| None)
     } else {

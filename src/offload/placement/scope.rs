@@ -10,7 +10,7 @@ use crate::job::PROCESS;
 
 const MAX_DEPTH: usize = 127;
 
-struct Thread {
+struct ThreadScopes {
     /// The open scopes are at 1 to `depth`, the innermost last.
     open: [Cell<Option<MapScope>>; MAX_DEPTH + 1],
     depth: Cell<usize>,
@@ -18,8 +18,8 @@ struct Thread {
 }
 
 thread_local! {
-    static THREAD: Thread = const {
-        Thread { open: [const { Cell::new(None) }; MAX_DEPTH + 1], depth: Cell::new(0), is_in_single: Cell::new(false) }
+    static THREAD: ThreadScopes = const {
+        ThreadScopes { open: [const { Cell::new(None) }; MAX_DEPTH + 1], depth: Cell::new(0), is_in_single: Cell::new(false) }
     };
 }
 
@@ -45,7 +45,7 @@ fn set_depth(depth: usize) {
 pub fn begin(scope: MapScope) -> Result<()> {
     let too_deep = || Error::Argument(format!("{MAX_DEPTH} scopes are open. End each one with symmap_scope_end()."));
     let depth = THREAD.with(|thread| thread.depth.get()) + 1;
-    THREAD.with(|thread| thread.open.get(depth).map(|place| place.set(Some(scope)))).ok_or_else(too_deep)?;
+    THREAD.with(|thread| thread.open.get(depth).map(|slot| slot.set(Some(scope)))).ok_or_else(too_deep)?;
     set_depth(depth);
     Ok(())
 }

@@ -17,25 +17,25 @@ use crate::sys::process::this_thread;
 const MAX_TASKS: usize = 64;
 const MAX_RANGES: usize = 32;
 
-struct Task {
+struct WatchedTask {
     id: usize,
     /// The function that runs it.
     entry: usize,
     creator: usize,
     /// The addresses of its list items, once they are known.
     uses: Vec<usize>,
-    communicated: Vec<Buffer>,
+    communicated: Vec<CommunicatedBuffer>,
 }
 
 /// A buffer that has been sent or received.
 #[derive(Clone)]
-struct Buffer {
+struct CommunicatedBuffer {
     /// Its host addresses, and its device addresses. A task may name it by either.
     ranges: [Range<usize>; 2],
     label: Option<&'static Label>,
 }
 
-static TASKS: Mutex<Vec<Task>> = Mutex::new(Vec::new());
+static TASKS: Mutex<Vec<WatchedTask>> = Mutex::new(Vec::new());
 
 thread_local! {
     static RUNNING: Cell<usize> = const { Cell::new(0) };
@@ -48,7 +48,7 @@ pub fn created(id: usize, entry: usize) -> bool {
     tasks.retain(|task| task.id != id);
     let is_watched = tasks.len() < MAX_TASKS && !report::has_warned(Topic::UnfinishedTask);
     if is_watched {
-        tasks.push(Task { id, entry, creator: this_thread(), uses: Vec::new(), communicated: Vec::new() });
+        tasks.push(WatchedTask { id, entry, creator: this_thread(), uses: Vec::new(), communicated: Vec::new() });
         PROCESS.registry.invalidate_lookups();
     }
     is_watched
@@ -86,21 +86,21 @@ pub fn are_outstanding() -> bool {
 /// no label.
 pub fn note_communication(on_host: Range<HostAddress>, on_device: Range<DeviceAddress>, label: Option<&'static Label>) {
     let ranges = [on_host.get(), on_device.get()];
-    let add = |task: &mut Task| {
+    let add = |task: &mut WatchedTask| {
         if task.communicated.len() < MAX_RANGES && !task.communicated.iter().any(|known| known.ranges == ranges) {
-            task.communicated.push(Buffer { ranges: ranges.clone(), label });
+            task.communicated.push(CommunicatedBuffer { ranges: ranges.clone(), label });
         }
     };
     update(|task| task.creator == this_thread(), add);
 }
 
-fn update(select: impl Fn(&Task) -> bool, change: impl Fn(&mut Task)) {
+fn update(select: impl Fn(&WatchedTask) -> bool, change: impl Fn(&mut WatchedTask)) {
     let clash = TASKS.lock().iter_mut().filter(|task| select(task)).find_map(|task| {
         change(task);
         let is_used = |range: &Range<usize>| task.uses.iter().any(|address| range.contains(address));
         task.communicated.iter().find(|buffer| buffer.ranges.iter().any(is_used)).cloned()
     });
-    if let Some(Buffer { label, .. }) = clash {
+    if let Some(CommunicatedBuffer { label, .. }) = clash {
         let label = label.map_or_else(|| "a declare target global".into(), ToString::to_string);
         report::warn_once(
             Topic::UnfinishedTask,

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU64;
 use super::operations::{self, Cmp};
 use crate::base::address::DeviceAddress;
 use crate::base::ids::Pe;
-use crate::heap::registry::Registry;
+
 use crate::job::Process;
 use crate::lookup::cache::LookupCache;
 use crate::transport::{self, Atomic, Direction, Segment, copy};
@@ -15,14 +15,14 @@ use crate::transport::{self, Atomic, Direction, Segment, copy};
 impl LookupCache {
     /// Where the CPU finds `bytes` at `address` on `pe`.
     #[inline(always)]
-    fn near(&self, address: usize, key: usize, bytes: usize, pe: i64) -> Option<(usize, &'static Segment)> {
-        let known = self.recall(address, key)?;
+    fn intra_node(&self, address: usize, key: usize, bytes: usize, pe: i64) -> Option<(usize, &'static Segment)> {
+        let entry = self.get(address, key)?;
         let segment =
-            known.span.segment.filter(|_| address.checked_add(bytes).is_some_and(|end| end <= known.remote_end))?;
+            entry.span.segment.filter(|_| address.checked_add(bytes).is_some_and(|end| end <= entry.remote_end))?;
         Some((
             segment.direct_address(
                 Pe(pe as usize),
-                segment.offset_of(DeviceAddress::new(address.wrapping_add(known.shift))),
+                segment.offset_of(DeviceAddress::new(address.wrapping_add(entry.shift))),
             )?,
             segment,
         ))
@@ -30,18 +30,11 @@ impl LookupCache {
 
     /// The word at `address` on `pe`, where the CPU's atomics are the ones that all PEs use on it.
     #[inline(always)]
-    fn near_word(&self, address: usize, key: usize, pe: i64) -> Option<&'static AtomicU64> {
-        let (word, segment) = self.near(address, key, size_of::<u64>(), pe)?;
+    fn intra_node_word(&self, address: usize, key: usize, pe: i64) -> Option<&'static AtomicU64> {
+        let (word, segment) = self.intra_node(address, key, size_of::<u64>(), pe)?;
         // SAFETY: the word is checked, and aligned.
         (word.is_multiple_of(size_of::<u64>()) && segment.has_cpu_atomics())
             .then(|| unsafe { transport::word_at(word) })
-    }
-
-    /// Where the CPU finds this PE's `bytes` at `address`.
-    #[inline(always)]
-    fn here(&self, address: usize, bytes: usize) -> Option<usize> {
-        let known = self.recall(address, address)?;
-        (address.checked_add(bytes)? <= known.local_end).then_some(address.wrapping_add(known.shift))
     }
 }
 
@@ -57,7 +50,7 @@ pub unsafe fn transfer(
     pe: i64,
 ) -> Option<()> {
     let cache = LookupCache::new(&process.registry);
-    let ((remote, _), local) = (cache.near(remote, remote, bytes, pe)?, cache.here(local, bytes)?);
+    let ((remote, _), local) = (cache.intra_node(remote, remote, bytes, pe)?, cache.local_address(local, bytes)?);
     // SAFETY: both sides are checked, and the caller vouches for plain memory.
     unsafe { copy::between(direction, remote, local, bytes) };
     Some(())
@@ -78,28 +71,14 @@ pub unsafe fn put_and_set(
     pe: i64,
 ) -> Option<()> {
     let cache = LookupCache::new(&process.registry);
-    let word = cache.near_word(signal, signal, pe)?;
+    let word = cache.intra_node_word(signal, signal, pe)?;
     // Taking the signal's cache line from the PE that polls it is the slow part, so it starts before the look-ups.
     copy::prepare_to_write(word.as_ptr() as usize);
-    let ((to, _), from) = (cache.near(dest, dest, bytes, pe)?, cache.here(source, bytes)?);
+    let ((to, _), from) = (cache.intra_node(dest, dest, bytes, pe)?, cache.local_address(source, bytes)?);
     // SAFETY: both sides are checked, and the caller vouches for plain memory.
     unsafe { copy::between(Direction::Put, to, from, bytes) };
     Atomic::Set(value).apply(word);
     Some(())
-}
-
-/// Where the CPU finds this PE's `bytes` at `address`.
-#[inline(always)]
-pub fn local(registry: &Registry, address: usize, bytes: usize) -> Option<usize> {
-    LookupCache::new(registry).here(address, bytes)
-}
-
-/// Whether this thread remembers that nothing of the host's copy at `address` matters.
-#[inline(always)]
-pub fn is_device_data(registry: &Registry, address: usize) -> bool {
-    LookupCache::new(registry)
-        .recall(address, address)
-        .is_some_and(|known| !known.is_parameter_block && !known.has_gaps)
 }
 
 #[inline(always)]
@@ -107,7 +86,7 @@ pub fn wait_until(process: &Process, signal: usize, cmp: Cmp, value: u64) -> Opt
     let job = process.started()?;
     Some(operations::wait_on(
         job,
-        LookupCache::new(&process.registry).near_word(signal, signal, job.my_pe().0 as i64)?,
+        LookupCache::new(&process.registry).intra_node_word(signal, signal, job.my_pe().0 as i64)?,
         cmp,
         value,
     ))
@@ -116,5 +95,5 @@ pub fn wait_until(process: &Process, signal: usize, cmp: Cmp, value: u64) -> Opt
 #[inline(always)]
 pub fn atomic(process: &Process, dest: usize, atomic: Atomic, pe: i64) -> Option<u64> {
     // Atomics scatter over one table. With a fixed key, the CPU can find it before it knows the address.
-    Some(atomic.apply(LookupCache::new(&process.registry).near_word(dest, 0, pe)?))
+    Some(atomic.apply(LookupCache::new(&process.registry).intra_node_word(dest, 0, pe)?))
 }

@@ -5,8 +5,8 @@
 
 use std::ops::Range;
 
-use super::construct::{Construct, Frame, Kind, Outcome};
-use super::plan::Plan;
+use super::construct::{Construct, ConstructKind, ConstructProgress, Frame};
+use super::plan::MapPlan;
 use super::threads;
 use crate::base::address::HostAddress;
 use crate::base::error::Error;
@@ -21,7 +21,7 @@ impl Construct {
     #[inline]
     pub fn run<T>(&self, forward: impl FnOnce() -> T) -> Option<T> {
         let result = self.reserve().then(|| Frame::Construct(self).run(forward));
-        self.settle();
+        self.register_buffers();
         self.finish_copies();
         result
     }
@@ -29,25 +29,27 @@ impl Construct {
     /// Frees the reserved buffers that the runtime never asked for, and tells the directory of those that it has got.
     /// Gives the host addresses of the items that were present already.
     #[inline]
-    pub fn settle(&self) -> Vec<HostAddress> {
-        if self.kind == Kind::Kernel {
+    pub fn register_buffers(&self) -> Vec<HostAddress> {
+        if self.kind == ConstructKind::Kernel {
             return Vec::new();
         }
-        let (plan, outcome) = (&mut *self.plan.borrow_mut(), &mut *self.outcome.borrow_mut());
+        let (plan, progress) = (&mut *self.plan.borrow_mut(), &mut *self.progress.borrow_mut());
         for (unclaimed, _) in plan.items.iter().filter_map(|item| item.reserved) {
             job::free(&PROCESS, unclaimed, Owner::Construct).expect("a reserved buffer is the construct's to free");
         }
-        let is_as_planned = plan.allocations == plan.expected && outcome.made.len() == plan.expected;
-        if self.kind == Kind::Data && (threads::are_concurrent() || outcome.has_unknown_item || !is_as_planned) {
-            self.verify(plan, outcome);
-        } else if !outcome.made.is_empty() {
-            PROCESS.registry.give_to_runtime(&outcome.made, self.kind == Kind::Data);
+        let is_as_planned = plan.allocations == plan.expected && progress.made.len() == plan.expected;
+        if self.kind == ConstructKind::Data
+            && (threads::are_concurrent() || progress.has_unregistered_item || !is_as_planned)
+        {
+            self.verify(plan, progress);
+        } else if !progress.made.is_empty() {
+            PROCESS.registry.give_to_runtime(&progress.made, self.kind == ConstructKind::Data);
         }
         let gaps = plan.members.take_gaps();
         if !gaps.is_empty() {
-            self.note_gaps(&gaps, &outcome.made);
+            self.note_gaps(&gaps, &progress.made);
         }
-        std::mem::take(&mut outcome.present)
+        std::mem::take(&mut progress.present)
     }
 
     /// Gives each of the buffers that it has `made` its part of `gaps`, which are in order.
@@ -70,17 +72,17 @@ impl Construct {
     }
 
     #[cold]
-    fn verify(&self, plan: &Plan, outcome: &Outcome) {
+    fn verify(&self, plan: &MapPlan, progress: &ConstructProgress) {
         let actual = |host| self.runtime.device_address(host, self.device);
         let (right, wrong): (Vec<Record>, Vec<Record>) =
-            outcome.made.iter().partition(|made| actual(made.host_range().start) == Some(made.address));
+            progress.made.iter().partition(|made| actual(made.host_range().start) == Some(made.address));
         let mut ours = IntervalMap::new();
         right.iter().for_each(|made| _ = ours.insert(made.host_range(), ()));
         let is_ours = |host: &HostAddress| ours.find(*host).is_some();
 
         let mut strays = plan.items.iter().filter(|item| !item.host.is_empty() && !is_ours(&item.host.start));
         if let Some(item) =
-            strays.clone().find(|item| outcome.is_symmetric && !item.is_pointer && threads::are_concurrent())
+            strays.clone().find(|item| progress.is_symmetric && !item.is_pointer && threads::are_concurrent())
         {
             report::fatal(&Error::Offload(format!(
                 "{} was mapped or unmapped by another thread or a nowait task while this construct was making it \
@@ -103,7 +105,7 @@ impl Construct {
         let planned =
             plan.items.iter().map(|item| item.host.start).chain(plan.part_ranges.iter().map(|(part, ())| part.start));
         for host in
-            planned.chain(outcome.present.iter().copied()).filter(|host| host.non_null().is_some() && !is_ours(host))
+            planned.chain(progress.present.iter().copied()).filter(|host| host.non_null().is_some() && !is_ours(host))
         {
             PROCESS.registry.reconcile(self.device, host, actual(host));
         }
