@@ -1,4 +1,4 @@
-//! The OpenMP runtime in this process, and its devices.
+//! The OpenMP offload runtime in this process, and its devices. `offload` implements the trait, and lower layers query it here.
 
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
@@ -12,24 +12,24 @@ use crate::diag::report;
 /// Devices from this number on are left alone.
 pub const MAX_DEVICES: usize = 128;
 
-/// Takes a size and an OpenMP device number.
+/// A program's allocator of device memory. It takes a size and an OpenMP device number.
 pub type AllocateFn = unsafe extern "C" fn(usize, c_int) -> *mut c_void;
-/// Takes an address and an OpenMP device number.
+/// Frees a block of an [`AllocateFn`]. It takes an address and an OpenMP device number.
 pub type FreeFn = unsafe extern "C" fn(*mut c_void, c_int);
 
 pub const SHARED_MEMORY_ADVICE: &str = "the program requires unified_shared_memory, under which maps allocate \
     nothing, so no mapped buffer is symmetric. Drop that requirement, or use omp_target_alloc.";
 
-/// What the hook needs of an OpenMP runtime.
+/// What symmap needs of an OpenMP runtime: LLVM's libomptarget, or GCC's libgomp.
 pub trait OffloadRuntime: Sync {
     /// The library's path.
     fn name(&self) -> String;
     fn device_count(&self) -> u32;
-    /// Why it has no device, where it knows better than the general advice.
+    /// Why it has no device, if it can be more specific than [`no_device`].
     fn why_no_device(&self) -> Option<Error> {
         None
     }
-    /// Whether it also allocates for directives that are not OpenMP's.
+    /// Whether it also allocates for another programming model, such as OpenACC.
     fn serves_another_model(&self) -> bool {
         false
     }
@@ -38,12 +38,12 @@ pub trait OffloadRuntime: Sync {
     fn parallel_level(&self) -> i32;
     /// The device copy of a host address. This takes the runtime's lock, so an allocator can't call it.
     fn device_address(&self, host: HostAddress, device: DeviceId) -> Option<DeviceAddress>;
-    /// Has the device load the images that are new. Says whether its maps then allocate nothing, as under
+    /// Has the device load any device images that are new. Says whether its maps then allocate nothing, as under
     /// `requires unified_shared_memory`.
     fn load_images(&self, _: DeviceId) -> bool {
         false
     }
-    /// Hooks the device, and proves that its allocations and frees arrive.
+    /// Hooks the device, and checks by a trial allocation that the hook sees its allocations and frees. Gives the device's memory.
     fn probe(&self, device: DeviceId) -> Result<Memory>;
     /// `omp_target_alloc`, without entering a construct. `None` is failure.
     fn target_alloc(&self, bytes: usize, device: DeviceId) -> Option<DeviceAddress>;
@@ -52,8 +52,10 @@ pub trait OffloadRuntime: Sync {
     /// # Safety
     /// `address` is a live block of `target_alloc` on `device`.
     unsafe fn target_free(&self, address: DeviceAddress, device: DeviceId);
-    /// What the runtime would have called without the hook. Only an allocator may call it. `None` is failure.
+    /// Allocates as the runtime would without the hook. It may be called only from inside the allocator's hook. `None` is failure.
     fn own_allocate(&self, bytes: usize, memory: Memory) -> Option<DeviceAddress>;
+    /// Frees a block of `own_allocate`.
+    ///
     /// # Safety
     /// `address` is a live block of `own_allocate` in `memory`.
     unsafe fn own_free(&self, address: DeviceAddress, memory: Memory);
@@ -70,6 +72,7 @@ struct DeviceState {
 struct OpenMp {
     runtime: OnceLock<&'static dyn OffloadRuntime>,
     devices: [DeviceState; MAX_DEVICES],
+    /// How many device images have been registered.
     images: AtomicU32,
 }
 
@@ -81,7 +84,8 @@ static OPENMP: OpenMp = OpenMp {
     images: AtomicU32::new(0),
 };
 
-/// A process has one hooked runtime: the first. Nobody may be there to return the error to, so it is printed too.
+/// Makes `runtime` the process's offload runtime, unless it has one. The error is printed too, since the caller may be a
+/// constructor that has nobody to return it to.
 pub fn register_runtime(runtime: &'static dyn OffloadRuntime) -> Result<()> {
     OPENMP.runtime.set(runtime).map_err(|_| {
         let text = format!(
@@ -108,6 +112,7 @@ pub fn device_count() -> u32 {
     runtime().map_or(0, OffloadRuntime::device_count)
 }
 
+/// The error for a program that needs an offload device, and has none.
 pub fn no_device() -> Error {
     let advice = "the program has no offload device, so its maps would stay on the host. Build it with -fopenmp: under \
         clang add -fopenmp-targets=x86_64-pc-linux-gnu (or --offload-arch for a GPU whose driver is installed), and \
@@ -132,18 +137,19 @@ pub fn default_device() -> Result<DeviceId> {
     check_device(runtime().ok_or_else(no_device)?.default_device())
 }
 
-/// Hooks the device on its first use, and tells what its memory is. An allocator can call this only for the
-/// device that it was called for.
+/// Tells which memory `device` has, and hooks the device on its first use. That enters the runtime, so an allocator may call
+/// this only for the device that it is allocating on.
 pub fn memory_of(device: DeviceId) -> Result<Memory> {
     probed(runtime().ok_or_else(no_device)?, device).clone()
 }
 
+/// The result of the device's [probe](OffloadRuntime::probe), which runs on first use.
 #[inline]
 pub fn probed(runtime: &dyn OffloadRuntime, device: DeviceId) -> &'static Result<Memory> {
     OPENMP.devices[device.0 as usize].memory.get_or_init(|| runtime.probe(device))
 }
 
-/// The offload device that a construct's device argument names. `None` stands for the host.
+/// The offload device that a construct's device argument names, where -1 is the default device. `None` stands for the host.
 #[inline]
 pub fn device_of_construct(runtime: &dyn OffloadRuntime, number: i64) -> Option<DeviceId> {
     let number = if number == -1 { runtime.default_device() } else { number };
@@ -167,13 +173,14 @@ pub fn note_new_image() {
     OPENMP.images.fetch_add(1, Release);
 }
 
-/// As [`OffloadRuntime::load_images`], where there are new ones.
+/// Calls [`OffloadRuntime::load_images`] if images have been registered since the last call, and gives its latest result.
 ///
 /// Left to itself, a device loads an image inside its next construct. What it allocates for the image, such as the
 /// table of `declare target indirect`, could then be taken for a list item of that size.
 #[inline]
 pub fn load_images(runtime: &dyn OffloadRuntime, device: DeviceId) -> bool {
-    let (state, images) = (&OPENMP.devices[device.0 as usize], OPENMP.images.load(Acquire));
+    let state = &OPENMP.devices[device.0 as usize];
+    let images = OPENMP.images.load(Acquire);
     if state.images.load(Acquire) != images {
         state.shares_host_memory.store(runtime.load_images(device), Relaxed);
         state.images.store(images, Release);

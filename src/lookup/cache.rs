@@ -1,4 +1,4 @@
-//! What each thread remembers of the directory's answers, for one version.
+//! The lookup cache: each thread's copy of the registry's answers, which is valid until the registry's version changes.
 
 use std::cell::Cell;
 use std::ffi::c_void;
@@ -10,21 +10,23 @@ use crate::heap::registry::{Provenance, Registry};
 use crate::sys::pages;
 use crate::sys::process::PerThread;
 
-/// What a thread remembers of a range of addresses.
+/// What a range of the program's addresses names.
 #[derive(Clone, Copy)]
 pub struct CacheEntry {
     pub span: Span,
-    /// Added to an address of the range, this gives the one in the span.
+    /// Added, with wrapping, to an address of the program's, this gives the address in `span`. It is 0 unless the program's
+    /// address is the host address of mapped data, or has the host mark.
     pub shift: usize,
-    /// A transfer that ends at or below one of these addresses passes the check on that side, for any PE, and leaves
-    /// nothing else to do. Where there is something to count or to warn of, they are 0.
+    /// A transfer whose remote side ends at or below this address of the program's is in bounds on every PE, and may take the
+    /// fast path. It is 0 if every transfer needs the slow path, to be counted, warned of or refused.
     pub remote_end: usize,
+    /// As `remote_end`, for the local side.
     pub local_end: usize,
     /// Why it is not symmetric, if it is a device copy.
     pub provenance: Option<Provenance>,
-    /// Whether its use as the local side has still to be told to this thread's `nowait` tasks.
-    pub is_unannounced: bool,
-    /// Whether `SYMMAP_STRICT` has still to see if, as the remote side, it could mean a buffer that lies before it.
+    /// Whether this thread's `nowait` tasks have yet to be told when it is used as the local side.
+    pub must_tell_tasks: bool,
+    /// Whether `SYMMAP_STRICT` must check that, as the remote side, it can't also mean an earlier buffer that is longer on the peer.
     pub may_be_ambiguous: bool,
     /// Whether it is the host's address of a `declare target` global or of a small map, which a program may well be using on
     /// the host.
@@ -40,7 +42,7 @@ impl Vacant for CacheEntry {
         remote_end: 0,
         local_end: 0,
         provenance: None,
-        is_unannounced: false,
+        must_tell_tasks: false,
         may_be_ambiguous: false,
         is_parameter_block: false,
         has_gaps: false,
@@ -48,12 +50,13 @@ impl Vacant for CacheEntry {
 }
 
 impl CacheEntry {
-    /// Whether it is no buffer that symmap knows.
+    /// Whether it is plain memory, in no buffer that symmap knows.
     #[inline(always)]
     pub fn is_plain(&self) -> bool {
         self.span.segment.is_none() && self.provenance.is_none()
     }
 
+    /// How many bytes the program's `address` is from the start of the span.
     #[inline(always)]
     pub fn index_of(&self, address: usize) -> usize {
         address.wrapping_add(self.shift) - self.span.address
@@ -63,12 +66,12 @@ impl CacheEntry {
 type Cache = RangeCache<CacheEntry, 128>;
 
 thread_local! {
-    /// Null until the thread has something to remember. The cache itself would be taken from the stack of every thread
+    /// Null until the thread has something to cache. A thread-local of the cache's size would take stack space from every thread
     /// in the process, and some have only 16 KiB.
     static CACHE: Cell<*const Cache> = const { Cell::new(std::ptr::null()) };
 }
 
-/// Gives this thread its cache. That is pages of its own, so that communication never calls the C allocator.
+/// Gives this thread its cache, in pages of its own, so that communication never calls the C allocator.
 #[cold]
 fn new_cache() -> Option<*const Cache> {
     unsafe extern "C" fn release(cache: *mut c_void) {
@@ -77,7 +80,7 @@ fn new_cache() -> Option<*const Cache> {
         unsafe { libc::munmap(cache, size_of::<Cache>()) };
     }
 
-    /// Made here, and not on the thread's stack.
+    /// An empty cache to copy from, so that none is built on the thread's stack.
     struct Blank(Cache);
     // SAFETY: it is only ever copied.
     unsafe impl Sync for Blank {}
@@ -97,10 +100,10 @@ fn new_cache() -> Option<*const Cache> {
     Some(CACHE.get()).filter(|cache| !cache.is_null())
 }
 
-/// This thread's memory of look-ups, for one call. After the finalize, and in a forked child, it is empty.
+/// This thread's cache, for the duration of one call. After the finalize, and in a forked child, it is empty.
 #[derive(Clone, Copy)]
 pub struct LookupCache {
-    /// A pointer, which keeps it on its thread.
+    /// The raw pointer also keeps the struct from being sent to another thread.
     cache: *const Cache,
     version: u64,
 }
@@ -111,7 +114,7 @@ impl LookupCache {
         Self { cache: CACHE.get(), version: registry.version() }
     }
 
-    /// What this thread knows of `address`. The range that the same `key` last led to is tried first.
+    /// The cached entry for `address`. `key` is a hint: the entry that the same key last found is tried first.
     #[inline(always)]
     pub fn get(&self, address: usize, key: usize) -> Option<CacheEntry> {
         // SAFETY: the cache lasts as long as this thread.

@@ -1,4 +1,4 @@
-//! Naming one of the two copies of mapped data.
+//! Mapped data has two copies, on the host and on the device. This finds the address of either, and tells when both matter.
 
 use std::ops::Range;
 
@@ -12,7 +12,8 @@ use crate::diag::report::{self, Topic};
 use crate::heap::registry::Registry;
 use crate::job::{Job, Process};
 
-/// An address that stands for the host's bytes at `address`, mapped or not. For a device address, those are its map's.
+/// `symmap_host_copy`: an address that means the host's bytes at `address`, mapped or not. For the device address of mapped
+/// data, it means that data's host copy.
 pub fn host_copy(registry: &Registry, address: usize) -> Result<usize> {
     if address == 0 || host_mark::is_marked(address) {
         return Ok(address);
@@ -31,10 +32,11 @@ pub fn host_copy(registry: &Registry, address: usize) -> Result<usize> {
     }
 }
 
-/// The address of the device copy of `address`. A device address is its own.
+/// The address of the device copy of `address`. A device address is returned as it is.
 pub fn device_copy(process: &Process, address: usize) -> Result<usize> {
     let job = process.running()?;
-    let (resolver, address) = (Resolver::new(job), host_mark::unmarked(address));
+    let resolver = Resolver::new(job);
+    let address = host_mark::unmarked(address);
     if address == 0 {
         return Ok(0);
     }
@@ -50,11 +52,11 @@ pub fn device_copy(process: &Process, address: usize) -> Result<usize> {
     }
 }
 
-/// Which of the bytes at the host address of mapped data matter on the host too.
+/// Which bytes of a mapped range a collective must also read or write in the host's copy.
 pub struct HostSide {
-    /// Whether they are of a `declare target` global or of a small map.
+    /// Whether the range is in a `declare target` global or a small map, all of which the program may be using on the host.
     pub is_parameter_block: bool,
-    /// The offsets of those that lie between mapped members of a struct. Their device copy holds nothing.
+    /// The offsets of the bytes that lie between mapped members of a struct. Their device copy holds nothing.
     pub gaps: Vec<Range<usize>>,
 }
 
@@ -65,6 +67,7 @@ pub fn is_device_data(registry: &Registry, address: usize) -> bool {
     entry.is_some_and(|entry| !entry.is_parameter_block && !entry.has_gaps)
 }
 
+/// What matters of the host's copy of the `bytes` at `address`.
 pub fn host_side(job: &'static Job, address: usize, bytes: usize) -> Result<HostSide> {
     let resolver = Resolver::new(job);
     let entry = resolver.find(address)?;
@@ -72,6 +75,7 @@ pub fn host_side(job: &'static Job, address: usize, bytes: usize) -> Result<Host
     Ok(HostSide { is_parameter_block: entry.is_parameter_block, gaps })
 }
 
+/// The gaps that start within `bytes` of `address`, as offsets from it.
 #[cold]
 fn gaps_in(resolver: &Resolver, address: HostAddress, bytes: usize) -> Vec<Range<usize>> {
     let Some(map) = resolver.resolve(address.get(), 1).map else { return Vec::new() };

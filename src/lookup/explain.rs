@@ -1,4 +1,4 @@
-//! Why an address or a range won't do. All of this is off the hot path.
+//! The errors and warnings of address lookup. All of this is off the hot path.
 
 use super::host_mark;
 use crate::base::address::{DeviceAddress, HostAddress};
@@ -49,7 +49,7 @@ pub fn asymmetric(address: usize) -> Error {
     local(address, Provenance::Asymmetric)
 }
 
-/// For the symmetric buffer at the device address `address`, which may be paired with the wrong ones.
+/// For a remote use of the symmetric buffer at `address`, which may be paired with the wrong buffers on other PEs.
 #[cold]
 pub fn doubtful(registry: &Registry, address: DeviceAddress) -> Error {
     let tables = registry.read();
@@ -67,13 +67,13 @@ pub fn several_copies(address: usize, [one, another]: [DeviceId; 2]) -> Error {
     ))
 }
 
-/// For an address that is not symmetric, with the reason if it is a device copy's.
+/// For an address that should be symmetric, and isn't. If it names a device copy, `provenance` says where that came from.
 #[cold]
 pub fn not_symmetric(registry: &Registry, address: usize, provenance: Option<Provenance>) -> Error {
     provenance.map_or_else(|| not_mapped(registry, address), |provenance| local(address, provenance))
 }
 
-/// For an address that is no host address of a map.
+/// For an address that should be symmetric, but isn't even the host address of a map. It looks for the likeliest cause.
 #[cold]
 pub fn not_mapped(registry: &Registry, address: usize) -> Error {
     if host_mark::is_marked(address) {
@@ -99,16 +99,19 @@ pub fn not_mapped(registry: &Registry, address: usize) -> Error {
     Error::NotMapped(format!("{address:#x} is not mapped: {why}"))
 }
 
-/// For `bytes` at `offset` in the buffer at the device address `start`, which has `own_size` bytes here.
+/// A range that ends beyond its buffer on `pe`.
+pub struct Overrun {
+    pub offset: usize,
+    pub bytes: usize,
+    pub pe: Pe,
+    pub size_on_pe: usize,
+    pub own_size: usize,
+}
+
+/// For an overrun of the buffer at `start`.
 #[cold]
-pub fn out_of_bounds(
-    registry: &Registry,
-    start: DeviceAddress,
-    offset: usize,
-    bytes: usize,
-    (size, pe): (usize, Pe),
-    own_size: usize,
-) -> Error {
+pub fn out_of_bounds(registry: &Registry, start: DeviceAddress, overrun: Overrun) -> Error {
+    let Overrun { offset, bytes, pe, size_on_pe: size, own_size } = overrun;
     if offset.checked_add(bytes).is_none_or(|end| end > isize::MAX as usize) {
         return if bytes > offset { overflow(bytes) } else { Error::Overflow(format!("an offset of {offset} bytes")) };
     }
@@ -118,16 +121,18 @@ pub fn out_of_bounds(
     Error::OutOfBounds { buffer, offset, bytes, size, pe, hint }
 }
 
+/// For a piece of an exchange whose lowest byte, at the negative `offset` from its origin, lies before the buffer at `start`.
 #[cold]
-pub fn before_start(registry: &Registry, start: DeviceAddress, offsets: isize) -> Error {
+pub fn before_start(registry: &Registry, start: DeviceAddress, offset: isize) -> Error {
     let buffer =
         registry.read().buffer_at(start).map_or_else(|| "its buffer".into(), |record| record.label.to_string());
-    let bytes = offsets.unsigned_abs();
+    let bytes = offset.unsigned_abs();
     Error::Argument(format!(
         "the piece reaches {bytes} bytes back, which is before the start of {buffer}. Check its strides."
     ))
 }
 
+/// For an atomic on `bytes` that is on a GPU, or else misaligned.
 #[cold]
 pub fn not_a_word(is_on_gpu: bool, bytes: usize) -> Error {
     if !is_on_gpu {
@@ -149,12 +154,12 @@ pub fn gpu_to_host_window() -> Error {
     )
 }
 
-/// For `SYMMAP_STRICT`: a GPU would give `refusal` for the buffer at the device address `address`.
+/// For `SYMMAP_STRICT`: warns once that on a GPU, this use of the buffer at `address` would fail with `error`.
 #[cold]
-pub fn warn_as_if_on_gpu(registry: &Registry, topic: Topic, address: DeviceAddress, refusal: &Error) {
+pub fn warn_as_if_on_gpu(registry: &Registry, topic: Topic, address: DeviceAddress, error: &Error) {
     if report::is_first(topic) {
         let label = registry.read().buffer_at(address).map(|record| record.label);
         let buffer = label.map_or_else(|| "a declare target global".into(), ToString::to_string);
-        report::warn(format_args!("this use of {buffer} works on a CPU device, but a GPU would refuse it: {refusal}"));
+        report::warn(format_args!("this use of {buffer} works on a CPU device, but a GPU would refuse it: {error}"));
     }
 }

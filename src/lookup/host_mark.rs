@@ -1,10 +1,12 @@
-//! The addresses that `symmap_host_copy` gives: a host address with a mark, in a bit that no address of a process has.
+//! The *host mark*: a bit in an address that says "the host's bytes, even if they are mapped".
+//!
+//! `symmap_host_copy` sets it. No real address of a process has that bit.
 
 use std::ops::Range;
 
 pub const MARK: usize = 1 << 62;
 
-/// Every address that has the mark, and no other bit that an address can't have.
+/// The addresses that count as marked: the mark, added to anything that could be a real address.
 pub const MARKED: Range<usize> = MARK..MARK + (1 << 61);
 
 #[inline(always)]

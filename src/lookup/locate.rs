@@ -1,6 +1,7 @@
-//! Finding the buffer of a range that may reach to either side of its origin, as a piece of an exchange does.
+//! Finds the buffer of a range in this PE's memory, for exchanges and collectives.
 //!
-//! Unlike a transfer, this knows a local buffer by its device address too, and a GPU's other memory.
+//! Unlike the lookup for a put, this also recognizes the device address of a local buffer, and blocks from the GPU's driver.
+//! And the range may lie on either side of its origin, as a piece with negative strides does.
 
 use std::ops::Range;
 
@@ -15,14 +16,14 @@ use crate::job::{Job, Process};
 use crate::sys::pages;
 
 pub struct LocatedRange {
-    /// From the lowest byte on.
+    /// Starts at the range's lowest byte.
     pub region: Region,
-    /// An address in its buffer, in the form in which the program has named it.
+    /// The address by which the buffer was found, as the program would write it: the origin, or else the lowest byte.
     pub program_address: usize,
 }
 
 impl Resolver {
-    /// The buffer that `address` names, and its index there. Plain host memory has none.
+    /// The buffer that `address` names, and how many bytes into that buffer it is. `None` is plain memory.
     pub fn buffer_at(&self, address: usize) -> Result<Option<(Span, usize)>> {
         let entry = self.find(address)?;
         if !entry.is_plain() {
@@ -38,10 +39,11 @@ impl Resolver {
         Ok(local.or_else(on_gpu).map(|span| (span, address - span.address)))
     }
 
-    /// Checks the bytes that `reach` from `origin`, of which there are at most `isize::MAX`.
+    /// Checks the bytes at `offsets` from `origin`, of which there are at most `isize::MAX`.
     ///
-    /// They must lie in the origin's buffer, if it has one. But the base of an index list may lie before its array, as for indices
-    /// that count from 1, and so in any other. So where all the bytes lie beyond that buffer, the lowest one decides.
+    /// They must lie in the origin's buffer, if it has one. But the origin of an index list may lie before its array, as for indices
+    /// that count from 1, and so by chance in another buffer. So if all the bytes lie beyond the origin's buffer, the buffer of the
+    /// lowest byte is taken.
     pub fn locate(&self, origin: usize, offsets: Range<isize>) -> Result<LocatedRange> {
         let bytes = offsets.start.abs_diff(offsets.end);
         let in_buffer = |program_address, (span, index): (Span, usize), offsets| {
@@ -57,7 +59,7 @@ impl Resolver {
         let at_lowest = if is_beyond { self.buffer_at(lowest) } else { Ok(None) };
         let is_memory = || pages::is_mapped(lowest..lowest.saturating_add(bytes));
         match (at_origin, at_lowest) {
-            // A list whose base is the start of a buffer is for that buffer. Any index beyond that is wrong.
+            // An origin at the very start of a buffer is no chance, so an index beyond that buffer is an error.
             (Ok(Some(buffer @ (_, 0))), _) => in_buffer(origin, buffer, offsets),
             (_, Ok(Some(buffer))) => in_buffer(lowest, buffer, 0..bytes as isize),
             (Ok(Some(_)), Ok(None)) if is_beyond && is_memory() => self.in_plain_memory(lowest, bytes),

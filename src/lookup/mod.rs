@@ -1,7 +1,11 @@
 //! Address lookup: from the address that a program passes to the bytes that it means.
 //!
-//! Every call on data turns its arguments into [`Region`]s, by the one bounds check in `region`. Rust's buffers hold their
-//! [`Span`]. For callers that name a buffer by address, `resolve` asks the registry, and each thread caches the answers.
+//! An address is read as it would be inside a target region: the host address of mapped data means its device copy. An address
+//! that lies in no buffer known to symmap is *plain memory*, whose length only the caller knows.
+//!
+//! A [`Span`] describes a whole buffer, and a [`Region`] is a range in one that has passed the bounds check. Every call on data
+//! turns its arguments into regions. Rust's buffers hold their span. For callers that name a buffer by address, `resolve` finds
+//! the span in the registry, and each thread keeps the answers in its `cache`.
 
 pub mod cache;
 pub mod copies;

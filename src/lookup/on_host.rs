@@ -1,4 +1,4 @@
-//! The data of a collective call, where the CPU reaches it. What is on a GPU comes and goes by one copy.
+//! Gives the CPU access to the data of a collective call. Data on a GPU is copied to the host, and back afterwards.
 
 use super::Region;
 use crate::base::error::{Error, Result};
@@ -6,7 +6,7 @@ use crate::base::size::Size;
 use crate::device::{self, Engine, Location, Scratch};
 use crate::transport::wait::Waiter;
 
-/// Host memory, of which a page costs nothing until it is used.
+/// Allocates zeroed host memory, of which a page costs nothing until it is used.
 pub fn host_buffer(bytes: usize) -> Result<Box<[u8]>> {
     bytemuck::try_zeroed_slice_box(bytes).map_err(|()| {
         Error::OutOfMemory(format!(
@@ -16,22 +16,24 @@ pub fn host_buffer(bytes: usize) -> Result<Box<[u8]>> {
     })
 }
 
-/// A region as the CPU reaches it: itself, or a copy of it.
+/// A region's bytes at an address that the CPU can access: the region's own, or that of a copy if the region is on a GPU.
 pub struct OnHost {
     pub address: usize,
     original: Option<Box<GpuOriginal>>,
 }
 
+/// The region on a GPU that an [`OnHost`] is a copy of.
 struct GpuOriginal {
     engine: &'static Engine,
     address: usize,
     bytes: usize,
+    /// Owns the copy's memory.
     _copy: Scratch,
 }
 
 impl GpuOriginal {
     /// # Safety
-    /// One side is the original, and the other its copy.
+    /// Of `to` and `from`, one is the original's address, and the other its copy's.
     unsafe fn copy(&self, waiter: &Waiter, to: usize, from: usize) -> Result<()> {
         // SAFETY: as the caller promises.
         unsafe { self.engine.stream.copy(to, from, self.bytes) }.and(waiter.for_stream(&self.engine.stream))
@@ -39,7 +41,7 @@ impl GpuOriginal {
 }
 
 impl OnHost {
-    /// For a region that is to be overwritten, so that a copy need not have its data.
+    /// As [`new`](Self::new), but without copying the data, for a region that is to be overwritten.
     ///
     /// # Safety
     /// `region` was checked for `bytes`.
@@ -49,13 +51,15 @@ impl OnHost {
             return Ok(Self { address: region.address(), original: None });
         }
         let ordinal = device::ordinal_of(region.address())?;
-        let (engine, _copy) = (Engine::of(ordinal)?, Scratch::new(ordinal, Location::Pinned, bytes)?);
-        Ok(Self {
-            address: _copy.address,
-            original: Some(GpuOriginal { engine, address: region.address(), bytes, _copy }.into()),
-        })
+        let engine = Engine::of(ordinal)?;
+        let copy = Scratch::new(ordinal, Location::Pinned, bytes)?;
+        let address = copy.address;
+        let original = GpuOriginal { engine, address: region.address(), bytes, _copy: copy };
+        Ok(Self { address, original: Some(Box::new(original)) })
     }
 
+    /// Makes `bytes` of `region` readable by the CPU.
+    ///
     /// # Safety
     /// As for [`blank`](Self::blank).
     #[inline]
@@ -63,15 +67,16 @@ impl OnHost {
         // SAFETY: as the caller promises.
         let this = unsafe { Self::blank(region, bytes) }?;
         if let Some(original) = &this.original {
-            // SAFETY: these are the two sides.
+            // SAFETY: this goes from the original to its copy.
             unsafe { original.copy(waiter, this.address, original.address) }?;
         }
         Ok(this)
     }
 
+    /// Copies the bytes back to the GPU, if that is where the region is.
     #[inline]
     pub fn write_back(self, waiter: &Waiter) -> Result<()> {
-        // SAFETY: these are the two sides.
+        // SAFETY: this goes from the copy to its original.
         self.original.map_or(Ok(()), |original| unsafe { original.copy(waiter, original.address, self.address) })
     }
 }

@@ -1,9 +1,9 @@
-//! The one check: whether a range lies within its buffer, as large as that is on the PE that is meant.
+//! The bounds check: whether a range lies within its buffer, at the size that the buffer has on the PE in question.
 
 use std::cell::Cell;
 use std::ops::Range;
 
-use super::explain;
+use super::explain::{self, Overrun};
 use crate::base::address::{ByteRange, DeviceAddress, Offset};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{DeviceId, Memory, Pe};
@@ -14,22 +14,22 @@ use crate::job::Job;
 use crate::openmp;
 use crate::transport::{Rows, Segment};
 
-/// Whose memory a buffer is in.
+/// Which kind of memory a buffer is in.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Residence {
     Host,
-    /// The CPU reaches it, but would not if the same program ran on a GPU.
+    /// The memory of an offload device that is the CPU. The host can access it, but couldn't if the program ran on a GPU.
     CpuDevice,
     Gpu,
 }
 
 impl Residence {
-    /// That of the local buffers of an offload device.
+    /// Where the local buffers of an offload device are.
     pub fn on(device: DeviceId) -> Self {
         if openmp::memory_of(device).is_ok_and(|memory| memory != Memory::Host) { Self::Gpu } else { Self::CpuDevice }
     }
 
-    /// That of the buffers in a window of the heap.
+    /// Where the buffers in a window of the heap are.
     pub fn of(job: &Job, window: &Segment) -> Self {
         match window.memory() {
             Memory::Gpu(_) => Self::Gpu,
@@ -39,22 +39,25 @@ impl Residence {
     }
 }
 
-/// What the check needs of a buffer's record.
+/// A whole buffer, with what the bounds check needs to know of it.
 #[derive(Clone, Copy)]
 pub struct Span {
     /// Where its first byte is. It is a plain integer, as it is a device address for a buffer, and a host address for plain memory.
     pub address: usize,
+    /// Its size on this PE.
     pub bytes: usize,
-    /// How much of it exists on every PE that can be meant.
+    /// How many bytes are in bounds on any PE, with no further check. It is 0 for an asymmetric buffer or a doubtful pair.
     pub least_bytes: usize,
     /// The window that it is in, if it is symmetric or asymmetric.
     pub segment: Option<&'static Segment>,
+    /// Tells it from earlier buffers at the same address. It is 0 outside the heap.
     pub serial: u64,
+    /// Where the size table has its size on each PE. It is `NO_SLOT` if all are `bytes`, or else [`ASYMMETRIC`] or [`DOUBTFUL`].
     slot: SizeSlot,
     pub residence: Residence,
 }
 
-/// A range that exists in one buffer, on one PE.
+/// A range that has passed the bounds check, in one buffer on one PE. Its length is the caller's to remember.
 #[derive(Clone, Copy)]
 pub struct Region {
     /// Where it starts in this PE's copy, which may itself be shorter. It is the pointer that a transfer copies through.
@@ -64,7 +67,7 @@ pub struct Region {
     pub residence: Residence,
 }
 
-/// A symmetric [`Region`] that is an aligned word. Only a signal's may be on a GPU.
+/// An aligned word in a window, on one PE: the target of an atomic or a signal. Only a signal's word may be on a GPU.
 #[derive(Clone, Copy)]
 pub struct Word {
     pub segment: &'static Segment,
@@ -72,16 +75,22 @@ pub struct Word {
     pub pe: Pe,
 }
 
-/// In place of the slot of a buffer that no other PE has.
-const ALONE: SizeSlot = NO_SLOT - 1;
-/// In place of the slot of a buffer whose block may hold another array on other PEs.
+/// Stands in for the slot of an asymmetric buffer, which no other PE has.
+const ASYMMETRIC: SizeSlot = NO_SLOT - 1;
+/// Stands in for the slot of a buffer in a doubtful pair, whose block may hold another array on other PEs.
 const DOUBTFUL: SizeSlot = NO_SLOT - 2;
 
-/// The serial of a buffer, a PE, and the size that has come from there over the network.
-type PeerSize = ((u64, Pe), usize);
+/// The size of a buffer on another PE, as read from that PE's size table.
+#[derive(Clone, Copy)]
+struct PeerSize {
+    serial: u64,
+    pe: Pe,
+    bytes: usize,
+}
 
 thread_local! {
-    static PEER_SIZES: [Cell<PeerSize>; 32] = const { [const { Cell::new(((0, Pe(0)), 0)) }; 32] };
+    /// A direct-mapped cache, since reading a size may cross the network.
+    static PEER_SIZES: [Cell<PeerSize>; 32] = const { [const { Cell::new(PeerSize { serial: 0, pe: Pe(0), bytes: 0 }) }; 32] };
 }
 
 impl std::fmt::Debug for Span {
@@ -107,18 +116,19 @@ impl Span {
         Self::local(address, bytes, Residence::Host)
     }
 
-    /// Whether the two are the same buffer.
     pub fn is_same_buffer(&self, other: &Self) -> bool {
-        (self.address, self.bytes, self.serial) == (other.address, other.bytes, other.serial)
+        self.address == other.address && self.bytes == other.bytes && self.serial == other.serial
     }
 
+    /// The span of a symmetric or asymmetric buffer.
+    ///
     /// # Panics
     /// The buffer is in no window.
     pub fn in_heap(job: &Job, &Record { address, bytes, in_heap, .. }: &Record) -> Self {
         let (entry, segment) = in_heap.zip(job.routes.segment_of(address)).expect("the buffer is in a window");
         let serial = entry.serial;
         let (slot, least_bytes) = match entry.arena {
-            Arena::Asymmetric => (ALONE, 0),
+            Arena::Asymmetric => (ASYMMETRIC, 0),
             _ if entry.is_doubtful => (DOUBTFUL, 0),
             _ => (entry.block.slot, entry.least_bytes),
         };
@@ -133,14 +143,14 @@ impl Span {
         self.address
     }
 
-    /// Its first byte, to ask the registry by. For plain host memory, the registry has no record there.
+    /// Its first byte, as a key for the registry. For plain memory, the registry has no record there.
     #[inline(always)]
     pub fn device_address(&self) -> DeviceAddress {
         DeviceAddress::new(self.address)
     }
 
     pub fn is_symmetric(&self) -> bool {
-        self.segment.is_some() && self.slot != ALONE
+        self.segment.is_some() && self.slot != ASYMMETRIC
     }
 
     /// Checks `bytes` from `index` against the size that the buffer has on `pe`.
@@ -150,20 +160,14 @@ impl Span {
         if end > self.least_bytes {
             let size = if pe == job.my_pe() { self.bytes } else { self.size_on(job, pe)? };
             if end > size {
-                return Err(explain::out_of_bounds(
-                    job.heap.registry,
-                    self.device_address(),
-                    index,
-                    bytes,
-                    (size, pe),
-                    self.bytes,
-                ));
+                let overrun = Overrun { offset: index, bytes, pe, size_on_pe: size, own_size: self.bytes };
+                return Err(explain::out_of_bounds(job.heap.registry, self.device_address(), overrun));
             }
         }
         Ok(Region { address: self.address + index, segment: self.segment, pe, residence: self.residence })
     }
 
-    /// Checks this PE's bytes that `reach` from `index`, perhaps backwards.
+    /// Checks this PE's bytes at `offsets` from `index`, which may be negative. The region starts at the lowest of them.
     pub fn around(&self, job: &Job, index: usize, offsets: Range<isize>) -> Result<Region> {
         let lowest = index
             .checked_add_signed(offsets.start)
@@ -171,23 +175,25 @@ impl Span {
         self.region(job, lowest, offsets.start.abs_diff(offsets.end), job.my_pe())
     }
 
+    /// The buffer's size on `pe`. It is an error if the buffer has no sure counterpart there.
     #[inline(never)]
     pub fn size_on(self, job: &Job, pe: Pe) -> Result<usize> {
         if self.slot == NO_SLOT || pe == job.my_pe() {
             return Ok(self.bytes);
         }
-        if self.slot == ALONE {
+        if self.slot == ASYMMETRIC {
             return Err(explain::asymmetric(self.address));
         }
         if self.slot == DOUBTFUL {
             return Err(explain::doubtful(job.heap.registry, self.device_address()));
         }
-        PEER_SIZES.with(|entry| {
-            let place = &entry[(self.slot as usize * 7 + pe.0) % entry.len()];
-            if place.get().0 != (self.serial, pe) {
-                place.set(((self.serial, pe), job.heap.size_table.size_on(self.slot, pe)?));
+        PEER_SIZES.with(|sizes| {
+            let cached = &sizes[(self.slot as usize * 7 + pe.0) % sizes.len()];
+            if cached.get().serial != self.serial || cached.get().pe != pe {
+                let bytes = job.heap.size_table.size_on(self.slot, pe)?;
+                cached.set(PeerSize { serial: self.serial, pe, bytes });
             }
-            Ok(place.get().1)
+            Ok(cached.get().bytes)
         })
     }
 }
@@ -219,17 +225,19 @@ impl Region {
         DeviceAddress::new(self.address)
     }
 
-    /// Whether the CPU can't reach it.
+    /// Whether it is in a GPU's memory, which the CPU can't access.
     #[inline(always)]
     pub fn is_on_gpu(self) -> bool {
         self.residence == Residence::Gpu
     }
 
+    /// Checks that it can be the target of a 64-bit atomic.
     #[inline(always)]
     pub fn word(self, job: &Job) -> Result<Word> {
         self.word_of(job, size_of::<u64>())
     }
 
+    /// Checks that it can be the target of an atomic on `bytes`: it must be aligned, and not on a GPU.
     #[inline(always)]
     pub fn word_of(self, job: &Job, bytes: usize) -> Result<Word> {
         let (segment, offset) = self.in_window()?;
@@ -246,10 +254,11 @@ impl Region {
         if is_word { Ok(Word { segment, offset, pe: self.pe }) } else { Err(explain::not_a_word(is_on_gpu, bytes)) }
     }
 
-    /// A word that is only stored to and read. On a GPU, a copy does that.
+    /// Checks that it can be a signal that is only set and read. Such a word may be on a GPU, where copies do both.
     #[inline(always)]
     pub fn signal(self) -> Result<Word> {
-        let ((segment, offset), bytes) = (self.in_window()?, size_of::<u64>());
+        let (segment, offset) = self.in_window()?;
+        let bytes = size_of::<u64>();
         if offset.is_aligned_to(bytes) {
             Ok(Word { segment, offset, pe: self.pe })
         } else {
@@ -257,7 +266,7 @@ impl Region {
         }
     }
 
-    /// Where a kernel on this PE finds the range, if it can reach it.
+    /// The address at which a kernel on this PE can load and store the range, if there is one.
     pub fn peer_address(self) -> Result<Option<usize>> {
         self.in_window().map(|(segment, offset)| segment.peer_address(self.pe, offset))
     }

@@ -1,6 +1,6 @@
-//! From an address to its buffer, read as it would be inside a target region.
+//! Finds the buffer that an address names.
 //!
-//! Each thread remembers the directory's answers for one generation, so a repeated transfer takes no lock.
+//! Each thread caches the registry's answers until the registry's version changes, so a repeated transfer takes no lock.
 
 use std::ops::Range;
 
@@ -24,7 +24,7 @@ const LOWEST: usize = 4096;
 /// A map of at most this size is taken for a scalar or a block of parameters.
 const LARGEST_PARAMETER_BLOCK: usize = 4 << 10;
 
-/// The look-ups of one call.
+/// Looks up the addresses of one call, in this thread's cache and then in the registry.
 pub struct Resolver {
     pub job: &'static Job,
     cache: LookupCache,
@@ -41,6 +41,7 @@ impl Resolver {
         self.job.heap.registry
     }
 
+    /// What `address` names: a buffer of any kind, or plain memory.
     #[inline(always)]
     pub fn find(&self, address: usize) -> Result<CacheEntry> {
         self.cache.get(address, address).map_or_else(|| self.look_up(address, 1, false), Ok)
@@ -57,6 +58,7 @@ impl Resolver {
         }
     }
 
+    /// Checks `bytes` at `address` as the remote side of a call: they must lie in a symmetric buffer, at its size on `pe`.
     #[inline(always)]
     pub fn remote(&self, address: usize, bytes: usize, pe: Pe) -> Result<Region> {
         let entry = self.symmetric(address)?;
@@ -66,25 +68,28 @@ impl Resolver {
         entry.span.region(self.job, entry.index_of(address), bytes, pe)
     }
 
+    /// Checks `bytes` at `address` as the local side of a call: they must lie in one buffer of this PE's, or in plain memory.
     #[inline(always)]
     pub fn local(&self, address: usize, bytes: usize) -> Result<Region> {
-        let cached = self.cache.get(address, address).filter(|entry| !entry.is_unannounced);
+        let cached = self.cache.get(address, address).filter(|entry| !entry.must_tell_tasks);
         let entry = cached.map_or_else(|| self.look_up(address, bytes, true), Ok)?;
-        let (span, index) = (entry.span, entry.index_of(address));
+        let span = entry.span;
+        let index = entry.index_of(address);
         if entry.is_plain() && index.saturating_add(bytes) > span.bytes {
             return self.long_plain_range(address, bytes);
         }
         span.region(self.job, index, bytes, self.job.my_pe())
     }
 
-    /// The directory's answer, for this thread's default device.
+    /// Asks the registry, bypassing the cache. Where several devices have a copy, this thread's default device decides.
     pub fn resolve(&self, address: usize, bytes: usize) -> Resolved {
         self.registry().resolve(address, bytes, &openmp::default_offload_device)
     }
 
-    /// What is known of `address`, and the addresses of which that may be remembered.
+    /// Builds the entry for `address` from the registry. Also gives the addresses for which that entry may be cached, if any.
     fn identify(&self, address: usize, bytes: usize) -> Result<(CacheEntry, Option<Range<usize>>)> {
-        let (job, mut entry) = (self.job, CacheEntry::VACANT);
+        let job = self.job;
+        let mut entry = CacheEntry::VACANT;
         if host_mark::unmarked(address) < LOWEST {
             return Err(explain::null());
         }
@@ -120,21 +125,23 @@ impl Resolver {
             }
             Target::Plain => {
                 let mut range = range.start.max(LOWEST)..range.end.min(MARK).max(address.saturating_add(1));
+                // The span must end at the heap's windows, where an address outside any buffer is an error.
                 for window in job.routes.segments().map(|segment| segment.addresses().get()) {
                     let beside = if window.start > address { 0..window.start } else { window.end..usize::MAX };
                     range = intersection(&range, &beside);
                 }
                 entry.span = Span::on_host(range.start, range.len());
-                // Beyond the marked addresses there is nothing worth remembering.
+                // No process has memory as high as the mark, so such an address is not worth caching.
                 stable = stable.filter(|_| address < MARK).map(|stable| intersection(&stable, &range));
             }
         }
         Ok((entry, stable))
     }
 
-    /// Tells this thread's `nowait` tasks of the buffer that `address` names, if it `is_local_side`. Gives the addresses around it
-    /// that need no telling of their own.
-    fn announce(&self, address: usize, entry: &CacheEntry, is_local_side: bool) -> Range<usize> {
+    /// If `address` is the local side of a transfer, tells this thread's `nowait` tasks of its buffer.
+    ///
+    /// Gives the addresses that may share its cache entry. Any other must miss the cache, so that its buffer is told of too.
+    fn tell_tasks(&self, address: usize, entry: &CacheEntry, is_local_side: bool) -> Range<usize> {
         let (record, around) = {
             let tables = self.registry().read();
             let record = tables.buffer_at(DeviceAddress::new(address.wrapping_add(entry.shift))).copied();
@@ -158,32 +165,34 @@ impl Resolver {
         around
     }
 
+    /// Handles a miss of the cache.
     #[cold]
     fn look_up(&self, address: usize, bytes: usize, is_local_side: bool) -> Result<CacheEntry> {
-        let (job, (mut entry, mut stable)) = (self.job, self.identify(address, bytes)?);
+        let job = self.job;
+        let (mut entry, mut stable) = self.identify(address, bytes)?;
         if !host_mark::is_marked(address) && tasks::are_outstanding() {
-            let announced = self.announce(address, &entry, is_local_side);
-            stable = stable.map(|stable| intersection(&stable, &announced));
-            entry.is_unannounced = !is_local_side;
+            let same_buffer = self.tell_tasks(address, &entry, is_local_side);
+            stable = stable.map(|stable| intersection(&stable, &same_buffer));
+            entry.must_tell_tasks = !is_local_side;
         }
-        let Span { address: first, bytes, least_bytes, residence, .. } = entry.span;
-        let is_watched = job.settings.stats || (job.settings.strict && residence == Residence::CpuDevice);
-        let end_after = |bytes: usize, has_fast_path: bool| {
-            if has_fast_path && !is_watched { first.wrapping_add(bytes).wrapping_sub(entry.shift) } else { 0 }
-        };
-        let remote_end = end_after(least_bytes, entry.span.is_symmetric() && !entry.may_be_ambiguous);
-        let entry = CacheEntry {
-            remote_end,
-            local_end: end_after(bytes, residence != Residence::Gpu && !entry.is_unannounced),
-            ..entry
-        };
+
+        // The fast paths neither count traffic nor warn.
+        let CacheEntry { span, shift, .. } = entry;
+        let needs_slow_path = job.settings.stats || (job.settings.strict && span.residence == Residence::CpuDevice);
+        let end_after = |bytes: usize| span.address.wrapping_add(bytes).wrapping_sub(shift);
+        if !needs_slow_path && span.is_symmetric() && !entry.may_be_ambiguous {
+            entry.remote_end = end_after(span.least_bytes);
+        }
+        if !needs_slow_path && span.residence != Residence::Gpu && !entry.must_tell_tasks {
+            entry.local_end = end_after(span.bytes);
+        }
         if let Some(range) = stable {
             self.cache.insert(range, entry);
         }
         Ok(entry)
     }
 
-    /// Plain host memory is known only up to the next thing that might be mapped.
+    /// Checks a range of plain memory that is longer than its entry's span, which ends at the next thing that might be mapped.
     #[cold]
     fn long_plain_range(&self, address: usize, bytes: usize) -> Result<Region> {
         let end = address.checked_add(bytes).filter(|&end| end <= MARK).ok_or_else(|| explain::overflow(bytes))?;
@@ -193,16 +202,14 @@ impl Resolver {
         Ok(Region::on_host(self.job, address))
     }
 
-    /// Warns if the host range would also fit in the copy that `pe` has of an earlier buffer than the one at `taken`.
+    /// Warns if a remote host address could mean two buffers: the one at `taken`, which it lies in here, and one before it that is
+    /// longer on `pe` than here.
     #[cold]
     fn warn_if_ambiguous(&self, address: HostAddress, bytes: usize, pe: Pe, taken: DeviceAddress) -> Result<()> {
-        let (earlier, taken) = {
-            let tables = self.registry().read();
-            (
-                tables.covering_on_some_pe(address).copied().collect::<Vec<_>>(),
-                tables.in_window(taken).map(|(_, record)| record.label),
-            )
-        };
+        let tables = self.registry().read();
+        let earlier: Vec<_> = tables.covering_on_some_pe(address).copied().collect();
+        let taken = tables.in_window(taken).map(|(_, record)| record.label);
+        drop(tables);
         for record in earlier {
             let offset = address - record.host_range().start;
             if let Some(taken) = taken

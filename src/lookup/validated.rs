@@ -1,7 +1,8 @@
-//! The buffers that the pieces of one exchange lie in. They are checked once, and then used many times.
+//! The ranges of one exchange's pieces, which are checked once and then used many times.
 //!
-//! The directory tells an exchange when such a buffer ends. Memory that has no record there is looked at again whenever the
-//! directory's version has changed, which takes one look for each stretch of it, however many pieces lie there.
+//! When a buffer that holds a piece is freed or unmapped, the registry marks the exchange's status. It can't do so for memory
+//! that has no record: plain memory, and `declare target` globals. Those ranges are checked again whenever the registry's version
+//! has changed, with one lookup for each stretch between buffers, however many pieces lie there.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -23,16 +24,18 @@ use crate::team::{ExchangeStage, ExchangeStatus};
 
 const CURE: &str = "Free the exchange, and build a new one.";
 
+/// What an exchange needs to notice that the address of a piece no longer means the same bytes.
 pub struct ValidatedRanges {
     registry: &'static Registry,
     pub status: Arc<ExchangeStatus>,
+    /// The buffers for which the registry knows of this exchange.
     buffers: FxHashSet<BufferId>,
-    /// The pieces in plain memory. The first `sorted` of them are in order, and apart.
+    /// The pieces in plain memory. The first `sorted` of them are sorted and disjoint.
     plain: Vec<Range<usize>>,
     sorted: usize,
     /// The device copies that have no record, by the start of their host ranges.
     unrecorded: FxHashMap<HostAddress, UnrecordedCopy>,
-    /// The directory's version at the latest start.
+    /// The registry's version when the exchange was last started.
     checked_version: u64,
 }
 
@@ -56,13 +59,14 @@ impl ValidatedRanges {
         }
     }
 
-    /// Checks the bytes that `reach` from `origin`, of which there are at most `isize::MAX`, and gives them.
+    /// Checks the bytes at `offsets` from `origin`, of which there are at most `isize::MAX`, and watches their buffer from now on.
     pub fn add(&mut self, resolver: &Resolver, origin: usize, offsets: Range<isize>) -> Result<Region> {
         let LocatedRange { region, program_address } = resolver.locate(origin, offsets.clone())?;
-        let owner = self.registry.read().id_at(region.device_address());
-        match owner {
-            Some(id) => self.hold(BufferId::Record(id)),
-            None => blocks::start_of(region.address).into_iter().for_each(|start| self.hold(BufferId::Block(start))),
+        let record_id = self.registry.read().id_at(region.device_address());
+        if let Some(id) = record_id {
+            self.watch(BufferId::Record(id));
+        } else if let Some(start) = blocks::start_of(region.address) {
+            self.watch(BufferId::Block(start));
         }
         if host_mark::is_marked(program_address) {
             return Ok(region);
@@ -70,8 +74,8 @@ impl ValidatedRanges {
         let Resolved { range, address, target, map, .. } = resolver.resolve(program_address, 1);
         match (map, target) {
             // A map may lie inside another buffer, and either may end first.
-            (Some(id), _) => self.hold(BufferId::Record(id)),
-            (None, Target::Plain) if owner.is_none() => {
+            (Some(id), _) => self.watch(BufferId::Record(id)),
+            (None, Target::Plain) if record_id.is_none() => {
                 self.plain.push(program_address..program_address + offsets.start.abs_diff(offsets.end))
             }
             (None, Target::Local(_, device)) => self.note_unrecorded(range, address, device),
@@ -83,7 +87,7 @@ impl ValidatedRanges {
         Ok(region)
     }
 
-    fn hold(&mut self, buffer: BufferId) {
+    fn watch(&mut self, buffer: BufferId) {
         if self.buffers.insert(buffer) {
             self.registry.add_exchange(buffer, &self.status);
         }
@@ -94,7 +98,8 @@ impl ValidatedRanges {
         self.unrecorded.insert(host.start, UnrecordedCopy { host, address: DeviceAddress::new(address), device });
     }
 
-    /// Fails unless every piece's address still means the same. For a start, it also tells this thread's `nowait` tasks.
+    /// Fails unless every piece's address still means the same bytes. If the exchange is starting, this also tells the thread's
+    /// `nowait` tasks of its buffers.
     #[inline(always)]
     pub fn check(&mut self, is_start: bool) -> Result<()> {
         if let Some(buffer) = self.status.lost_buffer() {
@@ -112,6 +117,7 @@ impl ValidatedRanges {
         Ok(())
     }
 
+    /// Checks that each device copy without a record is still where it was.
     fn check_unrecorded(&self) -> Result<()> {
         for UnrecordedCopy { host, address, device } in self.unrecorded.values() {
             let start = host.start.get();
@@ -124,6 +130,7 @@ impl ValidatedRanges {
         Ok(())
     }
 
+    /// Checks that no piece in plain memory has been mapped since it was added.
     fn check_plain(&mut self) -> Result<()> {
         if self.sorted < self.plain.len() {
             merge_overlapping(&mut self.plain);
@@ -146,6 +153,7 @@ impl ValidatedRanges {
                     piece.start
                 )));
             }
+            // The same answer holds for every piece that ends in this stretch of plain memory.
             rest = &rest[rest.partition_point(|piece| piece.end <= now.range.end).max(1)..];
         }
         Ok(())

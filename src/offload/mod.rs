@@ -1,5 +1,7 @@
-//! The hook: wrappers of the OpenMP runtimes' entry points and allocators, which tell placement what each allocation is
-//! for. Nothing outside this folder knows either runtime's interface.
+//! The *hook*: wrappers of the OpenMP runtimes' entry points and allocators, by which mapped buffers get into the heap.
+//!
+//! `llvm` and `gnu` each wrap one runtime, and nothing else in the crate knows that runtime's interface. They describe each
+//! construct to [`placement`], which decides where its buffers go.
 
 mod gnu;
 mod llvm;

@@ -1,4 +1,6 @@
-//! What the wrappers of OpenMP's memory routines do, which is the same for both runtimes.
+//! The wrappers of OpenMP's memory routines, as far as they are the same for both runtimes.
+//!
+//! In each, `forward` calls the runtime's own routine.
 
 use std::ffi::c_int;
 
@@ -11,7 +13,7 @@ use crate::job::PROCESS;
 use crate::openmp::OffloadRuntime;
 use crate::sys::loader::Caller;
 
-/// `omp_target_alloc`, which `forward` is.
+/// `omp_target_alloc`.
 pub fn allocate(
     runtime: &'static dyn OffloadRuntime,
     bytes: usize,
@@ -30,7 +32,7 @@ pub fn allocate(
     construct.run(forward).unwrap_or(0)
 }
 
-/// `omp_target_associate_ptr`, which `forward` is, for `bytes` at `host` and their copy at `address`.
+/// `omp_target_associate_ptr`, for `bytes` at `host` and their copy at `address`.
 pub fn associate(
     host: HostAddress,
     address: DeviceAddress,
@@ -40,28 +42,33 @@ pub fn associate(
     forward: impl FnOnce() -> c_int,
 ) -> c_int {
     let status = Frame::Bypass.run(forward);
-    if let (0, Ok(device)) = (status, u32::try_from(device).map(DeviceId)) {
-        let (label, provenance) = (Label::at_address(caller.address()), Provenance::Associated);
+    if status == 0
+        && let Ok(device) = u32::try_from(device).map(DeviceId)
+    {
+        let label = Label::at_address(caller.address());
         PROCESS.registry.associate(Record {
             host: host.non_null(),
-            ..Record::local(label, address, bytes, device, provenance, Owner::Nobody)
+            ..Record::local(label, address, bytes, device, Provenance::Associated, Owner::Nobody)
         });
     }
     status
 }
 
-/// `omp_target_disassociate_ptr`, which `forward` is.
+/// `omp_target_disassociate_ptr`.
 pub fn disassociate(host: HostAddress, device: c_int, forward: impl FnOnce() -> c_int) -> c_int {
     let status = Frame::Bypass.run(forward);
-    if let (0, Ok(device)) = (status, u32::try_from(device).map(DeviceId)) {
+    if status == 0
+        && let Ok(device) = u32::try_from(device).map(DeviceId)
+    {
         PROCESS.registry.reconcile(device, host, None);
-        // It also works on a `declare target` global, whose device address may be remembered.
+        // The routine also accepts a `declare target` global, whose device address may be in a lookup cache.
         PROCESS.registry.invalidate_lookups();
     }
     status
 }
 
-/// To be called when a kernel has ended. A program that then finds wrong results may exit before any call reports the cause.
+/// Checks for a device error when a kernel has ended. A program that finds wrong results may exit before its next call of symmap,
+/// which would be the next chance to report the cause.
 #[inline(always)]
 pub fn note_kernel_end() {
     if let Some(job) = PROCESS.started() {

@@ -1,4 +1,5 @@
-//! Finding and hooking the OpenMP runtime: as the process loads, and again when the program attaches.
+//! Finds and hooks the OpenMP runtime: as the process loads, and again when the program *attaches*, which is when it starts symmap
+//! or sets an allocator.
 
 use super::placement::allocator::{self, DeviceAllocator};
 use super::placement::{Frame, threads};
@@ -42,10 +43,10 @@ fn find_runtime() -> Result<&'static dyn OffloadRuntime> {
     openmp::runtime().ok_or_else(|| vendors::unsupported_runtime().unwrap_or_else(openmp::no_device))
 }
 
-/// Makes the heap the allocator of every device, also of those that appear later, and proves it on the default device.
+/// Makes the heap the allocator of every device, also of those that appear later, and probes the hook on the default device.
 ///
-/// A process without any OpenMP runtime has no maps to miss, and may open its kernels later, so that is no error.
-/// Nor is it in one that has libgomp, but no code that offloads through it.
+/// With `needs_device`, it is an error to have an OpenMP runtime but no device. A process with no runtime passes, since it has
+/// no maps to miss and may open its kernels later. So does one that has libgomp, but no code that offloads through it.
 pub fn attach_heap(needs_device: bool) -> Result<()> {
     install()?;
     if openmp::device_count() > 0 {
@@ -82,6 +83,8 @@ pub fn allocate_local(bytes: usize, device: DeviceId) -> Result<usize> {
     }
 }
 
+/// Frees a block of [`allocate_local`].
+///
 /// # Safety
 /// `address` is a block of [`allocate_local`] on `device`, and is no longer used.
 pub unsafe fn free_local(address: usize, device: DeviceId) {

@@ -1,4 +1,4 @@
-//! The offload runtimes that symmap can't hook, so that a refusal names the one that the program has.
+//! Recognizes the offload runtimes that symmap can't hook, so that the error can name the one that the program has.
 
 use std::path::Path;
 
@@ -9,6 +9,7 @@ fn path_of(object: &Object) -> String {
     object.path().to_string_lossy().into_owned()
 }
 
+/// The first such runtime in the process: whose compilers it belongs to, and its library.
 fn find() -> Option<(&'static str, Object)> {
     let libomptarget = Object::named("libomptarget.so");
     let is_in = |folder: &str| libomptarget.filter(|library| path_of(library).to_lowercase().contains(folder));
@@ -25,7 +26,7 @@ fn find() -> Option<(&'static str, Object)> {
     runtimes.into_iter().find_map(|(name, library)| Some((name, library?)))
 }
 
-/// Why no device can be hooked, if the process has such a runtime.
+/// The error that explains why no device can be hooked, if the process has such a runtime.
 pub fn unsupported_runtime() -> Option<Error> {
     find().map(|(name, library)| {
         Error::Offload(format!(

@@ -13,6 +13,7 @@ use crate::lookup::resolve::Resolver;
 use crate::transport::{Atomic, Completion, Direction, Rows};
 
 impl Resolver {
+    /// Checks the 8 bytes at `address` on `pe`.
     #[inline(always)]
     fn word(&self, address: usize, pe: Pe) -> Result<Region> {
         self.remote(address, size_of::<u64>(), pe)
@@ -24,7 +25,7 @@ impl Resolver {
     }
 }
 
-/// Keeps the general path of a call out of the way of its quick one.
+/// Runs the full form of a call. It is never inlined, so that the fast path before it stays small.
 #[inline(never)]
 pub(super) fn slow_path<T>(process: &Process, call: impl FnOnce(Resolver) -> Result<T>) -> Result<T> {
     call(Resolver::new(process.running()?))
@@ -49,7 +50,7 @@ pub unsafe fn transfer(
         return Ok(());
     }
     slow_path(process, move |resolver| {
-        // SAFETY: as above.
+        // SAFETY: as the caller promises.
         unsafe {
             transfer_with(&resolver, direction, remote, |bytes| resolver.local(local, bytes), rows, pe, completion)
         }
@@ -79,6 +80,10 @@ pub unsafe fn transfer_as_is(
     unsafe { transfer_with(&resolver, direction, remote, as_is, rows, pe, completion) }
 }
 
+/// Checks and does a transfer. `local` checks the local side, given how many bytes that spans.
+///
+/// # Safety
+/// As for [`transfer`].
 #[inline(always)]
 unsafe fn transfer_with(
     resolver: &Resolver,
@@ -94,11 +99,14 @@ unsafe fn transfer_with(
     if remote_bytes == 0 {
         return Ok(());
     }
-    let (remote, local) = (resolver.remote(remote, remote_bytes, pe)?, local(local_bytes)?);
+    let remote = resolver.remote(remote, remote_bytes, pe)?;
+    let local = local(local_bytes)?;
     // SAFETY: both sides are checked, and the caller vouches for plain memory.
     unsafe { operations::transfer(resolver.job, direction, remote, local, rows, completion) }
 }
 
+/// Puts `bytes`, and then signals the same PE.
+///
 /// # Safety
 /// Where `source` is plain memory, `bytes` of it can be read.
 #[inline(always)]
@@ -123,7 +131,8 @@ pub unsafe fn put_signal(
         if bytes == 0 {
             return operations::signal(resolver.job, word, op);
         }
-        let (remote, local) = (resolver.remote(dest, bytes, pe)?, resolver.local(source, bytes)?);
+        let remote = resolver.remote(dest, bytes, pe)?;
+        let local = resolver.local(source, bytes)?;
         // SAFETY: both sides are checked, and the caller vouches for plain memory.
         unsafe { operations::transfer_and_signal(resolver.job, remote, local, bytes, word, op) }
     })
@@ -138,7 +147,9 @@ pub fn wait_until(process: &Process, signal: usize, cmp: Cmp, value: u64) -> Res
 #[inline(always)]
 pub fn atomic(process: &Process, dest: usize, atomic: Atomic, pe: i64) -> Result<u64> {
     let apply = move |resolver: Resolver| {
-        operations::atomic(resolver.job, resolver.word(dest, resolver.job.check_pe(pe)?)?.word(resolver.job)?, atomic)
+        let pe = resolver.job.check_pe(pe)?;
+        let word = resolver.word(dest, pe)?.word(resolver.job)?;
+        operations::atomic(resolver.job, word, atomic)
     };
     fast_path::atomic(process, dest, atomic, pe).map_or_else(|| slow_path(process, apply), Ok)
 }
@@ -150,18 +161,19 @@ pub fn test(process: &Process, signal: usize, cmp: Cmp, value: u64) -> Result<bo
 
 pub fn wait_any(process: &Process, signals: usize, count: usize, cmp: Cmp, value: u64) -> Result<usize> {
     let resolver = Resolver::new(process.running()?);
-    let (job, bytes) = (resolver.job, count.saturating_mul(size_of::<u64>()));
+    let job = resolver.job;
+    let bytes = count.saturating_mul(size_of::<u64>());
     operations::wait_any(job, resolver.remote(signals, bytes, job.my_pe())?.signal()?, count, cmp, value)
 }
 
-/// `bytes` of `pe`, as the remote side of a call.
+/// Checks `bytes` at `address` on `pe`, as the remote side of a call.
 #[inline]
 pub fn remote(process: &Process, address: usize, bytes: usize, pe: i64) -> Result<Region> {
     let resolver = Resolver::new(process.running()?);
     resolver.remote(address, bytes, resolver.job.check_pe(pe)?)
 }
 
-/// Where a kernel finds the byte of `pe` that `address` names.
+/// The address at which a kernel on this PE can load and store the byte that `address` names on `pe`.
 pub fn peer_address(process: &Process, address: usize, pe: i64) -> Result<usize> {
     let resolver = Resolver::new(process.running()?);
     resolver.remote(address, 1, resolver.job.check_pe(pe)?)?.peer_address()?.ok_or_else(|| {
@@ -169,9 +181,9 @@ pub fn peer_address(process: &Process, address: usize, pe: i64) -> Result<usize>
     })
 }
 
-/// An address that means `offset` bytes from `address` in the same buffer, on whichever PE has that many.
+/// `symmap_at`: an address that means `offset` bytes from `address` in the same buffer, on whichever PE has that many.
 ///
-/// It is the device address: a buffer's block is as long as its longest copy, and no other buffer lies in it.
+/// The result is a device address, which is never ambiguous: a buffer's block in the heap is as long as its longest copy.
 pub fn at(process: &Process, address: usize, offset: usize) -> Result<usize> {
     let resolver = Resolver::new(process.running()?);
     let index = resolver.symmetric(address)?.index_of(address).saturating_add(offset);
@@ -182,7 +194,8 @@ pub fn at(process: &Process, address: usize, offset: usize) -> Result<usize> {
     if index < size {
         return Ok((record.address + index).get());
     }
-    let (buffer, hint) = (record.label.to_string(), " No PE's copy is that large.");
+    let buffer = record.label.to_string();
+    let hint = " No PE's copy is that large.";
     Err(Error::OutOfBounds { buffer, offset: index, bytes: 1, size: record.bytes, pe: resolver.job.my_pe(), hint })
 }
 
@@ -199,6 +212,7 @@ pub fn position(process: &Process, address: usize) -> Option<(usize, usize)> {
     entry.span.is_symmetric().then(|| (entry.index_of(address), entry.span.bytes))
 }
 
+/// Whether `address` lies within this PE's copy of a symmetric buffer, or is the start of an empty one.
 pub fn is_symmetric(process: &Process, address: usize) -> bool {
     position(process, address).is_some_and(|(index, bytes)| index < bytes.max(1))
 }

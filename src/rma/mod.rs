@@ -1,4 +1,7 @@
 //! One-sided access to buffers in the heap: puts, gets, signals, atomics, references and peer pointers.
+//!
+//! `operations` works on ranges that `lookup` has checked, and Rust's buffers call it directly. C and Fortran name buffers by
+//! address, and go through `by_address`, which tries `fast_path` first.
 
 pub mod by_address;
 mod fast_path;

@@ -1,4 +1,4 @@
-//! The operations, on ranges that have been checked.
+//! Puts, gets, signals, atomics and waits, on ranges that have passed the bounds check.
 
 use std::sync::atomic::{AtomicU64, Ordering::Acquire};
 
@@ -22,7 +22,7 @@ pub enum SignalOp {
 }
 
 impl SignalOp {
-    /// Checks that it can be done on `signal`.
+    /// Checks that this operation can be done on `signal`. An addition needs atomics, which a word on a GPU lacks.
     #[inline(always)]
     pub(crate) fn word(self, job: &Job, signal: Region) -> Result<Word> {
         if matches!(self, Self::Add(_)) { signal.word(job) } else { signal.signal() }
@@ -51,18 +51,34 @@ impl Cmp {
         ["==", "!=", ">", ">=", "<", "<="][self as usize]
     }
 
-    /// The words that satisfy the comparison are those whose distance from the first of these is at most the
-    /// second, or with the third set, the others. So a poll doesn't branch on the kind of comparison.
     #[inline(always)]
-    fn as_range(self, value: u64) -> (u64, u64, bool) {
+    fn with(self, value: u64) -> Condition {
         match self {
-            Self::Eq | Self::Ne => (value, 0, self == Self::Ne),
-            Self::Le | Self::Gt => (0, value, self == Self::Gt),
-            Self::Ge | Self::Lt => (value, !value, self == Self::Lt),
+            Self::Eq | Self::Ne => Condition { first: value, width: 0, is_negated: self == Self::Ne },
+            Self::Le | Self::Gt => Condition { first: 0, width: value, is_negated: self == Self::Gt },
+            Self::Ge | Self::Lt => Condition { first: value, width: u64::MAX - value, is_negated: self == Self::Lt },
         }
     }
 }
 
+/// A comparison with a value, as the test whether a word lies in `first..=first + width`, or outside it.
+/// In this form a poll needs no branch on the kind of comparison.
+#[derive(Clone, Copy)]
+struct Condition {
+    first: u64,
+    width: u64,
+    is_negated: bool,
+}
+
+impl Condition {
+    #[inline(always)]
+    fn holds(self, word: u64) -> bool {
+        (word.wrapping_sub(self.first) <= self.width) != self.is_negated
+    }
+}
+
+/// A put or a get.
+///
 /// # Safety
 /// `remote` and `local` were checked for the extents of `rows`. Where `local` is plain memory, it can be read (put)
 /// or written (get) until completion.
@@ -75,11 +91,12 @@ pub unsafe fn transfer(
     rows: Rows,
     completion: Completion,
 ) -> Result<()> {
-    let ((segment, offset), pe) = (remote.in_window()?, remote.pe);
+    let (segment, offset) = remote.in_window()?;
+    let pe = remote.pe;
     if local.residence == Residence::Gpu && remote.residence != Residence::Gpu {
         return Err(explain::gpu_to_host_window());
     }
-    if job.settings.strict && (local.residence, remote.residence) == (Residence::CpuDevice, Residence::Host) {
+    if job.settings.strict && local.residence == Residence::CpuDevice && remote.residence == Residence::Host {
         explain::warn_as_if_on_gpu(
             job.heap.registry,
             Topic::DeviceCopyToSignals,
@@ -105,6 +122,7 @@ pub unsafe fn transfer_and_signal(
     word: Word,
     op: SignalOp,
 ) -> Result<()> {
+    // Taking the signal's cache line from the PE that polls it is slow, so it starts before the copy.
     if let Some(line) = word.segment.direct_address(word.pe, word.offset) {
         copy::prepare_to_write(line);
     }
@@ -126,7 +144,7 @@ fn deliver(Word { segment, offset, pe }: Word, op: SignalOp) -> Result<()> {
     match op {
         SignalOp::Set(value) if segment.memory() != Memory::Host => segment.put_word(pe, offset, value),
         SignalOp::Set(value) => segment.atomic(pe, offset, Atomic::Set(value)).map(drop),
-        // The fetching form needs no later call to push it out.
+        // A library may hold back an addition that fetches nothing until some later call.
         SignalOp::Add(value) => segment.atomic(pe, offset, Atomic::FetchAdd(value)).map(drop),
     }
 }
@@ -143,11 +161,12 @@ pub fn compare_swap_half(job: &Job, Word { segment, offset, pe }: Word, expected
     segment.compare_swap_half(pe, offset, expected, desired)
 }
 
-/// The first of `count` words of this PE that compares as asked, with its index.
+/// The index and the value of the first of `count` words of this PE that compares as asked, if any does.
 #[inline]
 fn first_that_holds(first: Word, count: usize, cmp: Cmp, value: u64) -> Option<Result<(usize, u64)>> {
-    let (Word { segment, offset, pe }, (start, length, is_negated)) = (first, cmp.as_range(value));
-    let holds = |&(_, word): &(usize, u64)| (word.wrapping_sub(start) <= length) != is_negated;
+    let Word { segment, offset, pe } = first;
+    let condition = cmp.with(value);
+    let holds = |&(_, word): &(usize, u64)| condition.holds(word);
     if segment.memory() == Memory::Host {
         let word = |index: usize| segment.word(offset + index * size_of::<u64>()).load(Acquire);
         return (0..count).map(word).enumerate().find(holds).map(Ok);
@@ -156,7 +175,7 @@ fn first_that_holds(first: Word, count: usize, cmp: Cmp, value: u64) -> Option<R
     segment.fetch_words(pe, offset, &mut words).map(|()| words.into_iter().enumerate().find(holds)).transpose()
 }
 
-/// Whether a word of this PE compares as asked. If it doesn't at first, the network gets a turn.
+/// Whether a word of this PE compares as asked. If it doesn't at first, this lets the network make progress, and looks again.
 pub fn test(job: &Job, word: Word, cmp: Cmp, value: u64) -> Result<bool> {
     job.world.waiter.once(|| first_that_holds(word, 1, cmp, value)).transpose().map(|found| found.is_some())
 }
@@ -192,13 +211,14 @@ fn wait_on_gpu(job: &Job, word: Word, cmp: Cmp, value: u64) -> Result<u64> {
     Ok(seen)
 }
 
+/// [`wait_until`] for a word in host memory.
 #[inline(always)]
 pub(super) fn wait_on(job: &Job, word: &'static AtomicU64, cmp: Cmp, value: u64) -> u64 {
-    let (start, length, is_negated) = cmp.as_range(value);
+    let condition = cmp.with(value);
     let began = job.trace().now();
     let seen = job.world.waiter.until(
         move || Some(Activity::Signal { word, sign: cmp.sign(), value }),
-        move || Some(word.load(Acquire)).filter(|word| (word.wrapping_sub(start) <= length) != is_negated),
+        move || Some(word.load(Acquire)).filter(|&word| condition.holds(word)),
     );
     job.trace().since(began, || Event::SignalWait);
     seen
@@ -212,10 +232,7 @@ mod tests {
     fn ranges_agree_with_the_comparisons() {
         let edges = [0, 1, 7, 8, u64::MAX - 1, u64::MAX];
         for (word, value) in edges.into_iter().flat_map(|word| edges.map(|value| (word, value))) {
-            let actual = [Cmp::Eq, Cmp::Ne, Cmp::Gt, Cmp::Ge, Cmp::Lt, Cmp::Le].map(|cmp| {
-                let (start, length, is_negated) = cmp.as_range(value);
-                (word.wrapping_sub(start) <= length) != is_negated
-            });
+            let actual = [Cmp::Eq, Cmp::Ne, Cmp::Gt, Cmp::Ge, Cmp::Lt, Cmp::Le].map(|cmp| cmp.with(value).holds(word));
             assert_eq!(
                 actual,
                 [word == value, word != value, word > value, word >= value, word < value, word <= value]

@@ -1,4 +1,7 @@
-//! References: a buffer of one PE's, as plain data by which any PE reaches it.
+//! Makes references, and puts and gets through them.
+//!
+//! A reference names a range in one PE's buffer. It is plain data, which the program can send to any PE. `crate::reference` has
+//! its format, and keeps the buffer from being reused during a transfer.
 
 use super::by_address::slow_path;
 use super::operations;
@@ -24,26 +27,27 @@ pub fn of(job: &'static Job, address: usize) -> Result<Words> {
     let entry = resolver.find(address)?;
     let resolved = resolver.resolve(address, 1);
     let Target::InHeap(record) = resolved.target else {
-        return Err(unreachable(resolver.registry(), address, entry.provenance));
+        return Err(not_in_heap(resolver.registry(), address, entry.provenance));
     };
     let first = DeviceAddress::new(resolved.address);
     let start = first + (address - resolved.range.start);
-    // A map may be a part of a block, and a block goes on past its last byte.
-    // Of a map that its thread has yet to list, the directory knows only the byte that it was asked for.
+    // The map's length comes first, as a map may be only a part of a block. But for a map that another thread has yet to
+    // register, the resolved range is just the one byte that was asked for.
     let length = if resolved.map.is_some() || resolved.range.len() > 1 { resolved.range.len() } else { record.bytes };
     let end = (first + length).min(record.address + record.bytes);
     entry.span.region(resolver.job, entry.index_of(address), 0, resolver.job.my_pe())?;
-    to(resolver.job, &record, start, (start..end).len())
+    to_range(resolver.job, &record, start, (start..end).len())
 }
 
 /// A reference to the whole of a buffer in the heap.
 pub fn of_span(job: &Job, span: &Span) -> Result<Words> {
     let record =
         job.heap.registry.record_at(span.device_address()).ok_or_else(|| explain::freed_block(span.address))?;
-    to(job, &record, span.device_address(), span.bytes)
+    to_range(job, &record, span.device_address(), span.bytes)
 }
 
-fn to(job: &Job, record: &Record, start: DeviceAddress, bytes: usize) -> Result<Words> {
+/// A reference to `bytes` at `start`, in the buffer of `record`.
+fn to_range(job: &Job, record: &Record, start: DeviceAddress, bytes: usize) -> Result<Words> {
     let holds = |&(_, window): &(u32, &Segment)| window.addresses().contains(&record.address);
     let mut windows = [HOST, GPU, HEAP, CONTROL].into_iter().filter_map(|number| Some((number, window(job, number)?)));
     let (window, segment) = windows.find(holds).expect("the buffer is in a window");
@@ -51,8 +55,9 @@ fn to(job: &Job, record: &Record, start: DeviceAddress, bytes: usize) -> Result<
     Ok(Reference { pe: job.my_pe(), window, slot, offset: segment.offset_of(start), bytes, generation }.words())
 }
 
+/// The error for a reference to an address outside the heap.
 #[cold]
-fn unreachable(registry: &Registry, address: usize, provenance: Option<Provenance>) -> Error {
+fn not_in_heap(registry: &Registry, address: usize, provenance: Option<Provenance>) -> Error {
     let by_device_address = || registry.read().buffer_at(DeviceAddress::new(address)).map(|record| record.provenance);
     match provenance.or_else(by_device_address) {
         Some(provenance) => {
@@ -68,6 +73,7 @@ fn unreachable(registry: &Registry, address: usize, provenance: Option<Provenanc
     }
 }
 
+/// The window that a reference names by `number`, if this PE has it.
 #[inline(always)]
 fn window(job: &Job, number: u32) -> Option<&'static Segment> {
     match number {
@@ -78,8 +84,8 @@ fn window(job: &Job, number: u32) -> Option<&'static Segment> {
     }
 }
 
-/// A PE may get a reference to a GPU's memory before it has mapped anything. Its own heap then goes to the GPU of the
-/// `local` side, or else to its default device.
+/// Opens this PE's window on a GPU, for a reference to GPU memory that arrives before this PE has mapped anything.
+/// The window goes on the GPU of the `local` side, or else on the default device.
 #[cold]
 fn first_gpu_window(job: &Job, local: Region) -> Result<Option<&'static Segment>> {
     match openmp::default_device().and_then(openmp::memory_of) {
@@ -91,19 +97,20 @@ fn first_gpu_window(job: &Job, local: Region) -> Result<Option<&'static Segment>
 }
 
 impl Reference {
-    /// Whether all that it names exists, but perhaps for the buffer.
+    /// Whether its slot exists, and its range lies within the window. That says nothing of whether its buffer is live.
     #[inline(always)]
     fn fits(&self, slots: u32, window_bytes: usize) -> bool {
         self.slot < slots && self.offset.checked_add(self.bytes).is_some_and(|end| end <= Offset::new(window_bytes))
     }
 
+    /// Whether `bytes` at `offset` lie within its range.
     #[inline(always)]
     fn holds(&self, offset: usize, bytes: usize) -> bool {
         offset.checked_add(bytes).is_some_and(|end| end <= self.bytes)
     }
 }
 
-/// The commonest case: a buffer in host memory on this node. It does the whole call or, giving `None`, nothing.
+/// The fast path, for a buffer in host memory on this node. It either does the whole call, or does nothing and gives `None`.
 ///
 /// # Safety
 /// The CPU can read (put) or write (get) `bytes` at `local`.
@@ -119,7 +126,7 @@ unsafe fn direct_transfer(
     let reference = Reference::read(words);
     let handles = job.handles;
     let &DirectAddresses { heap, slots } = handles.direct.get(reference.pe.0)?;
-    // The slot of a handle that has ended shows 0.
+    // A freed handle's slot holds 0, which a generation of 0 would wrongly match.
     let is_direct = reference.window == HOST && heap != 0 && reference.generation != 0;
     if !(is_direct && reference.fits(handles.slots, handles.heap_bytes) && reference.holds(offset, bytes)) {
         return None;
@@ -160,14 +167,14 @@ pub unsafe fn transfer(
     slow_path(process, move |resolver| match bytes {
         0 => Ok(()),
         // SAFETY: as above.
-        _ => unsafe { checked(resolver.job, direction, words, offset, resolver.local(local, bytes)?, bytes) },
+        _ => unsafe { slow_transfer(resolver.job, direction, words, offset, resolver.local(local, bytes)?, bytes) },
     })
 }
 
 /// As [`transfer`], for a local side that has been checked.
 ///
 /// # Safety
-/// As for that function.
+/// As for [`transfer`].
 #[inline(always)]
 pub unsafe fn transfer_region(
     job: &Job,
@@ -186,11 +193,16 @@ pub unsafe fn transfer_region(
         return Ok(());
     }
     // SAFETY: as above.
-    unsafe { checked(job, direction, words, offset, local, bytes) }
+    unsafe { slow_transfer(job, direction, words, offset, local, bytes) }
 }
 
+/// Checks the reference in full, and transfers by any route. A hazard pointer keeps the buffer alive during a copy by the CPU,
+/// and a lease during any other transfer.
+///
+/// # Safety
+/// As for [`transfer`].
 #[inline(never)]
-unsafe fn checked(
+unsafe fn slow_transfer(
     job: &Job,
     direction: Direction,
     words: &Words,
@@ -204,8 +216,8 @@ unsafe fn checked(
         None if reference.window == GPU => first_gpu_window(job, local)?,
         segment => segment,
     };
-    let is_genuine = |window: &&Segment| reference.fits(job.handles.slots, window.bytes());
-    let segment = segment.filter(is_genuine).ok_or_else(|| no_reference(words))?;
+    let is_valid = |window: &&Segment| reference.fits(job.handles.slots, window.bytes());
+    let segment = segment.filter(is_valid).ok_or_else(|| no_reference(words))?;
     if !reference.holds(offset, bytes) {
         let buffer = "the reference's range".into();
         return Err(Error::OutOfBounds { buffer, offset, bytes, size: reference.bytes, pe, hint: "" });

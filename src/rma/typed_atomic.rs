@@ -1,4 +1,4 @@
-//! Atomics of any type and operator, on those of words.
+//! Atomics for any type and operator. All but sums of 64-bit integers are a loop of compare-and-swap.
 
 use crate::base::error::Result;
 use crate::job::Job;
@@ -7,8 +7,8 @@ use crate::operator::Operator;
 use crate::rma;
 use crate::transport::Atomic;
 
-/// Combines the number at `dest` with `value`. A number lies in the first bytes of its word. The result is the old one,
-/// unless it isn't wanted.
+/// Atomically combines the number at `dest` with `value`, and gives the old number if the caller `wants_old`.
+/// A number of 4 bytes lies in the first bytes of its `u64`.
 pub fn apply(job: &Job, dest: Region, operator: Operator, value: u64, wants_old: bool) -> Result<u64> {
     let word = dest.word_of(job, operator.bytes())?;
     if operator.is_sum_of_words() {
@@ -23,8 +23,9 @@ pub fn apply(job: &Job, dest: Region, operator: Operator, value: u64, wants_old:
             4 => rma::compare_swap_half(job, word, expected as u32, desired as u32)?.into(),
             _ => rma::atomic(job, word, Atomic::CompareSwap { expected, desired })?,
         };
-        if seen == std::mem::replace(&mut expected, seen) {
+        if seen == expected {
             return Ok(seen);
         }
+        expected = seen;
     }
 }

@@ -70,7 +70,7 @@ fn begin(kind: ConstructKind, device: c_int, kinds: Kinds, caller: Caller, nowai
 ///
 /// libgomp would pack them all into one block, where an uneven size would shift the others between PEs. So each is
 /// entered alone first. The construct then finds them present, and allocates only pointers and descriptors. Last,
-/// the extra references are dropped, which leaves every count as the construct alone would have left saved.
+/// the extra references are dropped, which leaves every count as the construct alone would have left it.
 ///
 /// # Safety
 /// `entries` are the construct's. `forward` may overwrite the host addresses.
@@ -107,11 +107,11 @@ unsafe fn map_data(mut construct: Construct, entries: Entries, forward: impl FnO
             construct.latest_allocation().filter(|&block| Some(block) != earlier && listed.entries.len() > 2)
         {
             let mapped = MappedStruct { device: construct.device, host: listed.item.host.start };
-            structs::watch(mapped, entries.hosts[listed.handle], block.get());
+            structs::watch(mapped, entries.hosts[listed.release_entry], block.get());
         }
     }
     let (hosts, sizes): (Vec<_>, Vec<_>) =
-        new.iter().map(|listed| (entries.hosts[listed.handle], entries.sizes[listed.handle])).unzip();
+        new.iter().map(|listed| (entries.hosts[listed.release_entry], entries.sizes[listed.release_entry])).unzip();
 
     let present = construct.register_buffers();
     // What is left to allocate is local, and no buffer of the program's, just like a kernel's arguments.

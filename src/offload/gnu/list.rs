@@ -27,7 +27,7 @@ pub struct ListItem {
     pub entries: Range<usize>,
     pub item: MapItem,
     /// The index of an entry whose release drops one reference to the whole item.
-    pub handle: usize,
+    pub release_entry: usize,
 }
 
 impl Entries<'_> {
@@ -80,9 +80,10 @@ impl Entries<'_> {
         if self.sizes.get(members.clone())?.contains(&abi::ITERATED) {
             return None;
         }
-        let Some(handle) = members.clone().find(|&member| self.sizes[member] > 0 && self.hosts[member] != 0) else {
+        let Some(release_entry) = members.clone().find(|&member| self.sizes[member] > 0 && self.hosts[member] != 0)
+        else {
             let item = MapItem::new(HostAddress::new(self.hosts[entries.end - 1]), 0, name, entries.start as u32);
-            return Some(ListItem { handle: entries.start, entries, item });
+            return Some(ListItem { release_entry: entries.start, entries, item });
         };
         let is_pointer = is_struct && members.clone().all(|member| self.is_only_pointer(member));
         let base = self.hosts[entries.start];
@@ -93,7 +94,7 @@ impl Entries<'_> {
         let lead = first.wrapping_sub(base) % alignment;
         let plain = MapItem::new(HostAddress::new(first), bytes, name, entries.start as u32);
         let item = MapItem { base: HostAddress::new(base), alignment, lead, is_pointer, ..plain };
-        Some(ListItem { entries, item, handle })
+        Some(ListItem { entries, item, release_entry })
     }
 
     /// Whether an entry is only a pointer through which the construct maps data, or gfortran's descriptor of that data.

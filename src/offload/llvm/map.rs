@@ -12,7 +12,7 @@ use crate::base::ids::DeviceId;
 use crate::diag::label::{Name, Origin};
 use crate::heap::registry::{Owner, Record};
 use crate::job::{self, PROCESS};
-use crate::offload::placement::{Construct, ConstructKind, Frame, MapItem};
+use crate::offload::placement::{Construct, ConstructKind, Frame, MapItem, Reservation};
 use crate::openmp;
 use crate::settings::{Environment, table};
 use crate::sys::loader::{self, Object};
@@ -104,7 +104,7 @@ pub unsafe fn map(
     let Some(construct) = runtime.and_then(begin).filter(|construct| construct.kind == ConstructKind::Data) else {
         return job::free(&PROCESS, buffer.allocation, Owner::Construct).and(Err(openmp::no_device()));
     };
-    let reserved = Some((buffer.address, buffer.label));
+    let reserved = Some(Reservation { address: buffer.address, label: buffer.label });
     construct.plan.borrow_mut().push(MapItem { reserved, ..MapItem::new(host.start, host.len(), Name::Unknown, 0) });
     // libomptarget's own messages then name the place too.
     let source = CString::new(format!(";{};rust;{};{};;", location.file(), location.line(), location.column()));

@@ -1,4 +1,4 @@
-//! Which allocator each device has.
+//! Which allocator serves the OpenMP runtime's allocations on each device.
 
 use std::ops::Range;
 
@@ -8,15 +8,16 @@ use crate::sys::locks::SpinMutex;
 
 #[derive(Clone, Copy)]
 pub enum DeviceAllocator {
-    /// The runtime's own.
+    /// The runtime's own, as if there were no hook.
     Runtime,
-    /// The heap for what is symmetric or asymmetric, and the runtime's own for the rest.
+    /// The heap for symmetric and asymmetric buffers, and the runtime's own allocator for local ones.
     Heap,
-    /// They behave as `malloc` and `free` for the device's memory, for as long as their blocks live.
+    /// The program's functions. They behave as `malloc` and `free` for the device's memory, for as long as their blocks live.
     Program(AllocateFn, FreeFn),
 }
 
 impl DeviceAllocator {
+    /// Whether it replaces the runtime's own.
     pub fn is_set(self) -> bool {
         !matches!(self, Self::Runtime)
     }
@@ -24,7 +25,7 @@ impl DeviceAllocator {
 
 static ALLOCATORS: SpinMutex<[DeviceAllocator; MAX_DEVICES]> = SpinMutex::new([DeviceAllocator::Runtime; MAX_DEVICES]);
 
-/// Live blocks still return to the allocators that made them.
+/// Sets the allocator of `devices`. Live blocks still return to the allocators that made them.
 pub fn set(devices: Range<usize>, allocator: DeviceAllocator) {
     ALLOCATORS.lock()[devices].fill(allocator);
 }

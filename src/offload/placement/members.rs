@@ -9,23 +9,26 @@ use std::ops::Range;
 
 use crate::base::address::HostAddress;
 
+/// Collects the structs and the members in a construct's list, to find the gaps.
 #[derive(Default)]
 pub struct StructMembers {
-    /// The host ranges that are allocated only to hold members, and those that are mapped.
+    /// The host ranges of partly mapped structs, which are allocated only to hold members.
     enclosing: Vec<Range<HostAddress>>,
+    /// The host ranges that the construct really maps.
     mapped: Vec<Range<HostAddress>>,
-    /// Whether the last of `mapped` is to be taken for an enclosing one if a member follows.
+    /// Whether the last of `mapped` moves to `enclosing` if the next entry is a member of it.
     may_enclose: bool,
 }
 
 impl StructMembers {
+    /// Adds a partly mapped struct whose members are all known, as they are in libgomp's lists.
     pub fn add_struct(&mut self, host: Range<HostAddress>, members: impl Iterator<Item = Range<HostAddress>>) {
         self.enclosing.push(host);
         self.mapped.extend(members);
     }
 
-    /// Adds an entry of libomptarget's, whose lists show a struct only by the member that follows it. An entry that `is_bare`
-    /// copies nothing, and is no pointer's target.
+    /// Adds an entry of libomptarget's. In its lists, a struct is recognized only by the member that follows it.
+    /// `is_bare` says that the entry copies nothing, and is not the target of a pointer.
     pub fn add_entry(&mut self, host: Range<HostAddress>, is_bare: bool, is_member_of_previous: bool) {
         let is_first_member =
             |previous: &mut Range<HostAddress>| is_member_of_previous && previous.contains(&host.start);
@@ -37,13 +40,14 @@ impl StructMembers {
         self.mapped.push(host);
     }
 
-    /// The gaps of all its structs, in order.
+    /// The gaps of all the structs, sorted by address. This uses the structs up.
     #[inline]
     pub fn take_gaps(&mut self) -> Vec<Range<HostAddress>> {
         if self.enclosing.is_empty() {
             return Vec::new();
         }
-        let (enclosing, mapped) = (merged(&mut self.enclosing), merged(&mut self.mapped));
+        let enclosing = take_merged(&mut self.enclosing);
+        let mapped = take_merged(&mut self.mapped);
         let mut gaps = Vec::new();
         for Range { mut start, end } in enclosing {
             let first = mapped.partition_point(|member| member.end <= start);
@@ -58,8 +62,8 @@ impl StructMembers {
     }
 }
 
-/// Takes `ranges`, and gives the same addresses as ranges that are in order and apart.
-fn merged(ranges: &mut Vec<Range<HostAddress>>) -> Vec<Range<HostAddress>> {
+/// Empties `ranges`, and gives the same addresses as sorted, disjoint ranges.
+fn take_merged(ranges: &mut Vec<Range<HostAddress>>) -> Vec<Range<HostAddress>> {
     let mut ranges = std::mem::take(ranges);
     crate::base::range::merge_overlapping(&mut ranges);
     ranges

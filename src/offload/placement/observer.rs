@@ -1,4 +1,4 @@
-//! Who else is told of maps: the policy that pins their host buffers.
+//! Tells a higher layer of each map and unmap. The one observer is the policy that pins the host buffers of maps.
 
 use std::ops::Range;
 use std::sync::OnceLock;
@@ -8,23 +8,24 @@ use crate::base::error::{Error, Result};
 use crate::base::ids::DeviceId;
 use crate::diag::report;
 
-/// Told when a host range gets a device copy and when it loses it, possibly under the runtime's lock.
-/// An error ends the job.
+/// Is told when a host range gets a device copy and when it loses it, possibly under the runtime's lock.
+/// An error from any method ends the job.
 pub trait Observer: Sync {
     fn mapped(&self, host: Range<HostAddress>, device: DeviceId) -> Result<()>;
     /// Comes once for each call of `mapped`.
     fn unmapped(&self, host_start: HostAddress, device: DeviceId) -> Result<()>;
-    /// A construct is for a device whose maps can't be seen, for this reason.
+    /// A construct runs on a device whose maps the hook can't see, for this `reason`.
     fn missed(&self, reason: &Error) -> Result<()>;
 }
 
 type Choose = fn() -> Chosen;
 type Chosen = Option<&'static dyn Observer>;
 
-/// How to choose the observer, and the choice.
+/// The function that chooses the observer, and its result once it has run.
 static OBSERVER: OnceLock<(Choose, OnceLock<Chosen>)> = OnceLock::new();
 
-/// Has `choose` called at the first construct that may map. Constructors, which call this, can't read the environment.
+/// Has `choose` called at the first construct that may map. The choice must wait, since it depends on environment variables,
+/// and the caller is a constructor that runs before they can be read.
 pub fn offer(choose: Choose) {
     OBSERVER.get_or_init(|| (choose, OnceLock::new()));
 }
@@ -34,6 +35,7 @@ pub(super) fn get() -> Chosen {
     OBSERVER.get().and_then(|(choose, chosen)| *chosen.get_or_init(choose))
 }
 
+/// Calls `event` on the observer, if there is one.
 #[inline]
 pub(super) fn tell(event: impl FnOnce(&dyn Observer) -> Result<()>) {
     if let Some(Err(error)) = get().map(event) {

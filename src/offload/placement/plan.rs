@@ -1,7 +1,7 @@
-//! Which list item an allocation is for.
+//! Matches each of the runtime's allocations with the list item that it is for.
 //!
 //! The runtime tells its allocator a size and nothing more, and can't be asked while it allocates. So before a
-//! construct runs, its items that are not yet present are listed here, in the order in which they will arrive.
+//! construct runs, its items that are not yet mapped are listed here, in the order in which the runtime will allocate them.
 
 #![forbid(unsafe_code)]
 
@@ -23,8 +23,8 @@ pub struct MapItem {
     pub name: Name,
     /// Its position in the list, which is the same on every PE.
     pub position: u32,
-    /// How much padding the runtime may ask for, by an amount that can't be foreseen. It puts those bytes before the
-    /// item. With none, it asks for `lead` bytes, and puts those there.
+    /// The most padding that the runtime may ask for, where the exact amount can't be foreseen. The padding goes before the item.
+    /// If this is 0, the padding is exactly `lead` bytes.
     pub slack: usize,
     /// The runtime rounds the block's address up to this power of two, and asks for enough bytes to do so.
     pub alignment: usize,
@@ -32,10 +32,16 @@ pub struct MapItem {
     pub lead: usize,
     /// Whether it is a struct's only mapped member, so that a `lead` of 0 would suit its type too.
     pub is_lone_member: bool,
-    /// It is only pointers or descriptors, through which other items are reached.
+    /// Whether it holds only pointers or descriptors, through which other items are mapped. Such an item stays out of the heap.
     pub is_pointer: bool,
-    /// The device address of a buffer in the heap that is being kept for it, and that buffer's label.
-    pub reserved: Option<(DeviceAddress, &'static Label)>,
+    pub reserved: Option<Reservation>,
+}
+
+/// A buffer in the heap that has been allocated for an item, and that the runtime has yet to ask for.
+#[derive(Clone, Copy)]
+pub struct Reservation {
+    pub address: DeviceAddress,
+    pub label: &'static Label,
 }
 
 impl MapItem {
@@ -54,30 +60,33 @@ impl MapItem {
         }
     }
 
+    /// Whether an allocation of `bytes` could be for this item.
     fn fits(&self, bytes: usize) -> bool {
         let least = self.host.len().saturating_add(self.alignment - 1 + if self.slack > 0 { 0 } else { self.lead });
         !self.host.is_empty() && bytes.checked_sub(least).is_some_and(|extra| extra <= self.slack)
     }
 
-    /// How far its first byte will be from the aligned address of a block, for which the runtime has asked `bytes`.
+    /// How many bytes the runtime puts before the item, in a block for which it has asked `bytes`. Rounding up to `alignment` is extra.
     pub(super) fn padding(&self, bytes: usize) -> usize {
         if self.slack > 0 { bytes - self.host.len() } else { self.lead }
     }
 }
 
+/// The items that a construct will allocate, in order.
 #[derive(Default)]
 pub struct MapPlan {
     pub items: Vec<MapItem>,
-    /// The items before this one have been allocated, or passed over.
+    /// The index of the first item that has been neither allocated nor skipped.
     next: usize,
-    /// The parts of the item that a user-defined mapper is expanding. They arrive before the later items.
+    /// The parts that a user-defined mapper has pushed, and that have yet to be allocated. They come before the remaining items.
     parts: VecDeque<MapItem>,
     /// The ranges of all parts so far.
     pub part_ranges: IntervalMap<HostAddress, ()>,
-    /// How many allocations are due, and how many have come.
+    /// How many allocations the runtime should make.
     pub expected: usize,
+    /// How many it has made.
     pub allocations: usize,
-    /// Stands for which of the construct's items are new.
+    /// A hash of the positions of the items, by which the PEs compare their lists.
     pub digest: u64,
     pub members: StructMembers,
     /// Whether the runtime will copy data to any of the new items.
@@ -106,7 +115,8 @@ impl MapPlan {
             || self.items[..self.next].iter().any(|item| item.host.contains(&address))
     }
 
-    /// A part may map an item that follows, which then never arrives, and mustn't be taken for the next of its size.
+    /// Adds a mapper's part. If that covers a later item, the runtime won't allocate for the item, so the item is emptied.
+    /// Otherwise it would be matched with the next allocation of its size.
     pub fn push_part(&mut self, part: MapItem) {
         for covered in self.items[self.next..].iter_mut().filter(|item| part.host.contains(&item.host.start)) {
             covered.host = HostAddress::range(0..0);
@@ -117,12 +127,12 @@ impl MapPlan {
         self.parts.push_back(part);
     }
 
-    /// The last few parts, which those of one struct are among.
+    /// The last few parts, newest first. They are enough to find the struct that a new part is a member of.
     pub fn latest_parts(&mut self) -> impl Iterator<Item = &mut MapItem> {
         self.parts.iter_mut().rev().take(64)
     }
 
-    /// The item that an allocation of `bytes` is for. It takes its reserved buffer with it.
+    /// Finds the item that an allocation of `bytes` is for, and skips any before it. The item's reservation moves to the result.
     #[inline]
     pub fn take(&mut self, bytes: usize) -> Option<MapItem> {
         self.allocations += 1;

@@ -1,7 +1,7 @@
-//! After a construct: what it has mapped goes into the directory, once that is sure.
+//! The last step of a construct: entering what it has mapped in the registry.
 //!
-//! A plan is exact while one thread makes all constructs. Otherwise an item may be mapped or unmapped between the plan
-//! and the construct, and an allocation is then taken for another item of its size. So there the runtime is asked.
+//! A plan is exact while one thread makes all constructs. Otherwise another thread may map or unmap an item after the plan is
+//! made, and an allocation may then be mistaken for another item of the same size. So the runtime is asked to confirm each one.
 
 use std::ops::Range;
 
@@ -17,7 +17,7 @@ use crate::job::{self, PROCESS};
 use crate::openmp;
 
 impl Construct {
-    /// Runs `forward`, the runtime's own part of a construct that is planned. `None` means that an allocation has failed.
+    /// Runs a construct whose plan is complete. `forward` calls the runtime. `None` means that `omp_target_alloc` has failed.
     #[inline]
     pub fn run<T>(&self, forward: impl FnOnce() -> T) -> Option<T> {
         let result = self.reserve().then(|| Frame::Construct(self).run(forward));
@@ -26,22 +26,24 @@ impl Construct {
         result
     }
 
-    /// Frees the reserved buffers that the runtime never asked for, and tells the directory of those that it has got.
-    /// Gives the host addresses of the items that were present already.
+    /// Frees the reserved buffers that the runtime never asked for, and registers the others as the runtime's.
+    /// Gives the host addresses of the items that were mapped already.
     #[inline]
     pub fn register_buffers(&self) -> Vec<HostAddress> {
         if self.kind == ConstructKind::Kernel {
             return Vec::new();
         }
-        let (plan, progress) = (&mut *self.plan.borrow_mut(), &mut *self.progress.borrow_mut());
-        for (unclaimed, _) in plan.items.iter().filter_map(|item| item.reserved) {
-            job::free(&PROCESS, unclaimed, Owner::Construct).expect("a reserved buffer is the construct's to free");
+        let plan = &mut *self.plan.borrow_mut();
+        let progress = &mut *self.progress.borrow_mut();
+        for unclaimed in plan.items.iter().filter_map(|item| item.reserved) {
+            job::free(&PROCESS, unclaimed.address, Owner::Construct)
+                .expect("a reserved buffer is the construct's to free");
         }
         let is_as_planned = plan.allocations == plan.expected && progress.made.len() == plan.expected;
         if self.kind == ConstructKind::Data
             && (threads::are_concurrent() || progress.has_unregistered_item || !is_as_planned)
         {
-            self.verify(plan, progress);
+            self.verify_and_register(plan, progress);
         } else if !progress.made.is_empty() {
             PROCESS.registry.give_to_runtime(&progress.made, self.kind == ConstructKind::Data);
         }
@@ -52,7 +54,7 @@ impl Construct {
         std::mem::take(&mut progress.present)
     }
 
-    /// Gives each of the buffers that it has `made` its part of `gaps`, which are in order.
+    /// Records, for each buffer in `made`, the parts of `gaps` that lie in it. `gaps` is sorted.
     fn note_gaps(&self, gaps: &[Range<HostAddress>], made: &[Record]) {
         for host in made.iter().map(Record::host_range) {
             let first = gaps.partition_point(|gap| gap.end <= host.start);
@@ -64,25 +66,33 @@ impl Construct {
         }
     }
 
-    /// Checks the directory on items that were `present`, which another thread may have unmapped since.
+    /// Brings the registry up to date on the items that were `present`, which another thread may have unmapped since.
     pub fn recheck(&self, present: &[HostAddress]) {
-        for &host in present.iter().filter(|_| threads::are_concurrent()) {
+        if !threads::are_concurrent() {
+            return;
+        }
+        for &host in present {
             PROCESS.registry.reconcile(self.device, host, self.runtime.device_address(host, self.device));
         }
     }
 
+    /// Asks the runtime which buffers went to the items that they were meant for, and registers only those as mapped.
     #[cold]
-    fn verify(&self, plan: &MapPlan, progress: &ConstructProgress) {
+    fn verify_and_register(&self, plan: &MapPlan, progress: &ConstructProgress) {
         let actual = |host| self.runtime.device_address(host, self.device);
         let (right, wrong): (Vec<Record>, Vec<Record>) =
             progress.made.iter().partition(|made| actual(made.host_range().start) == Some(made.address));
         let mut ours = IntervalMap::new();
-        right.iter().for_each(|made| _ = ours.insert(made.host_range(), ()));
+        for made in &right {
+            ours.insert(made.host_range(), ());
+        }
         let is_ours = |host: &HostAddress| ours.find(*host).is_some();
 
-        let mut strays = plan.items.iter().filter(|item| !item.host.is_empty() && !is_ours(&item.host.start));
-        if let Some(item) =
-            strays.clone().find(|item| progress.is_symmetric && !item.is_pointer && threads::are_concurrent())
+        // The planned items that didn't get their buffers.
+        let mut missed = plan.items.iter().filter(|item| !item.host.is_empty() && !is_ours(&item.host.start));
+        if progress.is_symmetric
+            && threads::are_concurrent()
+            && let Some(item) = missed.clone().find(|item| !item.is_pointer)
         {
             report::fatal(&Error::Offload(format!(
                 "{} was mapped or unmapped by another thread or a nowait task while this construct was making it \
@@ -90,7 +100,7 @@ impl Construct {
                 self.label(item)
             )));
         }
-        let is_ignored = self.shares_host_memory && self.allocator.is_set() && !self.nowait && strays.next().is_some();
+        let is_ignored = self.shares_host_memory && self.allocator.is_set() && !self.nowait && missed.next().is_some();
         if is_ignored && report::is_first(Topic::SharedMemory) {
             report::say_for_all(format_args!("warning: {}", openmp::SHARED_MEMORY_ADVICE));
         }
@@ -101,7 +111,7 @@ impl Construct {
             PROCESS.registry.give_to_runtime(&right, true);
         }
 
-        // The directory may still list a block that another thread is about to free, or lack a kernel's copy.
+        // The registry may still list a block that another thread is about to free, or lack a kernel's copy.
         let planned =
             plan.items.iter().map(|item| item.host.start).chain(plan.part_ranges.iter().map(|(part, ())| part.start));
         for host in

@@ -1,10 +1,10 @@
-//! Getting blocks of the heap for a construct's items. For symmetric ones, this is where the PEs meet.
+//! Allocates blocks of the heap for a construct's items. For symmetric blocks, this is where the PEs synchronize.
 
 use smallvec::SmallVec;
 
 use super::allocator::DeviceAllocator;
 use super::construct::{Construct, ConstructKind, RuntimeAllocation, key};
-use super::plan::MapItem;
+use super::plan::{MapItem, Reservation};
 use super::{scope, threads};
 use crate::base::address::{ByteRange, DeviceAddress};
 use crate::base::digest;
@@ -21,6 +21,11 @@ fn needs_block(item: &MapItem) -> bool {
     !item.is_pointer && item.reserved.is_none()
 }
 
+/// Keeps for `item` the block that `request` has been given.
+fn assign_block(request: &BufferRequest, item: &mut MapItem) {
+    item.reserved = Some(Reservation { address: request.address, label: request.label });
+}
+
 impl Construct {
     /// Reserves the blocks of all planned items, before the runtime is entered and takes its lock. So while this thread
     /// waits for a peer, the others go on mapping and launching.
@@ -32,7 +37,7 @@ impl Construct {
             return true;
         }
         match self.local_reason {
-            None => self.reserve_all().map_err(|error| self.fail(&error)).is_ok(),
+            None => self.reserve_symmetric().map_err(|error| self.fail(&error)).is_ok(),
             Some(reason) => {
                 if reason == Provenance::Asymmetric {
                     self.reserve_asymmetric();
@@ -48,15 +53,14 @@ impl Construct {
         }
     }
 
-    /// An item that gets no block here asks again when the runtime allocates, and is then told why.
+    /// Reserves blocks in the asymmetric arena. A failure is ignored here: the item is tried again when the runtime allocates
+    /// for it, and the reason is recorded then.
     #[inline]
     fn reserve_asymmetric(&self) {
         let items = &mut self.plan.borrow_mut().items;
         if let Some(job) = PROCESS.started().filter(|job| job.is_running() && items.iter().any(needs_block)) {
-            let wanted = items.iter_mut().filter(|item| needs_block(item)).map(|item| (self.wanted(item), item));
-            let keep =
-                |wanted: &BufferRequest, item: &mut MapItem| item.reserved = Some((wanted.address, wanted.label));
-            let _ = job::allocate_asymmetric(job, self.device_memory(), Owner::Construct, wanted, keep);
+            let requests = items.iter_mut().filter(|item| needs_block(item)).map(|item| (self.request_for(item), item));
+            let _ = job::allocate_asymmetric(job, self.device_memory(), Owner::Construct, requests, assign_block);
         }
     }
 
@@ -64,32 +68,38 @@ impl Construct {
         DeviceMemory { memory: self.memory, device: Some(self.device) }
     }
 
-    fn reserve_all(&self) -> Result<()> {
+    fn reserve_symmetric(&self) -> Result<()> {
         let plan = self.plan.borrow();
-        let mut wanted = SmallVec::<[_; 8]>::new();
-        plan.items.iter().filter(|item| needs_block(item)).for_each(|item| wanted.push(self.wanted(item)));
-        let (mut items, mut placed) = (plan.items.iter().filter(|item| needs_block(item)), 0);
-        // One meeting places all, unless the PEs' lists differ or the heap has no room for them in a row.
-        while let Some(first) = items.next() {
-            let count = self.meet(first, Owner::Construct, &mut wanted[placed..])?;
+        let mut requests = SmallVec::<[_; 8]>::new();
+        for item in plan.items.iter().filter(|item| needs_block(item)) {
+            requests.push(self.request_for(item));
+        }
+        // One sync round places all, unless the PEs' lists differ or the heap has no contiguous space for them.
+        let mut items = plan.items.iter().filter(|item| needs_block(item));
+        let mut next = items.next();
+        let mut placed = 0;
+        while let Some(first) = next {
+            let count = self.allocate_symmetric(first, Owner::Construct, &mut requests[placed..])?;
             placed += count;
-            items.by_ref().take(count - 1).for_each(drop);
+            next = items.nth(count - 1);
         }
         drop(plan);
-        for (item, wanted) in self.plan.borrow_mut().items.iter_mut().filter(|item| needs_block(item)).zip(&wanted) {
-            item.reserved = Some((wanted.address, wanted.label));
+        for (item, request) in self.plan.borrow_mut().items.iter_mut().filter(|item| needs_block(item)).zip(&requests) {
+            assign_block(request, item);
         }
         Ok(())
     }
 
     #[inline(always)]
-    fn wanted(&self, item: &MapItem) -> BufferRequest {
-        let (label, bytes) = (self.label(item), item.host.len() as u64);
+    fn request_for(&self, item: &MapItem) -> BufferRequest {
+        let label = self.label(item);
+        let bytes = item.host.len() as u64;
         let block = BlockRequest { bytes, lead: item.lead, may_drop_lead: item.is_lone_member, key: key(label, item) };
         BufferRequest { label, block, host: item.host.start.non_null(), padding: 0, address: DeviceAddress::ZERO }
     }
 
-    fn meet(&self, first: &MapItem, owner: Owner, wanted: &mut [BufferRequest]) -> Result<usize> {
+    /// Runs one sync round for `requests`, which start with the one for `first`. Gives how many it has placed, at least 1.
+    fn allocate_symmetric(&self, first: &MapItem, owner: Owner, requests: &mut [BufferRequest]) -> Result<usize> {
         let names = || {
             let plan = self.plan.borrow();
             plan.items
@@ -102,7 +112,7 @@ impl Construct {
         let list = (self.kind == ConstructKind::Data).then(|| {
             let plan = self.plan.borrow();
             let map = MapFacts {
-                variable: wanted[0].label.variable,
+                variable: requests[0].label.variable,
                 items: plan.items.iter().filter(|item| !item.is_pointer).count(),
                 copies_in: plan.copies_in,
                 is_in_single: scope::is_in_single(),
@@ -112,14 +122,14 @@ impl Construct {
         });
         self.progress.borrow_mut().is_symmetric = true;
         let allocated =
-            job::allocate(PROCESS.running()?, Ok(MemorySpace::Heap(self.device_memory())), owner, list, wanted)?;
-        // The last meeting decides, as that is the one that every PE's construct ends with.
-        self.progress.borrow_mut().copied_in = allocated.copies_in.then_some(wanted[0].label);
+            job::allocate(PROCESS.running()?, Ok(MemorySpace::Heap(self.device_memory())), owner, list, requests)?;
+        // The last sync round decides, as it is the only one that every PE's construct is sure to end with.
+        self.progress.borrow_mut().copied_in = allocated.copies_in.then_some(requests[0].label);
         Ok(allocated.count)
     }
 
-    /// To be called once the runtime has copied the construct's data in. If that is to symmetric buffers, it waits until every PE's
-    /// has, or a peer's put could be overwritten and its get come too early.
+    /// To be called once the runtime has copied the construct's data in. After copies to symmetric buffers, it waits until every PE
+    /// has made its own. Otherwise a late copy could overwrite a peer's put, and a peer's get could come before the data.
     #[inline]
     pub fn finish_copies(&self) {
         let copied_in = self.progress.borrow_mut().copied_in.take();
@@ -131,6 +141,7 @@ impl Construct {
         }
     }
 
+    /// Reports a failed allocation. That ends the job, except in `omp_target_alloc`, which can return null.
     pub(super) fn fail(&self, error: &Error) {
         if self.kind != ConstructKind::Alloc {
             report::fatal(error);
@@ -138,6 +149,7 @@ impl Construct {
         report_null("omp_target_alloc", error);
     }
 
+    /// Warns if the program has asked for symmetric buffers, but maps them on a thread that can't make any.
     fn warn_of_ignored_scope(&self, reason: Provenance) {
         let encloses_team = || threads::has_outer_scope() && self.runtime.parallel_level() > 0;
         let is_meant = scope::innermost().map_or_else(encloses_team, |scope| scope == MapScope::Symmetric);
@@ -156,7 +168,7 @@ impl Construct {
     }
 }
 
-/// Tells why the allocation of `function` gives null. As with `shmem_malloc`, a full heap doesn't end the job.
+/// Reports why `function` is about to return null. As with `shmem_malloc`, a full heap doesn't end the job.
 pub(super) fn report_null(function: &str, error: &Error) {
     if matches!(error, Error::HeapFull { .. }) && !report::errors_return() {
         // Few programs check for null.
@@ -172,41 +184,40 @@ impl RuntimeAllocation<'_> {
         Label::of(self.construct.origin, self.item.as_ref().map_or(Name::Unknown, |item| item.name))
     }
 
-    /// Gets a block under the runtime's lock, for what could not be reserved: a mapper's part, or the `bytes` that an allocator of
-    /// the program's passes on. Gives the result with the handle of the block, or else why the allocation is local.
+    /// Allocates a block of the heap under the runtime's lock, for what could not be reserved: a mapper's part, or the `bytes`
+    /// that an allocator of the program's passes on.
+    ///
+    /// The outer error says why the buffer is to be local. The inner result has the address to give to the runtime.
     pub(super) fn allocate_unreserved(
         &self,
         bytes: usize,
         owner: Owner,
     ) -> std::result::Result<Result<DeviceAddress>, Provenance> {
-        let wanted_for = |item| self.wanted(item, bytes, owner);
-        let wanted = match (self.construct.local_reason, &self.item) {
+        let request = match (self.construct.local_reason, &self.item) {
             (Some(reason), _) if reason != Provenance::Asymmetric => return Err(reason),
             (None, Some(item)) if !item.is_pointer => {
-                let mut wanted = [wanted_for(item)];
-                return Ok(self
-                    .construct
-                    .meet(item, owner, &mut wanted)
-                    .map(|_| wanted[0].address - wanted[0].padding));
+                let mut requests = [self.request_for(item, bytes, owner)];
+                let placed = self.construct.allocate_symmetric(item, owner, &mut requests);
+                return Ok(placed.map(|_| requests[0].address - requests[0].padding));
             }
-            (Some(_), Some(item)) if !item.is_pointer => wanted_for(item),
-            // It may be an item that another thread has unmapped since the plan.
+            (Some(_), Some(item)) if !item.is_pointer => self.request_for(item, bytes, owner),
+            // It may be for an item that was present when the plan was made, and that another thread has since unmapped.
             (Some(_), None) => BufferRequest::plain(bytes, self.label()),
             _ => return Err(Provenance::Internal),
         };
         let job = PROCESS.if_running().ok_or(Provenance::NoAllocator)?;
-        let place = self.construct.device_memory();
-        job::allocate_one_asymmetric(job, place, owner, wanted).map(|record| Ok(record.allocation))
+        let record = job::allocate_one_asymmetric(job, self.construct.device_memory(), owner, request)?;
+        Ok(Ok(record.allocation))
     }
 
-    fn wanted(&self, item: &MapItem, bytes: usize, owner: Owner) -> BufferRequest {
-        let mut wanted = self.construct.wanted(item);
+    fn request_for(&self, item: &MapItem, bytes: usize, owner: Owner) -> BufferRequest {
+        let mut request = self.construct.request_for(item);
         if bytes == self.bytes {
-            wanted.padding = item.padding(bytes);
+            request.padding = item.padding(bytes);
         } else {
-            // The allocator has added something of its own, and puts the item where it likes.
-            wanted.block = BlockRequest { bytes: bytes as u64, key: wanted.block.key, ..BlockRequest::default() };
+            // The program's allocator has changed the size, and may put the item anywhere in the block.
+            request.block = BlockRequest { bytes: bytes as u64, key: request.block.key, ..BlockRequest::default() };
         }
-        BufferRequest { host: wanted.host.filter(|_| owner != Owner::Program), ..wanted }
+        BufferRequest { host: request.host.filter(|_| owner != Owner::Program), ..request }
     }
 }

@@ -1,4 +1,4 @@
-//! The way of each of the runtime's blocks to its allocator, and back.
+//! Sends each allocation and free of the OpenMP runtime to the right allocator, and records the block in the registry.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
@@ -18,16 +18,16 @@ use crate::heap::{DeviceMemory, MemorySpace};
 use crate::job::{self, PROCESS};
 use crate::openmp::{self, OffloadRuntime};
 
-/// Serves a device allocation of the runtime, in the `memory` that the plugin tells. `None` leaves it to the runtime's
-/// own allocator; 0 is failure.
+/// Serves a device allocation of the runtime. `None` leaves it to the runtime's own allocator, and 0 is failure.
+/// `memory` tells which memory the plugin is allocating in, and is called only during a probe.
 #[inline]
 pub fn allocate(bytes: usize, memory: impl FnOnce() -> Option<Memory>) -> Option<usize> {
     with_frame(|frame| {
         match frame {
             Some(Frame::Construct(construct)) => {
-                let is_wanted = construct.kind != ConstructKind::Kernel
-                    || matches!(construct.allocator, DeviceAllocator::Program(..));
-                return (is_wanted || construct.wants_plan())
+                let is_kernel = construct.kind == ConstructKind::Kernel;
+                let has_program_allocator = matches!(construct.allocator, DeviceAllocator::Program(..));
+                return (!is_kernel || has_program_allocator || construct.wants_plan())
                     .then(|| serve(construct, bytes).map_or(0, DeviceAddress::get));
             }
             Some(Frame::Probe(probe)) => probe.memory.set(memory()),
@@ -38,19 +38,25 @@ pub fn allocate(bytes: usize, memory: impl FnOnce() -> Option<Memory>) -> Option
     })
 }
 
+/// Allocates `bytes` for the runtime within `construct`, and records the buffer. `None` is failure.
 fn serve(construct: &Construct, bytes: usize) -> Option<DeviceAddress> {
-    let (item, device) = (construct.plan.borrow_mut().take(bytes), construct.device);
+    let item = construct.plan.borrow_mut().take(bytes);
+    let device = construct.device;
     let padding = item.as_ref().map_or(0, |item| item.padding(bytes));
     let reserved = item.as_ref().and_then(|item| item.reserved);
     let request = RuntimeAllocation { construct, item, bytes, provenance: Cell::new(Provenance::ProgramAllocator) };
-    let own = |reason| (construct.runtime.own_allocate(bytes, construct.memory), reason);
+    let from_runtime = |reason| (construct.runtime.own_allocate(bytes, construct.memory), reason);
     let mut deallocator = None;
     let (allocation, provenance) = match (reserved, construct.allocator) {
-        (Some((address, _)), _) => (Some(address - padding), Provenance::Heap),
-        (None, DeviceAllocator::Runtime) => own(Provenance::NoAllocator),
+        (Some(reserved), _) => (Some(reserved.address - padding), Provenance::Heap),
+        (None, DeviceAllocator::Runtime) => from_runtime(Provenance::NoAllocator),
         (None, DeviceAllocator::Heap) => match request.allocate_unreserved(bytes, Owner::Construct) {
-            Ok(allocation) => (allocation.inspect_err(|error| construct.fail(error)).ok(), Provenance::Heap),
-            Err(reason) => own(reason),
+            Ok(Ok(allocation)) => (Some(allocation), Provenance::Heap),
+            Ok(Err(error)) => {
+                construct.fail(&error);
+                (None, Provenance::Heap)
+            }
+            Err(reason) => from_runtime(reason),
         },
         (None, DeviceAllocator::Program(allocate, free)) => {
             deallocator = Some(free);
@@ -71,15 +77,17 @@ fn serve(construct: &Construct, bytes: usize) -> Option<DeviceAddress> {
         return None;
     };
 
-    let (host, bytes, alignment) = request
-        .item
-        .as_ref()
-        .map_or((None, bytes, 1), |item| (item.host.start.non_null(), item.host.len(), item.alignment));
-    let label = reserved.map_or_else(|| request.label(), |(_, label)| label);
+    let item = request.item.as_ref();
+    let host = item.and_then(|item| item.host.start.non_null());
+    let bytes = item.map_or(bytes, |item| item.host.len());
+    let alignment = item.map_or(1, |item| item.alignment);
+    let label = reserved.map_or_else(|| request.label(), |reserved| reserved.label);
+    // This is where the runtime will put the item's first byte.
     let address = DeviceAddress::new((allocation.get() + alignment - 1) & !(alignment - 1)) + padding;
     let owner = Owner::Runtime;
     let record =
         Record { label, address, bytes, host, device, provenance, owner, allocation, deallocator, in_heap: None };
+    // The heap has recorded its own blocks already.
     if provenance != Provenance::Heap {
         PROCESS.registry.insert([record]);
     }
@@ -129,7 +137,8 @@ pub fn handles_free_of(allocation: DeviceAddress) -> bool {
         || with_frame(|frame| matches!(frame, Some(Frame::Probe(_))))
 }
 
-/// Whether the program may give `address` to `omp_target_free`. The runtime would free a map's device copy under it.
+/// Whether the program may give `address` to `omp_target_free`. If it is the device copy of a live map, this raises an error:
+/// the runtime would free it without a check.
 pub fn may_target_free(address: DeviceAddress) -> bool {
     let mapped = PROCESS
         .registry
@@ -137,12 +146,13 @@ pub fn may_target_free(address: DeviceAddress) -> bool {
         .held_by_runtime(address)
         .filter(|record| record.host.is_some())
         .map(|record| record.label);
-    let why = |label: &Label| {
-        format!("{address:#x} is the device copy of {label}, which is still mapped. End its map instead.")
-    };
-    mapped.inspect(|label| report::raise_in("omp_target_free", &Error::Argument(why(label)))).is_none()
+    let Some(label) = mapped else { return true };
+    let why = format!("{address:#x} is the device copy of {label}, which is still mapped. End its map instead.");
+    report::raise_in("omp_target_free", &Error::Argument(why));
+    false
 }
 
+/// Handles an allocation that the runtime makes outside any construct that the hook has wrapped.
 #[cold]
 fn warn_of_stray(bytes: usize) {
     PROCESS.registry.note_unknown_mapping();
@@ -158,17 +168,19 @@ fn warn_of_stray(bytes: usize) {
     }
 }
 
-/// Has the runtime allocate and free a block. Gives the memory that it was in, if the hook saw both.
+/// Has the runtime allocate and free a block of `bytes`. Gives the memory that the block was in, if the hook saw both calls.
 pub fn probe_hook(runtime: &dyn OffloadRuntime, device: DeviceId, bytes: usize) -> Option<Memory> {
     let probe = ProbeLog::default();
     let address = Frame::Probe(&probe).run(|| runtime.target_alloc(bytes, device))?;
+    // Only a free that comes after the allocation counts.
     probe.freed.take();
     // SAFETY: the block is ours, or null.
     Frame::Probe(&probe).run(|| unsafe { runtime.target_free(address, device) });
     probe.memory.get().filter(|_| probe.freed.borrow().contains(&address))
 }
 
-/// `shmem_partition_malloc`, called from `caller`. Inside an allocator of the program's, it serves that one's request.
+/// `shmem_partition_malloc`, called from the address `caller`. Inside an allocator of the program's, it serves the runtime's
+/// allocation that is under way. Anywhere else it allocates a symmetric block. 0 is failure.
 pub fn partition_malloc(bytes: usize, device: c_int, caller: usize) -> usize {
     with_frame(|frame| match frame {
         Some(Frame::Allocator(request)) => {
@@ -188,17 +200,18 @@ fn serve_allocator(request: &RuntimeAllocation, bytes: usize) -> Result<Option<D
     };
     let &Construct { runtime, device, memory, .. } = request.construct;
     let allocation = runtime.own_allocate(bytes, memory);
-    PROCESS.registry.insert(
-        allocation
-            .map(|allocation| Record::local(request.label(), allocation, bytes, device, provenance, Owner::Program)),
-    );
+    if let Some(allocation) = allocation {
+        let record = Record::local(request.label(), allocation, bytes, device, provenance, Owner::Program);
+        PROCESS.registry.insert([record]);
+    }
     request.provenance.set(provenance);
     Ok(allocation)
 }
 
 fn allocate_directly(bytes: usize, device: c_int, caller: usize) -> Result<Option<DeviceAddress>> {
-    let place = openmp::check_device(device.into()).and_then(DeviceMemory::of).map(MemorySpace::Heap);
-    let record = job::allocate_one(PROCESS.running()?, place, Owner::Program, bytes, Label::at_address(caller))?;
+    let space = openmp::check_device(device.into()).and_then(DeviceMemory::of).map(MemorySpace::Heap);
+    let record = job::allocate_one(PROCESS.running()?, space, Owner::Program, bytes, Label::at_address(caller))?;
+    // The result is null only if every PE has asked for 0 bytes.
     let is_empty = record.in_heap.is_some_and(|entry| entry.most_bytes == 0);
     if is_empty {
         job::free(&PROCESS, record.allocation, Owner::Program).map(|_| None)
@@ -207,13 +220,16 @@ fn allocate_directly(bytes: usize, device: c_int, caller: usize) -> Result<Optio
     }
 }
 
-/// Frees a block of [`partition_malloc`], or any other symmetric one that is no map. Says whether `allocation` is one.
+/// Frees a block of [`partition_malloc`], or any other symmetric block that is not a map's. Says whether `allocation` is one.
 ///
 /// # Safety
 /// If it is a live block, it is no longer used.
 pub unsafe fn partition_free(allocation: DeviceAddress) -> Result<bool> {
     let Some(record) = job::free(&PROCESS, allocation, Owner::Program)? else { return Ok(false) };
-    if let (false, Some(runtime)) = (record.was_in_heap || record.is_in_use, openmp::runtime()) {
+    if !record.was_in_heap
+        && !record.is_in_use
+        && let Some(runtime) = openmp::runtime()
+    {
         let memory = openmp::memory_of(record.device)?;
         // SAFETY: `serve_allocator` had it from the runtime's own allocator, and the caller has given it up.
         unsafe { runtime.own_free(allocation, memory) };

@@ -1,4 +1,6 @@
-//! The scopes that a thread has opened, the process's default, and whether a thread stands for its team.
+//! Map scopes, by which a program says whether its maps are symmetric, asymmetric or local.
+//!
+//! Each thread has a stack of open scopes. Outside them, the process's default applies.
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
@@ -11,9 +13,10 @@ use crate::job::PROCESS;
 const MAX_DEPTH: usize = 127;
 
 struct ThreadScopes {
-    /// The open scopes are at 1 to `depth`, the innermost last.
+    /// The open scopes are at the indices 1 to `depth`, the innermost last. Index 0 is always `None`.
     open: [Cell<Option<MapScope>>; MAX_DEPTH + 1],
     depth: Cell<usize>,
+    /// Whether the thread is in the `single` of an outermost parallel region.
     is_in_single: Cell<bool>,
 }
 
@@ -25,7 +28,7 @@ thread_local! {
 
 static DEFAULT: AtomicU8 = AtomicU8::new(MapScope::Symmetric as u8);
 
-/// Sets the scope of the maps that are in none, unless `SYMMAP_DEFAULT_SCOPE` does.
+/// Sets the scope of maps that are outside any open scope. `SYMMAP_DEFAULT_SCOPE` overrides it.
 pub fn set_default(scope: MapScope) {
     DEFAULT.store(scope as u8, Relaxed);
 }
@@ -43,17 +46,23 @@ fn set_depth(depth: usize) {
 
 /// Opens a scope on this thread.
 pub fn begin(scope: MapScope) -> Result<()> {
-    let too_deep = || Error::Argument(format!("{MAX_DEPTH} scopes are open. End each one with symmap_scope_end()."));
     let depth = THREAD.with(|thread| thread.depth.get()) + 1;
-    THREAD.with(|thread| thread.open.get(depth).map(|slot| slot.set(Some(scope)))).ok_or_else(too_deep)?;
+    if depth > MAX_DEPTH {
+        return Err(Error::Argument(format!("{MAX_DEPTH} scopes are open. End each one with symmap_scope_end().")));
+    }
+    THREAD.with(|thread| thread.open[depth].set(Some(scope)));
     set_depth(depth);
     Ok(())
 }
 
 /// Closes this thread's innermost scope.
 pub fn end() -> Result<()> {
-    let none_open = || Error::Argument("no scope is open on this thread. Call symmap_scope_begin() first.".into());
-    THREAD.with(|thread| thread.depth.get()).checked_sub(1).map(set_depth).ok_or_else(none_open)
+    let depth = THREAD.with(|thread| thread.depth.get());
+    if depth == 0 {
+        return Err(Error::Argument("no scope is open on this thread. Call symmap_scope_begin() first.".into()));
+    }
+    set_depth(depth - 1);
+    Ok(())
 }
 
 #[inline]
@@ -67,19 +76,20 @@ pub fn is_explicitly_symmetric() -> bool {
     innermost() == Some(MapScope::Symmetric)
 }
 
-/// The scope that a `nowait` task must take along, as the thread that runs it would place its maps otherwise.
+/// The scope that a `nowait` task created now must inherit, if the default would place its maps differently.
+///
+/// A task's maps are never symmetric, so all that matters is whether they are asymmetric.
 #[inline]
 pub fn for_task() -> Option<MapScope> {
-    let scope = innermost()?;
-    let is_asymmetric = scope == MapScope::Asymmetric;
-    (is_asymmetric != (default() == MapScope::Asymmetric)).then_some(if is_asymmetric {
-        scope
-    } else {
-        MapScope::Local
-    })
+    let is_asymmetric = innermost()? == MapScope::Asymmetric;
+    match (is_asymmetric, default() == MapScope::Asymmetric) {
+        (true, false) => Some(MapScope::Asymmetric),
+        (false, true) => Some(MapScope::Local),
+        _ => None,
+    }
 }
 
-/// Runs a task's `body` in the scope that it has taken along.
+/// Runs a task's `body` in the `scope` that [`for_task`] gave.
 pub fn in_task<T>(scope: MapScope, body: impl FnOnce() -> T) -> T {
     let is_open = begin(scope).is_ok();
     let result = body();

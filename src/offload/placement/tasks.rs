@@ -1,7 +1,7 @@
-//! The `nowait` target tasks that haven't finished, so that communication on their buffers can be warned of.
+//! Warns when a buffer is sent or received while a `nowait` target task that uses it hasn't finished.
 //!
-//! A task's buffers are known only once it starts. Until then it collects the ranges that its creator communicates.
-//! Each range is noted once, when the creator looks it up, so a repeated put costs nothing here.
+//! A task's buffers may be known only once it starts, so each task collects the ranges that its creating thread communicates.
+//! A range is noted when it misses the lookup cache, so a repeated put costs nothing here.
 
 use std::cell::Cell;
 use std::ops::Range;
@@ -19,8 +19,9 @@ const MAX_RANGES: usize = 32;
 
 struct WatchedTask {
     id: usize,
-    /// The function that runs it.
+    /// The address of the function that runs it.
     entry: usize,
+    /// The thread that created it.
     creator: usize,
     /// The addresses of its list items, once they are known.
     uses: Vec<usize>,
@@ -38,23 +39,25 @@ struct CommunicatedBuffer {
 static TASKS: Mutex<Vec<WatchedTask>> = Mutex::new(Vec::new());
 
 thread_local! {
+    /// The id of the watched task that this thread is running, or 0.
     static RUNNING: Cell<usize> = const { Cell::new(0) };
 }
 
-/// Starts to watch a task, unless there is no need or no room. Says whether it does.
+/// Starts to watch a task, unless too many are watched or the warning has been given. Says whether it did.
 pub fn created(id: usize, entry: usize) -> bool {
     let mut tasks = TASKS.lock();
-    // A task that was cancelled never ran, and this one may have its address.
+    // A task that was cancelled never ran, and this one may have its address as its id.
     tasks.retain(|task| task.id != id);
     let is_watched = tasks.len() < MAX_TASKS && !report::has_warned(Topic::UnfinishedTask);
     if is_watched {
         tasks.push(WatchedTask { id, entry, creator: this_thread(), uses: Vec::new(), communicated: Vec::new() });
+        // So that the next use of each buffer misses the cache, and is noted.
         PROCESS.registry.invalidate_lookups();
     }
     is_watched
 }
 
-/// Calls `body` on the entry of a watched task, which is then over.
+/// Runs the watched task `id`, by calling `body` with its entry function, and then stops watching it.
 pub fn run<T>(id: usize, body: impl FnOnce(usize) -> T) -> T {
     let entry = TASKS.lock().iter().find(|task| task.id == id).expect("the task is watched").entry;
     let outer = RUNNING.replace(id);
@@ -87,13 +90,14 @@ pub fn are_outstanding() -> bool {
 pub fn note_communication(on_host: Range<HostAddress>, on_device: Range<DeviceAddress>, label: Option<&'static Label>) {
     let ranges = [on_host.get(), on_device.get()];
     let add = |task: &mut WatchedTask| {
-        if task.communicated.len() < MAX_RANGES && !task.communicated.iter().any(|known| known.ranges == ranges) {
+        if task.communicated.len() < MAX_RANGES && !task.communicated.iter().any(|noted| noted.ranges == ranges) {
             task.communicated.push(CommunicatedBuffer { ranges: ranges.clone(), label });
         }
     };
     update(|task| task.creator == this_thread(), add);
 }
 
+/// Applies `change` to the tasks that `select` picks, and warns if one of them then uses a buffer that was communicated.
 fn update(select: impl Fn(&WatchedTask) -> bool, change: impl Fn(&mut WatchedTask)) {
     let clash = TASKS.lock().iter_mut().filter(|task| select(task)).find_map(|task| {
         change(task);

@@ -1,4 +1,6 @@
-//! Which thread makes the symmetric maps, and whether any other makes constructs at all.
+//! Which thread makes the symmetric maps, and whether more than one thread makes constructs.
+//!
+//! Symmetric maps are collective, so only one thread of a PE may make them: the *attaching thread*, which started symmap.
 
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed, Ordering::SeqCst};
 
@@ -7,7 +9,7 @@ use crate::sys::process::this_thread;
 
 const SEVERAL: usize = usize::MAX;
 
-/// A thread is 0 until there is one.
+/// Threads are named as by [`this_thread`]. 0 means none yet.
 struct Threads {
     attaching: AtomicUsize,
     /// The one thread that has made constructs so far, or [`SEVERAL`].
@@ -22,6 +24,7 @@ static THREADS: Threads = Threads {
     has_outer_scope: AtomicBool::new(false),
 };
 
+/// Makes this thread the attaching thread.
 pub fn attach() {
     THREADS.attaching.store(this_thread(), Relaxed);
 }
@@ -34,7 +37,7 @@ pub(super) fn is_attaching() -> bool {
     THREADS.attaching.load(Relaxed) == this_thread()
 }
 
-/// Notes whether this thread's innermost scope is now a symmetric one.
+/// Notes whether this thread's innermost scope is now a symmetric one, for [`has_outer_scope`].
 pub(super) fn note_scope(is_symmetric: bool) {
     if is_attaching() && openmp::runtime().is_none_or(|runtime| runtime.parallel_level() == 0) {
         THREADS.has_outer_scope.store(is_symmetric, Relaxed);
@@ -45,12 +48,14 @@ pub(super) fn has_outer_scope() -> bool {
     THREADS.has_outer_scope.load(Relaxed)
 }
 
-/// To be called before any construct has an effect. A `nowait` one may run on any thread.
+/// Notes that this thread makes a construct, which must not have had any effect yet. A `nowait` construct may run on any
+/// thread, and so counts as several.
 #[inline]
 pub fn note_construct(nowait: bool) {
-    let (me, known) = (this_thread(), THREADS.constructing.load(Relaxed));
-    let is_alone = || known == me || THREADS.constructing.compare_exchange(0, me, SeqCst, SeqCst).is_ok();
-    if known != SEVERAL && (nowait || !is_alone()) {
+    let me = this_thread();
+    let earlier = THREADS.constructing.load(Relaxed);
+    let is_alone = || earlier == me || THREADS.constructing.compare_exchange(0, me, SeqCst, SeqCst).is_ok();
+    if earlier != SEVERAL && (nowait || !is_alone()) {
         THREADS.constructing.store(SEVERAL, SeqCst);
     }
 }
