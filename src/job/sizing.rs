@@ -1,4 +1,6 @@
-//! Chooses the sizes of the heap and of its control window, alike on every PE.
+//! Chooses the sizes of the heap and of its control window, the same on every PE.
+//!
+//! A library may keep its windows in files, in a folder such as /dev/shm. The free space of that folder then limits the sizes too.
 
 use super::control::{self, FEWER_SIGNAL_BYTES, SIGNAL_BYTES};
 use crate::base::address::ByteRange;
@@ -34,7 +36,7 @@ pub fn preset_capacity(settings: &Settings, on_host: bool) -> Option<Capacity> {
     }
 }
 
-/// The memory of the largest GPU, since the program has yet to choose one.
+/// The capacity for a heap on a GPU. It goes by the largest GPU, since the program has yet to choose one.
 fn gpu_capacity() -> Capacity {
     if let Some(bytes) = (0..crate::device::count()).flat_map(crate::device::total_bytes).max() {
         return Capacity::rounded(bytes as u64, Limit::GpuMemory);
@@ -42,7 +44,8 @@ fn gpu_capacity() -> Capacity {
     Capacity::FIXED
 }
 
-/// The size for a window whose memory is all taken at once, in a heap of that `capacity`.
+/// The size for a window whose memory is all committed at once, in a heap of this `capacity`. Unless the user has set the capacity, the
+/// window gets no more than [`FIXED_BYTES`].
 pub fn fixed_bytes(capacity: Capacity) -> u64 {
     if capacity.limit == Limit::Setting { capacity.bytes } else { capacity.bytes.min(FIXED_BYTES) }
 }
@@ -52,7 +55,7 @@ fn least(coordinator: &mut Coordinator, capacity: Capacity) -> Capacity {
     Capacity::from_word(coordinator.spread(capacity.to_word()).low.value)
 }
 
-/// The folder in which the library keeps its windows, if that could run full under them. `window` is any one of them.
+/// The folder that holds the files behind the library's windows, if it could run full while they are in use. `window` is any window.
 pub fn folder(transport: &dyn Transport, window: &Segment) -> Option<BackingFolder> {
     if !transport.may_overcommit() {
         return None;
@@ -60,14 +63,15 @@ pub fn folder(transport: &dyn Transport, window: &Segment) -> Option<BackingFold
     SharedMappings::current().backing_folder(&window.addresses().get())
 }
 
-/// What a PE brings to [`fit`].
+/// One PE's arguments to [`fit`].
 pub struct Proposal {
     /// The capacity that this PE could have, leaving the folder aside.
     pub capacity: Capacity,
     /// Whether the heap's own window is in host memory.
     pub on_host: bool,
-    /// The [`folder`] of the windows, and the number of PEs that share it.
+    /// The [`folder`] of the windows.
     pub folder: Option<BackingFolder>,
+    /// How many PEs share that folder.
     pub pes_on_node: usize,
 }
 
@@ -77,7 +81,7 @@ pub struct Proposal {
 /// A library whose folder runs full may hang, or die of SIGBUS when a page is first used.
 pub fn fit(coordinator: &mut Coordinator, proposal: Proposal) -> Result<(Capacity, ArenaSizes)> {
     let Proposal { mut capacity, on_host, folder, pes_on_node } = proposal;
-    // This PE's share of the folder. Open MPI wants a twentieth to spare, and keeps its own buffers there too.
+    // This PE's share of the folder. A sixteenth stays free, as Open MPI insists on a twentieth, and keeps its own buffers there too.
     let share = folder.as_ref().map_or(u64::MAX, |folder| folder.free_bytes / 16 * 15 / pes_on_node as u64);
     if !on_host {
         capacity = least(coordinator, capacity);

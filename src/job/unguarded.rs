@@ -1,16 +1,19 @@
-//! Whether the program may reach a peer's buffer by a way that knows nothing of doubtful pairs.
+//! Finds out whether the program is *unguarded*: whether it may reach a peer's buffer without symmap's check for a doubtful pair.
 //!
-//! OpenSHMEM's and NVSHMEM's own calls take a device address straight to the library. A Rust buffer has learned all that it knows
-//! at its allocation.
+//! That check is normally made when a buffer is first used on another PE. Two kinds of program bypass it, so for them a doubtful pair
+//! must be an error at the allocation. One calls OpenSHMEM or NVSHMEM itself, with device addresses. The other is written in Rust, where
+//! a buffer is looked up only once, when it is allocated.
 
 use std::ffi::CStr;
 
 use crate::diag::report;
 use crate::sys::loader::{self, Object};
 
+/// How the names of OpenSHMEM's and NVSHMEM's functions start.
 const PREFIXES: [&str; 5] = ["shmem_", "shmemx_", "pshmem_", "nvshmem_", "nvshmemx_"];
 
-/// How the names of the calls that move no data go on. Any other call may. Open MPI's components have the last.
+/// How the names of the functions that move no data continue after the prefix. Any other function may move data. `ds_reset` is an
+/// internal one, which Open MPI's components call.
 const HARMLESS: &str = "init finalize global_exit my_pe n_pes query info barrier sync quiet fence malloc calloc realloc align \
     free partition team ctx_create ctx_destroy ctx_quiet ctx_fence pe_accessible addr_accessible ds_reset";
 
@@ -19,8 +22,9 @@ fn may_move_data(symbol: &CStr) -> bool {
     call.is_some_and(|call| !HARMLESS.split_whitespace().any(|harmless| call.starts_with(harmless)))
 }
 
+/// Whether this is a Rust program, or any loaded object but symmap imports a function that may move data.
 pub fn is_unguarded() -> bool {
-    // The libraries and their profilers define such calls themselves.
+    // An object that defines such functions is one of the libraries, or a profiler of theirs, and not the program.
     let is_library = |object: &Object| object.symbol(c"shmem_putmem").or(object.symbol(c"nvshmem_putmem")).is_some();
     let is_own = |object: &Object| Object::own().is_some_and(|own| own.is(object));
     let callers = loader::objects_where(|object| !is_library(object) && object.refers_to(may_move_data));

@@ -1,6 +1,8 @@
-//! The status block, on which kernels tell the host of a refused call and of a long wait. It is host memory that they can reach.
+//! The status block, through which kernels tell the host of a device error (a call of theirs that has failed) and of a long wait. It
+//! is host memory that kernels can reach.
 //!
-//! Programs that were built with symmap_device.h hold its layout and its numbers, so neither may change.
+//! It is `symmap_impl_board` in symmap_device.h. Programs that were built with that header hold its layout and its numbers, so neither
+//! may change.
 
 use std::fmt;
 use std::sync::atomic::{AtomicU64, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
@@ -9,11 +11,11 @@ use crate::base::error::Result;
 use crate::base::ids::Memory;
 use crate::device::{Location, Scratch};
 
-/// A function that a [`DeviceError`] may be of.
+/// A function of symmap_device.h, as errors name it.
 #[derive(Clone, Copy)]
 pub struct DeviceCall {
     pub name: &'static str,
-    /// For an error that has no other room for the name.
+    /// A sentence that names the function, to append to an error whose text is otherwise fixed.
     pub hint: &'static str,
 }
 
@@ -24,57 +26,67 @@ macro_rules! calls {
     }),*]};
 }
 
+/// In the order of the header's constants, from `SYMMAP_IMPL_PUT` on.
 const CALLS: [DeviceCall; 5] =
     calls!("putmem", "getmem", "putmem_signal", "signal_wait_until", "uint64_atomic_fetch_add");
 
+/// What a kernel knows of why its call has failed. The order is that of the header's constants, from `SYMMAP_IMPL_DATA` on.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum DeviceErrorKind {
-    /// The table lacks the range, which is for data, for a signal's store or load, or for an addition.
+    /// The translation table has no entry for the data of a put or a get.
     Data,
+    /// The table has none for a word that was to be stored or loaded, or the word is misaligned.
     Word,
+    /// As `Word`, for an atomic addition. That also fails where the route to the PE has no atomics.
     Atomic,
-    /// The call has an unknown constant, which stands in place of the address.
+    /// The call was given an unknown `SYMMAP_SIGNAL_` or `SYMMAP_CMP_` constant. The error's `address` holds it.
     Constant,
     /// The host has told the wait to give up.
     GivenUp,
 }
 
+/// A failed call, as the kernel has reported it.
 pub struct DeviceError {
     pub call: DeviceCall,
-    pub cause: DeviceErrorKind,
+    pub kind: DeviceErrorKind,
     pub address: usize,
     pub bytes: usize,
     pub pe: i64,
-    /// That of the latest buffer that the kernel's `symmap_peers` holds for.
+    /// The serial number of the newest buffer that the kernel's `symmap_peers` is valid for.
     pub serial: u64,
 }
 
 #[derive(Default)]
 #[repr(C)]
 pub struct StatusBlock {
+    /// A kernel sets this once it has written `error`.
     has_error: AtomicU64,
-    /// Whether any refused call was to change a word, for which some other kernel may be waiting.
+    /// Whether any failed call was to change a word, for which some other kernel may be waiting.
     pub has_lost_signal: AtomicU64,
-    /// The fields of a [`DeviceError`].
+    /// The fields of a [`DeviceError`], in order.
     error: [AtomicU64; 6],
-    /// The number, from 1, of the oldest long wait, or 0.
+    /// The number of the oldest long wait, or 0 if there is none. Kernels number their long waits from 1.
     wait: AtomicU64,
+    /// That wait's arguments, and the value that it last saw in the signal.
     signal: AtomicU64,
     cmp: AtomicU64,
     value: AtomicU64,
     seen: AtomicU64,
-    /// The number of a wait that is to return.
+    /// The host writes a wait's number here to make the wait return.
     give_up: AtomicU64,
 }
 
 impl StatusBlock {
-    /// For kernels whose buffers are in `memory`. It stays to the end of the process, as a copy of its address may.
+    /// Allocates a status block for kernels that run on `memory`. It is never freed, as the program may keep a `symmap_peers` that has
+    /// its address.
     pub fn new(memory: Memory) -> Result<&'static Self> {
         let Memory::Gpu(ordinal) = memory else { return Ok(Box::leak(Box::default())) };
-        let place =
-            Box::leak(Box::new(Scratch::new(ordinal, Location::Pinned, size_of::<Self>())?)).address as *mut Self;
-        // SAFETY: the block is host memory, large enough, aligned, and never freed.
-        Ok(unsafe { (place.write(Self::default()), &*place).1 })
+        let pinned = Box::leak(Box::new(Scratch::new(ordinal, Location::Pinned, size_of::<Self>())?));
+        let block = pinned.address as *mut Self;
+        // SAFETY: the block is host memory, large enough and aligned.
+        unsafe { block.write(Self::default()) };
+        // SAFETY: it was just initialized, and is never freed.
+        Ok(unsafe { &*block })
     }
 
     #[inline(always)]
@@ -82,20 +94,21 @@ impl StatusBlock {
         self.has_error.load(Acquire) != 0
     }
 
-    /// Kernels write no other until the table's count of refusals is cleared.
+    /// Takes the error out, if there is one. Kernels report no further error until the translation table's count of errors is cleared.
     pub fn take_error(&self) -> Option<DeviceError> {
-        self.has_error().then(|| {
-            let [call, cause, address, bytes, pe, serial] = self.error.each_ref().map(|word| word.load(Relaxed));
-            self.has_error.store(0, Release);
-            let causes = [
-                DeviceErrorKind::Data,
-                DeviceErrorKind::Word,
-                DeviceErrorKind::Atomic,
-                DeviceErrorKind::Constant,
-                DeviceErrorKind::GivenUp,
-            ];
-            let (call, cause) = (CALLS[call as usize], causes[cause as usize]);
-            DeviceError { call, cause, address: address as usize, bytes: bytes as usize, pe: pe as i64, serial }
+        use DeviceErrorKind::{Atomic, Constant, Data, GivenUp, Word};
+        if !self.has_error() {
+            return None;
+        }
+        let [call, kind, address, bytes, pe, serial] = self.error.each_ref().map(|word| word.load(Relaxed));
+        self.has_error.store(0, Release);
+        Some(DeviceError {
+            call: CALLS[call as usize],
+            kind: [Data, Word, Atomic, Constant, GivenUp][kind as usize],
+            address: address as usize,
+            bytes: bytes as usize,
+            pe: pe as i64,
+            serial,
         })
     }
 
@@ -103,12 +116,13 @@ impl StatusBlock {
         Some(self.wait.load(Acquire)).filter(|&number| number != 0)
     }
 
+    /// Makes the wait with this number return without its signal, and report [`DeviceErrorKind::GivenUp`].
     pub fn give_up(&self, wait: u64) {
         self.give_up.store(wait, Release);
     }
 }
 
-/// What the oldest wait is for.
+/// Completes "a kernel waits for ...", for the oldest wait.
 impl fmt::Display for StatusBlock {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let [signal, cmp, value, seen] = [&self.signal, &self.cmp, &self.value, &self.seen].map(|it| it.load(Relaxed));

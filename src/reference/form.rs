@@ -1,4 +1,8 @@
-//! A reference as the four words that programs pass around. They mean nothing after the job.
+//! The encoding of a reference as the four words that programs pass around. They are valid only within the job that made them.
+//!
+//! The first word holds the PE (32 bits), the window (2 bits) and the handle's slot (30 bits). The offset and the size follow. The last
+//! word is the generation, XORed with a checksum of the other three. A damaged word thus decodes to a wrong generation, and the one
+//! comparison with the owner's slot checks all four.
 
 #![forbid(unsafe_code)]
 
@@ -7,18 +11,25 @@ use crate::base::ids::Pe;
 
 pub type Words = [u64; 4];
 
-/// Which of a PE's windows the buffer is in.
+// The values of `Reference::window`.
+/// The window in host memory for buffers.
 pub const HOST: u32 = 0;
+/// The heap's window, whichever memory that is in.
 pub const HEAP: u32 = 1;
+/// The control window, which holds the signals.
 pub const CONTROL: u32 = 2;
+/// The window in GPU memory.
 pub const GPU: u32 = 3;
 
 const SLOT_BITS: u32 = 30;
 
+/// A reference, decoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Reference {
     pub pe: Pe,
+    /// Which of that PE's windows the buffer is in.
     pub window: u32,
+    /// The buffer's slot in that PE's handle table.
     pub slot: u32,
     pub offset: Offset,
     pub bytes: usize,
@@ -26,9 +37,8 @@ pub struct Reference {
     pub generation: u64,
 }
 
-/// The last word is the generation under this, so the one comparison with the slot checks all four.
 #[inline(always)]
-fn seal([a, b, c]: [u64; 3]) -> u64 {
+fn checksum([a, b, c]: [u64; 3]) -> u64 {
     a.wrapping_mul(0x9e37_79b9_7f4a_7c15)
         .wrapping_add(b.wrapping_mul(0xd6e8_feb8_6659_fd93))
         .wrapping_add(c.wrapping_mul(0xca5a_8263_9512_1157))
@@ -36,21 +46,22 @@ fn seal([a, b, c]: [u64; 3]) -> u64 {
 
 impl Reference {
     #[inline(always)]
-    pub fn read(&[names, offset, bytes, sealed]: &Words) -> Self {
+    pub fn read(&[location, offset, bytes, masked_generation]: &Words) -> Self {
         Self {
-            pe: Pe((names >> 32) as usize),
-            window: names as u32 >> SLOT_BITS,
-            slot: names as u32 & ((1 << SLOT_BITS) - 1),
+            pe: Pe((location >> 32) as usize),
+            window: location as u32 >> SLOT_BITS,
+            slot: location as u32 & ((1 << SLOT_BITS) - 1),
             offset: Offset::from_word(offset),
             bytes: bytes as usize,
-            generation: sealed ^ seal([names, offset, bytes]),
+            generation: masked_generation ^ checksum([location, offset, bytes]),
         }
     }
 
     pub fn words(self) -> Words {
-        let names = (self.pe.0 as u64) << 32 | u64::from(self.window << SLOT_BITS | self.slot);
-        let (offset, bytes) = (self.offset.to_word(), self.bytes as u64);
-        [names, offset, bytes, self.generation ^ seal([names, offset, bytes])]
+        let location = (self.pe.0 as u64) << 32 | u64::from(self.window << SLOT_BITS | self.slot);
+        let offset = self.offset.to_word();
+        let bytes = self.bytes as u64;
+        [location, offset, bytes, self.generation ^ checksum([location, offset, bytes])]
     }
 }
 
@@ -59,7 +70,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn any_flipped_bit_changes_the_token() {
+    fn any_flipped_bit_changes_the_generation() {
         let reference = Reference {
             pe: Pe(70_000),
             window: CONTROL,

@@ -1,7 +1,7 @@
-//! Which exchanges have pieces in which buffer.
+//! The index of which exchanges have pieces in which buffer.
 //!
-//! The end of a buffer tells its exchanges, so a start has no piece to check again. And it learns from them whether a neighbour
-//! may still write there.
+//! When a buffer is unmapped or freed, its exchanges are told, so the start of an exchange need not check its pieces again. In turn,
+//! the free learns from the exchanges whether a neighbour may still write to the buffer.
 
 #![forbid(unsafe_code)]
 
@@ -12,22 +12,22 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use crate::team::{ExchangeStage, ExchangeStatus};
 
-/// A buffer that pieces lie in.
+/// Names a buffer that an exchange has pieces in.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub enum BufferId {
-    /// One that has a record, by the record's number.
+    /// A buffer of the registry's, by its record's id.
     Record(usize),
-    /// A block of a memory kind, by its address.
+    /// A block of pinned, managed or unified memory, by its address. Such a block has no record.
     Block(usize),
 }
 
-/// The exchanges of one buffer, by their addresses.
+/// The exchanges that use one buffer. The key is the address of the status, which identifies its exchange.
 type Exchanges = FxHashMap<usize, Arc<ExchangeStatus>>;
 
 pub struct ExchangeIndex {
-    /// By the record's number, as every unmap looks here.
+    /// Indexed by the record's id. It is a vector because every unmap looks here.
     of_records: Vec<Exchanges>,
-    /// A block with none has no entry.
+    /// By the block's address. A block that no exchange uses has no entry.
     of_blocks: FxHashMap<usize, Exchanges>,
 }
 
@@ -36,7 +36,7 @@ impl ExchangeIndex {
         Self { of_records: Vec::new(), of_blocks: FxHashMap::with_hasher(FxBuildHasher) }
     }
 
-    /// Takes the exchanges of `buffer` out.
+    /// Removes the exchanges of `buffer` from the index, and returns them.
     fn take(&mut self, buffer: BufferId) -> Exchanges {
         match buffer {
             BufferId::Record(id) => self.of_records.get_mut(id).map(std::mem::take),
@@ -68,6 +68,7 @@ impl ExchangeIndex {
         self.put_back(buffer, exchanges);
     }
 
+    /// Whether any exchange has a piece in a [`BufferId::Block`].
     pub fn has_blocks(&self) -> bool {
         !self.of_blocks.is_empty()
     }
@@ -82,7 +83,7 @@ impl ExchangeIndex {
         exchanges.filter(|exchanges| !exchanges.is_empty())?.values().map(|exchange| exchange.stage()).max()
     }
 
-    /// Tells the exchanges of `buffer` that it has ended.
+    /// Tells the exchanges of `buffer` that it has been unmapped or freed, and forgets them. `name` is for their errors.
     pub fn release(&mut self, buffer: BufferId, name: &dyn Display) {
         for exchange in self.take(buffer).values() {
             exchange.note_lost_buffer(name);

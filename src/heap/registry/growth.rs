@@ -1,48 +1,63 @@
-//! Telling a container that grows from any other free.
+//! Recognizes a container that grows, such as a `std::vector` on a symmetric allocator: it allocates a larger buffer, and then frees
+//! the old one.
 //!
-//! Containers that entry an allocator all allocate from one line, so the PEs can't see that they grow different ones.
-//! But they then free different blocks.
+//! Containers that share an allocator all allocate from one source line, so the allocation doesn't show that the PEs are growing
+//! different containers. The free does, as they then free different blocks. The next sync round compares those.
 
 use rustc_hash::{FxBuildHasher, FxHashSet};
 
 use super::record::Record;
 
-/// The latest symmetric buffer: its record's number, the place of its allocation, and its size.
-pub struct Latest {
-    pub id: usize,
-    pub place: u64,
-    pub bytes: usize,
-    /// The serial of the first buffer that was allocated together with it.
-    pub first_serial: u64,
+/// The newest symmetric buffer.
+struct NewestBuffer {
+    id: usize,
+    /// The `place_id` of its label, which identifies the call or construct that allocated it.
+    place_id: u64,
+    bytes: usize,
+    /// The serial number of the first buffer since the last free or sync round. Only an older buffer can have been replaced.
+    first_serial: u64,
 }
 
-pub struct Growth {
-    /// It is kept until the next free or meeting.
-    pub latest: Option<Latest>,
-    /// The places whose buffers have been freed with no larger one to take over.
+pub struct GrowthDetector {
+    /// `None` from a free or a sync round until the next allocation.
+    newest: Option<NewestBuffer>,
+    /// The places in the program that have had a buffer freed with no larger one to replace it.
     plain_places: FxHashSet<u64>,
-    /// The one of those that has freed last. The items of a construct entry a place, so this spares most look-ups.
+    /// The last place added to `plain_places`. The items of a construct share a place, so this spares most lookups.
     last_plain_place: Option<u64>,
 }
 
-impl Growth {
+impl GrowthDetector {
     pub const fn new() -> Self {
-        Self { latest: None, plain_places: FxHashSet::with_hasher(FxBuildHasher), last_plain_place: None }
+        Self { newest: None, plain_places: FxHashSet::with_hasher(FxBuildHasher), last_plain_place: None }
     }
 
-    /// Notes a free. Gives the number of the larger buffer from the same place that has just replaced this one, if any has: by
-    /// doubling, or at a place that has never freed in any other way.
+    /// Notes a new symmetric buffer, whose record has this `id`.
     #[inline(always)]
-    pub fn successor_of(&mut self, freed: &Record) -> Option<usize> {
-        let place = freed.label.place_id;
-        let is_older = |latest: &Latest| freed.in_heap.is_some_and(|entry| entry.serial < latest.first_serial);
-        match self.latest.take() {
-            Some(latest) if latest.place == place && latest.bytes > freed.bytes && is_older(&latest) => {
-                (latest.bytes == 2 * freed.bytes || !self.plain_places.contains(&place)).then_some(latest.id)
+    pub fn note_allocation(&mut self, id: usize, record: &Record, serial: u64) {
+        let first_serial = self.newest.as_ref().map_or(serial, |newest| newest.first_serial);
+        self.newest = Some(NewestBuffer { id, place_id: record.label.place_id, bytes: record.bytes, first_serial });
+    }
+
+    pub fn note_sync_round(&mut self) {
+        self.newest = None;
+    }
+
+    /// Notes the free of a symmetric buffer. Returns the id of the buffer that has just replaced it, if one has.
+    ///
+    /// A replacement is a larger buffer from the same place in the program. Either it is exactly twice as large, or every earlier
+    /// free from that place has followed a larger buffer too.
+    #[inline(always)]
+    pub fn note_free(&mut self, freed: &Record) -> Option<usize> {
+        let place_id = freed.label.place_id;
+        let is_older = |newest: &NewestBuffer| freed.in_heap.is_some_and(|entry| entry.serial < newest.first_serial);
+        match self.newest.take() {
+            Some(newest) if newest.place_id == place_id && newest.bytes > freed.bytes && is_older(&newest) => {
+                (newest.bytes == 2 * freed.bytes || !self.plain_places.contains(&place_id)).then_some(newest.id)
             }
             _ => {
-                if self.last_plain_place.replace(place) != Some(place) {
-                    self.plain_places.insert(place);
+                if self.last_plain_place.replace(place_id) != Some(place_id) {
+                    self.plain_places.insert(place_id);
                 }
                 None
             }

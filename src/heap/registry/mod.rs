@@ -4,6 +4,7 @@
 //! The OpenMP runtime has a table of its own, but that is too slow to ask, and is locked while the runtime allocates.
 
 mod exchanges;
+mod find;
 mod growth;
 mod record;
 mod resolve;

@@ -1,4 +1,4 @@
-//! What is known of one buffer.
+//! The registry's record of one buffer.
 
 use std::num::NonZeroU32;
 use std::ops::Range;
@@ -10,14 +10,17 @@ use crate::diag::trace::TracedBuffer;
 use crate::heap::symmetric::HeapBlock;
 use crate::openmp::FreeFn;
 
-/// Who made a device copy, and so why it isn't symmetric where it isn't.
+/// Where a device copy's memory came from. For a copy that isn't symmetric, this is the reason, which errors
+/// [explain](Self::explain).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Provenance {
+    /// It is symmetric.
     Heap,
-    /// It is in the heap, or is to be, and not at the same offset as any peer's.
+    /// It is in this PE's asymmetric arena, or is about to be put there.
     Asymmetric,
-    /// These two were to be asymmetric.
+    /// It was to be asymmetric, but the heap was full.
     NoRoom,
+    /// It was to be asymmetric, but the heap was not on its device.
     NoWindow,
     ProgramAllocator,
     NoAllocator,
@@ -27,7 +30,7 @@ pub enum Provenance {
     ParallelRegion,
     LocalScope,
     LocalByDefault,
-    /// A pointer, a descriptor, or something else of the runtime's.
+    /// The runtime allocated it for itself: for a pointer or a descriptor, say.
     Internal,
     DeclareTarget,
     Associated,
@@ -78,16 +81,20 @@ impl Provenance {
 /// Who may free a buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Owner {
-    /// A construct that is under way, and will hand it to the runtime.
+    /// The OpenMP construct that is under way. It has allocated the buffer, and will hand it to the runtime.
     Construct,
+    /// The OpenMP runtime, which frees it at the unmap.
     Runtime,
+    /// The program, which has allocated it by a call.
     Program,
-    /// Nobody: it is an association, whose memory is some other buffer's.
+    /// Nobody. The record is of an association (`omp_target_associate_ptr`), whose memory belongs to another buffer.
     Nobody,
 }
 
+/// One buffer, in the heap or elsewhere in a device's memory.
 #[derive(Clone, Copy)]
 pub struct Record {
+    /// Its name and source line, for messages.
     pub label: &'static Label,
     /// The device address of its first byte.
     pub address: DeviceAddress,
@@ -98,10 +105,12 @@ pub struct Record {
     pub device: DeviceId,
     pub provenance: Provenance,
     pub owner: Owner,
-    /// The address that its allocator gave, by which its owner frees it. The runtime pads a partly mapped struct, so that may be lower.
+    /// The address that its allocator returned, by which its owner frees it. That may be below `address`, as the runtime pads a
+    /// partly mapped struct.
     pub allocation: DeviceAddress,
-    /// The program's deallocator that it goes back to.
+    /// The function that frees it, if an allocator of the program's own made it.
     pub deallocator: Option<FreeFn>,
+    /// `None` for a local buffer, which is in no window, and which peers therefore can't reach.
     pub in_heap: Option<HeapEntry>,
 }
 
@@ -113,21 +122,23 @@ pub enum Arena {
     Asymmetric,
 }
 
-/// What a buffer has by being in a window, where peers reach it.
+/// The part of a [`Record`] that only a buffer in a window has.
 #[derive(Clone, Copy)]
 pub struct HeapEntry {
     pub block: HeapBlock,
-    /// Its size on the PE where it is smallest, and where it is largest.
+    /// Its size on the PE where it is smallest.
     pub least_bytes: usize,
+    /// Its size on the PE where it is largest.
     pub most_bytes: usize,
-    /// No other buffer ever has this number, so what is remembered under it can't be taken for another's.
+    /// Its serial number. Unlike an address or a record's id, this is never reused for another buffer.
     pub serial: u64,
-    /// How many of the runtime's blocks an allocator of the program's has put inside it.
+    /// How many of the runtime's buffers lie inside it, because an allocator of the program's has carved them out of it.
     pub nested_blocks: u32,
-    /// The number, from 1, of the handle_slot that references to it show.
+    /// One more than the index of its slot in the handle table. It has a slot once a reference to it has been made.
     pub handle_slot: Option<NonZeroU32>,
     pub arena: Arena,
-    /// Whether the other PEs may have another of the program's arrays in this block. They can then not be reached through it.
+    /// Whether it is in a doubtful pair: other PEs may have a different array of the program's in this block. Its address then can't
+    /// be used to reach another PE.
     pub is_doubtful: bool,
 }
 
@@ -155,7 +166,7 @@ impl Record {
         }
     }
 
-    /// What the trace shows of it.
+    /// The buffer as the trace shows it.
     pub fn traced(&self) -> TracedBuffer {
         let heap_bytes =
             self.in_heap.filter(|entry| entry.arena != Arena::Signals).map_or(0, |entry| entry.block.length as u64);

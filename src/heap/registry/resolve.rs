@@ -1,4 +1,4 @@
-//! Which bytes an address stands for: a device's copy, or the host's own.
+//! Resolves an address that the program has passed: it may stand for a device's copy, or for the host's own bytes.
 
 #![forbid(unsafe_code)]
 
@@ -12,31 +12,35 @@ use crate::base::range::intersection;
 
 /// What an address stands for. Its fields are plain integers, as they are host or device addresses depending on the `target`.
 pub struct Resolved {
-    /// The buffer's addresses, in the same form as the one that was asked for. For plain memory, all up to the next buffers.
+    /// The buffer's addresses: host addresses if a host address was asked for, and else device addresses. For plain memory, the range
+    /// extends to the nearest buffer on either side.
     pub range: Range<usize>,
     /// The device address that the start of the range stands for. For plain memory, that start itself.
     pub address: usize,
     pub target: Target,
-    /// The addresses around it that have this meaning for as long as the registry's version lasts, on any thread. There are none
-    /// where it depends on the default device, or on a mapping that the hook hasn't seen.
+    /// The addresses around it that resolve in the same way, on any thread, until the registry's version changes. `None` means that
+    /// the answer must not be cached, as it depends on the default device or on an untracked mapping.
     pub stable: Option<Range<usize>>,
-    /// The number of the mapped buffer's record, if it is the host address of one.
+    /// The id of the mapped buffer's record, if the address is a mapped host address.
     pub map: Option<usize>,
 }
 
+/// The kind of memory that an address resolves to.
 #[derive(Clone, Copy)]
 pub enum Target {
-    /// The range is all or part of this buffer.
+    /// All or part of this buffer, which is in a window.
     InHeap(Record),
+    /// A device copy outside the windows.
     Local(Provenance, DeviceId),
+    /// Memory that the registry knows nothing of, such as a host array that is not mapped.
     Plain,
-    /// It has copies on these two devices, if not more, and none on the default device.
+    /// The address has copies on these two devices, if not more, and none on the default device.
     Ambiguous([DeviceId; 2]),
 }
 
 impl Tables {
-    /// The number of the buffer that holds the copy of `host` on `device`, if there is one, and the addresses around `host` of
-    /// which the same is true.
+    /// Returns the id of the buffer that holds the copy of `host` on `device`, if there is one, and the addresses around `host` that
+    /// have the same answer.
     fn copy_on(&self, device: usize, host: HostAddress) -> (Option<usize>, Range<HostAddress>) {
         let Some((range, &id)) = self.by_host[device].find(host) else {
             return (None, self.by_host[device].gap_around(host));
@@ -52,27 +56,28 @@ impl Tables {
         }
     }
 
-    /// The host ranges within a mapped buffer that are members of a struct, or its padding, and were not mapped.
+    /// The host ranges inside a partly mapped struct that are not mapped: its other members, and its padding. They are in order.
     pub fn gaps_of(&self, id: usize) -> &[Range<HostAddress>] {
         self.gaps.get(&id).map_or(&[], |gaps| gaps)
     }
 
-    /// Of several device copies, that of `default` counts. For a global it gives the range, and leaves the device and the device
-    /// address to the caller.
+    /// Resolves `address` from the tables alone. Of several device copies, the one on the `default` device counts.
+    ///
+    /// For a `declare target` global, only the range is right. The caller must ask the runtime for the device and the device address.
     pub fn resolve(&self, default: Option<DeviceId>, address: usize) -> Resolved {
-        // A host buffer may lie in a block, and be mapped in turn. Its address still names the block.
+        // The program may map memory that is itself in a window. The address then still stands for the window's bytes.
         if let Some((range, record)) = self.in_window(DeviceAddress::new(address)) {
             let range = range.get();
             let stable = Some(range.clone());
             return Resolved { address: range.start, range, target: Target::InHeap(*record), stable, map: None };
         }
         let host = HostAddress::new(address);
-        let mut alike = HostAddress::ZERO..HostAddress::MAX;
+        let mut same_answer = HostAddress::ZERO..HostAddress::MAX;
         let mut chosen = None;
         let mut other = None;
         for device in 0..self.by_host.len() {
             let (copy, around) = self.copy_on(device, host);
-            alike = intersection(&alike, &around);
+            same_answer = intersection(&same_answer, &around);
             if copy.is_some() && (chosen.is_none() || default == Some(DeviceId(device as u32))) {
                 other = chosen.or(other);
                 chosen = copy;
@@ -80,24 +85,27 @@ impl Tables {
                 other = other.or(copy);
             }
         }
-        let Some(id) = chosen else { return self.resolve_unmapped(host, alike) };
+        let Some(id) = chosen else { return self.resolve_unmapped(host, same_answer) };
 
         let record = &self.records[id];
         // An allocator of the program's, or an association, may have put it inside a symmetric buffer.
-        let home =
-            if record.in_heap.is_some() { Some(record) } else { self.in_window(record.address).map(|(_, home)| home) };
-        let target = match (other, home) {
+        let container = if record.in_heap.is_some() {
+            Some(record)
+        } else {
+            self.in_window(record.address).map(|(_, container)| container)
+        };
+        let target = match (other, container) {
             (Some(other), _) if default != Some(record.device) => {
                 Target::Ambiguous([record.device, self.records[other].device])
             }
-            (_, Some(home)) => Target::InHeap(*home),
+            (_, Some(container)) => Target::InHeap(*container),
             (_, None) => Target::Local(record.provenance, record.device),
         };
-        let stable = other.is_none().then_some(alike.get());
+        let stable = other.is_none().then_some(same_answer.get());
         Resolved { range: record.host_range().get(), address: record.address.get(), target, stable, map: Some(id) }
     }
 
-    /// `unmapped` is the addresses around `address` that no construct has mapped.
+    /// Resolves an address that is not mapped on any device. Neither is the rest of `unmapped`, which lies around it.
     fn resolve_unmapped(&self, address: HostAddress, unmapped: Range<HostAddress>) -> Resolved {
         let (range, target) = match self.globals.find(address) {
             Some((range, ())) => (range, Target::Local(Provenance::DeclareTarget, DeviceId(0))),

@@ -113,7 +113,7 @@ impl Registry {
         &self,
         allocation: DeviceAddress,
         owner: Owner,
-        last_look: impl FnOnce(&Record, Removal),
+        before_removal: impl FnOnce(&Record, Removal),
     ) -> Option<Result<()>> {
         let tables = &mut *self.write();
         let mut may_be_cached = false;
@@ -123,7 +123,7 @@ impl Registry {
             #[inline(always)]
             |record, removal| {
                 may_be_cached = record.host.is_some() || record.in_heap.is_some();
-                last_look(record, removal)
+                before_removal(record, removal)
             },
         );
         self.has_replacement.store(tables.changes.replaced.is_some(), Relaxed);
@@ -252,6 +252,6 @@ impl Registry {
         changes.freed.append(&mut tables.changes.freed);
         changes.empty_items = std::mem::take(&mut tables.changes.empty_items);
         changes.replaced = tables.changes.replaced.take();
-        tables.growth.latest = None;
+        tables.growth.note_sync_round();
     }
 }

@@ -1,4 +1,7 @@
-//! The records, and the ways to find one: by host address, by device address, and by the address it is freed by.
+//! The registry's tables, and the changes to them: a buffer is added, mapped, unmapped and removed.
+//!
+//! Each record has an *id*, its index in a slab, which is reused after the record is removed. The other tables lead to that id from a
+//! host address, from a device address, or from the address that the buffer is freed by. The queries are in [`find`](super::find).
 
 #![forbid(unsafe_code)]
 
@@ -10,8 +13,8 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 use slab::Slab;
 
 use super::exchanges::{BufferId, ExchangeIndex};
-use super::growth::{Growth, Latest};
-use super::record::{Arena, HeapEntry, Owner, Provenance, Record};
+use super::growth::GrowthDetector;
+use super::record::{Arena, Owner, Provenance, Record};
 use crate::base::address::{DeviceAddress, HostAddress, Offset};
 use crate::base::error::{Error, Result};
 use crate::base::ids::DeviceId;
@@ -19,51 +22,55 @@ use crate::base::range::IntervalMap;
 use crate::heap::symmetric::{ALIGNMENT, LocalChanges, Replacement};
 use crate::team::ExchangeStage;
 
+/// The length of [`Tables::recently_unmapped`].
 const REMEMBERED_UNMAPS: usize = 64;
 
-/// What became of a buffer that has been removed.
+/// Whether the memory of a removed buffer may be reused.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Removal {
-    /// Its memory may be used again.
+    /// It may.
     Free,
-    /// An exchange may still read or write its memory, which must therefore go to no other buffer.
+    /// It may not: an exchange, which is at this stage, may still read or write it.
     InUse(ExchangeStage),
 }
 
 pub struct Tables {
     pub(super) records: Slab<Record>,
     /// The buffers in windows, by the addresses of their whole blocks.
-    by_block: IntervalMap<DeviceAddress, usize>,
-    /// All others that can be freed. An allocator that wraps ours holds a block that the runtime holds too.
+    pub(super) by_block: IntervalMap<DeviceAddress, usize>,
+    /// The buffers outside windows that can be freed. The key includes the owner, because one address has two records where an
+    /// allocator of the program's wraps symmap's: the program owns one, and the runtime the other.
     by_allocation: FxHashMap<(DeviceAddress, Owner), usize>,
-    /// Mapped buffers, for each device. The copies that a kernel makes for itself are not among them.
+    /// For each device, the mapped buffers by their host addresses. The copies that a kernel makes for itself are not among them.
     pub(super) by_host: Vec<IntervalMap<HostAddress, usize>>,
     /// The buffers outside windows, by their device addresses. Of two that overlap, it has the outer one.
     pub(super) by_device: IntervalMap<DeviceAddress, usize>,
-    /// For each partly mapped struct, by its record's number: the host ranges of the members that were not mapped, in order.
+    /// For each partly mapped struct, by its record's id: the host ranges of the members that were not mapped, in order.
     pub(super) gaps: FxHashMap<usize, Box<[Range<HostAddress>]>>,
-    /// Why each doubtful buffer, by its serial, may be paired with the wrong ones.
-    doubts: FxHashMap<u64, Arc<str>>,
+    /// For each buffer in a doubtful pair, by its serial number: the reason for the doubt.
+    pub(super) doubts: FxHashMap<u64, Arc<str>>,
     pub exchanges: ExchangeIndex,
-    /// The mapped buffers that are larger on some PE than here, by the end of their host range, and the most that any
-    /// has been larger by.
-    overhangs: BTreeSet<(HostAddress, usize)>,
-    longest_overhang: usize,
+    /// The mapped buffers that are larger on some other PE than here, each as the end of its host range and its id.
+    pub(super) larger_elsewhere: BTreeSet<(HostAddress, usize)>,
+    /// The most bytes by which any buffer has ever been larger elsewhere. It bounds a search of `larger_elsewhere`.
+    pub(super) largest_excess: usize,
     /// The host ranges of `declare target` globals.
     pub globals: IntervalMap<HostAddress, ()>,
-    /// Host addresses at which the runtime has a mapping that the hook didn't see made, such as a kernel's own copy that
-    /// a data construct has taken a reference to. With each, the distance to its device address.
+    /// Host addresses that are in *untracked* mappings: ones that the runtime has, but that the hook didn't see made. An example is a
+    /// kernel's own copy that a data construct has taken a reference to. The value is the [shift](HostAddress::shift_to) to the copy.
     pub untracked: BTreeMap<(DeviceId, HostAddress), usize>,
-    /// Whether it may have such a mapping at any address.
+    /// Whether there may also be untracked mappings at addresses that are not known.
     pub has_unknown_mappings: bool,
-    /// The last few ranges that were unmapped, for messages.
+    /// A ring of the last host ranges to be unmapped, so that an error can say that an address used to be mapped.
     pub recently_unmapped: [Range<HostAddress>; REMEMBERED_UNMAPS],
-    unmaps: usize,
+    unmap_count: usize,
+    /// What this PE has to tell the others in the next sync round.
     pub changes: LocalChanges,
-    pub growth: Growth,
+    pub growth: GrowthDetector,
 }
 
-/// The start of the block that an allocator's address belongs to. For a struct, that address is up to 15 bytes to either side.
+/// The start of the block that the runtime frees by the address `allocation`. For a partly mapped struct, that address is up to 15
+/// bytes to either side of the start.
 fn block_start(allocation: DeviceAddress) -> DeviceAddress {
     allocation.wrapping_add(15).align_down(ALIGNMENT)
 }
@@ -79,24 +86,24 @@ impl Tables {
             gaps: FxHashMap::with_hasher(FxBuildHasher),
             doubts: FxHashMap::with_hasher(FxBuildHasher),
             exchanges: ExchangeIndex::new(),
-            overhangs: BTreeSet::new(),
-            longest_overhang: 0,
+            larger_elsewhere: BTreeSet::new(),
+            largest_excess: 0,
             globals: IntervalMap::new(),
             untracked: BTreeMap::new(),
             has_unknown_mappings: false,
             recently_unmapped: [const { HostAddress::range(0..0) }; REMEMBERED_UNMAPS],
-            unmaps: 0,
+            unmap_count: 0,
             changes: LocalChanges {
                 freed: Vec::new(),
                 empty_items: BTreeMap::new(),
                 replaced: None,
                 has_leased_frees: false,
             },
-            growth: Growth::new(),
+            growth: GrowthDetector::new(),
         }
     }
 
-    /// Adds a buffer. Its host address means nothing until it is listed.
+    /// Adds a buffer, and returns its id. Its host addresses don't resolve to it until [`add_mapping`](Self::add_mapping).
     #[inline(always)]
     pub fn insert(&mut self, record: Record) -> usize {
         let id = self.records.insert(record);
@@ -105,9 +112,7 @@ impl Tables {
             let is_new = self.by_block.insert(start..start + entry.block.length, id);
             assert!(is_new, "a block is reused only after it was freed");
             if entry.arena != Arena::Asymmetric {
-                let first_serial = self.growth.latest.as_ref().map_or(entry.serial, |it| it.first_serial);
-                self.growth.latest =
-                    Some(Latest { id, place: record.label.place_id, bytes: record.bytes, first_serial });
+                self.growth.note_allocation(id, &record, entry.serial);
             }
             return id;
         }
@@ -119,10 +124,11 @@ impl Tables {
         id
     }
 
+    /// Enters a buffer outside the windows in `by_device`, unless another buffer already covers some of its addresses.
     fn index_by_device(&mut self, id: usize) {
         let addresses = self.records[id].device_range();
         while !self.by_device.insert(addresses.clone(), id) {
-            // An association gives way: its memory may have been freed under it.
+            // An association in the way is dropped, since the program may have freed its memory without ending it.
             let is_association = |&(_, &other): &(_, &usize)| self.records[other].owner == Owner::Nobody;
             let Some((range, _)) = self.by_device.last_overlapping(addresses.clone()).filter(is_association) else {
                 return;
@@ -131,6 +137,7 @@ impl Tables {
         }
     }
 
+    /// Adds `change` to the `nested_blocks` of the heap buffer that `nested` lies in, if an allocator of the program's has put it in one.
     fn count_nested(&mut self, nested: &Record, change: i32) {
         if nested.deallocator.is_some()
             && let Some((_, &home)) = self.by_block.find(nested.address)
@@ -140,59 +147,65 @@ impl Tables {
         }
     }
 
-    /// Notes that a construct has given `record` to the runtime. Gives its number, unless another thread has already
-    /// had it freed.
+    /// Notes that a construct has given `record` to the runtime. Returns its id, unless another thread has unmapped it already.
     pub fn give_to_runtime(&mut self, record: &Record) -> Option<usize> {
         if record.provenance != Provenance::Heap {
             let id = self.by_allocation.get(&(record.allocation, Owner::Runtime)).copied();
             return id.filter(|&id| {
-                (self.records[id].host, self.records[id].provenance) == (record.host, record.provenance)
+                let stored = &self.records[id];
+                stored.host == record.host && stored.provenance == record.provenance
             });
         }
         let (_, &id) = self.by_block.find(record.address)?;
-        // An asymmetric block is reused at once.
-        let known = Some(&mut self.records[id])
-            .filter(|known| !known.is_asymmetric() || (known.owner, known.host) == (Owner::Construct, record.host))?;
-        (known.owner, known.allocation, known.host, known.device) =
-            (Owner::Runtime, record.allocation, record.host, record.device);
+        let stored = &mut self.records[id];
+        // An asymmetric block is reused as soon as it is freed, so it may hold another buffer by now.
+        if stored.is_asymmetric() && (stored.owner != Owner::Construct || stored.host != record.host) {
+            return None;
+        }
+        stored.owner = Owner::Runtime;
+        stored.allocation = record.allocation;
+        stored.host = record.host;
+        stored.device = record.device;
         Some(id)
     }
 
-    /// Makes the buffer's host range stand for it.
+    /// Makes the buffer's host addresses resolve to it.
     #[inline]
     pub fn add_mapping(&mut self, id: usize) {
         let record = &self.records[id];
-        let (host, device) = (record.host_range(), record.device);
-        if let Some(overhang) = record.in_heap.map(|entry| entry.most_bytes - record.bytes).filter(|&bytes| bytes > 0) {
-            self.overhangs.insert((host.end, id));
-            self.longest_overhang = self.longest_overhang.max(overhang);
+        let host = record.host_range();
+        let device = record.device;
+        if let Some(excess) = record.in_heap.map(|entry| entry.most_bytes - record.bytes).filter(|&bytes| bytes > 0) {
+            self.larger_elsewhere.insert((host.end, id));
+            self.largest_excess = self.largest_excess.max(excess);
         }
         if self.by_host.len() <= device.0 as usize {
             self.by_host.resize_with(device.0 as usize + 1, IntervalMap::new);
         }
-        // The runtime frees a block just after it drops the entry, so another thread's stale one may still be here.
+        // The runtime ends a mapping first and frees its memory afterwards. So a mapping that another thread has ended may still be here.
         while !self.by_host[device.0 as usize].insert(host.clone(), id) {
             let Some((_, &stale)) = self.by_host[device.0 as usize].last_overlapping(host.clone()) else { break };
             self.remove_mapping(stale);
         }
         while !self.untracked.is_empty()
-            && let Some((&seen, _)) = self.untracked.range((device, host.start)..(device, host.end)).next()
+            && let Some((&key, _)) = self.untracked.range((device, host.start)..(device, host.end)).next()
         {
-            self.untracked.remove(&seen);
+            self.untracked.remove(&key);
         }
     }
 
-    /// Undoes [`list`](Self::list), unless a newer buffer has taken the place. For an association, it removes the record too.
+    /// Undoes [`add_mapping`](Self::add_mapping), unless a newer buffer has taken over the host addresses. For an association, it
+    /// removes the record too.
     pub fn remove_mapping(&mut self, id: usize) {
         let record = &self.records[id];
-        let listed = self.by_host.get_mut(record.device.0 as usize);
+        let by_host = self.by_host.get_mut(record.device.0 as usize);
         let Some((host, _)) =
-            listed.and_then(|listed| listed.remove_if(record.host_range().start, |&found| found == id))
+            by_host.and_then(|by_host| by_host.remove_if(record.host_range().start, |&found| found == id))
         else {
             return;
         };
-        if !self.overhangs.is_empty() {
-            self.overhangs.remove(&(host.end, id));
+        if !self.larger_elsewhere.is_empty() {
+            self.larger_elsewhere.remove(&(host.end, id));
         }
         if !self.gaps.is_empty() {
             self.gaps.remove(&id);
@@ -202,45 +215,41 @@ impl Tables {
             self.by_device.remove_if(record.address, |&found| found == id);
             self.records.remove(id);
         }
-        self.recently_unmapped[self.unmaps % REMEMBERED_UNMAPS] = host;
-        self.unmaps += 1;
+        self.recently_unmapped[self.unmap_count % REMEMBERED_UNMAPS] = host;
+        self.unmap_count += 1;
     }
 
-    /// The buffer that `owner` would free by `allocation`, or else the symmetric one that the address is in.
+    /// The id of the buffer that `owner` would free by the address `allocation`. Failing that, it is the id of the heap buffer that
+    /// the address is inside, so that the error can name the buffer.
     #[inline(always)]
-    fn by_allocation(&self, allocation: DeviceAddress, owner: Owner) -> Option<usize> {
+    pub(super) fn id_of_allocation(&self, allocation: DeviceAddress, owner: Owner) -> Option<usize> {
         let in_heap = |address| self.by_block.find(address).map(|(_, &id)| id);
-        let is_it =
-            |&id: &usize| self.records[id].allocation == allocation || self.records[id].owner == Owner::Construct;
         if owner == Owner::Construct {
-            // It frees by the first byte, which may be anywhere in the first 256 of the block.
+            // A construct frees a buffer by its first byte, which may be anywhere in the block's first `ALIGNMENT` bytes.
             return in_heap(allocation);
         }
-        let own = self.by_allocation.get(&(allocation, owner)).copied();
-        own.or_else(|| in_heap(block_start(allocation)).filter(is_it)).or_else(|| in_heap(allocation))
+        let matches =
+            |&id: &usize| self.records[id].allocation == allocation || self.records[id].owner == Owner::Construct;
+        let local = self.by_allocation.get(&(allocation, owner)).copied();
+        local.or_else(|| in_heap(block_start(allocation)).filter(matches)).or_else(|| in_heap(allocation))
     }
 
-    /// The buffer that the runtime holds by `allocation`.
-    pub fn held_by_runtime(&self, allocation: DeviceAddress) -> Option<&Record> {
-        let record = &self.records[self.by_allocation(allocation, Owner::Runtime)?];
-        (record.owner == Owner::Runtime && record.allocation == allocation).then_some(record)
-    }
-
-    /// Removes the buffer that `owner` frees by `allocation`, and gives what `last_look` makes of it. `None` means that there is
-    /// no record of the address.
+    /// Removes the buffer that `owner` frees by the address `allocation`, and calls `before_removal` on its record first. Returns
+    /// `None` if there is no record of the address, and an error, with nothing changed, if the free is not allowed.
     #[inline(always)]
-    pub fn remove<T>(
+    pub fn remove(
         &mut self,
         allocation: DeviceAddress,
         owner: Owner,
-        last_look: impl FnOnce(&Record, Removal) -> T,
-    ) -> Option<Result<T>> {
-        let id = self.by_allocation(allocation, owner)?;
+        before_removal: impl FnOnce(&Record, Removal),
+    ) -> Option<Result<()>> {
+        let id = self.id_of_allocation(allocation, owner)?;
         let stage = self.exchanges.stage_of(BufferId::Record(id));
-        // Only the runtime's frees can't be refused.
+        // Only the program's own free can fail for an exchange. The runtime's goes ahead, and is a `Removal::InUse`.
         let is_under_way = owner == Owner::Program && stage == Some(ExchangeStage::Started);
-        if let Some(why) = objection(&self.records[id], allocation, owner).or(is_under_way.then_some(UNDER_WAY)) {
-            return Some(Err(refusal(&self.records[id], allocation, why)));
+        if let Some(why) = why_not_freeable(&self.records[id], allocation, owner).or(is_under_way.then_some(UNDER_WAY))
+        {
+            return Some(Err(free_error(&self.records[id], allocation, why)));
         }
         if self.records[id].host.is_some() {
             self.remove_mapping(id);
@@ -250,29 +259,30 @@ impl Tables {
             self.exchanges.release(BufferId::Record(id), record.label);
         }
         let removal = stage.filter(|&stage| stage != ExchangeStage::Idle).map_or(Removal::Free, Removal::InUse);
-        let seen = last_look(record, removal);
+        before_removal(record, removal);
         if let Some(entry) = &record.in_heap {
             self.by_block.remove(record.address.align_down(ALIGNMENT));
             if entry.arena != Arena::Asymmetric {
-                // With a handle_slot, the block is not free until the caller has ended that.
-                self.changes
-                    .freed
-                    .extend((entry.handle_slot.is_none() && removal == Removal::Free).then_some(entry.block));
-                let doubt = entry.is_doubtful.then(|| self.doubts.remove(&entry.serial)).flatten();
-                if let Some(successor) = self.growth.successor_of(record) {
+                // A block that has references is not free until the caller has ended its handle.
+                if entry.handle_slot.is_none() && removal == Removal::Free {
+                    self.changes.freed.push(entry.block);
+                }
+                let doubt = if entry.is_doubtful { self.doubts.remove(&entry.serial) } else { None };
+                if let Some(successor) = self.growth.note_free(record) {
                     self.note_replacement(id, successor, doubt);
                 }
             }
         } else {
             self.by_allocation.remove(&(allocation, owner));
             self.by_device.remove_if(record.address, |&found| found == id);
-            self.count_nested(&{ *record }, -1);
+            let record = *record;
+            self.count_nested(&record, -1);
         }
         self.records.remove(id);
-        Some(Ok(seen))
+        Some(Ok(()))
     }
 
-    /// Notes that a container has moved from one symmetric buffer to another. A `doubt` of the first holds for the second.
+    /// Notes that a container has grown from the buffer with the id `old` into `new`. The new buffer inherits the old one's `doubt`.
     fn note_replacement(&mut self, old: usize, new: usize, doubt: Option<Arc<str>>) {
         let [old_offset, new_offset] =
             [old, new].map(|id| self.records[id].in_heap.map_or(Offset::ZERO, |entry| entry.block.offset));
@@ -282,100 +292,22 @@ impl Tables {
         }
     }
 
-    /// Notes that the symmetric buffer of this number may be paired with the wrong ones, and why.
+    /// Notes that the symmetric buffer with this id is in a doubtful pair, and why.
     pub fn doubt(&mut self, id: usize, reason: Arc<str>) {
         if let Some(entry) = &mut self.records[id].in_heap {
             entry.is_doubtful = true;
             self.doubts.insert(entry.serial, reason);
         }
     }
-
-    /// The error for a use of a doubtful buffer on another PE.
-    pub fn doubtful_pair_error(&self, record: &Record) -> Option<Error> {
-        let reason = self.doubts.get(&record.in_heap?.serial)?;
-        Some(Error::NotSymmetric(format!(
-            "{} can't be reached on another PE, as it may be paired with the wrong buffer there: {reason}",
-            record.label
-        )))
-    }
-
-    /// The buffer that `host` is listed for on `device`, with its number.
-    #[inline]
-    pub fn mapped(&self, device: DeviceId, host: HostAddress) -> Option<(usize, &Record)> {
-        self.by_host.get(device.0 as usize)?.find(host).map(|(_, &id)| (id, &self.records[id]))
-    }
-
-    /// Whether a device address that is `shift` from `host` belongs to one of the untracked mappings. Those beside the
-    /// address are enough to try, as a mapping has no gaps.
-    pub fn is_untracked(&self, device: DeviceId, host: HostAddress, shift: usize) -> bool {
-        let beside =
-            [self.untracked.range(..=(device, host)).next_back(), self.untracked.range((device, host)..).next()];
-        self.has_unknown_mappings || beside.into_iter().flatten().any(|(_, &known)| known == shift)
-    }
-
-    /// Whether any part of `host` is mapped on any device.
-    pub fn overlaps(&self, host: &Range<HostAddress>) -> bool {
-        self.by_host.iter().any(|listed| listed.last_overlapping(host.clone()).is_some())
-    }
-
-    /// The symmetric or asymmetric buffer that the device address is in, with the addresses from its first byte to its block's end.
-    pub fn in_window(&self, address: DeviceAddress) -> Option<(Range<DeviceAddress>, &Record)> {
-        let (block, &id) = self.by_block.find(address)?;
-        let record = &self.records[id];
-        (record.address <= address).then_some((record.address..block.end, record))
-    }
-
-    /// The entry of the buffer at this device address, if that is still the one of `serial`.
-    pub fn heap_entry_of(&mut self, address: DeviceAddress, serial: u64) -> Option<&mut HeapEntry> {
-        let (_, &id) = self.by_block.find(address)?;
-        self.records[id].in_heap.as_mut().filter(|entry| entry.serial == serial)
-    }
-
-    /// The buffers in windows, with their blocks' addresses, in order.
-    pub fn in_windows(&self) -> impl Iterator<Item = (Range<DeviceAddress>, &Record)> {
-        self.by_block.iter().map(|(block, &id)| (block, &self.records[id]))
-    }
-
-    /// Those of them that are no signals.
-    pub fn in_heap(&self) -> impl Iterator<Item = (Range<DeviceAddress>, &Record)> {
-        self.in_windows().filter(|(_, record)| record.in_heap.is_some_and(|entry| entry.arena != Arena::Signals))
-    }
-
-    /// The number of the buffer whose device copy holds `address`.
-    pub fn id_at(&self, address: DeviceAddress) -> Option<usize> {
-        let in_window = self.by_block.find(address).filter(|&(_, &id)| self.records[id].address <= address);
-        in_window.or_else(|| self.by_device.find(address)).map(|(_, &id)| id)
-    }
-
-    /// That buffer.
-    pub fn buffer_at(&self, address: DeviceAddress) -> Option<&Record> {
-        self.id_at(address).map(|id| &self.records[id])
-    }
-
-    pub fn record(&self, id: usize) -> Option<&Record> {
-        self.records.get(id)
-    }
-
-    /// The addresses around `address`, which is in no local buffer, that are in none either.
-    pub fn between_local_buffers(&self, address: DeviceAddress) -> Range<DeviceAddress> {
-        self.by_device.gap_around(address)
-    }
-
-    /// The mapped buffers that end at or below `host` here, and on some PE are long enough to reach it.
-    pub fn covering_on_some_pe(&self, host: HostAddress) -> impl Iterator<Item = &Record> {
-        let near = self.overhangs.range((host.saturating_sub(self.longest_overhang), 0)..=(host, usize::MAX));
-        let reaches = move |record: &&Record| {
-            record.in_heap.is_some_and(|entry| host - record.host_range().start < entry.most_bytes)
-        };
-        near.map(|&(_, id)| &self.records[id]).filter(reaches)
-    }
 }
 
+/// A further reason why a buffer can't be freed, in the form that [`why_not_freeable`] gives.
 const UNDER_WAY: &str = "is @, which is in an exchange that is under way. Call symmap_exchange_wait() first.";
 
-/// Why `owner` can't free the buffer by `allocation`. An `@` stands for its label.
+/// Why `owner` can't free the buffer by the address `allocation`, if it can't. The text completes "it ...", and an `@` in it stands for
+/// the buffer's label.
 #[inline]
-fn objection(record: &Record, allocation: DeviceAddress, owner: Owner) -> Option<&'static str> {
+fn why_not_freeable(record: &Record, allocation: DeviceAddress, owner: Owner) -> Option<&'static str> {
     Some(match (record.owner, owner) {
         // Another thread may unmap a buffer before its construct has returned.
         (Owner::Construct, Owner::Construct | Owner::Runtime) => return None,
@@ -391,6 +323,6 @@ fn objection(record: &Record, allocation: DeviceAddress, owner: Owner) -> Option
 }
 
 #[cold]
-fn refusal(record: &Record, allocation: DeviceAddress, why: &str) -> Error {
+fn free_error(record: &Record, allocation: DeviceAddress, why: &str) -> Error {
     Error::Argument(format!("can't free {allocation:#x}: it {}", why.replace('@', &record.label.to_string())))
 }
