@@ -131,8 +131,9 @@ SYMMAP_IMPL_PRIMITIVE void symmap_impl_rest(uint64_t polls) {
 }
 
 /* Programs hold the layouts below, so the library keeps them in every release. symmap_impl_chart is the head of
- * the translation table (src/kernel/table.rs), and symmap_impl_board is the status block (src/kernel/status.rs). The
- * other words of a symmap_peers are 0, and are kept for later releases. */
+ * the translation table (src/kernel/table.rs), and symmap_impl_board is the status block (src/kernel/status.rs). In
+ * their fields, a refusal is a device error, and a generation is a buffer's serial number. The other words of a
+ * symmap_peers are 0, and are kept for later releases. */
 enum { SYMMAP_IMPL_CHART, SYMMAP_IMPL_BOARD, SYMMAP_IMPL_GENERATION, SYMMAP_IMPL_MY_PE, SYMMAP_IMPL_N_PES };
 enum { SYMMAP_IMPL_PUT, SYMMAP_IMPL_GET, SYMMAP_IMPL_SIGNAL, SYMMAP_IMPL_WAIT, SYMMAP_IMPL_FETCH_ADD };
 enum { SYMMAP_IMPL_DATA, SYMMAP_IMPL_WORD, SYMMAP_IMPL_ATOMIC, SYMMAP_IMPL_CONSTANT, SYMMAP_IMPL_GIVEN_UP };
@@ -159,7 +160,7 @@ static inline uint64_t symmap_impl_search(const symmap_peers *peers, int use, ui
   const uint64_t *table = SYMMAP_IMPL_AT(uint64_t, symmap_impl_load(&chart->table));
   *was_at_rest = 1;
   if ((uint64_t)pe >= n_pes || (use != SYMMAP_IMPL_DATA && address % 8 != 0)) return 0;
-  /* A table's width and its ways never change. */
+  /* A table's row width and its routes never change. `way` is the route to `pe`: a shift, a column, and whether it has atomics. */
   const uint64_t *way = table + 2 + 3 * (uint64_t)pe, *row = table + 2 + 3 * n_pes, width = table[1];
   if (way[1] == 0 || (use == SYMMAP_IMPL_ATOMIC && way[2] == 0)) return 0;
   for (uint64_t rows = symmap_impl_load(table); rows > 1; rows -= rows / 2)
@@ -180,14 +181,14 @@ SYMMAP_IMPL_SELDOM uint64_t symmap_impl_search_again(const symmap_peers *peers, 
   }
 }
 
-/* The same, in a table that is at rest. */
+/* As symmap_impl_search, but it tries again until the table is at rest. */
 static inline uint64_t symmap_impl_find(const symmap_peers *peers, int use, uint64_t address, uint64_t bytes, int pe) {
   int was_at_rest;
   const uint64_t found = symmap_impl_search(peers, use, address, bytes, pe, &was_at_rest);
   return was_at_rest ? found : symmap_impl_search_again(peers, use, address, bytes, pe);
 }
 
-/* Only the first is kept. */
+/* Reports a device error to the host. Only the first is kept, until the host clears the count. */
 SYMMAP_IMPL_SELDOM void symmap_impl_refuse(const symmap_peers *peers, int call, int cause, uint64_t address,
                                            uint64_t bytes, int pe) {
   struct symmap_impl_board *board = SYMMAP_IMPL_BOARD_OF(peers);

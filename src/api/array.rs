@@ -1,3 +1,5 @@
+//! The kinds of array that an exchange can hold.
+
 use bytemuck::Pod;
 
 use super::buffer::Buffer;
@@ -6,7 +8,7 @@ use crate::lookup::Span;
 
 pub(super) mod sealed {
     pub trait Located {
-        /// It stays where it is when its owner moves.
+        /// Where the array's elements are. They stay there when the array itself is moved.
         fn span(&mut self) -> super::Span;
     }
 }

@@ -1,3 +1,5 @@
+//! Buffers and maps that one PE makes alone.
+
 use std::marker::PhantomData;
 use std::ops::Range;
 use std::panic::Location;
@@ -5,7 +7,7 @@ use std::panic::Location;
 use bytemuck::Pod;
 
 use super::buffer::Buffer;
-use super::mapped::{Mapped, check_device, usual_device};
+use super::mapped::{AllocatedCopy, Mapped, check_device, heap_or_default_device};
 use super::runtime::Runtime;
 use crate::base::address::{ByteRange, HostAddress};
 use crate::base::error::{Error, Result};
@@ -37,56 +39,56 @@ use crate::offload::MapType;
 /// ```
 ///
 /// # Errors
-/// Where the heap has no room, its calls fail on this PE alone.
+/// If the heap is full, its calls fail on this PE alone.
 #[derive(Clone, Copy, Debug)]
 pub struct Asymmetric<'a>(PhantomData<&'a ()>);
 
 impl Runtime {
-    /// The way to buffers that this PE makes alone.
+    /// Returns the maker of asymmetric buffers, which involve no other PE.
     pub fn asymmetric(&self) -> Asymmetric<'_> {
         Asymmetric(PhantomData)
     }
 }
 
-fn allocate(place: Result<MemorySpace>, owner: Owner, wanted: BufferRequest) -> Result<Record> {
-    let MemorySpace::Heap(memory) = place? else { unreachable!("signals are symmetric") };
-    let (label, size) = (wanted.label, Size(wanted.block.bytes));
-    job::allocate_one_asymmetric(PROCESS.running()?, memory, owner, wanted)
+fn allocate(space: Result<MemorySpace>, owner: Owner, request: BufferRequest) -> Result<Record> {
+    let MemorySpace::Heap(memory) = space? else { unreachable!("signals are symmetric") };
+    let label = request.label;
+    let size = Size(request.block.bytes);
+    job::allocate_one_asymmetric(PROCESS.running()?, memory, owner, request)
         .map_err(|why| Error::OutOfMemory(format!("can't allocate {label}, {size}: {}", why.explain())))
 }
 
-fn device_copy(
-    place: Result<MemorySpace>,
+fn allocate_asymmetric_copy(
+    space: Result<MemorySpace>,
     host: &Range<HostAddress>,
     _: MapType,
     label: &'static Label,
-) -> Result<(Record, bool)> {
-    let wanted = BufferRequest { host: host.start.non_null(), ..BufferRequest::plain(host.len(), label) };
-    allocate(place, Owner::Construct, wanted).map(|record| (record, false))
+) -> Result<AllocatedCopy> {
+    let request = BufferRequest { host: host.start.non_null(), ..BufferRequest::plain(host.len(), label) };
+    Ok(AllocatedCopy { record: allocate(space, Owner::Construct, request)?, must_wait: false })
 }
 
 impl<'a> Asymmetric<'a> {
-    /// Allocates `len` zeros, where [`Runtime::alloc`] would.
+    /// Allocates `len` zeroed elements, in the same memory as [`Runtime::alloc`] would.
     #[track_caller]
     pub fn alloc<T: Pod>(self, len: usize) -> Result<Buffer<'a, T>> {
-        let (job, wanted) = (
-            PROCESS.running()?,
-            BufferRequest::plain(Buffer::<T>::bytes_for(len)?, Label::at_location(Location::caller())),
-        );
-        let buffer =
-            Buffer::of(job, &allocate(job.heap.default_memory().map(MemorySpace::Heap), Owner::Program, wanted)?);
-        buffer.clear().map(|()| buffer)
+        let job = PROCESS.running()?;
+        let request = BufferRequest::plain(Buffer::<T>::bytes_for(len)?, Label::at_location(Location::caller()));
+        let space = job.heap.default_memory().map(MemorySpace::Heap);
+        let buffer = Buffer::of(job, &allocate(space, Owner::Program, request)?);
+        buffer.clear()?;
+        Ok(buffer)
     }
 
-    /// Maps `host`, where [`Runtime::map`] would.
+    /// Maps `host`, on the same device as [`Runtime::map`] would.
     #[track_caller]
     pub fn map<T: Pod>(self, host: &'a mut [T], map_type: MapType) -> Result<Mapped<'a, T>> {
-        Mapped::new(PROCESS.running().and_then(usual_device), host, map_type, device_copy)
+        Mapped::new(PROCESS.running().and_then(heap_or_default_device), host, map_type, allocate_asymmetric_copy)
     }
 
     /// As [`map`](Self::map), on `device`.
     #[track_caller]
     pub fn map_on<T: Pod>(self, device: DeviceId, host: &'a mut [T], map_type: MapType) -> Result<Mapped<'a, T>> {
-        Mapped::new(check_device(device), host, map_type, device_copy)
+        Mapped::new(check_device(device), host, map_type, allocate_asymmetric_copy)
     }
 }

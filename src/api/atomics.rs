@@ -1,3 +1,5 @@
+//! Atomic operations on a buffer of 64-bit words.
+
 use super::buffer::Buffer;
 use super::signal::Signal;
 use crate::base::error::Result;

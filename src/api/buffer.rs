@@ -1,3 +1,5 @@
+//! Buffers in the heap, and the puts and gets on them.
+
 use std::marker::PhantomData;
 use std::ops::{Bound, RangeBounds};
 use std::panic::Location;
@@ -6,7 +8,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use bytemuck::Pod;
 
 use super::runtime::{Device, Runtime};
-use super::side::{Destination, Section, Side, Source, bytes_of, whole_as_side};
+use super::side::{Destination, LocalSide, Section, Source, bytes_of, whole_as_side};
 use super::signal::Signal;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
@@ -54,13 +56,13 @@ pub struct Buffer<'a, T> {
     pub(super) span: Span,
     len: usize,
     job: &'static Job,
-    /// Whether the block is ours to free, and not libomptarget's.
+    /// Whether the drop frees the block. For a [`Mapped`](crate::Mapped), libomptarget does.
     owns_block: bool,
-    /// It borrows the runtime, but unlike that, it isn't tied to a thread.
+    /// It borrows the runtime, but unlike the runtime, it isn't tied to a thread.
     borrows: PhantomData<(&'a (), Elements<T>)>,
 }
 
-/// Elements are only copied in and out, so they have no say in which threads may have the buffer.
+/// Stands for `T` in the `PhantomData`. Elements are only copied in and out, so the buffer is `Send` and `Sync` whatever `T` is.
 type Elements<T> = fn(T) -> T;
 
 whole_as_side!(Buffer);
@@ -76,16 +78,16 @@ impl<T> std::fmt::Debug for Buffer<'_, T> {
 pub struct Strided {
     /// How many rows there are.
     pub rows: usize,
-    /// The length of each.
+    /// The length of each row.
     pub row_len: usize,
-    /// From the start of one row to the next, on the other PE.
+    /// The distance from the start of one row to the start of the next, on the other PE.
     pub remote_pitch: usize,
-    /// The same on this PE.
+    /// The same distance on this PE.
     pub local_pitch: usize,
 }
 
 impl Runtime {
-    /// Allocates `len` zeros, where the heap is. The first buffer puts the heap on the default offload device, or
+    /// Allocates `len` zeroed elements in the symmetric heap. The first buffer puts the heap on the default offload device, or
     /// in host memory if the program has none. Collective; `len` may differ between PEs.
     ///
     /// # Errors
@@ -98,15 +100,18 @@ impl Runtime {
     /// As [`alloc`](Self::alloc), on `device`.
     #[track_caller]
     pub fn alloc_on<T: Pod>(&self, device: Device, len: usize) -> Result<Buffer<'_, T>> {
-        Buffer::new(device.place(), len)?.zeroed()
+        Buffer::new(device.memory_space(), len)?.zeroed()
     }
 }
 
 impl<T: Pod> Buffer<'_, T> {
+    /// Allocates a symmetric buffer. Collective. An error in the arguments goes into the sync round, so that every PE learns of it.
     #[track_caller]
-    pub(super) fn new(place: Result<MemorySpace>, len: usize) -> Result<Self> {
-        let (job, bytes, label) = (PROCESS.running()?, Self::bytes_for(len), Label::at_location(Location::caller()));
-        let record = job::allocate_one(job, bytes.clone().and(place), Owner::Program, bytes.unwrap_or(0), label)?;
+    pub(super) fn new(space: Result<MemorySpace>, len: usize) -> Result<Self> {
+        let job = PROCESS.running()?;
+        let bytes = Self::bytes_for(len);
+        let label = Label::at_location(Location::caller());
+        let record = job::allocate_one(job, bytes.clone().and(space), Owner::Program, bytes.unwrap_or(0), label)?;
         Ok(Self::of(job, &record))
     }
 
@@ -115,17 +120,24 @@ impl<T: Pod> Buffer<'_, T> {
         len.checked_mul(size_of::<T>()).ok_or_else(|| Error::Overflow(format!("a length of {len} elements")))
     }
 
+    /// Wraps a buffer that has been allocated.
     pub(super) fn of(job: &'static Job, record: &Record) -> Self {
         job.rust_buffers.fetch_add(1, Relaxed);
-        let (span, len) = (Span::in_heap(job, record), record.bytes / size_of::<T>());
-        Self { span, len, job, owns_block: record.owner == Owner::Program, borrows: PhantomData }
+        Self {
+            span: Span::in_heap(job, record),
+            len: record.bytes / size_of::<T>(),
+            job,
+            owns_block: record.owner == Owner::Program,
+            borrows: PhantomData,
+        }
     }
 
-    /// Collective, which keeps a fast peer's put from being overwritten.
+    /// Clears the buffer, and waits until every PE has. Without the wait, a slow PE could clear what a fast one has already put there.
     #[track_caller]
     fn zeroed(self) -> Result<Self> {
         let cleared = self.clear().and_then(|()| self.job.routes.quiet());
-        job::all_succeed(self.job, cleared, Label::at_location(Location::caller())).map(|()| self)
+        job::all_succeed(self.job, cleared, Label::at_location(Location::caller()))?;
+        Ok(self)
     }
 
     pub(super) fn clear(&self) -> Result<()> {
@@ -197,12 +209,13 @@ impl<T: Pod> Buffer<'_, T> {
     /// A copy of this PE's elements.
     pub fn to_vec(&self) -> Result<Vec<T>> {
         let mut elements = vec![T::zeroed(); self.len];
-        self.read(0, &mut elements).map(|()| elements)
+        self.read(0, &mut elements)?;
+        Ok(elements)
     }
 
     /// A [`put`](Self::put) of rows.
     pub fn put_2d<'s>(&self, pe: Pe, index: usize, source: impl Into<Source<'s, T>>, shape: Strided) -> Result<()> {
-        // SAFETY: as for `put`.
+        // SAFETY: the source is borrowed until the blocking put is over.
         unsafe { self.transfer(Direction::Put, pe, index, source.into().0, Some(shape), Completion::Blocking) }
     }
 
@@ -214,7 +227,7 @@ impl<T: Pod> Buffer<'_, T> {
         destination: impl Into<Destination<'d, T>>,
         shape: Strided,
     ) -> Result<()> {
-        // SAFETY: as for `get`.
+        // SAFETY: the destination is borrowed until the blocking get is over.
         unsafe { self.transfer(Direction::Get, pe, index, destination.into().0, Some(shape), Completion::Blocking) }
     }
 
@@ -228,7 +241,8 @@ impl<T: Pod> Buffer<'_, T> {
         signal: Signal,
         op: SignalOp,
     ) -> Result<()> {
-        let (job, source) = (PROCESS.running()?, source.into().0);
+        let job = PROCESS.running()?;
+        let source = source.into().0;
         let word = op.word(job, signal.on(job, pe)?)?;
         let remote = self.span.region(job, bytes_of::<T>(index), source.bytes, pe)?;
         // SAFETY: both sides are checked, and the source is borrowed until the put is over.
@@ -244,10 +258,14 @@ impl<T: Pod> Buffer<'_, T> {
     /// The device address at which this PE's kernels reach the first element of `pe`, if they can.
     pub fn peer_ptr(&self, pe: Pe) -> Result<Option<*mut T>> {
         let job = PROCESS.running()?;
-        let remote = self.len_on(pe).and_then(|_| self.span.region(job, 0, 0, pe))?;
+        // This checks that the PE exists, and has the buffer.
+        self.len_on(pe)?;
+        let remote = self.span.region(job, 0, 0, pe)?;
         Ok(remote.peer_address()?.map(|address| address as *mut T))
     }
 
+    /// Checks and makes a put or a get, between `side` and the elements of `pe` from `index` on. With no `shape`, it is contiguous.
+    ///
     /// # Safety
     /// `side` stays borrowed until completion, and for a get it came from a [`Destination`].
     #[inline(always)]
@@ -256,7 +274,7 @@ impl<T: Pod> Buffer<'_, T> {
         direction: Direction,
         pe: Pe,
         index: usize,
-        side: Side,
+        side: LocalSide,
         shape: Option<Strided>,
         completion: Completion,
     ) -> Result<()> {
@@ -269,8 +287,8 @@ impl<T: Pod> Buffer<'_, T> {
             local_pitch: bytes_of::<T>(shape.local_pitch),
         });
         let Extents { remote_bytes, local_bytes } = Extents::of(rows)?;
-        let (remote, local) =
-            (self.span.region(job, bytes_of::<T>(index), remote_bytes, pe)?, side.check(job, local_bytes)?);
+        let remote = self.span.region(job, bytes_of::<T>(index), remote_bytes, pe)?;
+        let local = side.check(job, local_bytes)?;
         if remote_bytes == 0 {
             return Ok(());
         }

@@ -1,8 +1,12 @@
+//! Collective calls on data, and the atomic operation that shares their operators.
+//!
+//! A collective never returns early for a bad argument. It passes the result of its checks on, so that every PE gets the error.
+
 use bytemuck::Pod;
 
 use super::buffer::Buffer;
 use super::runtime::Runtime;
-use super::side::{Destination, Side, Source, bytes_of};
+use super::side::{Destination, LocalSide, Source, bytes_of};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::collective::update::{Integers, TableSize, Updates};
@@ -12,16 +16,16 @@ use crate::lookup::Region;
 use crate::operator::{Number, Op, Operator};
 use crate::rma::typed_atomic;
 
-fn check_len(name: &str, len: usize, wanted: usize) -> Result<()> {
-    if len == wanted {
+fn check_len(name: &str, len: usize, needed: usize) -> Result<()> {
+    if len == needed {
         Ok(())
     } else {
-        Err(Error::Argument(format!("`{name}` has {len} elements, where the call needs {wanted}.")))
+        Err(Error::Argument(format!("`{name}` has {len} elements, where the call needs {needed}.")))
     }
 }
 
-impl Side<'_> {
-    /// Checks all of it, and gives its number of elements too.
+impl LocalSide<'_> {
+    /// Checks the whole side, and returns its region and its number of elements.
     fn whole<T>(self, job: &Job) -> Result<(Region, usize)> {
         Ok((self.check(job, self.bytes)?, self.bytes.checked_div(size_of::<T>()).unwrap_or(0)))
     }
@@ -34,7 +38,8 @@ impl Runtime {
     /// many PEs. Collective.
     #[inline]
     pub fn allreduce<'d, T: Number>(&self, data: impl Into<Destination<'d, T>>, op: Op) -> Result<()> {
-        let (job, side) = (PROCESS.running()?, data.into().0);
+        let job = PROCESS.running()?;
+        let side = data.into().0;
         let checked = side.whole::<T>(job).and_then(|(region, len)| Ok((region, len, Operator::on::<T>(op)?)));
         // SAFETY: the data is checked, and borrowed.
         unsafe {
@@ -51,7 +56,8 @@ impl Runtime {
 
     /// Copies the `data` of `root` to every other PE's. Collective.
     pub fn broadcast<'d, T: Pod>(&self, data: impl Into<Destination<'d, T>>, root: Pe) -> Result<()> {
-        let (job, data) = (PROCESS.running()?, data.into().0);
+        let job = PROCESS.running()?;
+        let data = data.into().0;
         let arguments =
             data.whole::<T>(job).and_then(|(region, _)| Ok((region, data.bytes, job.check_pe(root.0 as i64)?)));
         // SAFETY: the data is checked, and borrowed.
@@ -65,9 +71,9 @@ impl Runtime {
         source: impl Into<Source<'s, T>>,
     ) -> Result<()> {
         let job = PROCESS.running()?;
-        let arguments = dest.into().0.whole::<T>(job).and_then(|(dest, room)| {
+        let arguments = dest.into().0.whole::<T>(job).and_then(|(dest, dest_len)| {
             let (source, len) = source.into().0.whole::<T>(job)?;
-            check_len("dest", room, len.saturating_mul(job.n_pes())).map(|()| (dest, source, bytes_of::<T>(len)))
+            check_len("dest", dest_len, len.saturating_mul(job.n_pes())).map(|()| (dest, source, bytes_of::<T>(len)))
         });
         // SAFETY: both sides are checked, and borrowed.
         unsafe { collectives::allgather(&job.world, arguments) }
@@ -80,9 +86,9 @@ impl Runtime {
         source: impl Into<Source<'s, T>>,
     ) -> Result<()> {
         let job = PROCESS.running()?;
-        let arguments = dest.into().0.whole::<T>(job).and_then(|(dest, room)| {
+        let arguments = dest.into().0.whole::<T>(job).and_then(|(dest, dest_len)| {
             let (source, len) = source.into().0.whole::<T>(job)?;
-            check_len("dest", room, len)?;
+            check_len("dest", dest_len, len)?;
             Ok((dest, source, bytes_of::<T>(collectives::part_of(len, job.n_pes())?)))
         });
         // SAFETY: both sides are checked, and borrowed.
@@ -99,24 +105,26 @@ impl Runtime {
         indices: &[usize],
         values: &[T],
     ) -> Result<()> {
-        let (job, table, count) = (PROCESS.running()?, table.into().0, values.len());
+        let job = PROCESS.running()?;
+        let table = table.into().0;
+        let count = values.len();
         let updates = table.whole::<T>(job).and_then(|(region, _)| {
-            check_len("pes", pes.len(), count).and(check_len("indices", indices.len(), count))?;
+            check_len("pes", pes.len(), count)?;
+            check_len("indices", indices.len(), count)?;
             let column = |address: *const usize| Integers {
                 region: Region::on_host(job, address as usize),
                 bytes: size_of::<usize>(),
             };
-            let (pes, indices, values) =
-                (column(pes.as_ptr().cast()), column(indices.as_ptr()), Region::on_host(job, values.as_ptr() as usize));
+
             Ok(Updates {
                 table: region,
                 table_size: TableSize::Bytes(table.bytes),
                 operator: Operator::on::<T>(op)?,
                 count,
-                pes,
-                indices,
+                pes: column(pes.as_ptr().cast()),
+                indices: column(indices.as_ptr()),
                 first_index: 0,
-                values,
+                values: Region::on_host(job, values.as_ptr() as usize),
             })
         });
         // SAFETY: all four are checked, and borrowed.
@@ -130,8 +138,9 @@ impl<T: Number> Buffer<'_, T> {
     /// # Errors
     /// As for a transfer; also where the heap is in GPU memory.
     pub fn atomic(&self, pe: Pe, index: usize, op: Op, value: T) -> Result<T> {
-        let (job, mut word) = (PROCESS.running()?, [0; 8]);
+        let job = PROCESS.running()?;
         let dest = self.span.region(job, bytes_of::<T>(index), size_of::<T>(), job.check_pe(pe.0 as i64)?)?;
+        let mut word = [0; 8];
         word[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
         let old = typed_atomic::apply(job, dest, Operator::on::<T>(op)?, u64::from_le_bytes(word), true)?;
         Ok(bytemuck::pod_read_unaligned(&old.to_le_bytes()[..size_of::<T>()]))

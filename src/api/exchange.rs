@@ -1,3 +1,5 @@
+//! Halo exchanges that own their arrays.
+
 use super::array::Array;
 use super::piece::Piece;
 use super::runtime::Runtime;
@@ -36,7 +38,8 @@ use crate::lookup::{Span, ValidatedRanges};
 /// Dropping an exchange never waits.
 pub struct Exchange<'a, A: Array> {
     inner: exchange::Exchange,
-    /// Each with the place that it had at first.
+    /// Each array, with the span that it had when the exchange was made. The program can replace a lent array, which a start detects
+    /// by a different span.
     arrays: Vec<(A, Span)>,
     runtime: &'a Runtime,
 }
@@ -63,7 +66,10 @@ impl std::fmt::Debug for Started<'_> {
 impl Runtime {
     /// Makes an exchange with no pieces yet, which holds `arrays`.
     pub fn exchange<A: Array>(&self, arrays: impl IntoIterator<Item = A>) -> Exchange<'_, A> {
-        let arrays = arrays.into_iter().map(|mut array| (array.span(), array)).map(|(span, array)| (array, span));
+        let arrays = arrays.into_iter().map(|mut array| {
+            let span = array.span();
+            (array, span)
+        });
         Exchange {
             inner: exchange::Exchange::new(&self.job.world, ValidatedRanges::new(self.job.heap.registry)),
             arrays: arrays.collect(),
@@ -91,10 +97,11 @@ impl<A: Array> Exchange<'_, A> {
     }
 
     fn add(&mut self, side: Side, pe: Option<Pe>, tag: i32, piece: Piece) -> Result<()> {
+        // A negative number stands for no PE, as `MPI_PROC_NULL` does in C.
         let pe = pe.map_or(-1, |Pe(pe)| pe.try_into().unwrap_or(i64::MAX));
-        let locate = |_: &mut ValidatedRanges, reach| {
+        let locate = |_: &mut ValidatedRanges, offsets| {
             let (_, span) = self.arrays.get(piece.array).ok_or_else(|| no_array(piece.array, self.arrays.len()))?;
-            span.around(self.runtime.job, bytes_of::<A::Element>(piece.first), reach)
+            span.around(self.runtime.job, bytes_of::<A::Element>(piece.first), offsets)
         };
         // SAFETY: a start checks that the array is still there, and it is then neither lent nor freed until the wait.
         unsafe { self.inner.add((side, pe, tag), || piece.shape::<A::Element>(), locate) }
@@ -119,19 +126,23 @@ impl<A: Array> Exchange<'_, A> {
                 "array {index} of the exchange has been replaced. Put it back, or build a new exchange."
             )));
         }
-        self.inner.start().map(|()| Started(&mut self.inner))
+        self.inner.start()?;
+        Ok(Started(&mut self.inner))
     }
 
     fn check_idle(&self) -> Result<()> {
-        let refusal =
-            || Error::Argument("the exchange was started, and has not been waited for. Call Started::wait.".into());
-        if self.inner.is_started() { Err(refusal()) } else { Ok(()) }
+        if self.inner.is_started() {
+            return Err(Error::Argument(
+                "the exchange was started, and has not been waited for. Call Started::wait.".into(),
+            ));
+        }
+        Ok(())
     }
 
     /// Lends out the array number `index`.
     ///
     /// # Errors
-    /// There is no such array, or a [`Started`] has gone before it was complete.
+    /// There is no such array, or a [`Started`] was dropped or forgotten before it was complete.
     pub fn array(&self, index: usize) -> Result<&A::View> {
         self.check_idle()?;
         self.arrays.get(index).map(|(array, _)| array.view()).ok_or_else(|| no_array(index, self.arrays.len()))
@@ -139,19 +150,22 @@ impl<A: Array> Exchange<'_, A> {
 
     /// As [`array`](Self::array), to change it.
     pub fn array_mut(&mut self, index: usize) -> Result<&mut A::View> {
-        let count = self.check_idle().map(|()| self.arrays.len())?;
+        self.check_idle()?;
+        let count = self.arrays.len();
         self.arrays.get_mut(index).map(|(array, _)| array.view_mut()).ok_or_else(|| no_array(index, count))
     }
 
     /// Ends the exchange, and gives its arrays back. The errors are as for [`array`](Self::array).
     pub fn into_arrays(mut self) -> Result<Vec<A>> {
-        self.check_idle().map(|()| self.arrays.drain(..).map(|(array, _)| array).collect())
+        self.check_idle()?;
+        Ok(self.arrays.drain(..).map(|(array, _)| array).collect())
     }
 }
 
 impl<A: Array> Drop for Exchange<'_, A> {
     fn drop(&mut self) {
         if self.inner.is_started() {
+            // A neighbour may still write to the arrays, so they must never be freed.
             std::mem::forget(std::mem::take(&mut self.arrays));
         }
     }
@@ -163,7 +177,7 @@ impl Started<'_> {
         self.0.test()
     }
 
-    /// Returns when the data is there. It needs no more of the neighbours than their start.
+    /// Returns when the data has arrived. For that, the neighbours need only have started: they need not be in their own wait.
     #[inline]
     pub fn wait(self) -> Result<()> {
         self.0.wait()

@@ -1,3 +1,5 @@
+//! Slices of the host's that are mapped to an offload device.
+
 use std::marker::PhantomData;
 use std::ops::{Deref, Range};
 use std::panic::Location;
@@ -76,7 +78,7 @@ impl Runtime {
     /// map from different lines get an error too, unless all are in an explicit symmetric [`scope`](Self::scope).
     #[track_caller]
     pub fn map<'a, T: Pod>(&'a self, host: &'a mut [T], map_type: MapType) -> Result<Mapped<'a, T>> {
-        Mapped::new(usual_device(self.job), host, map_type, symmetric)
+        Mapped::new(heap_or_default_device(self.job), host, map_type, allocate_symmetric_copy)
     }
 
     /// As [`map`](Self::map), on `device`.
@@ -87,28 +89,38 @@ impl Runtime {
         host: &'a mut [T],
         map_type: MapType,
     ) -> Result<Mapped<'a, T>> {
-        Mapped::new(check_device(device), host, map_type, symmetric)
+        Mapped::new(check_device(device), host, map_type, allocate_symmetric_copy)
     }
 }
 
-pub(super) fn usual_device(job: &Job) -> Result<DeviceId> {
-    offload::open_libomptarget().and_then(|()| job.heap.device().map_or_else(openmp::default_device, Ok))
+/// The device for a map that names none: the heap's, or if the heap is on none yet, OpenMP's default device.
+pub(super) fn heap_or_default_device(job: &Job) -> Result<DeviceId> {
+    offload::open_libomptarget()?;
+    job.heap.device().map_or_else(openmp::default_device, Ok)
 }
 
 pub(super) fn check_device(device: DeviceId) -> Result<DeviceId> {
-    offload::open_libomptarget().and_then(|()| openmp::check_device(device.0.into()))
+    offload::open_libomptarget()?;
+    openmp::check_device(device.0.into())
 }
 
-/// Allocates the device copy of a range of the host's, for a map of this type. Also says whether the PEs must wait for each
-/// other's copies.
-type Allocate = fn(Result<MemorySpace>, &Range<HostAddress>, MapType, &'static Label) -> Result<(Record, bool)>;
+/// The device copy for a map, before libomptarget is told of it.
+pub(super) struct AllocatedCopy {
+    pub record: Record,
+    /// Whether the PEs must wait for each other to copy their data in.
+    pub must_wait: bool,
+}
 
-fn symmetric(
-    place: Result<MemorySpace>,
+/// Allocates the device copy of a host range, symmetric or asymmetric. It takes a failed choice of memory too, as a symmetric
+/// allocation has to tell the other PEs of that.
+type Allocate = fn(Result<MemorySpace>, &Range<HostAddress>, MapType, &'static Label) -> Result<AllocatedCopy>;
+
+fn allocate_symmetric_copy(
+    space: Result<MemorySpace>,
     host: &Range<HostAddress>,
     map_type: MapType,
     label: &'static Label,
-) -> Result<(Record, bool)> {
+) -> Result<AllocatedCopy> {
     let map = MapFacts {
         variable: label.variable,
         items: 1,
@@ -117,9 +129,10 @@ fn symmetric(
         is_in_explicit_scope: scope::is_explicitly_symmetric(),
     };
     let list = MapList { digest: 0, names: &|| label.name.clone(), facts: map };
-    let mut wanted = [BufferRequest::plain(host.len(), label)];
-    let allocated = job::allocate(PROCESS.running()?, place, Owner::Construct, Some(list), &mut wanted)?;
-    Ok((PROCESS.registry.record_at(wanted[0].address).expect("the buffer was just allocated"), allocated.copies_in))
+    let mut requests = [BufferRequest::plain(host.len(), label)];
+    let allocated = job::allocate(PROCESS.running()?, space, Owner::Construct, Some(list), &mut requests)?;
+    let record = PROCESS.registry.record_at(requests[0].address).expect("the buffer was just allocated");
+    Ok(AllocatedCopy { record, must_wait: allocated.copies_in })
 }
 
 fn addresses<T>(slice: *mut [T]) -> Range<HostAddress> {
@@ -134,18 +147,24 @@ impl<'a, T: Pod> Mapped<'a, T> {
         map_type: MapType,
         allocate: Allocate,
     ) -> Result<Self> {
+        // This rejects an unfit element type at compile time.
         Buffer::<T>::bytes_for(host.len())?;
         let host: *mut [T] = host;
-        let (range, map_type) = (addresses(host), map_type & MapType::TOFROM);
-        let device = device.and_then(|device| match range.is_empty() {
-            true => {
-                Err(Error::Argument("an empty slice can't be mapped. Map at least one element on every PE.".into()))
+        let range = addresses(host);
+        let map_type = map_type & MapType::TOFROM;
+        let device = device.and_then(|device| {
+            if range.is_empty() {
+                return Err(Error::Argument(
+                    "an empty slice can't be mapped. Map at least one element on every PE.".into(),
+                ));
             }
-            false => offload::check_unmapped(&range, device).map(|()| device),
+            offload::check_unmapped(&range, device)?;
+            Ok(device)
         });
-        // The block comes first, so that a failure is a result here, and not fatal inside libomptarget.
-        let (job, label) = (PROCESS.running()?, Label::at_location(Location::caller()));
-        let (record, must_wait) =
+        let job = PROCESS.running()?;
+        let label = Label::at_location(Location::caller());
+        // The copy is allocated before the map, so that a failure is an error here, and not fatal inside libomptarget.
+        let AllocatedCopy { record, must_wait } =
             allocate(device.and_then(DeviceMemory::of).map(MemorySpace::Heap), &range, map_type, label)?;
         // SAFETY: the guard borrows the slice until it unmaps it. If the guard is leaked, nothing copies again.
         let mapped = unsafe { offload::map(&range, map_type, Location::caller(), &record) }.map(|()| Self {
@@ -155,8 +174,11 @@ impl<'a, T: Pod> Mapped<'a, T> {
             device: record.device,
             borrows: PhantomData,
         });
+        // The wait is collective, so this PE takes part even if its own map has failed.
         let waited = if must_wait { job::wait_for_copies(job, label) } else { Ok(()) };
-        mapped.and_then(|mapped| waited.map(|()| mapped))
+        let mapped = mapped?;
+        waited?;
+        Ok(mapped)
     }
 
     /// The address to pass to C or Fortran code whose kernels are to use the device copy.
@@ -176,13 +198,13 @@ impl<'a, T: Pod> Mapped<'a, T> {
         unsafe { &mut *self.host }
     }
 
-    /// `target update to`.
+    /// Copies the host's data to the device, as `target update to` does.
     pub fn update_to_device(&self) {
         // SAFETY: the slice is mapped, and only read.
         unsafe { offload::update(&addresses(self.host), MapType::TO, self.device) }
     }
 
-    /// `target update from`.
+    /// Copies the device's data to the host, as `target update from` does.
     pub fn update_from_device(&mut self) {
         // SAFETY: the slice is mapped, and nothing borrows it.
         unsafe { offload::update(&addresses(self.host), MapType::FROM, self.device) }

@@ -1,3 +1,5 @@
+//! Puts and gets that complete at the end of a scope.
+
 use std::marker::PhantomData;
 
 use bytemuck::Pod;
@@ -37,7 +39,7 @@ use crate::transport::{Completion, Direction};
 /// ```
 #[derive(Debug)]
 pub struct Transfers<'env> {
-    /// Invariant, so that a transfer can't borrow for less.
+    /// Makes `'env` invariant, so that a transfer can't borrow its side for a shorter time.
     borrows: PhantomData<*mut &'env ()>,
 }
 

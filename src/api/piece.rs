@@ -1,3 +1,5 @@
+//! The description of what an exchange sends or receives.
+
 use std::ops::Range;
 
 use super::side::bytes_of;
@@ -9,11 +11,12 @@ use crate::exchange::Shape;
 pub struct Piece<'a> {
     pub(super) array: usize,
     pub(super) first: usize,
-    form: Form<'a>,
+    selection: Selection<'a>,
 }
 
+/// Which elements a piece has, counted from its `first`.
 #[derive(Clone, Copy, Debug)]
-enum Form<'a> {
+enum Selection<'a> {
     Range(usize),
     Block(&'a [(usize, isize)]),
     Indexed(&'a [usize]),
@@ -22,29 +25,29 @@ enum Form<'a> {
 impl<'a> Piece<'a> {
     /// The elements of `range`.
     pub fn range(range: Range<usize>) -> Self {
-        Self { array: 0, first: range.start, form: Form::Range(range.len()) }
+        Self { array: 0, first: range.start, selection: Selection::Range(range.len()) }
     }
 
     /// A block that starts at the element `first`, with the count and the stride of each dimension. The fastest comes first.
     pub fn block(first: usize, dimensions: &'a [(usize, isize)]) -> Self {
-        Self { array: 0, first, form: Form::Block(dimensions) }
+        Self { array: 0, first, selection: Selection::Block(dimensions) }
     }
 
     /// The elements at `indices`.
     pub fn indexed(indices: &'a [usize]) -> Self {
-        Self { array: 0, first: 0, form: Form::Indexed(indices) }
+        Self { array: 0, first: 0, selection: Selection::Indexed(indices) }
     }
 
-    /// The same of the exchange's array number `array`, and not of its first.
+    /// Makes it a piece of the exchange's array number `array`. Without this, it is a piece of array 0.
     pub fn of(self, array: usize) -> Self {
         Self { array, ..self }
     }
 
     pub(super) fn shape<T>(self) -> Result<Shape> {
-        match self.form {
-            Form::Range(len) => Shape::contiguous(bytes_of::<T>(len)),
-            Form::Block(dimensions) => Shape::block(size_of::<T>(), dimensions, size_of::<T>()),
-            Form::Indexed(indices) => {
+        match self.selection {
+            Selection::Range(len) => Shape::contiguous(bytes_of::<T>(len)),
+            Selection::Block(dimensions) => Shape::block(size_of::<T>(), dimensions, size_of::<T>()),
+            Selection::Indexed(indices) => {
                 Shape::list(size_of::<T>(), indices.iter().map(|&index| index.try_into().unwrap_or(i64::MAX)), 0)
             }
         }

@@ -1,9 +1,11 @@
+//! References, by which any PE reaches one PE's buffer.
+
 use std::marker::PhantomData;
 
 use bytemuck::{Pod, Zeroable};
 
 use super::buffer::Buffer;
-use super::side::{Destination, Side, Source, bytes_of};
+use super::side::{Destination, LocalSide, Source, bytes_of};
 use crate::base::error::Result;
 use crate::base::ids::Pe;
 use crate::job::PROCESS;
@@ -23,7 +25,7 @@ pub struct Ref<T>(Words, PhantomData<fn(T) -> T>);
 
 // SAFETY: it is four words, which are checked at each use.
 unsafe impl<T> Zeroable for Ref<T> {}
-// SAFETY: as above.
+// SAFETY: it is four words with no padding, and any bits are a value.
 unsafe impl<T: Pod> Pod for Ref<T> {}
 
 /// All zeros, which is no reference.
@@ -91,7 +93,7 @@ impl<T: Pod> Ref<T> {
     /// # Safety
     /// For a get, `side` came from a [`Destination`].
     #[inline(always)]
-    unsafe fn transfer(&self, direction: Direction, index: usize, side: Side) -> Result<()> {
+    unsafe fn transfer(&self, direction: Direction, index: usize, side: LocalSide) -> Result<()> {
         let job = PROCESS.running()?;
         // SAFETY: the side is checked, and borrowed.
         unsafe {

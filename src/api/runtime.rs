@@ -1,3 +1,5 @@
+//! The handle of a running PE: the start, the finalize, and the calls that need no buffer.
+
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
@@ -57,7 +59,8 @@ pub enum Device {
 /// Has the executable hook libomptarget before any shared library's constructor can register kernels with it, and
 /// get ready for one that is opened later.
 ///
-/// Only an executable may have such an entry, so it is emitted into the crate that calls this, and not into ours.
+/// Only an executable may have an entry in `.preinit_array`. This function is always inlined, so that the entries are emitted into
+/// the crate that calls it, and not into symmap.
 #[inline(always)]
 fn start_before_libraries() {
     // SAFETY: this emits two addresses, and no instruction.
@@ -103,6 +106,7 @@ impl Runtime {
     fn start(start: &dyn Fn() -> Result<&'static Job>) -> Result<Self> {
         static EXISTS: AtomicBool = AtomicBool::new(false);
         if EXISTS.swap(true, Relaxed) {
+            // After the finalize, the better error is the one that says so.
             PROCESS.running()?;
             return Err(Error::Argument("this process has made its Runtime already. Pass that one around.".into()));
         }
@@ -119,7 +123,7 @@ impl Runtime {
     /// Completes all transfers, waits for every PE, and ends what [`init`](Self::init) started. Collective.
     ///
     /// # Errors
-    /// Another PE is in a different collective call, or a kernel has had a call refused.
+    /// Another PE is in a different collective call, or a call in one of this PE's kernels has failed.
     pub fn finalize(self) -> Result<()> {
         lifecycle::finalize()
     }
@@ -156,23 +160,25 @@ impl Runtime {
         PROCESS.running().and_then(job::barrier_and_check)
     }
 
-    /// What a C or Fortran kernel needs to communicate. It holds for the symmetric buffers that exist now, each until it is
+    /// What a C or Fortran kernel needs to communicate. It is valid for the symmetric buffers that exist now, each until it is
     /// dropped, and for all [`device_signals`](Self::device_signals). It involves no other PE.
     ///
-    /// A call that a kernel has had refused is the error of the next quiet, barrier or finalize, which still does its work.
+    /// If a call in a kernel fails, the next quiet, barrier or finalize returns the error, but still does its own work.
     pub fn peers(&self) -> Result<Peers> {
         PROCESS.running()?.peers()
     }
 
     /// Runs `body` so that the maps which C or Fortran code makes in it are as `scope` says.
     pub fn scope<R>(&self, scope: impl Into<MapScope>, body: impl FnOnce() -> R) -> Result<R> {
-        struct Open;
-        impl Drop for Open {
+        /// Ends the scope, also if `body` panics.
+        struct ScopeGuard;
+        impl Drop for ScopeGuard {
             fn drop(&mut self) {
                 scope::end().expect("the scope is still open");
             }
         }
-        let _open = scope::begin(scope.into()).map(|()| Open)?;
+        scope::begin(scope.into())?;
+        let _guard = ScopeGuard;
         Ok(body())
     }
 
@@ -189,7 +195,7 @@ impl Runtime {
 }
 
 impl Device {
-    pub(super) fn place(self) -> Result<MemorySpace> {
+    pub(super) fn memory_space(self) -> Result<MemorySpace> {
         match self {
             Self::Host => Ok(MemorySpace::Heap(DeviceMemory::plain(Memory::Host))),
             Self::Cuda(ordinal) => Ok(MemorySpace::Heap(DeviceMemory::plain(Memory::Gpu(ordinal)))),

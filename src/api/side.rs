@@ -1,4 +1,4 @@
-//! This PE's side of a transfer.
+//! This PE's side of a transfer: what a put reads, or a get writes.
 
 use std::marker::PhantomData;
 
@@ -11,23 +11,24 @@ use crate::lookup::{Region, Span};
 /// A range of a [`Buffer`](crate::Buffer) on this PE, from [`Buffer::slice`](crate::Buffer::slice). Its bounds are checked when it is used.
 #[derive(Clone, Copy, Debug)]
 pub struct Section<'a, T> {
-    side: Side<'a>,
+    side: LocalSide<'a>,
     elements: PhantomData<&'a T>,
 }
 
 /// What a put reads: a slice, an array or a vector of the host's, or a [`Buffer`](crate::Buffer) or a [`Section`] of one.
 #[derive(Debug)]
-pub struct Source<'a, T>(pub(super) Side<'a>, PhantomData<*const T>);
+pub struct Source<'a, T>(pub(super) LocalSide<'a>, PhantomData<*const T>);
 
 /// What a get writes: a slice, an array or a vector of the host's, or a [`Buffer`](crate::Buffer) or a [`Section`] of one.
 #[derive(Debug)]
-pub struct Destination<'a, T>(pub(super) Side<'a>, PhantomData<*mut T>);
+pub struct Destination<'a, T>(pub(super) LocalSide<'a>, PhantomData<*mut T>);
 
-/// All in bytes.
+/// What a [`Source`], a [`Destination`] or a [`Section`] stands for, in bytes and without the element type.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Side<'a> {
-    /// `None` is host memory, where `start` is the address.
+pub(super) struct LocalSide<'a> {
+    /// The buffer that it is a part of. `None` means a slice of the host's.
     span: Option<&'a Span>,
+    /// The offset in that buffer, or the slice's address.
     start: usize,
     pub bytes: usize,
 }
@@ -38,13 +39,13 @@ pub(super) fn bytes_of<T>(count: usize) -> usize {
     count.saturating_mul(size_of::<T>())
 }
 
-impl Side<'_> {
+impl LocalSide<'_> {
     /// Whether it is in a buffer, which other threads may be using, and not a borrowed slice.
     pub fn is_shared(self) -> bool {
         self.span.is_some()
     }
 
-    /// Checks the side, of which a transfer will use the first `extent` bytes.
+    /// Checks that the side lies within its buffer, and has the `extent` bytes that the rows of a transfer span. Returns its region.
     #[inline(always)]
     pub fn check(self, job: &Job, extent: usize) -> Result<Region> {
         if extent > self.bytes {
@@ -64,7 +65,7 @@ impl<'a, T> Section<'a, T> {
     #[inline(always)]
     pub(super) fn new(span: &'a Span, start: usize, len: usize) -> Self {
         Self {
-            side: Side { span: Some(span), start: bytes_of::<T>(start), bytes: bytes_of::<T>(len) },
+            side: LocalSide { span: Some(span), start: bytes_of::<T>(start), bytes: bytes_of::<T>(len) },
             elements: PhantomData,
         }
     }
@@ -87,12 +88,13 @@ macro_rules! whole_as_side {
 }
 pub(super) use whole_as_side;
 
+/// Lets slices, arrays, vectors and sections be passed as a `$side`.
 macro_rules! conversions {
     ($side:ident, $pointer:ident, $($reference:tt)*) => {
         impl<'a, T: Pod> From<$($reference)* [T]> for $side<'a, T> {
             #[inline(always)]
             fn from(slice: $($reference)* [T]) -> Self {
-                Self(Side { span: None, bytes: size_of_val(slice), start: slice.$pointer() as usize }, PhantomData)
+                Self(LocalSide { span: None, bytes: size_of_val(slice), start: slice.$pointer() as usize }, PhantomData)
             }
         }
 

@@ -1,3 +1,5 @@
+//! One signal word: sending to it, testing it, and waiting for it.
+
 use super::side::bytes_of;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
@@ -18,11 +20,13 @@ impl<'a> Signal<'a> {
         Self { span, index }
     }
 
+    /// Where the word is on `pe`, after a check of the PE and the index.
     #[inline(always)]
     pub(super) fn on(self, job: &Job, pe: Pe) -> Result<Region> {
         self.span.region(job, bytes_of::<u64>(self.index), size_of::<u64>(), job.check_pe(pe.0 as i64)?)
     }
 
+    /// This PE's own word.
     #[inline(always)]
     pub(super) fn own(self, job: &Job) -> Result<Word> {
         self.on(job, job.my_pe())?.signal()

@@ -1,3 +1,5 @@
+//! Arrays of signal words.
+
 use std::panic::Location;
 
 use super::buffer::Buffer;
@@ -32,7 +34,8 @@ impl Runtime {
     /// host can't [add](crate::SignalOp::Add) to them.
     #[track_caller]
     pub fn device_signals(&self, count: usize) -> Result<Signals<'_>> {
-        let (job, label) = (PROCESS.running()?, Label::at_location(Location::caller()));
+        let job = PROCESS.running()?;
+        let label = Label::at_location(Location::caller());
         job::allocate_device_signals(job, Buffer::<u64>::bytes_for(count), label)
             .map(|record| Signals(Buffer::of(job, &record)))
     }
@@ -45,7 +48,7 @@ impl Signals<'_> {
         Signal::new(&self.0.span, index)
     }
 
-    /// The address of the first word. That of [`device_signals`](Runtime::device_signals) is for kernels.
+    /// The address of the first word. Kernels may use it if the signals are from [`device_signals`](Runtime::device_signals).
     pub fn device_ptr(&self) -> *mut u64 {
         self.0.device_ptr()
     }

@@ -13,7 +13,7 @@ use std::fmt;
 use std::num::NonZeroUsize;
 use std::ops::{Add, AddAssign, Range, Sub};
 
-/// A point on a line of bytes. The maps and allocators of [`range`](super::range) work on any kind.
+/// An address or an offset of any kind, or a plain integer. The maps and allocators of [`range`](super::range) are generic over it.
 pub trait Position: Copy + Ord {
     fn new(integer: usize) -> Self;
     fn get(self) -> usize;
@@ -62,7 +62,7 @@ macro_rules! position {
                 self.0
             }
 
-            /// Takes a range of plain integers for one of this kind.
+            /// Converts a range of plain integers to a range of this type.
             #[inline(always)]
             pub const fn range(integers: Range<usize>) -> Range<Self> {
                 Self(integers.start)..Self(integers.end)
@@ -212,7 +212,8 @@ impl HostAddress {
         NonZeroUsize::new(self.0).map(NonNullHost)
     }
 
-    /// What a wrapping addition needs to get from here to `copy`. It is the same for all addresses of one mapping.
+    /// The *shift* of a mapping: what a wrapping addition needs to get from this host address to its `copy` on a device. It is the
+    /// same for all addresses of one mapping.
     #[inline(always)]
     pub const fn shift_to(self, copy: DeviceAddress) -> usize {
         copy.0.wrapping_sub(self.0)
@@ -237,7 +238,7 @@ impl Add<Offset> for DeviceAddress {
     }
 }
 
-/// The same from a plain pointer to a window, such as the one by which the CPU reaches a peer's.
+/// The address at an offset from a window's base, where the base is a plain pointer, as it is for a peer's window.
 impl Add<Offset> for usize {
     type Output = Self;
 

@@ -6,7 +6,8 @@ use super::size::{Size, as_setting};
 /// The result of a symmap call.
 pub type Result<T> = std::result::Result<T, Error>;
 
-/// Why a call failed. A call that fails has written nothing and changed nothing, unless it reports the call of a kernel.
+/// Why a call failed. A call that fails has written nothing and changed nothing. The exception is a quiet, barrier or finalize that
+/// reports an error of a kernel's: it has still done its own work.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -30,7 +31,7 @@ pub enum Error {
         pe: i64,
         /// How many PEs the job has.
         n_pes: usize,
-        /// Who has asked for it, where that is not the caller.
+        /// A sentence on who has used the number, if that was not the caller, but a kernel, say.
         #[doc(hidden)]
         hint: &'static str,
     },
@@ -87,7 +88,7 @@ pub enum Error {
         capacity: u64,
         /// A heap size with which the request would have fitted.
         needed: u64,
-        /// Where no size is set: what bounds the heap, and what to do. An `@` stands for `needed`.
+        /// If `SYMMAP_HEAP_SIZE` is not set: what limits the heap, and what to do. An `@` stands for `needed`.
         #[doc(hidden)]
         cure: Option<&'static str>,
     },
@@ -122,12 +123,12 @@ pub enum Error {
 }
 
 impl Error {
-    /// Whether every PE gets this error from the same call, so that one PE can speak for all.
+    /// Whether every PE gets this error from the same call, so that only one PE needs to print it.
     pub(crate) fn is_collective(&self) -> bool {
         matches!(self, Self::HeapFull { .. } | Self::Disagreement(_) | Self::Collective(_))
     }
 
-    /// Puts what was being done before the cause.
+    /// Prefixes the message with what was being done. Only the kinds of error that are matched below get the prefix.
     #[cold]
     pub(crate) fn while_doing(mut self, doing: std::fmt::Arguments) -> Self {
         if let Self::Argument(text)

@@ -2,7 +2,7 @@
 
 const BITS: u32 = u64::BITS;
 
-/// Hands out the ids from 0 up to a limit. Its memory follows the highest id that it has given.
+/// Hands out the ids from 0 up to a limit. Its memory grows with the highest id that it has handed out, and not with the limit.
 pub struct IdAllocator {
     /// One bit for each id, which is set while the id is taken.
     taken: Vec<u64>,

@@ -1,6 +1,6 @@
-//! What a scope makes of the maps inside it.
+//! The scopes that decide where the device copy of an OpenMP map is allocated.
 
-/// What becomes of a map.
+/// Where the device copy of a map is allocated.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum MapScope {
@@ -12,7 +12,7 @@ pub enum MapScope {
     Asymmetric,
 }
 
-/// Two of the [`MapScope`]s, for programs that match on just these. Each call that takes one takes the other.
+/// Two of the [`MapScope`]s, for programs that match on just these. Every call that takes a `MapScope` takes a `Scope` too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     /// [`MapScope::Local`].

@@ -8,6 +8,7 @@ pub struct Size(pub u64);
 
 impl fmt::Display for Size {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        // Below 64 KiB, the exact count is short enough, and more useful.
         let Some((shift, unit)) = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")]
             .into_iter()
             .find(|&(shift, _)| self.0 >= if shift == 10 { 1 << 16 } else { 1 << shift })

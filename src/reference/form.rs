@@ -12,13 +12,13 @@ use crate::base::ids::Pe;
 pub type Words = [u64; 4];
 
 // The values of `Reference::window`.
-/// The window in host memory for buffers.
+/// The heap's window in host memory.
 pub const HOST: u32 = 0;
-/// The heap's window, whichever memory that is in.
+/// The window that the symmetric buffers are in, where that is neither `HOST` nor `GPU`.
 pub const HEAP: u32 = 1;
 /// The control window, which holds the signals.
 pub const CONTROL: u32 = 2;
-/// The window in GPU memory.
+/// The heap's window on a GPU.
 pub const GPU: u32 = 3;
 
 const SLOT_BITS: u32 = 30;

@@ -9,7 +9,8 @@ use crate::base::address::Position;
 /// calls get the same offsets. It knows the free ranges alone: the caller remembers its blocks.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct RangeAllocator<P> {
-    /// End to start. No two of these touch. A range mostly shrinks and grows at its start, and then keeps its entry.
+    /// The free ranges, as a map from end to start. No two of them touch. The end is the key because a range mostly shrinks and
+    /// grows at its start, and then keeps its entry.
     by_end: BTreeMap<P, P>,
     /// The same ranges as (length, start).
     by_length: BTreeSet<(usize, P)>,
@@ -40,15 +41,17 @@ impl<P: Position> RangeAllocator<P> {
         self.allocate_in(length, align, |_| true)
     }
 
-    /// As [`allocate`](Self::allocate), but the free range that reaches `end` comes last.
+    /// As [`allocate`](Self::allocate), but it uses the free range that ends at `end` only if no other will do.
     pub fn allocate_sparing(&mut self, length: usize, align: usize, end: P) -> Option<P> {
-        let has_other = self.by_length.len() > 1;
-        has_other
-            .then(|| self.allocate_in(length, align, |free_end| free_end != end))
-            .flatten()
-            .or_else(|| self.allocate(length, align))
+        if self.by_length.len() > 1
+            && let Some(start) = self.allocate_in(length, align, |free_end| free_end != end)
+        {
+            return Some(start);
+        }
+        self.allocate(length, align)
     }
 
+    /// As [`allocate`](Self::allocate), among the free ranges whose end passes `may_end_at`.
     fn allocate_in(&mut self, length: usize, align: usize, may_end_at: impl Fn(P) -> bool) -> Option<P> {
         if length == 0 || !align.is_power_of_two() {
             return None;
@@ -65,7 +68,8 @@ impl<P: Position> RangeAllocator<P> {
     /// Makes `range` free, and joins it with its neighbours. This is also how the allocator grows.
     pub fn release(&mut self, range: Range<P>) -> Result<(), NotAllocated> {
         let mut beside = self.by_end.range(range.start..).map(|(&end, &start)| start..end).peekable();
-        let (before, after) = (beside.next_if(|before| before.end == range.start), beside.next());
+        let before = beside.next_if(|before| before.end == range.start);
+        let after = beside.next();
         if range.is_empty() || after.as_ref().is_some_and(|after| after.start < range.end) {
             return Err(NotAllocated);
         }
@@ -110,6 +114,7 @@ impl<P: Position> RangeAllocator<P> {
         self.insert(free.start..part.start);
     }
 
+    /// Changes the start of the free `range`.
     fn move_start(&mut self, range: Range<P>, start: P) {
         *self.by_end.get_mut(&range.end).expect("the range is free") = start;
         self.by_length.remove(&(length_of(&range), range.start));
@@ -138,7 +143,7 @@ mod tests {
 
     const UNITS: usize = 200;
 
-    /// One flag for each offset, searched in full.
+    /// A naive allocator, with one flag for each offset, which is set while the offset is taken.
     struct Model([bool; UNITS]);
 
     impl Model {

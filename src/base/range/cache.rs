@@ -12,18 +12,20 @@ struct CachedRange<V> {
     value: V,
 }
 
-/// Remembers up to `N` ranges until the table behind it changes, which the caller tells by a new generation.
-/// It never allocates and has no destructor, so it can be used at exit.
+/// Caches up to `N` ranges of some table, with their values. Each call passes the table's version, and a new version empties the cache.
+///
+/// It never allocates and has no destructor, so it can be used while the process exits.
 pub struct RangeCache<V, const N: usize> {
-    generation: Cell<u64>,
+    version: Cell<u64>,
     len: Cell<usize>,
     /// Sorted by start. The unused ones are empty.
     entries: [Cell<CachedRange<V>>; N],
-    /// Where a key of this hash last led. Any value is safe: a hint is always checked.
+    /// For each hash of a key, the index of the entry that the last lookup with such a key found. It spares the binary search. Any
+    /// value is safe, as a hint is always checked.
     hints: [Cell<u8>; HINTS],
 }
 
-/// A value that fills the unused part of a cache.
+/// A type that has a value to fill the unused entries of a cache with.
 pub trait Vacant: Copy {
     const VACANT: Self;
 }
@@ -31,22 +33,23 @@ pub trait Vacant: Copy {
 impl<V: Vacant, const N: usize> RangeCache<V, N> {
     pub const fn new() -> Self {
         Self {
-            generation: Cell::new(0),
+            version: Cell::new(0),
             len: Cell::new(0),
             entries: [const { Cell::new(CachedRange { start: 0, end: 0, value: V::VACANT }) }; N],
             hints: [const { Cell::new(0) }; HINTS],
         }
     }
 
+    /// The cached range that holds `point`, and its value.
     #[inline(always)]
-    pub fn find(&self, generation: u64, point: usize) -> Option<(Range<usize>, V)> {
-        self.find_by(generation, point, point)
+    pub fn find(&self, version: u64, point: usize) -> Option<(Range<usize>, V)> {
+        self.find_by(version, point, point)
     }
 
     /// As [`find`](Self::find), trying first the range that the same `key` last led to.
     #[inline(always)]
-    pub fn find_by(&self, generation: u64, point: usize, key: usize) -> Option<(Range<usize>, V)> {
-        if self.generation.get() != generation {
+    pub fn find_by(&self, version: u64, point: usize, key: usize) -> Option<(Range<usize>, V)> {
+        if self.version.get() != version {
             return None;
         }
         let hint = &self.hints[key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (usize::BITS - HINTS.ilog2())];
@@ -59,7 +62,7 @@ impl<V: Vacant, const N: usize> RangeCache<V, N> {
         Some((entry.get().start..entry.get().end, entry.get().value))
     }
 
-    /// The only entry that can hold `point`.
+    /// The index of the only entry that can hold `point`.
     #[inline(always)]
     fn search(&self, point: usize) -> u8 {
         const { assert!(N <= 256) };
@@ -67,18 +70,19 @@ impl<V: Vacant, const N: usize> RangeCache<V, N> {
         entries.partition_point(|entry| entry.get().start <= point).saturating_sub(1) as u8
     }
 
-    /// Adds a range that was looked up in this generation of the table.
-    pub fn insert(&self, generation: u64, range: Range<usize>, value: V) {
-        if self.generation.replace(generation) != generation {
-            let emptied = |entry: &Cell<CachedRange<V>>| entry.set(CachedRange { end: 0, ..entry.get() });
-            self.entries[..self.len.replace(0)].iter().for_each(emptied);
+    /// Adds a range that was looked up in this version of the table.
+    pub fn insert(&self, version: u64, range: Range<usize>, value: V) {
+        if self.version.replace(version) != version {
+            for entry in &self.entries[..self.len.replace(0)] {
+                entry.set(CachedRange { end: 0, ..entry.get() });
+            }
         }
         let len = self.len.get();
         let mut index = self.entries[..len].partition_point(|entry| entry.get().start < range.start);
         if index < len && self.entries[index].get().start == range.start {
-            // It takes the place of an earlier answer.
+            // The new entry overwrites an older one with the same start.
         } else if len == N {
-            // A full cache gives up a neighbour. That keeps the order, and most of a working set that is too large.
+            // In a full cache, it overwrites a neighbour. That keeps the order, and most of a working set that is too large.
             index = index.min(N - 1);
         } else {
             for from in (index..len).rev() {
@@ -118,7 +122,7 @@ mod tests {
     }
 
     #[test]
-    fn a_new_generation_forgets_everything() {
+    fn a_new_version_forgets_everything() {
         let cache = RangeCache::<u8, 8>::new();
         cache.insert(1, 0..10, 7);
         assert_eq!((cache.find(1, 5), cache.find(2, 5)), (Some((0..10, 7)), None));

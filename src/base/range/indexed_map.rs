@@ -6,17 +6,22 @@ use hashbrown::HashTable;
 
 use super::interval_map::IntervalMap;
 
+/// The number of grids: one for each power of 4 in a `usize`.
 const LEVELS: usize = usize::BITS as usize / 2;
 
-/// A range is hashed by the cell that it starts in, on a grid whose cells are the smallest power of 4 that is no
-/// shorter than it. So at most four ranges start in a cell, and a point's range starts in the point's cell or in the
-/// one before, on one of the grids in use. A tree serves the questions about order.
+/// A map from disjoint ranges to values, with a hash table to find the range that holds a point.
+///
+/// Think of grids laid over the address space. The cells of the grid at *level* n are 4^n long. A range belongs to the finest grid
+/// whose cells are at least as long as the range, and is hashed by the cell that it starts in. So at most four ranges start in one
+/// cell, and a range that holds a point starts in the point's cell or in the one before. A lookup tries these two cells on each grid
+/// that has any range.
 pub struct IndexedMap<V> {
+    /// The same ranges in order, to find overlaps and neighbours.
     order: IntervalMap<usize, ()>,
     entries: HashTable<(Range<usize>, V)>,
     /// How many ranges each grid has.
     counts: [usize; LEVELS],
-    /// A bit for each grid that has any.
+    /// A bit for each grid, which is set while the grid has a range.
     levels: u32,
 }
 
@@ -91,6 +96,7 @@ impl<V> IndexedMap<V> {
         self.entries.get_bucket(bucket).map(|(range, value)| (range.clone(), value))
     }
 
+    /// The hash table's bucket for the range that holds `point`.
     #[inline]
     fn bucket_of(&self, point: usize) -> Option<usize> {
         let mut levels = self.levels;
@@ -112,10 +118,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn answers_as_the_tree_does_at_every_scale() {
+    fn answers_as_an_interval_map_does_at_every_scale() {
         let mut random = fastrand::Rng::with_seed(1);
         for bits in [8, 20, 47, 64] {
-            let (mut map, mut model) = (IndexedMap::new(), IntervalMap::new());
+            let mut map = IndexedMap::new();
+            let mut model = IntervalMap::new();
             let top = usize::MAX >> (64 - bits);
             for value in 0..5000 {
                 let start = random.usize(..=top);
@@ -124,8 +131,8 @@ mod tests {
                 for point in [start.wrapping_sub(1), start, start.midpoint(end), end.wrapping_sub(1), end] {
                     assert_eq!(map.find(point), model.find(point));
                 }
-                let doomed = model.find(random.usize(..=top)).map_or(end, |(range, _)| range.start);
-                assert_eq!(map.remove(doomed), model.remove(doomed));
+                let to_remove = model.find(random.usize(..=top)).map_or(end, |(range, _)| range.start);
+                assert_eq!(map.remove(to_remove), model.remove(to_remove));
             }
         }
     }

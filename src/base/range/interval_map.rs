@@ -4,22 +4,32 @@ use std::ops::Range;
 
 use crate::base::address::Position;
 
-/// A run that grows beyond this is split.
+/// A run that reaches this length is split.
 const LONGEST_RUN: usize = 64;
 
-/// What a run that is filled in order keeps free, so that one more entry in its middle doesn't split it.
+/// When ranges come in rising order, a split leaves the lower run this far from full, so that one more entry in its middle doesn't
+/// split it again.
 const SLACK: usize = 3;
 
-/// Finds the value of the range that holds a point.
+/// A map from disjoint ranges to values, which finds the range that holds a point.
 ///
-/// It is a sorted list, cut into short runs. Every map and unmap updates two of these, and up to some millions of
+/// It is a sorted list, cut into short vectors, the *runs*. Every OpenMP map and unmap updates two such maps. Up to some millions of
 /// ranges, that takes a fraction of the time that a `BTreeMap` does.
 #[derive(Debug)]
 pub struct IntervalMap<P, V> {
-    /// In order. Only a lone run is ever empty: it keeps its memory for the next range.
+    /// In order. A run is empty only if it is the only one, which stays so that the next insertion needn't allocate.
     runs: Vec<Vec<(Range<P>, V)>>,
     /// Where each run but the first starts.
     splits: Vec<P>,
+}
+
+/// Where a point falls among the ranges.
+#[derive(Clone, Copy)]
+struct Cursor {
+    /// The index of the run that the point belongs in.
+    run: usize,
+    /// How many of that run's ranges start at or below the point. It is 0 only if no range of any run does.
+    count: usize,
 }
 
 impl<P: Position, V> Default for IntervalMap<P, V> {
@@ -33,42 +43,43 @@ impl<P: Position, V> IntervalMap<P, V> {
         Self { runs: Vec::new(), splits: Vec::new() }
     }
 
-    /// The run that `point` belongs in, and how many of its ranges start at or below `point`. That is 0 only if no
-    /// range at all does.
     #[inline(always)]
-    fn locate(&self, point: P) -> (usize, usize) {
+    fn locate(&self, point: P) -> Cursor {
         // Buffers tend to come in rising order, and to go in the reverse.
         let last = self.runs.last().map_or(&[][..], Vec::as_slice);
         if last.last().is_none_or(|(range, _)| range.start <= point) {
-            return (self.splits.len(), last.len());
+            return Cursor { run: self.splits.len(), count: last.len() };
         }
         self.search(point)
     }
 
-    fn search(&self, point: P) -> (usize, usize) {
+    fn search(&self, point: P) -> Cursor {
         let run = self.splits.partition_point(|&start| start <= point);
-        (run, self.runs.get(run).map_or(0, |entries| entries.partition_point(|(range, _)| range.start <= point)))
+        let count = self.runs.get(run).map_or(0, |entries| entries.partition_point(|(range, _)| range.start <= point));
+        Cursor { run, count }
     }
 
+    /// The last range that starts at or below the cursor's point.
     #[inline(always)]
-    fn before(&self, (run, count): (usize, usize)) -> Option<&(Range<P>, V)> {
+    fn before(&self, Cursor { run, count }: Cursor) -> Option<&(Range<P>, V)> {
         self.runs.get(run)?.get(count.checked_sub(1)?)
     }
 
     /// Adds `range`, unless it is empty or overlaps another. Says whether it did.
     #[inline]
     pub fn insert(&mut self, range: Range<P>, value: V) -> bool {
-        let (run, count) = self.locate(P::new(range.end.get().saturating_sub(1)));
-        if range.is_empty() || self.before((run, count)).is_some_and(|(lower, _)| lower.end > range.start) {
+        let cursor @ Cursor { run, count } = self.locate(P::new(range.end.get().saturating_sub(1)));
+        if range.is_empty() || self.before(cursor).is_some_and(|(lower, _)| lower.end > range.start) {
             return false;
         }
         if self.runs.is_empty() {
             self.runs.push(Vec::new());
         }
-        let (is_last, entries) = (run == self.splits.len(), &mut self.runs[run]);
+        let is_last = run == self.splits.len();
+        let entries = &mut self.runs[run];
         entries.insert(count, (range, value));
         if entries.len() == LONGEST_RUN {
-            // Ranges often come in rising order, and then leave full runs behind.
+            // Ranges often come in rising order. A split near the end then leaves nearly full runs behind, and not half-empty ones.
             self.split(run, if is_last && count + 1 == LONGEST_RUN { count - SLACK } else { LONGEST_RUN / 2 });
         }
         true
@@ -89,8 +100,8 @@ impl<P: Position, V> IntervalMap<P, V> {
     /// Removes the range that starts exactly at `start`, if its value passes `check`.
     #[inline]
     pub fn remove_if(&mut self, start: P, check: impl FnOnce(&V) -> bool) -> Option<(Range<P>, V)> {
-        let (run, count) = self.locate(start);
-        self.before((run, count)).filter(|(range, value)| range.start == start && check(value))?;
+        let cursor @ Cursor { run, count } = self.locate(start);
+        self.before(cursor).filter(|(range, value)| range.start == start && check(value))?;
         let entries = &mut self.runs[run];
         let removed = entries.remove(count - 1);
         match entries.first() {
@@ -118,16 +129,19 @@ impl<P: Position, V> IntervalMap<P, V> {
 
     /// The ranges that start in `range`, in order.
     pub fn starting_in(&self, range: Range<P>) -> impl Iterator<Item = (Range<P>, &V)> {
-        let (run, count) = range.start.get().checked_sub(1).map_or((0, 0), |below| self.locate(P::new(below)));
+        let Cursor { run, count } = match range.start.get().checked_sub(1) {
+            Some(below) => self.locate(P::new(below)),
+            None => Cursor { run: 0, count: 0 },
+        };
         let from_there = self.runs.iter().skip(run).flatten().skip(count);
         from_there.take_while(move |(found, _)| found.start < range.end).map(|(found, value)| (found.clone(), value))
     }
 
     /// The vacant range around `point`, which must lie in no range.
     pub fn gap_around(&self, point: P) -> Range<P> {
-        let (run, count) = self.locate(point);
+        let cursor @ Cursor { run, count } = self.locate(point);
         let next = self.runs.get(run).and_then(|entries| entries.get(count)).map(|(range, _)| range.start);
-        let start = self.before((run, count)).map_or(P::new(0), |(range, _)| range.end);
+        let start = self.before(cursor).map_or(P::new(0), |(range, _)| range.end);
         start..next.or(self.splits.get(run).copied()).unwrap_or(P::new(usize::MAX))
     }
 
@@ -155,7 +169,8 @@ mod tests {
     #[test]
     fn behaves_as_a_plain_list_while_runs_split_and_vanish() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut map, mut model) = (IntervalMap::new(), Vec::<Range<usize>>::new());
+        let mut map = IntervalMap::new();
+        let mut model = Vec::<Range<usize>>::new();
         for step in 0..12_000 {
             let point = random.usize(..3000);
             // The map fills up and empties again, three times.

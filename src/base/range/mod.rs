@@ -1,4 +1,4 @@
-//! Ranges of integers: an allocator, maps and a cache. Nothing here touches the memory that they describe.
+//! Ranges of addresses or offsets: allocators, maps and a cache. Nothing here touches the memory that they describe.
 
 #![forbid(unsafe_code)]
 
@@ -20,7 +20,7 @@ pub use indexed_map::IndexedMap;
 pub use interval_map::IntervalMap;
 pub use top_down::TopDownAllocator;
 
-/// What the two have in common, which may be empty.
+/// The part that two ranges have in common, which may be empty.
 pub fn intersection<P: Position>(one: &Range<P>, other: &Range<P>) -> Range<P> {
     one.start.max(other.start)..one.end.min(other.end)
 }

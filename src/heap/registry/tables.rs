@@ -140,8 +140,8 @@ impl Tables {
     /// Adds `change` to the `nested_blocks` of the heap buffer that `nested` lies in, if an allocator of the program's has put it in one.
     fn count_nested(&mut self, nested: &Record, change: i32) {
         if nested.deallocator.is_some()
-            && let Some((_, &home)) = self.by_block.find(nested.address)
-            && let Some(entry) = &mut self.records[home].in_heap
+            && let Some((_, &container)) = self.by_block.find(nested.address)
+            && let Some(entry) = &mut self.records[container].in_heap
         {
             entry.nested_blocks = entry.nested_blocks.saturating_add_signed(change);
         }
