@@ -31,13 +31,6 @@ fn the_same_holds_over_mpi_on_tcp_and_with_no_helper_threads() {
 }
 
 #[test]
-fn threads_may_share_an_asymmetric_map() {
-    for build in [program("asymmetric.c"), gcc("asymmetric.c")] {
-        build.on(1, "threads_share_a_map").passes();
-    }
-}
-
-#[test]
 fn a_size_that_is_set_limits_both_kinds_together() {
     for build in [program("asymmetric.c"), gcc("asymmetric.c")] {
         build.on(3, "a_map_with_no_room_is_local").env("SYMMAP_HEAP_SIZE=4M").passes();
@@ -59,32 +52,12 @@ fn references_reach_their_buffers_and_no_other_on_a_node() {
     }
     let dirt = program("dirty_windows.c").shared().build();
     with_no_meetings(program("references.c").on(3, &cases)).preloading(&dirt).passes();
-    program("references.c").on(1, "their_number_has_a_limit").passes();
-}
-
-fn an_unmap_may_race_with_a_put_through_a_reference() {
-    program("references.c").on(2, "an_unmap_may_race_with_a_put").passes();
-}
-on_each_build!(an_unmap_may_race_with_a_put_through_a_reference);
-
-#[test]
-fn references_need_no_membarrier() {
-    let refusal = program("no_membarrier.c").build().display().to_string();
-    let cases = format!("{REFERENCES} a_stale_one_fails_at_once an_unmap_may_race_with_a_put");
-    program("references.c").on(2, &cases).under(&[&refusal]).passes();
 }
 
 #[test]
 fn references_work_on_tcp() {
     with_no_meetings(program("references.c").on(2, REFERENCES)).over(Network::Tcp).passes();
     program("references.c").on(2, "a_stale_one_fails_at_once").env("SYMMAP_STRICT=1").over(Network::Tcp).passes();
-}
-
-#[test]
-#[ignore = "needs namespaces"]
-fn references_work_on_two_hosts() {
-    on_two_hosts(with_no_meetings(program("references.c").on(3, REFERENCES))).passes();
-    on_two_hosts(over_tcp(with_no_meetings(program("references.c").flags("-DWITH_MPI").on(3, REFERENCES)))).passes();
 }
 
 #[test]
@@ -102,5 +75,41 @@ fn safe_rust_has_references() {
     let job = |pes| Job::new(rust_example("rust_references"), pes);
     for job in [job(0), job(3), job(2).over(Network::Tcp)] {
         job.passes();
+    }
+}
+
+mod matrix {
+    use super::*;
+
+    #[test]
+    fn an_unmap_may_race_with_a_put_through_a_reference() {
+        program("references.c").on(2, "an_unmap_may_race_with_a_put").passes();
+    }
+
+    #[test]
+    fn the_number_of_references_has_a_limit() {
+        program("references.c").on(1, "their_number_has_a_limit").passes();
+    }
+
+    #[test]
+    fn threads_may_share_an_asymmetric_map() {
+        for build in [program("asymmetric.c"), gcc("asymmetric.c")] {
+            build.on(1, "threads_share_a_map").passes();
+        }
+    }
+
+    #[test]
+    fn references_need_no_membarrier() {
+        let refusal = program("no_membarrier.c").build().display().to_string();
+        let cases = format!("{REFERENCES} a_stale_one_fails_at_once an_unmap_may_race_with_a_put");
+        program("references.c").on(2, &cases).under(&[&refusal]).passes();
+    }
+
+    #[test]
+    #[ignore = "needs namespaces"]
+    fn references_work_on_two_hosts() {
+        on_two_hosts(with_no_meetings(program("references.c").on(3, REFERENCES))).passes();
+        on_two_hosts(over_tcp(with_no_meetings(program("references.c").flags("-DWITH_MPI").on(3, REFERENCES))))
+            .passes();
     }
 }

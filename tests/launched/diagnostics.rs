@@ -121,18 +121,6 @@ fn each_waiter_warns_of_a_pe_that_does_not_come() {
 }
 
 #[test]
-fn a_large_job_does_not_repeat_itself() {
-    let small_heap = "SYMMAP_HEAP_SIZE=1M SYMMAP_HEAP_SIZ=1";
-    let outcome = disagree(20, "first_item_is_empty").env(small_heap).run().fails();
-    outcome.says_times("different list items", 1).says_times("is not a setting", 1);
-    let outcome = disagree(20, "one_is_late").env(small_heap).env("SYMMAP_WARN_AFTER=0.4").run().succeeds();
-    let outcome = outcome.says(&["for PE 19 to allocate"]);
-    assert!(outcome.stderr.matches("to allocate").count() <= 6, "{}", outcome.log);
-    let outcome = program("refusals.c").on(20, "on_every_pe_the_job_ends").env(small_heap).run().fails();
-    assert!((1..=8).contains(&outcome.stderr.matches("is not mapped").count()), "{}", outcome.log);
-}
-
-#[test]
 fn a_failure_on_one_pe_ends_the_job_with_its_cause() {
     let on_one = |settings| disagree(3, "nothing").env_on(1, settings).run().fails();
     on_one("SYMMAP_HEAP_SIZE=2G").says(&["SYMMAP_HEAP_SIZE is not set on PE 0, but 2 GiB on PE 1"]);
@@ -231,5 +219,17 @@ mod matrix {
             "PE 0 maps list item 1 (disagree+0x",
             "PE 2 maps list item 2 (disagree+0x",
         ]);
+    }
+
+    #[test]
+    fn a_large_job_does_not_repeat_itself() {
+        let small_heap = "SYMMAP_HEAP_SIZE=1M SYMMAP_HEAP_SIZ=1";
+        let outcome = disagree(20, "first_item_is_empty").env(small_heap).run().fails();
+        outcome.says_times("different list items", 1).says_times("is not a setting", 1);
+        let outcome = disagree(20, "one_is_late").env(small_heap).env("SYMMAP_WARN_AFTER=0.4").run().succeeds();
+        let outcome = outcome.says(&["for PE 19 to allocate"]);
+        assert!(outcome.stderr.matches("to allocate").count() <= 6, "{}", outcome.log);
+        let outcome = program("refusals.c").on(20, "on_every_pe_the_job_ends").env(small_heap).run().fails();
+        assert!((1..=8).contains(&outcome.stderr.matches("is not mapped").count()), "{}", outcome.log);
     }
 }

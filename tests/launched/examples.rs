@@ -58,87 +58,45 @@ fn the_list_names_every_c_example() {
     }
 }
 
-#[test]
-fn each_comparison_is_right_four_ways_on_1_and_3_pes() {
-    for &name in COMPARISONS {
-        // The quick bench runs each on 2 PEs.
-        for pes in [1, 3].into_iter().filter(|&pes| pes > 1 || name != "latency") {
-            passes_four_ways(example(name).on(pes, SMALL));
-        }
+/// The quick bench runs each on 2 PEs.
+fn each_comparison_is_right_four_ways(pes: usize) {
+    for &name in COMPARISONS.iter().filter(|&&name| pes > 1 || name != "latency") {
+        passes_four_ways(example(name).on(pes, SMALL));
     }
 }
+variants!(each_comparison_is_right_four_ways: on_3_pes(3); matrix: on_1_pe(1));
 
-#[test]
-fn heat_is_right_on_12_pes_and_on_tcp() {
-    // Uneven bricks, with neighbours along every axis.
-    passes_four_ways(example("heat").on(12, "--size 11 --steps 12 --rounds 1"));
-    passes_four_ways(example("heat").on(3, SMALL).over(Network::Tcp));
+fn ring_halo_and_peer_store_reach_the_next_pe(pes: usize) {
+    example("ring").on(pes, "").passes().prints(&format!("PE 0 got {}", pes - 1));
+    example("halo").on(pes, "").passes().prints("PE 0 has the right answer");
+    example("peer_store").on(pes, "").passes().prints("by stores from its kernel");
 }
+variants!(ring_halo_and_peer_store_reach_the_next_pe: on_3_pes(3); matrix: on_1_pe(1), on_2_pes(2));
 
 #[test]
-fn gups_is_right_with_the_gets_and_puts_that_a_gpu_needs() {
-    passes_four_ways(edited("gups", "gups-no-atomics", &[("if (!on_gpu)", "if (0)")]).on(3, SMALL));
-}
-
-#[test]
-fn ring_halo_and_peer_store_reach_the_next_pe() {
-    for pes in 1..=3 {
-        example("ring").on(pes, "").passes().prints(&format!("PE 0 got {}", pes - 1));
-        example("halo").on(pes, "").passes().prints("PE 0 has the right answer");
-        example("peer_store").on(pes, "").passes().prints("by stores from its kernel");
-    }
+fn peer_store_falls_back_on_a_put_on_tcp() {
     example("peer_store").on(2, "").over(Network::Tcp).passes().prints("PE 0 reached PE 1 by a put");
-}
-
-#[test]
-fn heat_is_right_when_one_pe_is_slow() {
-    let slow = ("    relax(field_at(t + 1)", "if (me == 0) usleep(20000);\nrelax(field_at(t + 1)");
-    passes_four_ways(edited("heat", "heat-slow", &[slow]).flags("-include unistd.h").on(2, SMALL));
-}
-
-#[test]
-fn heat_with_a_nowait_kernel_is_right_after_a_taskwait_and_is_warned_of_without() {
-    let nowait = ("collapse(2)\n  for (long z", "collapse(2) nowait\n  for (long z");
-    let relax = "    relax(field_at(t + 1), field_at(t));";
-    let taskwait = format!("{relax}\n#pragma omp taskwait");
-    passes_four_ways(edited("heat", "heat-nowait", &[nowait, (relax, &taskwait)]).on(2, SMALL));
-    let job = edited("heat", "heat-no-taskwait", &[nowait]).on(2, "--size 64 --steps 50 --rounds 1 --ways symmap");
-    job.run().says(&["put a taskwait before the call"]);
 }
 
 fn cg(build: Build, pes: usize) -> Job {
     build.on(pes, "--size 20 --rounds 2 --raw")
 }
 
-#[test]
-fn cg_finds_the_solution_three_ways() {
-    let job = |pes| cg(example("cg"), pes);
-    for job in [job(1), job(2), job(5), job(3).over(Network::Tcp)] {
-        job.passes().prints("\tstaged\t").prints("\tmpi\t").prints("\tsymmap\t");
-    }
+fn cg_finds_the_solution_three_ways(pes: usize, network: Network) {
+    cg(example("cg"), pes).over(network).passes().prints("\tstaged\t").prints("\tmpi\t").prints("\tsymmap\t");
 }
+variants!(cg_finds_the_solution_three_ways:
+    on_2_pes(2, Network::SharedMemory);
+    matrix: on_1_pe(1, Network::SharedMemory), on_5_pes(5, Network::SharedMemory), on_tcp(3, Network::Tcp)
+);
 
-#[test]
-fn particles_arrive_both_ways() {
-    let job = |pes| example("particles").on(pes, PARTICLES);
-    for job in [job(1), job(2), job(5), job(3).over(Network::Tcp)] {
-        job.passes().prints("\tmpi\t").prints("\tsymmap\t");
-    }
+fn particles_arrive_both_ways(pes: usize, network: Network) {
+    example("particles").on(pes, PARTICLES).over(network).passes().prints("\tmpi\t").prints("\tsymmap\t");
 }
-
-#[test]
-fn what_cannot_run_gets_a_reason() {
-    for (name, pes, arguments, reason) in [
-        ("latency", 1, "", "Run it on 2 PEs or more"),
-        ("heat", 2, "--size 1", "each PE needs a cell"),
-        ("fft", 1, "--size 12", "a power of two"),
-        ("heat", 1, "--steps 1e3", "`1e3` is not a number"),
-        ("heat", 1, "--ways symmap,pigeon", "--ways takes any of"),
-        ("heat", 1, "--size", "the options are"),
-    ] {
-        example(name).on(pes, arguments).run().fails().says_times(reason, 1);
-    }
-}
+variants!(particles_arrive_both_ways:
+    on_2_pes(2, Network::SharedMemory);
+    matrix: on_1_pe(1, Network::SharedMemory), on_5_pes(5, Network::SharedMemory), on_tcp(3, Network::Tcp)
+);
 
 mod matrix {
     use super::*;
@@ -248,5 +206,47 @@ mod matrix {
     fn a_lost_particle_is_noticed() {
         let lossy = edited("particles", "particles-lost", &[(".count = counts[pe]", ".count = counts[pe] / 2")]);
         lossy.on(2, PARTICLES).run().fails().says(&["wrong values by way of symmap"]);
+    }
+
+    #[test]
+    fn heat_is_right_on_12_pes_and_on_tcp() {
+        // Uneven bricks, with neighbours along every axis.
+        passes_four_ways(example("heat").on(12, "--size 11 --steps 12 --rounds 1"));
+        passes_four_ways(example("heat").on(3, SMALL).over(Network::Tcp));
+    }
+
+    #[test]
+    fn gups_is_right_with_the_gets_and_puts_that_a_gpu_needs() {
+        passes_four_ways(edited("gups", "gups-no-atomics", &[("if (!on_gpu)", "if (0)")]).on(3, SMALL));
+    }
+
+    #[test]
+    fn heat_is_right_when_one_pe_is_slow() {
+        let slow = ("    relax(field_at(t + 1)", "if (me == 0) usleep(20000);\nrelax(field_at(t + 1)");
+        passes_four_ways(edited("heat", "heat-slow", &[slow]).flags("-include unistd.h").on(2, SMALL));
+    }
+
+    #[test]
+    fn heat_with_a_nowait_kernel_is_right_after_a_taskwait_and_is_warned_of_without() {
+        let nowait = ("collapse(2)\n  for (long z", "collapse(2) nowait\n  for (long z");
+        let relax = "    relax(field_at(t + 1), field_at(t));";
+        let taskwait = format!("{relax}\n#pragma omp taskwait");
+        passes_four_ways(edited("heat", "heat-nowait", &[nowait, (relax, &taskwait)]).on(2, SMALL));
+        let job = edited("heat", "heat-no-taskwait", &[nowait]).on(2, "--size 64 --steps 50 --rounds 1 --ways symmap");
+        job.run().says(&["put a taskwait before the call"]);
+    }
+
+    #[test]
+    fn what_cannot_run_gets_a_reason() {
+        for (name, pes, arguments, reason) in [
+            ("latency", 1, "", "Run it on 2 PEs or more"),
+            ("heat", 2, "--size 1", "each PE needs a cell"),
+            ("fft", 1, "--size 12", "a power of two"),
+            ("heat", 1, "--steps 1e3", "`1e3` is not a number"),
+            ("heat", 1, "--ways symmap,pigeon", "--ways takes any of"),
+            ("heat", 1, "--size", "the options are"),
+        ] {
+            example(name).on(pes, arguments).run().fails().says_times(reason, 1);
+        }
     }
 }

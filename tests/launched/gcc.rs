@@ -111,15 +111,6 @@ fn a_gpu_that_cannot_be_used_is_not_hidden_behind_the_cpu_device() {
     assert_eq!([count("ROCR_VISIBLE_DEVICES"), count("from the same GCC")], [1, 2], "{refusals:#?}");
 }
 
-#[test]
-fn a_program_that_merely_has_libgomp_still_gets_libomptarget() {
-    let kernels = program("gcc_bystander.c").flags("-DKERNELS -shared -fPIC").build();
-    let job = gcc("gcc_bystander.c").on(2, "").arguments([kernels.display().to_string()]);
-    job.passes();
-    job.arguments(["with no finalize"]).passes();
-    program("poc.cpp").after(&["-Wl,--no-as-needed", "-l:libgomp.so.1"]).on(2, "all").passes();
-}
-
 mod matrix {
     use super::*;
 
@@ -145,5 +136,14 @@ mod matrix {
             run(gcc("gcc.c"), 2, WORKING_CASES);
             assert_eq!(run(rules(), 1, "heap").stdout, expected);
         }
+    }
+
+    #[test]
+    fn a_program_that_merely_has_libgomp_still_gets_libomptarget() {
+        let kernels = program("gcc_bystander.c").flags("-DKERNELS -shared -fPIC").build();
+        let job = gcc("gcc_bystander.c").on(2, "").arguments([kernels.display().to_string()]);
+        job.passes();
+        job.arguments(["with no finalize"]).passes();
+        program("poc.cpp").after(&["-Wl,--no-as-needed", "-l:libgomp.so.1"]).on(2, "all").passes();
     }
 }

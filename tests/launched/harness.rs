@@ -267,8 +267,8 @@ impl Job {
             // The same for Open MPI 5, MPICH and libfabric.
             .env("PRTE_MCA_rmaps_default_mapping_policy=:oversubscribe PRTE_MCA_prte_if_include=lo")
             .env("PRTE_MCA_plm_ssh_agent=false HYDRA_IFACE=lo FI_TCP_IFACE=lo FI_SOCKETS_IFACE=lo")
-            // Much of a start is the search for displays, OpenCL devices and Omni-Path adapters.
-            .env("HWLOC_PLUGINS_PATH=/nonexistent OMPI_MCA_mtl=^ofi,psm,psm2")
+            // Much of a start is the search for displays, OpenCL devices, PCI devices and Omni-Path adapters.
+            .env("HWLOC_PLUGINS_PATH=/nonexistent HWLOC_COMPONENTS=-linuxio OMPI_MCA_mtl=^ofi,psm,psm2")
     }
 
     pub fn arguments(mut self, arguments: impl IntoIterator<Item = impl Into<String>>) -> Self {

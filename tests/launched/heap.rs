@@ -11,14 +11,9 @@ fn blocks_have_the_same_offsets_on_every_pe(llvm: Llvm, pes_on_a_node: usize, pe
     program("heap.c").by(llvm).on(pes_on_tcp, PLACEMENT).over(Network::Tcp).passes();
 }
 variants!(blocks_have_the_same_offsets_on_every_pe:
-    on_8_and_3_pes(Llvm::V22, 8, 3);
-    matrix: on_1_and_8_pes(Llvm::V22, 1, 8), with_llvm_19(Llvm::V19, 3, 2)
+    on_3_and_2_pes(Llvm::V22, 3, 2);
+    matrix: on_8_and_3_pes(Llvm::V22, 8, 3), on_1_and_8_pes(Llvm::V22, 1, 8), with_llvm_19(Llvm::V19, 3, 2)
 );
-
-fn threads_that_share_a_map_get_its_live_device_address(llvm: Llvm) {
-    program("heap.c").by(llvm).on(1, "threads_share_a_map").passes();
-}
-with_each_llvm!(threads_that_share_a_map_get_its_live_device_address);
 
 #[test]
 fn a_library_s_start_and_finalize_nest_in_the_program_s() {
@@ -70,8 +65,7 @@ fn the_program_keeps_the_openshmem_heap_that_it_asked_for() {
     }
 }
 
-#[test]
-fn every_job_exits_with_0() {
+fn every_job_exits_with_0(pes: usize, network: Network) {
     for case in [
         "a_destructor_copies_back_after_the_finalize",
         "no_finalize",
@@ -79,10 +73,16 @@ fn every_job_exits_with_0() {
         "openshmem_outlives_symmap",
         "a_forked_child_is_no_pe",
     ] {
-        for (pes, network) in [(0, Network::SharedMemory), (3, Network::SharedMemory), (2, Network::Tcp)] {
-            program("lifetime.cpp").on(pes, case).over(network).passes();
-        }
+        program("lifetime.cpp").on(pes, case).over(network).passes();
     }
+}
+variants!(every_job_exits_with_0:
+    on_a_node(3, Network::SharedMemory);
+    matrix: with_no_launcher(0, Network::SharedMemory), on_tcp(2, Network::Tcp)
+);
+
+#[test]
+fn a_global_exit_with_0_ends_the_job_with_0() {
     program("lifetime.cpp").on(2, "global_exit_with_0").passes();
 }
 
@@ -96,4 +96,15 @@ fn the_user_s_own_open_mpi_settings_stand() {
 #[test]
 fn a_failing_exit_waits_for_no_pe() {
     assert_eq!(program("lifetime.cpp").on(2, "one_pe_exits_with_7").run().status, Some(7));
+}
+
+mod matrix {
+    use super::*;
+
+    #[test]
+    fn threads_that_share_a_map_get_its_live_device_address() {
+        for llvm in [Llvm::V19, Llvm::V22] {
+            program("heap.c").by(llvm).on(1, "threads_share_a_map").passes();
+        }
+    }
 }

@@ -89,11 +89,6 @@ fn link_order_does_not_matter(llvm: Llvm) {
 }
 with_each_llvm!(link_order_does_not_matter);
 
-#[test]
-fn a_proof_of_concept_program_may_link_symmap_last() {
-    program("poc.cpp").after(&["-loshmem", "-lomptarget"]).on(2, "all").passes();
-}
-
 fn kernels_may_be_opened_before_or_after_the_start(llvm: Llvm) {
     let driver = program("driver.c").by(llvm);
     for build in [
@@ -116,3 +111,12 @@ fn every_map_form_does_what_it_does_without_symmap(llvm: Llvm) {
     }
 }
 with_each_llvm!(every_map_form_does_what_it_does_without_symmap);
+
+mod matrix {
+    use super::*;
+
+    #[test]
+    fn a_proof_of_concept_program_may_link_symmap_last() {
+        program("poc.cpp").after(&["-loshmem", "-lomptarget"]).on(2, "all").passes();
+    }
+}

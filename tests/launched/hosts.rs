@@ -4,6 +4,8 @@ use crate::harness::{Job, ROOT, words};
 
 /// Moves a job of Open MPI's launcher to two hosts: the first half of its PEs to one, and the rest to the other.
 pub fn on_two_hosts(mut job: Job) -> Job {
+    // On a busy machine, each round trip between the hosts can take a time slice.
+    job.limit *= 3;
     job.launcher.insert(0, format!("{ROOT}/tests/programs/two-hosts"));
     job.launcher.extend(words(&format!("--host host-a:{},host-b:{}", job.pes.div_ceil(2), job.pes / 2)));
     // Open MPI splits the agent's name at spaces, so it is found through the PATH.

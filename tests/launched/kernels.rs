@@ -22,15 +22,14 @@ fn in_fortran() -> Build {
     build
 }
 
-#[test]
-fn kernels_communicate_under_clang() {
-    in_kernel(3, EVERYTHING).passes();
+fn kernels_communicate_under_clang(pes: usize, turns: usize) {
+    in_kernel(pes, EVERYTHING).set("TURNS", turns.to_string()).passes();
 }
+variants!(kernels_communicate_under_clang: on_2_pes(2, 20); matrix: on_3_pes(3, 200));
 
 #[test]
 fn kernels_communicate_under_gcc() {
     gcc(SOURCE).flags("-O2").on(2, EVERYTHING).capped().passes();
-    Build { compiler: "g++".into(), ..gcc(SOURCE) }.flags("-O0").on(1, MOST).capped().passes();
     in_fortran().on(3, "").capped().passes();
 }
 
@@ -74,13 +73,11 @@ fn a_wait_in_a_kernel_is_timed() {
 }
 
 #[test]
-fn the_stencil_in_one_kernel_is_right_and_notices_a_lost_edge() {
+fn the_stencil_in_one_kernel_is_right() {
     for pes in 1..=3 {
         let job = example("persistent").on(pes, SMALL).arguments(["--raw"]).env("OMP_NUM_THREADS=2");
         job.passes().prints("\tstaged\t").prints("\tmpi\t").prints("\tsymmap\t");
     }
-    let lossy = edited("persistent", "persistent-lost", &[("next + last, bytes,", "next + last, 0,")]);
-    lossy.on(2, SMALL).run().fails().says(&["wrong values by way of symmap"]);
 }
 
 mod matrix {
@@ -177,5 +174,16 @@ mod matrix {
                 "{ptx}"
             );
         }
+    }
+
+    #[test]
+    fn kernels_communicate_under_g_plus_plus() {
+        Build { compiler: "g++".into(), ..gcc(SOURCE) }.flags("-O0").on(1, MOST).capped().passes();
+    }
+
+    #[test]
+    fn the_stencil_in_one_kernel_notices_a_lost_edge() {
+        let lossy = edited("persistent", "persistent-lost", &[("next + last, bytes,", "next + last, 0,")]);
+        lossy.on(2, SMALL).run().fails().says(&["wrong values by way of symmap"]);
     }
 }

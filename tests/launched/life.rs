@@ -35,38 +35,11 @@ fn ends_after_a_signal(job: Job) -> Outcome {
     outcome.prints("PE 0 has written this").prints("PE 1 has written this")
 }
 
-fn an_exit_from_a_signal_handler_ends_the_job_in_any_collective_call() {
-    for call in ["sum_for_ever", "use_for_ever"] {
-        ends_after_a_signal(life(2, &format!("start exit_on_a_signal {call}")));
-    }
-    let outcome = ends_after_a_signal(life(2, "start exit_on_a_signal first_waits_in_a_barrier"));
-    outcome.fails().says(&["signal handler"]);
-    // MPI is the program's here, so nothing waits at the exit. The launcher must not kill the PE whose signal comes second.
-    let on_mpi = life(2, "start_mpi start exit_on_a_signal sum_for_ever");
-    ends_after_a_signal(on_mpi.env("OMPI_MCA_orte_allowed_exit_without_sync=1"));
-    ends_after_a_signal(crate::gcc::gcc("life.c").on(2, "start exit_on_a_signal use_for_ever").capped());
-}
-on_each_build!(an_exit_from_a_signal_handler_ends_the_job_in_any_collective_call);
-
-#[test]
-fn an_exit_from_a_signal_handler_ends_the_job_in_any_wait() {
-    for call in ["wait_for_a_signal", "exchange_for_ever"] {
-        let job = life(2, &format!("start exit_on_a_signal {call}"));
-        ends_after_a_signal(job.clone());
-        ends_after_a_signal(job.over(Network::Tcp));
-    }
-}
-
 #[test]
 fn an_exit_from_a_signal_handler_ends_the_job_in_the_runtime_s_own_work() {
     for build in [program("life.c"), crate::gcc::gcc("life.c")] {
         ends_after_a_signal(build.on(2, "start exit_on_a_signal copy_for_ever").capped());
     }
-}
-
-#[test]
-fn a_slow_checkpoint_in_a_signal_handler_is_waited_for() {
-    life(2, "start use checkpoint_between_calls").passes().prints("PE 1 has written its checkpoint");
 }
 
 #[test]
@@ -112,30 +85,6 @@ fn the_environment_is_left_as_it_is() {
 }
 
 #[test]
-fn the_plugins_that_other_tests_leave_out_are_no_obstacle() {
-    for start in STARTS {
-        let mut job = life(2, &format!("{start} use end"));
-        job.environment.retain(|(name, _)| !["HWLOC_PLUGINS_PATH", "OMPI_MCA_mtl"].contains(&name.as_str()));
-        job.passes();
-    }
-}
-
-#[test]
-fn an_unlimited_stack_is_no_obstacle() {
-    for start in STARTS {
-        life(2, &format!("{start} use end")).under(&["prlimit", "--stack=unlimited"]).passes();
-    }
-}
-
-#[test]
-fn address_sanitizer_is_no_obstacle() {
-    // Its shadow is terabytes of addresses, so the cap is its own. Open MPI leaks.
-    let mut job = crate::gcc::gcc("life.c").flags("-fsanitize=address").on(2, "start use end");
-    job.launcher.extend(words("--timeout 40"));
-    job.env("ASAN_OPTIONS=detect_leaks=0:hard_rss_limit_mb=4000:disable_coredump=1").passes();
-}
-
-#[test]
 fn a_start_on_some_ranks_is_reported_and_ended() {
     for steps in ["start_mpi only_rank_0_starts", "only_rank_0_goes_on start"] {
         let outcome = life(2, steps).env("SYMMAP_WARN_AFTER=0.5 SYMMAP_TIMEOUT=1").run().fails();
@@ -148,21 +97,6 @@ fn a_start_on_some_ranks_is_reported_and_ended() {
 fn an_error_ends_the_job_though_a_thread_waits_for_input() {
     let outcome = life(2, "start fail_beside_a_reader").run().fails();
     outcome.says(&["error in symmap_putmem"]).prints("this waits in a buffer");
-}
-
-#[test]
-fn a_rank_that_leaves_mpi_open_ends_the_job() {
-    // Its exit pairs with the other's finalize, so it is the library's end that waits.
-    let job = life(2, "start start_mpi last_leaves_mpi_open");
-    job.run().fails().says(&["PE 1: error", "exited without MPI_Finalize"]);
-}
-
-#[test]
-fn a_stuck_pe_speaks_whatever_its_number() {
-    let job =
-        |steps| life(18, steps).env("SYMMAP_HEAP_SIZE=1M SYMMAP_WARN_AFTER=0").env_on(17, "SYMMAP_WARN_AFTER=0.3");
-    job("start last_waits_for_a_late_signal end").run().succeeds().says(&["has waited 0.3 s for the signal"]);
-    job("start last_is_early_for_a_barrier end").run().succeeds().says(&["PE 17: warning", "for PE 16 in a barrier"]);
 }
 
 fn a_stuck_signal_wait_gives_both_values_and_the_caller_and_leaves_a_trace() {
@@ -219,5 +153,76 @@ mod matrix {
         for start in STARTS {
             life(2, &format!("{start} use_on_a_small_stack end")).passes();
         }
+    }
+
+    #[test]
+    fn an_exit_from_a_signal_handler_ends_the_job_in_any_collective_call() {
+        for call in ["sum_for_ever", "use_for_ever"] {
+            ends_after_a_signal(life(2, &format!("start exit_on_a_signal {call}")));
+        }
+        let outcome = ends_after_a_signal(life(2, "start exit_on_a_signal first_waits_in_a_barrier"));
+        outcome.fails().says(&["signal handler"]);
+        // MPI is the program's here, so nothing waits at the exit. The launcher must not kill the PE whose signal comes second.
+        let on_mpi = life(2, "start_mpi start exit_on_a_signal sum_for_ever");
+        ends_after_a_signal(on_mpi.env("OMPI_MCA_orte_allowed_exit_without_sync=1"));
+        ends_after_a_signal(crate::gcc::gcc("life.c").on(2, "start exit_on_a_signal use_for_ever").capped());
+    }
+
+    #[test]
+    fn an_exit_from_a_signal_handler_ends_the_job_in_any_wait() {
+        for call in ["wait_for_a_signal", "exchange_for_ever"] {
+            let job = life(2, &format!("start exit_on_a_signal {call}"));
+            ends_after_a_signal(job.clone());
+            ends_after_a_signal(job.over(Network::Tcp));
+        }
+    }
+
+    #[test]
+    fn a_slow_checkpoint_in_a_signal_handler_is_waited_for() {
+        life(2, "start use checkpoint_between_calls").passes().prints("PE 1 has written its checkpoint");
+    }
+
+    #[test]
+    fn a_rank_that_leaves_mpi_open_ends_the_job() {
+        // Its exit pairs with the other's finalize, so it is the library's end that waits.
+        let job = life(2, "start start_mpi last_leaves_mpi_open");
+        job.run().fails().says(&["PE 1: error", "exited without MPI_Finalize"]);
+    }
+
+    #[test]
+    fn a_stuck_pe_speaks_whatever_its_number() {
+        let job =
+            |steps| life(18, steps).env("SYMMAP_HEAP_SIZE=1M SYMMAP_WARN_AFTER=0").env_on(17, "SYMMAP_WARN_AFTER=0.3");
+        job("start last_waits_for_a_late_signal end").run().succeeds().says(&["has waited 0.3 s for the signal"]);
+        job("start last_is_early_for_a_barrier end")
+            .run()
+            .succeeds()
+            .says(&["PE 17: warning", "for PE 16 in a barrier"]);
+    }
+
+    #[test]
+    fn the_plugins_that_other_tests_leave_out_are_no_obstacle() {
+        for start in STARTS {
+            let mut job = life(2, &format!("{start} use end"));
+            job.environment.retain(|(name, _)| {
+                !["HWLOC_PLUGINS_PATH", "HWLOC_COMPONENTS", "OMPI_MCA_mtl"].contains(&name.as_str())
+            });
+            job.passes();
+        }
+    }
+
+    #[test]
+    fn an_unlimited_stack_is_no_obstacle() {
+        for start in STARTS {
+            life(2, &format!("{start} use end")).under(&["prlimit", "--stack=unlimited"]).passes();
+        }
+    }
+
+    #[test]
+    fn address_sanitizer_is_no_obstacle() {
+        // Its shadow is terabytes of addresses, so the cap is its own. Open MPI leaks.
+        let mut job = crate::gcc::gcc("life.c").flags("-fsanitize=address").on(2, "start use end");
+        job.launcher.extend(words("--timeout 40"));
+        job.env("ASAN_OPTIONS=detect_leaks=0:hard_rss_limit_mb=4000:disable_coredump=1").passes();
     }
 }

@@ -26,17 +26,6 @@ fn mpi_keeps_the_contract_on_two_hosts() {
 }
 
 #[test]
-#[ignore = "needs namespaces"]
-fn every_thread_level_works_on_two_hosts() {
-    let job =
-        |steps| crate::hosts::on_two_hosts(orders(3, &format!("start_mpi_for_threads start {steps} end end_mpi")));
-    // As Debian ships it, Open MPI has no window for such a job.
-    job("exchange").passes();
-    job("use").run().fails().says(&["--mca osc sm,ucx"]);
-    job("exchange use").env("OMPI_MCA_osc=sm,ucx").passes();
-}
-
-#[test]
 fn a_job_on_one_node_needs_no_window_of_mpi_s() {
     for components in ["ucx", "pt2pt", "^sm,ucx,rdma,pt2pt"] {
         orders(3, "start_mpi start exchange use end end_mpi").set("OMPI_MCA_osc", components).passes();
@@ -107,23 +96,6 @@ fn a_window_that_cannot_be_had_names_the_setting() {
 }
 
 #[test]
-fn a_profiler_and_symmap_both_see_each_call_once() {
-    for style in ["", "-DBOTH_NAMES"] {
-        let seen = |library: &str, order| {
-            let profiler = program("profiler.c").shared().flags(style).flags(library).build();
-            orders(2, order).preloading(&profiler).passes().says_times("seen: ", 4)
-        };
-        // Only a symmap that has seen the start has room for its heap, and only one that has seen the end has ended.
-        let order = "start_shmem start use end_shmem symmap_has_ended";
-        seen("", order).says_times("shmem_init\n", 2).says_times("shmem_finalize", 2);
-        seen("", "start use end").says_times("shmem_init_thread", 2).says_times("shmem_finalize", 2);
-        for order in ["start_mpi start use end_mpi symmap_has_ended", "start start_mpi use end use_mpi end_mpi"] {
-            seen("-DFOR_MPI", order).says_times("MPI_Init\n", 2).says_times("MPI_Finalize", 2);
-        }
-    }
-}
-
-#[test]
 fn c_plus_plus_needs_no_flag_and_may_end_in_a_destructor() {
     // Included first, Open MPI's own header brings its C++ bindings, which warn.
     for order in ["", "-DMPI_FIRST -Wno-cast-function-type"] {
@@ -169,5 +141,33 @@ mod matrix {
     fn two_mpis_in_one_process_are_named() {
         let job = program("mpi_orders.c").before(&["-Wl,--no-as-needed", "-lmpich"]).on(2, "start_mpi start");
         job.capped().run().fails().says(&["two MPI libraries", "libmpi.so", "libmpich.so", "MPICC"]);
+    }
+
+    #[test]
+    fn a_profiler_and_symmap_both_see_each_call_once() {
+        for style in ["", "-DBOTH_NAMES"] {
+            let seen = |library: &str, order| {
+                let profiler = program("profiler.c").shared().flags(style).flags(library).build();
+                orders(2, order).preloading(&profiler).passes().says_times("seen: ", 4)
+            };
+            // Only a symmap that has seen the start has room for its heap, and only one that has seen the end has ended.
+            let order = "start_shmem start use end_shmem symmap_has_ended";
+            seen("", order).says_times("shmem_init\n", 2).says_times("shmem_finalize", 2);
+            seen("", "start use end").says_times("shmem_init_thread", 2).says_times("shmem_finalize", 2);
+            for order in ["start_mpi start use end_mpi symmap_has_ended", "start start_mpi use end use_mpi end_mpi"] {
+                seen("-DFOR_MPI", order).says_times("MPI_Init\n", 2).says_times("MPI_Finalize", 2);
+            }
+        }
+    }
+
+    #[test]
+    #[ignore = "needs namespaces"]
+    fn every_thread_level_works_on_two_hosts() {
+        let job =
+            |steps| crate::hosts::on_two_hosts(orders(3, &format!("start_mpi_for_threads start {steps} end end_mpi")));
+        // As Debian ships it, Open MPI has no window for such a job.
+        job("exchange").passes();
+        job("use").run().fails().says(&["--mca osc sm,ucx"]);
+        job("exchange use").env("OMPI_MCA_osc=sm,ucx").passes();
     }
 }

@@ -54,15 +54,6 @@ fn maps_under_an_if_are_doubted_unless_a_scope_pairs_them(build: Build) {
 }
 with_each_c_compiler!(maps_under_an_if_are_doubted_unless_a_scope_pairs_them, "pairs.c");
 
-#[test]
-fn maps_under_an_if_are_told_apart_with_optimisation_and_without_names() {
-    is_doubted(&gcc("pairs.c").flags("-g0 -O2"), UNDER_AN_IF, &[DIFFERENT_CONSTRUCTS, "(pairs+0x"]);
-    is_doubted(&gcc("pairs.c").flags("-O2"), &format!("{UNDER_AN_IF}_of_any_length"), &[DIFFERENT_CONSTRUCTS]);
-    program("pairs.c").on(2, "two_constructs_map_one_name").passes();
-    let without_names = program("pairs.c").flags("-g0").on(2, &format!("{UNDER_AN_IF} put")).run().succeeds();
-    without_names.says_times("warning: the PEs map from different constructs", 1);
-}
-
 fn a_map_s_data_is_there_on_every_pe_when_it_returns(build: Build) {
     for network in BOTH_NETWORKS {
         build.on(2, "a_map_s_data_is_there_when_it_returns").over(network).passes();
@@ -110,3 +101,16 @@ fn the_heap_size_that_is_advised_holds_the_whole_construct(build: Build) {
     job.env("SYMMAP_HEAP_SIZE=9M").passes();
 }
 with_each_c_compiler!(the_heap_size_that_is_advised_holds_the_whole_construct, "pairs.c");
+
+mod matrix {
+    use super::*;
+
+    #[test]
+    fn maps_under_an_if_are_told_apart_with_optimisation_and_without_names() {
+        is_doubted(&gcc("pairs.c").flags("-g0 -O2"), UNDER_AN_IF, &[DIFFERENT_CONSTRUCTS, "(pairs+0x"]);
+        is_doubted(&gcc("pairs.c").flags("-O2"), &format!("{UNDER_AN_IF}_of_any_length"), &[DIFFERENT_CONSTRUCTS]);
+        program("pairs.c").on(2, "two_constructs_map_one_name").passes();
+        let without_names = program("pairs.c").flags("-g0").on(2, &format!("{UNDER_AN_IF} put")).run().succeeds();
+        without_names.says_times("warning: the PEs map from different constructs", 1);
+    }
+}

@@ -12,31 +12,38 @@ pub const CONTRACT: [&str; 2] = ["exchange.c", "collectives.c"];
 
 const MISTAKES: &str = "bad_pieces bad_partners overlaps calls_out_of_turn buffers_that_have_gone";
 
-fn contract(name: &str, flags: &str) -> Build {
-    program(name).flags(flags)
-}
-
 /// MPI's messages take TCP too.
 fn far(job: Job) -> Job {
     job.over(Network::Tcp).env("OMPI_MCA_btl=self,tcp")
 }
 
-fn exchanges_and_collectives_keep_their_promises_on_a_node() {
+fn exchanges_and_collectives_keep_their_promises_on_a_node(pes: usize) {
     for name in CONTRACT {
-        for pes in [0, 2, 5] {
-            contract(name, "").on(pes, "all").passes();
-        }
-        contract(name, "-DWITH_MPI").on(4, "all").checked().passes();
+        program(name).on(pes, "all").passes();
     }
+}
+variants!(exchanges_and_collectives_keep_their_promises_on_a_node:
+    with_no_launcher(0), on_2_pes(2);
+    matrix: on_5_pes(5)
+);
+
+#[test]
+fn exchanges_and_collectives_keep_their_promises_over_mpi() {
+    for name in CONTRACT {
+        program(name).flags("-DWITH_MPI").on(4, "all").checked().passes();
+    }
+}
+
+#[test]
+fn exchanges_keep_their_promises_under_gcc() {
     crate::gcc::gcc("exchange.c").on(2, "all").passes();
 }
-on_each_build!(exchanges_and_collectives_keep_their_promises_on_a_node);
 
 #[test]
 fn exchanges_and_collectives_keep_their_promises_on_tcp() {
     for name in CONTRACT {
-        far(contract(name, "").on(2, "all")).passes();
-        contract(name, "").on(3, "all").over(Network::Tcp).checked().passes();
+        far(program(name).on(2, "all")).passes();
+        program(name).on(3, "all").over(Network::Tcp).checked().passes();
     }
 }
 
@@ -44,11 +51,8 @@ fn exchanges_and_collectives_keep_their_promises_on_tcp() {
 #[ignore = "needs namespaces"]
 fn near_and_far_peers_mix_on_two_hosts() {
     for name in CONTRACT {
-        on_two_hosts(contract(name, "").on(3, "all")).passes();
-        on_two_hosts(over_tcp(contract(name, "-DWITH_MPI").on(4, "all"))).passes();
+        on_two_hosts(program(name).on(3, "all")).passes();
     }
-    on_two_hosts(program("exchange_mistakes.c").on(4, MISTAKES)).passes();
-    on_two_hosts(over_tcp(program("rows.c").flags("-DWITH_MPI").on(2, ""))).passes();
 }
 
 #[test]
@@ -58,21 +62,6 @@ fn they_work_on_the_stand_in_gpu() {
         on_gpu(name, "all").passes();
     }
     on_gpu("exchange_mistakes.c", MISTAKES).passes();
-}
-
-#[test]
-fn windows_need_not_be_zeros_at_first() {
-    let dirt = program("dirty_windows.c").shared().build();
-    for name in CONTRACT {
-        contract(name, "").on(3, "all").env("SYMMAP_HEAP_SIZE=32M").preloading(&dirt).passes();
-    }
-    far(program("rows.c").on(2, "")).env("SYMMAP_HEAP_SIZE=32M").preloading(&dirt).passes();
-}
-
-#[test]
-fn a_sum_has_the_same_bits_in_every_run_and_on_every_route() {
-    let job = contract("collectives.c", "").on(5, "a_sum_has_the_same_bits_everywhere");
-    assert_eq!(job.passes().prints("a sum is").stdout, job.over(Network::Tcp).passes().stdout);
 }
 
 #[test]
@@ -97,11 +86,6 @@ fn a_stuck_wait_names_the_missing_neighbour() {
 }
 
 #[test]
-fn work_between_two_tests_is_no_wait() {
-    program("exchange_mistakes.c").on(2, "work_lies_between_the_tests").env_on(0, "SYMMAP_TIMEOUT=2.5").passes();
-}
-
-#[test]
 fn an_exchange_that_is_under_way_keeps_its_buffers() {
     let ends = "unmap_a_symmetric_buffer unmap_an_asymmetric_buffer unmap_a_local_buffer free_an_asymmetric_block \
         free_a_local_block";
@@ -122,14 +106,6 @@ fn an_exchange_that_is_under_way_keeps_its_buffers() {
             .says(&["PE 0: error", "exchange 1 is under way at the finalize"]);
     }
     on_driver("under_way.c", 2, ends).env("ERRORS_RETURN=1").passes();
-}
-
-#[test]
-fn an_exchange_that_is_built_anew_at_every_step_leaks_nothing() {
-    let job = contract("exchange.c", "").on(2, "one_for_each_step_leaks_nothing").env("TURNS=4000 SYMMAP_HEAP_SIZE=1M");
-    job.passes();
-    // Open MPI would allocate, and keep, a buffer whenever a message of a new size came before its receive.
-    far(job).env("OMPI_MCA_pml_ob1_unexpected_limit=65536 OMPI_MCA_pml_ob1_free_list_num=32").passes();
 }
 
 #[test]
@@ -188,5 +164,43 @@ mod matrix {
             small.1 == large.1 && small.1 <= (256 + 2 * 9) << 10 && small.2 == large.2 && small.2 < 8192,
             "{small:?} {large:?}"
         );
+    }
+
+    #[test]
+    #[ignore = "needs namespaces"]
+    fn exchanges_and_collectives_over_mpi_and_mistakes_are_the_same_on_two_hosts() {
+        for name in CONTRACT {
+            on_two_hosts(over_tcp(program(name).flags("-DWITH_MPI").on(4, "all"))).passes();
+        }
+        on_two_hosts(program("exchange_mistakes.c").on(4, MISTAKES)).passes();
+        on_two_hosts(over_tcp(program("rows.c").flags("-DWITH_MPI").on(2, ""))).passes();
+    }
+
+    #[test]
+    fn windows_need_not_be_zeros_at_first() {
+        let dirt = program("dirty_windows.c").shared().build();
+        for name in CONTRACT {
+            program(name).on(3, "all").env("SYMMAP_HEAP_SIZE=32M").preloading(&dirt).passes();
+        }
+        far(program("rows.c").on(2, "")).env("SYMMAP_HEAP_SIZE=32M").preloading(&dirt).passes();
+    }
+
+    #[test]
+    fn work_between_two_tests_is_no_wait() {
+        program("exchange_mistakes.c").on(2, "work_lies_between_the_tests").env_on(0, "SYMMAP_TIMEOUT=2.5").passes();
+    }
+
+    #[test]
+    fn an_exchange_that_is_built_anew_at_every_step_leaks_nothing() {
+        let job = program("exchange.c").on(2, "one_for_each_step_leaks_nothing").env("TURNS=4000 SYMMAP_HEAP_SIZE=1M");
+        job.passes();
+        // Open MPI would allocate, and keep, a buffer whenever a message of a new size came before its receive.
+        far(job).env("OMPI_MCA_pml_ob1_unexpected_limit=65536 OMPI_MCA_pml_ob1_free_list_num=32").passes();
+    }
+
+    #[test]
+    fn a_sum_has_the_same_bits_in_every_run_and_on_every_route() {
+        let job = program("collectives.c").on(5, "a_sum_has_the_same_bits_everywhere");
+        assert_eq!(job.passes().prints("a sum is").stdout, job.over(Network::Tcp).passes().stdout);
     }
 }

@@ -35,76 +35,18 @@ fn endure(job: Job, quick_steps: u64) {
 }
 
 #[test]
-fn random_programs_match_the_model_under_debug_assertions() {
-    endure(program("random_program.c").on(4, "").checked(), 200);
+fn a_short_random_program_matches_the_model() {
+    endure(program("random_program.c").on(3, ""), 40);
 }
 
 #[test]
-fn random_programs_match_the_model_over_tcp() {
-    for pes in if is_long() { vec![2, 3, 5, 8, 16] } else { vec![2, 3] } {
-        endure(program("random_program.c").on(pes, "").over(Network::Tcp), 240 / (pes * pes) as u64 + 30);
-    }
-}
-
-#[test]
-#[ignore = "needs namespaces"]
-fn random_programs_match_the_model_on_two_hosts() {
-    let job = on_two_hosts(program("random_program.c").on(4, ""));
-    endure(job, 30);
-}
-
-#[test]
-#[ignore = "needs namespaces"]
-fn puts_signals_and_atomics_mix_the_paths_of_two_hosts() {
-    let job = on_two_hosts(program("mixed_paths.c").on(4, "all"));
-    job.passes();
-    // With this, even an atomic to a neighbour takes the network.
-    job.env("UCX_ATOMIC_MODE=device").passes();
+fn short_random_exchanges_match_the_model() {
+    random_exchanges(program("random_exchange.c").on(2, ""), 10);
 }
 
 /// Its arrays are larger.
 fn random_exchanges(job: Job, quick_steps: u64) {
     seeded(job, quick_steps).for_each(|job| drop(job.env("SYMMAP_HEAP_SIZE=200M").passes()));
-}
-
-#[test]
-fn random_exchanges_match_the_model_on_each_route() {
-    let job = |pes| program("random_exchange.c").on(pes, "");
-    random_exchanges(job(3).env("WITH_MPI=1").checked(), 40);
-    random_exchanges(job(3).over(Network::Tcp).env("OMPI_MCA_btl=self,tcp"), 40);
-    let on_gpu = crate::gpu::on_driver("random_exchange.c", 2, "");
-    random_exchanges(on_gpu.env("SMALL=1"), 20);
-}
-
-#[test]
-#[ignore = "needs namespaces"]
-fn random_exchanges_match_the_model_on_two_hosts() {
-    random_exchanges(on_two_hosts(program("random_exchange.c").on(5, "")), 25);
-}
-
-fn threads_map_and_communicate_while_the_main_thread_allocates(llvm: Llvm) {
-    endure(program("endurance.c").by(llvm).on(3, "threads"), 200);
-}
-with_each_llvm!(threads_map_and_communicate_while_the_main_thread_allocates);
-
-#[test]
-fn threads_map_and_communicate_over_tcp() {
-    endure(program("endurance.c").on(2, "threads").over(Network::Tcp), 40);
-}
-
-fn nowait_chains_run_beside_symmetric_maps(llvm: Llvm) {
-    endure(program("endurance.c").by(llvm).on(3, "nowait_chains"), 200);
-}
-with_each_llvm!(nowait_chains_run_beside_symmetric_maps);
-
-#[test]
-fn nowait_chains_run_with_no_helper_threads() {
-    endure(program("endurance.c").on(2, "nowait_chains").env("LIBOMP_USE_HIDDEN_HELPER_TASK=0"), 200);
-}
-
-#[test]
-fn a_late_put_never_lands_in_a_new_buffer() {
-    endure(program("endurance.c").on(4, "late_puts").over(Network::Tcp), 10);
 }
 
 mod matrix {
@@ -159,5 +101,77 @@ mod matrix {
         uses_checked_library.passes().prints("checked/libsymmap.so.1");
         program("rma.c").on(3, "all").checked().passes();
         program("references.c").on(3, crate::asymmetric::REFERENCES).checked().passes();
+    }
+
+    #[test]
+    fn threads_map_and_communicate_while_the_main_thread_allocates() {
+        for llvm in [Llvm::V19, Llvm::V22] {
+            endure(program("endurance.c").by(llvm).on(3, "threads"), 200);
+        }
+    }
+
+    #[test]
+    fn nowait_chains_run_beside_symmetric_maps() {
+        for llvm in [Llvm::V19, Llvm::V22] {
+            endure(program("endurance.c").by(llvm).on(3, "nowait_chains"), 200);
+        }
+    }
+
+    #[test]
+    fn random_programs_match_the_model_under_debug_assertions() {
+        endure(program("random_program.c").on(4, "").checked(), 200);
+    }
+
+    #[test]
+    fn random_programs_match_the_model_over_tcp() {
+        for pes in if is_long() { vec![2, 3, 5, 8, 16] } else { vec![2, 3] } {
+            endure(program("random_program.c").on(pes, "").over(Network::Tcp), 240 / (pes * pes) as u64 + 30);
+        }
+    }
+
+    #[test]
+    #[ignore = "needs namespaces"]
+    fn random_programs_match_the_model_on_two_hosts() {
+        let job = on_two_hosts(program("random_program.c").on(4, ""));
+        endure(job, 30);
+    }
+
+    #[test]
+    #[ignore = "needs namespaces"]
+    fn puts_signals_and_atomics_mix_the_paths_of_two_hosts() {
+        let job = on_two_hosts(program("mixed_paths.c").on(4, "all"));
+        job.passes();
+        // With this, even an atomic to a neighbour takes the network.
+        job.env("UCX_ATOMIC_MODE=device").passes();
+    }
+
+    #[test]
+    fn random_exchanges_match_the_model_on_each_route() {
+        let job = |pes| program("random_exchange.c").on(pes, "");
+        random_exchanges(job(3).env("WITH_MPI=1").checked(), 40);
+        random_exchanges(job(3).over(Network::Tcp).env("OMPI_MCA_btl=self,tcp"), 40);
+        let on_gpu = crate::gpu::on_driver("random_exchange.c", 2, "");
+        random_exchanges(on_gpu.env("SMALL=1"), 20);
+    }
+
+    #[test]
+    #[ignore = "needs namespaces"]
+    fn random_exchanges_match_the_model_on_two_hosts() {
+        random_exchanges(on_two_hosts(program("random_exchange.c").on(5, "")), 25);
+    }
+
+    #[test]
+    fn threads_map_and_communicate_over_tcp() {
+        endure(program("endurance.c").on(2, "threads").over(Network::Tcp), 40);
+    }
+
+    #[test]
+    fn nowait_chains_run_with_no_helper_threads() {
+        endure(program("endurance.c").on(2, "nowait_chains").env("LIBOMP_USE_HIDDEN_HELPER_TASK=0"), 200);
+    }
+
+    #[test]
+    fn a_late_put_never_lands_in_a_new_buffer() {
+        endure(program("endurance.c").on(4, "late_puts").over(Network::Tcp), 10);
     }
 }
