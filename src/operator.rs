@@ -99,7 +99,7 @@ pub struct Operator {
 }
 
 /// A loop over numbers that is compiled once for each operator, so that it doesn't branch on the operator for every number.
-pub trait Work {
+pub trait CombiningLoop {
     /// Runs the loop on numbers of type `T`, with `combine` as the operator.
     ///
     /// # Safety
@@ -161,9 +161,9 @@ impl Operator {
     /// Runs `work` with this operator's type and function.
     ///
     /// # Safety
-    /// As for the work's [`run`](Work::run).
+    /// As for the loop's [`run`](CombiningLoop::run).
     #[inline]
-    pub(crate) unsafe fn run(self, work: impl Work) {
+    pub(crate) unsafe fn run(self, work: impl CombiningLoop) {
         macro_rules! on {
             ($type:ty, $sum:expr $(, $op:ident $symbol:tt)*) => {
                 match self.op {
@@ -198,7 +198,7 @@ impl Operator {
             count: usize,
         }
 
-        impl Work for Pairs {
+        impl CombiningLoop for Pairs {
             #[inline]
             unsafe fn run<T: Pod>(self, combine: impl Fn(T, T) -> T) {
                 for index in 0..self.count {

@@ -10,3 +10,4 @@ pub mod ids;
 pub mod map_scope;
 pub mod range;
 pub mod size;
+pub mod strided;

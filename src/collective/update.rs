@@ -10,7 +10,7 @@ use crate::device::{self, Engine, Kernel, Location, Scratch};
 use crate::diag::report;
 use crate::lookup::Region;
 use crate::lookup::on_host::OnHost;
-use crate::operator::{Operator, Work};
+use crate::operator::{CombiningLoop, Operator};
 use crate::team::{CHUNK_BYTES, CollectiveGuard, InlinePayload, PeerBuffer, Signature, Team};
 use crate::transport::copy::prepare_to_write;
 use crate::transport::racy;
@@ -258,7 +258,7 @@ fn check_indices(guard: &mut CollectiveGuard, entries: &[Entry], table_bytes: us
 /// The table's address, and entries whose indices all lie within it.
 struct Apply<'a>(usize, &'a [Entry]);
 
-impl Work for Apply<'_> {
+impl CombiningLoop for Apply<'_> {
     unsafe fn run<T: Pod>(self, combine: impl Fn(T, T) -> T) {
         // The indices are anywhere, so nearly each misses the cache.
         const AHEAD: usize = 24;

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use crate::base::error::{Error, Result};
+use crate::base::strided::StridedCopy;
 
 /// The driver of one kind of GPU.
 ///
@@ -98,7 +99,7 @@ pub unsafe trait Backend: Sync {
     unsafe fn copy(&self, stream: StreamHandle, to: usize, from: usize, bytes: usize) -> Result<()>;
 
     /// Queues all of `rows` as one copy. Gives `false`, and queues nothing, if the driver can't copy that shape.
-    unsafe fn copy_rows(&self, stream: StreamHandle, rows: RowCopy) -> Result<bool>;
+    unsafe fn copy_rows(&self, stream: StreamHandle, rows: StridedCopy) -> Result<bool>;
 
     /// Whether all that was queued has finished. The failure of queued work is an error.
     unsafe fn is_idle(&self, stream: StreamHandle) -> Result<bool>;
@@ -164,24 +165,6 @@ pub enum Location {
 pub struct Allocation {
     pub location: Location,
     pub addresses: Range<usize>,
-}
-
-/// A copy of `count` rows of `bytes` each. A pitch is the distance from the start of one row to the start of the next.
-#[derive(Clone, Copy)]
-pub struct RowCopy {
-    pub to: usize,
-    pub to_pitch: usize,
-    pub from: usize,
-    pub from_pitch: usize,
-    pub bytes: usize,
-    pub count: usize,
-}
-
-impl RowCopy {
-    /// The copy of the same rows in the other direction.
-    pub fn reversed(self) -> Self {
-        Self { to: self.from, to_pitch: self.from_pitch, from: self.to, from_pitch: self.to_pitch, ..self }
-    }
 }
 
 /// The kernels of kernels.c.

@@ -16,10 +16,10 @@
 
 /* ---- Packing ---- */
 
-/* A block copies so many units of one move at a time. moves.rs has the same number. */
+/* A block copies so many units of one move at a time. move_table.rs has the same number. */
 enum { TILE = 1024 };
 
-/* Runs of equal length in a piece, and where they lie in a row. moves.rs lays it out. */
+/* Rows of equal length in a piece, and where they are packed. move_table.rs lays it out. */
 struct move {
   /* How many tiles the moves before this one have. */
   uint64_t first_tile;

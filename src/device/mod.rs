@@ -21,7 +21,7 @@ mod selection;
 mod stream;
 
 pub use address::{device_allocation, find_driver, has_driver, ordinal_of};
-pub use backend::{Allocation, Kernel, Location, RowCopy, THREADS, Uuid};
+pub use backend::{Allocation, Kernel, Location, THREADS, Uuid};
 pub use discovery::{
     GpuName, check_ordinal, count, driver_version, has_access, has_atomics, model_name, total_bytes, try_count, uuid,
 };

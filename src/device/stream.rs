@@ -2,9 +2,10 @@
 
 use std::ffi::c_void;
 
-use super::backend::{RowCopy, StreamHandle};
+use super::backend::StreamHandle;
 use super::gpu::Gpu;
 use crate::base::error::Result;
+use crate::base::strided::StridedCopy;
 
 /// A stream of symmap's own, which lasts as long as the process.
 ///
@@ -42,7 +43,7 @@ impl Stream {
     ///
     /// # Safety
     /// As for [`copy`](Self::copy), for each row.
-    pub unsafe fn copy_rows(&self, rows: RowCopy) -> Result<()> {
+    pub unsafe fn copy_rows(&self, rows: StridedCopy) -> Result<()> {
         // SAFETY: the context is current, and the caller vouches for the memory.
         let copy_at_once = || unsafe { self.gpu.backend.copy_rows(self.handle, rows) };
         if rows.count != 1 && self.gpu.with_context(copy_at_once)? {
@@ -50,7 +51,7 @@ impl Stream {
         }
         for row in 0..rows.count {
             // SAFETY: as the caller promises.
-            unsafe { self.copy(rows.to + row * rows.to_pitch, rows.from + row * rows.from_pitch, rows.bytes) }?;
+            unsafe { self.copy(rows.to.at(row), rows.from.at(row), rows.bytes) }?;
         }
         Ok(())
     }

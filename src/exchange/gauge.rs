@@ -44,7 +44,7 @@ fn time(work: impl FnOnce()) -> f32 {
 impl Gauge {
     /// Whether a link needs one, if its fuller direction has so many bytes in a step.
     pub fn is_needed(bytes: usize) -> bool {
-        copy::CAN_STREAM && bytes >= LEAST_BYTES
+        crate::transport::store_tuner::CAN_STREAM && bytes >= LEAST_BYTES
     }
 
     pub fn new(ours: usize, theirs: usize, bytes: usize) -> Self {

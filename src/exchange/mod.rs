@@ -3,7 +3,7 @@
 mod area;
 mod gauge;
 mod handshake;
-mod moves;
+mod move_table;
 mod overlaps;
 mod own;
 mod packer;
@@ -120,7 +120,7 @@ impl Exchange {
         }
         let (pe, shape) = (team.members.check_pe(pe)?, shape()?);
         if shape.bytes() > 0 {
-            let region = locate(&mut self.ranges, shape.reach())?;
+            let region = locate(&mut self.ranges, shape.extent())?;
             self.pieces.push(Piece::new((side, pe, tag), shape, region)?);
         }
         Ok(())

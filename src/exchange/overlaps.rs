@@ -57,7 +57,7 @@ pub fn check_overlaps(pieces: &[Piece]) -> Result<()> {
     if pieces.iter().all(|piece| piece.side == Side::Send) {
         return Ok(());
     }
-    let mut runs: Vec<_> = pieces.iter().map(|piece| piece.shape.rising_runs(piece.origin)).collect::<Result<_>>()?;
+    let mut runs: Vec<_> = pieces.iter().map(|piece| piece.shape.sorted_rows(piece.origin)).collect::<Result<_>>()?;
     // The next run of each piece, the lowest first.
     let mut next: BinaryHeap<_> = (runs.iter_mut().enumerate())
         .filter_map(|(index, runs)| runs.next().map(|run| Reverse((run.start, index, run.end))))

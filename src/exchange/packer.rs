@@ -4,7 +4,7 @@
 use std::collections::BTreeMap;
 
 use super::handshake::Side;
-use super::moves::Moves;
+use super::move_table::MoveTable as Moves;
 use super::piece::{Piece, bytes_of};
 use crate::base::error::Result;
 use crate::device::{Engine, Kernel, Location, Scratch};
@@ -66,7 +66,7 @@ impl Layout {
             let (engine, table) = (Engine::of(ordinal)?, Scratch::new(ordinal, Location::Device, moves.bytes())?);
             engine.load_kernels()?;
             let launch = Launch { engine, table: table.address, count: moves.count(), tiles: moves.tiles };
-            let words = moves.table(table.address);
+            let words = moves.into_words(table.address);
             // SAFETY: both sides have that length, and stay until the wait has ended.
             let queued = unsafe { engine.stream.copy(table.address, words.as_ptr() as usize, size_of_val(&words[..])) };
             queued.and(team.waiter.for_stream(&engine.stream))?;

@@ -25,7 +25,7 @@ pub struct Piece {
 impl Piece {
     /// `region` is the shape's reach.
     pub fn new((side, pe, tag): (Side, Pe, i32), shape: Shape, region: Region) -> Result<Self> {
-        let origin = region.address().wrapping_add_signed(shape.reach().start.wrapping_neg());
+        let origin = region.address().wrapping_add_signed(shape.extent().start.wrapping_neg());
         let gpu = region.is_on_gpu().then(|| device::ordinal_of(region.address())).transpose()?;
         let in_a_row = (shape.is_contiguous() && gpu.is_none()).then_some(region.address());
         Ok(Self { side, pe, tag, shape, origin, gpu, in_a_row })

@@ -1,75 +1,103 @@
-//! Which bytes make up a piece, and in which order.
+//! Shapes: which bytes make up a piece, and in which order they are packed.
 
 use std::borrow::Cow;
 use std::ops::Range;
 
 use crate::base::error::{Error, Result};
-use crate::transport::copy::{copy_runs, every};
+use crate::base::strided::{Strided, StridedCopy};
+use crate::transport::copy::{copy_rows, copy_strided};
 
 /// Fortran's limit.
 const MOST_DIMENSIONS: usize = 15;
 
-/// Runs of equal length, at distances from an origin.
+/// A set of rows of equal length, at offsets from an origin. A row is contiguous, and adjacent elements are merged into one.
 pub struct Shape {
-    run: usize,
-    starts: Starts,
+    row_bytes: usize,
+    starts: RowStarts,
     bytes: usize,
-    reach: Range<isize>,
+    extent: Range<isize>,
 }
 
-pub(super) enum Starts {
-    /// The count and the stride of each dimension, the fastest first.
-    Grid(Vec<(usize, isize)>),
+/// Where the rows of a shape start.
+pub(super) enum RowStarts {
+    /// A nest of strided dimensions, the fastest first. With no dimension, there is one row at the origin.
+    Grid(Vec<Dimension>),
+    /// The offset of each row from the origin.
     List(Vec<isize>),
 }
 
-/// The result of [`Shape::rising_runs`].
-pub(super) struct RisingRuns<'a> {
+/// One dimension of a grid: `count` copies of the faster dimensions, `stride` bytes apart.
+#[derive(Clone, Copy)]
+pub(super) struct Dimension {
+    pub count: usize,
+    pub stride: isize,
+}
+
+impl Dimension {
+    /// The dimension that describes a single row.
+    pub const SINGLE: Self = Self { count: 1, stride: 0 };
+}
+
+/// The result of [`Shape::sorted_rows`].
+pub(super) struct SortedRows<'a> {
     origin: usize,
-    run: usize,
-    starts: RisingStarts<'a>,
+    row_bytes: usize,
+    starts: SortedStarts<'a>,
 }
 
-enum RisingStarts<'a> {
-    /// The dimensions, with the shortest stride first, and the next start.
-    Grid(Vec<Axis>, Option<isize>),
-    /// The starts, and how many have been given.
-    List(Cow<'a, [isize]>, usize),
+/// The offsets of a shape's rows, in ascending order.
+enum SortedStarts<'a> {
+    /// Counts through the axes like an odometer. The axis with the shortest stride comes first.
+    Grid {
+        axes: Vec<Axis>,
+        next: Option<isize>,
+    },
+    List {
+        starts: Cow<'a, [isize]>,
+        position: usize,
+    },
 }
 
+/// A dimension with its stride made positive, and the index that the iteration has come to.
 struct Axis {
     count: usize,
     stride: isize,
     index: usize,
 }
 
-impl RisingStarts<'_> {
-    fn sorted(starts: impl Iterator<Item = isize>, count: usize) -> Result<Self> {
+impl SortedStarts<'_> {
+    /// Collects the `count` offsets of `starts`, and sorts them.
+    fn by_sorting(starts: impl Iterator<Item = isize>, count: usize) -> Result<Self> {
         let mut list = Vec::new();
-        list.try_reserve_exact(count).map_err(|_| no_room_for(count))?;
+        list.try_reserve_exact(count).map_err(|_| no_memory_for(count))?;
         list.extend(starts);
         list.sort_unstable();
-        Ok(Self::List(Cow::Owned(list), 0))
+        Ok(Self::List { starts: Cow::Owned(list), position: 0 })
     }
 }
 
-impl Iterator for RisingStarts<'_> {
+impl Iterator for SortedStarts<'_> {
     type Item = isize;
 
     #[inline]
     fn next(&mut self) -> Option<isize> {
         match self {
-            Self::List(list, given) => list.get(*given).copied().inspect(|_| *given += 1),
-            Self::Grid(axes, next) => {
+            Self::List { starts, position } => {
+                let start = *starts.get(*position)?;
+                *position += 1;
+                Some(start)
+            }
+            Self::Grid { axes, next } => {
                 let start = next.take()?;
-                let mut row_start = start;
+                let mut rewound = start;
                 for axis in axes {
                     if axis.index + 1 < axis.count {
                         axis.index += 1;
-                        *next = Some(row_start + axis.stride);
+                        *next = Some(rewound + axis.stride);
                         break;
                     }
-                    row_start -= std::mem::take(&mut axis.index) as isize * axis.stride;
+                    rewound -= axis.index as isize * axis.stride;
+                    axis.index = 0;
                 }
                 Some(start)
             }
@@ -77,16 +105,17 @@ impl Iterator for RisingStarts<'_> {
     }
 }
 
-impl Iterator for RisingRuns<'_> {
+impl Iterator for SortedRows<'_> {
     type Item = Range<usize>;
 
     #[inline]
     fn next(&mut self) -> Option<Range<usize>> {
-        self.starts.next().map(|start| self.origin.wrapping_add_signed(start)).map(|start| start..start + self.run)
+        let start = self.origin.wrapping_add_signed(self.starts.next()?);
+        Some(start..start + self.row_bytes)
     }
 }
 
-fn no_room_for(count: usize) -> Error {
+fn no_memory_for(count: usize) -> Error {
     Error::OutOfMemory(format!("there is no host memory for a list of {count} elements. Send fewer at once."))
 }
 
@@ -100,145 +129,164 @@ fn signed(bytes: usize) -> Result<isize> {
 
 impl Shape {
     pub fn contiguous(bytes: usize) -> Result<Self> {
-        Ok(Self { run: bytes, starts: Starts::Grid(Vec::new()), bytes, reach: 0..signed(bytes)? })
+        Ok(Self { row_bytes: bytes, starts: RowStarts::Grid(Vec::new()), bytes, extent: 0..signed(bytes)? })
     }
 
-    /// Checks a rank before so many counts and strides are read.
+    /// Checks a block's rank, before a caller reads that many counts and strides.
     pub fn check_rank(rank: i64) -> Result<usize> {
-        let refusal =
-            || Error::Argument(format!("a block can't have rank {rank}. It has 0 to {MOST_DIMENSIONS} dimensions."));
-        usize::try_from(rank).ok().filter(|&rank| rank <= MOST_DIMENSIONS).ok_or_else(refusal)
+        match usize::try_from(rank) {
+            Ok(rank) if rank <= MOST_DIMENSIONS => Ok(rank),
+            _ => Err(Error::Argument(format!(
+                "a block can't have rank {rank}. It has 0 to {MOST_DIMENSIONS} dimensions."
+            ))),
+        }
     }
 
-    /// `dimensions` has the count and the stride of each, the fastest first. A stride counts in so many `unit`s of bytes.
-    pub fn block(element_bytes: usize, dimensions: &[(usize, isize)], unit: usize) -> Result<Self> {
+    /// A block of an array. `dimensions` has the count and the stride of each dimension, the fastest first. The strides are in
+    /// units of `stride_unit` bytes.
+    pub fn block(element_bytes: usize, dimensions: &[(usize, isize)], stride_unit: usize) -> Result<Self> {
         Self::check_rank(dimensions.len() as i64)?;
         if element_bytes == 0 || dimensions.iter().any(|&(count, _)| count == 0) {
             return Self::contiguous(0);
         }
-        let (mut shape, mut grid) = (Self::contiguous(element_bytes)?, Vec::<(usize, isize)>::new());
+        let mut shape = Self::contiguous(element_bytes)?;
+        let mut grid = Vec::<Dimension>::new();
         for &(count, stride) in dimensions.iter().filter(|&&(count, _)| count > 1) {
-            let stride = stride.checked_mul(signed(unit)?).ok_or_else(too_large)?;
+            let stride = stride.checked_mul(signed(stride_unit)?).ok_or_else(too_large)?;
             let span = stride.checked_mul(signed(count - 1)?).ok_or_else(too_large)?;
-            let edge = if span < 0 { &mut shape.reach.start } else { &mut shape.reach.end };
+            let edge = if span < 0 { &mut shape.extent.start } else { &mut shape.extent.end };
             *edge = edge.checked_add(span).ok_or_else(too_large)?;
             shape.bytes = shape.bytes.checked_mul(count).ok_or_else(too_large)?;
+            // A dimension that only continues the row, or the dimension before it, is merged with that.
             match grid.last_mut() {
-                None if stride == shape.run as isize => shape.run *= count,
-                Some((inner, step)) if step.checked_mul(*inner as isize) == Some(stride) => *inner *= count,
-                _ => grid.push((count, stride)),
+                None if stride == shape.row_bytes as isize => shape.row_bytes *= count,
+                Some(inner) if inner.stride.checked_mul(inner.count as isize) == Some(stride) => inner.count *= count,
+                _ => grid.push(Dimension { count, stride }),
             }
         }
-        if shape.reach.end.checked_sub(shape.reach.start).ok_or_else(too_large)?.unsigned_abs() < shape.bytes {
+        if shape.extent.end.checked_sub(shape.extent.start).ok_or_else(too_large)?.unsigned_abs() < shape.bytes {
             return Err(Error::Argument(
                 "the elements of the block overlap each other. Give each dimension a stride that steps over the faster ones.".into(),
             ));
         }
-        Ok(Self { starts: Starts::Grid(grid), ..shape })
+        Ok(Self { starts: RowStarts::Grid(grid), ..shape })
     }
 
-    /// `first` is the index of the element at the origin.
+    /// The elements of an array at `indices`. The element at the origin has the index `first`.
     pub fn list(element_bytes: usize, indices: impl ExactSizeIterator<Item = i64>, first: i64) -> Result<Self> {
         let bytes = element_bytes.checked_mul(indices.len()).ok_or_else(too_large)?;
-        let (run, mut starts) = (signed(element_bytes)?, Vec::new());
+        let size = signed(element_bytes)?;
         if signed(bytes)? == 0 {
             return Self::contiguous(0);
         }
-        starts.try_reserve_exact(indices.len()).map_err(|_| no_room_for(indices.len()))?;
-        for (place, index) in indices.enumerate() {
+        let mut starts = Vec::new();
+        starts.try_reserve_exact(indices.len()).map_err(|_| no_memory_for(indices.len()))?;
+        for (position, index) in indices.enumerate() {
             if index < first {
-                let place = place as i64 + first;
+                let position = position as i64 + first;
                 return Err(Error::Argument(format!(
-                    "index {place} of the list is {index}, but indices start at {first}."
+                    "index {position} of the list is {index}, but indices start at {first}."
                 )));
             }
-            let end = ((index - first) as isize).checked_add(1).and_then(|count| count.checked_mul(run));
-            starts.push(end.ok_or_else(|| Error::Overflow(format!("the index {index}")))? - run);
+            let end = ((index - first) as isize).checked_add(1).and_then(|count| count.checked_mul(size));
+            starts.push(end.ok_or_else(|| Error::Overflow(format!("the index {index}")))? - size);
         }
-        let reach = starts
+        let extent = starts
             .iter()
-            .fold(starts[0]..starts[0], |reach, &start| reach.start.min(start)..reach.end.max(start + run));
-        let is_in_a_row = starts.is_sorted_by(|&start, &next| start + run == next);
-        let (run, starts) = if is_in_a_row { (bytes, vec![starts[0]]) } else { (element_bytes, starts) };
-        Ok(Self { run, starts: Starts::List(starts), bytes, reach })
+            .fold(starts[0]..starts[0], |extent, &start| extent.start.min(start)..extent.end.max(start + size));
+        let is_contiguous = starts.is_sorted_by(|&start, &next| start + size == next);
+        if is_contiguous {
+            return Ok(Self { row_bytes: bytes, starts: RowStarts::List(vec![starts[0]]), bytes, extent });
+        }
+        Ok(Self { row_bytes: element_bytes, starts: RowStarts::List(starts), bytes, extent })
     }
 
+    /// Its size when packed.
     pub fn bytes(&self) -> usize {
         self.bytes
     }
 
-    /// From its lowest byte to its highest, counted from the origin.
-    pub fn reach(&self) -> Range<isize> {
-        self.reach.clone()
+    /// The offsets from the origin that it spans, from its lowest byte to its highest.
+    pub fn extent(&self) -> Range<isize> {
+        self.extent.clone()
     }
 
     pub fn is_contiguous(&self) -> bool {
-        self.run == self.bytes
+        self.row_bytes == self.bytes
     }
 
-    /// The length of a run, and where each starts.
-    pub(super) fn runs(&self) -> (usize, &Starts) {
-        (self.run, &self.starts)
+    pub(super) fn row_bytes(&self) -> usize {
+        self.row_bytes
     }
 
-    /// Calls `row` with the first address, the count and the stride of each row of runs.
-    #[inline]
-    fn rows(grid: &[(usize, isize)], first: usize, row: &mut impl FnMut(usize, usize, isize)) {
-        match *grid {
-            [] => row(first, 1, 0),
-            [(count, stride)] => row(first, count, stride),
-            [ref inner @ .., (count, stride)] => {
-                (0..count).map(every(stride, first)).for_each(|first| Self::rows(inner, first, row))
-            }
-        }
+    pub(super) fn row_starts(&self) -> &RowStarts {
+        &self.starts
     }
 
-    /// The addresses of its runs, by rising start. Only a list that is out of order, or a block whose dimensions interleave, needs
-    /// memory for each.
-    pub(super) fn rising_runs(&self, origin: usize) -> Result<RisingRuns<'_>> {
+    /// The addresses of its rows, in ascending order. That takes memory for each row only for an unsorted list, or for a block
+    /// whose dimensions interleave.
+    pub(super) fn sorted_rows(&self, origin: usize) -> Result<SortedRows<'_>> {
         let starts = match &self.starts {
-            Starts::List(list) if list.is_sorted() => RisingStarts::List(Cow::Borrowed(list), 0),
-            Starts::List(list) => RisingStarts::sorted(list.iter().copied(), list.len())?,
-            Starts::Grid(grid) => {
-                let mut axes: Vec<_> =
-                    grid.iter().map(|&(count, stride)| Axis { count, stride: stride.abs(), index: 0 }).collect();
+            RowStarts::List(list) if list.is_sorted() => {
+                SortedStarts::List { starts: Cow::Borrowed(list), position: 0 }
+            }
+            RowStarts::List(list) => SortedStarts::by_sorting(list.iter().copied(), list.len())?,
+            RowStarts::Grid(grid) => {
+                let axis = |&Dimension { count, stride }| Axis { count, stride: stride.abs(), index: 0 };
+                let mut axes: Vec<_> = grid.iter().map(axis).collect();
                 axes.sort_unstable_by_key(|axis| axis.stride);
                 let mut inner_span = 0;
-                let is_nested = axes.iter().all(|axis| {
-                    let steps_over = axis.stride >= inner_span;
+                let mut interleaves = false;
+                for axis in &axes {
+                    interleaves |= axis.stride < inner_span;
                     inner_span += axis.stride * (axis.count as isize - 1);
-                    steps_over
-                });
-                let starts = RisingStarts::Grid(axes, Some(self.reach.start));
-                if is_nested { starts } else { RisingStarts::sorted(starts, self.bytes / self.run)? }
+                }
+                let starts = SortedStarts::Grid { axes, next: Some(self.extent.start) };
+                if interleaves { SortedStarts::by_sorting(starts, self.bytes / self.row_bytes)? } else { starts }
             }
         };
-        Ok(RisingRuns { origin, run: self.run, starts })
+        Ok(SortedRows { origin, row_bytes: self.row_bytes, starts })
     }
 
-    /// Packs the runs into the bytes at `packed` or, without `PACKS`, fills them from there.
+    /// With `PACKS`, packs the rows into the memory at `packed`. Without, unpacks them from there.
     ///
     /// # Safety
-    /// The CPU can read the one and write the other.
+    /// The CPU can read the source and write the target.
     #[inline]
     pub(super) unsafe fn copy<const PACKS: bool>(&self, origin: usize, mut packed: usize) {
-        #[inline(always)]
-        unsafe fn runs<const PACKS: bool>(at: impl Fn(usize) -> usize, packed: usize, count: usize, run: usize) {
-            let packed = every(run as isize, packed);
-            // SAFETY: as the caller promises.
-            unsafe { if PACKS { copy_runs(packed, at, count, run) } else { copy_runs(at, packed, count, run) } }
-        }
-
         match &self.starts {
-            Starts::Grid(grid) => Self::rows(grid, origin, &mut |first, count, stride| {
+            RowStarts::Grid(grid) => for_each_innermost(grid, origin, &mut |rows, count| {
+                let pack = StridedCopy::packing(rows, count, self.row_bytes, packed);
                 // SAFETY: as the caller promises.
-                unsafe { runs::<PACKS>(every(stride, first), packed, count, self.run) };
-                packed += count * self.run;
+                unsafe { copy_strided(if PACKS { pack } else { pack.reversed() }) };
+                packed += count * self.row_bytes;
             }),
-            // SAFETY: as above.
-            Starts::List(starts) => unsafe {
-                runs::<PACKS>(|index| origin.wrapping_add_signed(starts[index]), packed, starts.len(), self.run)
-            },
+            RowStarts::List(starts) => {
+                let packed = Strided::with_pitch(packed, self.row_bytes);
+                let packed_row = move |index| packed.at(index);
+                let row = |index: usize| origin.wrapping_add_signed(starts[index]);
+                if PACKS {
+                    // SAFETY: as the caller promises.
+                    unsafe { copy_rows(packed_row, row, starts.len(), self.row_bytes) }
+                } else {
+                    // SAFETY: as the caller promises.
+                    unsafe { copy_rows(row, packed_row, starts.len(), self.row_bytes) }
+                }
+            }
+        }
+    }
+}
+
+/// Calls `visit` for each run through the fastest dimension of `grid`, with its rows and their number.
+#[inline]
+fn for_each_innermost(grid: &[Dimension], first: usize, visit: &mut impl FnMut(Strided, usize)) {
+    match *grid {
+        [] => visit(Strided { first, stride: 0 }, 1),
+        [Dimension { count, stride }] => visit(Strided { first, stride }, count),
+        [ref inner @ .., Dimension { count, stride }] => {
+            for index in 0..count {
+                for_each_innermost(inner, Strided { first, stride }.at(index), visit);
+            }
         }
     }
 }
@@ -258,7 +306,9 @@ mod tests {
 
     #[test]
     fn a_block_packs_as_its_definition_says() {
-        let (mut random, mut seen) = (fastrand::Rng::with_seed(1), [0; 3]);
+        let mut random = fastrand::Rng::with_seed(1);
+        // How many blocks were refused, strided and contiguous.
+        let mut seen = [0; 3];
         let mut memory = vec![0u8; 20_000];
         random.fill(&mut memory);
         for _ in 0..3000 {
@@ -271,17 +321,18 @@ mod tests {
                 seen[0] += 1;
                 continue;
             };
-            let reach =
+            let extent =
                 expected.iter().min().zip(expected.iter().max()).map_or(0..0, |(&least, &most)| least..most + 1);
-            assert_eq!((shape.bytes(), shape.reach()), (expected.len(), reach));
-            let (origin, mut packed, mut visited) =
-                (memory.as_ptr() as usize + 10_000, vec![0u8; expected.len()], Vec::new());
+            assert_eq!((shape.bytes(), shape.extent()), (expected.len(), extent));
+            let origin = memory.as_ptr() as usize + 10_000;
+            let mut packed = vec![0u8; expected.len()];
             // SAFETY: the block lies within the memory, and is as long as `packed`.
             unsafe { shape.copy::<true>(origin, packed.as_mut_ptr() as usize) };
             assert!(packed.iter().zip(&expected).all(|(&byte, &at)| byte == memory[(10_000 + at) as usize]));
-            let runs: Vec<_> = shape.rising_runs(origin).unwrap().collect();
-            assert!(runs.is_sorted_by_key(|run| run.start));
-            visited.extend(runs.into_iter().flatten().map(|address| address.wrapping_sub(origin) as isize));
+            let rows: Vec<_> = shape.sorted_rows(origin).unwrap().collect();
+            assert!(rows.is_sorted_by_key(|row| row.start));
+            let mut visited: Vec<_> =
+                rows.into_iter().flatten().map(|address| address.wrapping_sub(origin) as isize).collect();
             let mut expected = expected;
             visited.sort_unstable();
             expected.sort_unstable();

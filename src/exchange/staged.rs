@@ -171,7 +171,7 @@ impl StagedLink {
                     outgoing.stream(pieces, spare, stamp + outgoing.head)
                 }
                 _ => {
-                    copy::take_lines(stamp + outgoing.head, outgoing.packed_bytes);
+                    copy::own_cache_lines(stamp + outgoing.head, outgoing.packed_bytes);
                     copy_messages::<true>(pieces, &outgoing.packed, stamp + outgoing.head)
                 }
             }

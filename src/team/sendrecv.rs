@@ -166,7 +166,7 @@ impl Sendrecv {
         }
         let chunk = flow.next_chunk(CHUNK_BYTES);
         // SAFETY: the slot is free and large enough, and the caller vouches for the chunk.
-        unsafe { copy::hand_over(self.window.own_address(slot + HEAD_BYTES), chunk.start, chunk.len()) };
+        unsafe { copy::copy_awaited(self.window.own_address(slot + HEAD_BYTES), chunk.start, chunk.len()) };
         head.store(slot_head(flow.pe, chunk.len()), Release);
         flow.advance(chunk.len(), CHUNK_BYTES);
         true

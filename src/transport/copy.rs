@@ -1,20 +1,21 @@
-//! The CPU's copies: that behind a put or get on one node, and those that pack. Either side may be in use by another thread.
+//! Copies by the CPU, for intra-node puts and gets and for packing. Another thread may be using either side meanwhile.
 
 use bytemuck::Pod;
 
-use super::interface::Direction;
 use super::racy;
+use super::transfer::Direction;
+use crate::base::strided::StridedCopy;
 
 /// Copies between this PE's `local` and a peer's `remote`.
 ///
 /// # Safety
-/// The one can be read and the other written for `bytes`, as `direction` says.
+/// For `bytes`, the source can be read and the target written. `direction` tells which is which.
 #[inline(always)]
 pub unsafe fn between(direction: Direction, remote: usize, local: usize, bytes: usize) {
     // SAFETY: as the caller promises.
     unsafe {
         match direction {
-            Direction::Put => copy_out(remote, local, bytes),
+            Direction::Put => copy_for_put(remote, local, bytes),
             Direction::Get => copy(local, remote, bytes),
         }
     }
@@ -30,7 +31,7 @@ pub unsafe fn copy(to: usize, from: usize, bytes: usize) {
     unsafe {
         match bytes {
             8 => racy::store::<u64>(to, racy::load(from)),
-            // Words that may overlap cover any length from one of them to all.
+            // The words may overlap, so a fixed number of them covers a range of lengths.
             9..=16 => copy_words(to, from, [0, bytes - 8]),
             17..=32 => copy_words(to, from, [0, 8, bytes - 16, bytes - 8]),
             _ => racy::memmove(to, from, bytes),
@@ -41,7 +42,7 @@ pub unsafe fn copy(to: usize, from: usize, bytes: usize) {
 /// Copies the 8 bytes at each of `offsets`. All are read before any is written.
 ///
 /// # Safety
-/// Those bytes can be read on the one side and written on the other.
+/// Those bytes can be read at `from` and written at `to`.
 #[inline(always)]
 unsafe fn copy_words<const N: usize>(to: usize, from: usize, offsets: [usize; N]) {
     let mut words = [0u64; N];
@@ -55,18 +56,22 @@ unsafe fn copy_words<const N: usize>(to: usize, from: usize, offsets: [usize; N]
     }
 }
 
-/// A side of [`copy_runs`] whose runs lie at equal distances, from `first` on.
-#[inline(always)]
-pub fn every(step: isize, first: usize) -> impl Fn(usize) -> usize + Copy {
-    move |index| first.wrapping_add_signed(index as isize * step)
-}
-
-/// Copies `count` runs of `bytes` each. `to` and `from` give the address of each. The sizes of numbers have loops of their own.
+/// Copies strided data.
 ///
 /// # Safety
-/// Each run can be read on the one side and written on the other.
+/// Each row can be read at its source and written at its target.
 #[inline(always)]
-pub unsafe fn copy_runs(to: impl Fn(usize) -> usize, from: impl Fn(usize) -> usize, count: usize, bytes: usize) {
+pub unsafe fn copy_strided(StridedCopy { to, from, count, bytes }: StridedCopy) {
+    // SAFETY: as the caller promises.
+    unsafe { copy_rows(|index| to.at(index), |index| from.at(index), count, bytes) }
+}
+
+/// Copies `count` rows of `bytes` each, whose addresses `to` and `from` give. The common sizes of numbers have loops of their own.
+///
+/// # Safety
+/// As for [`copy_strided`].
+#[inline(always)]
+pub unsafe fn copy_rows(to: impl Fn(usize) -> usize, from: impl Fn(usize) -> usize, count: usize, bytes: usize) {
     #[inline(always)]
     unsafe fn each<T: Pod>(to: impl Fn(usize) -> usize, from: impl Fn(usize) -> usize, count: usize) {
         for index in 0..count {
@@ -98,37 +103,37 @@ pub fn prepare_to_write(address: usize) {
     }
 }
 
-/// As [`copy`], for bytes that another core is waiting to read.
+/// Copies bytes that another core is already waiting to read. Streaming stores pay sooner here than for a put.
 ///
 /// # Safety
 /// As for [`stream`].
 #[inline]
-pub unsafe fn hand_over(to: usize, from: usize, bytes: usize) {
+pub unsafe fn copy_awaited(to: usize, from: usize, bytes: usize) {
     #[cfg(target_arch = "x86_64")]
-    if bytes >= 4 << 10 {
+    if bytes >= super::store_tuner::LEAST_AWAITED_BYTES {
         // SAFETY: as the caller promises.
-        return unsafe { super::streaming::copy_out(to, from, bytes) };
+        return unsafe { super::streaming::copy_tuned(to, from, bytes) };
     }
     // SAFETY: as the caller promises.
     unsafe { copy(to, from, bytes) }
 }
 
-/// Spoils a byte in each cache line of a buffer that another core has read, and that is about to be filled. Stores to many lines
-/// fetch those side by side, where dense ones would fetch a few at a time. That pays only while the buffer stays in the cache.
+/// Takes the cache lines of a buffer back from the core that last read it, just before this core overwrites the buffer.
+///
+/// It writes one byte in each line, so that many lines are fetched at once, where dense stores would fetch a few at a time.
+/// That pays only for sizes that stay in the cache.
 ///
 /// # Safety
-/// `to` can be written for `bytes`.
+/// `to` can be written for `bytes`, and its contents don't matter.
 #[inline(always)]
-pub unsafe fn take_lines(to: usize, bytes: usize) {
+pub unsafe fn own_cache_lines(to: usize, bytes: usize) {
     if (8 << 10..=256 << 10).contains(&bytes) {
         // SAFETY: as the caller promises.
         (to..to + bytes).step_by(64).for_each(|line| unsafe { (line as *mut u8).write_volatile(0) });
     }
 }
 
-pub const CAN_STREAM: bool = cfg!(target_arch = "x86_64");
-
-/// Copies by stores that go past the cache, where the CPU has those.
+/// Copies by streaming stores, which bypass the cache, if the CPU has them.
 ///
 /// # Safety
 /// As for [`copy`], and the two sides don't overlap.
@@ -137,22 +142,22 @@ pub unsafe fn stream(to: usize, from: usize, bytes: usize) {
     #[cfg(target_arch = "x86_64")]
     if bytes >= 256 {
         // SAFETY: as the caller promises.
-        return unsafe { super::streaming::streamed(to, from, bytes) };
+        return unsafe { super::streaming::stream(to, from, bytes) };
     }
     // SAFETY: as the caller promises.
     unsafe { copy(to, from, bytes) }
 }
 
-/// As [`copy`], for bytes that another core will read.
+/// Copies the data of a put, which another core will read. A large one may use streaming stores.
 ///
 /// # Safety
 /// As for [`copy`].
 #[inline(always)]
-unsafe fn copy_out(to: usize, from: usize, bytes: usize) {
+unsafe fn copy_for_put(to: usize, from: usize, bytes: usize) {
     #[cfg(target_arch = "x86_64")]
-    if bytes >= super::streaming::LEAST_BYTES && to.abs_diff(from) >= bytes {
+    if bytes >= super::store_tuner::LEAST_PUT_BYTES && to.abs_diff(from) >= bytes {
         // SAFETY: as the caller promises, and the two don't overlap.
-        return unsafe { super::streaming::copy_out(to, from, bytes) };
+        return unsafe { super::streaming::copy_tuned(to, from, bytes) };
     }
     // SAFETY: as the caller promises.
     unsafe { copy(to, from, bytes) }
@@ -173,7 +178,7 @@ mod tests {
                 expected.copy_within(from..from + bytes, to);
                 let base = actual.as_mut_ptr() as usize;
                 // SAFETY: both ranges lie in the vector.
-                unsafe { copy_out(base + to, base + from, bytes) };
+                unsafe { copy_for_put(base + to, base + from, bytes) };
                 assert!(actual == expected, "{bytes} bytes from {from} to {to}");
             }
         }

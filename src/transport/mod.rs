@@ -1,4 +1,7 @@
 //! What carries data between PEs. A transport knows nothing of OpenMP, and nothing of what its windows hold.
+//!
+//! Each sub-folder adapts one library to the traits [`Transport`] and [`Window`]. A [`Segment`] wraps a window, and bypasses the
+//! library for the PEs whose memory this process has mapped. [`Routes`] holds a PE's segments, and orders operations across them.
 
 #[cfg_attr(not(all(feature = "openshmem", feature = "mpi")), allow(dead_code, reason = "each transport uses a part"))]
 pub mod capacity;
@@ -19,14 +22,17 @@ mod routes;
 mod segment;
 #[cfg_attr(not(any(feature = "openshmem", feature = "mpi")), allow(dead_code, reason = "there is no library"))]
 mod serial;
+pub mod store_tuner;
 #[cfg(target_arch = "x86_64")]
 mod streaming;
 #[cfg(test)]
 pub mod threads;
 mod traffic;
+mod transfer;
 pub mod wait;
 
-pub use interface::{Atomic, Completion, Direction, LARGEST_PIECE, Rows, Transfer, Transport, Window};
+pub use interface::{Atomic, Transport, Window};
 pub use routes::Routes;
 pub use segment::{Path, Segment, word_at};
 pub use traffic::Traffic;
+pub use transfer::{Completion, Direction, LARGEST_PIECE, Rows, Transfer};

@@ -1,15 +1,16 @@
-//! Two-sided messages, which between nodes take one trip where a put and its signal take three.
+//! Point-to-point messages. Between nodes, a message takes one trip where a put and its signal take three.
 
 use std::ops::Range;
 
 use crate::base::error::Result;
 use crate::base::ids::Pe;
 
-/// The tag of the collective calls' messages. Exchanges have the others, up to one below the largest that every MPI has.
+/// The tag of the collective calls' messages. Exchanges use the others.
 pub const COLLECTIVE_TAG: u16 = 0;
+/// The highest tag: one below the least upper bound that MPI allows.
 pub const LAST_TAG: u16 = 32766;
 
-/// A message to send, or the room for one. It has at most [`LARGEST_PIECE`](super::LARGEST_PIECE) bytes.
+/// A message to send, or the buffer to receive one. It has at most [`LARGEST_PIECE`](super::LARGEST_PIECE) bytes.
 #[derive(Clone)]
 pub struct Envelope {
     pub is_send: bool,
@@ -22,24 +23,25 @@ pub struct Envelope {
 #[repr(transparent)]
 pub struct MessageRequest(pub usize);
 
-/// Messages between two PEs with one tag arrive in the order in which they were started. Each gets on for as long as
-/// both PEs are in some call of the library.
+/// Messages between two PEs with one tag arrive in the order in which they were started. A message makes progress
+/// while both PEs are in any call of the library.
 pub trait PointToPoint: Send + Sync {
-    /// Fails where every other call would, as this thread may not use the library.
+    /// Fails if this thread may not use the library, as every other method then would.
     fn check_thread(&self) -> Result<()>;
-    /// Starts a message, whose request ends with it.
+    /// Starts a message. Its request is freed when it completes.
     ///
     /// # Safety
     /// Its memory can be read (send) or written (receive) until a test has found it complete.
     unsafe fn begin(&self, envelope: Envelope) -> Result<MessageRequest>;
-    /// Makes a request that can be started any number of times.
+    /// Makes a persistent request, which can be started any number of times.
     ///
     /// # Safety
     /// As for [`begin`](Self::begin), after each start.
     unsafe fn prepare(&self, envelope: Envelope) -> Result<MessageRequest>;
+    /// Starts a persistent request.
     fn start(&self, request: &mut MessageRequest) -> Result<()>;
     /// Makes progress, and says whether the message is complete. If it is a receive, `bytes` then gets its length.
     fn test(&self, request: &mut MessageRequest, bytes: Option<&mut usize>) -> Result<bool>;
-    /// For a prepared request that is not under way.
+    /// Frees a persistent request that is not under way.
     fn free(&self, request: &mut MessageRequest);
 }

@@ -79,10 +79,10 @@ pub unsafe fn memmove(to: usize, from: usize, bytes: usize) {
     }
 }
 
-/// Copies 64 bytes by stores that go past the cache.
+/// Copies 64 bytes by streaming stores, which bypass the cache.
 ///
 /// # Safety
-/// `from` can be read and `to` written for so many, and `to` is aligned to 16.
+/// `from` can be read and `to` written for 64 bytes, and `to` is aligned to 16.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
 pub unsafe fn stream_line(to: usize, from: usize) {

@@ -1,4 +1,4 @@
-//! The one place that orders across routes: the CPU's stores, the library, and a GPU's stream.
+//! Fences and quiets across all the routes that data takes: the CPU's stores, the library, and a GPU's stream.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{Ordering, fence};
@@ -9,11 +9,11 @@ use crate::base::address::DeviceAddress;
 use crate::base::error::Result;
 use crate::base::ids::{Memory, Pe};
 
-/// The windows of one PE. Each has its own way to each peer.
+/// The windows of one PE. Each chooses its own route to each peer.
 pub struct Routes {
-    /// Host memory, whatever device the heap is on.
+    /// The window of symmap's own words, such as signals. It is host memory, whatever device the heap is on.
     pub control: &'static Segment,
-    /// The heap's window in host memory, which is taken at the start unless all devices are GPUs.
+    /// The heap's window in host memory, which is allocated at the start unless all devices are GPUs.
     pub host: Option<&'static Segment>,
     /// The window that symmetric buffers are in, from the first symmetric allocation on.
     pub heap: OnceLock<&'static Segment>,
@@ -39,7 +39,7 @@ impl Routes {
         self.host.is_none() || self.gpu.get().is_some()
     }
 
-    /// The window that holds `address`, which is then a device address or a signal's.
+    /// The window that holds `address`, if any does.
     pub fn segment_of(&self, address: DeviceAddress) -> Option<&'static Segment> {
         self.segments().find(|segment| segment.addresses().contains(&address))
     }

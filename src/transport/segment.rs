@@ -1,9 +1,12 @@
-//! A window, with the short cut to PEs whose part of it the CPU can reach.
+//! A window, with a short cut to the PEs whose part of it is mapped into this process.
+//!
+//! Such a PE is called *direct*: the CPU loads from and stores to its memory, and the library is not involved.
 
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering, fence};
 
 use super::copy;
-use super::interface::{Atomic, Completion, Direction, Rows, Transfer, Window};
+use super::interface::{Atomic, Window};
+use super::transfer::{Completion, Direction, Rows, Transfer};
 use crate::base::address::{DeviceAddress, Offset};
 use crate::base::error::Result;
 use crate::base::ids::{Memory, Pe};
@@ -22,41 +25,39 @@ pub enum Path {
     Gpu,
 }
 
+/// A [`Window`], which uses the CPU for direct PEs and the library for the others.
 pub struct Segment {
     window: Box<dyn Window>,
     base: DeviceAddress,
     bytes: usize,
     memory: Memory,
-    /// Where the CPU finds each PE's window, or 0.
+    /// The address of each PE's window in this process, or 0 if the PE is not direct.
     direct: Box<[usize]>,
     stores_atomically: bool,
-    /// A network's atomics need not be atomic with a CPU's, so all PEs use the one or all the other.
+    /// A network's atomics need not be atomic with a CPU's. So either all PEs use the CPU's, or all use the library's.
     has_cpu_atomics: AtomicBool,
-    /// How many atomics that return before they are complete have gone by the library to PEs that the CPU reaches
-    /// too, and how many of them are known to be complete.
-    near_atomics: AtomicU64,
-    complete_near_atomics: AtomicU64,
-    /// Whether the library carries this window's data to a PE whose part of another window the CPU reaches.
+    /// How many non-fetching atomics the library was given for direct PEs. A later store by the CPU could overtake them.
+    issued_atomics: AtomicU64,
+    /// How many of the issued atomics are known to be complete.
+    completed_atomics: AtomicU64,
+    /// Whether some PE is direct in another window but not in this one, so that a store there could overtake a put here.
     can_be_overtaken: AtomicBool,
 }
 
 impl Segment {
     /// `direct` tells where the CPU finds the window of each PE, or is 0.
     pub fn new(window: Box<dyn Window>, bytes: usize, direct: Box<[usize]>) -> Self {
-        let memory = window.memory();
-        let (has_cpu_atomics, near_atomics, complete_near_atomics, can_be_overtaken) = Default::default();
-        let (base, stores_atomically) = (window.base(), window.stores_atomically());
         Self {
-            base,
+            base: window.base(),
+            memory: window.memory(),
+            stores_atomically: window.stores_atomically(),
             window,
             bytes,
-            memory,
             direct,
-            stores_atomically,
-            has_cpu_atomics,
-            near_atomics,
-            complete_near_atomics,
-            can_be_overtaken,
+            has_cpu_atomics: AtomicBool::new(false),
+            issued_atomics: AtomicU64::new(0),
+            completed_atomics: AtomicU64::new(0),
+            can_be_overtaken: AtomicBool::new(false),
         }
     }
 
@@ -87,7 +88,7 @@ impl Segment {
         (self.base + offset).get()
     }
 
-    /// Whether the CPU reaches the window of `pe` by loads and stores.
+    /// Whether the window of `pe` is mapped into this process.
     #[inline(always)]
     pub fn is_direct(&self, pe: Pe) -> bool {
         self.direct_address(pe, Offset::ZERO).is_some()
@@ -103,17 +104,17 @@ impl Segment {
         self.memory
     }
 
-    /// Whether this PE reaches every other by loads and stores.
+    /// Whether every PE is direct for this one.
     pub fn is_all_direct(&self) -> bool {
         !self.direct.contains(&0)
     }
 
-    /// To be called once it is known that every PE is all direct.
+    /// Switches to the CPU's atomics. Call it only if every PE is direct for every other.
     pub fn use_cpu_atomics(&self) {
         self.has_cpu_atomics.store(true, Ordering::Relaxed);
     }
 
-    /// Has the fences of two windows in host memory hold between them, also where the CPU reaches a PE in only one.
+    /// Makes fences order operations across two windows in host memory, even for a PE that is direct in only one of them.
     pub fn order_with(&self, other: &Self) {
         for (one, another) in [(self, other), (other, self)] {
             if one.direct.iter().zip(&another.direct).any(|(&ours, &theirs)| ours == 0 && theirs != 0) {
@@ -130,7 +131,7 @@ impl Segment {
         }
     }
 
-    /// Where the CPU finds the window of each PE that it reaches.
+    /// The addresses of each direct PE's window.
     pub fn direct_windows(&self) -> impl Iterator<Item = std::ops::Range<usize>> {
         self.direct.iter().filter(|&&base| base != 0).map(|&base| base..base + self.bytes)
     }
@@ -146,33 +147,35 @@ impl Segment {
         self.direct.get(pe.0).filter(|&&base| base != 0).map(|&base| base + offset)
     }
 
+    /// Starts a put or a get. For a direct PE it is complete on return.
+    ///
     /// # Safety
     /// As for [`Window::transfer`].
     #[inline(always)]
     pub unsafe fn transfer(&self, transfer: Transfer) -> Result<()> {
-        let Some(remote) = self.direct_address(transfer.pe, transfer.offset) else {
+        let Some(base) = self.direct_address(transfer.pe, Offset::ZERO) else {
             // SAFETY: as the caller promises.
             return self.watched(Some(transfer.pe), |window| unsafe { window.transfer(transfer) });
         };
-        for (remote_row, local_row) in transfer.rows.offsets() {
-            let (remote, local) = (remote + remote_row, transfer.local + local_row);
+        for row in transfer.each_row() {
             // SAFETY: as the caller promises.
-            unsafe { copy::between(transfer.direction, remote, local, transfer.rows.bytes) };
+            unsafe { copy::between(row.direction, base + row.offset, row.local, row.rows.bytes) };
         }
         Ok(())
     }
 
-    /// A word of the window of `pe`. Over a network this is a round trip.
+    /// Gets a word from the window of `pe`. Over a network this is a round trip.
     pub fn fetch_word(&self, pe: Pe, offset: Offset) -> Result<u64> {
         let mut word = [0];
-        self.fetch_words(pe, offset, &mut word).map(|()| word[0])
+        self.fetch_words(pe, offset, &mut word)?;
+        Ok(word[0])
     }
 
     pub fn fetch_words(&self, pe: Pe, offset: Offset, words: &mut [u64]) -> Result<()> {
         self.copy_words(Direction::Get, pe, offset, words)
     }
 
-    /// A blocking put, which is no atomic.
+    /// Puts one word, blocking. It is not atomic.
     pub fn put_word(&self, pe: Pe, offset: Offset, word: u64) -> Result<()> {
         self.copy_words(Direction::Put, pe, offset, &mut [word])
     }
@@ -180,7 +183,8 @@ impl Segment {
     #[inline]
     fn copy_words(&self, direction: Direction, pe: Pe, offset: Offset, words: &mut [u64]) -> Result<()> {
         assert!(offset + size_of_val(words) <= self.end());
-        let (rows, completion) = (Rows::one(size_of_val(words)), Completion::Blocking);
+        let rows = Rows::one(size_of_val(words));
+        let completion = Completion::Blocking;
         // SAFETY: the range was checked against the window, and the local side is as long as `words`.
         let transfer = |local| unsafe { self.transfer(Transfer { direction, pe, offset, local, rows, completion }) };
         let Memory::Gpu(ordinal) = self.memory else { return transfer(words.as_mut_ptr() as usize) };
@@ -189,8 +193,10 @@ impl Segment {
         let pinned = std::ptr::slice_from_raw_parts_mut(block.address as *mut u64, words.len());
         // SAFETY: the block is host memory that is large enough, and the driver uses it only during the transfer.
         unsafe { (*pinned).copy_from_slice(words) };
-        // SAFETY: as above.
-        transfer(block.address).map(|()| words.copy_from_slice(unsafe { &*pinned }))
+        transfer(block.address)?;
+        // SAFETY: the transfer is complete, so the driver is done with the block.
+        words.copy_from_slice(unsafe { &*pinned });
+        Ok(())
     }
 
     /// Writes `words` on `pe`, after this thread's earlier stores. They arrive with no further call.
@@ -218,17 +224,19 @@ impl Segment {
     #[inline(always)]
     pub fn atomic(&self, pe: Pe, offset: Offset, atomic: Atomic) -> Result<u64> {
         assert!(offset < self.end());
-        let near = self.direct_address(pe, offset);
-        if let Some(remote) = near.filter(|_| self.has_cpu_atomics()) {
+        let direct = self.direct_address(pe, offset);
+        if let Some(remote) = direct.filter(|_| self.has_cpu_atomics()) {
             // SAFETY: the offset was checked against the window.
             return Ok(atomic.apply(unsafe { word_at(remote) }));
         }
-        if let (Atomic::Set(value), true) = (atomic, self.stores_atomically) {
+        if let Atomic::Set(value) = atomic
+            && self.stores_atomically
+        {
             return self.post(pe, offset, &[value]).map(|()| 0);
         }
         let old = self.watched(Some(pe), |window| window.atomic(pe, offset, atomic));
-        if near.is_some() && matches!(atomic, Atomic::Add(_) | Atomic::Xor(_) | Atomic::Set(_)) {
-            self.near_atomics.fetch_add(1, Ordering::Release);
+        if direct.is_some() && matches!(atomic, Atomic::Add(_) | Atomic::Xor(_) | Atomic::Set(_)) {
+            self.issued_atomics.fetch_add(1, Ordering::Release);
         }
         old
     }
@@ -244,7 +252,7 @@ impl Segment {
         Ok(half.compare_exchange(expected, desired, Ordering::AcqRel, Ordering::Acquire).unwrap_or_else(|old| old))
     }
 
-    /// Puts the library's earlier work on this window before all later work, the CPU's stores included.
+    /// Orders the library's earlier work on this window before all later work, the CPU's stores included.
     #[inline(always)]
     pub(super) fn fence(&self) -> Result<()> {
         if self.has_cpu_atomics() {
@@ -252,7 +260,7 @@ impl Segment {
         }
         // The library's fence orders only its own operations. A store would overtake one that is still on its way.
         if self.can_be_overtaken.load(Ordering::Relaxed)
-            || self.near_atomics.load(Ordering::Relaxed) > self.complete_near_atomics.load(Ordering::Acquire)
+            || self.issued_atomics.load(Ordering::Relaxed) > self.completed_atomics.load(Ordering::Acquire)
         {
             return self.quiet();
         }
@@ -265,24 +273,24 @@ impl Segment {
         if self.has_cpu_atomics() {
             return Ok(());
         }
-        let issued = self.near_atomics.load(Ordering::Acquire);
+        let issued = self.issued_atomics.load(Ordering::Acquire);
         self.watched(None, |window| window.quiet())?;
-        self.complete_near_atomics.fetch_max(issued, Ordering::Release);
+        self.completed_atomics.fetch_max(issued, Ordering::Release);
         Ok(())
     }
 
-    /// For what concerns the window's memory, and no transfer.
+    /// The library's window, to commit or map its memory. Transfers go through the segment.
     pub fn window(&self) -> &dyn Window {
         &*self.window
     }
 
-    /// Whether every PE is all direct. Then nothing is ever left to the library.
+    /// Whether every PE is direct for every other, so that the library never has work on this window.
     #[inline(always)]
     pub fn has_cpu_atomics(&self) -> bool {
         self.has_cpu_atomics.load(Ordering::Relaxed)
     }
 
-    /// A call into the library may block for as long as the peer makes none.
+    /// Calls the library under the watchdog, since the call may block until the peer makes progress.
     #[inline(never)]
     fn watched<T>(&self, pe: Option<Pe>, call: impl FnOnce(&dyn Window) -> Result<T>) -> Result<T> {
         let _watch = Watch::begin(Activity::Library(pe));
@@ -292,6 +300,8 @@ impl Segment {
     }
 }
 
+/// The atomic word at `address`.
+///
 /// # Safety
 /// `address` lies in a window in host memory, and is a multiple of 8.
 #[inline(always)]

@@ -20,7 +20,7 @@ impl Traffic {
         self.is_on
     }
 
-    /// Counts `bytes`, if it is on. Only then is `path` called.
+    /// Counts `bytes`, if counting is on. Only then is `path` called.
     #[inline(always)]
     pub fn count(&self, path: impl FnOnce() -> Path, bytes: usize) {
         if self.is_on {

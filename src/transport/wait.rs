@@ -1,4 +1,4 @@
-//! Waiting for another PE: making progress, and giving the core up.
+//! Waiting for another PE: polling, letting the library make progress, and yielding the core.
 
 use std::cell::Cell;
 
@@ -12,10 +12,10 @@ use crate::sys::process::this_thread;
 /// How often a wait on shared memory polls before it starts to yield: some microseconds' worth.
 const SPINS: u32 = 512;
 
-/// OSHMPI needs its own progress beside MPI's.
+/// A wait whose polls drive MPI's progress still calls the transport's once in this many polls, because OSHMPI needs that.
 const POLLS_PER_PROGRESS: u64 = 32;
 
-/// One in so many quiets makes progress, which costs as much as twenty of them.
+/// One in this many quiets makes progress, which costs as much as twenty quiets.
 const QUIETS_PER_PROGRESS: u32 = 64;
 
 thread_local! {
@@ -27,7 +27,7 @@ thread_local! {
 #[derive(Clone, Copy)]
 pub struct Waiter {
     pub transport: &'static dyn Transport,
-    /// Whether what it waits for may need the library to land.
+    /// Whether what it waits for may arrive only while this PE calls the library.
     pub needs_progress: bool,
     /// Whether each poll makes progress by itself, as a test of a message does.
     pub polls_progress: bool,
@@ -38,10 +38,11 @@ pub struct Waiter {
 }
 
 impl Waiter {
-    /// Polls until `poll` gives a value. `activity` is for the watchdog, where the caller isn't watched yet.
+    /// Polls until `poll` gives a value. `activity` tells the watchdog what is awaited, unless the caller has told it.
     #[inline(always)]
     pub fn until<T>(&self, activity: impl FnOnce() -> Option<Activity>, mut poll: impl FnMut() -> Option<T>) -> T {
-        for _ in 0..if self.is_crowded || self.needs_progress { 1 } else { SPINS } {
+        let spins = if self.is_crowded || self.needs_progress { 1 } else { SPINS };
+        for _ in 0..spins {
             if let Some(value) = poll() {
                 return value;
             }
@@ -55,7 +56,7 @@ impl Waiter {
         self.until(|| None, || stream.poll())
     }
 
-    /// One turn of a waiting loop of the program's own.
+    /// Polls without waiting, for a program that has a loop of its own. After a miss it makes progress and polls once more.
     #[inline]
     pub fn once<T>(&self, mut poll: impl FnMut() -> Option<T>) -> Option<T> {
         poll().or_else(|| {
@@ -73,8 +74,9 @@ impl Waiter {
 
     #[inline(never)]
     fn until_slowly<T>(&self, activity: Option<Activity>, mut poll: impl FnMut() -> Option<T>) -> T {
-        let (watch, progresses) = (activity.map(Watch::begin), self.progresses());
-        let mut untold = watch.as_ref();
+        let watch = activity.map(Watch::begin);
+        let progresses = self.progresses();
+        let mut lacks_callers = watch.as_ref();
         let eager_polls = if self.needs_progress && !self.is_crowded { SPINS.into() } else { 0 };
         let mut polls = 0u64;
         loop {
@@ -89,20 +91,23 @@ impl Waiter {
                 watchdog::note_poll();
                 self.transport.yield_now();
             }
-            if let Some(watch) = untold.take_if(|_| watchdog::wants_callers()) {
+            if let Some(watch) = lacks_callers.take_if(|_| watchdog::wants_callers()) {
                 watch.tell_callers(loader::callers());
             }
         }
     }
 
-    /// The peer may be held up by a message of the program's own, which needs progress here. Other threads
-    /// stay out of the library where they can, as the main thread may be inside it on the program's behalf.
+    /// Whether this thread makes progress while it waits.
+    ///
+    /// The main thread always does, as the peer may be held up by a message of the program's own. Other threads stay out of
+    /// the library if they can, as the main thread may be inside it on the program's behalf.
     #[inline]
     fn progresses(&self) -> bool {
         self.needs_progress || this_thread() == self.main_thread
     }
 
-    /// For a quiet, which may be part of a waiting loop of the program's own. A loop that sleeps shows by the clock.
+    /// Makes progress in some calls, for a quiet or a test that the program may be calling in a loop. That is one call in
+    /// [`QUIETS_PER_PROGRESS`], and any call after the coarse clock has ticked, which catches a loop that sleeps.
     pub fn progress_now_and_then(&self) {
         let mut now = libc::timespec { tv_sec: 0, tv_nsec: 0 };
         // SAFETY: the call writes one structure.

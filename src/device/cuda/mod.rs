@@ -10,10 +10,11 @@ use std::ops::Range;
 use std::ptr::null_mut;
 
 use super::backend::{
-    Allocation, Backend, ContextHandle, Kernel, KernelHandle, KernelHandles, Location, PeerOperation, RowCopy,
-    StartFailure, StreamHandle, THREADS, Uuid,
+    Allocation, Backend, ContextHandle, Kernel, KernelHandle, KernelHandles, Location, PeerOperation, StartFailure,
+    StreamHandle, THREADS, Uuid,
 };
 use crate::base::error::{Error, Result};
+use crate::base::strided::StridedCopy;
 use crate::sys::loader::Object;
 use driver::{Status, call, check, device, status_of, sys};
 
@@ -277,8 +278,11 @@ unsafe impl Backend for Cuda {
         unsafe { call!(cuMemcpyAsync(to as u64, from as u64, bytes, raw(stream))) }
     }
 
-    unsafe fn copy_rows(&self, stream: StreamHandle, rows: RowCopy) -> Result<bool> {
-        if rows.to_pitch.max(rows.from_pitch) > LARGEST_PITCH {
+    unsafe fn copy_rows(&self, stream: StreamHandle, rows: StridedCopy) -> Result<bool> {
+        // A negative stride becomes too large a pitch.
+        let to_pitch = rows.to.stride as usize;
+        let from_pitch = rows.from.stride as usize;
+        if to_pitch.max(from_pitch) > LARGEST_PITCH {
             return Ok(false);
         }
         let unified = sys::CUmemorytype::CU_MEMORYTYPE_UNIFIED;
@@ -287,16 +291,16 @@ unsafe impl Backend for Cuda {
             srcY: 0,
             srcMemoryType: unified,
             srcHost: std::ptr::null(),
-            srcDevice: rows.from as u64,
+            srcDevice: rows.from.first as u64,
             srcArray: null_mut(),
-            srcPitch: rows.from_pitch,
+            srcPitch: from_pitch,
             dstXInBytes: 0,
             dstY: 0,
             dstMemoryType: unified,
             dstHost: null_mut(),
-            dstDevice: rows.to as u64,
+            dstDevice: rows.to.first as u64,
             dstArray: null_mut(),
-            dstPitch: rows.to_pitch,
+            dstPitch: to_pitch,
             WidthInBytes: rows.bytes,
             Height: rows.count,
         };

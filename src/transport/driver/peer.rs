@@ -9,9 +9,9 @@ use super::mapping::{self, Mapping};
 use super::socket::{Header, Socket, opcode};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
-use crate::device::{self, Gpu, Location, RowCopy, Scratch, Stream};
+use crate::device::{self, Gpu, Location, Scratch, Stream};
 use crate::diag::report::{self, Topic};
-use crate::transport::interface::{Direction, Rows, Transfer};
+use crate::transport::transfer::{Direction, Rows, Transfer};
 
 /// The most that one message relays.
 pub const RELAY_BYTES: usize = 1 << 20;
@@ -151,13 +151,12 @@ impl Peer {
     /// # Safety
     /// As for [`Window::transfer`](crate::transport::Window::transfer). `finish` waits until `stream` is idle.
     pub unsafe fn relay(&self, transfer: Transfer, stream: &Stream, finish: impl Fn() -> Result<()>) -> Result<()> {
-        let Transfer { direction, offset, local, rows, .. } = transfer;
         let staging = Scratch::new(self.gpu.ordinal, Location::Pinned, RELAY_BYTES)?;
-        let pass = |remote_offset: usize, local_offset: usize, Rows { count, bytes, remote_pitch, local_pitch }| {
-            let arguments = [(offset + remote_offset).get(), remote_pitch, bytes, count].map(|word| word as u64);
+        let pass = |part: Transfer| {
+            let Rows { count, bytes, remote_pitch, .. } = part.rows;
+            let arguments = [part.offset.get(), remote_pitch, bytes, count].map(|word| word as u64);
             let packed = std::ptr::slice_from_raw_parts_mut(staging.address as *mut u8, count * bytes);
-            let from = local + local_offset;
-            let pack = RowCopy { to: staging.address, to_pitch: bytes, from, from_pitch: local_pitch, bytes, count };
+            let pack = part.packing(staging.address);
             let copy_and_wait = |copy| {
                 // SAFETY: the caller vouches for the local rows, and packed they fit the staging buffer.
                 let queued = unsafe { stream.copy_rows(copy) };
@@ -165,7 +164,7 @@ impl Peer {
                 let finished = finish();
                 queued.and(finished)
             };
-            if direction == Direction::Put {
+            if part.direction == Direction::Put {
                 copy_and_wait(pack)?;
                 // SAFETY: the staging buffer is host memory, and the stream is done with it.
                 self.ask(opcode::PUT, arguments, unsafe { &*packed })?;
@@ -177,9 +176,9 @@ impl Peer {
                 copy_and_wait(pack.reversed())
             }
         };
-        if rows.bytes <= RELAY_BYTES {
-            return rows.batches(RELAY_BYTES).try_for_each(|(remote, local, rows)| pass(remote, local, rows));
+        if transfer.rows.bytes <= RELAY_BYTES {
+            return transfer.batches(RELAY_BYTES).try_for_each(pass);
         }
-        rows.pieces_of(RELAY_BYTES).try_for_each(|(remote, local, bytes)| pass(remote, local, Rows::one(bytes)))
+        transfer.pieces(RELAY_BYTES).try_for_each(pass)
     }
 }

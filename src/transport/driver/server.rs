@@ -12,7 +12,8 @@ use super::peer::{Peer, RELAY_BYTES};
 use super::socket::{self, Header, Socket, opcode};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
-use crate::device::{self, Engine, Location, RowCopy, Scratch};
+use crate::base::strided::{Strided, StridedCopy};
+use crate::device::{self, Engine, Location, Scratch};
 use crate::diag::report;
 use crate::diag::watchdog::spawn_helper;
 use crate::sys::locks::Mutex;
@@ -116,12 +117,12 @@ impl Server {
         let is_put = request.opcode == opcode::PUT;
         let stream = &Engine::of(self.own.gpu.ordinal)?.stream;
         let staging = Scratch::new(self.own.gpu.ordinal, Location::Pinned, RELAY_BYTES)?;
-        let to = self.own.base + offset;
-        let unpack = RowCopy { to, to_pitch: pitch, from: staging.address, from_pitch: bytes, bytes, count };
+        let rows = Strided::with_pitch(self.own.base + offset, pitch);
+        let pack = StridedCopy::packing(rows, count, bytes, staging.address);
         // SAFETY: the staging buffer is host memory, and no payload is longer than it.
         unsafe { std::ptr::copy_nonoverlapping(payload.as_ptr(), staging.address as *mut u8, payload.len()) };
         // SAFETY: the packed rows fit the staging buffer, and the peer has checked the others against their buffer.
-        let queued = unsafe { stream.copy_rows(if is_put { unpack } else { unpack.reversed() }) };
+        let queued = unsafe { stream.copy_rows(if is_put { pack.reversed() } else { pack }) };
         // Some rows may be queued even after a failure.
         let finished = stream.block();
         queued.and(finished)?;

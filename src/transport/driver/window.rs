@@ -12,7 +12,8 @@ use crate::base::ids::{Memory, Pe};
 use crate::base::size::Size;
 use crate::device::{GpuName, Stream};
 use crate::sys::locks::Mutex;
-use crate::transport::interface::{Completion, Transfer, Window};
+use crate::transport::interface::Window;
+use crate::transport::transfer::{Completion, Transfer};
 use crate::transport::wait::Waiter;
 
 /// This PE's window in GPU memory, and its access to the windows of the node's other PEs.
@@ -113,7 +114,7 @@ impl Window for DriverWindow {
         };
         let mut is_pending = self.is_pending.lock();
         // SAFETY: as the caller promises.
-        let started = unsafe { self.stream.copy_rows(transfer.as_gpu_copy(base)) };
+        let started = unsafe { self.stream.copy_rows(transfer.as_copy(base)) };
         // After a failure, the rows that were started must not outlive the caller's memory.
         *is_pending = completion == Completion::Deferred && started.is_ok();
         if *is_pending { Ok(()) } else { started.and(self.finish()) }

@@ -11,8 +11,9 @@ use mpi::traits::Equivalence;
 use crate::base::address::{DeviceAddress, Offset};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Memory, Pe};
-use crate::transport::interface::{Atomic, Completion, Direction, LARGEST_PIECE, Rows, Transfer, Window};
+use crate::transport::interface::{Atomic, Window};
 use crate::transport::serial::Serial;
+use crate::transport::transfer::{Completion, Direction, LARGEST_PIECE, Rows, Transfer};
 
 /// One of symmap's windows: shared memory within the node, and an MPI window between nodes.
 pub struct MpiWindow {
@@ -94,7 +95,8 @@ pub unsafe fn check_unified(window: MPI_Win) -> Result<()> {
 ///
 /// # Safety
 /// As for [`Window::transfer`].
-unsafe fn start(window: MPI_Win, Transfer { direction, pe, offset, local, rows, .. }: Transfer) -> Result<()> {
+unsafe fn start(window: MPI_Win, transfer: Transfer) -> Result<()> {
+    let Transfer { direction, pe, rows, .. } = transfer;
     let rank = pe.0 as c_int;
     let call = |remote: Offset, remote_type: MPI_Datatype, local: usize, local_type: MPI_Datatype, count: usize| {
         let remote = remote.get() as MPI_Aint;
@@ -110,11 +112,11 @@ unsafe fn start(window: MPI_Win, Transfer { direction, pe, offset, local, rows, 
     };
     let byte = u8::equivalent_datatype().as_raw();
     if rows.count == 1 || rows.bytes >= Rows::LONG {
-        return rows
-            .pieces()
-            .try_for_each(|(there, here, bytes)| call(offset + there, byte, local + here, byte, bytes));
+        let mut pieces = transfer.pieces(LARGEST_PIECE);
+        return pieces.try_for_each(|piece| call(piece.offset, byte, piece.local, byte, piece.rows.bytes));
     }
-    for (remote_batch, local_batch, Rows { count, bytes, remote_pitch, local_pitch }) in rows.batches(LARGEST_PIECE) {
+    for batch in transfer.batches(LARGEST_PIECE) {
+        let Rows { count, bytes, remote_pitch, local_pitch } = batch.rows;
         // SAFETY: each call gets a valid type, and a place for its result.
         let shape = |pitch: usize| unsafe {
             let mut shape = ask!(MPI_Type_create_hvector(count as c_int, bytes as c_int, pitch as MPI_Aint, byte))?;
@@ -122,7 +124,7 @@ unsafe fn start(window: MPI_Win, Transfer { direction, pe, offset, local, rows, 
         };
         let remote_type = shape(remote_pitch)?;
         let local_type = shape(local_pitch)?;
-        let result = call(offset + remote_batch, remote_type, local + local_batch, local_type, 1);
+        let result = call(batch.offset, remote_type, batch.local, local_type, 1);
         for mut datatype in [remote_type, local_type] {
             // SAFETY: MPI keeps a type for as long as a transfer uses it.
             unsafe { ffi::MPI_Type_free(&mut datatype) };

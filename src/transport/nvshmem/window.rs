@@ -9,7 +9,8 @@ use crate::base::error::{Error, Result};
 use crate::base::ids::{Memory, Pe};
 use crate::device::Stream;
 use crate::sys::locks::Mutex;
-use crate::transport::interface::{Completion, Direction, Transfer, Window};
+use crate::transport::interface::Window;
+use crate::transport::transfer::{Completion, Direction, Transfer};
 use crate::transport::wait::Waiter;
 
 /// What the stream has been given since it was last waited for.
@@ -61,7 +62,7 @@ impl GpuWindow {
     /// # Safety
     /// As for [`Window::transfer`], and the GPU's context is current.
     unsafe fn over_network(&self, transfer: Transfer, pending: &mut Pending) -> Result<()> {
-        let Transfer { direction, pe, offset, local, rows, .. } = transfer;
+        let Transfer { direction, pe, rows, .. } = transfer;
         self.check_usable()?;
         let library = &self.started.library;
         let bounce = self.bounce_buffer();
@@ -77,9 +78,8 @@ impl GpuWindow {
                 pending.unconfirmed.insert(pe, remote - self.base + bytes - 1);
             }
         };
-        for (remote_row, local_row) in rows.offsets() {
-            let remote = self.base + offset + remote_row;
-            let local = local + local_row;
+        for Transfer { offset, local, .. } in transfer.each_row() {
+            let remote = self.base + offset;
             if (self.base..bounce).contains(&local) {
                 start(remote, local, rows.bytes, pending);
                 continue;
@@ -164,7 +164,7 @@ impl Window for GpuWindow {
         self.started.gpu.with_context(|| {
             let started = match self.peer_base(transfer.pe) {
                 // SAFETY: as the caller promises. NVSHMEM would make the same copy, but exit where the driver fails.
-                Some(base) => unsafe { self.stream.copy_rows(transfer.as_gpu_copy(base)) },
+                Some(base) => unsafe { self.stream.copy_rows(transfer.as_copy(base)) },
                 // SAFETY: as the caller promises.
                 None => unsafe { self.over_network(transfer, &mut pending) },
             };

@@ -11,10 +11,11 @@ use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 
 use shmem_sys as sys;
 
+use crate::base::strided::{Strided, StridedCopy};
 use crate::compat::open_mpi;
-use crate::transport::copy::{copy_runs, every};
-use crate::transport::interface::{Direction, Rows, Transfer};
+use crate::transport::copy::copy_strided;
 use crate::transport::segment::word_at;
+use crate::transport::transfer::{Direction, Rows, Transfer};
 
 const PAYLOAD_BYTES: usize = 256 << 10;
 
@@ -71,11 +72,10 @@ extern "C" fn serve() -> c_int {
     }
     // SAFETY: the command has arrived before the doorbell rang.
     let Command { is_put, distance, count, bytes, pitch } = unsafe { ((inbox + COMMAND) as *const Command).read() };
-    let rows = every(pitch as isize, inbox.wrapping_add(distance));
-    let payload = every(bytes as isize, inbox + PAYLOAD);
-    let (to, from) = if is_put != 0 { (rows, payload) } else { (payload, rows) };
+    let rows = Strided::with_pitch(inbox.wrapping_add(distance), pitch);
+    let pack = StridedCopy::packing(rows, count, bytes, inbox + PAYLOAD);
     // SAFETY: the origin has checked the rows against their buffer, and they fit the payload.
-    unsafe { copy_runs(to, from, count, bytes) };
+    unsafe { copy_strided(if is_put != 0 { pack.reversed() } else { pack }) };
     doorbell.store(IDLE, Ordering::Release);
     1
 }
@@ -118,11 +118,12 @@ impl ActiveMessages {
         rows.count >= LEAST_ROWS && rows.bytes < Rows::LONG / 2
     }
 
-    /// Carries out `transfer`, which is complete on return. `remote` is the symmetric address of the first remote row.
+    /// Carries out `transfer`, which is complete on return. `base` is the symmetric address of the window.
     ///
     /// # Safety
     /// As for [`open`](Self::open) and `Window::transfer`.
-    pub unsafe fn transfer(self, remote: usize, Transfer { direction, pe, local, rows, .. }: Transfer) {
+    pub unsafe fn transfer(self, base: usize, transfer: Transfer) {
+        let Transfer { direction, pe, rows, .. } = transfer;
         let pe = pe.0 as c_int;
         let is_put = direction == Direction::Put;
         let mut message = vec![0u8; size_of::<Command>() + PAYLOAD_BYTES.min(rows.count * rows.bytes)];
@@ -136,20 +137,19 @@ impl ActiveMessages {
             while sys::shmem_ulong_atomic_compare_swap(self.part(LOCK), 0, self.lock_value, pe) != 0 {
                 open_mpi::progress();
             }
-            for (remote_offset, local_offset, batch) in rows.batches(PAYLOAD_BYTES) {
-                let Rows { count, bytes, remote_pitch, local_pitch } = batch;
-                let distance = (remote + remote_offset).wrapping_sub(self.inbox);
+            for batch in transfer.batches(PAYLOAD_BYTES) {
+                let Rows { count, bytes, remote_pitch, .. } = batch.rows;
+                let distance = (base + batch.offset).wrapping_sub(self.inbox);
                 let command = Command { is_put: is_put.into(), distance, count, bytes, pitch: remote_pitch };
                 message.cast::<Command>().write_unaligned(command);
-                let local_rows = every(local_pitch as isize, local + local_offset);
-                let packed_rows = every(bytes as isize, payload);
+                let pack = batch.packing(payload);
                 if is_put {
-                    copy_runs(packed_rows, local_rows, count, bytes);
+                    copy_strided(pack);
                     self.send_and_wait(pe, message, size_of::<Command>() + count * bytes);
                 } else {
                     self.send_and_wait(pe, message, size_of::<Command>());
                     sys::shmem_getmem(payload as *mut _, self.part(PAYLOAD), count * bytes, pe);
-                    copy_runs(local_rows, packed_rows, count, bytes);
+                    copy_strided(pack.reversed());
                 }
             }
             sys::shmem_uint64_p(self.part(LOCK), 0, pe);

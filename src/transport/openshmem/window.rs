@@ -9,8 +9,9 @@ use crate::base::address::{DeviceAddress, Offset};
 use crate::base::error::Result;
 use crate::base::ids::{Memory, Pe};
 use crate::compat::open_mpi;
-use crate::transport::interface::{Atomic, Completion, Direction, Transfer, Window};
+use crate::transport::interface::{Atomic, Window};
 use crate::transport::serial::Serial;
+use crate::transport::transfer::{Completion, Direction, LARGEST_PIECE, Transfer};
 
 /// A window that is one block of the library's symmetric heap.
 pub struct ShmemWindow {
@@ -38,11 +39,11 @@ impl Window for ShmemWindow {
     }
 
     unsafe fn transfer(&self, transfer: Transfer) -> Result<()> {
-        let Transfer { direction, pe, offset, local, rows, completion } = transfer;
+        let Transfer { direction, pe, rows, completion, .. } = transfer;
         let _inside = self.serial.enter()?;
         if let Some(active_messages) = self.active_messages.filter(|_| ActiveMessages::pays_for(rows)) {
             // SAFETY: as the caller promises, and this thread is alone in the library.
-            unsafe { active_messages.transfer(self.base + offset, transfer) };
+            unsafe { active_messages.transfer(self.base, transfer) };
             return Ok(());
         }
         // A get of many rows waits once, for all of them.
@@ -53,12 +54,10 @@ impl Window for ShmemWindow {
             (Direction::Get, false) => sys::shmem_getmem,
             (Direction::Get, true) => sys::shmem_getmem_nbi,
         };
-        for (remote_piece, local_piece, bytes) in rows.pieces() {
-            let remote = self.base + offset + remote_piece;
-            let local = local + local_piece;
-            let (to, from) = if direction == Direction::Put { (remote, local) } else { (local, remote) };
+        for piece in transfer.pieces(LARGEST_PIECE) {
+            let copy = piece.as_copy(self.base);
             // SAFETY: as the caller promises.
-            unsafe { function(to as *mut _, from as *const _, bytes, pe.0 as c_int) };
+            unsafe { function(copy.to.first as *mut _, copy.from.first as *const _, copy.bytes, pe.0 as c_int) };
         }
         if waits_at_end {
             // SAFETY: the library is started.

@@ -10,8 +10,9 @@ use super::network::{ByteCopy, Delivery, Effect, Way};
 use crate::base::address::{DeviceAddress, Offset};
 use crate::base::error::Result;
 use crate::base::ids::{Memory, Pe};
-use crate::transport::interface::{Atomic, Completion, Direction, Transfer, Window};
+use crate::transport::interface::{Atomic, Window};
 use crate::transport::segment::word_at;
+use crate::transport::transfer::{Completion, Direction, Transfer};
 
 pub struct ThreadWindow {
     pub endpoint: &'static Endpoint,
@@ -45,14 +46,14 @@ impl Window for ThreadWindow {
         self.endpoint.fabric.cluster.share_a_node(self.endpoint.pe, pe).then(|| self.memory.base(pe))
     }
 
-    unsafe fn transfer(&self, Transfer { direction, pe, offset, local, rows, completion }: Transfer) -> Result<()> {
+    unsafe fn transfer(&self, transfer: Transfer) -> Result<()> {
         self.endpoint.enter(LibraryCall::Transfer)?;
         let mut network = self.endpoint.fabric.network.lock();
-        for (remote_row, local_row) in rows.offsets() {
-            let remote = self.memory.checked_address(pe, offset + remote_row, rows.bytes);
+        for Transfer { direction, pe, offset, local, rows, completion } in transfer.each_row() {
+            let remote = self.memory.checked_address(pe, offset, rows.bytes);
             let row = match direction {
-                Direction::Put => ByteCopy { to: remote, from: local + local_row, bytes: rows.bytes },
-                Direction::Get => ByteCopy { to: local + local_row, from: remote, bytes: rows.bytes },
+                Direction::Put => ByteCopy { to: remote, from: local, bytes: rows.bytes },
+                Direction::Get => ByteCopy { to: local, from: remote, bytes: rows.bytes },
             };
             for piece in network.cut(row) {
                 let effect = match (direction, completion) {
