@@ -77,6 +77,15 @@ fn an_allreduce_of_integers_matches_the_model() {
 }
 
 #[test]
+fn an_allreduce_of_more_than_one_slice_sums_every_number() {
+    run_everywhere(|pe| {
+        let period: Vec<u64> = (0..1021).collect();
+        let sums: Vec<u64> = period.iter().map(|number| number * pe.n_pes as u64).collect();
+        assert!(pe.allreduce(&period.repeat(70), Op::Sum).unwrap() == sums.repeat(70));
+    });
+}
+
+#[test]
 fn a_sum_of_reals_has_the_same_bits_on_every_pe() {
     run_everywhere(|pe| {
         let mut rng = pe.own_rng();

@@ -3,7 +3,7 @@
 use fastrand::Rng;
 
 use super::jobs::{HEAP_BYTES, rounds, run, run_everywhere};
-use super::pattern::{Delivery, PatternExchange, ring};
+use super::pattern::{PatternExchange, PiecePair, ring};
 use super::pe::TestPe;
 use crate::base::error::Error;
 use crate::operator::Op;
@@ -20,8 +20,8 @@ fn ragged_step(pe: &TestPe, exchange: &mut PatternExchange, rng: &mut Rng) {
     exchange.wait().unwrap();
 }
 
-fn random_pattern(rng: &mut Rng, n_pes: usize) -> Vec<Delivery> {
-    (0..rng.usize(..=4 * n_pes)).map(|_| Delivery::random(rng, n_pes)).collect()
+fn random_pattern(rng: &mut Rng, n_pes: usize) -> Vec<PiecePair> {
+    (0..rng.usize(..=4 * n_pes)).map(|_| PiecePair::random(rng, n_pes)).collect()
 }
 
 #[test]
@@ -46,7 +46,7 @@ fn a_sender_that_receives_nothing_never_overruns_its_receiver() {
         let mut rng = pe.own_rng();
         // The sizes are those of a piece beside its stamp, a packed one, a direct copy, and a message of its own.
         for bytes in [8, 1000, 10_000, 70_000] {
-            let chain: Vec<_> = (1..pe.n_pes).map(|to| Delivery::contiguous(to - 1, to, 0, bytes)).collect();
+            let chain: Vec<_> = (1..pe.n_pes).map(|to| PiecePair::contiguous(to - 1, to, 0, bytes)).collect();
             let mut exchange = PatternExchange::committed(pe, &chain);
             for _ in 0..10 {
                 ragged_step(pe, &mut exchange, &mut rng);
@@ -82,7 +82,7 @@ fn a_job_of_one_pe_exchanges_with_itself() {
         let cluster = Cluster { nodes: vec![0], library: LibraryKind::Mpi, pace: Pace::InTurns, seed: rng.u64(..) };
         run(&cluster, |pe| {
             let mut rng = pe.shared_rng();
-            let pattern: Vec<_> = (0..5).map(|_| Delivery::random(&mut rng, 1)).collect();
+            let pattern: Vec<_> = (0..5).map(|_| PiecePair::random(&mut rng, 1)).collect();
             PatternExchange::committed(pe, &pattern).run_steps(3);
             pe.assert_job_works();
         });

@@ -1,7 +1,7 @@
 //! One PE makes another call than the rest. All must get an error, and be able to go on.
 
 use super::jobs::{all_clusters, assert_all_equal, run_everywhere, settings};
-use super::pattern::{Delivery, PatternExchange, ring};
+use super::pattern::{PatternExchange, PiecePair, ring};
 use super::pe::TestPe;
 use crate::base::error::{Error, Result};
 use crate::operator::Op;
@@ -67,7 +67,7 @@ fn a_piece_with_no_partner_or_another_size_fails_the_commit_on_all() {
         let odd_one = pe.odd_one();
         let neighbour = (odd_one + 1) % pe.n_pes;
         let mut with_extra_send = ring(pe.n_pes, 0, 100);
-        with_extra_send.push(Delivery::contiguous(odd_one, neighbour, 5, 8));
+        with_extra_send.push(PiecePair::contiguous(odd_one, neighbour, 5, 8));
         let mut with_longer_send = ring(pe.n_pes, 0, 100);
         with_longer_send[odd_one].element_bytes += 1;
 

@@ -1,6 +1,6 @@
 //! Random patterns of exchanges, and a model of what each step must deliver.
 //!
-//! Every PE draws the same pattern for the whole job. Each end of a message has a buffer to itself, with gaps that must stay
+//! Every PE draws the same pattern for the whole job. Each piece has a buffer to itself, with gaps that must stay
 //! as they are.
 
 use fastrand::Rng;
@@ -21,7 +21,7 @@ pub enum Arrangement {
 }
 
 #[derive(Clone)]
-pub struct End {
+pub struct PieceEnd {
     pub pe: usize,
     pub arrangement: Arrangement,
     pub is_in_heap: bool,
@@ -29,15 +29,15 @@ pub struct End {
 
 /// One piece that is sent, and the piece that receives it.
 #[derive(Clone)]
-pub struct Delivery {
-    pub sender: End,
-    pub receiver: End,
+pub struct PiecePair {
+    pub sender: PieceEnd,
+    pub receiver: PieceEnd,
     pub tag: i32,
     pub element_bytes: usize,
     pub count: usize,
 }
 
-impl End {
+impl PieceEnd {
     fn random(rng: &mut Rng, pe: usize, count: usize) -> Self {
         let arrangement = match rng.u8(..4) {
             0 => Arrangement::Strided([-2, -1, 2][rng.usize(..3)]),
@@ -63,10 +63,10 @@ impl End {
     }
 }
 
-impl Delivery {
+impl PiecePair {
     /// So many `bytes` that lie contiguously in the heap on both sides.
     pub fn contiguous(sender: usize, receiver: usize, tag: i32, bytes: usize) -> Self {
-        let end = |pe| End { pe, arrangement: Arrangement::Contiguous, is_in_heap: true };
+        let end = |pe| PieceEnd { pe, arrangement: Arrangement::Contiguous, is_in_heap: true };
         Self { sender: end(sender), receiver: end(receiver), tag, element_bytes: bytes, count: 1 }
     }
 
@@ -76,7 +76,7 @@ impl Delivery {
         let count = rng.usize(1..=20);
         let [sender, receiver] = [(); 2].map(|()| {
             let pe = rng.usize(..n_pes);
-            End::random(rng, pe, count)
+            PieceEnd::random(rng, pe, count)
         });
         Self { sender, receiver, tag: rng.i32(-1..3), element_bytes, count }
     }
@@ -87,15 +87,15 @@ impl Delivery {
 }
 
 /// Each PE sends `bytes` to its right neighbour.
-pub fn ring(n_pes: usize, tag: i32, bytes: usize) -> Vec<Delivery> {
-    (0..n_pes).map(|pe| Delivery::contiguous(pe, (pe + 1) % n_pes, tag, bytes)).collect()
+pub fn ring(n_pes: usize, tag: i32, bytes: usize) -> Vec<PiecePair> {
+    (0..n_pes).map(|pe| PiecePair::contiguous(pe, (pe + 1) % n_pes, tag, bytes)).collect()
 }
 
-/// One of this PE's ends of a delivery.
+/// One of this PE's ends of a pair.
 struct OwnPiece {
-    /// The delivery's position in the pattern.
+    /// The pair's position in the pattern.
     number: usize,
-    delivery: Delivery,
+    pair: PiecePair,
     side: Side,
     buffer: TestBuffer,
     /// The memory of `buffer`, unless that is in the heap.
@@ -112,7 +112,7 @@ pub struct PatternExchange<'a> {
 
 impl OwnPiece {
     fn add_to(&self, exchange: &mut Exchange, pe: &TestPe) -> Result<()> {
-        let &Delivery { ref sender, ref receiver, tag, element_bytes, count } = &self.delivery;
+        let &PiecePair { ref sender, ref receiver, tag, element_bytes, count } = &self.pair;
         let (end, peer) = if self.side == Side::Send { (sender, receiver.pe) } else { (receiver, sender.pe) };
         let (shape, first) = match &end.arrangement {
             Arrangement::Contiguous => (Shape::contiguous(count * element_bytes), 0),
@@ -129,11 +129,11 @@ impl OwnPiece {
 
     /// What the buffer on `side` holds at the start of `step`.
     fn initial_contents(&self, side: Side, step: usize) -> Vec<u8> {
-        data(&[self.number, side as usize, step], self.delivery.buffer_bytes())
+        data(&[self.number, side as usize, step], self.pair.buffer_bytes())
     }
 
     fn expected_contents(&self, step: usize) -> Vec<u8> {
-        let &Delivery { ref sender, ref receiver, element_bytes, count, .. } = &self.delivery;
+        let &PiecePair { ref sender, ref receiver, element_bytes, count, .. } = &self.pair;
         let mut contents = self.initial_contents(self.side, step);
         if self.side == Side::Receive {
             let sent = self.initial_contents(Side::Send, step);
@@ -148,21 +148,21 @@ impl OwnPiece {
 
 impl<'a> PatternExchange<'a> {
     /// Makes this PE's part of `pattern`, and doesn't commit it.
-    pub fn new(pe: &'a TestPe, pattern: &[Delivery]) -> Self {
+    pub fn new(pe: &'a TestPe, pattern: &[PiecePair]) -> Self {
         let mut exchange = Exchange::new(&pe.job.world, ValidatedRanges::new(pe.job.heap.registry));
         let mut pieces = Vec::new();
-        for (number, delivery) in pattern.iter().enumerate() {
-            for (side, end) in [(Side::Send, &delivery.sender), (Side::Receive, &delivery.receiver)] {
+        for (number, pair) in pattern.iter().enumerate() {
+            for (side, end) in [(Side::Send, &pair.sender), (Side::Receive, &pair.receiver)] {
                 if end.pe != pe.me {
                     continue;
                 }
-                let bytes = delivery.buffer_bytes();
+                let bytes = pair.buffer_bytes();
                 let mut plain_memory = (!end.is_in_heap).then(|| vec![0; bytes]);
                 let buffer = match &mut plain_memory {
                     Some(memory) => TestBuffer { address: memory.as_mut_ptr() as usize, bytes },
                     None => pe.allocate_asymmetric(bytes).unwrap(),
                 };
-                let piece = OwnPiece { number, delivery: delivery.clone(), side, buffer, plain_memory };
+                let piece = OwnPiece { number, pair: pair.clone(), side, buffer, plain_memory };
                 piece.add_to(&mut exchange, pe).unwrap();
                 pieces.push(piece);
             }
@@ -175,7 +175,7 @@ impl<'a> PatternExchange<'a> {
     }
 
     #[track_caller]
-    pub fn committed(pe: &'a TestPe, pattern: &[Delivery]) -> Self {
+    pub fn committed(pe: &'a TestPe, pattern: &[PiecePair]) -> Self {
         let mut exchange = Self::new(pe, pattern);
         exchange.commit().unwrap();
         exchange

@@ -7,6 +7,7 @@ use crate::operator::Op;
 use crate::reference::hazards;
 use crate::rma::SignalOp;
 use crate::rma::reference::{Reference, Words};
+use crate::transport::Atomic;
 use crate::transport::threads::LibraryKind;
 
 /// Only one asymmetric buffer of this size fits the heap.
@@ -130,6 +131,49 @@ fn a_pe_may_use_more_references_than_it_can_hold_leases_for() {
         // No lease is left to hold any block.
         pe.allocate(HEAP_BYTES).unwrap();
     });
+}
+
+#[test]
+fn the_oldest_lease_is_given_up_only_after_the_puts_under_it() {
+    const MOST_LEASES: usize = 64;
+    for cluster in clusters(NodeLayout::OnePePerNode, LibraryKind::OpenShmem) {
+        run(&cluster, |pe| {
+            let signal = pe.allocate_signals(1).unwrap();
+            let small: Vec<_> = (0..MOST_LEASES).map(|_| pe.reference_to(pe.allocate_asymmetric(8).unwrap())).collect();
+            let all_small = pe.allgather(&small).unwrap();
+            let (one_too_many, others) = all_small[pe.right() * MOST_LEASES..][..MOST_LEASES].split_first().unwrap();
+            for step in 1..=6 {
+                let old = pe.allocate_asymmetric(LARGE).unwrap();
+                let oldest = share(pe, old)[pe.right()];
+                for words in [&oldest].into_iter().chain(others) {
+                    pe.get_by_reference(words, 0, 8).unwrap();
+                }
+                pe.put_by_reference(&oldest, 0, &[0xff; 200]).unwrap();
+                pe.get_by_reference(one_too_many, 0, 8).unwrap();
+                // Unlike a signal, an atomic may overtake the put.
+                pe.atomic(signal, Atomic::FetchAdd(1), pe.right()).unwrap();
+
+                pe.wait_for(signal, step);
+                pe.free(old);
+                for _ in 0..50 {
+                    pe.pause();
+                }
+                // The memory is free only if the network has delivered the end of the lease by now.
+                let new = pe.allocate_asymmetric(LARGE);
+                if let Some(new) = new {
+                    new.part(0, 200).write(&[1; 200]);
+                }
+                pe.barrier().unwrap();
+                if let Some(new) = new {
+                    assert_same_bytes(&new.part(0, 200).read(), &[1; 200]);
+                    pe.free(new);
+                }
+                // The next step's first lease must be the oldest again.
+                pe.job.leases.give_up_all().unwrap();
+                pe.barrier().unwrap();
+            }
+        });
+    }
 }
 
 #[test]

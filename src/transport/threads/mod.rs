@@ -5,7 +5,7 @@
 //! [made to fail](faults).
 //!
 //! The PEs [take turns](turns), and a seed decides whose turn it is and what lands when. So the same seed gives the same run,
-//! however busy the machine is.
+//! however busy the machine is. Only the store tuner's choices, which follow from timings, can make two runs differ.
 
 mod cluster;
 mod endpoint;
