@@ -136,6 +136,8 @@ fn a_failure_to_give_leases_up_reaches_all_and_is_made_good_in_the_next_round() 
         for words in leased {
             assert!(matches!(pe.put_by_reference(words, 0, &[1]), Err(Error::Freed(_))));
         }
+        // A use of a stale reference raises the count for a moment.
+        pe.barrier().unwrap();
         // Only the block whose count could not be lowered stays held.
         let regained = std::iter::from_fn(|| pe.allocate_asymmetric(BYTES)).count();
         assert_eq!(regained, if pe.left() == pe.odd_one() { 2 } else { 3 });
