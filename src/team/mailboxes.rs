@@ -21,7 +21,7 @@ const MAX_ROUNDS: usize = 32;
 const WORD_BYTES: usize = size_of::<u64>();
 
 /// A message starts with two words. The stamp holds the reduction's number and the message's length. The checksum is for a message
-/// that comes by a put: its bytes may land in any order, and with the checksum it needs neither a fence nor a flag.
+/// that comes by a put: its words may land in any order, and with the checksum it needs neither a fence nor a flag.
 const HEAD_WORDS: usize = 2;
 const LENGTH_BITS: u32 = u16::BITS;
 
@@ -48,6 +48,12 @@ impl Round {
 
 fn checksum(stamp: u64, words: &[u64]) -> u64 {
     words.iter().fold(mix(0, stamp), |sum, &word| mix(sum, word))
+}
+
+/// What each word of a message that goes by a put is xored with, so that it differs from the word that it replaces. Otherwise the
+/// checksum could hold while an unchanged word is still on its way, and that word could land on a later message.
+fn mask(stamp: u64) -> u64 {
+    mix(1, stamp)
 }
 
 pub struct Mailboxes {
@@ -77,7 +83,8 @@ impl Mailboxes {
         let stamp = round.reduction << LENGTH_BITS | words.len() as u64;
         let Some(mailbox) = self.window.direct_address(to, round.mailbox_offset()).filter(|_| self.are_cleared) else {
             self.outgoing.clear();
-            self.outgoing.extend([stamp, checksum(stamp, words)].iter().chain(words));
+            self.outgoing.extend([stamp, checksum(stamp, words)]);
+            self.outgoing.extend(words.iter().map(|word| word ^ mask(stamp)));
             return self.window.post(to, round.mailbox_offset(), &self.outgoing);
         };
         for (index, &word) in words.iter().enumerate() {
@@ -102,7 +109,13 @@ impl Mailboxes {
             for (index, place) in words.iter_mut().enumerate() {
                 *place = word(HEAD_WORDS + index);
             }
-            (is_stamp_last || word(1) == checksum(stamp, words)).then_some(words.len())
+            if is_stamp_last {
+                return Some(words.len());
+            }
+            for word in words.iter_mut() {
+                *word ^= mask(stamp);
+            }
+            (word(1) == checksum(stamp, words)).then_some(words.len())
         }
     }
 }

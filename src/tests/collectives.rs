@@ -2,10 +2,11 @@
 
 use fastrand::Rng;
 
-use super::jobs::run_everywhere;
+use super::jobs::{rounds, run, run_everywhere};
 use super::pe::{TestPe, assert_same_bytes, data};
 use crate::operator::Op;
 use crate::team::{CHUNK_BYTES, MAX_INLINE_BYTES};
+use crate::transport::threads::{Cluster, LibraryKind, Pace};
 
 /// Sizes on both sides of each point where a call changes its way, and one between.
 fn sizes(pe: &TestPe, rng: &mut Rng) -> Vec<usize> {
@@ -83,6 +84,21 @@ fn an_allreduce_of_more_than_one_slice_sums_every_number() {
         let sums: Vec<u64> = period.iter().map(|number| number * pe.n_pes as u64).collect();
         assert!(pe.allreduce(&period.repeat(70), Op::Sum).unwrap() == sums.repeat(70));
     });
+}
+
+#[test]
+fn a_late_word_of_one_message_never_spoils_a_later_one() {
+    for mut rng in rounds() {
+        for _ in 0..4 {
+            let library = LibraryKind::OpenShmem;
+            run(&Cluster { nodes: vec![0, 1], library, pace: Pace::InTurns, seed: rng.u64(..) }, |pe| {
+                // A mailbox takes every other message. Its numbers stay the same once, and then change.
+                for step in 0..300u64 {
+                    assert_eq!(pe.allreduce(&[step / 4; 20], Op::Max).unwrap(), [step / 4; 20]);
+                }
+            });
+        }
+    }
 }
 
 #[test]

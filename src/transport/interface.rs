@@ -119,6 +119,7 @@ pub trait Window: Send + Sync {
     unsafe fn transfer(&self, transfer: Transfer) -> Result<()>;
     /// Puts `words` so that they arrive with no further call on this PE. It returns with the source free, even if the target
     /// stops making progress once it has seen them. A transport that always has point-to-point messages need not provide it.
+    /// The words may land in any order, but each lands whole.
     fn post(&self, _pe: Pe, _offset: Offset, _words: &[u64]) -> Result<()> {
         Err(no_atomics())
     }

@@ -93,11 +93,11 @@ impl Network {
         Self { rng, slowness, next_number: 0, pending: Vec::new() }
     }
 
-    /// Cuts `copy` into pieces, at any bytes.
-    pub fn cut(&mut self, mut copy: ByteCopy) -> Vec<ByteCopy> {
+    /// Cuts `copy` into pieces, at multiples of `unit` bytes.
+    pub fn cut(&mut self, mut copy: ByteCopy, unit: usize) -> Vec<ByteCopy> {
         let mut pieces = Vec::new();
         for _ in 0..self.rng.usize(..MOST_PIECES) {
-            let bytes = self.rng.usize(..=copy.bytes);
+            let bytes = self.rng.usize(..=copy.bytes / unit) * unit;
             pieces.push(ByteCopy { bytes, ..copy });
             copy = ByteCopy { to: copy.to + bytes, from: copy.from + bytes, bytes: copy.bytes - bytes };
         }

@@ -55,7 +55,7 @@ impl Window for ThreadWindow {
                 Direction::Put => ByteCopy { to: remote, from: local, bytes: rows.bytes },
                 Direction::Get => ByteCopy { to: local, from: remote, bytes: rows.bytes },
             };
-            for piece in network.cut(row) {
+            for piece in network.cut(row, 1) {
                 let effect = match (direction, completion) {
                     (Direction::Put, Completion::Deferred) => Effect::LatePut(piece),
                     (Direction::Get, Completion::Deferred) => Effect::LateGet(piece),
@@ -80,8 +80,7 @@ impl Window for ThreadWindow {
         let bytes = size_of_val(words);
         let put = ByteCopy { to: self.memory.checked_address(pe, offset, bytes), from: words.as_ptr() as usize, bytes };
         let mut network = self.endpoint.fabric.network.lock();
-        let pieces = if words.len() == 1 { vec![put] } else { network.cut(put) };
-        for piece in pieces {
+        for piece in network.cut(put, size_of::<u64>()) {
             // SAFETY: the source is `words`, and the target is checked.
             unsafe { network.issue(self.way_to(pe), piece.buffered(), Delivery::Unaided) };
         }
