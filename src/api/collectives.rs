@@ -10,7 +10,7 @@ use super::side::{Destination, LocalSide, Source, bytes_of};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::collective::update::{Integers, TableSize, Updates};
-use crate::collective::{self, collectives};
+use crate::collective::{self, CheckedBroadcast, CheckedDistribution, CheckedReduction};
 use crate::job::{Job, PROCESS};
 use crate::lookup::Region;
 use crate::operator::{Number, Op, Operator};
@@ -40,16 +40,15 @@ impl Runtime {
     pub fn allreduce<'d, T: Number>(&self, data: impl Into<Destination<'d, T>>, op: Op) -> Result<()> {
         let job = PROCESS.running()?;
         let side = data.into().0;
-        let checked = side.whole::<T>(job).and_then(|(region, len)| Ok((region, len, Operator::on::<T>(op)?)));
+        let checked = side.whole::<T>(job).and_then(|(data, count)| {
+            Ok(CheckedReduction { dest: data, source: data, count, operator: Operator::on::<T>(op)? })
+        });
         // SAFETY: the data is checked, and borrowed.
         unsafe {
             if side.is_shared() {
                 collective::allreduce_shared(&job.world, checked)
             } else {
-                collective::allreduce(
-                    &job.world,
-                    checked.map(|(region, len, operator)| (region, region, len, operator)),
-                )
+                collective::allreduce(&job.world, checked)
             }
         }
     }
@@ -58,10 +57,11 @@ impl Runtime {
     pub fn broadcast<'d, T: Pod>(&self, data: impl Into<Destination<'d, T>>, root: Pe) -> Result<()> {
         let job = PROCESS.running()?;
         let data = data.into().0;
-        let arguments =
-            data.whole::<T>(job).and_then(|(region, _)| Ok((region, data.bytes, job.check_pe(root.0 as i64)?)));
+        let arguments = data.whole::<T>(job).and_then(|(region, _)| {
+            Ok(CheckedBroadcast { data: region, bytes: data.bytes, root: job.check_pe(root.0 as i64)? })
+        });
         // SAFETY: the data is checked, and borrowed.
-        unsafe { collectives::broadcast(&job.world, arguments) }
+        unsafe { collective::broadcast(&job.world, arguments) }
     }
 
     /// Fills `dest` with every PE's `source`, in the order of the PEs. Collective.
@@ -73,10 +73,11 @@ impl Runtime {
         let job = PROCESS.running()?;
         let arguments = dest.into().0.whole::<T>(job).and_then(|(dest, dest_len)| {
             let (source, len) = source.into().0.whole::<T>(job)?;
-            check_len("dest", dest_len, len.saturating_mul(job.n_pes())).map(|()| (dest, source, bytes_of::<T>(len)))
+            check_len("dest", dest_len, len.saturating_mul(job.n_pes()))?;
+            Ok(CheckedDistribution { dest, source, part_bytes: bytes_of::<T>(len) })
         });
         // SAFETY: both sides are checked, and borrowed.
-        unsafe { collectives::allgather(&job.world, arguments) }
+        unsafe { collective::allgather(&job.world, arguments) }
     }
 
     /// Sends each PE an equal part of `source`, and fills `dest` with the parts that come. Collective.
@@ -89,10 +90,10 @@ impl Runtime {
         let arguments = dest.into().0.whole::<T>(job).and_then(|(dest, dest_len)| {
             let (source, len) = source.into().0.whole::<T>(job)?;
             check_len("dest", dest_len, len)?;
-            Ok((dest, source, bytes_of::<T>(collectives::part_of(len, job.n_pes())?)))
+            Ok(CheckedDistribution { dest, source, part_bytes: bytes_of::<T>(collective::part_of(len, job.n_pes())?) })
         });
         // SAFETY: both sides are checked, and borrowed.
-        unsafe { collectives::alltoall(&job.world, arguments) }
+        unsafe { collective::alltoall(&job.world, arguments) }
     }
 
     /// Combines each of `values` into the `table` of its PE, at its index. The PEs may have different numbers of them, and
@@ -113,7 +114,7 @@ impl Runtime {
             check_len("indices", indices.len(), count)?;
             let column = |address: *const usize| Integers {
                 region: Region::on_host(job, address as usize),
-                bytes: size_of::<usize>(),
+                element_bytes: size_of::<usize>(),
             };
 
             Ok(Updates {

@@ -6,7 +6,7 @@ use super::runtime::Runtime;
 use super::side::bytes_of;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
-use crate::exchange::{self, Side};
+use crate::exchange::{self, Pairing, PieceSide};
 use crate::lookup::{Span, ValidatedRanges};
 
 /// Pieces of arrays that are described once, and then sent and received any number of times.
@@ -88,15 +88,15 @@ impl<A: Array> Exchange<'_, A> {
     /// # Errors
     /// The piece goes past its array, the PE doesn't exist, or the exchange is committed.
     pub fn send(&mut self, pe: impl Into<Option<Pe>>, tag: i32, piece: Piece) -> Result<()> {
-        self.add(Side::Send, pe.into(), tag, piece)
+        self.add(PieceSide::Send, pe.into(), tag, piece)
     }
 
     /// As [`send`](Self::send), for a piece that comes from `pe`.
     pub fn receive(&mut self, pe: impl Into<Option<Pe>>, tag: i32, piece: Piece) -> Result<()> {
-        self.add(Side::Receive, pe.into(), tag, piece)
+        self.add(PieceSide::Receive, pe.into(), tag, piece)
     }
 
-    fn add(&mut self, side: Side, pe: Option<Pe>, tag: i32, piece: Piece) -> Result<()> {
+    fn add(&mut self, side: PieceSide, pe: Option<Pe>, tag: i32, piece: Piece) -> Result<()> {
         // A negative number stands for no PE, as `MPI_PROC_NULL` does in C.
         let pe = pe.map_or(-1, |Pe(pe)| pe.try_into().unwrap_or(i64::MAX));
         let locate = |_: &mut ValidatedRanges, offsets| {
@@ -104,7 +104,7 @@ impl<A: Array> Exchange<'_, A> {
             span.around(self.runtime.job, bytes_of::<A::Element>(piece.first), offsets)
         };
         // SAFETY: a start checks that the array is still there, and it is then neither lent nor freed until the wait.
-        unsafe { self.inner.add((side, pe, tag), || piece.shape::<A::Element>(), locate) }
+        unsafe { self.inner.add(Pairing { side, pe, tag }, || piece.shape::<A::Element>(), locate) }
     }
 
     /// Matches the pieces with those of the neighbours. Collective, even with no pieces.

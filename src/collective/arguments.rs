@@ -1,10 +1,11 @@
-//! The data arguments of collective calls and the index lists of exchanges, by address.
+//! Resolves the addresses that collective calls get for their data, and exchanges for their index lists.
 //!
 //! The host address of mapped data stands for its device copy. But a program that passes a scalar or a block of parameters has
-//! mostly just set it on the host, and will read the result there, as it would with MPI. So symmap doesn't guess: such a source
-//! must be the same in both copies, and such a result goes to both.
+//! usually just set it on the host, and will read the result there, as it would with MPI. symmap doesn't guess which copy is
+//! meant: such a source must be the same in both copies, and such a result is written to both.
 //!
-//! The unmapped members of a struct are the host's. They pass through their unused room in the device's copy.
+//! A struct may be only partly mapped. Its unmapped members exist only on the host, and leave gaps in the device copy. A call
+//! passes their values through those gaps.
 
 use std::ops::Range;
 
@@ -17,45 +18,43 @@ use crate::lookup::on_host::OnHost;
 use crate::lookup::{Region, host_mark, locate};
 use crate::transport::copy::copy;
 
-/// Beyond this, what a collective call other than a broadcast is given is no scalar.
+/// The largest argument that counts as a scalar, in any call but a broadcast.
 pub const LARGEST_SCALAR: usize = 16;
 
-/// The parts of a result that the host's copy is to get from the device's.
+/// What must be copied from a result's device copy to its host copy, once the call has succeeded.
 #[must_use]
-pub struct HostCopy(Option<Parts>);
+pub struct HostCopy(Option<HostParts>);
 
-/// Some of the `bytes` of an argument.
-struct Parts {
+/// The parts of a mapped argument for which the host copy matters.
+struct HostParts {
     host: usize,
     device: Region,
+    /// The size of the whole argument.
     bytes: usize,
     offsets: SmallVec<[Range<usize>; 1]>,
 }
 
-/// The region of `bytes` at `address`, and what matters of the host's copy, if that is another.
+/// The region of `bytes` at `address`. If that is a device copy whose host copy may matter, also the facts about that.
 #[inline(always)]
 fn find(job: &'static Job, address: usize, bytes: usize) -> Result<(Region, Option<HostSide>)> {
     let region = locate::local_region(job, address, bytes)?;
     let is_translated = bytes > 0 && region.address() != address;
-    Ok((
-        region,
-        if is_translated && !copies::is_device_data(job.heap.registry, address) {
-            Some(copies::host_side(job, address, bytes)?)
-        } else {
-            None
-        },
-    ))
+    if is_translated && !copies::is_device_data(job.heap.registry, address) {
+        return Ok((region, Some(copies::host_side(job, address, bytes)?)));
+    }
+    Ok((region, None))
 }
 
-/// Checks the argument `name`, which is read.
+/// Resolves the argument `name`, which the call reads. If it `may_be_scalar`, and is a block of parameters, its copies must agree.
 ///
 /// # Safety
-/// Where `address` is the host's, `bytes` of it can be read.
+/// If `address` is a host address, `bytes` can be read there.
 #[inline(always)]
 pub unsafe fn source(
     job: &'static Job,
     name: &str,
-    (address, bytes): (usize, usize),
+    address: usize,
+    bytes: usize,
     may_be_scalar: bool,
 ) -> Result<Region> {
     let (device, host_side) = find(job, address, bytes)?;
@@ -63,7 +62,7 @@ pub unsafe fn source(
     // SAFETY: as the caller promises.
     unsafe {
         if !gaps.is_empty() {
-            Parts { host: address, device, bytes, offsets: gaps.into() }.copy_to_device(job)?;
+            HostParts { host: address, device, bytes, offsets: gaps.into() }.copy_to_device(job)?;
         }
         if is_parameter_block && may_be_scalar {
             agreeing_copy(job, name, address, device, bytes)?;
@@ -72,19 +71,19 @@ pub unsafe fn source(
     Ok(device)
 }
 
-/// Checks an argument that is written.
+/// Resolves an argument that the call writes. If it `may_be_scalar`, and is a block of parameters, both copies get the result.
 #[inline(always)]
-pub fn result(job: &'static Job, (address, bytes): (usize, usize), may_be_scalar: bool) -> Result<(Region, HostCopy)> {
+pub fn result(job: &'static Job, address: usize, bytes: usize, may_be_scalar: bool) -> Result<(Region, HostCopy)> {
     let (device, host_side) = find(job, address, bytes)?;
     let offsets = match host_side {
         Some(side) if side.is_parameter_block && may_be_scalar => SmallVec::from_elem(0..bytes, 1),
         Some(side) if !side.gaps.is_empty() => side.gaps.into(),
         _ => return Ok((device, HostCopy::NONE)),
     };
-    Ok((device, HostCopy(Some(Parts { host: address, device, bytes, offsets }))))
+    Ok((device, HostCopy(Some(HostParts { host: address, device, bytes, offsets }))))
 }
 
-/// Brings an index list to the host. One that is mapped must be the same in both copies, whatever its size.
+/// Brings an index list to the host. A mapped list must be the same in both copies, whatever its size.
 ///
 /// # Safety
 /// As for [`source`].
@@ -100,7 +99,7 @@ pub unsafe fn index_list(job: &'static Job, address: usize, bytes: usize) -> Res
     }
 }
 
-/// Brings the device's copy to the host, and refuses it unless it is the same as that at `host`.
+/// Brings the device copy to the host. Fails if it differs from the host copy, which is at `host`.
 ///
 /// # Safety
 /// `device` was checked for `bytes`, and as many can be read at `host`.
@@ -122,10 +121,10 @@ unsafe fn agreeing_copy(job: &'static Job, name: &str, host: usize, device: Regi
 impl HostCopy {
     pub const NONE: Self = Self(None);
 
-    /// To be called once the call has succeeded.
+    /// Updates the host copy. Call it once the collective call has succeeded.
     ///
     /// # Safety
-    /// The host's copy can be written.
+    /// The host copy can be written.
     #[inline(always)]
     pub unsafe fn update(self, job: &'static Job) -> Result<()> {
         // SAFETY: as the caller promises.
@@ -133,12 +132,12 @@ impl HostCopy {
     }
 }
 
-impl Parts {
+impl HostParts {
     /// # Safety
-    /// The host's copy can be read.
+    /// The host copy can be read.
     #[cold]
     unsafe fn copy_to_device(&self, job: &'static Job) -> Result<()> {
-        // SAFETY: the region was checked for so many bytes.
+        // SAFETY: the region was checked for `self.bytes`.
         let device = unsafe { OnHost::new(&job.world.waiter, self.device, self.bytes) }?;
         for part in &self.offsets {
             // SAFETY: the part lies within both copies.
@@ -148,9 +147,9 @@ impl Parts {
     }
 
     /// # Safety
-    /// The host's copy can be written.
+    /// The host copy can be written.
     unsafe fn copy_to_host(&self, job: &'static Job) -> Result<()> {
-        // SAFETY: the region was checked for so many bytes.
+        // SAFETY: the region was checked for `self.bytes`.
         let device = unsafe { OnHost::new(&job.world.waiter, self.device, self.bytes) }?;
         for part in &self.offsets {
             // SAFETY: the part lies within both copies.

@@ -1,14 +1,12 @@
 //! Collective calls on data, for callers that name their buffers by address, as C and Fortran do.
 //!
-//! Each function takes its arguments as a `Result`. A PE whose arguments are bad still joins the call, so that every PE
-//! gets an error and none hangs.
-//!
 //! # Safety
 //! Where an address is plain memory, which symmap can't check, it must have as many bytes as the arguments say.
 
 use super::arguments::{self, HostCopy, LARGEST_SCALAR};
+use super::distribute::{self, CheckedBroadcast, CheckedDistribution};
+use super::reduce::{self, CheckedReduction};
 use super::update::{self, Integers, TableSize, Updates};
-use super::{collectives, reduce};
 use crate::base::error::{Error, Result};
 use crate::job::{Job, Process};
 use crate::lookup::{Region, locate};
@@ -66,7 +64,7 @@ fn bytes_of(count: usize, bytes: usize) -> Result<usize> {
 #[inline(always)]
 unsafe fn resolve_source(job: &'static Job, name: &str, address: usize, bytes: usize) -> Result<Region> {
     // SAFETY: as the module requires.
-    unsafe { arguments::source(job, name, (address, bytes), bytes <= LARGEST_SCALAR) }
+    unsafe { arguments::source(job, name, address, bytes, bytes <= LARGEST_SCALAR) }
 }
 
 /// Makes `call` with the arguments that `resolve` gives, and then updates the host's copy of a mapped result.
@@ -97,9 +95,9 @@ pub unsafe fn allreduce(process: &Process, reduction: Result<Reduction>) -> Resu
             |job| {
                 let Reduction { dest, source, count, operator } = reduction?;
                 let bytes = bytes_of(count, operator.bytes())?;
-                let (dest, host_copy) = arguments::result(job, (dest, bytes), bytes <= LARGEST_SCALAR)?;
+                let (dest, host_copy) = arguments::result(job, dest, bytes, bytes <= LARGEST_SCALAR)?;
                 let source = resolve_source(job, "source", source, bytes)?;
-                Ok(((dest, source, count, operator), host_copy))
+                Ok((CheckedReduction { dest, source, count, operator }, host_copy))
             },
             reduce::allreduce,
         )
@@ -114,41 +112,41 @@ pub unsafe fn broadcast(process: &Process, broadcast: Result<Broadcast>) -> Resu
         let may_be_scalar = true;
         if root == job.my_pe() {
             // SAFETY: as the module requires.
-            let region = unsafe { arguments::source(job, "data", (data, bytes), may_be_scalar) }?;
-            return Ok(((region, bytes, root), HostCopy::NONE));
+            let region = unsafe { arguments::source(job, "data", data, bytes, may_be_scalar) }?;
+            return Ok((CheckedBroadcast { data: region, bytes, root }, HostCopy::NONE));
         }
-        let (region, host_copy) = arguments::result(job, (data, bytes), may_be_scalar)?;
-        Ok(((region, bytes, root), host_copy))
+        let (region, host_copy) = arguments::result(job, data, bytes, may_be_scalar)?;
+        Ok((CheckedBroadcast { data: region, bytes, root }, host_copy))
     };
     // SAFETY: as the module requires.
-    unsafe { run(process, resolve, collectives::broadcast) }
+    unsafe { run(process, resolve, distribute::broadcast) }
 }
 
 impl Distribution {
     /// Resolves a destination with a part for each PE, and a source of `source_parts` parts.
-    unsafe fn resolve(self, job: &'static Job, source_parts: usize) -> Result<((Region, Region, usize), HostCopy)> {
+    unsafe fn resolve(self, job: &'static Job, source_parts: usize) -> Result<(CheckedDistribution, HostCopy)> {
         let Self { dest, source, part_bytes } = self;
         let dest_bytes = bytes_of(job.n_pes(), part_bytes)?;
         // The size of one part decides whether the result also goes to the host's copy. If the total did, a program
         // that reads the result on the host would break as the number of PEs grows.
-        let (dest, host_copy) = arguments::result(job, (dest, dest_bytes), part_bytes <= LARGEST_SCALAR)?;
+        let (dest, host_copy) = arguments::result(job, dest, dest_bytes, part_bytes <= LARGEST_SCALAR)?;
         // SAFETY: as the module requires.
         let source = unsafe { resolve_source(job, "source", source, source_parts * part_bytes) }?;
-        Ok(((dest, source, part_bytes), host_copy))
+        Ok((CheckedDistribution { dest, source, part_bytes }, host_copy))
     }
 }
 
 pub unsafe fn allgather(process: &Process, distribution: Result<Distribution>) -> Result<()> {
     // SAFETY: as the module requires.
-    unsafe { run(process, |job| distribution?.resolve(job, 1), collectives::allgather) }
+    unsafe { run(process, |job| distribution?.resolve(job, 1), distribute::allgather) }
 }
 
 pub unsafe fn alltoall(process: &Process, distribution: Result<Distribution>) -> Result<()> {
     // SAFETY: as the module requires.
-    unsafe { run(process, |job| distribution?.resolve(job, job.n_pes()), collectives::alltoall) }
+    unsafe { run(process, |job| distribution?.resolve(job, job.n_pes()), distribute::alltoall) }
 }
 
-/// The size of a table that is given by its address alone. It reaches to the end of its buffer, and null is empty.
+/// The size of a table that is given by its address alone. It extends to the end of its buffer, and null is empty.
 pub fn size_of_table(process: &Process, table: usize) -> Result<TableSize> {
     if table == 0 {
         return Ok(TableSize::Bytes(0));
@@ -163,12 +161,12 @@ pub unsafe fn update(process: &Process, batch: Result<UpdateArguments>) -> Resul
         let source = |name, address, bytes| unsafe { resolve_source(job, name, address, bytes) };
         let integers = |name, list: IntegerList| -> Result<Integers> {
             let region = source(name, list.address, bytes_of(count, list.element_bytes)?)?;
-            Ok(Integers { region, bytes: list.element_bytes })
+            Ok(Integers { region, element_bytes: list.element_bytes })
         };
-        let table_bytes = if let TableSize::Bytes(bytes) = table_size { bytes } else { 0 };
+        let table_bytes = table_size.bytes();
         // The table is both read and written.
         source("table", table, table_bytes)?;
-        let (table, host_copy) = arguments::result(job, (table, table_bytes), table_bytes <= LARGEST_SCALAR)?;
+        let (table, host_copy) = arguments::result(job, table, table_bytes, table_bytes <= LARGEST_SCALAR)?;
         let pes = integers("pes", pes)?;
         let indices = integers("indices", indices)?;
         let values = source("values", values, bytes_of(count, operator.bytes())?)?;

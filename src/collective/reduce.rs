@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use super::collectives::{ALLREDUCE, check_apart, words_for};
+use super::overlap::{addresses, check_disjoint};
+use super::seed;
 use crate::base::digest::mix;
 use crate::base::error::{Error, Result};
 use crate::lookup::Region;
@@ -14,77 +15,103 @@ use crate::transport::copy::copy;
 /// A long vector is reduced in slices that stay in the cache.
 const SLICE_BYTES: usize = 512 << 10;
 
-/// The arguments are the destination, the source, the count and the operator.
+const CALL_NAME: &str = "symmap_allreduce";
+
+/// The arguments of an allreduce. Both regions were checked for `count` numbers.
+#[derive(Clone, Copy)]
+pub struct CheckedReduction {
+    pub dest: Region,
+    pub source: Region,
+    pub count: usize,
+    pub operator: Operator,
+}
+
+impl CheckedReduction {
+    #[inline(always)]
+    fn bytes(&self) -> usize {
+        self.count * self.operator.bytes()
+    }
+}
+
+/// Combines the sources of all PEs element by element, and writes the result to every PE's destination. Collective.
 ///
 /// # Safety
-/// The regions were checked for so many numbers. Where they are plain memory, the first can be written and the second read.
+/// If they are plain memory, the destination can be written and the source read.
 #[inline(always)]
-pub unsafe fn allreduce(team: &Team, arguments: Result<(Region, Region, usize, Operator)>) -> Result<()> {
-    // A sum of a few numbers is as short as one trip between two cores, so it goes past all that it doesn't need.
-    if let Ok((dest, source, count, operator)) = arguments
+pub unsafe fn allreduce(team: &Team, arguments: Result<CheckedReduction>) -> Result<()> {
+    // A sum of a few numbers takes only one trip between two cores, so the common case skips all that it doesn't need.
+    if let Ok(reduction @ CheckedReduction { dest, source, count, operator }) = arguments
         && !(dest.is_on_gpu() || source.is_on_gpu())
-        && (dest.address() == source.address() || dest.address().abs_diff(source.address()) >= count * operator.bytes())
+        && (dest.address() == source.address() || dest.address().abs_diff(source.address()) >= reduction.bytes())
     {
         // SAFETY: as the caller promises.
         return unsafe { on_host(team, dest.address(), source.address(), count, operator) };
     }
-    // SAFETY: as above.
-    unsafe { by_way_of_host(team, arguments) }
+    // SAFETY: as the caller promises.
+    unsafe { through_host_copies(team, arguments) }
 }
 
-/// As [`allreduce`] in place, for data that other threads may be writing. The arithmetic must not race with them, so a long
-/// vector is reduced in a copy. A short one always is.
+/// An [`allreduce`] in place, of data that other threads may be writing. The arithmetic must not race with them, so a long
+/// vector is reduced in a private copy. A short one is anyway, in the inline payload.
 ///
 /// # Safety
-/// The region was checked for so many numbers.
-pub unsafe fn allreduce_shared(team: &Team, arguments: Result<(Region, usize, Operator)>) -> Result<()> {
-    let (data, count, operator) = match arguments {
-        Ok(arguments @ (data, count, operator)) if !data.is_on_gpu() && count * operator.bytes() > MAX_INLINE_BYTES => {
-            arguments
-        }
+/// As for [`allreduce`], and the destination is the source.
+pub unsafe fn allreduce_shared(team: &Team, arguments: Result<CheckedReduction>) -> Result<()> {
+    let reduction = match arguments {
+        Ok(reduction) if !reduction.dest.is_on_gpu() && reduction.bytes() > MAX_INLINE_BYTES => reduction,
         // SAFETY: as the caller promises.
-        _ => return unsafe { allreduce(team, arguments.map(|(data, count, operator)| (data, data, count, operator))) },
+        _ => return unsafe { allreduce(team, arguments) },
     };
-    let mut result = host_buffer(count * operator.bytes()).or_else(|error| refuse(team, error))?;
-    // SAFETY: both sides are that long.
-    unsafe { on_host(team, result.as_mut_ptr() as usize, data.address(), count, operator) }?;
-    // SAFETY: as above.
-    unsafe { copy(data.address(), result.as_ptr() as usize, result.len()) };
+    let CheckedReduction { dest, source, count, operator } = reduction;
+    let mut result = host_buffer(reduction.bytes()).or_else(|error| refuse(team, error))?;
+    // SAFETY: the result and the source both hold `count` numbers.
+    unsafe { on_host(team, result.as_mut_ptr() as usize, source.address(), count, operator) }?;
+    // SAFETY: the destination is as long as the result.
+    unsafe { copy(dest.address(), result.as_ptr() as usize, result.len()) };
     Ok(())
 }
 
+/// Joins an allreduce only to make it fail with `error`, on every PE.
 fn refuse<T>(team: &Team, error: Error) -> Result<T> {
-    CollectiveGuard::run(team, NAME, 0, |guard| Err(guard.refuse(error)))
+    CollectiveGuard::run(team, CALL_NAME, 0, |guard| Err(guard.refuse(error)))
 }
 
-const NAME: &str = "symmap_allreduce";
-
+/// The general case of [`allreduce`]: a side may be on a GPU, and the arguments may be bad.
 #[cold]
-unsafe fn by_way_of_host(team: &Team, arguments: Result<(Region, Region, usize, Operator)>) -> Result<()> {
-    let arguments = arguments.and_then(|(dest, source, count, operator)| {
-        let bytes = count * operator.bytes();
-        check_apart((dest, bytes), (source, bytes), 0)?;
+unsafe fn through_host_copies(team: &Team, arguments: Result<CheckedReduction>) -> Result<()> {
+    let reduction = arguments.or_else(|error| refuse(team, error))?;
+    let bytes = reduction.bytes();
+    let bring_to_host = || {
+        check_disjoint(addresses(reduction.dest, bytes), addresses(reduction.source, bytes), 0)?;
         // SAFETY: as the caller promises.
-        unsafe { Ok((OnHost::blank(dest, bytes)?, OnHost::new(&team.waiter, source, bytes)?, count, operator)) }
-    });
-    let (dest, source, count, operator) = arguments.or_else(|error| refuse(team, error))?;
-    // SAFETY: as the caller promises.
-    unsafe { on_host(team, dest.address, source.address, count, operator) }?;
+        let dest = unsafe { OnHost::blank(reduction.dest, bytes) }?;
+        // SAFETY: as the caller promises.
+        let source = unsafe { OnHost::new(&team.waiter, reduction.source, bytes) }?;
+        Ok((dest, source))
+    };
+    let (dest, source) = bring_to_host().or_else(|error| refuse(team, error))?;
+    // SAFETY: both sides are now host memory.
+    unsafe { on_host(team, dest.address, source.address, reduction.count, reduction.operator) }?;
     dest.write_back(&team.waiter)
 }
 
+/// Makes the collective call.
+///
+/// # Safety
+/// The CPU can write `count` numbers at `dest`, and read as many at `source`. The two are equal or disjoint.
 unsafe fn on_host(team: &Team, dest: usize, source: usize, count: usize, operator: Operator) -> Result<()> {
     let bytes = count * operator.bytes();
     let describe_arguments = &|| format!(", with {count} for a {operator}");
-    let signature = Signature { digest: mix(mix(ALLREDUCE, count as u64), operator.code()), describe_arguments };
-    // SAFETY: the words hold `bytes`, as do the two sides.
-    CollectiveGuard::run(team, NAME, bytes, |guard| unsafe {
+    let signature = Signature { digest: mix(mix(seed::ALLREDUCE, count as u64), operator.code()), describe_arguments };
+    // SAFETY: the inline payload holds `bytes`, as do the two sides, and the scratch memory holds a slice.
+    CollectiveGuard::run(team, CALL_NAME, bytes, |guard| unsafe {
         if bytes <= MAX_INLINE_BYTES {
             let fill = |words: &mut [u64]| copy(words.as_mut_ptr() as usize, source, bytes);
             let merge = |ours: &mut [u64], theirs: &[u64]| {
                 operator.combine(ours.as_mut_ptr() as usize, theirs.as_ptr() as usize, count)
             };
-            let result = guard.begin(signature, InlinePayload { words: words_for(bytes), fill, merge })?;
+            let result =
+                guard.begin(signature, InlinePayload { words: bytes.div_ceil(size_of::<u64>()), fill, merge })?;
             copy(dest, result.as_ptr() as usize, bytes);
             guard.count_inline_payload(bytes);
             return Ok(());
@@ -94,19 +121,23 @@ unsafe fn on_host(team: &Team, dest: usize, source: usize, count: usize, operato
         for start in (0..bytes).step_by(SLICE_BYTES) {
             let slice = dest + start..dest + bytes.min(start + SLICE_BYTES);
             copy(slice.start, source + start, slice.len());
-            in_place(guard, operator, slice, scratch.as_mut_ptr() as usize);
+            by_halving(guard, operator, slice, scratch.as_mut_ptr() as usize);
         }
         Ok(())
     })
 }
 
-/// Each round halves the part that a PE is left to reduce, and the way back gathers the results. So each number is
-/// worked out by one PE, and a PE sends about twice the vector, however many there are.
+/// Reduces `all` in place, by recursive halving and then recursive doubling.
+///
+/// Each round halves the part that a PE is left to reduce, and the way back gathers the results. So each number is worked out
+/// by one PE, and a PE sends about twice the vector, however many PEs there are. A PE that has no corner of the hypercube leaves
+/// the work to its paired PE.
 ///
 /// # Safety
 /// `all` can be read and written, and so can as many bytes at `scratch`.
-unsafe fn in_place(guard: &mut CollectiveGuard, operator: Operator, all: Range<usize>, scratch: usize) {
-    let (hypercube, size) = (guard.coordinator.hypercube, operator.bytes());
+unsafe fn by_halving(guard: &mut CollectiveGuard, operator: Operator, all: Range<usize>, scratch: usize) {
+    let hypercube = guard.coordinator.hypercube;
+    let size = operator.bytes();
     let with_paired_pe = |addresses: Range<usize>| hypercube.paired_pe().map(|pe| PeerBuffer::new(pe, addresses));
     // SAFETY: every range below is a part of `all`, or the start of the scratch memory.
     unsafe {
@@ -127,7 +158,8 @@ unsafe fn in_place(guard: &mut CollectiveGuard, operator: Operator, all: Range<u
             })
         };
         for dimension in 0..hypercube.dimensions {
-            let ((kept, given), peer) = (halves(dimension), hypercube.pe_at(corner ^ 1 << dimension));
+            let (kept, given) = halves(dimension);
+            let peer = hypercube.pe_at(corner ^ 1 << dimension);
             guard.sendrecv(
                 Some(PeerBuffer::new(peer, given)),
                 Some(PeerBuffer::new(peer, scratch..scratch + kept.len())),
@@ -135,7 +167,8 @@ unsafe fn in_place(guard: &mut CollectiveGuard, operator: Operator, all: Range<u
             operator.combine(kept.start, scratch, kept.len() / size);
         }
         for dimension in (0..hypercube.dimensions).rev() {
-            let ((kept, given), peer) = (halves(dimension), hypercube.pe_at(corner ^ 1 << dimension));
+            let (kept, given) = halves(dimension);
+            let peer = hypercube.pe_at(corner ^ 1 << dimension);
             guard.sendrecv(Some(PeerBuffer::new(peer, kept)), Some(PeerBuffer::new(peer, given)));
         }
         guard.sendrecv(with_paired_pe(all), None);

@@ -1,8 +1,12 @@
-//! Batched updates. They travel to their owner in log2(PEs) steps, each of which is one message, and the owner applies them.
+//! Batched updates: each PE has a list of values to combine into elements of other PEs' tables.
+//!
+//! An update's *distance* is how far its target PE is ahead of the PE that made it, counting round the ring of PEs. In step
+//! `n`, each PE passes the updates whose distance has bit `n` set to the PE that is 2^`n` ahead. After log2(PEs) steps every
+//! update is on its target PE, which applies it.
 
 use bytemuck::Pod;
 
-use super::collectives::UPDATE;
+use super::seed;
 use crate::base::digest::mix;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
@@ -15,27 +19,37 @@ use crate::team::{CHUNK_BYTES, CollectiveGuard, InlinePayload, PeerBuffer, Signa
 use crate::transport::copy::prepare_to_write;
 use crate::transport::racy;
 
-/// The first word holds how many PEs further on the owner is, above the index. The second holds the value.
+/// One update, as it travels. The first word holds its distance, above the [`INDEX_BITS`] of its index. The second is its value.
 type Entry = [u64; 2];
 
 const INDEX_BITS: u32 = 40;
-const INDEX: u64 = (1 << INDEX_BITS) - 1;
+const INDEX_MASK: u64 = (1 << INDEX_BITS) - 1;
 const CHUNK_ENTRIES: usize = CHUNK_BYTES / size_of::<Entry>();
 
-/// Signed integers of 4 bytes or of 8.
+/// A list of signed integers, of 4 or 8 bytes each.
 #[derive(Clone, Copy)]
 pub struct Integers {
     pub region: Region,
-    pub bytes: usize,
+    pub element_bytes: usize,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum TableSize {
     Bytes(usize),
-    /// The table's address is in no buffer. So is that of an empty one, which is what it is taken for.
+    /// The table's address is in no buffer. An empty table's may not be either, so this table counts as empty.
     Unknown,
 }
 
+impl TableSize {
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::Bytes(bytes) => bytes,
+            Self::Unknown => 0,
+        }
+    }
+}
+
+/// The arguments of a batch of `count` updates. The regions were checked for their sizes.
 pub struct Updates {
     pub table: Region,
     pub table_size: TableSize,
@@ -48,8 +62,10 @@ pub struct Updates {
     pub values: Region,
 }
 
+/// Reads element `index` of a list of signed integers, whose width is `bytes`.
+///
 /// # Safety
-/// There are more than `index` integers of so many `bytes` at `address`.
+/// There are more than `index` such integers at `address`.
 #[inline(always)]
 pub unsafe fn integer_at(address: usize, bytes: usize, index: usize) -> i64 {
     let at = address + index * bytes;
@@ -57,72 +73,114 @@ pub unsafe fn integer_at(address: usize, bytes: usize, index: usize) -> i64 {
     unsafe { if bytes == 4 { (at as *const i32).read_unaligned().into() } else { (at as *const i64).read_unaligned() } }
 }
 
-/// Entries, parted by one bit of their distance.
+/// A PE's entries, divided into those that stay on it in one step and those that leave.
 #[derive(Default)]
-struct Parts {
+struct Partition {
     staying: Vec<Entry>,
     leaving: Vec<Entry>,
 }
 
-impl Parts {
-    /// Replaces them by `entries`, of which those with bit `step` leave.
+impl Partition {
+    /// Replaces the contents by `entries`. Those whose distance has bit `step` set leave.
     #[inline(always)]
-    fn sort(&mut self, entries: impl ExactSizeIterator<Item = Entry>, step: u32) -> Result<()> {
+    fn refill(&mut self, entries: impl ExactSizeIterator<Item = Entry>, step: u32) -> Result<()> {
         let count = entries.len();
-        let no_room =
+        let no_memory =
             |_| Error::OutOfMemory(format!("there is no host memory for {count} updates. Send fewer at once."));
         let Self { staying, leaving } = self;
         staying.clear();
         leaving.clear();
-        staying.try_reserve(count.saturating_add(CHUNK_ENTRIES)).and(leaving.try_reserve(count)).map_err(no_room)?;
-        let (mut stay, mut leave) = (staying.as_mut_ptr(), leaving.as_mut_ptr());
-        // The owners are random, so a branch here would be guessed wrong half the time.
+        staying.try_reserve(count.saturating_add(CHUNK_ENTRIES)).map_err(no_memory)?;
+        leaving.try_reserve(count).map_err(no_memory)?;
+        let mut stay = staying.as_mut_ptr();
+        let mut leave = leaving.as_mut_ptr();
+        // The targets are random, so a branch would be mispredicted half the time. Instead, each entry is written to both
+        // vectors, and only one of them advances.
         for entry in entries.take(count) {
             let leaves = (entry[0] >> (INDEX_BITS + step) & 1) as usize;
-            // SAFETY: either vector has room for all.
-            unsafe { (stay.write(entry), leave.write(entry)) };
-            (stay, leave) = (stay.wrapping_add(1 - leaves), leave.wrapping_add(leaves));
+            // SAFETY: the vector has capacity for all entries.
+            unsafe { stay.write(entry) };
+            // SAFETY: the vector has capacity for all entries.
+            unsafe { leave.write(entry) };
+            stay = stay.wrapping_add(1 - leaves);
+            leave = leave.wrapping_add(leaves);
         }
-        // SAFETY: so many have been written.
+        // SAFETY: the entries before `stay` have been written.
         unsafe { staying.set_len(stay.offset_from_unsigned(staying.as_ptr())) };
-        // SAFETY: as above.
+        // SAFETY: the entries before `leave` have been written.
         unsafe { leaving.set_len(leave.offset_from_unsigned(leaving.as_ptr())) };
         Ok(())
     }
 }
 
-/// Sorts the updates for their first step. The widths of the three columns are constants, so that the loop has no branch.
-/// Gives the highest PE and the highest index, with negative ones counting as the highest.
-#[inline(never)]
-unsafe fn read_columns<const PE: usize, const AT: usize, const VALUE: usize>(
-    team: &Team,
-    updates: &Updates,
-    [pes, indices, values]: [usize; 3],
-    parts: &mut Parts,
-) -> Result<(u64, u64)> {
-    let (me, n_pes, first_index, mut highest) =
-        (team.members.my_pe.0 as u64, team.members.n_pes as u64, updates.first_index, (0, 0));
-    let entry = |place| {
-        // SAFETY: as the caller promises.
-        let [pe, index, value] =
-            unsafe { [integer_at(pes, PE, place), integer_at(indices, AT, place), integer_at(values, VALUE, place)] };
-        let (pe, index) = (pe as u64, index.wrapping_sub(first_index) as u64);
-        highest = (pe.max(highest.0), index.max(highest.1));
-        [pe.wrapping_sub(me).min(pe.wrapping_add(n_pes - me)) << INDEX_BITS | index, value as u64]
-    };
-    parts.sort((0..updates.count).map(entry), 0).map(|()| highest)
+/// The host addresses of the three lists of a batch.
+struct Columns {
+    pes: usize,
+    indices: usize,
+    values: usize,
 }
 
-/// Checks the updates, and gives them with their highest index.
-unsafe fn read(team: &Team, updates: &Updates) -> Result<(Parts, u64)> {
-    let &Updates { count, pes, indices, first_index, values, operator, table, .. } = updates;
+/// The highest PE and the highest index of a batch. A negative number counts as higher than any other.
+#[derive(Default)]
+struct Highest {
+    pe: u64,
+    /// Counted from 0.
+    index: u64,
+}
+
+/// Makes entries of the updates, and divides them for the first step. The widths of the three lists are constants, so that the
+/// loop has no branch.
+///
+/// # Safety
+/// Each of `columns` has `updates.count` elements of its width.
+#[inline(never)]
+unsafe fn read_columns<const PE_BYTES: usize, const INDEX_BYTES: usize, const VALUE_BYTES: usize>(
+    team: &Team,
+    updates: &Updates,
+    Columns { pes, indices, values }: Columns,
+    parts: &mut Partition,
+) -> Result<Highest> {
+    let me = team.members.my_pe.0 as u64;
+    let n_pes = team.members.n_pes as u64;
+    let first_index = updates.first_index;
+    let mut highest = Highest::default();
+    let entry = |position| {
+        // SAFETY: as the caller promises.
+        let pe = unsafe { integer_at(pes, PE_BYTES, position) } as u64;
+        // SAFETY: as the caller promises.
+        let index = unsafe { integer_at(indices, INDEX_BYTES, position) }.wrapping_sub(first_index) as u64;
+        // SAFETY: as the caller promises.
+        let value = unsafe { integer_at(values, VALUE_BYTES, position) } as u64;
+        highest.pe = highest.pe.max(pe);
+        highest.index = highest.index.max(index);
+        // This is `(pe - me) mod n_pes`, without a division.
+        let distance = pe.wrapping_sub(me).min(pe.wrapping_add(n_pes - me));
+        [distance << INDEX_BITS | index, value]
+    };
+    parts.refill((0..updates.count).map(entry), 0)?;
+    Ok(highest)
+}
+
+/// A PE's updates, checked as far as it can alone.
+struct Batch {
+    updates: Updates,
+    parts: Partition,
+    highest_index: u64,
+}
+
+/// Reads and checks this PE's updates.
+///
+/// # Safety
+/// As for [`update`].
+unsafe fn read(team: &Team, updates: Updates) -> Result<Batch> {
+    let Updates { count, pes, indices, first_index, values, operator, table, .. } = updates;
     if table.is_on_gpu() && !table.address().is_multiple_of(operator.bytes()) {
         return Err(Error::Argument(format!(
             "the table's address on the GPU is not a multiple of {}. Use an aligned array of its type.",
             operator.bytes()
         )));
     }
-    let read_columns = match (pes.bytes, indices.bytes, operator.bytes()) {
+    let read_columns = match (pes.element_bytes, indices.element_bytes, operator.bytes()) {
         (4, 4, 4) => read_columns::<4, 4, 4>,
         (4, 4, _) => read_columns::<4, 4, 8>,
         (4, _, 4) => read_columns::<4, 8, 4>,
@@ -134,112 +192,123 @@ unsafe fn read(team: &Team, updates: &Updates) -> Result<(Parts, u64)> {
     };
     // SAFETY: as the caller promises.
     let on_host = |region, bytes| unsafe { OnHost::new(&team.waiter, region, count * bytes) };
-    let columns =
-        [on_host(pes.region, pes.bytes)?, on_host(indices.region, indices.bytes)?, on_host(values, operator.bytes())?];
-    let mut parts = Parts::default();
-    // SAFETY: as above.
-    let (highest_pe, highest) =
-        unsafe { read_columns(team, updates, columns.each_ref().map(|column| column.address), &mut parts) }?;
-    team.members.check_pe(highest_pe as i64)?;
-    if highest > INDEX {
-        let index = (highest as i64).wrapping_add(first_index);
+    let pes = on_host(pes.region, pes.element_bytes)?;
+    let indices = on_host(indices.region, indices.element_bytes)?;
+    let values = on_host(values, operator.bytes())?;
+    let columns = Columns { pes: pes.address, indices: indices.address, values: values.address };
+    let mut parts = Partition::default();
+    // SAFETY: each list is on the host, with `count` elements of the width that was chosen above.
+    let highest = unsafe { read_columns(team, &updates, columns, &mut parts) }?;
+    team.members.check_pe(highest.pe as i64)?;
+    if highest.index > INDEX_MASK {
+        let index = (highest.index as i64).wrapping_add(first_index);
         return Err(Error::Argument(format!(
             "an update has the index {index}. Indices go from {first_index} to the end of the owner's table."
         )));
     }
-    Ok((parts, highest))
+    Ok(Batch { updates, parts, highest_index: highest.index })
 }
 
+/// Delivers every PE's updates to their target PEs, and applies those for this one. Collective.
+///
 /// # Safety
-/// The regions were checked for their sizes. Where they are plain memory, the table can be written, and the others read.
+/// If they are plain memory, the table can be written, and the three lists read.
 pub unsafe fn update(team: &Team, updates: Result<Updates>) -> Result<()> {
     // SAFETY: as the caller promises.
-    let updates = updates.and_then(|updates| Ok((unsafe { read(team, &updates) }?, updates)));
-    CollectiveGuard::run(
-        team,
-        "symmap_update",
-        updates.as_ref().map_or(0, |(_, it)| it.count * it.operator.bytes()),
-        |guard| {
-            let ((parts, highest), Updates { table, table_size, operator, count, .. }) =
-                updates.map_err(|error| guard.refuse(error))?;
-            let table_bytes = if let TableSize::Bytes(bytes) = table_size { bytes } else { 0 };
-            let (length, is_known) = ((table_bytes / operator.bytes()) as u64, table_size != TableSize::Unknown);
-            let describe = || format!(", with a {operator}");
-            // The largest of the inverted lengths is the least.
-            let fill = |words: &mut [u64]| words.copy_from_slice(&[highest, !length, is_known.into(), count as u64]);
-            let merge =
-                |ours: &mut [u64], theirs: &[u64]| ours.iter_mut().zip(theirs).for_each(|(a, b)| *a = *b.max(a));
-            let signature = Signature { digest: mix(UPDATE, operator.code()), describe_arguments: &describe };
-            let &[highest, inverted_least_length, any_is_known, most_updates] =
-                guard.begin(signature, InlinePayload { words: 4, fill, merge })?
-            else {
-                unreachable!("the payload has four words")
-            };
-            let fits_every_table = highest < !inverted_least_length;
-            let lacks_every_table = any_is_known == 0 && most_updates > 0;
-            if lacks_every_table {
-                return Err(Error::NotMapped(format!(
-                    "the table at {:#x} is not mapped, so its size is unknown. Pass the host address of a mapped buffer, or a \
-                 symmetric block, or NULL for an empty table.",
-                    table.address()
-                )));
-            }
-            let entries = deliver(team, guard, parts);
-            if !fits_every_table {
-                check_indices(guard, &entries, table_bytes, operator.bytes())?;
-            }
-            // SAFETY: every index lies within the table.
-            unsafe {
-                if table.is_on_gpu() {
-                    return apply_on_gpu(team, table.address(), entries, operator);
-                }
-                operator.run(Apply(table.address(), &entries));
-            }
-            Ok(())
-        },
-    )
+    let batch = updates.and_then(|updates| unsafe { read(team, updates) });
+    let bytes = batch.as_ref().map_or(0, |batch| batch.updates.count * batch.updates.operator.bytes());
+    CollectiveGuard::run(team, "symmap_update", bytes, |guard| {
+        let batch = batch.map_err(|error| guard.refuse(error))?;
+        let fits_every_table = begin(guard, &batch)?;
+        let Updates { table, table_size, operator, .. } = batch.updates;
+        let entries = deliver(guard, batch.parts);
+        if !fits_every_table {
+            check_indices(guard, &entries, table_size.bytes(), operator.bytes())?;
+        }
+        if table.is_on_gpu() {
+            // SAFETY: `read` has checked the alignment, and every index lies within the table.
+            return unsafe { apply_on_gpu(team, table.address(), entries, operator) };
+        }
+        // SAFETY: every index lies within the table.
+        unsafe { operator.run(ApplyOnHost { table: table.address(), entries: &entries }) };
+        Ok(())
+    })
 }
 
-/// Gives the entries of all PEs that are for this one. Step `n` takes those whose distance has bit `n` so many PEs further.
-fn deliver(team: &Team, guard: &mut CollectiveGuard, mut parts: Parts) -> Vec<Entry> {
-    let (Pe(me), n_pes, mut earlier) = (team.members.my_pe, team.members.n_pes, Vec::new());
+/// Begins the collective call. Says whether every PE's indices lie within the shortest table, and so need no further check.
+fn begin(guard: &mut CollectiveGuard, batch: &Batch) -> Result<bool> {
+    let Updates { table, table_size, operator, count, .. } = batch.updates;
+    let length = (table_size.bytes() / operator.bytes()) as u64;
+    let is_known = table_size != TableSize::Unknown;
+    // The payload is merged by maximum. So the length goes inverted, which finds the least.
+    let fill =
+        |words: &mut [u64]| words.copy_from_slice(&[batch.highest_index, !length, is_known.into(), count as u64]);
+    let merge = |ours: &mut [u64], theirs: &[u64]| {
+        for (ours, &theirs) in ours.iter_mut().zip(theirs) {
+            *ours = theirs.max(*ours);
+        }
+    };
+    let describe_arguments = &|| format!(", with a {operator}");
+    let signature = Signature { digest: mix(seed::UPDATE, operator.code()), describe_arguments };
+    let &[highest_index, inverted_least_length, any_is_known, most_updates] =
+        guard.begin(signature, InlinePayload { words: 4, fill, merge })?
+    else {
+        unreachable!("the payload has four words")
+    };
+    if any_is_known == 0 && most_updates > 0 {
+        return Err(Error::NotMapped(format!(
+            "the table at {:#x} is not mapped, so its size is unknown. Pass the host address of a mapped buffer, or a \
+             symmetric block, or NULL for an empty table.",
+            table.address()
+        )));
+    }
+    let least_length = !inverted_least_length;
+    Ok(highest_index < least_length)
+}
+
+/// Routes the entries of all PEs, and gives those whose target is this PE. `parts` is divided for the first step.
+fn deliver(guard: &mut CollectiveGuard, mut parts: Partition) -> Vec<Entry> {
+    let Pe(me) = guard.team.members.my_pe;
+    let n_pes = guard.team.members.n_pes;
+    let mut earlier = Vec::new();
     for step in (0..usize::BITS).take_while(|step| 1 << step < n_pes) {
         if step > 0 {
             std::mem::swap(&mut earlier, &mut parts.staying);
-            // The other PEs are waiting for this one's part.
-            parts.sort(earlier.iter().copied(), step).unwrap_or_else(|error| report::fatal(&error));
+            // A failure here ends the job, because the other PEs are already waiting for this one's entries.
+            parts.refill(earlier.iter().copied(), step).unwrap_or_else(|error| report::fatal(&error));
         }
-        let (leave, Parts { staying: entries, leaving }) = (parts.leaving.len(), &mut parts);
+        let Partition { staying, leaving } = &mut parts;
+        let to = Pe((me + (1 << step)) % n_pes);
+        let from = Pe((me + n_pes - (1 << step)) % n_pes);
 
-        // A chunk that is not full is the last.
-        let (to, from) = (Pe((me + (1 << step)) % n_pes), Pe((me + n_pes - (1 << step)) % n_pes));
-        let mut chunks = (0..=leave)
+        // A chunk that is not full is the last. So if all are full, an empty one follows.
+        let mut chunks = (0..=leaving.len())
             .step_by(CHUNK_ENTRIES)
-            .map(|start| leaving[start..leave.min(start + CHUNK_ENTRIES)].as_ptr_range());
+            .map(|start| leaving[start..leaving.len().min(start + CHUNK_ENTRIES)].as_ptr_range());
         let mut expects_more = true;
         loop {
             let outgoing = chunks.next().map(|chunk| PeerBuffer::new(to, chunk.start as usize..chunk.end as usize));
             if outgoing.is_none() && !expects_more {
                 break;
             }
-            entries.reserve(CHUNK_ENTRIES);
-            let end = entries.spare_capacity_mut().as_mut_ptr() as usize;
-            // SAFETY: the chunk is in `leaving`, and there is room for another after the entries.
-            let bytes = unsafe {
-                guard.sendrecv(outgoing, expects_more.then_some(PeerBuffer::new(from, end..end + CHUNK_BYTES)))
-            };
-            // SAFETY: so many have been written.
-            unsafe { entries.set_len(entries.len() + bytes / size_of::<Entry>()) };
+            staying.reserve(CHUNK_ENTRIES);
+            let end = staying.spare_capacity_mut().as_mut_ptr() as usize;
+            let incoming = expects_more.then_some(PeerBuffer::new(from, end..end + CHUNK_BYTES));
+            // SAFETY: the outgoing chunk is in `leaving`, and `staying` has capacity for the incoming one.
+            let bytes = unsafe { guard.sendrecv(outgoing, incoming) };
+            // SAFETY: that many bytes of entries have been received.
+            unsafe { staying.set_len(staying.len() + bytes / size_of::<Entry>()) };
             expects_more = bytes == CHUNK_BYTES;
         }
     }
     parts.staying
 }
 
-/// Fails on every PE if any has an entry beyond its table. Collective.
+/// Fails on every PE if any has an entry beyond its table. `bytes` is the size of an element. Collective.
 fn check_indices(guard: &mut CollectiveGuard, entries: &[Entry], table_bytes: usize, bytes: usize) -> Result<()> {
     let coordinator = &mut *guard.coordinator;
-    let beyond = entries.iter().map(|entry| entry[0] & INDEX).find(|&index| index >= (table_bytes / bytes) as u64);
+    let beyond = entries.iter().map(|entry| entry[0] & INDEX_MASK).find(|&index| index >= (table_bytes / bytes) as u64);
+    // The maximum of the inverted numbers finds the lowest PE that has such an entry.
     let mut first = [beyond.map_or(0, |_| !(coordinator.my_pe().0 as u64))];
     coordinator.max(&mut first);
     if first == [0] {
@@ -247,51 +316,64 @@ fn check_indices(guard: &mut CollectiveGuard, entries: &[Entry], table_bytes: us
     }
     let pe = Pe(!first[0] as usize);
     let facts = coordinator.broadcast(pe, || vec![beyond.unwrap_or(0), table_bytes as u64]);
-    let hint = match facts[1] {
+    let index = facts[0] as usize;
+    let size = facts[1] as usize;
+    let hint = match size {
         0 => " Map the table there, or correct the PE of that update. None has been applied.",
         _ => " Correct the index or the PE of that update. None has been applied.",
     };
     let buffer = "the table".into();
-    Err(Error::OutOfBounds { buffer, offset: facts[0] as usize * bytes, bytes, size: facts[1] as usize, pe, hint })
+    Err(Error::OutOfBounds { buffer, offset: index * bytes, bytes, size, pe, hint })
 }
 
-/// The table's address, and entries whose indices all lie within it.
-struct Apply<'a>(usize, &'a [Entry]);
+/// The loop that applies `entries` to the host memory at `table`. All their indices lie within the table.
+struct ApplyOnHost<'a> {
+    table: usize,
+    entries: &'a [Entry],
+}
 
-impl CombiningLoop for Apply<'_> {
+impl CombiningLoop for ApplyOnHost<'_> {
     unsafe fn run<T: Pod>(self, combine: impl Fn(T, T) -> T) {
-        // The indices are anywhere, so nearly each misses the cache.
+        // The indices are scattered, so nearly every one misses the cache. The loop prefetches this many entries ahead.
         const AHEAD: usize = 24;
-        for (place, [key, value]) in self.1.iter().enumerate() {
-            if let Some([later, _]) = self.1.get(place + AHEAD) {
-                prepare_to_write(self.0 + (later & INDEX) as usize * size_of::<T>());
+        for (position, [key, value]) in self.entries.iter().enumerate() {
+            if let Some([later, _]) = self.entries.get(position + AHEAD) {
+                prepare_to_write(self.table + (later & INDEX_MASK) as usize * size_of::<T>());
             }
-            let element = self.0 + (key & INDEX) as usize * size_of::<T>();
+            let element = self.table + (key & INDEX_MASK) as usize * size_of::<T>();
             let value = bytemuck::pod_read_unaligned(&value.to_le_bytes()[..size_of::<T>()]);
-            // SAFETY: as the type states.
+            // SAFETY: the index lies within the table.
             unsafe { racy::store(element, combine(racy::load(element), value)) };
         }
     }
 }
 
+/// Applies `entries` to a table in GPU memory, by a kernel.
+///
 /// # Safety
 /// The table is aligned, and every index lies within it.
 unsafe fn apply_on_gpu(team: &Team, table: usize, mut entries: Vec<Entry>, operator: Operator) -> Result<()> {
     if entries.is_empty() {
         return Ok(());
     }
-    entries.iter_mut().for_each(|[key, _]| *key &= INDEX);
-    // The kernel keeps the order of each element's updates, if they lie side by side.
+    for [key, _] in &mut entries {
+        *key &= INDEX_MASK;
+    }
+    // Rounding depends on the order of an element's updates. The kernel keeps that order if they are adjacent.
     if operator.is_on_reals() {
         entries.sort_by_key(|[index, _]| *index);
     }
-    let (ordinal, bytes, [kind, op]) = (device::ordinal_of(table)?, size_of_val(&entries[..]), operator.numbers());
-    let (engine, on_gpu) = (Engine::of(ordinal)?, Scratch::new(ordinal, Location::Device, bytes)?);
+    let ordinal = device::ordinal_of(table)?;
+    let engine = Engine::of(ordinal)?;
+    let bytes = size_of_val(&entries[..]);
+    let on_gpu = Scratch::new(ordinal, Location::Device, bytes)?;
+    let [kind, op] = operator.numbers();
     let arguments = [table as u64, on_gpu.address as u64, entries.len() as u64, kind, op];
-    // SAFETY: as the caller promises. The entries and their copy stay until the wait has ended.
-    let queued = unsafe {
-        (engine.stream.copy(on_gpu.address, entries.as_ptr() as usize, bytes))
-            .and_then(|()| engine.launch(Kernel::Apply, entries.len().div_ceil(device::THREADS), arguments))
-    };
-    queued.and(team.waiter.for_stream(&engine.stream))
+    let blocks = entries.len().div_ceil(device::THREADS);
+    // SAFETY: the entries and their copy stay until the wait has ended.
+    let copied = unsafe { engine.stream.copy(on_gpu.address, entries.as_ptr() as usize, bytes) };
+    // SAFETY: as the caller promises.
+    let queued = copied.and_then(|()| unsafe { engine.launch(Kernel::Apply, blocks, arguments) });
+    let finished = team.waiter.for_stream(&engine.stream);
+    queued.and(finished)
 }

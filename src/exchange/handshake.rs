@@ -1,124 +1,185 @@
-//! The commit of an exchange: whether every piece has its partner, and the terms on which two neighbours then meet.
+//! The collective part of a commit: the check that every piece has its partner, and what neighbours then tell each other.
 //!
-//! No PE knows who names it as a neighbour. But each adds a hash for what it sends, and takes one off for what it
-//! receives, so the sum over all PEs is 0 just if all match. Only then do neighbours talk to each other. So a PE's
-//! messages follow its neighbours, and the logarithm of the PEs.
+//! A PE doesn't know who names it as a neighbour, so it can't just wait for their messages. Instead, each PE adds a hash for
+//! what it sends, and subtracts one for what it receives. The sum over all PEs is 0 only if everything matches, and only then do
+//! neighbours talk to each other. So a PE's messages grow with its neighbours, and with the logarithm of the number of PEs.
 
+use super::piece::PieceSide;
 use crate::base::address::Offset;
 use crate::base::digest::mix;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::team::{Coordinator, RoundChannel};
 
-/// Which way a piece goes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Side {
-    /// To the neighbour.
-    Send,
-    /// From the neighbour.
-    Receive,
-}
-
-/// All the pieces that go one way between two PEs under one tag. It is not empty.
+/// What the handshake knows of a [group](super::piece::Group) of pieces.
 #[derive(Clone, Copy)]
-pub struct Message {
-    pub side: Side,
+pub struct GroupSummary {
+    pub side: PieceSide,
     pub tag: i32,
     pub bytes: usize,
-    /// Where it is in this PE's heap, if it could be copied there by the neighbour, and then where in the neighbour's.
-    /// After the commit, it has both or neither.
+    /// Its offset in this PE's heap, if it qualifies for a direct copy here.
     pub our_offset: Option<Offset>,
+    /// The same for the neighbour's matching group. After the handshake, both offsets are set or neither.
     pub their_offset: Option<Offset>,
 }
 
-/// What a PE has to do with one neighbour.
+impl GroupSummary {
+    /// Our offset and the neighbour's, if the group is copied directly and not packed.
+    pub fn direct_offsets(&self) -> Option<(Offset, Offset)> {
+        self.our_offset.zip(self.their_offset)
+    }
+}
+
+/// The parameters of the link with one neighbour. The handshake completes them.
 pub struct PeerParameters {
     pub peer: Pe,
     /// The sends and then the receives, each in the order of the tags.
-    pub messages: Vec<Message>,
-    /// Whether data that isn't copied directly goes through a block of the sender's. The neighbour says the same.
-    pub is_staged: bool,
-    /// What each has set aside for the other: an offset in that block, or a tag.
-    pub our_place: u64,
-    pub their_place: u64,
+    pub groups: Vec<GroupSummary>,
+    /// Whether the link has a block in each PE's staging memory. Both PEs come to the same answer.
+    pub needs_staging: bool,
+    /// What this PE has set aside for the link: the offset of its block in the staging memory, or else its receives' tag.
+    pub our_endpoint: u64,
+    /// What the neighbour has set aside.
+    pub their_endpoint: u64,
 }
 
-/// The steps of a commit that involve other PEs.
+impl PeerParameters {
+    /// The total size of the groups on `side` that meet `condition`.
+    pub fn bytes_where(&self, side: PieceSide, condition: impl Fn(&GroupSummary) -> bool) -> usize {
+        let groups = self.groups.iter().filter(|group| group.side == side && condition(group));
+        groups.map(|group| group.bytes).fold(0, usize::saturating_add)
+    }
+
+    /// The bytes that a step sends or those that it receives, whichever is more. It is the same on both PEs.
+    pub fn larger_side_bytes(&self) -> usize {
+        self.bytes_where(PieceSide::Send, |_| true).max(self.bytes_where(PieceSide::Receive, |_| true))
+    }
+}
+
+/// What the first sync round of a commit sums over all PEs.
+pub struct CommitSums {
+    /// The hashes of the sends less those of the receives, wrapping.
+    pub balance: u64,
+    /// How many PEs have a link that needs staging memory.
+    pub staging_pes: u64,
+}
+
+/// The steps of the handshake that involve other PEs. It is a trait so that a test can simulate thousands of PEs.
 pub trait Handshake {
     type Channel: RoundChannel;
     fn coordinator(&mut self) -> &mut Coordinator<Self::Channel>;
-    /// The first step of the collective call. Gives the sums of `words` over all PEs.
-    fn begin(&mut self, words: [u64; 2]) -> Result<[u64; 2]>;
-    /// Sends `ours` to `peer`, which makes the same call, and gives as many words of its.
-    fn swap(&mut self, peer: Pe, ours: &[u64]) -> Vec<u64>;
-    /// Fills in [`PeerParameters::our_place`]. With `any_is_staged`, that is a collective allocation.
-    fn set_aside(&mut self, terms: &mut [PeerParameters], any_is_staged: bool) -> Result<()>;
+    /// Begins the collective call, and sums `ours` over all PEs.
+    fn begin(&mut self, ours: CommitSums) -> Result<CommitSums>;
+    /// Sends `ours` to `peer`, which makes the same call, and gives as many words of the peer's.
+    fn sendrecv(&mut self, peer: Pe, ours: &[u64]) -> Vec<u64>;
+    /// Fills in each [`PeerParameters::our_endpoint`]. If any PE needs staging memory, this is a collective allocation.
+    fn allocate_endpoints(&mut self, peers: &mut [PeerParameters], any_needs_staging: bool) -> Result<()>;
 }
 
-/// Each message's sender, receiver and tag, with its bytes on the sending and on the receiving side.
-fn entries(me: Pe, terms: &[PeerParameters]) -> impl Iterator<Item = [u64; 5]> {
-    terms.iter().flat_map(move |PeerParameters { peer, messages, .. }| {
-        messages.iter().map(move |&Message { side, tag, bytes, .. }| match side {
-            Side::Send => [me.0 as u64, peer.0 as u64, tag as u32 as u64, bytes as u64, 0],
-            Side::Receive => [peer.0 as u64, me.0 as u64, tag as u32 as u64, 0, bytes as u64],
+/// A group as one of its two PEs sees it, in words that can be hashed and reduced.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+struct GroupRecord {
+    sender: u64,
+    receiver: u64,
+    tag: u64,
+    /// The group's size in the sender's record, and 0 in the receiver's.
+    sent: u64,
+    /// The group's size in the receiver's record, and 0 in the sender's.
+    received: u64,
+}
+
+impl GroupRecord {
+    fn all(me: Pe, peers: &[PeerParameters]) -> impl Iterator<Item = Self> {
+        let me = me.0 as u64;
+        peers.iter().flat_map(move |parameters| {
+            let peer = parameters.peer.0 as u64;
+            parameters.groups.iter().map(move |group| {
+                let tag = group.tag as u32 as u64;
+                let bytes = group.bytes as u64;
+                match group.side {
+                    PieceSide::Send => Self { sender: me, receiver: peer, tag, sent: bytes, received: 0 },
+                    PieceSide::Receive => Self { sender: peer, receiver: me, tag, sent: 0, received: bytes },
+                }
+            })
         })
-    })
-}
-
-fn key(entry: &[u64; 5]) -> u64 {
-    mix(entry[..3].iter().copied().fold(0, mix), 0)
-}
-
-/// A send and the receive that matches it cancel out.
-fn weight(entry: &[u64; 5]) -> u64 {
-    let hash = |bytes| mix(mix(mix(key(entry), bytes), 0), 0);
-    hash(entry[3]).wrapping_sub(hash(entry[4]))
-}
-
-/// Settles `terms` with the neighbours, and puts them in a new order. Collective.
-pub fn commit(handshake: &mut impl Handshake, terms: &mut [PeerParameters]) -> Result<()> {
-    let me = handshake.coordinator().my_pe();
-    let balance = entries(me, terms).fold(0u64, |sum, entry| sum.wrapping_add(weight(&entry)));
-    let [balance, staging_pes] = handshake.begin([balance, terms.iter().any(|terms| terms.is_staged).into()])?;
-    if balance != 0 {
-        return Err(find_mismatch(handshake.coordinator(), terms));
     }
 
-    // Both ends of a link have the same number for it, and no PE has one twice. So no circle of PEs waits.
-    terms.sort_unstable_by_key(|terms| terms.peer.0 ^ me.0);
-    for PeerParameters { peer, messages, .. } in terms.iter_mut().filter(|terms| terms.is_staged) {
-        let ours: Vec<_> =
-            messages.iter().map(|message| message.our_offset.map_or(u64::MAX, Offset::to_word)).collect();
-        let mut theirs = handshake.swap(*peer, &ours);
-        // Its sends are our receives.
-        theirs.rotate_left(messages.iter().filter(|message| message.side == Side::Receive).count());
-        for (message, theirs) in messages.iter_mut().zip(theirs) {
-            let both = message.our_offset.zip((theirs != u64::MAX).then_some(Offset::from_word(theirs)));
-            (message.our_offset, message.their_offset) = both.unzip();
+    /// A hash that is the same for a send and for its receive.
+    fn key(&self) -> u64 {
+        [self.sender, self.receiver, self.tag, 0].into_iter().fold(0, mix)
+    }
+
+    /// Its term in the balance. A send and a receive with the same key and size cancel out.
+    fn weight(&self) -> u64 {
+        let hash = |bytes| [bytes, 0, 0].into_iter().fold(self.key(), mix);
+        hash(self.sent).wrapping_sub(hash(self.received))
+    }
+}
+
+/// The word that a PE sends for a group with no offset.
+const NO_OFFSET: u64 = u64::MAX;
+
+/// Checks that all groups match, and completes `peers` with the neighbours. It also reorders `peers`. Collective.
+pub fn run(handshake: &mut impl Handshake, peers: &mut [PeerParameters]) -> Result<()> {
+    let me = handshake.coordinator().my_pe();
+    let sums = handshake.begin(CommitSums {
+        balance: GroupRecord::all(me, peers).map(|record| record.weight()).fold(0, u64::wrapping_add),
+        staging_pes: peers.iter().any(|parameters| parameters.needs_staging).into(),
+    })?;
+    if sums.balance != 0 {
+        return Err(find_mismatch(handshake.coordinator(), peers));
+    }
+
+    // Both PEs of a link have the same sort key for it, and no PE has a key twice. So the sendrecvs below can't deadlock.
+    peers.sort_unstable_by_key(|parameters| parameters.peer.0 ^ me.0);
+    for PeerParameters { peer, groups, .. } in peers.iter_mut().filter(|parameters| parameters.needs_staging) {
+        let ours: Vec<_> = groups.iter().map(|group| group.our_offset.map_or(NO_OFFSET, Offset::to_word)).collect();
+        let mut theirs = handshake.sendrecv(*peer, &ours);
+        // The neighbour's list starts with its sends, which are our receives.
+        theirs.rotate_left(groups.iter().filter(|group| group.side == PieceSide::Receive).count());
+        for (group, word) in groups.iter_mut().zip(theirs) {
+            if group.our_offset.is_some() && word != NO_OFFSET {
+                group.their_offset = Some(Offset::from_word(word));
+            } else {
+                group.our_offset = None;
+            }
         }
     }
-    handshake.set_aside(terms, staging_pes > 0)?;
-    for terms in terms.iter_mut().filter(|terms| terms.peer != me) {
-        terms.their_place = handshake.swap(terms.peer, &[terms.our_place])[0];
+    handshake.allocate_endpoints(peers, sums.staging_pes > 0)?;
+    for parameters in peers.iter_mut().filter(|parameters| parameters.peer != me) {
+        parameters.their_endpoint = handshake.sendrecv(parameters.peer, &[parameters.our_endpoint])[0];
     }
     Ok(())
 }
 
-/// Narrows the keys down, a byte at a time, to one whose weights don't cancel out. Collective.
+/// Finds one group that doesn't match, and gives the same error about it on every PE. Collective.
+///
+/// Each round sums the weights in 256 buckets, by one byte of the key, and keeps the first bucket that doesn't cancel out.
 #[cold]
-fn find_mismatch<C: RoundChannel>(coordinator: &mut Coordinator<C>, terms: &[PeerParameters]) -> Error {
-    let mut suspects: Vec<_> = entries(coordinator.my_pe(), terms).collect();
+fn find_mismatch<C: RoundChannel>(coordinator: &mut Coordinator<C>, peers: &[PeerParameters]) -> Error {
+    let mut suspects: Vec<_> = GroupRecord::all(coordinator.my_pe(), peers).collect();
     for byte in 0..size_of::<u64>() {
-        let (mut sums, bucket) = ([0u64; 256], |entry: &[u64; 5]| key(entry).to_le_bytes()[byte] as usize);
-        suspects.iter().for_each(|entry| sums[bucket(entry)] = sums[bucket(entry)].wrapping_add(weight(entry)));
+        let bucket = |record: &GroupRecord| record.key().to_le_bytes()[byte] as usize;
+        let mut sums = [0u64; 256];
+        for record in &suspects {
+            sums[bucket(record)] = sums[bucket(record)].wrapping_add(record.weight());
+        }
         coordinator.sum(&mut sums);
         let first = sums.iter().position(|&sum| sum != 0);
-        suspects.retain(|entry| Some(bucket(entry)) == first);
+        suspects.retain(|record| Some(bucket(record)) == first);
     }
-    let mut found = suspects.iter().fold([0; 5], |most, entry| std::array::from_fn(|at| entry[at].max(most[at])));
-    coordinator.max(&mut found);
-    let [sender, receiver, tag, sent, received] = found;
-    let (sender, receiver, tag) = (Pe(sender as usize), Pe(receiver as usize), tag as i32);
+    // At most the sender's record and the receiver's are left in the whole team. The maximum of each word merges the two.
+    let mut merged = [0u64; 5];
+    for record in suspects {
+        let words: [u64; 5] = bytemuck::cast(record);
+        merged = std::array::from_fn(|index| merged[index].max(words[index]));
+    }
+    coordinator.max(&mut merged);
+    let GroupRecord { sender, receiver, tag, sent, received } = bytemuck::cast(merged);
+    let sender = Pe(sender as usize);
+    let receiver = Pe(receiver as usize);
+    let tag = tag as i32;
     Error::Disagreement(match (sent, received) {
         (_, 0) => format!(
             "a piece has no partner: {sender} sends {sent} bytes to {receiver} with tag {tag}, but {receiver} receives \

@@ -1,23 +1,35 @@
-//! Exchanges: pieces that are described once, and then sent and received any number of times.
+//! Exchanges: pieces of arrays that are described once, and then sent and received any number of times.
+//!
+//! A program adds *pieces*, each a [`Shape`] at an address, with a neighbour and a tag. The collective *commit* matches them
+//! with the neighbours' pieces, and makes a *plan*: a [link] for each neighbour, and a [packer] if any piece is on a GPU. From
+//! then on, each *step* is a start and a wait, and involves only the neighbours.
+//!
+//! This file holds the states of an exchange, and refuses the calls that don't fit them.
 
-mod area;
-mod gauge;
+mod commit;
+mod gpu_packer;
 mod handshake;
+mod link;
+mod link_block;
+mod message_link;
 mod move_table;
+mod one_sided_link;
 mod overlaps;
-mod own;
 mod packer;
 mod peer_access;
 mod piece;
 mod plan;
-mod posted;
 #[cfg(test)]
 mod scaling;
+mod self_link;
 mod shape;
-mod staged;
+mod staged_link;
+mod store_samples;
 
 use piece::Piece;
-use plan::Plan;
+pub use piece::PieceSide;
+use plan::ExchangePlan;
+pub use shape::Shape;
 
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
@@ -26,8 +38,6 @@ use crate::diag::watchdog::{Activity, Polling, WaitLimits};
 use crate::lookup::{Region, ValidatedRanges};
 use crate::team::{ExchangeStage, Team};
 use crate::transport::wait::Waiter;
-pub use handshake::Side;
-pub use shape::Shape;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum State {
@@ -40,17 +50,24 @@ enum State {
     Broken,
 }
 
+/// What a piece is matched by: a send to `pe` pairs with that PE's receive from this one under the same `tag`.
+pub struct Pairing {
+    pub side: PieceSide,
+    /// The neighbour, unchecked. A negative number means that there is none.
+    pub pe: i64,
+    pub tag: i32,
+}
+
 pub struct Exchange {
     team: &'static Team,
     state: State,
     /// How often it has been started.
     step: u64,
     pieces: Vec<Piece>,
-    plan: Plan,
-    /// How many of the staged links, and of the posted ones, are complete in this step. Those come first.
-    complete: [usize; 2],
+    plan: ExchangePlan,
+    /// Tells if a buffer that holds a piece has been freed.
     ranges: ValidatedRanges,
-    /// The latest step in which a test has failed, and its failed tests.
+    /// The latest step in which a test found it incomplete, and the watchdog's record of that step's tests.
     polling: Option<(u64, Polling)>,
 }
 
@@ -64,24 +81,6 @@ fn broken() -> Error {
     misuse("an earlier error has left the exchange halfway through a step. Free it, and build a new one.")
 }
 
-/// Polls the links that are not yet `complete`, and moves those that now are to the front. Gives the first other's PE.
-#[inline(always)]
-fn poll_each<L>(
-    links: &mut [(Pe, L)],
-    complete: &mut usize,
-    mut poll: impl FnMut(&mut L) -> Result<bool>,
-) -> Result<Option<Pe>> {
-    for index in *complete..links.len() {
-        if poll(&mut links[index].1)? {
-            if index != *complete {
-                links.swap(index, *complete);
-            }
-            *complete += 1;
-        }
-    }
-    Ok(links.get(*complete).map(|(pe, _)| *pe))
-}
-
 impl Exchange {
     /// An exchange on `team` with no pieces yet. `ranges` will watch the buffers that its pieces lie in.
     pub fn new(team: &'static Team, ranges: ValidatedRanges) -> Self {
@@ -90,21 +89,21 @@ impl Exchange {
             state: State::Uncommitted,
             step: 0,
             pieces: Vec::new(),
-            plan: Plan::default(),
-            complete: [0; 2],
+            plan: ExchangePlan::default(),
             ranges,
             polling: None,
         }
     }
 
-    /// Adds a piece, unless `pe` is negative or the shape is empty. Only then is `locate` called, with the shape's reach.
+    /// Adds a piece, unless it has no neighbour or no bytes. `shape` is called only if there is a neighbour. `locate` is called
+    /// only for a piece that is added, with the shape's extent.
     ///
     /// # Safety
-    /// That gives the region of those bytes. Unless it is from the ranges, which would tell, the region is live whenever
-    /// the exchange is under way. Where it is plain memory, it can then be read (send) or written (receive).
+    /// `locate` gives the region of that extent. Either it adds the region to the validated ranges, or the region is live whenever
+    /// the exchange is under way. If it is plain memory, it can then be read (send) or written (receive).
     pub unsafe fn add(
         &mut self,
-        (side, pe, tag): (Side, i64, i32),
+        Pairing { side, pe, tag }: Pairing,
         shape: impl FnOnce() -> Result<Shape>,
         locate: impl FnOnce(&mut ValidatedRanges, std::ops::Range<isize>) -> Result<Region>,
     ) -> Result<()> {
@@ -118,33 +117,32 @@ impl Exchange {
         if pe < 0 {
             return Ok(());
         }
-        let (pe, shape) = (team.members.check_pe(pe)?, shape()?);
+        let pe = team.members.check_pe(pe)?;
+        let shape = shape()?;
         if shape.bytes() > 0 {
             let region = locate(&mut self.ranges, shape.extent())?;
-            self.pieces.push(Piece::new((side, pe, tag), shape, region)?);
+            self.pieces.push(Piece::new(side, pe, tag, shape, region)?);
         }
         Ok(())
     }
 
-    /// Collective, also where there is an error in place of the exchange. After a failure, it is as it was.
+    /// Matches the pieces with the neighbours', and makes the plan. After a failure, the exchange is as it was.
+    ///
+    /// Collective. A PE that has an error instead of an exchange still joins the call, so that every PE gets an error.
     pub fn commit(team: &'static Team, exchange: Result<&mut Self>) -> Result<()> {
         team.check_open()?;
-        let twice = || misuse("the exchange is already committed. Commit it once, and start it any number of times.");
-        let exchange = exchange
-            .and_then(|exchange| if exchange.state == State::Uncommitted { Ok(exchange) } else { Err(twice()) });
-        // SAFETY: a start checks the ranges, and the caller of `add` has vouched for the other pieces.
-        let commit = |pieces| unsafe { plan::commit(team, pieces) };
-        match exchange {
-            Ok(Self { pieces, plan, state, ranges, .. }) => {
-                *plan = commit(Ok((&mut pieces[..], ranges.status.clone())))?;
-                *state = State::Idle;
-                Ok(())
-            }
-            Err(error) => commit(Err(error)).map(drop),
+        let exchange = exchange.or_else(|error| commit::refuse(team, error))?;
+        if exchange.state != State::Uncommitted {
+            let error = misuse("the exchange is already committed. Commit it once, and start it any number of times.");
+            return commit::refuse(team, error);
         }
+        // SAFETY: a start checks the validated ranges, and the caller of `add` has vouched for the other pieces.
+        exchange.plan = unsafe { commit::commit(team, &mut exchange.pieces, exchange.ranges.status.clone()) }?;
+        exchange.state = State::Idle;
+        Ok(())
     }
 
-    /// Whether the pieces are symmap's.
+    /// Whether data may be moving, so that the program must leave the pieces alone.
     pub fn is_started(&self) -> bool {
         matches!(self.state, State::Started | State::Broken)
     }
@@ -164,6 +162,7 @@ impl Exchange {
         });
     }
 
+    /// Starts the next step. It never waits for a neighbour.
     #[inline]
     pub fn start(&mut self) -> Result<()> {
         let team = self.team;
@@ -178,75 +177,79 @@ impl Exchange {
             State::Broken => return Err(broken()),
             State::Idle | State::Tested => self.ranges.check(true)?,
         }
-        self.plan.posted.first().map_or(Ok(()), |(_, link)| link.check_thread())?;
+        self.plan.check_thread()?;
         let began = team.instruments.trace.now();
+        // It stays broken if a link fails below.
         self.set_state(State::Broken);
         self.step += 1;
-        self.complete = [0; 2];
-        let Self { plan: Plan { own, posted, staged, sent, number, packer, .. }, pieces, step, .. } = self;
-        // What has the longest way to go comes first.
-        posted.iter_mut().try_for_each(|(_, link)| link.start_receives())?;
         // SAFETY: the pieces' buffers are live, and the last step is complete.
-        unsafe {
-            packer.iter().try_for_each(|packer| packer.pack(team, *step))?;
-            posted.iter_mut().try_for_each(|(_, link)| link.start_sends(pieces))?;
-            staged.iter_mut().try_for_each(|(_, link)| link.start(pieces, *step))?;
-            own.iter().for_each(|link| link.run(pieces));
-        }
+        unsafe { self.plan.start(team, &self.pieces, self.step) }?;
         let traffic = team.instruments.traffic;
         if traffic.is_on() {
-            sent.iter().for_each(|&(path, bytes)| traffic.count(|| path, bytes));
+            for sent in &self.plan.sent {
+                traffic.count(|| sent.path, sent.bytes);
+            }
         }
-        team.instruments.trace.since(began, || Event::ExchangeStart(*number));
+        team.instruments.trace.since(began, || Event::ExchangeStart(self.plan.number));
         self.set_state(State::Started);
         Ok(())
     }
 
-    /// Gives a neighbour that is still missing.
+    /// Polls the links, and gives a neighbour that is still awaited.
     #[inline(always)]
-    fn poll(&mut self) -> Result<Option<Pe>> {
-        let Self { plan: Plan { posted, staged, .. }, pieces, step, complete: [near, far], .. } = self;
-        // SAFETY: the exchange is started, and the callers have seen that the pieces' buffers are live.
-        unsafe {
-            let missing = poll_each(staged, near, |link| link.poll(pieces, *step))?;
-            Ok(poll_each(posted, far, |link| link.poll(pieces))?.or(missing))
-        }
+    fn poll_links(&mut self) -> Result<Option<Pe>> {
+        // SAFETY: the callers have checked that the exchange is started, and that the pieces' buffers are live.
+        unsafe { self.plan.poll(&self.pieces, self.step) }
     }
 
-    /// Once no neighbour is missing: gives the outcome when the pieces on GPUs have their data too.
+    /// Unpacks the pieces on GPUs, and gives the outcome once that is done. Call it only when every link is complete.
     #[inline(always)]
-    fn fill(&mut self) -> Option<Result<()>> {
+    fn poll_unpack(&mut self) -> Option<Result<()>> {
         let Some(packer) = &mut self.plan.packer else { return Some(Ok(())) };
-        // SAFETY: as for the links, which are complete.
-        Some(unsafe { packer.fill(self.step) }?.inspect_err(|_| self.set_state(State::Broken)))
+        // SAFETY: the callers have checked that the pieces' buffers are live, and that the links are complete.
+        let outcome = unsafe { packer.poll_unpack(self.step) }?;
+        if outcome.is_err() {
+            self.set_state(State::Broken);
+        }
+        Some(outcome)
     }
 
+    /// Checks that a test or a wait may follow, and that the pieces' buffers are still live.
     #[inline]
-    fn check_started(&mut self) -> Result<&'static Team> {
-        let team = self.team;
-        team.check_open()?;
+    fn check_started(&mut self) -> Result<()> {
+        self.team.check_open()?;
         match self.state {
-            State::Started => self.ranges.check(false).map(|()| team).inspect_err(|_| self.set_state(State::Broken)),
+            State::Started => {
+                let checked = self.ranges.check(false);
+                if checked.is_err() {
+                    self.set_state(State::Broken);
+                }
+                checked
+            }
             State::Broken => Err(broken()),
-            State::Tested => Ok(team),
-            _ => Err(misuse("the exchange is not started. Start it before each wait or test.")),
+            State::Tested => Ok(()),
+            State::Uncommitted | State::Idle => {
+                Err(misuse("the exchange is not started. Start it before each wait or test."))
+            }
         }
     }
 
+    /// Makes progress on the step, and says whether it is complete.
     pub fn test(&mut self) -> Result<bool> {
-        let team = self.check_started()?;
-        let mut missing = None;
+        self.check_started()?;
+        let team = self.team;
+        let mut awaited = None;
         let outcome = team.waiter.once(|| {
-            missing = match self.poll() {
-                Ok(missing) => missing,
+            awaited = match self.poll_links() {
+                Ok(awaited) => awaited,
                 Err(error) => return Some(Err(error)),
             };
-            if missing.is_none() { self.fill() } else { None }
+            if awaited.is_none() { self.poll_unpack() } else { None }
         });
         let is_complete = outcome.transpose()?.is_some();
         if is_complete {
             self.set_state(State::Tested);
-        } else if let Some(pe) = missing {
+        } else if let Some(pe) = awaited {
             self.polling.take_if(|(step, _)| *step != self.step);
             let (_, polling) = self.polling.get_or_insert_with(|| (self.step, Polling::default()));
             let limits = WaitLimits { warn_after: team.settings.warn_after, timeout: team.settings.timeout };
@@ -255,21 +258,27 @@ impl Exchange {
         Ok(is_complete)
     }
 
+    /// Waits until the step is complete.
     #[inline]
     pub fn wait(&mut self) -> Result<()> {
-        let team = self.check_started()?;
-        let (began, number) = (team.instruments.trace.now(), self.plan.number);
-        let mut missing = self.poll()?;
-        // The watchdog hears of each neighbour in turn.
-        while let Some(pe) = missing {
-            let waiter = Waiter { polls_progress: self.complete[1] < self.plan.posted.len(), ..team.waiter };
-            missing = waiter.until(
+        self.check_started()?;
+        let team = self.team;
+        let began = team.instruments.trace.now();
+        let number = self.plan.number;
+        let mut awaited = self.poll_links()?;
+        // Each neighbour gets a wait of its own, so that the watchdog can name the one that is late.
+        while let Some(pe) = awaited {
+            let waiter = Waiter { polls_progress: !self.plan.message_links.are_complete(), ..team.waiter };
+            awaited = waiter.until(
                 || Some(Activity::Neighbour(pe, number)),
-                || Some(self.poll()).filter(|now| !matches!(now, Ok(Some(same)) if *same == pe)),
+                || match self.poll_links() {
+                    Ok(Some(same)) if same == pe => None,
+                    changed => Some(changed),
+                },
             )?;
         }
         if self.plan.packer.is_some() {
-            team.waiter.until(|| None, || self.fill())?;
+            team.waiter.until(|| None, || self.poll_unpack())?;
         }
         self.set_state(State::Idle);
         team.instruments.trace.since(began, || Event::ExchangeWait(number));
@@ -282,7 +291,7 @@ impl Drop for Exchange {
         if self.team.is_open() {
             self.team.exchanges.lock().remove(self.plan.number);
         }
-        // Messages may still come into its buffers.
+        // Data may still arrive in the links' buffers, so they are leaked.
         if self.is_started() {
             std::mem::forget(std::mem::take(&mut self.plan));
         }

@@ -1,39 +1,53 @@
-//! The check that no byte which is received lies in another piece. What arrived there would depend on the route and the timing.
+//! The check that no received byte lies in another piece too. What that byte held would depend on the route and the timing.
 //!
-//! It merges the pieces' runs by rising address, and so needs no memory for each run.
+//! It sweeps over the rows of all pieces by ascending address. It merges them as it goes, and so needs no memory for each row.
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
 use std::ops::Range;
 
-use super::handshake::Side;
-use super::piece::Piece;
+use super::piece::{Piece, PieceSide};
 use crate::base::error::{Error, Result};
 
-/// The run that reaches furthest among those seen so far on one side: its end, and its piece.
-type Furthest<'a> = Option<(usize, &'a Piece)>;
+/// The end of a row, and the piece that the row belongs to.
+#[derive(Clone, Copy)]
+struct RowEnd<'a> {
+    end: usize,
+    piece: &'a Piece,
+}
 
+/// The highest end of a sent row, and of a received row, so far.
 #[derive(Default)]
 struct Sweep<'a> {
-    sent: Furthest<'a>,
-    received: Furthest<'a>,
+    sent: Option<RowEnd<'a>>,
+    received: Option<RowEnd<'a>>,
 }
 
 impl<'a> Sweep<'a> {
-    /// Takes the next run, which starts no lower than any before it.
+    /// Checks the next row, which starts no lower than any before it.
     #[inline]
-    fn visit(&mut self, run: Range<usize>, piece: &'a Piece) -> Result<()> {
-        let reaching = |furthest: Furthest<'a>| furthest.filter(|&(end, _)| end > run.start).map(|(_, piece)| piece);
-        match (piece.side, reaching(self.received), reaching(self.sent)) {
-            (Side::Receive, Some(earlier), _) => return Err(two_receives(earlier, piece)),
-            (Side::Receive, None, Some(send)) => return Err(send_and_receive(send, piece)),
-            (Side::Send, Some(receive), _) => return Err(send_and_receive(piece, receive)),
-            (Side::Receive, None, None) => self.received = Some((run.end, piece)),
-            (Side::Send, None, _) if self.sent.is_none_or(|(end, _)| end < run.end) => {
-                self.sent = Some((run.end, piece))
+    fn visit(&mut self, row: Range<usize>, piece: &'a Piece) -> Result<()> {
+        let overlapping = |earlier: Option<RowEnd<'a>>| earlier.filter(|earlier| earlier.end > row.start);
+        let row_end = Some(RowEnd { end: row.end, piece });
+        match piece.side {
+            PieceSide::Receive => {
+                if let Some(receive) = overlapping(self.received) {
+                    return Err(two_receives(receive.piece, piece));
+                }
+                if let Some(send) = overlapping(self.sent) {
+                    return Err(send_and_receive(send.piece, piece));
+                }
+                self.received = row_end;
             }
-            (Side::Send, None, _) => {}
+            PieceSide::Send => {
+                if let Some(receive) = overlapping(self.received) {
+                    return Err(send_and_receive(piece, receive.piece));
+                }
+                if self.sent.is_none_or(|send| send.end < row.end) {
+                    self.sent = row_end;
+                }
+            }
         }
         Ok(())
     }
@@ -53,21 +67,22 @@ fn send_and_receive(send: &Piece, receive: &Piece) -> Error {
     ))
 }
 
+/// Fails if a received byte lies in another piece too, or twice in its own. Sends may overlap each other.
 pub fn check_overlaps(pieces: &[Piece]) -> Result<()> {
-    if pieces.iter().all(|piece| piece.side == Side::Send) {
+    if pieces.iter().all(|piece| piece.side == PieceSide::Send) {
         return Ok(());
     }
-    let mut runs: Vec<_> = pieces.iter().map(|piece| piece.shape.sorted_rows(piece.origin)).collect::<Result<_>>()?;
-    // The next run of each piece, the lowest first.
-    let mut next: BinaryHeap<_> = (runs.iter_mut().enumerate())
-        .filter_map(|(index, runs)| runs.next().map(|run| Reverse((run.start, index, run.end))))
+    let mut rows: Vec<_> = pieces.iter().map(|piece| piece.shape.sorted_rows(piece.origin)).collect::<Result<_>>()?;
+    // The next row of each piece, the lowest first.
+    let mut next: BinaryHeap<_> = (rows.iter_mut().enumerate())
+        .filter_map(|(index, rows)| rows.next().map(|row| Reverse((row.start, index, row.end))))
         .collect();
     let mut sweep = Sweep::default();
     while let Some(mut lowest) = next.peek_mut() {
         let Reverse((start, index, end)) = *lowest;
         sweep.visit(start..end, &pieces[index])?;
-        match runs[index].next() {
-            Some(run) => *lowest = Reverse((run.start, index, run.end)),
+        match rows[index].next() {
+            Some(row) => *lowest = Reverse((row.start, index, row.end)),
             None => drop(PeekMut::pop(lowest)),
         }
     }

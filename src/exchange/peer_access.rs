@@ -1,13 +1,12 @@
-//! Links between two GPUs of a node that reach each other's memory.
+//! Exchanges between two GPUs of a node that can access each other's memory.
 //!
-//! The sender's kernel packs into one of two buffers in its GPU's heap, and the receiver's kernel reads from there. The
-//! link in host memory stays, with no data, and its stamps tell each side when it may.
+//! The sender's kernel packs into one of two buffers in its GPU's staging memory, and the receiver's kernel unpacks from there.
+//! The staged link between the two PEs carries no data. Its stamps tell each PE when a buffer is full, and when it is free.
 
 use std::ops::Range;
 
-use super::handshake::Side;
-use super::packer::Layout;
-use super::piece::{Piece, bytes_of, one_gpu};
+use super::gpu_packer::GpuLayout;
+use super::piece::{Piece, PieceSide, bytes_of, common_gpu};
 use crate::base::address::Offset;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
@@ -15,61 +14,74 @@ use crate::diag::report::{self, Topic};
 use crate::team::Team;
 use crate::transport::Segment;
 
-/// So that the kernels can use their widest loads.
+/// The alignment of a buffer, which lets the kernels use their widest loads.
 const ALIGNMENT: usize = 256;
 
+/// The two buffers of one direction, which lie side by side in the sender's staging memory.
+pub struct BufferPair {
+    sender: Pe,
+    /// The indices of this PE's pieces that are packed there.
+    pieces: Range<usize>,
+    bytes_each: usize,
+    /// Where the first buffer starts in the sender's staging memory. The commit sets it.
+    pub start: usize,
+}
+
+impl BufferPair {
+    pub fn bytes(&self) -> usize {
+        2 * self.bytes_each
+    }
+}
+
+/// The buffers for one neighbour.
 pub struct PeerAccess {
-    pub peer: Pe,
     ordinal: u32,
     window: &'static Segment,
-    /// For each side, as a range of the exchange's pieces.
-    pieces: [Range<usize>; 2],
-    /// For each side, from its first buffer to its second.
-    strides: [usize; 2],
-    /// For each side, where its buffers start in the sender's block.
-    pub places: [usize; 2],
+    pub outgoing: BufferPair,
+    pub incoming: BufferPair,
 }
 
 impl PeerAccess {
-    /// One for the neighbour whose pieces are `range` of all, if they are on the heap's GPU. The neighbour has yet to agree.
-    pub fn offer(team: &Team, pieces: &[Piece], range: Range<usize>) -> Option<Self> {
-        let ordinal = one_gpu(&pieces[range.clone()])?;
-        let middle = range.start + pieces[range.clone()].partition_point(|piece| piece.side == Side::Send);
-        let (peer, sides) = (pieces[range.start].pe, [range.start..middle, middle..range.end]);
-        let strides = sides.clone().map(|side| bytes_of(&pieces[side]).min(usize::MAX / 4).next_multiple_of(ALIGNMENT));
+    /// Proposes peer access for the neighbour whose pieces have `indices`, if they are all on the GPU that has the heap's window.
+    /// The neighbour has yet to agree.
+    pub fn offer(team: &Team, pieces: &[Piece], indices: Range<usize>) -> Option<Self> {
+        let with_peer = &pieces[indices.clone()];
+        let ordinal = common_gpu(with_peer)?;
+        let first_receive = indices.start + with_peer.partition_point(|piece| piece.side == PieceSide::Send);
+        let buffers = |sender, indices: Range<usize>| BufferPair {
+            sender,
+            bytes_each: bytes_of(&pieces[indices.clone()]).min(usize::MAX / 4).next_multiple_of(ALIGNMENT),
+            pieces: indices,
+            start: 0,
+        };
         Some(Self {
-            peer,
             ordinal,
             window: team.staging_memory().gpu_window(ordinal)?,
-            pieces: sides,
-            strides,
-            places: [0; 2],
+            outgoing: buffers(team.members.my_pe, indices.start..first_receive),
+            incoming: buffers(with_peer[0].pe, first_receive..indices.end),
         })
     }
 
-    /// To be asked once the neighbour is known to have a window.
+    /// Whether this PE can map the neighbour's GPU memory. Ask only once the neighbour is known to have a window.
     pub fn is_possible(&self) -> bool {
-        let warn =
-            |error: &Error| report::warn_once(Topic::PeerGpu, format_args!("exchanges go through the host: {error}"));
-        self.window
-            .window()
-            .map_peer(self.peer, Offset::ZERO.spanning(1))
-            .inspect_err(warn)
-            .is_ok_and(|base| base.is_some())
+        match self.window.window().map_peer(self.incoming.sender, Offset::ZERO.spanning(1)) {
+            Ok(base) => base.is_some(),
+            Err(error) => {
+                report::warn_once(Topic::PeerGpu, format_args!("exchanges go through the host: {error}"));
+                false
+            }
+        }
     }
 
-    /// What it needs of this PE's block.
-    pub fn bytes(&self) -> usize {
-        2 * self.strides[Side::Send as usize]
-    }
-
-    /// `block` is the offset of the blocks, which both PEs have put memory behind.
-    pub fn lay_out(&self, team: &Team, pieces: &[Piece], block: Offset, layout: &mut Layout) -> Result<()> {
-        for (side, owner) in [team.members.my_pe, self.peer].into_iter().enumerate() {
-            let (start, stride) = (block + self.places[side], self.strides[side]);
-            let base = self.window.window().map_peer(owner, start..start + 2 * stride)?;
-            let first = base.ok_or_else(|| Error::Library(format!("the GPU of {owner} is out of reach.")))? + start;
-            layout.place(self.ordinal, &pieces[self.pieces[side].clone()], [first, first + stride]);
+    /// Maps the buffers, and places the pieces in them. `staging` is the offset of both PEs' staging memory, which is committed.
+    pub fn place(&self, pieces: &[Piece], staging: Offset, layout: &mut GpuLayout) -> Result<()> {
+        for buffers in [&self.outgoing, &self.incoming] {
+            let start = staging + buffers.start;
+            let base = self.window.window().map_peer(buffers.sender, start..start + buffers.bytes())?;
+            let base =
+                base.ok_or_else(|| Error::Library(format!("the GPU memory of {} can't be mapped.", buffers.sender)))?;
+            let first = base + start;
+            layout.place(self.ordinal, &pieces[buffers.pieces.clone()], [first, first + buffers.bytes_each]);
         }
         Ok(())
     }

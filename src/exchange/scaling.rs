@@ -1,4 +1,4 @@
-//! Commits on thousands of PEs, each a coroutine, which count what they send and hold.
+//! Tests of the handshake on thousands of simulated PEs. Each is a coroutine, and counts what it sends and receives.
 
 use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
@@ -7,7 +7,8 @@ use std::rc::Rc;
 use corosensei::stack::DefaultStack;
 use corosensei::{Coroutine, Yielder};
 
-use super::handshake::{self, Handshake, Message, PeerParameters, Side};
+use super::handshake::{self, CommitSums, GroupSummary, Handshake, PeerParameters};
+use super::piece::PieceSide;
 use crate::base::address::Offset;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
@@ -34,7 +35,7 @@ struct Port<'a> {
 #[derive(Clone, Copy, Debug, Default)]
 struct Cost {
     messages: usize,
-    /// A PE keeps nothing of the others but what they have sent it.
+    /// This bounds a PE's memory too, since it knows nothing of the others but what they have sent it.
     words_received: usize,
 }
 
@@ -79,28 +80,31 @@ impl<'a> Handshake for SimulatedPe<'a> {
         &mut self.coordinator
     }
 
-    fn begin(&mut self, mut words: [u64; 2]) -> Result<[u64; 2]> {
+    fn begin(&mut self, ours: CommitSums) -> Result<CommitSums> {
+        let mut words = [ours.balance, ours.staging_pes];
         self.coordinator.sum(&mut words);
-        Ok(words)
+        Ok(CommitSums { balance: words[0], staging_pes: words[1] })
     }
 
-    fn swap(&mut self, peer: Pe, ours: &[u64]) -> Vec<u64> {
+    fn sendrecv(&mut self, peer: Pe, ours: &[u64]) -> Vec<u64> {
         let mut theirs = ours.to_vec();
         let round = Round { reduction: 0, index: 0, is_peer_s_first: false };
         assert_eq!(self.coordinator.channel.pass(peer, round, Some(ours), Some(&mut theirs)), ours.len());
         theirs
     }
 
-    fn set_aside(&mut self, terms: &mut [PeerParameters], _: bool) -> Result<()> {
+    fn allocate_endpoints(&mut self, peers: &mut [PeerParameters], _: bool) -> Result<()> {
         let me = self.coordinator.my_pe().0 as u64;
-        terms.iter_mut().for_each(|terms| terms.our_place = me << 32 | terms.peer.0 as u64);
+        for parameters in peers {
+            parameters.our_endpoint = me << 32 | parameters.peer.0 as u64;
+        }
         let blocks = &[BlockRequest::of(100 + me % 7)];
         let call = SyncCall { blocks, ..SyncCall::plain(SyncKind::AllocateOnHost, &String::new) };
         self.arena.allocate(&mut self.coordinator, &call, |_, _| ())
     }
 }
 
-/// Commits an exchange with six neighbours in a ring, after `spoil` has had its way with each PE's terms.
+/// Commits an exchange with six neighbours in a ring, after `spoil` has altered each PE's parameters.
 fn commit_on(n_pes: usize, spoil: fn(usize, &mut [PeerParameters])) -> Vec<Result<Cost>> {
     let network = Rc::new(RefCell::new(Network { woken: (0..n_pes).collect(), ..Network::default() }));
     let pe = |me: usize| {
@@ -112,20 +116,21 @@ fn commit_on(n_pes: usize, spoil: fn(usize, &mut [PeerParameters])) -> Vec<Resul
             let mut pe = SimulatedPe { coordinator: Coordinator::new(port), arena };
             // Only even PEs have their pieces in the heap.
             let offset = |pe: usize, side| pe.is_multiple_of(2).then_some(Offset::new(2 * pe + side as usize));
-            let message = |side| Message { side, tag: -5, bytes: 80, our_offset: offset(me, side), their_offset: None };
-            let mut terms = [1, 2, 3, n_pes - 1, n_pes - 2, n_pes - 3].map(|step| PeerParameters {
+            let group =
+                |side| GroupSummary { side, tag: -5, bytes: 80, our_offset: offset(me, side), their_offset: None };
+            let mut peers = [1, 2, 3, n_pes - 1, n_pes - 2, n_pes - 3].map(|step| PeerParameters {
                 peer: Pe((me + step) % n_pes),
-                messages: vec![message(Side::Send), message(Side::Receive)],
-                is_staged: true,
-                our_place: 0,
-                their_place: 0,
+                groups: vec![group(PieceSide::Send), group(PieceSide::Receive)],
+                needs_staging: true,
+                our_endpoint: 0,
+                their_endpoint: 0,
             });
-            spoil(me, &mut terms);
-            handshake::commit(&mut pe, &mut terms)?;
-            for PeerParameters { peer: Pe(peer), messages, their_place, .. } in terms {
-                let expected = offset(me, Side::Send).zip(offset(peer, Side::Receive)).unzip();
-                assert_eq!((messages[0].our_offset, messages[0].their_offset), expected);
-                assert_eq!(their_place, (peer << 32 | me) as u64);
+            spoil(me, &mut peers);
+            handshake::run(&mut pe, &mut peers)?;
+            for PeerParameters { peer: Pe(peer), groups, their_endpoint, .. } in peers {
+                let expected = offset(me, PieceSide::Send).zip(offset(peer, PieceSide::Receive)).unzip();
+                assert_eq!((groups[0].our_offset, groups[0].their_offset), expected);
+                assert_eq!(their_endpoint, (peer << 32 | me) as u64);
             }
             Ok(pe.coordinator.channel.cost)
         })
@@ -147,7 +152,7 @@ fn a_commit_costs_a_pe_its_neighbours_and_the_logarithm_of_the_pes() {
         let most = |of: fn(&Cost) -> usize| costs.iter().map(of).max().unwrap();
         (most(|cost| cost.messages), most(|cost| cost.words_received))
     };
-    // Two swaps with each neighbour, and two rounds of all PEs: of 3, of 6, and of 13 steps and 2 with a twin.
+    // Two sendrecvs with each neighbour, and two rounds of all PEs: of 3, of 6, and of 13 steps and 2 with a paired PE.
     assert_eq!(
         [8, 64, 10_000].map(most),
         [(12 + 2 * 3, 18 + 8 * 3), (12 + 2 * 6, 18 + 8 * 6), (12 + 2 * 15, 18 + 8 * 14)]
@@ -159,19 +164,19 @@ fn one_wrong_piece_among_thousands_is_named_on_every_pe() {
     type Spoil = fn(usize, &mut [PeerParameters]);
     let cases: [(Spoil, &str); 4] = [
         (
-            |me, terms| terms[1].messages[1].bytes += usize::from(me == 77),
+            |me, peers| peers[1].groups[1].bytes += usize::from(me == 77),
             "PE 79 sends 80 bytes to PE 77 with tag -5, but PE 77 receives 81.",
         ),
         (
-            |me, terms| terms[0].messages.truncate(if me == 299 { 1 } else { 2 }),
+            |me, peers| peers[0].groups.truncate(if me == 299 { 1 } else { 2 }),
             "PE 0 sends 80 bytes to PE 299 with tag -5, but PE 299 receives none",
         ),
         (
-            |me, terms| terms[0].messages.retain(|it| me != 5 || it.side == Side::Receive),
+            |me, peers| peers[0].groups.retain(|it| me != 5 || it.side == PieceSide::Receive),
             "PE 6 receives 80 bytes from PE 5 with tag -5, but PE 5 sends none",
         ),
         // These two errors would cancel out in a plain sum.
-        (|me, terms| terms[0].messages[0].bytes = [80, 81, 79][me % 3], "two pieces differ in size"),
+        (|me, peers| peers[0].groups[0].bytes = [80, 81, 79][me % 3], "two pieces differ in size"),
     ];
     for (spoil, text) in cases {
         let errors: Vec<_> = commit_on(300, spoil).into_iter().map(Result::unwrap_err).collect();

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use crate::base::error::{Error, Result};
 use crate::base::map_scope::MapScope;
-use crate::exchange::Side;
+use crate::exchange::PieceSide;
 use crate::memory::{Kind, custom};
 use crate::operator::{Op, Operator, Type};
 use crate::rma::{Cmp, SignalOp};
@@ -48,8 +48,8 @@ pub fn scope(value: c_int) -> Result<MapScope> {
     one_of(&MapScope::ALL, 1, value, "a scope", "SYMMAP_SCOPE_")
 }
 
-pub fn side(value: c_int) -> Result<Side> {
-    one_of(&[Side::Send, Side::Receive], 1, value, "a side", "SYMMAP_SEND and SYMMAP_RECEIVE")
+pub fn side(value: c_int) -> Result<PieceSide> {
+    one_of(&[PieceSide::Send, PieceSide::Receive], 1, value, "a side", "SYMMAP_SEND and SYMMAP_RECEIVE")
 }
 
 /// Types and operators have different numbers, so a call that swaps the two arguments gets an error.

@@ -8,7 +8,7 @@ use super::{constants, status};
 use crate::base::error::{Error, Result};
 use crate::collective::arguments;
 use crate::collective::update::integer_at;
-use crate::exchange::{Exchange, Shape};
+use crate::exchange::{Exchange, Pairing, Shape};
 use crate::job::{Job, PROCESS};
 use crate::lookup::ValidatedRanges;
 use crate::lookup::resolve::Resolver;
@@ -39,7 +39,7 @@ pub(super) unsafe fn add_piece(
     let locate =
         |ranges: &mut ValidatedRanges, extent| ranges.add(&Resolver::new(PROCESS.running()?), origin()?, extent);
     // SAFETY: the caller vouches for plain memory.
-    unsafe { exchange.add((side, envelope.pe.into(), envelope.tag), shape, locate) }
+    unsafe { exchange.add(Pairing { side, pe: envelope.pe.into(), tag: envelope.tag }, shape, locate) }
 }
 
 #[inline(always)]

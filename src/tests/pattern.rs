@@ -7,7 +7,7 @@ use fastrand::Rng;
 
 use super::pe::{TestBuffer, TestPe, assert_same_bytes, data};
 use crate::base::error::Result;
-use crate::exchange::{Exchange, Shape, Side};
+use crate::exchange::{Exchange, Pairing, PieceSide, Shape};
 use crate::lookup::ValidatedRanges;
 use crate::lookup::resolve::Resolver;
 
@@ -96,7 +96,7 @@ struct OwnPiece {
     /// The pair's position in the pattern.
     number: usize,
     pair: PiecePair,
-    side: Side,
+    side: PieceSide,
     buffer: TestBuffer,
     /// The memory of `buffer`, unless that is in the heap.
     plain_memory: Option<Vec<u8>>,
@@ -113,7 +113,7 @@ pub struct PatternExchange<'a> {
 impl OwnPiece {
     fn add_to(&self, exchange: &mut Exchange, pe: &TestPe) -> Result<()> {
         let &PiecePair { ref sender, ref receiver, tag, element_bytes, count } = &self.pair;
-        let (end, peer) = if self.side == Side::Send { (sender, receiver.pe) } else { (receiver, sender.pe) };
+        let (end, peer) = if self.side == PieceSide::Send { (sender, receiver.pe) } else { (receiver, sender.pe) };
         let (shape, first) = match &end.arrangement {
             Arrangement::Contiguous => (Shape::contiguous(count * element_bytes), 0),
             &Arrangement::Strided(stride) => {
@@ -122,21 +122,21 @@ impl OwnPiece {
             Arrangement::Listed(indices) => (Shape::list(element_bytes, indices.iter().copied(), 0), 0),
         };
         let origin = self.buffer.part(first * element_bytes, 0).address;
-        let locate = |ranges: &mut ValidatedRanges, reach| ranges.add(&Resolver::new(pe.job), origin, reach);
+        let locate = |ranges: &mut ValidatedRanges, extent| ranges.add(&Resolver::new(pe.job), origin, extent);
         // SAFETY: the buffer outlives the exchange.
-        unsafe { exchange.add((self.side, peer as i64, tag), || shape, locate) }
+        unsafe { exchange.add(Pairing { side: self.side, pe: peer as i64, tag }, || shape, locate) }
     }
 
     /// What the buffer on `side` holds at the start of `step`.
-    fn initial_contents(&self, side: Side, step: usize) -> Vec<u8> {
+    fn initial_contents(&self, side: PieceSide, step: usize) -> Vec<u8> {
         data(&[self.number, side as usize, step], self.pair.buffer_bytes())
     }
 
     fn expected_contents(&self, step: usize) -> Vec<u8> {
         let &PiecePair { ref sender, ref receiver, element_bytes, count, .. } = &self.pair;
         let mut contents = self.initial_contents(self.side, step);
-        if self.side == Side::Receive {
-            let sent = self.initial_contents(Side::Send, step);
+        if self.side == PieceSide::Receive {
+            let sent = self.initial_contents(PieceSide::Send, step);
             for element in 0..count {
                 let from = &sent[sender.position(element, count) * element_bytes..][..element_bytes];
                 contents[receiver.position(element, count) * element_bytes..][..element_bytes].copy_from_slice(from);
@@ -152,7 +152,7 @@ impl<'a> PatternExchange<'a> {
         let mut exchange = Exchange::new(&pe.job.world, ValidatedRanges::new(pe.job.heap.registry));
         let mut pieces = Vec::new();
         for (number, pair) in pattern.iter().enumerate() {
-            for (side, end) in [(Side::Send, &pair.sender), (Side::Receive, &pair.receiver)] {
+            for (side, end) in [(PieceSide::Send, &pair.sender), (PieceSide::Receive, &pair.receiver)] {
                 if end.pe != pe.me {
                     continue;
                 }

@@ -26,10 +26,9 @@ fn random_puts_and_gets_of_rows_match_a_model() {
 
             let mut local = data(&[pe.me, step], rows.count * rows.local_pitch);
             let mut expected = local.clone();
-            for (remote_row, local_row) in (0..rows.count).map(|row| (row * rows.remote_pitch, row * rows.local_pitch))
-            {
-                let there = &mut model[target][offset + remote_row..][..bytes];
-                let here = &mut expected[local_row..][..bytes];
+            for row in 0..rows.count {
+                let there = &mut model[target][offset + row * rows.remote_pitch..][..bytes];
+                let here = &mut expected[row * rows.local_pitch..][..bytes];
                 match direction {
                     Direction::Put => there.copy_from_slice(here),
                     Direction::Get => here.copy_from_slice(there),

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use super::descriptor::{ArrayArgument, ContiguousArray, Descriptor};
 use crate::base::error::Result;
 use crate::collective::by_address::{self, Broadcast, Distribution, IntegerList, Reduction, UpdateArguments};
-use crate::collective::collectives::part_of;
+use crate::collective::part_of;
 use crate::collective::update::TableSize;
 use crate::ffi::{constants, status};
 use crate::job::PROCESS;
