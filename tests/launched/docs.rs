@@ -10,7 +10,8 @@ fn files_under(folder: &Path) -> Vec<PathBuf> {
 }
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let paths = files_under(&Path::new(ROOT).join("docs")).into_iter().chain([Path::new(ROOT).join("README.md")]);
+    let at_the_top = ["README.md", "CONTRIBUTING.md", "CHANGELOG.md"].map(|name| Path::new(ROOT).join(name));
+    let paths = files_under(&Path::new(ROOT).join("docs")).into_iter().chain(at_the_top);
     let pages = paths.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
     pages.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
 }
@@ -59,5 +60,20 @@ fn links_lead_to_files_and_the_readme_lists_every_page() {
         }
         let name = path.strip_prefix(ROOT).unwrap().display().to_string();
         assert!(name == "README.md" || readme.contains(&format!("]({name})")), "the README doesn't list {name}");
+    }
+}
+
+#[test]
+fn the_pages_for_maintainers_name_only_files_that_exist() {
+    let root = Path::new(ROOT);
+    for name in ["docs/architecture.md", "docs/hook.md", "CONTRIBUTING.md"] {
+        let page = std::fs::read_to_string(root.join(name)).unwrap();
+        let prose: String = page.split("```").step_by(2).collect();
+        let is_file = |code: &&str| code.contains('/') && [".rs", ".c", ".h"].iter().any(|end| code.ends_with(end));
+        let files: Vec<_> = prose.split('`').skip(1).step_by(2).filter(is_file).collect();
+        assert!(!files.is_empty(), "{name}");
+        for file in files {
+            assert!(root.join(file).exists() || root.join("src").join(file).exists(), "{name} names {file}");
+        }
     }
 }
