@@ -187,3 +187,15 @@ pub fn load_images(runtime: &dyn OffloadRuntime, device: DeviceId) -> bool {
     }
     state.shares_host_memory.load(Relaxed)
 }
+
+/// Whether the runtime has allocated nothing for some map, because the program requires `unified_shared_memory`.
+static HAS_IGNORED_MAPS: AtomicBool = AtomicBool::new(false);
+
+/// Notes such a map, and says whether it is the first.
+pub fn note_ignored_map() -> bool {
+    !HAS_IGNORED_MAPS.swap(true, Relaxed)
+}
+
+pub fn has_ignored_maps() -> bool {
+    HAS_IGNORED_MAPS.load(Relaxed)
+}

@@ -39,13 +39,14 @@ struct HostParts {
 fn find(job: &'static Job, address: usize, bytes: usize) -> Result<(Region, Option<HostSide>)> {
     let region = locate::local_region(job, address, bytes)?;
     let is_translated = bytes > 0 && region.address() != address;
-    if is_translated && !copies::is_device_data(job.heap.registry, address) {
+    if is_translated && !copies::is_known_as_device_only(job.heap.registry, address) {
         return Ok((region, Some(copies::host_side(job, address, bytes)?)));
     }
     Ok((region, None))
 }
 
-/// Resolves the argument `name`, which the call reads. If it `may_be_scalar`, and is a block of parameters, its copies must agree.
+/// Resolves the argument `name`, which the call reads. If it `may_be_scalar`, and is in a [parameter block](HostSide::is_parameter_block), its
+/// copies must agree.
 ///
 /// # Safety
 /// If `address` is a host address, `bytes` can be read there.
@@ -71,7 +72,7 @@ pub unsafe fn source(
     Ok(device)
 }
 
-/// Resolves an argument that the call writes. If it `may_be_scalar`, and is a block of parameters, both copies get the result.
+/// Resolves an argument that the call writes. If it `may_be_scalar`, and is in a parameter block, both copies get the result.
 #[inline(always)]
 pub fn result(job: &'static Job, address: usize, bytes: usize, may_be_scalar: bool) -> Result<(Region, HostCopy)> {
     let (device, host_side) = find(job, address, bytes)?;

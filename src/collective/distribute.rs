@@ -3,13 +3,12 @@
 use std::ops::Range;
 
 use super::overlap::{addresses, check_disjoint};
-use super::seed;
 use crate::base::digest::mix;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::lookup::Region;
 use crate::lookup::on_host::{OnHost, host_buffer};
-use crate::team::{CollectiveGuard, InlinePayload, MAX_INLINE_BYTES, PeerBuffer, Signature, Team};
+use crate::team::{Collective, CollectiveGuard, InlinePayload, MAX_INLINE_BYTES, PeerBuffer, Signature, Team};
 use crate::transport::copy::copy;
 
 /// The arguments of a broadcast. `data` was checked for `bytes`.
@@ -86,11 +85,11 @@ pub unsafe fn broadcast(team: &Team, arguments: Result<CheckedBroadcast>) -> Res
         Ok((arguments, data?))
     });
     let bytes = prepared.as_ref().map_or(0, |(arguments, _)| arguments.bytes);
-    CollectiveGuard::run(team, "symmap_broadcast", bytes, |guard| {
+    CollectiveGuard::run(team, Collective::Broadcast, bytes, |guard| {
         let (CheckedBroadcast { root, .. }, data) = prepared.map_err(|error| guard.refuse(error))?;
         let is_root = root == my_pe;
         let signature = Signature {
-            digest: mix(mix(seed::BROADCAST, bytes as u64), root.0 as u64),
+            digest: mix(mix(0, bytes as u64), root.0 as u64),
             describe_arguments: &|| format!(", with {bytes} bytes from {root}"),
         };
         let own_part = data.address..data.address + if is_root { bytes } else { 0 };
@@ -164,10 +163,10 @@ pub unsafe fn allgather(team: &Team, arguments: Result<CheckedDistribution>) -> 
     // SAFETY: as the caller promises.
     let prepared = arguments.and_then(|arguments| unsafe { HostDistribution::new(team, arguments, 1, me) });
     let bytes = prepared.as_ref().map_or(0, |prepared| prepared.part_bytes);
-    CollectiveGuard::run(team, "symmap_allgather", bytes, |guard| {
+    CollectiveGuard::run(team, Collective::Allgather, bytes, |guard| {
         let HostDistribution { dest, source, .. } = prepared.map_err(|error| guard.refuse(error))?;
         let describe_arguments = &|| format!(", with {bytes} bytes from each PE");
-        let signature = Signature { digest: mix(seed::ALLGATHER, bytes as u64), describe_arguments };
+        let signature = Signature { digest: bytes as u64, describe_arguments };
         let total = bytes * team.members.n_pes;
         let data =
             CombinedData { bytes: total, own_offset: me * bytes, own_part: source.address..source.address + bytes };
@@ -184,8 +183,8 @@ pub unsafe fn allgather(team: &Team, arguments: Result<CheckedDistribution>) -> 
     })
 }
 
-/// Recursive doubling: along each dimension of the hypercube, two PEs swap all the parts that they have so far. A PE that has
-/// no corner of the hypercube gives its part to its paired PE first, and gets the result from it at the end.
+/// Recursive doubling: along each dimension of the hypercube, two PEs swap all the parts that they have so far. An extra rank
+/// (see `team/hypercube.rs`) gives its part to its paired PE first, and gets the result from it at the end.
 ///
 /// # Safety
 /// The CPU can read and write `part_bytes` for each PE at `dest`. This PE's part is already there.
@@ -231,10 +230,10 @@ pub unsafe fn alltoall(team: &Team, arguments: Result<CheckedDistribution>) -> R
         Ok((sides, scratch))
     });
     let bytes = prepared.as_ref().map_or(0, |(sides, _)| sides.part_bytes);
-    CollectiveGuard::run(team, "symmap_alltoall", bytes, |guard| {
+    CollectiveGuard::run(team, Collective::Alltoall, bytes, |guard| {
         let (HostDistribution { dest, source, .. }, mut scratch) = prepared.map_err(|error| guard.refuse(error))?;
         let describe_arguments = &|| format!(", with {bytes} bytes for each pair");
-        let signature = Signature { digest: mix(seed::ALLTOALL, bytes as u64), describe_arguments };
+        let signature = Signature { digest: bytes as u64, describe_arguments };
         // As an inline payload, the data is a matrix whose rows are the PEs' sources. Each PE reads one column.
         let row = bytes * n_pes;
         let own_part = source.address..source.address + row;

@@ -3,19 +3,16 @@
 use std::ops::Range;
 
 use super::overlap::{addresses, check_disjoint};
-use super::seed;
 use crate::base::digest::mix;
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::lookup::Region;
 use crate::lookup::on_host::{OnHost, host_buffer};
 use crate::operator::Operator;
-use crate::team::{CollectiveGuard, InlinePayload, MAX_INLINE_BYTES, PeerBuffer, Signature, Team};
+use crate::team::{Collective, CollectiveGuard, InlinePayload, MAX_INLINE_BYTES, PeerBuffer, Signature, Team};
 use crate::transport::copy::copy;
 
 /// A long vector is reduced in slices that stay in the cache.
 const SLICE_BYTES: usize = 512 << 10;
-
-const CALL_NAME: &str = "symmap_allreduce";
 
 /// The arguments of an allreduce. Both regions were checked for `count` numbers.
 #[derive(Clone, Copy)]
@@ -63,7 +60,7 @@ pub unsafe fn allreduce_shared(team: &Team, arguments: Result<CheckedReduction>)
         _ => return unsafe { allreduce(team, arguments) },
     };
     let CheckedReduction { dest, source, count, operator } = reduction;
-    let mut result = host_buffer(reduction.bytes()).or_else(|error| refuse(team, error))?;
+    let mut result = host_buffer(reduction.bytes()).map_err(|error| Collective::Allreduce.refuse(team, error))?;
     // SAFETY: the result and the source both hold `count` numbers.
     unsafe { on_host(team, result.as_mut_ptr() as usize, source.address(), count, operator) }?;
     // SAFETY: the destination is as long as the result.
@@ -71,15 +68,10 @@ pub unsafe fn allreduce_shared(team: &Team, arguments: Result<CheckedReduction>)
     Ok(())
 }
 
-/// Joins an allreduce only to make it fail with `error`, on every PE.
-fn refuse<T>(team: &Team, error: Error) -> Result<T> {
-    CollectiveGuard::run(team, CALL_NAME, 0, |guard| Err(guard.refuse(error)))
-}
-
 /// The general case of [`allreduce`]: a side may be on a GPU, and the arguments may be bad.
 #[cold]
 unsafe fn through_host_copies(team: &Team, arguments: Result<CheckedReduction>) -> Result<()> {
-    let reduction = arguments.or_else(|error| refuse(team, error))?;
+    let reduction = arguments.map_err(|error| Collective::Allreduce.refuse(team, error))?;
     let bytes = reduction.bytes();
     let bring_to_host = || {
         check_disjoint(addresses(reduction.dest, bytes), addresses(reduction.source, bytes), 0)?;
@@ -89,7 +81,7 @@ unsafe fn through_host_copies(team: &Team, arguments: Result<CheckedReduction>) 
         let source = unsafe { OnHost::new(&team.waiter, reduction.source, bytes) }?;
         Ok((dest, source))
     };
-    let (dest, source) = bring_to_host().or_else(|error| refuse(team, error))?;
+    let (dest, source) = bring_to_host().map_err(|error| Collective::Allreduce.refuse(team, error))?;
     // SAFETY: both sides are now host memory.
     unsafe { on_host(team, dest.address, source.address, reduction.count, reduction.operator) }?;
     dest.write_back(&team.waiter)
@@ -102,9 +94,9 @@ unsafe fn through_host_copies(team: &Team, arguments: Result<CheckedReduction>) 
 unsafe fn on_host(team: &Team, dest: usize, source: usize, count: usize, operator: Operator) -> Result<()> {
     let bytes = count * operator.bytes();
     let describe_arguments = &|| format!(", with {count} for a {operator}");
-    let signature = Signature { digest: mix(mix(seed::ALLREDUCE, count as u64), operator.code()), describe_arguments };
+    let signature = Signature { digest: mix(mix(0, count as u64), operator.code()), describe_arguments };
     // SAFETY: the inline payload holds `bytes`, as do the two sides, and the scratch memory holds a slice.
-    CollectiveGuard::run(team, CALL_NAME, bytes, |guard| unsafe {
+    CollectiveGuard::run(team, Collective::Allreduce, bytes, |guard| unsafe {
         if bytes <= MAX_INLINE_BYTES {
             let fill = |words: &mut [u64]| copy(words.as_mut_ptr() as usize, source, bytes);
             let merge = |ours: &mut [u64], theirs: &[u64]| {
@@ -130,7 +122,7 @@ unsafe fn on_host(team: &Team, dest: usize, source: usize, count: usize, operato
 /// Reduces `all` in place, by recursive halving and then recursive doubling.
 ///
 /// Each round halves the part that a PE is left to reduce, and the way back gathers the results. So each number is worked out
-/// by one PE, and a PE sends about twice the vector, however many PEs there are. A PE that has no corner of the hypercube leaves
+/// by one PE, and a PE sends about twice the vector, however many PEs there are. An extra rank (see `team/hypercube.rs`) leaves
 /// the work to its paired PE.
 ///
 /// # Safety

@@ -6,8 +6,6 @@
 
 use bytemuck::Pod;
 
-use super::seed;
-use crate::base::digest::mix;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::device::{self, Engine, Kernel, Location, Scratch};
@@ -15,7 +13,7 @@ use crate::diag::report;
 use crate::lookup::Region;
 use crate::lookup::on_host::OnHost;
 use crate::operator::{CombiningLoop, Operator};
-use crate::team::{CHUNK_BYTES, CollectiveGuard, InlinePayload, PeerBuffer, Signature, Team};
+use crate::team::{CHUNK_BYTES, Collective, CollectiveGuard, InlinePayload, PeerBuffer, Signature, Team};
 use crate::transport::copy::prepare_to_write;
 use crate::transport::racy;
 
@@ -217,7 +215,7 @@ pub unsafe fn update(team: &Team, updates: Result<Updates>) -> Result<()> {
     // SAFETY: as the caller promises.
     let batch = updates.and_then(|updates| unsafe { read(team, updates) });
     let bytes = batch.as_ref().map_or(0, |batch| batch.updates.count * batch.updates.operator.bytes());
-    CollectiveGuard::run(team, "symmap_update", bytes, |guard| {
+    CollectiveGuard::run(team, Collective::Update, bytes, |guard| {
         let batch = batch.map_err(|error| guard.refuse(error))?;
         let fits_every_table = begin(guard, &batch)?;
         let Updates { table, table_size, operator, .. } = batch.updates;
@@ -249,7 +247,7 @@ fn begin(guard: &mut CollectiveGuard, batch: &Batch) -> Result<bool> {
         }
     };
     let describe_arguments = &|| format!(", with a {operator}");
-    let signature = Signature { digest: mix(seed::UPDATE, operator.code()), describe_arguments };
+    let signature = Signature { digest: operator.code(), describe_arguments };
     let &[highest_index, inverted_least_length, any_is_known, most_updates] =
         guard.begin(signature, InlinePayload { words: 4, fill, merge })?
     else {

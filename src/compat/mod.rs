@@ -39,7 +39,7 @@
 //! | Place | Library | Versions | Reason |
 //! |---|---|---|---|
 //! | `sys::pages`: `remap`, `keep_to_this_user` | UCX | - | Its `mremap` drops an argument. Its System V segments are open to the group. |
-//! | `transport::LARGEST_PIECE` | OSHMPI | - | It casts a length to `int`. |
+//! | `transport::LARGEST_CHUNK` | OSHMPI | - | It casts a length to `int`. |
 //! | `transport::openshmem`: `start` | OSHMPI | - | It returns an error for a lower thread level, though it has started. |
 //! | `transport::openshmem`: `progress` | OSHMPI, Sandia | - | They abort on a test of a word that is not symmetric. |
 //! | `transport::openshmem::window` | Open MPI | 4, for the missing atomics | Some `uint64_t` atomics are missing. The 32-bit compare-and-swap overruns its stack. |

@@ -26,24 +26,24 @@ struct move {
   uint64_t origin;
   /* For even and for odd steps. */
   uint64_t packed[2];
-  /* The bytes of one load or store, and how many of those the piece has, and each run. */
-  uint64_t unit, units, run_units;
-  /* At `starts` are a count and a stride for each dimension or, with a rank of 0, each run's distance from the origin. */
+  /* The bytes of one load or store, and how many of those the piece has, and each row. */
+  uint64_t unit, units, row_units;
+  /* At `starts` are a count and a stride for each dimension or, with a rank of 0, each row's distance from the origin. */
   uint64_t rank, starts;
 };
 
 typedef uint32_t sixteen_bytes __attribute__((vector_size(16)));
 
-static uint64_t start_of(const struct move *move, uint64_t run) {
-  if (move->rank == 0) return *AT(uint64_t, move->starts + 8 * run);
+static uint64_t start_of(const struct move *move, uint64_t row) {
+  if (move->rank == 0) return *AT(uint64_t, move->starts + 8 * row);
   uint64_t distance = 0, dimension = move->starts;
 #pragma GCC unroll 1
   for (uint64_t faster = 1; faster < move->rank; faster++, dimension += 16) {
-    uint64_t count = *AT(uint64_t, dimension), slower = run / count;
-    distance += (run - slower * count) * *AT(uint64_t, dimension + 8);
-    run = slower;
+    uint64_t count = *AT(uint64_t, dimension), slower = row / count;
+    distance += (row - slower * count) * *AT(uint64_t, dimension + 8);
+    row = slower;
   }
-  return distance + run * *AT(uint64_t, dimension + 8);
+  return distance + row * *AT(uint64_t, dimension + 8);
 }
 
 static void copy_unit(uint64_t to, uint64_t from, uint64_t bytes) {
@@ -66,9 +66,9 @@ KERNEL void symmap_move(uint64_t moves, uint64_t count, uint64_t tiles, uint64_t
     const struct move move = *AT(struct move, moves + low * sizeof move);
     const uint64_t first = (tile - move.first_tile) * TILE, packed = is_odd ? move.packed[1] : move.packed[0];
     for (uint64_t unit = first + THREAD; unit < first + TILE && unit < move.units; unit += THREADS) {
-      uint64_t run = unit / move.run_units, in_row = packed + unit * move.unit;
-      uint64_t in_piece = move.origin + start_of(&move, run) + (unit - run * move.run_units) * move.unit;
-      copy_unit(packs ? in_row : in_piece, packs ? in_piece : in_row, move.unit);
+      uint64_t row = unit / move.row_units, in_packed = packed + unit * move.unit;
+      uint64_t in_piece = move.origin + start_of(&move, row) + (unit - row * move.row_units) * move.unit;
+      copy_unit(packs ? in_packed : in_piece, packs ? in_piece : in_packed, move.unit);
     }
   }
 }

@@ -39,6 +39,14 @@ impl SizeClass {
         Self { ordinal, location, bytes }
     }
 
+    /// Whether its blocks take the memory that a request for `location` on the GPU `ordinal` needs.
+    fn competes_with(self, ordinal: u32, location: Location) -> bool {
+        match (self.location, location) {
+            (Location::Pinned, _) | (_, Location::Pinned) => self.location == location,
+            _ => self.ordinal == ordinal,
+        }
+    }
+
     /// How much an idle block of this class counts against [`IDLE_LIMIT`].
     fn counted_bytes(self) -> usize {
         let is_small = self.location == Location::Device && self.bytes <= LARGEST_SMALL_BLOCK;
@@ -121,19 +129,20 @@ impl IdleBlocks {
         Some(DriverBlock { class, address })
     }
 
-    fn take_all(&mut self) -> Vec<DriverBlock> {
-        self.counted_bytes = 0;
-        let mut all = Vec::new();
-        for (class, blocks) in std::mem::take(&mut self.by_class) {
-            all.extend(blocks.iter().map(|block| DriverBlock { class, address: block.address }));
+    fn take_where(&mut self, condition: impl Fn(SizeClass) -> bool) -> Vec<DriverBlock> {
+        let mut taken = Vec::new();
+        for (&class, blocks) in self.by_class.iter_mut().filter(|(class, _)| condition(**class)) {
+            self.counted_bytes -= class.counted_bytes() * blocks.len();
+            taken.extend(blocks.drain(..).map(|block| DriverBlock { class, address: block.address }));
         }
-        all
+        taken
     }
 }
 
-/// Gives every idle block back to the driver, for a caller that has run out of memory. Says whether there were any.
-pub fn release_idle_blocks() -> bool {
-    let blocks = POOL.lock().take_all();
+/// For a caller that has run out of memory at `location` on the GPU `ordinal`: gives the idle blocks in that memory back to the driver.
+/// Says whether there were any. The others stay, since to free one or to allocate it anew may wait for a running kernel.
+pub fn release_idle_blocks(ordinal: u32, location: Location) -> bool {
+    let blocks = POOL.lock().take_where(|class| class.competes_with(ordinal, location));
     for block in &blocks {
         // SAFETY: the block was idle, and has left the pool.
         unsafe { block.free() };
@@ -155,7 +164,7 @@ impl Scratch {
         let block = match idle {
             Some(block) => Ok(block),
             None => DriverBlock::allocate(class).or_else(|_| {
-                release_idle_blocks();
+                release_idle_blocks(ordinal, location);
                 DriverBlock::allocate(class)
             }),
         };
@@ -216,6 +225,20 @@ mod tests {
         assert!(idle.insert(block(IDLE_LIMIT / 4, 2)).is_empty());
         assert_eq!(addresses(idle.insert(block(IDLE_LIMIT / 2, 3))), [1]);
         assert_eq!(addresses(idle.insert(block(IDLE_LIMIT + 1, 4))), [4]);
-        assert_eq!(idle.take_all().len(), 19_900 + 2);
+        assert_eq!(idle.take_where(|_| true).len(), 19_900 + 2);
+    }
+
+    #[test]
+    fn a_full_gpu_takes_neither_page_locked_blocks_nor_another_gpu_s() {
+        let mut idle = IdleBlocks::new();
+        let places = [(0, Location::Device), (0, Location::Managed), (0, Location::Pinned), (1, Location::Device)];
+        for (address, (ordinal, location)) in places.into_iter().enumerate() {
+            idle.insert(DriverBlock { class: SizeClass::holding(ordinal, location, 1 << 16), address });
+        }
+        let taken = idle.take_where(|class| class.competes_with(0, Location::Device));
+        let mut addresses: Vec<_> = taken.iter().map(|block| block.address).collect();
+        addresses.sort_unstable();
+        assert_eq!(addresses, [0, 1]);
+        assert_eq!(idle.counted_bytes, 2 << 16);
     }
 }

@@ -2,7 +2,8 @@
 //!
 //! The compilers tell different amounts. clang and flang pass strings with the names and the source line, if the program is built
 //! with `-g`. GCC passes neither, so its constructs are known by addresses. The PEs also compare labels, to check that the buffers
-//! which they allocate together are the same array.
+//! which they allocate together are the same array: first by [`Label::place_id`], and where that differs, by [`Label::variable`] and
+//! [`Label::code_place`].
 
 use std::ffi::{CStr, c_char};
 use std::fmt;
@@ -38,7 +39,7 @@ pub enum Origin {
 /// The name of an item in a construct's list of maps, as far as the compiler gives one.
 #[derive(Clone, Copy)]
 pub enum Name {
-    /// The address of clang's `;name;file;line;column;;`.
+    /// The address of clang's `;name;file;line;column;;`, or of flang's `;file;name;line;column;;`.
     Source(usize),
     /// The position among the construct's entries, from 0.
     Position(u32),
@@ -79,7 +80,8 @@ pub enum Compiler {
 }
 
 impl Compiler {
-    /// The compiler of the code at `origin`. gcc and gfortran differ only in whether the calling object uses gfortran's runtime.
+    /// The compiler of the code at `origin`. Code that passes no source is taken for GCC's, and for gfortran's if its object
+    /// uses gfortran's runtime. A plain call of a C function passes none either, but it has no items whose order could matter.
     fn of(origin: Origin) -> Self {
         let is_fortran = |object: loader::Object| object.refers_to(|name| name.to_bytes().starts_with(b"_gfortran_"));
         match origin {
@@ -95,7 +97,8 @@ impl Compiler {
     }
 }
 
-/// The identity of a mapped variable. It is the same on every PE, and differs from that of the program's other arrays.
+/// The identity of a mapped variable, which is the same on every PE. Two arrays with different identities are different arrays. The
+/// reverse need not hold: two may have one name, or be known only by the same construct.
 #[derive(Clone, Copy, Debug)]
 pub struct Variable {
     /// Only names from the same namespace can be compared. It is never 0.
@@ -105,28 +108,38 @@ pub struct Variable {
 }
 
 impl Variable {
+    /// The namespace of all the variables that are known by name.
+    const NAMED: u64 = 1;
+
     /// The variable that `name` gives in backquotes. A text such as `list item 3` gives none.
     fn named(name: &str) -> Option<Self> {
         let name = name.strip_prefix('`')?.strip_suffix('`')?;
-        Some(Self { namespace: 1, name: digest::of_text(without_section(name)) })
+        Some(Self { namespace: Self::NAMED, name: digest::of_text(without_section(name)) })
     }
 
     /// A variable known only by its construct, which is at `place_id` in the executable or library `file`. Each file has its own
-    /// namespace, since another executable has other places for the same arrays. Setting bit 1 keeps it apart from that of names.
+    /// namespace, since another executable has other places for the same arrays.
     fn of_construct(file: &str, place_id: u64) -> Self {
+        // The bit that is set keeps the namespace from being 0 or `NAMED`.
         Self { namespace: digest::of_text(file) | 2, name: place_id }
     }
 }
 
 /// Drops a final array section: `u[0:n]` becomes `u`. PEs may map different sections of one array.
 fn without_section(name: &str) -> &str {
+    if !name.ends_with(']') {
+        return name;
+    }
+    // Walks back to the bracket that opens the last one.
     let mut depth = 0;
-    let is_opening = |&(_, letter): &(usize, char)| {
+    for (index, letter) in name.char_indices().rev() {
         depth += i32::from(letter == ']') - i32::from(letter == '[');
-        depth == 0
-    };
-    let start = name.char_indices().rev().find(is_opening).map(|(index, _)| index);
-    start.filter(|&start| name[start..].contains(':')).map_or(name, |start| &name[..start])
+        if depth == 0 {
+            let is_section = name[index..].contains(':');
+            return if is_section { &name[..index] } else { name };
+        }
+    }
+    name
 }
 
 /// A buffer's name and the place of its allocation. Each pair of the two has one label, which is kept until the process ends.
@@ -138,7 +151,8 @@ pub struct Label {
     pub place: String,
     /// Whether the place is a source line. Optimisation can give one construct several code addresses.
     pub has_line: bool,
-    /// A digest of the place, which is the same on every PE.
+    /// Identifies the construct or call, alike on every PE. It is a digest of the place and its column or, for a construct of GCC's,
+    /// of where its array of map kinds lies in the executable.
     pub place_id: u64,
     pub compiler: Compiler,
     /// The variable's identity. It is `None` where only a code address is known.
@@ -163,10 +177,11 @@ struct Description {
     column: Option<u32>,
 }
 
-/// Where the debug information puts a construct. Optimisation gives one construct several addresses, but not several lines.
+/// Where the debug information puts a construct, as digests that PEs can compare. None is 0, so the default stands for "unknown".
+/// Equal addresses mean the same construct. So do equal lines, since optimisation can give one construct several addresses.
 #[derive(Clone, Copy, Default)]
 pub struct CodePlace {
-    /// A digest of the name of the executable or library. No digest here is 0.
+    /// A digest of the name of the executable or library.
     pub object: u64,
     /// A digest of the source file and line.
     pub line: u64,
@@ -185,7 +200,7 @@ impl fmt::Display for Label {
 }
 
 impl Label {
-    /// The label of a block that was asked for by the call that returns to `caller`.
+    /// The label of a buffer that was asked for by the call that returns to `caller`.
     pub fn at_address(caller: usize) -> &'static Self {
         Self::of(Origin::Call { source: 0, caller }, Name::Unknown)
     }
@@ -229,6 +244,7 @@ impl Label {
             Origin::Call { source, caller } => from_source(source, name).unwrap_or_else(|| by_address(caller)),
             Origin::Gnu { caller, .. } => by_address(caller),
         };
+        let has_line = column.is_some();
         let (place_id, variable) = if let Origin::Gnu { kinds, .. } = origin {
             let construct = loader::describe_address(kinds);
             let place_id = digest::of_text(&construct);
@@ -236,7 +252,9 @@ impl Label {
             (place_id, Some(Variable::of_construct(file, place_id)))
         } else {
             let place_id = digest::mix(digest::of_text(&place), column.unwrap_or(0).into());
-            (place_id, column.map(|_| Variable::named(&text).unwrap_or(Variable::of_construct("", place_id))))
+            // A source line means the same in every executable, so its namespace is of no particular file.
+            let variable = Variable::named(&text).unwrap_or(Variable::of_construct("", place_id));
+            (place_id, has_line.then_some(variable))
         };
         let code = match origin {
             Origin::Call { source: 0, caller } | Origin::Gnu { caller, .. } => {
@@ -244,7 +262,7 @@ impl Label {
             }
             _ => None,
         };
-        let label = Self { name: text, place, has_line: column.is_some(), place_id, compiler, variable, code };
+        let label = Self { name: text, place, has_line, place_id, compiler, variable, code };
         LABELS.lock().entry(key(origin, name)).or_insert_with(|| Box::leak(Box::new(label)))
     }
 
@@ -261,7 +279,7 @@ impl Label {
         })
     }
 
-    /// Empties the table of labels. Call it when a library is loaded, since it may have the addresses of one that is gone.
+    /// Empties the table of labels. Call it when a library is loaded, since the library may lie where an unloaded one did.
     pub fn forget_addresses() {
         LABELS.lock().clear();
     }
@@ -270,15 +288,17 @@ impl Label {
 /// Describes a list item from the compiler's string at `source`. Gives `None` if the string has no source line.
 fn from_source(source: usize, name: Name) -> Option<Description> {
     let text = text_at(source)?;
-    // From the right, since a file name may hold a semicolon.
+    // The text is `;file;function;line;column;;`. It is split from the right, since a file name may hold a semicolon.
     let mut fields = text.strip_prefix(';')?.strip_suffix(";;")?.rsplitn(4, ';');
     let column = fields.next()?.parse().ok()?;
     let line = fields.next()?.parse().ok()?;
-    let path = fields.nth(1).filter(|_| line != 0)?;
-    // flang names no file for a construct. Its list items are `;file;name;line;column;;`.
+    let _function = fields.next()?;
+    let path = fields.next().filter(|_| line != 0)?;
+    // flang gives a construct the file name `FIRModule`. The true one is in each list item's `;file;name;line;column;;`.
     if let ("FIRModule", Name::Source(address)) = (path, name) {
         let item = text_at(address)?;
-        let mut fields = item.strip_prefix(';')?.rsplitn(6, ';').skip(4);
+        let mut fields = item.strip_prefix(';')?.strip_suffix(";;")?.rsplitn(4, ';');
+        let (_column, _line) = (fields.next()?, fields.next()?);
         let variable = fields.next()?;
         let name = if variable == "unknown" { Name::Unknown.to_string() } else { format!("`{variable}`") };
         return Some(Description { name, place: file_and_line(fields.next()?, line), column: Some(column) });

@@ -21,26 +21,24 @@ use super::plan::{ExchangePlan, ReservedTag, SentBytes};
 use super::self_link::SelfLink;
 use super::staged_link::{LEAST_DIRECT_BYTES, StagedLink};
 use crate::base::address::{DeviceAddress, Offset};
-use crate::base::digest::mix;
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::base::ids::Pe;
 use crate::diag::trace::{CommitCost, Event};
-use crate::team::{Channel, CollectiveGuard, Coordinator, ExchangeStatus, InlinePayload, Signature, Team};
+use crate::team::{Channel, Collective, CollectiveGuard, Coordinator, ExchangeStatus, InlinePayload, Signature, Team};
 use crate::transport::{Path, Segment};
 
-const CALL_NAME: &str = "symmap_exchange_commit";
-
 /// A commit has no arguments that the PEs must agree on.
-const SIGNATURE: Signature = Signature { digest: mix(0, 6), describe_arguments: &String::new };
+const SIGNATURE: Signature = Signature { digest: 0, describe_arguments: &String::new };
 
 /// Makes the plan for `pieces`, and sorts them into the order that the plan refers to. Collective.
 ///
 /// # Safety
 /// The pieces' buffers are live whenever the plan is under way.
 pub unsafe fn commit(team: &'static Team, pieces: &mut [Piece], status: Arc<ExchangeStatus>) -> Result<ExchangePlan> {
-    let (mut builder, mut peers) = PlanBuilder::prepare(team, pieces).or_else(|error| refuse(team, error))?;
+    let (mut builder, mut peers) =
+        PlanBuilder::prepare(team, pieces).map_err(|error| Collective::Commit.refuse(team, error))?;
     let sent_bytes = builder.plan.sent.iter().map(|sent| sent.bytes).fold(0, usize::saturating_add);
-    CollectiveGuard::run(team, CALL_NAME, sent_bytes, |guard| {
+    CollectiveGuard::run(team, Collective::Commit, sent_bytes, |guard| {
         let began = team.instruments.trace.now();
         let earlier_messages = guard.coordinator.messages_sent;
         let has_gpus = pieces.iter().any(|piece| piece.gpu.is_some());
@@ -65,11 +63,6 @@ pub unsafe fn commit(team: &'static Team, pieces: &mut [Piece], status: Arc<Exch
         team.instruments.trace.since(began, || Event::Commit(cost.into()));
         Ok(plan)
     })
-}
-
-/// Joins a commit only to make it fail with `error`, on every PE. Collective.
-pub fn refuse<T>(team: &Team, error: Error) -> Result<T> {
-    CollectiveGuard::run(team, CALL_NAME, 0, |guard| Err(guard.refuse(error)))
 }
 
 /// A staged or a one-sided link, which can be made only once the staging memory is allocated.
@@ -161,7 +154,7 @@ impl PlanBuilder {
         let mut path = team.path_to(peer);
         if is_self {
             match SelfLink::new(pieces, &groups, &mut self.layout)? {
-                Some(link) => self.plan.self_links.all.push(link),
+                Some(link) => self.plan.self_link = Some(link),
                 None => path = Path::Gpu,
             }
         } else if !is_intra_node && let Some(point_to_point) = team.point_to_point {

@@ -17,7 +17,7 @@ pub struct GroupSummary {
     pub side: PieceSide,
     pub tag: i32,
     pub bytes: usize,
-    /// Its offset in this PE's heap, if it qualifies for a direct copy here.
+    /// Its offset in the window that this PE's staging memory is in, if it qualifies for a direct copy here.
     pub our_offset: Option<Offset>,
     /// The same for the neighbour's matching group. After the handshake, both offsets are set or neither.
     pub their_offset: Option<Offset>,
@@ -37,7 +37,7 @@ pub struct PeerParameters {
     pub groups: Vec<GroupSummary>,
     /// Whether the link has a block in each PE's staging memory. Both PEs come to the same answer.
     pub needs_staging: bool,
-    /// What this PE has set aside for the link: the offset of its block in the staging memory, or else its receives' tag.
+    /// What this PE has set aside for the link: the offset of its block in the staging memory, or else the message tag of its receives.
     pub our_endpoint: u64,
     /// What the neighbour has set aside.
     pub their_endpoint: u64,
@@ -56,7 +56,7 @@ impl PeerParameters {
     }
 }
 
-/// What the first sync round of a commit sums over all PEs.
+/// What the first messages of a commit sum over all PEs.
 pub struct CommitSums {
     /// The hashes of the sends less those of the receives, wrapping.
     pub balance: u64,

@@ -2,10 +2,11 @@
 //!
 //! | The neighbour is | Link |
 //! |---|---|
-//! | this PE | [`SelfLink`](super::self_link::SelfLink) |
 //! | intra-node | [`StagedLink`](super::staged_link::StagedLink) |
 //! | inter-node | [`MessageLink`](super::message_link::MessageLink) |
 //! | inter-node, and the transport has no point-to-point messages | [`OneSidedLink`](super::one_sided_link::OneSidedLink) |
+//!
+//! What a PE sends to itself is copied by a [`SelfLink`](super::self_link::SelfLink).
 
 use super::piece::Piece;
 use crate::base::error::Result;

@@ -11,7 +11,7 @@ use crate::base::ids::Pe;
 use crate::device::{Engine, Location};
 use crate::lookup::on_host::host_buffer;
 use crate::team::Team;
-use crate::transport::LARGEST_PIECE;
+use crate::transport::LARGEST_CHUNK;
 use crate::transport::point_to_point::{Envelope, MessageRequest, PointToPoint};
 
 /// A group of this size or more is a message of its own, which may then need no packing. Smaller groups share one message.
@@ -27,7 +27,7 @@ struct PersistentMessage {
     _buffer: Box<[u8]>,
     /// The GPU that `addresses` are on, if they are not host memory.
     gpu: Option<&'static Engine>,
-    /// One request for each [`LARGEST_PIECE`] of the data.
+    /// One request for each [`LARGEST_CHUNK`] of the data.
     requests: Vec<MessageRequest>,
     /// How many of the requests are complete in this step.
     complete: usize,
@@ -117,8 +117,8 @@ impl MessageLink {
             let is_send = side == PieceSide::Send;
             let tag = if is_send { parameters.their_endpoint } else { parameters.our_endpoint } as u16;
             for PersistentMessage { addresses, requests, gpu, .. } in &mut self.messages[side as usize] {
-                for start in addresses.clone().step_by(LARGEST_PIECE) {
-                    let addresses = start..addresses.end.min(start + LARGEST_PIECE);
+                for start in addresses.clone().step_by(LARGEST_CHUNK) {
+                    let addresses = start..addresses.end.min(start + LARGEST_CHUNK);
                     let envelope = Envelope { is_send, pe: self.peer, tag, addresses };
                     // SAFETY: as the caller promises.
                     requests.push(in_context(*gpu, || unsafe { self.point_to_point.prepare(envelope) })?);

@@ -36,7 +36,7 @@ use crate::base::ids::Pe;
 use crate::diag::trace::Event;
 use crate::diag::watchdog::{Activity, Polling, WaitLimits};
 use crate::lookup::{Region, ValidatedRanges};
-use crate::team::{ExchangeStage, Team};
+use crate::team::{Collective, ExchangeStage, Team};
 use crate::transport::wait::Waiter;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -131,10 +131,10 @@ impl Exchange {
     /// Collective. A PE that has an error instead of an exchange still joins the call, so that every PE gets an error.
     pub fn commit(team: &'static Team, exchange: Result<&mut Self>) -> Result<()> {
         team.check_open()?;
-        let exchange = exchange.or_else(|error| commit::refuse(team, error))?;
+        let exchange = exchange.map_err(|error| Collective::Commit.refuse(team, error))?;
         if exchange.state != State::Uncommitted {
             let error = misuse("the exchange is already committed. Commit it once, and start it any number of times.");
-            return commit::refuse(team, error);
+            return Err(Collective::Commit.refuse(team, error));
         }
         // SAFETY: a start checks the validated ranges, and the caller of `add` has vouched for the other pieces.
         exchange.plan = unsafe { commit::commit(team, &mut exchange.pieces, exchange.ranges.status.clone()) }?;

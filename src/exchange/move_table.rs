@@ -23,7 +23,7 @@ struct Move {
     unit: u64,
     units: u64,
     /// The units in one row.
-    run_units: u64,
+    row_units: u64,
     /// The number of a grid's dimensions, or 0 for a list.
     rank: u64,
     /// The address of the grid's counts and strides, or of the list's offsets. Until the table has an address, this is an
@@ -69,7 +69,7 @@ impl MoveTable {
             packed: packed.map(|address| address as u64),
             unit,
             units,
-            run_units: shape.row_bytes() as u64 / unit,
+            row_units: shape.row_bytes() as u64 / unit,
             rank,
             starts,
         });

@@ -73,7 +73,7 @@ impl PeerAccess {
         }
     }
 
-    /// Maps the buffers, and places the pieces in them. `staging` is the offset of both PEs' staging memory, which is committed.
+    /// Maps the buffers, and places the pieces in them. `staging` is the offset of both PEs' staging memory on their GPUs.
     pub fn place(&self, pieces: &[Piece], staging: Offset, layout: &mut GpuLayout) -> Result<()> {
         for buffers in [&self.outgoing, &self.incoming] {
             let start = staging + buffers.start;

@@ -12,7 +12,7 @@ use crate::base::ids::Pe;
 use crate::team::{Staging, Team};
 use crate::transport::Path;
 
-/// The tag under which an exchange receives its messages. A drop gives it back to the team.
+/// The message tag under which an exchange receives its messages. A drop gives it back to the team.
 pub struct ReservedTag {
     pub team: &'static Team,
     pub tag: u16,
@@ -34,13 +34,13 @@ pub struct SentBytes {
 pub struct ExchangePlan {
     /// Which of the team's commits made it, counted from 1.
     pub number: u64,
-    pub self_links: Links<SelfLink>,
+    pub self_link: Option<SelfLink>,
     pub message_links: Links<MessageLink>,
     pub one_sided_links: Links<OneSidedLink>,
     pub staged_links: Links<StagedLink>,
     pub sent: Vec<SentBytes>,
     pub packer: Option<Box<dyn Packer>>,
-    /// What the links and the packer use. These fields come last, so that they are dropped last.
+    // The links and the packer use the next three. These come last, so that they are dropped last.
     pub tag: Option<ReservedTag>,
     pub staging: Option<Staging>,
     pub gpu_staging: Option<Staging>,
@@ -68,11 +68,14 @@ impl ExchangePlan {
             self.message_links.start(pieces, step)?;
             self.one_sided_links.start(pieces, step)?;
             self.staged_links.start(pieces, step)?;
-            self.self_links.start(pieces, step)
+            if let Some(link) = &mut self.self_link {
+                link.copy(pieces);
+            }
         }
+        Ok(())
     }
 
-    /// Polls the links, and gives a neighbour whose link is still incomplete. A self link is complete once started.
+    /// Polls the links, and gives a neighbour whose link is still incomplete.
     ///
     /// # Safety
     /// As for [`Link::poll`](super::link::Link::poll).

@@ -1,15 +1,12 @@
-//! The link of a PE with itself, as at a periodic boundary. Its start does all the copying.
+//! The link of a PE with itself, as at a periodic boundary. It needs no polling, and so is no [`Link`](super::link::Link).
 
 use super::gpu_packer::GpuLayout;
-use super::link::Link;
 use super::piece::{Group, Piece, PieceSide, as_contiguous, bytes_of, common_gpu, pack, unpack};
 use crate::base::error::Result;
-use crate::base::ids::Pe;
 use crate::device::Location;
 use crate::lookup::on_host::host_buffer;
 
 pub struct SelfLink {
-    my_pe: Pe,
     copies: Vec<SelfCopy>,
     /// Holds a tag's packed data, if neither its send nor its receive is contiguous.
     scratch: Box<[u8]>,
@@ -29,7 +26,6 @@ impl SelfLink {
     /// Pieces that are all on one GPU need no link, since the packer unpacks from where it has packed.
     pub fn new(pieces: &mut [Piece], groups: &[Group], layout: &mut GpuLayout) -> Result<Option<Self>> {
         let own = &mut pieces[groups[0].start..groups[groups.len() - 1].end];
-        let my_pe = own[0].pe;
         if let Some(ordinal) = common_gpu(&*own) {
             let (sent, received) = own.split_at(own.partition_point(|piece| piece.side == PieceSide::Send));
             let packed = layout.allocate(ordinal, Location::Device, bytes_of(sent))?;
@@ -52,16 +48,14 @@ impl SelfLink {
                 SelfCopy { to_pack: Some(send), to_unpack: Some(receive), packed: None }
             });
         }
-        Ok(Some(Self { my_pe, copies, scratch: host_buffer(scratch_bytes)? }))
-    }
-}
-
-impl Link for SelfLink {
-    fn peer(&self) -> Pe {
-        self.my_pe
+        Ok(Some(Self { copies, scratch: host_buffer(scratch_bytes)? }))
     }
 
-    unsafe fn start(&mut self, pieces: &[Piece], _step: u64) -> Result<()> {
+    /// Does a step's copies.
+    ///
+    /// # Safety
+    /// As for [`Link::start`](super::link::Link::start).
+    pub unsafe fn copy(&mut self, pieces: &[Piece]) {
         for SelfCopy { to_pack, to_unpack, packed } in &self.copies {
             let packed = packed.unwrap_or(self.scratch.as_mut_ptr() as usize);
             // SAFETY: the caller vouches for the pieces, and the commit has checked that both sides have one size.
@@ -69,11 +63,5 @@ impl Link for SelfLink {
             // SAFETY: as for the packing.
             unsafe { unpack(pieces, to_unpack.as_slice(), packed) };
         }
-        Ok(())
-    }
-
-    #[inline]
-    unsafe fn poll(&mut self, _pieces: &[Piece], _step: u64) -> Result<bool> {
-        Ok(true)
     }
 }

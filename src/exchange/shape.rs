@@ -277,7 +277,7 @@ impl Shape {
     }
 }
 
-/// Calls `visit` for each run through the fastest dimension of `grid`, with its rows and their number.
+/// Calls `visit` for each pass through the fastest dimension of `grid`, with its rows and their number.
 #[inline]
 fn for_each_innermost(grid: &[Dimension], first: usize, visit: &mut impl FnMut(Strided, usize)) {
     match *grid {

@@ -4,7 +4,7 @@
 //! from there, so its wait needs nothing more of the sender. A wait ends only once the neighbour has started too, and so
 //! has finished with the other buffer. That is all the flow control there is.
 //!
-//! Large contiguous pieces that lie in the heap on both sides are not packed. They are copied straight across once both
+//! Large contiguous pieces that lie in shared memory on both sides are not packed. They are copied straight across once both
 //! PEs have started, by whichever of the two claims these *direct copies* first. With ordinary stores the receiver is quicker at
 //! that, and with streaming stores the sender. So the stamp's lowest bit says which stores the sender has chosen, and the slower
 //! PE steps in only after a while.
@@ -27,7 +27,7 @@ use crate::transport::{Segment, copy, word_at};
 /// The smallest direct copy. For less, packing and unpacking are quicker than one copy and a second trip between the cores.
 pub const LEAST_DIRECT_BYTES: usize = 8 << 10;
 
-/// For this many polls, a PE leaves the direct copies to the neighbour if that is the quicker at them.
+/// A PE waits this many polls before it takes over direct copies that its neighbour would do faster.
 const POLLS_BEFORE_HELPING: u32 = 16;
 
 struct DirectCopy {

@@ -14,7 +14,7 @@ use crate::lookup::ValidatedRanges;
 use crate::lookup::resolve::Resolver;
 
 /// The arguments by which a piece is matched with a piece of another PE.
-pub(super) struct Envelope {
+pub(super) struct PairingArguments {
     /// `SYMMAP_SEND` or `SYMMAP_RECEIVE`.
     pub side: c_int,
     pub pe: c_int,
@@ -29,17 +29,17 @@ pub(super) struct Envelope {
 /// `handle` is as [`open`] requires. A piece in plain memory is valid whenever the exchange is under way.
 pub(super) unsafe fn add_piece(
     handle: *mut ExchangeHandle,
-    envelope: Envelope,
+    pairing: PairingArguments,
     origin: impl Fn() -> Result<usize>,
     shape: impl FnOnce() -> Result<Shape>,
 ) -> Result<()> {
     // SAFETY: the caller vouches for the handle.
     let exchange = unsafe { open(handle) }?;
-    let side = constants::side(envelope.side)?;
+    let side = constants::side(pairing.side)?;
     let locate =
         |ranges: &mut ValidatedRanges, extent| ranges.add(&Resolver::new(PROCESS.running()?), origin()?, extent);
     // SAFETY: the caller vouches for plain memory.
-    unsafe { exchange.add(Pairing { side, pe: envelope.pe.into(), tag: envelope.tag }, shape, locate) }
+    unsafe { exchange.add(Pairing { side, pe: pairing.pe.into(), tag: pairing.tag }, shape, locate) }
 }
 
 #[inline(always)]
@@ -60,7 +60,8 @@ pub unsafe fn symmap_exchange_add(
     bytes: usize,
 ) -> c_int {
     // SAFETY: the header requires a handle and a valid piece.
-    let result = unsafe { add_piece(handle, Envelope { side, pe, tag }, || Ok(first), || Shape::contiguous(bytes)) };
+    let result =
+        unsafe { add_piece(handle, PairingArguments { side, pe, tag }, || Ok(first), || Shape::contiguous(bytes)) };
     status::or_raise("symmap_exchange_add", result)
 }
 
@@ -86,7 +87,7 @@ pub unsafe fn symmap_exchange_add_block(
         Shape::block(element_bytes, &dimensions, element_bytes)
     };
     // SAFETY: the header requires a handle and a valid piece.
-    let result = unsafe { add_piece(handle, Envelope { side, pe, tag }, || Ok(first), shape) };
+    let result = unsafe { add_piece(handle, PairingArguments { side, pe, tag }, || Ok(first), shape) };
     status::or_raise("symmap_exchange_add_block", result)
 }
 
@@ -110,7 +111,7 @@ pub unsafe fn symmap_exchange_add_indexed(
         Shape::list(element_bytes, indices, 0)
     };
     // SAFETY: the header requires a handle and a valid piece.
-    let result = unsafe { add_piece(handle, Envelope { side, pe, tag }, || Ok(base), shape) };
+    let result = unsafe { add_piece(handle, PairingArguments { side, pe, tag }, || Ok(base), shape) };
     status::or_raise("symmap_exchange_add_indexed", result)
 }
 

@@ -1,7 +1,7 @@
 //! The opaque pointer by which C and Fortran hold an exchange.
 //!
-//! A handle's memory is never deallocated. So a program that uses an exchange after freeing it finds an empty handle,
-//! and gets an error in place of a crash.
+//! A handle's memory is never deallocated. So a program that uses an exchange after freeing it gets an error in place
+//! of a crash, at least until the handle is reused, which [`QUARANTINED`] puts off.
 
 use std::collections::VecDeque;
 
@@ -18,7 +18,7 @@ static FREED: Mutex<VecDeque<usize>> = Mutex::new(VecDeque::new());
 /// How many freed handles are kept out of use, so that a stale pointer doesn't soon name a new exchange.
 const QUARANTINED: usize = 64;
 
-/// Makes a handle that holds an empty exchange.
+/// Makes a handle that holds `exchange`.
 pub fn create(exchange: Exchange) -> *mut ExchangeHandle {
     let mut freed = FREED.lock();
     let reusable = if freed.len() > QUARANTINED { freed.pop_front() } else { None };

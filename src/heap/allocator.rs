@@ -113,7 +113,7 @@ impl<'a> SymmetricAllocator<'a> {
     fn shrink(&mut self) -> bool {
         let SymmetricPart { arena, watermark } = &mut *self.part;
         let lower_offset = watermark.lower_offset(|| arena.blocks_end());
-        // One small block may have kept a large piece of a GPU's memory, which would then lie in neither part of the heap.
+        // One small block may have kept a large part of a GPU's memory, which would then lie in neither part of the heap.
         let falls_far = lower_offset.is_some_and(|offset| watermark.offset() - offset > KEPT_BYTES);
         let is_due = arena.idle.take_due() || falls_far;
         if is_due {

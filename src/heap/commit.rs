@@ -185,7 +185,8 @@ impl SymmetricAllocator<'_> {
             if commit().is_ok() {
                 return Ok(());
             }
-            self.heap.decommit_all(Some(&self.part));
+            self.heap.decommit_symmetric(&self.part);
+            self.heap.decommit_asymmetric_and_wait();
             commit().map_err(|error| Error::OutOfMemory(format!("can't allocate {name}: {error}")))
         };
         let own_result = parts.iter().try_for_each(commit_part);

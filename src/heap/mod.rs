@@ -1,6 +1,6 @@
 //! The heap: memory that peers can reach, and nothing else.
 //!
-//! It is one window on every PE, in host memory or on a GPU. Below a [watermark](watermark) lie the symmetric blocks, whose offsets
+//! It is one window on every PE, in host memory or on a GPU. Below a [watermark] lie the symmetric blocks, whose offsets
 //! the PEs agree on in [sync rounds](symmetric). Above it, each PE has an [asymmetric arena](asymmetric) to itself. The
 //! [`registry`] has a record for every buffer in either part, and for the device copies outside the heap too.
 

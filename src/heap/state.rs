@@ -46,7 +46,7 @@ pub struct Heap {
     pub asymmetric: AsymmetricArena,
     pub(super) backing: Backing,
     pub(super) signals_offset: Offset,
-    /// Only a thread that has its team's coordinator waits for this lock, so none ever has to.
+    /// Only the one thread that has the team's coordinator waits for this lock, and others hold it only briefly.
     pub(super) symmetric: SpinMutex<SymmetricPart>,
     pub(super) usage: Mutex<Usage>,
     pub(super) trace: &'static Trace,
@@ -210,16 +210,17 @@ impl Heap {
         let has_window = self.routes.gpu.get().is_some();
         if has_window {
             // Another thread may be in a sync round for long. The symmetric part is then left as it is.
-            self.decommit_all(self.symmetric.try_lock().as_deref());
+            if let Some(symmetric) = self.symmetric.try_lock() {
+                self.decommit_symmetric(&symmetric);
+            }
+            self.decommit_asymmetric_and_wait();
         }
         has_window
     }
 
+    /// Decommits the free ranges above the watermark, and waits until all decommitted memory is free.
     #[cold]
-    pub(super) fn decommit_all(&self, symmetric: Option<&SymmetricPart>) {
-        if let Some(symmetric) = symmetric {
-            self.decommit_symmetric(symmetric);
-        }
+    pub(super) fn decommit_asymmetric_and_wait(&self) {
         self.asymmetric.decommit_free_ranges();
         self.backing.wait_for_decommits();
     }

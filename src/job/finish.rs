@@ -50,7 +50,7 @@ pub fn finish(job: &Job) -> Result<()> {
 
 /// Runs `end_transport` so that the windows in host memory stay where they are, with the buffers that are still live. The job must
 /// be finished.
-pub fn outlive_transport(job: &Job, end_transport: impl FnOnce()) {
+pub fn keep_buffers_during(job: &Job, end_transport: impl FnOnce()) {
     let segments = job.routes.on_host().into_iter().chain([job.routes.control]);
     retain_windows(&segments.flat_map(Segment::direct_windows).collect::<Vec<_>>(), end_transport);
     job.heap.decommit_around_buffers();

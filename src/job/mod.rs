@@ -26,7 +26,7 @@ pub use allocate::{
     MapList, all_succeed, allocate, allocate_asymmetric, allocate_device_signals, allocate_one,
     allocate_one_asymmetric, wait_for_copies, zero,
 };
-pub use finish::{finish, outlive_transport};
+pub use finish::{finish, keep_buffers_during};
 pub use free::free;
 pub use gpu_window::{GpuListener, WindowOrigin};
 pub use process::{PROCESS, Process};

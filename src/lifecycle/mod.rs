@@ -27,7 +27,7 @@ use crate::transport::mpi_library;
 pub fn init(needs_device: bool) -> Result<&'static Job> {
     let job = match PROCESS.running() {
         Err(Error::NotStarted) => {
-            let job = state::starting("symmap_init", start_on_any)?;
+            let job = state::run_start("symmap_init", start_on_any)?;
             state::check_launcher(job.n_pes())?;
             job
         }
@@ -35,7 +35,7 @@ pub fn init(needs_device: bool) -> Result<&'static Job> {
     };
     #[cfg(feature = "mpi")]
     mpi::check_runs_on_world(job)?;
-    state::add_user(job, needs_device)
+    state::count_init(job, needs_device)
 }
 
 /// Starts a job on MPI if only MPI is running, and otherwise on OpenSHMEM, as far as the build has them.
@@ -104,7 +104,7 @@ pub fn program_starts_mpi(start_mpi: impl FnOnce() -> c_int) -> Result<Option<c_
     if is_in_library() {
         return Ok(Some(start_mpi()));
     }
-    mpi_library::check_single()?;
+    mpi_library::check_only_one_is_loaded()?;
     if mpi_library::is_running() {
         state::note_mpi(true)?;
     }

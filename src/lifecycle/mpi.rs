@@ -3,7 +3,7 @@
 use mpi::ffi::MPI_Comm;
 
 use super::model::TransportLibrary;
-use super::state::{self, JobStart, add_user, lifecycle, read_settings};
+use super::state::{self, JobStart, count_init, lifecycle, read_settings};
 use crate::base::error::{Error, Result};
 use crate::job::{Job, PROCESS};
 use crate::settings::Environment;
@@ -20,14 +20,14 @@ pub unsafe fn init_comm(communicator: MPI_Comm, needs_device: bool) -> Result<&'
         Err(Error::NotStarted) => None,
         Err(error) => return Err(error),
     };
-    mpi_library::check_single()?;
+    mpi_library::check_only_one_is_loaded()?;
     if !mpi_library::is_running() {
         return Err(Error::Library("MPI is not running. Call this between MPI_Init and MPI_Finalize.".into()));
     }
     // `shmem_init` starts a job in case the program uses symmap. If that job is still unused, a new one takes its place.
     let job = match running.filter(|job| !(job.is_unused() && lifecycle().model.has_unclaimed_job())) {
         // SAFETY: as the caller promises.
-        None => state::starting("symmap_init_comm", || unsafe { start_job(communicator) })?,
+        None => state::run_start("symmap_init_comm", || unsafe { start_job(communicator) })?,
         // SAFETY: as above.
         Some(job) if unsafe { runs_on(communicator) } => job,
         Some(_) => {
@@ -39,7 +39,7 @@ pub unsafe fn init_comm(communicator: MPI_Comm, needs_device: bool) -> Result<&'
         }
     };
     state::check_launcher(transport::world_size()?)?;
-    add_user(job, needs_device)
+    count_init(job, needs_device)
 }
 
 /// Whether the PEs of the running job are the ranks of `communicator`, in the same order.

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 
 use super::model::{LifecycleModel, TransportLibrary};
-use super::state::{self, JobStart, RunningOpenShmem, lifecycle, may_bind_to_host, read_settings};
+use super::state::{self, JobStart, RunningOpenShmem, lifecycle, may_need_host_window, read_settings};
 use crate::base::error::{Error, Result};
 use crate::job::{self, Job, PROCESS};
 use crate::settings::{Environment, Settings};
@@ -67,7 +67,7 @@ fn heap_size(environment: &Environment, settings: &Settings, on_host: bool) -> R
 pub(super) fn start_job(request: Option<StartRequest>) -> Result<&'static Job> {
     let environment = Environment::current();
     let settings = read_settings(&environment);
-    let on_host = may_bind_to_host();
+    let on_host = may_need_host_window();
     let size = settings.as_ref().map_err(Error::clone).and_then(|settings| heap_size(&environment, settings, on_host));
     // Other errors wait until the PEs can report them together. But if this PE started with a smaller heap than the others, the
     // library would crash.
@@ -91,7 +91,7 @@ pub(super) fn start_job(request: Option<StartRequest>) -> Result<&'static Job> {
 /// The program calls `shmem_init` or `shmem_init_thread`. This starts a job too, in case the program uses symmap. Returns the thread
 /// level that the library provides.
 pub fn program_starts(request: StartRequest) -> Result<c_int> {
-    let library = state::starting("shmem_init", || match PROCESS.running() {
+    let library = state::run_start("shmem_init", || match PROCESS.running() {
         Err(Error::NotStarted) => start_job(Some(request)).map(|job| job.transport),
         // A job is running already, or has run. If that job is on MPI, OpenSHMEM is started for the program alone.
         _ => {

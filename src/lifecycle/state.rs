@@ -1,4 +1,8 @@
-//! The process's life cycle: it holds the model, reports events to it, and performs the steps that are then due.
+//! The process's life cycle. [`LifecycleModel`] is a state machine that decides what must start or end next. This file holds the
+//! process's instance of it, reports each event to it, and performs the steps that it then asks for.
+//!
+//! A [`Job`] is one run of symmap on a set of PEs. A process can have several: a job on an MPI communicator may follow the one that
+//! the program's `shmem_init` has started. `PROCESS` holds the latest.
 
 use super::model::{LifecycleModel, Step, TransportLibrary};
 use crate::base::error::{Error, Result};
@@ -18,7 +22,7 @@ use crate::team::Closed;
 use crate::transport::openshmem::{LifecycleCalls, OpenShmem};
 use crate::transport::{Transport, mpi_library};
 
-/// Releases what a job holds of a library that goes on running after the job has finished.
+/// Frees a finished job's communicators and the like, where its library goes on running.
 type CloseTransport = &'static (dyn Fn() + Sync);
 
 /// A job, as the model holds it.
@@ -35,7 +39,7 @@ pub struct JobStart {
     /// The settings, or an error that the PEs are to report together.
     pub settings: Result<Settings>,
     pub close: Option<CloseTransport>,
-    /// False if the program's `shmem_init` starts the job.
+    /// True if a call such as `symmap_init` starts the job, and false if the program's `shmem_init` does.
     pub by_symmap: bool,
 }
 
@@ -51,11 +55,13 @@ pub struct RunningOpenShmem {
 /// What the process knows of its jobs and of the libraries under them.
 pub struct Lifecycle {
     pub model: LifecycleModel<StartedJob>,
-    /// Whether a library's start or finalize is under way, so that calls of the wrappers come from the library, not the program.
+    /// Whether a library's start or finalize is under way, so that a call of `MPI_Init` or the like, which symmap
+    /// intercepts, comes from that library and not from the program.
     pub is_in_library: bool,
-    /// Whether a start is under way. An exit from a signal handler finds other interrupted calls by their locks, but a start holds none.
+    /// Whether symmap is starting. An exit from a signal handler can't finalize if it has interrupted symmap. It notices any other
+    /// interrupted call by the lock that the call holds, but a start holds none, and so needs this flag.
     is_starting: bool,
-    /// Whether the program is exiting through a Fortran `STOP` with a text.
+    /// Whether the program is exiting through a Fortran `STOP` with a text, which means a failure although its status is 0.
     pub has_fortran_stop: bool,
     /// Whether symmap asks for `THREAD_MULTIPLE` when it starts a library.
     pub wants_thread_multiple: bool,
@@ -63,7 +69,7 @@ pub struct Lifecycle {
     pub gpu_listener: Option<job::GpuListener>,
     /// The watchdog, which runs from a start until no job is left.
     watchdog: Option<Watchdog>,
-    /// The library's own `MPI_Finalize`, once the program has called it.
+    /// The real `MPI_Finalize`. symmap intercepts the program's call, and makes it when the jobs on MPI have finished.
     pub end_mpi: Option<fn()>,
     /// The MPI transport, once a job has started on it.
     #[cfg(feature = "mpi")]
@@ -110,7 +116,7 @@ fn in_library<T>(call: impl FnOnce() -> T) -> T {
     result
 }
 
-/// Reads the settings. It also fails if another copy of symmap in this process is the live one.
+/// Reads the settings. It also fails if the process holds two copies of symmap, and the other one is in charge.
 pub fn read_settings(environment: &Environment) -> Result<Settings> {
     loader::check_live_copy().and_then(|()| Settings::read(environment))
 }
@@ -119,10 +125,11 @@ pub fn read_settings(environment: &Environment) -> Result<Settings> {
 /// afterwards if no job is left.
 pub fn watched<T>(activity: Activity, body: impl FnOnce() -> Result<T>) -> Result<T> {
     if lifecycle().watchdog.is_none() {
-        report::ask_launcher();
-        // A malformed setting is ignored here. The PEs report it together, in their first sync round.
+        report::read_launcher_variables();
+        // A malformed setting is ignored here. The PEs report it together, as their job starts.
         let Settings { warn_after, timeout, .. } = Settings::read(&Environment::current()).unwrap_or_default();
         let mut timer = KernelTimer::default();
+        // A kernel's failed call is a likely cause of a long wait.
         let find_cause = move || timer.look(PROCESS.if_running().map(|job| &job.kernels));
         lifecycle().watchdog = Some(Watchdog::start(WaitLimits { warn_after, timeout }, find_cause)?);
     }
@@ -138,9 +145,9 @@ pub fn watched<T>(activity: Activity, body: impl FnOnce() -> Result<T>) -> Resul
     result
 }
 
-/// Runs `start` under the watchdog, whose messages call it `name`.
-pub fn starting<T>(name: &'static str, start: impl FnOnce() -> Result<T>) -> Result<T> {
-    mpi_library::check_single()?;
+/// Runs `start`, which is the whole of a call such as `symmap_init`, under the watchdog. `name` is that call's, for messages.
+pub fn run_start<T>(name: &'static str, start: impl FnOnce() -> Result<T>) -> Result<T> {
+    mpi_library::check_only_one_is_loaded()?;
     let was_starting = std::mem::replace(&mut lifecycle().is_starting, true);
     let result = watched(Activity::Start(name), start);
     lifecycle().is_starting = was_starting;
@@ -153,7 +160,7 @@ pub fn start_job(JobStart { transport, library, settings, close, by_symmap }: Jo
     report::identify(report::Identity { pe: transport.my_pe(), n_pes: transport.n_pes(), end_job });
     let gpu_listener = lifecycle().gpu_listener;
     let warning = Environment::current().unknown_names();
-    let options = job::StartOptions { settings, warning, may_be_on_host: may_bind_to_host(), gpu_listener };
+    let options = job::StartOptions { settings, warning, may_be_on_host: may_need_host_window(), gpu_listener };
     let job = job::start(&PROCESS, transport, options)?;
     job::fork::watch_for_children();
     lifecycle().model.job_started(StartedJob { job, close }, library, by_symmap);
@@ -179,8 +186,9 @@ pub fn check_launcher(n_pes: usize) -> Result<()> {
     Ok(())
 }
 
-/// Counts one more start of symmap on `job`, and makes maps symmetric.
-pub fn add_user(job: &'static Job, needs_device: bool) -> Result<&'static Job> {
+/// Counts one more `symmap_init` on `job`, which a finalize must match, and has OpenMP's maps allocate from the heap from now on.
+pub fn count_init(job: &'static Job, needs_device: bool) -> Result<&'static Job> {
+    // Whether the program has chosen an allocator for some device's maps already.
     let has_allocator = allocator::is_any_set();
     offload::attach_heap(needs_device)?;
     lifecycle().model.program_starts_symmap(job.heap.window().is_some(), has_allocator);
@@ -220,8 +228,14 @@ pub fn apply_event(event: impl FnOnce(&mut Lifecycle) -> Option<Step<StartedJob>
         // The first error that doesn't stop the steps. It is returned after the last one.
         let mut deferred = Ok(());
         while let Some(due) = step.take().or_else(|| lifecycle().model.next()) {
-            if let Step::Finish(StartedJob { job, .. }) = due {
-                deferred = deferred.and(check_exchanges(job)?);
+            if let Step::Finish(StartedJob { job, .. }) = due
+                && let Err(error) = check_exchanges(job)
+            {
+                // A neighbour may be waiting in that exchange. So if the error is going to end the job, it does so at once.
+                if report::errors_end_job() {
+                    return Err(error);
+                }
+                deferred = deferred.and(Err(error));
             }
             perform(due)?;
             // Take a kernel's error now. The next step may be a library's finalize, whose callback would have to treat it as fatal.
@@ -232,21 +246,17 @@ pub fn apply_event(event: impl FnOnce(&mut Lifecycle) -> Option<Step<StartedJob>
     match PROCESS.started() {
         // A forked child may run its parent's exit handlers. The job is not its to end.
         Some(job) if job.world.is_closed_as(Closed::ForkedChild) => Ok(()),
+        // Errors in kernels are reported before the steps, or else after them.
         Some(job) => job.kernels.check_around(perform_all),
         None => perform_all(),
     }
 }
 
-/// Checks that no exchange is still under way. If errors end the job, a failure is the outer error, which stops the finalize at once,
-/// because a neighbour may be waiting in that exchange. Otherwise it is the inner error, and the finalize goes on.
-fn check_exchanges(job: &Job) -> Result<Result<()>> {
+/// Checks that no exchange is still under way.
+fn check_exchanges(job: &Job) -> Result<()> {
     let checked = job.world.exchanges.lock().check_none_is_started();
-    match checked {
-        // A signal may come in the middle of an exchange, which is no mistake of the program's.
-        Err(_) if process::is_in_signal_handler() => Ok(Ok(())),
-        Err(error) if report::errors_end_job() => Err(error),
-        checked => Ok(checked),
-    }
+    // A signal may come in the middle of an exchange, which is no mistake of the program's.
+    if checked.is_err() && process::is_in_signal_handler() { Ok(()) } else { checked }
 }
 
 fn perform(step: Step<StartedJob>) -> Result<()> {
@@ -256,7 +266,7 @@ fn perform(step: Step<StartedJob>) -> Result<()> {
             job::finish(job)?;
             lifecycle().model.job_finished();
             if let Some(close) = close {
-                job::outlive_transport(job, close);
+                job::keep_buffers_during(job, close);
             }
             Ok(())
         })?,
@@ -285,7 +295,7 @@ fn end_openshmem() {
     library_exit::before_finalize();
     let finalize = || in_library(|| library.finalize(calls, is_inside_mpi_end));
     match job {
-        Some(job) => job::outlive_transport(job, finalize),
+        Some(job) => job::keep_buffers_during(job, finalize),
         None => finalize(),
     }
 }
@@ -300,6 +310,8 @@ pub fn expect_exit() {
 
 /// A program that exits with 0 and has not finalized gets its finalize here: without one, Open MPI crashes.
 /// After any other status, the launcher ends the other PEs, and waiting for them could hang.
+///
+/// It may run twice: to finish the jobs before a runtime's exit handler, and at [`Moment::Last`] to end the libraries too.
 fn finalize_at_exit(moment: Moment) -> Result<()> {
     if !lifecycle().model.owns_library() || mpi_library::has_ended() {
         return Ok(());
@@ -309,6 +321,7 @@ fn finalize_at_exit(moment: Moment) -> Result<()> {
         // Another PE may end the job while this one waits for it, and a checkpoint must be written by then.
         process::flush_c_streams();
         if lifecycle().is_starting {
+            // This ends the job, and doesn't return.
             locks::leave_interrupted_call();
         }
     }
@@ -331,9 +344,10 @@ fn finalize_at_exit(moment: Moment) -> Result<()> {
 }
 
 /// Whether the heap may need a window in host memory. It doesn't if every offload device is a GPU.
-pub fn may_bind_to_host() -> bool {
+pub fn may_need_host_window() -> bool {
     if let Ok(crate::base::ids::Memory::Gpu(_)) = crate::openmp::default_device().and_then(crate::openmp::memory_of) {
-        return crate::device::count() != crate::openmp::device_count();
+        let are_all_gpus = crate::device::count() == crate::openmp::device_count();
+        return !are_all_gpus;
     }
     true
 }

@@ -16,7 +16,7 @@ pub struct CacheEntry {
     pub span: Span,
     /// Added, with wrapping, to an address of the program's, this gives the address in `span`. It is 0 unless the program's
     /// address is the host address of mapped data, or has the host mark.
-    pub shift: usize,
+    pub displacement: usize,
     /// A transfer whose remote side ends at or below this address of the program's is in bounds on every PE, and may take the
     /// fast path. It is 0 if every transfer needs the slow path, to be counted, warned of or refused.
     pub remote_end: usize,
@@ -38,7 +38,7 @@ pub struct CacheEntry {
 impl Vacant for CacheEntry {
     const VACANT: Self = Self {
         span: Span::local(0, 0, Residence::Host),
-        shift: 0,
+        displacement: 0,
         remote_end: 0,
         local_end: 0,
         provenance: None,
@@ -59,7 +59,7 @@ impl CacheEntry {
     /// How many bytes the program's `address` is from the start of the span.
     #[inline(always)]
     pub fn index_of(&self, address: usize) -> usize {
-        address.wrapping_add(self.shift) - self.span.address
+        address.wrapping_add(self.displacement) - self.span.address
     }
 }
 
@@ -114,18 +114,24 @@ impl LookupCache {
         Self { cache: CACHE.get(), version: registry.version() }
     }
 
-    /// The cached entry for `address`. `key` is a hint: the entry that the same key last found is tried first.
+    /// The cached entry for `address`.
     #[inline(always)]
-    pub fn get(&self, address: usize, key: usize) -> Option<CacheEntry> {
+    pub fn get(&self, address: usize) -> Option<CacheEntry> {
+        self.get_with_hint(address, address)
+    }
+
+    /// As [`get`](Self::get). It first tries the entry that was last found with the same `hint`.
+    #[inline(always)]
+    pub fn get_with_hint(&self, address: usize, hint: usize) -> Option<CacheEntry> {
         // SAFETY: the cache lasts as long as this thread.
-        unsafe { self.cache.as_ref() }?.find_by(self.version, address, key).map(|(_, entry)| entry)
+        unsafe { self.cache.as_ref() }?.find_by(self.version, address, hint).map(|(_, entry)| entry)
     }
 
     /// Where the CPU finds this PE's `bytes` at `address`, if the cache shows that they pass every check.
     #[inline(always)]
     pub fn local_address(&self, address: usize, bytes: usize) -> Option<usize> {
-        let entry = self.get(address, address)?;
-        (address.checked_add(bytes)? <= entry.local_end).then_some(address.wrapping_add(entry.shift))
+        let entry = self.get(address)?;
+        (address.checked_add(bytes)? <= entry.local_end).then_some(address.wrapping_add(entry.displacement))
     }
 
     /// Caches `entry` for the addresses in `range`. If there is no memory for a cache, it does nothing.

@@ -1,4 +1,5 @@
-//! Mapped data has two copies, on the host and on the device. This finds the address of either, and tells when both matter.
+//! Mapped data has two copies, on the host and on the device. This finds the address of either, and tells a
+//! collective call when it must use both.
 
 use std::ops::Range;
 
@@ -8,12 +9,12 @@ use super::resolve::Resolver;
 use crate::base::address::{DeviceAddress, HostAddress};
 use crate::base::error::{Error, Result};
 use crate::device;
-use crate::diag::report::{self, Topic};
 use crate::heap::registry::Registry;
 use crate::job::{Job, Process};
+use crate::openmp;
 
-/// `symmap_host_copy`: an address that means the host's bytes at `address`, mapped or not. For the device address of mapped
-/// data, it means that data's host copy.
+/// `symmap_host_copy`: gives the host address of the data at `address`, tagged with the [host mark](host_mark). Later calls then use
+/// the host's bytes, and not their device copy. The result is only for passing to symmap, and can't be dereferenced.
 pub fn host_copy(registry: &Registry, address: usize) -> Result<usize> {
     if address == 0 || host_mark::is_marked(address) {
         return Ok(address);
@@ -22,8 +23,10 @@ pub fn host_copy(registry: &Registry, address: usize) -> Result<usize> {
     let record = registry.read().buffer_at(on_device).copied();
     match record {
         Some(record) if record.host.is_some() => {
-            Ok(MARK + (record.host_range().start + (on_device - record.address)).get())
+            let on_host = record.host_range().start + (on_device - record.address);
+            Ok(MARK | on_host.get())
         }
+        // Signals have only one copy, which is in host memory.
         Some(record) if record.is_signals() => Ok(address),
         None if device::device_allocation(address).is_none() => Ok(MARK | address),
         _ => Err(Error::NotMapped(format!(
@@ -41,9 +44,9 @@ pub fn device_copy(process: &Process, address: usize) -> Result<usize> {
         return Ok(0);
     }
     match resolver.buffer_at(address)? {
-        Some((span, index)) => Ok(span.address + index),
-        // The devices then use the host's memory.
-        None if report::has_warned(Topic::SharedMemory) => Ok(address),
+        Some((span, offset)) => Ok(span.address + offset),
+        // Under `unified_shared_memory` a map allocates nothing, and the device uses the host's bytes.
+        None if openmp::has_ignored_maps() => Ok(address),
         None => Err(Error::NotMapped(format!(
             "{address:#x} has no device copy. Map it with target data or target enter data. Under clang, a declare \
              target global must be neither static nor hidden. In Fortran, it may be a compiler's temporary: pass the mapped \
@@ -54,20 +57,21 @@ pub fn device_copy(process: &Process, address: usize) -> Result<usize> {
 
 /// Which bytes of a mapped range a collective must also read or write in the host's copy.
 pub struct HostSide {
-    /// Whether the range is in a `declare target` global or a small map, all of which the program may be using on the host.
+    /// Whether the range is in a `declare target` global or a map of up to 4 KiB. Programs keep parameters and scalars in those,
+    /// which they set and read on the host too.
     pub is_parameter_block: bool,
     /// The offsets of the bytes that lie between mapped members of a struct. Their device copy holds nothing.
     pub gaps: Vec<Range<usize>>,
 }
 
-/// Whether this thread's cache shows that [`host_side`] would find nothing for `address`.
+/// Whether this thread's cache shows that only the device copy at `address` matters. If not, [`host_side`] must be asked.
 #[inline(always)]
-pub fn is_device_data(registry: &Registry, address: usize) -> bool {
-    let entry = LookupCache::new(registry).get(address, address);
+pub fn is_known_as_device_only(registry: &Registry, address: usize) -> bool {
+    let entry = LookupCache::new(registry).get(address);
     entry.is_some_and(|entry| !entry.is_parameter_block && !entry.has_gaps)
 }
 
-/// What matters of the host's copy of the `bytes` at `address`.
+/// Finds out which of the `bytes` at `address` a collective call must use in the host's copy too.
 pub fn host_side(job: &'static Job, address: usize, bytes: usize) -> Result<HostSide> {
     let resolver = Resolver::new(job);
     let entry = resolver.find(address)?;
@@ -75,12 +79,13 @@ pub fn host_side(job: &'static Job, address: usize, bytes: usize) -> Result<Host
     Ok(HostSide { is_parameter_block: entry.is_parameter_block, gaps })
 }
 
-/// The gaps that start within `bytes` of `address`, as offsets from it.
+/// The gaps that start within `bytes` of `address`, as offsets from it. `address` itself lies in none, or it would not be mapped.
 #[cold]
 fn gaps_in(resolver: &Resolver, address: HostAddress, bytes: usize) -> Vec<Range<usize>> {
     let Some(map) = resolver.resolve(address.get(), 1).map else { return Vec::new() };
     let tables = resolver.registry().read();
     let gaps = tables.gaps_of(map);
-    let later = gaps[gaps.partition_point(|gap| gap.start < address)..].iter();
-    later.map(|gap| gap.start - address..bytes.min(gap.end - address)).take_while(|gap| !gap.is_empty()).collect()
+    let first = gaps.partition_point(|gap| gap.start < address);
+    let offsets = gaps[first..].iter().map(|gap| gap.start - address..gap.end - address);
+    offsets.take_while(|gap| gap.start < bytes).map(|gap| gap.start..gap.end.min(bytes)).collect()
 }

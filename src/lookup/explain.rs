@@ -88,7 +88,7 @@ pub fn not_mapped(registry: &Registry, address: usize) -> Error {
     if tables.recently_unmapped.iter().any(|range| range.contains(&HostAddress::new(address))) {
         return Error::Freed(format!("the buffer at {address:#x} has been unmapped. Communicate before its map ends."));
     }
-    let why = if report::has_warned(Topic::SharedMemory) {
+    let why = if openmp::has_ignored_maps() {
         openmp::SHARED_MEMORY_ADVICE
     } else if openmp::runtime().is_none() {
         "the program has no OpenMP offload runtime. Build it with -fopenmp and an offload target."

@@ -43,7 +43,7 @@ impl Residence {
 #[derive(Clone, Copy)]
 pub struct Span {
     /// Where its first byte is. It is a plain integer, as it is a device address for a buffer, and a host address for plain memory.
-    pub address: usize,
+    pub(super) address: usize,
     /// Its size on this PE.
     pub bytes: usize,
     /// How many bytes are in bounds on any PE, with no further check. It is 0 for an asymmetric buffer or a doubtful pair.
@@ -61,7 +61,7 @@ pub struct Span {
 #[derive(Clone, Copy)]
 pub struct Region {
     /// Where it starts in this PE's copy, which may itself be shorter. It is the pointer that a transfer copies through.
-    pub address: usize,
+    pub(super) address: usize,
     pub segment: Option<&'static Segment>,
     pub pe: Pe,
     pub residence: Residence,
@@ -199,6 +199,12 @@ impl Span {
 }
 
 impl Region {
+    /// The region at `offset` in `pe`'s part of `window`. The caller has made the bounds check, against a reference.
+    #[inline(always)]
+    pub fn of_reference(window: &'static Segment, offset: Offset, pe: Pe, residence: Residence) -> Self {
+        Self { address: (window.base() + offset).get(), segment: Some(window), pe, residence }
+    }
+
     /// Plain host memory, whose length only the caller knows.
     #[inline(always)]
     pub fn on_host(job: &Job, address: usize) -> Self {

@@ -44,7 +44,7 @@ impl Resolver {
     /// What `address` names: a buffer of any kind, or plain memory.
     #[inline(always)]
     pub fn find(&self, address: usize) -> Result<CacheEntry> {
-        self.cache.get(address, address).map_or_else(|| self.look_up(address, 1, false), Ok)
+        self.cache.get(address).map_or_else(|| self.look_up(address, 1, false), Ok)
     }
 
     /// The symmetric buffer that `address` names.
@@ -71,7 +71,7 @@ impl Resolver {
     /// Checks `bytes` at `address` as the local side of a call: they must lie in one buffer of this PE's, or in plain memory.
     #[inline(always)]
     pub fn local(&self, address: usize, bytes: usize) -> Result<Region> {
-        let cached = self.cache.get(address, address).filter(|entry| !entry.must_tell_tasks);
+        let cached = self.cache.get(address).filter(|entry| !entry.must_tell_tasks);
         let entry = cached.map_or_else(|| self.look_up(address, bytes, true), Ok)?;
         let span = entry.span;
         let index = entry.index_of(address);
@@ -96,14 +96,14 @@ impl Resolver {
         if host_mark::is_marked(address) {
             let marked = MARK + LOWEST..MARKED.end;
             entry.span = Span::on_host(LOWEST, marked.len());
-            entry.shift = MARK.wrapping_neg();
+            entry.displacement = MARK.wrapping_neg();
             return Ok((entry, Some(marked)));
         }
         let Resolved { range, address: start, target, mut stable, map } = self.resolve(address, bytes);
-        entry.shift = start.wrapping_sub(range.start);
+        entry.displacement = start.wrapping_sub(range.start);
         let is_global = matches!(target, Target::Local(Provenance::DeclareTarget, _));
         let is_small_map = map.is_some() && range.len() <= LARGEST_PARAMETER_BLOCK;
-        entry.is_parameter_block = entry.shift != 0 && (is_global || is_small_map);
+        entry.is_parameter_block = entry.displacement != 0 && (is_global || is_small_map);
         entry.has_gaps = map.is_some_and(|id| !self.registry().read().gaps_of(id).is_empty());
         let is_in_window = |address| job.routes.segment_of(DeviceAddress::new(address)).is_some();
         match target {
@@ -112,11 +112,11 @@ impl Resolver {
                 entry.span = Span::in_heap(job, &record);
                 entry.provenance = record.is_asymmetric().then_some(Provenance::Asymmetric);
                 let checks_ambiguity =
-                    entry.shift != 0 && job.settings.strict && !report::has_warned(Topic::AmbiguousAddress);
+                    entry.displacement != 0 && job.settings.strict && !report::has_warned(Topic::AmbiguousAddress);
                 entry.may_be_ambiguous = checks_ambiguity
                     && self.registry().read().covering_on_some_pe(HostAddress::new(range.start)).next().is_some();
             }
-            _ if is_in_window(address) || is_in_window(address.wrapping_add(entry.shift)) => {
+            _ if is_in_window(address) || is_in_window(address.wrapping_add(entry.displacement)) => {
                 return Err(explain::freed_block(address));
             }
             Target::Local(provenance, device) => {
@@ -144,7 +144,7 @@ impl Resolver {
     fn tell_tasks(&self, address: usize, entry: &CacheEntry, is_local_side: bool) -> Range<usize> {
         let (record, around) = {
             let tables = self.registry().read();
-            let record = tables.buffer_at(DeviceAddress::new(address.wrapping_add(entry.shift))).copied();
+            let record = tables.buffer_at(DeviceAddress::new(address.wrapping_add(entry.displacement))).copied();
             // The device address of a local buffer looks like plain memory.
             let around = match (entry.is_plain(), &record) {
                 (false, _) => 0..usize::MAX,
@@ -157,7 +157,7 @@ impl Resolver {
             let on_device = entry.span.device_address().spanning(entry.span.bytes);
             let on_device = record.as_ref().map_or(on_device, Record::device_range);
             let program_address =
-                HostAddress::new(on_device.start.get().wrapping_sub(entry.shift)).spanning(on_device.len());
+                HostAddress::new(on_device.start.get().wrapping_sub(entry.displacement)).spanning(on_device.len());
             let on_host =
                 record.filter(|record| record.host.is_some()).map_or(program_address, |record| record.host_range());
             tasks::note_communication(on_host, on_device, record.map(|record| record.label));
@@ -177,16 +177,17 @@ impl Resolver {
         }
 
         // The fast paths neither count traffic nor warn.
-        let CacheEntry { span, shift, .. } = entry;
+        let CacheEntry { span, displacement, .. } = entry;
         let needs_slow_path = job.settings.stats || (job.settings.strict && span.residence == Residence::CpuDevice);
-        let end_after = |bytes: usize| span.address.wrapping_add(bytes).wrapping_sub(shift);
+        let end_after = |bytes: usize| span.address.wrapping_add(bytes).wrapping_sub(displacement);
         if !needs_slow_path && span.is_symmetric() && !entry.may_be_ambiguous {
             entry.remote_end = end_after(span.least_bytes);
         }
         if !needs_slow_path && span.residence != Residence::Gpu && !entry.must_tell_tasks {
             entry.local_end = end_after(span.bytes);
         }
-        if let Some(range) = stable {
+        // If the job has ended since the call began, the cache's version may be the one after the finalize, which must stay empty.
+        if let Some(range) = stable.filter(|_| job.is_running()) {
             self.cache.insert(range, entry);
         }
         Ok(entry)

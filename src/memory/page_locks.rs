@@ -41,10 +41,10 @@ impl PageLocks {
         {
             return Ok(Locked::Already(run.clone()));
         }
-        let pieces = without(&unshared, &foreign);
-        for (done, piece) in pieces.iter().enumerate() {
-            if let Err(error) = pages::lock(piece) {
-                pieces[..done].iter().for_each(pages::unlock);
+        let parts = without(&unshared, &foreign);
+        for (done, part) in parts.iter().enumerate() {
+            if let Err(error) = pages::lock(part) {
+                parts[..done].iter().for_each(pages::unlock);
                 return Err(error);
             }
         }
@@ -90,5 +90,5 @@ fn own_edges(all: &Range<usize>, foreign: &[Range<usize>]) -> impl Iterator<Item
 fn without(range: &Range<usize>, holes: &[Range<usize>]) -> Vec<Range<usize>> {
     let starts = [range.start].into_iter().chain(holes.iter().map(|hole| hole.end));
     let ends = holes.iter().map(|hole| hole.start).chain([range.end]);
-    starts.zip(ends).map(|(start, end)| start..end).filter(|piece| !piece.is_empty()).collect()
+    starts.zip(ends).map(|(start, end)| start..end).filter(|part| !part.is_empty()).collect()
 }

@@ -106,7 +106,7 @@ pub unsafe fn transfer(
     }
     job.traffic().count(|| segment.path_to(pe), rows.count * rows.bytes);
     // SAFETY: as the caller promises.
-    unsafe { segment.transfer(Transfer { direction, pe, offset, local: local.address, rows, completion }) }
+    unsafe { segment.transfer(Transfer { direction, pe, offset, local: local.address(), rows, completion }) }
 }
 
 /// Puts `bytes`, and then signals the same PE.

@@ -42,7 +42,7 @@ pub fn of(job: &'static Job, address: usize) -> Result<Words> {
 /// A reference to the whole of a buffer in the heap.
 pub fn of_span(job: &Job, span: &Span) -> Result<Words> {
     let record =
-        job.heap.registry.record_at(span.device_address()).ok_or_else(|| explain::freed_block(span.address))?;
+        job.heap.registry.record_at(span.device_address()).ok_or_else(|| explain::freed_block(span.address()))?;
     to_range(job, &record, span.device_address(), span.bytes)
 }
 
@@ -89,7 +89,7 @@ fn window(job: &Job, number: u32) -> Option<&'static Segment> {
 #[cold]
 fn first_gpu_window(job: &Job, local: Region) -> Result<Option<&'static Segment>> {
     match openmp::default_device().and_then(openmp::memory_of) {
-        _ if local.is_on_gpu() => job.gpu.on(device::ordinal_of(local.address)?),
+        _ if local.is_on_gpu() => job.gpu.on(device::ordinal_of(local.address())?),
         Ok(Memory::Gpu(ordinal)) => job.gpu.on(ordinal),
         _ if device::find_driver() => job.gpu.on(0),
         _ => Ok(None),
@@ -189,7 +189,7 @@ pub unsafe fn transfer_region(
         return Ok(());
     }
     // SAFETY: as the caller promises.
-    if has_fast_path && unsafe { direct_transfer(job, direction, words, offset, local.address, bytes) }.is_some() {
+    if has_fast_path && unsafe { direct_transfer(job, direction, words, offset, local.address(), bytes) }.is_some() {
         return Ok(());
     }
     // SAFETY: as above.
@@ -223,8 +223,7 @@ unsafe fn slow_transfer(
         return Err(Error::OutOfBounds { buffer, offset, bytes, size: reference.bytes, pe, hint: "" });
     }
     let residence = if reference.window == CONTROL { Residence::Host } else { Residence::of(job, segment) };
-    let remote =
-        Region { address: (segment.base() + reference.offset + offset).get(), segment: Some(segment), pe, residence };
+    let remote = Region::of_reference(segment, reference.offset + offset, pe, residence);
     // SAFETY: it runs only while the memory is the buffer's, and the caller vouches for the local side.
     let transfer =
         || unsafe { operations::transfer(job, direction, remote, local, Rows::one(bytes), Completion::Blocking) };

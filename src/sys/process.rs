@@ -4,6 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 
 use crate::base::digest;
+use crate::base::error::{Error, Result};
 
 /// A number for the calling thread. Unlike `std::thread::current()`, it can be had while the process exits.
 #[inline]
@@ -104,4 +105,19 @@ impl PerThread {
         }
         pointer
     }
+}
+
+/// Starts a thread that takes no signal: the program's signals are for the program's threads.
+pub fn spawn_helper(name: &str, body: impl FnOnce() + Send + 'static) -> Result<()> {
+    let run = || {
+        let mut all = std::mem::MaybeUninit::uninit();
+        // SAFETY: the set is written here.
+        unsafe { libc::sigfillset(all.as_mut_ptr()) };
+        // SAFETY: the set is initialised.
+        unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), std::ptr::null_mut()) };
+        body()
+    };
+    let refused = |cause| Error::Library(format!("a thread can't be started: {cause}. Raise ulimit -u."));
+    std::thread::Builder::new().name(name.into()).spawn(run).map_err(refused)?;
+    Ok(())
 }

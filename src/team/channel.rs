@@ -1,6 +1,6 @@
 //! A team's channel: the one way by which its members send each other messages during a collective call.
 //!
-//! The rounds of a reduction go by [mailboxes](super::mailboxes) where those are quicker, and all else by [`Sendrecv`].
+//! The rounds of a reduction go by [mailboxes] where those are quicker, and all else by [`Sendrecv`].
 
 use bytemuck::Pod;
 

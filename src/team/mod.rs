@@ -22,7 +22,7 @@ pub mod window;
 pub use channel::{Channel, RoundChannel};
 pub use coordinator::{Comparison, Coordinator, DataCall, InlinePayload, MAX_INLINE_BYTES, Spread};
 pub use exchanges::{ExchangeStage, ExchangeStatus};
-pub use guard::{CollectiveGuard, Signature};
+pub use guard::{Collective, CollectiveGuard, Signature};
 pub use members::Members;
 pub use sendrecv::{CHUNK_BYTES, PeerBuffer};
 pub use staging::{Staging, StagingMemory};

@@ -14,7 +14,7 @@ use crate::base::ids::Pe;
 use crate::diag::watchdog::Activity;
 use crate::transport::point_to_point::{COLLECTIVE_TAG, Envelope, MessageRequest, PointToPoint};
 use crate::transport::wait::Waiter;
-use crate::transport::{Completion, Direction, LARGEST_PIECE, Rows, Segment, Transfer, copy, word_at};
+use crate::transport::{Completion, Direction, LARGEST_CHUNK, Rows, Segment, Transfer, copy, word_at};
 
 /// Data up to this length is always one chunk, and so may be shorter than its receiver's buffer.
 pub const CHUNK_BYTES: usize = 64 << 10;
@@ -218,7 +218,7 @@ impl Sendrecv {
 /// # Safety
 /// As for [`Sendrecv::run`], which returns only when the message is complete.
 unsafe fn begin_message<'a>(messages: &dyn PointToPoint, flow: &'a mut Flow) -> Result<&'a mut MessageRequest> {
-    let addresses = flow.next_chunk(LARGEST_PIECE);
+    let addresses = flow.next_chunk(LARGEST_CHUNK);
     let envelope = Envelope { is_send: flow.is_send, pe: flow.pe, tag: COLLECTIVE_TAG, addresses };
     match &mut flow.request {
         Some(request) => Ok(request),
@@ -232,13 +232,13 @@ unsafe fn begin_message<'a>(messages: &dyn PointToPoint, flow: &'a mut Flow) -> 
 /// # Safety
 /// As for [`begin_message`].
 unsafe fn test_message(messages: &dyn PointToPoint, flow: &mut Flow) -> Result<bool> {
-    let mut bytes = flow.next_chunk(LARGEST_PIECE).len();
+    let mut bytes = flow.next_chunk(LARGEST_CHUNK).len();
     let received_bytes = (!flow.is_send).then_some(&mut bytes);
     // SAFETY: as the caller promises.
     let is_complete = messages.test(unsafe { begin_message(messages, flow) }?, received_bytes)?;
     if is_complete {
         flow.request = None;
-        flow.advance(bytes, LARGEST_PIECE);
+        flow.advance(bytes, LARGEST_CHUNK);
     }
     Ok(is_complete)
 }

@@ -5,21 +5,22 @@ use crate::base::address::Offset;
 use crate::base::error::Result;
 use crate::transport::Segment;
 
-/// A team's source of staging memory. That of the world team takes it from the heap.
+/// A team's source of staging memory. The world team's source is the symmetric heap.
 ///
 /// A block has the same offset on every member. It is reused only after every member has dropped it, so a PE may free its exchange
 /// while a neighbour is still reading.
 pub trait StagingMemory: Sync {
-    /// The window in host memory that blocks come from. A piece that lies in it too can be copied with no staging.
+    /// The host memory that blocks come from. If the program's own data lies there, a neighbour can read it with no staging.
     fn window(&self) -> &'static Segment;
 
     /// Allocates a block in that window, as large as the most `bytes` that any member asks for. Collective.
     fn allocate(&'static self, coordinator: &mut Coordinator, bytes: usize) -> Result<Staging>;
 
-    /// The window on the GPU `ordinal` that the other GPUs of the node may reach, if there can be one. It involves no other PE.
+    /// Opens this PE's window on the GPU `ordinal`, which the node's other GPUs may reach, unless it is open. The call is not
+    /// collective. It gives `None` if the transport has no such window, or has it on another GPU.
     fn gpu_window(&self, ordinal: u32) -> Option<&'static Segment>;
 
-    /// Allocates a block in each member's window on a GPU. A member that asks for no `bytes` need not have one. Collective.
+    /// Allocates a block in each member's [`gpu_window`](Self::gpu_window). A member that has opened none asks for 0 `bytes`. Collective.
     fn allocate_on_gpu(&'static self, coordinator: &mut Coordinator, bytes: usize) -> Result<Staging>;
 }
 

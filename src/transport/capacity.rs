@@ -83,7 +83,7 @@ impl Limit {
             Self::Commit => "This system doesn't overcommit, so set SYMMAP_HEAP_SIZE to at least @.",
             Self::SegmentSize => {
                 "Raise ulimit -f, and with OpenSHMEM also ulimit -d and the sysctls kernel.shmmax and kernel.shmall, \
-                 for a heap of at least @."
+                 for a heap of at least @. If they allow that already, set SYMMAP_HEAP_SIZE to it."
             }
             Self::Folder => "Enlarge /dev/shm (in a container: --shm-size), to at least @ for each PE of the node.",
             Self::FixedSize => "Set SYMMAP_HEAP_SIZE to at least @.",

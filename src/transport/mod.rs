@@ -35,4 +35,4 @@ pub use interface::{Atomic, Transport, Window};
 pub use routes::Routes;
 pub use segment::{Path, Segment, word_at};
 pub use traffic::Traffic;
-pub use transfer::{Completion, Direction, LARGEST_PIECE, Rows, Transfer};
+pub use transfer::{Completion, Direction, LARGEST_CHUNK, Rows, Transfer};

@@ -22,7 +22,7 @@ pub fn find() -> Option<Object> {
 }
 
 /// Refuses a process with two MPI libraries. Each call would go to the first, with handles that may be the second's.
-pub fn check_single() -> Result<()> {
+pub fn check_only_one_is_loaded() -> Result<()> {
     let [first, second, ..] = &loader::objects_where(is_mpi)[..] else { return Ok(()) };
     Err(Error::Library(format!(
         "this process holds two MPI libraries, {:?} and {:?}.\nInstall symmap with MPICC and OSHCC set to the program's \

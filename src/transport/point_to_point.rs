@@ -10,7 +10,7 @@ pub const COLLECTIVE_TAG: u16 = 0;
 /// The highest tag: one below the least upper bound that MPI allows.
 pub const LAST_TAG: u16 = 32766;
 
-/// A message to send, or the buffer to receive one. It has at most [`LARGEST_PIECE`](super::LARGEST_PIECE) bytes.
+/// A message to send, or the buffer to receive one. It has at most [`LARGEST_CHUNK`](super::LARGEST_CHUNK) bytes.
 #[derive(Clone)]
 pub struct Envelope {
     pub is_send: bool,

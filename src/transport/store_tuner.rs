@@ -7,23 +7,24 @@
 //! A [`StoreTuner`] decides from those timings. They come from two sources:
 //!
 //! - A thread times some of its own large puts (`streaming.rs`). That shows only the writer's cost.
-//! - The two PEs of an exchange's link write samples and read each other's (`exchange/store_samples.rs`). That shows both costs.
+//! - Two neighbours in an exchange write samples and read each other's (`exchange/store_samples.rs`). That shows both costs.
 
-/// Whether this CPU has streaming stores.
+/// Whether this CPU has streaming stores. Without them, a copy that is told to stream uses ordinary ones.
 pub const CAN_STREAM: bool = cfg!(target_arch = "x86_64");
 
 /// From this size on, data doesn't stay in a core's share of the cache, so it is always streamed.
 pub const ALWAYS_STREAMED_BYTES: usize = 4 << 20;
 
-/// The smallest put that is tuned.
+/// The smallest put that asks the tuner. `copy.rs` gives smaller ones ordinary stores.
 #[cfg(target_arch = "x86_64")]
 pub const LEAST_PUT_BYTES: usize = 16 << 10;
 
-/// The smallest copy that is tuned like a put, if its reader is already waiting for it.
+/// The same for a chunk of a collective call. Its reader is already polling, and so holds the cache lines, which makes ordinary
+/// stores dear from a smaller size on.
 #[cfg(target_arch = "x86_64")]
 pub const LEAST_AWAITED_BYTES: usize = 4 << 10;
 
-/// The least data of a link that is tuned. For less, ordinary stores are never much slower.
+/// The same for what an exchange sends to one neighbour in a step. For less, ordinary stores are never much slower.
 pub const LEAST_LINK_BYTES: usize = 2 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,6 +42,8 @@ struct Timings {
 
 impl Timings {
     const NONE: Self = Self { ordinary: f32::INFINITY, streaming: f32::INFINITY };
+    /// A made-up measurement, beside which streaming can't win.
+    const ORDINARY_WINS: Self = Self { ordinary: 0.0, ..Self::NONE };
 }
 
 /// Chooses the kind of store. A measurement is some calls of [`record`](Self::record), and then one of [`decide`](Self::decide).
@@ -52,19 +55,22 @@ pub struct StoreTuner {
     handicap: f32,
     /// The measurement that is under way.
     current: Timings,
-    /// The measurement before it, if a decision rests on two.
-    previous: Option<Timings>,
+    /// Whether a decision rests on the last two measurements, or only on the last.
+    uses_two_measurements: bool,
+    /// The measurement before the current one, if it counts.
+    previous: Timings,
     prefers_streaming: bool,
 }
 
 impl StoreTuner {
-    /// A tuner for the times of puts. Its handicap stands for the reader's trip to memory, which those times don't show.
+    /// A tuner for puts and for the chunks of collective calls. Its handicap stands for the reader's trip to memory, which those times don't show.
     #[cfg(target_arch = "x86_64")]
     pub const FOR_PUTS: Self = Self {
         least_bytes: LEAST_AWAITED_BYTES,
         handicap: 3.0,
         current: Timings::NONE,
-        previous: None,
+        uses_two_measurements: false,
+        previous: Timings::NONE,
         prefers_streaming: false,
     };
 
@@ -74,7 +80,8 @@ impl StoreTuner {
         least_bytes: LEAST_LINK_BYTES,
         handicap: 1.0,
         current: Timings::NONE,
-        previous: Some(Timings { ordinary: 0.0, streaming: f32::INFINITY }),
+        uses_two_measurements: true,
+        previous: Timings::ORDINARY_WINS,
         prefers_streaming: false,
     };
 
@@ -97,9 +104,11 @@ impl StoreTuner {
     /// Ends the current measurement, and chooses the stores that are used until the end of the next.
     pub fn decide(&mut self) {
         let latest = std::mem::replace(&mut self.current, Timings::NONE);
-        let earlier = self.previous.as_mut().map_or(Timings::NONE, |previous| std::mem::replace(previous, latest));
-        let ordinary = latest.ordinary.min(earlier.ordinary);
-        let streaming = latest.streaming.min(earlier.streaming);
+        let ordinary = latest.ordinary.min(self.previous.ordinary);
+        let streaming = latest.streaming.min(self.previous.streaming);
+        if self.uses_two_measurements {
+            self.previous = latest;
+        }
         self.prefers_streaming = ordinary > self.handicap * streaming;
     }
 }

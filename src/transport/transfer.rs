@@ -10,7 +10,7 @@ use crate::base::ids::Pe;
 use crate::base::strided::{Strided, StridedCopy};
 
 /// The most bytes for one call of a library. Some hold a length in an `int`, and silently drop the rest.
-pub const LARGEST_PIECE: usize = 1 << 30;
+pub const LARGEST_CHUNK: usize = 1 << 30;
 
 /// When the local memory of a transfer may be reused (put) or read (get).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,7 +101,7 @@ impl Transfer {
     }
 
     /// Splits this into contiguous transfers of at most `most_bytes` each.
-    pub(super) fn pieces(self, most_bytes: usize) -> impl Iterator<Item = Self> {
+    pub(super) fn chunks(self, most_bytes: usize) -> impl Iterator<Item = Self> {
         self.each_row().flat_map(move |row| {
             (0..row.rows.bytes).step_by(most_bytes).map(move |done| Self {
                 offset: row.offset + done,

@@ -14,30 +14,34 @@ const LEVELS: usize = usize::BITS as usize / 2;
 /// Think of grids laid over the address space. The cells of the grid at *level* n are 4^n long. A range belongs to the finest grid
 /// whose cells are at least as long as the range, and is hashed by the cell that it starts in. So at most four ranges start in one
 /// cell, and a range that holds a point starts in the point's cell or in the one before. A lookup tries these two cells on each grid
-/// that has any range.
+/// that has any range. The last grid is special: it has only two cells, and takes all ranges that are too long for the others.
 pub struct IndexedMap<V> {
     /// The same ranges in order, to find overlaps and neighbours.
     order: IntervalMap<usize, ()>,
     entries: HashTable<(Range<usize>, V)>,
     /// How many ranges each grid has.
     counts: [usize; LEVELS],
-    /// A bit for each grid, which is set while the grid has a range.
-    levels: u32,
+    /// Bit n is set while the grid at level n has a range.
+    occupied_levels: u32,
 }
 
+/// The level of the grid that `range` belongs to: the logarithm of its length to base 4, rounded up. It must not be empty.
 fn level_of(range: &Range<usize>) -> u32 {
-    (usize::BITS - (range.len() - 1).leading_zeros()).div_ceil(2).min(LEVELS as u32 - 1)
+    let log2_rounded_up = usize::BITS - (range.len() - 1).leading_zeros();
+    log2_rounded_up.div_ceil(2).min(LEVELS as u32 - 1)
 }
 
 #[inline]
 fn cell_of(point: usize, level: u32) -> usize {
-    // The last grid takes ranges of any length, so it has two cells.
+    // With only two cells on the last grid, "this cell or the one before" covers every start, however long the range is.
     point >> (2 * level + u32::from(level == LEVELS as u32 - 1))
 }
 
+/// A multiplicative hash, by the golden ratio. The level goes into the top bits, which real addresses leave free.
 #[inline]
 fn hash(level: u32, cell: usize) -> u64 {
-    let product = u128::from(cell as u64 ^ u64::from(level) << 58) * 0x9e37_79b9_7f4a_7c15;
+    let key = cell as u64 ^ (u64::from(level) << 58);
+    let product = u128::from(key) * 0x9e37_79b9_7f4a_7c15;
     product as u64 ^ (product >> 64) as u64
 }
 
@@ -48,7 +52,7 @@ fn hash_of(range: &Range<usize>) -> u64 {
 
 impl<V> IndexedMap<V> {
     pub const fn new() -> Self {
-        Self { order: IntervalMap::new(), entries: HashTable::new(), counts: [0; LEVELS], levels: 0 }
+        Self { order: IntervalMap::new(), entries: HashTable::new(), counts: [0; LEVELS], occupied_levels: 0 }
     }
 
     /// The ranges, without their values.
@@ -63,7 +67,7 @@ impl<V> IndexedMap<V> {
         }
         let level = level_of(&range);
         self.counts[level as usize] += 1;
-        self.levels |= 1 << level;
+        self.occupied_levels |= 1 << level;
         self.entries.insert_unique(hash_of(&range), (range, value), |(range, _)| hash_of(range));
         true
     }
@@ -74,7 +78,7 @@ impl<V> IndexedMap<V> {
         let level = level_of(&range);
         self.counts[level as usize] -= 1;
         if self.counts[level as usize] == 0 {
-            self.levels &= !(1 << level);
+            self.occupied_levels &= !(1 << level);
         }
         let entry = self.entries.find_entry(hash_of(&range), |(other, _)| *other == range);
         entry.ok().map(|entry| entry.remove().0)
@@ -99,7 +103,7 @@ impl<V> IndexedMap<V> {
     /// The hash table's bucket for the range that holds `point`.
     #[inline]
     fn bucket_of(&self, point: usize) -> Option<usize> {
-        let mut levels = self.levels;
+        let mut levels = self.occupied_levels;
         // Long ranges first: they hold the most points.
         while let Some(level) = levels.checked_ilog2() {
             levels ^= 1 << level;

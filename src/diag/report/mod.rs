@@ -39,7 +39,6 @@ pub enum Topic {
     PeerGpu,
     ScopeOnOtherThread,
     SecondRuntime,
-    SharedMemory,
     StrayAllocation,
     UnfinishedTask,
 }
@@ -56,7 +55,7 @@ struct Reporter {
     identity: Option<Identity>,
     /// The id of the process that `identity` describes. A forked child has another id, and must not end the job.
     identified_process: u32,
-    /// The result of [`ask_launcher`].
+    /// The result of [`read_launcher_variables`].
     launcher: Option<LauncherInfo>,
     /// The function given to [`before_end_of_job`].
     before_end: Option<&'static (dyn Fn() + Sync)>,
@@ -105,7 +104,7 @@ fn launcher_info() -> LauncherInfo {
 
 /// Reads the launcher's variables and saves them. Call it before a library's start: the start changes the environment, which the
 /// watchdog's thread therefore can't read meanwhile.
-pub fn ask_launcher() {
+pub fn read_launcher_variables() {
     let info = launcher_info();
     REPORTER.lock().launcher = Some(info);
 }
@@ -260,7 +259,8 @@ pub fn is_rust_program() -> bool {
 
 /// Whether a failed call ends the job, and doesn't return.
 pub fn errors_end_job() -> bool {
-    !is_rust_program() && !errors_return()
+    let reporter = REPORTER.lock();
+    !reporter.is_rust_program && !reporter.errors_return
 }
 
 /// Records the error of a communication or collective call, and ends the job unless errors return.

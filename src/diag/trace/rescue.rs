@@ -16,6 +16,7 @@ use super::{Event, Trace};
 use crate::base::error::Result;
 use crate::base::ids::Pe;
 use crate::diag::{report, watchdog};
+use crate::sys::process;
 
 /// How often each PE checks whether the file has grown.
 const POLL_INTERVAL: Duration = Duration::from_millis(400);
@@ -41,7 +42,7 @@ impl Trace {
         // If the path is on another node's own disk, an earlier job's file may still be there. So only a change counts.
         let length_and_time = move || watched.metadata().and_then(|file| Ok((file.len(), file.modified()?))).ok();
         let at_start = length_and_time();
-        watchdog::spawn_helper("symmap-trace", move || {
+        process::spawn_helper("symmap-trace", move || {
             while self.log.lock().path.is_some() {
                 std::thread::sleep(POLL_INTERVAL);
                 if length_and_time().is_some_and(|(length, time)| length > 0 && Some((length, time)) != at_start) {

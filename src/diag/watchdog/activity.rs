@@ -4,9 +4,12 @@ use std::fmt::Display;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use super::Absent;
+use super::absent::Absent;
 use crate::base::ids::Pe;
 use crate::sys::loader;
+
+/// How many of a wait's callers a message names. The innermost may be a helper or the Fortran module's procedure, so one is too few.
+pub(super) const CALLERS_SHOWN: usize = 2;
 
 /// What a PE is waiting for. In a wait for a signal, `sign` is the comparison as text, such as `>=`, and `value` is what the signal
 /// is compared with.

@@ -3,48 +3,33 @@
 //! A thread that waits can be stuck inside OpenSHMEM or MPI, where it can't check the time. So it only registers its wait, with a
 //! [`Watch`]. The [`Watchdog`]'s thread times all registered waits, once in every tick.
 
+mod absent;
 mod activity;
+mod limits;
 mod polling;
 
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
+use absent::absent;
+pub use absent::{Absent, note_absent};
 pub use activity::Activity;
+use activity::CALLERS_SHOWN;
+use limits::TIMEOUT_ENDS_JOB;
+pub use limits::WaitLimits;
 pub use polling::Polling;
 
 use super::report;
 use crate::base::error::{Error, Result};
-use crate::base::ids::Pe;
 use crate::sys::locks::{self, ABRUPT_EXIT_LIMIT, Mutex};
-use crate::sys::process::this_thread;
+use crate::sys::process::{spawn_helper, this_thread};
 
 /// How often the watchdog looks at the waits.
 const TICK: Duration = Duration::from_millis(100);
 
-const TIMEOUT_ENDS_JOB: &str = "\nSYMMAP_TIMEOUT ends the job.";
-
 /// Up to this many PEs, each one reports a slow collective call. In a larger job, [`Wait::warns_after`] chooses which do.
 const ALL_WARN_UP_TO: usize = 16;
-
-/// How many of a wait's callers a message names. The innermost may be a helper or the Fortran module's procedure, so one is too few.
-const CALLERS_SHOWN: usize = 2;
-
-/// The PE that the current collective call is waiting for, as far as this PE can tell.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Absent {
-    Unknown,
-    Pe(Pe),
-    /// The peer that this PE waits for may itself be waiting for another, so naming it could mislead.
-    FurtherOn,
-}
-
-/// How long a wait may last before a warning, and before the job is ended. `None` means for ever.
-#[derive(Clone, Copy)]
-pub struct WaitLimits {
-    pub warn_after: Option<Duration>,
-    pub timeout: Option<Duration>,
-}
 
 /// One thread's registered wait.
 struct Wait {
@@ -61,8 +46,6 @@ struct Wait {
 
 /// The registered waits: at most one for each thread.
 static WAITS: Mutex<Vec<Wait>> = Mutex::new(Vec::new());
-/// An [`Absent`], as [`note_absent`] encodes it.
-static ABSENT: AtomicUsize = AtomicUsize::new(0);
 /// The answer of [`wants_callers`], which each tick renews.
 static WANTS_CALLERS: AtomicBool = AtomicBool::new(false);
 /// Whether a long wait has polled since the last tick.
@@ -122,25 +105,6 @@ pub fn note_poll() {
     }
 }
 
-/// Notes which PE the current collective call is waiting for.
-#[inline]
-pub fn note_absent(absent: Absent) {
-    let number = match absent {
-        Absent::Unknown => 0,
-        Absent::Pe(pe) => pe.0 + 1,
-        Absent::FurtherOn => usize::MAX,
-    };
-    ABSENT.store(number, Relaxed);
-}
-
-fn absent() -> Absent {
-    match ABSENT.load(Relaxed) {
-        0 => Absent::Unknown,
-        usize::MAX => Absent::FurtherOn,
-        number => Absent::Pe(Pe(number - 1)),
-    }
-}
-
 /// The start and the description of each wait that the watchdog has seen and that is still going on.
 pub fn open_waits() -> Vec<(Instant, String)> {
     let describe = |wait: &Wait| wait.since.map(|since| (since, wait.describe(since.elapsed())));
@@ -169,21 +133,6 @@ impl Watchdog {
         })?;
         Ok(Self { _alive })
     }
-}
-
-/// Starts a thread that takes no signal: the program's signals are for the program's threads.
-pub fn spawn_helper(name: &str, body: impl FnOnce() + Send + 'static) -> Result<()> {
-    let run = || {
-        let mut all = std::mem::MaybeUninit::uninit();
-        // SAFETY: the set is written here.
-        unsafe { libc::sigfillset(all.as_mut_ptr()) };
-        // SAFETY: the set is initialised.
-        unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), std::ptr::null_mut()) };
-        body()
-    };
-    let refused = |cause| Error::Library(format!("a thread can't be started: {cause}. Raise ulimit -u."));
-    std::thread::Builder::new().name(name.into()).spawn(run).map_err(refused)?;
-    Ok(())
 }
 
 /// Times every registered wait, and warns or ends the job where a limit has passed. `cause` is added to the message.

@@ -2,7 +2,9 @@
 
 use std::time::{Duration, Instant};
 
-use super::{Activity, CALLERS_SHOWN, TIMEOUT_ENDS_JOB, WaitLimits, absent};
+use super::absent::absent;
+use super::activity::{Activity, CALLERS_SHOWN};
+use super::limits::{TIMEOUT_ENDS_JOB, WaitLimits};
 use crate::base::error::Error;
 use crate::diag::report;
 use crate::sys::loader;

@@ -16,7 +16,7 @@ const GFORTRAN_VERSION: c_int = 1;
 /// The extent of the last dimension of an assumed-size array.
 pub const ASSUMED_SIZE: isize = -1;
 
-/// The fixed part of a `CFI_cdesc_t`. One [`Dimension`] for each rank follows it.
+/// The fixed part of a `CFI_cdesc_t`. One `Dimension` for each rank follows it.
 #[repr(C)]
 pub struct Descriptor {
     pub(super) address: usize,

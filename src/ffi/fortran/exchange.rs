@@ -7,7 +7,7 @@ use crate::base::error::Error;
 use crate::collective::arguments;
 use crate::collective::update::integer_at;
 use crate::exchange::Shape;
-use crate::ffi::exchange::{Envelope, add_piece};
+use crate::ffi::exchange::{PairingArguments, add_piece};
 use crate::ffi::exchange_handle::ExchangeHandle;
 use crate::ffi::status;
 use crate::job::PROCESS;
@@ -23,9 +23,9 @@ pub unsafe fn symmap_exchange_add_copy_f(
 ) -> c_int {
     // SAFETY: the compiler makes the descriptor.
     let section = unsafe { ArrayArgument::new(section, copy) };
-    let envelope = Envelope { side, pe, tag };
+    let pairing = PairingArguments { side, pe, tag };
     // SAFETY: the module requires a handle, and a section that outlives the exchange's use.
-    let result = unsafe { add_piece(handle, envelope, || section.address(), || section.shape("section")) };
+    let result = unsafe { add_piece(handle, pairing, || section.address(), || section.shape("section")) };
     status::or_raise("symmap_exchange_add", result)
 }
 
@@ -63,6 +63,6 @@ pub unsafe fn symmap_exchange_add_indexed_copy_f(
         Shape::list(array.element_bytes, indices, 1)
     };
     // SAFETY: the module requires a handle, and an array that outlives the exchange's use.
-    let result = unsafe { add_piece(handle, Envelope { side, pe, tag }, || array.address(), shape) };
+    let result = unsafe { add_piece(handle, PairingArguments { side, pe, tag }, || array.address(), shape) };
     status::or_raise("symmap_exchange_add_indexed", result)
 }

@@ -87,7 +87,7 @@ pub fn own_allocate(bytes: usize) -> Result<usize, c_int> {
     if outcome != Err(OUT_OF_MEMORY) {
         return outcome;
     }
-    let pool_released = device::release_idle_blocks();
+    let pool_released = current_ordinal().is_some_and(|ordinal| device::release_idle_blocks(ordinal, Location::Device));
     let heap_released = PROCESS.started().is_some_and(|job| job.is_running() && job.heap.make_room_on_gpu());
     if pool_released || heap_released { try_allocate(bytes) } else { outcome }
 }

@@ -11,7 +11,7 @@ use super::threads;
 use crate::base::address::HostAddress;
 use crate::base::error::Error;
 use crate::base::range::{IntervalMap, intersection};
-use crate::diag::report::{self, Topic};
+use crate::diag::report;
 use crate::heap::registry::{Owner, Record};
 use crate::job::{self, PROCESS};
 use crate::openmp;
@@ -101,7 +101,7 @@ impl Construct {
             )));
         }
         let is_ignored = self.shares_host_memory && self.allocator.is_set() && !self.nowait && missed.next().is_some();
-        if is_ignored && report::is_first(Topic::SharedMemory) {
+        if is_ignored && openmp::note_ignored_map() {
             report::say_for_all(format_args!("warning: {}", openmp::SHARED_MEMORY_ADVICE));
         }
         if !wrong.is_empty() {

@@ -1,4 +1,5 @@
-//! The limits that the node and this process's `ulimit`s put on memory.
+//! The limits that the node and this process's `ulimit`s put on memory, and whether a device pins memory. The heap's default
+//! size follows from these.
 
 use std::path::Path;
 
@@ -12,15 +13,15 @@ use super::calls::page_bytes;
 pub struct ResourceLimits {
     /// The node's memory and swap, if `/proc` tells them.
     pub node_memory: Option<u64>,
-    /// What the system would still commit, if it doesn't overcommit.
+    /// What the system will still commit. It is `None` unless [`is_commit_strict`].
     pub commit_left: Option<u64>,
     /// `ulimit -v`, less what this process has mapped already.
     pub addresses_left: u64,
-    /// `ulimit -f`.
+    /// `ulimit -f`, which also limits a file of shared memory.
     pub file_size: u64,
     /// `ulimit -d`.
     pub data_size: u64,
-    /// The size of one System V segment: `kernel.shmmax`.
+    /// The size of one System V segment: `kernel.shmmax`. It is 0 on a system that has none.
     pub system_v_segment: u64,
     /// The size of all System V segments together: `kernel.shmall`.
     pub system_v_total: u64,
@@ -57,12 +58,14 @@ fn sysctl(name: &str) -> Option<u64> {
     std::fs::read_to_string(format!("/proc/sys/{name}")).ok()?.trim().parse().ok()
 }
 
-/// Whether the system refuses memory that it couldn't back. The first touch of a shared page may then fail too.
+/// Whether the system refuses memory that it couldn't back. Shared memory is counted page by page, so the first
+/// touch of a shared page may then raise `SIGBUS`.
 pub fn is_commit_strict() -> bool {
     sysctl("vm/overcommit_memory") == Some(2)
 }
 
-/// Whether this node has an RDMA network, which pins the memory that a library registers with it.
+/// Whether this node has an RDMA network, which pins the memory that a library registers with it. A heap then takes
+/// its whole size at once.
 pub fn has_rdma() -> bool {
     ["/dev/infiniband", "/dev/kgni0", "/dev/cxi0"].iter().any(|path| Path::new(path).exists())
 }

@@ -179,6 +179,6 @@ impl Peer {
         if transfer.rows.bytes <= RELAY_BYTES {
             return transfer.batches(RELAY_BYTES).try_for_each(pass);
         }
-        transfer.pieces(RELAY_BYTES).try_for_each(pass)
+        transfer.chunks(RELAY_BYTES).try_for_each(pass)
     }
 }

@@ -15,8 +15,8 @@ use crate::base::ids::Pe;
 use crate::base::strided::{Strided, StridedCopy};
 use crate::device::{self, Engine, Location, Scratch};
 use crate::diag::report;
-use crate::diag::watchdog::spawn_helper;
 use crate::sys::locks::Mutex;
+use crate::sys::process::spawn_helper;
 
 /// The state that the window shares with its server threads: one that accepts connections, and one for each connection.
 pub struct Server {

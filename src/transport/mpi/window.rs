@@ -13,7 +13,7 @@ use crate::base::error::{Error, Result};
 use crate::base::ids::{Memory, Pe};
 use crate::transport::interface::{Atomic, Window};
 use crate::transport::serial::Serial;
-use crate::transport::transfer::{Completion, Direction, LARGEST_PIECE, Rows, Transfer};
+use crate::transport::transfer::{Completion, Direction, LARGEST_CHUNK, Rows, Transfer};
 
 /// One of symmap's windows: shared memory within the node, and an MPI window between nodes.
 pub struct MpiWindow {
@@ -112,10 +112,10 @@ unsafe fn start(window: MPI_Win, transfer: Transfer) -> Result<()> {
     };
     let byte = u8::equivalent_datatype().as_raw();
     if rows.count == 1 || rows.bytes >= Rows::LONG {
-        let mut pieces = transfer.pieces(LARGEST_PIECE);
-        return pieces.try_for_each(|piece| call(piece.offset, byte, piece.local, byte, piece.rows.bytes));
+        let mut chunks = transfer.chunks(LARGEST_CHUNK);
+        return chunks.try_for_each(|chunk| call(chunk.offset, byte, chunk.local, byte, chunk.rows.bytes));
     }
-    for batch in transfer.batches(LARGEST_PIECE) {
+    for batch in transfer.batches(LARGEST_CHUNK) {
         let Rows { count, bytes, remote_pitch, local_pitch } = batch.rows;
         // SAFETY: each call gets a valid type, and a place for its result.
         let shape = |pitch: usize| unsafe {

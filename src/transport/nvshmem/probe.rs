@@ -1,7 +1,7 @@
 //! Finding out whether a call would crash, without crashing.
 //!
-//! When the last steps of NVSHMEM's start fail, it still reports success, and the only sign is that a later call crashes.
-//! The other PEs are stuck inside their start meanwhile. Without this probe the job would hang, or end with no message.
+//! When the last steps of NVSHMEM's initialization fail, it still reports success. The only sign is that its queries then crash.
+//! The other PEs are stuck inside their initialization meanwhile. Without this probe the job would hang, or end with no message.
 
 use std::ffi::{c_int, c_void};
 
@@ -15,7 +15,7 @@ extern "C" fn exit_with_failure(_: c_int) {
 extern "C" fn child(call: *mut c_void) -> c_int {
     // SAFETY: the child has signal handlers of its own.
     unsafe { libc::signal(libc::SIGSEGV, exit_with_failure as *const () as libc::sighandler_t) };
-    // SAFETY: this is the closure that `crashes` passes, and that thread sleeps meanwhile.
+    // SAFETY: this is the closure that `crashes` passes, whose thread is suspended until the child has ended.
     unsafe { (*call.cast::<&dyn Fn()>())() };
     0
 }
@@ -25,15 +25,18 @@ extern "C" fn child(call: *mut c_void) -> c_int {
 /// The child shares this process's memory. A `fork` would disturb the memory that the network and the GPU have mapped.
 ///
 /// # Safety
-/// The call only reads memory.
+/// `call` must only read memory.
 pub unsafe fn crashes(call: &dyn Fn()) -> bool {
-    let mut stack = vec![0u128; 16 << 10];
+    const STACK_BYTES: usize = 256 << 10;
+    // The elements are of 16 bytes, as a stack must be so aligned.
+    let mut stack = vec![0u128; STACK_BYTES / size_of::<u128>()];
     let top = stack.as_mut_ptr_range().end.cast();
     let argument = (&raw const call).cast_mut().cast();
-    // SAFETY: the child has a stack of its own, and has ended on return. The program gets no signal for that.
+    // The flags leave out `SIGCHLD`, so that the program gets no signal at the child's end. To wait for such a child takes `__WCLONE`.
+    // SAFETY: the child has a stack of its own, and has ended on return.
     let process = unsafe { libc::clone(child, top, libc::CLONE_VM | libc::CLONE_VFORK, argument) };
     let mut status = 0;
-    // SAFETY: the call writes one `int`.
+    // SAFETY: `waitpid` writes one `int`.
     process > 0 && unsafe { libc::waitpid(process, &mut status, libc::__WCLONE) } == process && status != 0
 }
 

@@ -87,7 +87,7 @@ impl GpuWindow {
             for done in (0..rows.bytes).step_by(BOUNCE_BYTES) {
                 let bytes = (rows.bytes - done).min(BOUNCE_BYTES);
                 if direction == Direction::Put {
-                    // SAFETY: the caller vouches for the row, and the piece fits the bounce buffer.
+                    // SAFETY: the caller vouches for the row, and the chunk fits the bounce buffer.
                     unsafe { self.stream.copy(bounce, local + done, bytes) }?;
                 }
                 start(remote + done, bounce, bytes, pending);

@@ -11,7 +11,7 @@ use crate::base::ids::{Memory, Pe};
 use crate::compat::open_mpi;
 use crate::transport::interface::{Atomic, Window};
 use crate::transport::serial::Serial;
-use crate::transport::transfer::{Completion, Direction, LARGEST_PIECE, Transfer};
+use crate::transport::transfer::{Completion, Direction, LARGEST_CHUNK, Transfer};
 
 /// A window that is one block of the library's symmetric heap.
 pub struct ShmemWindow {
@@ -54,8 +54,8 @@ impl Window for ShmemWindow {
             (Direction::Get, false) => sys::shmem_getmem,
             (Direction::Get, true) => sys::shmem_getmem_nbi,
         };
-        for piece in transfer.pieces(LARGEST_PIECE) {
-            let copy = piece.as_copy(self.base);
+        for chunk in transfer.chunks(LARGEST_CHUNK) {
+            let copy = chunk.as_copy(self.base);
             // SAFETY: as the caller promises.
             unsafe { function(copy.to.first as *mut _, copy.from.first as *const _, copy.bytes, pe.0 as c_int) };
         }

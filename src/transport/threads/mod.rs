@@ -1,6 +1,6 @@
 //! A transport for tests, on which each PE of a job is a thread of this process.
 //!
-//! It takes every liberty that the traits leave to a real library. Between nodes, [puts and atomics](network) land late, in pieces
+//! It takes every liberty that the traits leave to a real library. Between nodes, [puts and atomics](network) land late, in chunks
 //! and out of order, and [messages](messages) take their time. [Windows](memory) start with garbage. Any call can be
 //! [made to fail](faults).
 //!

@@ -6,7 +6,7 @@ use crate::base::ids::Pe;
 use crate::transport::interface::Atomic;
 use crate::transport::segment::word_at;
 
-/// A put or a get lands in at most so many pieces for each row.
+/// A put or a get lands in at most so many chunks for each row.
 const MOST_PIECES: usize = 3;
 
 /// What an operation does when it lands.
@@ -93,16 +93,16 @@ impl Network {
         Self { rng, slowness, next_number: 0, pending: Vec::new() }
     }
 
-    /// Cuts `copy` into pieces, at multiples of `unit` bytes.
+    /// Cuts `copy` into chunks, at multiples of `unit` bytes.
     pub fn cut(&mut self, mut copy: ByteCopy, unit: usize) -> Vec<ByteCopy> {
-        let mut pieces = Vec::new();
+        let mut chunks = Vec::new();
         for _ in 0..self.rng.usize(..MOST_PIECES) {
             let bytes = self.rng.usize(..=copy.bytes / unit) * unit;
-            pieces.push(ByteCopy { bytes, ..copy });
+            chunks.push(ByteCopy { bytes, ..copy });
             copy = ByteCopy { to: copy.to + bytes, from: copy.from + bytes, bytes: copy.bytes - bytes };
         }
-        pieces.push(copy);
-        pieces
+        chunks.push(copy);
+        chunks
     }
 
     /// # Safety

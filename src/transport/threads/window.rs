@@ -55,15 +55,15 @@ impl Window for ThreadWindow {
                 Direction::Put => ByteCopy { to: remote, from: local, bytes: rows.bytes },
                 Direction::Get => ByteCopy { to: local, from: remote, bytes: rows.bytes },
             };
-            for piece in network.cut(row, 1) {
+            for chunk in network.cut(row, 1) {
                 let effect = match (direction, completion) {
-                    (Direction::Put, Completion::Deferred) => Effect::LatePut(piece),
-                    (Direction::Get, Completion::Deferred) => Effect::LateGet(piece),
+                    (Direction::Put, Completion::Deferred) => Effect::LatePut(chunk),
+                    (Direction::Get, Completion::Deferred) => Effect::LateGet(chunk),
                     // SAFETY: the caller vouches for the local side.
-                    (Direction::Put, Completion::Blocking) => unsafe { piece.buffered() },
+                    (Direction::Put, Completion::Blocking) => unsafe { chunk.buffered() },
                     (Direction::Get, Completion::Blocking) => {
                         // SAFETY: the remote side is checked, and the caller vouches for the local one.
-                        unsafe { piece.run() };
+                        unsafe { chunk.run() };
                         continue;
                     }
                 };
@@ -80,9 +80,9 @@ impl Window for ThreadWindow {
         let bytes = size_of_val(words);
         let put = ByteCopy { to: self.memory.checked_address(pe, offset, bytes), from: words.as_ptr() as usize, bytes };
         let mut network = self.endpoint.fabric.network.lock();
-        for piece in network.cut(put, size_of::<u64>()) {
+        for chunk in network.cut(put, size_of::<u64>()) {
             // SAFETY: the source is `words`, and the target is checked.
-            unsafe { network.issue(self.way_to(pe), piece.buffered(), Delivery::Unaided) };
+            unsafe { network.issue(self.way_to(pe), chunk.buffered(), Delivery::Unaided) };
         }
         Ok(())
     }
