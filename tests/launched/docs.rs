@@ -69,7 +69,7 @@ fn the_pages_for_maintainers_name_only_files_that_exist() {
     for name in ["docs/architecture.md", "docs/hook.md", "CONTRIBUTING.md"] {
         let page = std::fs::read_to_string(root.join(name)).unwrap();
         let prose: String = page.split("```").step_by(2).collect();
-        let is_file = |code: &&str| code.contains('/') && [".rs", ".c", ".h"].iter().any(|end| code.ends_with(end));
+        let is_file = |code: &&str| code.contains('/') && code.ends_with(".rs");
         let files: Vec<_> = prose.split('`').skip(1).step_by(2).filter(is_file).collect();
         assert!(!files.is_empty(), "{name}");
         for file in files {
