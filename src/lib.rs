@@ -3,6 +3,7 @@
 //! A job is several processes, the PEs, started by `oshrun` or `mpirun`. Each makes a [`Runtime`], and they
 //! allocate [`Buffer`]s together, or map their slices onto a device as [`Mapped`] guards. Then any PE can put to and
 //! get from any other, and tell it by a [`Signal`]. For halos there is the [`Exchange`], and for sums [`Runtime::allreduce`].
+//! A [`Team`] has both on any set of PEs, and on an MPI communicator needs no runtime.
 //! A PE makes [`Asymmetric`] buffers alone, and peers reach those by a [`Ref`].
 //!
 //! ```no_run
@@ -16,7 +17,7 @@
 //! | Feature | Gives | Needs, to build |
 //! |---|---|---|
 //! | `openshmem` | the transport over OpenSHMEM | an OpenSHMEM 1.4 library, and libclang |
-//! | `mpi` | the transport over MPI, and `Runtime::init_comm` | an MPI-3 library, and libclang |
+//! | `mpi` | the transport over MPI, `Runtime::init_comm` and `Team::from_comm` | an MPI-3 library, and libclang |
 //! | `cuda` | NVIDIA GPUs, through the driver, and between nodes NVSHMEM | nothing: both are loaded at run time |
 //!
 //! All three are on by default. The `cuda` path has run on stand-ins for those two libraries, and not yet on a GPU.
@@ -53,8 +54,8 @@ mod tests;
 mod transport;
 
 pub use api::{
-    Array, Asymmetric, Atomics, Buffer, Destination, Device, Exchange, Mapped, Piece, Ref, Runtime, Section, Signal,
-    Signals, Source, Started, Strided, Transfers,
+    Array, Asymmetric, Atomics, Buffer, Destination, Device, Exchange, Mapped, Parts, Piece, Ref, Runtime, Section,
+    Signal, Signals, Source, Started, Strided, Team, Transfers,
 };
 pub use base::error::{Error, Result};
 pub use base::ids::{DeviceId, Pe};
@@ -65,6 +66,8 @@ pub use kernel::Peers;
 /// The version of the `mpi` crate whose communicators [`Runtime::init_comm`] takes.
 #[cfg(feature = "mpi")]
 pub use mpi;
+/// The complex numbers that reductions take.
+pub use num_complex::Complex;
 pub use offload::MapType;
 pub use operator::{Number, Op};
 pub use rma::{Cmp, SignalOp};

@@ -64,6 +64,8 @@ pub trait OffloadRuntime: Sync {
 struct DeviceState {
     /// The result of its probe.
     memory: OnceLock<Result<Memory>>,
+    /// Its memory, if the probe has found that out and has then failed.
+    memory_of_unhooked: OnceLock<Memory>,
     /// How many images had been registered when it last loaded them.
     images: AtomicU32,
     shares_host_memory: AtomicBool,
@@ -79,7 +81,12 @@ struct OpenMp {
 static OPENMP: OpenMp = OpenMp {
     runtime: OnceLock::new(),
     devices: [const {
-        DeviceState { memory: OnceLock::new(), images: AtomicU32::new(0), shares_host_memory: AtomicBool::new(false) }
+        DeviceState {
+            memory: OnceLock::new(),
+            memory_of_unhooked: OnceLock::new(),
+            images: AtomicU32::new(0),
+            shares_host_memory: AtomicBool::new(false),
+        }
     }; MAX_DEVICES],
     images: AtomicU32::new(0),
 };
@@ -141,6 +148,16 @@ pub fn default_device() -> Result<DeviceId> {
 /// this only for the device that it is allocating on.
 pub fn memory_of(device: DeviceId) -> Result<Memory> {
     probed(runtime().ok_or_else(no_device)?, device).clone()
+}
+
+/// Notes the memory of a device whose probe is about to fail.
+pub fn note_memory_of_unhooked(device: DeviceId, memory: Memory) {
+    OPENMP.devices[device.0 as usize].memory_of_unhooked.get_or_init(|| memory);
+}
+
+/// As [`memory_of`], for a buffer that the runtime has allocated itself. For that, the hook need not see every allocation.
+pub fn memory_of_local_buffers(device: DeviceId) -> Result<Memory> {
+    memory_of(device).or_else(|error| OPENMP.devices[device.0 as usize].memory_of_unhooked.get().copied().ok_or(error))
 }
 
 /// The result of the device's [probe](OffloadRuntime::probe), which runs on first use.

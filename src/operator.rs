@@ -1,12 +1,14 @@
 //! The types of numbers, and the operators on them.
 
 use bytemuck::Pod;
+use num_complex::Complex;
 
 use crate::base::error::{Error, Result};
 
 /// How two numbers are combined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
+#[repr(u32)]
 pub enum Op {
     /// Their sum. A sum of integers wraps around.
     Sum,
@@ -24,12 +26,15 @@ pub enum Op {
 
 /// The type of the numbers that an operator works on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u32)]
 pub enum Type {
     Int32,
     Int64,
     Uint64,
     Float,
     Double,
+    ComplexFloat,
+    ComplexDouble,
 }
 
 mod sealed {
@@ -38,7 +43,7 @@ mod sealed {
     }
 }
 
-/// A type that an [`Op`] works on: `i32`, `i64`, `u64`, `f32` or `f64`.
+/// A type that an [`Op`] works on: `i32`, `i64`, `u64`, `f32` or `f64`. A reduction can also sum [`Complex`] numbers of the last two.
 pub trait Number: Pod + sealed::Typed {}
 
 macro_rules! numbers {
@@ -49,7 +54,7 @@ macro_rules! numbers {
         }
     )*};
 }
-numbers!(i32: Int32, i64: Int64, u64: Uint64, f32: Float, f64: Double);
+numbers!(i32: Int32, i64: Int64, u64: Uint64, f32: Float, f64: Double, Complex<f32>: ComplexFloat, Complex<f64>: ComplexDouble);
 
 /// The minimum and the maximum, as [`Op::Min`] and [`Op::Max`] define them.
 trait Extremes {
@@ -91,7 +96,7 @@ macro_rules! extremes {
 }
 extremes!(integers i32, i64, u64; reals f32 as i32, f64 as i64);
 
-/// An [`Op`] together with a [`Type`] that it is defined for.
+/// An [`Op`] together with a [`Type`] that it is defined for. The two fill one word, so a copy of it is one move.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub struct Operator {
     kind: Type,
@@ -109,17 +114,21 @@ pub trait CombiningLoop {
 
 impl std::fmt::Display for Operator {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&format!("{:?} of {:?}", self.op, self.kind).to_lowercase())
+        f.write_str(&format!("{:?} of {:?}", self.op, self.kind).to_lowercase().replace("complex", "complex "))
     }
 }
 
 impl Operator {
-    /// Fails for a bitwise operator on floating-point numbers.
+    /// Fails for a bitwise operator on floating-point numbers, and for any but a sum of complex ones.
     #[inline]
     pub fn new(kind: Type, op: Op) -> Result<Self> {
         match (kind, op) {
             (Type::Float | Type::Double, Op::And | Op::Or | Op::Xor) => Err(Error::Argument(format!(
                 "there is no {}: bitwise operators are for integers. Use an integer type, or another operator.",
+                Self { kind, op }
+            ))),
+            (Type::ComplexFloat | Type::ComplexDouble, _) if op != Op::Sum => Err(Error::Argument(format!(
+                "there is no {}: complex numbers have only sums. Use another type, or a sum.",
                 Self { kind, op }
             ))),
             _ => Ok(Self { kind, op }),
@@ -135,7 +144,22 @@ impl Operator {
     /// The size of one number.
     #[inline]
     pub fn bytes(self) -> usize {
-        if matches!(self.kind, Type::Int32 | Type::Float) { 4 } else { 8 }
+        match self.kind {
+            Type::Int32 | Type::Float => 4,
+            Type::Int64 | Type::Uint64 | Type::Double | Type::ComplexFloat => 8,
+            Type::ComplexDouble => 16,
+        }
+    }
+
+    /// Fails for complex numbers, which atomics and updates don't take.
+    #[inline]
+    pub(crate) fn check_not_complex(self) -> Result<Self> {
+        if matches!(self.kind, Type::ComplexFloat | Type::ComplexDouble) {
+            return Err(Error::Argument(
+                "only reductions take complex numbers. Add the real and the imaginary part as two real numbers.".into(),
+            ));
+        }
+        Ok(self)
     }
 
     /// A number that identifies the operator, by which the PEs check that they use the same one.
@@ -158,7 +182,7 @@ impl Operator {
         matches!(self, Self { kind: Type::Int64 | Type::Uint64, op: Op::Sum })
     }
 
-    /// Runs `work` with this operator's type and function.
+    /// Runs `work` with this operator's type and function. Complex numbers count as pairs of real ones.
     ///
     /// # Safety
     /// As for the loop's [`run`](CombiningLoop::run).
@@ -180,38 +204,66 @@ impl Operator {
                 Type::Int32 => on!(i32, i32::wrapping_add, And &, Or |, Xor ^),
                 Type::Int64 => on!(i64, i64::wrapping_add, And &, Or |, Xor ^),
                 Type::Uint64 => on!(u64, u64::wrapping_add, And &, Or |, Xor ^),
-                Type::Float => on!(f32, |a, b| a + b),
-                Type::Double => on!(f64, |a, b| a + b),
+                Type::Float | Type::ComplexFloat => on!(f32, |a, b| a + b),
+                Type::Double | Type::ComplexDouble => on!(f64, |a, b| a + b),
             }
         }
     }
 
-    /// Combines each of `count` numbers at `ours` with the matching one at `theirs`, and stores the result at `ours`.
+    /// Combines each number in the `bytes` at `lower` with the matching one at `upper`, and stores the results at `result`.
     ///
     /// # Safety
-    /// `count` numbers can be read and written at `ours`, and read at `theirs`. The two ranges don't overlap.
+    /// So many bytes can be read at the two sources, and written at `result`, which is one of them or overlaps neither.
     #[inline]
-    pub(crate) unsafe fn combine(self, ours: usize, theirs: usize, count: usize) {
-        struct Pairs {
-            ours: usize,
-            theirs: usize,
-            count: usize,
-        }
-
-        impl CombiningLoop for Pairs {
-            #[inline]
-            unsafe fn run<T: Pod>(self, combine: impl Fn(T, T) -> T) {
-                for index in 0..self.count {
-                    let ours = (self.ours as *mut T).wrapping_add(index);
-                    let theirs = (self.theirs as *const T).wrapping_add(index);
-                    // SAFETY: as the caller promises.
-                    unsafe { ours.write_unaligned(combine(ours.read_unaligned(), theirs.read_unaligned())) };
-                }
-            }
-        }
-
+    pub(crate) unsafe fn combine(self, result: usize, lower: usize, upper: usize, bytes: usize) {
         // SAFETY: as the caller promises.
-        unsafe { self.run(Pairs { ours, theirs, count }) }
+        unsafe { self.run(Pairs { result, lower, upper, bytes }) }
+    }
+}
+
+/// The loop of [`Operator::combine`].
+struct Pairs {
+    result: usize,
+    lower: usize,
+    upper: usize,
+    bytes: usize,
+}
+
+impl Pairs {
+    /// Combines the `N` numbers at `offset`. All are read before any is written, so the compiler needs no test for an overlap before
+    /// it uses vector instructions.
+    ///
+    /// # Safety
+    /// They lie within the bytes.
+    #[inline(always)]
+    unsafe fn combine_at<T: Pod, const N: usize>(&self, offset: usize, combine: &impl Fn(T, T) -> T) {
+        // SAFETY: as the caller promises.
+        let mut numbers = unsafe { ((self.lower + offset) as *const [T; N]).read_unaligned() };
+        // SAFETY: as the caller promises.
+        let upper = unsafe { ((self.upper + offset) as *const [T; N]).read_unaligned() };
+        for index in 0..N {
+            numbers[index] = combine(numbers[index], upper[index]);
+        }
+        // SAFETY: as the caller promises.
+        unsafe { ((self.result + offset) as *mut [T; N]).write_unaligned(numbers) };
+    }
+}
+
+impl CombiningLoop for Pairs {
+    #[inline]
+    unsafe fn run<T: Pod>(self, combine: impl Fn(T, T) -> T) {
+        const AT_ONCE: usize = 8;
+        let mut offset = 0;
+        while offset + AT_ONCE * size_of::<T>() <= self.bytes {
+            // SAFETY: the numbers lie within the bytes.
+            unsafe { self.combine_at::<T, AT_ONCE>(offset, &combine) };
+            offset += AT_ONCE * size_of::<T>();
+        }
+        while offset < self.bytes {
+            // SAFETY: the number lies within the bytes.
+            unsafe { self.combine_at::<T, 1>(offset, &combine) };
+            offset += size_of::<T>();
+        }
     }
 }
 

@@ -21,6 +21,10 @@ module symmap
   public :: symmap_exchange_create, symmap_exchange_add, symmap_exchange_add_indexed, symmap_exchange_commit
   public :: symmap_exchange_start, symmap_exchange_test, symmap_exchange_wait, symmap_exchange_free
   public :: symmap_allreduce, symmap_broadcast, symmap_allgather, symmap_alltoall, symmap_update
+  public :: symmap_team_from_comm, symmap_team_world, symmap_team_split, symmap_team_free, symmap_exchange_create_on
+  public :: symmap_team_is_null, symmap_team_my_pe, symmap_team_n_pes, symmap_team_barrier
+  public :: symmap_team_allreduce, symmap_team_reduce, symmap_team_broadcast
+  public :: symmap_team_allgather, symmap_team_allgatherv, symmap_team_alltoall, symmap_team_alltoallv
   public :: symmap_get_peers, symmap_device_signal_alloc
   public :: symmap_get_stats, symmap_get_buffers
 
@@ -59,6 +63,8 @@ module symmap
   integer, parameter, public :: SYMMAP_TYPE_UINT64 = 13
   integer, parameter, public :: SYMMAP_TYPE_FLOAT = 14
   integer, parameter, public :: SYMMAP_TYPE_DOUBLE = 15
+  integer, parameter, public :: SYMMAP_TYPE_COMPLEX_FLOAT = 16
+  integer, parameter, public :: SYMMAP_TYPE_COMPLEX_DOUBLE = 17
   integer, parameter, public :: SYMMAP_OP_SUM = 21
   integer, parameter, public :: SYMMAP_OP_MIN = 22
   integer, parameter, public :: SYMMAP_OP_MAX = 23
@@ -97,6 +103,11 @@ module symmap
   interface symmap_atomic
     module procedure atomic_int32, atomic_int64, atomic_float, atomic_double
   end interface
+
+  ! `handle` is C's symmap_team *.
+  type, bind(C), public :: symmap_team
+    type(c_ptr) :: handle = c_null_ptr
+  end type
 
   ! `handle` is C's symmap_exchange *.
   type, bind(C), public :: symmap_exchange
@@ -189,6 +200,10 @@ module symmap
   procedure(one_handle), bind(C, name="symmap_exchange_start") :: c_exchange_start
   procedure(one_handle), bind(C, name="symmap_exchange_wait") :: c_exchange_wait
   procedure(one_handle), bind(C, name="symmap_exchange_free") :: c_exchange_free
+  procedure(one_handle), bind(C, name="symmap_team_my_pe") :: c_team_my_pe
+  procedure(one_handle), bind(C, name="symmap_team_n_pes") :: c_team_n_pes
+  procedure(one_handle), bind(C, name="symmap_team_free") :: c_team_free
+  procedure(one_handle), bind(C, name="symmap_team_barrier") :: c_team_barrier
   procedure(one_row), bind(C, name="symmap_putmem") :: c_putmem
   procedure(one_row), bind(C, name="symmap_getmem") :: c_getmem
   procedure(one_row), bind(C, name="symmap_putmem_nbi") :: c_putmem_nbi
@@ -325,29 +340,80 @@ module symmap
       type(c_ptr), value :: x
       integer(c_int) :: done
     end function
-    integer(c_int) function c_allreduce(dest, source, op, dest_copy, copy) bind(C, name="symmap_allreduce_copy_f")
+    type(c_ptr) function c_team_world() bind(C, name="symmap_team_world")
       import
+    end function
+    type(c_ptr) function c_exchange_create_on(team) bind(C, name="symmap_exchange_create_on")
+      import
+      type(c_ptr), value :: team
+    end function
+    integer(c_int) function c_team_from_comm(comm, team) bind(C, name="symmap_team_from_any_comm_f")
+      import
+      type(*), dimension(..), intent(in) :: comm
+      type(c_ptr), intent(out) :: team
+    end function
+    integer(c_int) function c_team_split(parent, color, key, team) bind(C, name="symmap_team_split_f")
+      import
+      type(c_ptr), value :: parent
+      integer(c_int), value :: color, key
+      type(c_ptr), intent(out) :: team
+    end function
+    ! Where `team` is optional, its absence means the world team.
+    integer(c_int) function c_allreduce(team, dest, source, op, dest_copy, copy) &
+        bind(C, name="symmap_team_allreduce_f")
+      import
+      type(symmap_team), intent(in), optional :: team
       type(*), dimension(..), asynchronous, target :: dest
       type(*), dimension(..), asynchronous, target, intent(in) :: source
       integer(c_int), value :: op
       integer(c_int), value :: dest_copy, copy
     end function
-    integer(c_int) function c_broadcast(data, root, copy) bind(C, name="symmap_broadcast_copy_f")
+    integer(c_int) function c_reduce(team, dest, source, op, root, dest_copy, copy) &
+        bind(C, name="symmap_team_reduce_f")
       import
-      type(*), dimension(..), asynchronous, target :: data
-      integer(c_int), value :: root
-      integer(c_int), value :: copy
+      type(c_ptr), value :: team
+      type(*), dimension(..), asynchronous, target :: dest
+      type(*), dimension(..), asynchronous, target, intent(in) :: source
+      integer(c_int), value :: op, root
+      integer(c_int), value :: dest_copy, copy
     end function
-    integer(c_int) function c_allgather(dest, source, dest_copy, copy) bind(C, name="symmap_allgather_copy_f")
+    integer(c_int) function c_broadcast(team, data, root, copy) bind(C, name="symmap_team_broadcast_f")
       import
+      type(symmap_team), intent(in), optional :: team
+      type(*), dimension(..), asynchronous, target :: data
+      integer(c_int), value :: root, copy
+    end function
+    integer(c_int) function c_allgather(team, dest, source, dest_copy, copy) bind(C, name="symmap_team_allgather_f")
+      import
+      type(symmap_team), intent(in), optional :: team
       type(*), dimension(..), asynchronous, target :: dest
       type(*), dimension(..), asynchronous, target, intent(in) :: source
       integer(c_int), value :: dest_copy, copy
     end function
-    integer(c_int) function c_alltoall(dest, source, dest_copy, copy) bind(C, name="symmap_alltoall_copy_f")
+    integer(c_int) function c_alltoall(team, dest, source, dest_copy, copy) bind(C, name="symmap_team_alltoall_f")
       import
+      type(symmap_team), intent(in), optional :: team
       type(*), dimension(..), asynchronous, target :: dest
       type(*), dimension(..), asynchronous, target, intent(in) :: source
+      integer(c_int), value :: dest_copy, copy
+    end function
+    integer(c_int) function c_allgatherv(team, dest, dest_counts, dest_offsets, source, dest_copy, copy) &
+        bind(C, name="symmap_team_allgatherv_f")
+      import
+      type(c_ptr), value :: team
+      type(*), dimension(..), asynchronous, target :: dest
+      type(*), dimension(..), asynchronous, target, intent(in) :: source
+      type(*), dimension(..), intent(in) :: dest_counts, dest_offsets
+      integer(c_int), value :: dest_copy, copy
+    end function
+    integer(c_int) function c_alltoallv(team, dest, dest_counts, dest_offsets, source, source_counts, source_offsets, &
+        dest_copy, copy) &
+        bind(C, name="symmap_team_alltoallv_f")
+      import
+      type(c_ptr), value :: team
+      type(*), dimension(..), asynchronous, target :: dest
+      type(*), dimension(..), asynchronous, target, intent(in) :: source
+      type(*), dimension(..), intent(in) :: dest_counts, dest_offsets, source_counts, source_offsets
       integer(c_int), value :: dest_copy, copy
     end function
     integer(c_int) function c_update(table, op, pes, indices, values, dest_copy, copy, indices_copy) &
@@ -769,6 +835,12 @@ contains
     x%handle = c_exchange_create()
   end subroutine
 
+  subroutine symmap_exchange_create_on(team, x)
+    type(symmap_team), intent(in) :: team
+    type(symmap_exchange), intent(out) :: x
+    x%handle = c_exchange_create_on(team%handle)
+  end subroutine
+
   ! Any section will do, and is used where it lies. Its array must have the attribute `asynchronous` or `target`.
   subroutine symmap_exchange_add(x, side, pe, tag, section, stat, copy) bind(C, name="")
     type(symmap_exchange), intent(in) :: x
@@ -828,7 +900,131 @@ contains
     call give(status, stat)
   end subroutine
 
-  ! Collective calls on data. The arrays give the type and the count.
+  ! Teams
+
+  ! `comm` is the integer of `use mpi`, or the type(MPI_Comm) of `use mpi_f08`.
+  subroutine symmap_team_from_comm(comm, team, stat) bind(C, name="")
+    type(*), dimension(..), intent(in) :: comm
+    type(symmap_team), intent(out) :: team
+    integer(default_int), intent(out), optional :: stat
+    call give(c_team_from_comm(comm, team%handle), stat)
+  end subroutine
+
+  type(symmap_team) function symmap_team_world() result(team)
+    team%handle = c_team_world()
+  end function
+
+  subroutine symmap_team_split(parent, color, key, team, stat)
+    type(symmap_team), intent(in) :: parent
+    integer, intent(in) :: color, key
+    type(symmap_team), intent(out) :: team
+    integer, intent(out), optional :: stat
+    call give(c_team_split(parent%handle, narrow(color), narrow(key), team%handle), stat)
+  end subroutine
+
+  logical function symmap_team_is_null(team)
+    type(symmap_team), intent(in) :: team
+    symmap_team_is_null = .not. c_associated(team%handle)
+  end function
+
+  integer function symmap_team_my_pe(team)
+    type(symmap_team), intent(in) :: team
+    symmap_team_my_pe = c_team_my_pe(team%handle)
+  end function
+
+  integer function symmap_team_n_pes(team)
+    type(symmap_team), intent(in) :: team
+    symmap_team_n_pes = c_team_n_pes(team%handle)
+  end function
+
+  subroutine symmap_team_free(team, stat)
+    type(symmap_team), intent(inout) :: team
+    integer, intent(out), optional :: stat
+    integer(c_int) :: status
+    status = c_team_free(team%handle)
+    if (status == 0) team%handle = c_null_ptr
+    call give(status, stat)
+  end subroutine
+
+  subroutine symmap_team_barrier(team, stat)
+    type(symmap_team), intent(in) :: team
+    integer, intent(out), optional :: stat
+    call give(c_team_barrier(team%handle), stat)
+  end subroutine
+
+  ! Collective calls on data. The arrays give the type and the count. Lists of counts and offsets are integers of either kind,
+  ! and count in elements, from 0.
+
+  subroutine symmap_team_allreduce(team, dest, source, op, stat, copy, dest_copy) bind(C, name="")
+    type(symmap_team), intent(in) :: team
+    type(*), dimension(..), asynchronous, target, intent(inout) :: dest
+    type(*), dimension(..), asynchronous, target, intent(in) :: source
+    integer(default_int), intent(in) :: op
+    integer(default_int), intent(out), optional :: stat
+    integer(default_int), intent(in), optional :: copy, dest_copy
+    call give(c_allreduce(team, dest, source, narrow(op), chosen(dest_copy, copy), chosen(copy)), stat)
+  end subroutine
+
+  subroutine symmap_team_reduce(team, dest, source, op, root, stat, copy, dest_copy) bind(C, name="")
+    type(symmap_team), intent(in) :: team
+    type(*), dimension(..), asynchronous, target, intent(inout) :: dest
+    type(*), dimension(..), asynchronous, target, intent(in) :: source
+    integer(default_int), intent(in) :: op, root
+    integer(default_int), intent(out), optional :: stat
+    integer(default_int), intent(in), optional :: copy, dest_copy
+    call give(c_reduce(team%handle, dest, source, narrow(op), narrow(root), chosen(dest_copy, copy), chosen(copy)), stat)
+  end subroutine
+
+  subroutine symmap_team_broadcast(team, data, root, stat, copy) bind(C, name="")
+    type(symmap_team), intent(in) :: team
+    type(*), dimension(..), asynchronous, target, intent(inout) :: data
+    integer(default_int), intent(in) :: root
+    integer(default_int), intent(out), optional :: stat
+    integer(default_int), intent(in), optional :: copy
+    call give(c_broadcast(team, data, narrow(root), chosen(copy)), stat)
+  end subroutine
+
+  subroutine symmap_team_allgather(team, dest, source, stat, copy, dest_copy) bind(C, name="")
+    type(symmap_team), intent(in) :: team
+    type(*), dimension(..), asynchronous, target, intent(inout) :: dest
+    type(*), dimension(..), asynchronous, target, intent(in) :: source
+    integer(default_int), intent(out), optional :: stat
+    integer(default_int), intent(in), optional :: copy, dest_copy
+    call give(c_allgather(team, dest, source, chosen(dest_copy, copy), chosen(copy)), stat)
+  end subroutine
+
+  subroutine symmap_team_alltoall(team, dest, source, stat, copy, dest_copy) bind(C, name="")
+    type(symmap_team), intent(in) :: team
+    type(*), dimension(..), asynchronous, target, intent(inout) :: dest
+    type(*), dimension(..), asynchronous, target, intent(in) :: source
+    integer(default_int), intent(out), optional :: stat
+    integer(default_int), intent(in), optional :: copy, dest_copy
+    call give(c_alltoall(team, dest, source, chosen(dest_copy, copy), chosen(copy)), stat)
+  end subroutine
+
+  subroutine symmap_team_allgatherv(team, dest, dest_counts, dest_offsets, source, stat, copy, dest_copy) &
+      bind(C, name="")
+    type(symmap_team), intent(in) :: team
+    type(*), dimension(..), asynchronous, target, intent(inout) :: dest
+    type(*), dimension(..), asynchronous, target, intent(in) :: source
+    type(*), dimension(..), intent(in) :: dest_counts, dest_offsets
+    integer(default_int), intent(out), optional :: stat
+    integer(default_int), intent(in), optional :: copy, dest_copy
+    call give(c_allgatherv(team%handle, dest, dest_counts, dest_offsets, source, &
+      chosen(dest_copy, copy), chosen(copy)), stat)
+  end subroutine
+
+  subroutine symmap_team_alltoallv(team, dest, dest_counts, dest_offsets, source, source_counts, source_offsets, &
+      stat, copy, dest_copy) bind(C, name="")
+    type(symmap_team), intent(in) :: team
+    type(*), dimension(..), asynchronous, target, intent(inout) :: dest
+    type(*), dimension(..), asynchronous, target, intent(in) :: source
+    type(*), dimension(..), intent(in) :: dest_counts, dest_offsets, source_counts, source_offsets
+    integer(default_int), intent(out), optional :: stat
+    integer(default_int), intent(in), optional :: copy, dest_copy
+    call give(c_alltoallv(team%handle, dest, dest_counts, dest_offsets, source, source_counts, source_offsets, &
+      chosen(dest_copy, copy), chosen(copy)), stat)
+  end subroutine
 
   subroutine symmap_allreduce(dest, source, op, stat, copy, dest_copy) bind(C, name="")
     type(*), dimension(..), asynchronous, target, intent(inout) :: dest
@@ -836,7 +1032,8 @@ contains
     integer(default_int), intent(in) :: op
     integer(default_int), intent(out), optional :: stat
     integer(default_int), intent(in), optional :: copy, dest_copy
-    call give(c_allreduce(dest, source, narrow(op), chosen(dest_copy, copy), chosen(copy)), stat)
+    call give(c_allreduce(dest=dest, source=source, op=narrow(op), dest_copy=chosen(dest_copy, copy), &
+      copy=chosen(copy)), stat)
   end subroutine
 
   subroutine symmap_broadcast(data, root, stat, copy) bind(C, name="")
@@ -844,7 +1041,7 @@ contains
     integer(default_int), intent(in) :: root
     integer(default_int), intent(out), optional :: stat
     integer(default_int), intent(in), optional :: copy
-    call give(c_broadcast(data, narrow(root), chosen(copy)), stat)
+    call give(c_broadcast(data=data, root=narrow(root), copy=chosen(copy)), stat)
   end subroutine
 
   subroutine symmap_allgather(dest, source, stat, copy, dest_copy) bind(C, name="")
@@ -852,7 +1049,7 @@ contains
     type(*), dimension(..), asynchronous, target, intent(in) :: source
     integer(default_int), intent(out), optional :: stat
     integer(default_int), intent(in), optional :: copy, dest_copy
-    call give(c_allgather(dest, source, chosen(dest_copy, copy), chosen(copy)), stat)
+    call give(c_allgather(dest=dest, source=source, dest_copy=chosen(dest_copy, copy), copy=chosen(copy)), stat)
   end subroutine
 
   subroutine symmap_alltoall(dest, source, stat, copy, dest_copy) bind(C, name="")
@@ -860,7 +1057,7 @@ contains
     type(*), dimension(..), asynchronous, target, intent(in) :: source
     integer(default_int), intent(out), optional :: stat
     integer(default_int), intent(in), optional :: copy, dest_copy
-    call give(c_alltoall(dest, source, chosen(dest_copy, copy), chosen(copy)), stat)
+    call give(c_alltoall(dest=dest, source=source, dest_copy=chosen(dest_copy, copy), copy=chosen(copy)), stat)
   end subroutine
 
   ! The PEs count from 0, and the indices from 1.

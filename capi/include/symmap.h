@@ -108,6 +108,24 @@ int symmap_ref_of(const void *buffer, symmap_ref *ref);
 int symmap_ref_put(const symmap_ref *ref, size_t offset, const void *source, size_t bytes);
 int symmap_ref_get(void *dest, const symmap_ref *ref, size_t offset, size_t bytes);
 
+/* ---- Teams ----
+ *
+ * docs/teams.md is the manual. A team is a set of PEs, numbered from 0, with exchanges and collective calls of its own. Only
+ * its members take part in those. Threads may use different teams at once. symmap_mpi.h makes a team of a communicator. */
+
+typedef struct symmap_team symmap_team;
+
+/* The PEs of symmap_init(). It, and the teams that are split from it, last until the finalize. */
+symmap_team *symmap_team_world(void);
+/* Collective on `parent`. The PEs with one `color` become a team, in the order of `key`, and then of their number in
+ * `parent`. A PE whose color is negative gets NULL. */
+symmap_team *symmap_team_split(symmap_team *parent, int color, int key);
+int symmap_team_my_pe(const symmap_team *team);
+int symmap_team_n_pes(const symmap_team *team);
+/* Never waits. The team's exchanges, and the teams that were split from it, stay usable. NULL and the world team are
+ * ignored. It also works after a finalize. */
+int symmap_team_free(symmap_team *team);
+
 /* ---- Exchanges ----
  *
  * docs/exchanges.md is the manual. Each PE describes only its own pieces, in any memory. One thread at a time may use
@@ -118,7 +136,10 @@ typedef struct symmap_exchange symmap_exchange;
 #define SYMMAP_SEND 1
 #define SYMMAP_RECEIVE 2
 
+/* An exchange on the world team. */
 symmap_exchange *symmap_exchange_create(void);
+/* An exchange whose PEs are the numbers in `team`. */
+symmap_exchange *symmap_exchange_create_on(symmap_team *team);
 /* These add a piece that goes to `pe`, or comes from it. With a negative `pe`, or no bytes, they add nothing.
  * Pieces with the same side, PE and tag are joined in the order of adding. */
 int symmap_exchange_add(symmap_exchange *x, int side, int pe, int tag, void *first, size_t bytes);
@@ -143,7 +164,7 @@ int symmap_exchange_free(symmap_exchange *x);
 
 /* ---- Collective calls on data ----
  *
- * docs/collectives.md is the manual. They take any memory, and complete no earlier put. Of a mapped scalar, and
+ * docs/collectives.md is the manual. They take any memory. Only a barrier completes puts. Of a mapped scalar, and
  * of a small mapped block that is broadcast, a source must be the same in both copies, and a result goes to both. */
 
 #define SYMMAP_TYPE_INT32 11
@@ -151,6 +172,9 @@ int symmap_exchange_free(symmap_exchange *x);
 #define SYMMAP_TYPE_UINT64 13
 #define SYMMAP_TYPE_FLOAT 14
 #define SYMMAP_TYPE_DOUBLE 15
+/* These two are for the sums of reductions. */
+#define SYMMAP_TYPE_COMPLEX_FLOAT 16
+#define SYMMAP_TYPE_COMPLEX_DOUBLE 17
 
 #define SYMMAP_OP_SUM 21
 #define SYMMAP_OP_MIN 22
@@ -160,12 +184,28 @@ int symmap_exchange_free(symmap_exchange *x);
 #define SYMMAP_OP_OR 25
 #define SYMMAP_OP_XOR 26
 
+/* Waits for every PE of the team. On the world team and those split from it, it first completes this PE's puts. */
+int symmap_team_barrier(symmap_team *team);
 /* `dest` may be `source`. The result has the same bits on every PE, and in every run on as many PEs. */
+int symmap_team_allreduce(symmap_team *team, void *dest, const void *source, size_t count, int type, int op);
+/* The same, with the result on `root` alone. Elsewhere `dest` is ignored. */
+int symmap_team_reduce(symmap_team *team, void *dest, const void *source, size_t count, int type, int op, int root);
+int symmap_team_broadcast(symmap_team *team, void *data, size_t bytes, int root);
+/* `bytes` from each PE. `source` may be this PE's part of `dest`. */
+int symmap_team_allgather(symmap_team *team, void *dest, const void *source, size_t bytes);
+/* `bytes` for each pair of PEs. `dest` may be `source`. */
+int symmap_team_alltoall(symmap_team *team, void *dest, const void *source, size_t bytes);
+/* The same two for parts that differ in size. Each list is in host memory, and has a number of bytes for each PE. A part
+ * may be empty. No byte that is received may be in another part, except as for the calls above. */
+int symmap_team_allgatherv(symmap_team *team, void *dest, const size_t *dest_bytes, const size_t *dest_offsets,
+                           const void *source, size_t bytes);
+int symmap_team_alltoallv(symmap_team *team, void *dest, const size_t *dest_bytes, const size_t *dest_offsets,
+                          const void *source, const size_t *source_bytes, const size_t *source_offsets);
+
+/* These are on the world team. */
 int symmap_allreduce(void *dest, const void *source, size_t count, int type, int op);
 int symmap_broadcast(void *data, size_t bytes, int root);
-/* `bytes` from each PE. `source` may be this PE's part of `dest`. */
 int symmap_allgather(void *dest, const void *source, size_t bytes);
-/* `bytes` for each pair of PEs. `dest` may be `source`. */
 int symmap_alltoall(void *dest, const void *source, size_t bytes);
 /* Does table[indices[i]] op= values[i] on pes[i]. `table` is a mapped buffer or a symmetric block, and may be empty.
  * Counts may differ between PEs, and be 0. On return, this PE's table has the updates of all. If an index is outside its

@@ -20,6 +20,12 @@ int symmap_init_comm(MPI_Comm comm);
 /* The same for a Fortran handle. */
 int symmap_init_comm_f(MPI_Fint comm);
 
+/* A team of the ranks of `comm`, with PE = rank. Collective on `comm`, which the program may free afterwards. It needs
+ * no symmap_init(), changes no map, and lasts until MPI_Finalize. */
+symmap_team *symmap_team_from_comm(MPI_Comm comm);
+/* The same for a Fortran handle. */
+symmap_team *symmap_team_from_comm_f(MPI_Fint comm);
+
 #ifdef __cplusplus
 }
 #endif

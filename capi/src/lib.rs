@@ -10,7 +10,9 @@ mod startup;
 use std::ffi::{c_char, c_int, c_void};
 
 use symmap::Peers;
-use symmap::ffi::{self, AllocateFn, BufferEntry, Descriptor, ExchangeHandle, FreeFn, HeapFunctions, Transfer, Words};
+use symmap::ffi::{
+    self, AllocateFn, BufferEntry, Descriptor, ExchangeHandle, FreeFn, HeapFunctions, TeamHandle, Transfer, Words,
+};
 
 /// Exports functions of `symmap::ffi` under their own names. Each is inlined into its export.
 macro_rules! export {
@@ -106,7 +108,34 @@ export! {
     fn symmap_ref_put(words: *const Words, offset: usize, source: usize, bytes: usize) -> c_int;
     fn symmap_ref_get(dest: usize, words: *const Words, offset: usize, bytes: usize) -> c_int;
 
+    // Teams
+    #[cfg(feature = "mpi")]
+    fn symmap_team_from_comm(communicator: symmap::mpi::ffi::MPI_Comm) -> TeamHandle;
+    fn symmap_team_from_comm_f(handle: c_int) -> TeamHandle;
+    fn symmap_team_world() -> TeamHandle;
+    fn symmap_team_split(parent: TeamHandle, color: c_int, key: c_int) -> TeamHandle;
+    fn symmap_team_my_pe(team: TeamHandle) -> c_int;
+    fn symmap_team_n_pes(team: TeamHandle) -> c_int;
+    fn symmap_team_free(team: TeamHandle) -> c_int;
+
     // Collective calls
+    fn symmap_team_barrier(team: TeamHandle) -> c_int;
+    fn symmap_team_allreduce(
+        team: TeamHandle, dest: usize, source: usize, count: usize, kind: c_int, op: c_int
+    ) -> c_int;
+    fn symmap_team_reduce(
+        team: TeamHandle, dest: usize, source: usize, count: usize, kind: c_int, op: c_int, root: c_int
+    ) -> c_int;
+    fn symmap_team_broadcast(team: TeamHandle, data: usize, bytes: usize, root: c_int) -> c_int;
+    fn symmap_team_allgather(team: TeamHandle, dest: usize, source: usize, bytes: usize) -> c_int;
+    fn symmap_team_alltoall(team: TeamHandle, dest: usize, source: usize, bytes: usize) -> c_int;
+    fn symmap_team_allgatherv(
+        team: TeamHandle, dest: usize, dest_bytes: *const usize, dest_offsets: *const usize, source: usize, bytes: usize
+    ) -> c_int;
+    fn symmap_team_alltoallv(
+        team: TeamHandle, dest: usize, dest_bytes: *const usize, dest_offsets: *const usize,
+        source: usize, source_bytes: *const usize, source_offsets: *const usize
+    ) -> c_int;
     fn symmap_allreduce(dest: usize, source: usize, count: usize, kind: c_int, op: c_int) -> c_int;
     fn symmap_broadcast(data: usize, bytes: usize, root: c_int) -> c_int;
     fn symmap_allgather(dest: usize, source: usize, bytes: usize) -> c_int;
@@ -116,23 +145,24 @@ export! {
     ) -> c_int;
 
     // Exchanges
-    fn symmap_exchange_create() -> *mut ExchangeHandle;
+    fn symmap_exchange_create() -> ExchangeHandle;
+    fn symmap_exchange_create_on(team: TeamHandle) -> ExchangeHandle;
     fn symmap_exchange_add(
-        handle: *mut ExchangeHandle, side: c_int, pe: c_int, tag: c_int, first: usize, bytes: usize
+        handle: ExchangeHandle, side: c_int, pe: c_int, tag: c_int, first: usize, bytes: usize
     ) -> c_int;
     fn symmap_exchange_add_block(
-        handle: *mut ExchangeHandle, side: c_int, pe: c_int, tag: c_int, first: usize, element_bytes: usize,
+        handle: ExchangeHandle, side: c_int, pe: c_int, tag: c_int, first: usize, element_bytes: usize,
         rank: c_int, counts: *const usize, strides: *const isize
     ) -> c_int;
     fn symmap_exchange_add_indexed(
-        handle: *mut ExchangeHandle, side: c_int, pe: c_int, tag: c_int, base: usize, element_bytes: usize,
+        handle: ExchangeHandle, side: c_int, pe: c_int, tag: c_int, base: usize, element_bytes: usize,
         indices: *const i64, count: usize
     ) -> c_int;
-    fn symmap_exchange_commit(handle: *mut ExchangeHandle) -> c_int;
-    fn symmap_exchange_start(handle: *mut ExchangeHandle) -> c_int;
-    fn symmap_exchange_test(handle: *mut ExchangeHandle, done: *mut c_int) -> c_int;
-    fn symmap_exchange_wait(handle: *mut ExchangeHandle) -> c_int;
-    fn symmap_exchange_free(handle: *mut ExchangeHandle) -> c_int;
+    fn symmap_exchange_commit(handle: ExchangeHandle) -> c_int;
+    fn symmap_exchange_start(handle: ExchangeHandle) -> c_int;
+    fn symmap_exchange_test(handle: ExchangeHandle, done: *mut c_int) -> c_int;
+    fn symmap_exchange_wait(handle: ExchangeHandle) -> c_int;
+    fn symmap_exchange_free(handle: ExchangeHandle) -> c_int;
 
     // The Fortran module
     fn symmap_describe_f(
@@ -145,34 +175,50 @@ export! {
     fn symmap_ref_put_copy_f(words: *const Words, offset: usize, source: *const Descriptor, copy: c_int) -> c_int;
     fn symmap_ref_get_copy_f(dest: *const Descriptor, words: *const Words, offset: usize, copy: c_int) -> c_int;
     fn symmap_signal_wait_any_f(signals: *const Descriptor, cmp: c_int, value: u64, which: *mut usize) -> c_int;
-    fn symmap_allreduce_copy_f(
-        dest: *const Descriptor, source: *const Descriptor, op: c_int, dest_copy: c_int, copy: c_int
+    fn symmap_team_from_any_comm_f(comm: *const Descriptor, team: *mut TeamHandle) -> c_int;
+    fn symmap_team_split_f(parent: TeamHandle, color: c_int, key: c_int, team: *mut TeamHandle) -> c_int;
+    fn symmap_team_allreduce_f(
+        team: *const TeamHandle, dest: *const Descriptor, source: *const Descriptor, op: c_int,
+        dest_copy: c_int, copy: c_int
     ) -> c_int;
-    fn symmap_broadcast_copy_f(data: *const Descriptor, root: c_int, copy: c_int) -> c_int;
-    fn symmap_allgather_copy_f(
-        dest: *const Descriptor, source: *const Descriptor, dest_copy: c_int, copy: c_int
+    fn symmap_team_reduce_f(
+        team: TeamHandle, dest: *const Descriptor, source: *const Descriptor, op: c_int, root: c_int,
+        dest_copy: c_int, copy: c_int
     ) -> c_int;
-    fn symmap_alltoall_copy_f(
-        dest: *const Descriptor, source: *const Descriptor, dest_copy: c_int, copy: c_int
+    fn symmap_team_broadcast_f(team: *const TeamHandle, data: *const Descriptor, root: c_int, copy: c_int) -> c_int;
+    fn symmap_team_allgather_f(
+        team: *const TeamHandle, dest: *const Descriptor, source: *const Descriptor, dest_copy: c_int, copy: c_int
+    ) -> c_int;
+    fn symmap_team_alltoall_f(
+        team: *const TeamHandle, dest: *const Descriptor, source: *const Descriptor, dest_copy: c_int, copy: c_int
+    ) -> c_int;
+    fn symmap_team_allgatherv_f(
+        team: TeamHandle, dest: *const Descriptor, dest_counts: *const Descriptor, dest_offsets: *const Descriptor,
+        source: *const Descriptor, dest_copy: c_int, copy: c_int
+    ) -> c_int;
+    fn symmap_team_alltoallv_f(
+        team: TeamHandle, dest: *const Descriptor, dest_counts: *const Descriptor, dest_offsets: *const Descriptor,
+        source: *const Descriptor, source_counts: *const Descriptor, source_offsets: *const Descriptor,
+        dest_copy: c_int, copy: c_int
     ) -> c_int;
     fn symmap_update_copy_f(
         table: *const Descriptor, op: c_int, pes: *const Descriptor, indices: *const Descriptor,
         values: *const Descriptor, dest_copy: c_int, copy: c_int, indices_copy: c_int
     ) -> c_int;
     fn symmap_exchange_add_copy_f(
-        handle: *mut ExchangeHandle, side: c_int, pe: c_int, tag: c_int, section: *const Descriptor, copy: c_int
+        handle: ExchangeHandle, side: c_int, pe: c_int, tag: c_int, section: *const Descriptor, copy: c_int
     ) -> c_int;
     fn symmap_exchange_add_indexed_copy_f(
-        handle: *mut ExchangeHandle, side: c_int, pe: c_int, tag: c_int, array: *const Descriptor,
+        handle: ExchangeHandle, side: c_int, pe: c_int, tag: c_int, array: *const Descriptor,
         indices: *const Descriptor, copy: c_int, indices_copy: c_int
     ) -> c_int;
 
     // The Fortran module of release 1.1
     fn symmap_exchange_add_f(
-        handle: *mut ExchangeHandle, side: c_int, pe: c_int, tag: c_int, section: *const Descriptor
+        handle: ExchangeHandle, side: c_int, pe: c_int, tag: c_int, section: *const Descriptor
     ) -> c_int;
     fn symmap_exchange_add_indexed_f(
-        handle: *mut ExchangeHandle, side: c_int, pe: c_int, tag: c_int, array: *const Descriptor,
+        handle: ExchangeHandle, side: c_int, pe: c_int, tag: c_int, array: *const Descriptor,
         indices: *const Descriptor
     ) -> c_int;
     fn symmap_allreduce_f(dest: *const Descriptor, source: *const Descriptor, op: c_int) -> c_int;

@@ -1,13 +1,19 @@
 //! Halo exchanges that own their arrays.
 
+use std::marker::PhantomData;
+use std::sync::Arc;
+
 use super::array::Array;
 use super::piece::Piece;
 use super::runtime::Runtime;
 use super::side::bytes_of;
+use super::team::Team;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::exchange::{self, Pairing, PieceSide};
+use crate::job::PROCESS;
 use crate::lookup::{Span, ValidatedRanges};
+use crate::team;
 
 /// Pieces of arrays that are described once, and then sent and received any number of times.
 ///
@@ -41,7 +47,8 @@ pub struct Exchange<'a, A: Array> {
     /// Each array, with the span that it had when the exchange was made. The program can replace a lent array, which a start detects
     /// by a different span.
     arrays: Vec<(A, Span)>,
-    runtime: &'a Runtime,
+    /// An exchange of the runtime's own borrows that.
+    runtime: PhantomData<&'a Runtime>,
 }
 
 /// An [`Exchange`] that is under way. Meanwhile, kernels may use other parts of its buffers through their device pointers.
@@ -63,18 +70,26 @@ impl std::fmt::Debug for Started<'_> {
     }
 }
 
+fn new_exchange<'a, A: Array>(team: &Arc<team::Team>, arrays: impl IntoIterator<Item = A>) -> Exchange<'a, A> {
+    let arrays = arrays.into_iter().map(|mut array| {
+        let span = array.span();
+        (array, span)
+    });
+    let inner = exchange::Exchange::new(team.clone(), ValidatedRanges::new(&PROCESS.registry));
+    Exchange { inner, arrays: arrays.collect(), runtime: PhantomData }
+}
+
 impl Runtime {
-    /// Makes an exchange with no pieces yet, which holds `arrays`.
+    /// Makes an exchange on the world team, with no pieces yet, which holds `arrays`.
     pub fn exchange<A: Array>(&self, arrays: impl IntoIterator<Item = A>) -> Exchange<'_, A> {
-        let arrays = arrays.into_iter().map(|mut array| {
-            let span = array.span();
-            (array, span)
-        });
-        Exchange {
-            inner: exchange::Exchange::new(&self.job.world, ValidatedRanges::new(self.job.heap.registry)),
-            arrays: arrays.collect(),
-            runtime: self,
-        }
+        new_exchange(&self.job.world, arrays)
+    }
+}
+
+impl Team {
+    /// Makes an exchange with no pieces yet, which holds `arrays`. Its PEs are the team's numbers. It may outlive the team.
+    pub fn exchange<A: Array>(&self, arrays: impl IntoIterator<Item = A>) -> Exchange<'static, A> {
+        new_exchange(&self.0, arrays)
     }
 }
 
@@ -101,10 +116,10 @@ impl<A: Array> Exchange<'_, A> {
         let pe = pe.map_or(-1, |Pe(pe)| pe.try_into().unwrap_or(i64::MAX));
         let locate = |_: &mut ValidatedRanges, offsets| {
             let (_, span) = self.arrays.get(piece.array).ok_or_else(|| no_array(piece.array, self.arrays.len()))?;
-            span.around(self.runtime.job, bytes_of::<A::Element>(piece.first), offsets)
+            span.around(PROCESS.view(), bytes_of::<A::Element>(piece.first), offsets)
         };
         // SAFETY: a start checks that the array is still there, and it is then neither lent nor freed until the wait.
-        unsafe { self.inner.add(Pairing { side, pe, tag }, || piece.shape::<A::Element>(), locate) }
+        unsafe { self.inner.add(Pairing { side, pe, tag }, |_| piece.shape::<A::Element>(), locate) }
     }
 
     /// Matches the pieces with those of the neighbours. Collective, even with no pieces.
@@ -112,7 +127,7 @@ impl<A: Array> Exchange<'_, A> {
     /// # Errors
     /// A piece has no partner or one of another size, or shares a byte with one that is received. Every PE gets an error.
     pub fn commit(&mut self) -> Result<()> {
-        exchange::Exchange::commit(&self.runtime.job.world, Ok(&mut self.inner))
+        self.inner.commit()
     }
 
     /// Starts to send and to receive. It never waits.

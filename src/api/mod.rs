@@ -14,11 +14,13 @@ mod runtime;
 mod side;
 mod signal;
 mod signals;
+mod team;
 
 pub use array::Array;
 pub use asymmetric::Asymmetric;
 pub use atomics::Atomics;
 pub use buffer::{Buffer, Strided};
+pub use collectives::Parts;
 pub use exchange::{Exchange, Started};
 pub use mapped::Mapped;
 pub use nonblocking::Transfers;
@@ -28,3 +30,4 @@ pub use runtime::{Device, Runtime};
 pub use side::{Destination, Section, Source};
 pub use signal::Signal;
 pub use signals::Signals;
+pub use team::Team;

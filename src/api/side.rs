@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use bytemuck::Pod;
 
 use crate::base::error::{Error, Result};
-use crate::job::Job;
+use crate::job::{Job, ProcessView};
 use crate::lookup::{Region, Span};
 
 /// A range of a [`Buffer`](crate::Buffer) on this PE, from [`Buffer::slice`](crate::Buffer::slice). Its bounds are checked when it is used.
@@ -47,12 +47,17 @@ impl LocalSide<'_> {
 
     /// Checks that the side lies within its buffer, and has the `extent` bytes that the rows of a transfer span. Returns its region.
     #[inline(always)]
-    pub fn check(self, job: &Job, extent: usize) -> Result<Region> {
+    pub fn check(self, job: &'static Job, extent: usize) -> Result<Region> {
         if extent > self.bytes {
             return Err(too_short(self.bytes, extent));
         }
-        self.span
-            .map_or(Ok(Region::on_host(job, self.start)), |span| span.region(job, self.start, self.bytes, job.my_pe()))
+        self.region(ProcessView::of(job))
+    }
+
+    /// Checks that the side lies within its buffer, and returns its region.
+    #[inline(always)]
+    pub fn region(self, process: ProcessView) -> Result<Region> {
+        self.span.map_or(Ok(Region::on_host(self.start)), |span| span.own_region(process, self.start, self.bytes))
     }
 }
 

@@ -23,14 +23,17 @@ pub enum Error {
     #[error("symmap is already finalized, and can't start again. Move the call before the finalize.")]
     Finalized,
 
-    /// The PE number is not one of the job's.
-    #[error("PE {pe} doesn't exist: the job has PEs 0 to {}.{hint}", n_pes - 1)]
+    /// The PE number is not one of the job's, or of the team's.
+    #[error("PE {pe} doesn't exist: the {whole} has PEs 0 to {}.{hint}", n_pes - 1)]
     #[non_exhaustive]
     NoSuchPe {
         /// The number given.
         pe: i64,
-        /// How many PEs the job has.
+        /// How many PEs the job or the team has.
         n_pes: usize,
+        /// Which of the two it is.
+        #[doc(hidden)]
+        whole: &'static str,
         /// A sentence on who has used the number, if that was not the caller, but a kernel, say.
         #[doc(hidden)]
         hint: &'static str,
@@ -132,6 +135,8 @@ impl Error {
     #[cold]
     pub(crate) fn while_doing(mut self, doing: std::fmt::Arguments) -> Self {
         if let Self::Argument(text)
+        | Self::Collective(text)
+        | Self::Disagreement(text)
         | Self::Library(text)
         | Self::Offload(text)
         | Self::OutOfMemory(text)

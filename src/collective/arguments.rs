@@ -12,14 +12,23 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use crate::base::error::{Error, Result};
-use crate::job::Job;
+use crate::base::range::intersection;
+use crate::job::ProcessView;
 use crate::lookup::copies::{self, HostSide};
 use crate::lookup::on_host::OnHost;
 use crate::lookup::{Region, host_mark, locate};
+use crate::team::Team;
 use crate::transport::copy::copy;
 
 /// The largest argument that counts as a scalar, in any call but a broadcast.
 pub const LARGEST_SCALAR: usize = 16;
+
+/// The team of a call, and the process whose memory its arguments are in.
+#[derive(Clone, Copy)]
+pub struct Caller<'a> {
+    pub process: ProcessView,
+    pub team: &'a Team,
+}
 
 /// What must be copied from a result's device copy to its host copy, once the call has succeeded.
 #[must_use]
@@ -34,15 +43,10 @@ struct HostParts {
     offsets: SmallVec<[Range<usize>; 1]>,
 }
 
-/// The region of `bytes` at `address`. If that is a device copy whose host copy may matter, also the facts about that.
+/// Whether `region`, which the program names by `address`, is a device copy whose host copy may matter.
 #[inline(always)]
-fn find(job: &'static Job, address: usize, bytes: usize) -> Result<(Region, Option<HostSide>)> {
-    let region = locate::local_region(job, address, bytes)?;
-    let is_translated = bytes > 0 && region.address() != address;
-    if is_translated && !copies::is_known_as_device_only(job.heap.registry, address) {
-        return Ok((region, Some(copies::host_side(job, address, bytes)?)));
-    }
-    Ok((region, None))
+fn may_need_host_copy(caller: Caller, address: usize, bytes: usize, region: Region) -> bool {
+    bytes > 0 && region.address() != address && !copies::is_known_as_device_only(caller.process.registry, address)
 }
 
 /// Resolves the argument `name`, which the call reads. If it `may_be_scalar`, and is in a [parameter block](HostSide::is_parameter_block), its
@@ -51,51 +55,67 @@ fn find(job: &'static Job, address: usize, bytes: usize) -> Result<(Region, Opti
 /// # Safety
 /// If `address` is a host address, `bytes` can be read there.
 #[inline(always)]
-pub unsafe fn source(
-    job: &'static Job,
-    name: &str,
-    address: usize,
-    bytes: usize,
-    may_be_scalar: bool,
-) -> Result<Region> {
-    let (device, host_side) = find(job, address, bytes)?;
-    let Some(HostSide { is_parameter_block, gaps }) = host_side else { return Ok(device) };
-    // SAFETY: as the caller promises.
-    unsafe {
-        if !gaps.is_empty() {
-            HostParts { host: address, device, bytes, offsets: gaps.into() }.copy_to_device(job)?;
-        }
-        if is_parameter_block && may_be_scalar {
-            agreeing_copy(job, name, address, device, bytes)?;
-        }
+pub unsafe fn source(caller: Caller, name: &str, address: usize, bytes: usize, may_be_scalar: bool) -> Result<Region> {
+    let device = locate::local_region(caller.process, address, bytes)?;
+    if may_need_host_copy(caller, address, bytes, device) {
+        // SAFETY: as the caller promises.
+        unsafe { read_host_copy(caller, name, address, device, bytes, may_be_scalar) }?;
     }
     Ok(device)
 }
 
+/// The rest of [`source`], for an argument whose `host` copy may matter.
+#[inline(never)]
+unsafe fn read_host_copy(
+    caller: Caller,
+    name: &str,
+    host: usize,
+    device: Region,
+    bytes: usize,
+    may_be_scalar: bool,
+) -> Result<()> {
+    let HostSide { is_parameter_block, gaps } = copies::host_side(caller.process, host, bytes)?;
+    // SAFETY: as the caller of `source` promises.
+    unsafe {
+        if !gaps.is_empty() {
+            HostParts { host, device, bytes, offsets: gaps.into() }.copy_to_device(caller)?;
+        }
+        if is_parameter_block && may_be_scalar {
+            agreeing_copy(caller, name, host, device, bytes)?;
+        }
+    }
+    Ok(())
+}
+
 /// Resolves an argument that the call writes. If it `may_be_scalar`, and is in a parameter block, both copies get the result.
+/// `host_copy` is told what the host's copy needs.
 #[inline(always)]
-pub fn result(job: &'static Job, address: usize, bytes: usize, may_be_scalar: bool) -> Result<(Region, HostCopy)> {
-    let (device, host_side) = find(job, address, bytes)?;
-    let offsets = match host_side {
-        Some(side) if side.is_parameter_block && may_be_scalar => SmallVec::from_elem(0..bytes, 1),
-        Some(side) if !side.gaps.is_empty() => side.gaps.into(),
-        _ => return Ok((device, HostCopy::NONE)),
-    };
-    Ok((device, HostCopy(Some(HostParts { host: address, device, bytes, offsets }))))
+pub fn result(
+    caller: Caller,
+    address: usize,
+    bytes: usize,
+    may_be_scalar: bool,
+    host_copy: &mut HostCopy,
+) -> Result<Region> {
+    let device = locate::local_region(caller.process, address, bytes)?;
+    if may_need_host_copy(caller, address, bytes, device) {
+        host_copy.plan(caller, address, device, bytes, may_be_scalar)?;
+    }
+    Ok(device)
 }
 
 /// Brings an index list to the host. A mapped list must be the same in both copies, whatever its size.
 ///
 /// # Safety
 /// As for [`source`].
-pub unsafe fn index_list(job: &'static Job, address: usize, bytes: usize) -> Result<OnHost> {
-    let region = locate::local_region(job, address, bytes)?;
+pub unsafe fn index_list(caller: Caller, address: usize, bytes: usize) -> Result<OnHost> {
+    let region = locate::local_region(caller.process, address, bytes)?;
     // SAFETY: the region is checked, and the caller vouches for the host's copy.
     unsafe {
         if region.address() == host_mark::unmarked(address) || bytes == 0 {
-            OnHost::new(&job.world.waiter, region, bytes)
+            OnHost::new(&caller.team.waiter, region, bytes)
         } else {
-            agreeing_copy(job, "indices", address, region, bytes)
+            agreeing_copy(caller, "indices", address, region, bytes)
         }
     }
 }
@@ -104,9 +124,9 @@ pub unsafe fn index_list(job: &'static Job, address: usize, bytes: usize) -> Res
 ///
 /// # Safety
 /// `device` was checked for `bytes`, and as many can be read at `host`.
-unsafe fn agreeing_copy(job: &'static Job, name: &str, host: usize, device: Region, bytes: usize) -> Result<OnHost> {
+unsafe fn agreeing_copy(caller: Caller, name: &str, host: usize, device: Region, bytes: usize) -> Result<OnHost> {
     // SAFETY: as the caller promises.
-    let device = unsafe { OnHost::new(&job.world.waiter, device, bytes) }?;
+    let device = unsafe { OnHost::new(&caller.team.waiter, device, bytes) }?;
     // SAFETY: as above.
     if unsafe { libc::memcmp(host as *const _, device.address as *const _, bytes) } == 0 {
         return Ok(device);
@@ -122,14 +142,32 @@ unsafe fn agreeing_copy(job: &'static Job, name: &str, host: usize, device: Regi
 impl HostCopy {
     pub const NONE: Self = Self(None);
 
+    /// The rest of [`result`], for an argument whose `host` copy may matter.
+    #[inline(never)]
+    fn plan(&mut self, caller: Caller, host: usize, device: Region, bytes: usize, may_be_scalar: bool) -> Result<()> {
+        let HostSide { is_parameter_block, gaps } = copies::host_side(caller.process, host, bytes)?;
+        let offsets = if is_parameter_block && may_be_scalar { SmallVec::from_elem(0..bytes, 1) } else { gaps.into() };
+        self.0 = (!offsets.is_empty()).then_some(HostParts { host, device, bytes, offsets });
+        Ok(())
+    }
+
+    /// Leaves out what is not in one of the `parts` of the result, as the call doesn't write that.
+    #[inline(always)]
+    pub fn keep_only(&mut self, parts: impl Iterator<Item = Range<usize>>) {
+        if let Some(HostParts { offsets, .. }) = &mut self.0 {
+            let in_part = |part: Range<usize>| offsets.iter().map(move |offsets| intersection(offsets, &part));
+            *offsets = parts.flat_map(in_part).filter(|offsets| !offsets.is_empty()).collect();
+        }
+    }
+
     /// Updates the host copy. Call it once the collective call has succeeded.
     ///
     /// # Safety
     /// The host copy can be written.
     #[inline(always)]
-    pub unsafe fn update(self, job: &'static Job) -> Result<()> {
+    pub unsafe fn update(&self, caller: Caller) -> Result<()> {
         // SAFETY: as the caller promises.
-        self.0.map_or(Ok(()), |parts| unsafe { parts.copy_to_host(job) })
+        self.0.as_ref().map_or(Ok(()), |parts| unsafe { parts.copy_to_host(caller) })
     }
 }
 
@@ -137,21 +175,21 @@ impl HostParts {
     /// # Safety
     /// The host copy can be read.
     #[cold]
-    unsafe fn copy_to_device(&self, job: &'static Job) -> Result<()> {
+    unsafe fn copy_to_device(&self, caller: Caller) -> Result<()> {
         // SAFETY: the region was checked for `self.bytes`.
-        let device = unsafe { OnHost::new(&job.world.waiter, self.device, self.bytes) }?;
+        let device = unsafe { OnHost::new(&caller.team.waiter, self.device, self.bytes) }?;
         for part in &self.offsets {
             // SAFETY: the part lies within both copies.
             unsafe { copy(device.address + part.start, self.host + part.start, part.len()) };
         }
-        device.write_back(&job.world.waiter)
+        device.write_back(&caller.team.waiter)
     }
 
     /// # Safety
     /// The host copy can be written.
-    unsafe fn copy_to_host(&self, job: &'static Job) -> Result<()> {
+    unsafe fn copy_to_host(&self, caller: Caller) -> Result<()> {
         // SAFETY: the region was checked for `self.bytes`.
-        let device = unsafe { OnHost::new(&job.world.waiter, self.device, self.bytes) }?;
+        let device = unsafe { OnHost::new(&caller.team.waiter, self.device, self.bytes) }?;
         for part in &self.offsets {
             // SAFETY: the part lies within both copies.
             unsafe { copy(self.host + part.start, device.address + part.start, part.len()) };

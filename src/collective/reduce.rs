@@ -1,22 +1,31 @@
-//! The allreduce. The order of its operations depends only on the count and on the number of PEs.
+//! Reductions, to all PEs or to one. Every way combines the PEs' numbers in the same order, so the bits depend only on the number of PEs.
 
 use std::ops::Range;
 
+use smallvec::SmallVec;
+
+use super::halving::{self, Reduction};
 use super::overlap::{addresses, check_disjoint};
+use super::partial_results::{Combiner, PartialResults};
 use crate::base::digest::mix;
 use crate::base::error::Result;
+use crate::base::ids::Pe;
 use crate::lookup::Region;
 use crate::lookup::on_host::{OnHost, host_buffer};
 use crate::operator::Operator;
-use crate::team::{Collective, CollectiveGuard, InlinePayload, MAX_INLINE_BYTES, PeerBuffer, Signature, Team};
+use crate::team::{
+    Collective, CollectiveGuard, GROUP_STEP_BYTES, MessageBuffer, MessageReader, Part, Payload, Signature, Team,
+    concatenate, padded,
+};
 use crate::transport::copy::copy;
 
-/// A long vector is reduced in slices that stay in the cache.
-const SLICE_BYTES: usize = 512 << 10;
+/// In one group, each PE combines the whole vectors itself if it so reads no more than this of the others'.
+const MOST_READ_BYTES: usize = 16 << 10;
 
-/// The arguments of an allreduce. Both regions were checked for `count` numbers.
+/// The arguments of a reduction. Both regions were checked for `count` numbers.
 #[derive(Clone, Copy)]
 pub struct CheckedReduction {
+    /// It is not used on a PE that gets no result.
     pub dest: Region,
     pub source: Region,
     pub count: usize,
@@ -30,139 +39,204 @@ impl CheckedReduction {
     }
 }
 
-/// Combines the sources of all PEs element by element, and writes the result to every PE's destination. Collective.
+#[inline(always)]
+fn call_for(root: Option<Pe>) -> Collective {
+    if root.is_some() { Collective::Reduce } else { Collective::Allreduce }
+}
+
+/// Combines the sources of all PEs element by element. The result goes to the destination of `root` or, with none, of every PE.
+/// Collective.
 ///
 /// # Safety
 /// If they are plain memory, the destination can be written and the source read.
 #[inline(always)]
-pub unsafe fn allreduce(team: &Team, arguments: Result<CheckedReduction>) -> Result<()> {
+pub unsafe fn reduce(team: &Team, arguments: Result<CheckedReduction>, root: Option<Pe>) -> Result<()> {
     // A sum of a few numbers takes only one trip between two cores, so the common case skips all that it doesn't need.
-    if let Ok(reduction @ CheckedReduction { dest, source, count, operator }) = arguments
+    if let Ok(reduction @ CheckedReduction { dest, source, operator, .. }) = arguments
+        && root.is_none()
         && !(dest.is_on_gpu() || source.is_on_gpu())
         && (dest.address() == source.address() || dest.address().abs_diff(source.address()) >= reduction.bytes())
     {
+        let (dest, source) = (Some(dest.address()), source.address());
         // SAFETY: as the caller promises.
-        return unsafe { on_host(team, dest.address(), source.address(), count, operator) };
+        return unsafe { Reduction { dest, source, bytes: reduction.bytes(), operator, root }.run(team) };
     }
     // SAFETY: as the caller promises.
-    unsafe { through_host_copies(team, arguments) }
+    unsafe { through_host_copies(team, arguments, root) }
 }
 
-/// An [`allreduce`] in place, of data that other threads may be writing. The arithmetic must not race with them, so a long
-/// vector is reduced in a private copy. A short one is anyway, in the inline payload.
+/// A [`reduce`] in place, of data that other threads may be writing. The arithmetic must not race with them, so it works on a
+/// private copy.
 ///
 /// # Safety
-/// As for [`allreduce`], and the destination is the source.
-pub unsafe fn allreduce_shared(team: &Team, arguments: Result<CheckedReduction>) -> Result<()> {
+/// As for [`reduce`], and the destination is the source.
+pub unsafe fn reduce_shared(team: &Team, arguments: Result<CheckedReduction>, root: Option<Pe>) -> Result<()> {
     let reduction = match arguments {
-        Ok(reduction) if !reduction.dest.is_on_gpu() && reduction.bytes() > MAX_INLINE_BYTES => reduction,
+        Ok(reduction) if !reduction.dest.is_on_gpu() => reduction,
         // SAFETY: as the caller promises.
-        _ => return unsafe { allreduce(team, arguments) },
+        _ => return unsafe { reduce(team, arguments, root) },
     };
-    let CheckedReduction { dest, source, count, operator } = reduction;
-    let mut result = host_buffer(reduction.bytes()).map_err(|error| Collective::Allreduce.refuse(team, error))?;
-    // SAFETY: the result and the source both hold `count` numbers.
-    unsafe { on_host(team, result.as_mut_ptr() as usize, source.address(), count, operator) }?;
-    // SAFETY: the destination is as long as the result.
-    unsafe { copy(dest.address(), result.as_ptr() as usize, result.len()) };
+    let bytes = reduction.bytes();
+    let mut short = [0u8; 256];
+    let mut long = None;
+    if bytes > short.len() {
+        long = Some(host_buffer(bytes).map_err(|error| call_for(root).refuse(team, error))?);
+    }
+    let private = long.as_deref_mut().unwrap_or(&mut short).as_mut_ptr() as usize;
+    let dest = root.is_none_or(|root| root == team.members.my_pe).then_some(private);
+    // SAFETY: the copy is as long as the data.
+    unsafe {
+        copy(private, reduction.source.address(), bytes);
+        Reduction { dest, source: private, bytes, operator: reduction.operator, root }.run(team)?;
+        if dest.is_some() {
+            copy(reduction.dest.address(), private, bytes);
+        }
+    }
     Ok(())
 }
 
-/// The general case of [`allreduce`]: a side may be on a GPU, and the arguments may be bad.
-#[cold]
-unsafe fn through_host_copies(team: &Team, arguments: Result<CheckedReduction>) -> Result<()> {
-    let reduction = arguments.map_err(|error| Collective::Allreduce.refuse(team, error))?;
+/// The general case of [`reduce`]: a side may be on a GPU, and the arguments may be bad.
+#[inline(never)]
+unsafe fn through_host_copies(team: &Team, arguments: Result<CheckedReduction>, root: Option<Pe>) -> Result<()> {
+    let refuse = |error| call_for(root).refuse(team, error);
+    let reduction = arguments.map_err(refuse)?;
     let bytes = reduction.bytes();
-    let bring_to_host = || {
-        check_disjoint(addresses(reduction.dest, bytes), addresses(reduction.source, bytes), 0)?;
+    let mut dest = None;
+    if root.is_none_or(|root| root == team.members.my_pe) {
+        check_disjoint(addresses(reduction.dest, bytes), addresses(reduction.source, bytes), 0).map_err(refuse)?;
         // SAFETY: as the caller promises.
-        let dest = unsafe { OnHost::blank(reduction.dest, bytes) }?;
-        // SAFETY: as the caller promises.
-        let source = unsafe { OnHost::new(&team.waiter, reduction.source, bytes) }?;
-        Ok((dest, source))
-    };
-    let (dest, source) = bring_to_host().map_err(|error| Collective::Allreduce.refuse(team, error))?;
+        dest = Some(unsafe { OnHost::blank(reduction.dest, bytes) }.map_err(refuse)?);
+    }
+    // SAFETY: as the caller promises.
+    let source = unsafe { OnHost::new(&team.waiter, reduction.source, bytes) }.map_err(refuse)?;
+    let dest_address = dest.as_ref().map(|dest| dest.address);
+    let on_host = Reduction { dest: dest_address, source: source.address, bytes, operator: reduction.operator, root };
     // SAFETY: both sides are now host memory.
-    unsafe { on_host(team, dest.address, source.address, reduction.count, reduction.operator) }?;
-    dest.write_back(&team.waiter)
+    unsafe { on_host.run(team) }?;
+    dest.map_or(Ok(()), |dest| dest.write_back(&team.waiter))
 }
 
-/// Makes the collective call.
-///
-/// # Safety
-/// The CPU can write `count` numbers at `dest`, and read as many at `source`. The two are equal or disjoint.
-unsafe fn on_host(team: &Team, dest: usize, source: usize, count: usize, operator: Operator) -> Result<()> {
-    let bytes = count * operator.bytes();
-    let describe_arguments = &|| format!(", with {count} for a {operator}");
-    let signature = Signature { digest: mix(mix(0, count as u64), operator.code()), describe_arguments };
-    // SAFETY: the inline payload holds `bytes`, as do the two sides, and the scratch memory holds a slice.
-    CollectiveGuard::run(team, Collective::Allreduce, bytes, |guard| unsafe {
-        if bytes <= MAX_INLINE_BYTES {
-            let fill = |words: &mut [u64]| copy(words.as_mut_ptr() as usize, source, bytes);
-            let merge = |ours: &mut [u64], theirs: &[u64]| {
-                operator.combine(ours.as_mut_ptr() as usize, theirs.as_ptr() as usize, count)
-            };
-            let result =
-                guard.begin(signature, InlinePayload { words: bytes.div_ceil(size_of::<u64>()), fill, merge })?;
-            copy(dest, result.as_ptr() as usize, bytes);
-            guard.count_inline_payload(bytes);
-            return Ok(());
+/// The partial results in each of `parts`.
+#[inline(always)]
+fn inputs_in(parts: &[Part]) -> SmallVec<[PartialResults; 32]> {
+    parts.iter().map(PartialResults::of).collect()
+}
+
+impl Reduction {
+    /// Makes the collective call.
+    ///
+    /// # Safety
+    /// The CPU can write the destination, and read the source.
+    unsafe fn run(&self, team: &Team) -> Result<()> {
+        let Self { bytes, operator, root, .. } = *self;
+        let n_pes = team.members.n_pes;
+        let describe_arguments = &|| {
+            let to_root = root.map_or_else(String::new, |root| format!(" to {root}"));
+            format!(", with {} for a {operator}{to_root}", bytes / operator.bytes())
+        };
+        let arguments = operator.code() << 32 | root.map_or(0, |root| root.0 as u64);
+        let signature = Signature { digest: mix(mix(0, bytes as u64), arguments), describe_arguments };
+        // SAFETY: as the caller promises.
+        CollectiveGuard::run(team, call_for(root), bytes, |guard| unsafe {
+            let fits = |vectors: usize| padded(bytes).saturating_mul(vectors) <= guard.max_payload_bytes();
+            if guard.is_one_group() {
+                if bytes.saturating_mul(n_pes - 1) <= MOST_READ_BYTES && fits(1) {
+                    self.as_payload(guard, signature)
+                } else {
+                    self.in_shares(guard, signature)
+                }
+            } else if fits(guard.coordinator.channel.groups.most_subtrees()) {
+                self.as_payload(guard, signature)
+            } else {
+                guard.begin(signature, Payload::none())?;
+                halving::reduce(guard, *self);
+                Ok(())
+            }
+        })
+    }
+
+    #[inline(always)]
+    fn combiner(self, guard: &mut CollectiveGuard) -> Combiner {
+        let n_pes = guard.team.members.n_pes;
+        Combiner::new(self.operator, n_pes, guard.coordinator.scratch(Combiner::scratch_bytes(n_pes)))
+    }
+
+    #[inline(always)]
+    fn count_traffic(self, guard: &CollectiveGuard, bytes: usize) {
+        guard.count_sent_to_all(|pe| if self.root.is_none_or(|root| root == pe) { bytes } else { 0 });
+    }
+
+    /// Each PE's whole vector is its payload.
+    ///
+    /// # Safety
+    /// As for [`run`](Self::run).
+    #[inline(always)]
+    unsafe fn as_payload(self, guard: &mut CollectiveGuard, signature: Signature) -> Result<()> {
+        let Self { source, bytes, .. } = self;
+        let combiner = self.combiner(guard);
+        // SAFETY: as the caller promises.
+        let fill = |message: &mut MessageBuffer| unsafe { message.push_bytes(source..source + bytes) };
+        let merge = |merged: &mut MessageBuffer, parts: &mut [Part]| {
+            let pes = parts[0].pes.start..parts[parts.len() - 1].pes.end;
+            // SAFETY: the next call writes every vector.
+            let output = unsafe { merged.grow_by_vectors(combiner.count_for(pes), bytes) };
+            // SAFETY: each part holds the partial results of its PEs.
+            unsafe { combiner.combine(output, &inputs_in(parts), bytes) };
+        };
+        let parts = guard.begin(signature, Payload { fill, merge })?;
+        if let Some(dest) = self.dest {
+            // SAFETY: each part holds the partial results of its PEs, and those of all are one vector.
+            unsafe { combiner.combine(dest, &inputs_in(parts), bytes) };
         }
-        guard.begin(signature, InlinePayload::none())?;
-        let mut scratch = Vec::<u8>::with_capacity(bytes.min(SLICE_BYTES));
-        for start in (0..bytes).step_by(SLICE_BYTES) {
-            let slice = dest + start..dest + bytes.min(start + SLICE_BYTES);
-            copy(slice.start, source + start, slice.len());
-            by_halving(guard, operator, slice, scratch.as_mut_ptr() as usize);
-        }
+        self.count_traffic(guard, bytes);
         Ok(())
-    })
-}
+    }
 
-/// Reduces `all` in place, by recursive halving and then recursive doubling.
-///
-/// Each round halves the part that a PE is left to reduce, and the way back gathers the results. So each number is worked out
-/// by one PE, and a PE sends about twice the vector, however many PEs there are. An extra rank (see `team/hypercube.rs`) leaves
-/// the work to its paired PE.
-///
-/// # Safety
-/// `all` can be read and written, and so can as many bytes at `scratch`.
-unsafe fn by_halving(guard: &mut CollectiveGuard, operator: Operator, all: Range<usize>, scratch: usize) {
-    let hypercube = guard.coordinator.hypercube;
-    let size = operator.bytes();
-    let with_paired_pe = |addresses: Range<usize>| hypercube.paired_pe().map(|pe| PeerBuffer::new(pe, addresses));
-    // SAFETY: every range below is a part of `all`, or the start of the scratch memory.
-    unsafe {
-        let Some(corner) = hypercube.corner() else {
-            guard.sendrecv(with_paired_pe(all.clone()), None);
-            guard.sendrecv(None, with_paired_pe(all));
-            return;
-        };
-        let received = guard.sendrecv(None, with_paired_pe(scratch..scratch + all.len()));
-        operator.combine(all.start, scratch, received / size);
+    /// For a team of one group: each PE combines only its own *share* of a slice, and then shows the others the result.
+    ///
+    /// # Safety
+    /// As for [`run`](Self::run).
+    unsafe fn in_shares(self, guard: &mut CollectiveGuard, signature: Signature) -> Result<()> {
+        let Pe(me) = guard.team.members.my_pe;
+        let n_pes = guard.team.members.n_pes;
+        let combiner = self.combiner(guard);
+        for start in (0..self.bytes).step_by(GROUP_STEP_BYTES) {
+            let slice_bytes = (self.bytes - start).min(GROUP_STEP_BYTES);
+            // Shares are whole cache lines, but for the last.
+            let share_bytes = slice_bytes.div_ceil(n_pes).next_multiple_of(64);
+            let share_of = |pe: usize| (pe * share_bytes).min(slice_bytes)..((pe + 1) * share_bytes).min(slice_bytes);
+            let in_source =
+                |offsets: Range<usize>| self.source + start + offsets.start..self.source + start + offsets.end;
+            let own = share_of(me);
 
-        // The half that this PE keeps in a round, and the half that it gives away.
-        let halves = |dimension: usize| {
-            (0..=dimension).fold((all.clone(), 0..0), |(kept, _), dimension| {
-                let middle = kept.start + kept.len() / size / 2 * size;
-                let (lower, upper) = (kept.start..middle, middle..kept.end);
-                if corner >> dimension & 1 == 0 { (lower, upper) } else { (upper, lower) }
-            })
-        };
-        for dimension in 0..hypercube.dimensions {
-            let (kept, given) = halves(dimension);
-            let peer = hypercube.pe_at(corner ^ 1 << dimension);
-            guard.sendrecv(
-                Some(PeerBuffer::new(peer, given)),
-                Some(PeerBuffer::new(peer, scratch..scratch + kept.len())),
-            );
-            operator.combine(kept.start, scratch, kept.len() / size);
+            // SAFETY: as the caller promises.
+            let fill = |message: &mut MessageBuffer| unsafe {
+                message.push_bytes(in_source(0..own.start));
+                message.push_bytes(in_source(own.end..slice_bytes));
+            };
+            let parts = guard.begin(signature, Payload { fill, merge: concatenate })?;
+            let mut inputs = inputs_in(parts);
+            for (pe, input) in inputs.iter_mut().enumerate() {
+                // A PE's message lacks its own share.
+                input.address += own.start - if pe < me { share_of(pe).len() } else { 0 };
+            }
+            inputs[me].address = in_source(own.clone()).start;
+
+            // The inputs stay until this PE has published the result.
+            let parts = guard.coordinator.channel.gather_in_group(|message| {
+                // SAFETY: the next call writes the vector.
+                let output = unsafe { message.grow(own.len()) };
+                // SAFETY: each input is this PE's share of one vector.
+                unsafe { combiner.combine(output, &inputs, own.len()) };
+            });
+            let Some(dest) = self.dest else { continue };
+            let mut reader = MessageReader::new(parts);
+            for share in (0..n_pes).map(share_of) {
+                // SAFETY: the share lies within the destination.
+                unsafe { copy(dest + start + share.start, reader.take(share.len()).as_ptr() as usize, share.len()) };
+            }
         }
-        for dimension in (0..hypercube.dimensions).rev() {
-            let (kept, given) = halves(dimension);
-            let peer = hypercube.pe_at(corner ^ 1 << dimension);
-            guard.sendrecv(Some(PeerBuffer::new(peer, kept)), Some(PeerBuffer::new(peer, given)));
-        }
-        guard.sendrecv(with_paired_pe(all), None);
+        self.count_traffic(guard, self.bytes);
+        Ok(())
     }
 }

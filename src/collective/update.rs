@@ -2,7 +2,7 @@
 //!
 //! An update's *distance* is how far its target PE is ahead of the PE that made it, counting round the ring of PEs. In step
 //! `n`, each PE passes the updates whose distance has bit `n` set to the PE that is 2^`n` ahead. After log2(PEs) steps every
-//! update is on its target PE, which applies it.
+//! update is on its target PE, which applies it. Between two PEs, a batch that fits travels with the comparison of the calls.
 
 use bytemuck::Pod;
 
@@ -13,7 +13,9 @@ use crate::diag::report;
 use crate::lookup::Region;
 use crate::lookup::on_host::OnHost;
 use crate::operator::{CombiningLoop, Operator};
-use crate::team::{CHUNK_BYTES, Collective, CollectiveGuard, InlinePayload, PeerBuffer, Signature, Team};
+use crate::team::{
+    CHUNK_BYTES, Collective, CollectiveGuard, MessageBuffer, Part, Payload, PeerBuffer, Signature, Team,
+};
 use crate::transport::copy::prepare_to_write;
 use crate::transport::racy;
 
@@ -172,6 +174,7 @@ struct Batch {
 /// As for [`update`].
 unsafe fn read(team: &Team, updates: Updates) -> Result<Batch> {
     let Updates { count, pes, indices, first_index, values, operator, table, .. } = updates;
+    operator.check_not_complex()?;
     if table.is_on_gpu() && !table.address().is_multiple_of(operator.bytes()) {
         return Err(Error::Argument(format!(
             "the table's address on the GPU is not a multiple of {}. Use an aligned array of its type.",
@@ -216,10 +219,10 @@ pub unsafe fn update(team: &Team, updates: Result<Updates>) -> Result<()> {
     let batch = updates.and_then(|updates| unsafe { read(team, updates) });
     let bytes = batch.as_ref().map_or(0, |batch| batch.updates.count * batch.updates.operator.bytes());
     CollectiveGuard::run(team, Collective::Update, bytes, |guard| {
-        let batch = batch.map_err(|error| guard.refuse(error))?;
-        let fits_every_table = begin(guard, &batch)?;
+        let mut batch = batch.map_err(|error| guard.refuse(error))?;
+        let Beginning { fits_every_table, is_delivered } = begin(guard, &mut batch)?;
         let Updates { table, table_size, operator, .. } = batch.updates;
-        let entries = deliver(guard, batch.parts);
+        let entries = if is_delivered { batch.parts.staying } else { deliver(guard, batch.parts) };
         if !fits_every_table {
             check_indices(guard, &entries, table_size.bytes(), operator.bytes())?;
         }
@@ -233,26 +236,46 @@ pub unsafe fn update(team: &Team, updates: Result<Updates>) -> Result<()> {
     })
 }
 
-/// Begins the collective call. Says whether every PE's indices lie within the shortest table, and so need no further check.
-fn begin(guard: &mut CollectiveGuard, batch: &Batch) -> Result<bool> {
+/// What the beginning of the call has shown. It is the same on every PE.
+struct Beginning {
+    /// Whether every PE's indices lie within the shortest table, and so need no further check.
+    fits_every_table: bool,
+    /// Whether the entries have come with the payload, so that those which stay are all of this PE's.
+    is_delivered: bool,
+}
+
+/// The words that a payload starts with, which are merged by their maximum.
+type Extremes = [u64; 5];
+
+fn extremes_of(parts: &[Part]) -> Extremes {
+    std::array::from_fn(|index| parts.iter().map(|part| part.words()[index]).max().unwrap_or(0))
+}
+
+/// Begins the collective call.
+fn begin(guard: &mut CollectiveGuard, batch: &mut Batch) -> Result<Beginning> {
     let Updates { table, table_size, operator, count, .. } = batch.updates;
+    let Partition { staying, leaving } = &mut batch.parts;
     let length = (table_size.bytes() / operator.bytes()) as u64;
     let is_known = table_size != TableSize::Unknown;
-    // The payload is merged by maximum. So the length goes inverted, which finds the least.
-    let fill =
-        |words: &mut [u64]| words.copy_from_slice(&[batch.highest_index, !length, is_known.into(), count as u64]);
-    let merge = |ours: &mut [u64], theirs: &[u64]| {
-        for (ours, &theirs) in ours.iter_mut().zip(theirs) {
-            *ours = theirs.max(*ours);
-        }
+    // The messages of two PEs are never merged, and each has only entries for the other.
+    let has_room = size_of::<Extremes>() + size_of_val(&leaving[..]) <= guard.max_payload_bytes();
+    let carries_entries = guard.team.members.n_pes == 2 && has_room;
+    // The length goes inverted, which finds the least.
+    let own: Extremes = [batch.highest_index, !length, is_known.into(), count as u64, (!carries_entries).into()];
+    let fill = |message: &mut MessageBuffer| {
+        message.push_words(&own);
+        message.push_words(if carries_entries { leaving.as_flattened() } else { &[] });
     };
+    let merge = |merged: &mut MessageBuffer, parts: &mut [Part]| merged.push_words(&extremes_of(parts));
     let describe_arguments = &|| format!(", with a {operator}");
-    let signature = Signature { digest: operator.code(), describe_arguments };
-    let &[highest_index, inverted_least_length, any_is_known, most_updates] =
-        guard.begin(signature, InlinePayload { words: 4, fill, merge })?
-    else {
-        unreachable!("the payload has four words")
-    };
+    let Pe(me) = guard.team.members.my_pe;
+    let parts = guard.begin(Signature { digest: operator.code(), describe_arguments }, Payload { fill, merge })?;
+    let [highest_index, inverted_least_length, any_is_known, most_updates, any_lacks_entries] = extremes_of(parts);
+    let is_delivered = any_lacks_entries == 0;
+    if is_delivered {
+        staying.extend_from_slice(bytemuck::cast_slice(&parts[1 - me].words()[own.len()..]));
+        guard.count_sent_to_all(|_| size_of_val(&leaving[..]));
+    }
     if any_is_known == 0 && most_updates > 0 {
         return Err(Error::NotMapped(format!(
             "the table at {:#x} is not mapped, so its size is unknown. Pass the host address of a mapped buffer, or a \
@@ -261,7 +284,7 @@ fn begin(guard: &mut CollectiveGuard, batch: &Batch) -> Result<bool> {
         )));
     }
     let least_length = !inverted_least_length;
-    Ok(highest_index < least_length)
+    Ok(Beginning { fits_every_table: highest_index < least_length, is_delivered })
 }
 
 /// Routes the entries of all PEs, and gives those whose target is this PE. `parts` is divided for the first step.

@@ -2,5 +2,6 @@
 
 pub mod label;
 pub mod report;
+pub mod team_name;
 pub mod trace;
 pub mod watchdog;

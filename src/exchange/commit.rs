@@ -17,30 +17,30 @@ use super::one_sided_link::OneSidedLink;
 use super::overlaps::check_overlaps;
 use super::peer_access::PeerAccess;
 use super::piece::{Group, Piece, PieceSide, as_contiguous, bytes_of};
-use super::plan::{ExchangePlan, ReservedTag, SentBytes};
+use super::plan::{ExchangePlan, SentBytes};
 use super::self_link::SelfLink;
 use super::staged_link::{LEAST_DIRECT_BYTES, StagedLink};
 use crate::base::address::{DeviceAddress, Offset};
 use crate::base::error::Result;
 use crate::base::ids::Pe;
 use crate::diag::trace::{CommitCost, Event};
-use crate::team::{Channel, Collective, CollectiveGuard, Coordinator, ExchangeStatus, InlinePayload, Signature, Team};
+use crate::team::{
+    Collective, CollectiveGuard, Coordinator, ExchangeStatus, MessageBuffer, Part, Payload, ReservedTag, Signature,
+    Team,
+};
 use crate::transport::{Path, Segment};
-
-/// A commit has no arguments that the PEs must agree on.
-const SIGNATURE: Signature = Signature { digest: 0, describe_arguments: &String::new };
 
 /// Makes the plan for `pieces`, and sorts them into the order that the plan refers to. Collective.
 ///
 /// # Safety
 /// The pieces' buffers are live whenever the plan is under way.
-pub unsafe fn commit(team: &'static Team, pieces: &mut [Piece], status: Arc<ExchangeStatus>) -> Result<ExchangePlan> {
+pub unsafe fn commit(team: &Arc<Team>, pieces: &mut [Piece], status: Arc<ExchangeStatus>) -> Result<ExchangePlan> {
     let (mut builder, mut peers) =
         PlanBuilder::prepare(team, pieces).map_err(|error| Collective::Commit.refuse(team, error))?;
     let sent_bytes = builder.plan.sent.iter().map(|sent| sent.bytes).fold(0, usize::saturating_add);
     CollectiveGuard::run(team, Collective::Commit, sent_bytes, |guard| {
         let began = team.instruments.trace.now();
-        let earlier_messages = guard.coordinator.messages_sent;
+        let earlier_messages = guard.coordinator.channel.messages_sent;
         let has_gpus = pieces.iter().any(|piece| piece.gpu.is_some());
         let mut steps = TeamHandshake { guard, builder: &mut builder, staging_bytes: 0, has_gpus };
         handshake::run(&mut steps, &mut peers)?;
@@ -48,17 +48,18 @@ pub unsafe fn commit(team: &'static Team, pieces: &mut [Piece], status: Arc<Exch
         if has_gpus {
             guard.coordinator.all_succeed(builder.finish_packer(team, pieces))?;
         }
-        let messages = guard.coordinator.messages_sent - earlier_messages;
+        let messages = guard.coordinator.channel.messages_sent - earlier_messages;
 
         // SAFETY: as the caller promises.
         let mut connected = unsafe { builder.finish_links(team, &peers) };
-        // Only message links can fail to connect, and only a job that needs the library's progress has any.
+        // Only message links can fail to connect, and only a team that needs the library's progress has any.
         if team.waiter.needs_progress {
             connected = guard.coordinator.all_succeed(connected);
         }
         connected?;
         let mut plan = builder.plan;
-        plan.number = team.exchanges.lock().add(status);
+        plan.number = team.count_commit();
+        plan.key = Some(team.context.exchanges.lock().add(team.members.name, plan.number, status));
         let cost = CommitCost { exchange: plan.number, neighbours: peers.len(), messages, staging_bytes };
         team.instruments.trace.since(began, || Event::Commit(cost.into()));
         Ok(plan)
@@ -103,7 +104,7 @@ fn direct_offset(window: &Segment, pieces: &[Piece]) -> Option<Offset> {
 
 impl PlanBuilder {
     /// Checks and sorts the pieces, and chooses a link for each neighbour. It involves no other PE.
-    fn prepare(team: &'static Team, pieces: &mut [Piece]) -> Result<(Self, Vec<PeerParameters>)> {
+    fn prepare(team: &Arc<Team>, pieces: &mut [Piece]) -> Result<(Self, Vec<PeerParameters>)> {
         check_overlaps(pieces)?;
         // The sort is stable, so the pieces of a group stay in the order in which they were added.
         pieces.sort_by_key(|piece| (piece.pe, piece.side, piece.tag));
@@ -118,8 +119,7 @@ impl PlanBuilder {
             peers.push(builder.add_neighbour(team, pieces, indices)?);
         }
         if !builder.plan.message_links.all.is_empty() {
-            let tag = team.exchanges.lock().take_tag()?;
-            builder.plan.tag = Some(ReservedTag { team, tag });
+            builder.plan.tag = Some(ReservedTag::take(&team.context.exchanges)?);
         }
         Ok((builder, peers))
     }
@@ -127,18 +127,19 @@ impl PlanBuilder {
     /// Begins the link with the neighbour whose pieces have `indices`, and gives this PE's side of its parameters.
     fn add_neighbour(
         &mut self,
-        team: &'static Team,
+        team: &Arc<Team>,
         pieces: &mut [Piece],
         indices: Range<usize>,
     ) -> Result<PeerParameters> {
         let peer = pieces[indices.start].pe;
-        let window = team.staging_memory().window();
         let is_self = peer == team.members.my_pe;
-        let is_intra_node = !is_self && window.is_direct(peer);
+        let is_intra_node = !is_self && team.staging_memory().is_direct(peer);
+        let shared_window =
+            team.context.data_window.filter(|window| is_intra_node && window.is_direct(team.members.rank_of(peer)));
         let groups = split_by(pieces, indices.clone(), |piece| (piece.side, piece.tag));
         let summarize = |group: &Group| {
             let group = &pieces[group.clone()];
-            let our_offset = if is_intra_node { direct_offset(window, group) } else { None };
+            let our_offset = shared_window.and_then(|window| direct_offset(window, group));
             GroupSummary {
                 side: group[0].side,
                 tag: group[0].tag,
@@ -157,8 +158,8 @@ impl PlanBuilder {
                 Some(link) => self.plan.self_link = Some(link),
                 None => path = Path::Gpu,
             }
-        } else if !is_intra_node && let Some(point_to_point) = team.point_to_point {
-            let link = MessageLink::new(team, point_to_point, pieces, &groups, &mut self.layout)?;
+        } else if !is_intra_node && let Some(point_to_point) = &team.context.point_to_point {
+            let link = MessageLink::new(team, point_to_point.clone(), pieces, &groups, &mut self.layout)?;
             self.plan.message_links.all.push(link);
         } else {
             let scratch_for = if is_intra_node { StagedLink::scratch_for } else { OneSidedLink::scratch_for };
@@ -192,23 +193,16 @@ impl PlanBuilder {
     ///
     /// # Safety
     /// As for [`commit`].
-    unsafe fn finish_links(&mut self, team: &'static Team, peers: &[PeerParameters]) -> Result<()> {
+    unsafe fn finish_links(&mut self, team: &Arc<Team>, peers: &[PeerParameters]) -> Result<()> {
         let plan = &mut self.plan;
-        let window = team.staging_memory().window();
         for parameters in peers {
             if let Some(PendingLink { is_intra_node, groups, scratch, .. }) = self.pending.remove(&parameters.peer)
                 && let Some(staging) = &plan.staging
             {
                 if is_intra_node {
-                    plan.staged_links.all.push(StagedLink::new(window, staging.offset, parameters, &groups, scratch));
+                    plan.staged_links.all.push(StagedLink::new(team, staging, parameters, &groups, scratch));
                 } else {
-                    plan.one_sided_links.all.push(OneSidedLink::new(
-                        window,
-                        staging.offset,
-                        parameters,
-                        &groups,
-                        scratch,
-                    ));
+                    plan.one_sided_links.all.push(OneSidedLink::new(team, staging, parameters, &groups, scratch));
                 }
             } else if let Ok(index) = plan.message_links.all.binary_search_by_key(&parameters.peer, Link::peer) {
                 // SAFETY: as the caller promises.
@@ -262,28 +256,25 @@ impl TeamHandshake<'_, '_> {
 }
 
 impl Handshake for TeamHandshake<'_, '_> {
-    type Channel = Channel;
-
     fn coordinator(&mut self) -> &mut Coordinator {
         self.guard.coordinator
     }
 
     fn begin(&mut self, ours: CommitSums) -> Result<CommitSums> {
         let words = [ours.balance, ours.staging_pes, self.has_gpus.into()];
-        let fill = |payload: &mut [u64]| payload.copy_from_slice(&words);
-        let merge = |sums: &mut [u64], theirs: &[u64]| {
-            for (sum, &word) in sums.iter_mut().zip(theirs) {
-                *sum = sum.wrapping_add(word);
-            }
+        let sum = |parts: &[Part]| -> [u64; 3] {
+            std::array::from_fn(|index| parts.iter().map(|part| part.words()[index]).fold(0, u64::wrapping_add))
         };
-        let sums = self.guard.begin(SIGNATURE, InlinePayload { words: words.len(), fill, merge })?;
+        let fill = |message: &mut MessageBuffer| message.push_words(&words);
+        let merge = |merged: &mut MessageBuffer, parts: &mut [Part]| merged.push_words(&sum(parts));
+        let sums = sum(self.guard.begin(Signature::NONE, Payload { fill, merge })?);
         self.has_gpus = sums[2] > 0;
         Ok(CommitSums { balance: sums[0], staging_pes: sums[1] })
     }
 
     fn sendrecv(&mut self, peer: Pe, ours: &[u64]) -> Vec<u64> {
         let mut theirs = ours.to_vec();
-        self.guard.coordinator.messages_sent += 1;
+        self.guard.coordinator.channel.messages_sent += 1;
         self.guard.coordinator.channel.sendrecv_slices(peer, Some(ours), Some(&mut theirs));
         theirs
     }
@@ -303,14 +294,16 @@ impl Handshake for TeamHandshake<'_, '_> {
         }
         if any_needs_staging {
             let _watch = self.guard.watch();
-            let memory = self.guard.team.staging_memory();
-            let staging = memory.allocate(self.guard.coordinator, self.staging_bytes)?;
-            let start = memory.window().own_address(staging.offset);
-            self.builder.plan.staging = Some(staging);
-            for parameters in peers.iter().filter(|parameters| parameters.needs_staging) {
+            let team = self.guard.team;
+            let staged = peers.iter().filter(|parameters| parameters.needs_staging);
+            let neighbours: Vec<_> = staged.clone().map(|parameters| parameters.peer).collect();
+            let staging = team.staging_memory().allocate(self.guard.coordinator, self.staging_bytes, &neighbours)?;
+            for parameters in staged {
+                let start = staging.direct_address(team.members.my_pe).expect("a PE with a staged link has a block");
                 // SAFETY: the block lies in the new staging memory, and the neighbour is told of it only after this.
                 unsafe { LinkBlock::of(parameters, PieceSide::Send).clear(start + parameters.our_endpoint as usize) };
             }
+            self.builder.plan.staging = Some(staging);
         }
         Ok(())
     }

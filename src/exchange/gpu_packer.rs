@@ -25,7 +25,7 @@ pub struct GpuLayout {
 impl GpuLayout {
     pub fn new(team: &Team, pieces: &[Piece]) -> Self {
         let has_gpus = pieces.iter().any(|piece| piece.gpu.is_some());
-        let is_gpu_aware = has_gpus && team.settings.gpu_mpi && mpi_library::takes_gpu_memory();
+        let is_gpu_aware = has_gpus && team.context.settings.gpu_mpi && mpi_library::takes_gpu_memory();
         Self { message_location: if is_gpu_aware { Location::Device } else { Location::Pinned }, ..Self::default() }
     }
 

@@ -9,7 +9,7 @@ use crate::base::address::Offset;
 use crate::base::digest::mix;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
-use crate::team::{Coordinator, RoundChannel};
+use crate::team::Coordinator;
 
 /// What the handshake knows of a [group](super::piece::Group) of pieces.
 #[derive(Clone, Copy)]
@@ -17,7 +17,7 @@ pub struct GroupSummary {
     pub side: PieceSide,
     pub tag: i32,
     pub bytes: usize,
-    /// Its offset in the window that this PE's staging memory is in, if it qualifies for a direct copy here.
+    /// Its offset in this PE's part of the job's window in host memory, if it qualifies for a direct copy here.
     pub our_offset: Option<Offset>,
     /// The same for the neighbour's matching group. After the handshake, both offsets are set or neither.
     pub their_offset: Option<Offset>,
@@ -66,8 +66,7 @@ pub struct CommitSums {
 
 /// The steps of the handshake that involve other PEs. It is a trait so that a test can simulate thousands of PEs.
 pub trait Handshake {
-    type Channel: RoundChannel;
-    fn coordinator(&mut self) -> &mut Coordinator<Self::Channel>;
+    fn coordinator(&mut self) -> &mut Coordinator;
     /// Begins the collective call, and sums `ours` over all PEs.
     fn begin(&mut self, ours: CommitSums) -> Result<CommitSums>;
     /// Sends `ours` to `peer`, which makes the same call, and gives as many words of the peer's.
@@ -157,7 +156,7 @@ pub fn run(handshake: &mut impl Handshake, peers: &mut [PeerParameters]) -> Resu
 ///
 /// Each round sums the weights in 256 buckets, by one byte of the key, and keeps the first bucket that doesn't cancel out.
 #[cold]
-fn find_mismatch<C: RoundChannel>(coordinator: &mut Coordinator<C>, peers: &[PeerParameters]) -> Error {
+fn find_mismatch(coordinator: &mut Coordinator, peers: &[PeerParameters]) -> Error {
     let mut suspects: Vec<_> = GroupRecord::all(coordinator.my_pe(), peers).collect();
     for byte in 0..size_of::<u64>() {
         let bucket = |record: &GroupRecord| record.key().to_le_bytes()[byte] as usize;

@@ -1,6 +1,7 @@
 //! The link with an inter-node neighbour, by persistent point-to-point messages.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use super::gpu_packer::GpuLayout;
 use super::handshake::PeerParameters;
@@ -10,7 +11,7 @@ use crate::base::error::Result;
 use crate::base::ids::Pe;
 use crate::device::{Engine, Location};
 use crate::lookup::on_host::host_buffer;
-use crate::team::Team;
+use crate::team::{ContextStatus, Team};
 use crate::transport::LARGEST_CHUNK;
 use crate::transport::point_to_point::{Envelope, MessageRequest, PointToPoint};
 
@@ -88,8 +89,10 @@ fn in_context<T>(gpu: Option<&Engine>, call: impl FnOnce() -> Result<T>) -> Resu
 
 pub struct MessageLink {
     peer: Pe,
-    team: &'static Team,
-    point_to_point: &'static dyn PointToPoint,
+    /// The neighbour's number in the library.
+    rank: Pe,
+    status: &'static ContextStatus,
+    point_to_point: Arc<dyn PointToPoint>,
     /// The messages of each side.
     messages: [Vec<PersistentMessage>; 2],
 }
@@ -97,15 +100,22 @@ pub struct MessageLink {
 impl MessageLink {
     /// Lays out the messages for `groups`, which are those of one neighbour. [`connect`](Self::connect) must follow.
     pub fn new(
-        team: &'static Team,
-        point_to_point: &'static dyn PointToPoint,
+        team: &Team,
+        point_to_point: Arc<dyn PointToPoint>,
         pieces: &mut [Piece],
         groups: &[Group],
         layout: &mut GpuLayout,
     ) -> Result<Self> {
         let sends = PersistentMessage::all_of(PieceSide::Send, pieces, groups, layout)?;
         let receives = PersistentMessage::all_of(PieceSide::Receive, pieces, groups, layout)?;
-        Ok(Self { peer: pieces[groups[0].start].pe, team, point_to_point, messages: [sends, receives] })
+        let peer = pieces[groups[0].start].pe;
+        Ok(Self {
+            peer,
+            rank: team.members.rank_of(peer),
+            status: team.context.status,
+            point_to_point,
+            messages: [sends, receives],
+        })
     }
 
     /// Makes the persistent requests, once the handshake has told the tag under which the neighbour receives.
@@ -119,7 +129,7 @@ impl MessageLink {
             for PersistentMessage { addresses, requests, gpu, .. } in &mut self.messages[side as usize] {
                 for start in addresses.clone().step_by(LARGEST_CHUNK) {
                     let addresses = start..addresses.end.min(start + LARGEST_CHUNK);
-                    let envelope = Envelope { is_send, pe: self.peer, tag, addresses };
+                    let envelope = Envelope { is_send, pe: self.rank, tag, addresses };
                     // SAFETY: as the caller promises.
                     requests.push(in_context(*gpu, || unsafe { self.point_to_point.prepare(envelope) })?);
                 }
@@ -135,7 +145,9 @@ impl MessageLink {
 
     /// Starts the receives of a step. It comes before [`Link::start`] on any link, so that early data finds its receive posted.
     pub fn start_receives(&mut self) -> Result<()> {
-        self.messages[PieceSide::Receive as usize].iter_mut().try_for_each(|message| message.start(self.point_to_point))
+        self.messages[PieceSide::Receive as usize]
+            .iter_mut()
+            .try_for_each(|message| message.start(&*self.point_to_point))
     }
 }
 
@@ -148,7 +160,7 @@ impl Link for MessageLink {
         for message in &mut self.messages[PieceSide::Send as usize] {
             // SAFETY: the caller vouches for the pieces, and the message's last send is complete.
             unsafe { pack(pieces, &message.packed, message.addresses.start) };
-            message.start(self.point_to_point)?;
+            message.start(&*self.point_to_point)?;
         }
         Ok(())
     }
@@ -178,7 +190,7 @@ impl Link for MessageLink {
 impl Drop for MessageLink {
     fn drop(&mut self) {
         // Once the team is closed, MPI may have been finalized, or this may be a forked child. Neither may call it.
-        if !self.team.is_open() {
+        if !self.status.is_open() {
             return;
         }
         for request in self.messages.iter_mut().flatten().flat_map(|message| &mut message.requests) {

@@ -26,6 +26,8 @@ mod shape;
 mod staged_link;
 mod store_samples;
 
+use std::sync::Arc;
+
 use piece::Piece;
 pub use piece::PieceSide;
 use plan::ExchangePlan;
@@ -36,7 +38,8 @@ use crate::base::ids::Pe;
 use crate::diag::trace::Event;
 use crate::diag::watchdog::{Activity, Polling, WaitLimits};
 use crate::lookup::{Region, ValidatedRanges};
-use crate::team::{Collective, ExchangeStage, Team};
+use crate::settings::Settings;
+use crate::team::{Collective, ExchangeStage, Instruments, Team};
 use crate::transport::wait::Waiter;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,7 +62,7 @@ pub struct Pairing {
 }
 
 pub struct Exchange {
-    team: &'static Team,
+    team: Arc<Team>,
     state: State,
     /// How often it has been started.
     step: u64,
@@ -83,7 +86,7 @@ fn broken() -> Error {
 
 impl Exchange {
     /// An exchange on `team` with no pieces yet. `ranges` will watch the buffers that its pieces lie in.
-    pub fn new(team: &'static Team, ranges: ValidatedRanges) -> Self {
+    pub fn new(team: Arc<Team>, ranges: ValidatedRanges) -> Self {
         Self {
             team,
             state: State::Uncommitted,
@@ -104,11 +107,10 @@ impl Exchange {
     pub unsafe fn add(
         &mut self,
         Pairing { side, pe, tag }: Pairing,
-        shape: impl FnOnce() -> Result<Shape>,
+        shape: impl FnOnce(&Team) -> Result<Shape>,
         locate: impl FnOnce(&mut ValidatedRanges, std::ops::Range<isize>) -> Result<Region>,
     ) -> Result<()> {
-        let team = self.team;
-        team.check_open()?;
+        self.team.check_open()?;
         if self.state != State::Uncommitted {
             return Err(misuse(
                 "the exchange is already committed. Add every piece before the commit, or build a new exchange.",
@@ -117,8 +119,8 @@ impl Exchange {
         if pe < 0 {
             return Ok(());
         }
-        let pe = team.members.check_pe(pe)?;
-        let shape = shape()?;
+        let pe = self.team.members.check_pe(pe)?;
+        let shape = shape(&self.team)?;
         if shape.bytes() > 0 {
             let region = locate(&mut self.ranges, shape.extent())?;
             self.pieces.push(Piece::new(side, pe, tag, shape, region)?);
@@ -126,20 +128,26 @@ impl Exchange {
         Ok(())
     }
 
-    /// Matches the pieces with the neighbours', and makes the plan. After a failure, the exchange is as it was.
-    ///
-    /// Collective. A PE that has an error instead of an exchange still joins the call, so that every PE gets an error.
-    pub fn commit(team: &'static Team, exchange: Result<&mut Self>) -> Result<()> {
-        team.check_open()?;
-        let exchange = exchange.map_err(|error| Collective::Commit.refuse(team, error))?;
-        if exchange.state != State::Uncommitted {
+    pub fn team(&self) -> &Team {
+        &self.team
+    }
+
+    /// Matches the pieces with the neighbours', and makes the plan. After a failure, the exchange is as it was. Collective.
+    pub fn commit(&mut self) -> Result<()> {
+        self.team.check_open()?;
+        if self.state != State::Uncommitted {
             let error = misuse("the exchange is already committed. Commit it once, and start it any number of times.");
-            return Err(Collective::Commit.refuse(team, error));
+            return Err(Collective::Commit.refuse(&self.team, error));
         }
         // SAFETY: a start checks the validated ranges, and the caller of `add` has vouched for the other pieces.
-        exchange.plan = unsafe { commit::commit(team, &mut exchange.pieces, exchange.ranges.status.clone()) }?;
-        exchange.state = State::Idle;
+        self.plan = unsafe { commit::commit(&self.team, &mut self.pieces, self.ranges.status.clone()) }?;
+        self.state = State::Idle;
         Ok(())
+    }
+
+    /// What a wait for the neighbour `pe` tells the watchdog.
+    fn activity(team: &Team, plan_number: u64, pe: Pe) -> Activity {
+        Activity::Neighbour { pe, exchange: plan_number, team: team.members.name }
     }
 
     /// Whether data may be moving, so that the program must leave the pieces alone.
@@ -165,8 +173,8 @@ impl Exchange {
     /// Starts the next step. It never waits for a neighbour.
     #[inline]
     pub fn start(&mut self) -> Result<()> {
-        let team = self.team;
-        team.check_open()?;
+        self.team.check_open()?;
+        let Instruments { trace, traffic } = self.team.instruments;
         match self.state {
             State::Uncommitted => {
                 return Err(misuse("the exchange is not committed. Commit it on every PE before its first start."));
@@ -178,19 +186,18 @@ impl Exchange {
             State::Idle | State::Tested => self.ranges.check(true)?,
         }
         self.plan.check_thread()?;
-        let began = team.instruments.trace.now();
+        let began = trace.now();
         // It stays broken if a link fails below.
         self.set_state(State::Broken);
         self.step += 1;
         // SAFETY: the pieces' buffers are live, and the last step is complete.
-        unsafe { self.plan.start(team, &self.pieces, self.step) }?;
-        let traffic = team.instruments.traffic;
+        unsafe { self.plan.start(&self.team, &self.pieces, self.step) }?;
         if traffic.is_on() {
             for sent in &self.plan.sent {
                 traffic.count(|| sent.path, sent.bytes);
             }
         }
-        team.instruments.trace.since(began, || Event::ExchangeStart(self.plan.number));
+        trace.since(began, || Event::ExchangeStart(self.plan.number));
         self.set_state(State::Started);
         Ok(())
     }
@@ -237,9 +244,9 @@ impl Exchange {
     /// Makes progress on the step, and says whether it is complete.
     pub fn test(&mut self) -> Result<bool> {
         self.check_started()?;
-        let team = self.team;
+        let waiter = self.team.waiter;
         let mut awaited = None;
-        let outcome = team.waiter.once(|| {
+        let outcome = waiter.once(|| {
             awaited = match self.poll_links() {
                 Ok(awaited) => awaited,
                 Err(error) => return Some(Err(error)),
@@ -252,8 +259,8 @@ impl Exchange {
         } else if let Some(pe) = awaited {
             self.polling.take_if(|(step, _)| *step != self.step);
             let (_, polling) = self.polling.get_or_insert_with(|| (self.step, Polling::default()));
-            let limits = WaitLimits { warn_after: team.settings.warn_after, timeout: team.settings.timeout };
-            polling.note_failure(Activity::Neighbour(pe, self.plan.number), limits);
+            let Settings { warn_after, timeout, .. } = *self.team.context.settings;
+            polling.note_failure(Self::activity(&self.team, self.plan.number, pe), WaitLimits { warn_after, timeout });
         }
         Ok(is_complete)
     }
@@ -262,34 +269,37 @@ impl Exchange {
     #[inline]
     pub fn wait(&mut self) -> Result<()> {
         self.check_started()?;
-        let team = self.team;
-        let began = team.instruments.trace.now();
+        let trace = self.team.instruments.trace;
+        let began = trace.now();
         let number = self.plan.number;
         let mut awaited = self.poll_links()?;
         // Each neighbour gets a wait of its own, so that the watchdog can name the one that is late.
         while let Some(pe) = awaited {
-            let waiter = Waiter { polls_progress: !self.plan.message_links.are_complete(), ..team.waiter };
+            let Self { team, plan, pieces, step, .. } = self;
+            let waiter = Waiter { polls_progress: !plan.message_links.are_complete(), ..team.waiter };
             awaited = waiter.until(
-                || Some(Activity::Neighbour(pe, number)),
-                || match self.poll_links() {
+                || Some(Self::activity(team, number, pe)),
+                // SAFETY: the exchange is started, and the pieces' buffers are live.
+                || match unsafe { plan.poll(pieces, *step) } {
                     Ok(Some(same)) if same == pe => None,
                     changed => Some(changed),
                 },
             )?;
         }
         if self.plan.packer.is_some() {
-            team.waiter.until(|| None, || self.poll_unpack())?;
+            let waiter = self.team.waiter;
+            waiter.until(|| None, || self.poll_unpack())?;
         }
         self.set_state(State::Idle);
-        team.instruments.trace.since(began, || Event::ExchangeWait(number));
+        trace.since(began, || Event::ExchangeWait(number));
         Ok(())
     }
 }
 
 impl Drop for Exchange {
     fn drop(&mut self) {
-        if self.team.is_open() {
-            self.team.exchanges.lock().remove(self.plan.number);
+        if let Some(key) = self.plan.key.filter(|_| self.team.is_open()) {
+            self.team.context.exchanges.lock().remove(key);
         }
         // Data may still arrive in the links' buffers, so they are leaked.
         if self.is_started() {

@@ -14,6 +14,7 @@ use crate::base::address::Offset;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
 use crate::lookup::on_host::host_buffer;
+use crate::team::{Team, TeamBlock};
 use crate::transport::{Completion, Direction, Rows, Segment, Transfer, copy};
 
 /// One direction of the link.
@@ -26,6 +27,8 @@ struct OneSidedLane {
 
 pub struct OneSidedLink {
     peer: Pe,
+    /// The neighbour's number in the window.
+    rank: Pe,
     window: &'static Segment,
     outgoing: OneSidedLane,
     incoming: OneSidedLane,
@@ -39,26 +42,29 @@ impl OneSidedLink {
         host_buffer(bytes_of(pieces_in(pieces, groups).filter(|piece| piece.side == PieceSide::Receive)))
     }
 
-    /// `staging` is the offset of both PEs' staging memory in `window`. `groups` correspond to those of `parameters`.
+    /// `staging` is in a window, and must outlive the link. `groups` correspond to those of `parameters`.
     pub fn new(
-        window: &'static Segment,
-        staging: Offset,
+        team: &Team,
+        staging: &TeamBlock,
         parameters: &PeerParameters,
         groups: &[Group],
         scratch: Box<[u8]>,
     ) -> Self {
         let (sends, receives) =
             groups.split_at(parameters.groups.partition_point(|group| group.side == PieceSide::Send));
-        let lane = |side, endpoint: u64, groups: &[Group]| OneSidedLane {
-            block_offset: staging + endpoint as usize,
+        let (window, ours) = staging.in_window(team.members.my_pe);
+        let (_, theirs) = staging.in_window(parameters.peer);
+        let lane = |side, block_offset, groups: &[Group]| OneSidedLane {
+            block_offset,
             block: LinkBlock::of(parameters, side),
             groups: groups.to_vec(),
         };
         Self {
             peer: parameters.peer,
+            rank: theirs.rank,
             window,
-            outgoing: lane(PieceSide::Send, parameters.our_endpoint, sends),
-            incoming: lane(PieceSide::Receive, parameters.their_endpoint, receives),
+            outgoing: lane(PieceSide::Send, ours.offset + parameters.our_endpoint as usize, sends),
+            incoming: lane(PieceSide::Receive, theirs.offset + parameters.their_endpoint as usize, receives),
             scratch,
         }
     }
@@ -76,7 +82,7 @@ impl Link for OneSidedLink {
         unsafe { copy::own_cache_lines(data, block.packed_bytes) };
         // SAFETY: the caller vouches for the pieces, and the buffer is free.
         unsafe { pack(pieces, groups, data) };
-        self.window.post(self.peer, self.incoming.block_offset + LinkBlock::notice(step), &[step])
+        self.window.post(self.rank, self.incoming.block_offset + LinkBlock::notice(step), &[step])
     }
 
     unsafe fn poll(&mut self, pieces: &[Piece], step: u64) -> Result<bool> {
@@ -85,7 +91,7 @@ impl Link for OneSidedLink {
         }
         let get = Transfer {
             direction: Direction::Get,
-            pe: self.peer,
+            pe: self.rank,
             offset: self.incoming.block_offset + self.incoming.block.data(step),
             local: self.scratch.as_mut_ptr() as usize,
             rows: Rows::one(self.scratch.len()),

@@ -9,20 +9,8 @@ use super::self_link::SelfLink;
 use super::staged_link::StagedLink;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
-use crate::team::{Staging, Team};
+use crate::team::{GpuStaging, ReservedTag, Team, TeamBlock};
 use crate::transport::Path;
-
-/// The message tag under which an exchange receives its messages. A drop gives it back to the team.
-pub struct ReservedTag {
-    pub team: &'static Team,
-    pub tag: u16,
-}
-
-impl Drop for ReservedTag {
-    fn drop(&mut self) {
-        self.team.exchanges.lock().release_tag(self.tag);
-    }
-}
 
 /// What each step sends to one neighbour, for the statistics.
 pub struct SentBytes {
@@ -34,6 +22,8 @@ pub struct SentBytes {
 pub struct ExchangePlan {
     /// Which of the team's commits made it, counted from 1.
     pub number: u64,
+    /// Its key among the context's live exchanges.
+    pub key: Option<usize>,
     pub self_link: Option<SelfLink>,
     pub message_links: Links<MessageLink>,
     pub one_sided_links: Links<OneSidedLink>,
@@ -42,8 +32,8 @@ pub struct ExchangePlan {
     pub packer: Option<Box<dyn Packer>>,
     // The links and the packer use the next three. These come last, so that they are dropped last.
     pub tag: Option<ReservedTag>,
-    pub staging: Option<Staging>,
-    pub gpu_staging: Option<Staging>,
+    pub staging: Option<TeamBlock>,
+    pub gpu_staging: Option<GpuStaging>,
 }
 
 impl ExchangePlan {

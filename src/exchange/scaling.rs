@@ -1,11 +1,4 @@
-//! Tests of the handshake on thousands of simulated PEs. Each is a coroutine, and counts what it sends and receives.
-
-use std::cell::RefCell;
-use std::collections::{HashMap, VecDeque};
-use std::rc::Rc;
-
-use corosensei::stack::DefaultStack;
-use corosensei::{Coroutine, Yielder};
+//! Tests of the handshake on thousands of simulated PEs. Each is on a node of its own, and counts what it sends and receives.
 
 use super::handshake::{self, CommitSums, GroupSummary, Handshake, PeerParameters};
 use super::piece::PieceSide;
@@ -13,71 +6,17 @@ use crate::base::address::Offset;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::heap::symmetric::{ArenaSizes, BlockRequest, PairChecker, SymmetricArena, SyncCall, SyncKind};
-use crate::team::simulation::Round;
-use crate::team::{Coordinator, RoundChannel};
-
-#[derive(Default)]
-struct Network {
-    /// By sender and receiver.
-    queues: HashMap<(Pe, Pe), VecDeque<Vec<u64>>>,
-    /// The PEs that may have something to do.
-    woken: VecDeque<usize>,
-}
-
-struct Port<'a> {
-    me: Pe,
-    n_pes: usize,
-    network: Rc<RefCell<Network>>,
-    yielder: &'a Yielder<(), ()>,
-    cost: Cost,
-}
-
-#[derive(Clone, Copy, Debug, Default)]
-struct Cost {
-    messages: usize,
-    /// This bounds a PE's memory too, since it knows nothing of the others but what they have sent it.
-    words_received: usize,
-}
-
-impl RoundChannel for Port<'_> {
-    fn my_pe(&self) -> Pe {
-        self.me
-    }
-
-    fn n_pes(&self) -> usize {
-        self.n_pes
-    }
-
-    fn pass(&mut self, peer: Pe, _: Round, outgoing: Option<&[u64]>, incoming: Option<&mut [u64]>) -> usize {
-        if let Some(words) = outgoing {
-            let network = &mut *self.network.borrow_mut();
-            network.queues.entry((self.me, peer)).or_default().push_back(words.into());
-            network.woken.push_back(peer.0);
-            self.cost.messages += 1;
-        }
-        let Some(incoming) = incoming else { return 0 };
-        loop {
-            let message = self.network.borrow_mut().queues.get_mut(&(peer, self.me)).and_then(VecDeque::pop_front);
-            if let Some(words) = message {
-                incoming[..words.len()].copy_from_slice(&words);
-                self.cost.words_received += words.len();
-                return words.len();
-            }
-            self.yielder.suspend(());
-        }
-    }
-}
+use crate::team::Coordinator;
+use crate::team::simulation::{Cost, Machine, cost, simulate};
 
 struct SimulatedPe<'a> {
-    coordinator: Coordinator<Port<'a>>,
+    coordinator: &'a mut Coordinator,
     arena: SymmetricArena,
 }
 
-impl<'a> Handshake for SimulatedPe<'a> {
-    type Channel = Port<'a>;
-
-    fn coordinator(&mut self) -> &mut Coordinator<Port<'a>> {
-        &mut self.coordinator
+impl Handshake for SimulatedPe<'_> {
+    fn coordinator(&mut self) -> &mut Coordinator {
+        self.coordinator
     }
 
     fn begin(&mut self, ours: CommitSums) -> Result<CommitSums> {
@@ -88,8 +27,7 @@ impl<'a> Handshake for SimulatedPe<'a> {
 
     fn sendrecv(&mut self, peer: Pe, ours: &[u64]) -> Vec<u64> {
         let mut theirs = ours.to_vec();
-        let round = Round { reduction: 0, index: 0, is_peer_s_first: false };
-        assert_eq!(self.coordinator.channel.pass(peer, round, Some(ours), Some(&mut theirs)), ours.len());
+        assert_eq!(self.coordinator.channel.sendrecv_slices(peer, Some(ours), Some(&mut theirs)), ours.len());
         theirs
     }
 
@@ -100,49 +38,35 @@ impl<'a> Handshake for SimulatedPe<'a> {
         }
         let blocks = &[BlockRequest::of(100 + me % 7)];
         let call = SyncCall { blocks, ..SyncCall::plain(SyncKind::AllocateOnHost, &String::new) };
-        self.arena.allocate(&mut self.coordinator, &call, |_, _| ())
+        self.arena.allocate(self.coordinator, &call, |_, _| ())
     }
 }
 
 /// Commits an exchange with six neighbours in a ring, after `spoil` has altered each PE's parameters.
 fn commit_on(n_pes: usize, spoil: fn(usize, &mut [PeerParameters])) -> Vec<Result<Cost>> {
-    let network = Rc::new(RefCell::new(Network { woken: (0..n_pes).collect(), ..Network::default() }));
-    let pe = |me: usize| {
-        let network = network.clone();
-        Coroutine::with_stack(DefaultStack::new(64 << 10).unwrap(), move |yielder, ()| {
-            let port = Port { me: Pe(me), n_pes, network, yielder, cost: Cost::default() };
-            let sizes = ArenaSizes { heap_bytes: 4096, signal_bytes: 0, slots: 1 };
-            let arena = SymmetricArena::new(sizes, PairChecker::new(false, || false));
-            let mut pe = SimulatedPe { coordinator: Coordinator::new(port), arena };
-            // Only even PEs have their pieces in the heap.
-            let offset = |pe: usize, side| pe.is_multiple_of(2).then_some(Offset::new(2 * pe + side as usize));
-            let group =
-                |side| GroupSummary { side, tag: -5, bytes: 80, our_offset: offset(me, side), their_offset: None };
-            let mut peers = [1, 2, 3, n_pes - 1, n_pes - 2, n_pes - 3].map(|step| PeerParameters {
-                peer: Pe((me + step) % n_pes),
-                groups: vec![group(PieceSide::Send), group(PieceSide::Receive)],
-                needs_staging: true,
-                our_endpoint: 0,
-                their_endpoint: 0,
-            });
-            spoil(me, &mut peers);
-            handshake::run(&mut pe, &mut peers)?;
-            for PeerParameters { peer: Pe(peer), groups, their_endpoint, .. } in peers {
-                let expected = offset(me, PieceSide::Send).zip(offset(peer, PieceSide::Receive)).unzip();
-                assert_eq!((groups[0].our_offset, groups[0].their_offset), expected);
-                assert_eq!(their_endpoint, (peer << 32 | me) as u64);
-            }
-            Ok(pe.coordinator.channel.cost)
-        })
-    };
-    let mut pes: Vec<_> = (0..n_pes).map(|me| (pe(me), None)).collect();
-    let next = || network.borrow_mut().woken.pop_front();
-    while let Some(woken) = next() {
-        if let (pe, result @ None) = &mut pes[woken] {
-            *result = pe.resume(()).as_return();
+    simulate(Machine { n_pes, pes_per_node: 1 }, 0, |me, coordinator| {
+        let sizes = ArenaSizes { heap_bytes: 4096, signal_bytes: 0, slots: 1 };
+        let arena = SymmetricArena::new(sizes, PairChecker::new(false, || false));
+        let mut pe = SimulatedPe { coordinator, arena };
+        // Only even PEs have their pieces in the heap.
+        let offset = |pe: usize, side| pe.is_multiple_of(2).then_some(Offset::new(2 * pe + side as usize));
+        let group = |side| GroupSummary { side, tag: -5, bytes: 80, our_offset: offset(me, side), their_offset: None };
+        let mut peers = [1, 2, 3, n_pes - 1, n_pes - 2, n_pes - 3].map(|step| PeerParameters {
+            peer: Pe((me + step) % n_pes),
+            groups: vec![group(PieceSide::Send), group(PieceSide::Receive)],
+            needs_staging: true,
+            our_endpoint: 0,
+            their_endpoint: 0,
+        });
+        spoil(me, &mut peers);
+        handshake::run(&mut pe, &mut peers)?;
+        for PeerParameters { peer: Pe(peer), groups, their_endpoint, .. } in peers {
+            let expected = offset(me, PieceSide::Send).zip(offset(peer, PieceSide::Receive)).unzip();
+            assert_eq!((groups[0].our_offset, groups[0].their_offset), expected);
+            assert_eq!(their_endpoint, (peer << 32 | me) as u64);
         }
-    }
-    pes.into_iter().map(|(_, result)| result.expect("no PE waits for ever")).collect()
+        Ok(cost())
+    })
 }
 
 #[test]
@@ -150,7 +74,7 @@ fn a_commit_costs_a_pe_its_neighbours_and_the_logarithm_of_the_pes() {
     let most = |n_pes| {
         let costs: Vec<_> = commit_on(n_pes, |_, _| ()).into_iter().map(Result::unwrap).collect();
         let most = |of: fn(&Cost) -> usize| costs.iter().map(of).max().unwrap();
-        (most(|cost| cost.messages), most(|cost| cost.words_received))
+        (most(|cost| cost.messages), most(|cost| cost.bytes_received / size_of::<u64>()))
     };
     // Two sendrecvs with each neighbour, and two rounds of all PEs: of 3, of 6, and of 13 steps and 2 with a paired PE.
     assert_eq!(

@@ -17,12 +17,12 @@ use super::link::Link;
 use super::link_block::LinkBlock;
 use super::piece::{Group, Piece, PieceSide, as_contiguous, bytes_of, pack, unpack};
 use super::store_samples::StoreSamples;
-use crate::base::address::Offset;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
 use crate::lookup::on_host::host_buffer;
+use crate::team::{Team, TeamBlock};
 use crate::transport::store_tuner::Stores;
-use crate::transport::{Segment, copy, word_at};
+use crate::transport::{copy, word_at};
 
 /// The smallest direct copy. For less, packing and unpacking are quicker than one copy and a second trip between the cores.
 pub const LEAST_DIRECT_BYTES: usize = 8 << 10;
@@ -54,13 +54,16 @@ struct Lane {
 }
 
 impl Lane {
-    /// `staging` is the offset of both PEs' staging memory in `window`.
-    fn new(side: PieceSide, window: &Segment, staging: Offset, parameters: &PeerParameters, groups: &[Group]) -> Self {
-        let our_window = window.own_address(Offset::ZERO);
-        let their_window = window.direct_address(parameters.peer, Offset::ZERO).expect("the neighbour is intra-node");
-        let block_address = match side {
-            PieceSide::Send => our_window + staging + parameters.our_endpoint as usize,
-            PieceSide::Receive => their_window + staging + parameters.their_endpoint as usize,
+    fn new(side: PieceSide, team: &Team, staging: &TeamBlock, parameters: &PeerParameters, groups: &[Group]) -> Self {
+        let (sender, endpoint) = match side {
+            PieceSide::Send => (team.members.my_pe, parameters.our_endpoint),
+            PieceSide::Receive => (parameters.peer, parameters.their_endpoint),
+        };
+        let block_address = staging.direct_address(sender).expect("the neighbour is intra-node") + endpoint as usize;
+        let in_window = |pe, offset| {
+            let address =
+                team.context.data_window.and_then(|window| window.direct_address(team.members.rank_of(pe), offset));
+            address.expect("a group has offsets only where both PEs share the window")
         };
         let mut packed = Vec::new();
         let mut direct_copies = Vec::new();
@@ -69,8 +72,8 @@ impl Lane {
                 packed.push(group.clone());
                 continue;
             };
-            let here = our_window + our_offset;
-            let there = their_window + their_offset;
+            let here = in_window(team.members.my_pe, our_offset);
+            let there = in_window(parameters.peer, their_offset);
             direct_copies.push(match side {
                 PieceSide::Send => DirectCopy { to: there, from: here, bytes: summary.bytes },
                 PieceSide::Receive => DirectCopy { to: here, from: there, bytes: summary.bytes },
@@ -168,16 +171,16 @@ impl StagedLink {
         host_buffer(bytes_of(strided_sends.flatten()))
     }
 
-    /// `staging` is the offset of both PEs' staging memory in `window`. `groups` correspond to those of `parameters`.
+    /// `staging` must outlive the link. `groups` correspond to those of `parameters`.
     pub fn new(
-        window: &Segment,
-        staging: Offset,
+        team: &Team,
+        staging: &TeamBlock,
         parameters: &PeerParameters,
         groups: &[Group],
         scratch: Box<[u8]>,
     ) -> Self {
-        let outgoing = Lane::new(PieceSide::Send, window, staging, parameters, groups);
-        let incoming = Lane::new(PieceSide::Receive, window, staging, parameters, groups);
+        let outgoing = Lane::new(PieceSide::Send, team, staging, parameters, groups);
+        let incoming = Lane::new(PieceSide::Receive, team, staging, parameters, groups);
         let samples_of = |lane: &Lane| lane.block_address + lane.block.samples();
         let bytes = parameters.larger_side_bytes();
         let samples = StoreSamples::are_needed(bytes)

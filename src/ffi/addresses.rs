@@ -29,7 +29,7 @@ pub fn symmap_host_copy(address: usize) -> usize {
 
 #[inline(always)]
 pub fn symmap_device_copy(address: usize) -> usize {
-    status::address_or_raise("symmap_device_copy", copies::device_copy(&PROCESS, address))
+    status::address_or_raise("symmap_device_copy", copies::device_copy(PROCESS.view(), address))
 }
 
 #[inline(always)]

@@ -16,7 +16,7 @@ pub unsafe fn symmap_atomic(dest: usize, kind: c_int, op: c_int, value: *const u
     let value = value.map_addr(host_mark::unmarked);
     let old = old.map_addr(host_mark::unmarked);
     let apply = || -> Result<()> {
-        let operator = constants::operator(kind, op)?;
+        let operator = constants::operator(kind, op)?.check_not_complex()?;
         let dest = by_address::remote(&PROCESS, dest, operator.bytes(), pe.into())?;
         if value.is_null() {
             return Err(Error::Argument("`value` is null. Pass the address of a number of the type.".into()));

@@ -55,7 +55,8 @@ pub fn side(value: c_int) -> Result<PieceSide> {
 /// Types and operators have different numbers, so a call that swaps the two arguments gets an error.
 #[inline]
 fn number_type(value: c_int) -> Result<Type> {
-    one_of(&[Type::Int32, Type::Int64, Type::Uint64, Type::Float, Type::Double], 11, value, "a type", "SYMMAP_TYPE_")
+    use Type::*;
+    one_of(&[Int32, Int64, Uint64, Float, Double, ComplexFloat, ComplexDouble], 11, value, "a type", "SYMMAP_TYPE_")
 }
 
 #[inline]

@@ -17,8 +17,8 @@ mod atomics;
 mod collectives;
 mod constants;
 mod exchange;
-mod exchange_handle;
 mod fortran;
+mod handles;
 mod hook;
 mod interpose;
 mod job;
@@ -30,14 +30,15 @@ mod signals;
 mod startup;
 mod stats;
 mod status;
+mod teams;
 
 // Only entry points, and the types in their signatures, are `pub` in these modules.
 pub use addresses::*;
 pub use atomics::*;
 pub use collectives::*;
 pub use exchange::*;
-pub use exchange_handle::ExchangeHandle;
 pub use fortran::*;
+pub use handles::{ExchangeHandle, TeamHandle};
 pub use hook::*;
 pub use job::*;
 pub use memory::*;
@@ -47,6 +48,7 @@ pub use signals::*;
 pub use startup::*;
 pub use stats::*;
 pub use status::{symmap_last_error, symmap_set_error_mode};
+pub use teams::*;
 
 pub use crate::openmp::{AllocateFn, FreeFn};
 pub use crate::rma::reference::Words;

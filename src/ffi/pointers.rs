@@ -51,6 +51,7 @@ pub fn check_list<T>(first: *const T, count: usize, name: &str) -> Result<()> {
 ///
 /// # Safety
 /// `first` is null, or points to `count` elements that outlive the result.
+#[inline(always)]
 pub unsafe fn host_list<'a, T>(first: *const T, count: usize, name: &str) -> Result<&'a [T]> {
     check_list(first, count, name)?;
     if count == 0 {

@@ -11,6 +11,7 @@ use std::ffi::{c_char, c_int};
 use super::constants;
 use crate::base::error::{Error, Result};
 use crate::diag::report;
+use crate::team::Team;
 
 #[inline(always)]
 pub fn symmap_set_error_mode(mode: c_int) -> c_int {
@@ -34,6 +35,18 @@ pub(super) fn or_raise(function: &str, result: Result<()>) -> c_int {
     match result {
         Ok(()) => 0,
         Err(error) => raise(function, error),
+    }
+}
+
+/// As [`or_raise`], for a collective call on `team`. Its first member prints an error that all have.
+#[inline(always)]
+pub(super) fn or_raise_on(team: &Team, function: &str, result: Result<()>) -> c_int {
+    match result {
+        Ok(()) => 0,
+        Err(error) => {
+            report::raise_among(function, &error, team.members.my_pe, team.members.n_pes);
+            error.code()
+        }
     }
 }
 

@@ -58,6 +58,12 @@ impl AsymmetricArena {
         Ok(Allocating { arena: self, window, state })
     }
 
+    /// Allocates a block of `window` that holds no buffer. `None` means that there is no room.
+    pub fn allocate_bare_block(&self, window: &Segment, bytes: usize) -> Option<Range<Offset>> {
+        let length = block_length(bytes as u64, 0);
+        self.begin(window).ok()?.take_block(length).map(|offset| offset..offset + length)
+    }
+
     /// Frees blocks.
     #[inline(always)]
     pub fn release(&self, blocks: impl IntoIterator<Item = Range<Offset>>) {

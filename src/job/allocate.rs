@@ -19,7 +19,7 @@ use crate::heap::registry::{Owner, Provenance, Record};
 use crate::heap::symmetric::{MapFacts, SyncCall, SyncKind};
 use crate::heap::{BufferRequest, DeviceMemory, MemorySpace, SymmetricAllocator};
 use crate::team::checker::{CallKind, explain_mismatch};
-use crate::team::{Coordinator, DataCall, InlinePayload};
+use crate::team::{Coordinator, DataCall, Payload};
 use crate::transport::capacity::{Capacity, Limit};
 use crate::transport::{Completion, Direction, Rows, Segment, Transfer};
 
@@ -164,7 +164,7 @@ pub fn wait_for_copies(job: &Job, label: &'static Label) -> Result<()> {
     let _watch = job.world.waiter.needs_progress.then(|| Watch::begin(Activity::Allocation(label)));
     let coordinator = &mut *job.world.coordinator();
     coordinator.channel.activity = Some(Activity::Allocation(label));
-    match coordinator.begin_data_call(Some(DIGEST), false, InlinePayload::none()) {
+    match coordinator.begin_data_call(Some(DIGEST), false, &Payload::none()) {
         DataCall::Matched { .. } => Ok(()),
         DataCall::Mismatched => {
             Err(explain_mismatch(coordinator, CallKind::Data { digest: DIGEST }, &|| format!("has copied {label} in")))

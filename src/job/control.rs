@@ -26,9 +26,13 @@ pub const FEWER_SIGNAL_BYTES: u64 = 256 << 10;
 /// What that arena has besides, as staging memory for exchanges, where the heap has no window in host memory.
 pub const STAGING_BYTES: u64 = 128 << 20;
 
+/// What it has on top of that, for the teams that are split from the world team where the library has no messages.
+pub const TEAM_BYTES: u64 = 64 << 20;
+
 /// There is a slot for every block that could be live, so a small heap has a small control window.
 pub fn arena_sizes(heap_bytes: u64, signal_bytes: u64, on_host: bool) -> ArenaSizes {
-    let signal_bytes = signal_bytes + if on_host || signal_bytes < SIGNAL_BYTES { 0 } else { STAGING_BYTES };
+    let signal_bytes =
+        signal_bytes + if on_host || signal_bytes < SIGNAL_BYTES { 0 } else { STAGING_BYTES + TEAM_BYTES };
     let blocks = (heap_bytes + signal_bytes) / ALIGNMENT as u64 + 1;
     ArenaSizes {
         heap_bytes: heap_bytes as usize,

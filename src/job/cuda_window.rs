@@ -64,7 +64,8 @@ impl WindowSource for CudaTransports {
 
     fn open_alone(&self, request: &WindowRequest, ordinal: u32) -> Result<Opened> {
         let bytes = request.capacity.bytes as usize;
-        let window = Box::new(DriverWindow::new(ordinal, bytes, request.job_id, request.waiter)?);
+        let WindowRequest { members, job_id, waiter, .. } = request;
+        let window = Box::new(DriverWindow::new(ordinal, bytes, *job_id, members.my_pe, members.n_pes, *waiter)?);
         let reason = if request.choice == GpuTransport::Driver { Reason::Asked.text() } else { "all PEs share a node" };
         Ok(Opened { window, bytes, origin: WindowOrigin { transport: GpuTransport::Driver, reason } })
     }
@@ -100,7 +101,11 @@ impl WindowSource for CudaTransports {
         }
         coordinator.all_succeed(starter.check_numbers(members.my_pe, members.n_pes))?;
         coordinator.all_succeed(starter.check_memory(pes_on_gpu))?;
-        let window = Box::new(coordinator.all_succeed(nvshmem::GpuWindow::new(starter, request.waiter))?);
+        let window = Box::new(coordinator.all_succeed(nvshmem::GpuWindow::new(
+            starter,
+            request.members.n_pes,
+            request.waiter,
+        ))?);
         Ok(Some(Opened { window, bytes, origin: WindowOrigin { transport: GpuTransport::Nvshmem, reason } }))
     }
 }

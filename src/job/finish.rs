@@ -9,7 +9,7 @@ use crate::diag::report;
 use crate::diag::trace::{Event, Trace};
 use crate::diag::watchdog::{Activity, Watch};
 use crate::heap::symmetric::SyncKind;
-use crate::team::{CHUNK_BYTES, Channel, Closed, RoundChannel};
+use crate::team::{CHUNK_BYTES, Channel, Closed};
 use crate::transport::Segment;
 
 /// Ends all use of the job but frees. Collective. The windows in host memory stay until the transport ends.
@@ -35,7 +35,7 @@ pub fn finish(job: &Job) -> Result<()> {
 
     job.kernels.close();
     job.heap.asymmetric.close();
-    job.world.close(Closed::Finalized);
+    job.status.close(Closed::Finalized);
     job.heap.registry.invalidate_lookups();
 
     // The only way to keep a buffer on a GPU is to leave its whole window to the end of the process.

@@ -63,7 +63,7 @@ extern "C" fn in_child() {
             unsafe { pages::forbid_access(window) };
         }
     }
-    job.world.close(Closed::ForkedChild);
+    job.status.close(Closed::ForkedChild);
     job.kernels.stop();
     for snapshot in snapshots.into_iter().flatten() {
         // SAFETY: this is the child, and the snapshot is taken out.

@@ -29,7 +29,7 @@ pub use allocate::{
 pub use finish::{finish, keep_buffers_during};
 pub use free::free;
 pub use gpu_window::{GpuListener, WindowOrigin};
-pub use process::{PROCESS, Process};
+pub use process::{PROCESS, Process, ProcessView};
 pub use references::handle_of;
 #[cfg(feature = "openshmem")]
 pub use sizing::{preset_capacity, window_bytes};

@@ -16,6 +16,21 @@ pub struct Process {
     latest_job: AtomicPtr<Job>,
 }
 
+/// What a call needs to know of its process in order to check this PE's own memory. A team's calls need no job.
+#[derive(Clone, Copy)]
+pub struct ProcessView {
+    pub registry: &'static Registry,
+    /// The job, also after its finalize, as its buffers may still be mapped.
+    pub job: Option<&'static Job>,
+}
+
+impl ProcessView {
+    #[inline(always)]
+    pub fn of(job: &'static Job) -> Self {
+        Self { registry: job.heap.registry, job: Some(job) }
+    }
+}
+
 impl Process {
     pub const fn new() -> Self {
         Self { registry: Registry::new(), latest_job: AtomicPtr::new(std::ptr::null_mut()) }
@@ -24,6 +39,11 @@ impl Process {
     pub(super) fn set_job(&self, job: &'static Job) {
         self.latest_job.store(std::ptr::from_ref(job).cast_mut(), Release);
         self.registry.invalidate_lookups();
+    }
+
+    #[inline(always)]
+    pub fn view(&'static self) -> ProcessView {
+        ProcessView { registry: &self.registry, job: self.started() }
     }
 
     /// The job, also after its finalize.
@@ -49,6 +69,6 @@ impl Process {
     fn why_not_running(&self) -> Error {
         loader::check_live_copy()
             .err()
-            .unwrap_or_else(|| self.started().map_or(Error::NotStarted, |job| job.world.closed_error()))
+            .unwrap_or_else(|| self.started().map_or(Error::NotStarted, |job| job.status.closed_error()))
     }
 }

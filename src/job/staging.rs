@@ -1,13 +1,20 @@
-//! The world team's staging memory, which is symmetric blocks of the heap with no buffer in them.
+//! The memory that the job gives its teams. The world team's staging memory is symmetric blocks of the heap with no buffer in them.
+//! Other teams need the job's only between nodes, and where the library has no messages.
+
+use std::ops::Range;
 
 use super::state::Job;
 use super::{control, sync};
+use crate::base::address::Offset;
 use crate::base::error::{Error, Result};
+use crate::base::ids::Pe;
+use crate::base::range::RangeAllocator;
 use crate::base::size::Size;
 use crate::heap::SymmetricAllocator;
 use crate::heap::registry::Registry;
-use crate::heap::symmetric::{BlockRequest, HeapBlock, SyncCall, SyncKind};
-use crate::team::{Coordinator, Staging, StagingMemory};
+use crate::heap::symmetric::{ALIGNMENT, BlockRequest, HeapBlock, SyncCall, SyncKind};
+use crate::sys::locks::Mutex;
+use crate::team::{Coordinator, GpuStaging, StagingMemory, TeamBlock, WindowAllocator, WindowMemory};
 use crate::transport::Segment;
 
 const NAME: &str = "an exchange's staging memory";
@@ -35,22 +42,50 @@ fn place(job: &Job, allocator: &mut SymmetricAllocator, kind: SyncKind, bytes: u
     Ok(OwnedBlock { registry: job.heap.registry, block: allocator.placed()[0].block })
 }
 
+/// Gives the job's teams their memory. Collective.
+pub(super) fn provide(job: &'static Job) -> Result<()> {
+    let context = &job.world.context;
+    job.world.set_staging_memory(Box::new(HeapStaging(job)));
+    if context.point_to_point.is_some() {
+        return Ok(());
+    }
+    let memory = if let Some(window) = job.routes.host {
+        WindowMemory::new(window, job.status, Box::new(AsymmetricBlocks { job, window }))
+    } else if job.world.waiter.needs_progress {
+        // A node that is short of shared memory has no room for this. A split that needs it then fails.
+        let allocated = HeapStaging(job).allocate(&mut job.world.coordinator(), control::TEAM_BYTES as usize, &[]);
+        let Ok(block) = allocated else { return Ok(()) };
+        let (window, place) = block.in_window(job.my_pe());
+        let free = Mutex::new(RangeAllocator::new(place.offset..place.offset + control::TEAM_BYTES as usize));
+        WindowMemory::new(window, job.status, Box::new(ReservedBlocks { free, _block: block }))
+    } else {
+        return Ok(());
+    };
+    context.window_memory.get_or_init(|| memory);
+    Ok(())
+}
+
 /// Blocks come from the heap's window in host memory, without binding the heap to it. Where every offload device is a GPU, there is
 /// no such window, and the arena for signals has room for them.
-impl StagingMemory for Job {
-    fn window(&self) -> &'static Segment {
-        self.routes.host.unwrap_or(self.routes.control)
+struct HeapStaging(&'static Job);
+
+impl StagingMemory for HeapStaging {
+    fn is_direct(&self, pe: Pe) -> bool {
+        self.0.routes.host.unwrap_or(self.0.routes.control).is_direct(pe)
     }
 
-    fn allocate(&'static self, coordinator: &mut Coordinator, bytes: usize) -> Result<Staging> {
-        let allocator = &mut SymmetricAllocator::new(self.heap, coordinator);
-        if let Some(window) = self.routes.host {
-            let owned = place(self, allocator, SyncKind::AllocateOnHost, bytes)?;
+    fn allocate(&self, coordinator: &mut Coordinator, bytes: usize, _: &[Pe]) -> Result<TeamBlock> {
+        let Self(job) = self;
+        let allocator = &mut SymmetricAllocator::new(job.heap, coordinator);
+        if let Some(window) = job.routes.host {
+            let owned = place(job, allocator, SyncKind::AllocateOnHost, bytes)?;
             allocator.commit_bare_block(window, &NAME)?;
-            return Ok(Staging::new(owned.block.offset, owned));
+            return Ok(TeamBlock::symmetric(window, owned.block.offset, owned));
         }
-        match place(self, allocator, SyncKind::AllocateSignals, bytes) {
-            Ok(owned) => Ok(Staging::new(allocator.offset_in_control_window(owned.block), owned)),
+        match place(job, allocator, SyncKind::AllocateSignals, bytes) {
+            Ok(owned) => {
+                Ok(TeamBlock::symmetric(job.routes.control, allocator.offset_in_control_window(owned.block), owned))
+            }
             Err(Error::Collective(_)) => Err(Error::Collective(format!(
                 "the exchanges need more than the {} of staging memory that there is beside a GPU. Free some, or send less at once.",
                 Size(control::STAGING_BYTES)
@@ -60,13 +95,57 @@ impl StagingMemory for Job {
     }
 
     fn gpu_window(&self, ordinal: u32) -> Option<&'static Segment> {
-        self.gpu.on(ordinal).ok()?
+        self.0.gpu.on(ordinal).ok()?
     }
 
-    fn allocate_on_gpu(&'static self, coordinator: &mut Coordinator, bytes: usize) -> Result<Staging> {
-        let allocator = &mut SymmetricAllocator::new(self.heap, coordinator);
-        let owned = place(self, allocator, SyncKind::AllocateOnGpu, bytes)?;
+    fn allocate_on_gpu(&self, coordinator: &mut Coordinator, bytes: usize) -> Result<GpuStaging> {
+        let allocator = &mut SymmetricAllocator::new(self.0.heap, coordinator);
+        let owned = place(self.0, allocator, SyncKind::AllocateOnGpu, bytes)?;
         allocator.commit_bare_block_on_gpu(bytes, &NAME)?;
-        Ok(Staging::new(owned.block.offset, owned))
+        Ok(GpuStaging { offset: owned.block.offset, _owner: Box::new(owned) })
+    }
+}
+
+/// Blocks of the asymmetric arena, in the heap's window in host memory.
+struct AsymmetricBlocks {
+    job: &'static Job,
+    window: &'static Segment,
+}
+
+impl WindowAllocator for AsymmetricBlocks {
+    fn allocate(&self, bytes: usize) -> Result<Range<Offset>> {
+        self.job.heap.asymmetric.allocate_bare_block(self.window, bytes).ok_or_else(|| {
+            Error::OutOfMemory(format!(
+                "the heap has no room for {} of a team's memory. Free some teams or exchanges, or raise SYMMAP_HEAP_SIZE.",
+                Size(bytes as u64)
+            ))
+        })
+    }
+
+    fn release(&self, block: Range<Offset>) {
+        self.job.heap.asymmetric.release([block]);
+    }
+}
+
+/// Parts of one block in the control window, for a job whose heap has no window in host memory.
+struct ReservedBlocks {
+    free: Mutex<RangeAllocator<Offset>>,
+    _block: TeamBlock,
+}
+
+impl WindowAllocator for ReservedBlocks {
+    fn allocate(&self, bytes: usize) -> Result<Range<Offset>> {
+        let length = bytes.checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX);
+        self.free.lock().allocate(length, ALIGNMENT).map(|start| start..start + length).ok_or_else(|| {
+            Error::OutOfMemory(format!(
+                "the teams need more than the {} that there is for them beside a GPU. Free some teams or exchanges, or send \
+                 less at once.",
+                Size(control::TEAM_BYTES)
+            ))
+        })
+    }
+
+    fn release(&self, block: Range<Offset>) {
+        self.free.lock().release(block).expect("a block is released once");
     }
 }

@@ -1,16 +1,17 @@
 //! Starting a job on a transport. Every PE learns whether all could start, and whether they have the same settings.
 
 use std::hash::{BuildHasher, RandomState};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use super::gpu_window::{GpuListener, GpuWindow, WindowRequest, WindowSource};
 use super::process::Process;
 use super::state::Job;
-use super::{control, sizing, unguarded};
-use crate::base::address::ByteRange;
+use super::{control, sizing, staging, unguarded};
+use crate::base::address::{ByteRange, Offset};
 use crate::base::error::{Error, Result};
 use crate::diag::report;
+use crate::diag::team_name::Numbering;
 use crate::diag::trace::Trace;
 use crate::heap::symmetric::{ArenaSizes, PairChecker, SymmetricArena};
 use crate::heap::{Backing, Heap, HeapParts, SizeTable};
@@ -18,11 +19,12 @@ use crate::kernel::KernelMonitor;
 use crate::reference::{HandleTable, Hazards, LeaseClient, Patience, hazards};
 use crate::settings::{Settings, SharedSetting};
 use crate::sys::pages::{self, SharedMappings};
-use crate::sys::process::this_thread;
 use crate::team::window::{self, WindowOpener};
-use crate::team::{Channel, Coordinator, Instruments, Members, Team};
+use crate::team::{
+    Channel, ChannelParts, ContextStatus, Coordinator, Groups, Instruments, Members, Team, TeamBlock, TeamContext,
+    WindowMemory,
+};
 use crate::transport::capacity::{Capacity, Limit};
-use crate::transport::point_to_point::PointToPoint;
 use crate::transport::wait::Waiter;
 use crate::transport::{Routes, Segment, Traffic, Transport};
 
@@ -63,12 +65,12 @@ pub fn start(
     transport: &'static dyn Transport,
     options: StartOptions,
 ) -> Result<&'static Job> {
-    // Until it is known what the job is like, a wait assumes the worst.
-    let waiter =
-        Waiter { transport, needs_progress: true, polls_progress: false, is_crowded: true, main_thread: this_thread() };
+    let waiter = Waiter::cautious(transport);
     let first_window = or_end_job(window::open_for_bootstrap(transport));
     let point_to_point = or_end_job(transport.point_to_point(false));
-    let bootstrap = &mut Coordinator::new(Channel::bootstrap(first_window, point_to_point, waiter));
+    let strangers = Members::new(transport.my_pe(), 0..transport.n_pes() as u64);
+    let first_block = TeamBlock::symmetric(first_window, Offset::ZERO, ());
+    let bootstrap = &mut Coordinator::new(Channel::bootstrap(strangers, first_block, point_to_point.clone(), waiter));
 
     if let Some(warning) = bootstrap.first_text(options.warning) {
         report::say_for_all(format_args!("warning: {warning}"));
@@ -86,10 +88,21 @@ pub fn start(
     let job_id = bootstrap.max_of(RandomState::new().hash_one(members.my_pe));
     hazards.clear();
     control.word(control::ALARM).store(0, Relaxed);
-    Channel::clear(control, members.my_pe, members.n_pes);
-    bootstrap.barrier();
+    // SAFETY: the window starts with the channel, which no PE uses before the next call has ended.
+    unsafe { Channel::clear(control.own_address(Offset::ZERO), members.n_pes) };
+    let groups = Groups::new(bootstrap.all_gather(Groups::lowest_sharer(members.my_pe, |pe| control.is_direct(pe))));
 
-    let mut coordinator = world_coordinator(&windows, &members, point_to_point, waiter);
+    let waiter = world_waiter(transport, &windows, &members);
+    // With this, no PE leaves the new coordinator's first call while another still needs it for a bootstrap message.
+    or_end_job(transport.quiet());
+    let point_to_point = point_to_point.or_else(|| or_end_job(transport.point_to_point(waiter.needs_progress)));
+    let mut coordinator = Coordinator::new(Channel::new(ChannelParts {
+        members: members.clone(),
+        groups,
+        block: TeamBlock::symmetric(control, Offset::ZERO, ()),
+        point_to_point: point_to_point.clone(),
+        waiter,
+    }));
     let trace =
         coordinator.all_succeed(settings.trace.as_ref().map(|path| Trace::start(path, members.my_pe)).transpose())?;
     let trace: &Trace = Box::leak(Box::new(trace.unwrap_or_default()));
@@ -102,6 +115,17 @@ pub fn start(
         hazards,
     );
     let handles: &HandleTable = Box::leak(Box::new(handles));
+    let instruments = Instruments { trace, traffic: Box::leak(Box::new(Traffic::new(settings.stats))) };
+    let status: &ContextStatus = Box::leak(Box::new(ContextStatus::new()));
+    let context = TeamContext::new(status, settings, instruments, Numbering::Job, point_to_point);
+    let context = Arc::new(TeamContext { data_window: Some(host.unwrap_or(control)), ..context });
+    let world = Arc::new(Team::new(context.clone(), coordinator, None));
+    let reclaim = move || {
+        let mut blocks = handles.reclaim(Patience::DontWait);
+        // With no window of the heap's in host memory, the teams' blocks are not the heap's.
+        blocks.extend(host.and(context.window_memory.get()).into_iter().flat_map(WindowMemory::take_unused));
+        blocks
+    };
     let heap: &Heap = Box::leak(Box::new(Heap::new(HeapParts {
         registry: &process.registry,
         backing: Backing { routes, may_run_out, is_pinned: transport.pins() },
@@ -109,18 +133,18 @@ pub fn start(
         arena: SymmetricArena::new(sizes, PairChecker::new(settings.strict, unguarded::is_unguarded)),
         size_table: SizeTable { window: control, start: control::SIZE_TABLE },
         signals_offset: control::signals_offset(&sizes),
-        reclaim: Box::new(|| handles.reclaim(Patience::DontWait)),
+        reclaim: Box::new(reclaim),
         trace,
     })));
     let kernels = KernelMonitor::new(heap, members.clone(), control::ALARM);
-    let instruments = Instruments { trace, traffic: Box::leak(Box::new(Traffic::new(settings.stats))) };
-    let world = Team::new(members.clone(), coordinator, settings, instruments);
-    let request = WindowRequest { members, waiter: world.waiter, choice: settings.gpu_transport, capacity, job_id };
+    let request = WindowRequest { members: members.clone(), waiter, choice: settings.gpu_transport, capacity, job_id };
 
     let job: &Job = Box::leak(Box::new(Job {
         transport,
         settings,
         world,
+        status,
+        members,
         routes,
         heap,
         gpu: GpuWindow::new(heap, GPU_WINDOW_SOURCE, request, options.gpu_listener),
@@ -129,7 +153,8 @@ pub fn start(
         kernels,
         rust_buffers: AtomicUsize::new(0),
     }));
-    job.world.attach(job, job);
+    job.world.set_sync_client(job);
+    staging::provide(job)?;
     process.set_job(job);
     trace.save_if_job_is_ended(job.my_pe())?;
     Ok(job)
@@ -172,19 +197,11 @@ fn open_windows(
     Ok(Windows { control, host, capacity, sizes, may_run_out })
 }
 
-/// Makes the coordinator that takes over from the bootstrap one, whose messages and waiter are given. Collective.
-fn world_coordinator(
-    windows: &Windows,
-    members: &Members,
-    point_to_point: Option<&'static dyn PointToPoint>,
-    waiter: Waiter,
-) -> Coordinator {
-    let is_crowded = waiter.transport.is_crowded(members.on_this_node().count());
+/// How the PEs wait once their windows are open.
+fn world_waiter(transport: &'static dyn Transport, windows: &Windows, members: &Members) -> Waiter {
+    let is_crowded = transport.is_crowded(members.on_this_node().count());
     let needs_progress = !windows.host.into_iter().chain([windows.control]).all(Segment::has_cpu_atomics);
-    // With this, no PE leaves the new coordinator's first call while another still needs it for a bootstrap message.
-    or_end_job(waiter.transport.quiet());
-    let point_to_point = point_to_point.or_else(|| or_end_job(waiter.transport.point_to_point(needs_progress)));
-    Coordinator::new(Channel::new(windows.control, point_to_point, Waiter { needs_progress, is_crowded, ..waiter }))
+    Waiter { needs_progress, is_crowded, ..Waiter::cautious(transport) }
 }
 
 /// Fails on every PE if a setting that they must share differs. Collective.

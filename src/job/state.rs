@@ -1,5 +1,6 @@
 //! The parts of a job.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
 use super::gpu_window::GpuWindow;
@@ -10,8 +11,8 @@ use crate::heap::Heap;
 use crate::kernel::{KernelMonitor, Peers};
 use crate::reference::{HandleTable, LeaseClient};
 use crate::settings::Settings;
-use crate::team::Team;
 use crate::team::window::WindowOpener;
+use crate::team::{ContextStatus, Members, Team};
 use crate::transport::{Routes, Traffic, Transport};
 
 /// It is never dropped, so that frees stay harmless while the process exits.
@@ -19,7 +20,11 @@ pub struct Job {
     pub transport: &'static dyn Transport,
     pub settings: &'static Settings,
     /// All the PEs.
-    pub world: Team,
+    pub world: Arc<Team>,
+    /// Whether the job is running. Its teams share this.
+    pub status: &'static ContextStatus,
+    /// As in the world team, which a put would need one more load to ask.
+    pub(super) members: Members,
     /// This PE's windows, and the ordering of transfers across them.
     pub routes: &'static Routes,
     pub heap: &'static Heap,
@@ -36,23 +41,23 @@ pub struct Job {
 impl Job {
     #[inline(always)]
     pub fn is_running(&self) -> bool {
-        self.world.is_open()
+        self.status.is_open()
     }
 
     #[inline(always)]
     pub fn my_pe(&self) -> Pe {
-        self.world.members.my_pe
+        self.members.my_pe
     }
 
     #[inline(always)]
     pub fn n_pes(&self) -> usize {
-        self.world.members.n_pes
+        self.members.n_pes
     }
 
     /// Checks a PE number that the program has passed.
     #[inline(always)]
     pub fn check_pe(&self, pe: i64) -> Result<Pe> {
-        self.world.members.check_pe(pe)
+        self.members.check_pe(pe)
     }
 
     #[inline(always)]
@@ -85,6 +90,6 @@ impl Job {
 
     pub(super) fn window_opener(&self) -> WindowOpener<'_> {
         let uses_shared_memory = !self.settings.disabled.shared_memory;
-        WindowOpener { transport: self.transport, members: &self.world.members, uses_shared_memory }
+        WindowOpener { transport: self.transport, members: &self.members, uses_shared_memory }
     }
 }

@@ -28,9 +28,9 @@ pub fn explain(error: &DeviceError, heap: &Heap, table: &TranslationTable, culpr
         (_, None) if pe < 0 => {
             let hint =
                 " That was in a kernel. Unlike an exchange, its calls take no MPI_PROC_NULL: skip them at a wall.";
-            Error::NoSuchPe { pe, n_pes: table.routes.len(), hint }
+            Error::NoSuchPe { pe, n_pes: table.routes.len(), whole: "job", hint }
         }
-        (_, None) => Error::NoSuchPe { pe, n_pes: table.routes.len(), hint },
+        (_, None) => Error::NoSuchPe { pe, n_pes: table.routes.len(), whole: "job", hint },
         // The PE exists. The first of these faults that applies is the one to report.
         (_, Some(route)) => match (symmetric_buffer(heap, call, error, table), route) {
             (Err(error), _) => error,

@@ -1,7 +1,7 @@
 //! Starting and stopping: which transport a job gets, and when the job and the libraries under it end.
 //!
 //! [`model`] decides what is due after each start or end, and calls no library. [`state`] holds the process's model and performs its
-//! steps. `mpi` and `openshmem` start a job on each library. The functions named `program_...` are called by the wrappers that
+//! steps. `mpi` and `openshmem` start a job on each library, and `teams` makes teams with no job. The functions named `program_...` are called by the wrappers that
 //! intercept the program's own calls, such as `MPI_Init`.
 
 #[cfg_attr(not(all(feature = "openshmem", feature = "mpi")), allow(dead_code, reason = "some events can't happen"))]
@@ -12,15 +12,21 @@ mod mpi;
 pub mod openshmem;
 pub mod preloaded;
 mod state;
+#[cfg(feature = "mpi")]
+mod teams;
 
 use std::ffi::c_int;
+use std::sync::Arc;
 
 #[cfg(feature = "mpi")]
 pub use mpi::init_comm;
 use state::lifecycle;
+#[cfg(feature = "mpi")]
+pub use teams::team_from_comm;
 
 use crate::base::error::{Error, Result};
 use crate::job::{Job, PROCESS};
+use crate::team::Team;
 use crate::transport::mpi_library;
 
 /// Starts symmap on the library that is running, or starts one, and makes maps symmetric. Collective.
@@ -55,21 +61,44 @@ fn start_on_any() -> Result<&'static Job> {
     Err(Error::Unsupported("this build of symmap has no transport. Build it with the openshmem or mpi feature.".into()))
 }
 
+/// The communicator that has a Fortran `handle`, or null if MPI is not running.
+///
+/// # Safety
+/// `handle` is a communicator's, if MPI is running.
+#[cfg(feature = "mpi")]
+unsafe fn communicator_of(handle: c_int) -> ::mpi::ffi::MPI_Comm {
+    use ::mpi::ffi::{RSMPI_COMM_NULL, RSMPI_Comm_f2c};
+    // SAFETY: the conversion is made only while MPI is running, and the caller vouches for the handle.
+    unsafe { if mpi_library::is_running() { RSMPI_Comm_f2c(handle) } else { RSMPI_COMM_NULL } }
+}
+
+#[cfg(not(feature = "mpi"))]
+fn no_mpi(handle: c_int) -> Error {
+    Error::Unsupported(format!("communicator {handle} can't be used: this symmap was built without the mpi feature."))
+}
+
 /// `init_comm` for a Fortran handle.
 ///
 /// # Safety
 /// `handle` is a communicator's, if MPI is running.
 pub unsafe fn init_fortran_comm(handle: c_int) -> Result<&'static Job> {
     #[cfg(feature = "mpi")]
-    {
-        use ::mpi::ffi::{RSMPI_COMM_NULL, RSMPI_Comm_f2c};
-        // SAFETY: the conversion is made only while MPI is running, and the caller vouches for the handle.
-        unsafe { init_comm(if mpi_library::is_running() { RSMPI_Comm_f2c(handle) } else { RSMPI_COMM_NULL }, true) }
-    }
+    // SAFETY: as the caller promises.
+    return unsafe { init_comm(communicator_of(handle), true) };
     #[cfg(not(feature = "mpi"))]
-    Err(Error::Unsupported(format!(
-        "communicator {handle} can't be used: this symmap was built without the mpi feature."
-    )))
+    Err(no_mpi(handle))
+}
+
+/// `team_from_comm` for a Fortran handle.
+///
+/// # Safety
+/// As for [`init_fortran_comm`].
+pub unsafe fn team_from_fortran_comm(handle: c_int) -> Result<Arc<Team>> {
+    #[cfg(feature = "mpi")]
+    // SAFETY: as the caller promises.
+    return unsafe { team_from_comm(communicator_of(handle), false) };
+    #[cfg(not(feature = "mpi"))]
+    Err(no_mpi(handle))
 }
 
 /// Stops symmap, and ends the libraries that only it was using. Collective.

@@ -17,7 +17,7 @@ use crate::settings::{Environment, Settings};
 use crate::sys::exit::{self, Moment};
 use crate::sys::locks::{self, Mutex, MutexGuard};
 use crate::sys::{launcher, loader, process};
-use crate::team::Closed;
+use crate::team::{Closed, LiveExchanges};
 #[cfg(feature = "openshmem")]
 use crate::transport::openshmem::{LifecycleCalls, OpenShmem};
 use crate::transport::{Transport, mpi_library};
@@ -67,13 +67,16 @@ pub struct Lifecycle {
     pub wants_thread_multiple: bool,
     /// The function that a job calls when it first has symmetric buffers on a GPU.
     pub gpu_listener: Option<job::GpuListener>,
-    /// The watchdog, which runs from a start until no job is left.
+    /// The watchdog, which runs from a start until no job and no team on a communicator is left.
     watchdog: Option<Watchdog>,
     /// The real `MPI_Finalize`. symmap intercepts the program's call, and makes it when the jobs on MPI have finished.
     pub end_mpi: Option<fn()>,
     /// The MPI transport, once a job has started on it.
     #[cfg(feature = "mpi")]
     pub mpi: Option<&'static crate::transport::mpi::Mpi>,
+    /// The MPI of the teams on communicators, from the first of those until `MPI_Finalize`.
+    #[cfg(feature = "mpi")]
+    pub team_library: Option<&'static crate::transport::mpi::teams::TeamLibrary>,
     #[cfg(feature = "openshmem")]
     pub openshmem: Option<RunningOpenShmem>,
     /// The job that has its windows in OpenSHMEM's heap.
@@ -92,11 +95,36 @@ static LIFECYCLE: Mutex<Lifecycle> = Mutex::new(Lifecycle {
     end_mpi: None,
     #[cfg(feature = "mpi")]
     mpi: None,
+    #[cfg(feature = "mpi")]
+    team_library: None,
     #[cfg(feature = "openshmem")]
     openshmem: None,
     #[cfg(feature = "openshmem")]
     openshmem_job: None,
 });
+
+/// Whether the teams on communicators can be used. It is outside the lock, as a forked child must close it.
+#[cfg(feature = "mpi")]
+pub static MPI_TEAMS_STATUS: crate::team::ContextStatus = crate::team::ContextStatus::new();
+
+/// The exchanges of the teams on communicators.
+#[cfg(feature = "mpi")]
+pub static MPI_TEAMS_EXCHANGES: std::sync::LazyLock<std::sync::Arc<Mutex<LiveExchanges>>> =
+    std::sync::LazyLock::new(Default::default);
+
+impl Lifecycle {
+    /// Stops the watchdog, unless a job or a team may still wait, or an outer wait is on. At the exit, that wait covers the
+    /// libraries' finalizes too.
+    fn stop_idle_watchdog(&mut self) {
+        #[cfg(feature = "mpi")]
+        if self.team_library.is_some() {
+            return;
+        }
+        if !self.model.has_job() && !Watch::is_on() {
+            self.watchdog = None;
+        }
+    }
+}
 
 /// Locks the process's life cycle. Never hold the lock across a call into a library, which may call back.
 pub fn lifecycle() -> MutexGuard<'static, Lifecycle> {
@@ -137,17 +165,17 @@ pub fn watched<T>(activity: Activity, body: impl FnOnce() -> Result<T>) -> Resul
         let _watch = Watch::begin(activity);
         body()
     };
-    // The watchdog stays while an outer wait is on. At the exit, that wait covers the libraries' finalizes too.
-    let state = &mut *lifecycle();
-    if !state.model.has_job() && !Watch::is_on() {
-        state.watchdog = None;
-    }
+    lifecycle().stop_idle_watchdog();
     result
 }
 
 /// Runs `start`, which is the whole of a call such as `symmap_init`, under the watchdog. `name` is that call's, for messages.
 pub fn run_start<T>(name: &'static str, start: impl FnOnce() -> Result<T>) -> Result<T> {
     mpi_library::check_only_one_is_loaded()?;
+    if !lifecycle().model.has_job() && !Watch::is_on() {
+        // An earlier team may have started the watchdog, and the program may have set other limits since.
+        lifecycle().watchdog = None;
+    }
     let was_starting = std::mem::replace(&mut lifecycle().is_starting, true);
     let result = watched(Activity::Start(name), start);
     lifecycle().is_starting = was_starting;
@@ -206,7 +234,7 @@ pub fn note_mpi(is_ours: bool) -> Result<()> {
     Ok(())
 }
 
-/// symmap's callback in `MPI_Finalize`. It finishes the jobs while MPI still works.
+/// symmap's callback in `MPI_Finalize`. It closes the teams and finishes the jobs, while MPI still works.
 #[cfg(feature = "mpi")]
 fn mpi_ends() -> Result<()> {
     // Other threads could still be using the Rust API's buffers, as no borrow ties those to the `mpi` crate's `Universe`.
@@ -214,6 +242,19 @@ fn mpi_ends() -> Result<()> {
         return Err(Error::Library(
             "MPI is ending while symmetric buffers are in use. Drop them before the Universe.".into(),
         ));
+    }
+    let team_library = lifecycle().team_library.take();
+    if let Some(library) = team_library {
+        check_exchanges(&MPI_TEAMS_EXCHANGES)?;
+        // A running job merges the PEs' warnings as it ends.
+        if PROCESS.if_running().is_none()
+            && let Some(warnings) = report::take_held_warnings()
+        {
+            report::say(warnings);
+        }
+        MPI_TEAMS_STATUS.close(Closed::MpiFinalized);
+        library.serial.close();
+        lifecycle().stop_idle_watchdog();
     }
     apply_event(|state| {
         state.model.mpi_ends();
@@ -229,7 +270,7 @@ pub fn apply_event(event: impl FnOnce(&mut Lifecycle) -> Option<Step<StartedJob>
         let mut deferred = Ok(());
         while let Some(due) = step.take().or_else(|| lifecycle().model.next()) {
             if let Step::Finish(StartedJob { job, .. }) = due
-                && let Err(error) = check_exchanges(job)
+                && let Err(error) = check_exchanges(&job.world.context.exchanges)
             {
                 // A neighbour may be waiting in that exchange. So if the error is going to end the job, it does so at once.
                 if report::errors_end_job() {
@@ -245,7 +286,7 @@ pub fn apply_event(event: impl FnOnce(&mut Lifecycle) -> Option<Step<StartedJob>
     };
     match PROCESS.started() {
         // A forked child may run its parent's exit handlers. The job is not its to end.
-        Some(job) if job.world.is_closed_as(Closed::ForkedChild) => Ok(()),
+        Some(job) if job.status.is_closed_as(Closed::ForkedChild) => Ok(()),
         // Errors in kernels are reported before the steps, or else after them.
         Some(job) => job.kernels.check_around(perform_all),
         None => perform_all(),
@@ -253,8 +294,8 @@ pub fn apply_event(event: impl FnOnce(&mut Lifecycle) -> Option<Step<StartedJob>
 }
 
 /// Checks that no exchange is still under way.
-fn check_exchanges(job: &Job) -> Result<()> {
-    let checked = job.world.exchanges.lock().check_none_is_started();
+fn check_exchanges(exchanges: &Mutex<LiveExchanges>) -> Result<()> {
+    let checked = exchanges.lock().check_none_is_started();
     // A signal may come in the middle of an exchange, which is no mistake of the program's.
     if checked.is_err() && process::is_in_signal_handler() { Ok(()) } else { checked }
 }

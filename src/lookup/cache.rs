@@ -33,6 +33,8 @@ pub struct CacheEntry {
     pub is_parameter_block: bool,
     /// Whether it is the host's address of a struct of which only some members are mapped.
     pub has_gaps: bool,
+    /// Whether it is in a map that the hook hasn't seen. Its span then has only the bytes that were asked for.
+    pub is_untracked: bool,
 }
 
 impl Vacant for CacheEntry {
@@ -46,6 +48,7 @@ impl Vacant for CacheEntry {
         may_be_ambiguous: false,
         is_parameter_block: false,
         has_gaps: false,
+        is_untracked: false,
     };
 }
 
@@ -100,7 +103,7 @@ fn new_cache() -> Option<*const Cache> {
     Some(CACHE.get()).filter(|cache| !cache.is_null())
 }
 
-/// This thread's cache, for the duration of one call. After the finalize, and in a forked child, it is empty.
+/// This thread's cache, for the duration of one call. After the finalize, and in a forked child, it lets no put take the fast path.
 #[derive(Clone, Copy)]
 pub struct LookupCache {
     /// The raw pointer also keeps the struct from being sent to another thread.

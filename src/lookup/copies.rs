@@ -10,7 +10,7 @@ use crate::base::address::{DeviceAddress, HostAddress};
 use crate::base::error::{Error, Result};
 use crate::device;
 use crate::heap::registry::Registry;
-use crate::job::{Job, Process};
+use crate::job::ProcessView;
 use crate::openmp;
 
 /// `symmap_host_copy`: gives the host address of the data at `address`, tagged with the [host mark](host_mark). Later calls then use
@@ -36,9 +36,8 @@ pub fn host_copy(registry: &Registry, address: usize) -> Result<usize> {
 }
 
 /// The address of the device copy of `address`. A device address is returned as it is.
-pub fn device_copy(process: &Process, address: usize) -> Result<usize> {
-    let job = process.running()?;
-    let resolver = Resolver::new(job);
+pub fn device_copy(process: ProcessView, address: usize) -> Result<usize> {
+    let resolver = Resolver::new(process);
     let address = host_mark::unmarked(address);
     if address == 0 {
         return Ok(0);
@@ -72,8 +71,8 @@ pub fn is_known_as_device_only(registry: &Registry, address: usize) -> bool {
 }
 
 /// Finds out which of the `bytes` at `address` a collective call must use in the host's copy too.
-pub fn host_side(job: &'static Job, address: usize, bytes: usize) -> Result<HostSide> {
-    let resolver = Resolver::new(job);
+pub fn host_side(process: ProcessView, address: usize, bytes: usize) -> Result<HostSide> {
+    let resolver = Resolver::new(process);
     let entry = resolver.find(address)?;
     let gaps = if entry.has_gaps { gaps_in(&resolver, HostAddress::new(address), bytes) } else { Vec::new() };
     Ok(HostSide { is_parameter_block: entry.is_parameter_block, gaps })

@@ -12,7 +12,8 @@ use super::{explain, host_mark};
 use crate::base::address::DeviceAddress;
 use crate::base::error::Result;
 use crate::device;
-use crate::job::{Job, Process};
+use crate::heap::registry::Record;
+use crate::job::ProcessView;
 use crate::sys::pages;
 
 pub struct LocatedRange {
@@ -33,7 +34,9 @@ impl Resolver {
             return Ok(None);
         }
         let record = self.registry().read().buffer_at(DeviceAddress::new(address)).copied();
-        let local = record.map(|record| Span::on_device(record.device_range(), Residence::on(record.device)));
+        let span_of =
+            |record: Record| Residence::on(record.device).map(|it| Span::on_device(record.device_range(), it));
+        let local = record.map(span_of).transpose()?;
         let on_gpu =
             || device::device_allocation(address).map(|block| Span::local(block.start, block.len(), Residence::Gpu));
         Ok(local.or_else(on_gpu).map(|span| (span, address - span.address)))
@@ -47,7 +50,7 @@ impl Resolver {
     pub fn locate(&self, origin: usize, offsets: Range<isize>) -> Result<LocatedRange> {
         let bytes = offsets.start.abs_diff(offsets.end);
         let in_buffer = |program_address, (span, index): (Span, usize), offsets| {
-            span.around(self.job, index, offsets).map(|region| LocatedRange { region, program_address })
+            span.around(self.process, index, offsets).map(|region| LocatedRange { region, program_address })
         };
         let at_origin = self.buffer_at(origin);
         let is_beyond = match &at_origin {
@@ -56,42 +59,54 @@ impl Resolver {
             Err(_) => offsets.start > 0,
         };
         let lowest = origin.checked_add_signed(offsets.start).ok_or_else(|| explain::overflow(bytes))?;
+        if self.find(lowest).is_ok_and(|entry| entry.is_untracked) {
+            return self.by_its_bytes(lowest, bytes);
+        }
         let at_lowest = if is_beyond { self.buffer_at(lowest) } else { Ok(None) };
         let is_memory = || pages::is_mapped(lowest..lowest.saturating_add(bytes));
         match (at_origin, at_lowest) {
             // An origin at the very start of a buffer is no chance, so an index beyond that buffer is an error.
             (Ok(Some(buffer @ (_, 0))), _) => in_buffer(origin, buffer, offsets),
             (_, Ok(Some(buffer))) => in_buffer(lowest, buffer, 0..bytes as isize),
-            (Ok(Some(_)), Ok(None)) if is_beyond && is_memory() => self.in_plain_memory(lowest, bytes),
+            (Ok(Some(_)), Ok(None)) if is_beyond && is_memory() => self.by_its_bytes(lowest, bytes),
             (Ok(Some(buffer)), _) => in_buffer(origin, buffer, offsets),
             (Err(error), _) | (_, Err(error)) => Err(error),
-            (Ok(None), Ok(None)) => self.in_plain_memory(lowest, bytes),
+            (Ok(None), Ok(None)) => self.by_its_bytes(lowest, bytes),
         }
     }
 
-    fn in_plain_memory(&self, address: usize, bytes: usize) -> Result<LocatedRange> {
+    /// Checks a range in memory whose extent is unknown: plain memory, or a map that the hook hasn't seen.
+    fn by_its_bytes(&self, address: usize, bytes: usize) -> Result<LocatedRange> {
         self.local(address, bytes).map(|region| LocatedRange { region, program_address: address })
     }
 }
 
+#[inline(always)]
+fn is_beside_gpu(process: ProcessView) -> bool {
+    process.job.is_some_and(|job| job.routes.is_beside_gpu())
+}
+
 /// Checks `bytes` of this PE's at `address`, which may be in any kind of memory. If `bytes` is 0, any address will do.
 #[inline(always)]
-pub fn local_region(job: &'static Job, address: usize, bytes: usize) -> Result<Region> {
-    if !job.routes.is_beside_gpu()
-        && let Some(address) = LookupCache::new(job.heap.registry).local_address(address, bytes)
+pub fn local_region(process: ProcessView, address: usize, bytes: usize) -> Result<Region> {
+    // The two ways meet as a `Region`, which stays in registers. A `Result` would go through memory.
+    let region = if !is_beside_gpu(process)
+        && let Some(address) = LookupCache::new(process.registry).local_address(address, bytes)
         && !(device::has_driver() && device::device_allocation(address).is_some())
     {
-        return Ok(Region::on_host(job, address));
-    }
-    uncached_local_region(Resolver::new(job), address, bytes)
+        Region::on_host(address)
+    } else {
+        uncached_local_region(Resolver::new(process), address, bytes)?
+    };
+    Ok(region)
 }
 
 #[inline(never)]
 fn uncached_local_region(resolver: Resolver, address: usize, bytes: usize) -> Result<Region> {
     match isize::try_from(bytes) {
-        Ok(0) => Ok(Region::on_host(resolver.job, address)),
+        Ok(0) => Ok(Region::on_host(address)),
         // `Resolver::local` would take a local buffer's device address, or a block of the GPU's driver, for host memory.
-        Ok(end) if resolver.job.routes.is_beside_gpu() || device::device_allocation(address).is_some() => {
+        Ok(end) if is_beside_gpu(resolver.process) || device::device_allocation(address).is_some() => {
             resolver.locate(address, 0..end).map(|located| located.region)
         }
         _ => resolver.local(address, bytes),
@@ -99,8 +114,8 @@ fn uncached_local_region(resolver: Resolver, address: usize, bytes: usize) -> Re
 }
 
 /// How many bytes there are from `address` to the end of its buffer on this PE. Plain memory has no known end.
-pub fn rest_of_buffer(process: &Process, address: usize) -> Result<Option<usize>> {
-    let resolver = Resolver::new(process.running()?);
+pub fn rest_of_buffer(process: ProcessView, address: usize) -> Result<Option<usize>> {
+    let resolver = Resolver::new(process);
     // The host's copy of a map is as long as the device's.
     let buffer = resolver.buffer_at(host_mark::unmarked(address))?;
     Ok(buffer.map(|(span, index)| span.bytes.saturating_sub(index)))

@@ -14,6 +14,7 @@ pub mod host_mark;
 pub mod locate;
 pub mod on_host;
 pub mod region;
+pub mod remote;
 pub mod resolve;
 mod validated;
 

@@ -27,8 +27,7 @@ struct GpuOriginal {
     engine: &'static Engine,
     address: usize,
     bytes: usize,
-    /// Owns the copy's memory.
-    _copy: Scratch,
+    copy: Scratch,
 }
 
 impl GpuOriginal {
@@ -45,24 +44,25 @@ impl OnHost {
     ///
     /// # Safety
     /// `region` was checked for `bytes`.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn blank(region: Region, bytes: usize) -> Result<Self> {
-        if !region.is_on_gpu() || bytes == 0 {
-            return Ok(Self { address: region.address(), original: None });
-        }
-        let ordinal = device::ordinal_of(region.address())?;
+        let original =
+            if region.is_on_gpu() && bytes > 0 { Some(Self::blank_copy(region.address(), bytes)?) } else { None };
+        Ok(Self { address: original.as_ref().map_or(region.address(), |original| original.copy.address), original })
+    }
+
+    #[inline(never)]
+    fn blank_copy(address: usize, bytes: usize) -> Result<Box<GpuOriginal>> {
+        let ordinal = device::ordinal_of(address)?;
         let engine = Engine::of(ordinal)?;
-        let copy = Scratch::new(ordinal, Location::Pinned, bytes)?;
-        let address = copy.address;
-        let original = GpuOriginal { engine, address: region.address(), bytes, _copy: copy };
-        Ok(Self { address, original: Some(Box::new(original)) })
+        Ok(Box::new(GpuOriginal { engine, address, bytes, copy: Scratch::new(ordinal, Location::Pinned, bytes)? }))
     }
 
     /// Makes `bytes` of `region` readable by the CPU.
     ///
     /// # Safety
     /// As for [`blank`](Self::blank).
-    #[inline]
+    #[inline(always)]
     pub unsafe fn new(waiter: &Waiter, region: Region, bytes: usize) -> Result<Self> {
         // SAFETY: as the caller promises.
         let this = unsafe { Self::blank(region, bytes) }?;
@@ -74,9 +74,10 @@ impl OnHost {
     }
 
     /// Copies the bytes back to the GPU, if that is where the region is.
-    #[inline]
+    #[inline(always)]
     pub fn write_back(self, waiter: &Waiter) -> Result<()> {
+        let Some(original) = self.original else { return Ok(()) };
         // SAFETY: this goes from the copy to its original.
-        self.original.map_or(Ok(()), |original| unsafe { original.copy(waiter, original.address, self.address) })
+        unsafe { original.copy(waiter, original.address, self.address) }
     }
 }

@@ -7,15 +7,17 @@ use super::explain::{self, Overrun};
 use crate::base::address::{ByteRange, DeviceAddress, Offset};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{DeviceId, Memory, Pe};
+use crate::diag::report;
 use crate::diag::report::Topic;
 use crate::heap::registry::{Arena, Record};
 use crate::heap::symmetric::{NO_SLOT, SizeSlot};
-use crate::job::Job;
+use crate::job::{Job, ProcessView};
 use crate::openmp;
 use crate::transport::{Rows, Segment};
 
 /// Which kind of memory a buffer is in.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u32)] // With seven bytes of padding after it, a copy of a `Region` would stall on loads that overlap.
 pub enum Residence {
     Host,
     /// The memory of an offload device that is the CPU. The host can access it, but couldn't if the program ran on a GPU.
@@ -25,8 +27,8 @@ pub enum Residence {
 
 impl Residence {
     /// Where the local buffers of an offload device are.
-    pub fn on(device: DeviceId) -> Self {
-        if openmp::memory_of(device).is_ok_and(|memory| memory != Memory::Host) { Self::Gpu } else { Self::CpuDevice }
+    pub fn on(device: DeviceId) -> Result<Self> {
+        Ok(if openmp::memory_of_local_buffers(device)? == Memory::Host { Self::CpuDevice } else { Self::Gpu })
     }
 
     /// Where the buffers in a window of the heap are.
@@ -63,6 +65,7 @@ pub struct Region {
     /// Where it starts in this PE's copy, which may itself be shorter. It is the pointer that a transfer copies through.
     pub(super) address: usize,
     pub segment: Option<&'static Segment>,
+    /// Whose part of the segment it is in. With no segment, it is this PE's, and the number means nothing.
     pub pe: Pe,
     pub residence: Residence,
 }
@@ -167,12 +170,24 @@ impl Span {
         Ok(Region { address: self.address + index, segment: self.segment, pe, residence: self.residence })
     }
 
+    /// As [`region`](Self::region), for this PE's own bytes. It needs no job.
+    #[inline(always)]
+    pub fn own_region(&self, process: ProcessView, index: usize, bytes: usize) -> Result<Region> {
+        if index.saturating_add(bytes) > self.bytes {
+            let pe = process.job.map_or_else(|| Pe(report::pe_number()), Job::my_pe);
+            let overrun = Overrun { offset: index, bytes, pe, size_on_pe: self.bytes, own_size: self.bytes };
+            return Err(explain::out_of_bounds(process.registry, self.device_address(), overrun));
+        }
+        let pe = process.job.map_or(Pe(0), Job::my_pe);
+        Ok(Region { address: self.address + index, segment: self.segment, pe, residence: self.residence })
+    }
+
     /// Checks this PE's bytes at `offsets` from `index`, which may be negative. The region starts at the lowest of them.
-    pub fn around(&self, job: &Job, index: usize, offsets: Range<isize>) -> Result<Region> {
+    pub fn around(&self, process: ProcessView, index: usize, offsets: Range<isize>) -> Result<Region> {
         let lowest = index
             .checked_add_signed(offsets.start)
-            .ok_or_else(|| explain::before_start(job.heap.registry, self.device_address(), offsets.start))?;
-        self.region(job, lowest, offsets.start.abs_diff(offsets.end), job.my_pe())
+            .ok_or_else(|| explain::before_start(process.registry, self.device_address(), offsets.start))?;
+        self.own_region(process, lowest, offsets.start.abs_diff(offsets.end))
     }
 
     /// The buffer's size on `pe`. It is an error if the buffer has no sure counterpart there.
@@ -207,8 +222,8 @@ impl Region {
 
     /// Plain host memory, whose length only the caller knows.
     #[inline(always)]
-    pub fn on_host(job: &Job, address: usize) -> Self {
-        Self { address, segment: None, pe: job.my_pe(), residence: Residence::Host }
+    pub fn on_host(address: usize) -> Self {
+        Self { address, segment: None, pe: Pe(0), residence: Residence::Host }
     }
 
     /// Its window, and its offset there.

@@ -10,11 +10,10 @@ use super::host_mark::{self, MARK, MARKED};
 use super::region::{Region, Residence, Span};
 use crate::base::address::{ByteRange, DeviceAddress, HostAddress};
 use crate::base::error::Result;
-use crate::base::ids::Pe;
 use crate::base::range::{Vacant, intersection};
 use crate::diag::report::{self, Topic};
 use crate::heap::registry::{Provenance, Record, Registry, Resolved, Target};
-use crate::job::Job;
+use crate::job::ProcessView;
 use crate::offload::placement::tasks;
 use crate::openmp;
 
@@ -26,46 +25,25 @@ const LARGEST_PARAMETER_BLOCK: usize = 4 << 10;
 
 /// Looks up the addresses of one call, in this thread's cache and then in the registry.
 pub struct Resolver {
-    pub job: &'static Job,
+    pub process: ProcessView,
     cache: LookupCache,
 }
 
 impl Resolver {
     #[inline(always)]
-    pub fn new(job: &'static Job) -> Self {
-        Self { job, cache: LookupCache::new(job.heap.registry) }
+    pub fn new(process: ProcessView) -> Self {
+        Self { process, cache: LookupCache::new(process.registry) }
     }
 
     #[inline(always)]
     pub fn registry(&self) -> &'static Registry {
-        self.job.heap.registry
+        self.process.registry
     }
 
     /// What `address` names: a buffer of any kind, or plain memory.
     #[inline(always)]
     pub fn find(&self, address: usize) -> Result<CacheEntry> {
         self.cache.get(address).map_or_else(|| self.look_up(address, 1, false), Ok)
-    }
-
-    /// The symmetric buffer that `address` names.
-    #[inline(always)]
-    pub fn symmetric(&self, address: usize) -> Result<CacheEntry> {
-        let entry = self.find(address)?;
-        if entry.span.is_symmetric() {
-            Ok(entry)
-        } else {
-            Err(explain::not_symmetric(self.registry(), address, entry.provenance))
-        }
-    }
-
-    /// Checks `bytes` at `address` as the remote side of a call: they must lie in a symmetric buffer, at its size on `pe`.
-    #[inline(always)]
-    pub fn remote(&self, address: usize, bytes: usize, pe: Pe) -> Result<Region> {
-        let entry = self.symmetric(address)?;
-        if entry.may_be_ambiguous {
-            self.warn_if_ambiguous(HostAddress::new(address), bytes, pe, entry.span.device_address())?;
-        }
-        entry.span.region(self.job, entry.index_of(address), bytes, pe)
     }
 
     /// Checks `bytes` at `address` as the local side of a call: they must lie in one buffer of this PE's, or in plain memory.
@@ -78,7 +56,7 @@ impl Resolver {
         if entry.is_plain() && index.saturating_add(bytes) > span.bytes {
             return self.long_plain_range(address, bytes);
         }
-        span.region(self.job, index, bytes, self.job.my_pe())
+        span.own_region(self.process, index, bytes)
     }
 
     /// Asks the registry, bypassing the cache. Where several devices have a copy, this thread's default device decides.
@@ -88,7 +66,7 @@ impl Resolver {
 
     /// Builds the entry for `address` from the registry. Also gives the addresses for which that entry may be cached, if any.
     fn identify(&self, address: usize, bytes: usize) -> Result<(CacheEntry, Option<Range<usize>>)> {
-        let job = self.job;
+        let job = self.process.job;
         let mut entry = CacheEntry::VACANT;
         if host_mark::unmarked(address) < LOWEST {
             return Err(explain::null());
@@ -102,13 +80,20 @@ impl Resolver {
         let Resolved { range, address: start, target, mut stable, map } = self.resolve(address, bytes);
         entry.displacement = start.wrapping_sub(range.start);
         let is_global = matches!(target, Target::Local(Provenance::DeclareTarget, _));
-        let is_small_map = map.is_some() && range.len() <= LARGEST_PARAMETER_BLOCK;
+        entry.is_untracked = map.is_none() && matches!(target, Target::Local(Provenance::Kernel, _));
+        let is_small_map = if entry.is_untracked {
+            self.resolve(address, LARGEST_PARAMETER_BLOCK + 1).range.len() <= LARGEST_PARAMETER_BLOCK
+        } else {
+            map.is_some() && range.len() <= LARGEST_PARAMETER_BLOCK
+        };
         entry.is_parameter_block = entry.displacement != 0 && (is_global || is_small_map);
         entry.has_gaps = map.is_some_and(|id| !self.registry().read().gaps_of(id).is_empty());
-        let is_in_window = |address| job.routes.segment_of(DeviceAddress::new(address)).is_some();
+        let windows = || job.iter().flat_map(|job| job.routes.segments()).map(|segment| segment.addresses().get());
+        let is_in_window = |address| windows().any(|window| window.contains(&address));
         match target {
             Target::Ambiguous(devices) => return Err(explain::several_copies(address, devices)),
             Target::InHeap(record) => {
+                let job = job.expect("only a job has buffers in a heap");
                 entry.span = Span::in_heap(job, &record);
                 entry.provenance = record.is_asymmetric().then_some(Provenance::Asymmetric);
                 let checks_ambiguity =
@@ -120,13 +105,13 @@ impl Resolver {
                 return Err(explain::freed_block(address));
             }
             Target::Local(provenance, device) => {
-                entry.span = Span::local(start, range.len(), Residence::on(device));
+                entry.span = Span::local(start, range.len(), Residence::on(device)?);
                 entry.provenance = Some(provenance);
             }
             Target::Plain => {
                 let mut range = range.start.max(LOWEST)..range.end.min(MARK).max(address.saturating_add(1));
                 // The span must end at the heap's windows, where an address outside any buffer is an error.
-                for window in job.routes.segments().map(|segment| segment.addresses().get()) {
+                for window in windows() {
                     let beside = if window.start > address { 0..window.start } else { window.end..usize::MAX };
                     range = intersection(&range, &beside);
                 }
@@ -168,7 +153,7 @@ impl Resolver {
     /// Handles a miss of the cache.
     #[cold]
     fn look_up(&self, address: usize, bytes: usize, is_local_side: bool) -> Result<CacheEntry> {
-        let job = self.job;
+        let job = self.process.job;
         let (mut entry, mut stable) = self.identify(address, bytes)?;
         if !host_mark::is_marked(address) && tasks::are_outstanding() {
             let same_buffer = self.tell_tasks(address, &entry, is_local_side);
@@ -178,16 +163,18 @@ impl Resolver {
 
         // The fast paths neither count traffic nor warn.
         let CacheEntry { span, displacement, .. } = entry;
-        let needs_slow_path = job.settings.stats || (job.settings.strict && span.residence == Residence::CpuDevice);
+        let needs_slow_path = job
+            .is_some_and(|job| job.settings.stats || (job.settings.strict && span.residence == Residence::CpuDevice));
         let end_after = |bytes: usize| span.address.wrapping_add(bytes).wrapping_sub(displacement);
-        if !needs_slow_path && span.is_symmetric() && !entry.may_be_ambiguous {
+        // The fast paths don't check that the job is running. If it has just ended, the cache may already have the next version.
+        let is_running = job.is_some_and(|job| job.is_running());
+        if is_running && !needs_slow_path && span.is_symmetric() && !entry.may_be_ambiguous {
             entry.remote_end = end_after(span.least_bytes);
         }
         if !needs_slow_path && span.residence != Residence::Gpu && !entry.must_tell_tasks {
             entry.local_end = end_after(span.bytes);
         }
-        // If the job has ended since the call began, the cache's version may be the one after the finalize, which must stay empty.
-        if let Some(range) = stable.filter(|_| job.is_running()) {
+        if let Some(range) = stable {
             self.cache.insert(range, entry);
         }
         Ok(entry)
@@ -200,34 +187,6 @@ impl Resolver {
         if self.registry().read().overlaps(&HostAddress::range(address..end)) {
             return Err(explain::partly_mapped(address, bytes));
         }
-        Ok(Region::on_host(self.job, address))
-    }
-
-    /// Warns if a remote host address could mean two buffers: the one at `taken`, which it lies in here, and one before it that is
-    /// longer on `pe` than here.
-    #[cold]
-    fn warn_if_ambiguous(&self, address: HostAddress, bytes: usize, pe: Pe, taken: DeviceAddress) -> Result<()> {
-        let tables = self.registry().read();
-        let earlier: Vec<_> = tables.covering_on_some_pe(address).copied().collect();
-        let taken = tables.in_window(taken).map(|(_, record)| record.label);
-        drop(tables);
-        for record in earlier {
-            let offset = address - record.host_range().start;
-            if let Some(taken) = taken
-                && offset.saturating_add(bytes) <= Span::in_heap(self.job, &record).size_on(self.job, pe)?
-            {
-                report::warn_once(
-                    Topic::AmbiguousAddress,
-                    format_args!(
-                        "a remote address lies in {taken}, and is taken to mean that. But it is also {offset} bytes from \
-                         the start of {}, which is that long on {pe}. Use symmap_at(buffer, offset), which can only mean \
-                         one.",
-                        record.label
-                    ),
-                );
-                self.registry().invalidate_lookups();
-            }
-        }
-        Ok(())
+        Ok(Region::on_host(address))
     }
 }

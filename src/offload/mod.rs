@@ -11,4 +11,6 @@ mod startup;
 mod vendors;
 
 pub use llvm::{MapType, check_unmapped, map, open_libomptarget, register_library, unmap, update};
+#[cfg(feature = "mpi")]
+pub use startup::follow_maps;
 pub use startup::{allocate_local, attach_heap, free_local, set_allocator, start_early};

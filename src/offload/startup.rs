@@ -62,6 +62,18 @@ pub fn attach_heap(needs_device: bool) -> Result<()> {
     Ok(())
 }
 
+/// Makes sure that the registry hears of the program's maps, and changes none of them. It starts no device.
+#[cfg(feature = "mpi")]
+pub fn follow_maps() -> Result<()> {
+    install()?;
+    // If the runtime has started before symmap was loaded, this query has the registry expect maps that it has not seen.
+    if openmp::device_count() > 0 || vendors::is_only_from_mkl() {
+        return Ok(());
+    }
+    // The address of an array that such a runtime has mapped would be taken for the host's copy.
+    vendors::unsupported_runtime().map_or(Ok(()), Err)
+}
+
 /// Sends the device's allocations to `chosen` from now on. The first thread to set one is the attaching thread.
 pub fn set_allocator(device_number: i64, chosen: DeviceAllocator) -> Result<()> {
     find_runtime()?;

@@ -5,6 +5,8 @@ use std::path::Path;
 use crate::base::error::Error;
 use crate::sys::loader::Object;
 
+const INTEL: &str = "Intel's compilers";
+
 fn path_of(object: &Object) -> String {
     object.path().to_string_lossy().into_owned()
 }
@@ -21,9 +23,15 @@ fn find() -> Option<(&'static str, Object)> {
         ("NVIDIA's compilers (NVHPC)", Object::named("libnvomp.so")),
         ("Cray's compilers (CCE)", Object::named("libcrayacc")),
         ("AMD's compilers (ROCm or AOMP)", is_in("rocm").or(is_in("aomp"))),
-        ("Intel's compilers", intel),
+        (INTEL, intel),
     ];
     runtimes.into_iter().find_map(|(name, library)| Some((name, library?)))
+}
+
+/// Whether the only such runtime is the one that MKL brings, which can map nothing by itself.
+#[cfg(feature = "mpi")]
+pub fn is_only_from_mkl() -> bool {
+    find().is_some_and(|(name, _)| name == INTEL) && Object::named("libomptarget.so").is_none()
 }
 
 /// The error that explains why no device can be hooked, if the process has such a runtime.

@@ -9,10 +9,10 @@ use crate::base::ids::Pe;
 use crate::heap::registry::Target;
 use crate::job::Process;
 use crate::lookup::region::{Extents, Region, Word};
-use crate::lookup::resolve::Resolver;
+use crate::lookup::remote::JobResolver;
 use crate::transport::{Atomic, Completion, Direction, Rows};
 
-impl Resolver {
+impl JobResolver {
     /// Checks the 8 bytes at `address` on `pe`.
     #[inline(always)]
     fn word(&self, address: usize, pe: Pe) -> Result<Region> {
@@ -27,8 +27,8 @@ impl Resolver {
 
 /// Runs the full form of a call. It is never inlined, so that the fast path before it stays small.
 #[inline(never)]
-pub(super) fn slow_path<T>(process: &Process, call: impl FnOnce(Resolver) -> Result<T>) -> Result<T> {
-    call(Resolver::new(process.running()?))
+pub(super) fn slow_path<T>(process: &Process, call: impl FnOnce(JobResolver) -> Result<T>) -> Result<T> {
+    call(JobResolver::new(process.running()?))
 }
 
 /// A put or a get.
@@ -71,10 +71,10 @@ pub unsafe fn transfer_as_is(
     pe: i64,
     completion: Completion,
 ) -> Result<()> {
-    let resolver = Resolver::new(process.running()?);
+    let resolver = JobResolver::new(process.running()?);
     let as_is = |bytes| match resolver.job.routes.segment_of(DeviceAddress::new(local)) {
         Some(_) => resolver.local(local, bytes),
-        None => Ok(Region::on_host(resolver.job, local)),
+        None => Ok(Region::on_host(local)),
     };
     // SAFETY: as the caller promises.
     unsafe { transfer_with(&resolver, direction, remote, as_is, rows, pe, completion) }
@@ -86,7 +86,7 @@ pub unsafe fn transfer_as_is(
 /// As for [`transfer`].
 #[inline(always)]
 unsafe fn transfer_with(
-    resolver: &Resolver,
+    resolver: &JobResolver,
     direction: Direction,
     remote: usize,
     local: impl FnOnce(usize) -> Result<Region>,
@@ -140,13 +140,14 @@ pub unsafe fn put_signal(
 
 #[inline(always)]
 pub fn wait_until(process: &Process, signal: usize, cmp: Cmp, value: u64) -> Result<u64> {
-    let wait = move |resolver: Resolver| operations::wait_until(resolver.job, resolver.own_signal(signal)?, cmp, value);
+    let wait =
+        move |resolver: JobResolver| operations::wait_until(resolver.job, resolver.own_signal(signal)?, cmp, value);
     fast_path::wait_until(process, signal, cmp, value).map_or_else(|| slow_path(process, wait), Ok)
 }
 
 #[inline(always)]
 pub fn atomic(process: &Process, dest: usize, atomic: Atomic, pe: i64) -> Result<u64> {
-    let apply = move |resolver: Resolver| {
+    let apply = move |resolver: JobResolver| {
         let pe = resolver.job.check_pe(pe)?;
         let word = resolver.word(dest, pe)?.word(resolver.job)?;
         operations::atomic(resolver.job, word, atomic)
@@ -155,12 +156,12 @@ pub fn atomic(process: &Process, dest: usize, atomic: Atomic, pe: i64) -> Result
 }
 
 pub fn test(process: &Process, signal: usize, cmp: Cmp, value: u64) -> Result<bool> {
-    let resolver = Resolver::new(process.running()?);
+    let resolver = JobResolver::new(process.running()?);
     operations::test(resolver.job, resolver.own_signal(signal)?, cmp, value)
 }
 
 pub fn wait_any(process: &Process, signals: usize, count: usize, cmp: Cmp, value: u64) -> Result<usize> {
-    let resolver = Resolver::new(process.running()?);
+    let resolver = JobResolver::new(process.running()?);
     let job = resolver.job;
     let bytes = count.saturating_mul(size_of::<u64>());
     operations::wait_any(job, resolver.remote(signals, bytes, job.my_pe())?.signal()?, count, cmp, value)
@@ -169,13 +170,13 @@ pub fn wait_any(process: &Process, signals: usize, count: usize, cmp: Cmp, value
 /// Checks `bytes` at `address` on `pe`, as the remote side of a call.
 #[inline]
 pub fn remote(process: &Process, address: usize, bytes: usize, pe: i64) -> Result<Region> {
-    let resolver = Resolver::new(process.running()?);
+    let resolver = JobResolver::new(process.running()?);
     resolver.remote(address, bytes, resolver.job.check_pe(pe)?)
 }
 
 /// The address at which a kernel on this PE can load and store the byte that `address` names on `pe`.
 pub fn peer_address(process: &Process, address: usize, pe: i64) -> Result<usize> {
-    let resolver = Resolver::new(process.running()?);
+    let resolver = JobResolver::new(process.running()?);
     resolver.remote(address, 1, resolver.job.check_pe(pe)?)?.peer_address()?.ok_or_else(|| {
         Error::Unsupported(format!("kernels can't reach PE {pe} by loads and stores. Use a put or a get."))
     })
@@ -185,7 +186,7 @@ pub fn peer_address(process: &Process, address: usize, pe: i64) -> Result<usize>
 ///
 /// The result is a device address, which is never ambiguous: a buffer's block in the heap is as long as its longest copy.
 pub fn at(process: &Process, address: usize, offset: usize) -> Result<usize> {
-    let resolver = Resolver::new(process.running()?);
+    let resolver = JobResolver::new(process.running()?);
     let index = resolver.symmetric(address)?.index_of(address).saturating_add(offset);
     let Target::InHeap(record) = resolver.resolve(address, 1).target else {
         return Err(crate::lookup::explain::freed_block(address));
@@ -201,14 +202,14 @@ pub fn at(process: &Process, address: usize, offset: usize) -> Result<usize> {
 
 /// The size on `pe` of the buffer that `address` lies in.
 pub fn size_on(process: &Process, address: usize, pe: i64) -> Result<usize> {
-    let resolver = Resolver::new(process.running()?);
+    let resolver = JobResolver::new(process.running()?);
     let pe = resolver.job.check_pe(pe)?;
     resolver.symmetric(address)?.span.size_on(resolver.job, pe)
 }
 
 /// How far `address` is from the start of its buffer, and that buffer's size here, if it is symmetric.
 pub fn position(process: &Process, address: usize) -> Option<(usize, usize)> {
-    let entry = Resolver::new(process.if_running()?).find(address).ok()?;
+    let entry = JobResolver::new(process.if_running()?).find(address).ok()?;
     entry.span.is_symmetric().then(|| (entry.index_of(address), entry.span.bytes))
 }
 

@@ -13,7 +13,7 @@ use crate::job::{self, Job, Process};
 use crate::lookup::cache::LookupCache;
 use crate::lookup::explain;
 use crate::lookup::region::{Region, Residence, Span};
-use crate::lookup::resolve::Resolver;
+use crate::lookup::remote::JobResolver;
 use crate::reference::form::{CONTROL, GPU, HEAP, HOST};
 pub use crate::reference::form::{Reference, Words};
 use crate::reference::handles::{self, DirectAddresses, Handle};
@@ -23,7 +23,7 @@ use crate::{device, openmp};
 
 /// A reference from `address` to the end of its map or block.
 pub fn of(job: &'static Job, address: usize) -> Result<Words> {
-    let resolver = Resolver::new(job);
+    let resolver = JobResolver::new(job);
     let entry = resolver.find(address)?;
     let resolved = resolver.resolve(address, 1);
     let Target::InHeap(record) = resolved.target else {

@@ -14,11 +14,18 @@ pub fn apply(job: &Job, dest: Region, operator: Operator, value: u64, wants_old:
     if operator.is_sum_of_words() {
         return rma::atomic(job, word, if wants_old { Atomic::FetchAdd(value) } else { Atomic::Add(value) });
     }
-    let mut expected = 0;
+    let mut expected = 0u64;
     loop {
-        let mut desired: u64 = expected;
+        let mut desired = 0u64;
         // SAFETY: each variable holds a number.
-        unsafe { operator.combine(&raw mut desired as usize, &raw const value as usize, 1) };
+        unsafe {
+            operator.combine(
+                &raw mut desired as usize,
+                &raw const expected as usize,
+                &raw const value as usize,
+                operator.bytes(),
+            )
+        };
         let seen = match operator.bytes() {
             4 => rma::compare_swap_half(job, word, expected as u32, desired as u32)?.into(),
             _ => rma::atomic(job, word, Atomic::CompareSwap { expected, desired })?,

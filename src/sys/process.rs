@@ -21,6 +21,12 @@ pub fn this_node() -> u64 {
     digest::of_text(String::from_utf8_lossy(&name).trim_end_matches('\0'))
 }
 
+/// Whether so many `processes` are more than this node has cores.
+pub fn outnumber_cores(processes: usize) -> bool {
+    // SAFETY: `sysconf` has no precondition.
+    processes as i64 > unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }
+}
+
 /// Whether the calling thread is the only one. Without `/proc`, the answer is no.
 pub fn is_single_threaded() -> bool {
     std::fs::read_dir("/proc/self/task").is_ok_and(|threads| threads.count() == 1)

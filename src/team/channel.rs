@@ -1,35 +1,67 @@
-//! A team's channel: the one way by which its members send each other messages during a collective call.
+//! A team's channel: the one way by which its members reach each other during a collective call.
 //!
-//! The rounds of a reduction go by [mailboxes] where those are quicker, and all else by [`Sendrecv`].
+//! Every collective call starts with a [gather](Channel::gather), in which each member's message reaches all. Who talks to whom in
+//! it depends only on the team. So members that are in different calls still meet, and the first data can travel with the check
+//! that the calls match. Data that is too long for that follows by [`Sendrecv`].
+//!
+//! 1. Within a [group](super::groups), members read each other's messages in [shared memory](super::group_buffers). For a team of
+//!    one group, that is all.
+//! 2. Otherwise the leaders merge their groups' messages, pass them on by recursive doubling, and show their groups the result.
+
+use std::ops::Range;
+use std::sync::Arc;
 
 use bytemuck::Pod;
 
+use super::block::TeamBlock;
+use super::group_buffers::{self, GroupBuffers};
+use super::groups::{Groups, LARGEST_GROUP};
 use super::hypercube::Hypercube;
-use super::mailboxes::{self, Mailboxes, Round};
+use super::mailboxes::{self, Round};
+use super::members::Members;
+use super::message::{MessageBuffer, Part};
 use super::sendrecv::{self, PeerBuffer, Sendrecv};
 use crate::base::error::Error;
 use crate::base::ids::Pe;
 use crate::diag::report;
 use crate::diag::watchdog::{self, Absent, Activity};
-use crate::transport::Segment;
 use crate::transport::point_to_point::PointToPoint;
 use crate::transport::wait::Waiter;
 
-/// What a [`Coordinator`](super::Coordinator) needs of a channel. Simulations of thousands of PEs bring their own.
-pub trait RoundChannel {
-    fn my_pe(&self) -> Pe;
+const WORD_BYTES: usize = size_of::<u64>();
 
-    fn n_pes(&self) -> usize;
+// The parts of each member's block, after the mailboxes.
+const SENDRECV_OFFSET: usize = mailboxes::BYTES;
+const GROUP_BUFFERS_OFFSET: usize = (SENDRECV_OFFSET + sendrecv::BYTES).next_multiple_of(4096);
 
-    /// Sends to `peer`, waits for its message, or both. Gives the number of words received.
-    fn pass(&mut self, peer: Pe, round: Round, outgoing: Option<&[u64]>, incoming: Option<&mut [u64]>) -> usize;
+/// What a channel is made from.
+pub struct ChannelParts {
+    pub members: Members,
+    pub groups: Groups,
+    /// Its size is [`Channel::BYTES`], and it is [cleared](Channel::clear). A team that has messages needs no more of it than what
+    /// its nodes share.
+    pub block: TeamBlock,
+    pub point_to_point: Option<Arc<dyn PointToPoint>>,
+    pub waiter: Waiter,
 }
 
 pub struct Channel {
-    mailboxes: Mailboxes,
-    sendrecv: Sendrecv,
+    pub(super) sendrecv: Sendrecv,
+    pub groups: Groups,
+    buffers: GroupBuffers,
+    /// The place of this PE's group among the groups.
+    leaders: Hypercube,
+    /// What the latest gather has given.
+    parts: Vec<Part>,
+    /// A leader's own message, its peer's, and the two merged.
+    ours: Vec<u64>,
+    theirs: Vec<u64>,
+    merged: Vec<u64>,
+    gathers: u64,
     /// What a slow wait tells the watchdog, unless its caller has told it something already.
     pub activity: Option<Activity>,
+    /// How many messages this PE has sent or published, for the trace.
+    pub messages_sent: u64,
 }
 
 /// Ends the job, whatever the error mode. The other PEs are waiting for the message, and there is no way left to tell them.
@@ -38,39 +70,315 @@ fn end_job_for_lost_message(error: Error) -> ! {
     report::fatal(&error.while_doing(format_args!("a collective call can't reach the other PEs, which ends the job")))
 }
 
+/// Replaces the contents of `vector`, within its capacity, by what `fill` writes.
+#[inline(always)]
+fn write_message(vector: &mut Vec<u64>, fill: impl FnOnce(&mut MessageBuffer)) {
+    // SAFETY: the vector is borrowed.
+    let mut message = unsafe { MessageBuffer::new(vector.as_mut_ptr() as usize, vector.capacity(), false) };
+    fill(&mut message);
+    // SAFETY: so many words have been written.
+    unsafe { vector.set_len(message.len()) };
+}
+
+/// # Safety
+/// As for [`Part::new`].
+#[inline(always)]
+unsafe fn part_in(vector: &[u64], pes: Range<usize>) -> Part {
+    // SAFETY: as the caller promises.
+    unsafe { Part::new(pes, vector.as_ptr() as usize, vector.len()) }
+}
+
 impl Channel {
-    /// What a channel takes, from the start of its window.
-    pub const BYTES: usize = mailboxes::BYTES + sendrecv::BYTES;
+    /// What a channel takes of each member's block.
+    pub const BYTES: usize = GROUP_BUFFERS_OFFSET + group_buffers::BYTES;
 
     /// What a [bootstrap](Self::bootstrap) channel takes.
     pub const BOOTSTRAP_BYTES: usize = mailboxes::BYTES;
 
-    /// Clears this PE's part of `window` for a channel. Every PE must have done so before any uses the channel.
-    pub fn clear(window: &Segment, my_pe: Pe, n_pes: usize) {
-        Mailboxes::clear(window, Hypercube::new(my_pe, n_pes));
-        Sendrecv::clear(window);
+    /// The most words that a message in a [group's gather](Self::gather_in_group) can have.
+    pub const MAX_GROUP_WORDS: usize = group_buffers::MAX_WORDS;
+
+    /// Clears this PE's block. Every member must have done so before any uses the channel. Zeros need no clearing.
+    ///
+    /// # Safety
+    /// The block lies at `address`, and no PE is using it.
+    pub unsafe fn clear(address: usize, n_pes: usize) {
+        // SAFETY: as the caller promises.
+        unsafe {
+            mailboxes::clear(address, n_pes);
+            Sendrecv::clear(address + SENDRECV_OFFSET);
+            GroupBuffers::clear(address + GROUP_BUFFERS_OFFSET);
+        }
     }
 
-    /// A channel in a window that has been [cleared](Self::clear).
-    pub fn new(window: &'static Segment, point_to_point: Option<&'static dyn PointToPoint>, waiter: Waiter) -> Self {
-        let sendrecv = Sendrecv { window, point_to_point, waiter, my_pe: waiter.transport.my_pe() };
-        Self { mailboxes: Mailboxes::new(window, true), sendrecv, activity: None }
+    pub fn new(ChannelParts { members, groups, block, point_to_point, waiter }: ChannelParts) -> Self {
+        let my_pe = members.my_pe;
+        let index = groups.index_of(my_pe);
+        let group = groups.members_of(index..index + 1);
+        let is_leader = my_pe.0 == group.start;
+        let has_private_messages = is_leader && (groups.count() > 1 || group.len() == 1);
+        let private = || Vec::with_capacity(if has_private_messages { Self::MAX_GROUP_WORDS } else { 0 });
+        Self {
+            buffers: GroupBuffers::new(&block, GROUP_BUFFERS_OFFSET, group, my_pe),
+            leaders: Hypercube::new(Pe(index), groups.count()),
+            groups,
+            sendrecv: Sendrecv { members, block: Arc::new(block), offset: SENDRECV_OFFSET, point_to_point, waiter },
+            parts: Vec::with_capacity(LARGEST_GROUP),
+            ours: private(),
+            theirs: private(),
+            merged: private(),
+            gathers: 0,
+            activity: None,
+            messages_sent: 0,
+        }
     }
 
-    /// The first channel of a job, whose PEs can't yet tell each other that a window is cleared. It carries only rounds.
+    /// A channel for PEs that know nothing of each other yet. It goes by messages if there are any. Otherwise it can only gather,
+    /// through `block`, which has [`BOOTSTRAP_BYTES`](Self::BOOTSTRAP_BYTES) and need not be cleared.
     pub fn bootstrap(
-        window: &'static Segment,
-        point_to_point: Option<&'static dyn PointToPoint>,
+        members: Members,
+        block: TeamBlock,
+        point_to_point: Option<Arc<dyn PointToPoint>>,
         waiter: Waiter,
     ) -> Self {
-        Self { mailboxes: Mailboxes::new(window, false), ..Self::new(window, point_to_point, waiter) }
+        let block = if point_to_point.is_some() { TeamBlock::none() } else { block };
+        Self::new(ChannelParts { groups: Groups::singles(members.n_pes), members, block, point_to_point, waiter })
     }
 
-    pub(super) fn ways(&self) -> &Sendrecv {
-        &self.sendrecv
+    #[inline(always)]
+    pub fn my_pe(&self) -> Pe {
+        self.sendrecv.members.my_pe
     }
 
-    /// Sends to one PE and receives from one, at the same time. Gives the number of bytes received.
+    #[inline(always)]
+    pub fn n_pes(&self) -> usize {
+        self.sendrecv.members.n_pes
+    }
+
+    /// The members of this PE's group.
+    #[inline(always)]
+    pub fn group(&self) -> Range<usize> {
+        self.buffers.group.clone()
+    }
+
+    #[inline(always)]
+    pub fn is_one_group(&self) -> bool {
+        self.buffers.group.len() == self.n_pes()
+    }
+
+    /// The most words that a message in a gather can have, merged or not. It is the same on every member.
+    #[inline(always)]
+    pub fn max_words(&self) -> usize {
+        let uses_mailboxes = !self.is_one_group() && self.sendrecv.point_to_point.is_none();
+        if uses_mailboxes { mailboxes::MAX_WORDS } else { Self::MAX_GROUP_WORDS }
+    }
+
+    /// Brings every member's message to all. Collective.
+    ///
+    /// `fill` writes this PE's message. `merge` writes one message in place of several, which are those of members that follow each
+    /// other. The result covers all members, in order. How far it is merged differs between them.
+    #[inline(always)]
+    pub fn gather(
+        &mut self,
+        fill: impl FnOnce(&mut MessageBuffer),
+        merge: impl Fn(&mut MessageBuffer, &mut [Part]),
+    ) -> &mut [Part] {
+        if self.is_one_group() {
+            return self.gather_in_group(fill);
+        }
+        let me = self.my_pe().0;
+        self.parts.clear();
+        self.buffers.next_step();
+        if me == self.buffers.group.start {
+            write_message(&mut self.ours, fill);
+            self.lead(&merge);
+        } else {
+            self.buffers.publish(me..me + 1, fill);
+            self.follow();
+        }
+        &mut self.parts
+    }
+
+    /// Shows this PE's message to its group, and gives the message of each member of the group. All of those must call it.
+    #[inline(always)]
+    pub fn gather_in_group(&mut self, fill: impl FnOnce(&mut MessageBuffer)) -> &mut [Part] {
+        let me = self.my_pe().0;
+        let group = self.group();
+        self.parts.clear();
+        if group.len() == 1 {
+            write_message(&mut self.ours, fill);
+            // SAFETY: the vector changes only in the next gather.
+            self.parts.push(unsafe { part_in(&self.ours, group) });
+            return &mut self.parts;
+        }
+        self.buffers.next_step();
+        let own = self.buffers.publish(me..me + 1, fill);
+        self.messages_sent += 1;
+        self.read_from(group.start..me);
+        self.parts.push(own);
+        self.read_from(me + 1..group.end);
+        &mut self.parts
+    }
+
+    /// The result of the latest gather.
+    #[inline(always)]
+    pub fn parts(&mut self) -> &mut [Part] {
+        &mut self.parts
+    }
+
+    /// Waits for the messages that these members of the group publish, and adds them to the parts.
+    #[inline(always)]
+    fn read_from(&mut self, pes: Range<usize>) {
+        for pe in pes {
+            let part = self.wait(Absent::Pe(Pe(pe)), || self.buffers.poll(Pe(pe), pe..pe + 1));
+            self.parts.push(part);
+        }
+    }
+
+    /// Polls until `poll` gives a value. If that takes long, the watchdog is told that `absent` is awaited.
+    #[inline(always)]
+    fn wait<T>(&self, absent: Absent, poll: impl FnMut() -> Option<T>) -> T {
+        let mut is_noted = false;
+        let activity = || {
+            watchdog::note_absent(absent);
+            is_noted = true;
+            self.activity
+        };
+        let value = self.sendrecv.waiter.until(activity, poll);
+        if is_noted {
+            watchdog::note_absent(Absent::Unknown);
+        }
+        value
+    }
+
+    /// The rest of a gather for a member that has a leader.
+    fn follow(&mut self) {
+        let leader = Pe(self.buffers.group.start);
+        self.messages_sent += 1;
+        self.wait(Absent::Pe(leader), || self.buffers.has_leader_arrived().then_some(()));
+        let result = self.wait(Absent::FurtherOn, || self.buffers.poll(leader, 0..self.n_pes()));
+        self.parts.push(result);
+    }
+
+    /// Replaces `ours` by the merge of the parts.
+    fn merge_parts(&mut self, merge: &dyn Fn(&mut MessageBuffer, &mut [Part])) {
+        write_message(&mut self.merged, |merged| merge(merged, &mut self.parts));
+        std::mem::swap(&mut self.ours, &mut self.merged);
+    }
+
+    /// Makes `ours` and `theirs` the parts, as the messages of the groups `our_groups` and `their_groups`.
+    fn pair_up(&mut self, our_groups: Range<usize>, their_groups: Range<usize>) {
+        // SAFETY: the vector changes only after the parts are merged, or in the next gather.
+        let ours = unsafe { part_in(&self.ours, self.groups.members_of(our_groups)) };
+        // SAFETY: as above.
+        let theirs = unsafe { part_in(&self.theirs, self.groups.members_of(their_groups)) };
+        self.parts.clear();
+        self.parts.extend(if ours.pes.start < theirs.pes.start { [ours, theirs] } else { [theirs, ours] });
+    }
+
+    /// The rest of a gather for a leader, whose own message is in `ours`.
+    fn lead(&mut self, merge: &dyn Fn(&mut MessageBuffer, &mut [Part])) {
+        let group = self.group();
+        if group.len() > 1 {
+            self.buffers.note_arrival();
+            // SAFETY: the vector changes only after the parts are merged.
+            self.parts.push(unsafe { part_in(&self.ours, group.start..group.start + 1) });
+            self.read_from(group.start + 1..group.end);
+            self.merge_parts(merge);
+        }
+        self.gather_among_leaders(merge);
+        if group.len() > 1 {
+            let result = self.buffers.publish(0..self.n_pes(), |result| match &mut self.parts[..] {
+                [whole] => result.push_words(whole.words()),
+                parts => merge(result, parts),
+            });
+            self.messages_sent += 1;
+            self.parts.clear();
+            self.parts.push(result);
+        }
+    }
+
+    /// Recursive doubling. It starts with the group's message in `ours`, and ends with parts that cover all members.
+    fn gather_among_leaders(&mut self, merge: &dyn Fn(&mut MessageBuffer, &mut [Part])) {
+        self.gathers += 1;
+        let leaders = self.leaders;
+        let last_round = leaders.dimensions + 1;
+        let Some(corner) = leaders.corner() else {
+            let Pe(paired) = leaders.paired_pe().expect("an extra rank is paired");
+            self.pass(paired, 0, Role::Both, true);
+            self.pass(paired, last_round, Role::Receive, false);
+            self.parts.clear();
+            // SAFETY: the vector changes only in the next gather.
+            self.parts.push(unsafe { part_in(&self.theirs, 0..self.n_pes()) });
+            return;
+        };
+        if let Some(Pe(extra_rank)) = leaders.paired_pe() {
+            self.pass(extra_rank, 0, Role::ReceiveAndGreet, true);
+            self.pair_up(extra_rank - 1..extra_rank, extra_rank..extra_rank + 1);
+            self.merge_parts(merge);
+        }
+        for dimension in 0..leaders.dimensions {
+            if dimension > 0 {
+                self.merge_parts(merge);
+            }
+            let other = corner ^ 1 << dimension;
+            let is_first_round_of_peer = dimension == 0 && !leaders.has_extra_rank(other);
+            self.pass(leaders.pe_at(other).0, dimension + 1, Role::Both, is_first_round_of_peer);
+            self.pair_up(leaders.face(corner, dimension), leaders.face(other, dimension));
+        }
+        if let Some(Pe(extra_rank)) = leaders.paired_pe() {
+            self.merge_parts(merge);
+            self.pass(extra_rank, last_round, Role::Send, false);
+            self.parts.clear();
+            // SAFETY: the vector changes only in the next gather.
+            self.parts.push(unsafe { part_in(&self.ours, 0..self.n_pes()) });
+        }
+    }
+
+    /// One round with the leader of `group`, in which `ours` is sent and `theirs` received. `is_first_round_of_peer` tells that the peer
+    /// has waited for no other leader before. If it has no followers either, and its message is late, then it is late itself.
+    fn pass(&mut self, group: usize, round: usize, role: Role, is_first_round_of_peer: bool) {
+        let members = self.groups.members_of(group..group + 1);
+        let peer = Pe(members.start);
+        let absent = if is_first_round_of_peer && members.len() == 1 { Absent::Pe(peer) } else { Absent::FurtherOn };
+        let outgoing = match role {
+            Role::Both | Role::Send => Some(&self.ours[..]),
+            Role::ReceiveAndGreet => Some(&[][..]),
+            Role::Receive => None,
+        };
+        let receives = role != Role::Send;
+        self.messages_sent += u64::from(outgoing.is_some());
+
+        if self.sendrecv.point_to_point.is_some() {
+            let buffer = |start: usize, words: usize| PeerBuffer::new(peer, start..start + words * WORD_BYTES);
+            let outgoing = outgoing.map(|words| buffer(words.as_ptr() as usize, words.len()));
+            let incoming = receives.then_some(buffer(self.theirs.as_mut_ptr() as usize, self.theirs.capacity()));
+            watchdog::note_absent(absent);
+            // SAFETY: both are within the vectors.
+            let bytes = unsafe { self.sendrecv.run_eagerly(outgoing, incoming, self.activity) }
+                .unwrap_or_else(|error| end_job_for_lost_message(error));
+            watchdog::note_absent(Absent::Unknown);
+            // SAFETY: so many bytes have been received.
+            unsafe { self.theirs.set_len(bytes / WORD_BYTES) };
+            return;
+        }
+        let round = Round { gather: self.gathers, index: round };
+        let block = &self.sendrecv.block;
+        if let Some(words) = outgoing {
+            mailboxes::send(block, peer, round, words, &mut self.merged)
+                .unwrap_or_else(|error| end_job_for_lost_message(error));
+        }
+        if receives {
+            let address = block.direct_address(self.my_pe()).expect("a team with no messages has blocks");
+            let mut theirs = std::mem::take(&mut self.theirs);
+            // SAFETY: the block starts with the mailboxes.
+            self.wait(absent, || unsafe { mailboxes::poll(address, round, &mut theirs) }.then_some(()));
+            self.theirs = theirs;
+        }
+    }
+
+    /// Sends to one PE and receives from one, at the same time. Gives the number of bytes received, which may be fewer than
+    /// `incoming` has room for.
     ///
     /// # Safety
     /// The CPU can read `outgoing` and write `incoming`.
@@ -78,6 +386,15 @@ impl Channel {
         // SAFETY: as the caller promises, and an error ends the job.
         unsafe { self.sendrecv.run(outgoing, incoming, self.activity) }
             .unwrap_or_else(|error| end_job_for_lost_message(error))
+    }
+
+    /// As [`Sendrecv::run_all`].
+    ///
+    /// # Safety
+    /// The CPU can read the first buffer of each pair, and write the second.
+    pub unsafe fn sendrecv_all(&self, pairs: &[[PeerBuffer; 2]]) {
+        // SAFETY: as the caller promises, and an error ends the job.
+        unsafe { self.sendrecv.run_all(pairs, self.activity) }.unwrap_or_else(|error| end_job_for_lost_message(error))
     }
 
     /// As [`sendrecv`](Self::sendrecv), for slices and with one peer. Gives the number of elements received.
@@ -90,32 +407,12 @@ impl Channel {
     }
 }
 
-impl RoundChannel for Channel {
-    fn my_pe(&self) -> Pe {
-        self.sendrecv.my_pe
-    }
-
-    fn n_pes(&self) -> usize {
-        self.sendrecv.waiter.transport.n_pes()
-    }
-
-    #[inline]
-    fn pass(&mut self, peer: Pe, round: Round, outgoing: Option<&[u64]>, incoming: Option<&mut [u64]>) -> usize {
-        watchdog::note_absent(if round.is_peer_s_first { Absent::Pe(peer) } else { Absent::FurtherOn });
-        let length = if self.sendrecv.messages_to(peer).is_some() {
-            self.sendrecv_slices(peer, outgoing, incoming)
-        } else {
-            if let Some(words) = outgoing {
-                self.mailboxes.send(peer, round, words).unwrap_or_else(|error| end_job_for_lost_message(error));
-            }
-            match incoming {
-                Some(words) => {
-                    self.sendrecv.waiter.until(|| self.activity, self.mailboxes.receiver(peer, round, words))
-                }
-                None => 0,
-            }
-        };
-        watchdog::note_absent(Absent::Unknown);
-        length
-    }
+/// What a leader does in one round.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Role {
+    Both,
+    Send,
+    Receive,
+    /// It receives, and sends an empty message, so that the peer can tell the watchdog whether this PE is missing.
+    ReceiveAndGreet,
 }

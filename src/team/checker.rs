@@ -7,7 +7,6 @@
 
 use std::collections::BTreeSet;
 
-use super::channel::RoundChannel;
 use super::coordinator::{Coordinator, Spread};
 use crate::base::error::Error;
 use crate::base::ids::Pe;
@@ -32,11 +31,7 @@ pub enum CallKind<'a> {
 ///
 /// `describe` completes "PE 3 ...". For a refused call, it gives the whole message.
 #[cold]
-pub fn explain_mismatch<C: RoundChannel>(
-    coordinator: &mut Coordinator<C>,
-    kind: CallKind,
-    describe: &dyn Fn() -> String,
-) -> Error {
+pub fn explain_mismatch(coordinator: &mut Coordinator, kind: CallKind, describe: &dyn Fn() -> String) -> Error {
     if let Some(reason) = coordinator.first_text(matches!(kind, CallKind::Refused).then(describe)) {
         return Error::Collective(reason);
     }
@@ -59,7 +54,7 @@ pub struct Mismatch<'a> {
 
 impl Mismatch<'_> {
     /// The whole message. Collective. `describe` completes "PE 3 ..." for this PE.
-    pub fn describe<C: RoundChannel>(&self, coordinator: &mut Coordinator<C>, describe: &dyn Fn() -> String) -> String {
+    pub fn describe(&self, coordinator: &mut Coordinator, describe: &dyn Fn() -> String) -> String {
         let line = |pe| format!("\n  {pe} {}", coordinator.broadcast_text(pe, describe));
         let lines: String = pes_at_extremes(&self.spreads).into_iter().map(line).collect();
         format!("{}:{lines}\n{}", self.headline, self.cure)

@@ -1,22 +1,21 @@
 //! Small collective operations on words, by which the members of a team come to the same decisions.
 //!
-//! All are one kind of reduction, by recursive doubling. Every collective call of the program's starts with one of two:
+//! Each is a [gather](Channel::gather). Every collective call of the program's starts with one of two:
 //! [`Coordinator::begin_data_call`], or for a sync round of the heap, [`Coordinator::compare`]. Either one notices a PE that is
 //! in the other.
 
 #![forbid(unsafe_code)]
 
-use super::channel::{Channel, RoundChannel};
-use super::hypercube::Hypercube;
-use super::mailboxes::{MAX_WORDS, Round};
+use super::channel::Channel;
+use super::message::{MessageBuffer, Part};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 
 /// The words before the payload in the message of a call on data: the flags, and the call's digest.
-const HEAD_WORDS: usize = 2;
+pub(super) const HEAD_WORDS: usize = 2;
 
-/// The most that an [`InlinePayload`] holds.
-pub const MAX_INLINE_BYTES: usize = (MAX_WORDS - HEAD_WORDS) * size_of::<u64>();
+/// With so much, a reduction on a node allocates nothing, even the first time.
+const FIRST_SCRATCH_BYTES: usize = 64 << 10;
 
 // The first word of a collective call's first message holds flags, which are merged by `or`. The lowest three bits tell which of
 // the digests of a `compare` differ.
@@ -24,19 +23,17 @@ const HAS_DATA_CALL: u64 = 8;
 const CALLS_DIFFER: u64 = 16;
 const WANTS_SYNC: u64 = 32;
 
-/// Data that travels in the messages by which the PEs compare their calls. A small collective call needs no others.
-pub struct InlinePayload<Fill, Merge> {
-    pub words: usize,
-    /// Writes this PE's words, over zeros.
+/// Data that travels in the messages by which the PEs compare their calls. Up to a size, a collective call needs no others.
+pub struct Payload<Fill, Merge> {
+    /// Writes this PE's data. It may be called twice.
     pub fill: Fill,
-    /// Merges its second argument into its first, which is always from the lower PEs. So every PE ends with the same bits.
+    /// As for [`Channel::gather`]. It gets only the data of calls that match.
     pub merge: Merge,
 }
 
-impl InlinePayload<(), ()> {
-    #[expect(clippy::type_complexity, reason = "the types of closures have no shorter names")]
-    pub fn none() -> InlinePayload<impl FnOnce(&mut [u64]), impl Fn(&mut [u64], &[u64])> {
-        InlinePayload { words: 0, fill: |_: &mut [u64]| (), merge: |_: &mut [u64], _: &[u64]| () }
+impl Payload<(), ()> {
+    pub fn none() -> Payload<impl Fn(&mut MessageBuffer), impl Fn(&mut MessageBuffer, &mut [Part])> {
+        Payload { fill: |_: &mut MessageBuffer| (), merge: |_: &mut MessageBuffer, _: &mut [Part]| () }
     }
 }
 
@@ -47,6 +44,32 @@ pub enum DataCall {
     Matched { any_wants_sync: bool },
     /// Some PE is in another call, or has refused this one.
     Mismatched,
+}
+
+/// Merges the heads of `parts`, for a PE whose own call has `digest`, and gives the flags. If the calls match, it drops the heads.
+#[inline(always)]
+fn merge_heads(parts: &mut [Part], digest: u64) -> u64 {
+    let mut flags = HAS_DATA_CALL;
+    for part in &*parts {
+        let words = part.words();
+        let is_same_call = words[0] & HAS_DATA_CALL != 0 && words[1] == digest;
+        flags |= words[0] | if is_same_call { 0 } else { CALLS_DIFFER };
+    }
+    if flags & CALLS_DIFFER == 0 {
+        parts.iter_mut().for_each(|part| part.skip(HEAD_WORDS));
+    }
+    flags
+}
+
+/// Replaces `words` by the first of `parts`, and merges the others into that.
+#[inline(always)]
+fn fold(words: &mut [u64], parts: &[Part], merge: &impl Fn(&mut [u64], &[u64])) {
+    for (word, &first) in words.iter_mut().zip(parts[0].words()) {
+        *word = first;
+    }
+    for part in &parts[1..] {
+        merge(words, part.words());
+    }
 }
 
 /// The result of [`Coordinator::compare`].
@@ -82,112 +105,78 @@ impl Spread {
 }
 
 /// Every member must make the same calls on its coordinator, with the same lengths. None fails: a lost message ends the job.
-pub struct Coordinator<C = Channel> {
-    pub channel: C,
-    pub hypercube: Hypercube,
-    /// How many messages this PE has sent, for the trace.
-    pub messages_sent: u64,
-    reductions: u64,
-    incoming: Box<[u64]>,
-    /// The message of the latest call on data.
-    data_call: Vec<u64>,
+pub struct Coordinator {
+    pub channel: Channel,
+    /// Memory that the calls on data work in. It is kept, so that most of them allocate nothing.
+    scratch: Vec<u64>,
 }
 
-impl<C: RoundChannel> Coordinator<C> {
-    pub fn new(channel: C) -> Self {
-        Self {
-            hypercube: Hypercube::new(channel.my_pe(), channel.n_pes()),
-            channel,
-            messages_sent: 0,
-            reductions: 0,
-            incoming: vec![0; MAX_WORDS].into(),
-            data_call: Vec::with_capacity(MAX_WORDS),
-        }
+impl Coordinator {
+    pub fn new(channel: Channel) -> Self {
+        Self { channel, scratch: Vec::with_capacity(FIRST_SCRATCH_BYTES / size_of::<u64>()) }
     }
 
+    #[inline(always)]
     pub fn my_pe(&self) -> Pe {
         self.channel.my_pe()
     }
 
+    #[inline(always)]
     pub fn n_pes(&self) -> usize {
         self.channel.n_pes()
     }
 
-    /// Merges every PE's `words`, in log2(PEs) rounds. Where the lengths are equal, `merge` gets the lower PEs' words first.
+    /// The address of `bytes` that the caller may use until it next calls this.
     #[inline]
-    fn reduce(&mut self, words: &mut [u64], merge: impl Fn(&mut [u64], &[u64])) {
-        self.reductions += 1;
-        let Self { channel, hypercube, reductions, incoming, messages_sent, .. } = self;
-        let round = |index, is_peer_s_first| Round { reduction: *reductions, index, is_peer_s_first };
-        let last_round = round(hypercube.dimensions + 1, false);
+    pub fn scratch(&mut self, bytes: usize) -> usize {
+        self.scratch.reserve_exact(bytes.div_ceil(size_of::<u64>()));
+        self.scratch.as_mut_ptr() as usize
+    }
 
-        if let Some(paired_pe) = hypercube.paired_pe() {
-            // Both send, so that either can tell the watchdog if the other is missing.
-            let length = channel.pass(paired_pe, round(0, true), Some(words), Some(incoming));
-            *messages_sent += 1;
-            merge(words, &incoming[..length]);
-            if hypercube.corner().is_none() {
-                let length = channel.pass(paired_pe, last_round, None, Some(incoming)).min(words.len());
-                words[..length].copy_from_slice(&incoming[..length]);
-            }
-        }
-        let Some(corner) = hypercube.corner() else { return };
-        for dimension in 0..hypercube.dimensions {
-            let other = corner ^ 1 << dimension;
-            let round = round(dimension + 1, dimension == 0 && !hypercube.has_extra_rank(other));
-            let length = channel.pass(hypercube.pe_at(other), round, Some(words), Some(incoming));
-            if other < corner && length == words.len() {
-                merge(&mut incoming[..length], words);
-                words.iter_mut().zip(&**incoming).for_each(|(ours, merged)| *ours = *merged);
-            } else {
-                merge(words, &incoming[..length]);
-            }
-        }
-        *messages_sent += hypercube.dimensions as u64;
-        if let Some(extra_rank) = hypercube.paired_pe() {
-            channel.pass(extra_rank, last_round, Some(words), None);
-            *messages_sent += 1;
-        }
+    /// Merges every PE's `words`. The order in which `merge` gets them must not matter.
+    #[inline(always)]
+    fn reduce(&mut self, words: &mut [u64], merge: impl Fn(&mut [u64], &[u64])) {
+        let length = words.len();
+        let fill = |message: &mut MessageBuffer| words.iter().for_each(|&word| message.push(word));
+        let merge_parts = |merged: &mut MessageBuffer, parts: &mut [Part]| {
+            (0..length).for_each(|_| merged.push(0));
+            fold(merged, parts, &merge);
+        };
+        let parts = self.channel.gather(fill, merge_parts);
+        fold(words, parts, &merge);
     }
 
     /// The first step of a collective call on data. `digest` stands for the call and its arguments. A PE that refuses its call has
-    /// none. If the calls match, the result of `payload` is then in [`merged_payload`](Self::merged_payload).
-    #[inline]
+    /// none. If the calls match, the [channel's parts](Channel::parts) are then those of the `payload`.
+    #[inline(always)]
     pub fn begin_data_call(
         &mut self,
         digest: Option<u64>,
         wants_sync: bool,
-        payload: InlinePayload<impl FnOnce(&mut [u64]), impl Fn(&mut [u64], &[u64])>,
+        payload: &Payload<impl Fn(&mut MessageBuffer), impl Fn(&mut MessageBuffer, &mut [Part])>,
     ) -> DataCall {
         let flag = |flag, is_set: bool| if is_set { flag } else { 0 };
-        let flags = HAS_DATA_CALL | flag(CALLS_DIFFER, digest.is_none()) | flag(WANTS_SYNC, wants_sync);
-        let has_matched = |flags: u64| flags & !WANTS_SYNC == HAS_DATA_CALL;
-
-        let mut words = std::mem::take(&mut self.data_call);
-        words.clear();
-        words.extend([flags, digest.unwrap_or(0)]);
-        words.resize(HEAD_WORDS + payload.words, 0);
-        (payload.fill)(&mut words[HEAD_WORDS..]);
-        self.reduce(&mut words, |ours, theirs| {
-            let is_same_call = has_matched(theirs[0]) && theirs[1] == ours[1] && theirs.len() == ours.len();
-            ours[0] |= theirs[0] | flag(CALLS_DIFFER, !is_same_call);
-            if has_matched(ours[0]) {
-                (payload.merge)(&mut ours[HEAD_WORDS..], &theirs[HEAD_WORDS..]);
+        let own_flags = HAS_DATA_CALL | flag(CALLS_DIFFER, digest.is_none()) | flag(WANTS_SYNC, wants_sync);
+        let digest = digest.unwrap_or(0);
+        let fill = |message: &mut MessageBuffer| {
+            message.push(own_flags);
+            message.push(digest);
+            (payload.fill)(message);
+        };
+        let merge = |merged: &mut MessageBuffer, parts: &mut [Part]| {
+            let flags = merge_heads(parts, digest);
+            merged.push(flags);
+            merged.push(digest);
+            if flags & CALLS_DIFFER == 0 {
+                (payload.merge)(merged, parts);
             }
-        });
-        let flags = words[0];
-        self.data_call = words;
-        if has_matched(flags) {
+        };
+        let flags = merge_heads(self.channel.gather(fill, merge), digest);
+        if flags & CALLS_DIFFER == 0 {
             DataCall::Matched { any_wants_sync: flags & WANTS_SYNC != 0 }
         } else {
             DataCall::Mismatched
         }
-    }
-
-    /// The payload that the latest call on data has merged.
-    #[inline]
-    pub fn merged_payload(&self) -> &[u64] {
-        &self.data_call[HEAD_WORDS..]
     }
 
     /// The first step of a sync round: finds the extremes of `value`, and compares `digests`. `None` means that some PE is in a
@@ -215,7 +204,7 @@ impl<C: RoundChannel> Coordinator<C> {
     }
 
     fn reduce_each(&mut self, words: &mut [u64], merge: impl Fn(u64, u64) -> u64) {
-        for chunk in words.chunks_mut(MAX_WORDS) {
+        for chunk in words.chunks_mut(self.channel.max_words()) {
             self.reduce(chunk, |ours, theirs| ours.iter_mut().zip(theirs).for_each(|(a, b)| *a = merge(*a, *b)));
         }
     }

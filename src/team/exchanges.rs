@@ -1,14 +1,17 @@
-//! What a team knows of its exchanges: their numbers, their message tags, and which of them are under way.
+//! What a context knows of the exchanges of its teams: which of them are under way, and which message tags are in use.
 
 #![forbid(unsafe_code)]
 
-use std::collections::BTreeMap;
 use std::fmt::Display;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
+use slab::Slab;
+
 use crate::base::error::{Error, Result};
 use crate::base::id_allocator::IdAllocator;
+use crate::diag::team_name::TeamName;
+use crate::sys::locks::Mutex;
 use crate::transport::point_to_point::{COLLECTIVE_TAG, LAST_TAG};
 
 /// Whether an exchange may be reading or writing its pieces.
@@ -50,56 +53,82 @@ impl ExchangeStatus {
     }
 }
 
+struct Committed {
+    team: Option<TeamName>,
+    /// Its number in its team.
+    number: u64,
+    status: Arc<ExchangeStatus>,
+}
+
+/// A job has one, and all teams on communicators share another. Teams take their message tags from it too.
 pub struct LiveExchanges {
-    /// How many exchanges the team has committed. It is the same on every member.
-    commits: u64,
-    by_number: BTreeMap<u64, Arc<ExchangeStatus>>,
+    committed: Slab<Committed>,
     /// The tags under which this PE receives.
     tags: IdAllocator,
     latest_tag: u16,
 }
 
-impl LiveExchanges {
-    pub(super) fn new() -> Self {
+impl Default for LiveExchanges {
+    fn default() -> Self {
         let mut tags = IdAllocator::new(u32::from(LAST_TAG) + 1);
         assert_eq!(tags.take_lowest(), Some(COLLECTIVE_TAG.into()));
-        Self { commits: 0, by_number: BTreeMap::new(), tags, latest_tag: COLLECTIVE_TAG }
+        Self { committed: Slab::new(), tags, latest_tag: COLLECTIVE_TAG }
+    }
+}
+
+impl LiveExchanges {
+    /// Adds an exchange that has just been committed, and gives the key by which to remove it.
+    pub fn add(&mut self, team: Option<TeamName>, number: u64, status: Arc<ExchangeStatus>) -> usize {
+        self.committed.insert(Committed { team, number, status })
     }
 
-    /// Adds an exchange that has just been committed, and gives its number, which counts from 1.
-    pub fn add(&mut self, status: Arc<ExchangeStatus>) -> u64 {
-        self.commits += 1;
-        self.by_number.insert(self.commits, status);
-        self.commits
-    }
-
-    pub fn remove(&mut self, number: u64) {
-        self.by_number.remove(&number);
+    pub fn remove(&mut self, key: usize) {
+        self.committed.remove(key);
     }
 
     /// For the finalize, after which no exchange can be completed.
     pub fn check_none_is_started(&self) -> Result<()> {
-        match self.by_number.iter().find(|(_, status)| status.stage() == ExchangeStage::Started) {
-            None => Ok(()),
-            Some((number, _)) => Err(Error::Argument(format!(
-                "exchange {number} is under way at the finalize, so its data may not have arrived. Call symmap_exchange_wait() after \
-                 each start."
-            ))),
-        }
+        let started = self.committed.iter().map(|(_, it)| it).filter(|it| it.status.stage() == ExchangeStage::Started);
+        let Some(Committed { team, number, .. }) = started.min_by_key(|it| it.number) else { return Ok(()) };
+        let of_team = team.map(|team| format!(" of {team}")).unwrap_or_default();
+        Err(Error::Argument(format!(
+            "exchange {number}{of_team} is under way at the finalize, so its data may not have arrived. Call \
+             symmap_exchange_wait() after each start."
+        )))
     }
 
-    /// Takes a tag that no live exchange has. Tags are used in turn, so a message that a faulty program has left behind is unlikely
+    /// Takes a tag that no live team or exchange has. Tags are used in turn, so a message that a faulty program has left behind is unlikely
     /// to find a new receiver.
-    pub fn take_tag(&mut self) -> Result<u16> {
+    fn take_tag(&mut self) -> Result<u16> {
         let tag = self.tags.take_after(self.latest_tag.into()).ok_or_else(|| {
-            Error::Unsupported(format!("{LAST_TAG} exchanges between nodes are live, which is the limit. Free some."))
+            Error::Unsupported(format!(
+                "{LAST_TAG} teams and exchanges between nodes are live, which is the limit. Free some."
+            ))
         })?;
         self.latest_tag = tag as u16;
         Ok(self.latest_tag)
     }
 
-    pub fn release_tag(&mut self, tag: u16) {
+    fn release_tag(&mut self, tag: u16) {
         self.tags.release(tag.into());
+    }
+}
+
+/// A message tag under which this PE receives, for one team or one exchange. A drop gives it back.
+pub struct ReservedTag {
+    exchanges: Arc<Mutex<LiveExchanges>>,
+    pub tag: u16,
+}
+
+impl ReservedTag {
+    pub fn take(exchanges: &Arc<Mutex<LiveExchanges>>) -> Result<Self> {
+        Ok(Self { tag: exchanges.lock().take_tag()?, exchanges: exchanges.clone() })
+    }
+}
+
+impl Drop for ReservedTag {
+    fn drop(&mut self) {
+        self.exchanges.lock().release_tag(self.tag);
     }
 }
 
@@ -109,7 +138,7 @@ mod tests {
 
     #[test]
     fn a_live_tag_is_never_given_out_again() {
-        let mut exchanges = LiveExchanges::new();
+        let mut exchanges = LiveExchanges::default();
         assert!((1..=LAST_TAG).all(|tag| exchanges.take_tag() == Ok(tag)));
         assert!(exchanges.take_tag().is_err());
         exchanges.release_tag(7);

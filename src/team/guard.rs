@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use super::checker::{CallKind, explain_mismatch};
-use super::coordinator::{Coordinator, DataCall, InlinePayload};
+use super::coordinator::{Coordinator, DataCall, HEAD_WORDS, Payload};
+use super::hypercube::Hypercube;
+use super::message::{MessageBuffer, Part};
 use super::sendrecv::PeerBuffer;
 use super::state::Team;
 use crate::base::digest::mix;
@@ -16,23 +18,41 @@ use crate::diag::watchdog::{Activity, Watch};
 #[derive(Clone, Copy)]
 pub enum Collective {
     Allgather,
+    Allgatherv,
     Allreduce,
     Alltoall,
+    Alltoallv,
+    Barrier,
     Broadcast,
     Commit,
+    #[cfg_attr(not(feature = "mpi"), allow(dead_code, reason = "there are no communicators"))]
+    FromComm,
+    Reduce,
+    Split,
     Update,
 }
 
 impl Collective {
-    /// The name of the C function, for messages and the trace.
+    /// The name of the C function, for messages and the trace. Four of the world team's have shorter names too, which are used.
     #[inline]
-    fn name(self) -> &'static str {
+    fn name(self, team: &Team) -> &'static str {
+        let is_world = team.members.name.is_none();
         match self {
-            Self::Allgather => "symmap_allgather",
-            Self::Allreduce => "symmap_allreduce",
-            Self::Alltoall => "symmap_alltoall",
-            Self::Broadcast => "symmap_broadcast",
+            Self::Allgather if is_world => "symmap_allgather",
+            Self::Allreduce if is_world => "symmap_allreduce",
+            Self::Alltoall if is_world => "symmap_alltoall",
+            Self::Broadcast if is_world => "symmap_broadcast",
+            Self::Allgather => "symmap_team_allgather",
+            Self::Allgatherv => "symmap_team_allgatherv",
+            Self::Allreduce => "symmap_team_allreduce",
+            Self::Alltoall => "symmap_team_alltoall",
+            Self::Alltoallv => "symmap_team_alltoallv",
+            Self::Barrier => "symmap_team_barrier",
+            Self::Broadcast => "symmap_team_broadcast",
             Self::Commit => "symmap_exchange_commit",
+            Self::FromComm => "symmap_team_from_comm",
+            Self::Reduce => "symmap_team_reduce",
+            Self::Split => "symmap_team_split",
             Self::Update => "symmap_update",
         }
     }
@@ -40,7 +60,9 @@ impl Collective {
     /// Joins this call on `team` only to make it fail on every PE, as it has on this one. Gives `error` back. Collective.
     #[cold]
     pub fn refuse(self, team: &Team, error: Error) -> Error {
-        CollectiveGuard::run(team, self, 0, |guard| guard.refuse(error))
+        let Err(error) =
+            CollectiveGuard::run::<std::convert::Infallible>(team, self, 0, |guard| Err(guard.refuse(error)));
+        error
     }
 }
 
@@ -53,6 +75,11 @@ pub struct Signature<'a> {
     pub describe_arguments: &'a dyn Fn() -> String,
 }
 
+impl Signature<'static> {
+    /// For a call that has no such arguments.
+    pub const NONE: Self = Self { digest: 0, describe_arguments: &String::new };
+}
+
 /// The right to make a collective call on a team. While it lives, this PE makes no other call on that team.
 pub struct CollectiveGuard<'a> {
     pub team: &'a Team,
@@ -63,39 +90,68 @@ pub struct CollectiveGuard<'a> {
 impl CollectiveGuard<'_> {
     /// Runs `body` as the collective `call`, which moves `bytes`. It must first [`begin`](Self::begin) the call, or
     /// [`refuse`](Self::refuse) it.
-    #[inline]
-    pub fn run<T>(team: &Team, call: Collective, bytes: usize, body: impl FnOnce(&mut CollectiveGuard) -> T) -> T {
-        let name = call.name();
+    #[inline(always)]
+    pub fn run<T>(
+        team: &Team,
+        call: Collective,
+        bytes: usize,
+        body: impl FnOnce(&mut CollectiveGuard) -> Result<T>,
+    ) -> Result<T> {
+        team.check_open()?;
+        let name = call.name(team);
         let trace = team.instruments.trace;
         let began = trace.now();
         let coordinator = &mut *team.coordinator();
-        coordinator.channel.activity = Some(Activity::Collective(name));
+        coordinator.channel.activity = Some(match team.members.name {
+            None => Activity::Collective(name),
+            Some(team_name) => Activity::InTeam { call: name, my_pe: team.members.my_pe, team: team_name },
+        });
         let result = body(&mut CollectiveGuard { team, coordinator, call });
         trace.since(began, || Event::Collective { name, bytes });
-        result
+        result.map_err(|error| team.name_in(error))
     }
 
-    /// Checks that every PE is in the same call, and fails on all otherwise. Gives the merged `payload`.
+    /// The most bytes that the payload of [`begin`](Self::begin) may have, merged or not. It is the same on every member.
+    #[inline(always)]
+    pub fn max_payload_bytes(&self) -> usize {
+        (self.coordinator.channel.max_words() - HEAD_WORDS) * size_of::<u64>()
+    }
+
+    /// Whether all members read each other's messages where they lie, so that no payload is ever merged.
+    #[inline(always)]
+    pub fn is_one_group(&self) -> bool {
+        self.coordinator.channel.is_one_group()
+    }
+
+    /// This PE's place in recursive doubling over all members.
     #[inline]
+    pub fn hypercube(&self) -> Hypercube {
+        Hypercube::new(self.team.members.my_pe, self.team.members.n_pes)
+    }
+
+    /// Checks that every PE is in the same call, and fails on all otherwise. Gives the parts of the `payload`.
+    #[inline(always)]
     pub fn begin(
         &mut self,
         signature: Signature,
-        payload: InlinePayload<impl FnOnce(&mut [u64]), impl Fn(&mut [u64], &[u64])>,
-    ) -> Result<&[u64]> {
+        payload: Payload<impl Fn(&mut MessageBuffer), impl Fn(&mut MessageBuffer, &mut [Part])>,
+    ) -> Result<&mut [Part]> {
         let digest = mix(0, self.call as u64) ^ signature.digest;
-        let sync_client = self.team.sync_client();
-        let wants_sync = sync_client.is_some_and(|client| client.wants_sync());
-        match self.coordinator.begin_data_call(Some(digest), wants_sync, payload) {
-            DataCall::Matched { any_wants_sync } => {
-                if let Some(client) = sync_client.filter(|_| any_wants_sync) {
+        let mut sync_client = self.team.sync_client();
+        loop {
+            let wants_sync = sync_client.is_some_and(|client| client.wants_sync());
+            match self.coordinator.begin_data_call(Some(digest), wants_sync, &payload) {
+                DataCall::Matched { any_wants_sync: false } => return Ok(self.coordinator.channel.parts()),
+                // The client's messages take the place of the payload, which is therefore sent again.
+                DataCall::Matched { any_wants_sync: true } => {
                     let _watch = self.watch();
-                    client.sync(self.coordinator)?;
+                    sync_client.take().expect("every member has a client, or none").sync(self.coordinator)?;
                 }
-                Ok(self.coordinator.merged_payload())
-            }
-            DataCall::Mismatched => {
-                let describe = || format!("is in {}{}", self.call.name(), (signature.describe_arguments)());
-                Err(explain_mismatch(self.coordinator, CallKind::Data { digest }, &describe))
+                DataCall::Mismatched => {
+                    let name = self.call.name(self.team);
+                    let describe = || format!("is in {name}{}", (signature.describe_arguments)());
+                    return Err(explain_mismatch(self.coordinator, CallKind::Data { digest }, &describe));
+                }
             }
         }
     }
@@ -103,14 +159,15 @@ impl CollectiveGuard<'_> {
     /// In place of [`begin`](Self::begin): has the call fail on every PE, as it has on this one. Gives `error` back.
     #[cold]
     pub fn refuse(&mut self, error: Error) -> Error {
-        self.coordinator.begin_data_call(None, false, InlinePayload::none());
-        explain_mismatch(self.coordinator, CallKind::Refused, &|| format!("{} has failed: {error}", self.call.name()));
+        let name = self.call.name(self.team);
+        self.coordinator.begin_data_call(None, false, &Payload::none());
+        explain_mismatch(self.coordinator, CallKind::Refused, &|| format!("{name} has failed: {error}"));
         error
     }
 
     /// Has the watchdog time a step of this call that may block inside the library.
-    pub fn watch(&self) -> Watch {
-        Watch::begin(Activity::Collective(self.call.name()))
+    pub fn watch(&self) -> Option<Watch> {
+        self.coordinator.channel.activity.map(Watch::begin)
     }
 
     /// Sends to one PE and receives from one, at the same time. Gives the number of bytes received.
@@ -119,7 +176,7 @@ impl CollectiveGuard<'_> {
     /// The CPU can read `outgoing` and write `incoming`.
     pub unsafe fn sendrecv(&mut self, outgoing: Option<PeerBuffer>, incoming: Option<PeerBuffer>) -> usize {
         if let Some(PeerBuffer { pe, addresses }) = &outgoing {
-            self.team.instruments.traffic.count(|| self.team.path_to(*pe), addresses.len());
+            self.count_sent(*pe, addresses.len());
         }
         // SAFETY: as the caller promises.
         unsafe { self.coordinator.channel.sendrecv(outgoing, incoming) }
@@ -139,13 +196,17 @@ impl CollectiveGuard<'_> {
         unsafe { self.sendrecv(None, Some(PeerBuffer::new(from, addresses))) };
     }
 
-    /// Adds an inline payload of `bytes` to the statistics. It has gone to each partner of [`begin`](Self::begin).
-    #[inline]
-    pub fn count_inline_payload(&self, bytes: usize) {
-        let traffic = self.team.instruments.traffic;
-        if traffic.is_on() {
-            for pe in self.coordinator.hypercube.partners() {
-                traffic.count(|| self.team.path_to(pe), bytes);
+    #[inline(always)]
+    fn count_sent(&self, to: Pe, bytes: usize) {
+        self.team.instruments.traffic.count(|| self.team.path_to(to), bytes);
+    }
+
+    /// Adds to the statistics what this PE has for each other member, where that doesn't go by [`sendrecv`](Self::sendrecv).
+    #[inline(always)]
+    pub fn count_sent_to_all(&self, bytes_for: impl Fn(Pe) -> usize) {
+        if self.team.instruments.traffic.is_on() {
+            for pe in self.team.members.all().filter(|&pe| pe != self.team.members.my_pe) {
+                self.count_sent(pe, bytes_for(pe));
             }
         }
     }

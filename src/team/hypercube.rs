@@ -1,4 +1,6 @@
-//! The partners of recursive doubling, for any number of PEs.
+//! The partners of recursive doubling, for any number of PEs, and the order in which that combines their data.
+
+use std::ops::Range;
 
 use crate::base::ids::Pe;
 
@@ -43,15 +45,56 @@ impl Hypercube {
         Pe(corner + corner.min(self.extra_ranks))
     }
 
-    /// All the PEs that this one communicates with.
-    pub fn partners(self) -> impl Iterator<Item = Pe> {
-        let along = move |dimension: usize| Some(self.pe_at(self.corner()? ^ 1 << dimension));
-        self.paired_pe().into_iter().chain((0..self.dimensions).filter_map(along))
+    /// The PEs whose data the PE at `corner` has after the rounds below `dimension`.
+    #[inline]
+    pub fn face(self, corner: usize, dimension: usize) -> Range<usize> {
+        let first = corner >> dimension << dimension;
+        self.pe_at(first).0..self.pe_at(first + (1 << dimension)).0
     }
 
     /// Whether the PE at `corner` stands in for an extra rank.
     #[inline]
     pub fn has_extra_rank(self, corner: usize) -> bool {
         corner < self.extra_ranks
+    }
+}
+
+/// The order in which a reduction combines the PEs' numbers. It is that of recursive doubling over all PEs, and every algorithm keeps
+/// to it. So a sum's bits depend only on the number of PEs.
+///
+/// It is a perfect binary tree with two leaves for each corner of the hypercube. A corner's PE has both, unless an extra rank has
+/// the second. A subtree is given as the range of its leaves.
+#[derive(Clone, Copy)]
+pub struct ReductionTree {
+    extra_ranks: usize,
+}
+
+impl ReductionTree {
+    #[inline]
+    pub fn new(n_pes: usize) -> Self {
+        Self { extra_ranks: n_pes - (1 << n_pes.ilog2()) }
+    }
+
+    #[inline]
+    fn first_leaf(self, pe: usize) -> usize {
+        if pe < 2 * self.extra_ranks { pe } else { 2 * (pe - self.extra_ranks) }
+    }
+
+    /// The fewest subtrees that together have exactly the leaves of `pes`, in order.
+    #[inline]
+    pub fn cover(self, pes: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let mut rest = self.first_leaf(pes.start)..self.first_leaf(pes.end);
+        std::iter::from_fn(move || {
+            let height = rest.len().checked_ilog2()?.min(rest.start.trailing_zeros());
+            let subtree = rest.start..rest.start + (1 << height);
+            rest.start = subtree.end;
+            Some(subtree)
+        })
+    }
+
+    /// Whether two subtrees that follow each other have the same parent.
+    #[inline]
+    pub fn are_siblings(lower: &Range<usize>, upper: &Range<usize>) -> bool {
+        lower.len() == upper.len() && lower.start & lower.len() == 0
     }
 }

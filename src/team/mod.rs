@@ -3,27 +3,50 @@
 //! A [`Team`] owns its [`Members`], a [`Channel`] between them, the [`StagingMemory`] of its exchanges, and the check that all
 //! members make the same call. It knows nothing of the heap. The heap's allocator borrows a team's [`Coordinator`], and
 //! collective calls on data hold a [`CollectiveGuard`].
+//!
+//! The first team on a set of processes is the job's world team, or one on an MPI communicator. All others come from it by
+//! [`split`], and share its [`TeamContext`].
 
+mod block;
 mod channel;
 pub mod checker;
+mod context;
 mod coordinator;
 mod exchanges;
+mod group_buffers;
+mod groups;
 mod guard;
 mod hypercube;
 mod mailboxes;
 mod members;
+mod message;
+mod node_memory;
 mod sendrecv;
 #[cfg(test)]
 pub mod simulation;
+mod split;
 mod staging;
 mod state;
+mod status;
 pub mod window;
+mod window_memory;
 
-pub use channel::{Channel, RoundChannel};
-pub use coordinator::{Comparison, Coordinator, DataCall, InlinePayload, MAX_INLINE_BYTES, Spread};
-pub use exchanges::{ExchangeStage, ExchangeStatus};
+pub use block::TeamBlock;
+pub use channel::{Channel, ChannelParts};
+pub use context::{Instruments, TeamContext};
+pub use coordinator::{Comparison, Coordinator, DataCall, Payload, Spread};
+pub use exchanges::{ExchangeStage, ExchangeStatus, LiveExchanges, ReservedTag};
+pub use group_buffers::GROUP_STEP_BYTES;
+pub use groups::Groups;
 pub use guard::{Collective, CollectiveGuard, Signature};
+pub use hypercube::{Hypercube, ReductionTree};
 pub use members::Members;
+pub use message::{MessageBuffer, MessageReader, Part, concatenate, padded};
 pub use sendrecv::{CHUNK_BYTES, PeerBuffer};
-pub use staging::{Staging, StagingMemory};
-pub use state::{Closed, Instruments, SyncClient, Team};
+pub use split::split;
+#[cfg(any(test, feature = "mpi"))]
+pub use split::{Newcomer, from_messages};
+pub use staging::{GpuStaging, StagingMemory};
+pub use state::{SyncClient, Team};
+pub use status::{Closed, ContextStatus};
+pub use window_memory::{WindowAllocator, WindowMemory};

@@ -1,21 +1,19 @@
 //! The state of a team.
 
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicU8, Ordering::Acquire, Ordering::Release};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
-use super::channel::Channel;
+use super::block::TeamBlock;
+use super::context::{Instruments, TeamContext};
 use super::coordinator::Coordinator;
-use super::exchanges::LiveExchanges;
+use super::exchanges::ReservedTag;
 use super::members::Members;
 use super::staging::StagingMemory;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
-use crate::diag::trace::Trace;
-use crate::settings::Settings;
 use crate::sys::locks::{Mutex, MutexGuard};
-use crate::transport::point_to_point::PointToPoint;
+use crate::transport::Path;
 use crate::transport::wait::Waiter;
-use crate::transport::{Path, Segment, Traffic};
 
 /// Work that needs all members, and that one of them may find to be due at any time. It is done in the next collective call.
 pub trait SyncClient: Sync {
@@ -26,72 +24,52 @@ pub trait SyncClient: Sync {
     fn sync(&self, coordinator: &mut Coordinator) -> Result<()>;
 }
 
-/// What a process measures. Each costs one load while it is off.
-#[derive(Clone, Copy)]
-pub struct Instruments {
-    pub trace: &'static Trace,
-    pub traffic: &'static Traffic,
-}
-
-/// Why a team can no longer be used.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Closed {
-    Finalized = 1,
-    /// This process has been forked from a member, and is none itself.
-    ForkedChild = 2,
-}
-
-const OPEN: u8 = 0;
-
+/// Dropping a team never waits for another member.
 pub struct Team {
     pub members: Members,
     pub waiter: Waiter,
-    /// The library's messages between the members, if it has any.
-    pub point_to_point: Option<&'static dyn PointToPoint>,
-    pub settings: &'static Settings,
     pub instruments: Instruments,
-    pub exchanges: Mutex<LiveExchanges>,
-    /// The window that the channel is in.
-    window: &'static Segment,
+    pub context: Arc<TeamContext>,
+    /// The memory of the channel.
+    block: Arc<TeamBlock>,
     /// Locked for the whole of a collective call.
     coordinator: Mutex<Coordinator>,
-    staging_memory: OnceLock<&'static dyn StagingMemory>,
+    staging_memory: OnceLock<Box<dyn StagingMemory>>,
     sync_client: OnceLock<&'static dyn SyncClient>,
-    /// [`OPEN`], or a [`Closed`].
-    status: AtomicU8,
+    /// How many exchanges the team has committed. It is the same on every member.
+    commits: AtomicU64,
+    /// The message tag under which this PE receives in collective calls, unless that is the one of the context's first team.
+    _tag: Option<ReservedTag>,
 }
 
 impl Team {
-    pub fn new(
-        members: Members,
-        coordinator: Coordinator<Channel>,
-        settings: &'static Settings,
-        instruments: Instruments,
-    ) -> Self {
-        let ways = coordinator.channel.ways();
+    pub fn new(context: Arc<TeamContext>, coordinator: Coordinator, tag: Option<ReservedTag>) -> Self {
+        let sendrecv = &coordinator.channel.sendrecv;
         Self {
-            members,
-            waiter: ways.waiter,
-            point_to_point: ways.point_to_point,
-            settings,
-            instruments,
-            exchanges: Mutex::new(LiveExchanges::new()),
-            window: ways.window,
+            members: sendrecv.members.clone(),
+            waiter: sendrecv.waiter,
+            instruments: context.instruments,
+            context,
+            block: sendrecv.block.clone(),
             coordinator: Mutex::new(coordinator),
             staging_memory: OnceLock::new(),
             sync_client: OnceLock::new(),
-            status: AtomicU8::new(OPEN),
+            commits: AtomicU64::new(0),
+            _tag: tag,
         }
     }
 
-    /// Gives the team its staging memory and its sync client. These may themselves use the team, so they come after [`new`](Self::new).
-    pub fn attach(&self, staging_memory: &'static dyn StagingMemory, sync_client: &'static dyn SyncClient) {
+    /// Gives the team its staging memory. That may itself use the team, and so comes after [`new`](Self::new).
+    pub fn set_staging_memory(&self, staging_memory: Box<dyn StagingMemory>) {
         self.staging_memory.get_or_init(|| staging_memory);
-        self.sync_client.get_or_init(|| sync_client);
     }
 
-    pub fn staging_memory(&self) -> &'static dyn StagingMemory {
-        *self.staging_memory.get().expect("a team gets its staging memory before its first use")
+    pub fn staging_memory(&self) -> &dyn StagingMemory {
+        &**self.staging_memory.get().expect("a team gets its staging memory before its first use")
+    }
+
+    pub fn set_sync_client(&self, sync_client: &'static dyn SyncClient) {
+        self.sync_client.get_or_init(|| sync_client);
     }
 
     #[inline]
@@ -105,36 +83,32 @@ impl Team {
         self.coordinator.lock()
     }
 
-    /// How data in host memory reaches `pe`.
-    pub fn path_to(&self, pe: Pe) -> Path {
-        self.window.path_to(pe)
+    /// Counts a commit, and gives its number, which counts from 1.
+    pub fn count_commit(&self) -> u64 {
+        self.commits.fetch_add(1, Relaxed) + 1
     }
 
-    /// Has every later call on the team fail. It takes no lock, so a new child process may call it.
-    pub fn close(&self, reason: Closed) {
-        self.status.store(reason as u8, Release);
+    /// How data in host memory reaches `pe`.
+    pub fn path_to(&self, pe: Pe) -> Path {
+        if pe == self.members.my_pe || self.block.is_direct(pe) { Path::SharedMemory } else { Path::Network }
     }
 
     #[inline(always)]
     pub fn is_open(&self) -> bool {
-        self.status.load(Acquire) == OPEN
-    }
-
-    pub fn is_closed_as(&self, reason: Closed) -> bool {
-        self.status.load(Acquire) == reason as u8
+        self.context.status.is_open()
     }
 
     #[inline(always)]
     pub fn check_open(&self) -> Result<()> {
-        if self.is_open() { Ok(()) } else { Err(self.closed_error()) }
+        self.context.status.check_open()
     }
 
+    /// Has the message of `error` say which team it is about, unless that is the world team.
     #[cold]
-    pub fn closed_error(&self) -> Error {
-        if self.is_closed_as(Closed::ForkedChild) {
-            Error::Unsupported("this process is a forked child, and no PE. Make the call in the parent.".into())
-        } else {
-            Error::Finalized
+    pub fn name_in(&self, error: Error) -> Error {
+        match self.members.name {
+            Some(name) => error.while_doing(format_args!("in {name}")),
+            None => error,
         }
     }
 }

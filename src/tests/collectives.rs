@@ -5,12 +5,16 @@ use fastrand::Rng;
 use super::jobs::{rounds, run, run_everywhere};
 use super::pe::{TestPe, assert_same_bytes, data};
 use crate::operator::Op;
-use crate::team::{CHUNK_BYTES, MAX_INLINE_BYTES};
+use crate::team::CHUNK_BYTES;
 use crate::transport::threads::{Cluster, LibraryKind, Pace};
+
+/// The most data in one payload, where the library has no messages.
+const SMALL_PAYLOAD_BYTES: usize = 4064;
 
 /// Sizes on both sides of each point where a call changes its way, and one between.
 fn sizes(pe: &TestPe, rng: &mut Rng) -> Vec<usize> {
-    let edges = [MAX_INLINE_BYTES / (pe.n_pes * pe.n_pes), MAX_INLINE_BYTES / pe.n_pes, MAX_INLINE_BYTES, CHUNK_BYTES];
+    let payload = pe.max_payload_bytes();
+    let edges = [payload / (pe.n_pes * pe.n_pes), payload / pe.n_pes, payload, CHUNK_BYTES];
     let mut sizes: Vec<_> = edges.into_iter().flat_map(|edge| [edge, edge + 1]).collect();
     sizes.extend([0, 1, rng.usize(..CHUNK_BYTES), 2 * CHUNK_BYTES + rng.usize(..100)]);
     rng.shuffle(&mut sizes);
@@ -54,7 +58,7 @@ fn an_alltoall_of_any_size_transposes_also_in_place() {
 
 #[test]
 fn an_allreduce_of_integers_matches_the_model() {
-    const INLINE: usize = MAX_INLINE_BYTES / size_of::<i64>();
+    const INLINE: usize = SMALL_PAYLOAD_BYTES / size_of::<i64>();
     type Combine = fn(i64, i64) -> i64;
     const OPS: [(Op, Combine); 6] = [
         (Op::Sum, i64::wrapping_add),
@@ -82,7 +86,7 @@ fn an_allreduce_of_more_than_one_slice_sums_every_number() {
     run_everywhere(|pe| {
         let period: Vec<u64> = (0..1021).collect();
         let sums: Vec<u64> = period.iter().map(|number| number * pe.n_pes as u64).collect();
-        assert!(pe.allreduce(&period.repeat(70), Op::Sum).unwrap() == sums.repeat(70));
+        assert!(pe.allreduce(&period.repeat(270), Op::Sum).unwrap() == sums.repeat(270));
     });
 }
 

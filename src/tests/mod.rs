@@ -13,3 +13,4 @@ mod pe;
 mod references;
 mod rma;
 mod shared_memory;
+mod teams;

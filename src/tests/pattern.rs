@@ -3,13 +3,17 @@
 //! Every PE draws the same pattern for the whole job. Each piece has a buffer to itself, with gaps that must stay
 //! as they are.
 
+use std::sync::Arc;
+
 use fastrand::Rng;
 
 use super::pe::{TestBuffer, TestPe, assert_same_bytes, data};
 use crate::base::error::Result;
+use crate::base::ids::Pe;
 use crate::exchange::{Exchange, Pairing, PieceSide, Shape};
 use crate::lookup::ValidatedRanges;
 use crate::lookup::resolve::Resolver;
+use crate::team::Team;
 
 /// Where the elements of a piece lie in its buffer.
 #[derive(Clone)]
@@ -122,9 +126,10 @@ impl OwnPiece {
             Arrangement::Listed(indices) => (Shape::list(element_bytes, indices.iter().copied(), 0), 0),
         };
         let origin = self.buffer.part(first * element_bytes, 0).address;
-        let locate = |ranges: &mut ValidatedRanges, extent| ranges.add(&Resolver::new(pe.job), origin, extent);
+        let locate =
+            |ranges: &mut ValidatedRanges, extent| ranges.add(&Resolver::new(pe.process.view()), origin, extent);
         // SAFETY: the buffer outlives the exchange.
-        unsafe { exchange.add(Pairing { side: self.side, pe: peer as i64, tag }, || shape, locate) }
+        unsafe { exchange.add(Pairing { side: self.side, pe: peer as i64, tag }, |_| shape, locate) }
     }
 
     /// What the buffer on `side` holds at the start of `step`.
@@ -149,11 +154,17 @@ impl OwnPiece {
 impl<'a> PatternExchange<'a> {
     /// Makes this PE's part of `pattern`, and doesn't commit it.
     pub fn new(pe: &'a TestPe, pattern: &[PiecePair]) -> Self {
-        let mut exchange = Exchange::new(&pe.job.world, ValidatedRanges::new(pe.job.heap.registry));
+        Self::on(pe, pe.job.world.clone(), pattern)
+    }
+
+    /// The same on `team`, whose numbers the pattern has.
+    pub fn on(pe: &'a TestPe, team: Arc<Team>, pattern: &[PiecePair]) -> Self {
+        let Pe(me) = team.members.my_pe;
+        let mut exchange = Exchange::new(team, ValidatedRanges::new(pe.job.heap.registry));
         let mut pieces = Vec::new();
         for (number, pair) in pattern.iter().enumerate() {
             for (side, end) in [(PieceSide::Send, &pair.sender), (PieceSide::Receive, &pair.receiver)] {
-                if end.pe != pe.me {
+                if end.pe != me {
                     continue;
                 }
                 let bytes = pair.buffer_bytes();
@@ -171,7 +182,7 @@ impl<'a> PatternExchange<'a> {
     }
 
     pub fn commit(&mut self) -> Result<()> {
-        Exchange::commit(&self.pe.job.world, Ok(&mut self.exchange))
+        self.exchange.commit()
     }
 
     #[track_caller]

@@ -9,7 +9,8 @@ use crate::base::address::DeviceAddress;
 use crate::base::digest::mix;
 use crate::base::error::Result;
 use crate::base::ids::Memory;
-use crate::collective::by_address::{self as collective, Broadcast, Distribution, Reduction};
+use crate::collective::arguments::Caller;
+use crate::collective::by_address::{self as collective, Broadcast, Distribution, ReductionArguments};
 use crate::diag::label::Label;
 use crate::heap::registry::{Owner, Record};
 use crate::heap::{BufferRequest, DeviceMemory, MemorySpace};
@@ -18,8 +19,9 @@ use crate::operator::{Number, Op, Operator};
 use crate::rma::reference::{self, Words};
 use crate::rma::{Cmp, SignalOp, by_address};
 use crate::settings::Settings;
+use crate::team::{Collective, CollectiveGuard};
 use crate::transport::threads::{Faults, ThreadTransport};
-use crate::transport::{Atomic, Completion, Direction, Rows, Transport};
+use crate::transport::{Atomic, Completion, Direction, Progress, Rows};
 
 /// This PE's copy of a buffer in the heap, or a part of that. A test must not read or write it after its free.
 #[derive(Clone, Copy, Debug)]
@@ -98,6 +100,14 @@ impl TestPe {
 
     pub fn finish(&self) -> Result<()> {
         job::finish(self.job)
+    }
+
+    pub fn world(&self) -> Caller<'static> {
+        Caller { process: self.process.view(), team: &self.job.world }
+    }
+
+    pub fn max_payload_bytes(&self) -> usize {
+        CollectiveGuard::run(&self.job.world, Collective::Barrier, 0, |guard| Ok(guard.max_payload_bytes())).unwrap()
     }
 
     /// The next PE in a ring.
@@ -296,16 +306,16 @@ impl TestPe {
         let dest = result.as_mut_ptr() as usize;
         let source = numbers.as_ptr() as usize;
         let reduction =
-            Operator::on::<T>(op).map(|operator| Reduction { dest, source, count: numbers.len(), operator });
+            Operator::on::<T>(op).map(|operator| ReductionArguments { dest, source, count: numbers.len(), operator });
         // SAFETY: both sides have so many numbers.
-        unsafe { collective::allreduce(self.process, reduction) }?;
+        unsafe { collective::reduce(self.world(), reduction, None) }?;
         Ok(result)
     }
 
     pub fn broadcast(&self, data: &mut [u8], root: usize) -> Result<()> {
         let broadcast = Broadcast { data: data.as_mut_ptr() as usize, bytes: data.len(), root: root as i64 };
         // SAFETY: the data is that long.
-        unsafe { collective::broadcast(self.process, Ok(broadcast)) }
+        unsafe { collective::broadcast(self.world(), Ok(broadcast)) }
     }
 
     pub fn allgather<T: bytemuck::Pod>(&self, part: &[T]) -> Result<Vec<T>> {
@@ -313,7 +323,7 @@ impl TestPe {
         let dest = all.as_mut_ptr() as usize;
         let distribution = Distribution { dest, source: part.as_ptr() as usize, part_bytes: size_of_val(part) };
         // SAFETY: the destination has a part for each PE.
-        unsafe { collective::allgather(self.process, Ok(distribution)) }?;
+        unsafe { collective::allgather(self.world(), Ok(distribution)) }?;
         Ok(all)
     }
 
@@ -323,7 +333,7 @@ impl TestPe {
         let source = if is_in_place { dest } else { parts.as_ptr() as usize };
         let distribution = Distribution { dest, source, part_bytes: parts.len() / self.n_pes };
         // SAFETY: both sides have a part for each PE.
-        unsafe { collective::alltoall(self.process, Ok(distribution)) }?;
+        unsafe { collective::alltoall(self.world(), Ok(distribution)) }?;
         Ok(result)
     }
 
@@ -332,7 +342,7 @@ impl TestPe {
         assert!(pes.len() == values.len() && indices.len() == values.len());
         let batch = collective::UpdateArguments {
             table: table.address,
-            table_size: collective::size_of_table(self.process, table.address)?,
+            table_size: collective::size_of_table(self.process.view(), table.address)?,
             operator: Operator::on::<u64>(Op::Sum)?,
             count: values.len(),
             pes: collective::IntegerList { address: pes.as_ptr() as usize, element_bytes: size_of::<i32>() },
@@ -341,7 +351,7 @@ impl TestPe {
             values: values.as_ptr() as usize,
         };
         // SAFETY: the three lists are that long, and the table is live.
-        unsafe { collective::update(self.process, Ok(batch)) }
+        unsafe { collective::update(self.world(), Ok(batch)) }
     }
 
     /// Checks that the job can go on: that the PEs allocate alike, reach each other, and reduce. Collective.

@@ -1,4 +1,4 @@
-//! The protocols in shared memory, with the PEs running at the same time: mailboxes and slots, the staged link, and hazards.
+//! The protocols in shared memory, with the PEs running at the same time: group buffers and slots, the staged link, and hazards.
 //!
 //! `scripts/test-races` runs these under ThreadSanitizer. Each passes plain data that only the protocol orders, so an ordering that
 //! is too weak shows as a data race, on any CPU. The sanitizer doesn't see symmap's copies of up to 32 bytes, or its streamed
@@ -8,7 +8,8 @@ use super::jobs::{HEAP_BYTES, rounds, run};
 use super::pattern::{PatternExchange, ring};
 use super::pe::{TestPe, assert_same_bytes, data};
 use crate::base::error::Error;
-use crate::team::MAX_INLINE_BYTES;
+use crate::base::ids::Pe;
+use crate::team::PeerBuffer;
 use crate::transport::threads::{Cluster, LibraryKind, Pace};
 
 fn run_in_parallel(program: fn(&TestPe)) {
@@ -21,7 +22,7 @@ fn run_in_parallel(program: fn(&TestPe)) {
 }
 
 #[test]
-fn mailboxes_order_the_stores_before_a_barrier() {
+fn group_buffers_order_the_stores_before_a_barrier() {
     run_in_parallel(|pe| {
         let buffer = pe.allocate(200).unwrap();
         for step in 0..100 {
@@ -35,14 +36,17 @@ fn mailboxes_order_the_stores_before_a_barrier() {
 }
 
 #[test]
-fn slots_hand_data_over_that_is_too_long_for_a_mailbox() {
-    const BYTES: usize = MAX_INLINE_BYTES + 1;
+fn slots_hand_data_over() {
     run_in_parallel(|pe| {
         for step in 0..100 {
-            let root = step / 10 % pe.n_pes;
-            let mut buffer = data(&[pe.me, step], BYTES);
-            pe.broadcast(&mut buffer, root).unwrap();
-            assert_same_bytes(&buffer, &data(&[root, step], BYTES));
+            let sent = data(&[pe.me, step], 3000);
+            let mut received = vec![0u8; sent.len()];
+            let outgoing = PeerBuffer::new(Pe(pe.right()), sent.as_ptr() as usize..sent.as_ptr() as usize + sent.len());
+            let start = received.as_mut_ptr() as usize;
+            let incoming = PeerBuffer::new(Pe(pe.left()), start..start + received.len());
+            // SAFETY: both are the vectors' own bytes.
+            unsafe { pe.job.world.coordinator().channel.sendrecv(Some(outgoing), Some(incoming)) };
+            assert_same_bytes(&received, &data(&[pe.left(), step], sent.len()));
         }
     });
 }

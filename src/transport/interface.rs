@@ -1,6 +1,7 @@
 //! What a communication library must provide.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::capacity::Capacity;
@@ -11,8 +12,18 @@ use crate::base::address::{DeviceAddress, Offset};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Memory, Pe};
 
+/// What a PE does between two polls of a wait.
+pub trait Progress: Send + Sync {
+    /// Lets incoming transfers complete. It never waits, and does nothing on a thread that may not call the library.
+    fn progress(&self);
+    /// Yields the core.
+    fn yield_now(&self) {
+        std::thread::yield_now();
+    }
+}
+
 /// The job, as one communication library sees it.
-pub trait Transport: Send + Sync {
+pub trait Transport: Progress {
     /// The library's name and version.
     fn name(&self) -> String;
     fn my_pe(&self) -> Pe;
@@ -23,18 +34,13 @@ pub trait Transport: Send + Sync {
     }
     /// Whether the `pes_on_node` outnumber its cores, so that a PE which waits should yield at once.
     fn is_crowded(&self, pes_on_node: usize) -> bool {
-        // SAFETY: `sysconf` has no precondition.
-        pes_on_node as i64 > unsafe { libc::sysconf(libc::_SC_NPROCESSORS_ONLN) }
-    }
-    /// Yields the core, between two polls of a wait.
-    fn yield_now(&self) {
-        std::thread::yield_now();
+        crate::sys::process::outnumber_cores(pes_on_node)
     }
     /// Allocates page-aligned host memory on every PE. Collective; it may fail on some PEs only.
     fn window(&'static self, bytes: usize) -> Result<Box<dyn Window>>;
     /// The library's point-to-point messages, if it has any. A transport that must set them up at some cost does so only if
     /// they are `needed`, and the call is then collective.
-    fn point_to_point(&'static self, needed: bool) -> Result<Option<&'static dyn PointToPoint>>;
+    fn point_to_point(&'static self, needed: bool) -> Result<Option<Arc<dyn PointToPoint>>>;
     /// The lock under which symmap's threads call the library.
     fn serial(&self) -> &Serial;
     /// How large a heap this PE could have if no size is set.
@@ -43,8 +49,6 @@ pub trait Transport: Send + Sync {
     fn pins(&self) -> bool;
     /// Whether the windows take memory only as they are used, so that a store may find the shared-memory folder full.
     fn may_overcommit(&self) -> bool;
-    /// Lets incoming transfers complete. It never waits, and does nothing on a thread that may not call the library.
-    fn progress(&self);
     /// Completes the puts that the program made through the library itself. Says whether that was also a quiet on each of
     /// this transport's windows.
     fn quiet(&self) -> Result<bool>;

@@ -31,6 +31,8 @@ mod traffic;
 mod transfer;
 pub mod wait;
 
+#[cfg(test)]
+pub use interface::Progress;
 pub use interface::{Atomic, Transport, Window};
 pub use routes::Routes;
 pub use segment::{Path, Segment, word_at};

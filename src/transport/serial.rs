@@ -2,6 +2,7 @@
 
 use std::ffi::c_int;
 use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use crate::base::error::{Error, Result};
 use crate::sys::locks::{Mutex, MutexGuard};
@@ -29,10 +30,13 @@ impl ThreadLevel {
     }
 }
 
-/// Guards every call that symmap makes into one library.
+/// There is one for the process, since a job's OpenSHMEM or MPI and the MPI of its teams may well be one library.
+static LOCK: Mutex<()> = Mutex::new(());
+
+/// Guards every call that a job, or the teams on communicators, make into their library.
 pub struct Serial {
-    /// The lock. Its flag is set once the library is being finalized.
-    lock: Mutex<bool>,
+    /// It is set, under the lock, once the library is being finalized.
+    has_ended: AtomicBool,
     level: ThreadLevel,
     only_thread: OnceLock<OnlyThread>,
 }
@@ -47,7 +51,7 @@ struct OnlyThread {
 impl Serial {
     /// `cure` tells how to start the library so that any thread may call.
     pub fn new(level: ThreadLevel, cure: &'static str) -> Self {
-        let serial = Self { lock: Mutex::new(false), level, only_thread: OnceLock::new() };
+        let serial = Self { has_ended: AtomicBool::new(false), level, only_thread: OnceLock::new() };
         if level == ThreadLevel::Funneled {
             serial.share_with_this_thread(cure);
         }
@@ -68,26 +72,27 @@ impl Serial {
     }
 
     /// Waits for the lock. Fails if this thread may not call the library, or the library has been finalized.
-    pub fn enter(&self) -> Result<MutexGuard<'_, bool>> {
+    pub fn enter(&self) -> Result<MutexGuard<'static, ()>> {
         if let Some(OnlyThread { cure, .. }) = self.reserved_for_another() {
             return Err(Error::Unsupported(format!(
                 "this call needs the network, which only the main thread may use. {cure}"
             )));
         }
-        let has_ended = self.lock.lock();
-        if *has_ended { Err(Error::Finalized) } else { Ok(has_ended) }
+        let inside = LOCK.lock();
+        if self.has_ended.load(Relaxed) { Err(Error::Finalized) } else { Ok(inside) }
     }
 
     /// Takes the lock if [`enter`](Self::enter) would succeed without waiting.
-    pub fn try_enter(&self) -> Option<MutexGuard<'_, bool>> {
+    pub fn try_enter(&self) -> Option<MutexGuard<'static, ()>> {
         if self.reserved_for_another().is_some() {
             return None;
         }
-        self.lock.try_lock().filter(|has_ended| !**has_ended)
+        LOCK.try_lock().filter(|_| !self.has_ended.load(Relaxed))
     }
 
     /// Waits for the thread that is inside, and lets no other in. The library can then be finalized.
     pub fn close(&self) {
-        *self.lock.lock() = true;
+        let _inside = LOCK.lock();
+        self.has_ended.store(true, Relaxed);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::interface::Transport;
+use super::interface::Progress;
 use crate::base::error::Result;
 use crate::device::Stream;
 use crate::diag::watchdog::{self, Activity, Watch};
@@ -12,8 +12,9 @@ use crate::sys::process::this_thread;
 /// How often a wait on shared memory polls before it starts to yield: some microseconds' worth.
 const SPINS: u32 = 512;
 
-/// A wait whose polls drive MPI's progress still calls the transport's once in this many polls, because OSHMPI needs that.
-const POLLS_PER_PROGRESS: u64 = 32;
+/// A wait that doesn't depend on the library's progress still calls that once in this many polls. The program's own messages may
+/// need it, and so does OSHMPI where the polls only test MPI's messages.
+const POLLS_PER_PROGRESS: u64 = 16;
 
 /// One in this many quiets makes progress, which costs as much as twenty quiets.
 const QUIETS_PER_PROGRESS: u32 = 64;
@@ -26,18 +27,23 @@ thread_local! {
 /// How a PE waits.
 #[derive(Clone, Copy)]
 pub struct Waiter {
-    pub transport: &'static dyn Transport,
+    pub library: &'static dyn Progress,
     /// Whether what it waits for may arrive only while this PE calls the library.
     pub needs_progress: bool,
     /// Whether each poll makes progress by itself, as a test of a message does.
     pub polls_progress: bool,
     /// Whether the node has more PEs than cores.
     pub is_crowded: bool,
-    /// The thread that started symmap.
+    /// The thread that started symmap. For a team on a communicator it is MPI's main thread, or 0 if that is unknown.
     pub main_thread: usize,
 }
 
 impl Waiter {
+    /// A waiter on the calling thread that assumes the worst, for as long as nothing is known of the other PEs.
+    pub fn cautious(library: &'static dyn Progress) -> Self {
+        Self { library, needs_progress: true, polls_progress: false, is_crowded: true, main_thread: this_thread() }
+    }
+
     /// Polls until `poll` gives a value. `activity` tells the watchdog what is awaited, unless the caller has told it.
     #[inline(always)]
     pub fn until<T>(&self, activity: impl FnOnce() -> Option<Activity>, mut poll: impl FnMut() -> Option<T>) -> T {
@@ -61,12 +67,12 @@ impl Waiter {
     pub fn once<T>(&self, mut poll: impl FnMut() -> Option<T>) -> Option<T> {
         poll().or_else(|| {
             if self.needs_progress {
-                self.transport.progress()
+                self.library.progress()
             } else {
                 self.progress_now_and_then()
             }
             if self.is_crowded {
-                self.transport.yield_now();
+                self.library.yield_now();
             }
             poll()
         })
@@ -78,18 +84,23 @@ impl Waiter {
         let progresses = self.progresses();
         let mut lacks_callers = watch.as_ref();
         let eager_polls = if self.needs_progress && !self.is_crowded { SPINS.into() } else { 0 };
+        let depends_on_progress = self.needs_progress && !self.polls_progress;
         let mut polls = 0u64;
         loop {
-            if progresses && (!self.polls_progress || polls % POLLS_PER_PROGRESS == POLLS_PER_PROGRESS - 1) {
-                self.transport.progress();
-            }
-            if let Some(value) = poll() {
-                return value;
+            if progresses && (depends_on_progress || polls % POLLS_PER_PROGRESS == POLLS_PER_PROGRESS - 1) {
+                self.library.progress();
+                if let Some(value) = poll() {
+                    return value;
+                }
             }
             polls += 1;
             if polls > eager_polls {
                 watchdog::note_poll();
-                self.transport.yield_now();
+                self.library.yield_now();
+            }
+            // The library's progress may yield the core too, so each of the two is followed by a poll.
+            if let Some(value) = poll() {
+                return value;
             }
             if let Some(watch) = lacks_callers.take_if(|_| watchdog::wants_callers()) {
                 watch.tell_callers(loader::callers());
@@ -115,7 +126,7 @@ impl Waiter {
         let (count, then) = QUIETS.get();
         QUIETS.set((count.wrapping_add(1), now.tv_nsec));
         if (count.is_multiple_of(QUIETS_PER_PROGRESS) || now.tv_nsec != then) && self.progresses() {
-            self.transport.progress();
+            self.library.progress();
         }
     }
 }

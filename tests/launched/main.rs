@@ -35,3 +35,4 @@ mod room;
 mod rust;
 mod stress;
 mod suites;
+mod teams;

@@ -86,6 +86,14 @@ pub fn identify(identity: Identity) {
     reporter.identified_process = std::process::id();
 }
 
+/// As [`identify`], for a process that may have no job. A job's identity comes first.
+#[cfg(feature = "mpi")]
+pub fn identify_unless_known(fallback: Identity) {
+    if identity().is_none() {
+        identify(fallback);
+    }
+}
+
 /// Has [`end_job`] call `save` first. It replaces any function given before.
 pub fn before_end_of_job(save: &'static (dyn Fn() + Sync)) {
     REPORTER.lock().before_end = Some(save);
@@ -196,11 +204,15 @@ pub fn fatal(error: &Error) -> ! {
 
 /// As [`fatal`], for an error in the C function `function`.
 pub fn fatal_in(function: &str, error: &Error) -> ! {
+    fatal_among(function, error, Pe(pe_number()), n_pes())
+}
+
+/// As [`fatal_in`], for a call among `n_pes` PEs, of which this is `my_pe`.
+fn fatal_among(function: &str, error: &Error, my_pe: Pe, n_pes: usize) -> ! {
     let heading = if function.is_empty() { "error".into() } else { format!("error in {function}") };
     let pe = pe_number();
     // Where many PEs fail alike, the first one ends the job before most others print.
-    if error.is_collective() && pe == 0 {
-        let n_pes = n_pes();
+    if error.is_collective() && my_pe == Pe(0) {
         print(&if n_pes > 1 { format!("{heading} on all {n_pes} PEs: ") } else { heading + ": " }, error);
     } else {
         flush_c_streams();
@@ -267,6 +279,14 @@ pub fn errors_end_job() -> bool {
 pub fn raise_in(function: &str, error: &Error) {
     if !errors_return() {
         fatal_in(function, error);
+    }
+    record(error);
+}
+
+/// As [`raise_in`], for a call on a team of `n_pes` PEs, of which this is `my_pe`.
+pub fn raise_among(function: &str, error: &Error, my_pe: Pe, n_pes: usize) {
+    if !errors_return() {
+        fatal_among(function, error, my_pe, n_pes);
     }
     record(error);
 }

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use crate::base::ids::Pe;
 
-/// The PE that the current collective call is waiting for, as far as this PE can tell.
+/// The PE that a collective call is waiting for, as far as this PE can tell.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Absent {
     Unknown,
@@ -13,10 +13,12 @@ pub enum Absent {
     FurtherOn,
 }
 
-/// An [`Absent`], as [`note_absent`] encodes it.
-static ABSENT: AtomicUsize = AtomicUsize::new(0);
+thread_local! {
+    /// An [`Absent`], as [`note_absent`] encodes it. Each thread has its own, as it may be in a call on a team of its own.
+    static ABSENT: AtomicUsize = const { AtomicUsize::new(0) };
+}
 
-/// Notes which PE the current collective call is waiting for.
+/// Notes which PE this thread's collective call is waiting for.
 #[inline]
 pub fn note_absent(absent: Absent) {
     let number = match absent {
@@ -24,13 +26,28 @@ pub fn note_absent(absent: Absent) {
         Absent::Pe(pe) => pe.0 + 1,
         Absent::FurtherOn => usize::MAX,
     };
-    ABSENT.store(number, Relaxed);
+    ABSENT.with(|word| word.store(number, Relaxed));
 }
 
-pub(super) fn absent() -> Absent {
-    match ABSENT.load(Relaxed) {
-        0 => Absent::Unknown,
-        usize::MAX => Absent::FurtherOn,
-        number => Absent::Pe(Pe(number - 1)),
+/// The way by which the watchdog's thread reads what another thread has noted.
+pub(super) struct AbsentNote(*const AtomicUsize);
+
+// SAFETY: the word is atomic.
+unsafe impl Send for AbsentNote {}
+
+impl AbsentNote {
+    /// # Safety
+    /// The result is dropped before this thread ends.
+    pub unsafe fn of_this_thread() -> Self {
+        Self(ABSENT.with(std::ptr::from_ref))
+    }
+
+    pub fn read(&self) -> Absent {
+        // SAFETY: the thread is still there.
+        match unsafe { &*self.0 }.load(Relaxed) {
+            0 => Absent::Unknown,
+            usize::MAX => Absent::FurtherOn,
+            number => Absent::Pe(Pe(number - 1)),
+        }
     }
 }

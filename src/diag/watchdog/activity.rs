@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::absent::Absent;
 use crate::base::ids::Pe;
+use crate::diag::team_name::TeamName;
 use crate::sys::loader;
 
 /// How many of a wait's callers a message names. The innermost may be a helper or the Fortran module's procedure, so one is too few.
@@ -21,6 +22,8 @@ pub enum Activity {
     Allocation(&'static (dyn Display + Sync)),
     /// The other PEs, in the named collective call.
     Collective(&'static str),
+    /// The other members of a team that is not the world team, in the named call.
+    InTeam { call: &'static str, my_pe: Pe, team: TeamName },
     /// The other PEs to exit too. If this PE's exit suggests that they won't, the text says how it has exited.
     Exit(Option<&'static str>),
     /// The other PEs to exit too, after this PE has exited from a signal handler. The others may be writing a checkpoint, so they
@@ -35,7 +38,7 @@ pub enum Activity {
     /// Any one of `count` signals.
     AnySignal { count: usize, sign: &'static str, value: u64 },
     /// A neighbour, to start the exchange that has this number.
-    Neighbour(Pe, u64),
+    Neighbour { pe: Pe, exchange: u64, team: Option<TeamName> },
     /// OpenSHMEM or MPI, to complete a transfer. The peer is given where it is known.
     Library(Option<Pe>),
 }
@@ -43,7 +46,7 @@ pub enum Activity {
 impl Activity {
     /// Whether the host waits for a signal or a neighbour.
     pub(super) fn is_for_signal(self) -> bool {
-        matches!(self, Self::Signal { .. } | Self::GpuSignal { .. } | Self::AnySignal { .. } | Self::Neighbour(..))
+        matches!(self, Self::Signal { .. } | Self::GpuSignal { .. } | Self::AnySignal { .. } | Self::Neighbour { .. })
     }
 
     /// The message about a wait that has lasted for `waited`. `callers` are return addresses in the program, innermost first.
@@ -63,6 +66,11 @@ impl Activity {
                  SYMMAP_SCOPE_ASYMMETRIC if peers use it. symmap_set_default_scope() does that for all maps."
             ),
             Activity::Collective(name) => format!("{waited} for {whom} in {name}, which every PE must call."),
+            Activity::InTeam { call, my_pe, team } => {
+                format!(
+                    "{waited} for {whom} in {call}, as {my_pe} of {team}.\nEvery PE of the team must make that call."
+                )
+            }
             Activity::Exit(None) | Activity::ExitInHandler => {
                 format!("{waited} for {whom} in the finalize that comes with its exit.")
             }
@@ -87,9 +95,10 @@ impl Activity {
                 "{waited} for any of {count} signals to be {sign} {value}{callers}.\nCheck that a peer sends one, and with \
                  which value."
             ),
-            Activity::Neighbour(pe, exchange) => format!(
-                "{waited} for {pe} in exchange {exchange}{callers}.\nEvery PE must start an exchange as often as its \
-                 neighbours do."
+            Activity::Neighbour { pe, exchange, team } => format!(
+                "{waited} for {pe} in exchange {exchange}{}{callers}.\nEvery PE must start an exchange as often as its \
+                 neighbours do.",
+                team.map_or_else(String::new, |team| format!(" of {team}"))
             ),
             Activity::Library(pe) => format!(
                 "{waited} for a transfer with {} to complete. On some networks the peer must be inside a communication call.",

@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 
-use absent::absent;
+use absent::AbsentNote;
 pub use absent::{Absent, note_absent};
 pub use activity::Activity;
 use activity::CALLERS_SHOWN;
@@ -35,6 +35,7 @@ const ALL_WARN_UP_TO: usize = 16;
 struct Wait {
     thread: usize,
     activity: Activity,
+    absent: AbsentNote,
     /// When the watchdog first saw the wait. The waiting thread never reads the clock.
     since: Option<Instant>,
     /// The latest tick at which some thread had polled. If that is long ago, the waiting thread is stuck in a library.
@@ -64,7 +65,17 @@ impl Watch {
         let mut waits = WAITS.lock();
         let is_outermost = waits.iter().all(|wait| wait.thread != thread);
         if is_outermost {
-            waits.push(Wait { thread, activity, since: None, polled: None, has_warned: false, callers: Vec::new() });
+            // SAFETY: the wait is removed when the guard is dropped, which this thread does.
+            let absent = unsafe { AbsentNote::of_this_thread() };
+            waits.push(Wait {
+                thread,
+                activity,
+                absent,
+                since: None,
+                polled: None,
+                has_warned: false,
+                callers: Vec::new(),
+            });
         }
         Self { thread: is_outermost.then_some(thread) }
     }
@@ -177,7 +188,7 @@ fn tick(WaitLimits { warn_after, timeout }: WaitLimits, cause: &str) {
 impl Wait {
     /// After how long this wait gets its warning, if it gets one. `limit` is the value of `SYMMAP_WARN_AFTER`.
     fn warns_after(&self, limit: Duration) -> Option<Duration> {
-        match (self.activity, absent()) {
+        match (self.activity, self.absent.read()) {
             _ if self.has_warned => None,
             (Activity::Exit(Some(_)), _) => None,
             _ if report::n_pes() <= ALL_WARN_UP_TO || report::prints_at_once() => Some(limit),
@@ -190,6 +201,6 @@ impl Wait {
     }
 
     fn describe(&self, waited: Duration) -> String {
-        self.activity.describe(waited, absent(), &self.callers)
+        self.activity.describe(waited, self.absent.read(), &self.callers)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use super::absent::absent;
+use super::absent::Absent;
 use super::activity::{Activity, CALLERS_SHOWN};
 use super::limits::{TIMEOUT_ENDS_JOB, WaitLimits};
 use crate::base::error::Error;
@@ -30,7 +30,7 @@ impl Polling {
         self.waited += pause.min(Self::LONGEST_PAUSE);
         let describe = |limit| {
             let callers: Vec<_> = loader::callers().take(CALLERS_SHOWN).collect();
-            activity.describe(limit, absent(), &callers)
+            activity.describe(limit, Absent::Unknown, &callers)
         };
         if let Some(limit) = limits.timeout.filter(|&limit| self.waited >= limit) {
             report::fatal(&Error::Library(describe(limit) + TIMEOUT_ENDS_JOB));

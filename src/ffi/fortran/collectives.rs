@@ -1,91 +1,269 @@
 //! Entry points for collective calls on Fortran arrays.
+//!
+//! `team` points to a team's handle. It is null where the module's caller has used a procedure that is for the world team.
 
 use std::ffi::c_int;
 
+use smallvec::SmallVec;
+
 use super::descriptor::{ArrayArgument, ContiguousArray, Descriptor};
-use crate::base::error::Result;
-use crate::collective::by_address::{self, Broadcast, Distribution, IntegerList, Reduction, UpdateArguments};
-use crate::collective::part_of;
-use crate::collective::update::TableSize;
-use crate::ffi::{constants, status};
-use crate::job::PROCESS;
+use crate::base::error::{Error, Result};
+use crate::collective::arguments::Caller;
+use crate::collective::by_address::{
+    self, Broadcast, Distribution, IntegerList, ReductionArguments, UnevenDistribution, UpdateArguments,
+};
+use crate::collective::update::{TableSize, integer_at};
+use crate::collective::{PartLayout, part_of};
+use crate::ffi::collectives::on_team;
+use crate::ffi::constants::{self, NO_COPY};
+use crate::ffi::handles::{TeamHandle, WORLD};
 use crate::operator::Operator;
 
-/// Reads a destination and a source, and checks that they have one type, and that `dest` is `times` as long.
-fn read_pair(dest: ArrayArgument, source: ArrayArgument, times: usize) -> Result<(ContiguousArray, ContiguousArray)> {
+/// As [`on_team`], for a call that has one name on the world team and one on others.
+///
+/// # Safety
+/// `team` is null, or points to a handle.
+#[inline(always)]
+unsafe fn on_either(names: [&str; 2], team: *const TeamHandle, call: impl FnOnce(Caller) -> Result<()>) -> c_int {
+    // SAFETY: as the caller promises.
+    unsafe { on_team(names[usize::from(!team.is_null())], team.as_ref().copied().unwrap_or(WORLD), call) }
+}
+
+/// Reads a destination and a source of one type, whose lengths may differ.
+fn read_uneven_pair(dest: ArrayArgument, source: ArrayArgument) -> Result<(ContiguousArray, ContiguousArray)> {
     let dest = dest.contiguous("dest")?;
     let source = source.contiguous("source")?;
     dest.check_type_of(source)?;
+    Ok((dest, source))
+}
+
+/// The same, where `dest` must be `times` as long as `source`.
+fn read_pair(dest: ArrayArgument, source: ArrayArgument, times: usize) -> Result<(ContiguousArray, ContiguousArray)> {
+    let (dest, source) = read_uneven_pair(dest, source)?;
     dest.check_count(source.count * times)?;
     Ok((dest, source))
 }
 
+fn reduction(dest: ContiguousArray, source: ContiguousArray, op: c_int) -> Result<ReductionArguments> {
+    let operator = Operator::new(dest.number_type()?, constants::op(op)?)?;
+    Ok(ReductionArguments { dest: dest.address, source: source.address, count: source.count, operator })
+}
+
 #[inline(always)]
-pub unsafe fn symmap_allreduce_copy_f(
+pub unsafe fn symmap_team_allreduce_f(
+    team: *const TeamHandle,
     dest: *const Descriptor,
     source: *const Descriptor,
     op: c_int,
     dest_copy: c_int,
     copy: c_int,
 ) -> c_int {
-    // SAFETY: the compiler makes the descriptor.
-    let dest = unsafe { ArrayArgument::new(dest, dest_copy) };
-    // SAFETY: the compiler makes the descriptor.
-    let source = unsafe { ArrayArgument::new(source, copy) };
-    let arguments = read_pair(dest, source, 1).and_then(|(dest, source)| {
-        let operator = Operator::new(dest.number_type()?, constants::op(op)?)?;
-        Ok(Reduction { dest: dest.address, source: source.address, count: dest.count, operator })
-    });
-    // SAFETY: the sizes are the arrays' own.
-    status::or_raise("symmap_allreduce", unsafe { by_address::allreduce(&PROCESS, arguments) })
+    // SAFETY: the compiler makes the descriptors, and the sizes are the arrays' own.
+    unsafe {
+        let sides = read_pair(ArrayArgument::new(dest, dest_copy), ArrayArgument::new(source, copy), 1);
+        let arguments = sides.and_then(|(dest, source)| reduction(dest, source, op));
+        on_either(["symmap_allreduce", "symmap_team_allreduce"], team, |caller| {
+            by_address::reduce(caller, arguments, None)
+        })
+    }
+}
+
+/// Only the root's `dest` is looked at.
+#[inline(always)]
+pub unsafe fn symmap_team_reduce_f(
+    team: TeamHandle,
+    dest: *const Descriptor,
+    source: *const Descriptor,
+    op: c_int,
+    root: c_int,
+    dest_copy: c_int,
+    copy: c_int,
+) -> c_int {
+    // SAFETY: the compiler makes the descriptors, and the sizes are the arrays' own.
+    unsafe {
+        on_team("symmap_team_reduce", team, |caller| {
+            let source = ArrayArgument::new(source, copy);
+            let is_root = caller.team.members.my_pe.0 as c_int == root;
+            let sides = match is_root {
+                true => read_pair(ArrayArgument::new(dest, dest_copy), source, 1),
+                false => source.contiguous("source").map(|source| (source, source)),
+            };
+            by_address::reduce(caller, sides.and_then(|(dest, source)| reduction(dest, source, op)), Some(root.into()))
+        })
+    }
 }
 
 #[inline(always)]
-pub unsafe fn symmap_broadcast_copy_f(data: *const Descriptor, root: c_int, copy: c_int) -> c_int {
+pub unsafe fn symmap_team_broadcast_f(
+    team: *const TeamHandle,
+    data: *const Descriptor,
+    root: c_int,
+    copy: c_int,
+) -> c_int {
     // SAFETY: the compiler makes the descriptor.
     let data = unsafe { ArrayArgument::new(data, copy) }.contiguous("data");
     let arguments = data.map(|data| Broadcast { data: data.address, bytes: data.bytes(), root: root.into() });
     // SAFETY: the size is the array's own.
-    status::or_raise("symmap_broadcast", unsafe { by_address::broadcast(&PROCESS, arguments) })
+    unsafe {
+        on_either(["symmap_broadcast", "symmap_team_broadcast"], team, |caller| {
+            by_address::broadcast(caller, arguments)
+        })
+    }
 }
 
 #[inline(always)]
-pub unsafe fn symmap_allgather_copy_f(
+pub unsafe fn symmap_team_allgather_f(
+    team: *const TeamHandle,
     dest: *const Descriptor,
     source: *const Descriptor,
     dest_copy: c_int,
     copy: c_int,
 ) -> c_int {
-    // SAFETY: the compiler makes the descriptor.
-    let dest = unsafe { ArrayArgument::new(dest, dest_copy) };
-    // SAFETY: the compiler makes the descriptor.
-    let source = unsafe { ArrayArgument::new(source, copy) };
-    let arguments = PROCESS.running().and_then(|job| {
-        let (dest, source) = read_pair(dest, source, job.n_pes())?;
-        Ok(Distribution { dest: dest.address, source: source.address, part_bytes: source.bytes() })
-    });
-    // SAFETY: the sizes are the arrays' own.
-    status::or_raise("symmap_allgather", unsafe { by_address::allgather(&PROCESS, arguments) })
+    let distribution = |(dest, source): (ContiguousArray, ContiguousArray)| Distribution {
+        dest: dest.address,
+        source: source.address,
+        part_bytes: source.bytes(),
+    };
+    // SAFETY: the compiler makes the descriptors, and the sizes are the arrays' own.
+    unsafe {
+        on_either(["symmap_allgather", "symmap_team_allgather"], team, |caller| {
+            let n_pes = caller.team.members.n_pes;
+            let sides = read_pair(ArrayArgument::new(dest, dest_copy), ArrayArgument::new(source, copy), n_pes);
+            by_address::allgather(caller, sides.map(distribution))
+        })
+    }
 }
 
 #[inline(always)]
-pub unsafe fn symmap_alltoall_copy_f(
+pub unsafe fn symmap_team_alltoall_f(
+    team: *const TeamHandle,
     dest: *const Descriptor,
     source: *const Descriptor,
     dest_copy: c_int,
     copy: c_int,
 ) -> c_int {
-    // SAFETY: the compiler makes the descriptor.
-    let dest = unsafe { ArrayArgument::new(dest, dest_copy) };
-    // SAFETY: the compiler makes the descriptor.
-    let source = unsafe { ArrayArgument::new(source, copy) };
-    let arguments = PROCESS.running().and_then(|job| {
-        let (dest, source) = read_pair(dest, source, 1)?;
-        let part_bytes = part_of(source.count, job.n_pes())? * source.element_bytes;
-        Ok(Distribution { dest: dest.address, source: source.address, part_bytes })
-    });
-    // SAFETY: the sizes are the arrays' own.
-    status::or_raise("symmap_alltoall", unsafe { by_address::alltoall(&PROCESS, arguments) })
+    // SAFETY: the compiler makes the descriptors, and the sizes are the arrays' own.
+    unsafe {
+        on_either(["symmap_alltoall", "symmap_team_alltoall"], team, |caller| {
+            let sides = read_pair(ArrayArgument::new(dest, dest_copy), ArrayArgument::new(source, copy), 1);
+            let arguments = sides.and_then(|(dest, source)| {
+                let part_bytes = part_of(source.count, caller.team.members.n_pes)? * source.element_bytes;
+                Ok(Distribution { dest: dest.address, source: source.address, part_bytes })
+            });
+            by_address::alltoall(caller, arguments)
+        })
+    }
+}
+
+/// An array, with a count and an offset for each PE's part of it. Both are in elements, and the offsets count from 0, as MPI's do.
+struct ArrayInParts {
+    array: ContiguousArray,
+    counts: SmallVec<[usize; 16]>,
+    offsets: SmallVec<[usize; 16]>,
+}
+
+impl ArrayInParts {
+    /// `lists` are the counts and the offsets, which are called `names`.
+    ///
+    /// # Safety
+    /// As for [`ArrayArgument::new`].
+    unsafe fn new(
+        array: ContiguousArray,
+        lists: [*const Descriptor; 2],
+        names: [&'static str; 2],
+        n_pes: usize,
+    ) -> Result<Self> {
+        let read = |which: usize| -> Result<SmallVec<[i64; 16]>> {
+            // SAFETY: as the caller promises.
+            let list = unsafe { ArrayArgument::new(lists[which], NO_COPY) }.contiguous(names[which])?;
+            list.check_integers()?;
+            list.check_count(n_pes)?;
+            // SAFETY: the list has so many integers.
+            Ok((0..n_pes).map(|pe| unsafe { integer_at(list.address, list.element_bytes, pe) }).collect())
+        };
+        let (counts, offsets) = (read(0)?, read(1)?);
+        for (pe, (&count, &offset)) in counts.iter().zip(&offsets).enumerate() {
+            if count < 0 || (count > 0 && (offset < 0 || offset.saturating_add(count) > array.count as i64)) {
+                return Err(Error::Argument(format!(
+                    "the part of `{}` for PE {pe} has {count} elements at offset {offset}, but the array has {}. Count the \
+                     offsets from 0, and in elements.",
+                    array.name, array.count
+                )));
+            }
+        }
+        let unsigned = |list: SmallVec<[i64; 16]>| list.iter().map(|&number| number as usize).collect();
+        Ok(Self { array, counts: unsigned(counts), offsets: unsigned(offsets) })
+    }
+
+    fn layout(&self) -> PartLayout<'_> {
+        PartLayout::Listed { sizes: &self.counts, offsets: &self.offsets, unit_bytes: self.array.element_bytes }
+    }
+}
+
+#[inline(always)]
+pub unsafe fn symmap_team_allgatherv_f(
+    team: TeamHandle,
+    dest: *const Descriptor,
+    dest_counts: *const Descriptor,
+    dest_offsets: *const Descriptor,
+    source: *const Descriptor,
+    dest_copy: c_int,
+    copy: c_int,
+) -> c_int {
+    // SAFETY: the compiler makes the descriptors, and each part is checked against its array.
+    unsafe {
+        on_team("symmap_team_allgatherv", team, |caller| {
+            let n_pes = caller.team.members.n_pes;
+            let sides = read_uneven_pair(ArrayArgument::new(dest, dest_copy), ArrayArgument::new(source, copy));
+            let sides = sides.and_then(|(dest, source)| {
+                Ok((
+                    ArrayInParts::new(dest, [dest_counts, dest_offsets], ["dest_counts", "dest_offsets"], n_pes)?,
+                    source,
+                ))
+            });
+            let arguments = sides.as_ref().map_err(Error::clone).map(|(dest, source)| UnevenDistribution {
+                dest: dest.array.address,
+                dest_layout: dest.layout(),
+                source: source.address,
+                source_layout: PartLayout::Single(source.bytes()),
+            });
+            by_address::allgatherv(caller, arguments)
+        })
+    }
+}
+
+#[inline(always)]
+pub unsafe fn symmap_team_alltoallv_f(
+    team: TeamHandle,
+    dest: *const Descriptor,
+    dest_counts: *const Descriptor,
+    dest_offsets: *const Descriptor,
+    source: *const Descriptor,
+    source_counts: *const Descriptor,
+    source_offsets: *const Descriptor,
+    dest_copy: c_int,
+    copy: c_int,
+) -> c_int {
+    // SAFETY: the compiler makes the descriptors, and each part is checked against its array.
+    unsafe {
+        on_team("symmap_team_alltoallv", team, |caller| {
+            let n_pes = caller.team.members.n_pes;
+            let sides = read_uneven_pair(ArrayArgument::new(dest, dest_copy), ArrayArgument::new(source, copy));
+            let sides = sides.and_then(|(dest, source)| {
+                let dest =
+                    ArrayInParts::new(dest, [dest_counts, dest_offsets], ["dest_counts", "dest_offsets"], n_pes)?;
+                let names = ["source_counts", "source_offsets"];
+                Ok((dest, ArrayInParts::new(source, [source_counts, source_offsets], names, n_pes)?))
+            });
+            let arguments = sides.as_ref().map_err(Error::clone).map(|(dest, source)| UnevenDistribution {
+                dest: dest.array.address,
+                dest_layout: dest.layout(),
+                source: source.array.address,
+                source_layout: source.layout(),
+            });
+            by_address::alltoallv(caller, arguments)
+        })
+    }
 }
 
 /// The indices count from 1. `indices_copy` applies to both `pes` and `indices`.
@@ -124,5 +302,5 @@ pub unsafe fn symmap_update_copy_f(
         })
     };
     // SAFETY: the sizes are the arrays' own.
-    status::or_raise("symmap_update", unsafe { by_address::update(&PROCESS, check()) })
+    unsafe { on_team("symmap_update", WORLD, |caller| by_address::update(caller, check())) }
 }

@@ -48,11 +48,14 @@ impl Descriptor {
         let is_gfortran = self.is_from_gfortran();
         let is_integer = if is_gfortran { gfortran_class == 1 } else { matches!(flang_type, 3..=5 | 9 | 10) };
         let is_real = if is_gfortran { gfortran_class == 3 } else { matches!(flang_type, 27 | 28) };
+        let is_complex = if is_gfortran { gfortran_class == 4 } else { matches!(flang_type, 34 | 35) };
         match self.element_bytes {
             4 if is_integer => Some(Type::Int32),
             8 if is_integer => Some(Type::Int64),
             4 if is_real => Some(Type::Float),
             8 if is_real => Some(Type::Double),
+            8 if is_complex => Some(Type::ComplexFloat),
+            16 if is_complex => Some(Type::ComplexDouble),
             _ => None,
         }
     }
@@ -73,7 +76,7 @@ pub fn address_in_copy(address: usize, copy: c_int) -> Result<usize> {
     match constants::copy(copy)? {
         None => Ok(address),
         Some(WhichCopy::Host) => copies::host_copy(&PROCESS.registry, address),
-        Some(WhichCopy::Device) => copies::device_copy(&PROCESS, address),
+        Some(WhichCopy::Device) => copies::device_copy(PROCESS.view(), address),
     }
 }
 
@@ -154,7 +157,7 @@ impl ArrayArgument {
 /// A scalar, or an array with no gaps between its elements.
 #[derive(Clone, Copy)]
 pub struct ContiguousArray {
-    name: &'static str,
+    pub name: &'static str,
     pub address: usize,
     pub element_bytes: usize,
     pub count: usize,
@@ -169,7 +172,7 @@ impl ContiguousArray {
     pub fn number_type(self) -> Result<Type> {
         self.number_type.ok_or_else(|| {
             Error::Argument(format!(
-                "`{}` is of no type that has operators. Use integer or real, of 4 or 8 bytes.",
+                "`{}` is of no type that has operators. Use integer, real or complex, of kind 4 or 8.",
                 self.name
             ))
         })

@@ -4,17 +4,16 @@ use std::ffi::c_int;
 
 use super::descriptor::{ArrayArgument, Descriptor};
 use crate::base::error::Error;
-use crate::collective::arguments;
 use crate::collective::update::integer_at;
 use crate::exchange::Shape;
-use crate::ffi::exchange::{PairingArguments, add_piece};
-use crate::ffi::exchange_handle::ExchangeHandle;
+use crate::ffi::exchange::{PairingArguments, add_piece, index_list};
+use crate::ffi::handles::ExchangeHandle;
 use crate::ffi::status;
-use crate::job::PROCESS;
+use crate::team::Team;
 
 #[inline(always)]
 pub unsafe fn symmap_exchange_add_copy_f(
-    handle: *mut ExchangeHandle,
+    handle: ExchangeHandle,
     side: c_int,
     pe: c_int,
     tag: c_int,
@@ -25,14 +24,14 @@ pub unsafe fn symmap_exchange_add_copy_f(
     let section = unsafe { ArrayArgument::new(section, copy) };
     let pairing = PairingArguments { side, pe, tag };
     // SAFETY: the module requires a handle, and a section that outlives the exchange's use.
-    let result = unsafe { add_piece(handle, pairing, || section.address(), || section.shape("section")) };
+    let result = unsafe { add_piece(handle, pairing, || section.address(), |_| section.shape("section")) };
     status::or_raise("symmap_exchange_add", result)
 }
 
 /// The indices count from 1, in the order of the array's elements.
 #[inline(always)]
 pub unsafe fn symmap_exchange_add_indexed_copy_f(
-    handle: *mut ExchangeHandle,
+    handle: ExchangeHandle,
     side: c_int,
     pe: c_int,
     tag: c_int,
@@ -45,12 +44,12 @@ pub unsafe fn symmap_exchange_add_indexed_copy_f(
     let array = unsafe { ArrayArgument::new(array, copy) };
     // SAFETY: the compiler makes the descriptor.
     let indices = unsafe { ArrayArgument::new(indices, indices_copy) };
-    let shape = || {
+    let shape = |team: &Team| {
         let array = array.contiguous_as_passed("array")?;
         let list = indices.contiguous("indices")?;
         list.check_integers()?;
         // SAFETY: the size is the list's own.
-        let on_host = unsafe { arguments::index_list(PROCESS.running()?, list.address, list.bytes()) }?;
+        let on_host = unsafe { index_list(team, list.address, list.bytes()) }?;
         // SAFETY: `on_host` holds the whole list.
         let indices =
             (0..list.count).map(|position| unsafe { integer_at(on_host.address, list.element_bytes, position) });

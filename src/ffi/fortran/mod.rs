@@ -9,6 +9,7 @@ mod exchange;
 pub(super) mod flang;
 mod module_1_1;
 mod rma;
+mod teams;
 mod transfer;
 
 pub use collectives::*;
@@ -16,4 +17,5 @@ pub use descriptor::Descriptor;
 pub use exchange::*;
 pub use module_1_1::*;
 pub use rma::*;
+pub use teams::*;
 pub use transfer::Transfer;

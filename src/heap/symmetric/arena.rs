@@ -11,7 +11,7 @@ use crate::base::error::{Error, Result};
 use crate::base::id_allocator::IdAllocator;
 use crate::base::range::{IdleBytes, RangeAllocator};
 use crate::team::checker::{CallKind, explain_mismatch};
-use crate::team::{Comparison, Coordinator, RoundChannel};
+use crate::team::{Comparison, Coordinator};
 
 /// Every block's offset and length are multiples of this.
 pub const ALIGNMENT: usize = 256;
@@ -115,7 +115,7 @@ impl SymmetricArena {
 
     /// A round that allocates nothing. Collective.
     #[inline]
-    pub fn sync<C: RoundChannel>(&mut self, coordinator: &mut Coordinator<C>, call: &SyncCall) -> Result<()> {
+    pub fn sync(&mut self, coordinator: &mut Coordinator, call: &SyncCall) -> Result<()> {
         self.compare(coordinator, call).map(drop)
     }
 
@@ -124,9 +124,9 @@ impl SymmetricArena {
     ///
     /// `publish` stores a size of this PE's in a slot. That comes before the PEs synchronize, so that any PE can look the size up as
     /// soon as it has returned.
-    pub fn allocate<C: RoundChannel>(
+    pub fn allocate(
         &mut self,
-        coordinator: &mut Coordinator<C>,
+        coordinator: &mut Coordinator,
         call: &SyncCall,
         publish: impl Fn(SizeSlot, u64),
     ) -> Result<()> {
@@ -146,7 +146,7 @@ impl SymmetricArena {
     }
 
     /// The first step of every round: checks that the PEs' calls go together, and releases the blocks that all have freed.
-    fn compare<C: RoundChannel>(&mut self, coordinator: &mut Coordinator<C>, call: &SyncCall) -> Result<Compared> {
+    fn compare(&mut self, coordinator: &mut Coordinator, call: &SyncCall) -> Result<Compared> {
         // A PE with leased frees makes its digest of frees differ from all others, so that they take the longer way and ask.
         let own_mark = if self.changes.has_leased_frees { mix(1, coordinator.my_pe().0 as u64) } else { 0 };
         let add_block =
@@ -174,7 +174,7 @@ impl SymmetricArena {
 
     /// For PEs that have freed different blocks: leaves in the list of freed blocks those that all have freed by now. The error is
     /// that of containers which have grown out of step.
-    fn reconcile_frees<C: RoundChannel>(&mut self, coordinator: &mut Coordinator<C>) -> Result<()> {
+    fn reconcile_frees(&mut self, coordinator: &mut Coordinator) -> Result<()> {
         const NONE_REPLACED: u64 = u64::MAX;
         let changes = &mut self.changes;
         let new = changes.freed.len() as u64;
@@ -208,9 +208,9 @@ impl SymmetricArena {
     }
 
     /// Fills `placed` with the sizes of the buffers, and a slot for each that may need one. Says whether the calls are the same.
-    fn agree_on_sizes<C: RoundChannel>(
+    fn agree_on_sizes(
         &mut self,
-        coordinator: &mut Coordinator<C>,
+        coordinator: &mut Coordinator,
         call: &SyncCall,
         publish: impl Fn(SizeSlot, u64),
     ) -> Result<bool> {
@@ -272,12 +272,7 @@ impl SymmetricArena {
 
     /// The error for a call of which nothing could be placed. Collective.
     #[cold]
-    fn why_full<C: RoundChannel>(
-        &self,
-        coordinator: &mut Coordinator<C>,
-        call: &SyncCall,
-        is_same_call: bool,
-    ) -> Error {
+    fn why_full(&self, coordinator: &mut Coordinator, call: &SyncCall, is_same_call: bool) -> Error {
         let name = (call.name)(0);
         if lacks_slot(&self.placed[0]) {
             return Error::Collective(format!(

@@ -2,7 +2,7 @@
 
 use super::call::{LocalChanges, SyncCall, SyncKind};
 use crate::team::checker::{DIFFERENT_CALLS, Mismatch};
-use crate::team::{Coordinator, RoundChannel, Spread};
+use crate::team::{Coordinator, Spread};
 
 const CURE: &str = "Every PE must make the same symmetric allocations, in the same order. Put those that differ \
     between symmap_scope_begin(SYMMAP_SCOPE_LOCAL) and symmap_scope_end(), or in SYMMAP_SCOPE_ASYMMETRIC if peers use them.";
@@ -52,12 +52,7 @@ fn mismatch(headline: &'static str, spreads: &[Spread], cure: &'static str) -> O
 
 impl Differences {
     /// Collective. `empty_items` is how many this PE has passed since the PEs were last in step.
-    pub fn gather<C: RoundChannel>(
-        coordinator: &mut Coordinator<C>,
-        call: &SyncCall,
-        changes: &LocalChanges,
-        empty_items: u64,
-    ) -> Self {
+    pub fn gather(coordinator: &mut Coordinator, call: &SyncCall, changes: &LocalChanges, empty_items: u64) -> Self {
         let first = call.first_block();
         let map = call.map.unwrap_or_default();
         let [kind, place, list, lead, bytes, compiler, namespace, name, empty_items] = coordinator.spreads([

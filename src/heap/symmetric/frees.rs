@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::call::HeapBlock;
 use crate::base::address::Offset;
-use crate::team::{Coordinator, RoundChannel, Spread};
+use crate::team::{Coordinator, Spread};
 
 #[derive(Default)]
 pub struct PendingFrees {
@@ -29,12 +29,7 @@ impl PendingFrees {
     /// Such a block is in the shortest pending list of any PE, and is also among some PE's new frees. Whichever of those two is less
     /// data is sent to all, and each PE strikes out the blocks that it still uses. So the cost follows the new frees, and neither
     /// the blocks that are live nor those that only some PEs have freed.
-    pub fn exchange<C: RoundChannel>(
-        &mut self,
-        coordinator: &mut Coordinator<C>,
-        blocks: &mut Vec<HeapBlock>,
-        counts: FreeCounts,
-    ) {
+    pub fn exchange(&mut self, coordinator: &mut Coordinator, blocks: &mut Vec<HeapBlock>, counts: FreeCounts) {
         self.by_offset.extend(blocks.iter().map(|&block| (block.offset, block)));
         let shortest = counts.total.low;
         let row_length = counts.new.high.value as usize;

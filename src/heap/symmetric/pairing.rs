@@ -8,7 +8,7 @@ use super::differences::Differences;
 use crate::base::address::Offset;
 use crate::base::error::{Error, Result};
 use crate::team::checker::{Mismatch, pes_at_extremes};
-use crate::team::{Coordinator, RoundChannel, Spread};
+use crate::team::{Coordinator, Spread};
 
 /// All its methods that take a coordinator are collective. Every PE's checker is in the same state, but for `empty_items`.
 pub struct PairChecker {
@@ -69,9 +69,9 @@ impl PairChecker {
 
     /// Checks the calls of a round. `is_same_call` tells whether their digests are equal.
     #[inline]
-    pub(super) fn check<C: RoundChannel>(
+    pub(super) fn check(
         &mut self,
-        coordinator: &mut Coordinator<C>,
+        coordinator: &mut Coordinator,
         call: &SyncCall,
         changes: &LocalChanges,
         is_same_call: bool,
@@ -88,9 +88,9 @@ impl PairChecker {
     }
 
     #[inline(never)]
-    fn check_closely<C: RoundChannel>(
+    fn check_closely(
         &mut self,
-        coordinator: &mut Coordinator<C>,
+        coordinator: &mut Coordinator,
         call: &SyncCall,
         changes: &LocalChanges,
     ) -> Result<Pairing> {
@@ -134,9 +134,9 @@ impl PairChecker {
     }
 
     /// For PEs that have each replaced a buffer by the latest allocation, but not the same one. `old_offsets` is the spread of those.
-    pub(super) fn check_growth<C: RoundChannel>(
+    pub(super) fn check_growth(
         &mut self,
-        coordinator: &mut Coordinator<C>,
+        coordinator: &mut Coordinator,
         replaced: Replacement,
         old_offsets: Spread,
     ) -> Result<Growth> {
@@ -155,7 +155,7 @@ impl PairChecker {
     }
 
     /// Gives `doubt` back, unless it must be an error at once.
-    fn defer<C: RoundChannel>(&mut self, coordinator: &mut Coordinator<C>, doubt: String) -> Result<String> {
+    fn defer(&mut self, coordinator: &mut Coordinator, doubt: String) -> Result<String> {
         let is_unguarded = *self.is_any_unguarded.get_or_insert_with(|| coordinator.any((self.is_unguarded)()));
         if self.is_strict || is_unguarded { Err(Error::Disagreement(doubt)) } else { Ok(doubt) }
     }
@@ -163,8 +163,8 @@ impl PairChecker {
 
 /// Looks for a list item that a PE at an extreme of `spreads` allocates for, and that the PEs have passed as empty unequally often.
 /// Gives the message for it. Collective.
-fn find_empty_item<C: RoundChannel>(
-    coordinator: &mut Coordinator<C>,
+fn find_empty_item(
+    coordinator: &mut Coordinator,
     call: &SyncCall,
     changes: &LocalChanges,
     spreads: &[Spread],

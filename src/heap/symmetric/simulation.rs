@@ -1,4 +1,4 @@
-//! Tests of the symmetric arena, with threads as PEs. Seeded random programs and schedules are checked against a model.
+//! Tests of the symmetric arena, on simulated PEs. Seeded random programs and schedules are checked against a model.
 
 use std::collections::BTreeMap;
 use std::sync::Mutex;
@@ -11,14 +11,14 @@ use super::pairing::PairChecker;
 use crate::base::address::Offset;
 use crate::base::error::{Error, Result};
 use crate::team::Coordinator;
-use crate::team::simulation::{SimulatedChannel, simulate};
+use crate::team::simulation::{Machine, cost, simulate};
 
 const HEAP_BYTES: usize = 40 << 10;
 const SMALL: ArenaSizes = ArenaSizes { heap_bytes: HEAP_BYTES, signal_bytes: 4096, slots: 7 };
 const LARGE: ArenaSizes = ArenaSizes { heap_bytes: 1 << 40, signal_bytes: 0, slots: 4 };
 
 struct SimulatedPe<'a> {
-    coordinator: &'a mut Coordinator<SimulatedChannel>,
+    coordinator: &'a mut Coordinator,
     arena: SymmetricArena,
 }
 
@@ -36,7 +36,8 @@ fn run_pes<T: Send>(
     sizes: ArenaSizes,
     program: impl Fn(usize, SimulatedPe) -> T + Sync,
 ) -> Vec<T> {
-    simulate(n_pes, seed, |me, coordinator| {
+    // The seed decides how many PEs share memory. With 0, none do.
+    simulate(Machine { n_pes, pes_per_node: 1 + seed as usize % 4 }, seed, |me, coordinator| {
         program(me, SimulatedPe { coordinator, arena: SymmetricArena::new(sizes, PairChecker::new(false, || false)) })
     })
 }
@@ -168,9 +169,9 @@ fn random_programs_get_equal_offsets_and_no_block_is_reused_early() {
 
 /// Frees `freed` and allocates one block. Returns the block, and how many words this PE has sent in the sync round.
 fn allocate_after(pe: &mut SimulatedPe, freed: Vec<HeapBlock>) -> (HeapBlock, usize) {
-    let before = pe.coordinator.channel.words_sent;
+    let before = cost().bytes_sent;
     pe.allocate(&allocation(&[BlockRequest::of(8)]), after_freeing(freed), |_, _| ()).unwrap();
-    (pe.arena.placed[0].block, pe.coordinator.channel.words_sent - before)
+    (pe.arena.placed[0].block, (cost().bytes_sent - before) / size_of::<u64>())
 }
 
 #[test]

@@ -135,11 +135,14 @@ impl OffloadRuntime for Libomptarget {
         cuda_plugin::install(&self.0);
         match (route::probe_hook(self, device, host_plugin::PROBE_BYTES), route::probe_hook(self, device, 1)) {
             (Some(memory), Some(_)) => Ok(memory),
-            (Some(_), None) => Err(Error::Offload(format!(
-                "libomptarget's pool of small blocks is on, and would keep them from the allocator. Set {}=0: it is \
-                 set to something else, or libomptarget started before symmap was loaded.",
-                POOL_SETTING.to_string_lossy()
-            ))),
+            (Some(memory), None) => {
+                openmp::note_memory_of_unhooked(device, memory);
+                Err(Error::Offload(format!(
+                    "libomptarget's pool of small blocks is on, and would keep them from the allocator. Set {}=0: it is \
+                     set to something else, or libomptarget started before symmap was loaded.",
+                    POOL_SETTING.to_string_lossy()
+                )))
+            }
             _ => Err(cannot_hook(
                 &self.0,
                 &format!(

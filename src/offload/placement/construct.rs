@@ -147,6 +147,7 @@ impl Construct {
             Err(error) if allocator.is_set() => report::fatal(error),
             Err(_) if kind == ConstructKind::Alloc => return None,
             Err(error) => {
+                PROCESS.registry.note_unknown_mapping();
                 observer::tell(|observer| observer.missed(error));
                 return None;
             }

@@ -7,6 +7,7 @@ mod calls;
 pub mod limits;
 mod locking;
 mod mappings;
+pub mod shared_file;
 #[cfg_attr(not(feature = "mpi"), allow(dead_code, reason = "only MPI's transport maps its own files"))]
 pub mod sharing;
 mod snapshot;

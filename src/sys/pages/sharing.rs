@@ -8,13 +8,14 @@ use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::ops::Range;
-use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::os::fd::{AsRawFd, RawFd};
 use std::os::unix::fs::MetadataExt;
 
 use procfs_core::process::MemoryMap;
 
 use super::calls::{READ_WRITE, new_mapping};
 use super::mappings::SharedMappings;
+use super::shared_file::{new_file, open_file_of};
 use crate::sys::locks::Mutex;
 
 /// The latest file from [`new_heap_file`]. It stays open so that other processes can open it through `/proc`.
@@ -67,15 +68,9 @@ impl SharedMemoryHandle {
             return Ok(mapped);
         }
 
-        let path = format!("/proc/{}/fd/{}", self.process, self.descriptor);
-        let wrong_file = || io::Error::other(format!("{path} is another file"));
-        let metadata = std::fs::metadata(&path)?;
-        if metadata.ino() != self.inode || metadata.len() < self.offset + bytes as u64 {
-            return Err(wrong_file());
-        }
-        let file = File::options().read(true).write(true).open(&path)?;
+        let file = open_file_of(self.process, self.descriptor, self.inode, self.offset + bytes as u64)?;
         let start = new_mapping(0, bytes, READ_WRITE, libc::MAP_SHARED, file.as_raw_fd(), self.offset)?;
-        if has_nonce(start) { Ok(Some(start)) } else { Err(wrong_file()) }
+        if has_nonce(start) { Ok(Some(start)) } else { Err(io::Error::other("the file is another machine's")) }
     }
 
     /// Where the window starts in `map`, if that maps the right inode and covers all `bytes`.
@@ -91,14 +86,8 @@ fn last_word(start: usize, bytes: usize) -> *mut u64 {
 
 /// Makes an in-memory file of `bytes`, to back a window or the library's heap, and keeps it open for other processes.
 pub fn new_heap_file(bytes: usize) -> Option<RawFd> {
-    // SAFETY: the name is a C string.
-    let descriptor = unsafe { libc::memfd_create(c"symmap".as_ptr(), libc::MFD_CLOEXEC) };
-    if descriptor < 0 {
-        return None;
-    }
-    // SAFETY: the descriptor is new, and has no other owner.
-    let file = unsafe { File::from_raw_fd(descriptor) };
-    file.set_len(bytes as u64).ok()?;
+    let file = new_file(bytes as u64).ok()?;
+    let descriptor = file.as_raw_fd();
     *HEAP_FILE.lock() = Some(file);
     Some(descriptor)
 }

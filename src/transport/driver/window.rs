@@ -30,10 +30,10 @@ impl DriverWindow {
     /// Makes a window of `bytes` on the GPU `ordinal`. This involves no other PE.
     ///
     /// `job` is a number that is the same on every PE, and that no other job has.
-    pub fn new(ordinal: u32, bytes: usize, job: u64, waiter: Waiter) -> Result<Self> {
+    pub fn new(ordinal: u32, bytes: usize, job: u64, my_pe: Pe, n_pes: usize, waiter: Waiter) -> Result<Self> {
         let stream = Stream::on(ordinal)?;
         let own = Chunks::new(stream.gpu, bytes)?;
-        let server = Server::start(job, waiter.transport.my_pe(), waiter.transport.n_pes(), own)?;
+        let server = Server::start(job, my_pe, n_pes, own)?;
         Ok(Self { server, bytes, stream, waiter, is_pending: false.into() })
     }
 

@@ -5,6 +5,9 @@ use std::ffi::{CStr, c_int};
 use mpi::ffi::{self, MPI_Comm};
 
 use crate::base::error::{Error, Result};
+use crate::transport::mpi_library;
+use crate::transport::point_to_point::LAST_TAG;
+use crate::transport::serial::{Serial, ThreadLevel};
 
 /// Calls an MPI function, and checks its result.
 macro_rules! call {
@@ -40,4 +43,45 @@ pub fn holds_on_all(communicator: MPI_Comm, holds: bool) -> Result<bool> {
     // SAFETY: both sides are one `int`.
     let code = unsafe { ffi::MPI_Allreduce(from, to, 1, ffi::RSMPI_INT32_T, ffi::RSMPI_MIN, communicator) };
     check("MPI_Allreduce", code).map(|()| all == 1)
+}
+
+/// Refuses what is no intracommunicator.
+///
+/// # Safety
+/// MPI is running, and `communicator` is null or valid.
+pub unsafe fn check_intracommunicator(communicator: MPI_Comm) -> Result<()> {
+    // SAFETY: as the caller promises.
+    if unsafe { communicator == ffi::RSMPI_COMM_NULL || ask!(MPI_Comm_test_inter(communicator))? != 0 } {
+        return Err(Error::Argument(
+            "the communicator is MPI_COMM_NULL or an intercommunicator. Call this on the ranks of an intracommunicator \
+             alone."
+                .into(),
+        ));
+    }
+    Ok(())
+}
+
+/// A guard for the calls of the running MPI, at its thread level.
+pub fn new_serial() -> Result<Serial> {
+    // SAFETY: the caller has seen that MPI is running.
+    let level =
+        unsafe { ThreadLevel::of(ask!(MPI_Query_thread())?, ffi::RSMPI_THREAD_SERIALIZED, ffi::RSMPI_THREAD_MULTIPLE) };
+    Ok(Serial::new(level, "Start MPI with MPI_Init_thread and MPI_THREAD_SERIALIZED or more."))
+}
+
+/// Has MPI make progress, unless this thread may not enter it now. On a `communicator` of a single rank, MPICH makes none.
+pub fn probe(serial: &Serial, communicator: MPI_Comm) {
+    let Some(_inside) = serial.try_enter() else { return };
+    // symmap sends no message with this tag, so the probe has to poll the network.
+    let tag = c_int::from(LAST_TAG) + 1;
+    // SAFETY: the communicator is valid while the serial lets threads in.
+    unsafe { ffi::MPI_Iprobe(ffi::RSMPI_ANY_SOURCE, tag, communicator, &mut 0, ffi::RSMPI_STATUS_IGNORE) };
+}
+
+/// Asks the launcher to end every rank with a non-zero status.
+pub fn abort() {
+    if !mpi_library::has_ended() {
+        // SAFETY: MPI is running.
+        unsafe { ffi::MPI_Abort(ffi::RSMPI_COMM_WORLD, 1) };
+    }
 }

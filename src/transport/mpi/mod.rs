@@ -11,22 +11,23 @@ mod call;
 pub mod callbacks;
 mod node;
 pub mod point_to_point;
+pub mod teams;
 mod window;
 
-use std::ffi::{CStr, c_int, c_void};
-use std::sync::OnceLock;
+use std::ffi::{CStr, c_void};
+use std::sync::{Arc, OnceLock};
 
 use mpi::ffi::{self, MPI_Aint, MPI_Comm, MPI_Win};
 
 use super::capacity::{Backing, Capacity, Footprint, OVERHEAD_BYTES};
-use super::interface::{Transport, Window};
-use super::point_to_point::{LAST_TAG, PointToPoint};
-use super::serial::{Serial, ThreadLevel};
+use super::interface::{Progress, Transport, Window};
+use super::point_to_point::PointToPoint;
+use super::serial::Serial;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::sys::locks::Mutex;
 use crate::sys::pages::limits;
-use call::holds_on_all;
+use call::{check_intracommunicator, holds_on_all, new_serial, probe};
 use node::{Node, NodeMemory};
 use point_to_point::MpiPointToPoint;
 use window::MpiWindow;
@@ -94,23 +95,13 @@ impl Mpi {
     pub unsafe fn new(communicator: MPI_Comm, may_share: bool) -> Result<&'static Self> {
         // SAFETY: each call gets the caller's communicator, or one that was made here, and places for its results.
         unsafe {
-            if communicator == ffi::RSMPI_COMM_NULL || ask!(MPI_Comm_test_inter(communicator))? != 0 {
-                return Err(Error::Argument(
-                    "the communicator is MPI_COMM_NULL or an intercommunicator. Call this on the ranks of an \
-                     intracommunicator alone."
-                        .into(),
-                ));
-            }
+            check_intracommunicator(communicator)?;
             let all = ask!(MPI_Comm_dup(communicator))?;
             call!(MPI_Comm_set_errhandler(all, ffi::RSMPI_ERRORS_RETURN))?;
             let my_pe = Pe(ask!(MPI_Comm_rank(all))? as usize);
             let n_pes = ask!(MPI_Comm_size(all))? as usize;
             let node = Node::new(all, may_share)?;
-            let level = ask!(MPI_Query_thread())?;
-            let serial = Serial::new(
-                ThreadLevel::of(level, ffi::RSMPI_THREAD_SERIALIZED, ffi::RSMPI_THREAD_MULTIPLE),
-                "Start MPI with MPI_Init_thread and MPI_THREAD_SERIALIZED or more.",
-            );
+            let serial = new_serial()?;
             Ok(Box::leak(Box::new(Self {
                 serial,
                 all,
@@ -185,6 +176,12 @@ impl Mpi {
     }
 }
 
+impl Progress for Mpi {
+    fn progress(&self) {
+        probe(&self.serial, self.all);
+    }
+}
+
 impl Transport for Mpi {
     fn name(&self) -> String {
         let mut text = [0u8; ffi::MPI_MAX_LIBRARY_VERSION_STRING as usize + 1];
@@ -208,24 +205,23 @@ impl Transport for Mpi {
         let NodeMemory { base, parts } = self.node.memory(bytes)?;
         let neighbours = &self.node.neighbours;
         let network = (neighbours.len() < self.n_pes).then(|| self.job_window(base, bytes));
-        Ok(Box::new(MpiWindow { serial: &self.serial, neighbours, base, parts, network, is_busy: false.into() }))
+        Ok(Box::new(MpiWindow {
+            serial: &self.serial,
+            neighbours,
+            base,
+            parts,
+            network,
+            is_busy: false.into(),
+            operands: Box::default(),
+        }))
     }
 
     fn serial(&self) -> &Serial {
         &self.serial
     }
 
-    fn point_to_point(&'static self, _: bool) -> Result<Option<&'static dyn PointToPoint>> {
-        Ok(Some(MpiPointToPoint::new(&self.serial, self.all)))
-    }
-
-    fn progress(&self) {
-        let Some(_inside) = self.serial.try_enter() else { return };
-        // No message has this tag, so the probe has to poll the network. It uses the job's communicator, because on one
-        // of a single rank MPICH would not poll.
-        let tag = c_int::from(LAST_TAG) + 1;
-        // SAFETY: the communicator is valid.
-        unsafe { ffi::MPI_Iprobe(ffi::RSMPI_ANY_SOURCE, tag, self.all, &mut 0, ffi::RSMPI_STATUS_IGNORE) };
+    fn point_to_point(&'static self, _: bool) -> Result<Option<Arc<dyn PointToPoint>>> {
+        Ok(Some(Arc::new(MpiPointToPoint::new(&self.serial, self.all))))
     }
 
     fn capacity(&self) -> Capacity {
@@ -253,9 +249,6 @@ impl Transport for Mpi {
     }
 
     fn end_job(&self) {
-        if !super::mpi_library::has_ended() {
-            // SAFETY: MPI is running.
-            unsafe { ffi::MPI_Abort(world(), 1) };
-        }
+        call::abort();
     }
 }

@@ -112,9 +112,7 @@ impl Node {
 
     /// Makes a file on each PE, and gives the address of each neighbour's file in this process. `None` means that some PE could not.
     fn files(&self, bytes: usize) -> Result<Option<Vec<usize>>> {
-        let base = (bytes as u64 <= limits::soft_limit(libc::RLIMIT_FSIZE))
-            .then(|| sharing::map_new_heap_file(bytes))
-            .flatten();
+        let base = sharing::map_new_heap_file(bytes);
         let mappings = SharedMappings::current();
         // SAFETY: the window is new.
         let ours = base

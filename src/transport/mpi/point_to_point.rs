@@ -13,6 +13,8 @@ use crate::transport::serial::Serial;
 pub struct MpiPointToPoint {
     serial: &'static Serial,
     communicator: MPI_Comm,
+    /// Whatever must live as long as the communicator is in use.
+    _owner: Option<Box<dyn Send + Sync>>,
 }
 
 // SAFETY: the handle is opaque, and `serial` lets one thread at a time use it.
@@ -27,14 +29,19 @@ fn handle(request: &mut MessageRequest) -> *mut MPI_Request {
 }
 
 impl MpiPointToPoint {
-    pub(super) fn new(serial: &'static Serial, communicator: MPI_Comm) -> &'static Self {
-        Box::leak(Box::new(Self { serial, communicator }))
+    pub(super) fn new(serial: &'static Serial, communicator: MPI_Comm) -> Self {
+        Self { serial, communicator, _owner: None }
+    }
+
+    /// Has `owner` dropped together with this.
+    pub(super) fn owning(self, owner: impl Send + Sync + 'static) -> Self {
+        Self { _owner: Some(Box::new(owner)), ..self }
     }
 
     /// Sets up messages beside an OpenSHMEM that runs on MPI, and whose lock is `serial`. Gives `None` if MPI's ranks are
     /// not the PEs. Collective.
     #[cfg(feature = "openshmem")]
-    pub fn beside(serial: &'static Serial, my_pe: Pe, n_pes: usize) -> Result<Option<&'static Self>> {
+    pub fn beside(serial: &'static Serial, my_pe: Pe, n_pes: usize) -> Result<Option<Self>> {
         let _inside = serial.enter()?;
         // SAFETY: MPI is running, and each call gets a valid communicator and places for its results.
         unsafe {

@@ -1,7 +1,7 @@
 //! Transfers and atomics on a window.
 
 use std::ffi::{c_int, c_void};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 
 use mpi::collective::SystemOperation;
 use mpi::ffi::{self, MPI_Aint, MPI_Datatype, MPI_Win};
@@ -27,6 +27,20 @@ pub struct MpiWindow {
     pub network: Option<Result<MPI_Win>>,
     /// Whether anything was started since the last quiet. A flush costs round trips even where nothing was.
     pub is_busy: AtomicBool,
+    pub operands: Box<PendingOperands>,
+}
+
+/// The operands of the accumulates that MPI may still read. It is used only inside the library's `serial`.
+pub struct PendingOperands {
+    /// When all are taken, the next accumulate first waits until MPI is done with them.
+    words: [AtomicU64; 1024],
+    taken: AtomicUsize,
+}
+
+impl Default for PendingOperands {
+    fn default() -> Self {
+        Self { words: [const { AtomicU64::new(0) }; 1024], taken: AtomicUsize::new(0) }
+    }
 }
 
 // SAFETY: the handle is used only inside the library's `serial`.
@@ -134,7 +148,7 @@ unsafe fn start(window: MPI_Win, transfer: Transfer) -> Result<()> {
     Ok(())
 }
 
-/// A word that lies in `window`, which is in its epoch. Each operation is flushed before its operands go away.
+/// A word that lies in `window`, which is in its epoch. Each operation that fetches is flushed before its operands go away.
 #[derive(Clone, Copy)]
 struct RemoteWord {
     window: MPI_Win,
@@ -143,15 +157,21 @@ struct RemoteWord {
 }
 
 impl RemoteWord {
-    fn accumulate(self, value: u64, op: SystemOperation) -> Result<u64> {
+    /// Starts an accumulate, whose operand stays in `operands` until a flush.
+    fn accumulate(self, value: u64, op: SystemOperation, operands: &PendingOperands) -> Result<u64> {
         let Self { window, rank, offset } = self;
+        let mut index = operands.taken.load(Relaxed);
+        if index == operands.words.len() {
+            // SAFETY: the window is in its epoch.
+            unsafe { call!(MPI_Win_flush_local_all(window)) }?;
+            index = 0;
+        }
+        operands.taken.store(index + 1, Relaxed);
+        operands.words[index].store(value, Relaxed);
+        let operand = operands.words[index].as_ptr().cast();
         let word = u64::equivalent_datatype().as_raw();
-        // SAFETY: the word lies in the window, and the operands outlive the flush below.
-        unsafe {
-            call!(MPI_Accumulate((&raw const value).cast(), 1, word, rank, offset, 1, word, op.as_raw(), window))
-        }?;
-        // SAFETY: as above.
-        unsafe { call!(MPI_Win_flush_local(rank, window)) }.map(|()| 0)
+        // SAFETY: the word lies in the window, and the operand stays until the next flush.
+        unsafe { call!(MPI_Accumulate(operand, 1, word, rank, offset, 1, word, op.as_raw(), window)) }.map(|()| 0)
     }
 
     fn fetch_add(self, value: u64) -> Result<u64> {
@@ -217,7 +237,7 @@ impl Window for MpiWindow {
 
     fn post(&self, _: Pe, _: Offset, _: &[u64]) -> Result<()> {
         // A put may be held back until a flush, which may need an answer from a target that has no reason to give one.
-        unreachable!("this transport has a messenger")
+        unreachable!("this transport has point-to-point messages")
     }
 
     fn compare_swap_half(&self, pe: Pe, offset: Offset, expected: u32, desired: u32) -> Result<u32> {
@@ -230,8 +250,8 @@ impl Window for MpiWindow {
         self.with_network(|window| {
             let word = RemoteWord { window, rank: pe.0 as c_int, offset: offset.get() as MPI_Aint };
             match atomic {
-                Atomic::Add(value) => word.accumulate(value, SystemOperation::sum()),
-                Atomic::Xor(value) => word.accumulate(value, SystemOperation::bitwise_xor()),
+                Atomic::Add(value) => word.accumulate(value, SystemOperation::sum(), &self.operands),
+                Atomic::Xor(value) => word.accumulate(value, SystemOperation::bitwise_xor(), &self.operands),
                 Atomic::FetchAdd(value) => word.fetch_add(value),
                 Atomic::CompareSwap { expected, desired } => word.compare_swap(expected, desired),
                 Atomic::Swap(desired) => word.swap(0, desired),
@@ -251,6 +271,7 @@ impl Window for MpiWindow {
         let Some(Ok(window)) = self.network.as_ref().filter(|_| self.is_busy.load(Relaxed)) else { return Ok(()) };
         // SAFETY: the window is in its epoch.
         unsafe { call!(MPI_Win_flush_all(*window)) }?;
+        self.operands.taken.store(0, Relaxed);
         self.is_busy.store(false, Relaxed);
         Ok(())
     }

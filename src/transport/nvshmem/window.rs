@@ -40,12 +40,12 @@ pub struct GpuWindow {
 
 impl GpuWindow {
     /// Takes the window from the heap of the started library. Collective.
-    pub fn new(started: Starter, waiter: Waiter) -> Result<Self> {
+    pub fn new(started: Starter, n_pes: usize, waiter: Waiter) -> Result<Self> {
         let base = started.take_block()?;
         let stream = Stream::on(started.gpu.ordinal)?;
         // SAFETY: the context is current, the address is symmetric, and the PE exists.
         let peer = |pe| unsafe { (started.library.nvshmem_ptr)(base as *const _, pe as c_int) } as usize;
-        let peers = started.gpu.with_context(|| Ok((0..waiter.transport.n_pes()).map(peer).collect()))?;
+        let peers = started.gpu.with_context(|| Ok((0..n_pes).map(peer).collect()))?;
         Ok(Self {
             quiet_is_early: started.quiet_is_early(),
             started,

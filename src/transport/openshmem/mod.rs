@@ -5,13 +5,13 @@ pub mod library;
 mod window;
 
 use std::ffi::{CStr, c_int, c_long};
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 
 use shmem_sys as sys;
 
 use super::capacity::{Capacity, OVERHEAD_BYTES, check_mappable};
-use super::interface::{Transport, Window};
+use super::interface::{Progress, Transport, Window};
 use super::point_to_point::PointToPoint;
 use super::serial::{Serial, ThreadLevel};
 use crate::base::error::{Error, Result};
@@ -161,6 +161,17 @@ pub fn thread_level() -> c_int {
     level
 }
 
+impl Progress for OpenShmem {
+    fn progress(&self) {
+        let Some(&word) = self.idle_word.get() else { return };
+        let Some(_inside) = self.serial.try_enter() else { return };
+        // SAFETY: the library is started, and this thread is alone in it.
+        unsafe { open_mpi::progress() };
+        // SAFETY: as above. The word is only read, and the comparison never holds.
+        unsafe { sys::shmem_long_test(word as *mut c_long, sys::SHMEM_SYS_CMP_LT, c_long::MIN) };
+    }
+}
+
 impl Transport for OpenShmem {
     fn name(&self) -> String {
         let (mut major, mut minor) = (0, 0);
@@ -202,11 +213,11 @@ impl Transport for OpenShmem {
 
     /// An MPI message must make progress while its peer waits inside OpenSHMEM. Only a library that runs on MPI ensures that.
     #[cfg_attr(not(feature = "mpi"), expect(unused_variables, reason = "there is no MPI"))]
-    fn point_to_point(&'static self, needed: bool) -> Result<Option<&'static dyn PointToPoint>> {
+    fn point_to_point(&'static self, needed: bool) -> Result<Option<Arc<dyn PointToPoint>>> {
         #[cfg(feature = "mpi")]
         if needed && library::runs_on_mpi() && super::mpi_library::is_running() {
-            let messenger = super::mpi::point_to_point::MpiPointToPoint::beside(&self.serial, self.my_pe, self.n_pes)?;
-            return Ok(messenger.map(|messenger| messenger as _));
+            let messages = super::mpi::point_to_point::MpiPointToPoint::beside(&self.serial, self.my_pe, self.n_pes)?;
+            return Ok(messages.map(|messages| Arc::new(messages) as _));
         }
         Ok(None)
     }
@@ -226,15 +237,6 @@ impl Transport for OpenShmem {
     fn may_overcommit(&self) -> bool {
         // UCX writes a file to its end before it uses it, and goes elsewhere if that fails.
         open_mpi::library().is_none()
-    }
-
-    fn progress(&self) {
-        let Some(&word) = self.idle_word.get() else { return };
-        let Some(_inside) = self.serial.try_enter() else { return };
-        // SAFETY: the library is started, and this thread is alone in it.
-        unsafe { open_mpi::progress() };
-        // SAFETY: as above. The word is only read, and the comparison never holds.
-        unsafe { sys::shmem_long_test(word as *mut c_long, sys::SHMEM_SYS_CMP_LT, c_long::MIN) };
     }
 
     fn quiet(&self) -> Result<bool> {

@@ -9,6 +9,7 @@ use super::launch::run;
 use super::transport::ThreadTransport;
 use crate::base::address::Offset;
 use crate::base::ids::Pe;
+use crate::transport::Progress;
 use crate::transport::interface::{Transport, Window};
 
 fn two_nodes(seed: u64) -> Cluster {

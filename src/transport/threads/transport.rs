@@ -1,5 +1,6 @@
 //! One PE's view of a job of threads.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 use fastrand::Rng;
@@ -13,7 +14,7 @@ use super::window::ThreadWindow;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
 use crate::transport::capacity::Capacity;
-use crate::transport::interface::{Transport, Window};
+use crate::transport::interface::{Progress, Transport, Window};
 use crate::transport::point_to_point::{Envelope, MessageRequest, PointToPoint};
 use crate::transport::serial::{Serial, ThreadLevel};
 
@@ -39,6 +40,15 @@ impl ThreadTransport {
     }
 }
 
+impl Progress for ThreadTransport {
+    /// It does nothing, because the clock decides when some callers call it, and a run must follow from its seed alone.
+    fn progress(&self) {}
+
+    fn yield_now(&self) {
+        self.endpoint.fabric.yield_now(self.my_pe());
+    }
+}
+
 impl Transport for ThreadTransport {
     fn name(&self) -> String {
         "threads".into()
@@ -61,10 +71,6 @@ impl Transport for ThreadTransport {
         self.cluster().pace == Pace::InTurns
     }
 
-    fn yield_now(&self) {
-        self.endpoint.fabric.yield_now(self.my_pe());
-    }
-
     fn window(&'static self, bytes: usize) -> Result<Box<dyn Window>> {
         let endpoint = &self.endpoint;
         let index = self.windows.fetch_add(1, Relaxed);
@@ -73,13 +79,13 @@ impl Transport for ThreadTransport {
         Ok(Box::new(ThreadWindow { endpoint, memory, index }))
     }
 
-    fn point_to_point(&'static self, needed: bool) -> Result<Option<&'static dyn PointToPoint>> {
+    fn point_to_point(&'static self, needed: bool) -> Result<Option<Arc<dyn PointToPoint>>> {
         let has_messages = match self.cluster().library {
             LibraryKind::Mpi => true,
             LibraryKind::OpenShmem => false,
             LibraryKind::OpenShmemOnMpi => needed,
         };
-        Ok(has_messages.then_some(self))
+        Ok(has_messages.then(|| Arc::new(self) as _))
     }
 
     fn serial(&self) -> &Serial {
@@ -97,9 +103,6 @@ impl Transport for ThreadTransport {
     fn may_overcommit(&self) -> bool {
         false
     }
-
-    /// It does nothing, because the clock decides when some callers call it, and a run must follow from its seed alone.
-    fn progress(&self) {}
 
     /// Every sync round begins with this call.
     fn quiet(&self) -> Result<bool> {
@@ -120,7 +123,7 @@ impl Transport for ThreadTransport {
     }
 }
 
-impl PointToPoint for ThreadTransport {
+impl PointToPoint for &ThreadTransport {
     fn check_thread(&self) -> Result<()> {
         Ok(())
     }

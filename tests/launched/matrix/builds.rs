@@ -75,6 +75,13 @@ impl Library {
             self.job(program(name).flags(flags), 3, "all").passes();
         }
         self.job(program("references.c").flags(flags), 3, REFERENCES).passes();
+        self.job(program("team_split.c"), 3, "all").passes();
+    }
+
+    fn has_teams(&self) {
+        self.job(program("teams.c"), 3, "all").passes();
+        self.job(program("teams.c"), 2, "two_libraries").passes();
+        self.job(program("team_random.c"), 2, &format!("{} 8", crate::stress::seed())).passes();
     }
 
     fn starts_and_ends_in_every_order(&self) {
@@ -113,6 +120,7 @@ fn works_on_mpich(name: &str, mpicc: PathBuf, launcher: String) -> Library {
     let mpich = Library::install(name, "mpi", &[("MPICC", mpicc)], launcher);
     assert!(!mpich.needs().contains("shmem") && !mpich.needs().contains("open-pal"), "{}", mpich.needs());
     mpich.keeps_the_contract("");
+    mpich.has_teams();
     mpich.job(program("rma.c"), 0, "all").passes();
     let orders = program("mpi_orders.c").flags("-DNO_OPENSHMEM");
     for order in [
@@ -144,6 +152,9 @@ fn works_between_nodes(mpich: &Library, name: &str) {
     {
         job.passes();
     }
+    far(mpich.job(program("team_random.c"), 2, &format!("{} 8", crate::stress::seed())))
+        .env("SYMMAP_DISABLE=shm")
+        .passes();
     far(mpich.job(program("rows.c").flags("-DWITH_MPI"), 2, "")).passes();
     let orders = program("mpi_orders.c").flags("-DNO_OPENSHMEM");
     far(mpich.job(orders, 2, "start_mpi start another_thread_is_refused end end_mpi")).passes();
@@ -188,6 +199,7 @@ fn it_works_on_open_mpi_5_from_conda_forge_in_namespaces() {
     assert!(open_mpi.needs().contains(&text(folder.join("lib/liboshmem.so"))), "{}", open_mpi.needs());
     open_mpi.keeps_the_contract("");
     open_mpi.keeps_the_contract("-DWITH_MPI");
+    open_mpi.has_teams();
     open_mpi.job(program("rma.c"), 2, "all").over(Network::Tcp).passes().prints("is far");
     for name in CONTRACT {
         open_mpi.job(program(name), 2, "all").over(Network::Tcp).passes();

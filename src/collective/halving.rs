@@ -1,0 +1,118 @@
+//! The reduction of a long vector between groups: recursive halving, and then recursive doubling.
+//!
+//! Each round halves the part that a PE is left to reduce, and the way back gathers the results. So each number is worked out by one
+//! PE, and a PE sends about twice the vector, however many PEs there are. An extra rank (see `team/hypercube.rs`) leaves the work to
+//! its paired PE.
+
+use std::ops::Range;
+
+use crate::base::ids::Pe;
+use crate::operator::Operator;
+use crate::team::{CollectiveGuard, Hypercube, PeerBuffer};
+
+/// The vector is reduced in slices, which bound the memory that the call needs.
+const SLICE_BYTES: usize = 2 << 20;
+
+/// One PE's part in a reduction, in memory that the CPU can access.
+#[derive(Clone, Copy)]
+pub(super) struct Reduction {
+    /// Where the result goes, if this PE gets it. It is the source, or lies apart from that.
+    pub dest: Option<usize>,
+    pub source: usize,
+    pub bytes: usize,
+    pub operator: Operator,
+    /// The one PE that gets the result, unless all do.
+    pub root: Option<Pe>,
+}
+
+/// The addresses of one slice.
+struct Slice {
+    bytes: usize,
+    source: usize,
+    /// Where the partial results are kept, and the result ends up. It is the source, or lies apart from that.
+    result: usize,
+    /// Where a peer's numbers are received.
+    inbox: usize,
+}
+
+/// # Safety
+/// The CPU can write the destination, and read the source.
+pub(super) unsafe fn reduce(guard: &mut CollectiveGuard, reduction: Reduction) {
+    let most_bytes = reduction.bytes.min(SLICE_BYTES);
+    let inbox = guard.coordinator.scratch(if reduction.dest.is_some() { most_bytes } else { 2 * most_bytes });
+    for start in (0..reduction.bytes).step_by(SLICE_BYTES) {
+        let slice = Slice {
+            bytes: (reduction.bytes - start).min(SLICE_BYTES),
+            source: reduction.source + start,
+            result: reduction.dest.map_or(inbox + most_bytes, |dest| dest + start),
+            inbox,
+        };
+        // SAFETY: as the caller promises, and the scratch memory holds a slice for each use.
+        unsafe { reduce_slice(guard, reduction, slice) };
+    }
+}
+
+/// # Safety
+/// The CPU can read the slice's source, and write its other two places.
+unsafe fn reduce_slice(guard: &mut CollectiveGuard, Reduction { operator, root, dest, .. }: Reduction, slice: Slice) {
+    let Slice { bytes, source, result, inbox } = slice;
+    let hypercube = guard.hypercube();
+    let at = |pe, start: usize, offsets: &Range<usize>| {
+        Some(PeerBuffer::new(pe, start + offsets.start..start + offsets.end))
+    };
+    let all = 0..bytes;
+    // SAFETY: every range below lies within the slice, in one of its three places.
+    unsafe {
+        let Some(corner) = hypercube.corner() else {
+            let paired_pe = hypercube.paired_pe().expect("an extra rank is paired");
+            guard.sendrecv(at(paired_pe, source, &all), None);
+            guard.sendrecv(None, at(paired_pe, result, &all).filter(|_| dest.is_some()));
+            return;
+        };
+        // Where this PE's numbers are so far.
+        let mut ours = source;
+        if let Some(extra_rank) = hypercube.paired_pe() {
+            guard.sendrecv(None, at(extra_rank, inbox, &all));
+            operator.combine(result, ours, inbox, bytes);
+            ours = result;
+        }
+
+        // The half that this PE keeps in a round, and the half that it gives away.
+        let halves = |dimension: usize| {
+            (0..=dimension).fold((all.clone(), 0..0), |(kept, _), dimension| {
+                let middle = kept.start + kept.len() / operator.bytes() / 2 * operator.bytes();
+                let (lower, upper) = (kept.start..middle, middle..kept.end);
+                if corner >> dimension & 1 == 0 { (lower, upper) } else { (upper, lower) }
+            })
+        };
+        for dimension in 0..hypercube.dimensions {
+            let (kept, given) = halves(dimension);
+            let peer = hypercube.pe_at(corner ^ 1 << dimension);
+            guard.sendrecv(at(peer, ours, &given), at(peer, inbox, &(0..kept.len())));
+            let [lower, upper] =
+                if corner >> dimension & 1 == 0 { [ours + kept.start, inbox] } else { [inbox, ours + kept.start] };
+            operator.combine(result + kept.start, lower, upper, kept.len());
+            ours = result;
+        }
+
+        let root_corner = root.map(|root| corner_for(root, guard.team.members.n_pes));
+        for dimension in (0..hypercube.dimensions).rev() {
+            let (kept, given) = halves(dimension);
+            let peer = hypercube.pe_at(corner ^ 1 << dimension);
+            match root_corner.map(|root_corner| (corner ^ root_corner) >> dimension & 1 == 0) {
+                None => guard.sendrecv(at(peer, result, &kept), at(peer, result, &given)),
+                // Only the side that is nearer to the root goes on.
+                Some(true) => guard.sendrecv(None, at(peer, result, &given)),
+                Some(false) => return guard.send(peer, result + kept.start..result + kept.end),
+            };
+        }
+        if let Some(extra_rank) = hypercube.paired_pe().filter(|&pe| root.is_none_or(|root| root == pe)) {
+            guard.sendrecv(at(extra_rank, result, &all), None);
+        }
+    }
+}
+
+/// The corner of `pe`, or of the PE that stands in for it.
+fn corner_for(pe: Pe, n_pes: usize) -> usize {
+    Hypercube::new(pe, n_pes).corner().unwrap_or(pe.0 / 2)
+}

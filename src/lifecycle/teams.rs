@@ -1,0 +1,93 @@
+//! Teams on the program's MPI communicators. They need no job, and leave the program's maps as they are.
+
+use std::sync::{Arc, LazyLock};
+
+use mpi::ffi::MPI_Comm;
+
+use super::state::{self, MPI_TEAMS_EXCHANGES, MPI_TEAMS_STATUS, lifecycle, read_settings};
+use crate::base::error::{Error, Result};
+use crate::diag::report;
+use crate::diag::team_name::Numbering;
+use crate::diag::trace::Trace;
+use crate::diag::watchdog::Activity;
+use crate::offload;
+use crate::settings::{Environment, Settings};
+use crate::sys::locks::Mutex;
+use crate::sys::process::{outnumber_cores, this_node};
+use crate::team::{self, Closed, Instruments, Newcomer, Team, TeamContext};
+use crate::transport::mpi::teams::{self, Duplicate, TeamLibrary};
+use crate::transport::wait::Waiter;
+use crate::transport::{Traffic, mpi_library};
+
+/// What a process sets up for its first team.
+struct Setup {
+    library: &'static TeamLibrary,
+    /// The default settings stand in for malformed ones, until the PEs have reported those together.
+    settings: Settings,
+    settings_error: Option<Error>,
+}
+
+/// A team that needs no job is neither traced nor counted.
+static INSTRUMENTS: LazyLock<(Trace, Traffic)> = LazyLock::new(|| (Trace::default(), Traffic::new(false)));
+
+extern "C" fn in_forked_child() {
+    MPI_TEAMS_STATUS.close(Closed::ForkedChild);
+}
+
+fn setup() -> Result<&'static Setup> {
+    static SETUP: Mutex<Option<&'static Setup>> = Mutex::new(None);
+    let mut known = SETUP.lock();
+    if let Some(setup) = *known {
+        return Ok(setup);
+    }
+    mpi_library::check_only_one_is_loaded()?;
+    let library: &TeamLibrary = Box::leak(Box::new(TeamLibrary::new()?));
+    state::note_mpi(false)?;
+    lifecycle().team_library = Some(library);
+    report::identify_unless_known(report::Identity {
+        pe: library.world_rank,
+        n_pes: library.world_size,
+        end_job: &teams::abort,
+    });
+    // SAFETY: the handler stays loaded, as symmap is never unloaded.
+    unsafe { libc::pthread_atfork(None, None, Some(in_forked_child)) };
+
+    let environment = Environment::current();
+    if let Some(warning) = environment.unknown_names() {
+        report::say_for_all(format_args!("warning: {warning}"));
+    }
+    let settings = read_settings(&environment);
+    let setup =
+        Setup { library, settings_error: settings.as_ref().err().cloned(), settings: settings.unwrap_or_default() };
+    Ok(known.insert(Box::leak(Box::new(setup))))
+}
+
+/// Makes a team of the ranks of `communicator`. Collective on that communicator.
+///
+/// With `is_shared_with_this_thread`, the program may call MPI on this thread at any time, whatever other threads do.
+///
+/// # Safety
+/// `communicator` is null or valid, if MPI is running.
+pub unsafe fn team_from_comm(communicator: MPI_Comm, is_shared_with_this_thread: bool) -> Result<Arc<Team>> {
+    if !mpi_library::is_running() {
+        return Err(Error::Library("MPI is not running. Call this between MPI_Init and MPI_Finalize.".into()));
+    }
+    MPI_TEAMS_STATUS.check_open()?;
+    let Setup { library, settings, settings_error } = setup()?;
+    if is_shared_with_this_thread {
+        library.serial.share_with_this_thread("Start MPI with Threading::Multiple.");
+    }
+    state::watched(Activity::Collective("symmap_team_from_comm"), || {
+        let waiter = Waiter::cautious(*library);
+        // SAFETY: as the caller promises.
+        let Duplicate { messages, my_pe, n_pes } = unsafe { library.duplicate(communicator, &waiter) }?;
+        let instruments = Instruments { trace: &INSTRUMENTS.0, traffic: &INSTRUMENTS.1 };
+        let context =
+            TeamContext::new(&MPI_TEAMS_STATUS, settings, instruments, Numbering::MpiWorld, Some(Arc::new(messages)));
+        let context = TeamContext { exchanges: MPI_TEAMS_EXCHANGES.clone(), ..context };
+        let waiter = Waiter { main_thread: library.main_thread(), ..waiter };
+        let readiness = settings_error.clone().map_or_else(offload::follow_maps, Err);
+        let newcomer = Newcomer { my_pe, n_pes, node: this_node(), shown_as: library.world_rank.0 as u32, readiness };
+        team::from_messages(context, newcomer, waiter, outnumber_cores)
+    })
+}

@@ -1,0 +1,57 @@
+//! What a team shares with all the teams that are split from it: the library below, and the resources of that library.
+
+use std::sync::{Arc, OnceLock};
+
+use super::exchanges::LiveExchanges;
+use super::status::ContextStatus;
+use super::window_memory::WindowMemory;
+use crate::diag::team_name::Numbering;
+use crate::diag::trace::Trace;
+use crate::settings::Settings;
+use crate::sys::locks::Mutex;
+use crate::transport::point_to_point::PointToPoint;
+use crate::transport::{Segment, Traffic};
+
+/// What a process measures. Each costs one load while it is off.
+#[derive(Clone, Copy)]
+pub struct Instruments {
+    pub trace: &'static Trace,
+    pub traffic: &'static Traffic,
+}
+
+/// The processes of a context have *ranks*, which are their numbers in its first team, and in its library.
+pub struct TeamContext {
+    pub status: &'static ContextStatus,
+    pub settings: &'static Settings,
+    pub instruments: Instruments,
+    pub numbering: Numbering,
+    /// The library's messages between the ranks, if it has any.
+    pub point_to_point: Option<Arc<dyn PointToPoint>>,
+    /// The window in host memory in which the program's own data may lie, so that a neighbour can read it with no staging.
+    pub data_window: Option<&'static Segment>,
+    /// Memory that other nodes can reach, for a context that has no messages.
+    pub window_memory: OnceLock<WindowMemory>,
+    pub exchanges: Arc<Mutex<LiveExchanges>>,
+}
+
+impl TeamContext {
+    /// A context with no windows.
+    pub fn new(
+        status: &'static ContextStatus,
+        settings: &'static Settings,
+        instruments: Instruments,
+        numbering: Numbering,
+        point_to_point: Option<Arc<dyn PointToPoint>>,
+    ) -> Self {
+        Self {
+            status,
+            settings,
+            instruments,
+            numbering,
+            point_to_point,
+            data_window: None,
+            window_memory: OnceLock::new(),
+            exchanges: Arc::default(),
+        }
+    }
+}
