@@ -151,11 +151,14 @@ compile() {
   "$clang" -O3 -g "${offload_flags[@]}" "$1" -o "$2" "${@:3}" "${flags[@]}" -lm -Wl,--allow-shlib-undefined
 }
 
+# The command that the launcher runs under, if any.
+launch_under=()
+
 # launch SECONDS ARGUMENT...: runs oshrun with a time limit, and ends the script if the job fails.
 launch() {
   local status=0
   # In the foreground, so that Ctrl-C reaches the job.
-  timeout --foreground --kill-after=10 "$1" oshrun "${@:2}" </dev/null || status=$?
+  timeout --foreground --kill-after=10 "$1" "${launch_under[@]}" oshrun "${@:2}" </dev/null || status=$?
   ((status != 124)) || die "no end after $1 seconds: oshrun ${*:2}"
   ((status == 0)) || die "status $status from: oshrun ${*:2}"
 }
