@@ -377,12 +377,6 @@ module symmap
       integer(c_int), value :: op, root
       integer(c_int), value :: dest_copy, copy
     end function
-    integer(c_int) function c_broadcast(team, data, root, copy) bind(C, name="symmap_team_broadcast_f")
-      import
-      type(symmap_team), intent(in), optional :: team
-      type(*), dimension(..), asynchronous, target :: data
-      integer(c_int), value :: root, copy
-    end function
     integer(c_int) function c_allgather(team, dest, source, dest_copy, copy) bind(C, name="symmap_team_allgather_f")
       import
       type(symmap_team), intent(in), optional :: team
@@ -454,6 +448,43 @@ module symmap
       type(buffer_t) :: buffers(*)
       integer(c_size_t), value :: capacity
     end function
+  end interface
+
+  ! The broadcasts go straight to the library, since gfortran's entry to a subroutine here crashes on a string of length 0.
+  interface symmap_team_broadcast
+    subroutine team_broadcast4(team, data, root, stat, copy) bind(C, name="symmap_team_broadcast_f4")
+      import
+      type(symmap_team), intent(in) :: team
+      type(*), dimension(..), asynchronous, target, intent(inout) :: data
+      integer(c_int), intent(in) :: root
+      integer(c_int), intent(out), optional :: stat
+      integer(c_int), intent(in), optional :: copy
+    end subroutine
+    subroutine team_broadcast8(team, data, root, stat, copy) bind(C, name="symmap_team_broadcast_f8")
+      import
+      type(symmap_team), intent(in) :: team
+      type(*), dimension(..), asynchronous, target, intent(inout) :: data
+      integer(c_int64_t), intent(in) :: root
+      integer(c_int64_t), intent(out), optional :: stat
+      integer(c_int64_t), intent(in), optional :: copy
+    end subroutine
+  end interface
+
+  interface symmap_broadcast
+    subroutine broadcast4(data, root, stat, copy) bind(C, name="symmap_broadcast_f4")
+      import
+      type(*), dimension(..), asynchronous, target, intent(inout) :: data
+      integer(c_int), intent(in) :: root
+      integer(c_int), intent(out), optional :: stat
+      integer(c_int), intent(in), optional :: copy
+    end subroutine
+    subroutine broadcast8(data, root, stat, copy) bind(C, name="symmap_broadcast_f8")
+      import
+      type(*), dimension(..), asynchronous, target, intent(inout) :: data
+      integer(c_int64_t), intent(in) :: root
+      integer(c_int64_t), intent(out), optional :: stat
+      integer(c_int64_t), intent(in), optional :: copy
+    end subroutine
   end interface
 
 contains
@@ -975,15 +1006,6 @@ contains
     call give(c_reduce(team%handle, dest, source, narrow(op), narrow(root), chosen(dest_copy, copy), chosen(copy)), stat)
   end subroutine
 
-  subroutine symmap_team_broadcast(team, data, root, stat, copy) bind(C, name="")
-    type(symmap_team), intent(in) :: team
-    type(*), dimension(..), asynchronous, target, intent(inout) :: data
-    integer(default_int), intent(in) :: root
-    integer(default_int), intent(out), optional :: stat
-    integer(default_int), intent(in), optional :: copy
-    call give(c_broadcast(team, data, narrow(root), chosen(copy)), stat)
-  end subroutine
-
   subroutine symmap_team_allgather(team, dest, source, stat, copy, dest_copy) bind(C, name="")
     type(symmap_team), intent(in) :: team
     type(*), dimension(..), asynchronous, target, intent(inout) :: dest
@@ -1034,14 +1056,6 @@ contains
     integer(default_int), intent(in), optional :: copy, dest_copy
     call give(c_allreduce(dest=dest, source=source, op=narrow(op), dest_copy=chosen(dest_copy, copy), &
       copy=chosen(copy)), stat)
-  end subroutine
-
-  subroutine symmap_broadcast(data, root, stat, copy) bind(C, name="")
-    type(*), dimension(..), asynchronous, target, intent(inout) :: data
-    integer(default_int), intent(in) :: root
-    integer(default_int), intent(out), optional :: stat
-    integer(default_int), intent(in), optional :: copy
-    call give(c_broadcast(data=data, root=narrow(root), copy=chosen(copy)), stat)
   end subroutine
 
   subroutine symmap_allgather(dest, source, stat, copy, dest_copy) bind(C, name="")

@@ -185,7 +185,14 @@ export! {
         team: TeamHandle, dest: *const Descriptor, source: *const Descriptor, op: c_int, root: c_int,
         dest_copy: c_int, copy: c_int
     ) -> c_int;
-    fn symmap_team_broadcast_f(team: *const TeamHandle, data: *const Descriptor, root: c_int, copy: c_int) -> c_int;
+    fn symmap_team_broadcast_f4(
+        team: *const TeamHandle, data: *const Descriptor, root: &i32, stat: Option<&mut i32>, copy: Option<&i32>
+    );
+    fn symmap_team_broadcast_f8(
+        team: *const TeamHandle, data: *const Descriptor, root: &i64, stat: Option<&mut i64>, copy: Option<&i64>
+    );
+    fn symmap_broadcast_f4(data: *const Descriptor, root: &i32, stat: Option<&mut i32>, copy: Option<&i32>);
+    fn symmap_broadcast_f8(data: *const Descriptor, root: &i64, stat: Option<&mut i64>, copy: Option<&i64>);
     fn symmap_team_allgather_f(
         team: *const TeamHandle, dest: *const Descriptor, source: *const Descriptor, dest_copy: c_int, copy: c_int
     ) -> c_int;

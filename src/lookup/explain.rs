@@ -14,6 +14,15 @@ pub fn null() -> Error {
 }
 
 #[cold]
+pub fn mpi_in_place() -> Error {
+    Error::Argument(
+        "MPI_IN_PLACE means nothing to symmap. To work in place, pass `dest` as `source` too, or in an allgather this PE's part \
+         of it."
+            .into(),
+    )
+}
+
+#[cold]
 pub fn overflow(bytes: usize) -> Error {
     Error::Overflow(format!("a size of {bytes} bytes"))
 }

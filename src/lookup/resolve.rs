@@ -16,6 +16,7 @@ use crate::heap::registry::{Provenance, Record, Registry, Resolved, Target};
 use crate::job::ProcessView;
 use crate::offload::placement::tasks;
 use crate::openmp;
+use crate::transport::mpi_library;
 
 /// No program has data below this address, so one there is a null pointer, perhaps with an index.
 const LOWEST: usize = 4096;
@@ -68,6 +69,9 @@ impl Resolver {
     fn identify(&self, address: usize, bytes: usize) -> Result<(CacheEntry, Option<Range<usize>>)> {
         let job = self.process.job;
         let mut entry = CacheEntry::VACANT;
+        if mpi_library::is_in_place(address) {
+            return Err(explain::mpi_in_place());
+        }
         if host_mark::unmarked(address) < LOWEST {
             return Err(explain::null());
         }

@@ -214,6 +214,7 @@ impl Channel {
         self.buffers.next_step();
         let own = self.buffers.publish(me..me + 1, fill);
         self.messages_sent += 1;
+        self.wait_for_next_member();
         self.read_from(group.start..me);
         self.parts.push(own);
         self.read_from(me + 1..group.end);
@@ -226,11 +227,20 @@ impl Channel {
         &mut self.parts
     }
 
+    /// Waits until the next member of the group, in a ring, has published. All wait for that one first. So of the many that wait for
+    /// a missing PE, just one tells the watchdog that it must speak.
+    #[inline(always)]
+    fn wait_for_next_member(&self) {
+        let after_me = self.my_pe().0 + 1;
+        let next = if after_me == self.buffers.group.end { self.buffers.group.start } else { after_me };
+        self.wait(Absent::Pe(Pe(next)), || self.buffers.poll(Pe(next), 0..0));
+    }
+
     /// Waits for the messages that these members of the group publish, and adds them to the parts.
     #[inline(always)]
     fn read_from(&mut self, pes: Range<usize>) {
         for pe in pes {
-            let part = self.wait(Absent::Pe(Pe(pe)), || self.buffers.poll(Pe(pe), pe..pe + 1));
+            let part = self.wait(Absent::AlsoKnownElsewhere(Pe(pe)), || self.buffers.poll(Pe(pe), pe..pe + 1));
             self.parts.push(part);
         }
     }
@@ -255,7 +265,12 @@ impl Channel {
     fn follow(&mut self) {
         let leader = Pe(self.buffers.group.start);
         self.messages_sent += 1;
-        self.wait(Absent::Pe(leader), || self.buffers.has_leader_arrived().then_some(()));
+        let is_last = self.my_pe().0 + 1 == self.buffers.group.end;
+        if !is_last {
+            self.wait_for_next_member();
+        }
+        let absent = if is_last { Absent::Pe(leader) } else { Absent::AlsoKnownElsewhere(leader) };
+        self.wait(absent, || self.buffers.has_leader_arrived().then_some(()));
         let result = self.wait(Absent::FurtherOn, || self.buffers.poll(leader, 0..self.n_pes()));
         self.parts.push(result);
     }
@@ -283,6 +298,7 @@ impl Channel {
             self.buffers.note_arrival();
             // SAFETY: the vector changes only after the parts are merged.
             self.parts.push(unsafe { part_in(&self.ours, group.start..group.start + 1) });
+            self.wait_for_next_member();
             self.read_from(group.start + 1..group.end);
             self.merge_parts(merge);
         }
@@ -340,7 +356,12 @@ impl Channel {
     fn pass(&mut self, group: usize, round: usize, role: Role, is_first_round_of_peer: bool) {
         let members = self.groups.members_of(group..group + 1);
         let peer = Pe(members.start);
-        let absent = if is_first_round_of_peer && members.len() == 1 { Absent::Pe(peer) } else { Absent::FurtherOn };
+        let absent = match (is_first_round_of_peer, members.len()) {
+            (true, 1) => Absent::Pe(peer),
+            // Its whole group may be missing, and then nobody there speaks.
+            (true, _) => Absent::Unknown,
+            (false, _) => Absent::FurtherOn,
+        };
         let outgoing = match role {
             Role::Both | Role::Send => Some(&self.ours[..]),
             Role::ReceiveAndGreet => Some(&[][..]),

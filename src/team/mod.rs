@@ -44,7 +44,7 @@ pub use members::Members;
 pub use message::{MessageBuffer, MessageReader, Part, concatenate, padded};
 pub use sendrecv::{CHUNK_BYTES, PeerBuffer};
 pub use split::split;
-#[cfg(any(test, feature = "mpi"))]
+#[cfg(feature = "mpi")]
 pub use split::{Newcomer, from_messages};
 pub use staging::{GpuStaging, StagingMemory};
 pub use state::{SyncClient, Team};

@@ -39,7 +39,7 @@ pub fn split(parent: &Team, color: i32, key: i32) -> Result<Option<Arc<Team>>> {
 }
 
 /// What a process knows of itself, as a member of the first team of a context.
-#[cfg(any(test, feature = "mpi"))]
+#[cfg(feature = "mpi")]
 pub struct Newcomer {
     pub my_pe: Pe,
     pub n_pes: usize,
@@ -52,7 +52,7 @@ pub struct Newcomer {
 
 /// Makes the first team of `context`, which has messages and nothing else. `is_crowded` is told how many members this node has.
 /// Collective.
-#[cfg(any(test, feature = "mpi"))]
+#[cfg(feature = "mpi")]
 pub fn from_messages(
     context: super::context::TeamContext,
     newcomer: Newcomer,

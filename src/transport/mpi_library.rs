@@ -2,6 +2,7 @@
 //! interface, so they serve a build without the `mpi` feature too: an OpenSHMEM may start an MPI of its own.
 
 use std::ffi::c_int;
+use std::sync::LazyLock;
 
 use crate::base::error::{Error, Result};
 use crate::sys::loader::{self, Object, Original};
@@ -51,6 +52,24 @@ pub fn is_running() -> bool {
 
 pub fn has_ended() -> bool {
     ask(&FINALIZED)
+}
+
+/// Whether `address` is that of C's `MPI_IN_PLACE`, in Open MPI or in MPICH.
+pub fn is_in_place(address: usize) -> bool {
+    address == 1 || address == usize::MAX
+}
+
+/// Whether `address` is that of Fortran's `MPI_IN_PLACE`, which is an ordinary integer variable.
+pub fn is_fortran_in_place(address: usize) -> bool {
+    /// Open MPI's variable, that of MPICH's `mpi_f08`, and a pointer that MPICH sets to that of its other modules.
+    static SYMBOLS: LazyLock<[Option<usize>; 3]> = LazyLock::new(|| {
+        [c"mpi_fortran_in_place_", c"MPIR_F08_MPI_IN_PLACE", c"MPIR_F_MPI_IN_PLACE"]
+            .map(|name| loader::find_object(|object| object.symbol(name)))
+    });
+    let [open_mpi, mpich_f08, pointer] = *SYMBOLS;
+    // SAFETY: the symbol is a pointer, in a library that stays loaded.
+    let mpich = pointer.map(|pointer| unsafe { (pointer as *const usize).read_volatile() });
+    [open_mpi, mpich_f08, mpich].contains(&Some(address))
 }
 
 /// Whether the running MPI says that its messages may lie in CUDA memory.

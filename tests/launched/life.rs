@@ -197,7 +197,7 @@ mod matrix {
         job("start last_is_early_for_a_barrier end")
             .run()
             .succeeds()
-            .says(&["PE 17: warning", "for PE 16 in a barrier"]);
+            .says(&["PE 17: warning", "for PE 0 in a barrier"]);
     }
 
     #[test]

@@ -156,10 +156,11 @@ mod matrix {
             let most = |name| events.iter().filter_map(|event| event["args"][name].as_u64()).max().unwrap();
             (most("messages"), most("staging bytes"), outcome.stdout.trim().parse::<u64>().unwrap())
         };
-        // Two swaps with each neighbour, and two rounds of all PEs. Staging is twice the piece, and the links' own words.
-        let doublings = if crate::stress::is_long() { 6 } else { 5 };
-        let (small, large) = (cost(8), cost(1 << doublings));
-        assert_eq!((small.0, large.0), (4 + 2 * 3, 4 + 2 * doublings));
+        // Two swaps with each neighbour, and two gathers, which each take one message in a group of up to 32 PEs, and one more
+        // between two groups. Staging is twice the piece, and the links' own words.
+        let groups = if crate::stress::is_long() { 2 } else { 1 };
+        let (small, large) = (cost(8), cost(32 * groups));
+        assert_eq!((small.0, large.0), (4 + 2, 4 + 2 * groups as u64));
         assert!(
             small.1 == large.1 && small.1 <= (256 + 2 * 9) << 10 && small.2 == large.2 && small.2 < 8192,
             "{small:?} {large:?}"

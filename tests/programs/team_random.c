@@ -119,7 +119,11 @@ static void allgatherv(void) {
   for (int pe = 0; pe < pes; pe++) dest.counts[pe] = part_size(most);
   place(&dest);
   prepare(dest.counts[me], dest.end);
-  MPI_Allgatherv(is_in_place ? MPI_IN_PLACE : source, dest.counts[me], MPI_BYTE, theirs, dest.counts, dest.displacements, MPI_BYTE, comm);
+  /* On one rank, MPICH 4.0 ignores the displacement. */
+  const int shift = pes == 1 ? dest.displacements[0] : 0;
+  dest.displacements[0] -= shift;
+  MPI_Allgatherv(is_in_place ? MPI_IN_PLACE : source, dest.counts[me], MPI_BYTE, theirs + shift, dest.counts, dest.displacements, MPI_BYTE,
+                 comm);
   AGREES(symmap_team_allgatherv(team, ours, dest.bytes, dest.offsets, is_in_place ? ours + dest.offsets[me] : source, dest.bytes[me]),
          dest.end);
 }

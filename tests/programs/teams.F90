@@ -62,7 +62,7 @@ contains
     one = (1, -2)
     total = 0
     call symmap_team_reduce(team, total, one, SYMMAP_OP_SUM, pes - 1)
-    call check(abs(total - merge(pes, 0, me == pes - 1) * one) < 1e-6, "a complex sum on the root")
+    call check(abs(total - merge(real(pes, real32), 0.0_real32, me == pes - 1) * one) < 1e-6, "a complex sum on the root")
   end subroutine
 
   subroutine even_parts()
@@ -70,6 +70,7 @@ contains
     character(5) :: word
     word = merge("hello", "other", me == 0)
     call symmap_team_broadcast(team, word, 0)
+    call symmap_team_broadcast(team, word(1:len_trim(word) - 5), 0)
     call symmap_team_allgather(team, gathered, me)
     call symmap_team_alltoall(team, swapped, [(10 * me + pe, pe = 0, pes - 1)])
     call check(word == "hello", "a text")
@@ -120,6 +121,12 @@ contains
     call check(index(symmap_last_error(), "`dest_counts` has") > 0, "a list that is too long")
     call symmap_team_allreduce(team, wave, wave, SYMMAP_OP_MAX, status)
     call check(index(symmap_last_error(), "only sums") > 0, "a complex maximum")
+#if defined(USE_MPI) || defined(USE_MPI_F08)
+    call symmap_team_allreduce(team, data(1), MPI_IN_PLACE, SYMMAP_OP_SUM, status)
+    call check(index(symmap_last_error(), "MPI_IN_PLACE means nothing") > 0, "MPI_IN_PLACE")
+#endif
+    call symmap_team_broadcast(team, data, pes, status)
+    call check(status == SYMMAP_ERROR_NO_SUCH_PE, "a root beyond the team")
     call symmap_team_from_comm(1.0, none, status)
     call check(status == SYMMAP_ERROR_ARGUMENT .and. symmap_team_is_null(none), "a real for a communicator")
   end subroutine

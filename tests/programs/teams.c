@@ -125,6 +125,7 @@ static void mistakes(void) {
     TOLD(symmap_team_alltoallv(pair, dest, even, me ? crossing : offsets, source, even, offsets),
          me ? SYMMAP_ERROR_ARGUMENT : SYMMAP_ERROR_COLLECTIVE, "the part of `dest` from PE 0 and the part of `dest` from PE 1 overlap by 4");
     TOLD(symmap_team_alltoallv(pair, dest, even, offsets, dest + 1, even, offsets), SYMMAP_ERROR_ARGUMENT, "To work in place");
+    TOLD(symmap_team_allgather(pair, dest, MPI_IN_PLACE, 8), SYMMAP_ERROR_ARGUMENT, "MPI_IN_PLACE means nothing");
     TOLD(symmap_team_allgatherv(pair, dest, even, NULL, source, 8), SYMMAP_ERROR_ARGUMENT, "`dest_offsets` is null");
     TOLD(symmap_team_allreduce(pair, dest, source, 1, SYMMAP_TYPE_COMPLEX_FLOAT, SYMMAP_OP_MAX), SYMMAP_ERROR_ARGUMENT, "only sums");
     REFUSED(symmap_team_reduce(pair, dest, source, 1, SYMMAP_TYPE_INT64, SYMMAP_OP_SUM, 2), SYMMAP_ERROR_NO_SUCH_PE, "the team has PEs 0 to 1");

@@ -9,6 +9,8 @@ use crate::base::ids::Pe;
 pub enum Absent {
     Unknown,
     Pe(Pe),
+    /// This PE is missing, but some other PE will say so, or name another that is missing.
+    AlsoKnownElsewhere(Pe),
     /// The peer that this PE waits for may itself be waiting for another, so naming it could mislead.
     FurtherOn,
 }
@@ -23,7 +25,8 @@ thread_local! {
 pub fn note_absent(absent: Absent) {
     let number = match absent {
         Absent::Unknown => 0,
-        Absent::Pe(pe) => pe.0 + 1,
+        Absent::Pe(pe) => 2 * pe.0 + 1,
+        Absent::AlsoKnownElsewhere(pe) => 2 * pe.0 + 2,
         Absent::FurtherOn => usize::MAX,
     };
     ABSENT.with(|word| word.store(number, Relaxed));
@@ -47,7 +50,8 @@ impl AbsentNote {
         match unsafe { &*self.0 }.load(Relaxed) {
             0 => Absent::Unknown,
             usize::MAX => Absent::FurtherOn,
-            number => Absent::Pe(Pe(number - 1)),
+            number if number % 2 == 1 => Absent::Pe(Pe(number / 2)),
+            number => Absent::AlsoKnownElsewhere(Pe(number / 2 - 1)),
         }
     }
 }

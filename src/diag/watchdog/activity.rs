@@ -52,7 +52,10 @@ impl Activity {
     /// The message about a wait that has lasted for `waited`. `callers` are return addresses in the program, innermost first.
     pub(super) fn describe(self, waited: Duration, absent: Absent, callers: &[usize]) -> String {
         let waited = format!("has waited {} s", waited.as_millis() as f64 / 1000.0);
-        let whom = if let Absent::Pe(pe) = absent { pe.to_string() } else { "the other PEs".into() };
+        let whom = match absent {
+            Absent::Pe(pe) | Absent::AlsoKnownElsewhere(pe) => pe.to_string(),
+            Absent::Unknown | Absent::FurtherOn => "the other PEs".into(),
+        };
         let place = |&address: &usize| format!(", called from {}", loader::describe_address(address));
         let callers = callers.iter().map(place).collect::<String>().replacen(", called", ". The wait was called", 1);
         match self {

@@ -93,13 +93,41 @@ pub unsafe fn symmap_team_reduce_f(
     }
 }
 
-#[inline(always)]
-pub unsafe fn symmap_team_broadcast_f(
-    team: *const TeamHandle,
-    data: *const Descriptor,
-    root: c_int,
-    copy: c_int,
-) -> c_int {
+/// Defines the two broadcasts, which the program calls directly, for one kind of default integer.
+macro_rules! broadcasts {
+    ($on_team:ident, $on_world:ident, $integer:ty) => {
+        pub unsafe fn $on_team(
+            team: *const TeamHandle,
+            data: *const Descriptor,
+            root: &$integer,
+            stat: Option<&mut $integer>,
+            copy: Option<&$integer>,
+        ) {
+            // A value that C's int can't hold stays out of range.
+            let narrow = |&value: &$integer| i64::from(value).clamp(c_int::MIN.into(), c_int::MAX.into()) as c_int;
+            // SAFETY: the compiler makes the descriptor.
+            let status = unsafe { broadcast(team, data, narrow(root), copy.map_or(NO_COPY, narrow)) };
+            if let Some(stat) = stat {
+                *stat = status.into();
+            }
+        }
+
+        pub unsafe fn $on_world(
+            data: *const Descriptor,
+            root: &$integer,
+            stat: Option<&mut $integer>,
+            copy: Option<&$integer>,
+        ) {
+            // SAFETY: the two functions have one contract.
+            unsafe { $on_team(std::ptr::null(), data, root, stat, copy) }
+        }
+    };
+}
+
+broadcasts!(symmap_team_broadcast_f4, symmap_broadcast_f4, i32);
+broadcasts!(symmap_team_broadcast_f8, symmap_broadcast_f8, i64);
+
+pub(super) unsafe fn broadcast(team: *const TeamHandle, data: *const Descriptor, root: c_int, copy: c_int) -> c_int {
     // SAFETY: the compiler makes the descriptor.
     let data = unsafe { ArrayArgument::new(data, copy) }.contiguous("data");
     let arguments = data.map(|data| Broadcast { data: data.address, bytes: data.bytes(), root: root.into() });

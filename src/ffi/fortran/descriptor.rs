@@ -7,8 +7,9 @@ use crate::base::error::{Error, Result};
 use crate::exchange::Shape;
 use crate::ffi::constants::{self, WhichCopy};
 use crate::job::PROCESS;
-use crate::lookup::copies;
+use crate::lookup::{copies, explain};
 use crate::operator::Type;
+use crate::transport::mpi_library;
 
 /// The `version` in gfortran's descriptors. Any other is taken to be flang's.
 const GFORTRAN_VERSION: c_int = 1;
@@ -62,7 +63,7 @@ impl Descriptor {
 
     /// The error for an assumed-size array, where the call needs to know the length.
     pub(super) fn assumed_size_error(&self, name: &str) -> Error {
-        let or_empty = if self.is_from_gfortran() { ", or an empty section such as a(5:3)" } else { "" };
+        let or_empty = if self.is_from_gfortran() { ", or an empty array or section such as a(5:3)" } else { "" };
         Error::Argument(format!(
             "`{name}` is an assumed-size array{or_empty}. Pass a section that has the length that is meant, and write an \
              empty one as a(5:4)."
@@ -105,6 +106,9 @@ impl ArrayArgument {
         let header = self.header();
         if header.address == 0 {
             return Err(Error::Argument(format!("`{name}` is not allocated or not associated. Allocate it first.")));
+        }
+        if mpi_library::is_fortran_in_place(header.address) {
+            return Err(explain::mpi_in_place());
         }
         // SAFETY: the dimensions follow the header.
         Ok(unsafe { std::slice::from_raw_parts(self.descriptor.wrapping_add(1).cast(), header.rank.into()) })
@@ -172,7 +176,8 @@ impl ContiguousArray {
     pub fn number_type(self) -> Result<Type> {
         self.number_type.ok_or_else(|| {
             Error::Argument(format!(
-                "`{}` is of no type that has operators. Use integer, real or complex, of kind 4 or 8.",
+                "`{}` is of no type that has operators. Use integer, real or complex, of kind 4 or 8. For a logical, reduce \
+                 merge(1, 0, flag).",
                 self.name
             ))
         })
@@ -190,7 +195,7 @@ impl ContiguousArray {
             return Ok(());
         }
         Err(Error::Argument(format!(
-            "`{}` and `{}` have different types. Use one type and kind.",
+            "`{}` and `{}` have different types. Use one type and kind, and for strings one length.",
             self.name, other.name
         )))
     }

@@ -30,7 +30,7 @@ forward! {
     symmap_allreduce_f(dest: *const Descriptor, source: *const Descriptor, op: c_int)
         => collectives::symmap_team_allreduce_f([null()], .., NO_COPY, NO_COPY);
     symmap_broadcast_f(data: *const Descriptor, root: c_int)
-        => collectives::symmap_team_broadcast_f([null()], .., NO_COPY);
+        => collectives::broadcast([null()], .., NO_COPY);
     symmap_allgather_f(dest: *const Descriptor, source: *const Descriptor)
         => collectives::symmap_team_allgather_f([null()], .., NO_COPY, NO_COPY);
     symmap_alltoall_f(dest: *const Descriptor, source: *const Descriptor)

@@ -9,6 +9,7 @@ use std::sync::{Mutex, PoisonError};
 use crate::asymmetric::{REFERENCES, with_no_meetings};
 use crate::command::without_openshmem_run_says_what_symmap_can_do_and_doctor_uses_mpi;
 use crate::examples::{COMPARISONS, SMALL, example, passes_four_ways};
+use crate::fortran::gfortran;
 use crate::harness::*;
 use crate::life::LATE_CLEAN_UPS;
 use crate::mpi::NATURAL_ORDERS;
@@ -167,6 +168,10 @@ fn works_between_nodes(mpich: &Library, name: &str) {
 fn a_build_with_no_openshmem_works_on_the_system_s_mpich() {
     let mpich = works_on_mpich("mpich", "mpicc.mpich".into(), "mpirun.mpich".into());
     assert!(mpich.needs().contains("libmpich"));
+    for module in ["-DUSE_MPI", "-DUSE_MPI_F08"] {
+        let build = Build { compiler: "mpifort.mpich".into(), ..gfortran("tests/programs/teams.F90") };
+        mpich.job(build.flags(module), 3, "").passes();
+    }
     if crate::stress::is_long() {
         works_between_nodes(&mpich, "mpich");
     }
