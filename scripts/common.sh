@@ -99,6 +99,8 @@ install_build() {
   install -D -m 644 -t "$staged/include" "$root"/capi/include/symmap{,_device}.h \
     "$root"/capi/fortran/symmap{.f90,_device.f90,_device_bodies.c}
 
+  # The compiler flags name this folder in every build, and gfortran warns if it is missing.
+  install -d "$staged/include/symmap"
   for feature_and_header in openshmem:symmap/shmem.h mpi:symmap_mpi.h; do
     header=${feature_and_header#*:}
     if [[ ,$features, == *,${feature_and_header%:*},* ]]; then
