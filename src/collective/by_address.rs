@@ -12,7 +12,6 @@ use super::reduce::{self, CheckedReduction};
 use super::update::{self, Integers, TableSize, Updates};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
-use crate::device;
 use crate::job::ProcessView;
 use crate::lookup::{Region, locate};
 use crate::operator::Operator;
@@ -88,8 +87,6 @@ unsafe fn run<T>(
     call: impl FnOnce(&Team, Result<T>) -> Result<()>,
 ) -> Result<()> {
     caller.team.check_open()?;
-    // A program may load the GPU's driver between two calls, and allocate in what the lookup cache has as plain memory.
-    device::find_driver();
     let mut host_copy = HostCopy::NONE;
     call(caller.team, resolve(&mut host_copy))?;
     // SAFETY: the host's copy is the result argument, which can be written.

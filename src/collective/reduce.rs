@@ -137,22 +137,28 @@ impl Reduction {
         let arguments = operator.code() << 32 | root.map_or(0, |root| root.0 as u64);
         let signature = Signature { digest: mix(mix(0, bytes as u64), arguments), describe_arguments };
         // SAFETY: as the caller promises.
-        CollectiveGuard::run(team, call_for(root), bytes, |guard| unsafe {
-            let fits = |vectors: usize| padded(bytes).saturating_mul(vectors) <= guard.max_payload_bytes();
-            if guard.is_one_group() {
-                if bytes.saturating_mul(n_pes - 1) <= MOST_READ_BYTES && fits(1) {
+        CollectiveGuard::run(
+            team,
+            call_for(root),
+            bytes,
+            #[inline(always)]
+            |guard| unsafe {
+                let fits = |vectors: usize| padded(bytes).saturating_mul(vectors) <= guard.max_payload_bytes();
+                if guard.is_one_group() {
+                    if bytes.saturating_mul(n_pes - 1) <= MOST_READ_BYTES && fits(1) {
+                        self.as_payload(guard, signature)
+                    } else {
+                        self.in_shares(guard, signature)
+                    }
+                } else if fits(guard.coordinator.channel.groups.most_subtrees()) {
                     self.as_payload(guard, signature)
                 } else {
-                    self.in_shares(guard, signature)
+                    guard.begin(signature, Payload::none())?;
+                    halving::reduce(guard, *self);
+                    Ok(())
                 }
-            } else if fits(guard.coordinator.channel.groups.most_subtrees()) {
-                self.as_payload(guard, signature)
-            } else {
-                guard.begin(signature, Payload::none())?;
-                halving::reduce(guard, *self);
-                Ok(())
-            }
-        })
+            },
+        )
     }
 
     #[inline(always)]
@@ -183,10 +189,23 @@ impl Reduction {
             // SAFETY: each part holds the partial results of its PEs.
             unsafe { combiner.combine(output, &inputs_in(parts), bytes) };
         };
+        let Pe(me) = guard.team.members.my_pe;
         let parts = guard.begin(signature, Payload { fill, merge })?;
         if let Some(dest) = self.dest {
+            // The lines of this PE's own message may have moved to a reader's core, but those of its source have not.
+            let input = |part: &Part| match part.pes == (me..me + 1) {
+                true => PartialResults { pes: me..me + 1, address: source },
+                false => PartialResults::of(part),
+            };
             // SAFETY: each part holds the partial results of its PEs, and those of all are one vector.
-            unsafe { combiner.combine(dest, &inputs_in(parts), bytes) };
+            unsafe {
+                match &*parts {
+                    [lower, upper] if upper.pes.end == 2 => {
+                        self.operator.combine(dest, input(lower).address, input(upper).address, bytes)
+                    }
+                    _ => combiner.combine(dest, &parts.iter().map(input).collect::<SmallVec<[_; 32]>>(), bytes),
+                }
+            }
         }
         self.count_traffic(guard, bytes);
         Ok(())
@@ -196,6 +215,7 @@ impl Reduction {
     ///
     /// # Safety
     /// As for [`run`](Self::run).
+    #[inline(never)]
     unsafe fn in_shares(self, guard: &mut CollectiveGuard, signature: Signature) -> Result<()> {
         let Pe(me) = guard.team.members.my_pe;
         let n_pes = guard.team.members.n_pes;

@@ -3,6 +3,7 @@
 //! Unlike the lookup for a put, this also recognizes the device address of a local buffer, and blocks from the GPU's driver.
 //! And the range may lie on either side of its origin, as a piece with negative strides does.
 
+use std::cell::Cell;
 use std::ops::Range;
 
 use super::cache::LookupCache;
@@ -86,13 +87,31 @@ fn is_beside_gpu(process: ProcessView) -> bool {
     process.job.is_some_and(|job| job.routes.is_beside_gpu())
 }
 
+/// Whether the process has a GPU's driver. A program may load that between two calls, and then allocate in what the lookup cache
+/// has as plain memory. To look for the driver takes a lock, so that is not done again for a page that was host memory just now.
+#[inline(always)]
+fn may_be_on_gpu(address: usize) -> bool {
+    thread_local! {
+        static HOST_PAGES: [Cell<usize>; 4] = const { [const { Cell::new(0) }; 4] };
+    }
+    let page = address >> 12;
+    device::has_driver()
+        || HOST_PAGES.with(|pages| {
+            if pages.iter().any(|known| known.get() == page) {
+                return false;
+            }
+            pages.iter().fold(page, |newer, slot| slot.replace(newer));
+            device::find_driver()
+        })
+}
+
 /// Checks `bytes` of this PE's at `address`, which may be in any kind of memory. If `bytes` is 0, any address will do.
 #[inline(always)]
 pub fn local_region(process: ProcessView, address: usize, bytes: usize) -> Result<Region> {
     // The two ways meet as a `Region`, which stays in registers. A `Result` would go through memory.
     let region = if !is_beside_gpu(process)
         && let Some(address) = LookupCache::new(process.registry).local_address(address, bytes)
-        && !(device::has_driver() && device::device_allocation(address).is_some())
+        && !(may_be_on_gpu(address) && device::device_allocation(address).is_some())
     {
         Region::on_host(address)
     } else {

@@ -214,7 +214,11 @@ impl Channel {
         self.buffers.next_step();
         let own = self.buffers.publish(me..me + 1, fill);
         self.messages_sent += 1;
-        self.wait_for_next_member();
+        let next = self.wait_for_next_member();
+        if group.len() == 2 {
+            self.parts.extend(if me == group.start { [own, next] } else { [next, own] });
+            return &mut self.parts;
+        }
         self.read_from(group.start..me);
         self.parts.push(own);
         self.read_from(me + 1..group.end);
@@ -227,13 +231,13 @@ impl Channel {
         &mut self.parts
     }
 
-    /// Waits until the next member of the group, in a ring, has published. All wait for that one first. So of the many that wait for
+    /// Waits for the message of the next member of the group, in a ring. All wait for that one first. So of the many that wait for
     /// a missing PE, just one tells the watchdog that it must speak.
     #[inline(always)]
-    fn wait_for_next_member(&self) {
+    fn wait_for_next_member(&self) -> Part {
         let after_me = self.my_pe().0 + 1;
         let next = if after_me == self.buffers.group.end { self.buffers.group.start } else { after_me };
-        self.wait(Absent::Pe(Pe(next)), || self.buffers.poll(Pe(next), 0..0));
+        self.wait(Absent::Pe(Pe(next)), || self.buffers.poll(Pe(next), next..next + 1))
     }
 
     /// Waits for the messages that these members of the group publish, and adds them to the parts.

@@ -158,11 +158,6 @@ impl Coordinator {
         let flag = |flag, is_set: bool| if is_set { flag } else { 0 };
         let own_flags = HAS_DATA_CALL | flag(CALLS_DIFFER, digest.is_none()) | flag(WANTS_SYNC, wants_sync);
         let digest = digest.unwrap_or(0);
-        let fill = |message: &mut MessageBuffer| {
-            message.push(own_flags);
-            message.push(digest);
-            (payload.fill)(message);
-        };
         let merge = |merged: &mut MessageBuffer, parts: &mut [Part]| {
             let flags = merge_heads(parts, digest);
             merged.push(flags);
@@ -171,7 +166,16 @@ impl Coordinator {
                 (payload.merge)(merged, parts);
             }
         };
-        let flags = merge_heads(self.channel.gather(fill, merge), digest);
+        let parts = self.channel.gather(
+            #[inline(always)]
+            |message| {
+                message.push(own_flags);
+                message.push(digest);
+                (payload.fill)(message);
+            },
+            merge,
+        );
+        let flags = merge_heads(parts, digest);
         if flags & CALLS_DIFFER == 0 {
             DataCall::Matched { any_wants_sync: flags & WANTS_SYNC != 0 }
         } else {

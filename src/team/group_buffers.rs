@@ -2,7 +2,9 @@
 //!
 //! Each member has two buffers, which it uses in turn, one in each *step*. It writes its message, and then a stamp with the step's
 //! number. A member can't get two steps ahead of one that reads its buffers, so a message is always read before it is overwritten.
-//! A short message shares the cache line of its stamp.
+//!
+//! A short message is then copied into the cache line of its stamp, and the others read only that. So the line that they poll is
+//! written in one burst, and its writer never needs it back.
 
 use std::ops::Range;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -18,13 +20,19 @@ const WORD_BYTES: usize = size_of::<u64>();
 pub const GROUP_STEP_BYTES: usize = 128 << 10;
 
 /// The most words that one message holds: that data, and a margin for what describes it.
-pub const MAX_WORDS: usize = (GROUP_STEP_BYTES + (4 << 10)) / WORD_BYTES - 1;
+pub const MAX_WORDS: usize = (GROUP_STEP_BYTES + (4 << 10) - MESSAGE_OFFSET) / WORD_BYTES;
 
 /// A stamp holds the step's number, above so many bits for the message's length.
 const LENGTH_BITS: u32 = 16;
 const _: () = assert!(MAX_WORDS < 1 << LENGTH_BITS);
 
-const BUFFER_BYTES: usize = (1 + MAX_WORDS) * WORD_BYTES;
+/// The most words that fit in the stamp's cache line.
+const SHORT_WORDS: usize = 7;
+
+/// Where the message starts in its buffer. CPUs fetch lines in pairs, so it leaves the stamp two.
+const MESSAGE_OFFSET: usize = 128;
+
+const BUFFER_BYTES: usize = MESSAGE_OFFSET + MAX_WORDS * WORD_BYTES;
 
 /// After the buffers comes a word with the last step that the leader has arrived in.
 const ARRIVAL: usize = 2 * BUFFER_BYTES;
@@ -78,8 +86,14 @@ impl GroupBuffers {
         assert!(self.own_address != 0, "the group has other members");
         let buffer = self.own_address + self.buffer_offset();
         // SAFETY: every reader has finished with the step before the last, which was in this buffer.
-        let mut message = unsafe { MessageBuffer::new(buffer + WORD_BYTES, MAX_WORDS, true) };
+        let mut message = unsafe { MessageBuffer::new(buffer + MESSAGE_OFFSET, MAX_WORDS, true) };
         fill(&mut message);
+        if message.len() <= SHORT_WORDS {
+            for (index, &word) in message.iter().enumerate() {
+                // SAFETY: the word is in the stamp's line.
+                unsafe { word_at(buffer + (1 + index) * WORD_BYTES) }.store(word, Relaxed);
+            }
+        }
         // SAFETY: the stamp is the buffer's first word.
         unsafe { word_at(buffer) }.store(self.step << LENGTH_BITS | message.len() as u64, Release);
         message.into_part(pes)
@@ -93,8 +107,9 @@ impl GroupBuffers {
         // SAFETY: the stamp is the buffer's first word.
         let stamp = unsafe { word_at(buffer) }.load(Acquire);
         let words = stamp as usize & ((1 << LENGTH_BITS) - 1);
+        let start = buffer + if words <= SHORT_WORDS { WORD_BYTES } else { MESSAGE_OFFSET };
         // SAFETY: the stamp says that so many words are written, and their writer waits for this PE before it writes there again.
-        (stamp >> LENGTH_BITS == self.step).then(|| unsafe { Part::new(pes, buffer + WORD_BYTES, words) })
+        (stamp >> LENGTH_BITS == self.step).then(|| unsafe { Part::new(pes, start, words) })
     }
 
     /// For a leader that will publish only after it has heard from other groups: shows that it has begun this step. That lets its

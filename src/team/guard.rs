@@ -108,7 +108,10 @@ impl CollectiveGuard<'_> {
         });
         let result = body(&mut CollectiveGuard { team, coordinator, call });
         trace.since(began, || Event::Collective { name, bytes });
-        result.map_err(|error| team.name_in(error))
+        match result {
+            Ok(value) => Ok(value),
+            Err(error) => Err(team.name_in(error)),
+        }
     }
 
     /// The most bytes that the payload of [`begin`](Self::begin) may have, merged or not. It is the same on every member.
