@@ -57,7 +57,9 @@ impl Library {
         build.flags.retain(|flag| !usual_flags.contains(flag));
         build.flags.extend(pkg_config(&self.prefix, "--cflags"));
         let has_symmap = build.libraries.iter().any(|word| word == "-lsymmap");
-        build.libraries = pkg_config(&self.prefix, "--libs");
+        // What is no option is a file to link, such as the Fortran module's object.
+        build.libraries.retain(|word| !word.starts_with('-'));
+        build.libraries.extend(pkg_config(&self.prefix, "--libs"));
         build.libraries.push("-lm".into());
         let build = if has_symmap { build } else { build.without_symmap() };
         // MPICH's ranks never yield, so where they share a core each turn of exchange.c takes several time slices.
