@@ -74,11 +74,15 @@ fn rounds_and_messages_between_nodes_grow_with_the_logarithm_of_the_nodes() {
 
 #[test]
 fn the_check_that_calls_match_takes_no_message_of_its_own() {
-    let costs = simulate_team(Machine { n_pes: 2, pes_per_node: 1 }, 0, |team| {
-        sum(team, &mut vec![1.0; (56 << 10) / size_of::<f32>()]);
-        cost().messages
-    });
-    assert_eq!(costs, [1, 1]);
+    let costs_of = |bytes: usize| {
+        simulate_team(Machine { n_pes: 2, pes_per_node: 1 }, 0, |team| {
+            sum(team, &mut vec![1.0; bytes / size_of::<f32>()]);
+            (cost().messages, cost().rounds)
+        })
+    };
+    assert_eq!(costs_of(56 << 10), [(1, 1); 2]);
+    // So much data goes in two pieces, of which the second needs no answer to the first.
+    assert_eq!(Vec::from_iter(costs_of(64 << 10).iter().map(|&(messages, _)| messages)), [2, 2]);
 }
 
 #[test]

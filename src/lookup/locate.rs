@@ -87,20 +87,25 @@ fn is_beside_gpu(process: ProcessView) -> bool {
     process.job.is_some_and(|job| job.routes.is_beside_gpu())
 }
 
-/// Whether the process has a GPU's driver. A program may load that between two calls, and then allocate in what the lookup cache
-/// has as plain memory. To look for the driver takes a lock, so that is not done again for a page that was host memory just now.
+/// Whether the GPU's driver must be asked about `address`. A program may load the driver between two calls, and then allocate
+/// in what the lookup cache has as plain memory. To look for the driver takes a lock, so that is not done again for a page that was
+/// host memory just now.
 #[inline(always)]
 fn may_be_on_gpu(address: usize) -> bool {
     thread_local! {
-        static HOST_PAGES: [Cell<usize>; 4] = const { [const { Cell::new(0) }; 4] };
+        /// The pages for which this thread has looked last, the latest first.
+        static RECENT_PAGES: [Cell<usize>; 4] = const { [const { Cell::new(0) }; 4] };
     }
     let page = address >> 12;
     device::has_driver()
-        || HOST_PAGES.with(|pages| {
+        || RECENT_PAGES.with(|pages| {
             if pages.iter().any(|known| known.get() == page) {
                 return false;
             }
-            pages.iter().fold(page, |newer, slot| slot.replace(newer));
+            for index in (1..pages.len()).rev() {
+                pages[index].set(pages[index - 1].get());
+            }
+            pages[0].set(page);
             device::find_driver()
         })
 }

@@ -108,6 +108,7 @@ impl CollectiveGuard<'_> {
         });
         let result = body(&mut CollectiveGuard { team, coordinator, call });
         trace.since(began, || Event::Collective { name, bytes });
+        // `map_err` would copy the whole of a large `Result` on success too.
         match result {
             Ok(value) => Ok(value),
             Err(error) => Err(team.name_in(error)),
