@@ -20,18 +20,14 @@ int main(void) {
   u[1] = 1024;
 #pragma omp target data map(u) map(alloc : next)
   {
-    symmap_exchange *x = symmap_exchange_create();
-    symmap_exchange_add(x, SYMMAP_SEND, left, 0, &u[1], sizeof *u);
-    symmap_exchange_add(x, SYMMAP_RECEIVE, right, 0, &u[N + 1], sizeof *u);
-    symmap_exchange_add(x, SYMMAP_SEND, right, 1, &u[N], sizeof *u);
-    symmap_exchange_add(x, SYMMAP_RECEIVE, left, 1, &u[0], sizeof *u);
-    symmap_exchange_commit(x);
+    const size_t extents[] = {N + 2}, widths[] = {1};
+    symmap_exchange *halo = symmap_halo_create(symmap_team_world(), sizeof *u, 1, extents, widths, (int[]){left, right}, 0);
     for (int step = 0; step < STEPS; step++) {
-      symmap_exchange_start(x);
-      symmap_exchange_wait(x);
+      symmap_exchange_start_on(halo, 1, (void *[]){u});
+      symmap_exchange_wait(halo);
       advance(); /* The program's own target regions. */
     }
-    symmap_exchange_free(x);
+    symmap_exchange_free(halo);
   }
   symmap_finalize();
 

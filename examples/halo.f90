@@ -5,7 +5,7 @@ program halo
   use mpi
   use symmap
   implicit none
-  integer, parameter :: cells = 1000, steps = 200, rightward = 1, leftward = 2
+  integer, parameter :: cells = 1000, steps = 200
   real(real64), allocatable, target :: u(:)
   real(real64), allocatable :: next(:)
   real(real64) :: whole(cells), error
@@ -26,14 +26,9 @@ program halo
   u(1:n) = whole(first:first + n - 1)
 
   !$omp target data map(tofrom: u) map(alloc: next)
-  call symmap_exchange_create(x)
-  call symmap_exchange_add(x, SYMMAP_SEND, right, rightward, u(n))
-  call symmap_exchange_add(x, SYMMAP_RECEIVE, left, rightward, u(0))
-  call symmap_exchange_add(x, SYMMAP_SEND, left, leftward, u(1))
-  call symmap_exchange_add(x, SYMMAP_RECEIVE, right, leftward, u(n + 1))
-  call symmap_exchange_commit(x)
+  call symmap_halo_create(symmap_team_world(), u, [1], [left, right], .false., x)
   do step = 1, steps
-    call symmap_exchange_start(x)
+    call symmap_exchange_start_on(x, u)
     call symmap_exchange_wait(x)
     !$omp target teams distribute parallel do
     do i = 1, n

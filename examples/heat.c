@@ -8,13 +8,9 @@
 
 enum { FACES = 6 };
 
-/* Faces 0 and 1 are the lower and the upper one along x, and so on. So `f ^ 1` is the one opposite `f`. */
-static struct face {
-  int peer; /* MPI_PROC_NULL, which is negative, at a wall. */
-  long edge, ghosts, cells;
-  size_t counts[2];
-  ptrdiff_t strides[2];
-} all_faces[FACES], *faces = all_faces;
+/* Faces 0 and 1 are the lower and the upper one along x, and so on. So `f ^ 1` is the one opposite `f`. At a wall, the neighbour is
+ * MPI_PROC_NULL, which is negative. */
+static int neighbours[FACES];
 
 /* The cube's side, and this PE's brick: where it starts, its size, and its strides. `volume` counts the ghosts too. */
 static long n, first[3], size[3], row, plane, volume;
@@ -37,25 +33,26 @@ static void relax(double *next, const double *u) {
 
 /* ---- With symmap ---- */
 
-static symmap_exchange *exchanges[2];
+static symmap_exchange *halo;
 
-static symmap_exchange *prepare_symmap(double *u) {
-  symmap_exchange *x = symmap_exchange_create();
-  for (int f = 0; f < FACES; f++) {
-    struct face at = faces[f];
-    symmap_exchange_add_block(x, SYMMAP_SEND, at.peer, f, u + at.edge, sizeof *u, 2, at.counts, at.strides);
-    symmap_exchange_add_block(x, SYMMAP_RECEIVE, at.peer, f ^ 1, u + at.ghosts, sizeof *u, 2, at.counts, at.strides);
-  }
-  symmap_exchange_commit(x);
-  return x;
+static void prepare_symmap(void) {
+  const size_t extents[] = {size[0] + 2, size[1] + 2, size[2] + 2}, widths[] = {1, 1, 1};
+  halo = symmap_halo_create(symmap_team_world(), sizeof *field, 3, extents, widths, neighbours, 0);
 }
 
-static void exchange_with_symmap(symmap_exchange *x) {
-  symmap_exchange_start(x);
-  symmap_exchange_wait(x);
+static void exchange_with_symmap(double *u) {
+  symmap_exchange_start_on(halo, 1, (void *[]){u});
+  symmap_exchange_wait(halo);
 }
 
 /* ---- With MPI. The two boxes are mapped, and have a slot for each face. ---- */
+
+static struct face {
+  int peer;
+  long edge, ghosts, cells;
+  size_t counts[2];
+  ptrdiff_t strides[2];
+} all_faces[FACES], *faces = all_faces;
 
 static double *outbox, *inbox;
 static long slot, most_rows;
@@ -138,7 +135,7 @@ static void show(long t) {
 static void run(enum way way) {
   for (long t = 0; t < options.steps; t++) {
     if (options.watch && t % ((options.steps + 9) / 10) == 0) show(t);
-    if (way == SYMMAP) exchange_with_symmap(exchanges[t % 2]);
+    if (way == SYMMAP) exchange_with_symmap(field_at(t));
     else if (way == MPI) exchange_with_mpi(field_at(t));
     else exchange_with_openshmem(field_at(t), way == STAGED);
     relax(field_at(t + 1), field_at(t));
@@ -204,8 +201,9 @@ static void find_brick(void) {
     int axis = f / 2, way = f % 2 ? 1 : -1, fast = axis == 0, slow = axis == 2 ? 1 : 2;
     int has_peer = place[axis] + way >= 0 && place[axis] + way < parts[axis];
     long edge = index_of(0, 0, 0) + f % 2 * (size[axis] - 1) * strides[axis];
-    faces[f] = (struct face){has_peer ? me + way * apart[axis] : MPI_PROC_NULL, edge, edge + way * strides[axis],
-                             size[fast] * size[slow], {size[fast], size[slow]}, {strides[fast], strides[slow]}};
+    neighbours[f] = has_peer ? me + way * apart[axis] : MPI_PROC_NULL;
+    faces[f] = (struct face){neighbours[f], edge, edge + way * strides[axis], size[fast] * size[slow],
+                             {size[fast], size[slow]}, {strides[fast], strides[slow]}};
   }
   if (options.watch) printf("PE %d has %ld x %ld x %ld cells\n", me, size[0], size[1], size[2]), fflush(stdout);
 }
@@ -223,10 +221,10 @@ int main(int argc, char **argv) {
     map(to : faces[0 : FACES])
   {
     device_outbox = on_device(outbox), device_inbox = on_device(inbox);
-    for (int t = 0; t < 2; t++) exchanges[t] = prepare_symmap(field_at(t));
+    prepare_symmap();
     prepare_mpi();
     race(label, options.steps, reset, run, count_wrong);
-    for (int t = 0; t < 2; t++) symmap_exchange_free(exchanges[t]);
+    symmap_exchange_free(halo);
     for (int i = 0; i < 2 * FACES; i++) MPI_Request_free(&requests[i]);
   }
   finish(0, NULL);

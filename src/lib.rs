@@ -2,7 +2,7 @@
 //!
 //! A job is several processes, the PEs, started by `oshrun` or `mpirun`. Each makes a [`Runtime`], and they
 //! allocate [`Buffer`]s together, or map their slices onto a device as [`Mapped`] guards. Then any PE can put to and
-//! get from any other, and tell it by a [`Signal`]. For halos there is the [`Exchange`], and for sums [`Runtime::allreduce`].
+//! get from any other, and tell it by a [`Signal`]. For halos there are the [`Pattern`] and the [`Exchange`], and for sums [`Runtime::allreduce`].
 //! A [`Team`] has both on any set of PEs, and on an MPI communicator needs no runtime.
 //! A PE makes [`Asymmetric`] buffers alone, and peers reach those by a [`Ref`].
 //!
@@ -54,8 +54,8 @@ mod tests;
 mod transport;
 
 pub use api::{
-    Array, Asymmetric, Atomics, Buffer, Destination, Device, Exchange, Mapped, Parts, Piece, Ref, Runtime, Section,
-    Signal, Signals, Source, Started, Strided, Team, Transfers,
+    Array, Asymmetric, Atomics, Axis, Buffer, Destination, Device, Exchange, Mapped, Parts, Pattern, Piece, Ref,
+    Runtime, Section, Signal, Signals, Source, Started, Strided, Team, Transfers,
 };
 pub use base::error::{Error, Result};
 pub use base::ids::{DeviceId, Pe};

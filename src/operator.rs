@@ -22,6 +22,8 @@ pub enum Op {
     Or,
     /// Bitwise, for integers.
     Xor,
+    /// The later of the two. Only an exchange takes it, whose pieces may then overlap.
+    Replace,
 }
 
 /// The type of the numbers that an operator works on.
@@ -35,6 +37,12 @@ pub enum Type {
     Double,
     ComplexFloat,
     ComplexDouble,
+}
+
+impl Type {
+    pub fn of<T: Number>() -> Self {
+        T::TYPE
+    }
 }
 
 mod sealed {
@@ -123,6 +131,9 @@ impl Operator {
     #[inline]
     pub fn new(kind: Type, op: Op) -> Result<Self> {
         match (kind, op) {
+            (_, Op::Replace) => {
+                Err(Error::Argument("only an exchange can replace numbers. Use an operator that combines them.".into()))
+            }
             (Type::Float | Type::Double, Op::And | Op::Or | Op::Xor) => Err(Error::Argument(format!(
                 "there is no {}: bitwise operators are for integers. Use an integer type, or another operator.",
                 Self { kind, op }
@@ -168,9 +179,24 @@ impl Operator {
         (self.kind as u64) << 8 | self.op as u64
     }
 
-    /// The type and the operator, as `symmap_apply` in src/device/kernels.c numbers them.
+    /// The type and the operator, as src/device/kernels.c numbers them.
     pub(crate) fn numbers(self) -> [u64; 2] {
         [self.kind as u64, self.op as u64]
+    }
+
+    /// The same operator on the real and the imaginary part of a complex number. Any other stays as it is.
+    pub(crate) fn on_parts(self) -> Self {
+        match self.kind {
+            Type::ComplexFloat => Self { kind: Type::Float, ..self },
+            Type::ComplexDouble => Self { kind: Type::Double, ..self },
+            _ => self,
+        }
+    }
+
+    /// Whether it gives meaningful results on numbers of the type `kind`.
+    pub(crate) fn suits(self, kind: Type) -> bool {
+        let signed = |kind| if kind == Type::Uint64 { Type::Int64 } else { kind };
+        signed(self.on_parts().kind) == signed(Self { kind, ..self }.on_parts().kind)
     }
 
     pub(crate) fn is_on_reals(self) -> bool {
@@ -222,11 +248,11 @@ impl Operator {
 }
 
 /// The loop of [`Operator::combine`].
-struct Pairs {
-    result: usize,
-    lower: usize,
-    upper: usize,
-    bytes: usize,
+pub(crate) struct Pairs {
+    pub result: usize,
+    pub lower: usize,
+    pub upper: usize,
+    pub bytes: usize,
 }
 
 impl Pairs {
@@ -250,7 +276,7 @@ impl Pairs {
 }
 
 impl CombiningLoop for Pairs {
-    #[inline]
+    #[inline(always)]
     unsafe fn run<T: Pod>(self, combine: impl Fn(T, T) -> T) {
         const AT_ONCE: usize = 8;
         let mut offset = 0;

@@ -20,6 +20,8 @@ module symmap
   public :: symmap_atomic, symmap_signal_test, symmap_signal_wait_any
   public :: symmap_exchange_create, symmap_exchange_add, symmap_exchange_add_indexed, symmap_exchange_commit
   public :: symmap_exchange_start, symmap_exchange_test, symmap_exchange_wait, symmap_exchange_free
+  public :: symmap_halo_create, symmap_exchange_start_on, symmap_exchange_reverse
+  public :: symmap_exchange_set_base, symmap_exchange_set_op, symmap_exchange_set_name
   public :: symmap_allreduce, symmap_broadcast, symmap_allgather, symmap_alltoall, symmap_update
   public :: symmap_team_from_comm, symmap_team_world, symmap_team_split, symmap_team_free, symmap_exchange_create_on
   public :: symmap_team_is_null, symmap_team_my_pe, symmap_team_n_pes, symmap_team_barrier
@@ -71,6 +73,7 @@ module symmap
   integer, parameter, public :: SYMMAP_OP_AND = 24
   integer, parameter, public :: SYMMAP_OP_OR = 25
   integer, parameter, public :: SYMMAP_OP_XOR = 26
+  integer, parameter, public :: SYMMAP_OP_REPLACE = 27
   integer, parameter, public :: SYMMAP_SIGNAL_SET = 1
   integer, parameter, public :: SYMMAP_SIGNAL_ADD = 2
   integer, parameter, public :: SYMMAP_CMP_EQ = 1
@@ -334,6 +337,44 @@ module symmap
       type(*), dimension(..), asynchronous, target :: array
       type(*), dimension(..), asynchronous, target, intent(in) :: indices
       integer(c_int), value :: copy, indices_copy
+    end function
+    integer(c_int) function c_halo_create(team, model, widths, neighbours, corners, halo) &
+        bind(C, name="symmap_halo_create_f")
+      import
+      type(c_ptr), value :: team
+      type(*), dimension(..), intent(in) :: model, widths, neighbours
+      integer(c_int), value :: corners
+      type(c_ptr), intent(out) :: halo
+    end function
+    integer(c_int) function c_exchange_reverse(x, type, op, reverse) bind(C, name="symmap_exchange_reverse_f")
+      import
+      type(c_ptr), value :: x
+      integer(c_int), value :: type, op
+      type(c_ptr), intent(out) :: reverse
+    end function
+    integer(c_int) function c_exchange_set_base(x, base) bind(C, name="symmap_exchange_set_base_f")
+      import
+      type(c_ptr), value :: x
+      type(*), dimension(..), asynchronous, target, intent(in) :: base
+    end function
+    integer(c_int) function c_exchange_set_op(x, type, op) bind(C, name="symmap_exchange_set_op")
+      import
+      type(c_ptr), value :: x
+      integer(c_int), value :: type, op
+    end function
+    integer(c_int) function c_exchange_set_name(x, name) bind(C, name="symmap_exchange_set_name")
+      import
+      type(c_ptr), value :: x
+      character(kind=c_char), intent(in) :: name(*)
+    end function
+    integer(c_int) function c_exchange_start_on(x, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, &
+        addresses, count, copy) bind(C, name="symmap_exchange_start_on_f")
+      import
+      type(c_ptr), value :: x
+      type(*), dimension(..), asynchronous, target, optional :: a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12
+      type(c_ptr), intent(in), optional :: addresses(*)
+      integer(c_size_t), value :: count
+      integer(c_int), value :: copy
     end function
     integer(c_int) function c_exchange_test(x, done) bind(C, name="symmap_exchange_test")
       import
@@ -872,6 +913,47 @@ contains
     x%handle = c_exchange_create_on(team%handle)
   end subroutine
 
+  ! `model` gives the size of an element and the extents, and is not accessed. `widths` has an integer for each dimension, and
+  ! `neighbours` two.
+  subroutine symmap_halo_create(team, model, widths, neighbours, corners, halo, stat)
+    type(symmap_team), intent(in) :: team
+    type(*), dimension(..), intent(in) :: model, widths, neighbours
+    logical, intent(in) :: corners
+    type(symmap_exchange), intent(out) :: halo
+    integer, intent(out), optional :: stat
+    call give(c_halo_create(team%handle, model, widths, neighbours, merge(1_c_int, 0_c_int, corners), halo%handle), stat)
+  end subroutine
+
+  subroutine symmap_exchange_reverse(x, type, op, reverse, stat)
+    type(symmap_exchange), intent(in) :: x
+    integer, intent(in) :: type, op
+    type(symmap_exchange), intent(out) :: reverse
+    integer, intent(out), optional :: stat
+    call give(c_exchange_reverse(x%handle, narrow(type), narrow(op), reverse%handle), stat)
+  end subroutine
+
+  ! The pieces must then be sections of `base`.
+  subroutine symmap_exchange_set_base(x, base, stat) bind(C, name="")
+    type(symmap_exchange), intent(in) :: x
+    type(*), dimension(..), asynchronous, target, intent(in) :: base
+    integer(default_int), intent(out), optional :: stat
+    call give(c_exchange_set_base(x%handle, base), stat)
+  end subroutine
+
+  subroutine symmap_exchange_set_op(x, type, op, stat)
+    type(symmap_exchange), intent(in) :: x
+    integer, intent(in) :: type, op
+    integer, intent(out), optional :: stat
+    call give(c_exchange_set_op(x%handle, narrow(type), narrow(op)), stat)
+  end subroutine
+
+  subroutine symmap_exchange_set_name(x, name, stat)
+    type(symmap_exchange), intent(in) :: x
+    character(*), intent(in) :: name
+    integer, intent(out), optional :: stat
+    call give(c_exchange_set_name(x%handle, name // c_null_char), stat)
+  end subroutine
+
   ! Any section will do, and is used where it lies. Its array must have the attribute `asynchronous` or `target`.
   subroutine symmap_exchange_add(x, side, pe, tag, section, stat, copy) bind(C, name="")
     type(symmap_exchange), intent(in) :: x
@@ -904,6 +986,25 @@ contains
     type(symmap_exchange), intent(in) :: x
     integer, intent(out), optional :: stat
     call give(c_exchange_start(x%handle), stat)
+  end subroutine
+
+  ! An array with one more dimension than the model stands for its slices along the last. `addresses` are results of c_loc,
+  ! for arrays that are chosen at run time. They follow the others.
+  subroutine symmap_exchange_start_on(x, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, addresses, stat, copy) &
+      bind(C, name="")
+    type(symmap_exchange), intent(in) :: x
+    type(*), dimension(..), asynchronous, target, intent(inout), optional :: &
+      a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12
+    type(c_ptr), intent(in), optional :: addresses(:)
+    integer(default_int), intent(out), optional :: stat
+    integer(default_int), intent(in), optional :: copy
+    if (present(addresses)) then
+      call give(c_exchange_start_on(x%handle, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, &
+        addresses, size(addresses, kind=c_size_t), chosen(copy)), stat)
+    else
+      call give(c_exchange_start_on(x%handle, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, &
+        count=0_c_size_t, copy=chosen(copy)), stat)
+    end if
   end subroutine
 
   subroutine symmap_exchange_wait(x, stat)

@@ -136,10 +136,28 @@ typedef struct symmap_exchange symmap_exchange;
 #define SYMMAP_SEND 1
 #define SYMMAP_RECEIVE 2
 
-/* An exchange on the world team. */
+/* Collective. A committed exchange that fills the ghosts of a grid, in the arrays that each start names. `extents` count
+ * the ghosts, and the fastest of the 1 to 7 dimensions comes first. widths[d] ghosts lie on either side. neighbours[2 * d]
+ * is the lower PE and neighbours[2 * d + 1] the upper, and a negative one is none. With `corners`, edges and corners are
+ * filled too. A ghost that no PE owns is left alone. */
+symmap_exchange *symmap_halo_create(symmap_team *team, size_t element_bytes, int rank, const size_t *extents,
+                                    const size_t *widths, const int *neighbours, int corners);
+/* Collective. A committed exchange that sends what `x` receives, and applies `op` to what `x` sends, as for adding ghosts
+ * onto their owners. `type` and `op` are as for symmap_exchange_set_op(). */
+symmap_exchange *symmap_exchange_reverse(const symmap_exchange *x, int type, int op);
+
+/* An exchange on the world team, with no pieces yet. */
 symmap_exchange *symmap_exchange_create(void);
 /* An exchange whose PEs are the numbers in `team`. */
 symmap_exchange *symmap_exchange_create_on(symmap_team *team);
+/* Before the first piece. The pieces are then kept as offsets from `base`, which is never accessed, and each start names
+ * its arrays. */
+int symmap_exchange_set_base(symmap_exchange *x, const void *base);
+/* Before the commit. A receive then combines with what is there, and pieces may overlap: sends carry the values from before,
+ * and receives are applied in the order of PE and tag. For SYMMAP_OP_REPLACE, `type` is ignored. */
+int symmap_exchange_set_op(symmap_exchange *x, int type, int op);
+/* For messages, the statistics and the trace. The name is copied, and has at most 100 bytes. */
+int symmap_exchange_set_name(symmap_exchange *x, const char *name);
 /* These add a piece that goes to `pe`, or comes from it. With a negative `pe`, or no bytes, they add nothing.
  * Pieces with the same side, PE and tag are joined in the order of adding. */
 int symmap_exchange_add(symmap_exchange *x, int side, int pe, int tag, void *first, size_t bytes);
@@ -150,11 +168,14 @@ int symmap_exchange_add_block(symmap_exchange *x, int side, int pe, int tag, voi
 int symmap_exchange_add_indexed(symmap_exchange *x, int side, int pe, int tag, void *base, size_t element_bytes,
                                 const int64_t *indices, size_t count);
 /* Collective, even with no pieces. Matches them by sender, receiver and tag. The two sides may differ in shape, but
- * not in bytes. No byte that is received may be in another piece. */
+ * not in bytes. Without an operator, no byte that is received may be in another piece. */
 int symmap_exchange_commit(symmap_exchange *x);
 /* Never waits for another PE. From here to the end of the wait, the pieces are symmap's: an unmap or a
  * free of their buffers is an error, and so is the finalize. */
 int symmap_exchange_start(symmap_exchange *x);
+/* The start of a halo, or of an exchange with a base, on up to 65,535 different arrays. Neighbours must pass equally many.
+ * An array that is too short is refused, and the exchange is then as it was. */
+int symmap_exchange_start_on(symmap_exchange *x, size_t count, void *const *arrays);
 /* Sets `*done` to 1 if a wait would return at once. The wait may then be left out. */
 int symmap_exchange_test(symmap_exchange *x, int *done);
 /* Returns when the data is there, and the sources may be reused. It needs no more of the neighbours than their start. */
@@ -172,7 +193,7 @@ int symmap_exchange_free(symmap_exchange *x);
 #define SYMMAP_TYPE_UINT64 13
 #define SYMMAP_TYPE_FLOAT 14
 #define SYMMAP_TYPE_DOUBLE 15
-/* These two are for the sums of reductions. */
+/* These two are for the sums of reductions and exchanges. */
 #define SYMMAP_TYPE_COMPLEX_FLOAT 16
 #define SYMMAP_TYPE_COMPLEX_DOUBLE 17
 
@@ -183,6 +204,8 @@ int symmap_exchange_free(symmap_exchange *x);
 #define SYMMAP_OP_AND 24
 #define SYMMAP_OP_OR 25
 #define SYMMAP_OP_XOR 26
+/* This one is for exchanges. */
+#define SYMMAP_OP_REPLACE 27
 
 /* Waits for every PE of the team. On the world team and those split from it, it first completes this PE's puts. */
 int symmap_team_barrier(symmap_team *team);
@@ -272,8 +295,9 @@ int symmap_uint64_atomic_xor(uint64_t *dest, uint64_t value, int pe);
 int symmap_uint64_atomic_fetch_add(uint64_t *dest, uint64_t value, int pe, uint64_t *old);
 int symmap_uint64_atomic_swap(uint64_t *dest, uint64_t value, int pe, uint64_t *old);
 int symmap_uint64_atomic_compare_swap(uint64_t *dest, uint64_t expected, uint64_t value, int pe, uint64_t *old);
-/* Does *dest op= *value on `pe`, for any SYMMAP_TYPE_ and SYMMAP_OP_. With `old` it is complete on return, and else after
- * a quiet or a barrier. A sum of 64-bit integers is of the first family above, and all others are of the last. */
+/* Does *dest op= *value on `pe`, for any real or integer SYMMAP_TYPE_, and any SYMMAP_OP_ but REPLACE. With `old` it is
+ * complete on return, and else after a quiet or a barrier. A sum of 64-bit integers is of the first family above, and all
+ * others are of the last. */
 int symmap_atomic(void *dest, int type, int op, const void *value, int pe, void *old);
 
 /* The device address at which this PE's kernels reach `address` on `pe`, or NULL if they can't. */

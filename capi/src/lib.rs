@@ -147,6 +147,14 @@ export! {
     // Exchanges
     fn symmap_exchange_create() -> ExchangeHandle;
     fn symmap_exchange_create_on(team: TeamHandle) -> ExchangeHandle;
+    fn symmap_halo_create(
+        team: TeamHandle, element_bytes: usize, rank: c_int, extents: *const usize, widths: *const usize,
+        neighbours: *const c_int, corners: c_int
+    ) -> ExchangeHandle;
+    fn symmap_exchange_reverse(handle: ExchangeHandle, kind: c_int, op: c_int) -> ExchangeHandle;
+    fn symmap_exchange_set_base(handle: ExchangeHandle, base: usize) -> c_int;
+    fn symmap_exchange_set_op(handle: ExchangeHandle, kind: c_int, op: c_int) -> c_int;
+    fn symmap_exchange_set_name(handle: ExchangeHandle, name: *const c_char) -> c_int;
     fn symmap_exchange_add(
         handle: ExchangeHandle, side: c_int, pe: c_int, tag: c_int, first: usize, bytes: usize
     ) -> c_int;
@@ -160,9 +168,19 @@ export! {
     ) -> c_int;
     fn symmap_exchange_commit(handle: ExchangeHandle) -> c_int;
     fn symmap_exchange_start(handle: ExchangeHandle) -> c_int;
+    fn symmap_exchange_start_on(handle: ExchangeHandle, count: usize, arrays: *const usize) -> c_int;
     fn symmap_exchange_test(handle: ExchangeHandle, done: *mut c_int) -> c_int;
     fn symmap_exchange_wait(handle: ExchangeHandle) -> c_int;
     fn symmap_exchange_free(handle: ExchangeHandle) -> c_int;
+
+    // The C++ header
+    fn symmap_impl_exchange_add_indexed(
+        handle: ExchangeHandle, side: c_int, pe: c_int, tag: c_int, base: usize, element_bytes: usize, elements: usize,
+        indices: usize, index_bytes: usize, is_signed: c_int, count: usize
+    ) -> c_int;
+    fn symmap_impl_exchange_start_on(
+        handle: ExchangeHandle, count: usize, arrays: *const usize, sizes: *const usize
+    ) -> c_int;
 
     // The Fortran module
     fn symmap_describe_f(
@@ -218,6 +236,18 @@ export! {
     fn symmap_exchange_add_indexed_copy_f(
         handle: ExchangeHandle, side: c_int, pe: c_int, tag: c_int, array: *const Descriptor,
         indices: *const Descriptor, copy: c_int, indices_copy: c_int
+    ) -> c_int;
+    fn symmap_halo_create_f(
+        team: TeamHandle, model: *const Descriptor, widths: *const Descriptor, neighbours: *const Descriptor,
+        corners: c_int, halo: &mut ExchangeHandle
+    ) -> c_int;
+    fn symmap_exchange_reverse_f(handle: ExchangeHandle, kind: c_int, op: c_int, made: &mut ExchangeHandle) -> c_int;
+    fn symmap_exchange_set_base_f(handle: ExchangeHandle, base: *const Descriptor) -> c_int;
+    fn symmap_exchange_start_on_f(
+        handle: ExchangeHandle, a1: *const Descriptor, a2: *const Descriptor, a3: *const Descriptor,
+        a4: *const Descriptor, a5: *const Descriptor, a6: *const Descriptor, a7: *const Descriptor,
+        a8: *const Descriptor, a9: *const Descriptor, a10: *const Descriptor, a11: *const Descriptor,
+        a12: *const Descriptor, addresses: *const usize, count: usize, copy: c_int
     ) -> c_int;
 
     // The Fortran module of release 1.1

@@ -8,12 +8,13 @@ use crate::lookup::Span;
 
 pub(super) mod sealed {
     pub trait Located {
-        /// Where the array's elements are. They stay there when the array itself is moved.
+        /// Where the array's elements are. Those of a sized array stay there when it is moved.
         fn span(&mut self) -> super::Span;
     }
 }
 
-/// What an [`Exchange`](crate::Exchange) can hold: a [`Buffer`], a [`Mapped`] or a vector of the host's.
+/// What an [`Exchange`](crate::Exchange) can hold: a [`Buffer`], a [`Mapped`] or a vector of the host's. A
+/// [`Pattern`](crate::Pattern) borrows the same, or a slice.
 pub trait Array: sealed::Located {
     /// The type of its elements.
     type Element: Pod;
@@ -55,4 +56,5 @@ arrays! {
     Buffer<'a, T> as Self, |buffer| buffer.span;
     Mapped<'a, T> as Self, |mapped| mapped.span;
     Vec<T> as [T], |vector| Span::on_host(vector.as_mut_ptr() as usize, vector.len() * size_of::<T>());
+    [T] as [T], |slice| Span::on_host(slice.as_mut_ptr() as usize, size_of_val(slice));
 }

@@ -10,9 +10,10 @@ use super::side::bytes_of;
 use super::team::Team;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
-use crate::exchange::{self, Pairing, PieceSide};
+use crate::exchange::{self, OnReceipt, Pairing, PieceSide};
 use crate::job::PROCESS;
 use crate::lookup::{Span, ValidatedRanges};
+use crate::operator::{Number, Op};
 use crate::team;
 
 /// Pieces of arrays that are described once, and then sent and received any number of times.
@@ -44,6 +45,7 @@ use crate::team;
 /// Dropping an exchange never waits.
 pub struct Exchange<'a, A: Array> {
     inner: exchange::Exchange,
+    reverse: Option<exchange::Exchange>,
     /// Each array, with the span that it had when the exchange was made. The program can replace a lent array, which a start detects
     /// by a different span.
     arrays: Vec<(A, Span)>,
@@ -59,7 +61,7 @@ impl<A: Array> std::fmt::Debug for Exchange<'_, A> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.debug_struct("Exchange")
             .field("arrays", &self.arrays.len())
-            .field("is_started", &self.inner.is_started())
+            .field("is_started", &self.is_started())
             .finish_non_exhaustive()
     }
 }
@@ -76,7 +78,7 @@ fn new_exchange<'a, A: Array>(team: &Arc<team::Team>, arrays: impl IntoIterator<
         (array, span)
     });
     let inner = exchange::Exchange::new(team.clone(), ValidatedRanges::new(&PROCESS.registry));
-    Exchange { inner, arrays: arrays.collect(), runtime: PhantomData }
+    Exchange { inner, reverse: None, arrays: arrays.collect(), runtime: PhantomData }
 }
 
 impl Runtime {
@@ -91,6 +93,11 @@ impl Team {
     pub fn exchange<A: Array>(&self, arrays: impl IntoIterator<Item = A>) -> Exchange<'static, A> {
         new_exchange(&self.0, arrays)
     }
+}
+
+/// A negative number stands for no PE, as `MPI_PROC_NULL` does in C.
+pub(super) fn number_of(pe: Option<Pe>) -> i64 {
+    pe.map_or(-1, |Pe(pe)| pe.try_into().unwrap_or(i64::MAX))
 }
 
 fn no_array(index: usize, count: usize) -> Error {
@@ -112,8 +119,7 @@ impl<A: Array> Exchange<'_, A> {
     }
 
     fn add(&mut self, side: PieceSide, pe: Option<Pe>, tag: i32, piece: Piece) -> Result<()> {
-        // A negative number stands for no PE, as `MPI_PROC_NULL` does in C.
-        let pe = pe.map_or(-1, |Pe(pe)| pe.try_into().unwrap_or(i64::MAX));
+        let pe = number_of(pe);
         let locate = |_: &mut ValidatedRanges, offsets| {
             let (_, span) = self.arrays.get(piece.array).ok_or_else(|| no_array(piece.array, self.arrays.len()))?;
             span.around(PROCESS.view(), bytes_of::<A::Element>(piece.first), offsets)
@@ -125,9 +131,45 @@ impl<A: Array> Exchange<'_, A> {
     /// Matches the pieces with those of the neighbours. Collective, even with no pieces.
     ///
     /// # Errors
-    /// A piece has no partner or one of another size, or shares a byte with one that is received. Every PE gets an error.
+    /// A piece has no partner or one of another size, or, with no operator, shares a byte with one that is received. Every
+    /// PE gets an error.
     pub fn commit(&mut self) -> Result<()> {
-        self.inner.commit()
+        self.inner.commit().map_err(|error| self.inner.name_in(error))
+    }
+
+    /// Names it in messages, in the statistics and in the trace.
+    ///
+    /// # Errors
+    /// The name has more than 100 bytes.
+    pub fn set_name(&mut self, name: &str) -> Result<()> {
+        self.inner.set_name(name)
+    }
+
+    /// Has each receive combine with what is there. Pieces may then overlap: sends carry the values from before, and receives are
+    /// applied in the order of PE and tag.
+    ///
+    /// # Errors
+    /// The elements have no such operator, or the exchange is committed.
+    pub fn set_op(&mut self, op: Op) -> Result<()>
+    where
+        A::Element: Number,
+    {
+        self.inner.set_on_receipt(OnReceipt::on::<A::Element>(op)?)
+    }
+
+    /// Commits the reverse of the pieces so far, for [`start_reverse`](Self::start_reverse). It sends what this exchange receives,
+    /// and applies `op` to what this one sends. Collective.
+    ///
+    /// # Errors
+    /// As for [`commit`](Self::commit) and [`set_op`](Self::set_op), or the exchange is under way.
+    pub fn commit_reverse(&mut self, op: Op) -> Result<()>
+    where
+        A::Element: Number,
+    {
+        let on_receipt = self.check_idle().and_then(|()| OnReceipt::on::<A::Element>(op));
+        // SAFETY: the exchange owns its arrays, and treats a start of the reverse as one of its own.
+        self.reverse = Some(unsafe { self.inner.reverse(on_receipt) }?);
+        Ok(())
     }
 
     /// Starts to send and to receive. It never waits.
@@ -136,17 +178,37 @@ impl<A: Array> Exchange<'_, A> {
     /// It is not committed, an earlier start is not complete, or an array has been replaced by another.
     #[inline]
     pub fn start(&mut self) -> Result<Started<'_>> {
+        self.check_arrays()?;
+        self.inner.start()?;
+        Ok(Started(&mut self.inner))
+    }
+
+    /// As [`start`](Self::start), for the [reverse](Self::commit_reverse).
+    pub fn start_reverse(&mut self) -> Result<Started<'_>> {
+        self.check_arrays()?;
+        let no_reverse = || Error::Argument("the exchange has no reverse. Call commit_reverse first.".into());
+        let reverse = self.reverse.as_mut().ok_or_else(no_reverse)?;
+        reverse.start()?;
+        Ok(Started(reverse))
+    }
+
+    #[inline]
+    fn check_arrays(&mut self) -> Result<()> {
         if let Some(index) = self.arrays.iter_mut().position(|(array, span)| !array.span().is_same_buffer(span)) {
             return Err(Error::Freed(format!(
                 "array {index} of the exchange has been replaced. Put it back, or build a new exchange."
             )));
         }
-        self.inner.start()?;
-        Ok(Started(&mut self.inner))
+        // Each direction refuses a second start of its own, but knows nothing of the other.
+        if self.reverse.is_some() { self.check_idle() } else { Ok(()) }
+    }
+
+    fn is_started(&self) -> bool {
+        self.inner.is_started() || self.reverse.as_ref().is_some_and(exchange::Exchange::is_started)
     }
 
     fn check_idle(&self) -> Result<()> {
-        if self.inner.is_started() {
+        if self.is_started() {
             return Err(Error::Argument(
                 "the exchange was started, and has not been waited for. Call Started::wait.".into(),
             ));
@@ -179,7 +241,7 @@ impl<A: Array> Exchange<'_, A> {
 
 impl<A: Array> Drop for Exchange<'_, A> {
     fn drop(&mut self) {
-        if self.inner.is_started() {
+        if self.is_started() {
             // A neighbour may still write to the arrays, so they must never be freed.
             std::mem::forget(std::mem::take(&mut self.arrays));
         }

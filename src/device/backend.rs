@@ -172,18 +172,21 @@ pub struct Allocation {
 pub enum Kernel {
     /// Packs or unpacks the pieces of an exchange.
     Move,
+    /// Unpacks the pieces of an exchange that overlap.
+    Combine,
     /// Combines a list of values into the elements of an array.
     Apply,
 }
 
 impl Kernel {
     /// Every kernel, at the index that `kernel as usize` gives.
-    pub const ALL: [Self; 2] = [Self::Move, Self::Apply];
+    pub const ALL: [Self; 3] = [Self::Move, Self::Combine, Self::Apply];
 
     /// The kernel's name in kernels.c.
     pub fn symbol(self) -> &'static std::ffi::CStr {
         match self {
             Self::Move => c"symmap_move",
+            Self::Combine => c"symmap_combine",
             Self::Apply => c"symmap_apply",
         }
     }

@@ -14,12 +14,29 @@
 #define AT(type, address) ((__attribute__((address_space(1))) type *)(address))
 #endif
 
+/* In the order of operator.rs. */
+enum type { INT32, INT64, UINT64, FLOAT, DOUBLE };
+enum op { SUM, MIN, MAX, AND, OR, XOR, REPLACE };
+
 /* ---- Packing ---- */
 
-/* A block copies so many units of one move at a time. move_table.rs has the same number. */
+/* A block copies so many units of one move at a time. gpu_table.rs has the same number. */
 enum { TILE = 1024 };
 
-/* Rows of equal length in a piece, and where they are packed. move_table.rs lays it out. */
+/* What a table starts with. Its moves or its terms follow. gpu_table.rs lays all three out. */
+struct header {
+  /* Whether it packs the pieces. Otherwise it applies `op` to them. */
+  uint64_t packs, type, op;
+  /* For moves, how many tiles one array has. For terms, the bytes of each. */
+  uint64_t tiles, unit;
+};
+
+/* One array of a step. The addresses in a table count from these two. */
+struct array {
+  uint64_t base, packed;
+};
+
+/* Rows of equal length in a piece, and where they are packed. */
 struct move {
   /* How many tiles the moves before this one have. */
   uint64_t first_tile;
@@ -30,6 +47,12 @@ struct move {
   uint64_t unit, units, row_units;
   /* At `starts` are a count and a stride for each dimension or, with a rank of 0, each row's distance from the origin. */
   uint64_t rank, starts;
+};
+
+/* One unit that is received. */
+struct term {
+  uint64_t target;
+  uint64_t packed[2];
 };
 
 typedef uint32_t sixteen_bytes __attribute__((vector_size(16)));
@@ -54,30 +77,83 @@ static void copy_unit(uint64_t to, uint64_t from, uint64_t bytes) {
   else *AT(uint8_t, to) = *AT(uint8_t, from);
 }
 
-/* Packs the pieces of the `count` moves at `moves` or, without `packs`, fills them. They have `tiles` in all. */
-KERNEL void symmap_move(uint64_t moves, uint64_t count, uint64_t tiles, uint64_t packs, uint64_t is_odd) {
-  for (uint64_t tile = BLOCK; tile < tiles; tile += BLOCKS) {
-    uint64_t low = 0, high = count;
+/* As in operator.rs, a NaN loses, and of two equal numbers the first stays. */
+#define COMBINE(type, sum)                                                                          \
+  do {                                                                                              \
+    const type old = *AT(type, to), value = *AT(type, from);                                        \
+    if (op == SUM) *AT(type, to) = sum;                                                             \
+    else if (__builtin_isnan((double)old) || (op == MIN ? value < old : value > old)) *AT(type, to) = value;         \
+  } while (0)
+
+static void combine_number(uint64_t to, uint64_t from, uint64_t type, uint64_t op) {
+  if (op >= AND) {
+    for (uint64_t at = 0; at < (type == INT32 ? 4 : 8); at += 4) {
+      const uint32_t old = *AT(uint32_t, to + at), value = *AT(uint32_t, from + at);
+      *AT(uint32_t, to + at) = op == AND ? old & value : op == OR ? old | value : old ^ value;
+    }
+  } else if (type == INT32) COMBINE(int32_t, (int32_t)((uint32_t)old + (uint32_t)value));
+  else if (type == INT64) COMBINE(int64_t, (int64_t)((uint64_t)old + (uint64_t)value));
+  else if (type == UINT64) COMBINE(uint64_t, old + value);
+  else if (type == FLOAT) COMBINE(float, old + value);
+  else COMBINE(double, old + value);
+}
+
+/* Applies the table's operator to one unit of `bytes`. An array may be less aligned than its table's units, so a copy too may take
+ * several steps. */
+static void apply_unit(uint64_t to, uint64_t from, uint64_t bytes, const struct header *header) {
+  const uint64_t bits = to | from | bytes, number_bytes = header->type == INT32 || header->type == FLOAT ? 4 : 8;
+  const uint64_t step = header->op == REPLACE ? bits & -bits : number_bytes;
+  for (uint64_t at = 0; at < bytes; at += step) {
+    if (header->op == REPLACE) copy_unit(to + at, from + at, step);
+    else combine_number(to + at, from + at, header->type, header->op);
+  }
+}
+
+/* With no list, there is one array, and the table's addresses stand for themselves. */
+static struct array array_at(uint64_t arrays, uint64_t index) {
+  return arrays ? *AT(struct array, arrays + index * sizeof(struct array)) : (struct array){0, 0};
+}
+
+/* Packs or unpacks the pieces of the `count` moves in `table`, in each array. No two received pieces overlap. */
+KERNEL void symmap_move(uint64_t table, uint64_t count, uint64_t arrays, uint64_t n_arrays, uint64_t is_odd) {
+  const struct header header = *AT(struct header, table);
+  const uint64_t moves = table + sizeof header;
+  for (uint64_t work = BLOCK; work < header.tiles * n_arrays; work += BLOCKS) {
+    const struct array array = array_at(arrays, work / header.tiles);
+    uint64_t tile = work % header.tiles, low = 0, high = count;
     while (high - low > 1) {
       uint64_t middle = (low + high) / 2;
       if (*AT(uint64_t, moves + middle * sizeof(struct move)) <= tile) low = middle;
       else high = middle;
     }
     const struct move move = *AT(struct move, moves + low * sizeof move);
-    const uint64_t first = (tile - move.first_tile) * TILE, packed = is_odd ? move.packed[1] : move.packed[0];
+    const uint64_t first = (tile - move.first_tile) * TILE, packed = array.packed + (is_odd ? move.packed[1] : move.packed[0]);
     for (uint64_t unit = first + THREAD; unit < first + TILE && unit < move.units; unit += THREADS) {
       uint64_t row = unit / move.row_units, in_packed = packed + unit * move.unit;
-      uint64_t in_piece = move.origin + start_of(&move, row) + (unit - row * move.row_units) * move.unit;
-      copy_unit(packs ? in_packed : in_piece, packs ? in_piece : in_packed, move.unit);
+      uint64_t in_piece = array.base + move.origin + start_of(&move, row) + (unit - row * move.row_units) * move.unit;
+      apply_unit(header.packs ? in_packed : in_piece, header.packs ? in_piece : in_packed, move.unit, &header);
+    }
+  }
+}
+
+/* Unpacks pieces that overlap, by the `count` terms in `table`, in each array. The terms are sorted by their targets. The thread of
+ * a target's first one applies them all, in their order, so a sum has the CPU's bits. */
+KERNEL void symmap_combine(uint64_t table, uint64_t count, uint64_t arrays, uint64_t n_arrays, uint64_t is_odd) {
+  const struct header header = *AT(struct header, table);
+  const uint64_t terms = table + sizeof header;
+  for (uint64_t work = (uint64_t)BLOCK * THREADS + THREAD; work < count * n_arrays; work += (uint64_t)BLOCKS * THREADS) {
+    const uint64_t first = work % count, target = *AT(uint64_t, terms + first * sizeof(struct term));
+    if (first > 0 && *AT(uint64_t, terms + (first - 1) * sizeof(struct term)) == target) continue;
+    const struct array array = array_at(arrays, work / count);
+    for (uint64_t next = first; next < count; next++) {
+      const struct term term = *AT(struct term, terms + next * sizeof term);
+      if (term.target != target) break;
+      apply_unit(array.base + target, array.packed + (is_odd ? term.packed[1] : term.packed[0]), header.unit, &header);
     }
   }
 }
 
 /* ---- Updates ---- */
-
-/* In the order of operator.rs. */
-enum type { INT32, INT64, UINT64, FLOAT, DOUBLE };
-enum op { SUM, MIN, MAX, AND, OR, XOR };
 
 /* An entry is two words: the element's index, and the value. */
 static uint64_t index_of(uint64_t entries, uint64_t entry) { return *AT(uint64_t, entries + 16 * entry); }

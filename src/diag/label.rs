@@ -318,7 +318,7 @@ fn line_of(address: usize) -> Option<String> {
 }
 
 /// Formats a place as `heat.c:41`, without the file's folder.
-fn file_and_line(path: &str, line: u32) -> String {
+pub(super) fn file_and_line(path: &str, line: u32) -> String {
     format!("{}:{line}", path.rsplit('/').next().unwrap_or(path))
 }
 

@@ -1,7 +1,10 @@
-//! What the user is told: messages, the names of buffers, warnings about long waits, and the trace.
+//! What the user is told: messages, the names of buffers and calls, warnings about long waits, and the trace.
 
+pub mod call_site;
+pub mod exchange_name;
 pub mod label;
 pub mod report;
+pub mod stopwatch;
 pub mod team_name;
 pub mod trace;
 pub mod watchdog;

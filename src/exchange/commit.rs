@@ -1,310 +1,314 @@
 //! The commit of an exchange: from its pieces to its plan. It has three phases.
 //!
-//! 1. [`PlanBuilder::prepare`] does all that can fail on one PE alone, so that the failure can still be told to every PE.
+//! 1. [`PlanBuilder::prepare`] checks the pieces, and chooses the kind of each link.
 //! 2. The [`handshake`] matches the pieces with the neighbours', and allocates the staging memory. It is collective.
-//! 3. The builder finishes the packer and the links, with what the neighbours have said.
+//! 3. The builder makes the links and the packer, with what the neighbours have said.
+//!
+//! A failure in the third phase costs a further round to tell the other PEs. So whatever can fail for a link on a node, with pieces
+//! in host memory, is done in the first.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::gpu_packer::GpuLayout;
+use super::arrays::Base;
+use super::gpu_layout::GpuLayout;
 use super::handshake::{self, CommitSums, GroupSummary, Handshake, PeerParameters};
-use super::link::Link;
-use super::link_block::LinkBlock;
+use super::inter_node::{InterNode, InterNodeLinks};
+use super::lane_layout::{self, LaneLayout};
+use super::message_lane::{self, LaneContext};
 use super::message_link::MessageLink;
 use super::one_sided_link::OneSidedLink;
-use super::overlaps::check_overlaps;
 use super::peer_access::PeerAccess;
-use super::piece::{Group, Piece, PieceSide, as_contiguous, bytes_of};
-use super::plan::{ExchangePlan, SentBytes};
+use super::piece::{Group, Piece, PieceSide, bytes_of, lay_out_host_copies, only_piece, split_by};
+use super::plan::{ExchangePlan, LinkIndex, Neighbour};
+use super::receipt::{OnReceipt, Receipt};
 use super::self_link::SelfLink;
-use super::staged_link::{LEAST_DIRECT_BYTES, StagedLink};
-use crate::base::address::{DeviceAddress, Offset};
+use super::staged_link::StagedLink;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
 use crate::diag::trace::{CommitCost, Event};
 use crate::team::{
-    Collective, CollectiveGuard, Coordinator, ExchangeStatus, MessageBuffer, Part, Payload, ReservedTag, Signature,
-    Team,
+    Collective, CollectiveGuard, Coordinator, MessageBuffer, Part, Payload, ReservedTag, Signature, Team,
 };
-use crate::transport::{Path, Segment};
+use crate::transport::Path;
 
-/// Makes the plan for `pieces`, and sorts them into the order that the plan refers to. Collective.
-///
-/// # Safety
-/// The pieces' buffers are live whenever the plan is under way.
-pub unsafe fn commit(team: &Arc<Team>, pieces: &mut [Piece], status: Arc<ExchangeStatus>) -> Result<ExchangePlan> {
+/// What the program has said of an exchange before its commit.
+#[derive(Clone, Default)]
+pub struct Description {
+    pub pieces: Vec<Piece>,
+    pub base: Option<Base>,
+    pub on_receipt: OnReceipt,
+}
+
+/// Makes the plan, and sorts the pieces into the order that it refers to. Also gives the commit's number in the team. Collective.
+pub fn commit(team: &Arc<Team>, description: &mut Description) -> Result<(ExchangePlan, u64)> {
+    let has_base = description.base.is_some();
     let (mut builder, mut peers) =
-        PlanBuilder::prepare(team, pieces).map_err(|error| Collective::Commit.refuse(team, error))?;
-    let sent_bytes = builder.plan.sent.iter().map(|sent| sent.bytes).fold(0, usize::saturating_add);
+        PlanBuilder::prepare(team, description).map_err(|error| Collective::Commit.refuse(team, error))?;
+    let sent_bytes = peers.iter().map(|it| it.bytes_on(PieceSide::Send)).fold(0, usize::saturating_add);
     CollectiveGuard::run(team, Collective::Commit, sent_bytes, |guard| {
         let began = team.instruments.trace.now();
         let earlier_messages = guard.coordinator.channel.messages_sent;
-        let has_gpus = pieces.iter().any(|piece| piece.gpu.is_some());
-        let mut steps = TeamHandshake { guard, builder: &mut builder, staging_bytes: 0, has_gpus };
-        handshake::run(&mut steps, &mut peers)?;
-        let TeamHandshake { staging_bytes, has_gpus, .. } = steps;
-        if has_gpus {
-            guard.coordinator.all_succeed(builder.finish_packer(team, pieces))?;
-        }
+        let has_gpus = builder.pieces.iter().any(|piece| piece.gpu.is_some());
+        let ours = CommitSums { gpu_pes: has_gpus.into(), base_pes: has_base.into(), ..CommitSums::default() };
+        let mut steps = TeamHandshake { guard, builder: &mut builder, staging_bytes: 0 };
+        let sums = handshake::run(&mut steps, &mut peers, ours)?;
+        let staging_bytes = steps.staging_bytes;
         let messages = guard.coordinator.channel.messages_sent - earlier_messages;
 
-        // SAFETY: as the caller promises.
-        let mut connected = unsafe { builder.finish_links(team, &peers) };
-        // Only message links can fail to connect, and only a team that needs the library's progress has any.
-        if team.waiter.needs_progress {
-            connected = guard.coordinator.all_succeed(connected);
+        let neighbours = peers.len();
+        let mut plan = builder.finish(peers, sums.has_counts());
+        // Only a team that needs the library's progress has links between nodes.
+        if sums.gpu_pes > 0 || team.waiter.needs_progress {
+            plan = guard.coordinator.all_succeed(plan);
         }
-        connected?;
-        let mut plan = builder.plan;
-        plan.number = team.count_commit();
-        plan.key = Some(team.context.exchanges.lock().add(team.members.name, plan.number, status));
-        let cost = CommitCost { exchange: plan.number, neighbours: peers.len(), messages, staging_bytes };
+        let plan = plan?;
+        let number = team.count_commit();
+        let cost = CommitCost { exchange: number, neighbours, messages, staging_bytes };
         team.instruments.trace.since(began, || Event::Commit(cost.into()));
-        Ok(plan)
+        Ok((plan, number))
     })
 }
 
-/// A staged or a one-sided link, which can be made only once the staging memory is allocated.
+/// A link with another PE, which can be made only after the handshake.
 struct PendingLink {
     is_intra_node: bool,
     groups: Vec<Group>,
-    /// The link's private memory. It is allocated before the handshake, after which a failure could not be told to the others.
+    /// The private memory of a staged link.
     scratch: Box<[u8]>,
     peer_access: Option<PeerAccess>,
-    /// The neighbour's index in [`ExchangePlan::sent`].
-    sent_index: usize,
+    /// The lanes of a link through staging memory, once the offers are known.
+    lanes: Option<[LaneLayout; 2]>,
 }
 
 /// A plan under construction.
-struct PlanBuilder {
+struct PlanBuilder<'a> {
+    team: &'a Arc<Team>,
+    pieces: &'a mut [Piece],
+    has_base: bool,
     plan: ExchangePlan,
     pending: BTreeMap<Pe, PendingLink>,
     layout: GpuLayout,
 }
 
-/// Splits `indices` into runs of pieces that have the same `key`.
-fn split_by<K: PartialEq>(pieces: &[Piece], indices: Range<usize>, key: impl Fn(&Piece) -> K) -> Vec<Range<usize>> {
-    let mut runs = Vec::new();
-    let mut start = indices.start;
-    for run in pieces[indices].chunk_by(|a, b| key(a) == key(b)) {
-        runs.push(start..start + run.len());
-        start += run.len();
-    }
-    runs
-}
-
-/// The offset of a group's `pieces` in `window`, if they lie there and qualify for a direct copy.
-fn direct_offset(window: &Segment, pieces: &[Piece]) -> Option<Offset> {
-    let addresses = as_contiguous(pieces).filter(|addresses| addresses.len() >= LEAST_DIRECT_BYTES)?;
-    let start = DeviceAddress::new(addresses.start);
-    window.addresses().contains(&start).then(|| window.offset_of(start))
-}
-
-impl PlanBuilder {
+impl<'a> PlanBuilder<'a> {
     /// Checks and sorts the pieces, and chooses a link for each neighbour. It involves no other PE.
-    fn prepare(team: &Arc<Team>, pieces: &mut [Piece]) -> Result<(Self, Vec<PeerParameters>)> {
-        check_overlaps(pieces)?;
+    fn prepare(team: &'a Arc<Team>, description: &'a mut Description) -> Result<(Self, Vec<PeerParameters>)> {
+        let Description { pieces, base, on_receipt } = description;
+        let mut plan = ExchangePlan::default();
+        plan.receipt = Receipt::of(*on_receipt, pieces, base.as_ref().map_or(0, |base| base.extent().start))?;
         // The sort is stable, so the pieces of a group stay in the order in which they were added.
         pieces.sort_by_key(|piece| (piece.pe, piece.side, piece.tag));
-        // An earlier commit that failed may have placed pieces in host memory that is now freed.
-        for piece in pieces.iter_mut().filter(|piece| piece.gpu.is_some()) {
-            piece.contiguous_at = None;
+        if base.is_some() {
+            lay_out_host_copies(pieces);
         }
-        let mut builder =
-            Self { plan: ExchangePlan::default(), pending: BTreeMap::new(), layout: GpuLayout::new(team, pieces) };
-        let mut peers = Vec::new();
-        for indices in split_by(pieces, 0..pieces.len(), |piece| piece.pe) {
-            peers.push(builder.add_neighbour(team, pieces, indices)?);
-        }
-        if !builder.plan.message_links.all.is_empty() {
+        let by_neighbour = split_by(pieces, 0..pieces.len(), |piece| piece.pe);
+        let layout = GpuLayout::new(team, pieces);
+        let mut builder = Self { team, pieces, has_base: base.is_some(), plan, pending: BTreeMap::new(), layout };
+        let peers: Vec<_> = by_neighbour.into_iter().map(|it| builder.add_neighbour(it)).collect::<Result<_>>()?;
+        if peers.iter().any(|parameters| parameters.peer != team.members.my_pe && !parameters.needs_staging) {
             builder.plan.tag = Some(ReservedTag::take(&team.context.exchanges)?);
         }
         Ok((builder, peers))
     }
 
     /// Begins the link with the neighbour whose pieces have `indices`, and gives this PE's side of its parameters.
-    fn add_neighbour(
-        &mut self,
-        team: &Arc<Team>,
-        pieces: &mut [Piece],
-        indices: Range<usize>,
-    ) -> Result<PeerParameters> {
+    fn add_neighbour(&mut self, indices: Range<usize>) -> Result<PeerParameters> {
+        let Self { team, pieces, .. } = self;
         let peer = pieces[indices.start].pe;
         let is_self = peer == team.members.my_pe;
         let is_intra_node = !is_self && team.staging_memory().is_direct(peer);
+        let needs_staging = is_intra_node || (!is_self && team.context.point_to_point.is_none());
         let shared_window =
             team.context.data_window.filter(|window| is_intra_node && window.is_direct(team.members.rank_of(peer)));
-        let groups = split_by(pieces, indices.clone(), |piece| (piece.side, piece.tag));
-        let summarize = |group: &Group| {
-            let group = &pieces[group.clone()];
-            let our_offset = shared_window.and_then(|window| direct_offset(window, group));
-            GroupSummary {
-                side: group[0].side,
-                tag: group[0].tag,
-                bytes: bytes_of(group),
-                our_offset,
-                their_offset: None,
+        let offer = |piece: &Piece| match shared_window {
+            Some(window) if piece.side == PieceSide::Send || self.plan.receipt.may_land_in_place() => {
+                lane_layout::offer(piece, self.has_base, window)
             }
+            _ if needs_staging => Vec::new(),
+            _ => message_lane::offer(piece),
+        };
+        let groups = split_by(pieces, indices.clone(), |piece| (piece.side, piece.tag));
+        let summarize = |group: &Group| GroupSummary {
+            side: pieces[group.start].side,
+            tag: pieces[group.start].tag,
+            bytes: bytes_of(&pieces[group.clone()]),
+            our_offer: only_piece(pieces, group).map(offer).unwrap_or_default(),
+            their_offer: Vec::new(),
         };
         let summaries = groups.iter().map(summarize).collect();
-        let mut parameters =
-            PeerParameters { peer, groups: summaries, needs_staging: false, our_endpoint: 0, their_endpoint: 0 };
 
-        let mut path = team.path_to(peer);
         if is_self {
-            match SelfLink::new(pieces, &groups, &mut self.layout)? {
-                Some(link) => self.plan.self_link = Some(link),
-                None => path = Path::Gpu,
+            if let Some(link) = SelfLink::new(pieces, &groups, self.plan.receipt, &mut self.layout)? {
+                self.plan.self_link.push(link);
             }
-        } else if !is_intra_node && let Some(point_to_point) = &team.context.point_to_point {
-            let link = MessageLink::new(team, point_to_point.clone(), pieces, &groups, &mut self.layout)?;
-            self.plan.message_links.all.push(link);
         } else {
-            let scratch_for = if is_intra_node { StagedLink::scratch_for } else { OneSidedLink::scratch_for };
-            let scratch = scratch_for(pieces, &groups)?;
+            let sends = pieces[indices.clone()].iter().filter(|piece| is_intra_node && piece.side == PieceSide::Send);
+            let scratch = StagedLink::scratch_for(sends)?;
             let peer_access = if is_intra_node { PeerAccess::offer(team, pieces, indices) } else { None };
-            let sent_index = self.plan.sent.len();
-            self.pending.insert(peer, PendingLink { is_intra_node, groups, scratch, peer_access, sent_index });
-            parameters.needs_staging = true;
+            self.pending.insert(peer, PendingLink { is_intra_node, groups, scratch, peer_access, lanes: None });
         }
-        self.plan.sent.push(SentBytes { path, bytes: parameters.bytes_where(PieceSide::Send, |_| true) });
-        Ok(parameters)
+        Ok(PeerParameters { peer, groups: summaries, needs_staging, our_endpoint: 0, their_endpoint: 0 })
     }
 
-    /// Places the pending links' pieces that are on GPUs, and makes the packer.
-    fn finish_packer(&mut self, team: &Team, pieces: &mut [Piece]) -> Result<()> {
-        let mut layout = std::mem::take(&mut self.layout);
-        for PendingLink { groups, peer_access, .. } in self.pending.values() {
-            if let Some(access) = peer_access
-                && let Some(staging) = &self.plan.gpu_staging
-            {
-                access.place(pieces, staging.offset, &mut layout)?;
-            } else if let Some((first, last)) = groups.first().zip(groups.last()) {
-                layout.place_on_host(&mut pieces[first.start..last.end])?;
-            }
-        }
-        self.plan.packer = layout.into_packer(&team.waiter)?;
-        Ok(())
-    }
-
-    /// Makes the pending links, and connects the message links.
-    ///
-    /// # Safety
-    /// As for [`commit`].
-    unsafe fn finish_links(&mut self, team: &Arc<Team>, peers: &[PeerParameters]) -> Result<()> {
-        let plan = &mut self.plan;
-        for parameters in peers {
-            if let Some(PendingLink { is_intra_node, groups, scratch, .. }) = self.pending.remove(&parameters.peer)
-                && let Some(staging) = &plan.staging
-            {
-                if is_intra_node {
-                    plan.staged_links.all.push(StagedLink::new(team, staging, parameters, &groups, scratch));
-                } else {
-                    plan.one_sided_links.all.push(OneSidedLink::new(team, staging, parameters, &groups, scratch));
+    /// Makes the pending links, and the packer.
+    fn finish(mut self, mut peers: Vec<PeerParameters>, has_counts: bool) -> Result<ExchangePlan> {
+        peers.sort_unstable_by_key(|parameters| parameters.peer);
+        let mut inter_node = InterNodeLinks::default();
+        let mut inter_node_bytes = 0usize;
+        for parameters in &peers {
+            let pe = parameters.peer;
+            let mut sent_bytes = parameters.bytes_on(PieceSide::Send);
+            let mut path = self.team.path_to(pe);
+            let link = match self.pending.remove(&pe) {
+                Some(pending) => {
+                    if let Some(access) = &pending.peer_access {
+                        path = Path::Gpu;
+                        sent_bytes = bytes_of(&self.pieces[access.outgoing.pieces.clone()]);
+                    }
+                    if !pending.is_intra_node {
+                        let bytes = sent_bytes.max(parameters.bytes_on(PieceSide::Receive));
+                        inter_node_bytes = inter_node_bytes.saturating_add(bytes);
+                    }
+                    self.finish_link(pending, parameters, has_counts, &mut inter_node)?
                 }
-            } else if let Ok(index) = plan.message_links.all.binary_search_by_key(&parameters.peer, Link::peer) {
-                // SAFETY: as the caller promises.
-                unsafe { plan.message_links.all[index].connect(parameters) }?;
-            }
+                None if self.plan.self_link.is_empty() => {
+                    path = Path::Gpu;
+                    LinkIndex::None
+                }
+                None => LinkIndex::ToSelf,
+            };
+            self.plan.neighbours.push(Neighbour { pe, link, path, sent_bytes });
         }
-        Ok(())
+        self.plan.packer = self.layout.into_packer(&self.team.waiter, self.pieces, self.plan.receipt)?;
+        if inter_node_bytes > 0 {
+            self.plan.inter_node = Some(InterNode::new(self.team, inter_node, inter_node_bytes)?);
+        }
+        Ok(self.plan)
+    }
+
+    fn finish_link(
+        &mut self,
+        PendingLink { is_intra_node, groups, scratch, peer_access, lanes }: PendingLink,
+        parameters: &PeerParameters,
+        has_counts: bool,
+        inter_node: &mut InterNodeLinks,
+    ) -> Result<LinkIndex> {
+        let Self { team, pieces, plan, layout, .. } = self;
+        let peer = parameters.peer;
+        let Some((lanes, staging)) = lanes.zip(plan.staging.as_ref()) else {
+            let messages = team.context.point_to_point.clone().expect("a link that has no lanes goes by messages");
+            let context = &mut LaneContext { pieces, layout, receipt: plan.receipt, has_counts };
+            let link = MessageLink::new(team, messages, &groups, parameters, context)?;
+            return Ok(LinkIndex::InterNode(inter_node.by_messages.push(link)));
+        };
+        if let Some((access, gpu_staging)) = peer_access.zip(plan.gpu_staging.as_ref()) {
+            access.place(pieces, gpu_staging.offset, layout)?;
+        } else if let Some((first, last)) = groups.first().zip(groups.last()) {
+            layout.place_on_host(pieces, first.start..last.end)?;
+        }
+        let endpoints = [parameters.our_endpoint as usize, parameters.their_endpoint as usize];
+        if !is_intra_node {
+            let link = OneSidedLink::new(team, peer, lanes, staging, endpoints)?;
+            return Ok(LinkIndex::InterNode(inter_node.one_sided.push(link)));
+        }
+        let block_of = |pe, endpoint| staging.direct_address(pe).expect("the neighbour is intra-node") + endpoint;
+        let blocks = [block_of(team.members.my_pe, endpoints[0]), block_of(peer, endpoints[1])];
+        Ok(LinkIndex::Staged(plan.staged_links.push(StagedLink::new(team, peer, pieces, lanes, blocks, scratch))))
     }
 }
 
 /// The steps of the handshake, on a real team.
-struct TeamHandshake<'a, 'team> {
+struct TeamHandshake<'a, 'team, 'pieces> {
     guard: &'a mut CollectiveGuard<'team>,
-    builder: &'a mut PlanBuilder,
+    builder: &'a mut PlanBuilder<'pieces>,
     /// How much staging memory on the host this PE's links need.
     staging_bytes: usize,
-    /// Whether this PE has a piece on a GPU. After [`Handshake::begin`], whether any PE has.
-    has_gpus: bool,
 }
 
-impl TeamHandshake<'_, '_> {
+impl TeamHandshake<'_, '_, '_> {
     /// Keeps the offers of peer access that both PEs of a link can use, and allocates their buffers. Collective.
     fn agree_on_peer_access(&mut self, peers: &mut [PeerParameters]) -> Result<()> {
+        let coordinator = &mut *self.guard.coordinator;
         let mut bytes = 0usize;
         for parameters in peers.iter_mut().filter(|parameters| parameters.needs_staging) {
             let peer = parameters.peer;
-            let offer = self.builder.pending.get_mut(&peer).and_then(|link| link.peer_access.take());
-            let peer_offers = self.sendrecv(peer, &[offer.is_some().into()]) == [1];
+            let link = self.builder.pending.get_mut(&peer).expect("every link with another PE is pending");
+            let offer = link.peer_access.take();
+            let peer_offers = handshake::swap(coordinator, peer, &[offer.is_some().into()], 1) == [1];
             let Some(mut access) = offer.filter(|_| peer_offers) else { continue };
             let is_possible = access.is_possible();
-            let answer = self.sendrecv(peer, &[is_possible.into(), bytes as u64]);
-            let is_agreed = is_possible && answer[0] == 1;
-            if is_agreed && let Some(link) = self.builder.pending.get_mut(&peer) {
+            let answer = handshake::swap(coordinator, peer, &[is_possible.into(), bytes as u64], 2);
+            if is_possible && answer[0] == 1 {
                 access.outgoing.start = bytes;
                 access.incoming.start = answer[1] as usize;
                 bytes = bytes.saturating_add(access.outgoing.bytes());
                 link.peer_access = Some(access);
-                self.builder.plan.sent[link.sent_index].path = Path::Gpu;
                 // The staged link now carries only its stamps.
                 link.groups.clear();
                 parameters.groups.clear();
             }
         }
-        if self.guard.coordinator.any(bytes > 0) {
+        if coordinator.any(bytes > 0) {
             let _watch = self.guard.watch();
             let staging = self.guard.team.staging_memory().allocate_on_gpu(self.guard.coordinator, bytes)?;
             self.builder.plan.gpu_staging = Some(staging);
         }
         Ok(())
     }
+
+    /// Lays out the lanes of the links that need staging memory, and allocates that. Collective.
+    fn allocate_staging(&mut self, peers: &mut [PeerParameters], has_counts: bool) -> Result<()> {
+        let mut neighbours = Vec::new();
+        let mut blocks = Vec::new();
+        for parameters in peers.iter_mut().filter(|parameters| parameters.needs_staging) {
+            let link = self.builder.pending.get_mut(&parameters.peer).expect("every link with another PE is pending");
+            let [outgoing, _] =
+                link.lanes.insert(LaneLayout::both(self.builder.pieces, &link.groups, parameters, has_counts));
+            parameters.our_endpoint = self.staging_bytes as u64;
+            neighbours.push(parameters.peer);
+            blocks.push((self.staging_bytes, outgoing.block));
+            self.staging_bytes = self.staging_bytes.saturating_add(outgoing.block.bytes());
+        }
+        let _watch = self.guard.watch();
+        let team = self.guard.team;
+        let staging = team.staging_memory().allocate(self.guard.coordinator, self.staging_bytes, &neighbours)?;
+        for (offset, block) in blocks {
+            let start = staging.direct_address(team.members.my_pe).expect("a PE with a staged link has a block");
+            // SAFETY: the block lies in the new staging memory, and the neighbour is told of it only after this.
+            unsafe { block.clear(start + offset) };
+        }
+        self.builder.plan.staging = Some(staging);
+        Ok(())
+    }
 }
 
-impl Handshake for TeamHandshake<'_, '_> {
+impl Handshake for TeamHandshake<'_, '_, '_> {
     fn coordinator(&mut self) -> &mut Coordinator {
         self.guard.coordinator
     }
 
     fn begin(&mut self, ours: CommitSums) -> Result<CommitSums> {
-        let words = [ours.balance, ours.staging_pes, self.has_gpus.into()];
-        let sum = |parts: &[Part]| -> [u64; 3] {
+        let words: [u64; CommitSums::WORDS] = bytemuck::cast(ours);
+        let sum = |parts: &[Part]| -> [u64; CommitSums::WORDS] {
             std::array::from_fn(|index| parts.iter().map(|part| part.words()[index]).fold(0, u64::wrapping_add))
         };
         let fill = |message: &mut MessageBuffer| message.push_words(&words);
         let merge = |merged: &mut MessageBuffer, parts: &mut [Part]| merged.push_words(&sum(parts));
-        let sums = sum(self.guard.begin(Signature::NONE, Payload { fill, merge })?);
-        self.has_gpus = sums[2] > 0;
-        Ok(CommitSums { balance: sums[0], staging_pes: sums[1] })
+        Ok(bytemuck::cast(sum(self.guard.begin(Signature::NONE, Payload { fill, merge })?)))
     }
 
-    fn sendrecv(&mut self, peer: Pe, ours: &[u64]) -> Vec<u64> {
-        let mut theirs = ours.to_vec();
-        self.guard.coordinator.channel.messages_sent += 1;
-        self.guard.coordinator.channel.sendrecv_slices(peer, Some(ours), Some(&mut theirs));
-        theirs
-    }
-
-    fn allocate_endpoints(&mut self, peers: &mut [PeerParameters], any_needs_staging: bool) -> Result<()> {
-        if self.has_gpus && any_needs_staging {
+    fn allocate_endpoints(&mut self, peers: &mut [PeerParameters], sums: CommitSums) -> Result<()> {
+        if let Some(reserved) = &self.builder.plan.tag {
+            peers.iter_mut().filter(|it| !it.needs_staging).for_each(|it| it.our_endpoint = reserved.tag.into());
+        }
+        if sums.staging_pes == 0 {
+            return Ok(());
+        }
+        if sums.gpu_pes > 0 {
             self.agree_on_peer_access(peers)?;
         }
-        for parameters in peers.iter_mut() {
-            if parameters.needs_staging {
-                parameters.our_endpoint = self.staging_bytes as u64;
-                self.staging_bytes =
-                    self.staging_bytes.saturating_add(LinkBlock::of(parameters, PieceSide::Send).bytes());
-            } else if let Some(reserved) = &self.builder.plan.tag {
-                parameters.our_endpoint = reserved.tag.into();
-            }
-        }
-        if any_needs_staging {
-            let _watch = self.guard.watch();
-            let team = self.guard.team;
-            let staged = peers.iter().filter(|parameters| parameters.needs_staging);
-            let neighbours: Vec<_> = staged.clone().map(|parameters| parameters.peer).collect();
-            let staging = team.staging_memory().allocate(self.guard.coordinator, self.staging_bytes, &neighbours)?;
-            for parameters in staged {
-                let start = staging.direct_address(team.members.my_pe).expect("a PE with a staged link has a block");
-                // SAFETY: the block lies in the new staging memory, and the neighbour is told of it only after this.
-                unsafe { LinkBlock::of(parameters, PieceSide::Send).clear(start + parameters.our_endpoint as usize) };
-            }
-            self.builder.plan.staging = Some(staging);
-        }
-        Ok(())
+        self.allocate_staging(peers, sums.has_counts())
     }
 }

@@ -1,126 +1,163 @@
-//! The packer that runs symmap's own GPU kernel. One launch packs all of a GPU's sends, and one unpacks all of its receives.
-//! So a step waits for the GPU twice, however many pieces there are.
+//! The packer that runs symmap's own GPU kernels. One launch packs all of a GPU's sends, and one unpacks all of its receives.
+//! So a step waits for the GPU twice, however many pieces and arrays there are.
 
-use std::collections::BTreeMap;
-
-use super::move_table::MoveTable;
+use super::arrays::StepArray;
+use super::gpu_table::{GpuTable, PlacedPiece, misaligned};
 use super::packer::Packer;
-use super::piece::{Piece, PieceSide, bytes_of};
+use super::piece::{Piece, PieceSide, host_copies_bytes};
+use super::receipt::Receipt;
 use crate::base::error::Result;
 use crate::device::{Engine, Kernel, Location, Scratch};
-use crate::team::Team;
-use crate::transport::mpi_library;
 use crate::transport::wait::Waiter;
 
-/// Where each piece on a GPU is packed. The links fill this in during the commit, and it then becomes the packer.
-#[derive(Default)]
-pub struct GpuLayout {
-    /// A table for each side and each GPU's ordinal.
-    tables: BTreeMap<(PieceSide, u32), MoveTable>,
-    buffers: Vec<Scratch>,
-    /// Where inter-node messages are packed: on the GPU if MPI can send from there, and else in pinned host memory.
-    pub message_location: Location,
-}
-
-impl GpuLayout {
-    pub fn new(team: &Team, pieces: &[Piece]) -> Self {
-        let has_gpus = pieces.iter().any(|piece| piece.gpu.is_some());
-        let is_gpu_aware = has_gpus && team.context.settings.gpu_mpi && mpi_library::takes_gpu_memory();
-        Self { message_location: if is_gpu_aware { Location::Device } else { Location::Pinned }, ..Self::default() }
-    }
-
-    /// Allocates memory that lasts as long as the exchange, and that the kernels of the GPU `ordinal` can access.
-    pub fn allocate(&mut self, ordinal: u32, location: Location, bytes: usize) -> Result<usize> {
-        let buffer = Scratch::new(ordinal, location, bytes)?;
-        let address = buffer.address;
-        self.buffers.push(buffer);
-        Ok(address)
-    }
-
-    /// Places the packed data of `pieces`, which are on the GPU `ordinal`, side by side. It starts at `packed[0]` in even steps,
-    /// and at `packed[1]` in odd ones.
-    pub fn place<'a>(&mut self, ordinal: u32, pieces: impl IntoIterator<Item = &'a Piece>, mut packed: [usize; 2]) {
-        for Piece { side, shape, origin, .. } in pieces {
-            self.tables.entry((*side, ordinal)).or_default().add(shape, *origin, packed);
-            packed = packed.map(|address| address + shape.bytes());
-        }
-    }
-
-    /// Places each of `pieces` that is on a GPU in pinned host memory. A link then treats it as a contiguous piece there.
-    pub fn place_on_host(&mut self, pieces: &mut [Piece]) -> Result<()> {
-        for on_one_gpu in pieces.chunk_by_mut(|a, b| a.gpu == b.gpu) {
-            let Some(ordinal) = on_one_gpu[0].gpu else { continue };
-            let mut address = self.allocate(ordinal, Location::Pinned, bytes_of(&*on_one_gpu))?;
-            self.place(ordinal, &*on_one_gpu, [address; 2]);
-            for piece in on_one_gpu {
-                piece.contiguous_at = Some(address);
-                address += piece.shape.bytes();
-            }
-        }
-        Ok(())
-    }
-
-    /// Copies the tables to the GPUs. An exchange with no piece on a GPU needs no packer.
-    pub fn into_packer(self, waiter: &Waiter) -> Result<Option<Box<dyn Packer>>> {
-        if self.tables.is_empty() {
-            return Ok(None);
-        }
-        let mut packer = GpuPacker { launches: Default::default(), _buffers: self.buffers, unpacked_step: 0 };
-        for ((side, ordinal), table) in self.tables {
-            let engine = Engine::of(ordinal)?;
-            let on_gpu = Scratch::new(ordinal, Location::Device, table.bytes())?;
-            engine.load_kernels()?;
-            let address = on_gpu.address;
-            let launch = Launch { engine, table: on_gpu, count: table.count(), tiles: table.tiles };
-            let words = table.into_words(address);
-            // SAFETY: both sides have that length, and stay until the wait has ended.
-            let queued = unsafe { engine.stream.copy(address, words.as_ptr() as usize, size_of_val(&words[..])) };
-            let finished = waiter.for_stream(&engine.stream);
-            queued.and(finished)?;
-            packer.launches[side as usize].push(launch);
-        }
-        Ok(Some(Box::new(packer)))
-    }
-}
-
-/// The launch of the kernel for one side's pieces on one GPU.
+/// The launch of a kernel for one side's pieces on one GPU. The fields are as in a [`GpuTable`].
 struct Launch {
-    engine: &'static Engine,
-    /// The GPU's copy of a [`MoveTable`], with `count` pieces and `tiles` tiles.
+    kernel: Kernel,
     table: Scratch,
     count: usize,
-    tiles: u64,
+    blocks: usize,
 }
 
-struct GpuPacker {
-    /// For each side, a launch for each GPU.
-    launches: [Vec<Launch>; 2],
-    /// The memory that holds the packed data.
+impl Launch {
+    /// Copies `table` to the GPU.
+    fn new(engine: &Engine, ordinal: u32, waiter: &Waiter, table: GpuTable) -> Result<Self> {
+        let GpuTable { kernel, count, blocks, .. } = table;
+        let on_gpu = Scratch::new(ordinal, Location::Device, table.bytes())?;
+        let words = table.into_words(on_gpu.address);
+        // SAFETY: both sides have that length, and stay until the wait has ended.
+        let queued = unsafe { engine.stream.copy(on_gpu.address, words.as_ptr() as usize, size_of_val(&words[..])) };
+        queued.and(waiter.for_stream(&engine.stream))?;
+        Ok(Self { kernel, table: on_gpu, count, blocks })
+    }
+}
+
+/// The kernels' `struct array`.
+#[repr(C)]
+struct ListedArray {
+    base: u64,
+    packed: u64,
+}
+
+/// The page-locked memory for the arrays of a start.
+struct ArrayMemory {
+    /// A [`ListedArray`] for each.
+    list: Scratch,
+    /// The packed copies of their pieces.
+    copies: Scratch,
+    capacity: usize,
+}
+
+/// The work on one GPU.
+struct OnGpu {
+    ordinal: u32,
+    engine: &'static Engine,
+    /// For each side that has pieces.
+    launches: [Option<Launch>; 2],
+    /// How many of this step's arrays are on it.
+    arrays: usize,
+    /// It has none if the pieces have addresses of their own.
+    memory: Option<ArrayMemory>,
+}
+
+pub struct GpuPacker {
+    receipt: Receipt,
+    gpus: Vec<OnGpu>,
+    /// The memory that holds the packed data of pieces with addresses of their own.
     _buffers: Vec<Scratch>,
     /// The last step for which the unpacking has been launched.
     unpacked_step: u64,
 }
 
 impl GpuPacker {
+    pub fn new(receipt: Receipt, buffers: Vec<Scratch>) -> Self {
+        Self { receipt, gpus: Vec::new(), _buffers: buffers, unpacked_step: 0 }
+    }
+
+    /// Makes the tables for `pieces` on the GPU `ordinal`. They are in the order of PE, side and tag.
+    pub fn add_gpu<'a>(
+        &mut self,
+        waiter: &Waiter,
+        ordinal: u32,
+        pieces: impl Iterator<Item = PlacedPiece<'a>>,
+    ) -> Result<()> {
+        let engine = Engine::of(ordinal)?;
+        engine.load_kernels()?;
+        let launch = |side, pieces: Vec<PlacedPiece>| {
+            let table = (!pieces.is_empty()).then(|| GpuTable::new(side, &pieces, self.receipt)).transpose()?;
+            table.map(|table| Launch::new(engine, ordinal, waiter, table)).transpose()
+        };
+        let (sends, receives) = pieces.partition(|placed| placed.piece.side == PieceSide::Send);
+        let launches = [launch(PieceSide::Send, sends)?, launch(PieceSide::Receive, receives)?];
+        self.gpus.push(OnGpu { ordinal, engine, launches, arrays: 1, memory: None });
+        Ok(())
+    }
+
+    /// The GPUs that have work on `side` in this step, each with its launch.
+    fn launches(&self, side: PieceSide) -> impl Iterator<Item = (&OnGpu, &Launch)> {
+        let busy = self.gpus.iter().filter(|gpu| gpu.arrays > 0);
+        busy.filter_map(move |gpu| Some((gpu, gpu.launches[side as usize].as_ref()?)))
+    }
+
     /// # Safety
-    /// The pieces' buffers are live until the streams are idle.
+    /// The arrays and the pieces' buffers are live until the streams are idle.
     unsafe fn launch(&self, side: PieceSide, step: u64) -> Result<()> {
-        for Launch { engine, table, count, tiles } in &self.launches[side as usize] {
-            let arguments = [table.address as u64, *count as u64, *tiles, (side == PieceSide::Send).into(), step % 2];
+        for (gpu, Launch { kernel, table, count, blocks }) in self.launches(side) {
+            let list = gpu.memory.as_ref().map_or(0, |memory| memory.list.address);
+            let arguments = [table.address, *count, list, gpu.arrays, step as usize % 2].map(|word| word as u64);
             // SAFETY: the caller vouches for the pieces, and an exchange that is under way keeps its packer.
-            unsafe { engine.launch(Kernel::Move, *tiles as usize, arguments) }?;
+            unsafe { gpu.engine.launch(*kernel, blocks * gpu.arrays, arguments) }?;
         }
         Ok(())
     }
 }
 
+impl OnGpu {
+    /// Adds `array`, which is one of `count` in the step, and whose pieces' copies take `copy_bytes`.
+    fn take_array(&mut self, array: &mut StepArray, count: usize, copy_bytes: usize) -> Result<()> {
+        let memory = match self.memory.take_if(|memory| memory.capacity >= count) {
+            Some(memory) => memory,
+            None => ArrayMemory {
+                list: Scratch::new(self.ordinal, Location::Pinned, count * size_of::<ListedArray>())?,
+                copies: Scratch::new(self.ordinal, Location::Pinned, count.saturating_mul(copy_bytes))?,
+                capacity: count,
+            },
+        };
+        array.host_copy = memory.copies.address + self.arrays * copy_bytes;
+        let entry = (memory.list.address as *mut ListedArray).wrapping_add(self.arrays);
+        // SAFETY: the list has room for all of the step's arrays, and no kernel of the last step is still running.
+        unsafe { entry.write(ListedArray { base: array.base as u64, packed: array.host_copy as u64 }) };
+        self.memory = Some(memory);
+        self.arrays += 1;
+        Ok(())
+    }
+}
+
 impl Packer for GpuPacker {
+    fn take_arrays(&mut self, waiter: &Waiter, pieces: &[Piece], arrays: &mut [StepArray]) -> Result<()> {
+        self.gpus.iter_mut().for_each(|gpu| gpu.arrays = 0);
+        let count = arrays.len();
+        for (index, array) in arrays.iter_mut().enumerate() {
+            let Some(ordinal) = array.gpu else { continue };
+            if let Some(operator) = self.receipt.operator.filter(|it| !array.base.is_multiple_of(it.on_parts().bytes()))
+            {
+                return Err(misaligned(format_args!("array {index} of the start"), operator));
+            }
+            let position = self.gpus.iter().position(|gpu| gpu.ordinal == ordinal).unwrap_or(self.gpus.len());
+            if position == self.gpus.len() {
+                let placed = pieces.iter().map(|piece| PlacedPiece { piece, packed: [piece.host_copy; 2] });
+                self.add_gpu(waiter, ordinal, placed)?;
+                self.gpus[position].arrays = 0;
+            }
+            self.gpus[position].take_array(array, count, host_copies_bytes(pieces))?;
+        }
+        Ok(())
+    }
+
     unsafe fn pack(&self, waiter: &Waiter, step: u64) -> Result<()> {
         // SAFETY: as the caller promises.
         let launched = unsafe { self.launch(PieceSide::Send, step) };
         // Some kernels may be running even after a failure.
-        let launches = &self.launches[PieceSide::Send as usize];
-        let finished = launches.iter().try_for_each(|launch| waiter.for_stream(&launch.engine.stream));
+        let finished = self.launches(PieceSide::Send).try_for_each(|(gpu, _)| waiter.for_stream(&gpu.engine.stream));
         launched.and(finished)
     }
 
@@ -132,6 +169,6 @@ impl Packer for GpuPacker {
             }
             self.unpacked_step = step;
         }
-        self.launches[PieceSide::Receive as usize].iter().map(|launch| launch.engine.stream.poll()).collect()
+        self.launches(PieceSide::Receive).map(|(gpu, _)| gpu.engine.stream.poll()).collect()
     }
 }

@@ -1,88 +1,163 @@
-//! The layout of the staging memory that a PE sets aside for what it sends over one link.
+//! The layout of the staging memory that a PE sets aside at the commit, for what it sends over one link.
 //!
 //! Both PEs of the link work the layout out from the matched groups. In order, a block holds:
 //!
 //! - Two control words, on cache lines of their own.
-//! - Two buffers, for even and for odd steps. Each is a stamp, and then the packed data.
-//! - The samples for the store tuner, if the link has enough data to need one.
+//! - Two buffers for one array, for even and for odd steps. Each follows its [`Stamp`].
+//! - The timings for the link's tuner, if it has enough data to need one.
+//! - For even and for odd steps, where the buffers have [moved](super::link_buffers) to, if a start may have more arrays.
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::handshake::PeerParameters;
-use super::piece::PieceSide;
-use super::store_samples::StoreSamples;
+use super::method_tuner::TIMINGS_BYTES;
+use crate::team::LinkMemoryHandle;
 use crate::transport::word_at;
 
 /// Words that different cores write are this far apart, because a core fetches cache lines in pairs.
-const LINE_PAIR: usize = 128;
+pub const LINE_PAIR: usize = 128;
 
-/// Up to this much packed data shares the cache line of its stamp, and so arrives with it.
+/// A buffer of up to this size shares the cache line of its stamp, and so arrives with it.
 const INLINE_BYTES: usize = 56;
+
+/// The word by which a PE tells its neighbour that it has started a step, and how.
+#[derive(Clone, Copy, Default, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Stamp {
+    /// The low bits of the step's number. They need only tell it from the step before the last.
+    step: u32,
+    pub arrays: u16,
+    flags: u16,
+}
+
+impl Stamp {
+    /// The sender's buffers have moved with this step.
+    pub const HAS_MOVED: u16 = 1;
+    /// The sender has not packed the groups that may be copied directly.
+    pub const IS_DIRECT: u16 = 2;
+    /// All of the PE's arrays lie in the window.
+    pub const IS_IN_WINDOW: u16 = 4;
+
+    #[inline(always)]
+    pub fn new(step: u64, arrays: usize) -> Self {
+        Self { step: step as u32, arrays: arrays as u16, flags: 0 }
+    }
+
+    #[inline(always)]
+    pub fn with(self, flag: u16, is_set: bool) -> Self {
+        Self { flags: self.flags | if is_set { flag } else { 0 }, ..self }
+    }
+
+    #[inline(always)]
+    pub fn has(self, flag: u16) -> bool {
+        self.flags & flag != 0
+    }
+
+    #[inline(always)]
+    pub fn to_word(self) -> u64 {
+        bytemuck::cast(self)
+    }
+
+    /// The stamp in `word`, if it is that of `step`.
+    #[inline(always)]
+    pub fn of_step(step: u64, word: u64) -> Option<Self> {
+        Some(bytemuck::cast::<_, Self>(word)).filter(|stamp| stamp.step == step as u32)
+    }
+}
+
+/// Tells the neighbour where a link's buffers have moved to.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Move {
+    /// How many arrays each has room for.
+    pub arrays: u64,
+    pub memory: LinkMemoryHandle,
+}
+
+/// What one buffer holds: a word for each array if it `has_offsets`, and then `packed_bytes` for each array.
+#[derive(Clone, Copy)]
+pub struct BufferLayout {
+    pub packed_bytes: usize,
+    /// Whether the sender tells its arrays' offsets in the window, for direct copies in either direction.
+    pub has_offsets: bool,
+}
+
+impl BufferLayout {
+    /// Where the packed data starts, in a buffer for so many `arrays`.
+    pub fn data_offset(self, arrays: usize) -> usize {
+        if self.has_offsets { (arrays * size_of::<u64>()).next_multiple_of(LINE_PAIR) } else { 0 }
+    }
+
+    /// The size of a buffer for so many `arrays`. An absurd size is capped, and still fails as an allocation.
+    pub fn bytes(self, arrays: usize) -> usize {
+        self.data_offset(arrays) + self.packed_bytes.saturating_mul(arrays).min(usize::MAX / 8)
+    }
+}
 
 /// The layout of one sender's block. All offsets count from the start of the block.
 #[derive(Clone, Copy)]
 pub struct LinkBlock {
-    /// The size of the packed data in each buffer.
-    pub packed_bytes: usize,
-    has_samples: bool,
+    pub buffer: BufferLayout,
+    pub is_tuned: bool,
+    /// Whether a start may have more arrays than one.
+    pub may_move: bool,
 }
 
 impl LinkBlock {
     /// The control word of a staged link that holds the last step whose direct copies a PE has claimed.
     pub const CLAIMED: usize = 0;
-    /// The control word of a staged link that holds the last step whose direct copies are done.
+    /// The control word of a staged link that tells the last step whose direct copies are done.
     pub const DONE: usize = LINE_PAIR;
 
-    /// The control word of a one-sided link to which the neighbour posts that it has started `step`. Posts may overtake each
-    /// other, so consecutive steps use different words.
+    /// The control word of a one-sided link to which the neighbour posts its stamp of `step`. Posts may overtake each other, so
+    /// consecutive steps use different words.
     pub fn notice(step: u64) -> usize {
         step as usize % 2 * LINE_PAIR
     }
 
-    /// The layout of this PE's block for [`PieceSide::Send`], and of the neighbour's for [`PieceSide::Receive`].
-    pub fn of(parameters: &PeerParameters, side: PieceSide) -> Self {
-        let packed_bytes = parameters.bytes_where(side, |group| group.direct_offsets().is_none());
-        Self { packed_bytes, has_samples: StoreSamples::are_needed(parameters.larger_side_bytes()) }
-    }
-
     /// The offset of the stamp of `step`.
     pub fn stamp(self, step: u64) -> usize {
-        2 * LINE_PAIR + step as usize % 2 * self.buffer_bytes()
+        2 * LINE_PAIR + step as usize % 2 * self.stamp_distance()
     }
 
-    /// The offset of the packed data of `step`.
-    pub fn data(self, step: u64) -> usize {
+    /// The offset of the buffer of `step`.
+    pub fn buffer(self, step: u64) -> usize {
         self.stamp(step) + self.stamp_bytes()
     }
 
-    /// The offset of the samples.
-    pub fn samples(self) -> usize {
-        2 * LINE_PAIR + 2 * self.buffer_bytes()
+    /// The offset of the tuner's timings.
+    pub fn timings(self) -> usize {
+        2 * LINE_PAIR + 2 * self.stamp_distance()
     }
 
-    /// The size of the block. It saturates, so that an absurd size fails as an allocation.
+    /// The offset of the [`Move`] of `step`.
+    pub fn move_of(self, step: u64) -> usize {
+        self.moves() + step as usize % 2 * size_of::<Move>()
+    }
+
     pub fn bytes(self) -> usize {
-        if self.packed_bytes > usize::MAX / 8 {
-            return usize::MAX;
-        }
-        self.samples() + if self.has_samples { StoreSamples::BYTES } else { 0 }
+        self.moves() + if self.may_move { (2 * size_of::<Move>()).next_multiple_of(LINE_PAIR) } else { 0 }
+    }
+
+    fn moves(self) -> usize {
+        self.timings() + if self.is_tuned { TIMINGS_BYTES.next_multiple_of(LINE_PAIR) } else { 0 }
     }
 
     /// The size of a stamp with its padding.
     fn stamp_bytes(self) -> usize {
-        if self.packed_bytes <= INLINE_BYTES { size_of::<u64>() } else { LINE_PAIR }
+        if self.buffer.bytes(1) <= INLINE_BYTES { size_of::<Stamp>() } else { LINE_PAIR }
     }
 
-    fn buffer_bytes(self) -> usize {
-        (self.stamp_bytes() + self.packed_bytes).next_multiple_of(LINE_PAIR)
+    fn stamp_distance(self) -> usize {
+        (self.stamp_bytes() + self.buffer.bytes(1)).next_multiple_of(LINE_PAIR)
     }
 
-    /// Zeroes the control words and the stamps.
+    /// Zeroes the control words, the stamps and the timings.
     ///
     /// # Safety
     /// The block lies at `address`, and the neighbour doesn't know of it yet.
     pub unsafe fn clear(self, address: usize) {
-        for offset in [Self::CLAIMED, Self::DONE, self.stamp(0), self.stamp(1)] {
+        let timings = (self.timings()..self.moves()).step_by(size_of::<u64>());
+        for offset in [Self::CLAIMED, Self::DONE, self.stamp(0), self.stamp(1)].into_iter().chain(timings) {
             // SAFETY: as the caller promises.
             unsafe { word_at(address + offset) }.store(0, Relaxed);
         }

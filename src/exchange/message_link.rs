@@ -1,82 +1,18 @@
-//! The link with an inter-node neighbour, by persistent point-to-point messages.
+//! The link with an inter-node neighbour, by point-to-point messages.
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use super::gpu_packer::GpuLayout;
 use super::handshake::PeerParameters;
 use super::link::Link;
-use super::piece::{Group, Piece, PieceSide, as_contiguous, bytes_of, common_gpu, pack, pieces_in, unpack};
+use super::message_lane::{LaneContext, Message, MessageLane};
+use super::piece::{Group, PieceSide};
+use super::step::Step;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
-use crate::device::{Engine, Location};
+use crate::device::Engine;
 use crate::lookup::on_host::host_buffer;
-use crate::team::{ContextStatus, Team};
-use crate::transport::LARGEST_CHUNK;
+use crate::team::Team;
 use crate::transport::point_to_point::{Envelope, MessageRequest, PointToPoint};
-
-/// A group of this size or more is a message of its own, which may then need no packing. Smaller groups share one message.
-const LEAST_OWN_MESSAGE_BYTES: usize = 64 << 10;
-
-/// Contiguous data that is sent, or received, in every step.
-#[derive(Default)]
-struct PersistentMessage {
-    addresses: Range<usize>,
-    /// The groups that the CPU packs there. There are none if the message is a contiguous piece, or if a GPU packs it.
-    packed: Vec<Group>,
-    /// The memory of `addresses`, if the CPU packs.
-    _buffer: Box<[u8]>,
-    /// The GPU that `addresses` are on, if they are not host memory.
-    gpu: Option<&'static Engine>,
-    /// One request for each [`LARGEST_CHUNK`] of the data.
-    requests: Vec<MessageRequest>,
-    /// How many of the requests are complete in this step.
-    complete: usize,
-}
-
-impl PersistentMessage {
-    fn new(pieces: &mut [Piece], groups: Vec<Group>, layout: &mut GpuLayout) -> Result<Self> {
-        let bytes = bytes_of(pieces_in(pieces, &groups));
-        if let Some(ordinal) = common_gpu(pieces_in(pieces, &groups)) {
-            let location = layout.message_location;
-            let start = layout.allocate(ordinal, location, bytes)?;
-            layout.place(ordinal, pieces_in(pieces, &groups), [start; 2]);
-            let gpu = if location == Location::Device { Some(Engine::of(ordinal)?) } else { None };
-            return Ok(Self { addresses: start..start + bytes, gpu, ..Self::default() });
-        }
-        for group in &groups {
-            layout.place_on_host(&mut pieces[group.clone()])?;
-        }
-        if let [group] = &groups[..]
-            && let Some(addresses) = as_contiguous(&pieces[group.clone()])
-        {
-            return Ok(Self { addresses, ..Self::default() });
-        }
-        let mut buffer = host_buffer(bytes)?;
-        let start = buffer.as_mut_ptr() as usize;
-        Ok(Self { addresses: start..start + bytes, packed: groups, _buffer: buffer, ..Self::default() })
-    }
-
-    /// Divides the groups of one `side` into messages. The neighbour divides its matching groups in the same way.
-    fn all_of(side: PieceSide, pieces: &mut [Piece], groups: &[Group], layout: &mut GpuLayout) -> Result<Vec<Self>> {
-        let on_side = groups.iter().filter(|group| pieces[group.start].side == side).cloned();
-        let (large, small): (Vec<_>, Vec<_>) =
-            on_side.partition(|group| bytes_of(&pieces[group.clone()]) >= LEAST_OWN_MESSAGE_BYTES);
-        let mut messages = Vec::new();
-        if !small.is_empty() {
-            messages.push(Self::new(pieces, small, layout)?);
-        }
-        for group in large {
-            messages.push(Self::new(pieces, vec![group], layout)?);
-        }
-        Ok(messages)
-    }
-
-    fn start(&mut self, point_to_point: &dyn PointToPoint) -> Result<()> {
-        self.complete = 0;
-        in_context(self.gpu, || self.requests.iter_mut().try_for_each(|request| point_to_point.start(request)))
-    }
-}
 
 /// Makes a `call` of the library with the context of `gpu` current, which a library that accesses GPU memory expects.
 #[inline(always)]
@@ -87,67 +23,127 @@ fn in_context<T>(gpu: Option<&Engine>, call: impl FnOnce() -> Result<T>) -> Resu
     }
 }
 
-pub struct MessageLink {
-    peer: Pe,
+/// The messages of one step, with one neighbour.
+struct Requests {
+    point_to_point: Arc<dyn PointToPoint>,
     /// The neighbour's number in the library.
     rank: Pe,
-    status: &'static ContextStatus,
-    point_to_point: Arc<dyn PointToPoint>,
-    /// The messages of each side.
-    messages: [Vec<PersistentMessage>; 2],
+    /// The tags of the sends and of the receives.
+    tags: [u16; 2],
+    /// In the order of their starts, each with the GPU that its memory is on.
+    all: Vec<(MessageRequest, Option<&'static Engine>)>,
+    /// How many of them are complete.
+    complete: usize,
 }
 
-impl MessageLink {
-    /// Lays out the messages for `groups`, which are those of one neighbour. [`connect`](Self::connect) must follow.
-    pub fn new(
-        team: &Team,
-        point_to_point: Arc<dyn PointToPoint>,
-        pieces: &mut [Piece],
-        groups: &[Group],
-        layout: &mut GpuLayout,
-    ) -> Result<Self> {
-        let sends = PersistentMessage::all_of(PieceSide::Send, pieces, groups, layout)?;
-        let receives = PersistentMessage::all_of(PieceSide::Receive, pieces, groups, layout)?;
-        let peer = pieces[groups[0].start].pe;
-        Ok(Self {
-            peer,
-            rank: team.members.rank_of(peer),
-            status: team.context.status,
-            point_to_point,
-            messages: [sends, receives],
-        })
-    }
-
-    /// Makes the persistent requests, once the handshake has told the tag under which the neighbour receives.
-    ///
+impl Requests {
     /// # Safety
-    /// The pieces' buffers are live whenever the link is under way.
-    pub unsafe fn connect(&mut self, parameters: &PeerParameters) -> Result<()> {
-        for side in [PieceSide::Send, PieceSide::Receive] {
-            let is_send = side == PieceSide::Send;
-            let tag = if is_send { parameters.their_endpoint } else { parameters.our_endpoint } as u16;
-            for PersistentMessage { addresses, requests, gpu, .. } in &mut self.messages[side as usize] {
-                for start in addresses.clone().step_by(LARGEST_CHUNK) {
-                    let addresses = start..addresses.end.min(start + LARGEST_CHUNK);
-                    let envelope = Envelope { is_send, pe: self.rank, tag, addresses };
-                    // SAFETY: as the caller promises.
-                    requests.push(in_context(*gpu, || unsafe { self.point_to_point.prepare(envelope) })?);
-                }
-            }
-        }
+    /// The message's memory stays valid until [`test`](Self::test) has found all complete.
+    #[inline]
+    unsafe fn begin(&mut self, side: PieceSide, Message { addresses, gpu }: Message) -> Result<()> {
+        let envelope =
+            Envelope { is_send: side == PieceSide::Send, pe: self.rank, tag: self.tags[side as usize], addresses };
+        // SAFETY: as the caller promises.
+        self.all.push((in_context(gpu, || unsafe { self.point_to_point.begin(envelope) })?, gpu));
         Ok(())
     }
 
-    /// Fails if this thread may not use the library.
-    pub fn check_thread(&self) -> Result<()> {
-        self.point_to_point.check_thread()
+    /// Says whether the first `count` are complete.
+    #[inline]
+    fn test(&mut self, count: usize) -> Result<bool> {
+        while self.complete < count {
+            let (request, gpu) = &mut self.all[self.complete];
+            // A test makes progress on all requests, so the first that fails ends the poll.
+            if !in_context(*gpu, || self.point_to_point.test(request, None))? {
+                return Ok(false);
+            }
+            self.complete += 1;
+        }
+        Ok(true)
+    }
+}
+
+pub struct MessageLink {
+    peer: Pe,
+    outgoing: MessageLane,
+    incoming: MessageLane,
+    requests: Requests,
+    /// This step's number of arrays, and the neighbour's once that is known.
+    arrays: usize,
+    their_arrays: Option<usize>,
+    /// Takes the messages of a neighbour's surplus arrays.
+    discarded: Box<[u8]>,
+}
+
+impl MessageLink {
+    /// `groups` correspond to those of `parameters`, which the handshake has completed.
+    pub fn new(
+        team: &Team,
+        point_to_point: Arc<dyn PointToPoint>,
+        groups: &[Group],
+        parameters: &PeerParameters,
+        context: &mut LaneContext,
+    ) -> Result<Self> {
+        let rank = team.members.rank_of(parameters.peer);
+        let tags = [parameters.their_endpoint as u16, parameters.our_endpoint as u16];
+        let mut link = Self {
+            peer: parameters.peer,
+            outgoing: MessageLane::new(PieceSide::Send, groups, parameters, context)?,
+            incoming: MessageLane::new(PieceSide::Receive, groups, parameters, context)?,
+            requests: Requests { point_to_point, rank, tags, all: Vec::new(), complete: 0 },
+            arrays: 0,
+            their_arrays: None,
+            discarded: Box::default(),
+        };
+        link.reserve(1)?;
+        Ok(link)
     }
 
-    /// Starts the receives of a step. It comes before [`Link::start`] on any link, so that early data finds its receive posted.
-    pub fn start_receives(&mut self) -> Result<()> {
-        self.messages[PieceSide::Receive as usize]
-            .iter_mut()
-            .try_for_each(|message| message.start(&*self.point_to_point))
+    /// Starts the receives of `step`. It comes before [`Link::start`] on any link, so that early data finds its receive posted.
+    ///
+    /// # Safety
+    /// As for [`Link::start`].
+    pub unsafe fn start_receives(&mut self, step: &Step) -> Result<()> {
+        self.requests.all.clear();
+        self.requests.complete = 0;
+        self.arrays = step.arrays.len();
+        self.their_arrays = None;
+        // SAFETY: the caller vouches for the pieces, and an exchange that is under way keeps its links.
+        self.incoming.for_each_message(step, |message| unsafe { self.requests.begin(PieceSide::Receive, message) })
+    }
+
+    /// Makes progress on the messages. The result is as for [`Link::poll`].
+    pub fn advance(&mut self) -> Result<Option<usize>> {
+        if self.their_arrays.is_none() {
+            // The first request is the receive of the joint message, wherever that has a header.
+            if !self.requests.test(1)? {
+                return Ok(None);
+            }
+            let their_arrays = self.incoming.header().unwrap_or(1);
+            if their_arrays > self.arrays {
+                self.answer_surplus(their_arrays)?;
+            } else if their_arrays == self.arrays {
+                self.outgoing.agree_on(self.arrays);
+                self.incoming.agree_on(self.arrays);
+            }
+            self.their_arrays = Some(their_arrays);
+        }
+        Ok(if self.requests.test(self.requests.all.len())? { self.their_arrays } else { None })
+    }
+
+    /// Gives the neighbour's messages for its surplus arrays their partners, so that its step ends too, and the next one finds
+    /// both PEs in step.
+    #[cold]
+    fn answer_surplus(&mut self, their_arrays: usize) -> Result<()> {
+        let surplus = self.arrays..their_arrays;
+        self.discarded = host_buffer(self.incoming.later_sizes(surplus.clone()).max().unwrap_or(0))?;
+        let start = self.discarded.as_mut_ptr() as usize;
+        let receives = self.incoming.later_sizes(surplus.clone()).map(|bytes| (PieceSide::Receive, bytes));
+        for (side, bytes) in receives.chain(self.outgoing.later_sizes(surplus).map(|_| (PieceSide::Send, 0))) {
+            // SAFETY: the link keeps that memory, and nothing reads it.
+            unsafe { self.requests.begin(side, Message { addresses: start..start + bytes, gpu: None }) }?;
+        }
+        Ok(())
     }
 }
 
@@ -156,45 +152,27 @@ impl Link for MessageLink {
         self.peer
     }
 
-    unsafe fn start(&mut self, pieces: &[Piece], _step: u64) -> Result<()> {
-        for message in &mut self.messages[PieceSide::Send as usize] {
-            // SAFETY: the caller vouches for the pieces, and the message's last send is complete.
-            unsafe { pack(pieces, &message.packed, message.addresses.start) };
-            message.start(&*self.point_to_point)?;
-        }
+    fn reserve(&mut self, arrays: usize) -> Result<()> {
+        self.outgoing.reserve(arrays)?;
+        self.incoming.reserve(arrays)?;
+        self.requests.all.clear();
+        self.requests.all.reserve(self.outgoing.most_messages(arrays) + self.incoming.most_messages(arrays));
         Ok(())
     }
 
-    unsafe fn poll(&mut self, pieces: &[Piece], _step: u64) -> Result<bool> {
-        for side in [PieceSide::Receive, PieceSide::Send] {
-            for PersistentMessage { packed, addresses, requests, complete, gpu, .. } in
-                &mut self.messages[side as usize]
-            {
-                while let Some(request) = requests.get_mut(*complete) {
-                    // A test makes progress on all requests, so the first that fails ends the poll.
-                    if !in_context(*gpu, || self.point_to_point.test(request, None))? {
-                        return Ok(false);
-                    }
-                    *complete += 1;
-                    if side == PieceSide::Receive && *complete == requests.len() {
-                        // SAFETY: the caller vouches for the pieces, and all of the message has arrived.
-                        unsafe { unpack(pieces, packed, addresses.start) };
-                    }
-                }
-            }
-        }
-        Ok(true)
+    unsafe fn start(&mut self, step: &Step) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe { self.outgoing.pack(step) };
+        // SAFETY: the caller vouches for the pieces, and an exchange that is under way keeps its links.
+        self.outgoing.for_each_message(step, |message| unsafe { self.requests.begin(PieceSide::Send, message) })
     }
-}
 
-impl Drop for MessageLink {
-    fn drop(&mut self) {
-        // Once the team is closed, MPI may have been finalized, or this may be a forked child. Neither may call it.
-        if !self.status.is_open() {
-            return;
-        }
-        for request in self.messages.iter_mut().flatten().flat_map(|message| &mut message.requests) {
-            self.point_to_point.free(request);
-        }
+    unsafe fn poll(&mut self, _: &Step) -> Result<Option<usize>> {
+        self.advance()
+    }
+
+    unsafe fn unpack(&mut self, step: &Step) {
+        // SAFETY: as the caller promises.
+        unsafe { self.incoming.unpack(step) }
     }
 }

@@ -1,72 +1,106 @@
 //! The link with an inter-node neighbour, for a transport that has no point-to-point messages.
 //!
-//! A start packs into one of two buffers in the sender's [`LinkBlock`], and posts the step's number to the neighbour's block.
-//! Once the receiver sees that number, it gets the buffer and unpacks it. The flow control is that of a staged link: a wait
-//! ends only once the neighbour has started too, and so has finished with the other buffer.
+//! A start packs into one of the sender's two buffers, and posts its stamp to the neighbour's [`LinkBlock`]. Once the receiver sees
+//! that, it gets the buffer, and unpacks it. The flow control is that of a staged link: a wait ends only once the neighbour has
+//! started too, and so has finished with the other buffer.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 
-use super::handshake::PeerParameters;
+use bytemuck::Zeroable;
+
+use super::lane_layout::LaneLayout;
 use super::link::Link;
-use super::link_block::LinkBlock;
-use super::piece::{Group, Piece, PieceSide, bytes_of, pack, pieces_in, unpack};
+use super::link_block::{LinkBlock, Move, Stamp};
+use super::link_buffers::{PeerBuffers, SendBuffers};
+use super::step::Step;
 use crate::base::address::Offset;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
 use crate::lookup::on_host::host_buffer;
 use crate::team::{Team, TeamBlock};
-use crate::transport::{Completion, Direction, Rows, Segment, Transfer, copy};
-
-/// One direction of the link.
-struct OneSidedLane {
-    /// The offset of the sender's block in the window, and its layout.
-    block_offset: Offset,
-    block: LinkBlock,
-    groups: Vec<Group>,
-}
+use crate::transport::{Completion, Direction, Rows, Segment, Transfer};
 
 pub struct OneSidedLink {
     peer: Pe,
     /// The neighbour's number in the window.
     rank: Pe,
     window: &'static Segment,
-    outgoing: OneSidedLane,
-    incoming: OneSidedLane,
+    /// The offsets of this PE's block and of the neighbour's.
+    our_block: Offset,
+    their_block: Offset,
+    outgoing: LaneLayout,
+    incoming: LaneLayout,
+    buffers: SendBuffers,
+    peer_buffers: PeerBuffers,
     /// The target of the get.
-    scratch: Box<[u8]>,
+    received: Box<[u8]>,
+    /// The number of this step, and of its arrays.
+    step: u64,
+    arrays: usize,
+    /// The neighbour's number of arrays, once its stamp has come and any move has been followed.
+    their_arrays: Option<usize>,
+    is_fetched: bool,
 }
 
 impl OneSidedLink {
-    /// Allocates the memory that the neighbour's packed data is fetched to.
-    pub fn scratch_for(pieces: &[Piece], groups: &[Group]) -> Result<Box<[u8]>> {
-        host_buffer(bytes_of(pieces_in(pieces, groups).filter(|piece| piece.side == PieceSide::Receive)))
-    }
-
-    /// `staging` is in a window, and must outlive the link. `groups` correspond to those of `parameters`.
+    /// `staging` is in a window, and must outlive the link. `endpoints` are the offsets of the two PEs' blocks in it.
     pub fn new(
-        team: &Team,
+        team: &Arc<Team>,
+        peer: Pe,
+        [outgoing, incoming]: [LaneLayout; 2],
         staging: &TeamBlock,
-        parameters: &PeerParameters,
-        groups: &[Group],
-        scratch: Box<[u8]>,
-    ) -> Self {
-        let (sends, receives) =
-            groups.split_at(parameters.groups.partition_point(|group| group.side == PieceSide::Send));
+        endpoints: [usize; 2],
+    ) -> Result<Self> {
         let (window, ours) = staging.in_window(team.members.my_pe);
-        let (_, theirs) = staging.in_window(parameters.peer);
-        let lane = |side, block_offset, groups: &[Group]| OneSidedLane {
-            block_offset,
-            block: LinkBlock::of(parameters, side),
-            groups: groups.to_vec(),
-        };
-        Self {
-            peer: parameters.peer,
+        let (_, theirs) = staging.in_window(peer);
+        let our_block = ours.offset + endpoints[0];
+        let their_block = theirs.offset + endpoints[1];
+        Ok(Self {
+            peer,
             rank: theirs.rank,
             window,
-            outgoing: lane(PieceSide::Send, ours.offset + parameters.our_endpoint as usize, sends),
-            incoming: lane(PieceSide::Receive, theirs.offset + parameters.their_endpoint as usize, receives),
-            scratch,
+            our_block,
+            their_block,
+            buffers: SendBuffers::new(team.clone(), peer, window.own_address(our_block), outgoing.block),
+            peer_buffers: PeerBuffers::new(team.clone(), peer, their_block.get(), incoming.block),
+            received: host_buffer(incoming.packed_bytes)?,
+            outgoing,
+            incoming,
+            step: 0,
+            arrays: 0,
+            their_arrays: None,
+            is_fetched: false,
+        })
+    }
+
+    /// Fetches the neighbour's data, once its stamp has come. The result is as for [`Link::poll`].
+    pub fn advance(&mut self) -> Result<Option<usize>> {
+        if self.their_arrays.is_none() {
+            let word = self.window.word(self.our_block + LinkBlock::notice(self.step)).load(Acquire);
+            let Some(stamp) = Stamp::of_step(self.step, word) else { return Ok(None) };
+            if stamp.has(Stamp::HAS_MOVED) {
+                let mut notice = [Move::zeroed()];
+                let offset = self.their_block + self.incoming.block.move_of(self.step);
+                self.window.fetch_words(self.rank, offset, bytemuck::cast_slice_mut(&mut notice))?;
+                self.peer_buffers.follow(notice[0])?;
+            }
+            self.their_arrays = Some(stamp.arrays.into());
         }
+        if !self.is_fetched && self.their_arrays == Some(self.arrays) {
+            let get = Transfer {
+                direction: Direction::Get,
+                pe: self.rank,
+                offset: Offset::new(self.peer_buffers.pair.data(self.step)),
+                local: self.received.as_mut_ptr() as usize,
+                rows: Rows::one(self.incoming.packed_bytes * self.arrays),
+                completion: Completion::Blocking,
+            };
+            // SAFETY: the neighbour's buffer and this PE's both have room for so many arrays.
+            unsafe { self.window.transfer(get) }?;
+            self.is_fetched = true;
+        }
+        Ok(self.their_arrays)
     }
 }
 
@@ -75,32 +109,31 @@ impl Link for OneSidedLink {
         self.peer
     }
 
-    unsafe fn start(&mut self, pieces: &[Piece], step: u64) -> Result<()> {
-        let OneSidedLane { block_offset, block, groups } = &self.outgoing;
-        let data = self.window.own_address(*block_offset + block.data(step));
-        // SAFETY: the neighbour has started the step before this one, and so is done with this buffer.
-        unsafe { copy::own_cache_lines(data, block.packed_bytes) };
-        // SAFETY: the caller vouches for the pieces, and the buffer is free.
-        unsafe { pack(pieces, groups, data) };
-        self.window.post(self.rank, self.incoming.block_offset + LinkBlock::notice(step), &[step])
+    fn reserve(&mut self, arrays: usize) -> Result<()> {
+        let bytes = self.incoming.packed_bytes.saturating_mul(arrays);
+        if bytes > self.received.len() {
+            self.received = host_buffer(bytes)?;
+        }
+        self.buffers.reserve(arrays)
     }
 
-    unsafe fn poll(&mut self, pieces: &[Piece], step: u64) -> Result<bool> {
-        if self.window.word(self.outgoing.block_offset + LinkBlock::notice(step)).load(Acquire) < step {
-            return Ok(false);
-        }
-        let get = Transfer {
-            direction: Direction::Get,
-            pe: self.rank,
-            offset: self.incoming.block_offset + self.incoming.block.data(step),
-            local: self.scratch.as_mut_ptr() as usize,
-            rows: Rows::one(self.scratch.len()),
-            completion: Completion::Blocking,
-        };
-        // SAFETY: the neighbour's buffer is as long as the scratch memory.
-        unsafe { self.window.transfer(get) }?;
-        // SAFETY: the caller vouches for the pieces, and the scratch memory holds their packed data.
-        unsafe { unpack(pieces, &self.incoming.groups, get.local) };
-        Ok(true)
+    unsafe fn start(&mut self, step: &Step) -> Result<()> {
+        self.step = step.number;
+        self.arrays = step.arrays.len();
+        self.their_arrays = None;
+        self.is_fetched = false;
+        let stamp = Stamp::new(self.step, self.arrays).with(Stamp::HAS_MOVED, self.buffers.begin_step(self.step));
+        // SAFETY: the caller vouches for the pieces. The neighbour has started the step before, and so is done with this buffer.
+        unsafe { step.pack(&self.outgoing.packed, self.buffers.pair.data(self.step)) };
+        self.window.post(self.rank, self.their_block + LinkBlock::notice(self.step), &[stamp.to_word()])
+    }
+
+    unsafe fn poll(&mut self, _: &Step) -> Result<Option<usize>> {
+        self.advance()
+    }
+
+    unsafe fn unpack(&mut self, step: &Step) {
+        // SAFETY: the caller vouches for the pieces, and the poll has fetched their packed data.
+        unsafe { step.unpack(&self.incoming.packed, self.received.as_ptr() as usize) };
     }
 }

@@ -1,4 +1,5 @@
-//! The check that no received byte lies in another piece too. What that byte held would depend on the route and the timing.
+//! The search for a received byte that lies in another piece too. Unless the receives are applied in order, what that byte held
+//! would depend on the route and the timing.
 //!
 //! It sweeps over the rows of all pieces by ascending address. It merges them as it goes, and so needs no memory for each row.
 
@@ -8,7 +9,7 @@ use std::collections::binary_heap::PeekMut;
 use std::ops::Range;
 
 use super::piece::{Piece, PieceSide};
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 
 /// The end of a row, and the piece that the row belongs to.
 #[derive(Clone, Copy)]
@@ -17,74 +18,65 @@ struct RowEnd<'a> {
     piece: &'a Piece,
 }
 
-/// The highest end of a sent row, and of a received row, so far.
+/// A received piece, and a piece that shares bytes with it, which may be the same one.
+#[derive(Clone, Copy)]
+pub struct Overlap<'a> {
+    pub receive: &'a Piece,
+    pub other: &'a Piece,
+}
+
+/// The first overlap of each kind, as far as the sweep has gone: it ends at the first of two receives. Sends that overlap each other don't count.
+#[derive(Default)]
+pub struct Overlaps<'a> {
+    pub of_receives: Option<Overlap<'a>>,
+    pub of_send_and_receive: Option<Overlap<'a>>,
+}
+
 #[derive(Default)]
 struct Sweep<'a> {
-    sent: Option<RowEnd<'a>>,
-    received: Option<RowEnd<'a>>,
+    /// For each side, the highest end of a row so far.
+    highest: [Option<RowEnd<'a>>; 2],
+    found: Overlaps<'a>,
 }
 
 impl<'a> Sweep<'a> {
-    /// Checks the next row, which starts no lower than any before it.
+    /// Looks at the next row, which starts no lower than any before it.
     #[inline]
-    fn visit(&mut self, row: Range<usize>, piece: &'a Piece) -> Result<()> {
-        let overlapping = |earlier: Option<RowEnd<'a>>| earlier.filter(|earlier| earlier.end > row.start);
-        let row_end = Some(RowEnd { end: row.end, piece });
-        match piece.side {
-            PieceSide::Receive => {
-                if let Some(receive) = overlapping(self.received) {
-                    return Err(two_receives(receive.piece, piece));
-                }
-                if let Some(send) = overlapping(self.sent) {
-                    return Err(send_and_receive(send.piece, piece));
-                }
-                self.received = row_end;
-            }
-            PieceSide::Send => {
-                if let Some(receive) = overlapping(self.received) {
-                    return Err(send_and_receive(piece, receive.piece));
-                }
-                if self.sent.is_none_or(|send| send.end < row.end) {
-                    self.sent = row_end;
-                }
-            }
+    fn visit(&mut self, row: Range<usize>, piece: &'a Piece) {
+        let [send, receive] = self.highest.map(|it| it.filter(|earlier| earlier.end > row.start).map(|it| it.piece));
+        let Overlaps { of_receives, of_send_and_receive } = &mut self.found;
+        if piece.side == PieceSide::Receive {
+            *of_receives = of_receives.or(receive.map(|other| Overlap { receive: piece, other }));
+            *of_send_and_receive = of_send_and_receive.or(send.map(|other| Overlap { receive: piece, other }));
+        } else {
+            *of_send_and_receive = of_send_and_receive.or(receive.map(|receive| Overlap { receive, other: piece }));
         }
-        Ok(())
+        let highest = &mut self.highest[piece.side as usize];
+        if highest.is_none_or(|earlier| earlier.end < row.end) {
+            *highest = Some(RowEnd { end: row.end, piece });
+        }
     }
 }
 
-#[cold]
-fn two_receives(first: &Piece, second: &Piece) -> Error {
-    let other = if std::ptr::eq(first, second) { "itself".into() } else { second.to_string() };
-    Error::Argument(format!("receive pieces overlap: {first} shares bytes with {other}. Receive each byte once."))
-}
-
-#[cold]
-fn send_and_receive(send: &Piece, receive: &Piece) -> Error {
-    Error::Argument(format!(
-        "a send overlaps a receive: {send} shares bytes with {receive}. To pass on what arrives, such as a corner, use a second \
-         exchange after the first."
-    ))
-}
-
-/// Fails if a received byte lies in another piece too, or twice in its own. Sends may overlap each other.
-pub fn check_overlaps(pieces: &[Piece]) -> Result<()> {
+/// `lowest_offset` is subtracted from every address, so that negative offsets from a base come first.
+pub fn find_overlaps(pieces: &[Piece], lowest_offset: isize) -> Result<Overlaps<'_>> {
     if pieces.iter().all(|piece| piece.side == PieceSide::Send) {
-        return Ok(());
+        return Ok(Overlaps::default());
     }
-    let mut rows: Vec<_> = pieces.iter().map(|piece| piece.shape.sorted_rows(piece.origin)).collect::<Result<_>>()?;
+    let rows = pieces.iter().map(|piece| piece.shape.sorted_rows(piece.origin.wrapping_sub(lowest_offset as usize)));
+    let mut rows: Vec<_> = rows.collect::<Result<_>>()?;
     // The next row of each piece, the lowest first.
     let mut next: BinaryHeap<_> = (rows.iter_mut().enumerate())
         .filter_map(|(index, rows)| rows.next().map(|row| Reverse((row.start, index, row.end))))
         .collect();
     let mut sweep = Sweep::default();
-    while let Some(mut lowest) = next.peek_mut() {
+    while let Some(mut lowest) = next.peek_mut().filter(|_| sweep.found.of_receives.is_none()) {
         let Reverse((start, index, end)) = *lowest;
-        sweep.visit(start..end, &pieces[index])?;
+        sweep.visit(start..end, &pieces[index]);
         match rows[index].next() {
             Some(row) => *lowest = Reverse((row.start, index, row.end)),
             None => drop(PeekMut::pop(lowest)),
         }
     }
-    Ok(())
+    Ok(sweep.found)
 }

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use super::gpu_packer::GpuLayout;
+use super::gpu_layout::GpuLayout;
 use super::piece::{Piece, PieceSide, bytes_of, common_gpu};
 use crate::base::address::Offset;
 use crate::base::error::{Error, Result};
@@ -21,7 +21,7 @@ const ALIGNMENT: usize = 256;
 pub struct BufferPair {
     sender: Pe,
     /// The indices of this PE's pieces that are packed there.
-    pieces: Range<usize>,
+    pub pieces: Range<usize>,
     bytes_each: usize,
     /// Where the first buffer starts in the sender's staging memory. The commit sets it.
     pub start: usize,
@@ -81,7 +81,7 @@ impl PeerAccess {
             let base =
                 base.ok_or_else(|| Error::Library(format!("the GPU memory of {} can't be mapped.", buffers.sender)))?;
             let first = base + start;
-            layout.place(self.ordinal, &pieces[buffers.pieces.clone()], [first, first + buffers.bytes_each]);
+            layout.place(self.ordinal, pieces, buffers.pieces.clone(), [first, first + buffers.bytes_each]);
         }
         Ok(())
     }

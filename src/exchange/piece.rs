@@ -1,4 +1,4 @@
-//! Pieces: shapes at checked addresses, and how the CPU packs and unpacks them.
+//! Pieces: shapes at checked addresses, or at offsets in whichever arrays a start names.
 
 use std::ops::Range;
 
@@ -7,7 +7,9 @@ use crate::base::error::Result;
 use crate::base::ids::Pe;
 use crate::device;
 use crate::lookup::Region;
-use crate::transport::copy::copy;
+
+/// The alignment of a piece's copy on the host, which lets a GPU's kernels use their widest loads.
+const HOST_COPY_ALIGNMENT: usize = 16;
 
 /// Whether a piece is sent or received.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -17,31 +19,54 @@ pub enum PieceSide {
 }
 
 /// A part of an array that is sent to `pe`, or received from it, in every step.
+#[derive(Clone)]
 pub struct Piece {
     pub side: PieceSide,
     pub pe: Pe,
     pub tag: i32,
     pub shape: Shape,
-    /// The address from which the shape's offsets count.
+    /// The address from which the shape's offsets count. In an exchange with a base, it is an offset from that, which may wrap.
     pub origin: usize,
-    /// The ordinal of the GPU that it is on.
+    /// The ordinal of the GPU that it is on. In an exchange with a base, only the arrays tell.
     pub gpu: Option<u32>,
-    /// Where the CPU finds all of its bytes contiguous, if it does. For a piece on a GPU, that is its packed copy on the host.
-    pub contiguous_at: Option<usize>,
+    /// Where its packed copy is on the host, if it is on a GPU. In an exchange with a base, it is an offset in an array's copy.
+    pub host_copy: usize,
 }
 
 /// The pieces that have one PE, one side and one tag, as indices into the exchange's sorted pieces. A group is what the commit
 /// matches with the neighbour, and it is never empty.
 pub type Group = Range<usize>;
 
-impl Piece {
-    /// `region` is the memory of the shape's extent.
-    pub fn new(side: PieceSide, pe: Pe, tag: i32, shape: Shape, region: Region) -> Result<Self> {
-        let origin = region.address().wrapping_add_signed(shape.extent().start.wrapping_neg());
-        let gpu = region.is_on_gpu().then(|| device::ordinal_of(region.address())).transpose()?;
-        let contiguous_at = (shape.is_contiguous() && gpu.is_none()).then_some(region.address());
-        Ok(Self { side, pe, tag, shape, origin, gpu, contiguous_at })
+/// Where the extent of a new piece lies.
+pub enum PieceMemory {
+    /// In this region.
+    Fixed(Region),
+    /// Around an origin that is at this offset from the exchange's base.
+    AtOffset(isize),
+}
+
+impl PieceSide {
+    pub fn opposite(self) -> Self {
+        if self == Self::Send { Self::Receive } else { Self::Send }
     }
+}
+
+impl Piece {
+    pub fn new(side: PieceSide, pe: Pe, tag: i32, shape: Shape, memory: PieceMemory) -> Result<Self> {
+        let (origin, gpu) = match memory {
+            PieceMemory::Fixed(region) => {
+                (region.address().wrapping_add_signed(shape.extent().start.wrapping_neg()), gpu_of(region)?)
+            }
+            PieceMemory::AtOffset(offset) => (offset as usize, None),
+        };
+        Ok(Self { side, pe, tag, shape, origin, gpu, host_copy: 0 })
+    }
+}
+
+/// The ordinal of the GPU that `region` is on.
+#[inline(always)]
+pub fn gpu_of(region: Region) -> Result<Option<u32>> {
+    region.is_on_gpu().then(|| device::ordinal_of(region.address())).transpose()
 }
 
 impl std::fmt::Display for Piece {
@@ -68,45 +93,32 @@ pub fn pieces_in<'a>(pieces: &'a [Piece], groups: &'a [Group]) -> impl Iterator<
     groups.iter().flat_map(|group| &pieces[group.clone()])
 }
 
-/// The addresses of `pieces`, if they need no packing: there is only one, and it is contiguous.
-pub fn as_contiguous(pieces: &[Piece]) -> Option<Range<usize>> {
-    let [Piece { contiguous_at: Some(start), shape, .. }] = pieces else { return None };
-    Some(*start..start + shape.bytes())
+/// The piece of a group that has only one.
+pub fn only_piece<'a>(pieces: &'a [Piece], group: &Group) -> Option<&'a Piece> {
+    (group.len() == 1).then(|| &pieces[group.start])
 }
 
-/// Packs the pieces of `groups` side by side, from the address `packed` on.
-///
-/// # Safety
-/// The pieces' buffers are live, those on a GPU have been placed on the host, and the memory at `packed` is large enough.
-#[inline]
-pub unsafe fn pack(pieces: &[Piece], groups: &[Group], packed: usize) {
-    // SAFETY: as the caller promises.
-    unsafe { copy_groups::<true>(pieces, groups, packed) }
-}
-
-/// The reverse of [`pack`].
-///
-/// # Safety
-/// As for [`pack`].
-#[inline]
-pub unsafe fn unpack(pieces: &[Piece], groups: &[Group], packed: usize) {
-    // SAFETY: as the caller promises.
-    unsafe { copy_groups::<false>(pieces, groups, packed) }
-}
-
-#[inline]
-unsafe fn copy_groups<const PACKS: bool>(pieces: &[Piece], groups: &[Group], mut packed: usize) {
-    for group in groups {
-        for Piece { shape, origin, contiguous_at, .. } in &pieces[group.clone()] {
-            // SAFETY: as the callers promise.
-            unsafe {
-                match *contiguous_at {
-                    Some(start) if PACKS => copy(packed, start, shape.bytes()),
-                    Some(start) => copy(start, packed, shape.bytes()),
-                    None => shape.copy::<PACKS>(*origin, packed),
-                }
-            }
-            packed += shape.bytes();
-        }
+/// Splits `indices` into runs of pieces that have the same `key`.
+pub fn split_by<K: PartialEq>(pieces: &[Piece], indices: Range<usize>, key: impl Fn(&Piece) -> K) -> Vec<Range<usize>> {
+    let mut runs = Vec::new();
+    let mut start = indices.start;
+    for run in pieces[indices].chunk_by(|a, b| key(a) == key(b)) {
+        runs.push(start..start + run.len());
+        start += run.len();
     }
+    runs
+}
+
+/// Gives each of `pieces` the offset of its copy on the host, side by side, and gives the size of all.
+pub fn lay_out_host_copies(pieces: &mut [Piece]) -> usize {
+    for index in 0..pieces.len() {
+        pieces[index].host_copy = host_copies_bytes(&pieces[..index]);
+    }
+    host_copies_bytes(pieces)
+}
+
+/// The size of the copies of `pieces`, which have been laid out. An absurd size is capped, and still fails as an allocation.
+pub fn host_copies_bytes(pieces: &[Piece]) -> usize {
+    let end = pieces.last().map_or(0, |last| last.host_copy.saturating_add(last.shape.bytes()));
+    end.min(usize::MAX / 4).next_multiple_of(HOST_COPY_ALIGNMENT)
 }

@@ -1,35 +1,52 @@
 //! The plan of a committed exchange: its links and its packer, and the order in which a step runs them.
 
-use super::link::Links;
-use super::message_link::MessageLink;
-use super::one_sided_link::OneSidedLink;
+use super::arrays::StepArray;
+use super::gpu_packer::GpuPacker;
+use super::inter_node::InterNode;
+use super::link::{Arrivals, Link, Links};
 use super::packer::Packer;
 use super::piece::Piece;
+use super::receipt::Receipt;
 use super::self_link::SelfLink;
 use super::staged_link::StagedLink;
+use super::step::Step;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
 use crate::team::{GpuStaging, ReservedTag, Team, TeamBlock};
 use crate::transport::Path;
 
-/// What each step sends to one neighbour, for the statistics.
-pub struct SentBytes {
+/// Where the link with a neighbour is in the plan.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum LinkIndex {
+    /// The packer does all, for pieces that a PE sends to itself on one GPU.
+    None,
+    ToSelf,
+    Staged(usize),
+    InterNode(usize),
+}
+
+pub struct Neighbour {
+    pub pe: Pe,
+    pub link: LinkIndex,
     pub path: Path,
-    pub bytes: usize,
+    /// What each step sends it of each array.
+    pub sent_bytes: usize,
 }
 
 #[derive(Default)]
 pub struct ExchangePlan {
-    /// Which of the team's commits made it, counted from 1.
-    pub number: u64,
     /// Its key among the context's live exchanges.
     pub key: Option<usize>,
-    pub self_link: Option<SelfLink>,
-    pub message_links: Links<MessageLink>,
-    pub one_sided_links: Links<OneSidedLink>,
+    pub receipt: Receipt,
+    /// In the order of their numbers.
+    pub neighbours: Vec<Neighbour>,
+    pub self_link: Links<SelfLink>,
     pub staged_links: Links<StagedLink>,
-    pub sent: Vec<SentBytes>,
+    pub inter_node: Option<InterNode>,
     pub packer: Option<Box<dyn Packer>>,
+    /// The most arrays that the links have room for, beyond the first.
+    further_arrays: usize,
+    pub arrivals: Arrivals,
     // The links and the packer use the next three. These come last, so that they are dropped last.
     pub tag: Option<ReservedTag>,
     pub staging: Option<TeamBlock>,
@@ -37,30 +54,50 @@ pub struct ExchangePlan {
 }
 
 impl ExchangePlan {
-    /// Fails if the links need the library, and this thread may not use it.
-    #[inline(always)]
-    pub fn check_thread(&self) -> Result<()> {
-        self.message_links.all.first().map_or(Ok(()), MessageLink::check_thread)
+    /// Makes room for the `arrays` of a start, and gives those on GPUs their copies on the host. A failure leaves the plan usable.
+    #[inline]
+    pub fn prepare_for(&mut self, team: &Team, pieces: &[Piece], arrays: &mut [StepArray]) -> Result<()> {
+        if arrays.len() > self.further_arrays + 1 {
+            self.reserve(arrays.len())?;
+        }
+        if self.packer.is_none() && arrays.iter().any(|array| array.gpu.is_some()) {
+            self.packer = Some(Box::new(GpuPacker::new(self.receipt, Vec::new())));
+        }
+        self.packer.as_mut().map_or(Ok(()), |packer| packer.take_arrays(&team.waiter, pieces, arrays))
+    }
+
+    #[cold]
+    fn reserve(&mut self, arrays: usize) -> Result<()> {
+        self.self_link.reserve(arrays)?;
+        self.staged_links.reserve(arrays)?;
+        if let Some(inter_node) = &self.inter_node {
+            let mut links = inter_node.links();
+            links.by_messages.reserve(arrays)?;
+            links.one_sided.reserve(arrays)?;
+        }
+        self.further_arrays = arrays - 1;
+        Ok(())
     }
 
     /// Starts `step` on every link. The data that has the longest way to go is sent first.
     ///
     /// # Safety
-    /// As for [`Link::start`](super::link::Link::start).
+    /// As for [`Link::start`].
     #[inline(always)]
-    pub unsafe fn start(&mut self, team: &Team, pieces: &[Piece], step: u64) -> Result<()> {
-        self.message_links.all.iter_mut().try_for_each(MessageLink::start_receives)?;
+    pub unsafe fn start(&mut self, team: &Team, step: &Step) -> Result<()> {
+        self.arrivals = Arrivals { are_unpacked_later: self.receipt.is_ordered, mismatch: None };
         // SAFETY: the caller's promise is what each of these calls needs.
         unsafe {
-            if let Some(packer) = &self.packer {
-                packer.pack(&team.waiter, step)?;
+            let pack_on_gpus = || self.packer.as_ref().map_or(Ok(()), |packer| packer.pack(&team.waiter, step.number));
+            match &mut self.inter_node {
+                Some(inter_node) => inter_node.start(step, pack_on_gpus)?,
+                None => pack_on_gpus()?,
             }
-            self.message_links.start(pieces, step)?;
-            self.one_sided_links.start(pieces, step)?;
-            self.staged_links.start(pieces, step)?;
-            if let Some(link) = &mut self.self_link {
-                link.copy(pieces);
-            }
+            self.staged_links.start(step)?;
+            self.self_link.start(step)?;
+        }
+        if let Some(inter_node) = &mut self.inter_node {
+            inter_node.leave(step.arrays.len());
         }
         Ok(())
     }
@@ -68,15 +105,46 @@ impl ExchangePlan {
     /// Polls the links, and gives a neighbour whose link is still incomplete.
     ///
     /// # Safety
-    /// As for [`Link::poll`](super::link::Link::poll).
+    /// As for [`Link::poll`].
     #[inline(always)]
-    pub unsafe fn poll(&mut self, pieces: &[Piece], step: u64) -> Result<Option<Pe>> {
+    pub unsafe fn poll(&mut self, step: &Step) -> Result<Option<Pe>> {
         // SAFETY: the caller's promise is what each of these calls needs.
-        unsafe {
-            let staged = self.staged_links.poll(pieces, step)?;
-            let one_sided = self.one_sided_links.poll(pieces, step)?;
-            let by_message = self.message_links.poll(pieces, step)?;
-            Ok(by_message.or(one_sided).or(staged))
+        let awaited = unsafe {
+            self.self_link.poll(step, &mut self.arrivals)?;
+            let staged = self.staged_links.poll(step, &mut self.arrivals)?;
+            match &mut self.inter_node {
+                Some(inter_node) => inter_node.poll(step, &mut self.arrivals)?.or(staged),
+                None => staged,
+            }
+        };
+        if awaited.is_none()
+            && std::mem::take(&mut self.arrivals.are_unpacked_later)
+            && self.arrivals.mismatch.is_none()
+        {
+            // SAFETY: every link is complete, with as many arrays on both sides.
+            step.packing.time(|| unsafe { self.unpack_in_order(step) });
         }
+        Ok(awaited)
+    }
+
+    /// # Safety
+    /// As for [`Link::unpack`], on every link.
+    unsafe fn unpack_in_order(&mut self, step: &Step) {
+        for neighbour in &self.neighbours {
+            // SAFETY: as the caller promises.
+            unsafe {
+                match (neighbour.link, &mut self.inter_node) {
+                    (LinkIndex::ToSelf, _) => self.self_link.get_mut(0).unpack(step),
+                    (LinkIndex::Staged(index), _) => self.staged_links.get_mut(index).unpack(step),
+                    (LinkIndex::InterNode(index), Some(inter_node)) => inter_node.unpack(index, step),
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    pub fn is_inter_node(&self, pe: Pe) -> bool {
+        let position = self.neighbours.binary_search_by_key(&pe, |neighbour| neighbour.pe);
+        position.is_ok_and(|index| matches!(self.neighbours[index].link, LinkIndex::InterNode(_)))
     }
 }

@@ -2,7 +2,6 @@
 
 use super::handshake::{self, CommitSums, GroupSummary, Handshake, PeerParameters};
 use super::piece::PieceSide;
-use crate::base::address::Offset;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::heap::symmetric::{ArenaSizes, BlockRequest, PairChecker, SymmetricArena, SyncCall, SyncKind};
@@ -20,18 +19,12 @@ impl Handshake for SimulatedPe<'_> {
     }
 
     fn begin(&mut self, ours: CommitSums) -> Result<CommitSums> {
-        let mut words = [ours.balance, ours.staging_pes];
+        let mut words: [u64; CommitSums::WORDS] = bytemuck::cast(ours);
         self.coordinator.sum(&mut words);
-        Ok(CommitSums { balance: words[0], staging_pes: words[1] })
+        Ok(bytemuck::cast(words))
     }
 
-    fn sendrecv(&mut self, peer: Pe, ours: &[u64]) -> Vec<u64> {
-        let mut theirs = ours.to_vec();
-        assert_eq!(self.coordinator.channel.sendrecv_slices(peer, Some(ours), Some(&mut theirs)), ours.len());
-        theirs
-    }
-
-    fn allocate_endpoints(&mut self, peers: &mut [PeerParameters], _: bool) -> Result<()> {
+    fn allocate_endpoints(&mut self, peers: &mut [PeerParameters], _: CommitSums) -> Result<()> {
         let me = self.coordinator.my_pe().0 as u64;
         for parameters in peers {
             parameters.our_endpoint = me << 32 | parameters.peer.0 as u64;
@@ -49,8 +42,9 @@ fn commit_on(n_pes: usize, spoil: fn(usize, &mut [PeerParameters])) -> Vec<Resul
         let arena = SymmetricArena::new(sizes, PairChecker::new(false, || false));
         let mut pe = SimulatedPe { coordinator, arena };
         // Only even PEs have their pieces in the heap.
-        let offset = |pe: usize, side| pe.is_multiple_of(2).then_some(Offset::new(2 * pe + side as usize));
-        let group = |side| GroupSummary { side, tag: -5, bytes: 80, our_offset: offset(me, side), their_offset: None };
+        let offer = |pe: usize, side| vec![2 * pe as u64 + side as u64; usize::from(pe.is_multiple_of(2))];
+        let group =
+            |side| GroupSummary { side, tag: -5, bytes: 80, our_offer: offer(me, side), their_offer: Vec::new() };
         let mut peers = [1, 2, 3, n_pes - 1, n_pes - 2, n_pes - 3].map(|step| PeerParameters {
             peer: Pe((me + step) % n_pes),
             groups: vec![group(PieceSide::Send), group(PieceSide::Receive)],
@@ -59,10 +53,9 @@ fn commit_on(n_pes: usize, spoil: fn(usize, &mut [PeerParameters])) -> Vec<Resul
             their_endpoint: 0,
         });
         spoil(me, &mut peers);
-        handshake::run(&mut pe, &mut peers)?;
+        handshake::run(&mut pe, &mut peers, CommitSums::default())?;
         for PeerParameters { peer: Pe(peer), groups, their_endpoint, .. } in peers {
-            let expected = offset(me, PieceSide::Send).zip(offset(peer, PieceSide::Receive)).unzip();
-            assert_eq!((groups[0].our_offset, groups[0].their_offset), expected);
+            assert!(groups.iter().all(|group| group.their_offer == offer(peer, group.side.opposite())));
             assert_eq!(their_endpoint, (peer << 32 | me) as u64);
         }
         Ok(cost())
@@ -76,10 +69,11 @@ fn a_commit_costs_a_pe_its_neighbours_and_the_logarithm_of_the_pes() {
         let most = |of: fn(&Cost) -> usize| costs.iter().map(of).max().unwrap();
         (most(|cost| cost.messages), most(|cost| cost.bytes_received / size_of::<u64>()))
     };
-    // Two sendrecvs with each neighbour, and two rounds of all PEs: of 3, of 6, and of 13 steps and 2 with a paired PE.
+    // Three swaps with each neighbour, and two rounds of all PEs: of 3, of 6, and of 13 steps and 2 with a paired PE. The PEs
+    // that have a paired one are even, and hear four offers fewer.
     assert_eq!(
         [8, 64, 10_000].map(most),
-        [(12 + 2 * 3, 18 + 8 * 3), (12 + 2 * 6, 18 + 8 * 6), (12 + 2 * 15, 18 + 8 * 14)]
+        [(18 + 2 * 3, 26 + 10 * 3), (18 + 2 * 6, 26 + 10 * 6), (18 + 2 * 15, 22 + 10 * 14)]
     );
 }
 

@@ -1,67 +1,102 @@
-//! The link of a PE with itself, as at a periodic boundary. It needs no polling, and so is no [`Link`](super::link::Link).
+//! The link of a PE with itself, as at a periodic boundary.
 
-use super::gpu_packer::GpuLayout;
-use super::piece::{Group, Piece, PieceSide, as_contiguous, bytes_of, common_gpu, pack, unpack};
+use super::gpu_layout::GpuLayout;
+use super::link::Link;
+use super::piece::{Group, Piece, PieceSide, bytes_of, common_gpu, only_piece, pieces_in};
+use super::place::can_be_copied;
+use super::receipt::Receipt;
+use super::step::Step;
 use crate::base::error::Result;
+use crate::base::ids::Pe;
 use crate::device::Location;
 use crate::lookup::on_host::host_buffer;
 
-pub struct SelfLink {
-    copies: Vec<SelfCopy>,
-    /// Holds a tag's packed data, if neither its send nor its receive is contiguous.
-    scratch: Box<[u8]>,
+/// A send that is copied straight to its receive, as indices of pieces.
+struct SelfCopy {
+    to: usize,
+    from: usize,
 }
 
-/// The copy for one tag. A contiguous side serves as the packed data of the other, and so is left out here.
-struct SelfCopy {
-    to_pack: Option<Group>,
-    to_unpack: Option<Group>,
-    /// The address of the contiguous side, or `None` for the scratch memory.
-    packed: Option<usize>,
+pub struct SelfLink {
+    me: Pe,
+    copies: Vec<SelfCopy>,
+    /// The other groups, which go through the buffer, and their size in each array.
+    sends: Vec<Group>,
+    receives: Vec<Group>,
+    packed_bytes: usize,
+    buffer: Box<[u8]>,
 }
 
 impl SelfLink {
     /// `groups` has the sends and then the receives. If those don't match, the commit fails, and the link is never started.
     ///
     /// Pieces that are all on one GPU need no link, since the packer unpacks from where it has packed.
-    pub fn new(pieces: &mut [Piece], groups: &[Group], layout: &mut GpuLayout) -> Result<Option<Self>> {
-        let own = &mut pieces[groups[0].start..groups[groups.len() - 1].end];
-        if let Some(ordinal) = common_gpu(&*own) {
-            let (sent, received) = own.split_at(own.partition_point(|piece| piece.side == PieceSide::Send));
-            let packed = layout.allocate(ordinal, Location::Device, bytes_of(sent))?;
-            layout.place(ordinal, sent, [packed; 2]);
-            layout.place(ordinal, received, [packed; 2]);
+    pub fn new(
+        pieces: &mut [Piece],
+        groups: &[Group],
+        receipt: Receipt,
+        layout: &mut GpuLayout,
+    ) -> Result<Option<Self>> {
+        let own = groups[0].start..groups[groups.len() - 1].end;
+        if let Some(ordinal) = common_gpu(&pieces[own.clone()]) {
+            let first_receive = own.start + pieces[own.clone()].partition_point(|piece| piece.side == PieceSide::Send);
+            let packed = layout.allocate(ordinal, Location::Device, bytes_of(&pieces[own.start..first_receive]))?;
+            layout.place(ordinal, pieces, own.start..first_receive, [packed; 2]);
+            layout.place(ordinal, pieces, first_receive..own.end, [packed; 2]);
             return Ok(None);
         }
-        layout.place_on_host(own)?;
+        let me = pieces[own.start].pe;
+        layout.place_on_host(pieces, own)?;
 
-        let (sends, receives) = groups.split_at(groups.len() / 2);
         let mut copies = Vec::new();
-        let mut scratch_bytes = 0;
-        for (send, receive) in sends.iter().cloned().zip(receives.iter().cloned()) {
-            copies.push(if let Some(source) = as_contiguous(&pieces[send.clone()]) {
-                SelfCopy { to_pack: None, to_unpack: Some(receive), packed: Some(source.start) }
-            } else if let Some(target) = as_contiguous(&pieces[receive.clone()]) {
-                SelfCopy { to_pack: Some(send), to_unpack: None, packed: Some(target.start) }
+        let (mut sends, mut receives) = (Vec::new(), Vec::new());
+        let (all_sends, all_receives) = groups.split_at(groups.len() / 2);
+        for (send, receive) in all_sends.iter().zip(all_receives) {
+            let pair = only_piece(pieces, send).zip(only_piece(pieces, receive));
+            if receipt.may_land_in_place() && pair.is_some_and(|(from, to)| can_be_copied(&from.shape, &to.shape)) {
+                copies.push(SelfCopy { to: receive.start, from: send.start });
             } else {
-                scratch_bytes = scratch_bytes.max(bytes_of(&pieces[send.clone()]));
-                SelfCopy { to_pack: Some(send), to_unpack: Some(receive), packed: None }
-            });
+                sends.push(send.clone());
+                receives.push(receive.clone());
+            }
         }
-        Ok(Some(Self { copies, scratch: host_buffer(scratch_bytes)? }))
+        let packed_bytes = bytes_of(pieces_in(pieces, &sends));
+        Ok(Some(Self { me, copies, sends, receives, packed_bytes, buffer: host_buffer(packed_bytes)? }))
+    }
+}
+
+impl Link for SelfLink {
+    fn peer(&self) -> Pe {
+        self.me
     }
 
-    /// Does a step's copies.
-    ///
-    /// # Safety
-    /// As for [`Link::start`](super::link::Link::start).
-    pub unsafe fn copy(&mut self, pieces: &[Piece]) {
-        for SelfCopy { to_pack, to_unpack, packed } in &self.copies {
-            let packed = packed.unwrap_or(self.scratch.as_mut_ptr() as usize);
-            // SAFETY: the caller vouches for the pieces, and the commit has checked that both sides have one size.
-            unsafe { pack(pieces, to_pack.as_slice(), packed) };
-            // SAFETY: as for the packing.
-            unsafe { unpack(pieces, to_unpack.as_slice(), packed) };
+    fn reserve(&mut self, arrays: usize) -> Result<()> {
+        let bytes = self.packed_bytes.saturating_mul(arrays);
+        if bytes > self.buffer.len() {
+            self.buffer = host_buffer(bytes)?;
         }
+        Ok(())
+    }
+
+    unsafe fn start(&mut self, step: &Step) -> Result<()> {
+        for array in step.arrays {
+            for &SelfCopy { to, from } in &self.copies {
+                let (to, from) = (&step.pieces[to], &step.pieces[from]);
+                // SAFETY: the caller vouches for the pieces, and the commit has checked that both have one size.
+                unsafe { array.place_of(to).copy_from(array.place_of(from), to.shape.bytes()) };
+            }
+        }
+        // SAFETY: the caller vouches for the pieces, and for the buffer's size.
+        unsafe { step.pack(&self.sends, self.buffer.as_mut_ptr() as usize) };
+        Ok(())
+    }
+
+    unsafe fn poll(&mut self, step: &Step) -> Result<Option<usize>> {
+        Ok(Some(step.arrays.len()))
+    }
+
+    unsafe fn unpack(&mut self, step: &Step) {
+        // SAFETY: the caller vouches for the pieces, and the start has filled the buffer.
+        unsafe { step.unpack(&self.receives, self.buffer.as_ptr() as usize) }
     }
 }

@@ -4,13 +4,12 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use crate::base::error::{Error, Result};
-use crate::base::strided::{Strided, StridedCopy};
-use crate::transport::copy::{copy_rows, copy_strided};
 
 /// Fortran's limit.
 const MOST_DIMENSIONS: usize = 15;
 
 /// A set of rows of equal length, at offsets from an origin. A row is contiguous, and adjacent elements are merged into one.
+#[derive(Clone)]
 pub struct Shape {
     row_bytes: usize,
     starts: RowStarts,
@@ -19,6 +18,7 @@ pub struct Shape {
 }
 
 /// Where the rows of a shape start.
+#[derive(Clone)]
 pub(super) enum RowStarts {
     /// A nest of strided dimensions, the fastest first. With no dimension, there is one row at the origin.
     Grid(Vec<Dimension>),
@@ -201,6 +201,21 @@ impl Shape {
         Ok(Self { row_bytes: element_bytes, starts: RowStarts::List(starts), bytes, extent })
     }
 
+    /// As [`list`](Self::list), in an array that is known to have so many `elements`.
+    pub fn list_within(
+        elements: usize,
+        element_bytes: usize,
+        indices: impl ExactSizeIterator<Item = i64> + Clone,
+        first: i64,
+    ) -> Result<Self> {
+        match indices.clone().find(|&index| index >= first && (index - first) as usize >= elements) {
+            None => Self::list(element_bytes, indices, first),
+            Some(index) => {
+                Err(Error::Argument(format!("the list has the index {index}, but the array has {elements} elements.")))
+            }
+        }
+    }
+
     /// Its size when packed.
     pub fn bytes(&self) -> usize {
         self.bytes
@@ -211,6 +226,7 @@ impl Shape {
         self.extent.clone()
     }
 
+    #[inline(always)]
     pub fn is_contiguous(&self) -> bool {
         self.row_bytes == self.bytes
     }
@@ -248,52 +264,34 @@ impl Shape {
         Ok(SortedRows { origin, row_bytes: self.row_bytes, starts })
     }
 
-    /// With `PACKS`, packs the rows into the memory at `packed`. Without, unpacks them from there.
-    ///
-    /// # Safety
-    /// The CPU can read the source and write the target.
-    #[inline]
-    pub(super) unsafe fn copy<const PACKS: bool>(&self, origin: usize, mut packed: usize) {
+    /// The shape as words, for a neighbour's [`from_words`](Self::from_words).
+    pub(super) fn to_words(&self) -> Vec<u64> {
+        let is_list = matches!(self.starts, RowStarts::List(_));
+        let mut words = vec![self.row_bytes, self.bytes, self.extent.start as usize, self.extent.end as usize];
+        words.push(is_list.into());
         match &self.starts {
-            RowStarts::Grid(grid) => for_each_innermost(grid, origin, &mut |rows, count| {
-                let pack = StridedCopy::packing(rows, count, self.row_bytes, packed);
-                // SAFETY: as the caller promises.
-                unsafe { copy_strided(if PACKS { pack } else { pack.reversed() }) };
-                packed += count * self.row_bytes;
-            }),
-            RowStarts::List(starts) => {
-                let packed = Strided::with_pitch(packed, self.row_bytes);
-                let packed_row = move |index| packed.at(index);
-                let row = |index: usize| origin.wrapping_add_signed(starts[index]);
-                if PACKS {
-                    // SAFETY: as the caller promises.
-                    unsafe { copy_rows(packed_row, row, starts.len(), self.row_bytes) }
-                } else {
-                    // SAFETY: as the caller promises.
-                    unsafe { copy_rows(row, packed_row, starts.len(), self.row_bytes) }
-                }
-            }
+            RowStarts::Grid(grid) => words.extend(grid.iter().flat_map(|it| [it.count, it.stride as usize])),
+            RowStarts::List(starts) => words.extend(starts.iter().map(|&start| start as usize)),
         }
+        bytemuck::cast_vec(words)
     }
-}
 
-/// Calls `visit` for each pass through the fastest dimension of `grid`, with its rows and their number.
-#[inline]
-fn for_each_innermost(grid: &[Dimension], first: usize, visit: &mut impl FnMut(Strided, usize)) {
-    match *grid {
-        [] => visit(Strided { first, stride: 0 }, 1),
-        [Dimension { count, stride }] => visit(Strided { first, stride }, count),
-        [ref inner @ .., Dimension { count, stride }] => {
-            for index in 0..count {
-                for_each_innermost(inner, Strided { first, stride }.at(index), visit);
-            }
-        }
+    pub(super) fn from_words(words: &[u64]) -> Self {
+        let words: &[usize] = bytemuck::cast_slice(words);
+        let (&[row_bytes, bytes, lowest, end, is_list], rest) = words.split_first_chunk().expect("they are a shape's");
+        let starts = if is_list == 1 {
+            RowStarts::List(bytemuck::cast_slice(rest).to_vec())
+        } else {
+            RowStarts::Grid(rest.chunks(2).map(|it| Dimension { count: it[0], stride: it[1] as isize }).collect())
+        };
+        Self { row_bytes, starts, bytes, extent: lowest as isize..end as isize }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::exchange::place::Place;
 
     /// The bytes of a block, from the definition.
     fn model(element_bytes: usize, dimensions: &[(usize, isize)]) -> Vec<isize> {
@@ -327,7 +325,9 @@ mod tests {
             let origin = memory.as_ptr() as usize + 10_000;
             let mut packed = vec![0u8; expected.len()];
             // SAFETY: the block lies within the memory, and is as long as `packed`.
-            unsafe { shape.copy::<true>(origin, packed.as_mut_ptr() as usize) };
+            unsafe {
+                Place::Contiguous(packed.as_mut_ptr() as usize).copy_from(Place::of(&shape, origin), shape.bytes())
+            };
             assert!(packed.iter().zip(&expected).all(|(&byte, &at)| byte == memory[(10_000 + at) as usize]));
             let rows: Vec<_> = shape.sorted_rows(origin).unwrap().collect();
             assert!(rows.is_sorted_by_key(|row| row.start));

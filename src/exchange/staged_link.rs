@@ -1,95 +1,65 @@
 //! The link with an intra-node neighbour, through shared memory.
 //!
-//! A start packs into one of two buffers in the sender's [`LinkBlock`], and stamps it with the step. The receiver unpacks
-//! from there, so its wait needs nothing more of the sender. A wait ends only once the neighbour has started too, and so
-//! has finished with the other buffer. That is all the flow control there is.
+//! A start packs into one of the sender's two buffers, and stamps it with the step. The receiver unpacks from there, so its wait
+//! needs nothing more of the sender. A wait ends only once the neighbour has started too, and so has finished with the other
+//! buffer. That is all the flow control there is.
 //!
-//! Large contiguous pieces that lie in shared memory on both sides are not packed. They are copied straight across once both
-//! PEs have started, by whichever of the two claims these *direct copies* first. With ordinary stores the receiver is quicker at
-//! that, and with streaming stores the sender. So the stamp's lowest bit says which stores the sender has chosen, and the slower
-//! PE steps in only after a while.
+//! Large pieces that lie in shared memory on both sides need not be packed. They are copied straight across once both PEs have
+//! started, by whichever of the two claims these *direct copies* first. The sender is quicker at that, so the receiver steps in only
+//! after a while. A sender can't know at its start whether the receiver's arrays will lie in shared memory. Where they don't, it
+//! packs after all, once it has made the claim.
 
+use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::handshake::PeerParameters;
+use super::lane_layout::{DirectPair, LaneLayout};
 use super::link::Link;
-use super::link_block::LinkBlock;
-use super::piece::{Group, Piece, PieceSide, as_contiguous, bytes_of, pack, unpack};
-use super::store_samples::StoreSamples;
+use super::link_block::{LinkBlock, Move, Stamp};
+use super::link_buffers::{PeerBuffers, SendBuffers};
+use super::method_tuner::{Method, Timing, Trials};
+use super::piece::{Group, Piece, pieces_in};
+use super::place::Place;
+use super::step::Step;
+use crate::base::address::Offset;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
 use crate::lookup::on_host::host_buffer;
-use crate::team::{Team, TeamBlock};
-use crate::transport::store_tuner::Stores;
+use crate::team::Team;
+use crate::transport::store_tuner::{LEAST_UNCACHED_BYTES, Stores};
 use crate::transport::{copy, word_at};
 
-/// The smallest direct copy. For less, packing and unpacking are quicker than one copy and a second trip between the cores.
-pub const LEAST_DIRECT_BYTES: usize = 8 << 10;
-
-/// A PE waits this many polls before it takes over direct copies that its neighbour would do faster.
-const POLLS_BEFORE_HELPING: u32 = 16;
-
-struct DirectCopy {
-    to: usize,
-    from: usize,
-    bytes: usize,
-}
+/// A receiver waits this many polls before it takes over direct copies that the sender has not claimed.
+const POLLS_BEFORE_HELPING: u32 = 32;
 
 /// One direction of the link.
 struct Lane {
-    /// Whether this PE is the lane's sender or its receiver.
-    side: PieceSide,
-    /// The address of the sender's block, and its layout.
+    layout: LaneLayout,
+    /// The address of the sender's block.
     block_address: usize,
-    block: LinkBlock,
-    /// The addresses of the stamp and of the packed data, in even and in odd steps.
+    /// The addresses of the stamp, in even and in odd steps.
     stamps: [usize; 2],
-    data: [usize; 2],
-    packed: Vec<Group>,
-    direct_copies: Vec<DirectCopy>,
-    direct_bytes: usize,
-    /// Whether the sender has chosen streaming stores for the direct copies of this step.
-    is_streamed: bool,
+    trials: Trials,
+    /// The sender's stamp of the latest step that this PE knows it to have started.
+    stamp: Stamp,
+}
+
+/// How the direct copies of a step were done.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Delivery {
+    InPlace,
+    Packed,
 }
 
 impl Lane {
-    fn new(side: PieceSide, team: &Team, staging: &TeamBlock, parameters: &PeerParameters, groups: &[Group]) -> Self {
-        let (sender, endpoint) = match side {
-            PieceSide::Send => (team.members.my_pe, parameters.our_endpoint),
-            PieceSide::Receive => (parameters.peer, parameters.their_endpoint),
-        };
-        let block_address = staging.direct_address(sender).expect("the neighbour is intra-node") + endpoint as usize;
-        let in_window = |pe, offset| {
-            let address =
-                team.context.data_window.and_then(|window| window.direct_address(team.members.rank_of(pe), offset));
-            address.expect("a group has offsets only where both PEs share the window")
-        };
-        let mut packed = Vec::new();
-        let mut direct_copies = Vec::new();
-        for (summary, group) in parameters.groups.iter().zip(groups).filter(|(summary, _)| summary.side == side) {
-            let Some((our_offset, their_offset)) = summary.direct_offsets() else {
-                packed.push(group.clone());
-                continue;
-            };
-            let here = in_window(team.members.my_pe, our_offset);
-            let there = in_window(parameters.peer, their_offset);
-            direct_copies.push(match side {
-                PieceSide::Send => DirectCopy { to: there, from: here, bytes: summary.bytes },
-                PieceSide::Receive => DirectCopy { to: here, from: there, bytes: summary.bytes },
-            });
-        }
-        let block = LinkBlock::of(parameters, side);
+    fn new(layout: LaneLayout, block_address: usize) -> Self {
+        let block = layout.block;
         Self {
-            side,
             block_address,
-            block,
             stamps: [0, 1].map(|step| block_address + block.stamp(step)),
-            data: [0, 1].map(|step| block_address + block.data(step)),
-            packed,
-            direct_copies,
-            direct_bytes: parameters.bytes_where(side, |group| group.direct_offsets().is_some()),
-            is_streamed: false,
+            trials: Trials::new(block.is_tuned.then(|| block_address + block.timings()), !layout.optional.is_empty()),
+            stamp: Stamp::default(),
+            layout,
         }
     }
 
@@ -98,56 +68,43 @@ impl Lane {
         unsafe { word_at(self.block_address + offset) }
     }
 
-    #[inline]
-    fn stamp(&self, step: u64) -> &AtomicU64 {
+    #[inline(always)]
+    fn stamp_word(&self, step: u64) -> &AtomicU64 {
         // SAFETY: the sender's block is mapped here, and lives as long as the link.
         unsafe { word_at(self.stamps[step as usize % 2]) }
     }
 
-    /// Packs to `packed` by streaming stores. Those need a contiguous source, so other groups are first packed into `scratch`.
-    ///
-    /// # Safety
-    /// As for [`pack`], and `scratch` is from [`StagedLink::scratch_for`].
-    unsafe fn pack_streaming(&self, pieces: &[Piece], scratch: &mut [u8], mut packed: usize) {
-        let scratch = scratch.as_mut_ptr() as usize;
-        for group in &self.packed {
-            let source = as_contiguous(&pieces[group.clone()]).unwrap_or_else(|| {
-                // SAFETY: as the caller promises.
-                unsafe { pack(pieces, std::slice::from_ref(group), scratch) };
-                scratch..scratch + bytes_of(&pieces[group.clone()])
-            });
-            // SAFETY: as the caller promises.
-            unsafe { copy::stream(packed, source.start, source.len()) };
-            packed += source.len();
-        }
+    #[inline(always)]
+    fn timing(&self, step: &Step) -> Option<Timing> {
+        self.trials.timing(step.number, step.arrays.len())
     }
 
-    /// Says whether the direct copies of `step` are complete. If nobody has claimed them, this PE makes them, provided that it
-    /// is the quicker at that or `helps` the neighbour.
-    ///
-    /// # Safety
-    /// Both PEs have started that step.
-    #[inline]
-    unsafe fn poll_direct_copies(&self, step: u64, helps: bool) -> bool {
-        if self.direct_copies.is_empty() {
-            return true;
-        }
-        let is_sender = self.side == PieceSide::Send;
-        let is_quicker = self.is_streamed == is_sender;
+    /// The pairs that the sender has left for direct copies.
+    #[inline(always)]
+    fn direct_pairs(&self) -> &[DirectPair] {
+        self.layout.direct_pairs(self.stamp.has(Stamp::IS_DIRECT))
+    }
+
+    /// Where the optional groups are packed, in the data at `data`.
+    #[inline(always)]
+    fn optional_data(&self, data: usize, step: &Step) -> usize {
+        data + self.layout.packed_bytes * step.arrays.len()
+    }
+
+    /// Says whether this PE is the one to make the direct copies of `step`.
+    fn claim(&self, step: u64) -> bool {
         let claimed = self.control_word(LinkBlock::CLAIMED);
-        if (is_quicker || helps)
-            && claimed.load(Relaxed) < step
-            && claimed.compare_exchange(step - 1, step, Acquire, Relaxed).is_ok()
-        {
-            let copy = if self.is_streamed && is_sender { copy::stream } else { copy::copy };
-            for &DirectCopy { to, from, bytes } in &self.direct_copies {
-                // SAFETY: neither PE's wait ends, and gives the pieces back to its program, before the store below.
-                unsafe { copy(to, from, bytes) };
-            }
-            self.control_word(LinkBlock::DONE).store(step, Release);
-            return true;
-        }
-        self.control_word(LinkBlock::DONE).load(Acquire) >= step
+        claimed.load(Relaxed) < step && claimed.fetch_max(step, Acquire) < step
+    }
+
+    fn finish(&self, step: u64, delivery: Delivery) {
+        self.control_word(LinkBlock::DONE).store(step << 1 | delivery as u64, Release);
+    }
+
+    /// How the direct copies of `step` were done, once they are.
+    fn delivery(&self, step: u64) -> Option<Delivery> {
+        let done = self.control_word(LinkBlock::DONE).load(Acquire);
+        (done >> 1 == step).then_some(if done & 1 == 1 { Delivery::Packed } else { Delivery::InPlace })
     }
 }
 
@@ -155,43 +112,177 @@ pub struct StagedLink {
     peer: Pe,
     outgoing: Lane,
     incoming: Lane,
+    buffers: SendBuffers,
+    peer_buffers: PeerBuffers,
+    /// Where the neighbour's window starts in this process, if the link has direct pairs.
+    peer_window: usize,
+    /// The method that this PE sends by, except in trials.
+    chosen: Method,
+    /// The stores of this step's sends.
+    stores: Stores,
+    /// Where a scattered piece is packed before it is streamed.
     scratch: Box<[u8]>,
-    samples: Option<StoreSamples>,
-    /// The last step whose packed data has been unpacked.
-    unpacked_step: u64,
-    /// The polls of this step since the neighbour started it.
+    /// The last step whose stamp has come from the neighbour.
+    arrived_step: u64,
+    /// The polls of this step since then.
     polls: u32,
 }
 
 impl StagedLink {
-    /// Allocates the memory in which sends are packed before they are streamed.
-    pub fn scratch_for(pieces: &[Piece], groups: &[Group]) -> Result<Box<[u8]>> {
-        let groups = groups.iter().map(|group| &pieces[group.clone()]);
-        let strided_sends = groups.filter(|group| group[0].side == PieceSide::Send && as_contiguous(group).is_none());
-        host_buffer(bytes_of(strided_sends.flatten()))
+    /// Allocates the memory in which `sends` are packed before they are streamed.
+    pub fn scratch_for<'a>(sends: impl Iterator<Item = &'a Piece>) -> Result<Box<[u8]>> {
+        let scattered = sends.filter(|piece| !piece.shape.is_contiguous() && piece.gpu.is_none());
+        host_buffer(scattered.map(|piece| piece.shape.bytes()).max().unwrap_or(0))
     }
 
-    /// `staging` must outlive the link. `groups` correspond to those of `parameters`.
+    /// `blocks` are the addresses of this PE's block and of the neighbour's, which must outlive the link.
     pub fn new(
-        team: &Team,
-        staging: &TeamBlock,
-        parameters: &PeerParameters,
-        groups: &[Group],
+        team: &Arc<Team>,
+        peer: Pe,
+        pieces: &[Piece],
+        [outgoing, incoming]: [LaneLayout; 2],
+        blocks: [usize; 2],
         scratch: Box<[u8]>,
     ) -> Self {
-        let outgoing = Lane::new(PieceSide::Send, team, staging, parameters, groups);
-        let incoming = Lane::new(PieceSide::Receive, team, staging, parameters, groups);
-        let samples_of = |lane: &Lane| lane.block_address + lane.block.samples();
-        let bytes = parameters.larger_side_bytes();
-        let samples = StoreSamples::are_needed(bytes)
-            .then(|| StoreSamples::new(samples_of(&outgoing), samples_of(&incoming), bytes));
-        Self { peer: parameters.peer, outgoing, incoming, scratch, samples, unpacked_step: 0, polls: 0 }
+        let optional = &outgoing.pairs[..outgoing.optional.len()];
+        let is_direct = !optional.is_empty() && optional.iter().all(|pair| pair.is_contiguous(pieces));
+        let stores = if outgoing.bytes >= LEAST_UNCACHED_BYTES { Stores::Streaming } else { Stores::Ordinary };
+        let window = team.context.data_window;
+        Self {
+            peer,
+            buffers: SendBuffers::new(team.clone(), peer, blocks[0], outgoing.block),
+            peer_buffers: PeerBuffers::new(team.clone(), peer, blocks[1], incoming.block),
+            outgoing: Lane::new(outgoing, blocks[0]),
+            incoming: Lane::new(incoming, blocks[1]),
+            peer_window: window.and_then(|it| it.direct_address(team.members.rank_of(peer), Offset::ZERO)).unwrap_or(0),
+            chosen: Method::new(is_direct, stores),
+            stores,
+            scratch,
+            arrived_step: 0,
+            polls: 0,
+        }
     }
 
-    /// Whether `bytes` of this PE's sends are to be written by streaming stores.
-    #[inline]
-    fn streams(&self, bytes: usize) -> bool {
-        self.samples.as_ref().is_some_and(|samples| samples.tuner.stores_for(bytes) == Stores::Streaming)
+    /// Copies `source` to `target` by streaming stores. Those need both sides contiguous.
+    ///
+    /// # Safety
+    /// As for [`Place::copy_from`], and `source` is one of the link's sends.
+    unsafe fn stream(scratch: &mut [u8], target: Place, source: Place, bytes: usize) {
+        // SAFETY: as the caller promises, and the scratch memory holds any scattered send.
+        unsafe {
+            match (target, source) {
+                (Place::Contiguous(to), Place::Contiguous(from)) => copy::stream(to, from, bytes),
+                (Place::Contiguous(to), Place::Scattered(..)) => {
+                    let scratch = scratch.as_mut_ptr() as usize;
+                    Place::Contiguous(scratch).copy_from(source, bytes);
+                    copy::stream(to, scratch, bytes)
+                }
+                (Place::Scattered(..), _) => target.copy_from(source, bytes),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`Step::pack`].
+    #[inline(always)]
+    unsafe fn pack(step: &Step, groups: &[Group], packed: usize, stores: Stores, scratch: &mut [u8]) {
+        if stores == Stores::Ordinary {
+            // SAFETY: as the caller promises.
+            return unsafe { step.pack(groups, packed) };
+        }
+        step.for_each_piece(groups, packed, |array, piece, packed| {
+            // SAFETY: as the caller promises.
+            unsafe { Self::stream(scratch, Place::Contiguous(packed), array.place_of(piece), piece.shape.bytes()) }
+        })
+    }
+
+    /// Writes where this PE's arrays are in the window, and says whether all of them are there.
+    fn tell_offsets(&self, step: &Step) -> bool {
+        step.arrays.iter().enumerate().all(|(index, array)| {
+            // SAFETY: the buffer has a word for each array, and is free.
+            let word = unsafe { word_at(self.buffers.pair.offset_word(step.number, index)) };
+            array.window_offset.inspect(|&offset| word.store(offset as u64, Relaxed)).is_some()
+        })
+    }
+
+    /// Calls `visit` with this PE's place of each of `pairs` in each array, the neighbour's, and their size.
+    ///
+    /// # Safety
+    /// The neighbour has started `step` on as many arrays, all in the window.
+    unsafe fn for_each_pair(&self, step: &Step, pairs: &[DirectPair], mut visit: impl FnMut(Place, Place, usize)) {
+        for (index, array) in step.arrays.iter().enumerate() {
+            let mut their_base = self.peer_window;
+            if self.incoming.layout.block.buffer.has_offsets {
+                // SAFETY: as the caller promises.
+                let word = unsafe { word_at(self.peer_buffers.pair.offset_word(step.number, index)) };
+                their_base = their_base.wrapping_add(word.load(Relaxed) as usize);
+            }
+            for DirectPair { piece, their_origin, their_shape } in pairs {
+                let theirs = Place::of(their_shape, their_base.wrapping_add(*their_origin));
+                visit(array.place_of(&step.pieces[*piece]), theirs, their_shape.bytes());
+            }
+        }
+    }
+
+    /// Makes the direct copies of this PE's sends, unless the receiver has claimed them. Says whether they are done.
+    ///
+    /// # Safety
+    /// Both PEs have started `step`, on as many arrays.
+    unsafe fn poll_direct_sends(&mut self, step: &Step) -> bool {
+        if self.polls > 0 || !self.outgoing.claim(step.number) {
+            return self.outgoing.delivery(step.number).is_some();
+        }
+        let delivery = if self.incoming.stamp.has(Stamp::IS_IN_WINDOW) { Delivery::InPlace } else { Delivery::Packed };
+        let mut scratch = std::mem::take(&mut self.scratch);
+        // SAFETY: neither PE's wait ends, and gives the pieces back to its program, before the copies are finished.
+        let deliver = || unsafe {
+            if delivery == Delivery::Packed {
+                let packed = self.outgoing.optional_data(self.buffers.pair.data(step.number), step);
+                return Self::pack(step, &self.outgoing.layout.optional, packed, self.stores, &mut scratch);
+            }
+            self.for_each_pair(step, self.outgoing.direct_pairs(), |ours, theirs, bytes| match self.stores {
+                Stores::Ordinary => theirs.copy_from(ours, bytes),
+                Stores::Streaming => Self::stream(&mut scratch, theirs, ours, bytes),
+            })
+        };
+        step.packing.time(|| Timing::take(self.outgoing.timing(step), deliver));
+        self.outgoing.finish(step.number, delivery);
+        self.scratch = scratch;
+        true
+    }
+
+    /// Makes the direct copies of this PE's receives, if the sender leaves them for long. Says whether they are done.
+    ///
+    /// # Safety
+    /// As for [`poll_direct_sends`](Self::poll_direct_sends).
+    unsafe fn poll_direct_receives(&self, step: &Step) -> bool {
+        if self.polls != POLLS_BEFORE_HELPING || !self.incoming.claim(step.number) {
+            return self.incoming.delivery(step.number).is_some();
+        }
+        // SAFETY: neither PE's wait ends, and gives the pieces back to its program, before the copies are finished.
+        let fetch = || unsafe {
+            self.for_each_pair(step, self.incoming.direct_pairs(), |ours, theirs, bytes| ours.copy_from(theirs, bytes))
+        };
+        step.packing.time(|| Timing::take(self.incoming.timing(step), fetch));
+        self.incoming.finish(step.number, Delivery::InPlace);
+        true
+    }
+
+    /// Reads what has been received, so that a trial counts what the program will pay for that.
+    ///
+    /// # Safety
+    /// As for [`Link::unpack`].
+    #[cold]
+    unsafe fn touch_receives(&self, step: &Step) {
+        let layout = &self.incoming.layout;
+        for array in step.arrays {
+            for piece in
+                pieces_in(step.pieces, &layout.packed).chain(layout.pairs.iter().map(|it| &step.pieces[it.piece]))
+            {
+                // SAFETY: as the caller promises.
+                unsafe { array.place_of(piece).touch(piece.shape.bytes()) };
+            }
+        }
     }
 }
 
@@ -200,50 +291,90 @@ impl Link for StagedLink {
         self.peer
     }
 
+    fn reserve(&mut self, arrays: usize) -> Result<()> {
+        self.buffers.reserve(arrays)
+    }
+
     #[inline]
-    unsafe fn start(&mut self, pieces: &[Piece], step: u64) -> Result<()> {
-        // The neighbour has started the step before this one, and so is done with this buffer.
-        let data = self.outgoing.data[step as usize % 2];
-        let packed_bytes = self.outgoing.block.packed_bytes;
-        if self.streams(packed_bytes) {
-            // SAFETY: the caller vouches for the pieces, and the buffer is free.
-            unsafe { self.outgoing.pack_streaming(pieces, &mut self.scratch, data) };
-        } else {
-            // SAFETY: the buffer is free.
-            unsafe { copy::own_cache_lines(data, packed_bytes) };
-            // SAFETY: the caller vouches for the pieces, and the buffer is free.
-            unsafe { pack(pieces, &self.outgoing.packed, data) };
-        }
-        self.outgoing.is_streamed = self.streams(self.outgoing.direct_bytes);
+    unsafe fn start(&mut self, step: &Step) -> Result<()> {
+        // The neighbour has started the step before this one, and so is done with this step's buffer.
+        let has_moved = self.buffers.begin_step(step.number);
+        let layout = &self.outgoing.layout;
+        let is_in_window = !layout.block.buffer.has_offsets || self.tell_offsets(step);
+        let method = self.outgoing.trials.method(step.number, &mut self.chosen);
+        let is_direct = method.is_direct && is_in_window;
+        let data = self.buffers.pair.data(step.number);
+        // SAFETY: the caller vouches for the pieces, and the buffer is free.
+        Timing::take(
+            self.outgoing.timing(step),
+            #[inline(always)]
+            || unsafe {
+                if method.owns_lines_first {
+                    copy::own_cache_lines(data, layout.block.buffer.packed_bytes * step.arrays.len());
+                }
+                Self::pack(step, &layout.packed, data, method.stores, &mut self.scratch);
+                if !is_direct && !layout.optional.is_empty() {
+                    let packed = self.outgoing.optional_data(data, step);
+                    Self::pack(step, &layout.optional, packed, method.stores, &mut self.scratch);
+                }
+            },
+        );
+        let stamp = Stamp::new(step.number, step.arrays.len())
+            .with(Stamp::HAS_MOVED, has_moved)
+            .with(Stamp::IS_DIRECT, is_direct)
+            .with(Stamp::IS_IN_WINDOW, is_in_window);
+        self.outgoing.stamp_word(step.number).store(stamp.to_word(), Release);
+        self.outgoing.stamp = stamp;
+        self.stores = method.stores;
         self.polls = 0;
-        if let Some(samples) = &mut self.samples {
-            samples.write(step);
-        }
-        self.outgoing.stamp(step).store(step << 1 | u64::from(self.outgoing.is_streamed), Release);
         Ok(())
     }
 
     #[inline]
-    unsafe fn poll(&mut self, pieces: &[Piece], step: u64) -> Result<bool> {
-        if self.unpacked_step < step {
-            let stamp = self.incoming.stamp(step).load(Acquire);
-            if stamp >> 1 != step {
-                return Ok(false);
+    unsafe fn poll(&mut self, step: &Step) -> Result<Option<usize>> {
+        if self.arrived_step != step.number {
+            let word = self.incoming.stamp_word(step.number).load(Acquire);
+            let Some(stamp) = Stamp::of_step(step.number, word) else { return Ok(None) };
+            if stamp.has(Stamp::HAS_MOVED) {
+                let address = self.incoming.block_address + self.incoming.layout.block.move_of(step.number);
+                // SAFETY: the neighbour has written this before the stamp.
+                self.peer_buffers.follow(unsafe { (address as *const Move).read() })?;
             }
-            self.incoming.is_streamed = stamp & 1 == 1;
-            // SAFETY: the caller vouches for the pieces, and the stamp says that the buffer holds this step's data.
-            unsafe { unpack(pieces, &self.incoming.packed, self.incoming.data[step as usize % 2]) };
-            if let Some(samples) = &mut self.samples {
-                samples.read(step);
-            }
-            self.unpacked_step = step;
+            self.incoming.stamp = stamp;
+            self.arrived_step = step.number;
         }
-        self.polls = self.polls.wrapping_add(1);
-        let helps = self.polls.is_multiple_of(POLLS_BEFORE_HELPING);
-        // SAFETY: the neighbour's stamp has come, so both PEs have started.
-        let is_sent = unsafe { self.outgoing.poll_direct_copies(step, helps) };
+        let arrays = usize::from(self.incoming.stamp.arrays);
+        if arrays != step.arrays.len() {
+            return Ok(Some(arrays));
+        }
+        // SAFETY: the neighbour's stamp has come, with as many arrays.
+        let is_sent = self.outgoing.direct_pairs().is_empty() || unsafe { self.poll_direct_sends(step) };
         // SAFETY: as for the other lane.
-        let is_received = unsafe { self.incoming.poll_direct_copies(step, helps) };
-        Ok(is_sent && is_received)
+        let is_received = self.incoming.direct_pairs().is_empty() || unsafe { self.poll_direct_receives(step) };
+        self.polls = self.polls.saturating_add(1);
+        Ok((is_sent && is_received).then_some(arrays))
+    }
+
+    #[inline]
+    unsafe fn unpack(&mut self, step: &Step) {
+        let lane = &self.incoming;
+        let data = self.peer_buffers.pair.data(step.number);
+        let timing = lane.timing(step);
+        // SAFETY: the caller vouches for the pieces, and the stamp says that the buffer holds this step's data.
+        Timing::take(
+            timing,
+            #[inline(always)]
+            || unsafe {
+                step.unpack(&lane.layout.packed, data);
+                let is_packed =
+                    || !lane.stamp.has(Stamp::IS_DIRECT) || lane.delivery(step.number) == Some(Delivery::Packed);
+                if !lane.layout.optional.is_empty() && is_packed() {
+                    step.unpack(&lane.layout.optional, lane.optional_data(data, step));
+                }
+                if timing.is_some() {
+                    self.touch_receives(step);
+                }
+            },
+        );
     }
 }

@@ -2,8 +2,10 @@
 
 use std::ffi::c_int;
 
+use super::constants::{self, WhichCopy};
 use super::pointers::write_result;
 use super::status;
+use crate::base::error::Result;
 use crate::job::PROCESS;
 use crate::kernel::Peers;
 use crate::lookup::copies;
@@ -47,4 +49,14 @@ pub unsafe fn symmap_size_on(buffer: usize, pe: c_int, bytes: *mut usize) -> c_i
 pub unsafe fn symmap_get_peers(peers: *mut Peers) -> c_int {
     // SAFETY: the header requires a place for the result.
     status::or_raise("symmap_get_peers", unsafe { write_result(peers, "peers", || PROCESS.running()?.peers()) })
+}
+
+/// The address of one copy of mapped data. `copy` is a `SYMMAP_COPY_` constant, or `NO_COPY` to leave `address` as it
+/// is.
+pub(super) fn address_in_copy(address: usize, copy: c_int) -> Result<usize> {
+    match constants::copy(copy)? {
+        None => Ok(address),
+        Some(WhichCopy::Host) => copies::host_copy(&PROCESS.registry, address),
+        Some(WhichCopy::Device) => copies::device_copy(PROCESS.view(), address),
+    }
 }

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use crate::base::error::{Error, Result};
 use crate::base::map_scope::MapScope;
-use crate::exchange::PieceSide;
+use crate::exchange::{OnReceipt, PieceSide};
 use crate::memory::{Kind, custom};
 use crate::operator::{Op, Operator, Type};
 use crate::rma::{Cmp, SignalOp};
@@ -61,13 +61,18 @@ fn number_type(value: c_int) -> Result<Type> {
 
 #[inline]
 pub fn op(value: c_int) -> Result<Op> {
-    one_of(&[Op::Sum, Op::Min, Op::Max, Op::And, Op::Or, Op::Xor], 21, value, "an operator", "SYMMAP_OP_")
+    one_of(&[Op::Sum, Op::Min, Op::Max, Op::And, Op::Or, Op::Xor, Op::Replace], 21, value, "an operator", "SYMMAP_OP_")
 }
 
 /// Combines a `SYMMAP_TYPE_` constant and a `SYMMAP_OP_` constant.
 #[inline(always)]
 pub fn operator(type_value: c_int, op_value: c_int) -> Result<Operator> {
     Operator::new(number_type(type_value)?, op(op_value)?)
+}
+
+/// As [`operator`], for the receives of an exchange. The type of `SYMMAP_OP_REPLACE` is ignored.
+pub fn on_receipt(type_value: c_int, op_value: c_int) -> Result<OnReceipt> {
+    OnReceipt::of(op(op_value)?, || number_type(type_value))
 }
 
 /// One of the two copies of mapped data.

@@ -1,4 +1,4 @@
-//! The C and Fortran interface of `libsymmap.so`. It is no part of the Rust API, and may change in any release.
+//! The C, C++ and Fortran interface of `libsymmap.so`. It is no part of the Rust API, and may change in any release.
 //!
 //! Each entry point is one function here, named as its C symbol. It checks its C arguments, calls the core, and maps
 //! the error to a status. `capi/include/symmap.h` documents the entry points, and states what the unsafe ones require.
@@ -16,6 +16,7 @@ mod addresses;
 mod atomics;
 mod collectives;
 mod constants;
+mod cpp;
 mod exchange;
 mod fortran;
 mod handles;
@@ -36,6 +37,7 @@ mod teams;
 pub use addresses::*;
 pub use atomics::*;
 pub use collectives::*;
+pub use cpp::*;
 pub use exchange::*;
 pub use fortran::*;
 pub use handles::{ExchangeHandle, TeamHandle};

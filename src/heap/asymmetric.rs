@@ -6,6 +6,7 @@ use super::backing::Backing;
 use super::registry::{Arena, HeapEntry, Provenance};
 use super::request::BufferRequest;
 use super::symmetric::{HeapBlock, NO_SLOT, block_length};
+use super::usage::BufferCounts;
 use crate::base::address::Offset;
 use crate::base::range::TopDownAllocator;
 use crate::sys::locks::{Mutex, MutexGuard};
@@ -28,6 +29,7 @@ struct State {
     blocks: TopDownAllocator,
     latest_serial: u64,
     is_closed: bool,
+    buffers: BufferCounts,
 }
 
 /// The arena, locked for the allocations of one construct.
@@ -42,7 +44,16 @@ impl AsymmetricArena {
     pub(super) fn new(floor: Offset, ceiling: Offset, backing: Backing, reclaim: Reclaim) -> Self {
         let mut blocks = TopDownAllocator::new(ceiling);
         blocks.move_floor(floor);
-        Self { backing, reclaim, state: Mutex::new(State { blocks, latest_serial: FIRST_SERIAL, is_closed: false }) }
+        Self {
+            backing,
+            reclaim,
+            state: Mutex::new(State {
+                blocks,
+                latest_serial: FIRST_SERIAL,
+                is_closed: false,
+                buffers: BufferCounts::default(),
+            }),
+        }
     }
 
     /// Locks the arena, to allocate in `window`. The error says why the buffers must be local instead.
@@ -106,6 +117,10 @@ impl AsymmetricArena {
         self.state.lock().blocks.high_water
     }
 
+    pub fn buffers(&self) -> BufferCounts {
+        self.state.lock().buffers.clone()
+    }
+
     /// Waits for the allocations that are under way, and refuses all later ones.
     pub fn close(&self) {
         self.state.lock().is_closed = true;
@@ -119,6 +134,7 @@ impl Allocating<'_> {
         let length = block_length(request.block.bytes, request.block.lead);
         let offset = self.take_block(length)?;
         self.state.latest_serial += 1;
+        self.state.buffers.count(request.label, request.block.bytes as usize);
         request.address = self.window.base() + offset + request.block.lead;
         Some(HeapEntry {
             block: HeapBlock { offset, length, slot: NO_SLOT },

@@ -1,4 +1,4 @@
-//! Counts of the symmetric buffers that the heap has held.
+//! Counts of the buffers that the heap has held.
 
 use super::registry::{Arena, HeapEntry};
 use super::symmetric::HeapBlock;
@@ -12,12 +12,10 @@ const LARGEST: usize = 5;
 pub struct Usage {
     /// The serial number of the latest symmetric buffer. They count from 1, and signals have them too.
     pub latest_serial: u64,
-    /// How many symmetric buffers there have been, not counting signals.
-    pub allocations: u64,
     /// The highest offset that a symmetric block has reached.
     pub high_water: Offset,
-    /// The largest buffers so far, largest first and one for each label, with their sizes on the PE where they are largest.
-    pub largest: Vec<(usize, &'static Label)>,
+    /// The symmetric buffers, not counting signals.
+    pub buffers: BufferCounts,
 }
 
 impl Usage {
@@ -34,6 +32,21 @@ impl Usage {
             return;
         }
         self.count_block(block);
+        self.buffers.count(label, most_bytes);
+    }
+}
+
+/// How many buffers of one kind there have been, and which were the largest.
+#[derive(Clone, Default)]
+pub struct BufferCounts {
+    pub allocations: u64,
+    /// The largest first, and one for each label. A symmetric one has its size on the PE where that is largest.
+    pub largest: Vec<(usize, &'static Label)>,
+}
+
+impl BufferCounts {
+    #[inline]
+    pub(super) fn count(&mut self, label: &'static Label, most_bytes: usize) {
         self.allocations += 1;
         if self.largest.get(LARGEST - 1).is_some_and(|&(least, _)| least >= most_bytes) {
             return;

@@ -1,5 +1,5 @@
 //! The memory that the job gives its teams. The world team's staging memory is symmetric blocks of the heap with no buffer in them.
-//! Other teams need the job's only between nodes, and where the library has no messages.
+//! Other teams need the job's only between nodes where the library has no messages, and for an exchange that grows.
 
 use std::ops::Range;
 
@@ -46,12 +46,9 @@ fn place(job: &Job, allocator: &mut SymmetricAllocator, kind: SyncKind, bytes: u
 pub(super) fn provide(job: &'static Job) -> Result<()> {
     let context = &job.world.context;
     job.world.set_staging_memory(Box::new(HeapStaging(job)));
-    if context.point_to_point.is_some() {
-        return Ok(());
-    }
     let memory = if let Some(window) = job.routes.host {
         WindowMemory::new(window, job.status, Box::new(AsymmetricBlocks { job, window }))
-    } else if job.world.waiter.needs_progress {
+    } else if job.world.waiter.needs_progress && context.point_to_point.is_none() {
         // A node that is short of shared memory has no room for this. A split that needs it then fails.
         let allocated = HeapStaging(job).allocate(&mut job.world.coordinator(), control::TEAM_BYTES as usize, &[]);
         let Ok(block) = allocated else { return Ok(()) };
@@ -116,7 +113,7 @@ impl WindowAllocator for AsymmetricBlocks {
     fn allocate(&self, bytes: usize) -> Result<Range<Offset>> {
         self.job.heap.asymmetric.allocate_bare_block(self.window, bytes).ok_or_else(|| {
             Error::OutOfMemory(format!(
-                "the heap has no room for {} of a team's memory. Free some teams or exchanges, or raise SYMMAP_HEAP_SIZE.",
+                "the heap has no room of {} for a team or an exchange. Free some teams or exchanges, or raise SYMMAP_HEAP_SIZE.",
                 Size(bytes as u64)
             ))
         })

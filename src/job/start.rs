@@ -10,6 +10,7 @@ use super::state::Job;
 use super::{control, sizing, staging, unguarded};
 use crate::base::address::{ByteRange, Offset};
 use crate::base::error::{Error, Result};
+use crate::base::ids::Pe;
 use crate::diag::report;
 use crate::diag::team_name::Numbering;
 use crate::diag::trace::Trace;
@@ -26,7 +27,7 @@ use crate::team::{
 };
 use crate::transport::capacity::{Capacity, Limit};
 use crate::transport::wait::Waiter;
-use crate::transport::{Routes, Segment, Traffic, Transport};
+use crate::transport::{Routes, Segment, Transport};
 
 /// The transports for the GPUs that this build knows.
 #[cfg(feature = "cuda")]
@@ -103,9 +104,9 @@ pub fn start(
         point_to_point: point_to_point.clone(),
         waiter,
     }));
-    let trace =
-        coordinator.all_succeed(settings.trace.as_ref().map(|path| Trace::start(path, members.my_pe)).transpose())?;
-    let trace: &Trace = Box::leak(Box::new(trace.unwrap_or_default()));
+    let trace = settings.trace.as_ref().map(|path| Trace::start(path, members.my_pe == Pe(0))).transpose();
+    let instruments = Instruments::new(coordinator.all_succeed(trace)?.unwrap_or_default(), settings.stats);
+    let trace = instruments.trace;
     let routes: &Routes = Box::leak(Box::new(Routes { control, host, heap: OnceLock::new(), gpu: OnceLock::new() }));
     let handles = HandleTable::new(
         routes,
@@ -115,7 +116,6 @@ pub fn start(
         hazards,
     );
     let handles: &HandleTable = Box::leak(Box::new(handles));
-    let instruments = Instruments { trace, traffic: Box::leak(Box::new(Traffic::new(settings.stats))) };
     let status: &ContextStatus = Box::leak(Box::new(ContextStatus::new()));
     let context = TeamContext::new(status, settings, instruments, Numbering::Job, point_to_point);
     let context = Arc::new(TeamContext { data_window: Some(host.unwrap_or(control)), ..context });

@@ -46,26 +46,25 @@ pub struct BufferStats {
     pub bytes: u64,
 }
 
+fn describe(bytes: usize, label: &'static Label) -> BufferStats {
+    BufferStats { name: &label.name, place: &label.place, bytes: bytes as u64 }
+}
+
 /// This PE's figures so far.
 pub fn of(job: &Job) -> Stats {
     let usage = job.heap.usage();
     let needed = (usage.high_water + job.heap.asymmetric.high_water()).get() as u64;
     let tables = job.heap.registry.read();
-    let describe = |bytes: usize, label: &'static Label| BufferStats {
-        name: &label.name,
-        place: &label.place,
-        bytes: bytes as u64,
-    };
     Stats {
         heap_bytes: job.heap.usable_capacity().bytes,
         used_bytes: tables.in_heap().map(|(block, _)| block.len() as u64).sum(),
         high_water_bytes: usage.high_water.get() as u64,
         suggested_heap_bytes: (needed + needed / 8).max(1).next_multiple_of(1 << 20),
-        allocations: usage.allocations,
+        allocations: usage.buffers.allocations,
         shared_memory_bytes: job.traffic().bytes_on(Path::SharedMemory),
         network_bytes: job.traffic().bytes_on(Path::Network),
         gpu_bytes: job.traffic().bytes_on(Path::Gpu),
-        largest: usage.largest.iter().map(|&(bytes, label)| describe(bytes, label)).collect(),
+        largest: usage.buffers.largest.iter().map(|&(bytes, label)| describe(bytes, label)).collect(),
         live: tables.in_heap().map(|(_, record)| describe(record.bytes, record.label)).collect(),
     }
 }
@@ -79,10 +78,12 @@ pub(super) fn print(job: &Job, coordinator: &mut Coordinator) {
     let [shared, network, gpu] = moved.map(Size);
     let live = (!stats.live.is_empty()).then(|| format!("{}:{}", stats.live.len(), list(&stats.live)));
     let live = coordinator.first_text(live).unwrap_or_else(|| "nothing".into());
+    let asymmetric = asymmetric_lines(job, coordinator);
+    let calls = call_lines(job, coordinator);
     report::say_for_all(format_args!(
         "statistics of {} PE(s)\nheap high-water mark: {} of {}, in {} allocation(s)\nsuggested: SYMMAP_HEAP_SIZE={}\n\
-         largest buffers:{}\nstill mapped: {live}\n\
-         bytes moved: {shared} by shared memory, {network} by the network, {gpu} between GPUs",
+         largest buffers:{}\n{asymmetric}still mapped: {live}\n\
+         bytes moved: {shared} by shared memory, {network} by the network, {gpu} between GPUs{calls}",
         job.n_pes(),
         Size(stats.high_water_bytes),
         Size(stats.heap_bytes),
@@ -90,6 +91,34 @@ pub(super) fn print(job: &Job, coordinator: &mut Coordinator) {
         as_setting(suggested),
         list(&stats.largest),
     ));
+}
+
+/// Tells of the asymmetric buffers of the PE where they have taken the most room, if any PE has had some. Collective.
+fn asymmetric_lines(job: &Job, coordinator: &mut Coordinator) -> String {
+    let buffers = job.heap.asymmetric.buffers();
+    let high_water = if buffers.allocations > 0 { job.heap.asymmetric.high_water() as u64 } else { 0 };
+    let most = coordinator.spread(high_water).high;
+    if most.value == 0 {
+        return String::new();
+    }
+    coordinator.broadcast_text(most.pe, || {
+        let largest: Vec<_> = buffers.largest.iter().map(|&(bytes, label)| describe(bytes, label)).collect();
+        format!(
+            "asymmetric high-water mark: {}, in {} allocation(s), on {}\nlargest asymmetric buffers there:{}\n",
+            Size(most.value),
+            buffers.allocations,
+            most.pe,
+            list(&largest)
+        )
+    })
+}
+
+/// The table of exchanges and collective calls, on PE 0. Collective.
+fn call_lines(job: &Job, coordinator: &Coordinator) -> String {
+    let Some(statistics) = job.world.instruments.statistics else { return String::new() };
+    let mut summary = statistics.take_summary(job.my_pe().0 as u32);
+    summary.gather(&coordinator.channel);
+    if summary.is_empty() { String::new() } else { format!("\n{summary}") }
 }
 
 /// A line for each of the first few of `buffers`.

@@ -2,12 +2,11 @@
 
 use super::state::Job;
 use crate::base::error::Result;
-use crate::diag::trace::Event;
 use crate::diag::watchdog::{Activity, Watch};
 use crate::heap::SymmetricAllocator;
 use crate::heap::symmetric::{SyncCall, SyncKind};
 use crate::reference::Patience;
-use crate::team::{Coordinator, SyncClient};
+use crate::team::{Coordinator, EndedCall, SyncClient};
 
 const BARRIER: Activity = Activity::Collective("a barrier");
 
@@ -15,11 +14,14 @@ const BARRIER: Activity = Activity::Collective("a barrier");
 pub fn barrier(job: &Job) -> Result<()> {
     // A quiet may be stuck in the library. On one node the channel tells the watchdog itself, if it has to wait.
     let _watch = job.world.waiter.needs_progress.then(|| Watch::begin(BARRIER));
-    let began = job.trace().now();
+    let began = job.world.instruments.now();
     let coordinator = &mut *job.world.coordinator();
     coordinator.channel.activity = Some(BARRIER);
     plain_round(job, coordinator, SyncKind::Barrier, "is in a barrier")?;
-    job.trace().since(began, || Event::Barrier);
+    if let Some(began) = began {
+        let waiting = began.elapsed();
+        job.world.record_call(EndedCall { function: "symmap_barrier_all", slice: "barrier", bytes: 0, began, waiting });
+    }
     Ok(())
 }
 

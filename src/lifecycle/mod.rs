@@ -13,6 +13,8 @@ pub mod openshmem;
 pub mod preloaded;
 mod state;
 #[cfg(feature = "mpi")]
+mod team_report;
+#[cfg(feature = "mpi")]
 mod teams;
 
 use std::ffi::c_int;

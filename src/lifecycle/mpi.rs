@@ -70,14 +70,19 @@ pub(super) fn check_runs_on_world(job: &Job) -> Result<()> {
 
 /// Starts a job on `MPI_COMM_WORLD`, and MPI itself if need be. Collective.
 pub(super) fn start_on_world() -> Result<&'static Job> {
-    if !mpi_library::is_running() {
+    let is_ours = !mpi_library::is_running();
+    if is_ours {
         let wants_thread_multiple = lifecycle().wants_thread_multiple;
         state::start_library(|| transport::start_library(wants_thread_multiple))?;
         state::note_mpi(true)?;
         state::expect_exit();
     }
     // SAFETY: MPI is running.
-    unsafe { start_job(transport::world()) }
+    let job = unsafe { start_job(transport::world()) }?;
+    if is_ours {
+        job.transport.serial().note_started_by_symmap();
+    }
+    Ok(job)
 }
 
 /// Starts a job on the ranks of `communicator`. Collective on that communicator.

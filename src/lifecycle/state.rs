@@ -112,6 +112,9 @@ pub static MPI_TEAMS_STATUS: crate::team::ContextStatus = crate::team::ContextSt
 pub static MPI_TEAMS_EXCHANGES: std::sync::LazyLock<std::sync::Arc<Mutex<LiveExchanges>>> =
     std::sync::LazyLock::new(Default::default);
 
+#[cfg(feature = "mpi")]
+pub static MPI_TEAMS_REPORT: super::team_report::TeamReport = super::team_report::TeamReport::new();
+
 impl Lifecycle {
     /// Stops the watchdog, unless a job or a team may still wait, or an outer wait is on. At the exit, that wait covers the
     /// libraries' finalizes too.
@@ -246,6 +249,7 @@ fn mpi_ends() -> Result<()> {
     let team_library = lifecycle().team_library.take();
     if let Some(library) = team_library {
         check_exchanges(&MPI_TEAMS_EXCHANGES)?;
+        MPI_TEAMS_REPORT.finish();
         // A running job merges the PEs' warnings as it ends.
         if PROCESS.if_running().is_none()
             && let Some(warnings) = report::take_held_warnings()
@@ -344,9 +348,15 @@ fn end_openshmem() {
 #[cfg(not(feature = "openshmem"))]
 fn end_openshmem() {}
 
-/// Registers the finalize at the exit. Call it when symmap may have become responsible for ending a library.
+/// Registers the finalize at the exit. Call it when symmap may have become responsible for ending a library, or has a trace to write.
 pub fn expect_exit() {
-    exit::on_success(|moment| finalize_at_exit(moment).unwrap_or_else(|error| report::fatal(&error)));
+    exit::on_success(|moment| {
+        finalize_at_exit(moment).unwrap_or_else(|error| report::fatal(&error));
+        #[cfg(feature = "mpi")]
+        if moment == Moment::Last {
+            MPI_TEAMS_REPORT.write_trace();
+        }
+    });
 }
 
 /// A program that exits with 0 and has not finalized gets its finalize here: without one, Open MPI crashes.

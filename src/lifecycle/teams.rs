@@ -1,23 +1,24 @@
 //! Teams on the program's MPI communicators. They need no job, and leave the program's maps as they are.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
 use mpi::ffi::MPI_Comm;
 
-use super::state::{self, MPI_TEAMS_EXCHANGES, MPI_TEAMS_STATUS, lifecycle, read_settings};
+use super::state::{self, MPI_TEAMS_EXCHANGES, MPI_TEAMS_REPORT, MPI_TEAMS_STATUS, lifecycle, read_settings};
 use crate::base::error::{Error, Result};
 use crate::diag::report;
 use crate::diag::team_name::Numbering;
 use crate::diag::trace::Trace;
 use crate::diag::watchdog::Activity;
+use crate::job::PROCESS;
 use crate::offload;
 use crate::settings::{Environment, Settings};
 use crate::sys::locks::Mutex;
 use crate::sys::process::{outnumber_cores, this_node};
 use crate::team::{self, Closed, Instruments, Newcomer, Team, TeamContext};
 use crate::transport::mpi::teams::{self, Duplicate, TeamLibrary};
+use crate::transport::mpi_library;
 use crate::transport::wait::Waiter;
-use crate::transport::{Traffic, mpi_library};
 
 /// What a process sets up for its first team.
 struct Setup {
@@ -25,13 +26,24 @@ struct Setup {
     /// The default settings stand in for malformed ones, until the PEs have reported those together.
     settings: Settings,
     settings_error: Option<Error>,
+    instruments: Instruments,
 }
-
-/// A team that needs no job is neither traced nor counted.
-static INSTRUMENTS: LazyLock<(Trace, Traffic)> = LazyLock::new(|| (Trace::default(), Traffic::new(false)));
 
 extern "C" fn in_forked_child() {
     MPI_TEAMS_STATUS.close(Closed::ForkedChild);
+}
+
+fn start_instruments(settings: &Settings, library: &TeamLibrary) -> Result<Instruments> {
+    // A job has emptied the file already, and may have written its own events to it since.
+    let is_writer = !PROCESS.started().is_some_and(|job| job.trace().is_on());
+    let trace = settings.trace.as_ref().map(|path| Trace::start(path, is_writer)).transpose()?;
+    let instruments = Instruments::new(trace.unwrap_or_default(), settings.stats);
+    instruments.trace.save_if_job_is_ended(library.world_rank)?;
+    MPI_TEAMS_REPORT.begin(instruments, library.world_rank);
+    if instruments.trace.is_on() {
+        state::expect_exit();
+    }
+    Ok(instruments)
 }
 
 fn setup() -> Result<&'static Setup> {
@@ -56,9 +68,17 @@ fn setup() -> Result<&'static Setup> {
     if let Some(warning) = environment.unknown_names() {
         report::say_for_all(format_args!("warning: {warning}"));
     }
-    let settings = read_settings(&environment);
-    let setup =
-        Setup { library, settings_error: settings.as_ref().err().cloned(), settings: settings.unwrap_or_default() };
+    let started =
+        read_settings(&environment).and_then(|settings| Ok((start_instruments(&settings, library)?, settings)));
+    let setup = match started {
+        Ok((instruments, settings)) => Setup { library, settings, settings_error: None, instruments },
+        Err(error) => Setup {
+            library,
+            settings: Settings::default(),
+            settings_error: Some(error),
+            instruments: Instruments::new(Trace::default(), false),
+        },
+    };
     Ok(known.insert(Box::leak(Box::new(setup))))
 }
 
@@ -73,7 +93,7 @@ pub unsafe fn team_from_comm(communicator: MPI_Comm, is_shared_with_this_thread:
         return Err(Error::Library("MPI is not running. Call this between MPI_Init and MPI_Finalize.".into()));
     }
     MPI_TEAMS_STATUS.check_open()?;
-    let Setup { library, settings, settings_error } = setup()?;
+    let Setup { library, settings, settings_error, instruments } = setup()?;
     if is_shared_with_this_thread {
         library.serial.share_with_this_thread("Start MPI with Threading::Multiple.");
     }
@@ -81,13 +101,14 @@ pub unsafe fn team_from_comm(communicator: MPI_Comm, is_shared_with_this_thread:
         let waiter = Waiter::cautious(*library);
         // SAFETY: as the caller promises.
         let Duplicate { messages, my_pe, n_pes } = unsafe { library.duplicate(communicator, &waiter) }?;
-        let instruments = Instruments { trace: &INSTRUMENTS.0, traffic: &INSTRUMENTS.1 };
         let context =
-            TeamContext::new(&MPI_TEAMS_STATUS, settings, instruments, Numbering::MpiWorld, Some(Arc::new(messages)));
+            TeamContext::new(&MPI_TEAMS_STATUS, settings, *instruments, Numbering::MpiWorld, Some(Arc::new(messages)));
         let context = TeamContext { exchanges: MPI_TEAMS_EXCHANGES.clone(), ..context };
         let waiter = Waiter { main_thread: library.main_thread(), ..waiter };
         let readiness = settings_error.clone().map_or_else(offload::follow_maps, Err);
         let newcomer = Newcomer { my_pe, n_pes, node: this_node(), shown_as: library.world_rank.0 as u32, readiness };
-        team::from_messages(context, newcomer, waiter, outnumber_cores)
+        let team = team::from_messages(context, newcomer, waiter, outnumber_cores)?;
+        MPI_TEAMS_REPORT.teams.add(&team);
+        Ok(team)
     })
 }

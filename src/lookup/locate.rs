@@ -15,6 +15,8 @@ use crate::base::error::Result;
 use crate::device;
 use crate::heap::registry::Record;
 use crate::job::ProcessView;
+use crate::memory::blocks;
+use crate::offload::placement::tasks;
 use crate::sys::pages;
 
 pub struct LocatedRange {
@@ -74,6 +76,23 @@ impl Resolver {
             (Err(error), _) | (_, Err(error)) => Err(error),
             (Ok(None), Ok(None)) => self.by_its_bytes(lowest, bytes),
         }
+    }
+
+    /// As [`locate`](Self::locate), for an array that one start of an exchange names. It knows the sizes of the blocks of the
+    /// memory kinds too, and tells this thread's `nowait` tasks.
+    #[inline]
+    pub fn locate_array(&self, origin: usize, offsets: Range<isize>) -> Result<Region> {
+        let LocatedRange { region, program_address } = self.locate(origin, offsets.clone())?;
+        if region.residence == Residence::Host
+            && let Some(block) = blocks::block_at(host_mark::unmarked(origin))
+        {
+            let index = host_mark::unmarked(origin) - block.start;
+            Span::on_host(block.start, block.len()).around(self.process, index, offsets)?;
+        }
+        if tasks::are_outstanding() {
+            self.local(program_address, 1)?;
+        }
+        Ok(region)
     }
 
     /// Checks a range in memory whose extent is unknown: plain memory, or a map that the hook hasn't seen.

@@ -40,6 +40,7 @@ pub struct ValidatedRanges {
 }
 
 /// A `declare target` global, or a mapping that the hook didn't see made.
+#[derive(Clone)]
 struct UnrecordedCopy {
     host: Range<HostAddress>,
     address: DeviceAddress,
@@ -65,8 +66,8 @@ impl ValidatedRanges {
         let record_id = self.registry.read().id_at(region.device_address());
         if let Some(id) = record_id {
             self.watch(BufferId::Record(id));
-        } else if let Some(start) = blocks::start_of(region.address) {
-            self.watch(BufferId::Block(start));
+        } else if let Some(block) = blocks::block_at(region.address) {
+            self.watch(BufferId::Block(block.start));
         }
         if host_mark::is_marked(program_address) {
             return Ok(region);
@@ -85,6 +86,23 @@ impl ValidatedRanges {
             (None, _) => {}
         }
         Ok(region)
+    }
+
+    /// Has the registry ask the exchange's status which arrays it is started on.
+    pub fn watch_any_buffer(&mut self) {
+        self.watch(BufferId::Any);
+    }
+
+    /// The same ranges, for another exchange. It fails as [`check`](Self::check) does.
+    pub fn duplicate(&self) -> Result<Self> {
+        let mut copy = Self::new(self.registry);
+        self.buffers.iter().for_each(|&buffer| copy.watch(buffer));
+        copy.plain.clone_from(&self.plain);
+        copy.unrecorded.clone_from(&self.unrecorded);
+        // This comes after the watch has begun, so that no free is missed.
+        self.status.lost_buffer().map_or(Ok(()), |buffer| Err(lost(buffer)))?;
+        copy.check(false)?;
+        Ok(copy)
     }
 
     fn watch(&mut self, buffer: BufferId) {

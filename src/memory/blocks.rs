@@ -101,9 +101,10 @@ pub fn kind_of(address: usize) -> Option<Kind> {
     find(address).map(|(_, allocator)| allocator.map_or(Kind::Unified, Allocator::kind))
 }
 
-/// Where the live block that holds `address` starts.
-pub fn start_of(address: usize) -> Option<usize> {
-    find(address).map(|(block, _)| block.start)
+/// The addresses of the live block that holds `address`.
+#[inline]
+pub fn block_at(address: usize) -> Option<Range<usize>> {
+    find(address).map(|(block, _)| block)
 }
 
 /// Frees the block that starts at `address`. Gives `false` if the address is in no block, and not in the unified heap.
@@ -147,9 +148,10 @@ unsafe fn free_with_checks(address: usize) -> Result<bool> {
             "the {kind} block is in use: blocks of a custom kind lie in it. Free those first, and each once."
         ))));
     }
-    PROCESS.registry.check_block_is_idle(address).map_err(cannot_free)?;
+    let addresses = DeviceAddress::range(block.clone());
+    PROCESS.registry.check_block_is_idle(addresses.clone()).map_err(cannot_free)?;
     pins::retire(&block, kind == Kind::Pinned).map_err(cannot_free)?;
-    PROCESS.registry.release_block(address);
+    PROCESS.registry.release_block(addresses);
     let blocks = match kind {
         Kind::Unified => return unified::free(address).then_some(true).ok_or_else(already_freed),
         Kind::Custom(_) => &CUSTOM,

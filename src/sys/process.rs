@@ -114,7 +114,7 @@ impl PerThread {
 }
 
 /// Starts a thread that takes no signal: the program's signals are for the program's threads.
-pub fn spawn_helper(name: &str, body: impl FnOnce() + Send + 'static) -> Result<()> {
+pub fn spawn_helper(name: &str, body: impl FnOnce() + Send + 'static) -> Result<std::thread::Thread> {
     let run = || {
         let mut all = std::mem::MaybeUninit::uninit();
         // SAFETY: the set is written here.
@@ -124,6 +124,5 @@ pub fn spawn_helper(name: &str, body: impl FnOnce() + Send + 'static) -> Result<
         body()
     };
     let refused = |cause| Error::Library(format!("a thread can't be started: {cause}. Raise ulimit -u."));
-    std::thread::Builder::new().name(name.into()).spawn(run).map_err(refused)?;
-    Ok(())
+    Ok(std::thread::Builder::new().name(name.into()).spawn(run).map_err(refused)?.thread().clone())
 }

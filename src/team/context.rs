@@ -3,21 +3,14 @@
 use std::sync::{Arc, OnceLock};
 
 use super::exchanges::LiveExchanges;
+use super::instruments::Instruments;
 use super::status::ContextStatus;
 use super::window_memory::WindowMemory;
 use crate::diag::team_name::Numbering;
-use crate::diag::trace::Trace;
 use crate::settings::Settings;
 use crate::sys::locks::Mutex;
+use crate::transport::Segment;
 use crate::transport::point_to_point::PointToPoint;
-use crate::transport::{Segment, Traffic};
-
-/// What a process measures. Each costs one load while it is off.
-#[derive(Clone, Copy)]
-pub struct Instruments {
-    pub trace: &'static Trace,
-    pub traffic: &'static Traffic,
-}
 
 /// The processes of a context have *ranks*, which are their numbers in its first team, and in its library.
 pub struct TeamContext {
@@ -29,7 +22,7 @@ pub struct TeamContext {
     pub point_to_point: Option<Arc<dyn PointToPoint>>,
     /// The window in host memory in which the program's own data may lie, so that a neighbour can read it with no staging.
     pub data_window: Option<&'static Segment>,
-    /// Memory that other nodes can reach, for a context that has no messages.
+    /// Memory in a window, which each PE allocates alone.
     pub window_memory: OnceLock<WindowMemory>,
     pub exchanges: Arc<Mutex<LiveExchanges>>,
 }

@@ -3,15 +3,17 @@
 #![forbid(unsafe_code)]
 
 use std::fmt::Display;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU8, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use slab::Slab;
 
+use crate::base::address::DeviceAddress;
 use crate::base::error::{Error, Result};
 use crate::base::id_allocator::IdAllocator;
-use crate::diag::team_name::TeamName;
-use crate::sys::locks::Mutex;
+use crate::diag::exchange_name::ExchangeName;
+use crate::sys::locks::{Mutex, SpinMutex};
 use crate::transport::point_to_point::{COLLECTIVE_TAG, LAST_TAG};
 
 /// Whether an exchange may be reading or writing its pieces.
@@ -29,6 +31,8 @@ pub enum ExchangeStage {
 pub struct ExchangeStatus {
     stage: AtomicU8,
     lost_buffer: OnceLock<String>,
+    /// An address in each array of the latest start, for an exchange whose starts name their arrays.
+    pub arrays: SpinMutex<Vec<DeviceAddress>>,
 }
 
 impl ExchangeStatus {
@@ -39,6 +43,11 @@ impl ExchangeStatus {
 
     pub fn stage(&self) -> ExchangeStage {
         [ExchangeStage::Idle, ExchangeStage::Abandoned, ExchangeStage::Started][usize::from(self.stage.load(Relaxed))]
+    }
+
+    /// Whether it may be reading or writing one of its [`arrays`](Self::arrays) that lies in `buffer`.
+    pub fn is_using(&self, buffer: &Range<DeviceAddress>) -> bool {
+        self.stage() != ExchangeStage::Idle && self.arrays.lock().iter().any(|address| buffer.contains(address))
     }
 
     /// Notes that a buffer with one of the exchange's pieces has been unmapped or freed.
@@ -54,9 +63,7 @@ impl ExchangeStatus {
 }
 
 struct Committed {
-    team: Option<TeamName>,
-    /// Its number in its team.
-    number: u64,
+    name: ExchangeName,
     status: Arc<ExchangeStatus>,
 }
 
@@ -78,8 +85,12 @@ impl Default for LiveExchanges {
 
 impl LiveExchanges {
     /// Adds an exchange that has just been committed, and gives the key by which to remove it.
-    pub fn add(&mut self, team: Option<TeamName>, number: u64, status: Arc<ExchangeStatus>) -> usize {
-        self.committed.insert(Committed { team, number, status })
+    pub fn add(&mut self, name: ExchangeName, status: Arc<ExchangeStatus>) -> usize {
+        self.committed.insert(Committed { name, status })
+    }
+
+    pub fn rename(&mut self, key: usize, name: ExchangeName) {
+        self.committed[key].name = name;
     }
 
     pub fn remove(&mut self, key: usize) {
@@ -89,10 +100,9 @@ impl LiveExchanges {
     /// For the finalize, after which no exchange can be completed.
     pub fn check_none_is_started(&self) -> Result<()> {
         let started = self.committed.iter().map(|(_, it)| it).filter(|it| it.status.stage() == ExchangeStage::Started);
-        let Some(Committed { team, number, .. }) = started.min_by_key(|it| it.number) else { return Ok(()) };
-        let of_team = team.map(|team| format!(" of {team}")).unwrap_or_default();
+        let Some(Committed { name, .. }) = started.min_by_key(|it| it.name.number) else { return Ok(()) };
         Err(Error::Argument(format!(
-            "exchange {number}{of_team} is under way at the finalize, so its data may not have arrived. Call \
+            "{name} is under way at the finalize, so its data may not have arrived. Call \
              symmap_exchange_wait() after each start."
         )))
     }

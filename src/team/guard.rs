@@ -5,13 +5,14 @@ use std::ops::Range;
 use super::checker::{CallKind, explain_mismatch};
 use super::coordinator::{Coordinator, DataCall, HEAD_WORDS, Payload};
 use super::hypercube::Hypercube;
+use super::instruments::EndedCall;
 use super::message::{MessageBuffer, Part};
 use super::sendrecv::PeerBuffer;
 use super::state::Team;
 use crate::base::digest::mix;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
-use crate::diag::trace::Event;
+use crate::diag::stopwatch::Stopwatch;
 use crate::diag::watchdog::{Activity, Watch};
 
 /// The collective calls on data.
@@ -27,6 +28,7 @@ pub enum Collective {
     Commit,
     #[cfg_attr(not(feature = "mpi"), allow(dead_code, reason = "there are no communicators"))]
     FromComm,
+    Halo,
     Reduce,
     Split,
     Update,
@@ -51,6 +53,7 @@ impl Collective {
             Self::Broadcast => "symmap_team_broadcast",
             Self::Commit => "symmap_exchange_commit",
             Self::FromComm => "symmap_team_from_comm",
+            Self::Halo => "symmap_halo_create",
             Self::Reduce => "symmap_team_reduce",
             Self::Split => "symmap_team_split",
             Self::Update => "symmap_update",
@@ -85,6 +88,8 @@ pub struct CollectiveGuard<'a> {
     pub team: &'a Team,
     pub coordinator: &'a mut Coordinator,
     call: Collective,
+    /// Times the wait until all members have come.
+    waiting: &'a Stopwatch,
 }
 
 impl CollectiveGuard<'_> {
@@ -99,15 +104,17 @@ impl CollectiveGuard<'_> {
     ) -> Result<T> {
         team.check_open()?;
         let name = call.name(team);
-        let trace = team.instruments.trace;
-        let began = trace.now();
+        let began = team.instruments.now();
+        let waiting = &Stopwatch::new(began.is_some());
         let coordinator = &mut *team.coordinator();
         coordinator.channel.activity = Some(match team.members.name {
             None => Activity::Collective(name),
             Some(team_name) => Activity::InTeam { call: name, my_pe: team.members.my_pe, team: team_name },
         });
-        let result = body(&mut CollectiveGuard { team, coordinator, call });
-        trace.since(began, || Event::Collective { name, bytes });
+        let result = body(&mut CollectiveGuard { team, coordinator, call, waiting });
+        if let Some(began) = began {
+            team.record_call(EndedCall { function: name, slice: name, bytes, began, waiting: waiting.total() });
+        }
         // `map_err` would copy the whole of a large `Result` on success too.
         match result {
             Ok(value) => Ok(value),
@@ -144,7 +151,11 @@ impl CollectiveGuard<'_> {
         let mut sync_client = self.team.sync_client();
         loop {
             let wants_sync = sync_client.is_some_and(|client| client.wants_sync());
-            match self.coordinator.begin_data_call(Some(digest), wants_sync, &payload) {
+            let outcome = self.waiting.time(
+                #[inline(always)]
+                || self.coordinator.begin_data_call(Some(digest), wants_sync, &payload),
+            );
+            match outcome {
                 DataCall::Matched { any_wants_sync: false } => return Ok(self.coordinator.channel.parts()),
                 // The client's messages take the place of the payload, which is therefore sent again.
                 DataCall::Matched { any_wants_sync: true } => {

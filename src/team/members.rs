@@ -50,6 +50,11 @@ impl Members {
         Pe(self.get(pe).rank as usize)
     }
 
+    /// The number by which messages show `pe`: its own in the job, or its rank in `MPI_COMM_WORLD`.
+    pub fn shown_as(&self, pe: Pe) -> u32 {
+        self.get(pe).shown_as
+    }
+
     /// Checks a PE number that the program has passed.
     #[inline(always)]
     pub fn check_pe(&self, pe: i64) -> Result<Pe> {

@@ -45,7 +45,7 @@ impl NodeFile {
 
     /// `members` are the sharers, in the same order, by their numbers in the team that the block is for.
     pub fn into_block(mut self, members: Box<[Pe]>) -> TeamBlock {
-        self.file.close_to_others();
+        drop(self.file.take_descriptor());
         TeamBlock::new(Layout::OnNode { start: self.file.start(), stride: self.stride, members }, self.file)
     }
 }

@@ -16,9 +16,10 @@ use slab::Slab;
 use super::block::{Layout, TeamBlock};
 use super::channel::{Channel, ChannelParts};
 use super::checker::{CallKind, explain_mismatch};
-use super::context::{Instruments, TeamContext};
+use super::context::TeamContext;
 use super::coordinator::{Coordinator, DataCall, Payload};
 use super::groups::Groups;
+use super::instruments::Instruments;
 use super::members::Members;
 use super::message::{MessageBuffer, concatenate};
 use super::sendrecv::EAGER_BYTES;
@@ -30,9 +31,9 @@ use crate::diag::team_name::Numbering;
 use crate::diag::trace::Trace;
 use crate::settings::Settings;
 use crate::sys::pages;
+use crate::transport::Progress;
 use crate::transport::point_to_point::{Envelope, MessageRequest, PointToPoint};
 use crate::transport::wait::Waiter;
-use crate::transport::{Progress, Traffic};
 
 /// What a PE's messages to other nodes have cost so far.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -111,14 +112,6 @@ impl PointToPoint for SimulatedLibrary {
         })
     }
 
-    unsafe fn prepare(&self, _: Envelope) -> Result<MessageRequest> {
-        unreachable!("no simulation starts an exchange")
-    }
-
-    fn start(&self, _: &mut MessageRequest) -> Result<()> {
-        unreachable!("no simulation starts an exchange")
-    }
-
     fn test(&self, request: &mut MessageRequest, bytes: Option<&mut usize>) -> Result<bool> {
         let me = running_pe();
         NETWORK.with_borrow_mut(|network| {
@@ -141,8 +134,6 @@ impl PointToPoint for SimulatedLibrary {
             Ok(true)
         })
     }
-
-    fn free(&self, _: &mut MessageRequest) {}
 }
 
 /// The size of a simulated job. Its nodes have consecutive PEs.
@@ -214,10 +205,10 @@ pub fn simulate<T>(machine: Machine, seed: u64, program: impl Fn(usize, &mut Coo
 /// Runs `program` as each PE of `machine`, with the team of all. That has no staging memory.
 pub fn simulate_team<T>(machine: Machine, seed: u64, program: impl Fn(&Team) -> T) -> Vec<T> {
     static STATUS: ContextStatus = ContextStatus::new();
-    static SHARED: LazyLock<(Settings, Trace, Traffic)> =
-        LazyLock::new(|| (Settings::default(), Trace::default(), Traffic::new(false)));
-    let (settings, trace, traffic) = &*SHARED;
-    let context = Arc::new(TeamContext::new(&STATUS, settings, Instruments { trace, traffic }, Numbering::Job, None));
+    static SHARED: LazyLock<(Settings, Instruments)> =
+        LazyLock::new(|| (Settings::default(), Instruments::new(Trace::default(), false)));
+    let (settings, instruments) = &*SHARED;
+    let context = Arc::new(TeamContext::new(&STATUS, settings, *instruments, Numbering::Job, None));
     run(machine, seed, |coordinator| program(&Team::new(context.clone(), coordinator, None)))
 }
 

@@ -4,9 +4,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use super::block::TeamBlock;
-use super::context::{Instruments, TeamContext};
+use super::context::TeamContext;
 use super::coordinator::Coordinator;
 use super::exchanges::ReservedTag;
+use super::instruments::Instruments;
 use super::members::Members;
 use super::staging::StagingMemory;
 use crate::base::error::{Error, Result};

@@ -1,4 +1,5 @@
-//! Blocks in a window of the job, for a team that spans several nodes where the library has no messages.
+//! Blocks in a window of the job that a PE allocates alone: for a team that spans several nodes where the library has no messages,
+//! and for [an exchange that grows](super::link_memory).
 //!
 //! Only the team's members take part, so each allocates its block alone, and they tell each other where. A block starts with a word
 //! for each member. A neighbour sets its word when it has dropped the block, and the owner reuses the memory once all have.
@@ -32,7 +33,8 @@ pub trait WindowAllocator: Send + Sync {
 /// A block that its owner has dropped, and that its neighbours may still be using.
 struct RetiredBlock {
     offsets: Range<Offset>,
-    neighbours: Vec<Pe>,
+    /// The indices of the words at its start that must be set.
+    awaited_words: Vec<usize>,
 }
 
 struct Shared {
@@ -69,21 +71,78 @@ impl WindowMemory {
     pub fn take_unused(&self) -> Vec<Range<Offset>> {
         let Shared { window, retired, .. } = &*self.0;
         let is_unused = |block: &mut RetiredBlock| {
-            block.neighbours.iter().all(|pe| window.word(block.offsets.start + pe.0 * WORD_BYTES).load(Acquire) != 0)
+            block
+                .awaited_words
+                .iter()
+                .all(|index| window.word(block.offsets.start + index * WORD_BYTES).load(Acquire) != 0)
         };
         retired.lock().extract_if(.., is_unused).map(|block| block.offsets).collect()
     }
 
-    /// Allocates this PE's block of `bytes`, for a team of `members`.
-    pub(super) fn allocate(&self, members: &Members, bytes: usize) -> Result<OwnBlock> {
+    /// Allocates a block of `bytes`, whose first `words` are zeros.
+    fn allocate_with_head(&self, words: usize, bytes: usize) -> Result<Range<Offset>> {
         let Shared { window, allocator, .. } = &*self.0;
         self.take_unused().into_iter().for_each(|block| allocator.release(block));
-        let head_bytes = (members.n_pes * WORD_BYTES).next_multiple_of(HEAD_ALIGNMENT);
-        let offsets = allocator.allocate(bytes.saturating_add(head_bytes))?;
-        for pe in members.all() {
-            window.word(offsets.start + pe.0 * WORD_BYTES).store(0, Relaxed);
+        let offsets = allocator.allocate(bytes)?;
+        for index in 0..words {
+            window.word(offsets.start + index * WORD_BYTES).store(0, Relaxed);
         }
+        Ok(offsets)
+    }
+
+    /// Allocates this PE's block of `bytes`, for a team of `members`.
+    pub(super) fn allocate(&self, members: &Members, bytes: usize) -> Result<OwnBlock> {
+        let head_bytes = (members.n_pes * WORD_BYTES).next_multiple_of(HEAD_ALIGNMENT);
+        let offsets = self.allocate_with_head(members.n_pes, bytes.saturating_add(head_bytes))?;
         Ok(OwnBlock { memory: self.clone(), offsets, head_bytes, my_pe: members.my_pe, neighbours: Vec::new() })
+    }
+
+    /// Allocates a block of `bytes`, whose first word is for [`finish_reading`](Self::finish_reading).
+    pub(super) fn allocate_for_one_reader(&self, bytes: usize) -> Result<SingleReaderBlock> {
+        Ok(SingleReaderBlock { memory: self.clone(), offsets: self.allocate_with_head(1, bytes)?, is_offered: false })
+    }
+
+    pub(super) fn direct_address(&self, rank: Pe, offset: Offset) -> Option<usize> {
+        self.0.window.direct_address(rank, offset)
+    }
+
+    /// Tells `rank` that this PE is done with a block of its, by the word at `offset`.
+    pub(super) fn finish_reading(&self, rank: Pe, offset: Offset) {
+        if self.0.status.is_open() {
+            // If this thread may not use the library, the owner keeps its block until the finalize.
+            let _ = self.0.window.post(rank, offset, &[1]);
+        }
+    }
+
+    fn retire(&self, offsets: Range<Offset>, awaited_words: Vec<usize>) {
+        if self.0.status.is_open() {
+            self.0.retired.lock().push(RetiredBlock { offsets, awaited_words });
+        }
+    }
+}
+
+/// A block of this PE's that at most one other PE reads.
+pub(super) struct SingleReaderBlock {
+    memory: WindowMemory,
+    offsets: Range<Offset>,
+    is_offered: bool,
+}
+
+impl SingleReaderBlock {
+    pub fn address(&self) -> usize {
+        self.memory.0.window.own_address(self.offsets.start)
+    }
+
+    /// Gives what the reader must be told. From now on, the block is reused only after the reader has finished with it.
+    pub fn offer(&mut self) -> Offset {
+        self.is_offered = true;
+        self.offsets.start
+    }
+}
+
+impl Drop for SingleReaderBlock {
+    fn drop(&mut self) {
+        self.memory.retire(self.offsets.clone(), if self.is_offered { vec![0] } else { Vec::new() });
     }
 }
 
@@ -109,16 +168,10 @@ impl OwnBlock {
 
 impl Drop for OwnBlock {
     fn drop(&mut self) {
-        let Shared { window, status, retired, .. } = &*self.memory.0;
-        if !status.is_open() {
-            return;
-        }
         for (_, WindowPlace { rank, offset }) in &self.neighbours {
-            // If this thread may not use the library, the neighbour keeps its block until the finalize.
-            let _ = window.post(*rank, *offset + self.my_pe.0 * WORD_BYTES, &[1]);
+            self.memory.finish_reading(*rank, *offset + self.my_pe.0 * WORD_BYTES);
         }
-        let neighbours = self.neighbours.iter().map(|&(pe, _)| pe).collect();
-        retired.lock().push(RetiredBlock { offsets: self.offsets.clone(), neighbours });
+        self.memory.retire(self.offsets.clone(), self.neighbours.iter().map(|&(pe, _)| pe.0).collect());
     }
 }
 

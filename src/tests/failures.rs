@@ -145,21 +145,6 @@ fn a_failure_to_give_leases_up_reaches_all_and_is_made_good_in_the_next_round() 
 }
 
 #[test]
-fn a_request_that_cannot_be_made_fails_the_commit_on_all_and_a_second_commit_works() {
-    run_between_nodes(&[LibraryKind::Mpi, LibraryKind::OpenShmemOnMpi], |pe| {
-        for successes in 0..2 {
-            let mut exchange = PatternExchange::new(pe, &ring(pe.n_pes, 0, 100));
-            if pe.is_odd_one() {
-                pe.faults().inject(LibraryCall::PrepareMessage, successes);
-            }
-            assert_injected(exchange.commit());
-            exchange.commit().unwrap();
-            exchange.run_steps(2);
-        }
-    });
-}
-
-#[test]
 fn a_wait_that_has_failed_can_be_repeated() {
     for (library, call) in
         [(LibraryKind::Mpi, LibraryCall::TestMessage), (LibraryKind::OpenShmem, LibraryCall::Transfer)]

@@ -5,6 +5,7 @@
 mod collectives;
 mod exchanges;
 mod failures;
+mod halos;
 mod heap;
 mod jobs;
 mod mismatches;

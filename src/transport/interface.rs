@@ -20,6 +20,10 @@ pub trait Progress: Send + Sync {
     fn yield_now(&self) {
         std::thread::yield_now();
     }
+    /// The lock that tells whether a [progress thread](super::progress_thread) may call the library, if one ever may.
+    fn serial_for_progress_thread(&self) -> Option<&Serial> {
+        None
+    }
 }
 
 /// The job, as one communication library sees it.

@@ -16,7 +16,9 @@ pub mod mpi_library;
 pub mod nvshmem;
 #[cfg(feature = "openshmem")]
 pub mod openshmem;
+mod other_callers;
 pub mod point_to_point;
+pub mod progress_thread;
 pub mod racy;
 mod routes;
 mod segment;

@@ -33,15 +33,6 @@ pub trait PointToPoint: Send + Sync {
     /// # Safety
     /// Its memory can be read (send) or written (receive) until a test has found it complete.
     unsafe fn begin(&self, envelope: Envelope) -> Result<MessageRequest>;
-    /// Makes a persistent request, which can be started any number of times.
-    ///
-    /// # Safety
-    /// As for [`begin`](Self::begin), after each start.
-    unsafe fn prepare(&self, envelope: Envelope) -> Result<MessageRequest>;
-    /// Starts a persistent request.
-    fn start(&self, request: &mut MessageRequest) -> Result<()>;
     /// Makes progress, and says whether the message is complete. If it is a receive, `bytes` then gets its length.
     fn test(&self, request: &mut MessageRequest, bytes: Option<&mut usize>) -> Result<bool>;
-    /// Frees a persistent request that is not under way.
-    fn free(&self, request: &mut MessageRequest);
 }

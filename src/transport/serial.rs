@@ -4,6 +4,7 @@ use std::ffi::c_int;
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use super::other_callers;
 use crate::base::error::{Error, Result};
 use crate::sys::locks::{Mutex, MutexGuard};
 use crate::sys::process::this_thread;
@@ -38,6 +39,7 @@ pub struct Serial {
     /// It is set, under the lock, once the library is being finalized.
     has_ended: AtomicBool,
     level: ThreadLevel,
+    is_started_by_symmap: AtomicBool,
     only_thread: OnceLock<OnlyThread>,
 }
 
@@ -51,7 +53,12 @@ struct OnlyThread {
 impl Serial {
     /// `cure` tells how to start the library so that any thread may call.
     pub fn new(level: ThreadLevel, cure: &'static str) -> Self {
-        let serial = Self { has_ended: AtomicBool::new(false), level, only_thread: OnceLock::new() };
+        let serial = Self {
+            has_ended: AtomicBool::new(false),
+            level,
+            is_started_by_symmap: AtomicBool::new(false),
+            only_thread: OnceLock::new(),
+        };
         if level == ThreadLevel::Funneled {
             serial.share_with_this_thread(cure);
         }
@@ -64,6 +71,19 @@ impl Serial {
         if self.level != ThreadLevel::Multiple {
             self.only_thread.get_or_init(|| OnlyThread { thread: this_thread(), cure });
         }
+    }
+
+    pub fn note_started_by_symmap(&self) {
+        self.is_started_by_symmap.store(true, Relaxed);
+    }
+
+    /// Whether a thread of symmap's may call the library at any moment. Unless the library lets calls overlap, the program must
+    /// never call it, since the program doesn't take the lock.
+    pub fn allows_progress_thread(&self) -> bool {
+        let is_symmap_s_alone = || {
+            self.only_thread.get().is_none() && self.is_started_by_symmap.load(Relaxed) && !other_callers::are_loaded()
+        };
+        !self.has_ended.load(Relaxed) && (self.level == ThreadLevel::Multiple || is_symmap_s_alone())
     }
 
     /// The thread that the library is reserved for, if that is not the calling thread.

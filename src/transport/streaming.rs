@@ -5,7 +5,7 @@ use std::cell::Cell;
 use std::time::Instant;
 
 use super::racy;
-use super::store_tuner::{ALWAYS_STREAMED_BYTES, StoreTuner, Stores};
+use super::store_tuner::{LEAST_UNCACHED_BYTES, StoreTuner, Stores};
 
 /// A thread's puts go in cycles of this many. The first few are trials, and the rest use the stores that have won.
 const CYCLE_PUTS: usize = 256;
@@ -22,14 +22,14 @@ struct PutCycle {
 }
 
 impl PutCycle {
-    const NEW: Self = Self { tuner: StoreTuner::FOR_PUTS, position: 0 };
+    const NEW: Self = Self { tuner: StoreTuner::NEW, position: 0 };
 
     /// Makes the next put, of `bytes`: by `timed_put`, which gives its seconds, if it is a trial, and else by `put`.
     #[inline]
     fn advance(&mut self, bytes: usize, put: impl FnOnce(Stores), timed_put: impl FnOnce(Stores) -> f32) {
         match TRIALS.get(self.position) {
             Some(&stores) => self.tuner.record(stores, timed_put(stores) / bytes as f32),
-            None => put(self.tuner.stores_for(bytes)),
+            None => put(self.tuner.chosen),
         }
         self.position = (self.position + 1) % CYCLE_PUTS;
         if self.position == TRIALS.len() {
@@ -54,7 +54,7 @@ pub unsafe fn copy_tuned(to: usize, from: usize, bytes: usize) {
         // SAFETY: as the caller promises.
         Stores::Streaming => unsafe { stream(to, from, bytes) },
     };
-    if bytes >= ALWAYS_STREAMED_BYTES {
+    if bytes >= LEAST_UNCACHED_BYTES {
         return put(Stores::Streaming);
     }
     let timed_put = |stores| {

@@ -47,14 +47,30 @@ impl Waiter {
     /// Polls until `poll` gives a value. `activity` tells the watchdog what is awaited, unless the caller has told it.
     #[inline(always)]
     pub fn until<T>(&self, activity: impl FnOnce() -> Option<Activity>, mut poll: impl FnMut() -> Option<T>) -> T {
+        self.until_with(
+            &mut (),
+            |()| activity(),
+            #[inline(always)]
+            |()| poll(),
+        )
+    }
+
+    /// As [`until`](Self::until), where both closures need `state`.
+    #[inline(always)]
+    pub fn until_with<S, T>(
+        &self,
+        state: &mut S,
+        activity: impl FnOnce(&S) -> Option<Activity>,
+        mut poll: impl FnMut(&mut S) -> Option<T>,
+    ) -> T {
         let spins = if self.is_crowded || self.needs_progress { 1 } else { SPINS };
         for _ in 0..spins {
-            if let Some(value) = poll() {
+            if let Some(value) = poll(state) {
                 return value;
             }
             std::hint::spin_loop();
         }
-        self.until_slowly(activity(), poll)
+        self.until_slowly(activity(state), || poll(state))
     }
 
     /// Waits until a GPU has done all that is queued on `stream`.

@@ -93,7 +93,11 @@ fn every_declared_function_is_exported_and_every_public_export_is_declared() {
     let released = std::fs::read_to_string(Path::new(ROOT).join("tests/released/1.1/include/symmap.f90")).unwrap();
     let module = (installed("symmap.f90") + &released).replace('\'', "\"");
     for name in exports.difference(&declared).filter(|name| name.starts_with("symmap_")) {
-        assert!(module.contains(&format!("\"{name}\"")), "neither a header nor the Fortran module declares {name}");
+        let is_for_cxx = installed("symmap.hpp").contains(&format!("int {name}("));
+        assert!(
+            is_for_cxx || module.contains(&format!("\"{name}\"")),
+            "neither a header nor the Fortran module declares {name}"
+        );
     }
 }
 

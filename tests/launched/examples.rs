@@ -44,6 +44,16 @@ pub fn edited(name: &str, folder: &str, edits: &[(&str, &str)]) -> Build {
     build
 }
 
+/// The build, with every call that carries data made to lose them.
+pub fn losing_data_in(mut build: Build) -> Build {
+    let wrappers = Path::new(ROOT).join("tests/programs/lose_data.c");
+    let text = std::fs::read_to_string(&wrappers).unwrap();
+    let wrapped = text.lines().filter_map(|line| line.strip_prefix("DOES_NOTHING(")?.strip_suffix(')'));
+    build.flags.extend(wrapped.chain(["symmap_putmem_signal"]).map(|call| format!("-Wl,--wrap={call}")));
+    build.sources.insert(0, wrappers);
+    build
+}
+
 #[track_caller]
 pub fn passes_four_ways(job: Job) {
     let outcome = job.arguments(["--raw"]).passes();
@@ -119,13 +129,7 @@ mod matrix {
     }
 
     fn losing_data(name: &str) -> Build {
-        let mut build = example(name);
-        let wrappers = Path::new(ROOT).join("tests/programs/lose_data.c");
-        let text = std::fs::read_to_string(&wrappers).unwrap();
-        let wrapped = text.lines().filter_map(|line| line.strip_prefix("DOES_NOTHING(")?.strip_suffix(')'));
-        build.flags.extend(wrapped.chain(["symmap_putmem_signal"]).map(|call| format!("-Wl,--wrap={call}")));
-        build.sources.insert(0, wrappers);
-        build
+        losing_data_in(example(name))
     }
 
     #[test]

@@ -92,12 +92,19 @@ fn an_exchange_that_is_under_way_keeps_its_buffers() {
     let cure = "is under way. Call symmap_exchange_wait() first";
     for build in [program("under_way.c"), crate::gcc::gcc("under_way.c")] {
         let returning = build.on(2, &format!("{ends} free_a_block_of_a_kind finalize")).env("ERRORS_RETURN=1");
-        for job in [returning.clone().checked(), far(returning)] {
+        for job in [returning.clone().checked(), far(returning.clone()), returning.env("WITH_BASE=1")] {
             job.passes();
         }
         for case in ends.split_whitespace() {
             build.on(2, case).capped().run().fails().says(&["PE 0: error", cure]);
         }
+        build
+            .on(2, "unmap_an_asymmetric_buffer")
+            .env("WITH_BASE=1")
+            .capped()
+            .run()
+            .fails()
+            .says(&["PE 0: error", cure]);
         build
             .on(2, "finalize")
             .capped()

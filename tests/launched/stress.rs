@@ -42,6 +42,7 @@ fn a_short_random_program_matches_the_model() {
 #[test]
 fn short_random_exchanges_match_the_model() {
     random_exchanges(program("random_exchange.c").on(2, ""), 10);
+    random_exchanges(program("random_halo.c").on(4, ""), 7);
 }
 
 /// Its arrays are larger.
@@ -51,6 +52,9 @@ fn random_exchanges(job: Job, quick_steps: u64) {
 
 mod matrix {
     use super::*;
+
+    /// The programs that draw exchanges: of any pieces, and of grids.
+    const RANDOM_EXCHANGES: [&str; 2] = ["random_exchange.c", "random_halo.c"];
 
     #[test]
     fn random_programs_match_the_model_on_2_to_16_pes() {
@@ -64,6 +68,9 @@ mod matrix {
     fn random_exchanges_match_the_model_on_1_to_16_pes() {
         for pes in if is_long() { vec![1, 2, 3, 5, 16] } else { vec![1, 2, 5, 9] } {
             random_exchanges(program("random_exchange.c").on(pes, ""), 120 / pes as u64 + 20);
+        }
+        for pes in if is_long() { vec![1, 2, 6, 12, 16] } else { vec![1, 2, 12] } {
+            random_exchanges(program("random_halo.c").on(pes, ""), 21);
         }
     }
 
@@ -147,17 +154,22 @@ mod matrix {
 
     #[test]
     fn random_exchanges_match_the_model_on_each_route() {
-        let job = |pes| program("random_exchange.c").on(pes, "");
-        random_exchanges(job(3).env("WITH_MPI=1").checked(), 40);
-        random_exchanges(job(3).over(Network::Tcp).env("OMPI_MCA_btl=self,tcp"), 40);
-        let on_gpu = crate::gpu::on_driver("random_exchange.c", 2, "");
-        random_exchanges(on_gpu.env("SMALL=1"), 20);
+        for name in RANDOM_EXCHANGES {
+            let job = program(name).on(3, "");
+            random_exchanges(job.clone().env("WITH_MPI=1").checked(), 30);
+            random_exchanges(job.clone().env("NO_HEAP=1"), 30);
+            random_exchanges(job.clone().over(Network::Tcp).env("OMPI_MCA_btl=self,tcp"), 30);
+            random_exchanges(crate::teams::as_if_between_nodes(job).env("NO_HEAP=1 THREADS=multiple"), 15);
+            random_exchanges(crate::gpu::on_driver(name, 2, "").env("SMALL=1"), 20);
+        }
     }
 
     #[test]
     #[ignore = "needs namespaces"]
     fn random_exchanges_match_the_model_on_two_hosts() {
-        random_exchanges(on_two_hosts(program("random_exchange.c").on(5, "")), 25);
+        for name in RANDOM_EXCHANGES {
+            random_exchanges(on_two_hosts(program(name).on(6, "")), 14);
+        }
     }
 
     #[test]

@@ -12,7 +12,7 @@ fn teams(pes: usize, cases: &str) -> Job {
 }
 
 /// Every message goes by TCP.
-fn as_if_between_nodes(job: Job) -> Job {
+pub fn as_if_between_nodes(job: Job) -> Job {
     job.env("SYMMAP_DISABLE=shm OMPI_MCA_btl=self,tcp").over(Network::Tcp)
 }
 

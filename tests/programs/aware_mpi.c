@@ -1,4 +1,4 @@
-/* Preloaded, it has the real MPI say that it takes GPU memory, and lets its persistent messages reach the stand-in driver's. */
+/* Preloaded, it has the real MPI say that it takes GPU memory, and lets its messages reach the stand-in driver's. */
 #include <dlfcn.h>
 #include <mpi.h>
 #include <standins.h>
@@ -13,10 +13,10 @@ static void *reach(const void *address, int bytes) {
   return view ? view : (void *)address;
 }
 
-int MPI_Send_init(const void *data, int bytes, MPI_Datatype type, int to, int tag, MPI_Comm comm, MPI_Request *request) {
-  return PMPI_Send_init(reach(data, bytes), bytes, type, to, tag, comm, request);
+int MPI_Isend(const void *data, int bytes, MPI_Datatype type, int to, int tag, MPI_Comm comm, MPI_Request *request) {
+  return PMPI_Isend(reach(data, bytes), bytes, type, to, tag, comm, request);
 }
 
-int MPI_Recv_init(void *data, int bytes, MPI_Datatype type, int from, int tag, MPI_Comm comm, MPI_Request *request) {
-  return PMPI_Recv_init(reach(data, bytes), bytes, type, from, tag, comm, request);
+int MPI_Irecv(void *data, int bytes, MPI_Datatype type, int from, int tag, MPI_Comm comm, MPI_Request *request) {
+  return PMPI_Irecv(reach(data, bytes), bytes, type, from, tag, comm, request);
 }

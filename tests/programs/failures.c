@@ -1,7 +1,9 @@
-/* Calls of MPI that fail on the last PE, with errors set to return. It is for three PEs that use MPI to reach each other. */
+/* Calls of MPI and of the allocator that fail on the last PE, with errors set to return. It is for three PEs that use MPI to reach each other. */
 #include <mpi.h>
 
 #include "arrays.h"
+
+enum { PACKED = 1234 };
 
 static int me, pes, next, previous, is_last;
 
@@ -14,9 +16,8 @@ int MPI_Isend(const void *data, int count, MPI_Datatype type, int rank, int tag,
   return fails(__func__) ? MPI_ERR_INTERN : PMPI_Isend(data, count, type, rank, tag, comm, request);
 }
 
-int MPI_Send_init(const void *data, int count, MPI_Datatype type, int rank, int tag, MPI_Comm comm, MPI_Request *request) {
-  return fails(__func__) ? MPI_ERR_INTERN : PMPI_Send_init(data, count, type, rank, tag, comm, request);
-}
+void *__libc_calloc(size_t, size_t);
+void *calloc(size_t count, size_t bytes) { return count * bytes == 8 * PACKED && fails(__func__) ? NULL : __libc_calloc(count, bytes); }
 
 int MPI_Win_flush_all(MPI_Win window) { return fails(__func__) ? MPI_ERR_INTERN : PMPI_Win_flush_all(window); }
 
@@ -44,14 +45,16 @@ static void a_quiet_fails(void) {
   }
 }
 
+/* The link's buffer is allocated only after the handshake. */
 static void a_connect_fails(void) {
-  long out = me, in = -1;
+  long *out = counting(2 * PACKED, me), *in = counting(PACKED, -1);
   symmap_exchange *x = symmap_exchange_create();
-  symmap_exchange_add(x, SYMMAP_SEND, next, 0, &out, 8), symmap_exchange_add(x, SYMMAP_RECEIVE, previous, 0, &in, 8);
-  if (is_last) failing = "MPI_Send_init";
-  REFUSED(symmap_exchange_commit(x), SYMMAP_ERROR_COLLECTIVE, "on PE 2, MPI_Send_init failed");
+  symmap_exchange_add_block(x, SYMMAP_SEND, next, 0, out, 8, 1, (size_t[]){PACKED}, (ptrdiff_t[]){2});
+  symmap_exchange_add(x, SYMMAP_RECEIVE, previous, 0, in, 8 * PACKED);
+  if (is_last) failing = "calloc";
+  REFUSED(symmap_exchange_commit(x), SYMMAP_ERROR_COLLECTIVE, "on PE 2, there is no host memory for a buffer");
   check_in_step();
-  CHECK(symmap_exchange_commit(x) == 0 && symmap_exchange_start(x) == 0 && symmap_exchange_wait(x) == 0 && in == previous);
+  CHECK(symmap_exchange_commit(x) == 0 && symmap_exchange_start(x) == 0 && symmap_exchange_wait(x) == 0 && in[1] == previous + 2);
 }
 
 /* Its receive is posted by then, so the call must not return. */

@@ -2,6 +2,10 @@
  * Flags and signals still arrive, so the example runs to its check. */
 #include <symmap.h>
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 #define DOES_NOTHING(name) \
   int __wrap_##name(void) { return 0; }
 
@@ -14,6 +18,8 @@ DOES_NOTHING(symmap_putmem_nbi)
 DOES_NOTHING(symmap_getmem)
 DOES_NOTHING(symmap_uint64_atomic_xor)
 DOES_NOTHING(symmap_exchange_start)
+DOES_NOTHING(symmap_exchange_start_on)
+DOES_NOTHING(symmap_impl_exchange_start_on)
 DOES_NOTHING(symmap_exchange_wait)
 DOES_NOTHING(symmap_update)
 DOES_NOTHING(MPI_Startall)
@@ -31,3 +37,7 @@ int __wrap_symmap_putmem_signal(void *dest, const void *source, size_t bytes, ui
   (void)bytes;
   return __real_symmap_putmem_signal(dest, source, 0, signal, value, op, pe);
 }
+
+#ifdef __cplusplus
+}
+#endif

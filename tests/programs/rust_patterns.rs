@@ -1,6 +1,6 @@
 //! Exchanges, collective calls and typed atomics in the Rust API, on launched PEs.
 
-use symmap::{Cmp, Error, MapType, Op, Pe, Piece, Result, Runtime, SignalOp};
+use symmap::{Axis, Cmp, Error, MapType, Op, Pe, Piece, Result, Runtime, SignalOp};
 
 fn neighbours(runtime: &Runtime) -> (usize, Pe, Pe) {
     let (Pe(me), n_pes) = (runtime.my_pe(), runtime.n_pes());
@@ -45,6 +45,50 @@ fn buffers_and_maps(runtime: &Runtime) -> Result<()> {
     assert!(matches!(exchange.start(), Err(Error::Freed(_))));
     *exchange.array_mut(0)? = old;
     exchange.start()?.wait()
+}
+
+fn halos(runtime: &Runtime) -> Result<()> {
+    let (me, left, right) = neighbours(runtime);
+    let ring = Axis { extent: 4, width: 1, lower: Some(left), upper: Some(right) };
+    let mut halo = runtime.world().halo::<u64>(&[ring], false)?;
+    let [me, left, right] = [me, left.0, right.0].map(|pe| pe as u64);
+    let (mut u, mut v) = (vec![0, me, 10 + me, 0], vec![0, 20 + me, 30 + me, 0]);
+    halo.exchange([&mut u, &mut v])?;
+    assert_eq!([u[0], u[3], v[0]], [10 + left, right, 30 + left]);
+    let mut mapped = runtime.map(&mut u, MapType::TOFROM)?;
+    assert_eq!(halo.reverse(Op::Sum)?.exchange_during([&mut mapped], || 7)?, 7);
+    drop(mapped);
+    assert_eq!(u[1..3], [2 * me, 2 * (10 + me)]);
+
+    assert!(matches!(halo.exchange([&mut v[..3]]), Err(Error::OutOfBounds { .. })));
+    v.fill(me);
+    let panics = || halo.exchange_during([&mut v], || std::panic::resume_unwind(Box::new(())));
+    assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(panics)).is_err());
+    assert_eq!(v, [left, me, me, right]);
+    assert!(matches!(runtime.world().halo::<u8>(&[Axis { width: 2, ..ring }], true), Err(Error::Argument(_))));
+    Ok(())
+}
+
+fn sums_into_shared_nodes(runtime: &Runtime) -> Result<()> {
+    let (me, left, right) = neighbours(runtime);
+    let mut pattern = runtime.world().pattern::<i64>();
+    pattern.set_op(Op::Sum)?;
+    pattern.send(right, 0, Piece::indexed(&[1, 1]))?;
+    pattern.receive(left, 0, Piece::indexed(&[1, 1]))?;
+    pattern.commit()?;
+    let mut nodes = vec![5, me as i64];
+    pattern.exchange([&mut nodes])?;
+    assert_eq!(nodes, [5, (me + 2 * left.0) as i64]);
+
+    let mut exchange = runtime.exchange([vec![me as f32, 0.0]]);
+    exchange.send(right, 0, Piece::range(0..1))?;
+    exchange.receive(left, 0, Piece::range(1..2))?;
+    exchange.commit()?;
+    exchange.commit_reverse(Op::Sum)?;
+    exchange.start()?.wait()?;
+    exchange.start_reverse()?.wait()?;
+    assert_eq!(*exchange.array(0)?, [2.0 * me as f32, left.0 as f32]);
+    Ok(())
 }
 
 fn a_forgotten_guard_frees_and_lends_nothing(runtime: &Runtime) -> Result<()> {
@@ -93,7 +137,7 @@ fn collectives(runtime: &Runtime) -> Result<()> {
 
 fn main() -> Result<()> {
     let runtime = Runtime::init()?;
-    [vectors, buffers_and_maps, collectives, a_forgotten_guard_frees_and_lends_nothing]
+    [vectors, buffers_and_maps, halos, sums_into_shared_nodes, collectives, a_forgotten_guard_frees_and_lends_nothing]
         .iter()
         .try_for_each(|case| case(&runtime))?;
     runtime.finalize()

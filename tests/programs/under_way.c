@@ -1,4 +1,5 @@
-/* Exchanges whose wait is forgotten. PE 0 receives from PE 1, which starts late. With ERRORS_RETURN set, errors return. */
+/* Exchanges whose wait is forgotten. PE 0 receives from PE 1, which starts late. With ERRORS_RETURN set, errors return.
+ * With WITH_BASE, the start names the array. */
 #include "arrays.h"
 
 /* GCC 12 takes a variable that only a data directive names for unused. */
@@ -7,18 +8,23 @@
 enum { COUNT = 4096 };
 
 static int me;
+static void *array;
+
+static int start(symmap_exchange *x) { return getenv("WITH_BASE") ? symmap_exchange_start_on(x, 1, &array) : symmap_exchange_start(x); }
 
 static symmap_exchange *to_pe_0(void *piece) {
   symmap_exchange *x = symmap_exchange_create();
+  if (getenv("WITH_BASE")) CHECK(symmap_exchange_set_base(x, piece) == 0);
   CHECK(symmap_exchange_add(x, me ? SYMMAP_SEND : SYMMAP_RECEIVE, 1 - me, 0, piece, COUNT * sizeof(long)) == 0);
   CHECK(symmap_exchange_commit(x) == 0);
-  if (me == 0) CHECK(symmap_exchange_start(x) == 0);
+  array = piece;
+  if (me == 0) CHECK(start(x) == 0);
   return x;
 }
 
 static void start_late(symmap_exchange *x) {
   symmap_barrier_all();
-  if (me == 1) CHECK(symmap_exchange_start(x) == 0 && symmap_exchange_wait(x) == 0);
+  if (me == 1) CHECK(start(x) == 0 && symmap_exchange_wait(x) == 0);
   symmap_barrier_all();
 }
 

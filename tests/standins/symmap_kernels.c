@@ -90,7 +90,7 @@ static bool run_grid(const struct body *body, const CUlaunchConfig *shape,
    (void (*)(void))_Generic(kernel, kernel_code *: kernel)}
 
 const struct body *symmap_body(const char *name) {
-  static const struct body bodies[] = {BODY(symmap_move), BODY(symmap_apply)};
+  static const struct body bodies[] = {BODY(symmap_move), BODY(symmap_combine), BODY(symmap_apply)};
   for (size_t i = 0; i < LENGTH(bodies); i++)
     if (strcmp(bodies[i].name, name) == 0) return &bodies[i];
   return NULL;

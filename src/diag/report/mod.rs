@@ -149,10 +149,15 @@ pub fn say(text: impl Display) {
     print(&known_pe().map_or_else(String::new, |pe| format!("{pe}: ")), &text);
 }
 
+/// Prints a message that this PE has made for many.
+pub fn say_here(text: impl Display) {
+    print("", &text);
+}
+
 /// Prints a message that every PE has, from PE 0 alone.
 pub fn say_for_all(text: impl Display) {
     if pe_number() == 0 {
-        print("", &text);
+        say_here(text);
     }
 }
 

@@ -1,11 +1,13 @@
 //! `SYMMAP_TRACE`: events kept in memory, and written in the Trace Event format that Perfetto opens.
 
+mod file;
 mod rescue;
 
 use std::cell::RefCell;
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
@@ -13,6 +15,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::label::Label;
+use super::team_name::TeamName;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::sys::locks::Mutex;
@@ -29,18 +32,22 @@ pub enum Event {
     },
     Allocated(TracedBuffer),
     Freed(TracedBuffer),
-    Barrier,
-    /// A collective call on data, by its name in C.
+    /// A collective call of the program's, under the title `slice`.
     Collective {
-        name: &'static str,
+        slice: &'static str,
+        /// Its row in the statistics.
+        name: Box<str>,
         bytes: usize,
+        team: Option<TeamName>,
     },
     /// The commit of an exchange.
     Commit(Box<CommitCost>),
-    /// The start of the exchange that has this number.
-    ExchangeStart(u64),
-    /// The wait for the exchange that has this number.
-    ExchangeWait(u64),
+    /// The start of an exchange or the wait for it, under the title `slice`, in a step that sends `bytes`.
+    Exchange {
+        slice: &'static str,
+        exchange: Arc<TracedExchange>,
+        bytes: usize,
+    },
     SignalWait,
     Finalize,
     /// A wait that was still going on when the job was ended.
@@ -53,6 +60,16 @@ pub struct CommitCost {
     pub neighbours: usize,
     pub messages: u64,
     pub staging_bytes: usize,
+}
+
+/// What all slices of one exchange show.
+#[derive(Clone)]
+pub struct TracedExchange {
+    pub number: u64,
+    /// Its row in the statistics.
+    pub name: String,
+    /// Its neighbours, by their numbers in the job or in `MPI_COMM_WORLD`.
+    pub peers: Vec<u32>,
 }
 
 /// A buffer in the heap.
@@ -81,8 +98,8 @@ struct Log {
     dropped: u64,
     /// The trace's file, on PE 0 only. It is created at the start, so that a bad path doesn't cost a whole run.
     file: Option<File>,
-    /// Where this PE saves its events if symmap ends the job. It is `None` once they are saved, or the finalize is sure to write them.
-    path: Option<PathBuf>,
+    /// Whether this PE is yet to save its events if symmap ends the job.
+    awaits_rescue: bool,
 }
 
 /// One PE's trace. The default one is off, and then each call costs one load.
@@ -90,17 +107,26 @@ struct Log {
 pub struct Trace {
     /// When the trace started, or `None` if it is off.
     origin: Option<Instant>,
+    path: PathBuf,
     log: Mutex<Log>,
 }
 
 impl Trace {
-    /// Starts a trace whose clock begins now. PE 0 creates the file.
-    pub fn start(path: &Path, my_pe: Pe) -> Result<Self> {
+    /// Starts a trace. With `is_writer`, this process creates the file, or empties it.
+    pub fn start(path: &Path, is_writer: bool) -> Result<Self> {
+        /// A process's job and its teams on communicators have a trace each, which end up in one file, and so share a clock.
+        static ORIGIN: OnceLock<Instant> = OnceLock::new();
         let unwritable =
             |cause| Error::Setting(format!("SYMMAP_TRACE={path:?} can't be written: {cause}. Name another file."));
-        let file = (my_pe == Pe(0)).then(|| File::create(path)).transpose().map_err(unwritable)?;
-        let path = Some(std::path::absolute(path).map_err(unwritable)?);
-        Ok(Self { origin: Some(Instant::now()), log: Log { file, path, ..Log::default() }.into() })
+        let file = is_writer.then(|| File::create(path)).transpose().map_err(unwritable)?;
+        let path = std::path::absolute(path).map_err(unwritable)?;
+        let log = Log { file, ..Log::default() }.into();
+        Ok(Self { origin: Some(*ORIGIN.get_or_init(Instant::now)), path, log })
+    }
+
+    #[inline(always)]
+    pub fn is_on(&self) -> bool {
+        self.origin.is_some()
     }
 
     /// The present time, or `None` if the trace is off.
@@ -113,7 +139,7 @@ impl Trace {
     #[inline(always)]
     pub fn since(&self, began: Option<Instant>, event: impl FnOnce() -> Event) {
         if let Some(began) = began {
-            self.record(began, event());
+            self.between(began..Instant::now(), event());
         }
     }
 
@@ -123,17 +149,15 @@ impl Trace {
         self.since(self.now(), event);
     }
 
+    /// Records an event that has lasted for `time`, if the trace is on.
     #[cold]
-    fn record(&self, began: Instant, event: Event) {
+    pub fn between(&self, time: std::ops::Range<Instant>, event: Event) {
+        let Some(origin) = self.origin else { return };
         let micros = |time: std::time::Duration| time.as_nanos() as f64 / 1000.0;
         // SAFETY: `gettid` has no precondition.
         let thread = unsafe { libc::gettid() };
-        let timed = TimedEvent {
-            event,
-            thread,
-            start: micros(began - self.origin.unwrap_or(began)),
-            duration: micros(began.elapsed()),
-        };
+        let timed =
+            TimedEvent { event, thread, start: micros(time.start - origin), duration: micros(time.end - time.start) };
         let mut log = self.log.lock();
         if log.events.len() < MAX_EVENTS {
             log.events.push(timed);
@@ -169,6 +193,7 @@ impl Trace {
         }
 
         let Some(file) = self.log.lock().file.take() else { return Ok(()) };
+        file::lock(&file);
         let events_of =
             |batch: Vec<u8>| serde_json::Deserializer::from_slice(&batch).into_iter().flatten().collect::<Vec<_>>();
         let mut serializer = serde_json::Serializer::pretty(BufWriter::new(file));
@@ -176,6 +201,17 @@ impl Trace {
         document.serialize_entry("traceEvents", &Events(RefCell::new(batches.flat_map(events_of))))?;
         document.end()?;
         serializer.into_inner().flush()
+    }
+
+    /// Adds this PE's events to whatever the file holds. It needs no other PE, but they must all see the same file.
+    pub fn append_to_file(&self, pe: Pe) {
+        if !self.is_on() {
+            return;
+        }
+        let events = self.take_lines(pe).collect::<Vec<_>>().join(",");
+        if let Err(cause) = file::append(&self.path, &events) {
+            super::report::say(format_args!("warning: the trace in {:?} is incomplete: {cause}.", self.path));
+        }
     }
 }
 
@@ -206,15 +242,19 @@ impl TimedEvent {
                 *used -= heap_bytes;
                 vec![lifetime_mark("e", label, address), heap(*used)]
             }
-            Event::Barrier => vec![slice("barrier", json!({}))],
-            Event::Collective { name, bytes } => vec![slice(name, json!({"bytes": bytes}))],
+            Event::Collective { slice: title, ref name, bytes, team } => {
+                let peers = team.map_or_else(|| "all PEs".into(), |team| team.to_string());
+                vec![slice(title, json!({"name": name, "bytes": bytes, "peers": peers}))]
+            }
             Event::Commit(ref commit) => {
                 let CommitCost { exchange, neighbours, messages, staging_bytes } = **commit;
                 let args = json!({"exchange": exchange, "neighbours": neighbours, "messages": messages, "staging bytes": staging_bytes});
                 vec![slice("matching", args)]
             }
-            Event::ExchangeStart(number) => vec![slice("exchange start", json!({"exchange": number}))],
-            Event::ExchangeWait(number) => vec![slice("exchange wait", json!({"exchange": number}))],
+            Event::Exchange { slice: title, ref exchange, bytes } => {
+                let TracedExchange { number, name, peers } = &**exchange;
+                vec![slice(title, json!({"exchange": number, "name": name, "bytes": bytes, "peers": peers}))]
+            }
             Event::SignalWait => vec![slice("signal wait", json!({}))],
             Event::Unfinished(ref what) => vec![slice("unfinished wait", json!({"what": what}))],
             Event::Finalize => vec![slice("finalize", json!({}))],

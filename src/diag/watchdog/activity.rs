@@ -6,11 +6,15 @@ use std::time::Duration;
 
 use super::absent::Absent;
 use crate::base::ids::Pe;
+use crate::diag::exchange_name::ExchangeName;
 use crate::diag::team_name::TeamName;
 use crate::sys::loader;
 
 /// How many of a wait's callers a message names. The innermost may be a helper or the Fortran module's procedure, so one is too few.
 pub(super) const CALLERS_SHOWN: usize = 2;
+
+const NO_PROGRESS_THREAD: &str = " Between nodes, this one can't go on while a PE computes or waits for a kernel. \
+    For that, start MPI with MPI_THREAD_MULTIPLE, or OpenSHMEM with SHMEM_THREAD_MULTIPLE.";
 
 /// What a PE is waiting for. In a wait for a signal, `sign` is the comparison as text, such as `>=`, and `value` is what the signal
 /// is compared with.
@@ -37,8 +41,8 @@ pub enum Activity {
     Kernel(&'static (dyn Display + Sync)),
     /// Any one of `count` signals.
     AnySignal { count: usize, sign: &'static str, value: u64 },
-    /// A neighbour, to start the exchange that has this number.
-    Neighbour { pe: Pe, exchange: u64, team: Option<TeamName> },
+    /// A neighbour in an exchange. With `needs_its_calls`, data moves only while that PE is inside its library.
+    Neighbour { pe: Pe, exchange: ExchangeName, needs_its_calls: bool },
     /// OpenSHMEM or MPI, to complete a transfer. The peer is given where it is known.
     Library(Option<Pe>),
 }
@@ -98,10 +102,9 @@ impl Activity {
                 "{waited} for any of {count} signals to be {sign} {value}{callers}.\nCheck that a peer sends one, and with \
                  which value."
             ),
-            Activity::Neighbour { pe, exchange, team } => format!(
-                "{waited} for {pe} in exchange {exchange}{}{callers}.\nEvery PE must start an exchange as often as its \
-                 neighbours do.",
-                team.map_or_else(String::new, |team| format!(" of {team}"))
+            Activity::Neighbour { pe, exchange, needs_its_calls } => format!(
+                "{waited} for {pe} in {exchange}{callers}.\nEvery PE must start an exchange as often as its neighbours do.{}",
+                if needs_its_calls { NO_PROGRESS_THREAD } else { "" }
             ),
             Activity::Library(pe) => format!(
                 "{waited} for a transfer with {} to complete. On some networks the peer must be inside a communication call.",

@@ -5,9 +5,8 @@ use std::ffi::c_int;
 
 use crate::base::error::{Error, Result};
 use crate::exchange::Shape;
-use crate::ffi::constants::{self, WhichCopy};
-use crate::job::PROCESS;
-use crate::lookup::{copies, explain};
+use crate::ffi::addresses::address_in_copy;
+use crate::lookup::explain;
 use crate::operator::Type;
 use crate::transport::mpi_library;
 
@@ -43,7 +42,7 @@ impl Descriptor {
     }
 
     /// The type of the elements, if reductions can work on it.
-    fn number_type(&self) -> Option<Type> {
+    pub(super) fn number_type(&self) -> Option<Type> {
         // gfortran has the class of the type in the second code. flang has the `CFI_type_` constant in the first.
         let [flang_type, gfortran_class, _] = self.codes;
         let is_gfortran = self.is_from_gfortran();
@@ -68,16 +67,6 @@ impl Descriptor {
             "`{name}` is an assumed-size array{or_empty}. Pass a section that has the length that is meant, and write an \
              empty one as a(5:4)."
         ))
-    }
-}
-
-/// The address of one copy of mapped data. `copy` is a `SYMMAP_COPY_` constant, or `NO_COPY` to leave `address` as it
-/// is.
-pub fn address_in_copy(address: usize, copy: c_int) -> Result<usize> {
-    match constants::copy(copy)? {
-        None => Ok(address),
-        Some(WhichCopy::Host) => copies::host_copy(&PROCESS.registry, address),
-        Some(WhichCopy::Device) => copies::device_copy(PROCESS.view(), address),
     }
 }
 

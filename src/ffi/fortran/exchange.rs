@@ -1,13 +1,14 @@
-//! Entry points that add Fortran arrays to an exchange.
+//! Entry points that describe an exchange by Fortran arrays.
 
 use std::ffi::c_int;
 
 use super::descriptor::{ArrayArgument, Descriptor};
-use crate::base::error::Error;
+use crate::base::error::{Error, Result};
 use crate::collective::update::integer_at;
-use crate::exchange::Shape;
-use crate::ffi::exchange::{PairingArguments, add_piece, index_list};
-use crate::ffi::handles::ExchangeHandle;
+use crate::exchange::{ArrayModel, Base, HaloArguments, HaloDimension, Shape};
+use crate::ffi::constants::NO_COPY;
+use crate::ffi::exchange::{PairingArguments, add_piece, create_halo, index_list, on_exchange, reverse};
+use crate::ffi::handles::{ExchangeHandle, TeamHandle};
 use crate::ffi::status;
 use crate::team::Team;
 
@@ -24,7 +25,7 @@ pub unsafe fn symmap_exchange_add_copy_f(
     let section = unsafe { ArrayArgument::new(section, copy) };
     let pairing = PairingArguments { side, pe, tag };
     // SAFETY: the module requires a handle, and a section that outlives the exchange's use.
-    let result = unsafe { add_piece(handle, pairing, || section.address(), |_| section.shape("section")) };
+    let result = unsafe { add_piece(handle, pairing, (section.header().address, copy), |_| section.shape("section")) };
     status::or_raise("symmap_exchange_add", result)
 }
 
@@ -53,15 +54,86 @@ pub unsafe fn symmap_exchange_add_indexed_copy_f(
         // SAFETY: `on_host` holds the whole list.
         let indices =
             (0..list.count).map(|position| unsafe { integer_at(on_host.address, list.element_bytes, position) });
-        if let Some(index) = indices.clone().find(|&index| index > array.count as i64) {
-            return Err(Error::Argument(format!(
-                "the list has the index {index}, but the array has {} elements.",
-                array.count
-            )));
-        }
-        Shape::list(array.element_bytes, indices, 1)
+        Shape::list_within(array.count, array.element_bytes, indices, 1)
     };
     // SAFETY: the module requires a handle, and an array that outlives the exchange's use.
-    let result = unsafe { add_piece(handle, PairingArguments { side, pe, tag }, || array.address(), shape) };
+    let result =
+        unsafe { add_piece(handle, PairingArguments { side, pe, tag }, (array.header().address, copy), shape) };
     status::or_raise("symmap_exchange_add_indexed", result)
+}
+
+/// The shape of `array`, which must be contiguous.
+fn model_of(array: ArrayArgument, name: &'static str) -> Result<ArrayModel> {
+    let element_bytes = array.contiguous_as_passed(name)?.element_bytes;
+    let extents = array.dimensions(name)?.iter().map(|dimension| dimension.extent.max(0) as usize).collect();
+    Ok(ArrayModel { element_bytes, extents })
+}
+
+#[inline(always)]
+pub unsafe fn symmap_exchange_set_base_f(handle: ExchangeHandle, base: *const Descriptor) -> c_int {
+    // SAFETY: the compiler makes the descriptor.
+    let base = unsafe { ArrayArgument::new(base, NO_COPY) };
+    // A scalar stands for the place where an array of any shape starts.
+    let model = || Ok::<_, Error>(Some(model_of(base, "base")?).filter(|model| !model.extents.is_empty()));
+    // SAFETY: the module requires a handle.
+    let result =
+        unsafe { on_exchange(handle, |exchange| exchange.set_base(Base::new(base.header().address, model()?))) };
+    status::or_raise("symmap_exchange_set_base", result)
+}
+
+/// Reads the argument `name`, which must be `count` integers of either kind.
+fn integers(list: ArrayArgument, name: &'static str, count: usize) -> Result<Vec<i64>> {
+    let list = list.contiguous_as_passed(name)?;
+    list.check_integers()?;
+    list.check_count(count)?;
+    // SAFETY: the list has so many.
+    Ok((0..count).map(|index| unsafe { integer_at(list.address, list.element_bytes, index) }).collect())
+}
+
+fn halo_arguments([model, widths, neighbours]: [ArrayArgument; 3], has_corners: bool) -> Result<HaloArguments> {
+    let ArrayModel { element_bytes, extents } = model_of(model, "model")?;
+    let rank = HaloArguments::check_rank(extents.len() as i64)?;
+    let widths = integers(widths, "widths", rank)?;
+    let neighbours = integers(neighbours, "neighbours", 2 * rank)?;
+    let dimension = |index: usize| {
+        let width = usize::try_from(widths[index]);
+        let width =
+            width.map_err(|_| Error::Argument(format!("a width can't be {}. Give 0 or more.", widths[index])))?;
+        Ok(HaloDimension {
+            extent: extents[index],
+            width,
+            neighbours: [neighbours[2 * index], neighbours[2 * index + 1]],
+        })
+    };
+    Ok(HaloArguments { element_bytes, dimensions: (0..rank).map(dimension).collect::<Result<_>>()?, has_corners })
+}
+
+#[inline(always)]
+pub unsafe fn symmap_halo_create_f(
+    team: TeamHandle,
+    model: *const Descriptor,
+    widths: *const Descriptor,
+    neighbours: *const Descriptor,
+    corners: c_int,
+    halo: &mut ExchangeHandle,
+) -> c_int {
+    // SAFETY: the compiler makes the descriptors.
+    let arrays = [model, widths, neighbours].map(|descriptor| unsafe { ArrayArgument::new(descriptor, NO_COPY) });
+    // SAFETY: the module requires a team.
+    let (status, handle) = unsafe { create_halo(team, halo_arguments(arrays, corners != 0)) };
+    *halo = handle;
+    status
+}
+
+#[inline(always)]
+pub unsafe fn symmap_exchange_reverse_f(
+    handle: ExchangeHandle,
+    kind: c_int,
+    op: c_int,
+    made: &mut ExchangeHandle,
+) -> c_int {
+    // SAFETY: the module requires a handle, all of whose pieces are variables.
+    let (status, handle) = unsafe { reverse(handle, kind, op) };
+    *made = handle;
+    status
 }

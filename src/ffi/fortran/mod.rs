@@ -9,6 +9,7 @@ mod exchange;
 pub(super) mod flang;
 mod module_1_1;
 mod rma;
+mod start_on;
 mod teams;
 mod transfer;
 
@@ -17,5 +18,6 @@ pub use descriptor::Descriptor;
 pub use exchange::*;
 pub use module_1_1::*;
 pub use rma::*;
+pub use start_on::*;
 pub use teams::*;
 pub use transfer::Transfer;

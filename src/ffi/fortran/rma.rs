@@ -5,9 +5,10 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
-use super::descriptor::{ArrayArgument, Descriptor, address_in_copy};
+use super::descriptor::{ArrayArgument, Descriptor};
 use super::transfer::{self, Transfer};
 use crate::base::error::Error;
+use crate::ffi::addresses::address_in_copy;
 use crate::ffi::constants::{self, NO_COPY};
 use crate::ffi::pointers::{write_optional, write_result};
 use crate::ffi::reference::transfer_by_reference;

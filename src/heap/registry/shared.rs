@@ -205,9 +205,10 @@ impl Registry {
     }
 
     /// Refuses the free of a block of a memory kind that a neighbour may still write.
-    pub fn check_block_is_idle(&self, address: usize) -> Result<()> {
+    pub fn check_block_is_idle(&self, block: Range<DeviceAddress>) -> Result<()> {
         let is_idle = || {
-            self.read().exchanges.stage_of(BufferId::Block(address)).is_none_or(|stage| stage == ExchangeStage::Idle)
+            let stage = self.read().exchanges.stage_of(BufferId::Block(block.start.get()), block);
+            stage.is_none_or(|stage| stage == ExchangeStage::Idle)
         };
         if !self.has_exchanges_on_blocks() || is_idle() {
             return Ok(());
@@ -216,9 +217,14 @@ impl Registry {
     }
 
     /// Tells the exchanges that have pieces in a block of a memory kind that the block has been freed.
-    pub fn release_block(&self, address: usize) {
+    pub fn release_block(&self, block: Range<DeviceAddress>) {
         if self.has_exchanges_on_blocks() {
-            self.tables.write().exchanges.release(BufferId::Block(address), &format_args!("the block at {address:#x}"));
+            let address = block.start.get();
+            self.tables.write().exchanges.release(
+                BufferId::Block(address),
+                block,
+                &format_args!("the block at {address:#x}"),
+            );
         }
     }
 

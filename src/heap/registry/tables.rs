@@ -211,7 +211,7 @@ impl Tables {
             self.gaps.remove(&id);
         }
         if record.owner == Owner::Nobody {
-            self.exchanges.release(BufferId::Record(id), record.label);
+            self.exchanges.release(BufferId::Record(id), record.device_range(), record.label);
             self.by_device.remove_if(record.address, |&found| found == id);
             self.records.remove(id);
         }
@@ -244,7 +244,7 @@ impl Tables {
         before_removal: impl FnOnce(&Record, Removal),
     ) -> Option<Result<()>> {
         let id = self.id_of_allocation(allocation, owner)?;
-        let stage = self.exchanges.stage_of(BufferId::Record(id));
+        let stage = self.exchanges.stage_of(BufferId::Record(id), self.records[id].device_range());
         // Only the program's own free can fail for an exchange. The runtime's goes ahead, and is a `Removal::InUse`.
         let is_under_way = owner == Owner::Program && stage == Some(ExchangeStage::Started);
         if let Some(why) = why_not_freeable(&self.records[id], allocation, owner).or(is_under_way.then_some(UNDER_WAY))
@@ -256,7 +256,7 @@ impl Tables {
         }
         let record = &self.records[id];
         if stage.is_some() {
-            self.exchanges.release(BufferId::Record(id), record.label);
+            self.exchanges.release(BufferId::Record(id), record.device_range(), record.label);
         }
         let removal = stage.filter(|&stage| stage != ExchangeStage::Idle).map_or(Removal::Free, Removal::InUse);
         before_removal(record, removal);

@@ -25,7 +25,7 @@ fn stack() -> impl Iterator<Item = usize> {
 }
 
 /// The addresses of `libsymmap.so`. The range is empty in a Rust program, where symmap is part of the executable.
-fn own_library() -> std::ops::Range<usize> {
+pub fn own_library() -> std::ops::Range<usize> {
     Object::own().filter(|own| own.soname().is_some()).map_or(0..0, |own| own.extent())
 }
 

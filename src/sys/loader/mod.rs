@@ -9,7 +9,7 @@ mod object;
 mod owner;
 mod rebind;
 
-pub use caller::{Caller, caller_beyond, callers};
+pub use caller::{Caller, caller_beyond, callers, own_library};
 #[allow(unused_imports, reason = "only some transports use it")]
 pub use environment::tell_settings;
 pub use object::{Object, count_loads, describe_address, find_object, objects_where};

@@ -132,7 +132,7 @@ impl Object {
         self.path
     }
 
-    fn file_name(&self) -> String {
+    pub fn file_name(&self) -> String {
         let path = match self.path.to_string_lossy() {
             path if path.is_empty() => std::env::current_exe().unwrap_or_default(),
             path => path.into_owned().into(),

@@ -94,9 +94,9 @@ impl SharedFile {
         self.addresses.start
     }
 
-    /// Gives up the descriptor, so that no further process can open the file.
-    pub fn close_to_others(&mut self) {
-        self.file = None;
+    /// Gives up the maker's descriptor. Once that is closed, no further process can open the file.
+    pub fn take_descriptor(&mut self) -> Option<File> {
+        self.file.take()
     }
 }
 

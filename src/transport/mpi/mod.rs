@@ -180,6 +180,10 @@ impl Progress for Mpi {
     fn progress(&self) {
         probe(&self.serial, self.all);
     }
+
+    fn serial_for_progress_thread(&self) -> Option<&Serial> {
+        Some(&self.serial)
+    }
 }
 
 impl Transport for Mpi {

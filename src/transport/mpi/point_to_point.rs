@@ -52,36 +52,6 @@ impl MpiPointToPoint {
             call!(MPI_Comm_set_errhandler(own, ffi::RSMPI_ERRORS_RETURN)).map(|()| Some(Self::new(serial, own)))
         }
     }
-
-    /// Starts a send or a receive, or with `is_persistent` only makes its persistent request.
-    ///
-    /// # Safety
-    /// The message's memory stays valid for as long as the request is in use.
-    unsafe fn make(
-        &self,
-        Envelope { is_send, pe: Pe(pe), tag, addresses }: Envelope,
-        is_persistent: bool,
-    ) -> Result<MessageRequest> {
-        let _inside = self.serial.enter()?;
-        let data = addresses.start as *mut c_void;
-        let count = addresses.len() as c_int;
-        let rank = pe as c_int;
-        let tag = tag.into();
-        let comm = self.communicator;
-        let mut request = MessageRequest(0);
-        let place = handle(&mut request);
-        // SAFETY: the caller vouches for the memory.
-        unsafe {
-            let byte = ffi::RSMPI_UINT8_T;
-            match (is_send, is_persistent) {
-                (true, false) => call!(MPI_Isend(data, count, byte, rank, tag, comm, place)),
-                (false, false) => call!(MPI_Irecv(data, count, byte, rank, tag, comm, place)),
-                (true, true) => call!(MPI_Send_init(data, count, byte, rank, tag, comm, place)),
-                (false, true) => call!(MPI_Recv_init(data, count, byte, rank, tag, comm, place)),
-            }
-        }
-        .map(|()| request)
-    }
 }
 
 impl PointToPoint for MpiPointToPoint {
@@ -89,20 +59,22 @@ impl PointToPoint for MpiPointToPoint {
         self.serial.enter().map(drop)
     }
 
-    unsafe fn begin(&self, envelope: Envelope) -> Result<MessageRequest> {
-        // SAFETY: as the caller promises.
-        unsafe { self.make(envelope, false) }
-    }
-
-    unsafe fn prepare(&self, envelope: Envelope) -> Result<MessageRequest> {
-        // SAFETY: as the caller promises.
-        unsafe { self.make(envelope, true) }
-    }
-
-    fn start(&self, request: &mut MessageRequest) -> Result<()> {
+    unsafe fn begin(&self, Envelope { is_send, pe: Pe(pe), tag, addresses }: Envelope) -> Result<MessageRequest> {
         let _inside = self.serial.enter()?;
-        // SAFETY: the request is a prepared one, whose maker has vouched for the memory.
-        unsafe { call!(MPI_Start(handle(request))) }
+        let data = addresses.start as *mut c_void;
+        let count = addresses.len() as c_int;
+        let rank = pe as c_int;
+        let mut request = MessageRequest(0);
+        let place = handle(&mut request);
+        // SAFETY: the caller vouches for the memory.
+        unsafe {
+            if is_send {
+                call!(MPI_Isend(data, count, ffi::RSMPI_UINT8_T, rank, tag.into(), self.communicator, place))
+            } else {
+                call!(MPI_Irecv(data, count, ffi::RSMPI_UINT8_T, rank, tag.into(), self.communicator, place))
+            }
+        }
+        .map(|()| request)
     }
 
     fn test(&self, request: &mut MessageRequest, bytes: Option<&mut usize>) -> Result<bool> {
@@ -116,13 +88,5 @@ impl PointToPoint for MpiPointToPoint {
             *bytes = unsafe { ask!(MPI_Get_count(status.as_ptr(), ffi::RSMPI_UINT8_T)) }? as usize;
         }
         Ok(is_done != 0)
-    }
-
-    fn free(&self, request: &mut MessageRequest) {
-        // Once the library has ended, there is nothing to free. A thread that may not call it leaks a few bytes.
-        if let Ok(_inside) = self.serial.enter() {
-            // SAFETY: the request is valid, and is not used again.
-            unsafe { ffi::MPI_Request_free(handle(request)) };
-        }
     }
 }

@@ -145,4 +145,8 @@ impl Progress for TeamLibrary {
         // SAFETY: this is a constant.
         probe(&self.serial, unsafe { ffi::RSMPI_COMM_WORLD });
     }
+
+    fn serial_for_progress_thread(&self) -> Option<&Serial> {
+        Some(&self.serial)
+    }
 }

@@ -98,7 +98,9 @@ impl OpenShmem {
                 "shmem_init_thread failed with code {status}. See the library's message above, and run symmap doctor."
             )));
         }
-        Ok(Self::new(true, size.map_or(Capacity::FIXED, |size| size.capacity)))
+        let library = Self::new(true, size.map_or(Capacity::FIXED, |size| size.capacity));
+        library.serial.note_started_by_symmap();
+        Ok(library)
     }
 
     /// Uses a library that the program has started.
@@ -169,6 +171,10 @@ impl Progress for OpenShmem {
         unsafe { open_mpi::progress() };
         // SAFETY: as above. The word is only read, and the comparison never holds.
         unsafe { sys::shmem_long_test(word as *mut c_long, sys::SHMEM_SYS_CMP_LT, c_long::MIN) };
+    }
+
+    fn serial_for_progress_thread(&self) -> Option<&Serial> {
+        Some(&self.serial)
     }
 }
 

@@ -14,7 +14,6 @@ pub enum LibraryCall {
     Atomic,
     Fence,
     Quiet,
-    PrepareMessage,
     StartMessage,
     TestMessage,
 }

@@ -36,11 +36,7 @@ struct Queue {
 }
 
 struct RequestState {
-    owner: Pe,
     envelope: Envelope,
-    is_persistent: bool,
-    /// From its start until a test finds it complete.
-    is_under_way: bool,
     /// The length of the message, once it is complete.
     complete_bytes: Option<usize>,
 }
@@ -56,51 +52,35 @@ impl Messages {
         Self { rng, requests: Slab::new(), queues: BTreeMap::new() }
     }
 
-    /// Makes a request, and gives its number. Unless it `is_persistent`, it ends with its first message.
+    /// Starts a message, and gives the number of its request.
     ///
     /// # Safety
-    /// The envelope's memory is valid whenever the request is under way.
-    pub unsafe fn make(&mut self, owner: Pe, envelope: Envelope, is_persistent: bool) -> usize {
-        assert!(envelope.tag <= LAST_TAG, "not every MPI has the tag {}", envelope.tag);
-        self.requests.insert(RequestState { owner, envelope, is_persistent, is_under_way: false, complete_bytes: None })
-    }
-
-    pub fn start(&mut self, number: usize) {
-        let request = &mut self.requests[number];
-        assert!(!request.is_under_way, "a request is started while it is under way");
-        request.is_under_way = true;
-        request.complete_bytes = None;
-        let Envelope { is_send, pe, tag, addresses } = request.envelope.clone();
+    /// The envelope's memory is valid until a test has found the message complete.
+    pub unsafe fn begin(&mut self, owner: Pe, envelope: Envelope) -> usize {
+        let Envelope { is_send, pe, tag, addresses } = envelope.clone();
+        assert!(tag <= LAST_TAG, "not every MPI has the tag {tag}");
+        let number = self.requests.insert(RequestState { envelope, complete_bytes: None });
         if !is_send {
-            let key = QueueKey { sender: pe, receiver: request.owner, tag };
-            self.queues.entry(key).or_default().receives.push_back(number);
-            return;
+            self.queues.entry(QueueKey { sender: pe, receiver: owner, tag }).or_default().receives.push_back(number);
+            return number;
         }
         let send = if self.rng.bool() {
+            let request = &mut self.requests[number];
             request.complete_bytes = Some(addresses.len());
-            // SAFETY: the request's maker has vouched for the memory.
+            // SAFETY: as the caller promises.
             PendingSend::Buffered(unsafe { read(&request.envelope) })
         } else {
             PendingSend::Waiting(number)
         };
-        let key = QueueKey { sender: request.owner, receiver: pe, tag };
-        self.queues.entry(key).or_default().sends.push_back(send);
+        self.queues.entry(QueueKey { sender: owner, receiver: pe, tag }).or_default().sends.push_back(send);
+        number
     }
 
-    /// The length of the request's message, if that is complete.
+    /// The length of the request's message, if that is complete. The request then ends.
     pub fn test(&mut self, number: usize) -> Option<usize> {
-        let request = &mut self.requests[number];
-        let bytes = request.complete_bytes?;
-        request.is_under_way = false;
-        if !request.is_persistent {
-            self.requests.remove(number);
-        }
+        let bytes = self.requests[number].complete_bytes?;
+        self.requests.remove(number);
         Some(bytes)
-    }
-
-    pub fn free(&mut self, number: usize) {
-        let request = self.requests.remove(number);
-        assert!(!request.is_under_way || std::thread::panicking(), "a request is freed while it is under way");
     }
 
     /// Lets one turn's worth of messages arrive.

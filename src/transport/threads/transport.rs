@@ -130,23 +130,8 @@ impl PointToPoint for &ThreadTransport {
 
     unsafe fn begin(&self, envelope: Envelope) -> Result<MessageRequest> {
         self.endpoint.enter(LibraryCall::StartMessage)?;
-        let mut messages = self.endpoint.fabric.messages.lock();
         // SAFETY: as the caller promises.
-        let number = unsafe { messages.make(self.my_pe(), envelope, false) };
-        messages.start(number);
-        Ok(MessageRequest(number))
-    }
-
-    unsafe fn prepare(&self, envelope: Envelope) -> Result<MessageRequest> {
-        self.endpoint.enter(LibraryCall::PrepareMessage)?;
-        // SAFETY: as the caller promises.
-        Ok(MessageRequest(unsafe { self.endpoint.fabric.messages.lock().make(self.my_pe(), envelope, true) }))
-    }
-
-    fn start(&self, request: &mut MessageRequest) -> Result<()> {
-        self.endpoint.enter(LibraryCall::StartMessage)?;
-        self.endpoint.fabric.messages.lock().start(request.0);
-        Ok(())
+        Ok(MessageRequest(unsafe { self.endpoint.fabric.messages.lock().begin(self.my_pe(), envelope) }))
     }
 
     fn test(&self, request: &mut MessageRequest, bytes: Option<&mut usize>) -> Result<bool> {
@@ -156,9 +141,5 @@ impl PointToPoint for &ThreadTransport {
             *bytes = length;
         }
         Ok(true)
-    }
-
-    fn free(&self, request: &mut MessageRequest) {
-        self.endpoint.fabric.messages.lock().free(request.0);
     }
 }

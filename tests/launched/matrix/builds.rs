@@ -83,6 +83,7 @@ impl Library {
 
     fn has_teams(&self) {
         self.job(program("teams.c"), 3, "all").passes();
+        self.job(program("halos.c"), 2, "all").env("NO_HEAP=1").passes();
         self.job(program("teams.c"), 2, "two_libraries").passes();
         self.job(program("team_random.c"), 2, &format!("{} 8", crate::stress::seed())).passes();
     }
@@ -158,6 +159,7 @@ fn works_between_nodes(mpich: &Library, name: &str) {
     far(mpich.job(program("team_random.c"), 2, &format!("{} 8", crate::stress::seed())))
         .env("SYMMAP_DISABLE=shm")
         .passes();
+    far(mpich.job(program("halos.c"), 2, "all")).env("NO_HEAP=1 THREADS=multiple SYMMAP_DISABLE=shm").passes();
     far(mpich.job(program("rows.c").flags("-DWITH_MPI"), 2, "")).passes();
     let orders = program("mpi_orders.c").flags("-DNO_OPENSHMEM");
     far(mpich.job(orders, 2, "start_mpi start another_thread_is_refused end end_mpi")).passes();
@@ -223,6 +225,7 @@ fn a_build_with_no_mpi_reaches_far_pes_by_puts_and_gets() {
     for name in CONTRACT {
         far(name, 2, "all").preloading(&watcher()).passes();
     }
+    far("halos.c", 3, "all").passes();
     far("random_exchange.c", 3, "").env("TEST_STEPS=3").set("TEST_SEED", crate::stress::seed().to_string()).passes();
 }
 

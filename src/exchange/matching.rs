@@ -1,0 +1,86 @@
+//! The check that what each PE expects of its neighbours is what they expect of it.
+//!
+//! A PE doesn't know who names it as a neighbour, so it can't just wait for their messages. Instead, each PE adds a hash for what it
+//! sends, and subtracts one for what it receives. The sum over all PEs is 0 only if everything matches, and only then do neighbours
+//! talk to each other. So a PE's messages grow with its neighbours, and with the logarithm of the number of PEs.
+
+use super::piece::PieceSide;
+use crate::base::digest::mix;
+use crate::base::ids::Pe;
+use crate::team::Coordinator;
+
+/// Something that goes from one PE to another, as one of the two sees it, in words that can be hashed and reduced.
+#[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
+#[repr(C)]
+pub struct Claim {
+    sender: u64,
+    receiver: u64,
+    tag: u64,
+    /// Its size in the sender's claim, and 0 in the receiver's.
+    sent: u64,
+    /// Its size in the receiver's claim, and 0 in the sender's.
+    received: u64,
+}
+
+/// What the two PEs claim of one thing, where that differs. A size of 0 means that the PE makes no such claim.
+pub struct Unmatched {
+    pub sender: Pe,
+    pub receiver: Pe,
+    pub tag: i32,
+    pub sent: u64,
+    pub received: u64,
+}
+
+impl Claim {
+    /// The claim of `me` that it sends something to `peer`, or receives it from there. The `size` is not 0.
+    pub fn new(me: Pe, side: PieceSide, peer: Pe, tag: i32, size: usize) -> Self {
+        let [me, peer, tag, size] = [me.0, peer.0, tag as u32 as usize, size].map(|word| word as u64);
+        match side {
+            PieceSide::Send => Self { sender: me, receiver: peer, tag, sent: size, received: 0 },
+            PieceSide::Receive => Self { sender: peer, receiver: me, tag, sent: 0, received: size },
+        }
+    }
+
+    /// A hash that is the same for a send and for its receive.
+    fn key(&self) -> u64 {
+        [self.sender, self.receiver, self.tag, 0].into_iter().fold(0, mix)
+    }
+
+    /// Its term in the balance. A send and a receive with the same key and size cancel out.
+    fn weight(&self) -> u64 {
+        let hash = |size| [size, 0, 0].into_iter().fold(self.key(), mix);
+        hash(self.sent).wrapping_sub(hash(self.received))
+    }
+}
+
+/// This PE's term in the sum that is 0 if all claims match. The sum wraps.
+pub fn balance(claims: impl Iterator<Item = Claim>) -> u64 {
+    claims.map(|claim| claim.weight()).fold(0, u64::wrapping_add)
+}
+
+/// Finds one claim that doesn't match, where the sum is not 0. It is the same one on every PE. Collective.
+///
+/// Each round sums the weights in 256 buckets, by one byte of the key, and keeps the first bucket that doesn't cancel out.
+#[cold]
+pub fn find_unmatched(coordinator: &mut Coordinator, claims: impl Iterator<Item = Claim>) -> Unmatched {
+    let mut suspects: Vec<_> = claims.collect();
+    for byte in 0..size_of::<u64>() {
+        let bucket = |claim: &Claim| claim.key().to_le_bytes()[byte] as usize;
+        let mut sums = [0u64; 256];
+        for claim in &suspects {
+            sums[bucket(claim)] = sums[bucket(claim)].wrapping_add(claim.weight());
+        }
+        coordinator.sum(&mut sums);
+        let first = sums.iter().position(|&sum| sum != 0);
+        suspects.retain(|claim| Some(bucket(claim)) == first);
+    }
+    // At most the sender's claim and the receiver's are left in the whole team. The maximum of each word merges the two.
+    let mut merged = [0u64; 5];
+    for claim in suspects {
+        let words: [u64; 5] = bytemuck::cast(claim);
+        merged = std::array::from_fn(|index| merged[index].max(words[index]));
+    }
+    coordinator.max(&mut merged);
+    let Claim { sender, receiver, tag, sent, received } = bytemuck::cast(merged);
+    Unmatched { sender: Pe(sender as usize), receiver: Pe(receiver as usize), tag: tag as i32, sent, received }
+}

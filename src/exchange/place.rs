@@ -1,0 +1,186 @@
+//! Where the CPU finds the bytes of a piece, and how it copies and combines them.
+
+use bytemuck::Pod;
+
+use super::shape::{Dimension, RowStarts, Shape};
+use crate::base::strided::{Strided, StridedCopy};
+use crate::operator::{CombiningLoop, Operator, Pairs};
+use crate::transport::copy::{copy, copy_rows, copy_strided};
+
+const CACHE_LINE_BYTES: usize = 64;
+
+#[derive(Clone, Copy)]
+pub enum Place<'a> {
+    /// Side by side, from this address on.
+    Contiguous(usize),
+    /// In the rows of a shape, whose offsets count from this address.
+    Scattered(&'a Shape, usize),
+}
+
+/// Whether [`Place::copy_from`] can copy between two shapes of one size.
+pub fn can_be_copied(one: &Shape, another: &Shape) -> bool {
+    let have_the_same_rows = match (one.row_starts(), another.row_starts()) {
+        (RowStarts::Grid(one), RowStarts::Grid(another)) => {
+            one.iter().map(|it| it.count).eq(another.iter().map(|it| it.count))
+        }
+        _ => false,
+    };
+    one.is_contiguous() || another.is_contiguous() || have_the_same_rows
+}
+
+impl<'a> Place<'a> {
+    #[inline(always)]
+    pub fn of(shape: &'a Shape, origin: usize) -> Self {
+        if shape.is_contiguous() {
+            Self::Contiguous(origin.wrapping_add_signed(shape.extent().start))
+        } else {
+            Self::Scattered(shape, origin)
+        }
+    }
+
+    /// Copies the `bytes` of `source` here. Of two rows that overlap here, the later wins.
+    ///
+    /// # Safety
+    /// Both places have that size, and their shapes [can be copied](can_be_copied). The CPU can read the one, and write the other.
+    #[inline(always)]
+    pub unsafe fn copy_from(self, source: Place, bytes: usize) {
+        // SAFETY: as the caller promises.
+        unsafe {
+            match (self, source) {
+                (Self::Contiguous(to), Place::Contiguous(from)) => copy(to, from, bytes),
+                (Self::Contiguous(packed), Place::Scattered(shape, origin)) => {
+                    copy_packed::<true>(shape, origin, packed)
+                }
+                (Self::Scattered(shape, origin), Place::Contiguous(packed)) => {
+                    copy_packed::<false>(shape, origin, packed)
+                }
+                (Self::Scattered(to, to_origin), Place::Scattered(from, from_origin)) => {
+                    let (RowStarts::Grid(to_grid), RowStarts::Grid(from_grid)) = (to.row_starts(), from.row_starts())
+                    else {
+                        unreachable!("a list is copied only to or from contiguous memory")
+                    };
+                    copy_grid((to_grid, to_origin), (from_grid, from_origin), to.row_bytes())
+                }
+            }
+        }
+    }
+
+    /// Combines the numbers here with the `bytes` at `packed`, in their order.
+    ///
+    /// # Safety
+    /// The CPU can read and write the place, whose rows are whole numbers, and can read as many bytes at `packed`.
+    pub unsafe fn combine_with(self, operator: Operator, packed: usize, bytes: usize) {
+        // SAFETY: as the caller promises.
+        unsafe { operator.run(CombineRows { place: self, packed, bytes }) }
+    }
+
+    /// Reads each cache line of its `bytes`.
+    ///
+    /// # Safety
+    /// The CPU can read them.
+    pub unsafe fn touch(self, bytes: usize) {
+        self.for_each_row(bytes, |row, row_bytes| {
+            for address in (row..row + row_bytes).step_by(CACHE_LINE_BYTES) {
+                // SAFETY: as the caller promises.
+                unsafe { (address as *const u8).read_volatile() };
+            }
+        });
+    }
+
+    /// Calls `visit` with the address and the size of each row, in the order of packing.
+    #[inline(always)]
+    pub fn for_each_row(self, bytes: usize, mut visit: impl FnMut(usize, usize)) {
+        match self {
+            Self::Contiguous(start) => visit(start, bytes),
+            Self::Scattered(shape, origin) => match shape.row_starts() {
+                RowStarts::Grid(grid) => for_each_innermost(grid, origin, &mut |rows, count| {
+                    (0..count).for_each(|index| visit(rows.at(index), shape.row_bytes()))
+                }),
+                RowStarts::List(starts) => {
+                    starts.iter().for_each(|&start| visit(origin.wrapping_add_signed(start), shape.row_bytes()))
+                }
+            },
+        }
+    }
+}
+
+/// The loop of [`Place::combine_with`].
+struct CombineRows<'a> {
+    place: Place<'a>,
+    packed: usize,
+    bytes: usize,
+}
+
+impl CombiningLoop for CombineRows<'_> {
+    unsafe fn run<T: Pod>(self, combine: impl Fn(T, T) -> T) {
+        let mut packed = self.packed;
+        self.place.for_each_row(self.bytes, |row, bytes| {
+            // SAFETY: as the caller of `combine_with` promises.
+            unsafe { Pairs { result: row, lower: row, upper: packed, bytes }.run(&combine) };
+            packed += bytes;
+        });
+    }
+}
+
+/// With `PACKS`, packs the rows of `shape` into the memory at `packed`. Without, unpacks them from there.
+///
+/// # Safety
+/// The CPU can read the source and write the target.
+unsafe fn copy_packed<const PACKS: bool>(shape: &Shape, origin: usize, mut packed: usize) {
+    let row_bytes = shape.row_bytes();
+    match shape.row_starts() {
+        RowStarts::Grid(grid) => for_each_innermost(grid, origin, &mut |rows, count| {
+            let pack = StridedCopy::packing(rows, count, row_bytes, packed);
+            // SAFETY: as the caller promises.
+            unsafe { copy_strided(if PACKS { pack } else { pack.reversed() }) };
+            packed += count * row_bytes;
+        }),
+        RowStarts::List(starts) => {
+            let packed = Strided::with_pitch(packed, row_bytes);
+            let packed_row = move |index| packed.at(index);
+            let starts = &starts[..];
+            let row = move |index: usize| origin.wrapping_add_signed(starts[index]);
+            if PACKS {
+                // SAFETY: as the caller promises.
+                unsafe { copy_rows(packed_row, row, starts.len(), row_bytes) }
+            } else {
+                // SAFETY: as the caller promises.
+                unsafe { copy_rows(row, packed_row, starts.len(), row_bytes) }
+            }
+        }
+    }
+}
+
+/// Copies the rows of one grid to those of another that has the same counts. Each is given with the address of its first row.
+///
+/// # Safety
+/// The CPU can read the source and write the target.
+unsafe fn copy_grid(to: (&[Dimension], usize), from: (&[Dimension], usize), bytes: usize) {
+    let (Some((to_outer, to_inner)), Some((from_outer, from_inner))) = (to.0.split_last(), from.0.split_last()) else {
+        unreachable!("a scattered grid has a dimension")
+    };
+    let to = Strided { first: to.1, stride: to_outer.stride };
+    let from = Strided { first: from.1, stride: from_outer.stride };
+    if to_inner.is_empty() {
+        // SAFETY: as the caller promises.
+        return unsafe { copy_strided(StridedCopy { to, from, count: to_outer.count, bytes }) };
+    }
+    for index in 0..to_outer.count {
+        // SAFETY: as the caller promises.
+        unsafe { copy_grid((to_inner, to.at(index)), (from_inner, from.at(index)), bytes) };
+    }
+}
+
+/// Calls `visit` for each pass through the fastest dimension of `grid`, with its rows and their number.
+#[inline]
+fn for_each_innermost(grid: &[Dimension], first: usize, visit: &mut impl FnMut(Strided, usize)) {
+    match *grid {
+        [] => visit(Strided { first, stride: 0 }, 1),
+        [Dimension { count, stride }] => visit(Strided { first, stride }, count),
+        [ref inner @ .., Dimension { count, stride }] => {
+            for index in 0..count {
+                for_each_innermost(inner, Strided { first, stride }.at(index), visit);
+            }
+        }
+    }
+}

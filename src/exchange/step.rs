@@ -1,0 +1,106 @@
+//! What the links work on in one step: each piece, in each of the step's arrays.
+//!
+//! Packed data holds the arrays one after the other, and within each array the pieces in their order.
+
+use super::arrays::StepArray;
+use super::piece::{Group, Piece, pieces_in};
+use super::place::Place;
+use super::receipt::Receipt;
+use crate::diag::stopwatch::Stopwatch;
+use crate::operator::Operator;
+
+pub struct Step<'a> {
+    /// Steps count from 1.
+    pub number: u64,
+    pub pieces: &'a [Piece],
+    /// An exchange with no base has one array, at the address 0.
+    pub arrays: &'a [StepArray],
+    /// What combines a received number with the one that is there.
+    pub operator: Option<Operator>,
+    /// Times the copies that a wait makes, for the statistics.
+    pub packing: &'a Stopwatch,
+}
+
+impl StepArray {
+    #[inline(always)]
+    fn has_on_gpu(&self, piece: &Piece) -> bool {
+        self.gpu.is_some() || piece.gpu.is_some()
+    }
+
+    /// Where the CPU finds `piece` in this array. For a piece on a GPU, that is its packed copy on the host.
+    #[inline(always)]
+    pub fn place_of<'a>(&self, piece: &'a Piece) -> Place<'a> {
+        if self.has_on_gpu(piece) {
+            Place::Contiguous(self.host_copy + piece.host_copy)
+        } else {
+            Place::of(&piece.shape, self.base.wrapping_add(piece.origin))
+        }
+    }
+}
+
+impl<'a> Step<'a> {
+    #[inline(always)]
+    pub fn new(
+        number: u64,
+        pieces: &'a [Piece],
+        arrays: &'a [StepArray],
+        receipt: Receipt,
+        packing: &'a Stopwatch,
+    ) -> Self {
+        Self { number, pieces, arrays, operator: receipt.operator, packing }
+    }
+
+    /// Calls `visit` for each piece of `groups` in each array, with the address that it has in the data at `packed`.
+    #[inline(always)]
+    pub fn for_each_piece(
+        &self,
+        groups: &[Group],
+        mut packed: usize,
+        mut visit: impl FnMut(&StepArray, &Piece, usize),
+    ) {
+        for array in self.arrays {
+            for piece in pieces_in(self.pieces, groups) {
+                visit(array, piece, packed);
+                packed += piece.shape.bytes();
+            }
+        }
+    }
+
+    /// Packs the pieces of `groups` from the address `packed` on.
+    ///
+    /// # Safety
+    /// The arrays and the pieces' buffers are live, and the memory at `packed` is large enough.
+    #[inline(always)]
+    pub unsafe fn pack(&self, groups: &[Group], packed: usize) {
+        self.for_each_piece(groups, packed, |array, piece, packed| {
+            // SAFETY: as the caller promises.
+            unsafe { Place::Contiguous(packed).copy_from(array.place_of(piece), piece.shape.bytes()) }
+        })
+    }
+
+    /// The reverse of [`pack`](Self::pack). It applies the operator, except on a GPU, where the packer does.
+    ///
+    /// # Safety
+    /// As for [`pack`](Self::pack).
+    #[inline(always)]
+    pub unsafe fn unpack(&self, groups: &[Group], packed: usize) {
+        self.for_each_piece(groups, packed, |array, piece, packed| {
+            // SAFETY: as the caller promises.
+            unsafe { self.unpack_piece(array, piece, packed) }
+        })
+    }
+
+    /// # Safety
+    /// As for [`pack`](Self::pack).
+    #[inline(always)]
+    pub unsafe fn unpack_piece(&self, array: &StepArray, piece: &Piece, packed: usize) {
+        let place = array.place_of(piece);
+        // SAFETY: as the caller promises, and the commit has checked that the rows are whole numbers.
+        unsafe {
+            match self.operator {
+                Some(operator) if !array.has_on_gpu(piece) => place.combine_with(operator, packed, piece.shape.bytes()),
+                _ => place.copy_from(Place::Contiguous(packed), piece.shape.bytes()),
+            }
+        }
+    }
+}

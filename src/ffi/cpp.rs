@@ -1,0 +1,89 @@
+//! Entry points for `symmap.hpp`, which knows the lengths of its arrays, and takes index lists of any integer type.
+
+use std::ffi::c_int;
+
+use super::constants::NO_COPY;
+use super::exchange::{PairingArguments, add_piece, index_list, on_exchange, start_on};
+use super::handles::ExchangeHandle;
+use super::pointers::host_list;
+use super::status;
+use crate::base::error::{Error, Result};
+use crate::exchange::{Exchange, Shape};
+use crate::team::Team;
+
+/// The integer in `bytes`, of which there are 1, 2, 4 or 8. It saturates.
+fn integer_in(bytes: &[u8], is_signed: bool) -> i64 {
+    use bytemuck::pod_read_unaligned as read;
+    match (bytes.len(), is_signed) {
+        (1, true) => read::<i8>(bytes).into(),
+        (1, false) => read::<u8>(bytes).into(),
+        (2, true) => read::<i16>(bytes).into(),
+        (2, false) => read::<u16>(bytes).into(),
+        (4, true) => read::<i32>(bytes).into(),
+        (4, false) => read::<u32>(bytes).into(),
+        (_, true) => read(bytes),
+        (_, false) => read::<u64>(bytes).try_into().unwrap_or(i64::MAX),
+    }
+}
+
+#[inline(always)]
+pub unsafe fn symmap_impl_exchange_add_indexed(
+    handle: ExchangeHandle,
+    side: c_int,
+    pe: c_int,
+    tag: c_int,
+    base: usize,
+    element_bytes: usize,
+    elements: usize,
+    indices: usize,
+    index_bytes: usize,
+    is_signed: c_int,
+    count: usize,
+) -> c_int {
+    let shape = |team: &Team| {
+        let bytes = count.saturating_mul(index_bytes);
+        // SAFETY: the header passes the list's own size.
+        let on_host = unsafe { index_list(team, indices, bytes) }?;
+        // SAFETY: `on_host` holds the whole list.
+        let list = unsafe { host_list(on_host.address as *const u8, bytes, "indices") }?;
+        let indices = list.chunks_exact(index_bytes).map(|index| integer_in(index, is_signed != 0));
+        Shape::list_within(elements, element_bytes, indices, 0)
+    };
+    // SAFETY: the header requires a handle, and an array that outlives the exchange's use.
+    let result = unsafe { add_piece(handle, PairingArguments { side, pe, tag }, (base, NO_COPY), shape) };
+    status::or_raise("symmap_exchange_add_indexed", result)
+}
+
+/// Checks that arrays of these `sizes` hold the pieces. With no base, the start has the better error.
+fn check_sizes(exchange: &Exchange, sizes: &[usize]) -> Result<()> {
+    let Some(needed) = exchange.base().map(|base| base.extent()) else { return Ok(()) };
+    if needed.start < 0 {
+        return Err(Error::Argument("a piece lies before the base. Add only pieces of the base itself.".into()));
+    }
+    match sizes.iter().position(|&bytes| bytes < needed.end as usize) {
+        None => Ok(()),
+        Some(index) => Err(Error::Argument(format!(
+            "array {index} of the start, counted from 0, is too short: it has {} bytes, but the exchange needs {}. Pass the \
+             whole array.",
+            sizes[index], needed.end
+        ))),
+    }
+}
+
+#[inline(always)]
+pub unsafe fn symmap_impl_exchange_start_on(
+    handle: ExchangeHandle,
+    count: usize,
+    arrays: *const usize,
+    sizes: *const usize,
+) -> c_int {
+    // SAFETY: the header requires a handle, and passes `count` arrays with their sizes.
+    let result = unsafe {
+        on_exchange(handle, |exchange| {
+            check_sizes(exchange, host_list(sizes, count, "sizes")?)?;
+            let arrays = host_list(arrays, count, "arrays")?;
+            start_on(exchange, count, |index| Ok(arrays[index]))
+        })
+    };
+    status::or_raise("symmap_exchange_start_on", result)
+}

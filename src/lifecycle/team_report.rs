@@ -1,0 +1,45 @@
+//! The statistics and the trace of the teams on communicators, which have no finalize of their own.
+
+use std::sync::OnceLock;
+
+use crate::base::ids::Pe;
+use crate::diag::report;
+use crate::team::Instruments;
+use crate::team::statistics::{ReportingTeams, Summary};
+
+pub struct TeamReport {
+    pub teams: ReportingTeams,
+    /// The instruments, and this process's rank in `MPI_COMM_WORLD`.
+    own: OnceLock<(Instruments, Pe)>,
+}
+
+impl TeamReport {
+    pub const fn new() -> Self {
+        Self { teams: ReportingTeams::new(), own: OnceLock::new() }
+    }
+
+    pub fn begin(&self, instruments: Instruments, world_rank: Pe) {
+        self.own.get_or_init(|| (instruments, world_rank));
+    }
+
+    /// Prints the statistics, as MPI ends. Collective on the teams that the ranks have made.
+    pub fn finish(&self) {
+        let Some(&(instruments, rank)) = self.own.get() else { return };
+        instruments.trace.close();
+        let mut summary = instruments.statistics.map_or_else(Summary::default, |it| it.take_summary(rank.0 as u32));
+        self.teams.gather(&mut summary);
+        if !summary.is_empty() {
+            report::say_here(format_args!(
+                "statistics of the teams on communicators, whose PEs are world ranks\n{summary}"
+            ));
+        }
+    }
+
+    /// Adds this rank's events to the trace's file. That waits for the exit, since until `MPI_Finalize` has returned, another rank
+    /// may yet make its first team, and empty the file.
+    pub fn write_trace(&self) {
+        if let Some(&(instruments, rank)) = self.own.get() {
+            instruments.trace.append_to_file(rank);
+        }
+    }
+}

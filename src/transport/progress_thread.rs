@@ -1,0 +1,112 @@
+//! The thread that moves data between nodes while the program computes, sleeps or waits for a kernel.
+//!
+//! Most libraries move a long message only while both sides are inside one of their calls. This thread makes such calls. It
+//! usually shares its core with the program, so it polls without a pause only while data is moving, and ever less often otherwise.
+//! It runs only while there are tasks for it, so a program whose library allows no such thread never has one.
+
+use std::sync::{Arc, Weak};
+use std::thread::Thread;
+use std::time::{Duration, Instant};
+
+use super::interface::Progress;
+use super::serial::Serial;
+use crate::base::error::Result;
+use crate::sys::locks::Mutex;
+use crate::sys::process::spawn_helper;
+
+/// How often the thread looks for work unless it is woken. So a missed wake-up costs time, but can't cause a deadlock.
+const TICK: Duration = Duration::from_millis(10);
+
+/// A round of polls that takes longer than this has moved data.
+const LONGEST_IDLE_POLL: Duration = Duration::from_micros(5);
+
+/// For so long after data has moved, the thread polls without a pause.
+const EAGER_TIME: Duration = Duration::from_micros(20);
+
+const LONGEST_PAUSE: Duration = Duration::from_millis(1);
+
+/// How long the thread outlasts its last task, for a program that builds a new exchange in every step.
+const LINGER_TIME: Duration = Duration::from_secs(1);
+
+/// Transfers that the thread can drive.
+pub trait ProgressTask: Send + Sync {
+    /// Drives them, if they are under way and the program is not doing so itself. Says whether they need another call soon.
+    fn advance(&self) -> bool;
+}
+
+struct Registered {
+    task: Weak<dyn ProgressTask>,
+    serial: &'static Serial,
+}
+
+struct State {
+    tasks: Vec<Registered>,
+    thread: Option<Thread>,
+}
+
+static STATE: Mutex<State> = Mutex::new(State { tasks: Vec::new(), thread: None });
+
+/// Wakes the thread that drives a task.
+pub struct ProgressThread(Thread);
+
+impl ProgressThread {
+    /// Has `task` driven for as long as it lives, if `library` allows that.
+    pub fn register(library: &'static dyn Progress, task: Weak<dyn ProgressTask>) -> Result<Option<Self>> {
+        let Some(serial) = library.serial_for_progress_thread().filter(|serial| serial.allows_progress_thread()) else {
+            return Ok(None);
+        };
+        let state = &mut *STATE.lock();
+        let thread = match &state.thread {
+            Some(thread) => thread,
+            None => state.thread.insert(spawn_helper("symmap-progress", run)?),
+        };
+        state.tasks.push(Registered { task, serial });
+        Ok(Some(Self(thread.clone())))
+    }
+
+    /// Has the thread look at its tasks now, and not at its next tick. That takes the caller some microseconds.
+    pub fn wake(&self) {
+        self.0.unpark();
+    }
+}
+
+fn run() {
+    let mut tasks: Vec<(Arc<dyn ProgressTask>, &Serial)> = Vec::new();
+    let mut had_tasks = Instant::now();
+    loop {
+        let mut state = STATE.lock();
+        // The library may have ended, or the program may have loaded something that calls it.
+        state.tasks.retain(|it| it.task.strong_count() > 0 && it.serial.allows_progress_thread());
+        if !state.tasks.is_empty() {
+            had_tasks = Instant::now();
+        } else if had_tasks.elapsed() > LINGER_TIME {
+            state.thread = None;
+            return;
+        }
+        tasks.extend(state.tasks.iter().filter_map(|it| Some((it.task.upgrade()?, it.serial))));
+        drop(state);
+        drive(&mut tasks);
+        if tasks.is_empty() {
+            std::thread::park_timeout(TICK);
+        }
+        tasks.clear();
+    }
+}
+
+/// Polls `tasks`, and drops each that needs no more polls. It returns early if others may have begun to need the thread.
+fn drive(tasks: &mut Vec<(Arc<dyn ProgressTask>, &Serial)>) {
+    let began = Instant::now();
+    let mut last_moved = began;
+    while !tasks.is_empty() && began.elapsed() < TICK {
+        let before = Instant::now();
+        tasks.retain(|(task, serial)| serial.allows_progress_thread() && task.advance());
+        let now = Instant::now();
+        if now - before > LONGEST_IDLE_POLL {
+            last_moved = now;
+        }
+        let idle = now - last_moved;
+        if idle > EAGER_TIME {
+            std::thread::sleep((idle / 4).min(LONGEST_PAUSE));
+        }
+    }
+}
