@@ -19,6 +19,20 @@ static inline void check_lines(const char *data, size_t bytes, long step) {
   demand(wrong == 0, "an exchange gave wrong data");
 }
 
+/* For a sum on receipt, both terms are written. The other words of each line stay 0. */
+static inline void write_terms(char *out, char *in, size_t bytes, long step) {
+  for (size_t at = 0; at < bytes; at += LINE) *(double *)(out + at) = *(double *)(in + at) = (double)step;
+}
+
+static inline void check_sums(const char *in, size_t bytes, long step) {
+  const double sum = 2 * (double)step;
+  long bits;
+  memcpy(&bits, &sum, sizeof bits);
+  check_lines(in, bytes, bits);
+}
+
+static inline char *new_zeros(size_t bytes) { return memset(omp_target_alloc(bytes, 0), 0, bytes); }
+
 static inline long *new_cube(void) {
   /* Both ways get the place in a page that malloc gives, which decides how many cache lines the two faces share. */
   return (long *)(((uintptr_t)omp_target_alloc(CUBE_BYTES + 8192, 0) | 4095) + 17);

@@ -5,7 +5,7 @@
 
 static int me;
 static long step, *cube, *cells;
-static char *out, *in;
+static char *out, *in, *terms;
 static uint64_t *table;
 
 static void swap(MPI_Request *requests) { MPI_Startall(2, requests), MPI_Waitall(2, requests, MPI_STATUSES_IGNORE); }
@@ -33,6 +33,12 @@ static void launch_and_swap(long step) {
   demand(sent[1] == 0, "a word is wrong");
 }
 
+static void add_received(long count) {
+  double *restrict sums = (double *)in, *restrict received = (double *)terms;
+  MPI_Sendrecv(out, (int)count, MPI_DOUBLE, 1 - me, 0, received, (int)count, MPI_DOUBLE, 1 - me, 0, MPI_COMM_WORLD, MPI_STATUS_IGNORE);
+  for (long i = 0; i < count; i++) sums[i] += received[i];
+}
+
 static void work_once(struct turn turn, MPI_Request *requests) {
   double sum = (double)++step;
   switch (turn.work) {
@@ -54,6 +60,11 @@ static void work_once(struct turn turn, MPI_Request *requests) {
       swap(requests);
       check_lines((char *)ghosts(cells), (size_t)turn.bytes, step);
       break;
+    case SUM_ON_RECEIPT:
+      write_terms(out, in, (size_t)turn.bytes, step);
+      add_received(turn.bytes / 8);
+      check_sums(in, (size_t)turn.bytes, step);
+      break;
     case SUM:
       MPI_Allreduce(MPI_IN_PLACE, &sum, 1, MPI_DOUBLE, MPI_SUM, MPI_COMM_WORLD);
       demand(sum == 2.0 * (double)step, "a sum is wrong");
@@ -68,10 +79,9 @@ int main(int argc, char **argv) {
   demand(argc == 2, "give the name of this job's pipes");
   MPI_Init(&argc, &argv);
   MPI_Comm_rank(MPI_COMM_WORLD, &me);
-  out = omp_target_alloc(LARGEST_EXCHANGE, 0), in = omp_target_alloc(LARGEST_EXCHANGE, 0);
+  out = new_zeros(LARGEST_EXCHANGE), in = new_zeros(LARGEST_EXCHANGE), terms = new_zeros(LARGEST_EXCHANGE);
   cube = new_cube(), cells = omp_target_alloc(9 * LISTED * sizeof *cells, 0);
   table = memset(omp_target_alloc(TABLE_WORDS * sizeof *table, 0), 0, TABLE_WORDS * sizeof *table);
-  memset(out, 0, 2 * sizeof(long)), memset(in, 0, sizeof(long));
   draw_list();
   struct pipes pipes = open_pipes(argv[1], me, 0);
   for (struct turn turn; read(pipes.ask, &turn, sizeof turn) == sizeof turn;) {

@@ -184,3 +184,57 @@ fn for_each_innermost(grid: &[Dimension], first: usize, visit: &mut impl FnMut(S
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The bytes of a block, from the definition.
+    fn model(element_bytes: usize, dimensions: &[(usize, isize)]) -> Vec<isize> {
+        dimensions.iter().fold((0..element_bytes as isize).collect(), |inner: Vec<_>, &(count, stride)| {
+            (0..count as isize)
+                .flat_map(|index| inner.iter().map(move |byte| byte + index * stride * element_bytes as isize))
+                .collect()
+        })
+    }
+
+    #[test]
+    fn a_block_packs_as_its_definition_says() {
+        let mut random = fastrand::Rng::with_seed(1);
+        // How many blocks were refused, strided and contiguous.
+        let mut seen = [0; 3];
+        let mut memory = vec![0u8; 20_000];
+        random.fill(&mut memory);
+        for _ in 0..3000 {
+            let element_bytes = [1, 3, 4, 8, 16][random.usize(..5)];
+            let dimensions: Vec<_> =
+                (0..random.usize(..5)).map(|_| (random.usize(..5), random.isize(-8..17))).collect();
+            let expected = model(element_bytes, &dimensions);
+            let Ok(shape) = Shape::block(element_bytes, &dimensions, element_bytes) else {
+                assert!(expected.iter().collect::<std::collections::BTreeSet<_>>().len() < expected.len());
+                seen[0] += 1;
+                continue;
+            };
+            let extent =
+                expected.iter().min().zip(expected.iter().max()).map_or(0..0, |(&least, &most)| least..most + 1);
+            assert_eq!((shape.bytes(), shape.extent()), (expected.len(), extent));
+            let origin = memory.as_ptr() as usize + 10_000;
+            let mut packed = vec![0u8; expected.len()];
+            // SAFETY: the block lies within the memory, and is as long as `packed`.
+            unsafe {
+                Place::Contiguous(packed.as_mut_ptr() as usize).copy_from(Place::of(&shape, origin), shape.bytes())
+            };
+            assert!(packed.iter().zip(&expected).all(|(&byte, &at)| byte == memory[(10_000 + at) as usize]));
+            let rows: Vec<_> = shape.sorted_rows(origin).unwrap().collect();
+            assert!(rows.is_sorted_by_key(|row| row.start));
+            let mut visited: Vec<_> =
+                rows.into_iter().flatten().map(|address| address.wrapping_sub(origin) as isize).collect();
+            let mut expected = expected;
+            visited.sort_unstable();
+            expected.sort_unstable();
+            assert_eq!(visited, expected);
+            seen[1 + usize::from(shape.is_contiguous())] += 1;
+        }
+        assert!(seen.iter().all(|&count| count > 50), "{seen:?}");
+    }
+}

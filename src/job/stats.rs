@@ -6,6 +6,7 @@ use crate::base::size::{Size, as_setting};
 use crate::diag::label::Label;
 use crate::diag::report;
 use crate::team::Coordinator;
+use crate::team::statistics::Summary;
 use crate::transport::Path;
 
 /// One PE's figures, from [`Runtime::stats`](crate::Runtime::stats).
@@ -116,7 +117,7 @@ fn asymmetric_lines(job: &Job, coordinator: &mut Coordinator) -> String {
 /// The table of exchanges and collective calls, on PE 0. Collective.
 fn call_lines(job: &Job, coordinator: &Coordinator) -> String {
     let Some(statistics) = job.world.instruments.statistics else { return String::new() };
-    let mut summary = statistics.take_summary(job.my_pe().0 as u32);
+    let mut summary = Summary::take(statistics, job.my_pe().0 as u32);
     summary.gather(&coordinator.channel);
     if summary.is_empty() { String::new() } else { format!("\n{summary}") }
 }

@@ -11,6 +11,8 @@ mod mpi;
 #[cfg(feature = "openshmem")]
 pub mod openshmem;
 pub mod preloaded;
+#[cfg(feature = "mpi")]
+mod reporting_teams;
 mod state;
 #[cfg(feature = "mpi")]
 mod team_report;

@@ -2,10 +2,11 @@
 
 use std::sync::OnceLock;
 
+use super::reporting_teams::ReportingTeams;
 use crate::base::ids::Pe;
 use crate::diag::report;
 use crate::team::Instruments;
-use crate::team::statistics::{ReportingTeams, Summary};
+use crate::team::statistics::Summary;
 
 pub struct TeamReport {
     pub teams: ReportingTeams,
@@ -26,7 +27,7 @@ impl TeamReport {
     pub fn finish(&self) {
         let Some(&(instruments, rank)) = self.own.get() else { return };
         instruments.trace.close();
-        let mut summary = instruments.statistics.map_or_else(Summary::default, |it| it.take_summary(rank.0 as u32));
+        let mut summary = instruments.statistics.map_or_else(Summary::default, |it| Summary::take(it, rank.0 as u32));
         self.teams.gather(&mut summary);
         if !summary.is_empty() {
             report::say_here(format_args!(

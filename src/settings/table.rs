@@ -34,7 +34,7 @@ settings! {
     DISABLE: "SYMMAP_DISABLE" = "list", "none",
         "Routes not to use, with commas. With shm, every PE's host memory is reached as if it were on another node.";
     STATS: "SYMMAP_STATS" = "boolean", "0",
-        "Counts the bytes moved by each path, and prints a report on them and on the heap at finalize.";
+        "Prints a report at the finalize: the heap, the bytes moved, and the time in each exchange and collective call.";
     TRACE: "SYMMAP_TRACE" = "file", "",
         "PE 0 writes a trace of all PEs to this file, for Perfetto. 0, off or none means no trace, and 1 or on means symmap-trace.json.";
     GPU_TRANSPORT: "SYMMAP_GPU_TRANSPORT" = "auto, driver or nvshmem", "auto",

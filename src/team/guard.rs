@@ -2,10 +2,10 @@
 
 use std::ops::Range;
 
+use super::call_record::EndedCall;
 use super::checker::{CallKind, explain_mismatch};
 use super::coordinator::{Coordinator, DataCall, HEAD_WORDS, Payload};
 use super::hypercube::Hypercube;
-use super::instruments::EndedCall;
 use super::message::{MessageBuffer, Part};
 use super::sendrecv::PeerBuffer;
 use super::state::Team;

@@ -8,6 +8,7 @@
 //! [`split`], and share its [`TeamContext`].
 
 mod block;
+mod call_record;
 mod channel;
 pub mod checker;
 mod context;
@@ -35,6 +36,7 @@ pub mod window;
 mod window_memory;
 
 pub use block::TeamBlock;
+pub use call_record::EndedCall;
 pub use channel::{Channel, ChannelParts};
 pub use context::TeamContext;
 pub use coordinator::{Comparison, Coordinator, DataCall, Payload, Spread};
@@ -43,7 +45,7 @@ pub use group_buffers::GROUP_STEP_BYTES;
 pub use groups::Groups;
 pub use guard::{Collective, CollectiveGuard, Signature};
 pub use hypercube::{Hypercube, ReductionTree};
-pub use instruments::{EndedCall, Instruments};
+pub use instruments::Instruments;
 pub use link_memory::{LinkMemoryHandle, OwnLinkMemory, PeerLinkMemory};
 pub use members::Members;
 pub use message::{MessageBuffer, MessageReader, Part, concatenate, padded};

@@ -31,7 +31,7 @@ fn every_block_of_code_stands_in_an_example_or_a_test_program() {
     let programs: Vec<_> = programs.map(|path| without_indentation(&std::fs::read_to_string(path).unwrap())).collect();
     let mut count = 0;
     for (path, page) in pages() {
-        for block in ["c", "rust", "fortran"].into_iter().flat_map(|language| blocks(&page, language)) {
+        for block in ["c", "cpp", "rust", "fortran"].into_iter().flat_map(|language| blocks(&page, language)) {
             let wanted = without_indentation(block);
             assert!(
                 programs.iter().any(|program| program.contains(&wanted)),

@@ -133,7 +133,7 @@ fn statistics_and_the_trace_cover_them() {
     let job = program("commit_cost.c").on(2, "").env("SYMMAP_STATS=1");
     far(job.clone()).run().succeeds().says(&["mark: 0 bytes", "0 bytes by shared memory, 2.25 MiB by the network"]);
     let (outcome, events) = events_of(job, "pattern trace");
-    outcome.says(&["high-water mark: 264.5 KiB", "2.25 MiB by shared memory"]);
+    outcome.says(&["high-water mark: 256.75 KiB", "2.25 MiB by shared memory"]);
     let names = ["symmap_exchange_commit", "exchange start", "exchange wait", "symmap_allreduce", "symmap_broadcast"];
     assert_eq!(names.map(|name| events.iter().filter(|event| event["name"] == name).count()), [2, 16, 16, 2, 2]);
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Routes, Totals};
+use super::totals::{CallStatistics, Routes, Totals};
 use crate::base::ids::Pe;
 use crate::base::size::Size;
 use crate::team::channel::Channel;
@@ -96,7 +96,8 @@ const HEADINGS: [&str; 8] = ["name", "PEs", "calls", "bytes", "route", "packing"
 pub struct Summary(BTreeMap<String, Row>);
 
 impl Summary {
-    pub(super) fn of_one(pe: u32, rows: BTreeMap<String, Totals>) -> Self {
+    /// Takes the rows out of the `statistics` of one PE, which has the number `pe` in the job or in `MPI_COMM_WORLD`.
+    pub fn take(statistics: &CallStatistics, pe: u32) -> Self {
         let row = |Totals { calls, bytes, routes, packing, waiting, last }| Row {
             pes: 1,
             calls,
@@ -106,7 +107,7 @@ impl Summary {
             waiting: Times::of_one(pe, waiting),
             last,
         };
-        Self(rows.into_iter().map(|(name, totals)| (name, row(totals))).collect())
+        Self(statistics.take_rows().into_iter().map(|(name, totals)| (name, row(totals))).collect())
     }
 
     pub fn is_empty(&self) -> bool {

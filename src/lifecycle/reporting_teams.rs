@@ -9,11 +9,11 @@ use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use super::Summary;
 use crate::base::ids::Pe;
 use crate::diag::watchdog::Activity;
 use crate::sys::locks::Mutex;
 use crate::team::Team;
+use crate::team::statistics::Summary;
 
 struct Kept {
     team: Arc<Team>,
