@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::piece::gpu_of;
+use super::piece::{Piece, PieceSide, gpu_of};
 use super::shape::Shape;
 use crate::base::address::DeviceAddress;
 use crate::base::error::{Error, Result};
@@ -55,20 +55,31 @@ pub struct Base {
     pub is_whole_model: bool,
     /// The offsets that each array must have.
     extent: Range<isize>,
+    /// Two arrays that are nearer to each other than this share a byte that is received.
+    least_distance: usize,
 }
 
 impl Base {
     pub fn new(address: usize, model: Option<ArrayModel>) -> Self {
-        Self { address, model, is_whole_model: false, extent: 0..0 }
+        Self { address, model, is_whole_model: false, extent: 0..0, least_distance: 1 }
     }
 
     /// The base of a halo. The size of `model` is at most `isize::MAX`.
     pub fn whole(model: ArrayModel) -> Self {
-        Self { address: 0, extent: 0..model.bytes() as isize, model: Some(model), is_whole_model: true }
+        let bytes = model.bytes();
+        Self { address: 0, extent: 0..bytes as isize, least_distance: bytes, model: Some(model), is_whole_model: true }
     }
 
     pub fn extent(&self) -> Range<isize> {
         self.extent.clone()
+    }
+
+    /// Notes the pieces of the commit. Other than a halo's, arrays may well interleave, as the members of an array of structs do.
+    pub(super) fn note_pieces(&mut self, pieces: &[Piece]) {
+        if !self.is_whole_model {
+            let receives = pieces.iter().filter(|piece| piece.side == PieceSide::Receive);
+            self.least_distance = receives.map(|piece| piece.shape.row_bytes()).max().unwrap_or(1);
+        }
     }
 
     /// Widens the extent to hold a piece whose origin is at `offset`.
@@ -129,11 +140,9 @@ impl StepArrays {
         if count > 1 { self.check_distinct(base) } else { Ok(()) }
     }
 
-    /// Other than a halo's, the arrays may well interleave, as the members of an array of structs do.
     fn check_distinct(&mut self, base: &Base) -> Result<()> {
-        let least_distance = if base.is_whole_model { base.extent.len() } else { 1 };
         self.by_address.sort_unstable();
-        let Some(pair) = self.by_address.windows(2).find(|pair| pair[1].0 - pair[0].0 < least_distance) else {
+        let Some(pair) = self.by_address.windows(2).find(|pair| pair[1].0 - pair[0].0 < base.least_distance) else {
             return Ok(());
         };
         Err(Error::Argument(format!(

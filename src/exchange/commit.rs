@@ -100,7 +100,8 @@ impl<'a> PlanBuilder<'a> {
         plan.receipt = Receipt::of(*on_receipt, pieces, base.as_ref().map_or(0, |base| base.extent().start))?;
         // The sort is stable, so the pieces of a group stay in the order in which they were added.
         pieces.sort_by_key(|piece| (piece.pe, piece.side, piece.tag));
-        if base.is_some() {
+        if let Some(base) = base {
+            base.note_pieces(pieces);
             lay_out_host_copies(pieces);
         }
         let by_neighbour = split_by(pieces, 0..pieces.len(), |piece| piece.pe);

@@ -16,7 +16,7 @@ use crate::team::Team;
 use crate::transport::progress_thread::{ProgressTask, ProgressThread};
 use crate::transport::wait::Waiter;
 
-/// A start wakes the progress thread only if the program took at least this long to come to its wait in the step before.
+/// A start wakes the progress thread only if the program took at least this long to come to its wait in one of the last 8 steps.
 const LEAST_OVERLAP: Duration = Duration::from_micros(50);
 
 /// Nor does it for a step that carries less than this, which a library sends with no further call.
@@ -44,15 +44,23 @@ struct Shared {
 }
 
 impl ProgressTask for Shared {
+    fn is_due(&self) -> bool {
+        // A neighbour's get may come after this PE's wait, and some libraries need a call for it here too.
+        self.state.try_lock().is_some_and(|state| state.is_unattended || !state.links.one_sided.is_empty())
+    }
+
     fn advance(&self) -> bool {
         // If the lock is held, the program is driving the links itself.
-        let Some(mut state) = self.state.try_lock().filter(|state| state.is_unattended) else { return false };
-        let InterNodeLinks { by_messages, one_sided } = &mut state.links;
-        // A neighbour's get needs this PE's library too, and nothing tells when that get is over.
-        let mut needs_more = !one_sided.is_empty();
+        let Some(mut state) = self.state.try_lock() else { return false };
+        // Nothing tells when a neighbour's get is over.
+        let mut needs_more = !state.links.one_sided.is_empty();
         if needs_more {
             self.waiter.library.progress();
         }
+        if !state.is_unattended {
+            return false;
+        }
+        let InterNodeLinks { by_messages, one_sided } = &mut state.links;
         let outcomes = by_messages.iter_mut().map(MessageLink::advance);
         let outcome = outcomes.chain(one_sided.iter_mut().map(OneSidedLink::advance)).try_for_each(|outcome| {
             needs_more |= outcome?.is_none();
@@ -72,15 +80,15 @@ pub struct InterNode {
     bytes: usize,
     /// When this step was started, until the program comes to its wait. It is kept only where there is a thread to wake.
     started: Option<Instant>,
-    /// Whether the program has left time for the thread in the last step.
-    overlaps: bool,
+    /// A bit for each of the last steps in which the program has left time for the thread, the latest lowest.
+    overlaps: u8,
 }
 
 impl InterNode {
     pub fn new(team: &Arc<Team>, links: InterNodeLinks, bytes: usize) -> Result<Self> {
         let shared = Arc::new(Shared { state: Mutex::new(State { links, ..State::default() }), waiter: team.waiter });
         let thread = ProgressThread::register(team.waiter.library, Arc::downgrade(&shared) as _)?;
-        Ok(Self { shared, team: team.clone(), thread, bytes, started: None, overlaps: true })
+        Ok(Self { shared, team: team.clone(), thread, bytes, started: None, overlaps: 1 })
     }
 
     pub fn has_progress_thread(&self) -> bool {
@@ -119,7 +127,7 @@ impl InterNode {
         if let Some(thread) =
             self.thread.as_ref().filter(|_| self.bytes.saturating_mul(arrays) >= LEAST_OVERLAPPED_BYTES)
         {
-            if self.overlaps {
+            if self.overlaps != 0 {
                 thread.wake();
             }
             self.started = Some(Instant::now());
@@ -132,7 +140,7 @@ impl InterNode {
             self.shared.state.lock().is_unattended = false;
         }
         if let Some(started) = self.started.take() {
-            self.overlaps = started.elapsed() >= LEAST_OVERLAP;
+            self.overlaps = self.overlaps << 1 | u8::from(started.elapsed() >= LEAST_OVERLAP);
         }
     }
 

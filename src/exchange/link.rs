@@ -39,7 +39,7 @@ pub trait Link {
     unsafe fn unpack(&mut self, step: &Step);
 }
 
-/// A neighbour that has started a step on another number of arrays. Nothing of its is unpacked.
+/// A neighbour that has started a step on another number of arrays. Nothing of its is unpacked, but a long message may have landed in place.
 #[derive(Clone, Copy)]
 pub struct CountMismatch {
     pub pe: Pe,

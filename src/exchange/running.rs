@@ -84,6 +84,7 @@ impl Exchange {
         self.set_state(State::Broken);
         self.step += 1;
         self.last_awaited = None;
+        self.has_failed = false;
         let packing = &Stopwatch::new(false);
         let step = &Step::new(self.step, &self.description.pieces, &self.arrays.all, self.plan.receipt, packing);
         // SAFETY: as the caller promises.
@@ -121,7 +122,7 @@ impl Exchange {
     fn poll_links(&mut self, packing: &Stopwatch) -> Result<Option<Pe>> {
         let step = &Step::new(self.step, &self.description.pieces, &self.arrays.all, self.plan.receipt, packing);
         // SAFETY: the exchange is started, and its arrays and its pieces' buffers are live.
-        let awaited = unsafe { self.plan.poll(step) }?;
+        let awaited = unsafe { self.plan.poll(step) }.inspect_err(|_| self.has_failed = true)?;
         self.last_awaited = awaited.or(self.last_awaited);
         Ok(awaited)
     }

@@ -38,6 +38,8 @@ pub struct Exchange {
     pub(super) arrays: StepArrays,
     /// The neighbour that a poll of this step has last found missing.
     pub(super) last_awaited: Option<Pe>,
+    /// Whether a wait or a test of this step has failed. It may be repeated, or else the exchange freed.
+    pub(super) has_failed: bool,
     /// The latest step in which a test found it incomplete, and the watchdog's record of that step's tests.
     pub(super) polling: Option<(u64, Polling)>,
     pub(super) observer: Option<Box<Observer>>,
@@ -61,6 +63,7 @@ impl Exchange {
             step: 0,
             arrays: StepArrays::new(),
             last_awaited: None,
+            has_failed: false,
             polling: None,
             observer: None,
         }
@@ -83,9 +86,9 @@ impl Exchange {
         matches!(self.state, State::Started | State::Broken)
     }
 
-    /// Whether a wait is due.
+    /// Whether a wait is due, and may well succeed.
     pub fn can_be_waited_for(&self) -> bool {
-        self.state == State::Started
+        self.state == State::Started && !self.has_failed
     }
 
     /// Names it in messages, in the statistics and in the trace, from now on.

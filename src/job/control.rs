@@ -26,7 +26,7 @@ pub const FEWER_SIGNAL_BYTES: u64 = 256 << 10;
 /// What that arena has besides, as staging memory for exchanges, where the heap has no window in host memory.
 pub const STAGING_BYTES: u64 = 128 << 20;
 
-/// What it has on top of that, for the teams that are split from the world team where the library has no messages.
+/// What it has on top of that, for exchanges that grow, and for teams that are split where the library has no messages.
 pub const TEAM_BYTES: u64 = 64 << 20;
 
 /// There is a slot for every block that could be live, so a small heap has a small control window.

@@ -48,15 +48,13 @@ pub(super) fn provide(job: &'static Job) -> Result<()> {
     job.world.set_staging_memory(Box::new(HeapStaging(job)));
     let memory = if let Some(window) = job.routes.host {
         WindowMemory::new(window, job.status, Box::new(AsymmetricBlocks { job, window }))
-    } else if job.world.waiter.needs_progress && context.point_to_point.is_none() {
-        // A node that is short of shared memory has no room for this. A split that needs it then fails.
+    } else {
+        // A node that is short of shared memory has no room for this. A split that needs it then fails, and an exchange grows into a file.
         let allocated = HeapStaging(job).allocate(&mut job.world.coordinator(), control::TEAM_BYTES as usize, &[]);
         let Ok(block) = allocated else { return Ok(()) };
         let (window, place) = block.in_window(job.my_pe());
         let free = Mutex::new(RangeAllocator::new(place.offset..place.offset + control::TEAM_BYTES as usize));
         WindowMemory::new(window, job.status, Box::new(ReservedBlocks { free, _block: block }))
-    } else {
-        return Ok(());
     };
     context.window_memory.get_or_init(|| memory);
     Ok(())

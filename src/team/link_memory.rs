@@ -135,7 +135,12 @@ impl PeerLinkMemory {
             let memory = team.context.window_memory.get().expect("every PE has such memory, or none").clone();
             return Ok(Self::Window { memory, rank: team.members.rank_of(owner), offset: Offset::from_word(offset) });
         }
-        let file = SharedFile::open(file, bytes as usize).map_err(|cause| no_shared_memory(bytes as usize, cause))?;
+        let file = SharedFile::open(file, bytes as usize).map_err(|cause| {
+            Error::OutOfMemory(format!(
+                "the memory that {owner} has taken for more arrays can't be shared: {cause}. Raise the process's limits (ulimit -v \
+                 and -n), and run a node's PEs as one user in one PID namespace, or else raise SYMMAP_HEAP_SIZE."
+            ))
+        })?;
         // SAFETY: the word is the first of the file.
         unsafe { word_at(file.start()) }.store(1, Release);
         Ok(Self::File(file))

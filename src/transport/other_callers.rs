@@ -31,6 +31,7 @@ fn is_library_function(symbol: &CStr) -> bool {
 }
 
 /// Whether the program, or a library of its, imports a function of OpenSHMEM's or MPI's. In a Rust program, the executable does.
+/// A program that looks symmap's functions up at run time, as an interpreter does, counts too, since it may look up any others.
 pub fn are_loaded() -> bool {
     /// The answer, and how many objects had been loaded when it was found.
     static KNOWN: Mutex<Option<(u64, bool)>> = Mutex::new(None);
@@ -44,7 +45,9 @@ pub fn are_loaded() -> bool {
             && object.refers_to(is_library_function)
             && !LIBRARY_FILES.iter().any(|prefix| object.file_name().starts_with(prefix))
     };
-    let answer = !loader::objects_where(is_caller).is_empty();
+    let imports_symmap =
+        |object: &Object| object.extent() != own_library && object.refers_to(|name| name == c"symmap_init");
+    let answer = !loader::objects_where(is_caller).is_empty() || loader::objects_where(imports_symmap).is_empty();
     *KNOWN.lock() = Some((loads, answer));
     answer
 }

@@ -17,8 +17,8 @@ use crate::sys::process::spawn_helper;
 /// How often the thread looks for work unless it is woken. So a missed wake-up costs time, but can't cause a deadlock.
 const TICK: Duration = Duration::from_millis(10);
 
-/// A round of polls that takes longer than this has moved data.
-const LONGEST_IDLE_POLL: Duration = Duration::from_micros(5);
+/// A round of polls has moved data if it takes twice as long as the quickest one, and this much more.
+const LEAST_TRANSFER_TIME: Duration = Duration::from_micros(5);
 
 /// For so long after data has moved, the thread polls without a pause.
 const EAGER_TIME: Duration = Duration::from_micros(20);
@@ -30,7 +30,10 @@ const LINGER_TIME: Duration = Duration::from_secs(1);
 
 /// Transfers that the thread can drive.
 pub trait ProgressTask: Send + Sync {
-    /// Drives them, if they are under way and the program is not doing so itself. Says whether they need another call soon.
+    /// Whether there may be anything to drive. It costs next to nothing.
+    fn is_due(&self) -> bool;
+
+    /// Drives them, unless the program is doing so itself. Says whether they need another call soon.
     fn advance(&self) -> bool;
 }
 
@@ -75,8 +78,7 @@ fn run() {
     let mut had_tasks = Instant::now();
     loop {
         let mut state = STATE.lock();
-        // The library may have ended, or the program may have loaded something that calls it.
-        state.tasks.retain(|it| it.task.strong_count() > 0 && it.serial.allows_progress_thread());
+        state.tasks.retain(|it| it.task.strong_count() > 0 && !it.serial.has_ended());
         if !state.tasks.is_empty() {
             had_tasks = Instant::now();
         } else if had_tasks.elapsed() > LINGER_TIME {
@@ -85,6 +87,7 @@ fn run() {
         }
         tasks.extend(state.tasks.iter().filter_map(|it| Some((it.task.upgrade()?, it.serial))));
         drop(state);
+        tasks.retain(|(task, _)| task.is_due());
         drive(&mut tasks);
         if tasks.is_empty() {
             std::thread::park_timeout(TICK);
@@ -97,11 +100,14 @@ fn run() {
 fn drive(tasks: &mut Vec<(Arc<dyn ProgressTask>, &Serial)>) {
     let began = Instant::now();
     let mut last_moved = began;
+    let mut quickest = Duration::MAX;
     while !tasks.is_empty() && began.elapsed() < TICK {
         let before = Instant::now();
+        // The program may have loaded something that calls the library.
         tasks.retain(|(task, serial)| serial.allows_progress_thread() && task.advance());
         let now = Instant::now();
-        if now - before > LONGEST_IDLE_POLL {
+        quickest = quickest.min(now - before);
+        if now - before > 2 * quickest + LEAST_TRANSFER_TIME {
             last_moved = now;
         }
         let idle = now - last_moved;

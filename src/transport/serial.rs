@@ -40,6 +40,8 @@ pub struct Serial {
     has_ended: AtomicBool,
     level: ThreadLevel,
     is_started_by_symmap: AtomicBool,
+    /// Whether the library runs on another that has a lower level.
+    is_on_lower_level: AtomicBool,
     only_thread: OnceLock<OnlyThread>,
 }
 
@@ -57,6 +59,7 @@ impl Serial {
             has_ended: AtomicBool::new(false),
             level,
             is_started_by_symmap: AtomicBool::new(false),
+            is_on_lower_level: AtomicBool::new(false),
             only_thread: OnceLock::new(),
         };
         if level == ThreadLevel::Funneled {
@@ -77,13 +80,25 @@ impl Serial {
         self.is_started_by_symmap.store(true, Relaxed);
     }
 
+    /// Notes the `level` of the MPI that the library runs on.
+    #[cfg(all(feature = "mpi", feature = "openshmem"))]
+    pub fn note_level_below(&self, level: ThreadLevel) {
+        self.is_on_lower_level.store((level as u8) < self.level as u8, Relaxed);
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.has_ended.load(Relaxed)
+    }
+
     /// Whether a thread of symmap's may call the library at any moment. Unless the library lets calls overlap, the program must
     /// never call it, since the program doesn't take the lock.
     pub fn allows_progress_thread(&self) -> bool {
         let is_symmap_s_alone = || {
             self.only_thread.get().is_none() && self.is_started_by_symmap.load(Relaxed) && !other_callers::are_loaded()
         };
-        !self.has_ended.load(Relaxed) && (self.level == ThreadLevel::Multiple || is_symmap_s_alone())
+        !self.has_ended()
+            && !self.is_on_lower_level.load(Relaxed)
+            && (self.level == ThreadLevel::Multiple || is_symmap_s_alone())
     }
 
     /// The thread that the library is reserved for, if that is not the calling thread.

@@ -56,6 +56,7 @@ fn a_pe_that_waits_in_a_kernel_does_not_stall_its_neighbour() {
 fn a_program_that_cannot_have_progress_gets_no_thread_and_is_told_when_it_is_stuck() {
     let job = |case| progress("-DWITH_MPI_CALLS", "no progress", case);
     job("there_is_no_thread").passes();
+    job("there_is_no_thread").env("SHMEM_ON_LOWER_MPI=1").passes();
     with_no_heap(job("there_is_no_thread")).passes();
     let stuck = with_no_heap(job("a_kernel_waits_for_the_neighbour")).env("SYMMAP_TIMEOUT=2").run().fails();
     stuck.says(&["for PE 0 in exchange 1", "can't go on while a PE computes", "MPI_THREAD_MULTIPLE"]);

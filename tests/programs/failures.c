@@ -16,6 +16,11 @@ int MPI_Isend(const void *data, int count, MPI_Datatype type, int rank, int tag,
   return fails(__func__) ? MPI_ERR_INTERN : PMPI_Isend(data, count, type, rank, tag, comm, request);
 }
 
+/* A request that fails is freed. */
+int MPI_Test(MPI_Request *request, int *done, MPI_Status *status) {
+  return fails(__func__) ? (PMPI_Wait(request, status), MPI_ERR_INTERN) : PMPI_Test(request, done, status);
+}
+
 void *__libc_calloc(size_t, size_t);
 void *calloc(size_t count, size_t bytes) { return count * bytes == 8 * PACKED && fails(__func__) ? NULL : __libc_calloc(count, bytes); }
 
@@ -57,6 +62,20 @@ static void a_connect_fails(void) {
   CHECK(symmap_exchange_commit(x) == 0 && symmap_exchange_start(x) == 0 && symmap_exchange_wait(x) == 0 && in[1] == previous + 2);
 }
 
+static void a_message_fails(void) {
+  long out = me, in = -1;
+  symmap_exchange *x = symmap_exchange_create();
+  symmap_exchange_add(x, SYMMAP_SEND, next, 0, &out, 8), symmap_exchange_add(x, SYMMAP_RECEIVE, previous, 0, &in, 8);
+  CHECK(symmap_exchange_commit(x) == 0 && symmap_exchange_start(x) == 0);
+  if (is_last) {
+    failing = "MPI_Test";
+    REFUSED(symmap_exchange_wait(x), SYMMAP_ERROR_LIBRARY, "MPI_Test failed");
+    REFUSED(symmap_exchange_wait(x), SYMMAP_ERROR_LIBRARY, "a message has failed");
+  }
+  CHECK((is_last || symmap_exchange_wait(x) == 0) && symmap_exchange_free(x) == 0);
+  check_in_step();
+}
+
 /* Its receive is posted by then, so the call must not return. */
 static void a_send_fails(void) {
   long *sums = counting(1 << 16, 0);
@@ -82,8 +101,8 @@ int main(int argc, char **argv) {
   MPI_Init(&argc, &argv), symmap_init();
   symmap_set_error_mode(SYMMAP_ERRORS_RETURN);
   me = symmap_my_pe(), pes = symmap_n_pes(), next = (me + 1) % pes, previous = (me + pes - 1) % pes, is_last = me == pes - 1;
-  RUN_CASES(argc, argv, CASE(a_quiet_fails), CASE(a_connect_fails), CASE(a_send_fails), CASE(only_one_sided_calls_need_a_window),
-            CASE(a_clear_fails));
+  RUN_CASES(argc, argv, CASE(a_quiet_fails), CASE(a_connect_fails), CASE(a_message_fails), CASE(a_send_fails),
+            CASE(only_one_sided_calls_need_a_window), CASE(a_clear_fails));
   CHECK(symmap_finalize() == 0);
   MPI_Finalize();
 }

@@ -6,6 +6,8 @@
 
 #include "arrays.h"
 #ifdef WITH_MPI_CALLS
+#include <shmem.h>
+
 #include "either_team.h"
 #else
 #define OK(call) CHECK((call) == 0)
@@ -51,7 +53,7 @@ static void step_around_a_kernel(long step) {
 /* Steps with no time between the start and the wait come first, after which a start no longer wakes the thread. */
 static void a_kernel_waits_for_the_neighbour(void) {
   step_around_a_kernel(1);
-  for (int step = 0; step < 3; step++) OK(symmap_exchange_start_on(halo, 1, (void *[]){field.name}) || symmap_exchange_wait(halo));
+  for (int step = 0; step < 9; step++) OK(symmap_exchange_start_on(halo, 1, (void *[]){field.name}) || symmap_exchange_wait(halo));
   step_around_a_kernel(2);
   CHECK(has_progress_thread());
 }
@@ -62,6 +64,10 @@ static void there_is_no_thread(void) {
 }
 
 int main(int argc, char **argv) {
+#ifdef WITH_MPI_CALLS
+  /* Open MPI's OpenSHMEM then claims the multiple level, on an MPI that doesn't have it. */
+  if (getenv("SHMEM_ON_LOWER_MPI")) MPI_Init(NULL, NULL), shmem_init_thread(SHMEM_THREAD_MULTIPLE, &(int){0});
+#endif
   start_team();
   CHECK(chdir(getenv("FOLDER")) == 0);
   const int file = open("finished", O_RDWR | O_CREAT, 0600);
@@ -72,4 +78,7 @@ int main(int argc, char **argv) {
   RUN_CASES(argc, argv, CASE(a_kernel_waits_for_the_neighbour), CASE(there_is_no_thread));
   OK(symmap_exchange_free(halo));
   end_team();
+#ifdef WITH_MPI_CALLS
+  if (getenv("SHMEM_ON_LOWER_MPI")) shmem_finalize(), MPI_Finalize();
+#endif
 }

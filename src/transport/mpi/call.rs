@@ -61,12 +61,15 @@ pub unsafe fn check_intracommunicator(communicator: MPI_Comm) -> Result<()> {
     Ok(())
 }
 
+/// The thread level of the running MPI.
+pub fn thread_level() -> Result<ThreadLevel> {
+    // SAFETY: the caller has seen that MPI is running.
+    Ok(unsafe { ThreadLevel::of(ask!(MPI_Query_thread())?, ffi::RSMPI_THREAD_SERIALIZED, ffi::RSMPI_THREAD_MULTIPLE) })
+}
+
 /// A guard for the calls of the running MPI, at its thread level.
 pub fn new_serial() -> Result<Serial> {
-    // SAFETY: the caller has seen that MPI is running.
-    let level =
-        unsafe { ThreadLevel::of(ask!(MPI_Query_thread())?, ffi::RSMPI_THREAD_SERIALIZED, ffi::RSMPI_THREAD_MULTIPLE) };
-    Ok(Serial::new(level, "Start MPI with MPI_Init_thread and MPI_THREAD_SERIALIZED or more."))
+    Ok(Serial::new(thread_level()?, "Start MPI with MPI_Init_thread and MPI_THREAD_SERIALIZED or more."))
 }
 
 /// Has MPI make progress, unless this thread may not enter it now. On a `communicator` of a single rank, MPICH makes none.

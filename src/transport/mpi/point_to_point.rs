@@ -5,7 +5,7 @@ use std::mem::MaybeUninit;
 
 use mpi::ffi::{self, MPI_Comm, MPI_Request};
 
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::transport::point_to_point::{Envelope, MessageRequest, PointToPoint};
 use crate::transport::serial::Serial;
@@ -21,6 +21,9 @@ pub struct MpiPointToPoint {
 unsafe impl Send for MpiPointToPoint {}
 // SAFETY: as above.
 unsafe impl Sync for MpiPointToPoint {}
+
+/// Takes the place of a request that has failed. MPI frees such a one, and a test of the null request that it leaves would succeed.
+const FAILED: usize = usize::MAX;
 
 /// Views `request` as an `MPI_Request`, which is an `int` or a pointer, and so fits.
 fn handle(request: &mut MessageRequest) -> *mut MPI_Request {
@@ -43,6 +46,8 @@ impl MpiPointToPoint {
     #[cfg(feature = "openshmem")]
     pub fn beside(serial: &'static Serial, my_pe: Pe, n_pes: usize) -> Result<Option<Self>> {
         let _inside = serial.enter()?;
+        // OpenSHMEM reports the level that was asked of it, even where the program has started MPI at a lower one before.
+        serial.note_level_below(super::call::thread_level()?);
         // SAFETY: MPI is running, and each call gets a valid communicator and places for its results.
         unsafe {
             if ask!(MPI_Comm_size(ffi::RSMPI_COMM_WORLD))? as usize != n_pes {
@@ -79,10 +84,20 @@ impl PointToPoint for MpiPointToPoint {
 
     fn test(&self, request: &mut MessageRequest, bytes: Option<&mut usize>) -> Result<bool> {
         let _inside = self.serial.enter()?;
+        if request.0 == FAILED {
+            return Err(Error::Library(
+                "a message has failed, as an earlier error has told. Free the exchange.".into(),
+            ));
+        }
         let mut is_done = 0;
         let mut status = MaybeUninit::uninit();
         // SAFETY: the request is valid, and each result has a place.
-        unsafe { call!(MPI_Test(handle(request), &mut is_done, status.as_mut_ptr())) }?;
+        let tested = unsafe { call!(MPI_Test(handle(request), &mut is_done, status.as_mut_ptr())) };
+        // SAFETY: the handle is the request's own.
+        if tested.is_err() && unsafe { handle(request).read() == ffi::RSMPI_REQUEST_NULL } {
+            request.0 = FAILED;
+        }
+        tested?;
         if let Some(bytes) = bytes.filter(|_| is_done != 0) {
             // SAFETY: the status is that of a complete receive.
             *bytes = unsafe { ask!(MPI_Get_count(status.as_ptr(), ffi::RSMPI_UINT8_T)) }? as usize;
