@@ -36,6 +36,8 @@ impl Stamp {
     pub const IS_DIRECT: u16 = 2;
     /// All of the PE's arrays lie in the window.
     pub const IS_IN_WINDOW: u16 = 4;
+    /// The receiver is to unpack by streaming stores.
+    pub const RECEIVER_STREAMS: u16 = 8;
 
     #[inline(always)]
     pub fn new(step: u64, arrays: usize) -> Self {

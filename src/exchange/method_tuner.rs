@@ -40,23 +40,26 @@ pub struct Method {
     pub stores: Stores,
     /// Whether the sender first [takes the buffer's cache lines back](crate::transport::copy::own_cache_lines).
     pub owns_lines_first: bool,
+    /// The stores by which the receiver unpacks contiguous pieces.
+    pub receiver_stores: Stores,
 }
 
 impl Method {
     pub const fn new(is_direct: bool, stores: Stores) -> Self {
-        Self { is_direct, stores, owns_lines_first: false }
+        Self { is_direct, stores, owns_lines_first: false, receiver_stores: Stores::Ordinary }
     }
 }
 
 /// Those that pack come first.
-const METHODS: [Method; 5] = [
+const METHODS: [Method; 6] = [
     Method::new(false, Stores::Ordinary),
     Method { owns_lines_first: true, ..Method::new(false, Stores::Ordinary) },
     Method::new(false, Stores::Streaming),
+    Method { receiver_stores: Stores::Streaming, ..Method::new(false, Stores::Streaming) },
     Method::new(true, Stores::Streaming),
     Method::new(true, Stores::Ordinary),
 ];
-const PACKING_METHODS: usize = 3;
+const PACKING_METHODS: usize = 4;
 
 pub const TIMINGS_BYTES: usize = METHODS.len() * TIMED_STEPS as usize * size_of::<u64>();
 
@@ -162,8 +165,8 @@ mod tests {
     use super::*;
 
     /// Runs `steps` in which each method takes the time that `cost` gives, and counts how often each is used.
-    fn uses(trials: &Trials, chosen: &mut Method, steps: std::ops::Range<u64>, cost: [u64; 5]) -> [u64; 5] {
-        let mut uses = [0; 5];
+    fn uses(trials: &Trials, chosen: &mut Method, steps: std::ops::Range<u64>, cost: [u64; 6]) -> [u64; 6] {
+        let mut uses = [0; 6];
         for step in steps {
             let method = trials.method(step, chosen);
             let index = METHODS.iter().position(|&known| known == method).unwrap();
@@ -182,14 +185,14 @@ mod tests {
         let mut timings = [0u64; TIMINGS_BYTES / 8];
         let trials = Trials::new(Some(timings.as_mut_ptr() as usize), true);
         let mut chosen = METHODS[0];
-        assert_eq!(uses(&trials, &mut chosen, 1..2048, [900, 800, 700, 600, 500]), [16, 8, 8, 8, 2007]);
-        assert_eq!(uses(&trials, &mut chosen, 2048..4096, [900, 800, 100, 600, 500]), [4, 4, 2023, 4, 13]);
-        assert_eq!(uses(&trials, &mut chosen, 4096..6144, [99, 800, 100, 600, 500]), [4, 4, 2032, 4, 4]);
+        assert_eq!(uses(&trials, &mut chosen, 1..2048, [900, 800, 700, 650, 600, 500]), [16, 8, 8, 8, 8, 1999]);
+        assert_eq!(uses(&trials, &mut chosen, 2048..4096, [900, 800, 100, 650, 600, 500]), [4, 4, 2019, 4, 4, 13]);
+        assert_eq!(uses(&trials, &mut chosen, 4096..6144, [99, 800, 100, 650, 600, 500]), [4, 4, 2028, 4, 4, 4]);
     }
 
     #[test]
     fn a_direction_that_is_not_tuned_keeps_its_method() {
-        let mut chosen = METHODS[4];
-        assert_eq!(uses(&Trials::new(None, true), &mut chosen, 1..5000, [0; 5]), [0, 0, 0, 0, 4999]);
+        let mut chosen = METHODS[5];
+        assert_eq!(uses(&Trials::new(None, true), &mut chosen, 1..5000, [0; 6]), [0, 0, 0, 0, 0, 4999]);
     }
 }

@@ -196,6 +196,23 @@ impl StagedLink {
         })
     }
 
+    /// # Safety
+    /// As for [`Step::unpack`].
+    #[inline(always)]
+    unsafe fn unpack_groups(step: &Step, groups: &[Group], packed: usize, stamp: Stamp) {
+        if !stamp.has(Stamp::RECEIVER_STREAMS) || step.operator.is_some() {
+            // SAFETY: as the caller promises.
+            return unsafe { step.unpack(groups, packed) };
+        }
+        // SAFETY: as the caller promises.
+        step.for_each_piece(groups, packed, |array, piece, packed| unsafe {
+            match array.place_of(piece) {
+                Place::Contiguous(to) => copy::stream(to, packed, piece.shape.bytes()),
+                Place::Scattered(..) => step.unpack_piece(array, piece, packed),
+            }
+        })
+    }
+
     /// Writes where this PE's arrays are in the window, and says whether all of them are there.
     fn tell_offsets(&self, step: &Step) -> bool {
         step.arrays.iter().enumerate().all(|(index, array)| {
@@ -322,7 +339,8 @@ impl Link for StagedLink {
         let stamp = Stamp::new(step.number, step.arrays.len())
             .with(Stamp::HAS_MOVED, has_moved)
             .with(Stamp::IS_DIRECT, is_direct)
-            .with(Stamp::IS_IN_WINDOW, is_in_window);
+            .with(Stamp::IS_IN_WINDOW, is_in_window)
+            .with(Stamp::RECEIVER_STREAMS, method.receiver_stores == Stores::Streaming);
         self.outgoing.stamp_word(step.number).store(stamp.to_word(), Release);
         self.outgoing.stamp = stamp;
         self.stores = method.stores;
@@ -365,11 +383,11 @@ impl Link for StagedLink {
             timing,
             #[inline(always)]
             || unsafe {
-                step.unpack(&lane.layout.packed, data);
+                Self::unpack_groups(step, &lane.layout.packed, data, lane.stamp);
                 let is_packed =
                     || !lane.stamp.has(Stamp::IS_DIRECT) || lane.delivery(step.number) == Some(Delivery::Packed);
                 if !lane.layout.optional.is_empty() && is_packed() {
-                    step.unpack(&lane.layout.optional, lane.optional_data(data, step));
+                    Self::unpack_groups(step, &lane.layout.optional, lane.optional_data(data, step), lane.stamp);
                 }
                 if timing.is_some() {
                     self.touch_receives(step);

@@ -80,8 +80,19 @@ impl Resolver {
 
     /// As [`locate`](Self::locate), for an array that one start of an exchange names. It knows the sizes of the blocks of the
     /// memory kinds too, and tells this thread's `nowait` tasks.
-    #[inline]
+    #[inline(always)]
     pub fn locate_array(&self, origin: usize, offsets: Range<isize>) -> Result<Region> {
+        // The usual array is a buffer that this thread has used before, and that holds all the bytes.
+        if let Some(entry) =
+            self.cache.get(origin).filter(|it| !(it.is_plain() || it.is_untracked || it.must_tell_tasks))
+            && let Ok(region) = entry.span.around(self.process, entry.index_of(origin), offsets.clone())
+        {
+            return Ok(region);
+        }
+        self.search_for_array(origin, offsets)
+    }
+
+    fn search_for_array(&self, origin: usize, offsets: Range<isize>) -> Result<Region> {
         let LocatedRange { region, program_address } = self.locate(origin, offsets.clone())?;
         if region.residence == Residence::Host
             && let Some(block) = blocks::block_at(host_mark::unmarked(origin))

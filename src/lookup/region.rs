@@ -183,6 +183,7 @@ impl Span {
     }
 
     /// Checks this PE's bytes at `offsets` from `index`, which may be negative. The region starts at the lowest of them.
+    #[inline]
     pub fn around(&self, process: ProcessView, index: usize, offsets: Range<isize>) -> Result<Region> {
         let lowest = index
             .checked_add_signed(offsets.start)

@@ -27,7 +27,7 @@ const LARGEST_PARAMETER_BLOCK: usize = 4 << 10;
 /// Looks up the addresses of one call, in this thread's cache and then in the registry.
 pub struct Resolver {
     pub process: ProcessView,
-    cache: LookupCache,
+    pub(super) cache: LookupCache,
 }
 
 impl Resolver {

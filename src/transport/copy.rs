@@ -63,7 +63,7 @@ unsafe fn copy_words<const N: usize>(to: usize, from: usize, offsets: [usize; N]
 #[inline(always)]
 pub unsafe fn copy_strided(StridedCopy { to, from, count, bytes }: StridedCopy) {
     // SAFETY: as the caller promises.
-    unsafe { copy_rows(|index| to.at(index), |index| from.at(index), count, bytes) }
+    unsafe { copy_rows(move |index| to.at(index), move |index| from.at(index), count, bytes) }
 }
 
 /// Copies `count` rows of `bytes` each, whose addresses `to` and `from` give. The common sizes of numbers have loops of their own.
@@ -74,10 +74,14 @@ pub unsafe fn copy_strided(StridedCopy { to, from, count, bytes }: StridedCopy) 
 pub unsafe fn copy_rows(to: impl Fn(usize) -> usize, from: impl Fn(usize) -> usize, count: usize, bytes: usize) {
     #[inline(always)]
     unsafe fn each<T: Pod>(to: impl Fn(usize) -> usize, from: impl Fn(usize) -> usize, count: usize) {
-        for index in 0..count {
-            // SAFETY: as the caller promises.
-            unsafe { racy::store::<T>(to(index), racy::load(from(index))) };
+        // The compiler doesn't unroll a loop that holds assembly.
+        const UNROLLED: usize = 4;
+        // SAFETY: as the caller promises.
+        let copy_one = move |index| unsafe { racy::store::<T>(to(index), racy::load(from(index))) };
+        for round in 0..count / UNROLLED {
+            (0..UNROLLED).for_each(|index| copy_one(round * UNROLLED + index));
         }
+        (count / UNROLLED * UNROLLED..count).for_each(copy_one);
     }
 
     // SAFETY: as the caller promises.
