@@ -1,5 +1,5 @@
 /* A step on TCP in which the host sleeps between the start and the wait, as it would for a GPU's kernel. It sleeps for as long as MPI's
- * quicker route takes for the transfer alone. MPI is at the multiple thread level. */
+ * quicker route takes for a step with no sleep, less the writing and reading. MPI is at the multiple thread level. */
 #include <symmap_mpi.h>
 
 #include "routes.h"
@@ -12,13 +12,16 @@ static MPI_Request requests[2];
 static char *out, *in;
 static long step;
 
-/* With no time to sleep, it is the transfer alone. */
 static void operate(int way, int microseconds, long bytes) {
-  if (microseconds > 0) write_lines(out, (size_t)bytes, ++step);
+  write_lines(out, (size_t)bytes, ++step);
   way == BY_MPI ? MPI_Startall(2, requests) : symmap_exchange_start(x);
   if (microseconds > 0) usleep((useconds_t)microseconds);
   way == BY_MPI ? MPI_Waitall(2, requests, MPI_STATUSES_IGNORE) : symmap_exchange_wait(x);
-  if (microseconds > 0) check_lines(in, (size_t)bytes, step);
+  check_lines(in, (size_t)bytes, step);
+}
+
+static void write_and_read(long count) {
+  for (long i = 0; i < count; i++) write_lines(out, BYTES, step), check_lines(in, BYTES, step);
 }
 
 int main(int argc, char **argv) {
@@ -34,10 +37,10 @@ int main(int argc, char **argv) {
   symmap_exchange_add(x, SYMMAP_SEND, 1 - me, 0, out, BYTES), symmap_exchange_add(x, SYMMAP_RECEIVE, 1 - me, 0, in, BYTES);
   symmap_exchange_commit(x);
   if (is_first_job(argc, argv, me)) {
-    struct way alone[] = {{.timed = mpi_on_ob1}, {.timed = mpi_on_ucx}};
+    struct way alone[] = {{.timed = mpi_on_ob1}, {.timed = mpi_on_ucx}, {.run = write_and_read}};
     current = (struct turn){0, BYTES, 0};
-    race(alone, 2, 4, line_up);
-    int microseconds = (int)(1e6 * alone[alone[1].seconds < alone[0].seconds].seconds);
+    race(alone, 3, 4, line_up);
+    int microseconds = (int)(1e6 * (alone[alone[1].seconds < alone[0].seconds].seconds - alone[2].seconds));
     MPI_Bcast(&microseconds, 1, MPI_INT, 0, MPI_COMM_WORLD);
     char what[96];
     snprintf(what, sizeof what, "4 MiB on TCP, around a sleep of %.1f ms", microseconds / 1e3);

@@ -126,3 +126,9 @@ pub fn spawn_helper(name: &str, body: impl FnOnce() + Send + 'static) -> Result<
     let refused = |cause| Error::Library(format!("a thread can't be started: {cause}. Raise ulimit -u."));
     Ok(std::thread::Builder::new().name(name.into()).spawn(run).map_err(refused)?.thread().clone())
 }
+
+/// Keeps this thread from taking the core away from another as it wakes. Its share of the core stays the same.
+pub fn never_preempt_on_waking() {
+    // SAFETY: the call only reads its parameter. If it is forbidden, the thread stays as it is.
+    unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &libc::sched_param { sched_priority: 0 }) };
+}

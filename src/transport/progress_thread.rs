@@ -12,7 +12,7 @@ use super::interface::Progress;
 use super::serial::Serial;
 use crate::base::error::Result;
 use crate::sys::locks::Mutex;
-use crate::sys::process::spawn_helper;
+use crate::sys::process::{never_preempt_on_waking, spawn_helper};
 
 /// How often the thread looks for work unless it is woken. So a missed wake-up costs time, but can't cause a deadlock.
 const TICK: Duration = Duration::from_millis(10);
@@ -20,8 +20,8 @@ const TICK: Duration = Duration::from_millis(10);
 /// A round of polls has moved data if it takes twice as long as the quickest one, and this much more.
 const LEAST_TRANSFER_TIME: Duration = Duration::from_micros(5);
 
-/// For so long after data has moved, the thread polls without a pause.
-const EAGER_TIME: Duration = Duration::from_micros(20);
+/// For so long after data has moved, the thread polls without a pause, unless another thread needs the core.
+const EAGER_TIME: Duration = Duration::from_micros(100);
 
 const LONGEST_PAUSE: Duration = Duration::from_millis(1);
 
@@ -74,6 +74,8 @@ impl ProgressThread {
 }
 
 fn run() {
+    // The start that wakes it must return first, so that the program can launch its kernel.
+    never_preempt_on_waking();
     let mut tasks: Vec<(Arc<dyn ProgressTask>, &Serial)> = Vec::new();
     let mut had_tasks = Instant::now();
     loop {
@@ -113,6 +115,8 @@ fn drive(tasks: &mut Vec<(Arc<dyn ProgressTask>, &Serial)>) {
         let idle = now - last_moved;
         if idle > EAGER_TIME {
             std::thread::sleep((idle / 4).min(LONGEST_PAUSE));
+        } else {
+            std::thread::yield_now();
         }
     }
 }
