@@ -26,6 +26,15 @@ pub enum Op {
     Replace,
 }
 
+/// What a caller has told of an array's elements.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ElementType {
+    Unknown,
+    Number(Type),
+    /// A type that has no operators.
+    Other,
+}
+
 /// The type of the numbers that an operator works on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
@@ -194,7 +203,8 @@ impl Operator {
     }
 
     /// Whether it gives meaningful results on numbers of the type `kind`.
-    pub(crate) fn suits(self, kind: Type) -> bool {
+    pub(crate) fn suits(self, elements: ElementType) -> bool {
+        let ElementType::Number(kind) = elements else { return elements == ElementType::Unknown };
         let signed = |kind| if kind == Type::Uint64 { Type::Int64 } else { kind };
         signed(self.on_parts().kind) == signed(Self { kind, ..self }.on_parts().kind)
     }

@@ -180,7 +180,7 @@ impl<T: Pod> Pattern<T> {
     /// Runs one step on `arrays`, and returns when the data has arrived.
     ///
     /// # Errors
-    /// The pattern is not committed, or an array is too short. Nothing has then been written. Or a neighbour has passed another
+    /// The pattern is not committed, or an array is too short, or too long for a halo. Nothing has then been written. Or a neighbour has passed another
     /// number of arrays. If the library fails halfway through the step, the job ends, since the arrays can't be given back.
     pub fn exchange<'a, A>(&mut self, arrays: impl IntoIterator<Item = &'a mut A>) -> Result<()>
     where
@@ -202,6 +202,9 @@ impl<T: Pod> Pattern<T> {
         let Self { inner, spans, .. } = self;
         spans.clear();
         spans.extend(arrays.into_iter().map(|array| array.span()));
+        let base = inner.base().expect("a pattern has a base");
+        let check = |(index, span): (usize, &Span)| base.check_size(format_args!("array {index}"), span.bytes);
+        spans.iter().enumerate().try_for_each(check).map_err(|error| inner.name_in(error))?;
         // SAFETY: the arrays are borrowed until this returns, and it doesn't return while the step is under way.
         let started =
             unsafe { inner.start_on(spans.len(), |index, extent| spans[index].around(PROCESS.view(), 0, extent)) };

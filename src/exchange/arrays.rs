@@ -1,5 +1,6 @@
 //! The arrays that a start names, in an exchange whose pieces are offsets from a base.
 
+use std::fmt::Display;
 use std::ops::Range;
 
 use super::piece::{Piece, PieceSide, gpu_of};
@@ -72,6 +73,25 @@ impl Base {
 
     pub fn extent(&self) -> Range<isize> {
         self.extent.clone()
+    }
+
+    /// Checks an array whose size the caller knows. A halo's must fit exactly, which catches extents that leave the ghosts out.
+    #[inline]
+    pub fn check_size(&self, name: impl Display, bytes: usize) -> Result<()> {
+        let needed = self.extent.end as usize;
+        if self.extent.start < 0 {
+            return Err(Error::Argument("a piece lies before the base. Add only pieces of the base itself.".into()));
+        }
+        if bytes == needed || (bytes > needed && !self.is_whole_model) {
+            return Ok(());
+        }
+        let (fault, cure) = match bytes < needed {
+            true => ("short", "Pass the whole array."),
+            false => ("long", "Count the ghosts in the halo's extents, or pass the part that is meant."),
+        };
+        Err(Error::Argument(format!(
+            "{name} is too {fault}: it has {bytes} bytes, but the exchange needs {needed}. {cure}"
+        )))
     }
 
     /// Notes the pieces of the commit. Other than a halo's, arrays may well interleave, as the members of an array of structs do.

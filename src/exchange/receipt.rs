@@ -84,6 +84,11 @@ fn refusal(Overlap { other, receive }: Overlap) -> Error {
 
 /// Checks that a received `piece` consists of the numbers that `operator` combines.
 fn check_whole_numbers(piece: &Piece, operator: Operator) -> Result<()> {
+    if !operator.suits(piece.shape.element_type()) {
+        return Err(Error::Argument(format!(
+            "{piece} is of another type than the exchange's {operator}. Give the operator the array's type."
+        )));
+    }
     let row_bytes = piece.shape.row_bytes();
     if row_bytes.is_multiple_of(operator.bytes()) {
         return Ok(());

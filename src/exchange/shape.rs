@@ -4,6 +4,7 @@ use std::borrow::Cow;
 use std::ops::Range;
 
 use crate::base::error::{Error, Result};
+use crate::operator::ElementType;
 
 /// Fortran's limit.
 const MOST_DIMENSIONS: usize = 15;
@@ -15,6 +16,7 @@ pub struct Shape {
     starts: RowStarts,
     bytes: usize,
     extent: Range<isize>,
+    element_type: ElementType,
 }
 
 /// Where the rows of a shape start.
@@ -129,7 +131,13 @@ fn signed(bytes: usize) -> Result<isize> {
 
 impl Shape {
     pub fn contiguous(bytes: usize) -> Result<Self> {
-        Ok(Self { row_bytes: bytes, starts: RowStarts::Grid(Vec::new()), bytes, extent: 0..signed(bytes)? })
+        Ok(Self {
+            row_bytes: bytes,
+            starts: RowStarts::Grid(Vec::new()),
+            bytes,
+            extent: 0..signed(bytes)?,
+            element_type: ElementType::Unknown,
+        })
     }
 
     /// Checks a block's rank, before a caller reads that many counts and strides.
@@ -196,9 +204,21 @@ impl Shape {
             .fold(starts[0]..starts[0], |extent, &start| extent.start.min(start)..extent.end.max(start + size));
         let is_contiguous = starts.is_sorted_by(|&start, &next| start + size == next);
         if is_contiguous {
-            return Ok(Self { row_bytes: bytes, starts: RowStarts::List(vec![starts[0]]), bytes, extent });
+            return Ok(Self {
+                row_bytes: bytes,
+                starts: RowStarts::List(vec![starts[0]]),
+                bytes,
+                extent,
+                element_type: ElementType::Unknown,
+            });
         }
-        Ok(Self { row_bytes: element_bytes, starts: RowStarts::List(starts), bytes, extent })
+        Ok(Self {
+            row_bytes: element_bytes,
+            starts: RowStarts::List(starts),
+            bytes,
+            extent,
+            element_type: ElementType::Unknown,
+        })
     }
 
     /// As [`list`](Self::list), in an array that is known to have so many `elements`.
@@ -214,6 +234,15 @@ impl Shape {
                 Err(Error::Argument(format!("the list has the index {index}, but the array has {elements} elements.")))
             }
         }
+    }
+
+    /// The same, with elements that an operator must suit.
+    pub fn of_type(self, element_type: ElementType) -> Self {
+        Self { element_type, ..self }
+    }
+
+    pub fn element_type(&self) -> ElementType {
+        self.element_type
     }
 
     /// Its size when packed.
@@ -284,7 +313,7 @@ impl Shape {
         } else {
             RowStarts::Grid(rest.chunks(2).map(|it| Dimension { count: it[0], stride: it[1] as isize }).collect())
         };
-        Self { row_bytes, starts, bytes, extent: lowest as isize..end as isize }
+        Self { row_bytes, starts, bytes, extent: lowest as isize..end as isize, element_type: ElementType::Unknown }
     }
 }
 

@@ -7,7 +7,7 @@ use super::exchange::{PairingArguments, add_piece, index_list, on_exchange, star
 use super::handles::ExchangeHandle;
 use super::pointers::host_list;
 use super::status;
-use crate::base::error::{Error, Result};
+use crate::base::error::Result;
 use crate::exchange::{Exchange, Shape};
 use crate::team::Team;
 
@@ -56,18 +56,9 @@ pub unsafe fn symmap_impl_exchange_add_indexed(
 
 /// Checks that arrays of these `sizes` hold the pieces. With no base, the start has the better error.
 fn check_sizes(exchange: &Exchange, sizes: &[usize]) -> Result<()> {
-    let Some(needed) = exchange.base().map(|base| base.extent()) else { return Ok(()) };
-    if needed.start < 0 {
-        return Err(Error::Argument("a piece lies before the base. Add only pieces of the base itself.".into()));
-    }
-    match sizes.iter().position(|&bytes| bytes < needed.end as usize) {
-        None => Ok(()),
-        Some(index) => Err(Error::Argument(format!(
-            "array {index} of the start, counted from 0, is too short: it has {} bytes, but the exchange needs {}. Pass the \
-             whole array.",
-            sizes[index], needed.end
-        ))),
-    }
+    let Some(base) = exchange.base() else { return Ok(()) };
+    let check = |(index, &bytes)| base.check_size(format_args!("array {index} of the start, counted from 0,"), bytes);
+    sizes.iter().enumerate().try_for_each(check)
 }
 
 #[inline(always)]

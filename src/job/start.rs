@@ -107,6 +107,9 @@ pub fn start(
     let trace = settings.trace.as_ref().map(|path| Trace::start(path, members.my_pe == Pe(0))).transpose();
     let instruments = Instruments::new(coordinator.all_succeed(trace)?.unwrap_or_default(), settings.stats);
     let trace = instruments.trace;
+    if trace.is_on() {
+        trace.align_clock(|time| coordinator.max_of(time));
+    }
     let routes: &Routes = Box::leak(Box::new(Routes { control, host, heap: OnceLock::new(), gpu: OnceLock::new() }));
     let handles = HandleTable::new(
         routes,

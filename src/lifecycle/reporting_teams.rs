@@ -9,11 +9,14 @@ use std::collections::BTreeSet;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
+use crate::base::error::Result;
 use crate::base::ids::Pe;
-use crate::diag::watchdog::Activity;
 use crate::sys::locks::Mutex;
-use crate::team::Team;
 use crate::team::statistics::Summary;
+use crate::team::{Collective, CollectiveGuard, Payload, Signature, Team};
+
+/// The most teams that a rank keeps, since each holds a communicator. Beyond that, more ranks may print a table each.
+const MOST_KEPT: usize = 64;
 
 struct Kept {
     team: Arc<Team>,
@@ -40,7 +43,8 @@ impl ReportingTeams {
     pub fn add(&self, team: &Arc<Team>) {
         let own_id = if team.instruments.statistics.is_some() { RandomState::new().hash_one(0) | 1 } else { 0 };
         let id = team.coordinator().max_of(own_id);
-        if id == 0 {
+        let is_full = self.0.lock().len() >= MOST_KEPT;
+        if team.coordinator().any(is_full) || id == 0 {
             return;
         }
         let world_ranks = team.members.all().map(|pe| team.members.shown_as(pe)).collect();
@@ -56,15 +60,19 @@ impl ReportingTeams {
     }
 
     /// Passes `summary` to the first member of each team in turn. Whichever ranks end up with rows are to print them. Collective.
-    pub fn gather(&self, summary: &mut Summary) {
+    pub fn gather(&self, summary: &mut Summary) -> Result<()> {
         let mut kept = std::mem::take(&mut *self.0.lock());
         // Every rank has the same order, so none waits for one that is in another team. In this order, the rows of a grid's
         // row and column teams all end up on one rank.
         kept.sort_by_key(|it| (Reverse(it.team.members.shown_as(Pe(0))), it.id));
-        for Kept { team, .. } in &kept {
-            let channel = &mut team.coordinator().channel;
-            channel.activity = Some(Activity::Collective("MPI_Finalize"));
-            summary.gather(channel);
-        }
+        kept.iter().try_for_each(|Kept { team, .. }| {
+            CollectiveGuard::run(team, Collective::MpiFinalize, 0, |guard| {
+                // As for MPI's own wait there, a rank may take any time to come.
+                guard.coordinator.channel.activity = None;
+                guard.begin(Signature::NONE, Payload::none())?;
+                summary.gather(&guard.coordinator.channel);
+                Ok(())
+            })
+        })
     }
 }

@@ -237,7 +237,7 @@ pub fn note_mpi(is_ours: bool) -> Result<()> {
     Ok(())
 }
 
-/// symmap's callback in `MPI_Finalize`. It closes the teams and finishes the jobs, while MPI still works.
+/// symmap's callback in `MPI_Finalize`. It finishes the jobs and closes the teams, while MPI still works.
 #[cfg(feature = "mpi")]
 fn mpi_ends() -> Result<()> {
     // Other threads could still be using the Rust API's buffers, as no borrow ties those to the `mpi` crate's `Universe`.
@@ -246,24 +246,24 @@ fn mpi_ends() -> Result<()> {
             "MPI is ending while symmetric buffers are in use. Drop them before the Universe.".into(),
         ));
     }
-    let team_library = lifecycle().team_library.take();
-    if let Some(library) = team_library {
-        check_exchanges(&MPI_TEAMS_EXCHANGES)?;
-        MPI_TEAMS_REPORT.finish();
-        // A running job merges the PEs' warnings as it ends.
-        if PROCESS.if_running().is_none()
-            && let Some(warnings) = report::take_held_warnings()
-        {
-            report::say(warnings);
-        }
-        MPI_TEAMS_STATUS.close(Closed::MpiFinalized);
-        library.serial.close();
-        lifecycle().stop_idle_watchdog();
-    }
+    check_exchanges(&MPI_TEAMS_EXCHANGES)?;
+    // The jobs come first, since another rank may be waiting in symmap_finalize.
     apply_event(|state| {
         state.model.mpi_ends();
         None
-    })
+    })?;
+    let Some(library) = lifecycle().team_library else { return Ok(()) };
+    MPI_TEAMS_REPORT.finish()?;
+    exit::on_any_status(|| MPI_TEAMS_REPORT.write_trace());
+    if let Some(warnings) = report::take_held_warnings() {
+        report::say(warnings);
+    }
+    MPI_TEAMS_STATUS.close(Closed::MpiFinalized);
+    library.serial.close();
+    let mut state = lifecycle();
+    state.team_library = None;
+    state.stop_idle_watchdog();
+    Ok(())
 }
 
 /// Calls `event` to change the model. Then it performs the step that `event` returns, if any, and every step that is due. Collective.
@@ -348,15 +348,9 @@ fn end_openshmem() {
 #[cfg(not(feature = "openshmem"))]
 fn end_openshmem() {}
 
-/// Registers the finalize at the exit. Call it when symmap may have become responsible for ending a library, or has a trace to write.
+/// Registers the finalize at the exit. Call it when symmap may have become responsible for ending a library.
 pub fn expect_exit() {
-    exit::on_success(|moment| {
-        finalize_at_exit(moment).unwrap_or_else(|error| report::fatal(&error));
-        #[cfg(feature = "mpi")]
-        if moment == Moment::Last {
-            MPI_TEAMS_REPORT.write_trace();
-        }
-    });
+    exit::on_success(|moment| finalize_at_exit(moment).unwrap_or_else(|error| report::fatal(&error)));
 }
 
 /// A program that exits with 0 and has not finalized gets its finalize here: without one, Open MPI crashes.

@@ -40,9 +40,6 @@ fn start_instruments(settings: &Settings, library: &TeamLibrary) -> Result<Instr
     let instruments = Instruments::new(trace.unwrap_or_default(), settings.stats);
     instruments.trace.save_if_job_is_ended(library.world_rank)?;
     MPI_TEAMS_REPORT.begin(instruments, library.world_rank);
-    if instruments.trace.is_on() {
-        state::expect_exit();
-    }
     Ok(instruments)
 }
 
@@ -108,7 +105,7 @@ pub unsafe fn team_from_comm(communicator: MPI_Comm, is_shared_with_this_thread:
         let readiness = settings_error.clone().map_or_else(offload::follow_maps, Err);
         let newcomer = Newcomer { my_pe, n_pes, node: this_node(), shown_as: library.world_rank.0 as u32, readiness };
         let team = team::from_messages(context, newcomer, waiter, outnumber_cores)?;
-        MPI_TEAMS_REPORT.teams.add(&team);
+        MPI_TEAMS_REPORT.add(&team);
         Ok(team)
     })
 }

@@ -1,4 +1,4 @@
-//! Runs a handler of symmap's as the process exits with status 0.
+//! Runs handlers of symmap's as the process exits. The main one is for the status 0.
 //!
 //! The handler must run after the program's own exit handlers and destructors, which only a destructor of symmap's can. But
 //! only an exit handler learns the status. So there is one of each, and whichever comes later runs the handler.
@@ -107,6 +107,21 @@ pub fn set_library_hooks(hooks: LibraryHooks) {
 pub fn on_success(function: fn(Moment)) {
     if HANDLER.set(Handler { function, process: std::process::id() }).is_ok() {
         register(false);
+    }
+}
+
+/// Has `function` run at the exit, whatever the status, but not in a forked child. Only the first call counts.
+#[cfg(feature = "mpi")]
+pub fn on_any_status(function: fn()) {
+    static FUNCTION: OnceLock<(fn(), u32)> = OnceLock::new();
+    extern "C" fn run_function() {
+        if let Some((function, _)) = FUNCTION.get().filter(|(_, process)| *process == std::process::id()) {
+            function();
+        }
+    }
+    if FUNCTION.set((function, std::process::id())).is_ok() {
+        // SAFETY: the handler stays loaded, as symmap is never unloaded.
+        unsafe { libc::atexit(run_function) };
     }
 }
 

@@ -29,6 +29,8 @@ pub enum Collective {
     #[cfg_attr(not(feature = "mpi"), allow(dead_code, reason = "there are no communicators"))]
     FromComm,
     Halo,
+    #[cfg_attr(not(feature = "mpi"), allow(dead_code, reason = "there are no communicators"))]
+    MpiFinalize,
     Reduce,
     Split,
     Update,
@@ -54,6 +56,7 @@ impl Collective {
             Self::Commit => "symmap_exchange_commit",
             Self::FromComm => "symmap_team_from_comm",
             Self::Halo => "symmap_halo_create",
+            Self::MpiFinalize => "MPI_Finalize",
             Self::Reduce => "symmap_team_reduce",
             Self::Split => "symmap_team_split",
             Self::Update => "symmap_update",

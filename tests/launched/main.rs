@@ -38,3 +38,4 @@ mod rust;
 mod stress;
 mod suites;
 mod teams;
+mod timing;

@@ -159,7 +159,9 @@ mod matrix {
         let cost = |pes| {
             let mut job = program("commit_cost.c").on(pes, "").env("SYMMAP_HEAP_SIZE=8M SHMEM_SYMMETRIC_SIZE=1M");
             job.limit *= 4;
-            let (outcome, events) = events_of(job, "commit cost");
+            // The trace takes memory of its own, to find the line of the call.
+            let outcome = job.passes();
+            let (_, events) = events_of(job, "commit cost");
             let most = |name| events.iter().filter_map(|event| event["args"][name].as_u64()).max().unwrap();
             (most("messages"), most("staging bytes"), outcome.stdout.trim().parse::<u64>().unwrap())
         };

@@ -3,7 +3,13 @@
 #ifndef EITHER_TEAM_H
 #define EITHER_TEAM_H
 
+#if __has_include(<symmap_mpi.h>)
 #include <symmap_mpi.h>
+#else
+#include <mpi.h>
+#include <symmap.h>
+#define symmap_team_from_comm(comm) NULL /* This symmap was built without MPI. */
+#endif
 
 #include "check.h"
 

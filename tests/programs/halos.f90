@@ -17,6 +17,7 @@ program halos
   previous = modulo(me - 1, pes)
   call arrays_as_they_are()
   call shared_nodes()
+  call a_derived_type_of_reals()
   call symmap_set_error_mode(SYMMAP_ERRORS_RETURN)
   call mistakes()
   call symmap_exchange_free(halo)
@@ -84,6 +85,24 @@ contains
     call symmap_exchange_free(back)
   end subroutine
 
+  subroutine a_derived_type_of_reals()
+    type :: velocity
+      real(real32) :: x, y
+    end type
+    type(velocity), target :: v(2)
+    type(symmap_exchange) :: x
+    v = velocity(1, 2)
+    call symmap_exchange_create(x)
+    call symmap_exchange_set_op(x, SYMMAP_TYPE_FLOAT, SYMMAP_OP_SUM)
+    call symmap_exchange_add(x, SYMMAP_SEND, next, 0, v(1:1))
+    call symmap_exchange_add(x, SYMMAP_RECEIVE, previous, 0, v(2:2))
+    call symmap_exchange_commit(x)
+    call symmap_exchange_start(x)
+    call symmap_exchange_wait(x)
+    call check(nint(v(2)%x) == 2 .and. nint(v(2)%y) == 4, "a sum of a derived type")
+    call symmap_exchange_free(x)
+  end subroutine
+
   subroutine shared_nodes()
     integer(int32), target :: model(5), most(5), longer(9)
     type(symmap_exchange) :: x
@@ -101,10 +120,16 @@ contains
     call symmap_exchange_free(x)
   end subroutine
 
+  subroutine pass_as_assumed_size(field)
+    real(real64), target :: field(nx + 2, *)
+    call symmap_exchange_start_on(halo, field, stat=stat)
+  end subroutine
+
   subroutine mistakes()
     real(real64), target :: u(nx + 2, ny + 4), turned(ny + 4, nx + 2), flat(size(u) - 1), wide(2 * nx + 4, ny + 4)
     real(real32), target :: singles(nx + 2, ny + 4)
     integer(int64), target :: integers(nx + 2, ny + 4)
+    logical, target :: flags(2)
     type(symmap_exchange) :: x
     call fill(u, 0)
     call symmap_exchange_start_on(halo, u, turned, stat=stat)
@@ -113,6 +138,8 @@ contains
     call refused("`a1` is too short")
     call symmap_exchange_start_on(halo, wide(::2, :), stat=stat)
     call refused("`a1` is not contiguous")
+    call pass_as_assumed_size(u)
+    call refused("is an assumed-size array")
     call symmap_exchange_start_on(halo, singles, stat=stat)
     call refused("has elements of 4 bytes")
     call symmap_exchange_start_on(halo, u, stat=stat, copy=SYMMAP_COPY_DEVICE)
@@ -127,6 +154,14 @@ contains
     call symmap_halo_create(team, u, [1, -1], [previous, next, me, me], .true., x, stat)
     call refused("a width can't be -1")
     call symmap_exchange_create(x)
+    call symmap_exchange_set_op(x, SYMMAP_TYPE_INT32, SYMMAP_OP_SUM)
+    call symmap_exchange_add(x, SYMMAP_RECEIVE, me, 0, flags)
+    call symmap_exchange_commit(x, stat)
+    call refused("is of another type")
+    call symmap_exchange_free(x)
+    call symmap_exchange_create(x)
+    call symmap_exchange_set_base(x, u(2, 1), stat)
+    call refused("`base` is a scalar")
     call symmap_exchange_set_base(x, u)
     call symmap_exchange_add(x, SYMMAP_SEND, next, 0, turned(1, :), stat)
     call refused("not within the base")

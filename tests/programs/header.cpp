@@ -141,6 +141,8 @@ static void mistakes() {
   THROWS(symmap::exchange<long>::halo(team, {4}, {2}, {previous, next}, false), "wider than the domain");
   auto halo = symmap::exchange<long>::halo(team, {4}, {1}, {previous, next}, false);
   THROWS(halo.start_on(u, too_short), "array 1 of the start, counted from 0, is too short: it has 24 bytes");
+  Longs too_long(6);
+  THROWS(halo.start_on(too_long), "Count the ghosts in the halo's extents");
 
   symmap::exchange<long> x(team);
   THROWS(x.send(next, 0, u, {4}), "the array has 4 elements");

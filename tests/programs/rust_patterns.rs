@@ -60,7 +60,8 @@ fn halos(runtime: &Runtime) -> Result<()> {
     drop(mapped);
     assert_eq!(u[1..3], [2 * me, 2 * (10 + me)]);
 
-    assert!(matches!(halo.exchange([&mut v[..3]]), Err(Error::OutOfBounds { .. })));
+    assert!(matches!(halo.exchange([&mut v[..3]]), Err(Error::Argument(_))));
+    assert!(matches!(halo.exchange([&mut vec![0; 5]]), Err(Error::Argument(_))));
     v.fill(me);
     let panics = || halo.exchange_during([&mut v], || std::panic::resume_unwind(Box::new(())));
     assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(panics)).is_err());

@@ -10,7 +10,7 @@ int main(void) {
   symmap_exchange *unnamed = symmap_exchange_reverse(named, SYMMAP_TYPE_INT64, SYMMAP_OP_SUM); /* The unnamed one. */
   OK(symmap_exchange_set_name(named, "the \"east\" wind"));
   for (int step = 0; step < 4; step++) {
-    if (next == 0) usleep(50000);
+    if (next == 0) usleep(150000);
     OK(symmap_exchange_start_on(named, 2, (void *[]){u.name, v.name}) || symmap_exchange_wait(named));
     OK(symmap_exchange_start_on(unnamed, 1, (void *[]){u.name}) || symmap_exchange_wait(unnamed));
     OK(symmap_team_allreduce(team, v.name, v.name, 1, SYMMAP_TYPE_INT64, SYMMAP_OP_MAX)); /* The first site. */
@@ -18,4 +18,5 @@ int main(void) {
   OK(symmap_team_allreduce(team, v.name, v.name, 16, SYMMAP_TYPE_INT64, SYMMAP_OP_MAX)); /* The second site. */
   OK(symmap_exchange_free(named) || symmap_exchange_free(unnamed));
   end_team();
+  return getenv("FAILS") && me == 0;
 }

@@ -3,7 +3,7 @@
 //! A lock on the file keeps their parts apart. After each part, the file is a whole JSON document.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, BufWriter, Seek, SeekFrom, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -26,14 +26,29 @@ pub(super) fn open_locked(path: &Path) -> io::Result<File> {
     if lock(&file) { Ok(file) } else { Err(io::Error::last_os_error()) }
 }
 
-/// Adds `events`, which are JSON objects with commas between them.
-pub(super) fn append(path: &Path, events: &str) -> io::Result<()> {
-    let file = open_locked(path)?;
-    let Some(start) = file.metadata()?.len().checked_sub(LONGEST_TAIL) else {
-        return file.write_all_at([HEAD, events, TAIL].concat().as_bytes(), 0);
-    };
-    let mut last = [0; LONGEST_TAIL as usize];
-    file.read_exact_at(&mut last, start)?;
-    let tail = last.iter().rposition(|&byte| byte == b']').ok_or_else(|| io::Error::other("its end is missing"))?;
-    file.write_all_at([",", events, TAIL].concat().as_bytes(), start + tail as u64)
+/// Whether the last thing that was written to the file is a part. The finalize of a job ends the file in another way.
+pub(super) fn ends_in_part(path: &Path) -> bool {
+    let mut last = [0; TAIL.len()];
+    let read = |file: File| file.read_exact_at(&mut last, file.metadata()?.len().saturating_sub(TAIL.len() as u64));
+    File::open(path).and_then(read).is_ok() && last == TAIL.as_bytes()
+}
+
+/// Adds `events`, which are one or more JSON objects.
+pub(super) fn append(path: &Path, events: impl Iterator<Item = String>) -> io::Result<()> {
+    let mut file = open_locked(path)?;
+    let mut separator = HEAD;
+    if let Some(start) = file.metadata()?.len().checked_sub(LONGEST_TAIL) {
+        let mut last = [0; LONGEST_TAIL as usize];
+        file.read_exact_at(&mut last, start)?;
+        let tail = last.iter().rposition(|&byte| byte == b']').ok_or_else(|| io::Error::other("its end is missing"))?;
+        file.seek(SeekFrom::Start(start + tail as u64))?;
+        separator = ",";
+    }
+    let mut writer = BufWriter::new(file);
+    for event in events {
+        write!(writer, "{separator}{event}")?;
+        separator = ",";
+    }
+    writer.write_all(TAIL.as_bytes())?;
+    writer.flush()
 }

@@ -7,6 +7,7 @@ use std::cell::RefCell;
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
@@ -22,6 +23,12 @@ use crate::sys::locks::Mutex;
 
 /// The most events that a PE keeps. Later ones are only counted.
 const MAX_EVENTS: usize = 1_000_000;
+
+/// When this process began to trace. Its job and its teams on communicators have a trace each, which end up in one file.
+static ORIGIN: OnceLock<Instant> = OnceLock::new();
+
+/// How many nanoseconds before that the earliest process began that this one has met. Times in the file count from there.
+static HEAD_START: AtomicU64 = AtomicU64::new(0);
 
 /// Something that the trace shows.
 pub enum Event {
@@ -85,7 +92,7 @@ pub struct TracedBuffer {
 struct TimedEvent {
     event: Event,
     thread: i32,
-    /// Microseconds since the PEs started together.
+    /// Microseconds since [`ORIGIN`].
     start: f64,
     duration: f64,
 }
@@ -114,14 +121,21 @@ pub struct Trace {
 impl Trace {
     /// Starts a trace. With `is_writer`, this process creates the file, or empties it.
     pub fn start(path: &Path, is_writer: bool) -> Result<Self> {
-        /// A process's job and its teams on communicators have a trace each, which end up in one file, and so share a clock.
-        static ORIGIN: OnceLock<Instant> = OnceLock::new();
         let unwritable =
             |cause| Error::Setting(format!("SYMMAP_TRACE={path:?} can't be written: {cause}. Name another file."));
         let file = is_writer.then(|| File::create(path)).transpose().map_err(unwritable)?;
         let path = std::path::absolute(path).map_err(unwritable)?;
         let log = Log { file, ..Log::default() }.into();
         Ok(Self { origin: Some(*ORIGIN.get_or_init(Instant::now)), path, log })
+    }
+
+    /// Sets the clock by those of other PEs, which have just synchronized. `max_of` gives the largest of a number over them.
+    pub fn align_clock(&self, max_of: impl FnOnce(u64) -> u64) {
+        let own = self.origin.map(|origin| origin.elapsed().as_nanos() as u64);
+        let earliest = max_of(own.map_or(0, |own| own + HEAD_START.load(Relaxed)));
+        if let Some(own) = own {
+            HEAD_START.fetch_max(earliest - own, Relaxed);
+        }
     }
 
     #[inline(always)]
@@ -202,17 +216,6 @@ impl Trace {
         document.end()?;
         serializer.into_inner().flush()
     }
-
-    /// Adds this PE's events to whatever the file holds. It needs no other PE, but they must all see the same file.
-    pub fn append_to_file(&self, pe: Pe) {
-        if !self.is_on() {
-            return;
-        }
-        let events = self.take_lines(pe).collect::<Vec<_>>().join(",");
-        if let Err(cause) = file::append(&self.path, &events) {
-            super::report::say(format_args!("warning: the trace in {:?} is incomplete: {cause}.", self.path));
-        }
-    }
 }
 
 impl TimedEvent {
@@ -220,9 +223,10 @@ impl TimedEvent {
     fn to_json(&self, pe: Pe, used: &mut u64) -> Vec<Value> {
         let pid = pe.0;
         let tid = self.thread;
-        let end = self.start + self.duration;
+        let start = self.start + HEAD_START.load(Relaxed) as f64 / 1000.0;
+        let end = start + self.duration;
         // The format's phases: X is a slice of time, C a counter, and b and e the beginning and the end of a span.
-        let slice = |name: &str, args| json!({"ph": "X", "name": name, "pid": pid, "tid": tid, "ts": self.start, "dur": self.duration, "args": args});
+        let slice = |name: &str, args| json!({"ph": "X", "name": name, "pid": pid, "tid": tid, "ts": start, "dur": self.duration, "args": args});
         let heap = |used| json!({"ph": "C", "name": "heap in use", "pid": pid, "ts": end, "args": {"bytes": used}});
         let lifetime_mark = |phase: &str, label: &Label, address: usize| {
             let id = json!({"local": format!("{address:#x}")});

@@ -23,7 +23,7 @@ static TRACES: Mutex<Vec<(&Trace, Pe)>> = Mutex::new(Vec::new());
 fn rescue_all() {
     let began = Instant::now();
     let mut traces = TRACES.lock().clone();
-    traces.retain(|&(trace, pe)| trace.rescue(pe));
+    traces.retain(|&(trace, pe)| trace.save(pe));
     if let Some((trace, _)) = traces.first() {
         // Give the other PEs time to notice and to save, which takes them about as long. Then take the lock and keep it, so that
         // none is in the middle of its part when the job ends.
@@ -47,8 +47,8 @@ impl Trace {
         process::spawn_helper("symmap-trace", move || {
             while self.log.lock().awaits_rescue {
                 std::thread::sleep(POLL_INTERVAL);
-                if length_and_time().is_some_and(|(length, time)| length > 0 && Some((length, time)) != at_start) {
-                    self.rescue(pe);
+                if length_and_time() != at_start && file::ends_in_part(&self.path) {
+                    self.save(pe);
                 }
             }
         })?;
@@ -61,14 +61,19 @@ impl Trace {
     }
 
     /// Appends this PE's events and open waits to the file. Returns false if they are saved already, or the rescue is off.
-    fn rescue(&self, pe: Pe) -> bool {
+    pub fn save(&self, pe: Pe) -> bool {
+        // An exit must not cut another thread's writing short.
+        static SAVING: Mutex<()> = Mutex::new(());
+        let _saving = SAVING.lock();
         if !std::mem::take(&mut self.log.lock().awaits_rescue) {
             return false;
         }
         for (since, description) in watchdog::open_waits() {
             self.between(since..Instant::now(), Event::Unfinished(description.into()));
         }
-        self.append_to_file(pe);
+        if let Err(cause) = file::append(&self.path, self.take_lines(pe)) {
+            report::say(format_args!("warning: the trace in {:?} is incomplete: {cause}.", self.path));
+        }
         true
     }
 }

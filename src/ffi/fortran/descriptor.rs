@@ -7,7 +7,7 @@ use crate::base::error::{Error, Result};
 use crate::exchange::Shape;
 use crate::ffi::addresses::address_in_copy;
 use crate::lookup::explain;
-use crate::operator::Type;
+use crate::operator::{ElementType, Type};
 use crate::transport::mpi_library;
 
 /// The `version` in gfortran's descriptors. Any other is taken to be flang's.
@@ -58,6 +58,14 @@ impl Descriptor {
             16 if is_complex => Some(Type::ComplexDouble),
             _ => None,
         }
+    }
+
+    /// What an operator would find in it. A derived type may well consist of numbers.
+    pub(super) fn element_type(&self) -> ElementType {
+        let [flang_type, gfortran_class, _] = self.codes;
+        let is_derived = if self.is_from_gfortran() { gfortran_class == 6 } else { flang_type == 42 };
+        self.number_type()
+            .map_or(if is_derived { ElementType::Unknown } else { ElementType::Other }, ElementType::Number)
     }
 
     /// The error for an assumed-size array, where the call needs to know the length.

@@ -5,7 +5,7 @@ use std::ffi::c_int;
 use super::descriptor::{ArrayArgument, Descriptor};
 use crate::base::error::{Error, Result};
 use crate::collective::update::integer_at;
-use crate::exchange::{ArrayModel, Base, HaloArguments, HaloDimension, Shape};
+use crate::exchange::{ArrayModel, Base, Exchange, HaloArguments, HaloDimension, Shape};
 use crate::ffi::constants::NO_COPY;
 use crate::ffi::exchange::{PairingArguments, add_piece, create_halo, index_list, on_exchange, reverse};
 use crate::ffi::handles::{ExchangeHandle, TeamHandle};
@@ -24,8 +24,9 @@ pub unsafe fn symmap_exchange_add_copy_f(
     // SAFETY: the compiler makes the descriptor.
     let section = unsafe { ArrayArgument::new(section, copy) };
     let pairing = PairingArguments { side, pe, tag };
+    let shape = |_: &Team| Ok(section.shape("section")?.of_type(section.header().element_type()));
     // SAFETY: the module requires a handle, and a section that outlives the exchange's use.
-    let result = unsafe { add_piece(handle, pairing, (section.header().address, copy), |_| section.shape("section")) };
+    let result = unsafe { add_piece(handle, pairing, (section.header().address, copy), shape) };
     status::or_raise("symmap_exchange_add", result)
 }
 
@@ -45,6 +46,7 @@ pub unsafe fn symmap_exchange_add_indexed_copy_f(
     let array = unsafe { ArrayArgument::new(array, copy) };
     // SAFETY: the compiler makes the descriptor.
     let indices = unsafe { ArrayArgument::new(indices, indices_copy) };
+    let element_type = array.header().element_type();
     let shape = |team: &Team| {
         let array = array.contiguous_as_passed("array")?;
         let list = indices.contiguous("indices")?;
@@ -54,7 +56,7 @@ pub unsafe fn symmap_exchange_add_indexed_copy_f(
         // SAFETY: `on_host` holds the whole list.
         let indices =
             (0..list.count).map(|position| unsafe { integer_at(on_host.address, list.element_bytes, position) });
-        Shape::list_within(array.count, array.element_bytes, indices, 1)
+        Ok(Shape::list_within(array.count, array.element_bytes, indices, 1)?.of_type(element_type))
     };
     // SAFETY: the module requires a handle, and an array that outlives the exchange's use.
     let result =
@@ -73,11 +75,17 @@ fn model_of(array: ArrayArgument, name: &'static str) -> Result<ArrayModel> {
 pub unsafe fn symmap_exchange_set_base_f(handle: ExchangeHandle, base: *const Descriptor) -> c_int {
     // SAFETY: the compiler makes the descriptor.
     let base = unsafe { ArrayArgument::new(base, NO_COPY) };
-    // A scalar stands for the place where an array of any shape starts.
-    let model = || Ok::<_, Error>(Some(model_of(base, "base")?).filter(|model| !model.extents.is_empty()));
+    let set_base = |exchange: &mut Exchange| {
+        let model = model_of(base, "base")?;
+        if model.extents.is_empty() {
+            return Err(Error::Argument(
+                "`base` is a scalar. Pass the whole array that the pieces are sections of.".into(),
+            ));
+        }
+        exchange.set_base(Base::new(base.header().address, Some(model)))
+    };
     // SAFETY: the module requires a handle.
-    let result =
-        unsafe { on_exchange(handle, |exchange| exchange.set_base(Base::new(base.header().address, model()?))) };
+    let result = unsafe { on_exchange(handle, set_base) };
     status::or_raise("symmap_exchange_set_base", result)
 }
 

@@ -25,8 +25,8 @@ struct Stack {
     count: usize,
 }
 
-/// The size of an array, unless it is assumed-size. It fails unless the array is contiguous.
-fn contiguous_bytes(name: &str, element_bytes: usize, dimensions: &[Dimension]) -> Result<Option<usize>> {
+/// The size of an array, which must be contiguous.
+fn contiguous_bytes(name: &str, element_bytes: usize, dimensions: &[Dimension]) -> Result<usize> {
     let mut bytes = element_bytes;
     for &Dimension { extent, stride, .. } in dimensions {
         if extent > 1 && stride != bytes as isize {
@@ -36,7 +36,7 @@ fn contiguous_bytes(name: &str, element_bytes: usize, dimensions: &[Dimension]) 
         }
         bytes *= extent.max(0) as usize;
     }
-    Ok(dimensions.last().is_none_or(|last| last.extent != ASSUMED_SIZE).then_some(bytes))
+    Ok(bytes)
 }
 
 /// Checks that an array has the elements of `model`, and has each where the model has it. A vector may stand for any shape.
@@ -55,7 +55,7 @@ fn check_shape(
     }
     let rank = model.extents.len();
     let fits = |(index, (dimension, &extent)): (usize, (&Dimension, &usize))| {
-        dimension.extent == extent as isize || (index == rank - 1 && (!is_whole || dimension.extent == ASSUMED_SIZE))
+        dimension.extent == extent as isize || (index == rank - 1 && !is_whole)
     };
     if (dimensions.len() == 1 && rank > 1)
         || (dimensions.len() == rank && dimensions.iter().zip(&model.extents).enumerate().all(fits))
@@ -73,26 +73,21 @@ fn check_shape(
 fn check(name: &str, array: ArrayArgument, base: &Base, operator: Option<Operator>) -> Result<Stack> {
     let header = array.header();
     let mut dimensions = array.dimensions(name)?;
+    if dimensions.last().is_some_and(|last| last.extent == ASSUMED_SIZE) {
+        return Err(header.assumed_size_error(name));
+    }
     let mut stack = Stack { addresses: Strided { first: header.address, stride: 0 }, count: 1 };
     if let Some(model) = &base.model {
         if let Some((last, others)) = dimensions.split_last().filter(|(_, others)| others.len() == model.extents.len())
         {
-            if last.extent == ASSUMED_SIZE {
-                return Err(header.assumed_size_error(name));
-            }
             stack.addresses.stride = last.stride;
             stack.count = last.extent.max(0) as usize;
             dimensions = others;
         }
         check_shape(name, header, dimensions, model, base.is_whole_model)?;
     }
-    let needed = base.extent().end as usize;
-    if let Some(bytes) = contiguous_bytes(name, header.element_bytes, dimensions)?.filter(|&bytes| bytes < needed) {
-        return Err(Error::Argument(format!(
-            "`{name}` is too short: it has {bytes} bytes, but the exchange needs {needed}. Pass the whole array."
-        )));
-    }
-    if let Some(operator) = operator.filter(|operator| header.number_type().is_some_and(|kind| !operator.suits(kind))) {
+    base.check_size(format_args!("`{name}`"), contiguous_bytes(name, header.element_bytes, dimensions)?)?;
+    if let Some(operator) = operator.filter(|operator| !operator.suits(header.element_type())) {
         return Err(Error::Argument(format!(
             "`{name}` is of another type than the exchange's {operator}. Give the operator the array's type."
         )));
