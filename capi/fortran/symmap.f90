@@ -29,6 +29,8 @@ module symmap
   public :: symmap_team_allgather, symmap_team_allgatherv, symmap_team_alltoall, symmap_team_alltoallv
   public :: symmap_get_peers, symmap_device_signal_alloc
   public :: symmap_get_stats, symmap_get_buffers
+  ! Only the library calls this.
+  public :: symmap_show_samples_1
 
   integer, parameter, public :: SYMMAP_VERSION_MAJOR = 1
   integer, parameter, public :: SYMMAP_VERSION_MINOR = 1
@@ -148,6 +150,11 @@ module symmap
   end type
 
   abstract interface
+    subroutine take_samples(context, a, b, c, d, e, f, g, h, i) bind(C)
+      import
+      type(c_ptr), value :: context
+      type(*), dimension(..), intent(in) :: a, b, c, d, e, f, g, h, i
+    end subroutine
     integer(c_int) function no_arguments() bind(C)
       import
     end function
@@ -529,6 +536,22 @@ module symmap
   end interface
 
 contains
+
+  ! Shows the library arrays of known shapes and types, from which it learns how this compiler describes them.
+  subroutine symmap_show_samples_1(taker, context) bind(C, name="symmap_show_samples_1")
+    type(c_funptr), value :: taker
+    type(c_ptr), value :: context
+    type :: plain_t
+      integer(c_int32_t) :: member
+    end type
+    integer(c_int32_t) :: matrix(211, 2), cube(1, 211, 2)
+    procedure(take_samples), pointer :: take
+    call c_f_procpointer(taker, take)
+    matrix = 0
+    cube = 0
+    call take(context, matrix, cube, [0_c_int64_t], [0.0_c_float], [0.0_c_double], [(0.0_c_float, 0.0_c_float)], &
+              [(0.0_c_double, 0.0_c_double)], [plain_t(0)], [symmap_team(c_null_ptr)])
+  end subroutine
 
   subroutine give(status, stat)
     integer(c_int), intent(in) :: status

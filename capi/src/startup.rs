@@ -22,15 +22,25 @@ unsafe extern "C" fn construct(_: c_int, _: Strings, environment: Strings) {
     unsafe { ffi::on_load(environment) }
 }
 
-// A weak reference to flang's allocator registry, so that symmap can find it. A linker exports a symbol of the
-// executable only if a library refers to it.
-std::arch::global_asm!(
-    ".weak _ZN7Fortran7runtime17allocatorRegistryE",
-    ".pushsection .data.rel.ro.symmap_flang, \"awR\"",
-    ".balign 8",
-    ".quad _ZN7Fortran7runtime17allocatorRegistryE",
-    ".popsection",
-);
+/// Makes a weak reference to each symbol, so that symmap can find it. A linker exports a symbol of the executable only if a library
+/// refers to it.
+macro_rules! refer_weakly_to {
+    ($($name:literal),+) => {
+        std::arch::global_asm!(
+            ".pushsection .data.rel.ro.symmap_references, \"awR\"",
+            ".balign 8",
+            $(concat!(".weak ", $name), concat!(".quad ", $name),)+
+            ".popsection",
+        );
+    };
+}
+
+// flang's allocator registry, and the functions that symmap calls in the kernel files and in the Fortran module.
+refer_weakly_to!("_ZN7Fortran7runtime17allocatorRegistryE", "symmap_kernels_1", "symmap_show_samples_1");
+
+// The routines of an OpenMP or OpenACC runtime that is linked statically.
+refer_weakly_to!("omp_get_num_devices", "omp_get_default_device", "omp_get_initial_device", "omp_get_mapped_ptr");
+refer_weakly_to!("omp_target_is_present", "omp_target_alloc", "omp_target_free", "omp_target_memcpy", "acc_deviceptr");
 
 /// A placeholder that lets OSHMPI load. OSHMPI needs this symbol, which an executable exports only if it was linked
 /// with OSHMPI. symmap gives OSHMPI the executable's real address before starting it.

@@ -30,7 +30,7 @@ pub struct Caller<'a> {
     pub team: &'a Team,
 }
 
-/// What must be copied from a result's device copy to its host copy, once the call has succeeded.
+/// What must be copied between a result's two copies, once the call has succeeded.
 #[must_use]
 pub struct HostCopy(Option<HostParts>);
 
@@ -41,6 +41,8 @@ struct HostParts {
     /// The size of the whole argument.
     bytes: usize,
     offsets: SmallVec<[Range<usize>; 1]>,
+    /// Whether the call writes its result to the host's copy, and not to the device's.
+    has_result: bool,
 }
 
 /// Whether `region`, which the program names by `address`, is a device copy whose host copy may matter.
@@ -59,7 +61,7 @@ pub unsafe fn source(caller: Caller, name: &str, address: usize, bytes: usize, m
     let device = locate::local_region(caller.process, address, bytes)?;
     if may_need_host_copy(caller, address, bytes, device) {
         // SAFETY: as the caller promises.
-        unsafe { read_host_copy(caller, name, address, device, bytes, may_be_scalar) }?;
+        return unsafe { read_host_copy(caller, name, address, device, bytes, may_be_scalar) };
     }
     Ok(device)
 }
@@ -73,18 +75,19 @@ unsafe fn read_host_copy(
     device: Region,
     bytes: usize,
     may_be_scalar: bool,
-) -> Result<()> {
-    let HostSide { is_parameter_block, gaps } = copies::host_side(caller.process, host, bytes)?;
+) -> Result<Region> {
+    let HostSide { is_parameter_block, gaps } = copies::host_side(caller.process, host, device, bytes, may_be_scalar)?;
     // SAFETY: as the caller of `source` promises.
     unsafe {
         if !gaps.is_empty() {
-            HostParts { host, device, bytes, offsets: gaps.into() }.copy_to_device(caller)?;
+            HostParts { host, device, bytes, offsets: gaps.into(), has_result: false }.copy_to_device(caller)?;
         }
-        if is_parameter_block && may_be_scalar {
+        if is_parameter_block {
             agreeing_copy(caller, name, host, device, bytes)?;
         }
     }
-    Ok(())
+    // Of two copies that agree, the host's is the one that needs no fetching.
+    Ok(if is_parameter_block && device.is_on_device() { Region::on_host(host) } else { device })
 }
 
 /// Resolves an argument that the call writes. If it `may_be_scalar`, and is in a parameter block, both copies get the result.
@@ -99,7 +102,7 @@ pub fn result(
 ) -> Result<Region> {
     let device = locate::local_region(caller.process, address, bytes)?;
     if may_need_host_copy(caller, address, bytes, device) {
-        host_copy.plan(caller, address, device, bytes, may_be_scalar)?;
+        return host_copy.plan(caller, address, device, bytes, may_be_scalar);
     }
     Ok(device)
 }
@@ -144,11 +147,21 @@ impl HostCopy {
 
     /// The rest of [`result`], for an argument whose `host` copy may matter.
     #[inline(never)]
-    fn plan(&mut self, caller: Caller, host: usize, device: Region, bytes: usize, may_be_scalar: bool) -> Result<()> {
-        let HostSide { is_parameter_block, gaps } = copies::host_side(caller.process, host, bytes)?;
-        let offsets = if is_parameter_block && may_be_scalar { SmallVec::from_elem(0..bytes, 1) } else { gaps.into() };
-        self.0 = (!offsets.is_empty()).then_some(HostParts { host, device, bytes, offsets });
-        Ok(())
+    fn plan(
+        &mut self,
+        caller: Caller,
+        host: usize,
+        device: Region,
+        bytes: usize,
+        may_be_scalar: bool,
+    ) -> Result<Region> {
+        let HostSide { is_parameter_block, gaps } =
+            copies::host_side(caller.process, host, device, bytes, may_be_scalar)?;
+        let offsets = if is_parameter_block { SmallVec::from_elem(0..bytes, 1) } else { gaps.into() };
+        // That way, one copy to the device gives both the result.
+        let has_result = is_parameter_block && device.is_on_device();
+        self.0 = (!offsets.is_empty()).then_some(HostParts { host, device, bytes, offsets, has_result });
+        Ok(if has_result { Region::on_host(host) } else { device })
     }
 
     /// Leaves out what is not in one of the `parts` of the result, as the call doesn't write that.
@@ -160,29 +173,31 @@ impl HostCopy {
         }
     }
 
-    /// Updates the host copy. Call it once the collective call has succeeded.
+    /// Makes the two copies agree. Call it once the collective call has succeeded.
     ///
     /// # Safety
     /// The host copy can be written.
     #[inline(always)]
     pub unsafe fn update(&self, caller: Caller) -> Result<()> {
         // SAFETY: as the caller promises.
-        self.0.as_ref().map_or(Ok(()), |parts| unsafe { parts.copy_to_host(caller) })
+        self.0.as_ref().map_or(Ok(()), |parts| unsafe {
+            if parts.has_result { parts.copy_to_device(caller) } else { parts.copy_to_host(caller) }
+        })
     }
 }
 
 impl HostParts {
     /// # Safety
     /// The host copy can be read.
-    #[cold]
     unsafe fn copy_to_device(&self, caller: Caller) -> Result<()> {
-        // SAFETY: the region was checked for `self.bytes`.
-        let device = unsafe { OnHost::new(&caller.team.waiter, self.device, self.bytes) }?;
         for part in &self.offsets {
             // SAFETY: the part lies within both copies.
-            unsafe { copy(device.address + part.start, self.host + part.start, part.len()) };
+            let device = unsafe { OnHost::blank(self.device.skipping(part.start), part.len()) }?;
+            // SAFETY: as above.
+            unsafe { copy(device.address, self.host + part.start, part.len()) };
+            device.write_back(&caller.team.waiter)?;
         }
-        device.write_back(&caller.team.waiter)
+        Ok(())
     }
 
     /// # Safety

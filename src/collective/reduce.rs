@@ -54,7 +54,7 @@ pub unsafe fn reduce(team: &Team, arguments: Result<CheckedReduction>, root: Opt
     // A sum of a few numbers takes only one trip between two cores, so the common case skips all that it doesn't need.
     if let Ok(reduction @ CheckedReduction { dest, source, operator, .. }) = arguments
         && root.is_none()
-        && !(dest.is_on_gpu() || source.is_on_gpu())
+        && !(dest.is_on_device() || source.is_on_device())
         && (dest.address() == source.address() || dest.address().abs_diff(source.address()) >= reduction.bytes())
     {
         let (dest, source) = (Some(dest.address()), source.address());
@@ -72,7 +72,7 @@ pub unsafe fn reduce(team: &Team, arguments: Result<CheckedReduction>, root: Opt
 /// As for [`reduce`], and the destination is the source.
 pub unsafe fn reduce_shared(team: &Team, arguments: Result<CheckedReduction>, root: Option<Pe>) -> Result<()> {
     let reduction = match arguments {
-        Ok(reduction) if !reduction.dest.is_on_gpu() => reduction,
+        Ok(reduction) if !reduction.dest.is_on_device() => reduction,
         // SAFETY: as the caller promises.
         _ => return unsafe { reduce(team, arguments, root) },
     };

@@ -230,9 +230,12 @@ pub unsafe fn update(team: &Team, updates: Result<Updates>) -> Result<()> {
             // SAFETY: `read` has checked the alignment, and every index lies within the table.
             return unsafe { apply_on_gpu(team, table.address(), entries, operator) };
         }
+        // SAFETY: the table has that size.
+        let table =
+            unsafe { OnHost::new(&team.waiter, table, if entries.is_empty() { 0 } else { table_size.bytes() }) }?;
         // SAFETY: every index lies within the table.
-        unsafe { operator.run(ApplyOnHost { table: table.address(), entries: &entries }) };
-        Ok(())
+        unsafe { operator.run(ApplyOnHost { table: table.address, entries: &entries }) };
+        table.write_back(&team.waiter)
     })
 }
 

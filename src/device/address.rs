@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::backend::Location;
 use super::discovery::driver;
-use super::selection::{backend, has_backend};
+use super::hsa;
+use super::selection::backend;
 use crate::base::error::Result;
 use crate::sys::loader;
 
@@ -18,14 +19,15 @@ pub fn has_driver() -> bool {
     HAS_DRIVER.load(Relaxed)
 }
 
-/// Whether anything in the process has loaded the driver. This neither loads it nor starts it.
+/// Whether anything in the process has loaded the driver. This neither loads it nor starts it. The search notes AMD's runtime too.
 pub fn find_driver() -> bool {
     /// How many libraries had been loaded at the last search. Until that number grows, another search is of no use.
     static LOADS_AT_LAST_SEARCH: AtomicU64 = AtomicU64::new(0);
-    if has_backend() && !has_driver() {
+    if !has_driver() {
         let loads = loader::count_loads();
-        if LOADS_AT_LAST_SEARCH.load(Acquire) != loads && backend().is_ok_and(|backend| backend.is_loaded()) {
-            HAS_DRIVER.store(true, Relaxed);
+        if LOADS_AT_LAST_SEARCH.load(Acquire) != loads {
+            hsa::look_for_runtime();
+            HAS_DRIVER.fetch_or(backend().is_ok_and(|backend| backend.is_loaded()), Relaxed);
         }
         LOADS_AT_LAST_SEARCH.store(loads, Release);
     }

@@ -39,6 +39,9 @@ pub unsafe trait Backend: Sync {
     /// The GPU that holds the device memory at `address`.
     unsafe fn ordinal_of(&self, address: usize) -> Result<u32>;
 
+    /// The context that the device memory at `address` belongs to. Memory that every context can use has none.
+    unsafe fn context_of(&self, address: usize) -> Result<Option<ContextHandle>>;
+
     // Facts about a GPU. None of these makes a context, which would take memory on the GPU.
 
     /// The name of the GPU's model.
@@ -125,7 +128,7 @@ pub enum StartFailure {
 }
 
 /// A back end's handle of a context.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub struct ContextHandle(pub usize);
 
 /// A back end's handle of a stream.

@@ -96,6 +96,12 @@ impl Gpu {
         self.with_context(|| unsafe { self.backend.device_address_of(host) })
     }
 
+    /// Whether this GPU's kernels can use its memory at `address`, which another context may have allocated.
+    pub(super) fn can_use(self, address: usize) -> Result<bool> {
+        // SAFETY: the driver is started.
+        Ok(unsafe { self.backend.context_of(address) }?.is_none_or(|context| context == self.context))
+    }
+
     /// The allocation of the driver's that holds `address`. Pageable memory has none.
     pub fn allocation_at(self, address: usize) -> Result<Option<Allocation>> {
         // SAFETY: the driver is started.

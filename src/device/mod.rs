@@ -1,7 +1,7 @@
-//! GPUs: their memory, their streams, and symmap's own kernels.
+//! Devices: their memory, their streams, and the kernels that pack on them.
 //!
 //! [`backend::Backend`] is the one trait that a kind of GPU implements, and `selection` registers the implementation.
-//! Everything else here is written over that trait. A build with no back end has the same interface, and finds no GPU.
+//! A build with no back end has the same interface, and finds no GPU. Any other offload [`Device`] is reached through OpenMP alone.
 //!
 //! A GPU goes by its *ordinal*, the number that its driver gives it in this process. That is not an OpenMP device number.
 //!
@@ -16,9 +16,13 @@ pub mod cuda;
 mod discovery;
 mod engine;
 mod gpu;
+pub mod hsa;
+mod kind;
 mod pool;
+pub mod program_kernels;
 mod selection;
 mod stream;
+pub mod unhooked;
 
 pub use address::{device_allocation, find_driver, has_driver, ordinal_of};
 pub use backend::{Allocation, Kernel, Location, THREADS, Uuid};
@@ -27,6 +31,7 @@ pub use discovery::{
 };
 pub use engine::Engine;
 pub use gpu::Gpu;
+pub use kind::Device;
 pub use pool::{LARGEST_SMALL_BLOCK, Scratch, release_idle_blocks};
 pub use selection::{DEFAULT_FEATURE, has_backend, platform, visibility_variable};
 pub use stream::Stream;

@@ -1,4 +1,4 @@
-//! The process's one pool of memory from the GPUs' driver.
+//! The process's one pool of memory from the GPUs' driver, and from OpenMP for other devices.
 //!
 //! The driver allocates slowly, and waits for the GPU when it frees. So a block that is given up stays here, idle, for
 //! the next request of its size. The pool serves symmap's staging buffers, and the small local maps for which
@@ -7,10 +7,11 @@
 use std::collections::{BTreeMap, VecDeque};
 
 use super::backend::Location;
-use super::discovery::GpuName;
 use super::gpu::Gpu;
+use super::kind::Device;
 use crate::base::error::{Error, Result};
 use crate::base::size::Size;
+use crate::openmp::routines;
 use crate::sys::locks::Mutex;
 
 /// The most idle memory that the pool keeps, over all GPUs and not counting small blocks.
@@ -24,26 +25,26 @@ static POOL: Mutex<IdleBlocks> = Mutex::new(IdleBlocks::new());
 /// Blocks of one class can take each other's place.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct SizeClass {
-    ordinal: u32,
+    device: Device,
     location: Location,
     bytes: usize,
 }
 
 impl SizeClass {
     /// The class that serves a request for `bytes`.
-    fn holding(ordinal: u32, location: Location, bytes: usize) -> Self {
+    fn holding(device: Device, location: Location, bytes: usize) -> Self {
         // The driver rounds every block up to this much in any case.
         let least = if location == Location::Device { 256 } else { 4096 };
         // A block above the limit is never kept, so rounding it up would only waste memory.
         let bytes = if bytes > IDLE_LIMIT { bytes } else { bytes.next_power_of_two().max(least) };
-        Self { ordinal, location, bytes }
+        Self { device, location, bytes }
     }
 
-    /// Whether its blocks take the memory that a request for `location` on the GPU `ordinal` needs.
-    fn competes_with(self, ordinal: u32, location: Location) -> bool {
+    /// Whether its blocks take the memory that a request for `location` on `device` needs.
+    fn competes_with(self, device: Device, location: Location) -> bool {
         match (self.location, location) {
             (Location::Pinned, _) | (_, Location::Pinned) => self.location == location,
-            _ => self.ordinal == ordinal,
+            _ => self.device == device,
         }
     }
 
@@ -62,17 +63,27 @@ struct DriverBlock {
 
 impl DriverBlock {
     fn allocate(class: SizeClass) -> Result<Self> {
-        let address = Gpu::get(class.ordinal)?.allocate(class.location, class.bytes)?;
+        let address = match (class.device, class.location) {
+            (Device::Gpu(ordinal), location) => Gpu::get(ordinal)?.allocate(location, class.bytes),
+            (Device::OpenMp(device), Location::Pinned) => routines::allocate_on_host(class.bytes, device),
+            (Device::OpenMp(device), _) => routines::allocate(class.bytes, device),
+        }?;
         Ok(Self { class, address })
     }
 
     /// # Safety
     /// Nothing uses the block, and the pool no longer lists it.
     unsafe fn free(self) {
-        if let Ok(gpu) = Gpu::get(self.class.ordinal) {
-            // A driver that fails here has ended, or will fail the next call too.
-            // SAFETY: as the caller promises.
-            let _ = unsafe { gpu.free(self.class.location, self.address) };
+        // SAFETY: as the caller promises.
+        unsafe {
+            match (self.class.device, self.class.location) {
+                // A driver that fails here has ended, or will fail the next call too.
+                (Device::Gpu(ordinal), location) => {
+                    _ = Gpu::get(ordinal).and_then(|gpu| gpu.free(location, self.address))
+                }
+                (Device::OpenMp(device), Location::Pinned) => routines::free_on_host(self.address, device),
+                (Device::OpenMp(device), _) => routines::free(self.address, device),
+            }
         }
     }
 }
@@ -142,7 +153,11 @@ impl IdleBlocks {
 /// For a caller that has run out of memory at `location` on the GPU `ordinal`: gives the idle blocks in that memory back to the driver.
 /// Says whether there were any. The others stay, since to free one or to allocate it anew may wait for a running kernel.
 pub fn release_idle_blocks(ordinal: u32, location: Location) -> bool {
-    let blocks = POOL.lock().take_where(|class| class.competes_with(ordinal, location));
+    release_idle_blocks_on(Device::Gpu(ordinal), location)
+}
+
+fn release_idle_blocks_on(device: Device, location: Location) -> bool {
+    let blocks = POOL.lock().take_where(|class| class.competes_with(device, location));
     for block in &blocks {
         // SAFETY: the block was idle, and has left the pool.
         unsafe { block.free() };
@@ -159,12 +174,17 @@ pub struct Scratch {
 impl Scratch {
     /// Takes a block of at least `bytes`, for the GPU `ordinal`. It holds whatever its last user left in it.
     pub fn new(ordinal: u32, location: Location, bytes: usize) -> Result<Self> {
-        let class = SizeClass::holding(ordinal, location, bytes);
+        Self::on(Device::Gpu(ordinal), location, bytes)
+    }
+
+    /// As [`new`](Self::new), for any `device`. Only the CPU can access what is [pinned](Location::Pinned) for one of OpenMP's.
+    pub fn on(device: Device, location: Location, bytes: usize) -> Result<Self> {
+        let class = SizeClass::holding(device, location, bytes);
         let idle = POOL.lock().take(class);
         let block = match idle {
             Some(block) => Ok(block),
             None => DriverBlock::allocate(class).or_else(|_| {
-                release_idle_blocks(ordinal, location);
+                release_idle_blocks_on(device, location);
                 DriverBlock::allocate(class)
             }),
         };
@@ -173,7 +193,7 @@ impl Scratch {
             Err(Error::OutOfMemory(_)) => {
                 let full = match location {
                     Location::Pinned => "page-locked memory".into(),
-                    Location::Device | Location::Managed => GpuName(ordinal).to_string(),
+                    Location::Device | Location::Managed => device.to_string(),
                 };
                 let size = Size(bytes as u64);
                 Err(Error::OutOfMemory(format!("{full} has no room for a buffer of {size}. Send less at once.")))
@@ -198,7 +218,7 @@ mod tests {
     use super::*;
 
     fn block(bytes: usize, address: usize) -> DriverBlock {
-        DriverBlock { class: SizeClass::holding(0, Location::Device, bytes), address }
+        DriverBlock { class: SizeClass::holding(Device::Gpu(0), Location::Device, bytes), address }
     }
 
     fn addresses(blocks: Vec<DriverBlock>) -> Vec<usize> {
@@ -209,10 +229,13 @@ mod tests {
     fn a_block_serves_only_its_own_gpu_location_and_size() {
         let mut idle = IdleBlocks::new();
         idle.insert(block(5000, 1));
-        assert!(idle.take(SizeClass::holding(1, Location::Device, 5000)).is_none());
-        assert!(idle.take(SizeClass::holding(0, Location::Pinned, 5000)).is_none());
-        assert!(idle.take(SizeClass::holding(0, Location::Device, 9000)).is_none());
-        assert_eq!(idle.take(SizeClass::holding(0, Location::Device, 8000)).map(|block| block.address), Some(1));
+        assert!(idle.take(SizeClass::holding(Device::Gpu(1), Location::Device, 5000)).is_none());
+        assert!(idle.take(SizeClass::holding(Device::Gpu(0), Location::Pinned, 5000)).is_none());
+        assert!(idle.take(SizeClass::holding(Device::Gpu(0), Location::Device, 9000)).is_none());
+        assert_eq!(
+            idle.take(SizeClass::holding(Device::Gpu(0), Location::Device, 8000)).map(|block| block.address),
+            Some(1)
+        );
     }
 
     #[test]
@@ -233,9 +256,9 @@ mod tests {
         let mut idle = IdleBlocks::new();
         let places = [(0, Location::Device), (0, Location::Managed), (0, Location::Pinned), (1, Location::Device)];
         for (address, (ordinal, location)) in places.into_iter().enumerate() {
-            idle.insert(DriverBlock { class: SizeClass::holding(ordinal, location, 1 << 16), address });
+            idle.insert(DriverBlock { class: SizeClass::holding(Device::Gpu(ordinal), location, 1 << 16), address });
         }
-        let taken = idle.take_where(|class| class.competes_with(0, Location::Device));
+        let taken = idle.take_where(|class| class.competes_with(Device::Gpu(0), Location::Device));
         let mut addresses: Vec<_> = taken.iter().map(|block| block.address).collect();
         addresses.sort_unstable();
         assert_eq!(addresses, [0, 1]);

@@ -3,10 +3,12 @@
 use std::fmt::Display;
 use std::ops::Range;
 
-use super::piece::{Piece, PieceSide, gpu_of};
+use super::packed_place::{PackedBuffer, Slot};
+use super::piece::{Piece, PieceSide};
 use super::shape::Shape;
 use crate::base::address::DeviceAddress;
 use crate::base::error::{Error, Result};
+use crate::device::Device;
 use crate::lookup::Region;
 use crate::team::ExchangeStatus;
 use crate::transport::Segment;
@@ -19,17 +21,24 @@ pub const MOST_ARRAYS: usize = u16::MAX as usize;
 pub struct StepArray {
     /// What the pieces' origins count from.
     pub base: usize,
-    /// The ordinal of the GPU that it is on.
-    pub gpu: Option<u32>,
-    /// Where the packed copies of its pieces start on the host, if it is on a GPU. The packer sets it.
-    pub host_copy: usize,
+    /// The device that it is on, unless the CPU can access it.
+    pub device: Option<Device>,
+    /// Where the packed copies of its pieces are, if it is on a device. The packer sets both.
+    pub buffer: PackedBuffer,
+    pub slot: Slot,
     /// The offset of `base` in the job's window in host memory, if the array lies there. It may wrap.
     pub window_offset: Option<usize>,
 }
 
 impl StepArray {
     /// The one array of an exchange with no base, whose pieces have their own addresses.
-    pub const WHOLE_MEMORY: Self = Self { base: 0, gpu: None, host_copy: 0, window_offset: Some(0) };
+    pub const WHOLE_MEMORY: Self = Self {
+        base: 0,
+        device: None,
+        buffer: PackedBuffer { address: 0, is_on_device: false },
+        slot: Slot::ONLY,
+        window_offset: Some(0),
+    };
 }
 
 /// The shape of the array that an exchange was described on, where the caller has told it.
@@ -154,7 +163,12 @@ impl StepArrays {
             let address = region.address().wrapping_add_signed(base.extent.start.wrapping_neg());
             let window = window.filter(|window| window.addresses().contains(&region.device_address()));
             let window_offset = window.map(|window| address.wrapping_sub(window.base().get()));
-            self.all.push(StepArray { base: address, gpu: gpu_of(region)?, host_copy: 0, window_offset });
+            self.all.push(StepArray {
+                base: address,
+                device: region.device()?,
+                window_offset,
+                ..StepArray::WHOLE_MEMORY
+            });
             self.by_address.push((region.address(), index));
         }
         if count > 1 { self.check_distinct(base) } else { Ok(()) }

@@ -2,12 +2,12 @@
 //!
 //! 1. [`PlanBuilder::prepare`] checks the pieces, and chooses the kind of each link.
 //! 2. The [`handshake`] matches the pieces with the neighbours', and allocates the staging memory. It is collective.
-//! 3. The builder makes the links and the packer, with what the neighbours have said.
+//! 3. The builder makes the links and the packer for GPUs, with what the neighbours have said.
 //!
 //! A failure in the third phase costs a further round to tell the other PEs. So whatever can fail for a link on a node, with pieces
 //! in host memory, is done in the first.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -19,14 +19,17 @@ use super::lane_layout::{self, LaneLayout};
 use super::message_lane::{self, LaneContext};
 use super::message_link::MessageLink;
 use super::one_sided_link::OneSidedLink;
+use super::openmp_packer::OpenMpPacker;
+use super::packed_layout::PackedLayout;
 use super::peer_access::PeerAccess;
-use super::piece::{Group, Piece, PieceSide, bytes_of, lay_out_host_copies, only_piece, split_by};
+use super::piece::{Group, Piece, PieceSide, bytes_of, only_piece, split_by};
 use super::plan::{ExchangePlan, LinkIndex, Neighbour};
 use super::receipt::{OnReceipt, Receipt};
 use super::self_link::SelfLink;
 use super::staged_link::StagedLink;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
+use crate::device::Device;
 use crate::diag::trace::{CommitCost, Event};
 use crate::team::{
     Collective, CollectiveGuard, Coordinator, MessageBuffer, Part, Payload, ReservedTag, Signature, Team,
@@ -50,7 +53,7 @@ pub fn commit(team: &Arc<Team>, description: &mut Description) -> Result<(Exchan
     CollectiveGuard::run(team, Collective::Commit, sent_bytes, |guard| {
         let began = team.instruments.trace.now();
         let earlier_messages = guard.coordinator.channel.messages_sent;
-        let has_gpus = builder.pieces.iter().any(|piece| piece.gpu.is_some());
+        let has_gpus = builder.pieces.iter().any(|piece| piece.gpu().is_some());
         let ours = CommitSums { gpu_pes: has_gpus.into(), base_pes: has_base.into(), ..CommitSums::default() };
         let mut steps = TeamHandshake { guard, builder: &mut builder, staging_bytes: 0 };
         let sums = handshake::run(&mut steps, &mut peers, ours)?;
@@ -102,7 +105,12 @@ impl<'a> PlanBuilder<'a> {
         pieces.sort_by_key(|piece| (piece.pe, piece.side, piece.tag));
         if let Some(base) = base {
             base.note_pieces(pieces);
-            lay_out_host_copies(pieces);
+            plan.packed_layout = PackedLayout::new(pieces.iter_mut(), Some(team.members.my_pe));
+        }
+        for device in pieces.iter().filter_map(|piece| piece.device).collect::<BTreeSet<_>>() {
+            if let Device::OpenMp(device) = device {
+                plan.packers.push(Box::new(OpenMpPacker::of_fixed_pieces(team, device, pieces, plan.receipt)?));
+            }
         }
         let by_neighbour = split_by(pieces, 0..pieces.len(), |piece| piece.pe);
         let layout = GpuLayout::new(team, pieces);
@@ -119,7 +127,7 @@ impl<'a> PlanBuilder<'a> {
         let Self { team, pieces, .. } = self;
         let peer = pieces[indices.start].pe;
         let is_self = peer == team.members.my_pe;
-        let is_intra_node = !is_self && team.staging_memory().is_direct(peer);
+        let is_intra_node = !is_self && !team.context.sends_device_memory && team.staging_memory().is_direct(peer);
         let needs_staging = is_intra_node || (!is_self && team.context.point_to_point.is_none());
         let shared_window =
             team.context.data_window.filter(|window| is_intra_node && window.is_direct(team.members.rank_of(peer)));
@@ -169,6 +177,7 @@ impl<'a> PlanBuilder<'a> {
                         sent_bytes = bytes_of(&self.pieces[access.outgoing.pieces.clone()]);
                     }
                     if !pending.is_intra_node {
+                        path = Path::Network;
                         let bytes = sent_bytes.max(parameters.bytes_on(PieceSide::Receive));
                         inter_node_bytes = inter_node_bytes.saturating_add(bytes);
                     }
@@ -182,7 +191,7 @@ impl<'a> PlanBuilder<'a> {
             };
             self.plan.neighbours.push(Neighbour { pe, link, path, sent_bytes });
         }
-        self.plan.packer = self.layout.into_packer(&self.team.waiter, self.pieces, self.plan.receipt)?;
+        self.plan.packers.extend(self.layout.into_packer(&self.team.waiter, self.pieces, self.plan.receipt)?);
         if inter_node_bytes > 0 {
             self.plan.inter_node = Some(InterNode::new(self.team, inter_node, inter_node_bytes)?);
         }
@@ -200,7 +209,13 @@ impl<'a> PlanBuilder<'a> {
         let peer = parameters.peer;
         let Some((lanes, staging)) = lanes.zip(plan.staging.as_ref()) else {
             let messages = team.context.point_to_point.clone().expect("a link that has no lanes goes by messages");
-            let context = &mut LaneContext { pieces, layout, receipt: plan.receipt, has_counts };
+            let context = &mut LaneContext {
+                pieces,
+                layout,
+                receipt: plan.receipt,
+                has_counts,
+                sends_device_memory: team.context.sends_device_memory,
+            };
             let link = MessageLink::new(team, messages, &groups, parameters, context)?;
             return Ok(LinkIndex::InterNode(inter_node.by_messages.push(link)));
         };

@@ -8,13 +8,15 @@ use std::ops::Range;
 
 use super::gpu_packer::GpuPacker;
 use super::gpu_table::PlacedPiece;
+use super::packed_layout::PackedLayout;
+use super::packed_place::Slot;
 use super::packer::Packer;
-use super::piece::{Piece, lay_out_host_copies, split_by};
+use super::piece::{Piece, split_by};
 use super::receipt::Receipt;
 use crate::base::error::Result;
 use crate::device::{Location, Scratch};
 use crate::team::Team;
-use crate::transport::mpi_library;
+use crate::transport::mpi_library::{self, GpuMemory};
 use crate::transport::wait::Waiter;
 
 #[derive(Default)]
@@ -28,8 +30,8 @@ pub struct GpuLayout {
 
 impl GpuLayout {
     pub fn new(team: &Team, pieces: &[Piece]) -> Self {
-        let has_gpus = pieces.iter().any(|piece| piece.gpu.is_some());
-        let is_gpu_aware = has_gpus && team.context.settings.gpu_mpi && mpi_library::takes_gpu_memory();
+        let has_gpus = pieces.iter().any(|piece| piece.gpu().is_some());
+        let is_gpu_aware = has_gpus && mpi_library::takes(GpuMemory::Nvidia, team.context.settings.gpu_mpi);
         Self { message_location: if is_gpu_aware { Location::Device } else { Location::Pinned }, ..Self::default() }
     }
 
@@ -59,13 +61,18 @@ impl GpuLayout {
     /// Gives each of the pieces that have `indices` a copy in pinned host memory, if it is on a GPU. A link then treats it as a
     /// contiguous piece there.
     pub fn place_on_host(&mut self, pieces: &mut [Piece], indices: Range<usize>) -> Result<()> {
-        for on_one_gpu in split_by(pieces, indices, |piece| piece.gpu) {
-            let Some(ordinal) = pieces[on_one_gpu.start].gpu else { continue };
-            let start =
-                self.allocate(ordinal, Location::Pinned, lay_out_host_copies(&mut pieces[on_one_gpu.clone()]))?;
+        for on_one_gpu in split_by(pieces, indices, Piece::gpu) {
+            let Some(ordinal) = pieces[on_one_gpu.start].gpu() else { continue };
+            let bytes = PackedLayout::new(&mut pieces[on_one_gpu.clone()], None).bytes;
+            let start = self.allocate(ordinal, Location::Pinned, bytes)?;
             for index in on_one_gpu {
-                pieces[index].host_copy += start;
-                self.place(ordinal, pieces, [index].into_iter(), [pieces[index].host_copy; 2]);
+                pieces[index].packed.buffer.address = start;
+                self.place(
+                    ordinal,
+                    pieces,
+                    [index].into_iter(),
+                    [start + pieces[index].packed.offset_in(Slot::ONLY); 2],
+                );
             }
         }
         Ok(())
@@ -76,7 +83,7 @@ impl GpuLayout {
         if self.placed.is_empty() {
             return Ok(None);
         }
-        let mut packer = GpuPacker::new(receipt, self.buffers);
+        let mut packer = GpuPacker::new(receipt, self.buffers, 0);
         for (ordinal, placed) in self.placed {
             let placed = placed.into_iter().map(|(index, packed)| PlacedPiece { piece: &pieces[index], packed });
             packer.add_gpu(waiter, ordinal, placed)?;

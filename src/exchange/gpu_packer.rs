@@ -2,12 +2,14 @@
 //! So a step waits for the GPU twice, however many pieces and arrays there are.
 
 use super::arrays::StepArray;
-use super::gpu_table::{GpuTable, PlacedPiece, misaligned};
-use super::packer::Packer;
-use super::piece::{Piece, PieceSide, host_copies_bytes};
+use super::gpu_table::{GpuTable, PlacedPiece};
+use super::packed_place::Slot;
+use super::packer::{Packer, StartedArrays};
+use super::piece::PieceSide;
 use super::receipt::Receipt;
+use super::step::Step;
 use crate::base::error::Result;
-use crate::device::{Engine, Kernel, Location, Scratch};
+use crate::device::{Device, Engine, Kernel, Location, Scratch};
 use crate::transport::wait::Waiter;
 
 /// The launch of a kernel for one side's pieces on one GPU. The fields are as in a [`GpuTable`].
@@ -64,13 +66,15 @@ pub struct GpuPacker {
     gpus: Vec<OnGpu>,
     /// The memory that holds the packed data of pieces with addresses of their own.
     _buffers: Vec<Scratch>,
+    /// The size of an array's packed copies, in an exchange with a base.
+    copy_bytes: usize,
     /// The last step for which the unpacking has been launched.
     unpacked_step: u64,
 }
 
 impl GpuPacker {
-    pub fn new(receipt: Receipt, buffers: Vec<Scratch>) -> Self {
-        Self { receipt, gpus: Vec::new(), _buffers: buffers, unpacked_step: 0 }
+    pub fn new(receipt: Receipt, buffers: Vec<Scratch>, copy_bytes: usize) -> Self {
+        Self { receipt, gpus: Vec::new(), _buffers: buffers, copy_bytes, unpacked_step: 0 }
     }
 
     /// Makes the tables for `pieces` on the GPU `ordinal`. They are in the order of PE, side and tag.
@@ -122,10 +126,10 @@ impl OnGpu {
                 capacity: count,
             },
         };
-        array.host_copy = memory.copies.address + self.arrays * copy_bytes;
+        array.buffer.address = memory.copies.address + self.arrays * copy_bytes;
         let entry = (memory.list.address as *mut ListedArray).wrapping_add(self.arrays);
         // SAFETY: the list has room for all of the step's arrays, and no kernel of the last step is still running.
-        unsafe { entry.write(ListedArray { base: array.base as u64, packed: array.host_copy as u64 }) };
+        unsafe { entry.write(ListedArray { base: array.base as u64, packed: array.buffer.address as u64 }) };
         self.memory = Some(memory);
         self.arrays += 1;
         Ok(())
@@ -133,35 +137,36 @@ impl OnGpu {
 }
 
 impl Packer for GpuPacker {
-    fn take_arrays(&mut self, waiter: &Waiter, pieces: &[Piece], arrays: &mut [StepArray]) -> Result<()> {
+    fn serves(&self, device: Device) -> bool {
+        device.gpu().is_some()
+    }
+
+    fn take_arrays(&mut self, waiter: &Waiter, StartedArrays { pieces, arrays, .. }: &mut StartedArrays) -> Result<()> {
         self.gpus.iter_mut().for_each(|gpu| gpu.arrays = 0);
         let count = arrays.len();
-        for (index, array) in arrays.iter_mut().enumerate() {
-            let Some(ordinal) = array.gpu else { continue };
-            if let Some(operator) = self.receipt.operator.filter(|it| !array.base.is_multiple_of(it.on_parts().bytes()))
-            {
-                return Err(misaligned(format_args!("array {index} of the start"), operator));
-            }
+        for array in arrays.iter_mut() {
+            let Some(Device::Gpu(ordinal)) = array.device else { continue };
             let position = self.gpus.iter().position(|gpu| gpu.ordinal == ordinal).unwrap_or(self.gpus.len());
             if position == self.gpus.len() {
-                let placed = pieces.iter().map(|piece| PlacedPiece { piece, packed: [piece.host_copy; 2] });
+                let placed =
+                    pieces.iter().map(|piece| PlacedPiece { piece, packed: [piece.packed.offset_in(Slot::ONLY); 2] });
                 self.add_gpu(waiter, ordinal, placed)?;
                 self.gpus[position].arrays = 0;
             }
-            self.gpus[position].take_array(array, count, host_copies_bytes(pieces))?;
+            self.gpus[position].take_array(array, count, self.copy_bytes)?;
         }
         Ok(())
     }
 
-    unsafe fn pack(&self, waiter: &Waiter, step: u64) -> Result<()> {
+    unsafe fn pack(&self, waiter: &Waiter, step: &Step) -> Result<()> {
         // SAFETY: as the caller promises.
-        let launched = unsafe { self.launch(PieceSide::Send, step) };
+        let launched = unsafe { self.launch(PieceSide::Send, step.number) };
         // Some kernels may be running even after a failure.
         let finished = self.launches(PieceSide::Send).try_for_each(|(gpu, _)| waiter.for_stream(&gpu.engine.stream));
         launched.and(finished)
     }
 
-    unsafe fn poll_unpack(&mut self, step: u64) -> Option<Result<()>> {
+    unsafe fn poll_unpack(&mut self, &Step { number: step, .. }: &Step) -> Option<Result<()>> {
         if self.unpacked_step < step {
             // SAFETY: as the caller promises.
             if let Err(error) = unsafe { self.launch(PieceSide::Receive, step) } {

@@ -3,13 +3,14 @@
 //! After its [`Header`], a table has one [`Move`] for each piece, and then the row starts of all pieces. But threads that work on
 //! different pieces keep no order. So a table for receives that overlap has one [`Term`] for each unit instead, sorted by address.
 
+use super::packer::misaligned;
 use super::piece::{Piece, PieceSide};
 use super::place::Place;
 use super::receipt::Receipt;
 use super::shape::{Dimension, RowStarts};
 use crate::base::error::{Error, Result};
 use crate::device::{Kernel, THREADS};
-use crate::operator::{Op, Operator};
+use crate::operator::Op;
 
 /// How many units a thread block of the kernel copies at a time.
 const TILE_UNITS: u64 = 1024;
@@ -69,21 +70,9 @@ impl PlacedPiece<'_> {
     /// distance.
     fn unit(self) -> usize {
         let Piece { shape, origin, .. } = self.piece;
-        let distances = match shape.row_starts() {
-            RowStarts::List(starts) => starts.iter().fold(0, |bits, start| bits | start),
-            RowStarts::Grid(grid) => grid.iter().fold(0, |bits, dimension| bits | dimension.stride),
-        };
-        let bits = distances as usize | shape.row_bytes() | origin | self.packed[0] | self.packed[1] | WIDEST_UNIT;
+        let bits = shape.alignment_bits() | origin | self.packed[0] | self.packed[1] | WIDEST_UNIT;
         1 << bits.trailing_zeros()
     }
-}
-
-/// The error for numbers that a GPU can't combine, since `what` is not aligned.
-pub fn misaligned(what: impl std::fmt::Display, operator: Operator) -> Error {
-    Error::Argument(format!(
-        "{what} is on a GPU, at an address that is not a multiple of {}. Use an aligned array of the operator's type.",
-        operator.on_parts().bytes()
-    ))
 }
 
 pub struct GpuTable {

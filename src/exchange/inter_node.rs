@@ -104,17 +104,17 @@ impl InterNode {
         self.team.context.point_to_point.as_ref().map_or(Ok(()), |messages| messages.check_thread())
     }
 
-    /// Starts `step` on every link. `pack_on_gpus` is called once the receives are posted.
+    /// Starts `step` on every link. `pack_on_devices` is called once the receives are posted.
     ///
     /// # Safety
     /// As for [`Link::start`].
-    pub unsafe fn start(&mut self, step: &Step, pack_on_gpus: impl FnOnce() -> Result<()>) -> Result<()> {
+    pub unsafe fn start(&mut self, step: &Step, pack_on_devices: impl FnOnce() -> Result<()>) -> Result<()> {
         let state = &mut *self.shared.state.lock();
         let InterNodeLinks { by_messages, one_sided } = &mut state.links;
         // SAFETY: the caller's promise is what each of these calls needs.
         unsafe {
             by_messages.iter_mut().try_for_each(|link| link.start_receives(step))?;
-            pack_on_gpus()?;
+            pack_on_devices()?;
             by_messages.start(step)?;
             one_sided.start(step)?;
         }

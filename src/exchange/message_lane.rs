@@ -7,6 +7,9 @@
 //! MPI may write beyond the end of a receive that is too short. So the joint message holds no more arrays than both PEs know the
 //! other to have room for, and the rest follow one array at a time. The messages of a start with fewer arrays are then the first of
 //! those of a start with more, and each fits its receive.
+//!
+//! In a team whose MPI [takes device memory](crate::team::TeamContext::sends_device_memory), any step's lane may lie on a device,
+//! as its packer has laid it out. So there all groups are joint, and the number of arrays is a message of its own.
 
 use std::ops::Range;
 
@@ -60,6 +63,7 @@ pub struct Message {
 pub struct MessageLane {
     side: PieceSide,
     header_bytes: usize,
+    sends_device_memory: bool,
     joint: Part,
     separate: Vec<Part>,
     /// What the buffer holds of each array.
@@ -78,6 +82,8 @@ pub struct LaneContext<'a> {
     pub receipt: Receipt,
     /// Whether some PE's starts name their arrays.
     pub has_counts: bool,
+    /// Whether the team's MPI takes the memory of devices that only OpenMP reaches.
+    pub sends_device_memory: bool,
 }
 
 impl LaneContext<'_> {
@@ -112,11 +118,11 @@ impl MessageLane {
         parameters: &PeerParameters,
         context: &mut LaneContext,
     ) -> Result<Self> {
-        let has_counts = context.has_counts;
+        let LaneContext { has_counts, sends_device_memory, .. } = *context;
         let on_side = parameters.groups.iter().zip(groups).filter(|(summary, _)| summary.side == side);
         let (separate, joint): (Vec<_>, Vec<_>) = on_side.partition(|(summary, _)| {
             let is_offered = !summary.our_offer.is_empty() || !summary.their_offer.is_empty();
-            if has_counts { is_offered } else { summary.bytes >= LEAST_SEPARATE_BYTES }
+            !sends_device_memory && if has_counts { is_offered } else { summary.bytes >= LEAST_SEPARATE_BYTES }
         });
         let may_be_in_place = side == PieceSide::Send || context.receipt.may_land_in_place();
         let mut buffered_bytes = 0;
@@ -127,11 +133,24 @@ impl MessageLane {
             .map(|(_, group)| context.part(vec![group.clone()], may_be_in_place, &mut buffered_bytes));
         let separate = separate.collect::<Result<_>>()?;
         let header_bytes = if has_counts { HEADER_BYTES } else { 0 };
-        let first_arrays = LEAST_SEPARATE_BYTES.checked_div(joint.bytes).filter(|_| has_counts).unwrap_or(0).max(1);
+        let first_arrays = LEAST_SEPARATE_BYTES
+            .checked_div(joint.bytes)
+            .filter(|_| has_counts && !sends_device_memory)
+            .unwrap_or(0)
+            .max(1);
 
         let buffer = Box::default();
-        let mut lane =
-            Self { side, header_bytes, joint, separate, buffered_bytes, buffer, capacity: 0, joint_arrays: 0 };
+        let mut lane = Self {
+            side,
+            header_bytes,
+            sends_device_memory,
+            joint,
+            separate,
+            buffered_bytes,
+            buffer,
+            capacity: 0,
+            joint_arrays: 0,
+        };
         lane.agree_on(first_arrays);
         lane.reserve(1)?;
         Ok(lane)
@@ -159,7 +178,7 @@ impl MessageLane {
 
     /// The most messages that a step of so many `arrays` has.
     pub fn most_messages(&self, arrays: usize) -> usize {
-        1 + arrays * self.parts().map(|part| part.bytes.div_ceil(LARGEST_CHUNK)).sum::<usize>()
+        2 + arrays * self.parts().map(|part| part.bytes.div_ceil(LARGEST_CHUNK)).sum::<usize>()
     }
 
     fn parts(&self) -> impl Iterator<Item = &Part> {
@@ -184,8 +203,14 @@ impl MessageLane {
         }
     }
 
+    /// Where the lane of `step` is, if that is on a device that only OpenMP reaches.
+    #[inline(always)]
+    fn on_device(&self, step: &Step) -> Option<usize> {
+        step.lane_on_device(&step.pieces[self.joint.groups.first().filter(|_| self.sends_device_memory)?.start])
+    }
+
     fn message(&self, part: &Part, step: &Step, index: usize) -> Message {
-        let start = self.first_address(part).map_or_else(
+        let start = self.on_device(step).or(self.first_address(part)).map_or_else(
             || match step.arrays[index].place_of(&step.pieces[part.groups[0].start]) {
                 Place::Contiguous(start) => start,
                 Place::Scattered(..) => unreachable!("only a contiguous piece travels in place"),
@@ -212,10 +237,17 @@ impl MessageLane {
     pub fn for_each_message(&self, step: &Step, mut visit: impl FnMut(Message) -> Result<()>) -> Result<()> {
         let arrays = step.arrays.len();
         let room = if self.side == PieceSide::Send { self.joint_arrays.min(arrays) } else { self.joint_arrays };
-        let bytes = self.header_bytes + room * self.joint.bytes;
-        if bytes > 0 {
+        let (own_header, joint_header) =
+            if self.sends_device_memory { (self.header_bytes, 0) } else { (0, self.header_bytes) };
+        if own_header > 0 {
+            let start = self.buffer.as_ptr() as usize;
+            visit(Message { addresses: start..start + own_header, gpu: None })?;
+        }
+        let bytes = joint_header + room * self.joint.bytes;
+        // An empty message matches the neighbour's receive, if a start has no arrays.
+        if joint_header + self.joint_arrays * self.joint.bytes > 0 {
             let Message { addresses, gpu } = self.message(&self.joint, step, 0);
-            let start = addresses.start - self.header_bytes;
+            let start = addresses.start - joint_header;
             visit(Message { addresses: start..start + bytes, gpu })?;
         }
         for index in 0..arrays {
@@ -241,8 +273,10 @@ impl MessageLane {
         if self.header_bytes > 0 {
             self.buffer[..size_of::<usize>()].copy_from_slice(&step.arrays.len().to_ne_bytes());
         }
-        // SAFETY: as the caller promises.
-        self.buffered().for_each(|(groups, packed)| unsafe { step.pack(groups, packed) });
+        if self.on_device(step).is_none() {
+            // SAFETY: as the caller promises.
+            self.buffered().for_each(|(groups, packed)| unsafe { step.pack(groups, packed) });
+        }
     }
 
     /// Unpacks the buffer, in the order of the tags.
@@ -250,6 +284,9 @@ impl MessageLane {
     /// # Safety
     /// As for [`Link::unpack`](super::link::Link::unpack).
     pub unsafe fn unpack(&self, step: &Step) {
+        if self.on_device(step).is_some() {
+            return;
+        }
         let is_buffered = |part: &&Part| matches!(part.storage, Storage::Buffer(_));
         let joint_groups = if is_buffered(&&self.joint) { &self.joint.groups[..] } else { &[] };
         for (index, array) in step.arrays.iter().enumerate() {

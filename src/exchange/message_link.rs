@@ -115,7 +115,7 @@ impl MessageLink {
     /// Makes progress on the messages. The result is as for [`Link::poll`].
     pub fn advance(&mut self) -> Result<Option<usize>> {
         if self.their_arrays.is_none() {
-            // The first request is the receive of the joint message, wherever that has a header.
+            // The first request receives the header, if there is one.
             if !self.requests.test(1)? {
                 return Ok(None);
             }

@@ -4,7 +4,7 @@
 //! and each start then names the arrays that take the base's place. A [halo] is such an exchange, whose pieces symmap works out.
 //!
 //! The collective *commit* matches the pieces with the neighbours', and makes a *plan*: a [link] for each neighbour, and a [packer]
-//! for what is on a GPU. From then on, each *step* is a start and a wait, and involves only the neighbours.
+//! for what is on a device. From then on, each *step* is a start and a wait, and involves only the neighbours.
 //!
 //! | Files | Are about |
 //! |---|---|
@@ -14,7 +14,9 @@
 //! | `plan`, `link`, `self_link` | the order of a step |
 //! | `staged_link`, `one_sided_link`, `lane_layout`, `link_block`, `link_buffers`, `method_tuner` | links through staging memory |
 //! | `inter_node`, `message_link`, `message_lane` | links between nodes, and their progress |
-//! | `packer`, `gpu_packer`, `gpu_layout`, `gpu_table`, `peer_access` | pieces on GPUs |
+//! | `packer`, `packed_layout`, `packed_place` | pieces on devices |
+//! | `gpu_packer`, `gpu_layout`, `gpu_table`, `peer_access` | GPUs on which symmap's own kernels pack |
+//! | `openmp_packer`, `program_launcher`, `run_table` | other devices, on which the program's kernel does |
 
 mod arrays;
 mod building;
@@ -35,13 +37,18 @@ mod message_link;
 mod method_tuner;
 mod observer;
 mod one_sided_link;
+mod openmp_packer;
 mod overlaps;
+mod packed_layout;
+mod packed_place;
 mod packer;
 mod peer_access;
 mod piece;
 mod place;
 mod plan;
+mod program_launcher;
 mod receipt;
+mod run_table;
 mod running;
 #[cfg(test)]
 mod scaling;

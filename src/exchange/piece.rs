@@ -2,14 +2,12 @@
 
 use std::ops::Range;
 
+use super::packed_place::PackedPlace;
 use super::shape::Shape;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
-use crate::device;
+use crate::device::Device;
 use crate::lookup::Region;
-
-/// The alignment of a piece's copy on the host, which lets a GPU's kernels use their widest loads.
-const HOST_COPY_ALIGNMENT: usize = 16;
 
 /// Whether a piece is sent or received.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,10 +25,10 @@ pub struct Piece {
     pub shape: Shape,
     /// The address from which the shape's offsets count. In an exchange with a base, it is an offset from that, which may wrap.
     pub origin: usize,
-    /// The ordinal of the GPU that it is on. In an exchange with a base, only the arrays tell.
-    pub gpu: Option<u32>,
-    /// Where its packed copy is on the host, if it is on a GPU. In an exchange with a base, it is an offset in an array's copy.
-    pub host_copy: usize,
+    /// The device that it is on, unless the CPU can access it. In an exchange with a base, only the arrays tell.
+    pub device: Option<Device>,
+    /// Where its packed copy is, if it is on a device.
+    pub packed: PackedPlace,
 }
 
 /// The pieces that have one PE, one side and one tag, as indices into the exchange's sorted pieces. A group is what the commit
@@ -53,20 +51,19 @@ impl PieceSide {
 
 impl Piece {
     pub fn new(side: PieceSide, pe: Pe, tag: i32, shape: Shape, memory: PieceMemory) -> Result<Self> {
-        let (origin, gpu) = match memory {
+        let (origin, device) = match memory {
             PieceMemory::Fixed(region) => {
-                (region.address().wrapping_add_signed(shape.extent().start.wrapping_neg()), gpu_of(region)?)
+                (region.address().wrapping_add_signed(shape.extent().start.wrapping_neg()), region.device()?)
             }
             PieceMemory::AtOffset(offset) => (offset as usize, None),
         };
-        Ok(Self { side, pe, tag, shape, origin, gpu, host_copy: 0 })
+        Ok(Self { side, pe, tag, shape, origin, device, packed: PackedPlace::default() })
     }
-}
 
-/// The ordinal of the GPU that `region` is on.
-#[inline(always)]
-pub fn gpu_of(region: Region) -> Result<Option<u32>> {
-    region.is_on_gpu().then(|| device::ordinal_of(region.address())).transpose()
+    /// The ordinal of the GPU that it is on, if symmap's own kernels pack it.
+    pub fn gpu(&self) -> Option<u32> {
+        self.device?.gpu()
+    }
 }
 
 impl std::fmt::Display for Piece {
@@ -76,11 +73,16 @@ impl std::fmt::Display for Piece {
     }
 }
 
-/// The GPU that holds all of `pieces`, if one does.
-pub fn common_gpu<'a>(pieces: impl IntoIterator<Item = &'a Piece>) -> Option<u32> {
+/// The device that holds all of `pieces`, if one does.
+pub fn common_device<'a>(pieces: impl IntoIterator<Item = &'a Piece>) -> Option<Device> {
     let mut pieces = pieces.into_iter();
-    let ordinal = pieces.next()?.gpu?;
-    pieces.all(|piece| piece.gpu == Some(ordinal)).then_some(ordinal)
+    let device = pieces.next()?.device?;
+    pieces.all(|piece| piece.device == Some(device)).then_some(device)
+}
+
+/// The ordinal of the GPU that holds all of `pieces`, if one does, and symmap's own kernels pack there.
+pub fn common_gpu<'a>(pieces: impl IntoIterator<Item = &'a Piece>) -> Option<u32> {
+    common_device(pieces)?.gpu()
 }
 
 /// The size of `pieces` when packed. It saturates, so that an absurd size fails as an allocation.
@@ -107,18 +109,4 @@ pub fn split_by<K: PartialEq>(pieces: &[Piece], indices: Range<usize>, key: impl
         start += run.len();
     }
     runs
-}
-
-/// Gives each of `pieces` the offset of its copy on the host, side by side, and gives the size of all.
-pub fn lay_out_host_copies(pieces: &mut [Piece]) -> usize {
-    for index in 0..pieces.len() {
-        pieces[index].host_copy = host_copies_bytes(&pieces[..index]);
-    }
-    host_copies_bytes(pieces)
-}
-
-/// The size of the copies of `pieces`, which have been laid out. An absurd size is capped, and still fails as an allocation.
-pub fn host_copies_bytes(pieces: &[Piece]) -> usize {
-    let end = pieces.last().map_or(0, |last| last.host_copy.saturating_add(last.shape.bytes()));
-    end.min(usize::MAX / 4).next_multiple_of(HOST_COPY_ALIGNMENT)
 }

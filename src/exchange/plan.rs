@@ -1,10 +1,12 @@
-//! The plan of a committed exchange: its links and its packer, and the order in which a step runs them.
+//! The plan of a committed exchange: its links and its packers, and the order in which a step runs them.
 
 use super::arrays::StepArray;
 use super::gpu_packer::GpuPacker;
 use super::inter_node::InterNode;
 use super::link::{Arrivals, Link, Links};
-use super::packer::Packer;
+use super::openmp_packer::OpenMpPacker;
+use super::packed_layout::PackedLayout;
+use super::packer::{Packer, StartedArrays, misaligned};
 use super::piece::Piece;
 use super::receipt::Receipt;
 use super::self_link::SelfLink;
@@ -12,13 +14,14 @@ use super::staged_link::StagedLink;
 use super::step::Step;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
+use crate::device::Device;
 use crate::team::{GpuStaging, ReservedTag, Team, TeamBlock};
 use crate::transport::Path;
 
 /// Where the link with a neighbour is in the plan.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LinkIndex {
-    /// The packer does all, for pieces that a PE sends to itself on one GPU.
+    /// The packer does all, for pieces that a PE sends to itself on one device.
     None,
     ToSelf,
     Staged(usize),
@@ -43,27 +46,54 @@ pub struct ExchangePlan {
     pub self_link: Links<SelfLink>,
     pub staged_links: Links<StagedLink>,
     pub inter_node: Option<InterNode>,
-    pub packer: Option<Box<dyn Packer>>,
+    pub packers: Vec<Box<dyn Packer>>,
+    /// In an exchange with a base, how the packers lay out their buffers.
+    pub packed_layout: PackedLayout,
     /// The most arrays that the links have room for, beyond the first.
     further_arrays: usize,
     pub arrivals: Arrivals,
-    // The links and the packer use the next three. These come last, so that they are dropped last.
+    // The links and the packers use the next three. These come last, so that they are dropped last.
     pub tag: Option<ReservedTag>,
     pub staging: Option<TeamBlock>,
     pub gpu_staging: Option<GpuStaging>,
 }
 
 impl ExchangePlan {
-    /// Makes room for the `arrays` of a start, and gives those on GPUs their copies on the host. A failure leaves the plan usable.
+    /// Makes room for the `arrays` of a start, and gives those on devices their packed copies. A failure leaves the plan usable.
     #[inline]
     pub fn prepare_for(&mut self, team: &Team, pieces: &[Piece], arrays: &mut [StepArray]) -> Result<()> {
         if arrays.len() > self.further_arrays + 1 {
             self.reserve(arrays.len())?;
         }
-        if self.packer.is_none() && arrays.iter().any(|array| array.gpu.is_some()) {
-            self.packer = Some(Box::new(GpuPacker::new(self.receipt, Vec::new())));
+        if self.packers.is_empty() && arrays.iter().all(|array| array.device.is_none()) {
+            return Ok(());
         }
-        self.packer.as_mut().map_or(Ok(()), |packer| packer.take_arrays(&team.waiter, pieces, arrays))
+        self.prepare_packers(team, &mut StartedArrays { pieces, arrays, capacity: self.further_arrays + 1 })
+    }
+
+    fn prepare_packers(&mut self, team: &Team, started: &mut StartedArrays) -> Result<()> {
+        for (index, array) in started.arrays.iter().enumerate() {
+            let Some(device) = array.device else { continue };
+            if let Some(operator) = self.receipt.operator.filter(|it| !array.base.is_multiple_of(it.on_parts().bytes()))
+            {
+                return Err(misaligned(format_args!("array {index} of the start"), operator));
+            }
+            if !self.packers.iter().any(|packer| packer.serves(device)) {
+                let (pieces, layout) = (started.pieces, self.packed_layout.clone());
+                self.packers.push(match device {
+                    Device::Gpu(_) => Box::new(GpuPacker::new(self.receipt, Vec::new(), layout.bytes)),
+                    Device::OpenMp(device) => Box::new(OpenMpPacker::new(
+                        team,
+                        device,
+                        pieces,
+                        (0..pieces.len()).collect(),
+                        layout,
+                        self.receipt,
+                    )?),
+                });
+            }
+        }
+        self.packers.iter_mut().try_for_each(|packer| packer.take_arrays(&team.waiter, started))
     }
 
     #[cold]
@@ -88,10 +118,10 @@ impl ExchangePlan {
         self.arrivals = Arrivals { are_unpacked_later: self.receipt.is_ordered, mismatch: None };
         // SAFETY: the caller's promise is what each of these calls needs.
         unsafe {
-            let pack_on_gpus = || self.packer.as_ref().map_or(Ok(()), |packer| packer.pack(&team.waiter, step.number));
+            let pack_on_devices = || self.packers.iter().try_for_each(|packer| packer.pack(&team.waiter, step));
             match &mut self.inter_node {
-                Some(inter_node) => inter_node.start(step, pack_on_gpus)?,
-                None => pack_on_gpus()?,
+                Some(inter_node) => inter_node.start(step, pack_on_devices)?,
+                None => pack_on_devices()?,
             }
             self.staged_links.start(step)?;
             self.self_link.start(step)?;

@@ -127,14 +127,17 @@ impl Exchange {
         Ok(awaited)
     }
 
-    /// Unpacks the pieces on GPUs, and gives the outcome once that is done. Call it only when every link is complete.
+    /// Unpacks the pieces on devices, and gives the outcome once that is done. Call it only when every link is complete.
     #[inline(always)]
     fn poll_unpack(&mut self) -> Option<Result<()>> {
-        let Some(packer) = self.plan.packer.as_mut().filter(|_| self.plan.arrivals.mismatch.is_none()) else {
+        if self.plan.packers.is_empty() || self.plan.arrivals.mismatch.is_some() {
             return Some(Ok(()));
-        };
+        }
+        let packing = &Stopwatch::new(false);
+        let step = &Step::new(self.step, &self.description.pieces, &self.arrays.all, self.plan.receipt, packing);
         // SAFETY: the callers have checked that the pieces' buffers are live, and that the links are complete.
-        let outcome = unsafe { packer.poll_unpack(self.step) }?;
+        let outcomes = self.plan.packers.iter_mut().map(|packer| unsafe { packer.poll_unpack(step) });
+        let outcome: Result<()> = outcomes.collect::<Option<_>>()?;
         if outcome.is_err() {
             self.set_state(State::Broken);
         }
@@ -238,7 +241,7 @@ impl Exchange {
                 },
             )?;
         }
-        if self.plan.packer.is_some() {
+        if !self.plan.packers.is_empty() {
             let waiter = self.team.waiter;
             packing.time(|| waiter.until(|| None, || self.poll_unpack()))?;
         }

@@ -2,13 +2,13 @@
 
 use super::gpu_layout::GpuLayout;
 use super::link::Link;
-use super::piece::{Group, Piece, PieceSide, bytes_of, common_gpu, only_piece, pieces_in};
+use super::piece::{Group, Piece, PieceSide, bytes_of, common_device, only_piece, pieces_in};
 use super::place::can_be_copied;
 use super::receipt::Receipt;
 use super::step::Step;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
-use crate::device::Location;
+use crate::device::{Device, Location};
 use crate::lookup::on_host::host_buffer;
 
 /// A send that is copied straight to its receive, as indices of pieces.
@@ -30,7 +30,7 @@ pub struct SelfLink {
 impl SelfLink {
     /// `groups` has the sends and then the receives. If those don't match, the commit fails, and the link is never started.
     ///
-    /// Pieces that are all on one GPU need no link, since the packer unpacks from where it has packed.
+    /// Pieces that are all on one device need no link, since the packer unpacks from where it has packed. Nor do arrays on devices.
     pub fn new(
         pieces: &mut [Piece],
         groups: &[Group],
@@ -38,11 +38,14 @@ impl SelfLink {
         layout: &mut GpuLayout,
     ) -> Result<Option<Self>> {
         let own = groups[0].start..groups[groups.len() - 1].end;
-        if let Some(ordinal) = common_gpu(&pieces[own.clone()]) {
+        let device = common_device(&pieces[own.clone()]);
+        if let Some(Device::Gpu(ordinal)) = device {
             let first_receive = own.start + pieces[own.clone()].partition_point(|piece| piece.side == PieceSide::Send);
             let packed = layout.allocate(ordinal, Location::Device, bytes_of(&pieces[own.start..first_receive]))?;
             layout.place(ordinal, pieces, own.start..first_receive, [packed; 2]);
             layout.place(ordinal, pieces, first_receive..own.end, [packed; 2]);
+        }
+        if device.is_some() {
             return Ok(None);
         }
         let me = pieces[own.start].pe;
@@ -63,6 +66,14 @@ impl SelfLink {
         let packed_bytes = bytes_of(pieces_in(pieces, &sends));
         Ok(Some(Self { me, copies, sends, receives, packed_bytes, buffer: host_buffer(packed_bytes)? }))
     }
+
+    /// For each array of `step` in host memory, the step of that array alone, and where the buffer has its packed data.
+    #[inline(always)]
+    fn on_host<'a>(&self, step: &'a Step) -> impl Iterator<Item = (Step<'a>, usize)> {
+        let (buffer, bytes) = (self.buffer.as_ptr() as usize, self.packed_bytes);
+        let arrays = step.arrays.chunks(1).enumerate().filter(|(_, arrays)| arrays[0].device.is_none());
+        arrays.map(move |(index, arrays)| (Step { arrays, ..*step }, buffer + index * bytes))
+    }
 }
 
 impl Link for SelfLink {
@@ -79,15 +90,16 @@ impl Link for SelfLink {
     }
 
     unsafe fn start(&mut self, step: &Step) -> Result<()> {
-        for array in step.arrays {
+        for (step, packed) in self.on_host(step) {
+            let array = &step.arrays[0];
             for &SelfCopy { to, from } in &self.copies {
                 let (to, from) = (&step.pieces[to], &step.pieces[from]);
                 // SAFETY: the caller vouches for the pieces, and the commit has checked that both have one size.
                 unsafe { array.place_of(to).copy_from(array.place_of(from), to.shape.bytes()) };
             }
+            // SAFETY: the caller vouches for the pieces, and for the buffer's size.
+            unsafe { step.pack(&self.sends, packed) };
         }
-        // SAFETY: the caller vouches for the pieces, and for the buffer's size.
-        unsafe { step.pack(&self.sends, self.buffer.as_mut_ptr() as usize) };
         Ok(())
     }
 
@@ -97,6 +109,6 @@ impl Link for SelfLink {
 
     unsafe fn unpack(&mut self, step: &Step) {
         // SAFETY: the caller vouches for the pieces, and the start has filled the buffer.
-        unsafe { step.unpack(&self.receives, self.buffer.as_ptr() as usize) }
+        self.on_host(step).for_each(|(step, packed)| unsafe { step.unpack(&self.receives, packed) })
     }
 }

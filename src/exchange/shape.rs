@@ -264,6 +264,15 @@ impl Shape {
         self.row_bytes
     }
 
+    /// A number that has the low bits of the rows' size, and of each row's offset.
+    pub(super) fn alignment_bits(&self) -> usize {
+        let offsets = match &self.starts {
+            RowStarts::List(starts) => starts.iter().fold(0, |bits, start| bits | start),
+            RowStarts::Grid(grid) => grid.iter().fold(0, |bits, dimension| bits | dimension.stride),
+        };
+        offsets as usize | self.row_bytes
+    }
+
     pub(super) fn row_starts(&self) -> &RowStarts {
         &self.starts
     }

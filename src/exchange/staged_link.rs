@@ -131,7 +131,7 @@ pub struct StagedLink {
 impl StagedLink {
     /// Allocates the memory in which `sends` are packed before they are streamed.
     pub fn scratch_for<'a>(sends: impl Iterator<Item = &'a Piece>) -> Result<Box<[u8]>> {
-        let scattered = sends.filter(|piece| !piece.shape.is_contiguous() && piece.gpu.is_none());
+        let scattered = sends.filter(|piece| !piece.shape.is_contiguous() && piece.device.is_none());
         host_buffer(scattered.map(|piece| piece.shape.bytes()).max().unwrap_or(0))
     }
 

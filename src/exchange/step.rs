@@ -23,15 +23,21 @@ pub struct Step<'a> {
 
 impl StepArray {
     #[inline(always)]
-    fn has_on_gpu(&self, piece: &Piece) -> bool {
-        self.gpu.is_some() || piece.gpu.is_some()
+    fn has_on_device(&self, piece: &Piece) -> bool {
+        self.device.is_some() || piece.device.is_some()
     }
 
-    /// Where the CPU finds `piece` in this array. For a piece on a GPU, that is its packed copy on the host.
+    /// The address of the packed copy of `piece`, which is on a device. Either the array or the piece has a buffer, and the other has 0.
+    #[inline(always)]
+    fn packed_copy(&self, piece: &Piece) -> usize {
+        self.buffer.address + piece.packed.buffer.address + piece.packed.offset_in(self.slot)
+    }
+
+    /// Where the CPU finds `piece` in this array. For a piece on a device, that is its packed copy on the host.
     #[inline(always)]
     pub fn place_of<'a>(&self, piece: &'a Piece) -> Place<'a> {
-        if self.has_on_gpu(piece) {
-            Place::Contiguous(self.host_copy + piece.host_copy)
+        if self.has_on_device(piece) {
+            Place::Contiguous(self.packed_copy(piece))
         } else {
             Place::of(&piece.shape, self.base.wrapping_add(piece.origin))
         }
@@ -48,6 +54,13 @@ impl<'a> Step<'a> {
         packing: &'a Stopwatch,
     ) -> Self {
         Self { number, pieces, arrays, operator: receipt.operator, packing }
+    }
+
+    /// Where the lane that begins with `piece` is, if the packer leaves it on the device for MPI.
+    #[inline(always)]
+    pub fn lane_on_device(&self, piece: &Piece) -> Option<usize> {
+        let array = self.arrays.first()?;
+        (array.buffer.is_on_device || piece.packed.buffer.is_on_device).then(|| array.packed_copy(piece))
     }
 
     /// Calls `visit` for each piece of `groups` in each array, with the address that it has in the data at `packed`.
@@ -78,7 +91,7 @@ impl<'a> Step<'a> {
         })
     }
 
-    /// The reverse of [`pack`](Self::pack). It applies the operator, except on a GPU, where the packer does.
+    /// The reverse of [`pack`](Self::pack). It applies the operator, except on a device, where the packer does.
     ///
     /// # Safety
     /// As for [`pack`](Self::pack).
@@ -98,7 +111,9 @@ impl<'a> Step<'a> {
         // SAFETY: as the caller promises, and the commit has checked that the rows are whole numbers.
         unsafe {
             match self.operator {
-                Some(operator) if !array.has_on_gpu(piece) => place.combine_with(operator, packed, piece.shape.bytes()),
+                Some(operator) if !array.has_on_device(piece) => {
+                    place.combine_with(operator, packed, piece.shape.bytes())
+                }
                 _ => place.copy_from(Place::Contiguous(packed), piece.shape.bytes()),
             }
         }

@@ -28,7 +28,8 @@ pub unsafe fn on_load(environment: *mut *mut c_char) {
     if let Some(message) = message.filter(|message| message.attaches) {
         preloaded::admit_program(message);
     }
-    offload::start_early();
+    // SAFETY: as the caller promises.
+    unsafe { offload::start_early(0, 0, environment.cast_const().cast()) };
     flang::fill_slots();
     if let Err(error) = interpose::install().and_then(|()| gfortran::on_stop_with_text(lifecycle::program_stops)) {
         report::fatal(&error);

@@ -124,7 +124,9 @@ impl Heap {
     pub fn default_memory(&self) -> Result<DeviceMemory> {
         match self.window() {
             Some(window) => Ok(DeviceMemory::plain(window.memory())),
-            None if openmp::device_count() > 0 => DeviceMemory::of(openmp::default_device()?),
+            None if openmp::device_count() > 0 && openmp::why_unhookable(openmp::default_device()?).is_none() => {
+                DeviceMemory::of(openmp::default_device()?)
+            }
             None => Ok(DeviceMemory::plain(Memory::Host)),
         }
     }

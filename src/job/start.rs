@@ -27,7 +27,7 @@ use crate::team::{
 };
 use crate::transport::capacity::{Capacity, Limit};
 use crate::transport::wait::Waiter;
-use crate::transport::{Routes, Segment, Transport};
+use crate::transport::{Routes, Segment, Transport, mpi_library};
 
 /// The transports for the GPUs that this build knows.
 #[cfg(feature = "cuda")]
@@ -93,7 +93,9 @@ pub fn start(
     unsafe { Channel::clear(control.own_address(Offset::ZERO), members.n_pes) };
     let groups = Groups::new(bootstrap.all_gather(Groups::lowest_sharer(members.my_pe, |pe| control.is_direct(pe))));
 
-    let waiter = world_waiter(transport, &windows, &members);
+    let sends_device_memory = !bootstrap.any(!mpi_library::takes_memory_of_openmp_devices(settings.gpu_mpi));
+    let mut waiter = world_waiter(transport, &windows, &members);
+    waiter.needs_progress |= sends_device_memory;
     // With this, no PE leaves the new coordinator's first call while another still needs it for a bootstrap message.
     or_end_job(transport.quiet());
     let point_to_point = point_to_point.or_else(|| or_end_job(transport.point_to_point(waiter.needs_progress)));
@@ -120,8 +122,9 @@ pub fn start(
     );
     let handles: &HandleTable = Box::leak(Box::new(handles));
     let status: &ContextStatus = Box::leak(Box::new(ContextStatus::new()));
+    let sends_device_memory = sends_device_memory && point_to_point.is_some();
     let context = TeamContext::new(status, settings, instruments, Numbering::Job, point_to_point);
-    let context = Arc::new(TeamContext { data_window: Some(host.unwrap_or(control)), ..context });
+    let context = Arc::new(TeamContext { data_window: Some(host.unwrap_or(control)), sends_device_memory, ..context });
     let world = Arc::new(Team::new(context.clone(), coordinator, None));
     let reclaim = move || {
         let mut blocks = handles.reclaim(Patience::DontWait);

@@ -138,6 +138,12 @@ pub fn attach() -> crate::base::error::Result<()> {
     }
     // Having no device yet is no error, because an unchanged program may load its kernels later.
     crate::offload::attach_heap(false)?;
+    if let Some(reason) = crate::offload::why_maps_are_local() {
+        return Err(crate::base::error::Error::Unsupported(format!(
+            "symmap run is for making maps symmetric, but {reason} Build the offload code with clang or GCC, or use symmap's \
+             teams and exchanges in the program."
+        )));
+    }
     if crate::openmp::device_count() == 0 {
         report::say_for_all(format_args!(
             "warning: {} has no offload device, so nothing is symmetric unless it opens a library of kernels later.\n\

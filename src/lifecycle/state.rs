@@ -390,6 +390,8 @@ fn finalize_at_exit(moment: Moment) -> Result<()> {
 
 /// Whether the heap may need a window in host memory. It doesn't if every offload device is a GPU.
 pub fn may_need_host_window() -> bool {
+    // A failure is reported when the program attaches.
+    let _ = offload::follow_new_runtime(0);
     if let Ok(crate::base::ids::Memory::Gpu(_)) = crate::openmp::default_device().and_then(crate::openmp::memory_of) {
         let are_all_gpus = crate::device::count() == crate::openmp::device_count();
         return !are_all_gpus;

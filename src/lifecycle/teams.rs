@@ -100,9 +100,10 @@ pub unsafe fn team_from_comm(communicator: MPI_Comm, is_shared_with_this_thread:
         let Duplicate { messages, my_pe, n_pes } = unsafe { library.duplicate(communicator, &waiter) }?;
         let context =
             TeamContext::new(&MPI_TEAMS_STATUS, settings, *instruments, Numbering::MpiWorld, Some(Arc::new(messages)));
-        let context = TeamContext { exchanges: MPI_TEAMS_EXCHANGES.clone(), ..context };
         let waiter = Waiter { main_thread: library.main_thread(), ..waiter };
         let readiness = settings_error.clone().map_or_else(offload::follow_maps, Err);
+        let sends_device_memory = mpi_library::takes_memory_of_openmp_devices(settings.gpu_mpi);
+        let context = TeamContext { exchanges: MPI_TEAMS_EXCHANGES.clone(), sends_device_memory, ..context };
         let newcomer = Newcomer { my_pe, n_pes, node: this_node(), shown_as: library.world_rank.0 as u32, readiness };
         let team = team::from_messages(context, newcomer, waiter, outnumber_cores)?;
         MPI_TEAMS_REPORT.add(&team);

@@ -76,6 +76,21 @@ pub fn several_copies(address: usize, [one, another]: [DeviceId; 2]) -> Error {
     ))
 }
 
+#[cold]
+pub fn hidden_copy(address: usize, device: DeviceId) -> Error {
+    Error::Unsupported(format!(
+        "{address:#x} is mapped on {device}, but this OpenMP runtime has no omp_get_mapped_ptr, by which symmap would find the copy. \
+         Pass the device address, from use_device_addr, or for the host's bytes symmap_host_copy(address)."
+    ))
+}
+
+#[cold]
+pub fn unknown_openacc_device(address: usize) -> Error {
+    Error::Unsupported(format!(
+        "OpenACC has mapped {address:#x} to a device that symmap doesn't know. Build the program with OpenMP offloading too."
+    ))
+}
+
 /// For an address that should be symmetric, and isn't. If it names a device copy, `provenance` says where that came from.
 #[cold]
 pub fn not_symmetric(registry: &Registry, address: usize, provenance: Option<Provenance>) -> Error {
@@ -125,7 +140,7 @@ pub fn out_of_bounds(registry: &Registry, start: DeviceAddress, overrun: Overrun
         return if bytes > offset { overflow(bytes) } else { Error::Overflow(format!("an offset of {offset} bytes")) };
     }
     let label = registry.read().buffer_at(start).map(|record| record.label);
-    let buffer = label.map_or_else(|| "a declare target global or another local array".into(), ToString::to_string);
+    let buffer = label.map_or_else(|| "a local map or a declare target global".into(), ToString::to_string);
     let hint = if size == own_size { "" } else { " Its size differs between PEs: symmap_size_on() tells each." };
     Error::OutOfBounds { buffer, offset, bytes, size, pe, hint }
 }
@@ -159,7 +174,7 @@ pub fn not_a_word(is_on_gpu: bool, bytes: usize) -> Error {
 #[cold]
 pub fn gpu_to_host_window() -> Error {
     Error::Unsupported(
-        "the local side is in GPU memory, but the remote side is in host memory. Copy it to the host first.".into(),
+        "the local side is in GPU memory, or in that of a device with no hook, but the remote side is in host memory. Copy it to the host first.".into(),
     )
 }
 

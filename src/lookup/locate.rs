@@ -7,6 +7,7 @@ use std::cell::Cell;
 use std::ops::Range;
 
 use super::cache::LookupCache;
+use super::host_mark::MARK;
 use super::region::{Region, Residence, Span};
 use super::resolve::Resolver;
 use super::{explain, host_mark};
@@ -16,7 +17,7 @@ use crate::device;
 use crate::heap::registry::Record;
 use crate::job::ProcessView;
 use crate::memory::blocks;
-use crate::offload::placement::tasks;
+use crate::offload::{self, placement::tasks};
 use crate::sys::pages;
 
 pub struct LocatedRange {
@@ -52,19 +53,27 @@ impl Resolver {
     /// lowest byte is taken.
     pub fn locate(&self, origin: usize, offsets: Range<isize>) -> Result<LocatedRange> {
         let bytes = offsets.start.abs_diff(offsets.end);
+        if offload::follow_new_runtime(origin)? {
+            return Self::new(self.process).locate(origin, offsets);
+        }
+        let lowest = origin.checked_add_signed(offsets.start).ok_or_else(|| explain::overflow(bytes))?;
+        if let Some(region) = self.untracked(lowest, bytes) {
+            return Ok(LocatedRange { region: region?, program_address: lowest });
+        }
         let in_buffer = |program_address, (span, index): (Span, usize), offsets| {
             span.around(self.process, index, offsets).map(|region| LocatedRange { region, program_address })
         };
+        if offsets.start != 0
+            && let Some(entry) = self.find(origin).ok().filter(|entry| entry.is_untracked)
+        {
+            return self.outside_untracked(origin, entry.displacement, offsets);
+        }
         let at_origin = self.buffer_at(origin);
         let is_beyond = match &at_origin {
             Ok(Some((span, index))) => offsets.start > 0 && index.saturating_add(offsets.start as usize) >= span.bytes,
             Ok(None) => offsets.start != 0,
             Err(_) => offsets.start > 0,
         };
-        let lowest = origin.checked_add_signed(offsets.start).ok_or_else(|| explain::overflow(bytes))?;
-        if self.find(lowest).is_ok_and(|entry| entry.is_untracked) {
-            return self.by_its_bytes(lowest, bytes);
-        }
         let at_lowest = if is_beyond { self.buffer_at(lowest) } else { Ok(None) };
         let is_memory = || pages::is_mapped(lowest..lowest.saturating_add(bytes));
         match (at_origin, at_lowest) {
@@ -76,6 +85,21 @@ impl Resolver {
             (Err(error), _) | (_, Err(error)) => Err(error),
             (Ok(None), Ok(None)) => self.by_its_bytes(lowest, bytes),
         }
+    }
+
+    /// The rest of [`locate`](Self::locate), where `origin` is in a map or on a device that the hook hasn't seen, and the lowest byte
+    /// is not. The origin's device address is `displacement` away.
+    fn outside_untracked(&self, origin: usize, displacement: usize, offsets: Range<isize>) -> Result<LocatedRange> {
+        if offsets.start < 0 {
+            return Err(explain::before_start(self.registry(), DeviceAddress::new(origin), offsets.start));
+        }
+        let (lowest, bytes) = (origin + offsets.start as usize, offsets.len());
+        let is_inside_map =
+            displacement != 0 && self.find(origin - 1).is_ok_and(|before| before.displacement == displacement);
+        if !(is_inside_map && pages::is_mapped(lowest..lowest.saturating_add(bytes))) {
+            self.local(origin, offsets.end as usize)?;
+        }
+        self.by_its_bytes(lowest, bytes)
     }
 
     /// As [`locate`](Self::locate), for an array that one start of an exchange names. It knows the sizes of the blocks of the
@@ -106,7 +130,7 @@ impl Resolver {
         Ok(region)
     }
 
-    /// Checks a range in memory whose extent is unknown: plain memory, or a map that the hook hasn't seen.
+    /// Checks a range in plain memory, whose extent is unknown.
     fn by_its_bytes(&self, address: usize, bytes: usize) -> Result<LocatedRange> {
         self.local(address, bytes).map(|region| LocatedRange { region, program_address: address })
     }
@@ -117,27 +141,28 @@ fn is_beside_gpu(process: ProcessView) -> bool {
     process.job.is_some_and(|job| job.routes.is_beside_gpu())
 }
 
-/// Whether the GPU's driver must be asked about `address`. A program may load the driver between two calls, and then allocate
-/// in what the lookup cache has as plain memory. To look for the driver takes a lock, so that is not done again for a page that was
-/// host memory just now.
+/// Whether `address`, which the lookup cache has as host memory, may be on a device after all. A program may load a driver or an
+/// offload runtime between two calls. To look for those takes a lock, so that is not done again for a page that was host memory just
+/// now.
 #[inline(always)]
-fn may_be_on_gpu(address: usize) -> bool {
+fn may_be_on_device(address: usize) -> bool {
     thread_local! {
         /// The pages for which this thread has looked last, the latest first.
         static RECENT_PAGES: [Cell<usize>; 4] = const { [const { Cell::new(0) }; 4] };
     }
     let page = address >> 12;
-    device::has_driver()
-        || RECENT_PAGES.with(|pages| {
-            if pages.iter().any(|known| known.get() == page) {
-                return false;
-            }
-            for index in (1..pages.len()).rev() {
-                pages[index].set(pages[index - 1].get());
-            }
-            pages[0].set(page);
-            device::find_driver()
-        })
+    let is_new = RECENT_PAGES.with(|pages| {
+        if pages.iter().any(|known| known.get() == page) {
+            return false;
+        }
+        for index in (1..pages.len()).rev() {
+            pages[index].set(pages[index - 1].get());
+        }
+        pages[0].set(page);
+        true
+    });
+    (is_new && offload::follow_new_runtime(address) != Ok(false))
+        || ((is_new || device::has_driver()) && device::device_allocation(address).is_some())
 }
 
 /// Checks `bytes` of this PE's at `address`, which may be in any kind of memory. If `bytes` is 0, any address will do.
@@ -146,21 +171,23 @@ pub fn local_region(process: ProcessView, address: usize, bytes: usize) -> Resul
     // The two ways meet as a `Region`, which stays in registers. A `Result` would go through memory.
     let region = if !is_beside_gpu(process)
         && let Some(address) = LookupCache::new(process.registry).local_address(address, bytes)
-        && !(may_be_on_gpu(address) && device::device_allocation(address).is_some())
+        && !may_be_on_device(address)
     {
         Region::on_host(address)
     } else {
-        uncached_local_region(Resolver::new(process), address, bytes)?
+        uncached_local_region(process, address, bytes)?
     };
     Ok(region)
 }
 
 #[inline(never)]
-fn uncached_local_region(resolver: Resolver, address: usize, bytes: usize) -> Result<Region> {
+fn uncached_local_region(process: ProcessView, address: usize, bytes: usize) -> Result<Region> {
+    offload::follow_new_runtime(address)?;
+    let resolver = Resolver::new(process);
     match isize::try_from(bytes) {
         Ok(0) => Ok(Region::on_host(address)),
         // `Resolver::local` would take a local buffer's device address, or a block of the GPU's driver, for host memory.
-        Ok(end) if is_beside_gpu(resolver.process) || device::device_allocation(address).is_some() => {
+        Ok(end) if is_beside_gpu(process) || device::device_allocation(address).is_some() => {
             resolver.locate(address, 0..end).map(|located| located.region)
         }
         _ => resolver.local(address, bytes),
@@ -170,7 +197,16 @@ fn uncached_local_region(resolver: Resolver, address: usize, bytes: usize) -> Re
 /// How many bytes there are from `address` to the end of its buffer on this PE. Plain memory has no known end.
 pub fn rest_of_buffer(process: ProcessView, address: usize) -> Result<Option<usize>> {
     let resolver = Resolver::new(process);
+    let address = host_mark::unmarked(address);
+    if let Ok(entry) = resolver.find(address)
+        && entry.is_untracked
+    {
+        if entry.displacement != 0 {
+            return Ok(Some(resolver.resolve(address, MARK - address).range.len()));
+        }
+        return Ok(device::unhooked::recognize(address)?.and_then(|it| it.allocation).map(|block| block.end - address));
+    }
     // The host's copy of a map is as long as the device's.
-    let buffer = resolver.buffer_at(host_mark::unmarked(address))?;
+    let buffer = resolver.buffer_at(address)?;
     Ok(buffer.map(|(span, index)| span.bytes.saturating_sub(index)))
 }

@@ -1,9 +1,10 @@
-//! Gives the CPU access to the data of a collective call. Data on a GPU is copied to the host, and back afterwards.
+//! Gives the CPU access to the data of a collective call. Data on a device is copied to the host, and back afterwards.
 
 use super::Region;
 use crate::base::error::{Error, Result};
 use crate::base::size::Size;
-use crate::device::{self, Engine, Location, Scratch};
+use crate::device::{Device, Engine, Location, Scratch};
+use crate::openmp::routines::{self, Towards};
 use crate::transport::wait::Waiter;
 
 /// Allocates zeroed host memory, of which a page costs nothing until it is used.
@@ -16,26 +17,50 @@ pub fn host_buffer(bytes: usize) -> Result<Box<[u8]>> {
     })
 }
 
-/// A region's bytes at an address that the CPU can access: the region's own, or that of a copy if the region is on a GPU.
+/// A region's bytes at an address that the CPU can access: the region's own, or that of a copy if the region is on a device.
 pub struct OnHost {
     pub address: usize,
-    original: Option<Box<GpuOriginal>>,
+    original: Option<Box<Original>>,
 }
 
-/// The region on a GPU that an [`OnHost`] is a copy of.
-struct GpuOriginal {
-    engine: &'static Engine,
+/// The region on a device that an [`OnHost`] is a copy of.
+struct Original {
+    device: Device,
     address: usize,
     bytes: usize,
     copy: Scratch,
 }
 
-impl GpuOriginal {
+impl Original {
     /// # Safety
-    /// Of `to` and `from`, one is the original's address, and the other its copy's.
-    unsafe fn copy(&self, waiter: &Waiter, to: usize, from: usize) -> Result<()> {
+    /// The original is live.
+    unsafe fn copy(&self, waiter: &Waiter, towards: Towards) -> Result<()> {
+        // SAFETY: both have that size.
+        unsafe { copy_with(waiter, self.device, towards, self.copy.address, self.address, self.bytes) }
+    }
+}
+
+/// Copies between the host's memory and that of `device`, and returns when that is done.
+///
+/// # Safety
+/// Both sides have so many `bytes`.
+pub unsafe fn copy_with(
+    waiter: &Waiter,
+    device: Device,
+    towards: Towards,
+    on_host: usize,
+    on_device: usize,
+    bytes: usize,
+) -> Result<()> {
+    match device {
+        Device::Gpu(ordinal) => {
+            let stream = &Engine::of(ordinal)?.stream;
+            let (to, from) = if towards == Towards::Host { (on_host, on_device) } else { (on_device, on_host) };
+            // SAFETY: as the caller promises.
+            unsafe { stream.copy(to, from, bytes) }.and(waiter.for_stream(stream))
+        }
         // SAFETY: as the caller promises.
-        unsafe { self.engine.stream.copy(to, from, self.bytes) }.and(waiter.for_stream(&self.engine.stream))
+        Device::OpenMp(device) => unsafe { routines::copy(towards, on_host, on_device, bytes, device) },
     }
 }
 
@@ -46,16 +71,19 @@ impl OnHost {
     /// `region` was checked for `bytes`.
     #[inline(always)]
     pub unsafe fn blank(region: Region, bytes: usize) -> Result<Self> {
-        let original =
-            if region.is_on_gpu() && bytes > 0 { Some(Self::blank_copy(region.address(), bytes)?) } else { None };
+        let original = if region.is_on_device() && bytes > 0 { Some(Self::blank_copy(region, bytes)?) } else { None };
         Ok(Self { address: original.as_ref().map_or(region.address(), |original| original.copy.address), original })
     }
 
     #[inline(never)]
-    fn blank_copy(address: usize, bytes: usize) -> Result<Box<GpuOriginal>> {
-        let ordinal = device::ordinal_of(address)?;
-        let engine = Engine::of(ordinal)?;
-        Ok(Box::new(GpuOriginal { engine, address, bytes, copy: Scratch::new(ordinal, Location::Pinned, bytes)? }))
+    fn blank_copy(region: Region, bytes: usize) -> Result<Box<Original>> {
+        let device = region.device()?.expect("the caller has seen that it is on one");
+        Ok(Box::new(Original {
+            device,
+            address: region.address(),
+            bytes,
+            copy: Scratch::on(device, Location::Pinned, bytes)?,
+        }))
     }
 
     /// Makes `bytes` of `region` readable by the CPU.
@@ -67,17 +95,17 @@ impl OnHost {
         // SAFETY: as the caller promises.
         let this = unsafe { Self::blank(region, bytes) }?;
         if let Some(original) = &this.original {
-            // SAFETY: this goes from the original to its copy.
-            unsafe { original.copy(waiter, this.address, original.address) }?;
+            // SAFETY: as the caller promises.
+            unsafe { original.copy(waiter, Towards::Host) }?;
         }
         Ok(this)
     }
 
-    /// Copies the bytes back to the GPU, if that is where the region is.
+    /// Copies the bytes back to the device, if that is where the region is.
     #[inline(always)]
     pub fn write_back(self, waiter: &Waiter) -> Result<()> {
         let Some(original) = self.original else { return Ok(()) };
-        // SAFETY: this goes from the copy to its original.
-        unsafe { original.copy(waiter, original.address, self.address) }
+        // SAFETY: the region was live when this was made, within the same call.
+        unsafe { original.copy(waiter, Towards::Device) }
     }
 }

@@ -7,6 +7,7 @@ use super::explain::{self, Overrun};
 use crate::base::address::{ByteRange, DeviceAddress, Offset};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{DeviceId, Memory, Pe};
+use crate::device::{self, Device};
 use crate::diag::report;
 use crate::diag::report::Topic;
 use crate::heap::registry::{Arena, Record};
@@ -17,18 +18,30 @@ use crate::transport::{Rows, Segment};
 
 /// Which kind of memory a buffer is in.
 #[derive(Clone, Copy, PartialEq, Eq)]
-#[repr(u32)] // With seven bytes of padding after it, a copy of a `Region` would stall on loads that overlap.
+#[repr(u16)] // With seven bytes of padding after it, a copy of a `Region` would stall on loads that overlap.
 pub enum Residence {
     Host,
     /// The memory of an offload device that is the CPU. The host can access it, but couldn't if the program ran on a GPU.
     CpuDevice,
     Gpu,
+    /// The memory of an offload device that only OpenMP reaches, with the device's number.
+    OpenMpDevice(u16),
 }
 
 impl Residence {
     /// Where the local buffers of an offload device are.
     pub fn on(device: DeviceId) -> Result<Self> {
-        Ok(if openmp::memory_of_local_buffers(device)? == Memory::Host { Self::CpuDevice } else { Self::Gpu })
+        Ok(match openmp::memory_of_local_buffers(device) {
+            Some(Memory::Host) => Self::CpuDevice,
+            Some(Memory::Gpu(_)) => Self::Gpu,
+            None => device::unhooked::examine(device)?.device.into(),
+        })
+    }
+
+    /// Whether the CPU can access it.
+    #[inline(always)]
+    pub fn is_on_host(self) -> bool {
+        matches!(self, Self::Host | Self::CpuDevice)
     }
 
     /// Where the buffers in a window of the heap are.
@@ -37,6 +50,15 @@ impl Residence {
             Memory::Gpu(_) => Self::Gpu,
             Memory::Host if job.heap.has_device() => Self::CpuDevice,
             Memory::Host => Self::Host,
+        }
+    }
+}
+
+impl From<Device> for Residence {
+    fn from(device: Device) -> Self {
+        match device {
+            Device::Gpu(_) => Self::Gpu,
+            Device::OpenMp(DeviceId(number)) => Self::OpenMpDevice(number as u16),
         }
     }
 }
@@ -247,10 +269,31 @@ impl Region {
         DeviceAddress::new(self.address)
     }
 
-    /// Whether it is in a GPU's memory, which the CPU can't access.
+    /// Whether it is in a device's memory that the CPU can't access.
+    #[inline(always)]
+    pub fn is_on_device(self) -> bool {
+        !self.residence.is_on_host()
+    }
+
+    /// Whether it is on a GPU that symmap has a driver for.
     #[inline(always)]
     pub fn is_on_gpu(self) -> bool {
         self.residence == Residence::Gpu
+    }
+
+    /// The device that it is on, unless the CPU can access it.
+    #[inline(always)]
+    pub fn device(self) -> Result<Option<Device>> {
+        match self.residence {
+            Residence::Host | Residence::CpuDevice => Ok(None),
+            Residence::Gpu => Ok(Some(Device::Gpu(device::ordinal_of(self.address)?))),
+            Residence::OpenMpDevice(number) => Ok(Some(Device::OpenMp(DeviceId(number.into())))),
+        }
+    }
+
+    /// The rest of it, from `offset` on.
+    pub fn skipping(self, offset: usize) -> Self {
+        Self { address: self.address + offset, ..self }
     }
 
     /// Checks that it can be the target of a 64-bit atomic.

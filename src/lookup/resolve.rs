@@ -15,14 +15,17 @@ use crate::diag::report::{self, Topic};
 use crate::heap::registry::{Provenance, Record, Registry, Resolved, Target};
 use crate::job::ProcessView;
 use crate::offload::placement::tasks;
-use crate::openmp;
 use crate::transport::mpi_library;
+use crate::{device, openmp};
 
 /// No program has data below this address, so one there is a null pointer, perhaps with an index.
 const LOWEST: usize = 4096;
 
 /// A map of at most this size is taken for a scalar or a block of parameters.
 const LARGEST_PARAMETER_BLOCK: usize = 4 << 10;
+
+/// No map starts inside a number of this size.
+const LARGEST_NUMBER: usize = 8;
 
 /// Looks up the addresses of one call, in this thread's cache and then in the registry.
 pub struct Resolver {
@@ -84,18 +87,16 @@ impl Resolver {
         let Resolved { range, address: start, target, mut stable, map } = self.resolve(address, bytes);
         entry.displacement = start.wrapping_sub(range.start);
         let is_global = matches!(target, Target::Local(Provenance::DeclareTarget, _));
-        entry.is_untracked = map.is_none() && matches!(target, Target::Local(Provenance::Kernel, _));
-        let is_small_map = if entry.is_untracked {
-            self.resolve(address, LARGEST_PARAMETER_BLOCK + 1).range.len() <= LARGEST_PARAMETER_BLOCK
-        } else {
-            map.is_some() && range.len() <= LARGEST_PARAMETER_BLOCK
-        };
+        entry.is_untracked = map.is_none()
+            && matches!(target, Target::Local(Provenance::Kernel | Provenance::Unhooked | Provenance::OpenAcc, _));
+        let is_small_map = map.is_some() && range.len() <= LARGEST_PARAMETER_BLOCK;
         entry.is_parameter_block = entry.displacement != 0 && (is_global || is_small_map);
         entry.has_gaps = map.is_some_and(|id| !self.registry().read().gaps_of(id).is_empty());
         let windows = || job.iter().flat_map(|job| job.routes.segments()).map(|segment| segment.addresses().get());
         let is_in_window = |address| windows().any(|window| window.contains(&address));
         match target {
             Target::Ambiguous(devices) => return Err(explain::several_copies(address, devices)),
+            Target::Hidden(device) => return Err(explain::hidden_copy(address, device)),
             Target::InHeap(record) => {
                 let job = job.expect("only a job has buffers in a heap");
                 entry.span = Span::in_heap(job, &record);
@@ -108,11 +109,24 @@ impl Resolver {
             _ if is_in_window(address) || is_in_window(address.wrapping_add(entry.displacement)) => {
                 return Err(explain::freed_block(address));
             }
+            Target::Local(Provenance::OpenAcc, default_device) => {
+                let residence = match device::unhooked::recognize(start)? {
+                    Some(memory) => memory.device.into(),
+                    None if openmp::device_count() > 0 => Residence::on(default_device)?,
+                    None => return Err(explain::unknown_openacc_device(address)),
+                };
+                entry.span = Span::local(start, range.len(), residence);
+                entry.provenance = Some(Provenance::OpenAcc);
+            }
             Target::Local(provenance, device) => {
                 entry.span = Span::local(start, range.len(), Residence::on(device)?);
                 entry.provenance = Some(provenance);
             }
             Target::Plain => {
+                if let Some(span) = self.unhooked_device_memory(address, bytes)? {
+                    (entry.span, entry.provenance, entry.is_untracked) = (span, Some(Provenance::Unhooked), true);
+                    return Ok((entry, None));
+                }
                 let mut range = range.start.max(LOWEST)..range.end.min(MARK).max(address.saturating_add(1));
                 // The span must end at the heap's windows, where an address outside any buffer is an error.
                 for window in windows() {
@@ -125,6 +139,44 @@ impl Resolver {
             }
         }
         Ok((entry, stable))
+    }
+
+    /// For an `address` that no runtime has mapped: its span, if it is a device address that the hook hasn't seen. Where it is host
+    /// memory, this checks that the `bytes` there don't run into a map that the hook hasn't seen.
+    fn unhooked_device_memory(&self, address: usize, bytes: usize) -> Result<Option<Span>> {
+        if !openmp::has_unhooked_devices() || self.registry().read().buffer_at(DeviceAddress::new(address)).is_some() {
+            return Ok(None);
+        }
+        let last = address.checked_add(bytes.max(1) - 1).ok_or_else(|| explain::overflow(bytes))?;
+        if let Some(device::unhooked::Recognized { device, allocation }) = device::unhooked::recognize(address)? {
+            let known = allocation.unwrap_or(address..last.saturating_add(1));
+            return Ok(Some(Span::local(known.start, known.len(), device.into())));
+        }
+        if bytes > LARGEST_NUMBER && !matches!(self.resolve(last, 1).target, Target::Plain) {
+            return Err(explain::partly_mapped(address, bytes));
+        }
+        Ok(None)
+    }
+
+    /// Whether `address`, which is in a map that the hook hasn't seen, has its copy at `copy`, and may be in a parameter block. The map's
+    /// size is unknown, so this asks where it ends, and whether it reaches back too far from there.
+    pub(super) fn is_untracked_parameter_block(&self, address: usize, copy: usize) -> bool {
+        let reaches = |distance: isize| {
+            let Resolved { range, address: start, target, .. } = self.resolve(address.wrapping_add_signed(distance), 1);
+            matches!(target, Target::Local(..)) && start.wrapping_sub(range.start) == copy.wrapping_sub(address)
+        };
+        let most = LARGEST_PARAMETER_BLOCK as isize;
+        !reaches(most) && !reaches(self.resolve(address, LARGEST_PARAMETER_BLOCK).range.len() as isize - most - 1)
+    }
+
+    /// As [`local`](Self::local), if `address` is in a map or on a device that the hook hasn't seen.
+    pub(super) fn untracked(&self, address: usize, bytes: usize) -> Option<Result<Region>> {
+        let entry = self.cache.get(address).map_or_else(|| self.look_up(address, bytes, false), Ok);
+        let entry = entry.ok().filter(|entry| entry.is_untracked)?;
+        if entry.must_tell_tasks {
+            return Some(self.local(address, bytes));
+        }
+        Some(entry.span.own_region(self.process, entry.index_of(address), bytes))
     }
 
     /// If `address` is the local side of a transfer, tells this thread's `nowait` tasks of its buffer.
@@ -175,7 +227,7 @@ impl Resolver {
         if is_running && !needs_slow_path && span.is_symmetric() && !entry.may_be_ambiguous {
             entry.remote_end = end_after(span.least_bytes);
         }
-        if !needs_slow_path && span.residence != Residence::Gpu && !entry.must_tell_tasks {
+        if !needs_slow_path && span.residence.is_on_host() && !entry.must_tell_tasks {
             entry.local_end = end_after(span.bytes);
         }
         if let Some(range) = stable {

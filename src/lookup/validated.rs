@@ -2,7 +2,8 @@
 //!
 //! When a buffer that holds a piece is freed or unmapped, the registry marks the exchange's status. It can't do so for memory
 //! that has no record: plain memory, and `declare target` globals. Those ranges are checked again whenever the registry's version
-//! has changed, with one lookup for each stretch between buffers, however many pieces lie there.
+//! has changed, with one lookup for each stretch between buffers, however many pieces lie there. Where the hook doesn't see the
+//! maps, the version says nothing, and the runtime is asked at every start and wait.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -20,6 +21,7 @@ use crate::base::range::merge_overlapping;
 use crate::heap::registry::{BufferId, Provenance, Registry, Resolved, Target};
 use crate::memory::blocks;
 use crate::offload::placement::tasks;
+use crate::openmp;
 use crate::team::{ExchangeStage, ExchangeStatus};
 
 const CURE: &str = "Free the exchange, and build a new one.";
@@ -63,6 +65,7 @@ impl ValidatedRanges {
     /// Checks the bytes at `offsets` from `origin`, of which there are at most `isize::MAX`, and watches their buffer from now on.
     pub fn add(&mut self, resolver: &Resolver, origin: usize, offsets: Range<isize>) -> Result<Region> {
         let LocatedRange { region, program_address } = resolver.locate(origin, offsets.clone())?;
+        let bytes = offsets.start.abs_diff(offsets.end);
         let record_id = self.registry.read().id_at(region.device_address());
         if let Some(id) = record_id {
             self.watch(BufferId::Record(id));
@@ -72,13 +75,13 @@ impl ValidatedRanges {
         if host_mark::is_marked(program_address) {
             return Ok(region);
         }
-        let Resolved { range, address, target, map, .. } = resolver.resolve(program_address, 1);
+        let Resolved { range, address, target, map, .. } = resolver.resolve(program_address, bytes);
         match (map, target) {
             // A map may lie inside another buffer, and either may end first.
             (Some(id), _) => self.watch(BufferId::Record(id)),
-            (None, Target::Plain) if record_id.is_none() => {
-                self.plain.push(program_address..program_address + offsets.start.abs_diff(offsets.end))
-            }
+            // That is a device address.
+            (None, Target::Plain) if region.is_on_device() && openmp::has_unhooked_devices() => {}
+            (None, Target::Plain) if record_id.is_none() => self.plain.push(program_address..program_address + bytes),
             (None, Target::Local(_, device)) => self.note_unrecorded(range, address, device),
             (None, Target::InHeap(record)) if address != range.start => {
                 self.note_unrecorded(range, address, record.device)
@@ -113,7 +116,9 @@ impl ValidatedRanges {
 
     fn note_unrecorded(&mut self, host: Range<usize>, address: usize, device: DeviceId) {
         let host = HostAddress::range(host);
-        self.unrecorded.insert(host.start, UnrecordedCopy { host, address: DeviceAddress::new(address), device });
+        let copy = UnrecordedCopy { host: host.clone(), address: DeviceAddress::new(address), device };
+        let known = self.unrecorded.entry(host.start).or_insert(copy);
+        known.host.end = known.host.end.max(host.end);
     }
 
     /// Fails unless every piece's address still means the same bytes. If the exchange is starting, this also tells the thread's
@@ -124,7 +129,7 @@ impl ValidatedRanges {
             return Err(lost(buffer));
         }
         let version = self.registry.version();
-        if version != self.checked_version {
+        if version != self.checked_version || openmp::has_unhooked_devices() {
             self.check_unrecorded()?;
             self.check_plain()?;
             if is_start {
@@ -139,10 +144,12 @@ impl ValidatedRanges {
     fn check_unrecorded(&self) -> Result<()> {
         for UnrecordedCopy { host, address, device } in self.unrecorded.values() {
             let start = host.start.get();
-            let now = self.registry.resolve(start, 1, &|| Some(*device));
-            if matches!(now.target, Target::Plain) || now.address.wrapping_add(start - now.range.start) != address.get()
+            let now = self.registry.resolve(start, host.len(), &|| Some(*device));
+            if matches!(now.target, Target::Plain | Target::Hidden(_))
+                || now.range.end < host.end.get()
+                || now.address.wrapping_add(start - now.range.start) != address.get()
             {
-                return Err(lost("a declare target global, or a buffer of a target construct"));
+                return Err(lost(&format!("the map of {start:#x}")));
             }
         }
         Ok(())
@@ -154,16 +161,21 @@ impl ValidatedRanges {
             merge_overlapping(&mut self.plain);
             self.sorted = self.plain.len();
         }
+        let is_plain_at = |address| {
+            matches!(
+                self.registry.resolve(address, 1, &|| None).target,
+                Target::Plain | Target::Local(Provenance::DeclareTarget, _)
+            )
+        };
         let mut rest = &self.plain[..];
         while let Some(piece) = rest.first() {
             let now = self.registry.resolve(piece.start, 1, &|| None);
             // A global that has no device copy is plain memory too.
-            let is_plain = matches!(
-                now.target,
-                Target::Plain | Target::Local(Provenance::DeclareTarget, _) | Target::Ambiguous(_)
-            );
+            let is_plain = matches!(now.target, Target::Plain | Target::Local(Provenance::DeclareTarget, _))
+                || (matches!(now.target, Target::Ambiguous(_)) && !openmp::has_unhooked_devices());
             if !is_plain
                 || now.map.is_some()
+                || (openmp::has_unhooked_devices() && !is_plain_at(piece.end - 1))
                 || (piece.end > now.range.end && self.registry.read().overlaps(&HostAddress::range(piece.clone())))
             {
                 return Err(Error::Argument(format!(
@@ -172,7 +184,8 @@ impl ValidatedRanges {
                 )));
             }
             // The same answer holds for every piece that ends in this stretch of plain memory.
-            rest = &rest[rest.partition_point(|piece| piece.end <= now.range.end).max(1)..];
+            let same = if now.stable.is_some() { rest.partition_point(|piece| piece.end <= now.range.end) } else { 0 };
+            rest = &rest[same.max(1)..];
         }
         Ok(())
     }

@@ -21,7 +21,6 @@ mod allocator;
 mod block;
 pub(crate) mod blocks;
 pub(crate) mod custom;
-mod hsa;
 mod kind;
 mod lock_policy;
 mod page_locks;

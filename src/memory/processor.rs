@@ -44,6 +44,9 @@ impl Processor {
         if device::try_count()? == 0 {
             return Ok(Self::CpuOnly);
         }
+        if openmp::why_unhookable(device).is_some() {
+            return Ok(device::unhooked::examine(device)?.device.gpu().map_or(Self::CpuBesideGpus, Self::Gpu));
+        }
         Ok(match openmp::memory_of(device)? {
             Memory::Gpu(ordinal) => Self::Gpu(ordinal),
             Memory::Host => Self::CpuBesideGpus,

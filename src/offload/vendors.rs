@@ -1,46 +1,71 @@
-//! Recognizes the offload runtimes that symmap can't hook, so that the error can name the one that the program has.
+//! Recognizes the vendors' OpenMP runtimes, none of which symmap hooks.
 
-use std::path::Path;
+use std::ffi::CStr;
+use std::path::PathBuf;
 
-use crate::base::error::Error;
-use crate::sys::loader::Object;
+use crate::sys::loader::{self, Object};
 
-const INTEL: &str = "Intel's compilers";
-
-fn path_of(object: &Object) -> String {
-    object.path().to_string_lossy().into_owned()
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Vendor {
+    Nvidia,
+    Cray,
+    Amd,
+    Intel,
+    /// The runtime is linked into the executable, where nothing tells whose it is.
+    Unknown,
 }
 
-/// The first such runtime in the process: whose compilers it belongs to, and its library.
-fn find() -> Option<(&'static str, Object)> {
-    let libomptarget = Object::named("libomptarget.so");
-    let is_in = |folder: &str| libomptarget.filter(|library| path_of(library).to_lowercase().contains(folder));
-    // MKL brings Intel's host runtime to programs of any compiler. Its own libomptarget lies beside it.
-    let is_beside =
-        |host: &Object, library: Object| Path::new(&path_of(host)).parent() == Path::new(&path_of(&library)).parent();
-    let intel = Object::named("libiomp5.so").filter(|host| libomptarget.is_none_or(|library| is_beside(host, library)));
+impl std::fmt::Display for Vendor {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Nvidia => "NVIDIA's compilers (NVHPC)",
+            Self::Cray => "Cray's compilers (CCE)",
+            Self::Amd => "AMD's compilers (ROCm or AOMP)",
+            Self::Intel => "Intel's compilers",
+            Self::Unknown => "a static library",
+        })
+    }
+}
+
+fn folder_of(object: &Object) -> PathBuf {
+    let mut path = PathBuf::from(&*object.path().to_string_lossy());
+    path.pop();
+    path
+}
+
+/// Whose fork of libomptarget `library` is, unless it is LLVM's own.
+fn maker_of(library: &Object) -> Option<Vendor> {
+    let folder = folder_of(library);
+    // MKL brings Intel's host runtime to programs of any compiler.
+    let is_beside_intel_s = Object::named("libiomp5.so").is_some_and(|host| folder_of(&host) == folder);
+    if is_beside_intel_s || library.symbol(c"ompx_get_device_from_ptr").is_some() {
+        return Some(Vendor::Intel);
+    }
+    let is_amd_s = |name: &str| {
+        matches!(name.trim_end_matches(|c: char| c.is_ascii_digit() || "-_.".contains(c)), "rocm" | "aomp")
+    };
+    let mut names =
+        folder.iter().rev().filter_map(|name| name.to_str()).skip_while(|&name| matches!(name, "lib" | "llvm"));
+    (library.symbol(c"ompx_get_team_procs").is_some() || names.next().is_some_and(is_amd_s)).then_some(Vendor::Amd)
+}
+
+/// The vendor's runtime that the program offloads through, and its library.
+///
+/// A library that a vendor's compiler has built brings that runtime into programs of any compiler. So it doesn't count beside
+/// libomptarget, or beside code that offloads through libgomp. NVIDIA's and Cray's still tell their maps through OpenACC.
+pub fn find() -> Option<(Vendor, Object)> {
+    if let Some(library) = Object::named("libomptarget.so") {
+        return maker_of(&library).zip(Some(library));
+    }
+    let linked_in = Object::executable()
+        .filter(|it| [c"omp_get_num_devices", c"omp_target_is_present"].iter().any(|name| it.symbol(name).is_some()));
     let runtimes = [
-        ("NVIDIA's compilers (NVHPC)", Object::named("libnvomp.so")),
-        ("Cray's compilers (CCE)", Object::named("libcrayacc")),
-        ("AMD's compilers (ROCm or AOMP)", is_in("rocm").or(is_in("aomp"))),
-        (INTEL, intel),
+        (Vendor::Nvidia, Object::named("libnvomp.so")),
+        (Vendor::Cray, Object::named("libcrayacc")),
+        (Vendor::Unknown, linked_in),
     ];
-    runtimes.into_iter().find_map(|(name, library)| Some((name, library?)))
-}
-
-/// Whether the only such runtime is the one that MKL brings, which can map nothing by itself.
-#[cfg(feature = "mpi")]
-pub fn is_only_from_mkl() -> bool {
-    find().is_some_and(|(name, _)| name == INTEL) && Object::named("libomptarget.so").is_none()
-}
-
-/// The error that explains why no device can be hooked, if the process has such a runtime.
-pub fn unsupported_runtime() -> Option<Error> {
-    find().map(|(name, library)| {
-        Error::Offload(format!(
-            "the program has the OpenMP runtime of {name}, {}, whose maps symmap can't make symmetric. Build the \
-             offload code with clang 19 to 23, or with GCC 12 to 16.",
-            path_of(&library)
-        ))
-    })
+    let is_gcc_s =
+        |name: &CStr| [&b"GOMP_target"[..], b"GOACC_"].iter().any(|prefix| name.to_bytes().starts_with(prefix));
+    let found = runtimes.into_iter().find_map(|(vendor, library)| Some((vendor, library?)))?;
+    loader::objects_where(|object| !object.is(&found.1) && object.refers_to(is_gcc_s)).is_empty().then_some(found)
 }

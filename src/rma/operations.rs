@@ -93,7 +93,7 @@ pub unsafe fn transfer(
 ) -> Result<()> {
     let (segment, offset) = remote.in_window()?;
     let pe = remote.pe;
-    if local.residence == Residence::Gpu && remote.residence != Residence::Gpu {
+    if local.is_on_device() && remote.residence != local.residence {
         return Err(explain::gpu_to_host_window());
     }
     if job.settings.strict && local.residence == Residence::CpuDevice && remote.residence == Residence::Host {

@@ -184,7 +184,7 @@ pub unsafe fn transfer_region(
     local: Region,
     bytes: usize,
 ) -> Result<()> {
-    let has_fast_path = !job.settings.stats && !local.is_on_gpu();
+    let has_fast_path = !job.settings.stats && !local.is_on_device();
     if bytes == 0 {
         return Ok(());
     }

@@ -1,5 +1,6 @@
 //! The settings of a job, read from the environment when symmap starts.
 
+pub mod at_load;
 pub mod table;
 pub mod value;
 
@@ -11,7 +12,7 @@ use std::time::Duration;
 use crate::base::error::{Error, Result};
 use crate::base::map_scope::MapScope;
 use table::Setting;
-use value::{Disabled, GpuTransport, Parsed};
+use value::{Disabled, GpuMpi, GpuTransport, Parsed};
 
 /// A copy of the process's environment.
 #[derive(Default)]
@@ -82,7 +83,7 @@ pub struct Settings {
     pub heap_bytes: Option<u64>,
     pub default_scope: Option<MapScope>,
     pub gpu_transport: GpuTransport,
-    pub gpu_mpi: bool,
+    pub gpu_mpi: GpuMpi,
     pub disabled: Disabled,
     pub strict: bool,
     pub warn_after: Option<Duration>,
@@ -114,7 +115,7 @@ impl Settings {
             heap_bytes: environment.parse(table::HEAP_SIZE.name, value::size)?.or(partition),
             default_scope: environment.parse(table::DEFAULT_SCOPE.name, value::scope)?,
             gpu_transport: environment.get(&table::GPU_TRANSPORT, value::gpu_transport)?,
-            gpu_mpi: environment.get(&table::GPU_MPI, value::boolean)?,
+            gpu_mpi: environment.get(&table::GPU_MPI, value::gpu_mpi)?,
             disabled: environment.get(&table::DISABLE, value::disabled)?,
             strict: environment.get(&table::STRICT, value::boolean)?,
             warn_after: environment.get(&table::WARN_AFTER, value::seconds)?,
@@ -142,7 +143,7 @@ impl Settings {
             shared(&table::HEAP_SIZE, self.heap_bytes.unwrap_or(0), &size),
             shared(&table::DEFAULT_SCOPE, scope as u64, scope.name()),
             shared(&table::GPU_TRANSPORT, self.gpu_transport as u64, self.gpu_transport.name()),
-            flag(&table::DISABLE, self.disabled.shared_memory, ["none", "shm"]),
+            flag(&table::DISABLE, self.disabled.shared_memory, ["without shm", "with shm"]),
             flag(&table::STRICT, self.strict, ["off", "on"]),
             flag(&table::STATS, self.stats, ["off", "on"]),
             flag(&table::TRACE, self.trace.is_some(), ["not set", "set"]),

@@ -68,6 +68,10 @@ fn clock_time(text: &str) -> Option<Duration> {
 pub struct Disabled {
     /// Loads and stores into the host memory of other PEs.
     pub shared_memory: bool,
+    /// The hook in the OpenMP runtime.
+    pub hook: bool,
+    /// symmap's own use of the GPUs' driver. The hook can't do without that, so it is off then too.
+    pub gpu_driver: bool,
 }
 
 /// Parses a list of routes, separated by commas or spaces. A word for off, such as `none`, names no route.
@@ -76,10 +80,28 @@ pub fn disabled(text: &str) -> Parsed<Disabled> {
     for word in text.split([',', ' ']).filter(|word| !word.is_empty() && boolean(word) != Ok(false)) {
         match word.to_ascii_lowercase().as_str() {
             "shm" => disabled.shared_memory = true,
-            _ => return Err("shm, or none"),
+            "hook" => disabled.hook = true,
+            "cuda" => disabled = Disabled { hook: true, gpu_driver: true, ..disabled },
+            _ => return Err("any of shm, hook and cuda, with commas, or none"),
         }
     }
     Ok(disabled)
+}
+
+/// When MPI is handed device memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GpuMpi {
+    Never,
+    IfItSaysSo,
+    Always,
+}
+
+pub fn gpu_mpi(text: &str) -> Parsed<GpuMpi> {
+    match boolean(text) {
+        Ok(is_on) => Ok(if is_on { GpuMpi::IfItSaysSo } else { GpuMpi::Never }),
+        Err(_) if text.eq_ignore_ascii_case("force") => Ok(GpuMpi::Always),
+        Err(_) => Err("1, 0 or force"),
+    }
 }
 
 /// Parses the name of a scope.
@@ -166,7 +188,12 @@ mod tests {
 
     #[test]
     fn what_is_disabled_is_a_list() {
-        assert_eq!(["shm", "SHM", "shm,", " shm , shm"].map(disabled), [Ok(Disabled { shared_memory: true }); 4]);
+        assert_eq!(
+            ["shm", "SHM", "shm,", " shm , shm"].map(disabled),
+            [Ok(Disabled { shared_memory: true, ..Disabled::default() }); 4]
+        );
+        let both = Ok(Disabled { shared_memory: false, hook: true, gpu_driver: true });
+        assert_eq!(["hook,cuda", "CUDA hook", "cuda"].map(disabled), [both; 3]);
         assert_eq!(["none", "0", ","].map(disabled), [Ok(Disabled::default()); 3]);
         assert!(["1", "shm,tcp"].iter().all(|text| disabled(text).is_err()));
     }

@@ -20,6 +20,9 @@ pub struct TeamContext {
     pub numbering: Numbering,
     /// The library's messages between the ranks, if it has any.
     pub point_to_point: Option<Arc<dyn PointToPoint>>,
+    /// Whether the messages of every rank may lie in the memory of a device that only OpenMP reaches. Exchanges then go by messages
+    /// on a node too, which spares them a copy to the host and one back.
+    pub sends_device_memory: bool,
     /// The window in host memory in which the program's own data may lie, so that a neighbour can read it with no staging.
     pub data_window: Option<&'static Segment>,
     /// Memory in a window, which each PE allocates alone.
@@ -42,6 +45,7 @@ impl TeamContext {
             instruments,
             numbering,
             point_to_point,
+            sends_device_memory: false,
             data_window: None,
             window_memory: OnceLock::new(),
             exchanges: Arc::default(),

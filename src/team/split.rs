@@ -54,18 +54,19 @@ pub struct Newcomer {
 /// Collective.
 #[cfg(feature = "mpi")]
 pub fn from_messages(
-    context: super::context::TeamContext,
+    mut context: super::context::TeamContext,
     newcomer: Newcomer,
     waiter: Waiter,
     is_crowded: impl FnOnce(usize) -> bool,
 ) -> Result<Arc<Team>> {
     let Newcomer { my_pe, n_pes, node, shown_as, readiness } = newcomer;
-    let by_messages = |members, waiter| {
-        Coordinator::new(Channel::bootstrap(members, TeamBlock::none(), context.point_to_point.clone(), waiter))
-    };
+    let messages = context.point_to_point.clone();
+    let by_messages =
+        |members, waiter| Coordinator::new(Channel::bootstrap(members, TeamBlock::none(), messages.clone(), waiter));
     let unknown = Members::new(my_pe, 0..n_pes as u64);
     let coordinator = &mut by_messages(unknown.clone(), waiter);
     coordinator.all_succeed(readiness)?;
+    context.sends_device_memory = !coordinator.any(!context.sends_device_memory);
     let nodes = coordinator.all_gather(node);
     let numbers = coordinator.all_gather(shown_as.into());
     let member = |pe: Pe| Member { node: nodes[pe.0], shown_as: numbers[pe.0] as u32, ..unknown.get(pe) };
@@ -104,7 +105,8 @@ fn split_as(call: Collective, parent: &Team, color: i32, key: i32) -> Result<Opt
             Groups::lowest_sharer(joining.members.my_pe, |pe| memory.channel.is_direct(pe))
         }));
         Ok(joined.map(|(Joining { members, in_parent }, memory)| {
-            let needs_progress = members.all().any(|pe| pe != members.my_pe && !memory.channel.is_direct(pe));
+            let needs_progress = context.sends_device_memory
+                || members.all().any(|pe| pe != members.my_pe && !memory.channel.is_direct(pe));
             let channel = Channel::new(ChannelParts {
                 members,
                 groups: Groups::new(in_parent.iter().map(|pe| lowest_sharers[pe.0])),

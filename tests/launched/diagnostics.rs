@@ -191,20 +191,21 @@ fn a_strict_job_hears_once_of_each_thing_that_a_gpu_would_refuse() {
 }
 
 #[test]
-fn a_runtime_that_cannot_be_hooked_is_named() {
-    for (file, name) in [
-        ("libnvomp.so", "NVHPC"),
-        ("libcrayacc_amdgpu.so.1", "Cray"),
-        ("rocm/libomptarget.so", "AMD"),
-        ("libiomp5.so", "Intel"),
-    ] {
+fn a_runtime_that_can_be_neither_hooked_nor_asked_is_named() {
+    for (file, name) in [("libnvomp.so", "NVHPC"), ("libcrayacc_amdgpu.so.1", "Cray"), ("rocm/libomptarget.so", "AMD")]
+    {
         // Only its name matters here.
         let path = scratch("vendor").join(file);
         std::fs::create_dir_all(path.parent().unwrap()).unwrap();
         let soname = format!("-DALONE -Wl,-soname,{}", path.file_name().unwrap().display());
         std::fs::copy(program("foreign.c").shared().flags(&soname).build(), &path).unwrap();
         let job = program("mpi_orders.c").offload("-fopenmp");
-        job.on(1, "start").preloading(&path).run().fails().says(&["the OpenMP runtime of", name, file, "clang 19"]);
+        job.on(1, "start").preloading(&path).run().fails().says(&[
+            "the OpenMP runtime of",
+            name,
+            file,
+            "It lacks the routines",
+        ]);
     }
 }
 

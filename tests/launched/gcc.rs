@@ -1,6 +1,7 @@
 //! Programs built by GCC, on libgomp.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
 
 use crate::harness::*;
 
@@ -22,11 +23,28 @@ fn on_gpus(pes: usize, case: &str) -> Job {
 
 /// A folder with a plugin that shows one AMD GPU.
 fn amd_plugin(version: u32) -> PathBuf {
-    let plugin = Build { libraries: Vec::new(), ..gcc("gcc_amd_plugin.c") };
-    let plugin = plugin.flags(&format!("-shared -fPIC -DVERSION={version}")).build();
-    let folder = scratch(&format!("amd-plugin-{version}"));
-    std::os::unix::fs::symlink(plugin, folder.join("libgomp-plugin-gcn.so.1")).unwrap();
-    folder
+    let runtime = standins().join("hsa/libhsa-runtime64.so.1").display().to_string();
+    let plugin = Build { libraries: vec![runtime], ..gcc("gcc_amd_plugin.c") };
+    let plugin =
+        plugin.flags(&format!("-shared -fPIC -DVERSION={version} -Wl,-rpath,{}/hsa", standins().display())).build();
+    // Tests that run side by side share it.
+    let _ = std::os::unix::fs::symlink(&plugin, plugin.with_file_name("libgomp-plugin-gcn.so.1"));
+    plugin.parent().unwrap().into()
+}
+
+/// It succeeds if the map is on the plugin's GPU, where no put can reach it.
+fn put_with_plugin(folder: &Path) -> Outcome {
+    gcc("unhooked.c").on(1, "a_put_says_why_and_what_works").set("LD_LIBRARY_PATH", folder).run()
+}
+
+/// The job on an AMD GPU, whose memory is the stand-in HSA runtime's.
+pub fn on_amd_gpu(job: Job) -> Job {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| {
+        // One of the three versions is that of the installed libgomp.
+        let is_loaded = |folder: &PathBuf| put_with_plugin(folder).status == Some(0);
+        (1..=3).map(amd_plugin).find(is_loaded).expect("libgomp takes one of the plugins")
+    });
+    job.set("LD_LIBRARY_PATH", &*FOLDER)
 }
 
 #[test]
@@ -103,12 +121,12 @@ fn openacc_directives_work_after_the_start() {
 }
 
 #[test]
-fn a_gpu_that_cannot_be_used_is_not_hidden_behind_the_cpu_device() {
-    let run = |version| gcc("gcc.c").on(1, "uneven").set("LD_LIBRARY_PATH", amd_plugin(version)).run().fails();
-    let refusals = [1, 2, 3].map(|version| run(version).stderr);
-    let count = |text| refusals.iter().filter(|refusal| refusal.contains(text)).count();
+fn a_gpu_that_cannot_be_hooked_is_not_hidden_behind_the_cpu_device() {
+    let outcomes = [1, 2, 3].map(|version| put_with_plugin(&amd_plugin(version)));
     // One of the three versions is that of the installed libgomp.
-    assert_eq!([count("ROCR_VISIBLE_DEVICES"), count("from the same GCC")], [1, 2], "{refusals:#?}");
+    let (loaded, refused): (Vec<_>, Vec<_>) = outcomes.into_iter().partition(|outcome| outcome.status == Some(0));
+    assert_eq!(loaded.len(), 1);
+    refused.into_iter().for_each(|outcome| drop(outcome.fails().says(&["from the same GCC"])));
 }
 
 mod matrix {

@@ -39,3 +39,4 @@ mod stress;
 mod suites;
 mod teams;
 mod timing;
+mod unhooked;

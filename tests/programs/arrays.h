@@ -13,13 +13,21 @@ enum kind { SYMMETRIC_MAP, SYMMETRIC_BLOCK, ASYMMETRIC_MAP, ASYMMETRIC_BLOCK, LO
 struct array {
   enum kind kind;
   size_t bytes;
-  /* What the program passes to symmap, and the host's copy. They differ only for a block. */
+  /* What the program passes to symmap, and the host's copy. They differ where the name is a device address. */
   char *name, *host;
 };
 
 static inline int is_block(struct array a) { return a.kind < PLAIN && a.kind % 2; }
 
-/* The first two kinds are collective. */
+static inline void *on_device(struct array a) {
+  char *host = a.host, *device = a.name;
+  if (is_block(a)) return device;
+#pragma omp target data use_device_ptr(host)
+  device = host;
+  return device;
+}
+
+/* The first two kinds are collective. With BY_DEVICE_ADDRESS set, a map goes by the address of its device copy. */
 static inline struct array make(enum kind kind, size_t bytes) {
   char *host = calloc(bytes + 1, 1);
   struct array a = {kind, bytes, host, host};
@@ -29,6 +37,7 @@ static inline struct array make(enum kind kind, size_t bytes) {
     a.name = omp_target_alloc(bytes ? bytes : 1, omp_get_default_device());
   } else if (kind != PLAIN) {
 #pragma omp target enter data map(alloc : host[0 : bytes ? bytes : 1])
+    if (getenv("BY_DEVICE_ADDRESS")) a.name = on_device(a);
   }
   symmap_scope_end();
   return a;
@@ -54,14 +63,6 @@ static inline char *fetch(struct array a) {
   if (is_block(a)) CHECK(!a.bytes || !omp_target_memcpy(host, a.name, a.bytes, 0, 0, omp_get_initial_device(), omp_get_default_device()));
 #pragma omp target update from(host[0 : a.bytes])
   return host;
-}
-
-static inline void *on_device(struct array a) {
-  char *host = a.host, *device = a.name;
-  if (is_block(a)) return device;
-#pragma omp target data use_device_ptr(host)
-  device = host;
-  return device;
 }
 
 /* An array of longs that count up from `first`. */

@@ -37,7 +37,11 @@ static int holds(const void *array, int type, size_t i, long value) {
 }
 
 /* What to pass for an array whose host's copy is stale. Of a few bytes, symmap wants to be told which copy is meant. */
-static char *named(struct array a) { return a.kind != PLAIN && a.bytes <= 4096 ? symmap_device_copy(a.name) : a.name; }
+static char *named(struct array a) {
+  /* With no hook, nothing tells an address of the host-offload device from the host's. */
+  if (getenv("NO_HOOK") && a.name != a.host) return a.name;
+  return a.kind != PLAIN && a.bytes <= 4096 ? symmap_device_copy(a.name) : a.name;
+}
 
 static void reduce(int type, int op, size_t count, int variant) {
   struct array source = make(variant % KINDS, count * size_of(type));

@@ -1,6 +1,6 @@
 //! Lets a program use OpenACC beside OpenMP. OpenACC's buffers are local.
 //!
-//! `acc_init` refuses a GPU that is active already, and symmap's probe activates it. `acc_set_device_type` does the same
+//! `acc_init` refuses a GPU that is active already, and symmap's probe or a look-up activates it. `acc_set_device_type` does the same
 //! work without that check, so it is called instead.
 
 use std::ffi::c_int;
@@ -18,13 +18,20 @@ loader::originals! {
 }
 
 static IS_STARTED: AtomicBool = AtomicBool::new(false);
+static HAS_LOOKUPS: AtomicBool = AtomicBool::new(false);
 
 pub(super) fn install(libgomp: &Object) -> Result<()> {
-    if SET_TYPE.bind(libgomp) {
+    if SET_TYPE.try_get().is_none() && SET_TYPE.bind(libgomp) {
         loader::interpose(libgomp, &[INIT.replaced_by(init)], CallsBy::Everyone)
     } else {
         Ok(())
     }
+}
+
+/// Call it before symmap first asks OpenACC where an address is mapped. It needs no hook.
+pub fn allow_lookups(libgomp: &Object) -> Result<()> {
+    HAS_LOOKUPS.store(true, Relaxed);
+    install(libgomp)
 }
 
 /// Starts OpenACC. Call it once the probe has started a GPU, if the program uses OpenACC.
@@ -42,5 +49,7 @@ pub fn is_started() -> bool {
 
 unsafe extern "C" fn init(device_type: c_int) {
     // SAFETY: the argument is passed on.
-    unsafe { if is_started() { SET_TYPE.get()(device_type) } else { INIT.get()(device_type) } }
+    unsafe {
+        if is_started() || HAS_LOOKUPS.load(Relaxed) { SET_TYPE.get()(device_type) } else { INIT.get()(device_type) }
+    }
 }

@@ -111,6 +111,15 @@ unsafe impl Backend for Cuda {
         Ok(ordinal)
     }
 
+    unsafe fn context_of(&self, address: usize) -> Result<Option<ContextHandle>> {
+        let mut name = sys::CUpointer_attribute::CU_POINTER_ATTRIBUTE_CONTEXT;
+        let mut context = 0usize;
+        let mut place = (&raw mut context).cast::<c_void>();
+        // SAFETY: the driver writes one handle.
+        unsafe { call!(cuPointerGetAttributes(1, &mut name, &mut place, address as u64)) }?;
+        Ok((context != 0).then_some(ContextHandle(context)))
+    }
+
     unsafe fn model_name(&self, ordinal: u32) -> Result<String> {
         let mut name = [0u8; 256];
         // SAFETY: the driver is loaded.

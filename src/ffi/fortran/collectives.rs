@@ -6,7 +6,8 @@ use std::ffi::c_int;
 
 use smallvec::SmallVec;
 
-use super::descriptor::{ArrayArgument, ContiguousArray, Descriptor};
+use super::descriptor::{ArrayArgument, ContiguousArray};
+use super::layout::Descriptor;
 use crate::base::error::{Error, Result};
 use crate::collective::arguments::Caller;
 use crate::collective::by_address::{

@@ -3,6 +3,9 @@
 
 use std::ffi::c_int;
 
+use arrayvec::ArrayVec;
+
+use super::layout::{Descriptor, GFORTRAN_VERSION, Layout};
 use crate::base::error::{Error, Result};
 use crate::exchange::Shape;
 use crate::ffi::addresses::address_in_copy;
@@ -10,27 +13,13 @@ use crate::lookup::explain;
 use crate::operator::{ElementType, Type};
 use crate::transport::mpi_library;
 
-/// The `version` in gfortran's descriptors. Any other is taken to be flang's.
-const GFORTRAN_VERSION: c_int = 1;
-
 /// The extent of the last dimension of an assumed-size array.
 pub const ASSUMED_SIZE: isize = -1;
 
-/// The fixed part of a `CFI_cdesc_t`. One `Dimension` for each rank follows it.
-#[repr(C)]
-pub struct Descriptor {
-    pub(super) address: usize,
-    pub(super) element_bytes: usize,
-    version: c_int,
-    rank: u8,
-    /// The type and the attribute, whose layout differs between compilers.
-    codes: [u8; 3],
-}
+/// Fortran's limit on the rank. Intel's compiler allows more, but no shape does.
+const MOST_DIMENSIONS: usize = 15;
 
-/// A `CFI_dim_t`.
-#[repr(C)]
 pub struct Dimension {
-    lower_bound: isize,
     pub extent: isize,
     /// In bytes.
     pub stride: isize,
@@ -39,33 +28,6 @@ pub struct Dimension {
 impl Descriptor {
     pub(super) fn is_from_gfortran(&self) -> bool {
         self.version == GFORTRAN_VERSION
-    }
-
-    /// The type of the elements, if reductions can work on it.
-    pub(super) fn number_type(&self) -> Option<Type> {
-        // gfortran has the class of the type in the second code. flang has the `CFI_type_` constant in the first.
-        let [flang_type, gfortran_class, _] = self.codes;
-        let is_gfortran = self.is_from_gfortran();
-        let is_integer = if is_gfortran { gfortran_class == 1 } else { matches!(flang_type, 3..=5 | 9 | 10) };
-        let is_real = if is_gfortran { gfortran_class == 3 } else { matches!(flang_type, 27 | 28) };
-        let is_complex = if is_gfortran { gfortran_class == 4 } else { matches!(flang_type, 34 | 35) };
-        match self.element_bytes {
-            4 if is_integer => Some(Type::Int32),
-            8 if is_integer => Some(Type::Int64),
-            4 if is_real => Some(Type::Float),
-            8 if is_real => Some(Type::Double),
-            8 if is_complex => Some(Type::ComplexFloat),
-            16 if is_complex => Some(Type::ComplexDouble),
-            _ => None,
-        }
-    }
-
-    /// What an operator would find in it. A derived type may well consist of numbers.
-    pub(super) fn element_type(&self) -> ElementType {
-        let [flang_type, gfortran_class, _] = self.codes;
-        let is_derived = if self.is_from_gfortran() { gfortran_class == 6 } else { flang_type == 42 };
-        self.number_type()
-            .map_or(if is_derived { ElementType::Unknown } else { ElementType::Other }, ElementType::Number)
     }
 
     /// The error for an assumed-size array, where the call needs to know the length.
@@ -99,7 +61,15 @@ impl ArrayArgument {
         unsafe { &*self.descriptor }
     }
 
-    pub fn dimensions(&self, name: &str) -> Result<&[Dimension]> {
+    /// What an operator would find in it.
+    pub fn element_type(&self) -> ElementType {
+        // SAFETY: the descriptor has the layout of its version.
+        Layout::of(self.header().version)
+            .map_or(ElementType::Unknown, |layout| unsafe { layout.element_type(self.descriptor) })
+    }
+
+    #[inline]
+    pub fn dimensions(&self, name: &str) -> Result<ArrayVec<Dimension, MOST_DIMENSIONS>> {
         let header = self.header();
         if header.address == 0 {
             return Err(Error::Argument(format!("`{name}` is not allocated or not associated. Allocate it first.")));
@@ -107,8 +77,20 @@ impl ArrayArgument {
         if mpi_library::is_fortran_in_place(header.address) {
             return Err(explain::mpi_in_place());
         }
-        // SAFETY: the dimensions follow the header.
-        Ok(unsafe { std::slice::from_raw_parts(self.descriptor.wrapping_add(1).cast(), header.rank.into()) })
+        let layout = Layout::of(header.version).ok_or_else(|| {
+            Error::Unsupported(format!(
+                "symmap can't read this Fortran compiler's descriptor of `{name}`. Build all Fortran code that calls symmap with one \
+                 compiler, and with the symmap.f90 of this release, whose symbols must stay visible."
+            ))
+        })?;
+        let mut dimensions = ArrayVec::new();
+        // SAFETY: the descriptor has the layout of its version.
+        for [extent, stride] in unsafe { layout.dimensions(self.descriptor) } {
+            let too_many =
+                |_| Error::Argument(format!("`{name}` has more than {MOST_DIMENSIONS} dimensions. Pass a section."));
+            dimensions.try_push(Dimension { extent, stride }).map_err(too_many)?;
+        }
+        Ok(dimensions)
     }
 
     /// The address of the first element, in the copy that the program has named.
@@ -150,7 +132,7 @@ impl ArrayArgument {
             address: header.address,
             element_bytes: header.element_bytes,
             count: shape.bytes().checked_div(header.element_bytes).unwrap_or(0),
-            number_type: header.number_type(),
+            number_type: if let ElementType::Number(number) = self.element_type() { Some(number) } else { None },
         })
     }
 }

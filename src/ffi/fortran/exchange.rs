@@ -2,7 +2,8 @@
 
 use std::ffi::c_int;
 
-use super::descriptor::{ArrayArgument, Descriptor};
+use super::descriptor::ArrayArgument;
+use super::layout::Descriptor;
 use crate::base::error::{Error, Result};
 use crate::collective::update::integer_at;
 use crate::exchange::{ArrayModel, Base, Exchange, HaloArguments, HaloDimension, Shape};
@@ -24,7 +25,7 @@ pub unsafe fn symmap_exchange_add_copy_f(
     // SAFETY: the compiler makes the descriptor.
     let section = unsafe { ArrayArgument::new(section, copy) };
     let pairing = PairingArguments { side, pe, tag };
-    let shape = |_: &Team| Ok(section.shape("section")?.of_type(section.header().element_type()));
+    let shape = |_: &Team| Ok(section.shape("section")?.of_type(section.element_type()));
     // SAFETY: the module requires a handle, and a section that outlives the exchange's use.
     let result = unsafe { add_piece(handle, pairing, (section.header().address, copy), shape) };
     status::or_raise("symmap_exchange_add", result)
@@ -46,7 +47,7 @@ pub unsafe fn symmap_exchange_add_indexed_copy_f(
     let array = unsafe { ArrayArgument::new(array, copy) };
     // SAFETY: the compiler makes the descriptor.
     let indices = unsafe { ArrayArgument::new(indices, indices_copy) };
-    let element_type = array.header().element_type();
+    let element_type = array.element_type();
     let shape = |team: &Team| {
         let array = array.contiguous_as_passed("array")?;
         let list = indices.contiguous("indices")?;

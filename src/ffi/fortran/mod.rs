@@ -7,6 +7,7 @@ mod collectives;
 mod descriptor;
 mod exchange;
 pub(super) mod flang;
+mod layout;
 mod module_1_1;
 mod rma;
 mod start_on;
@@ -14,8 +15,8 @@ mod teams;
 mod transfer;
 
 pub use collectives::*;
-pub use descriptor::Descriptor;
 pub use exchange::*;
+pub use layout::Descriptor;
 pub use module_1_1::*;
 pub use rma::*;
 pub use start_on::*;

@@ -3,7 +3,7 @@
 use std::ffi::c_int;
 use std::ptr::null;
 
-use super::descriptor::Descriptor;
+use super::layout::Descriptor;
 use super::{collectives, exchange, rma};
 use crate::ffi::constants::NO_COPY;
 use crate::ffi::handles::ExchangeHandle;

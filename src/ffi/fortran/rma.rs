@@ -5,7 +5,8 @@
 
 use std::ffi::{CStr, c_char, c_int};
 
-use super::descriptor::{ArrayArgument, Descriptor};
+use super::descriptor::ArrayArgument;
+use super::layout::Descriptor;
 use super::transfer::{self, Transfer};
 use crate::base::error::Error;
 use crate::ffi::addresses::address_in_copy;

@@ -4,7 +4,8 @@ use std::ffi::c_int;
 
 use arrayvec::ArrayVec;
 
-use super::descriptor::{ASSUMED_SIZE, ArrayArgument, Descriptor, Dimension};
+use super::descriptor::{ASSUMED_SIZE, ArrayArgument, Dimension};
+use super::layout::Descriptor;
 use crate::base::error::{Error, Result};
 use crate::base::strided::Strided;
 use crate::exchange::{ArrayModel, Base, Exchange};
@@ -28,7 +29,7 @@ struct Stack {
 /// The size of an array, which must be contiguous.
 fn contiguous_bytes(name: &str, element_bytes: usize, dimensions: &[Dimension]) -> Result<usize> {
     let mut bytes = element_bytes;
-    for &Dimension { extent, stride, .. } in dimensions {
+    for &Dimension { extent, stride } in dimensions {
         if extent > 1 && stride != bytes as isize {
             return Err(Error::Argument(format!(
                 "`{name}` is not contiguous. Pass a whole array, or a contiguous section."
@@ -72,7 +73,8 @@ fn check_shape(
 
 fn check(name: &str, array: ArrayArgument, base: &Base, operator: Option<Operator>) -> Result<Stack> {
     let header = array.header();
-    let mut dimensions = array.dimensions(name)?;
+    let dimensions = array.dimensions(name)?;
+    let mut dimensions = &dimensions[..];
     if dimensions.last().is_some_and(|last| last.extent == ASSUMED_SIZE) {
         return Err(header.assumed_size_error(name));
     }
@@ -87,7 +89,7 @@ fn check(name: &str, array: ArrayArgument, base: &Base, operator: Option<Operato
         check_shape(name, header, dimensions, model, base.is_whole_model)?;
     }
     base.check_size(format_args!("`{name}`"), contiguous_bytes(name, header.element_bytes, dimensions)?)?;
-    if let Some(operator) = operator.filter(|operator| !operator.suits(header.element_type())) {
+    if let Some(operator) = operator.filter(|operator| !operator.suits(array.element_type())) {
         return Err(Error::Argument(format!(
             "`{name}` is of another type than the exchange's {operator}. Give the operator the array's type."
         )));

@@ -2,7 +2,8 @@
 
 use std::ffi::c_int;
 
-use super::descriptor::{ArrayArgument, Descriptor};
+use super::descriptor::ArrayArgument;
+use super::layout::Descriptor;
 use crate::base::error::{Error, Result};
 use crate::collective::update::integer_at;
 use crate::ffi::constants::NO_COPY;

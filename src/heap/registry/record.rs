@@ -34,6 +34,9 @@ pub enum Provenance {
     Internal,
     DeclareTarget,
     Associated,
+    /// The hook can't see the allocations of its device.
+    Unhooked,
+    OpenAcc,
 }
 
 impl Provenance {
@@ -68,6 +71,13 @@ impl Provenance {
             Self::LocalScope => "it was mapped in a local scope. Map it outside that scope.",
             Self::LocalByDefault => {
                 "SYMMAP_DEFAULT_SCOPE is local, or the program has made that the default. Map it in symmap_scope_begin(SYMMAP_SCOPE_SYMMETRIC)."
+            }
+            Self::Unhooked => {
+                "symmap can't hook its OpenMP runtime or its device, or SYMMAP_DISABLE has turned the hook off. Send it by an \
+                 exchange or a collective call, which need no hook."
+            }
+            Self::OpenAcc => {
+                "OpenACC has mapped it. Send it by an exchange or a collective call, or map it with OpenMP."
             }
             Self::Internal => "it is a pointer or a descriptor, not data. Pass the address of the data.",
             Self::DeclareTarget => {

@@ -36,6 +36,8 @@ pub enum Target {
     Plain,
     /// The address has copies on these two devices, if not more, and none on the default device.
     Ambiguous([DeviceId; 2]),
+    /// The address has a copy on this device, but the runtime can't tell where.
+    Hidden(DeviceId),
 }
 
 impl Tables {

@@ -6,11 +6,25 @@ use super::resolve::{Resolved, Target};
 use super::shared::Registry;
 use crate::base::address::{ByteRange, DeviceAddress, HostAddress};
 use crate::base::ids::DeviceId;
-use crate::openmp;
+use crate::openmp::{self, routines};
 
 /// The runtime's own answer to where the copy of `host` on `device` is.
 fn ask_runtime(host: HostAddress, device: DeviceId) -> Option<DeviceAddress> {
     openmp::runtime()?.device_address(host, device)
+}
+
+/// How many of the `wanted` bytes a mapping has, from an address in it on. A runtime tells no sizes, but `has` can ask it for the
+/// last of any number of bytes.
+fn known_length(wanted: usize, has: impl Fn(usize) -> bool) -> usize {
+    if wanted <= 1 || has(wanted) {
+        return wanted.max(1);
+    }
+    let mut bounds = 1..wanted;
+    while bounds.len() > 1 {
+        let middle = bounds.start.midpoint(bounds.end);
+        bounds = if has(middle) { middle..bounds.end } else { bounds.start..middle };
+    }
+    bounds.start
 }
 
 impl Registry {
@@ -72,33 +86,61 @@ impl Registry {
             Target::Plain if may_be_untracked => {
                 let has_untracked = self.has_untracked();
                 let default_device = default_device();
-                let mut devices = default_device.into_iter().chain(openmp::devices_in_use()).filter(|_| has_untracked);
-                devices
-                    .find_map(|device| self.resolve_untracked(device, HostAddress::new(address), bytes))
-                    .unwrap_or_else(|| {
-                        // The thread that made the mapping may have recorded it since.
-                        let now = self.read().resolve(default_device, address);
-                        Resolved { stable: now.stable.clone().filter(|_| !has_untracked), ..now }
-                    })
+                let untracked =
+                    has_untracked.then(|| self.resolve_untracked(default_device, HostAddress::new(address), bytes));
+                untracked.flatten().unwrap_or_else(|| {
+                    // The thread that made the mapping may have recorded it since.
+                    let now = self.read().resolve(default_device, address);
+                    Resolved { stable: now.stable.clone().filter(|_| !has_untracked), ..now }
+                })
             }
             _ => resolved,
         }
     }
 
-    /// Asks the runtime whether `address` is in a mapping on `device` that the hook didn't see made.
-    fn resolve_untracked(&self, device: DeviceId, address: HostAddress, bytes: usize) -> Option<Resolved> {
-        let start = ask_runtime(address, device)
-            .filter(|&start| self.read().is_untracked(device, address, address.shift_to(start)))?;
-        // The runtime takes the gaps of a struct for mapped.
-        if self.read().mapped(device, address).is_some() {
-            return None;
+    /// Asks the runtimes whether `address` is in a mapping that the hook didn't see made.
+    fn resolve_untracked(&self, default: Option<DeviceId>, address: HostAddress, bytes: usize) -> Option<Resolved> {
+        let mapped = |start: DeviceAddress, target, ask: &dyn Fn(HostAddress) -> Option<DeviceAddress>| {
+            let has = |bytes: usize| ask(address.wrapping_add(bytes - 1)) == Some(start.wrapping_add(bytes - 1));
+            let range = address.spanning(known_length(bytes, has)).get();
+            Resolved { range, address: start.get(), target, stable: None, map: None }
+        };
+        let unresolved =
+            |target| Resolved { range: address.spanning(1).get(), address: 0, target, stable: None, map: None };
+        if let Some(start) = routines::openacc_address(address).filter(|_| !self.is_in_struct(default, address)) {
+            let target = Target::Local(Provenance::OpenAcc, default.unwrap_or(DeviceId(0)));
+            return Some(mapped(start, target, &routines::openacc_address));
         }
-        // It doesn't tell sizes, but it can be asked for the last byte too.
-        let last = bytes.saturating_sub(1);
-        let fits = ask_runtime(address.wrapping_add(last), device) == Some(start.wrapping_add(last));
-        let range = address.spanning(if fits { last + 1 } else { 1 }).get();
-        let target = self.record_at(start).map_or(Target::Local(Provenance::Kernel, device), Target::InHeap);
-        Some(Resolved { range, address: start.get(), target, stable: None, map: None })
+        let copy_on = |device| {
+            let is_untracked =
+                |&start: &DeviceAddress| self.read().is_untracked(device, address, address.shift_to(start));
+            let start = ask_runtime(address, device).filter(is_untracked)?;
+            (!self.is_in_struct(Some(device), address)).then_some((device, start))
+        };
+        let (device, start) = match default.and_then(copy_on) {
+            Some(copy) => copy,
+            None => {
+                let mut others = openmp::devices_in_use().filter(|&device| Some(device) != default).filter_map(copy_on);
+                match (others.next(), others.next()) {
+                    (Some(copy), None) => copy,
+                    (Some((one, _)), Some((another, _))) => return Some(unresolved(Target::Ambiguous([one, another]))),
+                    (None, _) => {
+                        let hides =
+                            |&device: &DeviceId| openmp::runtime().is_some_and(|it| it.hides_copy(address, device));
+                        return openmp::devices_in_use().find(hides).map(|device| unresolved(Target::Hidden(device)));
+                    }
+                }
+            }
+        };
+        let provenance =
+            if openmp::why_unhookable(device).is_some() { Provenance::Unhooked } else { Provenance::Kernel };
+        let target = self.record_at(start).map_or(Target::Local(provenance, device), Target::InHeap);
+        Some(mapped(start, target, &|host| ask_runtime(host, device)))
+    }
+
+    /// Whether an address that is not mapped lies between the mapped members of a struct. The runtime takes it for mapped.
+    fn is_in_struct(&self, device: Option<DeviceId>, address: HostAddress) -> bool {
+        device.is_some_and(|device| self.read().mapped(device, address).is_some())
     }
 
     /// Whether the runtime still has a mapping that the registry lacks. It forgets those that have ended.

@@ -9,9 +9,9 @@ mod extent;
 use std::ops::Range;
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, Ordering::Relaxed};
 
-use super::hsa;
 use super::processor::Processor;
 use crate::base::error::Result;
+use crate::device::hsa;
 use crate::device::{Gpu, Location};
 use crate::offload::placement::{Frame, with_frame};
 use crate::sys::locks::{Mutex, SpinMutex};

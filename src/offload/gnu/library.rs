@@ -16,7 +16,7 @@ use crate::compat::libgomp::openacc;
 use crate::diag::report;
 use crate::job::PROCESS;
 use crate::offload::placement::{Frame, allocator, route, with_frame};
-use crate::openmp::{self, OffloadRuntime};
+use crate::openmp::{self, OffloadRuntime, routines};
 use crate::sys::loader::{self, Object};
 
 struct Libgomp {
@@ -67,7 +67,7 @@ fn importers(prefixes: &[&str]) -> Vec<Object> {
 
 /// The objects that hold GCC's offload constructs or device images.
 fn offloading_objects() -> Vec<Object> {
-    importers(&["GOMP_target", "GOMP_offload_register"])
+    importers(&["GOMP_target", "GOMP_offload_register", "GOACC_"])
 }
 
 /// Whether the program, as far as it is loaded, offloads through libgomp. Many programs load it only for a library's threads.
@@ -91,7 +91,9 @@ pub fn adopt() -> Option<&'static dyn OffloadRuntime> {
     let libgomp = LIBGOMP.get()?;
     libgomp
         .is_adopted
-        .get_or_init(|| openmp::runtime().is_none() && openmp::register_runtime(libgomp).is_ok())
+        .get_or_init(|| {
+            openmp::runtime().is_none() && routines::bind(libgomp.object) && openmp::register_runtime(libgomp).is_ok()
+        })
         .then_some(libgomp)
 }
 
@@ -186,6 +188,23 @@ pub fn may_defer(flags: u32) -> bool {
     flags & abi::NOWAIT != 0 && LIBGOMP.get().is_some_and(|libgomp| libgomp.defers_kernels.load(Relaxed))
 }
 
+/// As [`OffloadRuntime::device_address`]. It needs no hook, once the functions are [bound](bind).
+pub fn device_address(host: HostAddress, device: DeviceId) -> Option<DeviceAddress> {
+    let host = host.get();
+    // SAFETY: the address is only looked up.
+    if host == 0 || Frame::Bypass.run(|| unsafe { IS_PRESENT.get()(host, device.0 as c_int) }) == 0 {
+        return None;
+    }
+    // GCC 12 has no `omp_get_mapped_ptr`.
+    let mut address = host;
+    let kind = u16::from(abi::USE_DEVICE_PTR_IF_PRESENT);
+    // SAFETY: this is one well-formed entry, which maps nothing.
+    Frame::Bypass.run(|| unsafe { DATA_BEGIN.get()(device.0 as c_int, 1, &mut address, &0, &kind) });
+    // SAFETY: this ends the region that was just begun.
+    unsafe { DATA_END.get()() };
+    Some(DeviceAddress::new(address))
+}
+
 impl OffloadRuntime for Libgomp {
     fn name(&self) -> String {
         self.object.path().to_string_lossy().into_owned()
@@ -222,19 +241,7 @@ impl OffloadRuntime for Libgomp {
     }
 
     fn device_address(&self, host: HostAddress, device: DeviceId) -> Option<DeviceAddress> {
-        let host = host.get();
-        // SAFETY: the address is only looked up.
-        if host == 0 || Frame::Bypass.run(|| unsafe { IS_PRESENT.get()(host, device.0 as c_int) }) == 0 {
-            return None;
-        }
-        // GCC 12 has no `omp_get_mapped_ptr`.
-        let mut address = host;
-        let kind = u16::from(abi::USE_DEVICE_PTR_IF_PRESENT);
-        // SAFETY: this is one well-formed entry, which maps nothing.
-        Frame::Bypass.run(|| unsafe { DATA_BEGIN.get()(device.0 as c_int, 1, &mut address, &0, &kind) });
-        // SAFETY: this ends the region that was just begun.
-        unsafe { DATA_END.get()() };
-        Some(DeviceAddress::new(address))
+        device_address(host, device)
     }
 
     fn probe(&self, device: DeviceId) -> Result<Memory> {

@@ -1,6 +1,6 @@
 //! Hooking libomptarget, and probing each device to check that the hook sees its allocations.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::sync::OnceLock;
 
 use super::abi::{
@@ -16,8 +16,7 @@ use crate::compat::libomptarget::POOL_SETTING;
 use crate::compat::{libomptarget as patches, ompt};
 use crate::job::PROCESS;
 use crate::offload::placement::{Frame, route};
-use crate::offload::vendors;
-use crate::openmp::{self, OffloadRuntime};
+use crate::openmp::{self, OffloadRuntime, routines};
 use crate::sys::loader::{self, CallsBy, Object};
 
 /// Hooks libomptarget, if it is loaded.
@@ -30,28 +29,19 @@ pub fn install() -> Result<()> {
     INSTALLED.get_or_init(|| hook(library)).clone()
 }
 
-/// Has the effect of `__tgt_register_lib`, for a library that brings libomptarget into the process with it.
-///
-/// # Safety
-/// As for that function.
-pub unsafe fn register_library(descriptor: *mut c_void) {
-    if loader::is_live_copy() {
-        // A failure is kept, and reported when the program attaches.
-        let _ = install();
-    }
-    // If libomptarget is hooked, its symbol table names the wrapper in the live copy of symmap.
-    let function = Object::named("libomptarget.so").and_then(|library| library.symbol(c"__tgt_register_lib"));
-    if let Some(function) = function {
-        // SAFETY: this is the signature of `__tgt_register_lib`.
-        let function = unsafe { std::mem::transmute::<usize, unsafe extern "C" fn(*mut c_void)>(function) };
-        // SAFETY: as the caller promises.
-        unsafe { function(descriptor) }
+/// Starts a `library` that is not hooked, if it is a libomptarget whose queries would crash before that.
+pub fn start_unhooked(library: &Object) {
+    abi::INIT_ALL_PLUGINS.bind(library);
+    if abi::RUNTIME_INIT.bind(library) {
+        // SAFETY: the function counts its calls, and has no precondition.
+        unsafe { abi::RUNTIME_INIT.get()() };
     }
 }
 
 fn hook(library: Object) -> Result<()> {
     let libomp = Object::defining(c"__kmpc_fork_call").ok_or_else(|| cannot_hook(&library, "libomp is not loaded"))?;
-    let is_complete = TARGET_FREE.bind(&library)
+    let is_complete = routines::bind(library)
+        && TARGET_FREE.bind(&library)
         && MAPPED_PTR.bind(&library)
         && DEVICE_COUNT.bind(&library)
         && abi::COMPONENT_COUNT.bind(&library)
@@ -75,8 +65,7 @@ fn hook(library: Object) -> Result<()> {
 
 fn cannot_hook(library: &Object, why: &str) -> Error {
     let path = library.path().to_string_lossy();
-    let text = format!("{path} can't be hooked: {why}. symmap supports the shared libomptarget of LLVM 19 to 23.");
-    vendors::unsupported_runtime().unwrap_or(Error::Offload(text))
+    Error::Offload(format!("{path} can't be hooked: {why}. symmap hooks the shared libomptarget of LLVM 19 to 23."))
 }
 
 struct Libomptarget(Object);

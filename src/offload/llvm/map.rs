@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::panic::Location;
 
 use super::abi::{self, DataFn, Entries, Ident, MapType};
-use super::{library, shortcut};
+use super::shortcut;
 use crate::base::address::{ByteRange, DeviceAddress, HostAddress};
 use crate::base::error::{Error, Result};
 use crate::base::ids::DeviceId;
@@ -16,7 +16,6 @@ use crate::offload::placement::{Construct, ConstructKind, Frame, MapItem, Reserv
 use crate::openmp;
 use crate::settings::{Environment, table};
 use crate::sys::loader::{self, Object};
-use crate::sys::locks::Mutex;
 
 /// The names under which libomptarget is looked for, newest first. The last is the development link, which may be any version.
 const LIBRARY_NAMES: [&str; 6] = [
@@ -28,11 +27,8 @@ const LIBRARY_NAMES: [&str; 6] = [
     "libomptarget.so",
 ];
 
-/// Makes the offload devices available to a program that links no libomptarget, or brings no device image.
-pub fn open_libomptarget() -> Result<()> {
-    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
-    loader::check_live_copy()?;
-    let _alone = ONE_AT_A_TIME.lock();
+/// Loads libomptarget, unless the process has an offload runtime.
+pub fn load_libomptarget() -> Result<()> {
     if Object::named("libomptarget.so").is_none() && openmp::runtime().is_none() {
         let chosen = Environment::current().path(&table::LIBOMPTARGET);
         let names = chosen.map_or_else(|| LIBRARY_NAMES.map(Into::into).to_vec(), |path| vec![path]);
@@ -49,14 +45,17 @@ pub fn open_libomptarget() -> Result<()> {
         };
         std::mem::forget(library);
     }
-    library::install()?;
+    Ok(())
+}
+
+/// Has libomptarget look for devices, unless a device image has brought some.
+pub fn start_plugins() {
     if openmp::device_count() == 0
         && let Some(start_plugins) = abi::INIT_ALL_PLUGINS.try_get()
     {
         // SAFETY: `device_count` has started libomptarget.
         Frame::Bypass.run(|| unsafe { start_plugins() });
     }
-    Ok(())
 }
 
 /// Calls `with` on a list of one entry, which maps `host`.

@@ -13,6 +13,6 @@ mod map;
 mod shortcut;
 
 pub use abi::MapType;
-pub(super) use library::install;
-pub use library::register_library;
-pub use map::{check_unmapped, map, open_libomptarget, unmap, update};
+pub(super) use library::{install, start_unhooked};
+pub use map::{check_unmapped, map, unmap, update};
+pub(super) use map::{load_libomptarget, start_plugins};

@@ -126,6 +126,12 @@ impl Frame<'_> {
     }
 }
 
+/// Has every lookup ask the runtimes from now on, for a device whose maps the hook can't see.
+pub fn expect_unseen_maps() {
+    openmp::note_unhooked_device();
+    PROCESS.registry.note_unknown_mapping();
+}
+
 impl Construct {
     /// Begins a construct on this thread. `None` means that the hook has no part in it, and that it is to run as [`Frame::Bypass`].
     #[inline]
@@ -144,9 +150,14 @@ impl Construct {
         let allocator = allocator::of(device);
         let memory = match openmp::probed(runtime, device) {
             Ok(memory) => *memory,
-            Err(error) if allocator.is_set() => report::fatal(error),
-            Err(_) if kind == ConstructKind::Alloc => return None,
+            Err(error) if allocator.is_set() && openmp::why_unhookable(device).is_none() => report::fatal(error),
             Err(error) => {
+                if openmp::why_unhookable(device).is_some() {
+                    expect_unseen_maps();
+                }
+                if kind == ConstructKind::Alloc {
+                    return None;
+                }
                 PROCESS.registry.note_unknown_mapping();
                 observer::tell(|observer| observer.missed(error));
                 return None;

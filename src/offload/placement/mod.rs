@@ -19,5 +19,5 @@ pub mod scope;
 pub mod tasks;
 pub mod threads;
 
-pub use construct::{Construct, ConstructKind, Frame, with_frame};
+pub use construct::{Construct, ConstructKind, Frame, expect_unseen_maps, with_frame};
 pub use plan::{MapItem, MapPlan, Reservation};

@@ -173,6 +173,13 @@ impl Object {
         self.definitions(name).first().map(|symbol| self.base.wrapping_add(value(symbol) as usize))
     }
 
+    /// Keeps it loaded until the process ends, whatever the program closes. Says whether that has worked.
+    pub fn keep_loaded(&self) -> bool {
+        let flags = libc::RTLD_LAZY | libc::RTLD_NOLOAD | libc::RTLD_NODELETE;
+        // SAFETY: the object is loaded already, so no constructor runs.
+        self.path().is_empty() || !unsafe { libc::dlopen(self.path().as_ptr(), flags) }.is_null()
+    }
+
     /// Whether it uses `name`, and leaves the definition to another object.
     pub fn imports(&self, name: &CStr) -> bool {
         self.symbol(name).is_none() && self.slots().any(|slot| slot.name() == name)
@@ -180,6 +187,10 @@ impl Object {
 
     /// Whether it refers to a symbol whose name passes `test`.
     pub fn refers_to(&self, test: impl Fn(&CStr) -> bool) -> bool {
+        // The C library's references are there only to have the executable export those symbols.
+        if self.soname().is_some_and(|name| name.to_bytes().starts_with(b"libsymmap.so")) {
+            return false;
+        }
         self.slots().any(|slot| test(slot.name()))
     }
 

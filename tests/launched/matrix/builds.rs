@@ -99,7 +99,7 @@ impl Library {
 }
 
 /// A folder with conda-forge's build of `package`.
-fn from_conda_forge(package: &str) -> PathBuf {
+pub fn from_conda_forge(package: &str) -> PathBuf {
     let folder = target().join("conda").join(package.replace('=', "-"));
     let done = folder.join("is-complete");
     if !done.exists() {

@@ -3,7 +3,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::sync::LazyLock;
+use std::sync::{LazyLock, Mutex};
 
 use crate::examples::{SMALL, example};
 use crate::harness::*;
@@ -25,14 +25,23 @@ pub fn for_sm_90(build: Build) -> Build {
     build.flags("-O3")
 }
 
+/// Has the stand-in driver run the kernels of the one source of `build`, wherever the program of `job` launches them.
+pub fn cpu_build_of(build: &Build, job: Job) -> Job {
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let library = Path::new(&job.command[0]).with_extension("so");
+    let _alone = ONE_AT_A_TIME.lock();
+    if !library.exists() {
+        let mut command = Command::new(format!("{ROOT}/tests/standins/build-for-cpu"));
+        output_of(command.env("CLANG", &build.compiler).arg(&build.sources[0]).arg(&library).args(&build.flags));
+    }
+    job.with_standins(&["cuda", "nvshmem"])
+        .env("STANDIN_CUDA_ARCH=90")
+        .set("STANDIN_CUDA_CPU_BUILDS", library.parent().unwrap())
+}
+
 pub fn with_cpu_build(build: Build, pes: usize, arguments: &str) -> Job {
     let build = for_sm_90(build);
-    let program = build.build();
-    let mut command = Command::new(format!("{ROOT}/tests/standins/build-for-cpu"));
-    command.env("CLANG", &build.compiler).arg(&build.sources[0]).arg(program.with_extension("so"));
-    output_of(command.args(&build.flags));
-    let job = build.on(pes, arguments).with_standins(&["cuda", "nvshmem"]);
-    job.env("STANDIN_CUDA_ARCH=90").set("STANDIN_CUDA_CPU_BUILDS", program.parent().unwrap())
+    cpu_build_of(&build, build.on(pes, arguments))
 }
 
 #[test]

@@ -3,6 +3,8 @@
 //! It writes one JSON object a line: `begin` names the check that follows, so that the command can tell where a
 //! crash or a hang was, `check` is a finding, and `end` says that every PE's failures have reached PE 0.
 
+mod routes;
+
 use std::io::Write;
 use std::panic::Location;
 
@@ -74,13 +76,30 @@ pub fn examine(output: impl Write) {
     report::identify(report::Identity { pe: job.my_pe(), n_pes: job.n_pes(), end_job: &|| () });
 
     let device = devices.and_then(|devices| attached.and_then(|()| choose(&devices, job.world.members.node_pe())));
-    let _ = findings.check("proof", |findings| {
-        let device = on_every_pe(job, device).map_err(|error| Error::Offload(format!("no map was tried: {error}")))?;
-        prove(job, device)?;
-        let text = "every PE mapped a buffer on its device, and found in it the puts of PE 0 and of a neighbour";
-        findings.add("proof", "ok", text, json!({ "device": device.0 }));
-        Ok(())
-    });
+    let unhookable = device.clone().and_then(|device| openmp::why_unhookable(device).ok_or_else(openmp::no_device));
+    if on_every_pe(job, unhookable).is_ok() {
+        findings.add("proof", "note", "no put was tried, as every PE's maps are local", json!({}));
+    } else {
+        let _ = findings.check("proof", |findings| {
+            let hooked = device.clone().and_then(|device| openmp::memory_of(device).map(|_| device));
+            let device =
+                on_every_pe(job, hooked).map_err(|error| Error::Offload(format!("no map was tried: {error}")))?;
+            prove(job, device)?;
+            let text = "every PE mapped a buffer on its device, and found in it the puts of PE 0 and of a neighbour";
+            findings.add("proof", "ok", text, json!({ "device": device.0 }));
+            Ok(())
+        });
+    }
+    if let Ok(device) = device {
+        let _ = findings.check("exchanges", |findings| {
+            let reaches = |window: &Segment, pe| pe != job.my_pe() && window.peer_address(pe, Offset::ZERO).is_some();
+            let has_peer_access =
+                job.heap.window().is_some_and(|window| (0..job.n_pes()).any(|pe| reaches(window, Pe(pe))));
+            let (text, facts) = routes::describe(device, job.settings.gpu_mpi, has_peer_access)?;
+            findings.add("exchanges", "ok", text, facts);
+            Ok(())
+        });
+    }
     describe_heap(findings, job);
     describe_paths(findings, job, job.heap.window().unwrap_or(job.routes.control));
     if findings.check("finalize", |_| lifecycle::finalize()).is_ok() {
@@ -126,7 +145,8 @@ fn libomptarget(findings: &mut Findings<impl Write>) -> Result<()> {
 fn devices(findings: &mut Findings<impl Write>) -> Result<Vec<Result<Memory>>> {
     let count = openmp::device_count().min(openmp::MAX_DEVICES as u32);
     let devices: Vec<_> = (0..count).map(|device| openmp::memory_of(DeviceId(device))).collect();
-    if !devices.iter().any(Result::is_ok) {
+    let is_usable = |device| devices[device as usize].is_ok() || openmp::why_unhookable(DeviceId(device)).is_some();
+    if !(0..count).any(is_usable) {
         return Err(devices.into_iter().find_map(Result::err).unwrap_or_else(no_device));
     }
     let mut lines = Vec::new();
@@ -183,7 +203,7 @@ fn transport(findings: &mut Findings<impl Write>) -> Result<(&'static Job, Resul
 fn choose(devices: &[Result<Memory>], node_pe: usize) -> Result<DeviceId> {
     let gpus: Vec<_> = (0..devices.len()).filter(|&device| matches!(devices[device], Ok(Memory::Gpu(_)))).collect();
     if gpus.is_empty() || std::env::var_os("OMP_DEFAULT_DEVICE").is_some() {
-        return openmp::default_device().and_then(|device| openmp::memory_of(device).map(|_| device));
+        return openmp::default_device();
     }
     Ok(DeviceId(gpus[node_pe % gpus.len()] as u32))
 }

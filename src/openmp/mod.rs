@@ -1,5 +1,7 @@
 //! The OpenMP offload runtime in this process, and its devices. `offload` implements the trait, and lower layers query it here.
 
+pub mod routines;
+
 use std::ffi::{c_int, c_void};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Acquire, Ordering::Relaxed, Ordering::Release};
@@ -20,7 +22,7 @@ pub type FreeFn = unsafe extern "C" fn(*mut c_void, c_int);
 pub const SHARED_MEMORY_ADVICE: &str = "the program requires unified_shared_memory, under which maps allocate \
     nothing, so no mapped buffer is symmetric. Drop that requirement, or use omp_target_alloc.";
 
-/// What symmap needs of an OpenMP runtime: LLVM's libomptarget, or GCC's libgomp.
+/// What symmap needs of an OpenMP runtime: LLVM's libomptarget, GCC's libgomp, or one that it can't hook.
 pub trait OffloadRuntime: Sync {
     /// The library's path.
     fn name(&self) -> String;
@@ -34,10 +36,20 @@ pub trait OffloadRuntime: Sync {
         false
     }
     fn default_device(&self) -> i64;
-    /// `omp_get_level()`.
-    fn parallel_level(&self) -> i32;
+    /// `omp_get_level()`. It decides only where the hook places a map, so a runtime that has no hook need not tell.
+    fn parallel_level(&self) -> i32 {
+        0
+    }
+    /// Whether the program may have maps on `device`, although the hook has seen no construct for it.
+    fn may_have_used(&self, _: DeviceId) -> bool {
+        false
+    }
     /// The device copy of a host address. This takes the runtime's lock, so an allocator can't call it.
     fn device_address(&self, host: HostAddress, device: DeviceId) -> Option<DeviceAddress>;
+    /// Whether `host` has a copy on `device`, although [`device_address`](Self::device_address) can't tell where.
+    fn hides_copy(&self, _host: HostAddress, _: DeviceId) -> bool {
+        false
+    }
     /// Has the device load any device images that are new. Says whether its maps then allocate nothing, as under
     /// `requires unified_shared_memory`.
     fn load_images(&self, _: DeviceId) -> bool {
@@ -76,6 +88,8 @@ struct OpenMp {
     devices: [DeviceState; MAX_DEVICES],
     /// How many device images have been registered.
     images: AtomicU32,
+    /// Whether some device has maps that the hook can never see.
+    has_unhooked_devices: AtomicBool,
 }
 
 static OPENMP: OpenMp = OpenMp {
@@ -89,6 +103,7 @@ static OPENMP: OpenMp = OpenMp {
         }
     }; MAX_DEVICES],
     images: AtomicU32::new(0),
+    has_unhooked_devices: AtomicBool::new(false),
 };
 
 /// Makes `runtime` the process's offload runtime, unless it has one. The error is printed too, since the caller may be a
@@ -155,9 +170,26 @@ pub fn note_memory_of_unhooked(device: DeviceId, memory: Memory) {
     OPENMP.devices[device.0 as usize].memory_of_unhooked.get_or_init(|| memory);
 }
 
-/// As [`memory_of`], for a buffer that the runtime has allocated itself. For that, the hook need not see every allocation.
-pub fn memory_of_local_buffers(device: DeviceId) -> Result<Memory> {
-    memory_of(device).or_else(|error| OPENMP.devices[device.0 as usize].memory_of_unhooked.get().copied().ok_or(error))
+/// As [`memory_of`], for a buffer that the runtime has allocated itself. For that, the hook need not see every allocation. It is
+/// `None` if the hook sees none.
+pub fn memory_of_local_buffers(device: DeviceId) -> Option<Memory> {
+    let memory = probed(runtime()?, device).as_ref().ok();
+    memory.or(OPENMP.devices[device.0 as usize].memory_of_unhooked.get()).copied()
+}
+
+/// Why the hook can't see the maps of `device`, unless it can, or could with another setting.
+pub fn why_unhookable(device: DeviceId) -> Option<&'static Error> {
+    probed(runtime()?, device).as_ref().err().filter(|_| memory_of_local_buffers(device).is_none())
+}
+
+/// Notes that the runtime, one of its devices or OpenACC has maps that only it knows of.
+pub fn note_unhooked_device() {
+    OPENMP.has_unhooked_devices.store(true, Release);
+}
+
+#[inline(always)]
+pub fn has_unhooked_devices() -> bool {
+    OPENMP.has_unhooked_devices.load(Acquire)
 }
 
 /// The result of the device's [probe](OffloadRuntime::probe), which runs on first use.
@@ -179,11 +211,15 @@ pub fn default_offload_device() -> Option<DeviceId> {
     device_of_construct(runtime()?, -1)
 }
 
-/// The devices that the program has used, or that symmap has hooked.
+/// The devices that the program may have used.
 pub fn devices_in_use() -> impl Iterator<Item = DeviceId> {
-    (0..MAX_DEVICES)
-        .filter(|&number| OPENMP.devices[number].memory.get().is_some())
-        .map(|number| DeviceId(number as u32))
+    let runtime = runtime().filter(|_| has_unhooked_devices());
+    let count = runtime.map_or(MAX_DEVICES, |runtime| (runtime.device_count() as usize).min(MAX_DEVICES));
+    let is_used = move |&number: &usize| {
+        OPENMP.devices[number].memory.get().is_some()
+            || runtime.is_some_and(|it| it.may_have_used(DeviceId(number as u32)))
+    };
+    (0..count).filter(is_used).map(|number| DeviceId(number as u32))
 }
 
 pub fn note_new_image() {
