@@ -480,7 +480,7 @@ module symmap
     end function
     integer(c_int) function c_signal_wait_any(signals, cmp, value, which) bind(C, name="symmap_signal_wait_any_f")
       import
-      type(*), dimension(..), asynchronous, target, intent(in) :: signals
+      integer(c_int64_t), asynchronous, target, intent(in) :: signals(:)
       integer(c_int), value :: cmp
       integer(c_int64_t), value :: value
       integer(c_size_t) :: which

@@ -45,7 +45,7 @@ pub fn serve_openmp() -> Result<()> {
         let vendor = vendor.map(|(vendor, _)| vendor);
         // A program that has only threads, or only OpenACC, may have a part of the routines.
         let has_no_maps =
-            || (routines::has_openacc() || vendor == Some(Vendor::Unknown)) && routines::device_count() == 0;
+            || (routines::has_openacc() || vendor == Some(Vendor::Unknown)) && !routines::may_have_devices();
         if !routines::bind(library) && !has_no_maps() {
             return Err(Error::Offload(format!(
                 "{cause}. It lacks the routines of OpenMP 4.5 by which symmap could ask it where an array is mapped. Link the \

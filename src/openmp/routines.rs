@@ -35,10 +35,10 @@ pub fn bind(library: Object) -> bool {
     // Many programs have a libgomp too, only for a library's threads.
     let others = loader::objects_where(|other| !is_libgomp(other) && !is_libgomp(&library));
     let libraries = &[vec![library], others].concat();
-    let is_complete = bind_one(&DEVICE_COUNT, libraries)
+    let is_complete = bind_one(&IS_PRESENT, libraries)
+        && bind_one(&DEVICE_COUNT, libraries)
         && bind_one(&DEFAULT_DEVICE, libraries)
         && bind_one(&INITIAL_DEVICE, libraries)
-        && bind_one(&IS_PRESENT, libraries)
         && bind_one(&ALLOCATE, libraries)
         && bind_one(&FREE, libraries)
         && bind_one(&COPY, libraries);
@@ -74,6 +74,13 @@ pub fn openacc_address(host: HostAddress) -> Option<DeviceAddress> {
 pub fn device_count() -> u32 {
     // SAFETY: the function has no precondition.
     DEVICE_COUNT.try_get().map_or(0, |count| unsafe { count() }.max(0) as u32)
+}
+
+/// Whether there may be a device, in a runtime that has only a part of the routines.
+pub fn may_have_devices() -> bool {
+    // With no device, number 0 is the host, where every address is present.
+    let lacks_an_address = || IS_PRESENT.try_get().is_some() && !is_present(HostAddress::new(1), DeviceId(0));
+    if DEVICE_COUNT.try_get().is_some() { device_count() > 0 } else { lacks_an_address() }
 }
 
 /// The functions from here on may be called only if there is a device.

@@ -185,6 +185,23 @@ fn doctor_alone_proves_a_map_and_a_put() {
 }
 
 #[test]
+fn doctor_tells_who_packs_and_what_is_not_available() {
+    let facts = |job: Job, disabled| checks(job.set("SYMMAP_DISABLE", disabled), true)["exchanges"]["facts"].clone();
+    let on_gpu = || doctor(2).with_standins(&["cuda"]);
+    for (job, disabled, packer) in [
+        (doctor(2), "", "cpu"),
+        (doctor(2), "hook", "program"),
+        (on_gpu(), "", "symmap"),
+        (on_gpu(), "hook", "symmap"),
+        (on_gpu(), "hook,cuda", "program"),
+    ] {
+        let facts = facts(job, disabled);
+        assert!(facts["packer"] == packer && facts["symmetric_maps"] == disabled.is_empty(), "{disabled}: {facts}");
+    }
+    doctor(2).env("SYMMAP_DISABLE=hook").passes().prints("symmap_kernels.c").prints("not available: symmetric maps");
+}
+
+#[test]
 fn doctor_takes_the_newest_libomptarget() {
     // This is version 22's library, under the name of 23's.
     let usual = checks(doctor(0), true)["libomptarget"].to_string();

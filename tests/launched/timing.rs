@@ -58,7 +58,7 @@ fn statistics_and_the_trace_have_each_exchange_and_call_site() {
 #[test]
 fn the_statistics_count_asymmetric_buffers() {
     let outcome = program("timed_calls.c").on(2, "").env("SYMMAP_STATS=1").run().succeeds();
-    outcome.says(&["asymmetric high-water mark: ", "largest asymmetric buffers there:", "(arrays.h:31), 4096 bytes"]);
+    outcome.says(&["asymmetric high-water mark: ", "largest asymmetric buffers there:", "(arrays.h:39), 4096 bytes"]);
 }
 
 /// The slices with this title that `pe` has in the trace at `path`.

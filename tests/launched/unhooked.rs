@@ -20,7 +20,8 @@ const EITHER_WAY: &str = "contiguous_pieces_need_no_kernel a_put_says_why_and_wh
     a_shorter_or_a_partial_map_is_noticed only_a_map_of_up_to_4_kib_is_taken_for_parameters a_map_that_is_too_short_is_refused";
 
 pub fn kernel_file(extension: &str) -> PathBuf {
-    prefix().join(format!("include/symmap_kernels.{extension}"))
+    let variable = if extension == "c" { "--variable=kernels_c" } else { "--variable=kernels_fortran" };
+    pkg_config(prefix(), variable).join(" ").into()
 }
 
 /// The object of `source`, by the compiler and the flags of `build`.
@@ -177,7 +178,12 @@ fn a_runtime_with_no_omp_get_mapped_ptr_never_gives_the_host_s_copy() {
 #[test]
 fn a_runtime_that_is_linked_statically_never_gives_the_host_s_copy() {
     let build = gcc("unhooked.c").before(&["-l:libgomp.a", "-ldl"]);
-    on_gpus(with_no_heap(build.on(2, "a_copy_that_cannot_be_found_is_an_error"))).passes();
+    let job = |build: Build, case| with_no_heap(build.on(2, case));
+    let case = "a_copy_that_cannot_be_found_is_an_error";
+    on_gpus(job(build.clone().flags("-Wl,-u,omp_get_num_devices"), case)).passes();
+    on_gpus(job(build.clone(), case)).run().fails().says(&["lacks the routines of OpenMP 4.5"]);
+    // With no device, such a program has no maps to miss.
+    job(build, "plain_memory_needs_no_device").env("OMP_TARGET_OFFLOAD=default").passes();
 }
 
 #[test]

@@ -167,7 +167,8 @@ static void a_nan_raises_nothing(void) {
   for (int type = SYMMAP_TYPE_FLOAT; type <= SYMMAP_TYPE_DOUBLE; type++)
     for (int op = SYMMAP_OP_MIN; op <= SYMMAP_OP_MAX; op++)
       for (size_t count = 1; count < 100000; count *= 300) {
-        struct array a = make(SYMMETRIC_MAP, count * size_of(type));
+        /* A table of more than 16 bytes is no scalar. */
+        struct array a = make(SYMMETRIC_MAP, (count + 4) * size_of(type));
         union { float narrow; double wide; } not_a_number;
         if (type == SYMMAP_TYPE_FLOAT) not_a_number.narrow = NAN;
         else not_a_number.wide = NAN;
@@ -176,8 +177,8 @@ static void a_nan_raises_nothing(void) {
         publish(a), feclearexcept(FE_INVALID);
         symmap_allreduce(named(a), named(a), count, type, op);
         CHECK(!fetestexcept(FE_INVALID));
-        symmap_update(named(a), type, op, (int[]){0}, (int64_t[]){0}, &not_a_number, 1);
-        if (!on_gpu) symmap_atomic(a.name, type, op, &not_a_number, me, NULL), symmap_quiet();
+        symmap_update(a.host, type, op, (int[]){0}, (int64_t[]){0}, &not_a_number, 1);
+        if (!on_gpu && !getenv("NO_HOOK")) symmap_atomic(a.name, type, op, &not_a_number, me, NULL), symmap_quiet();
         /* The stand-in runs the update's kernel on this thread. */
         CHECK((on_gpu || !fetestexcept(FE_INVALID)) && holds(fetch(a), type, 0, 4) && holds(a.host, type, count - 1, 4));
         discard(a);

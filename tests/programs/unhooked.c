@@ -126,6 +126,12 @@ static void a_copy_that_cannot_be_found_is_an_error(void) {
   discard(a);
 }
 
+static void plain_memory_needs_no_device(void) {
+  long sum = 1;
+  OK(symmap_team_allreduce(team, &sum, &sum, 1, SYMMAP_TYPE_INT64, SYMMAP_OP_SUM));
+  CHECK(sum == pes);
+}
+
 /* Each operator gives a device's array the bits that it gives the host's, also where receives overlap. */
 static void the_kernel_combines_as_the_cpu_does(void) {
   enum { VALUES = 8, COUNT = VALUES * VALUES };
@@ -200,6 +206,6 @@ int main(int argc, char **argv) {
             CASE(an_unmap_since_the_commit_is_noticed), CASE(a_map_that_is_too_short_is_refused),
             CASE(a_copy_that_cannot_be_found_is_an_error), CASE(the_kernel_combines_as_the_cpu_does),
             CASE(a_shorter_or_a_partial_map_is_noticed), CASE(only_a_map_of_up_to_4_kib_is_taken_for_parameters),
-            CASE(an_array_may_be_at_any_address), CASE(a_step_has_two_launches));
+            CASE(an_array_may_be_at_any_address), CASE(a_step_has_two_launches), CASE(plain_memory_needs_no_device));
   end_team();
 }

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use crate::examples::SMALL;
 use crate::harness::*;
 
 fn install(arguments: &[&str]) -> Job {
@@ -135,6 +136,8 @@ fn programs_that_cmake_builds_and_installs_run() {
         assert_stands_alone(&program);
         Job::new(program, 2).passes().prints(text);
     }
+    let heat = Job::new(folder.path().join("bin/heat"), 2).arguments(words(&format!("{SMALL} --ways symmap")));
+    heat.env("SYMMAP_DISABLE=hook").passes().prints("answer checked");
 }
 
 #[test]
