@@ -148,10 +148,10 @@ static inline void race(const char *label, long operations, void reset(void), vo
       if (options.skips[way]) continue;
       reset();
       symmap_barrier_all(); /* No PE touches a peer's buffer before the peer has filled it. */
-      double begin = omp_get_wtime();
+      double begin = MPI_Wtime();
       run(way);
       symmap_barrier_all();
-      seconds[way][round] = (omp_get_wtime() - begin) / operations;
+      seconds[way][round] = (MPI_Wtime() - begin) / operations;
 
       long wrong = count_wrong();
       MPI_Allreduce(MPI_IN_PLACE, &wrong, 1, MPI_LONG, MPI_SUM, MPI_COMM_WORLD);

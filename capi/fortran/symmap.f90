@@ -586,13 +586,15 @@ contains
   function text_of(letters) result(text)
     character(kind=c_char), intent(in) :: letters(*)
     character(:), allocatable :: text
-    integer :: length
+    integer :: length, i
     length = 0
     do while (letters(length + 1) /= c_null_char)
       length = length + 1
     end do
     allocate(character(length) :: text)
-    if (length > 0) text = transfer(letters(1:length), text)
+    do i = 1, length
+      text(i:i) = letters(i)
+    end do
   end function
 
   function symmap_last_error() result(text)

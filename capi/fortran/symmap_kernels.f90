@@ -3,7 +3,7 @@
 ! Add this file, or else symmap_kernels.c, to the program's sources, and compile it with the program's offload flags. There is
 ! nothing to use or to call. It is Fortran 2018 and OpenMP 4.5. symmap_kernels.c tells what the arguments and the tables mean.
 !
-! flang, and so amdflang, takes no array in is_device_ptr. With those, use symmap_kernels.c.
+! flang 22 has no firstprivate for a target region. With that, and with an amdflang that is built on it, use symmap_kernels.c.
 module symmap_kernels
   use, intrinsic :: iso_c_binding, only: c_double, c_f_pointer, c_float, c_int, c_int8_t, c_int32_t, c_int64_t, c_ptr
   implicit none
@@ -25,41 +25,24 @@ module symmap_kernels
   integer(long), parameter :: pack_runs = 0, unpack_terms = 2, probe = 3
   integer(long), parameter :: uint64 = 2, float = 3, double = 4
   integer(long), parameter :: op_sum = 0, op_min = 1, op_and = 3, op_or = 4, op_xor = 5, op_replace = 6
-  ! The words of a table's entry.
-  integer(long), parameter :: at_data = 0, at_lane = 1, at_slot_size = 2, at_offset = 3, term_words = 4
-  integer(long), parameter :: at_count = 4, at_data_stride = 5, at_packed_stride = 6, at_list = 7, run_words = 8
+  ! The words of a table's entry, counted from 1. The offsets in the table count from 0.
+  integer(long), parameter :: at_data = 1, at_lane = 2, at_slot_size = 3, at_offset = 4, term_words = 4
+  integer(long), parameter :: at_count = 5, at_data_stride = 6, at_packed_stride = 7, at_list = 8, run_words = 8
+  ! The extent of an array whose real one isn't known.
+  integer(long), parameter :: any_length = 2_long**56
 
 contains
 
   function symmap_kernels_1(launch) result(status) bind(c, name="symmap_kernels_1")
     type(launch_arguments), intent(in) :: launch
     integer(c_int) :: status
-    ! Only the addresses of these are used, and the host never reads them.
-    integer(long), pointer, contiguous :: table(:), bases(:), memory_8(:), packed_8(:)
-    integer(c_int32_t), pointer, contiguous :: memory_4(:), packed_4(:)
-    integer(c_int8_t), pointer, contiguous :: memory_1(:), packed_1(:)
-    real(c_double), pointer, contiguous :: memory_double(:), packed_double(:)
-    real(c_float), pointer, contiguous :: memory_float(:), packed_float(:)
 
     status = 0
-    if (launch%work == probe) then
-      if (falls_back(int(launch%device))) status = 1
-      return
+    if (launch%work /= probe) then
+      call run(launch)
+    else if (falls_back(int(launch%device))) then
+      status = 1
     end if
-    call c_f_pointer(launch%table, table, [1])
-    call c_f_pointer(launch%bases, bases, [1])
-    call c_f_pointer(launch%memory, memory_8, [1])
-    call c_f_pointer(launch%packed, packed_8, [1])
-    call c_f_pointer(launch%memory, memory_4, [1])
-    call c_f_pointer(launch%packed, packed_4, [1])
-    call c_f_pointer(launch%memory, memory_1, [1])
-    call c_f_pointer(launch%packed, packed_1, [1])
-    call c_f_pointer(launch%memory, memory_double, [1])
-    call c_f_pointer(launch%packed, packed_double, [1])
-    call c_f_pointer(launch%memory, memory_float, [1])
-    call c_f_pointer(launch%packed, packed_float, [1])
-    call run(launch, table, bases, memory_8, packed_8, memory_4, packed_4, memory_1, packed_1, memory_double, packed_double, &
-             memory_float, packed_float)
   end function
 
   ! Whether a region for the device runs on the host instead, as it does if this file was compiled with no offloading.
@@ -77,20 +60,18 @@ contains
     falls_back = is_host .and. shares_memory
   end function
 
-  ! The arrays and the packed data are each passed as five types. A launch uses only one of them.
-  subroutine run(launch, table, bases, memory_8, packed_8, memory_4, packed_4, memory_1, packed_1, memory_double, packed_double, &
-                 memory_float, packed_float)
+  ! The addresses are passed by firstprivate, because OpenMP 4.5 and 5.1 allow no common form of is_device_ptr.
+  subroutine run(launch)
     type(launch_arguments), intent(in) :: launch
-    integer(long) :: table(0:*), bases(0:*), memory_8(0:*), packed_8(0:*)
-    integer(c_int32_t) :: memory_4(0:*), packed_4(0:*)
-    integer(c_int8_t) :: memory_1(0:*), packed_1(0:*)
-    real(c_double) :: memory_double(0:*), packed_double(0:*)
-    real(c_float) :: memory_float(0:*), packed_float(0:*)
-    integer(long) :: work, entries, slots, threads, bytes, number_type, op, items
-    integer(long) :: item, position, array, word, in_array, in_slot, count, list, data_stride, packed_stride, i, to, from
+    type(c_ptr) :: table, bases, memory, packed
+    integer(long) :: work, entries, slots, threads, bytes, number_type, op, items, item
     integer :: device
 
     device = int(launch%device)
+    table = launch%table
+    bases = launch%bases
+    memory = launch%memory
+    packed = launch%packed
     work = launch%work
     entries = launch%entries
     slots = launch%slots
@@ -100,73 +81,99 @@ contains
     op = launch%op
     items = launch%arrays * entries * threads
 
-    !$omp target teams distribute parallel do device(device) &
-    !$omp& is_device_ptr(table, bases, memory_8, packed_8, memory_4, packed_4, memory_1, packed_1) &
-    !$omp& is_device_ptr(memory_double, packed_double, memory_float, packed_float) &
-    !$omp& private(position, array, word, in_array, in_slot, count, list, data_stride, packed_stride, i, to, from)
+    !$omp target teams distribute parallel do device(device) firstprivate(table, bases, memory, packed)
     do item = 0, items - 1
-      position = mod(item / threads, entries)
-      array = item / threads / entries
-      list = 0
-      data_stride = 0
-      packed_stride = 0
-      if (work == unpack_terms) then
-        ! The thread of a place's first term applies them all.
-        word = position * term_words
-        count = 0
-        if (position == 0) then
-          count = 1
-        else if (table(word - term_words + at_data) /= table(word + at_data)) then
-          count = 1
-        end if
-        do while (count > 0 .and. position + count < entries)
-          if (table(word + count * term_words + at_data) /= table(word + at_data)) exit
-          count = count + 1
-        end do
-      else
-        word = position * run_words
-        count = table(word + at_count)
-        list = table(word + at_list)
-        data_stride = table(word + at_data_stride)
-        packed_stride = table(word + at_packed_stride)
+      call run_item(item, table, bases, memory, packed, work, entries, slots, threads, bytes, number_type, op)
+    end do
+  end subroutine
+
+  ! One thread's share of one entry, in one array.
+  subroutine run_item(item, table_address, bases_address, memory, packed, work, entries, slots, threads, bytes, number_type, op)
+    integer(long), intent(in) :: item, work, entries, slots, threads, bytes, number_type, op
+    type(c_ptr), intent(in) :: table_address, bases_address, memory, packed
+    ! The arrays and the packed data are each seen as five types. A launch uses only one of them.
+    integer(long), pointer, contiguous :: table(:), bases(:), memory_8(:), packed_8(:)
+    integer(c_int32_t), pointer, contiguous :: memory_4(:), packed_4(:)
+    integer(c_int8_t), pointer, contiguous :: memory_1(:), packed_1(:)
+    real(c_double), pointer, contiguous :: memory_double(:), packed_double(:)
+    real(c_float), pointer, contiguous :: memory_float(:), packed_float(:)
+    integer(long) :: position, array, word, in_array, in_slot, count, list, data_stride, packed_stride, i, to, from
+    !$omp declare target
+
+    call c_f_pointer(table_address, table, [any_length])
+    call c_f_pointer(bases_address, bases, [any_length])
+    call c_f_pointer(memory, memory_8, [any_length])
+    call c_f_pointer(packed, packed_8, [any_length])
+    call c_f_pointer(memory, memory_4, [any_length])
+    call c_f_pointer(packed, packed_4, [any_length])
+    call c_f_pointer(memory, memory_1, [any_length])
+    call c_f_pointer(packed, packed_1, [any_length])
+    call c_f_pointer(memory, memory_double, [any_length])
+    call c_f_pointer(packed, packed_double, [any_length])
+    call c_f_pointer(memory, memory_float, [any_length])
+    call c_f_pointer(packed, packed_float, [any_length])
+
+    position = mod(item / threads, entries)
+    array = item / threads / entries
+    list = 0
+    data_stride = 0
+    packed_stride = 0
+    if (work == unpack_terms) then
+      ! The thread of a place's first term applies them all.
+      word = position * term_words
+      count = 0
+      if (position == 0) then
+        count = 1
+      else if (table(word - term_words + at_data) /= table(word + at_data)) then
+        count = 1
       end if
-      in_array = bases(array) / bytes + table(word + at_data)
-      in_slot = table(word + at_lane) * slots + table(word + at_slot_size) * array + table(word + at_offset)
-
-      do i = mod(item, threads), count - 1, threads
-        to = in_array + i * data_stride
-        if (list /= 0) to = in_array + table(list + i)
-        from = in_slot + i * packed_stride
-        if (work == unpack_terms) then
-          from = word + i * term_words
-          from = table(from + at_lane) * slots + table(from + at_slot_size) * array + table(from + at_offset)
-        end if
-
-        if (work == pack_runs) then
-          if (bytes == 8) packed_8(from) = memory_8(to)
-          if (bytes == 4) packed_4(from) = memory_4(to)
-          if (bytes == 1) packed_1(from) = memory_1(to)
-        else if (op == op_replace) then
-          if (bytes == 8) memory_8(to) = packed_8(from)
-          if (bytes == 4) memory_4(to) = packed_4(from)
-          if (bytes == 1) memory_1(to) = packed_1(from)
-        else if (op == op_sum .and. number_type == double) then
-          memory_double(to) = memory_double(to) + packed_double(from)
-        else if (op == op_sum .and. number_type == float) then
-          memory_float(to) = memory_float(to) + packed_float(from)
-        else if (bytes == 8) then
-          memory_8(to) = combine(memory_8(to), packed_8(from), number_type, op)
-        else
-          memory_4(to) = low_half(combine(int(memory_4(to), long), int(packed_4(from), long), number_type, op))
-        end if
+      do while (count > 0 .and. position + count < entries)
+        if (table(word + count * term_words + at_data) /= table(word + at_data)) exit
+        count = count + 1
       end do
+    else
+      word = position * run_words
+      count = table(word + at_count)
+      list = table(word + at_list)
+      data_stride = table(word + at_data_stride)
+      packed_stride = table(word + at_packed_stride)
+    end if
+    in_array = 1 + bases(1 + array) / bytes + table(word + at_data)
+    in_slot = 1 + table(word + at_lane) * slots + table(word + at_slot_size) * array + table(word + at_offset)
+
+    do i = mod(item, threads), count - 1, threads
+      to = in_array + i * data_stride
+      if (list /= 0) to = in_array + table(1 + list + i)
+      from = in_slot + i * packed_stride
+      if (work == unpack_terms) then
+        from = word + i * term_words
+        from = 1 + table(from + at_lane) * slots + table(from + at_slot_size) * array + table(from + at_offset)
+      end if
+
+      if (work == pack_runs) then
+        if (bytes == 8) packed_8(from) = memory_8(to)
+        if (bytes == 4) packed_4(from) = memory_4(to)
+        if (bytes == 1) packed_1(from) = memory_1(to)
+      else if (op == op_replace) then
+        if (bytes == 8) memory_8(to) = packed_8(from)
+        if (bytes == 4) memory_4(to) = packed_4(from)
+        if (bytes == 1) memory_1(to) = packed_1(from)
+      else if (op == op_sum .and. number_type == double) then
+        memory_double(to) = memory_double(to) + packed_double(from)
+      else if (op == op_sum .and. number_type == float) then
+        memory_float(to) = memory_float(to) + packed_float(from)
+      else if (bytes == 8) then
+        memory_8(to) = combine(memory_8(to), packed_8(from), number_type, op)
+      else
+        memory_4(to) = low_half(combine(int(memory_4(to), long), int(packed_4(from), long), number_type, op))
+      end if
     end do
   end subroutine
 
   ! The result of an operator on two numbers that are given by their bits, but for a sum of reals. Extremes go by the bits too, so
   ! that they are symmap's own under any flags: a NaN loses, and of two equal numbers the old one stays.
   pure integer(long) function combine(old, new, number_type, op)
-    integer(long), value :: old, new, number_type, op
+    integer(long), intent(in) :: old, new, number_type, op
     integer(long) :: old_rank, new_rank, magnitude, infinity, low, high
     !$omp declare target
 
@@ -205,7 +212,7 @@ contains
 
   ! The low 32 bits of a number.
   pure integer(c_int32_t) function low_half(number)
-    integer(long), value :: number
+    integer(long), intent(in) :: number
     !$omp declare target
 
     low_half = int(ibits(number, 0, 31), c_int32_t)

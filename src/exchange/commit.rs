@@ -91,7 +91,7 @@ struct PlanBuilder<'a> {
     pieces: &'a mut [Piece],
     has_base: bool,
     plan: ExchangePlan,
-    pending: BTreeMap<Pe, PendingLink>,
+    pending: BTreeMap<Pe, Box<PendingLink>>,
     layout: GpuLayout,
 }
 
@@ -156,7 +156,8 @@ impl<'a> PlanBuilder<'a> {
             let sends = pieces[indices.clone()].iter().filter(|piece| is_intra_node && piece.side == PieceSide::Send);
             let scratch = StagedLink::scratch_for(sends)?;
             let peer_access = if is_intra_node { PeerAccess::offer(team, pieces, indices) } else { None };
-            self.pending.insert(peer, PendingLink { is_intra_node, groups, scratch, peer_access, lanes: None });
+            self.pending
+                .insert(peer, Box::new(PendingLink { is_intra_node, groups, scratch, peer_access, lanes: None }));
         }
         Ok(PeerParameters { peer, groups: summaries, needs_staging, our_endpoint: 0, their_endpoint: 0 })
     }
@@ -181,7 +182,7 @@ impl<'a> PlanBuilder<'a> {
                         let bytes = sent_bytes.max(parameters.bytes_on(PieceSide::Receive));
                         inter_node_bytes = inter_node_bytes.saturating_add(bytes);
                     }
-                    self.finish_link(pending, parameters, has_counts, &mut inter_node)?
+                    self.finish_link(*pending, parameters, has_counts, &mut inter_node)?
                 }
                 None if self.plan.self_link.is_empty() => {
                     path = Path::Gpu;

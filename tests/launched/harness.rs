@@ -216,7 +216,11 @@ impl Build {
         let once = BUILT.lock().unwrap().entry(hasher.finish()).or_default().clone();
         let compile = || {
             let folder = scratch(&format!("{:016x}", hasher.finish()));
-            let path = folder.join(self.sources.last().unwrap().file_stem().unwrap());
+            let mut path = folder.join(self.sources.last().unwrap().file_stem().unwrap());
+            // Intel's compilers link the kernels only of objects with this extension.
+            if self.flags.iter().any(|flag| flag == "-c") {
+                path.set_extension("o");
+            }
             let mut command = Command::new(&self.compiler);
             command.current_dir(folder).args(&self.flags).args(&self.offload).args(&self.sources).args(&self.libraries);
             when_there_is_room(|| output_of(command.arg("-o").arg(&path)));

@@ -80,7 +80,7 @@ static void a_base_need_not_exist(void) {
   const long *u = (long *)fetch(a);
   CHECK(counts_up(u, 2, 10 * previous + 6) && counts_up(u + 2, 2, 10 * previous + 4) && counts_up(u + 4, 4, 10 * me + 4));
   REFUSED(symmap_exchange_start_on(x, 2, (void *[]){a.name + 16, a.name + 20}), SYMMAP_ERROR_ARGUMENT, "overlap");
-  REFUSED(symmap_exchange_start_on(x, 1, (void *[]){a.name + 8}), SYMMAP_ERROR_ARGUMENT, "before the start of");
+  REFUSED(symmap_exchange_start_on(x, 1, (void *[]){a.host + 8}), SYMMAP_ERROR_ARGUMENT, "before the start of");
   OK(symmap_exchange_free(x));
   discard(a);
 }

@@ -39,7 +39,7 @@ const C: Setup =
 
 fn ifx_alone(source: &str) -> Build {
     let compiler = IFX.join("bin/ifx").display().to_string();
-    let flags = words("-O1 -standard-semantics -assume nostd_value");
+    let flags = words("-O1");
     Build { compiler, flags, ..Build::of(Path::new(ROOT).join(source)) }.offload(OFFLOAD)
 }
 
@@ -47,7 +47,7 @@ fn ifx_alone(source: &str) -> Build {
 fn ifx(source: &str) -> Build {
     let mpi = |what| words(&output_of(Command::new("mpifort").arg(what)));
     let mut build = ifx_alone(source);
-    let strict = "-stand f18 -warn all -warn errors -diag-disable=5268";
+    let strict = "-stand f18 -warn all -warn errors";
     let module = object_like(&build, prefix().join("include/symmap.f90"), strict);
     let kernel = object_like(&build, kernel_file("f90"), strict);
     let headers = mpi("--showme:compile").join(" ");
