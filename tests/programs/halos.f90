@@ -1,6 +1,6 @@
 ! Halos, arrays that each start names, and operators, from Fortran. There are data directives alone, which flang can link.
 program halos
-  use, intrinsic :: iso_c_binding, only: c_loc
+  use, intrinsic :: iso_c_binding, only: c_bool, c_loc
   use, intrinsic :: iso_fortran_env, only: int32, int64, real32, real64
   use symmap
   implicit none
@@ -129,7 +129,7 @@ contains
     real(real64), target :: u(nx + 2, ny + 4), turned(ny + 4, nx + 2), flat(size(u) - 1), wide(2 * nx + 4, ny + 4)
     real(real32), target :: singles(nx + 2, ny + 4)
     integer(int64), target :: integers(nx + 2, ny + 4)
-    logical, target :: flags(2)
+    logical(c_bool), target :: flags(8)
     type(symmap_exchange) :: x
     call fill(u, 0)
     call symmap_exchange_start_on(halo, u, turned, stat=stat)

@@ -169,6 +169,12 @@ impl ContiguousArray {
         Err(Error::Argument(format!("`{}` is not an array of integers. Use those of 4 or 8 bytes.", self.name)))
     }
 
+    /// As [`check_integers`](Self::check_integers), for an argument of a procedure that isn't `bind(C)`. ifx passes those on as
+    /// of a derived type, so only their size tells.
+    pub fn check_may_be_integers(self) -> Result<()> {
+        if self.number_type.is_none() && [4, 8].contains(&self.element_bytes) { Ok(()) } else { self.check_integers() }
+    }
+
     pub fn check_type_of(self, other: Self) -> Result<()> {
         if self.number_type == other.number_type && self.element_bytes == other.element_bytes {
             return Ok(());

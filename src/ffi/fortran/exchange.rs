@@ -93,7 +93,7 @@ pub unsafe fn symmap_exchange_set_base_f(handle: ExchangeHandle, base: *const De
 /// Reads the argument `name`, which must be `count` integers of either kind.
 fn integers(list: ArrayArgument, name: &'static str, count: usize) -> Result<Vec<i64>> {
     let list = list.contiguous_as_passed(name)?;
-    list.check_integers()?;
+    list.check_may_be_integers()?;
     list.check_count(count)?;
     // SAFETY: the list has so many.
     Ok((0..count).map(|index| unsafe { integer_at(list.address, list.element_bytes, index) }).collect())

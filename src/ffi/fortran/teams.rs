@@ -14,9 +14,7 @@ use crate::lifecycle;
 /// The handle in `comm`, which is an integer of `use mpi`, or the `type(MPI_Comm)` of `use mpi_f08`, which holds just that.
 fn handle_in(comm: ArrayArgument) -> Result<c_int> {
     let scalar = comm.contiguous("comm")?;
-    let is_handle =
-        scalar.check_integers().is_ok() || (scalar.number_type().is_err() && [4, 8].contains(&scalar.element_bytes));
-    if scalar.count != 1 || !is_handle {
+    if scalar.count != 1 || scalar.check_may_be_integers().is_err() {
         return Err(Error::Argument("`comm` is no communicator. Pass an integer handle, or a type(MPI_Comm).".into()));
     }
     // SAFETY: the scalar has that size.
