@@ -75,7 +75,13 @@ static int64_t symmap_combine(int64_t old, int64_t value, int64_t type, int64_t 
       element *const in_slot = (element *)packed + entry[LANE] * slots + entry[SLOT_SIZE] * array + entry[OFFSET]; \
       const int64_t count = entry[COUNT], list = entry[LIST];                                                      \
       const int64_t data_stride = entry[DATA_STRIDE], packed_stride = entry[PACKED_STRIDE];                        \
-      for (int64_t i = thread; i < count; i += threads) {                                                          \
+      /* A CPU's compiler vectorizes the first of the two loops. */                                                \
+      const int is_row = threads == 1 && !list && data_stride == 1 && packed_stride == 1;                          \
+      for (int64_t i = 0; i < (is_row ? count : 0); i++) {                                                         \
+        element *const data = in_array + i, *const number = in_slot + i;                                           \
+        statement;                                                                                                 \
+      }                                                                                                            \
+      for (int64_t i = thread; i < (is_row ? 0 : count); i += threads) {                                           \
         element *const data = in_array + (list ? table[list + i] : i * data_stride);                               \
         element *const number = in_slot + i * packed_stride;                                                       \
         statement;                                                                                                 \
@@ -109,15 +115,18 @@ __attribute__((visibility("default"))) int symmap_kernels_1(const struct symmap_
 
 int symmap_kernels_1(const struct symmap_launch *launch) {
   const int device = (int)launch->device;
-  const int64_t work = launch->work, entries = launch->entries, slots = launch->slots, threads = launch->threads;
-  const int64_t bytes = launch->element_bytes, type = launch->type, op = work == PACK_RUNS ? (int64_t)REPLACE : launch->op;
+  if (launch->work == PROBE) return symmap_falls_back(device);
   const int64_t *table = launch->table, *bases = launch->bases;
   char *memory = launch->memory, *packed = launch->packed;
-  const int64_t items = launch->arrays * entries * threads;
-  if (work == PROBE) return symmap_falls_back(device);
+  const int64_t entries = launch->entries, items = launch->arrays * entries * launch->threads;
+  /* Each argument of a kernel takes time, so the small numbers share one. */
+  const int64_t modes = launch->work | launch->element_bytes << 4 | launch->type << 8 |
+                        (launch->work == PACK_RUNS ? (int64_t)REPLACE : launch->op) << 12 | launch->threads << 16 | launch->slots << 32;
 
 #pragma omp target teams distribute parallel for device(device) is_device_ptr(table, bases, memory, packed)
   for (int64_t item = 0; item < items; item++) {
+    const int64_t work = modes & 15, bytes = modes >> 4 & 15, type = modes >> 8 & 15, op = modes >> 12 & 15;
+    const int64_t threads = modes >> 16 & 0xffff, slots = modes >> 32;
     const int64_t thread = item % threads, index = item / threads % entries, array = item / threads / entries;
     const int64_t *const entry = table + index * (work == UNPACK_TERMS ? TERM_WORDS : RUN_WORDS);
     /* The thread of a place's first term applies them all. */

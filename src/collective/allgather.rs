@@ -35,7 +35,7 @@ pub unsafe fn allgather(team: &Team, arguments: Result<CheckedDistribution>) -> 
         // SAFETY: as the caller promises.
         let dest = unsafe { OnHost::blank(dest, part_bytes * n_pes) }?;
         // SAFETY: as the caller promises.
-        let source = unsafe { OnHost::new(&team.waiter, source, part_bytes) }?;
+        let source = unsafe { OnHost::new(team, source, part_bytes) }?;
         Ok((dest, source, part_bytes))
     };
     let (dest, source, bytes) =
@@ -52,7 +52,7 @@ pub unsafe fn allgather(team: &Team, arguments: Result<CheckedDistribution>) -> 
         by_doubling(guard, dest.address, own_part);
         Ok(())
     })?;
-    dest.write_back(&team.waiter)
+    dest.write_back(team)
 }
 
 /// # Safety

@@ -143,12 +143,12 @@ unsafe fn run(
         if has_equal_parts {
             OnHost::blank(dest.region, dest.bytes)
         } else {
-            OnHost::new(&team.waiter, dest.region, dest.bytes)
+            OnHost::new(team, dest.region, dest.bytes)
         }
     };
     let dest_on_host = dest_on_host.map_err(refuse)?;
     // SAFETY: as the caller promises.
-    let source_on_host = unsafe { OnHost::new(&team.waiter, source.region, source.bytes) }.map_err(refuse)?;
+    let source_on_host = unsafe { OnHost::new(team, source.region, source.bytes) }.map_err(refuse)?;
 
     let mut distribution = Distribution {
         dest: PartsAt { address: dest_on_host.address, layout: dest.layout },
@@ -172,7 +172,7 @@ unsafe fn run(
             unsafe { distribution.run(guard, signature) }
         },
     )?;
-    dest_on_host.write_back(&team.waiter)
+    dest_on_host.write_back(team)
 }
 
 /// The hash of a part of `bytes` from `sender` to `receiver`.

@@ -116,7 +116,7 @@ pub unsafe fn index_list(caller: Caller, address: usize, bytes: usize) -> Result
     // SAFETY: the region is checked, and the caller vouches for the host's copy.
     unsafe {
         if region.address() == host_mark::unmarked(address) || bytes == 0 {
-            OnHost::new(&caller.team.waiter, region, bytes)
+            OnHost::new(caller.team, region, bytes)
         } else {
             agreeing_copy(caller, "indices", address, region, bytes)
         }
@@ -129,7 +129,7 @@ pub unsafe fn index_list(caller: Caller, address: usize, bytes: usize) -> Result
 /// `device` was checked for `bytes`, and as many can be read at `host`.
 unsafe fn agreeing_copy(caller: Caller, name: &str, host: usize, device: Region, bytes: usize) -> Result<OnHost> {
     // SAFETY: as the caller promises.
-    let device = unsafe { OnHost::new(&caller.team.waiter, device, bytes) }?;
+    let device = unsafe { OnHost::new(caller.team, device, bytes) }?;
     // SAFETY: as above.
     if unsafe { libc::memcmp(host as *const _, device.address as *const _, bytes) } == 0 {
         return Ok(device);
@@ -195,7 +195,7 @@ impl HostParts {
             let device = unsafe { OnHost::blank(self.device.skipping(part.start), part.len()) }?;
             // SAFETY: as above.
             unsafe { copy(device.address, self.host + part.start, part.len()) };
-            device.write_back(&caller.team.waiter)?;
+            device.write_back(caller.team)?;
         }
         Ok(())
     }
@@ -204,7 +204,7 @@ impl HostParts {
     /// The host copy can be written.
     unsafe fn copy_to_host(&self, caller: Caller) -> Result<()> {
         // SAFETY: the region was checked for `self.bytes`.
-        let device = unsafe { OnHost::new(&caller.team.waiter, self.device, self.bytes) }?;
+        let device = unsafe { OnHost::new(caller.team, self.device, self.bytes) }?;
         for part in &self.offsets {
             // SAFETY: the part lies within both copies.
             unsafe { copy(self.host + part.start, device.address + part.start, part.len()) };

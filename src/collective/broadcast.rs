@@ -45,7 +45,7 @@ pub unsafe fn broadcast(team: &Team, arguments: Result<CheckedBroadcast>) -> Res
     let CheckedBroadcast { data, bytes, root } = arguments.map_err(refuse)?;
     let is_root = root == team.members.my_pe;
     // SAFETY: as the caller promises.
-    let data = unsafe { if is_root { OnHost::new(&team.waiter, data, bytes) } else { OnHost::blank(data, bytes) } };
+    let data = unsafe { if is_root { OnHost::new(team, data, bytes) } else { OnHost::blank(data, bytes) } };
     let data = data.map_err(refuse)?;
     let signature = Signature {
         digest: mix(mix(0, bytes as u64), root.0 as u64),
@@ -63,7 +63,7 @@ pub unsafe fn broadcast(team: &Team, arguments: Result<CheckedBroadcast>) -> Res
         }
         Ok(())
     })?;
-    if is_root { Ok(()) } else { data.write_back(&team.waiter) }
+    if is_root { Ok(()) } else { data.write_back(team) }
 }
 
 /// # Safety

@@ -108,12 +108,12 @@ unsafe fn through_host_copies(team: &Team, arguments: Result<CheckedReduction>, 
         dest = Some(unsafe { OnHost::blank(reduction.dest, bytes) }.map_err(refuse)?);
     }
     // SAFETY: as the caller promises.
-    let source = unsafe { OnHost::new(&team.waiter, reduction.source, bytes) }.map_err(refuse)?;
+    let source = unsafe { OnHost::new(team, reduction.source, bytes) }.map_err(refuse)?;
     let dest_address = dest.as_ref().map(|dest| dest.address);
     let on_host = Reduction { dest: dest_address, source: source.address, bytes, operator: reduction.operator, root };
     // SAFETY: both sides are now host memory.
     unsafe { on_host.run(team) }?;
-    dest.map_or(Ok(()), |dest| dest.write_back(&team.waiter))
+    dest.map_or(Ok(()), |dest| dest.write_back(team))
 }
 
 /// The partial results in each of `parts`.

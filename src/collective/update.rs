@@ -192,7 +192,7 @@ unsafe fn read(team: &Team, updates: Updates) -> Result<Batch> {
         (_, _, _) => read_columns::<8, 8, 8>,
     };
     // SAFETY: as the caller promises.
-    let on_host = |region, bytes| unsafe { OnHost::new(&team.waiter, region, count * bytes) };
+    let on_host = |region, bytes| unsafe { OnHost::new(team, region, count * bytes) };
     let pes = on_host(pes.region, pes.element_bytes)?;
     let indices = on_host(indices.region, indices.element_bytes)?;
     let values = on_host(values, operator.bytes())?;
@@ -231,11 +231,10 @@ pub unsafe fn update(team: &Team, updates: Result<Updates>) -> Result<()> {
             return unsafe { apply_on_gpu(team, table.address(), entries, operator) };
         }
         // SAFETY: the table has that size.
-        let table =
-            unsafe { OnHost::new(&team.waiter, table, if entries.is_empty() { 0 } else { table_size.bytes() }) }?;
+        let table = unsafe { OnHost::new(team, table, if entries.is_empty() { 0 } else { table_size.bytes() }) }?;
         // SAFETY: every index lies within the table.
         unsafe { operator.run(ApplyOnHost { table: table.address, entries: &entries }) };
-        table.write_back(&team.waiter)
+        table.write_back(team)
     })
 }
 

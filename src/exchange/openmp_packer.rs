@@ -11,9 +11,8 @@ use super::receipt::Receipt;
 use super::step::Step;
 use crate::base::error::Result;
 use crate::base::ids::DeviceId;
-use crate::device::{Device, Location, Scratch, program_kernels, unhooked};
+use crate::device::{Device, Location, Scratch, program_kernels};
 use crate::openmp::routines::{self, Towards};
-use crate::settings::value::GpuMpi;
 use crate::team::Team;
 use crate::transport::wait::Waiter;
 
@@ -103,7 +102,6 @@ impl OpenMpPacker {
             combined.reserve(device, Location::Pinned, longest.unwrap_or(0))?;
         }
         let contiguous_pieces = scattered.is_none().then(|| receives().count().max(indices.len() - receives().count()));
-        let is_taken = team.context.settings.gpu_mpi == GpuMpi::Always || unhooked::examine(device)?.is_amd_gpu();
         Ok(Self {
             device,
             receipt,
@@ -111,7 +109,7 @@ impl OpenMpPacker {
             indices,
             contiguous_pieces,
             has_kernel,
-            mpi_takes_memory: team.context.sends_device_memory && is_taken,
+            mpi_takes_memory: team.context.sends_memory_of(device)?,
             launcher: None,
             on_host: Buffer::default(),
             on_device: Buffer::default(),

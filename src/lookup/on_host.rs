@@ -5,6 +5,7 @@ use crate::base::error::{Error, Result};
 use crate::base::size::Size;
 use crate::device::{Device, Engine, Location, Scratch};
 use crate::openmp::routines::{self, Towards};
+use crate::team::Team;
 use crate::transport::wait::Waiter;
 
 /// Allocates zeroed host memory, of which a page costs nothing until it is used.
@@ -34,9 +35,21 @@ struct Original {
 impl Original {
     /// # Safety
     /// The original is live.
-    unsafe fn copy(&self, waiter: &Waiter, towards: Towards) -> Result<()> {
+    unsafe fn copy(&self, team: &Team, towards: Towards) -> Result<()> {
+        let ends = [self.address, self.copy.address];
+        let [from, to] = if towards == Towards::Host { ends } else { [ends[1], ends[0]] };
         // SAFETY: both have that size.
-        unsafe { copy_with(waiter, self.device, towards, self.copy.address, self.address, self.bytes) }
+        unsafe {
+            match self.device {
+                // That spares the runtime's queue, which takes longer than a short call's messages.
+                Device::OpenMp(device)
+                    if team.context.sends_memory_of(device)? && team.can_copy_by_message(self.bytes) =>
+                {
+                    team.copy_by_message(to, from..from + self.bytes)
+                }
+                device => copy_with(&team.waiter, device, towards, self.copy.address, self.address, self.bytes),
+            }
+        }
     }
 }
 
@@ -91,21 +104,21 @@ impl OnHost {
     /// # Safety
     /// As for [`blank`](Self::blank).
     #[inline(always)]
-    pub unsafe fn new(waiter: &Waiter, region: Region, bytes: usize) -> Result<Self> {
+    pub unsafe fn new(team: &Team, region: Region, bytes: usize) -> Result<Self> {
         // SAFETY: as the caller promises.
         let this = unsafe { Self::blank(region, bytes) }?;
         if let Some(original) = &this.original {
             // SAFETY: as the caller promises.
-            unsafe { original.copy(waiter, Towards::Host) }?;
+            unsafe { original.copy(team, Towards::Host) }?;
         }
         Ok(this)
     }
 
     /// Copies the bytes back to the device, if that is where the region is.
     #[inline(always)]
-    pub fn write_back(self, waiter: &Waiter) -> Result<()> {
+    pub fn write_back(self, team: &Team) -> Result<()> {
         let Some(original) = self.original else { return Ok(()) };
         // SAFETY: the region was live when this was made, within the same call.
-        unsafe { original.copy(waiter, Towards::Device) }
+        unsafe { original.copy(team, Towards::Device) }
     }
 }

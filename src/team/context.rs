@@ -6,8 +6,12 @@ use super::exchanges::LiveExchanges;
 use super::instruments::Instruments;
 use super::status::ContextStatus;
 use super::window_memory::WindowMemory;
+use crate::base::error::Result;
+use crate::base::ids::DeviceId;
+use crate::device::unhooked;
 use crate::diag::team_name::Numbering;
 use crate::settings::Settings;
+use crate::settings::value::GpuMpi;
 use crate::sys::locks::Mutex;
 use crate::transport::Segment;
 use crate::transport::point_to_point::PointToPoint;
@@ -50,5 +54,11 @@ impl TeamContext {
             window_memory: OnceLock::new(),
             exchanges: Arc::default(),
         }
+    }
+
+    /// Whether messages may lie in the memory of `device`, which only OpenMP reaches.
+    pub fn sends_memory_of(&self, device: DeviceId) -> Result<bool> {
+        Ok(self.sends_device_memory
+            && (self.settings.gpu_mpi == GpuMpi::Always || unhooked::examine(device)?.is_amd_gpu()))
     }
 }

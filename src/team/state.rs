@@ -1,5 +1,6 @@
 //! The state of a team.
 
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
@@ -13,8 +14,9 @@ use super::staging::StagingMemory;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::sys::locks::{Mutex, MutexGuard};
-use crate::transport::Path;
+use crate::transport::point_to_point::Envelope;
 use crate::transport::wait::Waiter;
+use crate::transport::{LARGEST_CHUNK, Path};
 
 /// Work that needs all members, and that one of them may find to be due at any time. It is done in the next collective call.
 pub trait SyncClient: Sync {
@@ -92,6 +94,37 @@ impl Team {
     /// How data in host memory reaches `pe`.
     pub fn path_to(&self, pe: Pe) -> Path {
         if pe == self.members.my_pe || self.block.is_direct(pe) { Path::SharedMemory } else { Path::Network }
+    }
+
+    /// Whether this thread may [`copy_by_message`](Self::copy_by_message) so many `bytes`.
+    pub fn can_copy_by_message(&self, bytes: usize) -> bool {
+        bytes <= LARGEST_CHUNK
+            && self.context.point_to_point.as_ref().is_some_and(|messages| messages.check_thread().is_ok())
+    }
+
+    /// Has the library copy `from` to `to`, as a message from this PE to itself.
+    ///
+    /// # Safety
+    /// The library can read the one and write the other, and the call [is allowed](Self::can_copy_by_message).
+    pub unsafe fn copy_by_message(&self, to: usize, from: Range<usize>) -> Result<()> {
+        /// Two threads' messages could take each other's place.
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let _alone = ONE_AT_A_TIME.lock();
+        let messages = self.context.point_to_point.as_deref().expect("the caller has seen them");
+        let me = self.members.my_pe;
+        let envelope = |is_send, addresses| Envelope {
+            is_send,
+            pe: self.members.rank_of(me),
+            tag: self.members.get(me).tag,
+            addresses,
+        };
+        // SAFETY: as the caller promises.
+        let requests =
+            unsafe { [messages.begin(envelope(false, to..to + from.len()))?, messages.begin(envelope(true, from))?] };
+        for mut request in requests {
+            while !messages.test(&mut request, None)? {}
+        }
+        Ok(())
     }
 
     #[inline(always)]
