@@ -2,13 +2,15 @@
 
 use std::ops::Range;
 
+use super::data_path::{DataPath, HostPath};
+use super::on_gpus::{self, GpuCall};
 use super::overlap::{addresses, check_disjoint};
 use crate::base::error::Result;
 use crate::base::ids::Pe;
 use crate::lookup::Region;
 use crate::lookup::on_host::OnHost;
 use crate::team::{
-    Collective, CollectiveGuard, GROUP_STEP_BYTES, MessageBuffer, MessageReader, Payload, PeerBuffer, Signature, Team,
+    Collective, CollectiveGuard, GROUP_STEP_BYTES, Hypercube, MessageBuffer, MessageReader, Payload, Signature, Team,
     concatenate, padded,
 };
 use crate::transport::copy::copy;
@@ -30,18 +32,23 @@ pub struct CheckedDistribution {
 pub unsafe fn allgather(team: &Team, arguments: Result<CheckedDistribution>) -> Result<()> {
     let Pe(me) = team.members.my_pe;
     let n_pes = team.members.n_pes;
-    let prepare = |CheckedDistribution { dest, source, part_bytes }| {
-        check_disjoint(addresses(dest, part_bytes * n_pes), addresses(source, part_bytes), part_bytes * me)?;
-        // SAFETY: as the caller promises.
-        let dest = unsafe { OnHost::blank(dest, part_bytes * n_pes) }?;
-        // SAFETY: as the caller promises.
-        let source = unsafe { OnHost::new(team, source, part_bytes) }?;
-        Ok((dest, source, part_bytes))
-    };
-    let (dest, source, bytes) =
-        arguments.and_then(prepare).map_err(|error| Collective::Allgather.refuse(team, error))?;
+    let refuse = |error| Collective::Allgather.refuse(team, error);
+    let CheckedDistribution { dest, source, part_bytes: bytes } = arguments.map_err(refuse)?;
+    check_disjoint(addresses(dest, bytes * n_pes), addresses(source, bytes), bytes * me).map_err(refuse)?;
     let describe_arguments = &|| format!(", with {bytes} bytes from each PE");
     let signature = Signature { digest: bytes as u64, describe_arguments };
+    if on_gpus::is_worth_a_vote(team, bytes * n_pes) {
+        let call = GpuCall { call: Collective::Allgather, signature, bytes, buffers: &[dest, source], operator: None };
+        let own_part = source.address()..source.address() + bytes;
+        // SAFETY: both sides are checked, and the algorithm runs only if they are on the path's GPU.
+        if call.try_with(team, |path| unsafe { by_doubling(path, dest.address(), own_part) })? {
+            return Ok(());
+        }
+    }
+    // SAFETY: as the caller promises.
+    let dest = unsafe { OnHost::blank(dest, bytes * n_pes) }.map_err(refuse)?;
+    // SAFETY: as the caller promises.
+    let source = unsafe { OnHost::new(team, source, bytes) }.map_err(refuse)?;
     // SAFETY: every copy and message below is of the source, or of parts of the destination.
     CollectiveGuard::run(team, Collective::Allgather, bytes, |guard| unsafe {
         let own_part = source.address..source.address + bytes;
@@ -49,7 +56,7 @@ pub unsafe fn allgather(team: &Team, arguments: Result<CheckedDistribution>) -> 
             return as_payload(guard, signature, dest.address, own_part);
         }
         guard.begin(signature, Payload::none())?;
-        by_doubling(guard, dest.address, own_part);
+        by_doubling(&mut HostPath(guard), dest.address, own_part);
         Ok(())
     })?;
     dest.write_back(team)
@@ -95,30 +102,34 @@ unsafe fn as_payload(
 /// (see `team/hypercube.rs`) gives its part to its paired PE first, and gets the result from it at the end.
 ///
 /// # Safety
-/// As for [`as_payload`].
-unsafe fn by_doubling(guard: &mut CollectiveGuard, dest: usize, own_part: Range<usize>) {
-    let Pe(me) = guard.team.members.my_pe;
-    let n_pes = guard.team.members.n_pes;
-    let hypercube = guard.hypercube();
+/// The `path` can read `own_part`, and write as many bytes for each PE at `dest`.
+unsafe fn by_doubling(path: &mut impl DataPath, dest: usize, own_part: Range<usize>) {
+    let Pe(me) = path.members().my_pe;
+    let n_pes = path.members().n_pes;
+    let hypercube = Hypercube::new(Pe(me), n_pes);
     let part_bytes = own_part.len();
     let parts = |pes: Range<usize>| dest + pes.start * part_bytes..dest + pes.end * part_bytes;
-    let with_paired_pe = |addresses| hypercube.paired_pe().map(|pe| PeerBuffer::new(pe, addresses));
     // SAFETY: every copy and message below is of this PE's part, or of parts of the destination.
     unsafe {
         let Some(corner) = hypercube.corner() else {
-            guard.sendrecv(with_paired_pe(own_part), None);
-            guard.sendrecv(None, with_paired_pe(parts(0..n_pes)));
+            let paired_pe = hypercube.paired_pe().expect("an extra rank is paired");
+            path.send(paired_pe, own_part);
+            path.receive(paired_pe, parts(0..n_pes));
             return;
         };
         if parts(me..me + 1) != own_part {
-            copy(parts(me..me + 1).start, own_part.start, part_bytes);
+            path.copy(parts(me..me + 1).start, own_part);
         }
-        guard.sendrecv(None, with_paired_pe(parts(me + 1..me + 2)));
+        if let Some(extra_rank) = hypercube.paired_pe() {
+            path.receive(extra_rank, parts(me + 1..me + 2));
+        }
         for dimension in 0..hypercube.dimensions {
             let other = corner ^ 1 << dimension;
-            let known_to = |corner| PeerBuffer::new(hypercube.pe_at(other), parts(hypercube.face(corner, dimension)));
-            guard.sendrecv(Some(known_to(corner)), Some(known_to(other)));
+            let known_to = |corner| Some(parts(hypercube.face(corner, dimension)));
+            path.swap(hypercube.pe_at(other), known_to(corner), known_to(other));
         }
-        guard.sendrecv(with_paired_pe(parts(0..n_pes)), None);
+        if let Some(extra_rank) = hypercube.paired_pe() {
+            path.send(extra_rank, parts(0..n_pes));
+        }
     }
 }

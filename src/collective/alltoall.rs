@@ -11,6 +11,8 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::allgather::CheckedDistribution;
+use super::data_path::DataPath;
+use super::on_gpus::{self, GpuCall, GpuPath};
 use super::overlap::{addresses, check_disjoint};
 use super::parts::{PartLayout, PartsAt, check_overlaps};
 use crate::base::digest::mix;
@@ -137,6 +139,16 @@ unsafe fn run(
         let source = PartsAt { address: as_passed(&source), layout: source.layout };
         check_overlaps(dest, source, me, n_pes).map_err(refuse)?
     };
+    if let PartLayout::Equal(bytes) = dest.layout
+        && on_gpus::is_worth_a_vote(team, dest.bytes)
+    {
+        let [to, from] = [dest, source].map(|side| PartsAt { address: side.region.address(), layout: side.layout });
+        let call = GpuCall { call, signature, bytes, buffers: &[dest.region, source.region], operator: None };
+        // SAFETY: both sides are checked, and the algorithm runs only if they are on the path's GPU.
+        if call.try_with(team, |path| unsafe { in_pairs(path, to, from) })? {
+            return Ok(());
+        }
+    }
     // SAFETY: as the caller promises.
     let dest_on_host = unsafe {
         // What lies between listed parts must stay as it is, and so goes to the host and back too.
@@ -173,6 +185,27 @@ unsafe fn run(
         },
     )?;
     dest_on_host.write_back(team)
+}
+
+/// The PEs in the order in which `me` meets them. In each round, they pair up so that all pairs' numbers have the same sum.
+fn partners(me: Pe, n_pes: usize) -> impl Iterator<Item = Pe> {
+    (0..n_pes).map(move |sum| Pe((sum + n_pes - me.0) % n_pes))
+}
+
+/// # Safety
+/// The `path` can read the source and write the destination.
+unsafe fn in_pairs(path: &mut GpuPath, dest: PartsAt, source: PartsAt) {
+    let me = path.members().my_pe;
+    for peer in partners(me, path.members().n_pes) {
+        // SAFETY: as the caller promises.
+        unsafe {
+            if peer != me {
+                path.swap(peer, Some(source.of(peer)), Some(dest.of(peer)));
+            } else if dest.of(me) != source.of(me) {
+                path.copy(dest.of(me).start, source.of(me));
+            }
+        }
+    }
 }
 
 /// The hash of a part of `bytes` from `sender` to `receiver`.
@@ -363,9 +396,7 @@ impl Distribution<'_> {
         }
     }
 
-    /// Moves the parts for the PEs of other groups, and from them.
-    ///
-    /// In each round, the PEs pair up so that all pairs' numbers have the same sum. Several rounds go at once.
+    /// Moves the parts for the PEs of other groups, and from them. Several rounds of [`partners`] go at once.
     ///
     /// # Safety
     /// As for [`in_steps`](Self::in_steps).
@@ -373,11 +404,10 @@ impl Distribution<'_> {
         let channel = &guard.coordinator.channel;
         let group = channel.group();
         let scratch = self.scratch.as_mut().map(|scratch| scratch.as_mut_ptr() as usize);
-        let peers = (0..self.n_pes).map(|sum| Pe((sum + self.n_pes - self.me.0) % self.n_pes));
         let mut pairs = SmallVec::<[[PeerBuffer; 2]; 2]>::new();
         // SAFETY: every copy and message below is of one PE's part on either side, or of the scratch memory, which holds any part.
         unsafe {
-            for peer in peers.filter(|peer| !group.contains(&peer.0)) {
+            for peer in partners(self.me, self.n_pes).filter(|peer| !group.contains(&peer.0)) {
                 let sent = PeerBuffer::new(peer, self.source.of(peer));
                 let received = self.dest.of(peer);
                 if let Some(scratch) = scratch.filter(|_| sent.addresses == received) {

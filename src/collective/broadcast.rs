@@ -3,6 +3,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::data_path::{DataPath, HostPath};
+use super::on_gpus::{self, GpuCall};
 use crate::base::digest::mix;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
@@ -44,13 +46,20 @@ pub unsafe fn broadcast(team: &Team, arguments: Result<CheckedBroadcast>) -> Res
     let refuse = |error| Collective::Broadcast.refuse(team, error);
     let CheckedBroadcast { data, bytes, root } = arguments.map_err(refuse)?;
     let is_root = root == team.members.my_pe;
-    // SAFETY: as the caller promises.
-    let data = unsafe { if is_root { OnHost::new(team, data, bytes) } else { OnHost::blank(data, bytes) } };
-    let data = data.map_err(refuse)?;
     let signature = Signature {
         digest: mix(mix(0, bytes as u64), root.0 as u64),
         describe_arguments: &|| format!(", with {bytes} bytes from {root}"),
     };
+    if on_gpus::is_worth_a_vote(team, bytes) {
+        let call = GpuCall { call: Collective::Broadcast, signature, bytes, buffers: &[data], operator: None };
+        // SAFETY: the data is checked, and the algorithm runs only if that is on the path's GPU.
+        if call.try_with(team, |path| unsafe { by_tree(path, root, data.address()..data.address() + bytes) })? {
+            return Ok(());
+        }
+    }
+    // SAFETY: as the caller promises.
+    let data = unsafe { if is_root { OnHost::new(team, data, bytes) } else { OnHost::blank(data, bytes) } };
+    let data = data.map_err(refuse)?;
     CollectiveGuard::run(team, Collective::Broadcast, bytes, |guard| {
         let all = data.address..data.address + bytes;
         // SAFETY: as the caller promises.
@@ -59,7 +68,7 @@ pub unsafe fn broadcast(team: &Team, arguments: Result<CheckedBroadcast>) -> Res
                 return as_payload(guard, signature, root, all);
             }
             guard.begin(signature, Payload::none())?;
-            by_tree(guard, root, all);
+            by_tree(&mut HostPath(guard), root, all);
         }
         Ok(())
     })?;
@@ -94,18 +103,18 @@ unsafe fn as_payload(guard: &mut CollectiveGuard, signature: Signature, root: Pe
 /// Sends `data` down a binomial tree, in which the PEs are counted from the root.
 ///
 /// # Safety
-/// As for [`as_payload`].
-unsafe fn by_tree(guard: &mut CollectiveGuard, root: Pe, data: Range<usize>) {
-    let n_pes = guard.team.members.n_pes;
-    let me = (guard.team.members.my_pe.0 + n_pes - root.0) % n_pes;
+/// The `path` can read `data` on the root, and write it elsewhere.
+unsafe fn by_tree(path: &mut impl DataPath, root: Pe, data: Range<usize>) {
+    let n_pes = path.members().n_pes;
+    let me = (path.members().my_pe.0 + n_pes - root.0) % n_pes;
     let pe_at = |position: usize| Pe((position + root.0) % n_pes);
     let subtree_size = if me == 0 { n_pes.next_power_of_two() } else { 1 << me.trailing_zeros() };
     if let Some(parent) = me.checked_sub(subtree_size) {
         // SAFETY: as the caller promises.
-        unsafe { guard.receive(pe_at(parent), data.clone()) };
+        unsafe { path.receive(pe_at(parent), data.clone()) };
     }
     for child in (0..subtree_size.ilog2()).rev().map(|level| me + (1 << level)).filter(|&child| child < n_pes) {
         // SAFETY: as the caller promises.
-        unsafe { guard.send(pe_at(child), data.clone()) };
+        unsafe { path.send(pe_at(child), data.clone()) };
     }
 }

@@ -6,14 +6,12 @@
 
 use std::ops::Range;
 
+use super::data_path::DataPath;
 use crate::base::ids::Pe;
 use crate::operator::Operator;
-use crate::team::{CollectiveGuard, Hypercube, PeerBuffer};
+use crate::team::Hypercube;
 
-/// The vector is reduced in slices, which bound the memory that the call needs.
-const SLICE_BYTES: usize = 2 << 20;
-
-/// One PE's part in a reduction, in memory that the CPU can access.
+/// One PE's part in a reduction.
 #[derive(Clone, Copy)]
 pub(super) struct Reduction {
     /// Where the result goes, if this PE gets it. It is the source, or lies apart from that.
@@ -36,45 +34,46 @@ struct Slice {
 }
 
 /// # Safety
-/// The CPU can write the destination, and read the source.
-pub(super) unsafe fn reduce(guard: &mut CollectiveGuard, reduction: Reduction) {
-    let most_bytes = reduction.bytes.min(SLICE_BYTES);
-    let inbox = guard.coordinator.scratch(if reduction.dest.is_some() { most_bytes } else { 2 * most_bytes });
-    for start in (0..reduction.bytes).step_by(SLICE_BYTES) {
+/// The `path` can write the destination, and read the source.
+pub(super) unsafe fn reduce<P: DataPath>(path: &mut P, reduction: Reduction) {
+    let most_bytes = reduction.bytes.min(P::SLICE_BYTES);
+    let inbox = path.scratch(if reduction.dest.is_some() { most_bytes } else { 2 * most_bytes });
+    for start in (0..reduction.bytes).step_by(P::SLICE_BYTES) {
         let slice = Slice {
-            bytes: (reduction.bytes - start).min(SLICE_BYTES),
+            bytes: (reduction.bytes - start).min(P::SLICE_BYTES),
             source: reduction.source + start,
             result: reduction.dest.map_or(inbox + most_bytes, |dest| dest + start),
             inbox,
         };
         // SAFETY: as the caller promises, and the scratch memory holds a slice for each use.
-        unsafe { reduce_slice(guard, reduction, slice) };
+        unsafe { reduce_slice(path, reduction, slice) };
     }
 }
 
 /// # Safety
-/// The CPU can read the slice's source, and write its other two places.
-unsafe fn reduce_slice(guard: &mut CollectiveGuard, Reduction { operator, root, dest, .. }: Reduction, slice: Slice) {
+/// The `path` can read the slice's source, and write its other two places.
+unsafe fn reduce_slice(path: &mut impl DataPath, Reduction { operator, root, dest, .. }: Reduction, slice: Slice) {
     let Slice { bytes, source, result, inbox } = slice;
-    let hypercube = guard.hypercube();
-    let at = |pe, start: usize, offsets: &Range<usize>| {
-        Some(PeerBuffer::new(pe, start + offsets.start..start + offsets.end))
-    };
+    let (my_pe, n_pes) = (path.members().my_pe, path.members().n_pes);
+    let hypercube = Hypercube::new(my_pe, n_pes);
+    let at = |start: usize, offsets: &Range<usize>| start + offsets.start..start + offsets.end;
     let all = 0..bytes;
     // SAFETY: every range below lies within the slice, in one of its three places.
     unsafe {
         let Some(corner) = hypercube.corner() else {
             let paired_pe = hypercube.paired_pe().expect("an extra rank is paired");
-            guard.sendrecv(at(paired_pe, source, &all), None);
-            guard.sendrecv(None, at(paired_pe, result, &all).filter(|_| dest.is_some()));
+            path.send(paired_pe, at(source, &all));
+            path.swap(paired_pe, None, dest.map(|_| at(result, &all)));
             return;
         };
         // Where this PE's numbers are so far.
         let mut ours = source;
         if let Some(extra_rank) = hypercube.paired_pe() {
-            guard.sendrecv(None, at(extra_rank, inbox, &all));
-            operator.combine(result, ours, inbox, bytes);
+            path.receive(extra_rank, at(inbox, &all));
+            path.combine(operator, result, [ours, inbox], bytes);
             ours = result;
+        } else if n_pes == 1 && result != source {
+            path.copy(result, at(source, &all));
         }
 
         // The half that this PE keeps in a round, and the half that it gives away.
@@ -88,26 +87,26 @@ unsafe fn reduce_slice(guard: &mut CollectiveGuard, Reduction { operator, root, 
         for dimension in 0..hypercube.dimensions {
             let (kept, given) = halves(dimension);
             let peer = hypercube.pe_at(corner ^ 1 << dimension);
-            guard.sendrecv(at(peer, ours, &given), at(peer, inbox, &(0..kept.len())));
-            let [lower, upper] =
+            path.swap(peer, Some(at(ours, &given)), Some(inbox..inbox + kept.len()));
+            let lower_and_upper =
                 if corner >> dimension & 1 == 0 { [ours + kept.start, inbox] } else { [inbox, ours + kept.start] };
-            operator.combine(result + kept.start, lower, upper, kept.len());
+            path.combine(operator, result + kept.start, lower_and_upper, kept.len());
             ours = result;
         }
 
-        let root_corner = root.map(|root| corner_for(root, guard.team.members.n_pes));
+        let root_corner = root.map(|root| corner_for(root, n_pes));
         for dimension in (0..hypercube.dimensions).rev() {
             let (kept, given) = halves(dimension);
             let peer = hypercube.pe_at(corner ^ 1 << dimension);
             match root_corner.map(|root_corner| (corner ^ root_corner) >> dimension & 1 == 0) {
-                None => guard.sendrecv(at(peer, result, &kept), at(peer, result, &given)),
+                None => path.swap(peer, Some(at(result, &kept)), Some(at(result, &given))),
                 // Only the side that is nearer to the root goes on.
-                Some(true) => guard.sendrecv(None, at(peer, result, &given)),
-                Some(false) => return guard.send(peer, result + kept.start..result + kept.end),
+                Some(true) => path.receive(peer, at(result, &given)),
+                Some(false) => return path.send(peer, at(result, &kept)),
             };
         }
         if let Some(extra_rank) = hypercube.paired_pe().filter(|&pe| root.is_none_or(|root| root == pe)) {
-            guard.sendrecv(at(extra_rank, result, &all), None);
+            path.send(extra_rank, at(result, &all));
         }
     }
 }

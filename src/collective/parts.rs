@@ -58,7 +58,7 @@ impl PartLayout<'_> {
     }
 }
 
-/// One side of a call, in memory that the CPU can access.
+/// One side of a call, at the address where it is worked on.
 #[derive(Clone, Copy)]
 pub(super) struct PartsAt<'a> {
     pub address: usize,

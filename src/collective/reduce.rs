@@ -4,7 +4,9 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use super::data_path::HostPath;
 use super::halving::{self, Reduction};
+use super::on_gpus::{self, GpuCall};
 use super::overlap::{addresses, check_disjoint};
 use super::partial_results::{Combiner, PartialResults};
 use crate::base::digest::mix;
@@ -54,7 +56,7 @@ pub unsafe fn reduce(team: &Team, arguments: Result<CheckedReduction>, root: Opt
     // A sum of a few numbers takes only one trip between two cores, so the common case skips all that it doesn't need.
     if let Ok(reduction @ CheckedReduction { dest, source, operator, .. }) = arguments
         && root.is_none()
-        && !(dest.is_on_device() || source.is_on_device())
+        && !(dest.is_on_device() || source.is_on_device() || on_gpus::is_worth_a_vote(team, reduction.bytes()))
         && (dest.address() == source.address() || dest.address().abs_diff(source.address()) >= reduction.bytes())
     {
         let (dest, source) = (Some(dest.address()), source.address());
@@ -62,7 +64,7 @@ pub unsafe fn reduce(team: &Team, arguments: Result<CheckedReduction>, root: Opt
         return unsafe { Reduction { dest, source, bytes: reduction.bytes(), operator, root }.run(team) };
     }
     // SAFETY: as the caller promises.
-    unsafe { through_host_copies(team, arguments, root) }
+    unsafe { reduce_anywhere(team, arguments, root) }
 }
 
 /// A [`reduce`] in place, of data that other threads may be writing. The arithmetic must not race with them, so it works on a
@@ -83,12 +85,12 @@ pub unsafe fn reduce_shared(team: &Team, arguments: Result<CheckedReduction>, ro
         long = Some(host_buffer(bytes).map_err(|error| call_for(root).refuse(team, error))?);
     }
     let private = long.as_deref_mut().unwrap_or(&mut short).as_mut_ptr() as usize;
-    let dest = root.is_none_or(|root| root == team.members.my_pe).then_some(private);
     // SAFETY: the copy is as long as the data.
     unsafe {
         copy(private, reduction.source.address(), bytes);
-        Reduction { dest, source: private, bytes, operator: reduction.operator, root }.run(team)?;
-        if dest.is_some() {
+        let region = Region::on_host(private);
+        reduce(team, Ok(CheckedReduction { dest: region, source: region, ..reduction }), root)?;
+        if root.is_none_or(|root| root == team.members.my_pe) {
             copy(reduction.dest.address(), private, bytes);
         }
     }
@@ -97,20 +99,39 @@ pub unsafe fn reduce_shared(team: &Team, arguments: Result<CheckedReduction>, ro
 
 /// The general case of [`reduce`]: a side may be on a GPU, and the arguments may be bad.
 #[inline(never)]
-unsafe fn through_host_copies(team: &Team, arguments: Result<CheckedReduction>, root: Option<Pe>) -> Result<()> {
+unsafe fn reduce_anywhere(team: &Team, arguments: Result<CheckedReduction>, root: Option<Pe>) -> Result<()> {
     let refuse = |error| call_for(root).refuse(team, error);
     let reduction = arguments.map_err(refuse)?;
     let bytes = reduction.bytes();
-    let mut dest = None;
-    if root.is_none_or(|root| root == team.members.my_pe) {
+    let gets_result = root.is_none_or(|root| root == team.members.my_pe);
+    if gets_result {
         check_disjoint(addresses(reduction.dest, bytes), addresses(reduction.source, bytes), 0).map_err(refuse)?;
-        // SAFETY: as the caller promises.
-        dest = Some(unsafe { OnHost::blank(reduction.dest, bytes) }.map_err(refuse)?);
+    }
+    let in_place = Reduction {
+        dest: gets_result.then_some(reduction.dest.address()),
+        source: reduction.source.address(),
+        bytes,
+        operator: reduction.operator,
+        root,
+    };
+    if on_gpus::is_worth_a_vote(team, bytes) {
+        let call = GpuCall {
+            call: call_for(root),
+            signature: Signature { digest: in_place.digest(), describe_arguments: &|| in_place.describe() },
+            bytes,
+            buffers: &[reduction.source, reduction.dest][..if gets_result { 2 } else { 1 }],
+            operator: Some(reduction.operator),
+        };
+        // SAFETY: both sides are checked, and the algorithm runs only if they are on the path's GPU.
+        if call.try_with(team, |path| unsafe { halving::reduce(path, in_place) })? {
+            return Ok(());
+        }
     }
     // SAFETY: as the caller promises.
+    let dest = gets_result.then(|| unsafe { OnHost::blank(reduction.dest, bytes) }).transpose().map_err(refuse)?;
+    // SAFETY: as the caller promises.
     let source = unsafe { OnHost::new(team, reduction.source, bytes) }.map_err(refuse)?;
-    let dest_address = dest.as_ref().map(|dest| dest.address);
-    let on_host = Reduction { dest: dest_address, source: source.address, bytes, operator: reduction.operator, root };
+    let on_host = Reduction { dest: dest.as_ref().map(|dest| dest.address), source: source.address, ..in_place };
     // SAFETY: both sides are now host memory.
     unsafe { on_host.run(team) }?;
     dest.map_or(Ok(()), |dest| dest.write_back(team))
@@ -123,19 +144,25 @@ fn inputs_in(parts: &[Part]) -> SmallVec<[PartialResults; 32]> {
 }
 
 impl Reduction {
+    /// Stands for the arguments that must be the same on every PE.
+    #[inline(always)]
+    fn digest(&self) -> u64 {
+        mix(mix(0, self.bytes as u64), self.operator.code() << 32 | self.root.map_or(0, |root| root.0 as u64))
+    }
+
+    fn describe(&self) -> String {
+        let to_root = self.root.map_or_else(String::new, |root| format!(" to {root}"));
+        format!(", with {} for a {}{to_root}", self.bytes / self.operator.bytes(), self.operator)
+    }
+
     /// Makes the collective call.
     ///
     /// # Safety
     /// The CPU can write the destination, and read the source.
     unsafe fn run(&self, team: &Team) -> Result<()> {
-        let Self { bytes, operator, root, .. } = *self;
+        let Self { bytes, root, .. } = *self;
         let n_pes = team.members.n_pes;
-        let describe_arguments = &|| {
-            let to_root = root.map_or_else(String::new, |root| format!(" to {root}"));
-            format!(", with {} for a {operator}{to_root}", bytes / operator.bytes())
-        };
-        let arguments = operator.code() << 32 | root.map_or(0, |root| root.0 as u64);
-        let signature = Signature { digest: mix(mix(0, bytes as u64), arguments), describe_arguments };
+        let signature = Signature { digest: self.digest(), describe_arguments: &|| self.describe() };
         // SAFETY: as the caller promises.
         CollectiveGuard::run(
             team,
@@ -154,7 +181,7 @@ impl Reduction {
                     self.as_payload(guard, signature)
                 } else {
                     guard.begin(signature, Payload::none())?;
-                    halving::reduce(guard, *self);
+                    halving::reduce(&mut HostPath(guard), *self);
                     Ok(())
                 }
             },

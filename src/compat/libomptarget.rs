@@ -25,6 +25,12 @@ unsafe extern "C" fn getenv(name: *const c_char) -> *const c_char {
     if name.to_bytes() == LOCK_MAPPED.name.as_bytes() {
         return std::ptr::null();
     }
+    // A device's constructor reads this, after the plugin has loaded its driver and before it makes a context.
+    if name == c"LIBOMPTARGET_NUM_INITIAL_STREAMS"
+        && let Some(library) = Object::named("libomptarget.so")
+    {
+        super::exclusive_gpus::install(&library);
+    }
     // SAFETY: as above.
     let value = unsafe { libc::getenv(name.as_ptr()) };
     if name == POOL_SETTING && value.is_null() { c"0".as_ptr() } else { value }

@@ -26,6 +26,8 @@
 //! | `open_mpi::has_only_cpu_atomics` | Open MPI | seen on 4.1 | `shmem_atomic_set` blocks while its target computes. |
 //! | `libomptarget`: pool | libomptarget | seen on 19 and 22 | Its pool of small blocks bypasses the hook, and frees them after `main`. |
 //! | `libomptarget`: locking | libomptarget | - | Its host and CUDA plugins don't lock mapped buffers when asked, so symmap does. |
+//! | `exclusive_gpus` | libomptarget | seen on 19 and 22 | It makes a context on every GPU, and so takes all that are in exclusive-process mode. |
+//! | `gpu_aware_mpi` | Open MPI | 4 and 5 | It says that it takes GPU memory, even where its UCX can't. |
 //! | `ompt` | libomp | - | Tools would get the address of symmap's wrapper, in place of the program's. |
 //! | `libgomp::exit_handlers` | libgomp | - | They deadlock in an exit from a signal handler. |
 //! | `libgomp::late_free` | libgomp | before 14 | It uses a mapping after freeing it. |
@@ -45,16 +47,18 @@
 //! | `transport::openshmem::window` | Open MPI | 4, for the missing atomics | Some `uint64_t` atomics are missing. The 32-bit compare-and-swap overruns its stack. |
 //! | `transport::mpi::window` | MPICH | 4 | The bindings have no `MPI_WIN_UNIFIED`. |
 //! | `transport::mpi`: `progress` | MPICH | - | A probe on a communicator of one rank makes no progress. |
-//! | `transport::nvshmem`: settings | NVSHMEM | 3 | Its defaults fail where PEs share a GPU, and spin a thread for an unused network. |
+//! | `transport::nvshmem`: settings | NVSHMEM | 3 | Its defaults fail where PEs share a GPU and on Slingshot, give memory that MPI can't use, and spin a thread for an unused network. |
 //! | `transport::nvshmem`: checks of the start | NVSHMEM | seen on 3.4.5 | A failed start reports success, and the next call ends the process. |
 //! | `transport::nvshmem`: quiet | NVSHMEM on libfabric | up to 3.4.5 | A quiet ends before the data is in the target's memory. |
 //! | `offload::gnu::entry::map_data` | libgomp | seen on 12 | It packs all maps of a construct into one block. |
 //! | `offload::gnu::library`: `device_address` | libgomp | 12 | It has no `omp_get_mapped_ptr`. |
-//! | `offload::gnu::nvptx` | libgomp's NVIDIA plugin | - | It makes its own context, returns before a write is done, and refuses a copy across two allocations. |
+//! | `offload::gnu::nvptx` | libgomp's NVIDIA plugin | - | It makes its own context, and returns before a write is done. |
 //! | `offload::llvm::images` | libomptarget | 19, for the layout | Its offload entries have an older layout. Its queries crash before it has started. |
 //! | `offload::llvm::list::make_struct` | libomptarget | seen on 19 and 22 | It pads a partly mapped struct by an amount that depends on the host address. |
 
+pub mod exclusive_gpus;
 pub mod gfortran;
+pub mod gpu_aware_mpi;
 #[cfg(feature = "openshmem")]
 mod heap_mapping;
 pub mod libgomp;

@@ -56,9 +56,9 @@ pub fn heaps_mapped() -> u64 {
     if library().is_some() { pes_on_node() + 1 } else { 1 }
 }
 
-/// The number of PEs on this node, as Open MPI's launcher tells it. Under another launcher it is 1.
+/// The number of PEs on this node, as the launcher tells it. Under an unknown launcher it is 1.
 pub fn pes_on_node() -> u64 {
-    std::env::var("OMPI_COMM_WORLD_LOCAL_SIZE").ok().and_then(|count| count.parse().ok()).unwrap_or(1)
+    crate::sys::launcher::place_on_node().map_or(1, |place| place.processes)
 }
 
 fn ucx_setting(name: &str) -> String {

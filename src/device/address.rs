@@ -19,6 +19,11 @@ pub fn has_driver() -> bool {
     HAS_DRIVER.load(Relaxed)
 }
 
+/// Whether the process may come to have memory on a GPU. A program may load the driver long after its start.
+pub fn may_have_gpus() -> bool {
+    find_driver() || backend().is_ok_and(|backend| backend.is_installed())
+}
+
 /// Whether anything in the process has loaded the driver. This neither loads it nor starts it. The search notes AMD's runtime too.
 pub fn find_driver() -> bool {
     /// How many libraries had been loaded at the last search. Until that number grows, another search is of no use.

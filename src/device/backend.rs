@@ -27,6 +27,9 @@ pub unsafe trait Backend: Sync {
     /// Whether something in the process has loaded the driver. This neither loads it nor starts it.
     fn is_loaded(&self) -> bool;
 
+    /// Whether the node's kernel has the driver's module.
+    fn is_installed(&self) -> bool;
+
     /// Loads and starts the driver, and gives the number of GPUs. Ordinals count from 0 up to that number.
     fn start(&self) -> std::result::Result<u32, StartFailure>;
 
@@ -42,6 +45,9 @@ pub unsafe trait Backend: Sync {
     /// The context that the device memory at `address` belongs to. Memory that every context can use has none.
     unsafe fn context_of(&self, address: usize) -> Result<Option<ContextHandle>>;
 
+    /// A number that no other allocation of this process has had, if the device memory at `address` can be [exported](Self::export).
+    unsafe fn exportable_id(&self, address: usize) -> Result<Option<u64>>;
+
     // Facts about a GPU. None of these makes a context, which would take memory on the GPU.
 
     /// The name of the GPU's model.
@@ -55,6 +61,9 @@ pub unsafe trait Backend: Sync {
 
     /// Whether kernels on the GPU `ordinal` can do `operation` on the memory of another GPU, `peer`.
     unsafe fn supports_on_peer(&self, ordinal: u32, peer: u32, operation: PeerOperation) -> Result<bool>;
+
+    /// Whether only one process at a time can have a context on the GPU.
+    unsafe fn is_exclusive(&self, ordinal: u32) -> Result<bool>;
 
     // Contexts
 
@@ -85,13 +94,23 @@ pub unsafe trait Backend: Sync {
     unsafe fn free(&self, location: Location, address: usize) -> Result<()>;
 
     /// Page-locks host memory for every GPU. Gives `false`, and does nothing, if a part of it is locked already.
-    unsafe fn page_lock(&self, range: &Range<usize>) -> Result<bool>;
+    /// If it `may_be_read_only`, the GPUs may be unable to write it.
+    unsafe fn page_lock(&self, range: &Range<usize>, may_be_read_only: bool) -> Result<bool>;
 
     /// Undoes the [`page_lock`](Self::page_lock) of the range at `start`. It is no error if the program has done so.
     unsafe fn page_unlock(&self, start: usize) -> Result<()>;
 
     /// The address at which the GPU's kernels access the page-locked memory at `host`.
     unsafe fn device_address_of(&self, host: usize) -> Result<usize>;
+
+    /// The handle by which other processes can import the allocation that starts at `start`.
+    unsafe fn export(&self, start: usize) -> Result<IpcHandle>;
+
+    /// Maps another process's allocation, with peer access if that is on another GPU. Gives its address in this process.
+    unsafe fn import(&self, handle: IpcHandle) -> Result<usize>;
+
+    /// Undoes the [`import`](Self::import) that gave `address`.
+    unsafe fn close_import(&self, address: usize) -> Result<()>;
 
     // Streams and kernels. The memory that queued work uses must stay valid until its stream is idle.
 
@@ -104,11 +123,17 @@ pub unsafe trait Backend: Sync {
     /// Queues all of `rows` as one copy. Gives `false`, and queues nothing, if the driver can't copy that shape.
     unsafe fn copy_rows(&self, stream: StreamHandle, rows: StridedCopy) -> Result<bool>;
 
+    /// Queues a store of `value` at a device `address`. Every processor sees what the earlier work has written before it sees that.
+    unsafe fn store(&self, stream: StreamHandle, address: usize, value: u32) -> Result<()>;
+
     /// Whether all that was queued has finished. The failure of queued work is an error.
     unsafe fn is_idle(&self, stream: StreamHandle) -> Result<bool>;
 
     /// Waits until the stream is idle.
     unsafe fn synchronize(&self, stream: StreamHandle) -> Result<()>;
+
+    /// Waits until all streams of the context are idle, the program's too.
+    unsafe fn synchronize_context(&self) -> Result<()>;
 
     /// Loads the back end's build of kernels.c, and gives the kernels in the order of [`Kernel::ALL`].
     unsafe fn load_kernels(&self) -> Result<KernelHandles>;
@@ -145,6 +170,9 @@ pub type KernelHandles = [KernelHandle; Kernel::ALL.len()];
 /// Names a GPU in every process of a node. Ordinals don't, since each process may see other GPUs.
 pub type Uuid = [u64; 2];
 
+/// Names an allocation in every process of a node.
+pub type IpcHandle = [u64; 8];
+
 /// What a kernel may want to do to the memory of another GPU.
 #[derive(Clone, Copy)]
 pub enum PeerOperation {
@@ -179,11 +207,13 @@ pub enum Kernel {
     Combine,
     /// Combines a list of values into the elements of an array.
     Apply,
+    /// Combines two vectors, element by element.
+    Reduce,
 }
 
 impl Kernel {
     /// Every kernel, at the index that `kernel as usize` gives.
-    pub const ALL: [Self; 3] = [Self::Move, Self::Combine, Self::Apply];
+    pub const ALL: [Self; 4] = [Self::Move, Self::Combine, Self::Apply, Self::Reduce];
 
     /// The kernel's name in kernels.c.
     pub fn symbol(self) -> &'static std::ffi::CStr {
@@ -191,6 +221,7 @@ impl Kernel {
             Self::Move => c"symmap_move",
             Self::Combine => c"symmap_combine",
             Self::Apply => c"symmap_apply",
+            Self::Reduce => c"symmap_reduce",
         }
     }
 }

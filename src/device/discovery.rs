@@ -93,8 +93,20 @@ pub fn uuid(ordinal: u32) -> Result<Uuid> {
     unsafe { backend.uuid(ordinal) }
 }
 
-/// Whether the GPU `ordinal` can load from and store to the GPU `peer`. It is `None` if this process doesn't see `peer`.
-pub fn has_access(ordinal: u32, peer: Uuid) -> Result<Option<bool>> {
+/// Whether only one process at a time can use the GPU.
+pub fn is_exclusive(ordinal: u32) -> Result<bool> {
+    let backend = backend_for(ordinal)?;
+    // SAFETY: the driver is started.
+    unsafe { backend.is_exclusive(ordinal) }
+}
+
+/// The ordinal of a GPU of the node, if this process sees it.
+pub fn ordinal_with(wanted: Uuid) -> Option<u32> {
+    (0..count()).find(|&ordinal| uuid(ordinal) == Ok(wanted))
+}
+
+/// Whether the driver says that the GPU `ordinal` can load from and store to the GPU `peer`. It is `None` if this process doesn't see `peer`.
+pub(super) fn has_access(ordinal: u32, peer: Uuid) -> Result<Option<bool>> {
     supports_on_peer(ordinal, peer, PeerOperation::LoadsAndStores)
 }
 
@@ -105,7 +117,7 @@ pub fn has_atomics(ordinal: u32, peer: Uuid) -> Result<bool> {
 
 fn supports_on_peer(ordinal: u32, peer: Uuid, operation: PeerOperation) -> Result<Option<bool>> {
     let backend = backend_for(ordinal)?;
-    match (0..count()).find(|&candidate| uuid(candidate) == Ok(peer)) {
+    match ordinal_with(peer) {
         None => Ok(None),
         Some(peer) if peer == ordinal => Ok(Some(true)),
         // SAFETY: the driver is started.

@@ -78,10 +78,17 @@ impl Gpu {
         self.with_context(|| unsafe { self.backend.free(location, address) })
     }
 
-    /// Page-locks host memory for every GPU. Gives `false`, and does nothing, if a part of it is locked already.
-    pub fn page_lock(self, range: &Range<usize>) -> Result<bool> {
+    /// Waits until all work that this process has queued on the GPU is done.
+    pub fn synchronize(self) -> Result<()> {
         // SAFETY: the context is current.
-        self.with_context(|| unsafe { self.backend.page_lock(range) })
+        self.with_context(|| unsafe { self.backend.synchronize_context() })
+    }
+
+    /// Page-locks host memory for every GPU. Gives `false`, and does nothing, if a part of it is locked already.
+    /// If it `may_be_read_only`, the GPUs may be unable to write it.
+    pub fn page_lock(self, range: &Range<usize>, may_be_read_only: bool) -> Result<bool> {
+        // SAFETY: the context is current.
+        self.with_context(|| unsafe { self.backend.page_lock(range, may_be_read_only) })
     }
 
     /// Undoes the [`page_lock`](Self::page_lock) of the range at `start`. It is no error if the program has done so.

@@ -31,28 +31,26 @@ struct header {
   uint64_t tiles, unit;
 };
 
-/* One array of a step. The addresses in a table count from these two. */
-struct array {
-  uint64_t base, packed;
-};
+/* A launch has a list. For each array, that holds the address from which the table's offsets count, and then for each piece the
+ * address of its packed data. A piece whose address is 0 is left out. */
+static uint64_t list_word(uint64_t list, uint64_t pieces, uint64_t array, uint64_t word) {
+  return *AT(uint64_t, list + 8 * (array * (pieces + 1) + word));
+}
 
-/* Rows of equal length in a piece, and where they are packed. */
+/* A piece, as rows of equal length. */
 struct move {
   /* How many tiles the moves before this one have. */
   uint64_t first_tile;
   uint64_t origin;
-  /* For even and for odd steps. */
-  uint64_t packed[2];
   /* The bytes of one load or store, and how many of those the piece has, and each row. */
   uint64_t unit, units, row_units;
   /* At `starts` are a count and a stride for each dimension or, with a rank of 0, each row's distance from the origin. */
   uint64_t rank, starts;
 };
 
-/* One unit that is received. */
+/* One unit that is received, and where it is in the packed data of its piece. */
 struct term {
-  uint64_t target;
-  uint64_t packed[2];
+  uint64_t target, piece, offset;
 };
 
 typedef uint32_t sixteen_bytes __attribute__((vector_size(16)));
@@ -78,17 +76,18 @@ static void copy_unit(uint64_t to, uint64_t from, uint64_t bytes) {
 }
 
 /* As in operator.rs, a NaN loses, and of two equal numbers the first stays. */
-#define COMBINE(type, sum)                                                                          \
-  do {                                                                                              \
-    const type old = *AT(type, to), value = *AT(type, from);                                        \
-    if (op == SUM) *AT(type, to) = sum;                                                             \
-    else if (__builtin_isnan((double)old) || (op == MIN ? value < old : value > old)) *AT(type, to) = value;         \
+#define COMBINE(type, sum)                                                                           \
+  do {                                                                                               \
+    const type old = *AT(type, first), value = *AT(type, second);                                    \
+    const int takes_value = __builtin_isnan((double)old) || (op == MIN ? value < old : value > old); \
+    *AT(type, to) = op == SUM ? sum : takes_value ? value : old;                                     \
   } while (0)
 
-static void combine_number(uint64_t to, uint64_t from, uint64_t type, uint64_t op) {
+/* Writes at `to` the result of `op` on the numbers at `first` and `second`. */
+static void combine_number(uint64_t to, uint64_t first, uint64_t second, uint64_t type, uint64_t op) {
   if (op >= AND) {
     for (uint64_t at = 0; at < (type == INT32 ? 4 : 8); at += 4) {
-      const uint32_t old = *AT(uint32_t, to + at), value = *AT(uint32_t, from + at);
+      const uint32_t old = *AT(uint32_t, first + at), value = *AT(uint32_t, second + at);
       *AT(uint32_t, to + at) = op == AND ? old & value : op == OR ? old | value : old ^ value;
     }
   } else if (type == INT32) COMBINE(int32_t, (int32_t)((uint32_t)old + (uint32_t)value));
@@ -105,32 +104,29 @@ static void apply_unit(uint64_t to, uint64_t from, uint64_t bytes, const struct 
   const uint64_t step = header->op == REPLACE ? bits & -bits : number_bytes;
   for (uint64_t at = 0; at < bytes; at += step) {
     if (header->op == REPLACE) copy_unit(to + at, from + at, step);
-    else combine_number(to + at, from + at, header->type, header->op);
+    else combine_number(to + at, to + at, from + at, header->type, header->op);
   }
 }
 
-/* With no list, there is one array, and the table's addresses stand for themselves. */
-static struct array array_at(uint64_t arrays, uint64_t index) {
-  return arrays ? *AT(struct array, arrays + index * sizeof(struct array)) : (struct array){0, 0};
-}
-
 /* Packs or unpacks the pieces of the `count` moves in `table`, in each array. No two received pieces overlap. */
-KERNEL void symmap_move(uint64_t table, uint64_t count, uint64_t arrays, uint64_t n_arrays, uint64_t is_odd) {
+KERNEL void symmap_move(uint64_t table, uint64_t count, uint64_t list, uint64_t n_arrays, uint64_t pieces) {
   const struct header header = *AT(struct header, table);
   const uint64_t moves = table + sizeof header;
   for (uint64_t work = BLOCK; work < header.tiles * n_arrays; work += BLOCKS) {
-    const struct array array = array_at(arrays, work / header.tiles);
+    const uint64_t array = work / header.tiles;
     uint64_t tile = work % header.tiles, low = 0, high = count;
     while (high - low > 1) {
       uint64_t middle = (low + high) / 2;
       if (*AT(uint64_t, moves + middle * sizeof(struct move)) <= tile) low = middle;
       else high = middle;
     }
+    const uint64_t base = list_word(list, pieces, array, 0), packed = list_word(list, pieces, array, 1 + low);
+    if (!packed) continue;
     const struct move move = *AT(struct move, moves + low * sizeof move);
-    const uint64_t first = (tile - move.first_tile) * TILE, packed = array.packed + (is_odd ? move.packed[1] : move.packed[0]);
+    const uint64_t first = (tile - move.first_tile) * TILE;
     for (uint64_t unit = first + THREAD; unit < first + TILE && unit < move.units; unit += THREADS) {
       uint64_t row = unit / move.row_units, in_packed = packed + unit * move.unit;
-      uint64_t in_piece = array.base + move.origin + start_of(&move, row) + (unit - row * move.row_units) * move.unit;
+      uint64_t in_piece = base + move.origin + start_of(&move, row) + (unit - row * move.row_units) * move.unit;
       apply_unit(header.packs ? in_packed : in_piece, header.packs ? in_piece : in_packed, move.unit, &header);
     }
   }
@@ -138,19 +134,28 @@ KERNEL void symmap_move(uint64_t table, uint64_t count, uint64_t arrays, uint64_
 
 /* Unpacks pieces that overlap, by the `count` terms in `table`, in each array. The terms are sorted by their targets. The thread of
  * a target's first one applies them all, in their order, so a sum has the CPU's bits. */
-KERNEL void symmap_combine(uint64_t table, uint64_t count, uint64_t arrays, uint64_t n_arrays, uint64_t is_odd) {
+KERNEL void symmap_combine(uint64_t table, uint64_t count, uint64_t list, uint64_t n_arrays, uint64_t pieces) {
   const struct header header = *AT(struct header, table);
   const uint64_t terms = table + sizeof header;
   for (uint64_t work = (uint64_t)BLOCK * THREADS + THREAD; work < count * n_arrays; work += (uint64_t)BLOCKS * THREADS) {
     const uint64_t first = work % count, target = *AT(uint64_t, terms + first * sizeof(struct term));
     if (first > 0 && *AT(uint64_t, terms + (first - 1) * sizeof(struct term)) == target) continue;
-    const struct array array = array_at(arrays, work / count);
+    const uint64_t array = work / count, base = list_word(list, pieces, array, 0);
     for (uint64_t next = first; next < count; next++) {
       const struct term term = *AT(struct term, terms + next * sizeof term);
       if (term.target != target) break;
-      apply_unit(array.base + target, array.packed + (is_odd ? term.packed[1] : term.packed[0]), header.unit, &header);
+      apply_unit(base + target, list_word(list, pieces, array, 1 + term.piece) + term.offset, header.unit, &header);
     }
   }
+}
+
+/* ---- Reductions ---- */
+
+/* Combines two vectors of `count` numbers. The result may take the place of either. `operation` has the type in its upper half. */
+KERNEL void symmap_reduce(uint64_t result, uint64_t lower, uint64_t upper, uint64_t count, uint64_t operation) {
+  const uint64_t type = operation >> 32, op = (uint32_t)operation, bytes = type == INT32 || type == FLOAT ? 4 : 8;
+  for (uint64_t number = (uint64_t)BLOCK * THREADS + THREAD; number < count; number += (uint64_t)BLOCKS * THREADS)
+    combine_number(result + number * bytes, lower + number * bytes, upper + number * bytes, type, op);
 }
 
 /* ---- Updates ---- */

@@ -17,21 +17,28 @@ mod discovery;
 mod engine;
 mod gpu;
 pub mod hsa;
+mod ipc;
 mod kind;
+mod page_lock;
+mod peer_access;
 mod pool;
 pub mod program_kernels;
 mod selection;
 mod stream;
 pub mod unhooked;
 
-pub use address::{device_allocation, find_driver, has_driver, ordinal_of};
+pub use address::{device_allocation, find_driver, has_driver, may_have_gpus, ordinal_of};
 pub use backend::{Allocation, Kernel, Location, THREADS, Uuid};
 pub use discovery::{
-    GpuName, check_ordinal, count, driver_version, has_access, has_atomics, model_name, total_bytes, try_count, uuid,
+    GpuName, check_ordinal, count, driver_version, has_atomics, is_exclusive, model_name, ordinal_with, total_bytes,
+    try_count, uuid,
 };
 pub use engine::Engine;
 pub use gpu::Gpu;
+pub use ipc::{ExportedMemory, ImportedMemory};
 pub use kind::Device;
-pub use pool::{LARGEST_SMALL_BLOCK, Scratch, release_idle_blocks};
+pub use page_lock::{PageLock, unlock_all_within};
+pub use peer_access::{HIDDEN_GPU_CURE, PeerMemory, TRIAL_BYTES, is_peer_access_unsound};
+pub use pool::{GrowingBlock, LARGEST_SMALL_BLOCK, Scratch, release_idle_blocks};
 pub use selection::{DEFAULT_FEATURE, has_backend, platform, visibility_variable};
 pub use stream::Stream;

@@ -14,8 +14,13 @@ use crate::base::size::Size;
 use crate::openmp::routines;
 use crate::sys::locks::Mutex;
 
-/// The most idle memory that the pool keeps, over all GPUs and not counting small blocks.
+/// The most idle memory that the pool keeps at first, over all GPUs and not counting small blocks. A size that is asked for again
+/// after it has been evicted raises the limit, to at most [`MOST_LARGEST_BLOCKS`] times that size. So a loop of large calls stops
+/// allocating, and a single one leaves nothing behind.
 const IDLE_LIMIT: usize = 64 << 20;
+
+/// A call has two buffers, and those of all smaller sizes together take as much again.
+const MOST_LARGEST_BLOCKS: usize = 4;
 
 /// Device blocks up to this size are kept until memory runs out, however many there are, as libomptarget's pool does.
 pub const LARGEST_SMALL_BLOCK: usize = 8192;
@@ -35,8 +40,9 @@ impl SizeClass {
     fn holding(device: Device, location: Location, bytes: usize) -> Self {
         // The driver rounds every block up to this much in any case.
         let least = if location == Location::Device { 256 } else { 4096 };
-        // A block above the limit is never kept, so rounding it up would only waste memory.
-        let bytes = if bytes > IDLE_LIMIT { bytes } else { bytes.next_power_of_two().max(least) };
+        // Large blocks are rounded up by no more than a sixteenth.
+        let unit = if bytes > IDLE_LIMIT { 1 << (bytes.ilog2() - 4) } else { bytes.next_power_of_two().max(least) };
+        let bytes = bytes.max(1).checked_next_multiple_of(unit).unwrap_or(bytes);
         Self { device, location, bytes }
     }
 
@@ -101,33 +107,48 @@ struct IdleBlocks {
     /// The sum of the blocks' [`SizeClass::counted_bytes`].
     counted_bytes: usize,
     insertions: u64,
+    /// How many blocks of each class have been evicted, and not yet been asked for again.
+    evicted: BTreeMap<SizeClass, usize>,
+    limit: usize,
 }
 
 impl IdleBlocks {
     const fn new() -> Self {
-        Self { by_class: BTreeMap::new(), counted_bytes: 0, insertions: 0 }
+        Self { by_class: BTreeMap::new(), counted_bytes: 0, insertions: 0, evicted: BTreeMap::new(), limit: IDLE_LIMIT }
     }
 
-    /// Takes the newest block of `class`.
-    fn take(&mut self, class: SizeClass) -> Option<DriverBlock> {
-        let address = self.by_class.get_mut(&class)?.pop_back()?.address;
+    /// Takes the newest block of the `wanted` class. For a large one, a block of up to twice the size will do.
+    fn take(&mut self, wanted: SizeClass) -> Option<DriverBlock> {
+        let most_bytes = if wanted.bytes > IDLE_LIMIT { wanted.bytes.saturating_mul(2) } else { wanted.bytes };
+        let mut fitting = self.by_class.range_mut(wanted..=SizeClass { bytes: most_bytes, ..wanted });
+        let Some((class, address)) = fitting.find_map(|(&class, blocks)| Some((class, blocks.pop_back()?.address)))
+        else {
+            if let Some(count @ 1..) = self.evicted.get_mut(&wanted) {
+                *count -= 1;
+                let most = MOST_LARGEST_BLOCKS * wanted.bytes.max(IDLE_LIMIT);
+                self.limit = self.limit.max(most.min(self.limit + wanted.bytes));
+            }
+            return None;
+        };
         self.counted_bytes -= class.counted_bytes();
         Some(DriverBlock { class, address })
     }
 
     /// Adds `block`, and gives the blocks that must be freed to stay within the limit.
     fn insert(&mut self, block: DriverBlock) -> Vec<DriverBlock> {
-        if block.class.bytes > IDLE_LIMIT {
-            return vec![block];
-        }
-        self.insertions += 1;
-        let idle = IdleBlock { address: block.address, since: self.insertions };
-        self.by_class.entry(block.class).or_default().push_back(idle);
-        self.counted_bytes += block.class.counted_bytes();
         let mut evicted = Vec::new();
-        while self.counted_bytes > IDLE_LIMIT {
+        if block.class.bytes > self.limit {
+            evicted.push(block);
+        } else {
+            self.insertions += 1;
+            let idle = IdleBlock { address: block.address, since: self.insertions };
+            self.by_class.entry(block.class).or_default().push_back(idle);
+            self.counted_bytes += block.class.counted_bytes();
+        }
+        while self.counted_bytes > self.limit {
             evicted.push(self.take_oldest_counted().expect("some block makes up the counted bytes"));
         }
+        evicted.iter().for_each(|block| *self.evicted.entry(block.class).or_default() += 1);
         evicted
     }
 
@@ -189,7 +210,7 @@ impl Scratch {
             }),
         };
         match block {
-            Ok(block) => Ok(Self { address: block.address, class }),
+            Ok(block) => Ok(Self { address: block.address, class: block.class }),
             Err(Error::OutOfMemory(_)) => {
                 let full = match location {
                     Location::Pinned => "page-locked memory".into(),
@@ -210,6 +231,28 @@ impl Drop for Scratch {
             // SAFETY: the block was idle, and has left the pool.
             unsafe { block.free() };
         }
+    }
+}
+
+/// A [`Scratch`] that is replaced by a larger one where needed. At first there is none.
+#[derive(Default)]
+pub struct GrowingBlock(Option<Scratch>);
+
+impl GrowingBlock {
+    /// Makes it hold `bytes`. If it has to grow, its contents are lost. After a failure it is as it was.
+    pub fn reserve(&mut self, device: Device, location: Location, bytes: usize) -> Result<()> {
+        let fits = |Scratch { class, .. }: &Scratch| {
+            (class.device, class.location) == (device, location) && class.bytes >= bytes
+        };
+        if bytes > 0 && !self.0.as_ref().is_some_and(fits) {
+            self.0 = Some(Scratch::on(device, location, bytes)?);
+        }
+        Ok(())
+    }
+
+    /// Its address, which is 0 while it has no bytes.
+    pub fn address(&self) -> usize {
+        self.0.as_ref().map_or(0, |block| block.address)
     }
 }
 
@@ -249,6 +292,33 @@ mod tests {
         assert_eq!(addresses(idle.insert(block(IDLE_LIMIT / 2, 3))), [1]);
         assert_eq!(addresses(idle.insert(block(IDLE_LIMIT + 1, 4))), [4]);
         assert_eq!(idle.take_where(|_| true).len(), 19_900 + 2);
+    }
+
+    #[test]
+    fn a_loop_of_large_calls_soon_stops_allocating() {
+        let mut idle = IdleBlocks::new();
+        let calls = [[IDLE_LIMIT; 2], [3 * IDLE_LIMIT, 5000], [10 * IDLE_LIMIT + 1; 2]];
+        let mut allocations_in_a_turn = || {
+            let mut count = 0;
+            for blocks in calls.map(|sizes| sizes.map(|bytes| block(bytes, 0))) {
+                count += blocks.iter().filter(|block| idle.take(block.class).is_none()).count();
+                blocks.into_iter().for_each(|block| drop(idle.insert(block)));
+            }
+            count
+        };
+        let counts: Vec<_> = (0..5).map(|_| allocations_in_a_turn()).collect();
+        assert!(counts[0] == 6 && counts[3..] == [0, 0], "{counts:?}");
+    }
+
+    #[test]
+    fn calls_whose_size_drifts_keep_little_more_than_the_largest_needs() {
+        let mut idle = IdleBlocks::new();
+        for mebibytes in (0..5).flat_map(|_| (100..=1024).step_by(7)) {
+            let wanted = block(mebibytes << 20, 0);
+            let blocks = [(); 2].map(|()| idle.take(wanted.class).unwrap_or(wanted));
+            blocks.into_iter().for_each(|block| drop(idle.insert(block)));
+            assert!(idle.counted_bytes <= 4 << 30);
+        }
     }
 
     #[test]

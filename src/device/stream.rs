@@ -56,6 +56,15 @@ impl Stream {
         Ok(())
     }
 
+    /// Queues a store of `value` to the word at a device `address`. Whoever sees it also sees what the earlier work has written.
+    ///
+    /// # Safety
+    /// This GPU can write the word until the stream is idle.
+    pub unsafe fn store(&self, address: usize, value: u32) -> Result<()> {
+        // SAFETY: the context is current, and the caller vouches for the word.
+        self.gpu.with_context(|| unsafe { self.gpu.backend.store(self.handle, address, value) })
+    }
+
     /// The outcome of all that was queued, or `None` while some of it is still running.
     ///
     /// A PE waits by polling this, since its peers may need it to make progress on the network meanwhile.

@@ -258,14 +258,7 @@ fn prove(job: &Job, device: DeviceId) -> Result<()> {
 
 /// Reports the heap's size, what limits it, and the memory that it lives in.
 fn describe_heap(findings: &mut Findings<impl Write>, job: &Job) {
-    let usable = job.heap.usable_capacity();
-    // With no size set, the capacity may have come from the node's memory. A heap on a GPU can't exceed the GPU's.
-    let Capacity { bytes, limit } = match job.heap.window().map(Segment::memory) {
-        Some(Memory::Gpu(ordinal)) if usable.limit != Limit::Setting => {
-            usable.at_most(device::total_bytes(ordinal).unwrap_or(usize::MAX) as u64, Limit::GpuMemory)
-        }
-        _ => usable,
-    };
+    let Capacity { bytes, limit } = job.heap.usable_capacity();
     let (status, place, mut facts) = match job.heap.window().map(Segment::memory) {
         Some(memory) => ("ok", memory.to_string(), memory_facts(memory)),
         None => ("note", "the memory of the first device that maps a buffer".into(), json!({})),

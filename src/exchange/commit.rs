@@ -11,30 +11,32 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::arrays::Base;
-use super::gpu_layout::GpuLayout;
+use super::arrays::{Base, StepArray};
+use super::gpu_packer::GpuPacker;
 use super::handshake::{self, CommitSums, GroupSummary, Handshake, PeerParameters};
 use super::inter_node::{InterNode, InterNodeLinks};
 use super::lane_layout::{self, LaneLayout};
-use super::message_lane::{self, LaneContext};
+use super::message_lane::{self, LaneOptions};
 use super::message_link::MessageLink;
 use super::one_sided_link::OneSidedLink;
 use super::openmp_packer::OpenMpPacker;
 use super::packed_layout::PackedLayout;
-use super::peer_access::PeerAccess;
 use super::piece::{Group, Piece, PieceSide, bytes_of, only_piece, split_by};
 use super::plan::{ExchangePlan, LinkIndex, Neighbour};
 use super::receipt::{OnReceipt, Receipt};
 use super::self_link::SelfLink;
 use super::staged_link::StagedLink;
+use super::step::Step;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
-use crate::device::Device;
+use crate::device::{self, Device};
+use crate::diag::stopwatch::Stopwatch;
 use crate::diag::trace::{CommitCost, Event};
 use crate::team::{
     Collective, CollectiveGuard, Coordinator, MessageBuffer, Part, Payload, ReservedTag, Signature, Team,
 };
 use crate::transport::Path;
+use crate::transport::mpi_library::{self, GpuMemory};
 
 /// What the program has said of an exchange before its commit.
 #[derive(Clone, Default)]
@@ -53,15 +55,31 @@ pub fn commit(team: &Arc<Team>, description: &mut Description) -> Result<(Exchan
     CollectiveGuard::run(team, Collective::Commit, sent_bytes, |guard| {
         let began = team.instruments.trace.now();
         let earlier_messages = guard.coordinator.channel.messages_sent;
-        let has_gpus = builder.pieces.iter().any(|piece| piece.gpu().is_some());
-        let ours = CommitSums { gpu_pes: has_gpus.into(), base_pes: has_base.into(), ..CommitSums::default() };
+        let has_gpus =
+            if has_base { device::may_have_gpus() } else { builder.pieces.iter().any(|piece| piece.gpu().is_some()) };
+        let sends_gpu_memory = has_gpus
+            && builder.plan.tag.is_some()
+            && mpi_library::takes(GpuMemory::Nvidia, team.context.settings.gpu_mpi);
+        let ours = CommitSums {
+            gpu_pes: has_gpus.into(),
+            gpu_mpi_pes: sends_gpu_memory.into(),
+            base_pes: has_base.into(),
+            ..CommitSums::default()
+        };
         let mut steps = TeamHandshake { guard, builder: &mut builder, staging_bytes: 0 };
         let sums = handshake::run(&mut steps, &mut peers, ours)?;
         let staging_bytes = steps.staging_bytes;
         let messages = guard.coordinator.channel.messages_sent - earlier_messages;
 
         let neighbours = peers.len();
-        let mut plan = builder.finish(peers, sums.has_counts());
+        let options = LaneOptions {
+            receipt: builder.plan.receipt,
+            has_counts: sums.has_counts(),
+            sends_device_memory: team.context.sends_device_memory,
+            sends_gpu_memory,
+            any_sends_gpu_memory: sums.gpu_mpi_pes > 0,
+        };
+        let mut plan = builder.finish(peers, options);
         // Only a team that needs the library's progress has links between nodes.
         if sums.gpu_pes > 0 || team.waiter.needs_progress {
             plan = guard.coordinator.all_succeed(plan);
@@ -80,7 +98,6 @@ struct PendingLink {
     groups: Vec<Group>,
     /// The private memory of a staged link.
     scratch: Box<[u8]>,
-    peer_access: Option<PeerAccess>,
     /// The lanes of a link through staging memory, once the offers are known.
     lanes: Option<[LaneLayout; 2]>,
 }
@@ -92,7 +109,6 @@ struct PlanBuilder<'a> {
     has_base: bool,
     plan: ExchangePlan,
     pending: BTreeMap<Pe, Box<PendingLink>>,
-    layout: GpuLayout,
 }
 
 impl<'a> PlanBuilder<'a> {
@@ -109,12 +125,11 @@ impl<'a> PlanBuilder<'a> {
         }
         for device in pieces.iter().filter_map(|piece| piece.device).collect::<BTreeSet<_>>() {
             if let Device::OpenMp(device) = device {
-                plan.packers.push(Box::new(OpenMpPacker::of_fixed_pieces(team, device, pieces, plan.receipt)?));
+                plan.openmp_packers.push(OpenMpPacker::of_fixed_pieces(team, device, pieces, plan.receipt)?);
             }
         }
         let by_neighbour = split_by(pieces, 0..pieces.len(), |piece| piece.pe);
-        let layout = GpuLayout::new(team, pieces);
-        let mut builder = Self { team, pieces, has_base: base.is_some(), plan, pending: BTreeMap::new(), layout };
+        let mut builder = Self { team, pieces, has_base: base.is_some(), plan, pending: BTreeMap::new() };
         let peers: Vec<_> = by_neighbour.into_iter().map(|it| builder.add_neighbour(it)).collect::<Result<_>>()?;
         if peers.iter().any(|parameters| parameters.peer != team.members.my_pe && !parameters.needs_staging) {
             builder.plan.tag = Some(ReservedTag::take(&team.context.exchanges)?);
@@ -149,40 +164,34 @@ impl<'a> PlanBuilder<'a> {
         let summaries = groups.iter().map(summarize).collect();
 
         if is_self {
-            if let Some(link) = SelfLink::new(pieces, &groups, self.plan.receipt, &mut self.layout)? {
+            if let Some(link) = SelfLink::new(pieces, &groups, self.plan.receipt)? {
                 self.plan.self_link.push(link);
             }
         } else {
             let sends = pieces[indices.clone()].iter().filter(|piece| is_intra_node && piece.side == PieceSide::Send);
             let scratch = StagedLink::scratch_for(sends)?;
-            let peer_access = if is_intra_node { PeerAccess::offer(team, pieces, indices) } else { None };
-            self.pending
-                .insert(peer, Box::new(PendingLink { is_intra_node, groups, scratch, peer_access, lanes: None }));
+            self.pending.insert(peer, Box::new(PendingLink { is_intra_node, groups, scratch, lanes: None }));
         }
         Ok(PeerParameters { peer, groups: summaries, needs_staging, our_endpoint: 0, their_endpoint: 0 })
     }
 
     /// Makes the pending links, and the packer.
-    fn finish(mut self, mut peers: Vec<PeerParameters>, has_counts: bool) -> Result<ExchangePlan> {
+    fn finish(mut self, mut peers: Vec<PeerParameters>, options: LaneOptions) -> Result<ExchangePlan> {
         peers.sort_unstable_by_key(|parameters| parameters.peer);
         let mut inter_node = InterNodeLinks::default();
         let mut inter_node_bytes = 0usize;
         for parameters in &peers {
             let pe = parameters.peer;
-            let mut sent_bytes = parameters.bytes_on(PieceSide::Send);
+            let sent_bytes = parameters.bytes_on(PieceSide::Send);
             let mut path = self.team.path_to(pe);
             let link = match self.pending.remove(&pe) {
                 Some(pending) => {
-                    if let Some(access) = &pending.peer_access {
-                        path = Path::Gpu;
-                        sent_bytes = bytes_of(&self.pieces[access.outgoing.pieces.clone()]);
-                    }
                     if !pending.is_intra_node {
                         path = Path::Network;
                         let bytes = sent_bytes.max(parameters.bytes_on(PieceSide::Receive));
                         inter_node_bytes = inter_node_bytes.saturating_add(bytes);
                     }
-                    self.finish_link(*pending, parameters, has_counts, &mut inter_node)?
+                    self.finish_link(*pending, parameters, options, &mut inter_node)?
                 }
                 None if self.plan.self_link.is_empty() => {
                     path = Path::Gpu;
@@ -192,39 +201,39 @@ impl<'a> PlanBuilder<'a> {
             };
             self.plan.neighbours.push(Neighbour { pe, link, path, sent_bytes });
         }
-        self.plan.packers.extend(self.layout.into_packer(&self.team.waiter, self.pieces, self.plan.receipt)?);
         if inter_node_bytes > 0 {
             self.plan.inter_node = Some(InterNode::new(self.team, inter_node, inter_node_bytes)?);
+        }
+        let receipt = self.plan.receipt;
+        if let Some(packer) = GpuPacker::of_fixed_pieces(self.team, self.pieces, receipt)? {
+            self.plan.gpu_packer = Some(Box::new(packer));
+            let packing = &Stopwatch::new(false);
+            self.plan.prepare_links_for_gpus(&Step::new(
+                0,
+                self.pieces,
+                &[StepArray::WHOLE_MEMORY],
+                receipt,
+                packing,
+            ))?;
+            self.plan.staged_links.iter_mut().for_each(StagedLink::offer_inbox);
         }
         Ok(self.plan)
     }
 
     fn finish_link(
         &mut self,
-        PendingLink { is_intra_node, groups, scratch, peer_access, lanes }: PendingLink,
+        PendingLink { is_intra_node, groups, scratch, lanes }: PendingLink,
         parameters: &PeerParameters,
-        has_counts: bool,
+        options: LaneOptions,
         inter_node: &mut InterNodeLinks,
     ) -> Result<LinkIndex> {
-        let Self { team, pieces, plan, layout, .. } = self;
+        let Self { team, pieces, plan, .. } = self;
         let peer = parameters.peer;
         let Some((lanes, staging)) = lanes.zip(plan.staging.as_ref()) else {
             let messages = team.context.point_to_point.clone().expect("a link that has no lanes goes by messages");
-            let context = &mut LaneContext {
-                pieces,
-                layout,
-                receipt: plan.receipt,
-                has_counts,
-                sends_device_memory: team.context.sends_device_memory,
-            };
-            let link = MessageLink::new(team, messages, &groups, parameters, context)?;
+            let link = MessageLink::new(team, messages, pieces, &groups, parameters, options)?;
             return Ok(LinkIndex::InterNode(inter_node.by_messages.push(link)));
         };
-        if let Some((access, gpu_staging)) = peer_access.zip(plan.gpu_staging.as_ref()) {
-            access.place(pieces, gpu_staging.offset, layout)?;
-        } else if let Some((first, last)) = groups.first().zip(groups.last()) {
-            layout.place_on_host(pieces, first.start..last.end)?;
-        }
         let endpoints = [parameters.our_endpoint as usize, parameters.their_endpoint as usize];
         if !is_intra_node {
             let link = OneSidedLink::new(team, peer, lanes, staging, endpoints)?;
@@ -245,44 +254,15 @@ struct TeamHandshake<'a, 'team, 'pieces> {
 }
 
 impl TeamHandshake<'_, '_, '_> {
-    /// Keeps the offers of peer access that both PEs of a link can use, and allocates their buffers. Collective.
-    fn agree_on_peer_access(&mut self, peers: &mut [PeerParameters]) -> Result<()> {
-        let coordinator = &mut *self.guard.coordinator;
-        let mut bytes = 0usize;
-        for parameters in peers.iter_mut().filter(|parameters| parameters.needs_staging) {
-            let peer = parameters.peer;
-            let link = self.builder.pending.get_mut(&peer).expect("every link with another PE is pending");
-            let offer = link.peer_access.take();
-            let peer_offers = handshake::swap(coordinator, peer, &[offer.is_some().into()], 1) == [1];
-            let Some(mut access) = offer.filter(|_| peer_offers) else { continue };
-            let is_possible = access.is_possible();
-            let answer = handshake::swap(coordinator, peer, &[is_possible.into(), bytes as u64], 2);
-            if is_possible && answer[0] == 1 {
-                access.outgoing.start = bytes;
-                access.incoming.start = answer[1] as usize;
-                bytes = bytes.saturating_add(access.outgoing.bytes());
-                link.peer_access = Some(access);
-                // The staged link now carries only its stamps.
-                link.groups.clear();
-                parameters.groups.clear();
-            }
-        }
-        if coordinator.any(bytes > 0) {
-            let _watch = self.guard.watch();
-            let staging = self.guard.team.staging_memory().allocate_on_gpu(self.guard.coordinator, bytes)?;
-            self.builder.plan.gpu_staging = Some(staging);
-        }
-        Ok(())
-    }
-
     /// Lays out the lanes of the links that need staging memory, and allocates that. Collective.
-    fn allocate_staging(&mut self, peers: &mut [PeerParameters], has_counts: bool) -> Result<()> {
+    fn allocate_staging(&mut self, peers: &mut [PeerParameters], sums: CommitSums) -> Result<()> {
         let mut neighbours = Vec::new();
         let mut blocks = Vec::new();
         for parameters in peers.iter_mut().filter(|parameters| parameters.needs_staging) {
             let link = self.builder.pending.get_mut(&parameters.peer).expect("every link with another PE is pending");
-            let [outgoing, _] =
-                link.lanes.insert(LaneLayout::both(self.builder.pieces, &link.groups, parameters, has_counts));
+            let has_gpus = link.is_intra_node && sums.gpu_pes > 0;
+            let lanes = LaneLayout::both(self.builder.pieces, &link.groups, parameters, sums.has_counts(), has_gpus);
+            let [outgoing, _] = link.lanes.insert(lanes);
             parameters.our_endpoint = self.staging_bytes as u64;
             neighbours.push(parameters.peer);
             blocks.push((self.staging_bytes, outgoing.block));
@@ -323,9 +303,6 @@ impl Handshake for TeamHandshake<'_, '_, '_> {
         if sums.staging_pes == 0 {
             return Ok(());
         }
-        if sums.gpu_pes > 0 {
-            self.agree_on_peer_access(peers)?;
-        }
-        self.allocate_staging(peers, sums.has_counts())
+        self.allocate_staging(peers, sums)
     }
 }

@@ -1,179 +1,258 @@
-//! The packer that runs symmap's own GPU kernels. One launch packs all of a GPU's sends, and one unpacks all of its receives.
-//! So a step waits for the GPU twice, however many pieces and arrays there are.
+//! The packer that runs symmap's own GPU kernels. One launch packs all of a GPU's sends, and one unpacks all of its receives,
+//! however many pieces and arrays there are.
+//!
+//! In each step, each piece of each array has a *place* for its packed data. At first that is its packed copy in page-locked memory,
+//! where the CPU finds it. A link that has a better place [moves it](GpuPacker::place) before the launch.
+
+use std::collections::BTreeSet;
 
 use super::arrays::StepArray;
-use super::gpu_table::{GpuTable, PlacedPiece};
+use super::device_lists::{DeviceLists, ListCopy};
+use super::gpu_table::GpuTable;
+use super::packed_layout::PackedLayout;
 use super::packed_place::Slot;
-use super::packer::{Packer, StartedArrays};
-use super::piece::PieceSide;
+use super::packer::StartedArrays;
+use super::piece::{Piece, PieceSide};
 use super::receipt::Receipt;
 use super::step::Step;
 use crate::base::error::Result;
-use crate::device::{Device, Engine, Kernel, Location, Scratch};
+use crate::device::{Device, Engine, GrowingBlock, Kernel, Location, Scratch};
+use crate::team::Team;
 use crate::transport::wait::Waiter;
 
-/// The launch of a kernel for one side's pieces on one GPU. The fields are as in a [`GpuTable`].
+/// The place of a piece that the kernel leaves out, as it travels unpacked.
+pub const NOT_PACKED: usize = 0;
+
+/// The launch for one side's pieces on one GPU.
 struct Launch {
+    /// These are as in a [`GpuTable`].
     kernel: Kernel,
     table: Scratch,
     count: usize,
     blocks: usize,
+    /// The indices of the pieces.
+    pieces: Vec<usize>,
+    /// This step's list, as kernels.c describes it.
+    list: Vec<usize>,
+    lists: Option<DeviceLists>,
 }
 
 impl Launch {
-    /// Copies `table` to the GPU.
-    fn new(engine: &Engine, ordinal: u32, waiter: &Waiter, table: GpuTable) -> Result<Self> {
-        let GpuTable { kernel, count, blocks, .. } = table;
-        let on_gpu = Scratch::new(ordinal, Location::Device, table.bytes())?;
+    /// Makes the table for those of `pieces` that have `indices`, which are on one side, and copies it to the GPU.
+    fn new(
+        team: &Team,
+        engine: &Engine,
+        pieces: &[Piece],
+        indices: Vec<usize>,
+        receipt: Receipt,
+    ) -> Result<Option<Self>> {
+        let ours: Vec<_> = indices.iter().map(|&index| &pieces[index]).collect();
+        let Some(first) = ours.first() else { return Ok(None) };
+        let table @ GpuTable { kernel, count, blocks, .. } = GpuTable::new(first.side, &ours, receipt)?;
+        let on_gpu = Scratch::new(engine.stream.gpu.ordinal, Location::Device, table.bytes())?;
         let words = table.into_words(on_gpu.address);
         // SAFETY: both sides have that length, and stay until the wait has ended.
         let queued = unsafe { engine.stream.copy(on_gpu.address, words.as_ptr() as usize, size_of_val(&words[..])) };
-        queued.and(waiter.for_stream(&engine.stream))?;
-        Ok(Self { kernel, table: on_gpu, count, blocks })
+        queued.and(team.waiter.for_stream(&engine.stream))?;
+        Ok(Some(Self { kernel, table: on_gpu, count, blocks, pieces: indices, list: Vec::new(), lists: None }))
     }
-}
 
-/// The kernels' `struct array`.
-#[repr(C)]
-struct ListedArray {
-    base: u64,
-    packed: u64,
-}
+    fn words_per_array(&self) -> usize {
+        1 + self.pieces.len()
+    }
 
-/// The page-locked memory for the arrays of a start.
-struct ArrayMemory {
-    /// A [`ListedArray`] for each.
-    list: Scratch,
-    /// The packed copies of their pieces.
-    copies: Scratch,
-    capacity: usize,
+    /// Queues the kernel, unless every piece is left out.
+    ///
+    /// # Safety
+    /// The arrays and the places in the list are live until the stream is idle, and the last launch has ended.
+    unsafe fn queue(&mut self, engine: &Engine) -> Result<()> {
+        let arrays = self.list.chunks(self.words_per_array());
+        let n_arrays = arrays.len();
+        let has_work = arrays.flat_map(|words| &words[1..]).any(|&place| place != NOT_PACKED);
+        let Some(lists) = self.lists.as_mut().filter(|_| has_work) else { return Ok(()) };
+        // SAFETY: both sides have that size, and stay as they are until the next launch.
+        let copy = |ListCopy { on_host, on_device, bytes }| unsafe { engine.stream.copy(on_device, on_host, bytes) };
+        let list = lists.address_of(&self.list, copy)?;
+        let arguments = [self.table.address, self.count, list, n_arrays, self.pieces.len()].map(|word| word as u64);
+        // SAFETY: as the caller promises.
+        unsafe { engine.launch(self.kernel, self.blocks * n_arrays, arguments) }
+    }
 }
 
 /// The work on one GPU.
 struct OnGpu {
     ordinal: u32,
     engine: &'static Engine,
+    layout: PackedLayout,
     /// For each side that has pieces.
     launches: [Option<Launch>; 2],
-    /// How many of this step's arrays are on it.
-    arrays: usize,
-    /// It has none if the pieces have addresses of their own.
-    memory: Option<ArrayMemory>,
-}
-
-pub struct GpuPacker {
-    receipt: Receipt,
-    gpus: Vec<OnGpu>,
-    /// The memory that holds the packed data of pieces with addresses of their own.
-    _buffers: Vec<Scratch>,
-    /// The size of an array's packed copies, in an exchange with a base.
-    copy_bytes: usize,
-    /// The last step for which the unpacking has been launched.
-    unpacked_step: u64,
-}
-
-impl GpuPacker {
-    pub fn new(receipt: Receipt, buffers: Vec<Scratch>, copy_bytes: usize) -> Self {
-        Self { receipt, gpus: Vec::new(), _buffers: buffers, copy_bytes, unpacked_step: 0 }
-    }
-
-    /// Makes the tables for `pieces` on the GPU `ordinal`. They are in the order of PE, side and tag.
-    pub fn add_gpu<'a>(
-        &mut self,
-        waiter: &Waiter,
-        ordinal: u32,
-        pieces: impl Iterator<Item = PlacedPiece<'a>>,
-    ) -> Result<()> {
-        let engine = Engine::of(ordinal)?;
-        engine.load_kernels()?;
-        let launch = |side, pieces: Vec<PlacedPiece>| {
-            let table = (!pieces.is_empty()).then(|| GpuTable::new(side, &pieces, self.receipt)).transpose()?;
-            table.map(|table| Launch::new(engine, ordinal, waiter, table)).transpose()
-        };
-        let (sends, receives) = pieces.partition(|placed| placed.piece.side == PieceSide::Send);
-        let launches = [launch(PieceSide::Send, sends)?, launch(PieceSide::Receive, receives)?];
-        self.gpus.push(OnGpu { ordinal, engine, launches, arrays: 1, memory: None });
-        Ok(())
-    }
-
-    /// The GPUs that have work on `side` in this step, each with its launch.
-    fn launches(&self, side: PieceSide) -> impl Iterator<Item = (&OnGpu, &Launch)> {
-        let busy = self.gpus.iter().filter(|gpu| gpu.arrays > 0);
-        busy.filter_map(move |gpu| Some((gpu, gpu.launches[side as usize].as_ref()?)))
-    }
-
-    /// # Safety
-    /// The arrays and the pieces' buffers are live until the streams are idle.
-    unsafe fn launch(&self, side: PieceSide, step: u64) -> Result<()> {
-        for (gpu, Launch { kernel, table, count, blocks }) in self.launches(side) {
-            let list = gpu.memory.as_ref().map_or(0, |memory| memory.list.address);
-            let arguments = [table.address, *count, list, gpu.arrays, step as usize % 2].map(|word| word as u64);
-            // SAFETY: the caller vouches for the pieces, and an exchange that is under way keeps its packer.
-            unsafe { gpu.engine.launch(*kernel, blocks * gpu.arrays, arguments) }?;
-        }
-        Ok(())
-    }
+    /// The lanes of the packed copies, but for the last.
+    on_host: GrowingBlock,
+    /// The lane of what the PE sends to itself.
+    own_lane: GrowingBlock,
+    /// This step's arrays on it.
+    arrays: Vec<StepArray>,
 }
 
 impl OnGpu {
-    /// Adds `array`, which is one of `count` in the step, and whose pieces' copies take `copy_bytes`.
-    fn take_array(&mut self, array: &mut StepArray, count: usize, copy_bytes: usize) -> Result<()> {
-        let memory = match self.memory.take_if(|memory| memory.capacity >= count) {
-            Some(memory) => memory,
-            None => ArrayMemory {
-                list: Scratch::new(self.ordinal, Location::Pinned, count * size_of::<ListedArray>())?,
-                copies: Scratch::new(self.ordinal, Location::Pinned, count.saturating_mul(copy_bytes))?,
-                capacity: count,
-            },
-        };
-        array.buffer.address = memory.copies.address + self.arrays * copy_bytes;
-        let entry = (memory.list.address as *mut ListedArray).wrapping_add(self.arrays);
-        // SAFETY: the list has room for all of the step's arrays, and no kernel of the last step is still running.
-        unsafe { entry.write(ListedArray { base: array.base as u64, packed: array.buffer.address as u64 }) };
-        self.memory = Some(memory);
-        self.arrays += 1;
+    fn new(
+        team: &Team,
+        ordinal: u32,
+        pieces: &[Piece],
+        indices: Vec<usize>,
+        layout: PackedLayout,
+        receipt: Receipt,
+    ) -> Result<Self> {
+        let engine = Engine::of(ordinal)?;
+        engine.load_kernels()?;
+        let (sends, receives) = indices.into_iter().partition(|&index| pieces[index].side == PieceSide::Send);
+        let launches =
+            [Launch::new(team, engine, pieces, sends, receipt)?, Launch::new(team, engine, pieces, receives, receipt)?];
+        let (on_host, own_lane) = Default::default();
+        Ok(Self { ordinal, engine, layout, launches, on_host, own_lane, arrays: Vec::new() })
+    }
+
+    /// Makes room for so many `arrays`.
+    fn reserve(&mut self, arrays: usize) -> Result<()> {
+        let device = Device::Gpu(self.ordinal);
+        let own_lane = self.layout.receives.end..self.layout.bytes;
+        self.on_host.reserve(device, Location::Pinned, own_lane.start.saturating_mul(arrays))?;
+        self.own_lane.reserve(device, Location::Device, own_lane.len().saturating_mul(arrays))?;
+        for launch in self.launches.iter_mut().flatten() {
+            let words = arrays * launch.words_per_array();
+            DeviceLists::reserve(&mut launch.lists, device, words)?;
+            launch.list.reserve(words.saturating_sub(launch.list.len()));
+        }
         Ok(())
+    }
+
+    /// Gives each piece its first place. Says how many sends have theirs on the host.
+    fn reset_places(&mut self, pieces: &[Piece]) -> usize {
+        let mut sends_on_host = 0;
+        for launch in self.launches.iter_mut().flatten() {
+            launch.list.clear();
+            for array in &self.arrays {
+                launch.list.push(array.base);
+                for piece in launch.pieces.iter().map(|&index| &pieces[index]) {
+                    let offset = piece.packed.offset_in(array.slot);
+                    let in_own_lane = offset.checked_sub(self.layout.receives.end * array.slot.count);
+                    sends_on_host += usize::from(in_own_lane.is_none() && piece.side == PieceSide::Send);
+                    launch
+                        .list
+                        .push(in_own_lane.map_or(self.on_host.address() + offset, |it| self.own_lane.address() + it));
+                }
+            }
+        }
+        sends_on_host
     }
 }
 
-impl Packer for GpuPacker {
-    fn serves(&self, device: Device) -> bool {
-        device.gpu().is_some()
+#[derive(Default)]
+pub struct GpuPacker {
+    gpus: Vec<OnGpu>,
+    /// How many of this step's sends have kept their places on the host.
+    sends_on_host: usize,
+    /// The last step for which the unpacking has been launched.
+    pub unpacked_step: u64,
+}
+
+impl GpuPacker {
+    /// The packer for those of `pieces` that have addresses of their own on GPUs, if any have. It gives each its packed copy.
+    pub fn of_fixed_pieces(team: &Team, pieces: &mut [Piece], receipt: Receipt) -> Result<Option<Self>> {
+        let mut packer = Self::default();
+        for ordinal in pieces.iter().filter_map(Piece::gpu).collect::<BTreeSet<_>>() {
+            let (layout, indices) = PackedLayout::of_fixed_pieces(pieces, Device::Gpu(ordinal), team.members.my_pe);
+            let mut gpu = OnGpu::new(team, ordinal, pieces, indices.clone(), layout, receipt)?;
+            gpu.reserve(1)?;
+            gpu.arrays.push(StepArray::WHOLE_MEMORY);
+            indices.iter().for_each(|&index| pieces[index].packed.buffer.address = gpu.on_host.address());
+            packer.gpus.push(gpu);
+        }
+        Ok((!packer.gpus.is_empty()).then_some(packer))
     }
 
-    fn take_arrays(&mut self, waiter: &Waiter, StartedArrays { pieces, arrays, .. }: &mut StartedArrays) -> Result<()> {
-        self.gpus.iter_mut().for_each(|gpu| gpu.arrays = 0);
-        let count = arrays.len();
-        for array in arrays.iter_mut() {
-            let Some(Device::Gpu(ordinal)) = array.device else { continue };
-            let position = self.gpus.iter().position(|gpu| gpu.ordinal == ordinal).unwrap_or(self.gpus.len());
-            if position == self.gpus.len() {
-                let placed =
-                    pieces.iter().map(|piece| PlacedPiece { piece, packed: [piece.packed.offset_in(Slot::ONLY); 2] });
-                self.add_gpu(waiter, ordinal, placed)?;
-                self.gpus[position].arrays = 0;
+    /// Makes those of the arrays that are on GPUs the arrays of the next step, and gives each its packed copy. The pieces have their
+    /// places in `layout`.
+    pub fn take_arrays(
+        &mut self,
+        team: &Team,
+        layout: &PackedLayout,
+        receipt: Receipt,
+        started: &mut StartedArrays,
+    ) -> Result<()> {
+        let StartedArrays { pieces, arrays, .. } = started;
+        for ordinal in arrays.iter().filter_map(|array| array.device?.gpu()) {
+            if self.gpus.iter().all(|gpu| gpu.ordinal != ordinal) {
+                self.gpus.push(OnGpu::new(
+                    team,
+                    ordinal,
+                    pieces,
+                    (0..pieces.len()).collect(),
+                    layout.clone(),
+                    receipt,
+                )?);
             }
-            self.gpus[position].take_array(array, count, self.copy_bytes)?;
+        }
+        for gpu in &mut self.gpus {
+            let device = Some(Device::Gpu(gpu.ordinal));
+            let count = arrays.iter().filter(|array| array.device == device).count();
+            gpu.reserve(count)?;
+            gpu.arrays.clear();
+            for (index, array) in arrays.iter_mut().filter(|array| array.device == device).enumerate() {
+                array.buffer.address = gpu.on_host.address();
+                array.slot = Slot { index, count };
+                gpu.arrays.push(*array);
+            }
         }
         Ok(())
     }
 
-    unsafe fn pack(&self, waiter: &Waiter, step: &Step) -> Result<()> {
-        // SAFETY: as the caller promises.
-        let launched = unsafe { self.launch(PieceSide::Send, step.number) };
-        // Some kernels may be running even after a failure.
-        let finished = self.launches(PieceSide::Send).try_for_each(|(gpu, _)| waiter.for_stream(&gpu.engine.stream));
-        launched.and(finished)
+    /// Gives every piece of `step` its first place.
+    pub fn begin(&mut self, step: &Step) {
+        self.sends_on_host = self.gpus.iter_mut().map(|gpu| gpu.reset_places(step.pieces)).sum();
     }
 
-    unsafe fn poll_unpack(&mut self, &Step { number: step, .. }: &Step) -> Option<Result<()>> {
-        if self.unpacked_step < step {
-            // SAFETY: as the caller promises.
-            if let Err(error) = unsafe { self.launch(PieceSide::Receive, step) } {
-                return Some(Err(error));
+    /// Has the kernel find the packed data of `piece` in `array` at the GPU's address `place`. The piece is on a GPU, and is moved at
+    /// most once in a step.
+    pub fn place(&mut self, array: &StepArray, piece: &Piece, place: usize) {
+        let gpu = self.gpus.iter_mut().find(|gpu| Some(gpu.ordinal) == array.gpu_of(piece));
+        let launch =
+            gpu.and_then(|gpu| gpu.launches[piece.side as usize].as_mut()).expect("the piece is on one of its GPUs");
+        let word = array.slot.index * launch.words_per_array() + 1 + piece.packed.position;
+        launch.list[word] = place;
+        self.sends_on_host -= usize::from(piece.side == PieceSide::Send);
+    }
+
+    /// Whether the CPU is to read some of this step's sends from their packed copies.
+    pub fn packs_for_cpu(&self) -> bool {
+        self.sends_on_host > 0
+    }
+
+    /// Queues the packing or the unpacking.
+    ///
+    /// # Safety
+    /// The arrays, the pieces' buffers and their places are live until the streams are idle. The last step is complete.
+    pub unsafe fn launch(&mut self, side: PieceSide) -> Result<()> {
+        for gpu in &mut self.gpus {
+            if let Some(launch) = &mut gpu.launches[side as usize] {
+                // SAFETY: as the caller promises, and an exchange that is under way keeps its packer.
+                unsafe { launch.queue(gpu.engine) }?;
             }
-            self.unpacked_step = step;
         }
-        self.launches(PieceSide::Receive).map(|(gpu, _)| gpu.engine.stream.poll()).collect()
+        Ok(())
+    }
+
+    fn busy_engines(&self) -> impl Iterator<Item = &Engine> {
+        self.gpus.iter().filter(|gpu| !gpu.arrays.is_empty()).map(|gpu| gpu.engine)
+    }
+
+    /// Waits until all that has been queued is done.
+    pub fn wait(&self, waiter: &Waiter) -> Result<()> {
+        self.busy_engines().try_for_each(|engine| waiter.for_stream(&engine.stream))
+    }
+
+    /// The outcome of all that has been queued, once that is done.
+    pub fn poll(&self) -> Option<Result<()>> {
+        self.busy_engines().map(|engine| engine.stream.poll()).collect()
     }
 }

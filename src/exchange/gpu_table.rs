@@ -36,8 +36,6 @@ struct Move {
     /// How many tiles the earlier pieces have.
     first_tile: u64,
     origin: u64,
-    /// The address of the packed data, in even and in odd steps.
-    packed: [u64; 2],
     /// The bytes of each load and store.
     unit: u64,
     units: u64,
@@ -55,24 +53,15 @@ struct Move {
 #[repr(C)]
 struct Term {
     target: u64,
-    packed: [u64; 2],
+    /// The piece's position among the table's, and the unit's offset in its packed data.
+    piece: u64,
+    offset: u64,
 }
 
-/// A piece, and where its packed data is in even and in odd steps.
-#[derive(Clone, Copy)]
-pub struct PlacedPiece<'a> {
-    pub piece: &'a Piece,
-    pub packed: [usize; 2],
-}
-
-impl PlacedPiece<'_> {
-    /// The size of its loads and stores. A GPU faults on one that is not aligned to its size, so this divides every address and
-    /// distance.
-    fn unit(self) -> usize {
-        let Piece { shape, origin, .. } = self.piece;
-        let bits = shape.alignment_bits() | origin | self.packed[0] | self.packed[1] | WIDEST_UNIT;
-        1 << bits.trailing_zeros()
-    }
+/// The size of the loads and stores of `piece`, which divides each of its addresses and distances. The kernel splits a unit whose array
+/// or packed data is less aligned.
+fn unit_of(Piece { shape, origin, .. }: &Piece) -> usize {
+    1 << (shape.alignment_bits() | origin | WIDEST_UNIT).trailing_zeros()
 }
 
 pub struct GpuTable {
@@ -89,13 +78,13 @@ pub struct GpuTable {
 
 impl GpuTable {
     /// The table for `pieces`, which are all on one `side`, and in the order of PE and tag.
-    pub fn new(side: PieceSide, pieces: &[PlacedPiece], receipt: Receipt) -> Result<Self> {
+    pub fn new(side: PieceSide, pieces: &[&Piece], receipt: Receipt) -> Result<Self> {
         let packs = side == PieceSide::Send;
         let operator = receipt.operator.filter(|_| !packs);
         if let Some(operator) = operator
-            && let Some(placed) = pieces.iter().find(|placed| placed.unit() < operator.on_parts().bytes())
+            && let Some(piece) = pieces.iter().find(|piece| unit_of(piece) < operator.on_parts().bytes())
         {
-            return Err(misaligned(placed.piece, operator));
+            return Err(misaligned(piece, operator));
         }
         let operator = operator.map_or([0, Op::Replace as u64], |operator| operator.on_parts().numbers());
         let header = Header { packs: packs.into(), operator, tiles: 0, unit: 0 };
@@ -106,10 +95,10 @@ impl GpuTable {
         }
     }
 
-    fn of_moves(mut header: Header, pieces: &[PlacedPiece]) -> Self {
+    fn of_moves(mut header: Header, pieces: &[&Piece]) -> Self {
         let mut moves = Vec::new();
         let mut starts = Vec::new();
-        for placed @ &PlacedPiece { piece: Piece { shape, origin, .. }, packed } in pieces {
+        for piece @ Piece { shape, origin, .. } in pieces {
             let first_start = size_of_val(&starts[..]) as u64;
             let rank = match shape.row_starts() {
                 RowStarts::List(list) => {
@@ -122,12 +111,11 @@ impl GpuTable {
                     grid.len() as u64
                 }
             };
-            let unit = placed.unit() as u64;
+            let unit = unit_of(piece) as u64;
             let units = shape.bytes() as u64 / unit;
             moves.push(Move {
                 first_tile: header.tiles,
                 origin: *origin as u64,
-                packed: packed.map(|address| address as u64),
                 unit,
                 units,
                 row_units: shape.row_bytes() as u64 / unit,
@@ -139,19 +127,20 @@ impl GpuTable {
         Self { kernel: Kernel::Move, count: moves.len(), blocks: header.tiles as usize, header, moves, rest: starts }
     }
 
-    fn of_terms(header: Header, pieces: &[PlacedPiece]) -> Result<Self> {
+    fn of_terms(header: Header, pieces: &[&Piece]) -> Result<Self> {
         // With one unit for all, two terms have the same target or share no byte.
-        let unit = pieces.iter().map(|placed| placed.unit()).min().unwrap_or(WIDEST_UNIT);
-        let count: usize = pieces.iter().map(|placed| placed.piece.shape.bytes() / unit).sum();
+        let unit = pieces.iter().map(|piece| unit_of(piece)).min().unwrap_or(WIDEST_UNIT);
+        let count: usize = pieces.iter().map(|piece| piece.shape.bytes() / unit).sum();
         let mut terms: Vec<Term> = Vec::new();
         terms.try_reserve_exact(count).map_err(|_| {
             Error::OutOfMemory(format!("there is no host memory for a table of {count} numbers. Send fewer at once."))
         })?;
-        for &PlacedPiece { piece, mut packed } in pieces {
+        for (position, piece) in pieces.iter().enumerate() {
+            let mut offset = 0;
             Place::of(&piece.shape, piece.origin).for_each_row(piece.shape.bytes(), |row, bytes| {
-                for offset in (0..bytes).step_by(unit) {
-                    terms.push(Term { target: row.wrapping_add(offset) as u64, packed: packed.map(|it| it as u64) });
-                    packed = packed.map(|address| address + unit);
+                for in_row in (0..bytes).step_by(unit) {
+                    terms.push(Term { target: row.wrapping_add(in_row) as u64, piece: position as u64, offset });
+                    offset += unit as u64;
                 }
             });
         }

@@ -48,8 +48,10 @@ pub struct CommitSums {
     pub balance: u64,
     /// How many PEs have a link that needs staging memory.
     pub staging_pes: u64,
-    /// How many PEs have a piece on a GPU.
+    /// How many PEs have a piece on a GPU, or may start on an array there.
     pub gpu_pes: u64,
+    /// How many of those have an MPI that takes GPU memory.
+    pub gpu_mpi_pes: u64,
     /// How many PEs have a base.
     pub base_pes: u64,
 }

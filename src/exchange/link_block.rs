@@ -6,10 +6,13 @@
 //! - Two buffers for one array, for even and for odd steps. Each follows its [`Stamp`].
 //! - The timings for the link's tuner, if it has enough data to need one.
 //! - For even and for odd steps, where the buffers have [moved](super::link_buffers) to, if a start may have more arrays.
+//! - The [words for GPUs](GpuWords), if some PE's data may be on one.
 
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use super::method_tuner::TIMINGS_BYTES;
+use crate::device::ExportedMemory;
 use crate::team::LinkMemoryHandle;
 use crate::transport::word_at;
 
@@ -38,6 +41,16 @@ impl Stamp {
     pub const IS_IN_WINDOW: u16 = 4;
     /// The receiver is to unpack by streaming stores.
     pub const RECEIVER_STREAMS: u16 = 8;
+    /// The packed data is in the receiver's [inbox](super::gpu_inbox), and not in the sender's buffer.
+    pub const IS_IN_INBOX: u16 = 16;
+    /// The sender's buffer tells where its large pieces are, for [copies between GPUs](super::gpu_copies).
+    pub const HAS_EXPORTS: u16 = 32;
+    /// The sender has left some of its sends for such copies.
+    pub const HAS_LEFT_COPIES: u16 = 64;
+    /// The PE's GPU can make such copies.
+    pub const MAKES_COPIES: u16 = 128;
+    /// The PE has found that it has no peer access, and will never use an inbox.
+    pub const REFUSES_INBOX: u16 = 256;
 
     #[inline(always)]
     pub fn new(step: u64, arrays: usize) -> Self {
@@ -59,6 +72,15 @@ impl Stamp {
         bytemuck::cast(self)
     }
 
+    /// The word that becomes this stamp when a GPU stores [`first_half`](Self::first_half) at its address.
+    pub fn to_unfinished_word(self) -> u64 {
+        Self { step: self.step.wrapping_sub(2), ..self }.to_word()
+    }
+
+    pub fn first_half(self) -> u32 {
+        self.step
+    }
+
     /// The stamp in `word`, if it is that of `step`.
     #[inline(always)]
     pub fn of_step(step: u64, word: u64) -> Option<Self> {
@@ -75,18 +97,50 @@ pub struct Move {
     pub memory: LinkMemoryHandle,
 }
 
-/// What one buffer holds: a word for each array if it `has_offsets`, and then `packed_bytes` for each array.
+/// Tells the neighbour of an [inbox](super::gpu_inbox).
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct InboxOffer {
+    /// How many arrays each of its two buffers has room for.
+    pub arrays: usize,
+    pub memory: ExportedMemory,
+}
+
+#[repr(C)]
+pub struct OfferSlot {
+    /// The first step in which the offer holds. It is written last, and is 0 before the first offer.
+    pub first_step: AtomicU64,
+    pub offer: std::cell::UnsafeCell<InboxOffer>,
+}
+
+/// The part of a block that is for GPUs.
+#[repr(C)]
+pub struct GpuWords {
+    /// The last step in which the neighbour has used this PE's inbox, or [`u64::MAX`] once this PE has given that up.
+    pub inbox_use: AtomicU64,
+    /// The last step in which a PE has claimed the copies of this PE's sends.
+    pub claimed: AtomicU64,
+    /// For each of this PE's sides, what its GPU has stored after the last copies that it has made.
+    pub done: [AtomicU32; 2],
+    /// Offers take turns, so that the one that holds is never overwritten.
+    pub offers: [OfferSlot; 2],
+}
+
+/// What one buffer holds: a word for each array if it `has_offsets` or `exports`, then so many of those for each array, and then
+/// `packed_bytes` for each array.
 #[derive(Clone, Copy)]
 pub struct BufferLayout {
     pub packed_bytes: usize,
     /// Whether the sender tells its arrays' offsets in the window, for direct copies in either direction.
     pub has_offsets: bool,
+    pub exports: usize,
 }
 
 impl BufferLayout {
     /// Where the packed data starts, in a buffer for so many `arrays`.
     pub fn data_offset(self, arrays: usize) -> usize {
-        if self.has_offsets { (arrays * size_of::<u64>()).next_multiple_of(LINE_PAIR) } else { 0 }
+        let head_bytes = arrays * (size_of::<u64>() + self.exports * size_of::<ExportedMemory>());
+        if self.has_offsets || self.exports > 0 { head_bytes.next_multiple_of(LINE_PAIR) } else { 0 }
     }
 
     /// The size of a buffer for so many `arrays`. An absurd size is capped, and still fails as an allocation.
@@ -102,6 +156,7 @@ pub struct LinkBlock {
     pub is_tuned: bool,
     /// Whether a start may have more arrays than one.
     pub may_move: bool,
+    pub has_gpu_words: bool,
 }
 
 impl LinkBlock {
@@ -137,6 +192,11 @@ impl LinkBlock {
     }
 
     pub fn bytes(self) -> usize {
+        self.gpu_words() + if self.has_gpu_words { size_of::<GpuWords>().next_multiple_of(LINE_PAIR) } else { 0 }
+    }
+
+    /// The offset of the [`GpuWords`].
+    pub fn gpu_words(self) -> usize {
         self.moves() + if self.may_move { (2 * size_of::<Move>()).next_multiple_of(LINE_PAIR) } else { 0 }
     }
 
@@ -153,13 +213,16 @@ impl LinkBlock {
         (self.stamp_bytes() + self.buffer.bytes(1)).next_multiple_of(LINE_PAIR)
     }
 
-    /// Zeroes the control words, the stamps and the timings.
+    /// Zeroes the control words, the stamps, the timings and the words for GPUs.
     ///
     /// # Safety
     /// The block lies at `address`, and the neighbour doesn't know of it yet.
     pub unsafe fn clear(self, address: usize) {
-        let timings = (self.timings()..self.moves()).step_by(size_of::<u64>());
-        for offset in [Self::CLAIMED, Self::DONE, self.stamp(0), self.stamp(1)].into_iter().chain(timings) {
+        let words =
+            [self.timings()..self.moves(), self.gpu_words()..self.bytes()].map(|it| it.step_by(size_of::<u64>()));
+        for offset in
+            [Self::CLAIMED, Self::DONE, self.stamp(0), self.stamp(1)].into_iter().chain(words.into_iter().flatten())
+        {
             // SAFETY: as the caller promises.
             unsafe { word_at(address + offset) }.store(0, Relaxed);
         }

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::link_block::{BufferLayout, LINE_PAIR, LinkBlock, Move};
 use crate::base::error::Result;
 use crate::base::ids::Pe;
+use crate::device::{Gpu, PageLock};
 use crate::team::{OwnLinkMemory, PeerLinkMemory, Team};
 
 /// Where the parts of the two buffers start. Those of an inter-node neighbour are offsets in its window.
@@ -41,11 +42,23 @@ impl BufferPair {
         self.offsets[step as usize % 2] + index * size_of::<u64>()
     }
 
+    /// Where the exports of `step` start, if that has so many `arrays`.
+    pub fn exports(&self, step: u64, arrays: usize) -> usize {
+        self.offset_word(step, arrays)
+    }
+
     /// Where the packed data of `step` starts.
     #[inline(always)]
     pub fn data(&self, step: u64) -> usize {
         self.data[step as usize % 2]
     }
+}
+
+/// Memory that the buffers have moved to, or will.
+struct MovedBuffers {
+    /// It comes first, and so is dropped first.
+    lock: Option<PageLock>,
+    memory: OwnLinkMemory,
 }
 
 /// This PE's buffers.
@@ -58,9 +71,9 @@ pub struct SendBuffers {
     /// How many arrays the next step has room for.
     capacity: usize,
     /// The memory of `pair`, once that has moved.
-    current: Option<OwnLinkMemory>,
+    current: Option<MovedBuffers>,
     /// The memory that the next step moves to.
-    next: Option<OwnLinkMemory>,
+    next: Option<MovedBuffers>,
 }
 
 impl SendBuffers {
@@ -69,14 +82,31 @@ impl SendBuffers {
         Self { pair, team, reader, block_address, block, capacity: 1, current: None, next: None }
     }
 
+    pub fn team(&self) -> &Arc<Team> {
+        &self.team
+    }
+
     /// As [`Link::reserve`](super::link::Link::reserve).
     pub fn reserve(&mut self, arrays: usize) -> Result<()> {
         if self.block.buffer.bytes(arrays) > self.block.buffer.bytes(self.capacity) {
             let bytes = 2 * BufferPair::distance(self.block.buffer, arrays);
-            self.next = Some(OwnLinkMemory::allocate(&self.team, self.reader, bytes)?);
+            self.next =
+                Some(MovedBuffers { lock: None, memory: OwnLinkMemory::allocate(&self.team, self.reader, bytes)? });
             self.capacity = arrays;
         }
         Ok(())
+    }
+
+    /// Lets `gpu` write the buffers of the next step, if they are outside the block, and the driver allows it.
+    pub fn page_lock(&mut self, gpu: Gpu) {
+        if let Some(MovedBuffers { lock: lock @ None, memory }) = self.next.as_mut().or(self.current.as_mut()) {
+            *lock = PageLock::new(gpu, memory.addresses());
+        }
+    }
+
+    /// The page lock of the next step's buffers, if they have one. That of the block is `in_block`.
+    pub fn lock<'a>(&'a self, in_block: &'a PageLock) -> Option<&'a PageLock> {
+        self.next.as_ref().or(self.current.as_ref()).map_or(Some(in_block), |moved| moved.lock.as_ref())
     }
 
     /// Moves to the memory that has been reserved since the last step, if there is any, and says whether there was.
@@ -91,7 +121,7 @@ impl SendBuffers {
 
     #[cold]
     fn move_to_next(&mut self, step: u64) {
-        let memory = self.current.insert(self.next.take().expect("the caller has seen it"));
+        let memory = &mut self.current.insert(self.next.take().expect("the caller has seen it")).memory;
         self.pair = BufferPair::side_by_side(memory.address(), self.block.buffer, self.capacity);
         let notice = Move { arrays: self.capacity as u64, memory: memory.offer() };
         // SAFETY: the place is in this PE's block. The neighbour has finished the step before the last, which used it too.

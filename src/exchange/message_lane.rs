@@ -9,18 +9,22 @@
 //! those of a start with more, and each fits its receive.
 //!
 //! In a team whose MPI [takes device memory](crate::team::TeamContext::sends_device_memory), any step's lane may lie on a device,
-//! as its packer has laid it out. So there all groups are joint, and the number of arrays is a message of its own.
+//! as its packer has laid it out. So there all groups are joint. Wherever some PE's messages may lie on a device or a GPU, the number
+//! of arrays is a message of its own.
+//!
+//! In a step whose pieces are all on one GPU, that packs them straight into a buffer like the host's. The buffer is in the GPU's own
+//! memory if MPI takes that, and else page-locked.
 
 use std::ops::Range;
 
-use super::gpu_layout::GpuLayout;
+use super::gpu_packer::{GpuPacker, NOT_PACKED};
 use super::handshake::PeerParameters;
-use super::piece::{Group, Piece, PieceSide, bytes_of, common_gpu, only_piece, pieces_in};
+use super::piece::{Group, Piece, PieceSide, bytes_of, only_piece, pieces_in};
 use super::place::Place;
 use super::receipt::Receipt;
 use super::step::Step;
 use crate::base::error::Result;
-use crate::device::{Engine, Location};
+use crate::device::{Device, Engine, GrowingBlock, Location};
 use crate::lookup::on_host::host_buffer;
 use crate::transport::LARGEST_CHUNK;
 
@@ -41,8 +45,6 @@ enum Storage {
     InPlace,
     /// In the lane's buffer, after this many bytes for each array that it has room for.
     Buffer(usize),
-    /// Where a GPU packs them: in its own memory if there is an engine, and else in page-locked memory.
-    Gpu { address: usize, engine: Option<&'static Engine> },
 }
 
 /// The joint groups, or one separate group.
@@ -63,7 +65,7 @@ pub struct Message {
 pub struct MessageLane {
     side: PieceSide,
     header_bytes: usize,
-    sends_device_memory: bool,
+    options: LaneOptions,
     joint: Part,
     separate: Vec<Part>,
     /// What the buffer holds of each array.
@@ -73,40 +75,35 @@ pub struct MessageLane {
     capacity: usize,
     /// How many arrays the joint message may hold. It is the same on both PEs.
     joint_arrays: usize,
+    /// The GPU that has all of this step's pieces, and what then takes the place of `buffer`.
+    gpu: Option<&'static Engine>,
+    gpu_buffer: GrowingBlock,
 }
 
 /// What the lanes of a commit have in common.
-pub struct LaneContext<'a> {
-    pub pieces: &'a mut [Piece],
-    pub layout: &'a mut GpuLayout,
+#[derive(Clone, Copy)]
+pub struct LaneOptions {
     pub receipt: Receipt,
     /// Whether some PE's starts name their arrays.
     pub has_counts: bool,
     /// Whether the team's MPI takes the memory of devices that only OpenMP reaches.
     pub sends_device_memory: bool,
+    /// Whether this PE's MPI takes the memory of the GPUs on which symmap's kernels pack, and whether that of any PE does.
+    pub sends_gpu_memory: bool,
+    pub any_sends_gpu_memory: bool,
 }
 
-impl LaneContext<'_> {
+impl Part {
     /// `buffered_bytes` grows by the part's size if it is stored in the buffer.
-    fn part(&mut self, groups: Vec<Group>, may_be_in_place: bool, buffered_bytes: &mut usize) -> Result<Part> {
-        let bytes = bytes_of(pieces_in(self.pieces, &groups));
-        if let Some(ordinal) = common_gpu(pieces_in(self.pieces, &groups)).filter(|_| !self.has_counts) {
-            let location = self.layout.message_location;
-            let address = self.layout.allocate(ordinal, location, bytes)?;
-            self.layout.place(ordinal, self.pieces, groups.iter().cloned().flatten(), [address; 2]);
-            let engine = if location == Location::Device { Some(Engine::of(ordinal)?) } else { None };
-            return Ok(Part { groups, bytes, storage: Storage::Gpu { address, engine } });
-        }
-        for group in &groups {
-            self.layout.place_on_host(self.pieces, group.clone())?;
-        }
-        let piece = if let [group] = &groups[..] { only_piece(self.pieces, group) } else { None };
+    fn new(pieces: &[Piece], groups: Vec<Group>, may_be_in_place: bool, buffered_bytes: &mut usize) -> Self {
+        let bytes = bytes_of(pieces_in(pieces, &groups));
+        let piece = if let [group] = &groups[..] { only_piece(pieces, group) } else { None };
         if may_be_in_place && piece.is_some_and(|piece| piece.shape.is_contiguous()) {
-            return Ok(Part { groups, bytes, storage: Storage::InPlace });
+            return Self { groups, bytes, storage: Storage::InPlace };
         }
         let storage = Storage::Buffer(*buffered_bytes);
         *buffered_bytes = buffered_bytes.saturating_add(bytes);
-        Ok(Part { groups, bytes, storage })
+        Self { groups, bytes, storage }
     }
 }
 
@@ -114,24 +111,25 @@ impl MessageLane {
     /// `groups` correspond to those of `parameters`. The neighbour divides its matching groups in the same way.
     pub fn new(
         side: PieceSide,
+        pieces: &[Piece],
         groups: &[Group],
         parameters: &PeerParameters,
-        context: &mut LaneContext,
+        options: LaneOptions,
     ) -> Result<Self> {
-        let LaneContext { has_counts, sends_device_memory, .. } = *context;
+        let LaneOptions { has_counts, sends_device_memory, receipt, .. } = options;
         let on_side = parameters.groups.iter().zip(groups).filter(|(summary, _)| summary.side == side);
         let (separate, joint): (Vec<_>, Vec<_>) = on_side.partition(|(summary, _)| {
             let is_offered = !summary.our_offer.is_empty() || !summary.their_offer.is_empty();
             !sends_device_memory && if has_counts { is_offered } else { summary.bytes >= LEAST_SEPARATE_BYTES }
         });
-        let may_be_in_place = side == PieceSide::Send || context.receipt.may_land_in_place();
+        let may_be_in_place = side == PieceSide::Send || receipt.may_land_in_place();
         let mut buffered_bytes = 0;
         let joint = joint.into_iter().map(|(_, group)| group.clone()).collect();
-        let joint = context.part(joint, may_be_in_place && !has_counts, &mut buffered_bytes)?;
+        let joint = Part::new(pieces, joint, may_be_in_place && !has_counts, &mut buffered_bytes);
         let separate = separate
             .into_iter()
-            .map(|(_, group)| context.part(vec![group.clone()], may_be_in_place, &mut buffered_bytes));
-        let separate = separate.collect::<Result<_>>()?;
+            .map(|(_, group)| Part::new(pieces, vec![group.clone()], may_be_in_place, &mut buffered_bytes));
+        let separate = separate.collect();
         let header_bytes = if has_counts { HEADER_BYTES } else { 0 };
         let first_arrays = LEAST_SEPARATE_BYTES
             .checked_div(joint.bytes)
@@ -143,13 +141,15 @@ impl MessageLane {
         let mut lane = Self {
             side,
             header_bytes,
-            sends_device_memory,
+            options,
             joint,
             separate,
             buffered_bytes,
             buffer,
             capacity: 0,
             joint_arrays: 0,
+            gpu: None,
+            gpu_buffer: GrowingBlock::default(),
         };
         lane.agree_on(first_arrays);
         lane.reserve(1)?;
@@ -185,20 +185,62 @@ impl MessageLane {
         std::iter::once(&self.joint).chain(&self.separate)
     }
 
+    /// Finds out whether all of the pieces of `step` are on one GPU, and if so gives that its buffer.
+    pub fn prepare_gpu(&mut self, step: &Step) -> Result<()> {
+        self.gpu = None;
+        let mut gpus = self.parts().flat_map(|part| step.gpus_of(&part.groups));
+        let first = gpus.next().flatten();
+        let Some(ordinal) = first.filter(move |_| gpus.all(|gpu| gpu == first)) else { return Ok(()) };
+        let location = if self.options.sends_gpu_memory { Location::Device } else { Location::Pinned };
+        self.gpu_buffer.reserve(Device::Gpu(ordinal), location, self.buffer.len())?;
+        self.gpu = Some(Engine::of(ordinal)?);
+        Ok(())
+    }
+
+    /// Tells the `packer` where the messages of `step` are, if its GPU is to pack straight into them.
+    pub fn place_on_gpu(&self, step: &Step, packer: &mut GpuPacker) {
+        for part in self.parts().filter(|_| self.gpu.is_some()) {
+            match self.first_address(part) {
+                Some(first) => {
+                    step.for_each_piece(&part.groups, first, |array, piece, it| packer.place(array, piece, it))
+                }
+                None if self.options.sends_gpu_memory => {
+                    step.for_each_piece(&part.groups, 0, |array, piece, _| packer.place(array, piece, NOT_PACKED))
+                }
+                None => {}
+            }
+        }
+    }
+
+    fn has_own_header(&self) -> bool {
+        self.options.sends_device_memory || self.options.any_sends_gpu_memory
+    }
+
+    /// Where this step's buffer starts.
+    fn buffer_address(&self) -> usize {
+        if self.gpu.is_some() { self.gpu_buffer.address() } else { self.buffer.as_ptr() as usize }
+    }
+
+    /// Where this step's header is, if there is one. That is host memory.
+    fn header_address(&self) -> Option<*mut usize> {
+        let address = if self.has_own_header() { self.buffer.as_ptr() as usize } else { self.buffer_address() };
+        (self.header_bytes > 0).then_some(address as *mut usize)
+    }
+
     /// The number of arrays in the header, if there is one.
     pub fn header(&self) -> Option<usize> {
-        (self.header_bytes > 0).then(|| bytemuck::pod_read_unaligned(&self.buffer[..size_of::<usize>()]))
+        // SAFETY: the header lies in one of the lane's buffers.
+        self.header_address().map(|header| unsafe { header.read_unaligned() })
     }
 
     /// Where `part` is for the step's first array. It is `None` if the part is in place.
     fn first_address(&self, part: &Part) -> Option<usize> {
         match part.storage {
             Storage::InPlace => None,
-            Storage::Gpu { address, .. } => Some(address),
-            Storage::Buffer(0) => Some(self.buffer.as_ptr() as usize + self.header_bytes),
+            Storage::Buffer(0) => Some(self.buffer_address() + self.header_bytes),
             // The separate parts count from the buffer's end, beyond any slack of the joint one.
             Storage::Buffer(offset) => {
-                Some(self.buffer.as_ptr_range().end as usize - (self.buffered_bytes - offset) * self.capacity)
+                Some(self.buffer_address() + self.buffer.len() - (self.buffered_bytes - offset) * self.capacity)
             }
         }
     }
@@ -206,18 +248,21 @@ impl MessageLane {
     /// Where the lane of `step` is, if that is on a device that only OpenMP reaches.
     #[inline(always)]
     fn on_device(&self, step: &Step) -> Option<usize> {
-        step.lane_on_device(&step.pieces[self.joint.groups.first().filter(|_| self.sends_device_memory)?.start])
+        step.lane_on_device(&step.pieces[self.joint.groups.first().filter(|_| self.options.sends_device_memory)?.start])
     }
 
     fn message(&self, part: &Part, step: &Step, index: usize) -> Message {
-        let start = self.on_device(step).or(self.first_address(part)).map_or_else(
-            || match step.arrays[index].place_of(&step.pieces[part.groups[0].start]) {
+        let gpu = self.gpu.filter(|_| self.options.sends_gpu_memory);
+        let in_place = || {
+            let (array, piece) = (&step.arrays[index], &step.pieces[part.groups[0].start]);
+            match array.place_of(piece) {
+                _ if gpu.is_some() => array.start_of(piece),
                 Place::Contiguous(start) => start,
                 Place::Scattered(..) => unreachable!("only a contiguous piece travels in place"),
-            },
-            |first| first + index * part.bytes,
-        );
-        let gpu = if let Storage::Gpu { engine, .. } = part.storage { engine } else { None };
+            }
+        };
+        let start =
+            self.on_device(step).or(self.first_address(part)).map_or_else(in_place, |first| first + index * part.bytes);
         Message { addresses: start..start + part.bytes, gpu }
     }
 
@@ -238,7 +283,7 @@ impl MessageLane {
         let arrays = step.arrays.len();
         let room = if self.side == PieceSide::Send { self.joint_arrays.min(arrays) } else { self.joint_arrays };
         let (own_header, joint_header) =
-            if self.sends_device_memory { (self.header_bytes, 0) } else { (0, self.header_bytes) };
+            if self.has_own_header() { (self.header_bytes, 0) } else { (0, self.header_bytes) };
         if own_header > 0 {
             let start = self.buffer.as_ptr() as usize;
             visit(Message { addresses: start..start + own_header, gpu: None })?;
@@ -270,10 +315,11 @@ impl MessageLane {
     /// # Safety
     /// As for [`Link::start`](super::link::Link::start).
     pub unsafe fn pack(&mut self, step: &Step) {
-        if self.header_bytes > 0 {
-            self.buffer[..size_of::<usize>()].copy_from_slice(&step.arrays.len().to_ne_bytes());
+        if let Some(header) = self.header_address() {
+            // SAFETY: the header lies in one of the lane's buffers, and the last step's message has left.
+            unsafe { header.write_unaligned(step.arrays.len()) };
         }
-        if self.on_device(step).is_none() {
+        if self.gpu.is_none() && self.on_device(step).is_none() {
             // SAFETY: as the caller promises.
             self.buffered().for_each(|(groups, packed)| unsafe { step.pack(groups, packed) });
         }
@@ -284,7 +330,7 @@ impl MessageLane {
     /// # Safety
     /// As for [`Link::unpack`](super::link::Link::unpack).
     pub unsafe fn unpack(&self, step: &Step) {
-        if self.on_device(step).is_some() {
+        if self.gpu.is_some() || self.on_device(step).is_some() {
             return;
         }
         let is_buffered = |part: &&Part| matches!(part.storage, Storage::Buffer(_));

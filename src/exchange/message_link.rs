@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use super::gpu_packer::GpuPacker;
 use super::handshake::PeerParameters;
 use super::link::Link;
-use super::message_lane::{LaneContext, Message, MessageLane};
-use super::piece::{Group, PieceSide};
+use super::message_lane::{LaneOptions, Message, MessageLane};
+use super::piece::{Group, Piece, PieceSide};
 use super::step::Step;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
@@ -80,16 +81,17 @@ impl MessageLink {
     pub fn new(
         team: &Team,
         point_to_point: Arc<dyn PointToPoint>,
+        pieces: &[Piece],
         groups: &[Group],
         parameters: &PeerParameters,
-        context: &mut LaneContext,
+        options: LaneOptions,
     ) -> Result<Self> {
         let rank = team.members.rank_of(parameters.peer);
         let tags = [parameters.their_endpoint as u16, parameters.our_endpoint as u16];
         let mut link = Self {
             peer: parameters.peer,
-            outgoing: MessageLane::new(PieceSide::Send, groups, parameters, context)?,
-            incoming: MessageLane::new(PieceSide::Receive, groups, parameters, context)?,
+            outgoing: MessageLane::new(PieceSide::Send, pieces, groups, parameters, options)?,
+            incoming: MessageLane::new(PieceSide::Receive, pieces, groups, parameters, options)?,
             requests: Requests { point_to_point, rank, tags, all: Vec::new(), complete: 0 },
             arrays: 0,
             their_arrays: None,
@@ -97,6 +99,18 @@ impl MessageLink {
         };
         link.reserve(1)?;
         Ok(link)
+    }
+
+    /// Makes room on the GPU that has the pieces of `step`. The link must have room for its arrays.
+    pub fn prepare_gpu(&mut self, step: &Step) -> Result<()> {
+        self.outgoing.prepare_gpu(step)?;
+        self.incoming.prepare_gpu(step)
+    }
+
+    /// Tells the `packer` where the messages of `step` are.
+    pub fn place_on_gpu(&self, step: &Step, packer: &mut GpuPacker) {
+        self.outgoing.place_on_gpu(step, packer);
+        self.incoming.place_on_gpu(step, packer);
     }
 
     /// Starts the receives of `step`. It comes before [`Link::start`] on any link, so that early data finds its receive posted.

@@ -14,15 +14,20 @@
 //! | `plan`, `link`, `self_link` | the order of a step |
 //! | `staged_link`, `one_sided_link`, `lane_layout`, `link_block`, `link_buffers`, `method_tuner` | links through staging memory |
 //! | `inter_node`, `message_link`, `message_lane` | links between nodes, and their progress |
-//! | `packer`, `packed_layout`, `packed_place` | pieces on devices |
-//! | `gpu_packer`, `gpu_layout`, `gpu_table`, `peer_access` | GPUs on which symmap's own kernels pack |
+//! | `packer`, `packed_layout`, `packed_place`, `device_lists` | pieces on devices |
+//! | `gpu_step`, `gpu_packer`, `gpu_table` | GPUs on which symmap's own kernels pack |
+//! | `gpu_link`, `gpu_inbox`, `gpu_copies` | what a staged link adds for those |
 //! | `openmp_packer`, `program_launcher`, `run_table` | other devices, on which the program's kernel does |
 
 mod arrays;
 mod building;
 mod commit;
-mod gpu_layout;
+mod device_lists;
+mod gpu_copies;
+mod gpu_inbox;
+mod gpu_link;
 mod gpu_packer;
+mod gpu_step;
 mod gpu_table;
 mod halo;
 mod handshake;
@@ -42,7 +47,6 @@ mod overlaps;
 mod packed_layout;
 mod packed_place;
 mod packer;
-mod peer_access;
 mod piece;
 mod place;
 mod plan;

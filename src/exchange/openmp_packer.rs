@@ -3,7 +3,7 @@
 use super::arrays::StepArray;
 use super::packed_layout::PackedLayout;
 use super::packed_place::{PackedBuffer, Slot};
-use super::packer::{Packer, StartedArrays, misaligned};
+use super::packer::{StartedArrays, misaligned};
 use super::piece::{Piece, PieceSide};
 use super::place::Place;
 use super::program_launcher::ProgramLauncher;
@@ -11,10 +11,9 @@ use super::receipt::Receipt;
 use super::step::Step;
 use crate::base::error::Result;
 use crate::base::ids::DeviceId;
-use crate::device::{Device, Location, Scratch, program_kernels};
+use crate::device::{Device, GrowingBlock, Location, program_kernels};
 use crate::openmp::routines::{self, Towards};
 use crate::team::Team;
-use crate::transport::wait::Waiter;
 
 /// A launch and the copy after it take as long as this many copies.
 const COPIES_PER_LAUNCH: usize = 2;
@@ -30,26 +29,6 @@ enum Route {
     OnDevice,
 }
 
-/// A block that grows.
-#[derive(Default)]
-struct Buffer {
-    block: Option<Scratch>,
-    bytes: usize,
-}
-
-impl Buffer {
-    fn reserve(&mut self, device: DeviceId, location: Location, bytes: usize) -> Result<()> {
-        if bytes > self.bytes {
-            *self = Self { block: Some(Scratch::on(Device::OpenMp(device), location, bytes)?), bytes };
-        }
-        Ok(())
-    }
-
-    fn address(&self) -> usize {
-        self.block.as_ref().map_or(0, |block| block.address)
-    }
-}
-
 pub struct OpenMpPacker {
     device: DeviceId,
     receipt: Receipt,
@@ -61,10 +40,10 @@ pub struct OpenMpPacker {
     has_kernel: bool,
     mpi_takes_memory: bool,
     launcher: Option<ProgramLauncher>,
-    on_host: Buffer,
-    on_device: Buffer,
+    on_host: GrowingBlock,
+    on_device: GrowingBlock,
     /// Where the CPU combines a piece, in a program that has no kernel.
-    combined: Buffer,
+    combined: GrowingBlock,
     /// This step's route, the bases of its arrays on this device, and the number of each lane's slots.
     route: Route,
     bases: Vec<usize>,
@@ -90,7 +69,7 @@ impl OpenMpPacker {
             return Err(program_kernels::missing(piece, device));
         }
         let receives = || ours().filter(|piece| piece.side == PieceSide::Receive);
-        let mut combined = Buffer::default();
+        let mut combined = GrowingBlock::default();
         if let Some(operator) = receipt.operator {
             let is_aligned = |piece: &Piece| {
                 (piece.shape.alignment_bits() | piece.origin).is_multiple_of(operator.on_parts().bytes())
@@ -99,7 +78,7 @@ impl OpenMpPacker {
                 return Err(misaligned(piece, operator));
             }
             let longest = receives().map(|piece| piece.shape.bytes()).filter(|_| !has_kernel).max();
-            combined.reserve(device, Location::Pinned, longest.unwrap_or(0))?;
+            combined.reserve(Device::OpenMp(device), Location::Pinned, longest.unwrap_or(0))?;
         }
         let contiguous_pieces = scattered.is_none().then(|| receives().count().max(indices.len() - receives().count()));
         Ok(Self {
@@ -111,8 +90,8 @@ impl OpenMpPacker {
             has_kernel,
             mpi_takes_memory: team.context.sends_memory_of(device)?,
             launcher: None,
-            on_host: Buffer::default(),
-            on_device: Buffer::default(),
+            on_host: GrowingBlock::default(),
+            on_device: GrowingBlock::default(),
             combined,
             route: Route::Copies,
             bases: Vec::new(),
@@ -124,9 +103,7 @@ impl OpenMpPacker {
     /// The packer for those of `pieces` that have addresses of their own on `device`. It gives each its place.
     pub fn of_fixed_pieces(team: &Team, device: DeviceId, pieces: &mut [Piece], receipt: Receipt) -> Result<Self> {
         let is_ours = |piece: &Piece| piece.device == Some(Device::OpenMp(device));
-        let indices: Vec<_> = (0..pieces.len()).filter(|&index| is_ours(&pieces[index])).collect();
-        let me = Some(team.members.my_pe).filter(|&me| pieces.iter().all(|piece| piece.pe != me || is_ours(piece)));
-        let layout = PackedLayout::new(pieces.iter_mut().filter(|piece| is_ours(piece)), me);
+        let (layout, indices) = PackedLayout::of_fixed_pieces(pieces, Device::OpenMp(device), team.members.my_pe);
         let has_all = indices.len() == pieces.len();
         let mut packer = Self::new(team, device, pieces, indices, layout, receipt)?;
         packer.bases.push(StepArray::WHOLE_MEMORY.base);
@@ -150,7 +127,7 @@ impl OpenMpPacker {
         self.slots = if self.route == Route::OnDevice { capacity } else { self.bases.len() };
         let bytes = self.layout.bytes.saturating_mul(capacity);
         if self.route != Route::Copies {
-            self.on_device.reserve(self.device, Location::Device, bytes)?;
+            self.on_device.reserve(Device::OpenMp(self.device), Location::Device, bytes)?;
             let launcher = match &mut self.launcher {
                 Some(launcher) => launcher,
                 none => none.insert(ProgramLauncher::new(self.device, self.receipt)?),
@@ -160,7 +137,7 @@ impl OpenMpPacker {
         if self.route == Route::OnDevice {
             return Ok(PackedBuffer { address: self.on_device.address(), is_on_device: true });
         }
-        self.on_host.reserve(self.device, Location::Pinned, bytes)?;
+        self.on_host.reserve(Device::OpenMp(self.device), Location::Pinned, bytes)?;
         Ok(PackedBuffer { address: self.on_host.address(), is_on_device: false })
     }
 
@@ -216,18 +193,13 @@ impl OpenMpPacker {
             PieceSide::Receive => copy_lanes(Towards::Device, &self.layout.receives).and_then(|()| launch()),
         }
     }
-}
 
-impl Packer for OpenMpPacker {
-    fn serves(&self, device: Device) -> bool {
+    pub fn serves(&self, device: Device) -> bool {
         device == Device::OpenMp(self.device)
     }
 
-    fn take_arrays(
-        &mut self,
-        _: &Waiter,
-        StartedArrays { pieces, arrays, capacity }: &mut StartedArrays,
-    ) -> Result<()> {
+    /// Makes those of the arrays that are on its device the arrays of the next step, and gives each its place in a buffer.
+    pub fn take_arrays(&mut self, StartedArrays { pieces, arrays, capacity }: &mut StartedArrays) -> Result<()> {
         let device = Some(Device::OpenMp(self.device));
         self.bases.clear();
         self.bases.extend(arrays.iter().filter(|array| array.device == device).map(|array| array.base));
@@ -241,14 +213,22 @@ impl Packer for OpenMpPacker {
         Ok(())
     }
 
-    unsafe fn pack(&self, _: &Waiter, step: &Step) -> Result<()> {
+    /// Packs the sends of `step`.
+    ///
+    /// # Safety
+    /// The pieces' buffers are live, and the step before this one is complete.
+    pub unsafe fn pack(&self, step: &Step) -> Result<()> {
         // SAFETY: as the caller promises.
         unsafe { self.run(step.pieces, PieceSide::Send) }
     }
 
-    unsafe fn poll_unpack(&mut self, step: &Step) -> Option<Result<()>> {
+    /// Unpacks the receives of `step`, unless an earlier call has.
+    ///
+    /// # Safety
+    /// Every link has completed this step, and the pieces' buffers are live.
+    pub unsafe fn unpack(&mut self, step: &Step) -> Result<()> {
         let is_due = std::mem::replace(&mut self.unpacked_step, step.number) < step.number;
         // SAFETY: as the caller promises.
-        Some(if is_due { unsafe { self.run(step.pieces, PieceSide::Receive) } } else { Ok(()) })
+        if is_due { unsafe { self.run(step.pieces, PieceSide::Receive) } } else { Ok(()) }
     }
 }

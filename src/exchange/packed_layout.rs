@@ -10,6 +10,7 @@ use std::ops::Range;
 use super::packed_place::PackedPlace;
 use super::piece::{Piece, PieceSide};
 use crate::base::ids::Pe;
+use crate::device::Device;
 
 /// The alignment of a lane, which lets a GPU's kernels use their widest loads.
 const LANE_ALIGNMENT: usize = 16;
@@ -29,6 +30,11 @@ impl PackedLayout {
     /// Gives each of `pieces` its place. They are in the order of PE and side. If all that `me` sends to itself is among them, name it.
     pub fn new<'a>(pieces: impl IntoIterator<Item = &'a mut Piece>, me: Option<Pe>) -> Self {
         let mut pieces: Vec<_> = pieces.into_iter().collect();
+        let mut counts = [0; 2];
+        for piece in &mut pieces {
+            piece.packed = PackedPlace { position: counts[piece.side as usize], ..PackedPlace::default() };
+            counts[piece.side as usize] += 1;
+        }
         pieces.sort_by_key(|piece| (Some(piece.pe) == me, piece.side));
         let mut layout = Self::default();
         for lane in pieces.chunk_by_mut(|one, next| (one.pe, one.side) == (next.pe, next.side)) {
@@ -36,7 +42,7 @@ impl PackedLayout {
             let start = layout.receives.end;
             let mut slot_bytes = 0usize;
             for piece in lane.iter_mut() {
-                piece.packed = PackedPlace { lane: start, offset: slot_bytes, ..PackedPlace::default() };
+                piece.packed = PackedPlace { lane: start, offset: slot_bytes, ..piece.packed };
                 slot_bytes = slot_bytes.saturating_add(piece.shape.bytes()).min(MOST_BYTES);
             }
             lane.iter_mut().for_each(|piece| piece.packed.slot_bytes = slot_bytes);
@@ -49,5 +55,13 @@ impl PackedLayout {
             }
         }
         layout
+    }
+
+    /// Lays out those of `pieces` that have addresses of their own on `device`, and gives their indices too.
+    pub fn of_fixed_pieces(pieces: &mut [Piece], device: Device, me: Pe) -> (Self, Vec<usize>) {
+        let is_there = |piece: &Piece| piece.device == Some(device);
+        let indices = (0..pieces.len()).filter(|&index| is_there(&pieces[index])).collect();
+        let me = Some(me).filter(|&me| pieces.iter().all(|piece| piece.pe != me || is_there(piece)));
+        (Self::new(pieces.iter_mut().filter(|piece| is_there(piece)), me), indices)
     }
 }

@@ -18,6 +18,8 @@ pub struct PackedPlace {
     pub slot_bytes: usize,
     /// Where the piece starts in a slot.
     pub offset: usize,
+    /// How many of the packer's pieces on the same side come before it.
+    pub position: usize,
 }
 
 /// Which slot of how many an array has.

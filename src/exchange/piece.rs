@@ -80,11 +80,6 @@ pub fn common_device<'a>(pieces: impl IntoIterator<Item = &'a Piece>) -> Option<
     pieces.all(|piece| piece.device == Some(device)).then_some(device)
 }
 
-/// The ordinal of the GPU that holds all of `pieces`, if one does, and symmap's own kernels pack there.
-pub fn common_gpu<'a>(pieces: impl IntoIterator<Item = &'a Piece>) -> Option<u32> {
-    common_device(pieces)?.gpu()
-}
-
 /// The size of `pieces` when packed. It saturates, so that an absurd size fails as an allocation.
 pub fn bytes_of<'a>(pieces: impl IntoIterator<Item = &'a Piece>) -> usize {
     pieces.into_iter().map(|piece| piece.shape.bytes()).fold(0, usize::saturating_add)

@@ -6,7 +6,7 @@ use super::inter_node::InterNode;
 use super::link::{Arrivals, Link, Links};
 use super::openmp_packer::OpenMpPacker;
 use super::packed_layout::PackedLayout;
-use super::packer::{Packer, StartedArrays, misaligned};
+use super::packer::{StartedArrays, misaligned};
 use super::piece::Piece;
 use super::receipt::Receipt;
 use super::self_link::SelfLink;
@@ -15,7 +15,8 @@ use super::step::Step;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
 use crate::device::Device;
-use crate::team::{GpuStaging, ReservedTag, Team, TeamBlock};
+use crate::diag::stopwatch::Stopwatch;
+use crate::team::{ReservedTag, Team, TeamBlock};
 use crate::transport::Path;
 
 /// Where the link with a neighbour is in the plan.
@@ -46,16 +47,16 @@ pub struct ExchangePlan {
     pub self_link: Links<SelfLink>,
     pub staged_links: Links<StagedLink>,
     pub inter_node: Option<InterNode>,
-    pub packers: Vec<Box<dyn Packer>>,
+    pub openmp_packers: Vec<OpenMpPacker>,
+    pub gpu_packer: Option<Box<GpuPacker>>,
     /// In an exchange with a base, how the packers lay out their buffers.
     pub packed_layout: PackedLayout,
     /// The most arrays that the links have room for, beyond the first.
     further_arrays: usize,
     pub arrivals: Arrivals,
-    // The links and the packers use the next three. These come last, so that they are dropped last.
+    // The links and the packers use the next two. These come last, so that they are dropped last.
     pub tag: Option<ReservedTag>,
     pub staging: Option<TeamBlock>,
-    pub gpu_staging: Option<GpuStaging>,
 }
 
 impl ExchangePlan {
@@ -65,10 +66,15 @@ impl ExchangePlan {
         if arrays.len() > self.further_arrays + 1 {
             self.reserve(arrays.len())?;
         }
-        if self.packers.is_empty() && arrays.iter().all(|array| array.device.is_none()) {
+        if !self.has_packers() && arrays.iter().all(|array| array.device.is_none()) {
             return Ok(());
         }
         self.prepare_packers(team, &mut StartedArrays { pieces, arrays, capacity: self.further_arrays + 1 })
+    }
+
+    #[inline(always)]
+    pub fn has_packers(&self) -> bool {
+        self.gpu_packer.is_some() || !self.openmp_packers.is_empty()
     }
 
     fn prepare_packers(&mut self, team: &Team, started: &mut StartedArrays) -> Result<()> {
@@ -78,22 +84,20 @@ impl ExchangePlan {
             {
                 return Err(misaligned(format_args!("array {index} of the start"), operator));
             }
-            if !self.packers.iter().any(|packer| packer.serves(device)) {
-                let (pieces, layout) = (started.pieces, self.packed_layout.clone());
-                self.packers.push(match device {
-                    Device::Gpu(_) => Box::new(GpuPacker::new(self.receipt, Vec::new(), layout.bytes)),
-                    Device::OpenMp(device) => Box::new(OpenMpPacker::new(
-                        team,
-                        device,
-                        pieces,
-                        (0..pieces.len()).collect(),
-                        layout,
-                        self.receipt,
-                    )?),
-                });
+            match device {
+                Device::Gpu(_) => _ = self.gpu_packer.get_or_insert_default(),
+                Device::OpenMp(_) if self.openmp_packers.iter().any(|packer| packer.serves(device)) => {}
+                Device::OpenMp(device) => {
+                    let (pieces, layout) = (started.pieces, self.packed_layout.clone());
+                    let all = (0..pieces.len()).collect();
+                    self.openmp_packers.push(OpenMpPacker::new(team, device, pieces, all, layout, self.receipt)?);
+                }
             }
         }
-        self.packers.iter_mut().try_for_each(|packer| packer.take_arrays(&team.waiter, started))
+        self.openmp_packers.iter_mut().try_for_each(|packer| packer.take_arrays(started))?;
+        let Some(packer) = &mut self.gpu_packer else { return Ok(()) };
+        packer.take_arrays(team, &self.packed_layout, self.receipt, started)?;
+        self.prepare_links_for_gpus(&Step::new(0, started.pieces, started.arrays, self.receipt, &Stopwatch::new(false)))
     }
 
     #[cold]
@@ -118,12 +122,16 @@ impl ExchangePlan {
         self.arrivals = Arrivals { are_unpacked_later: self.receipt.is_ordered, mismatch: None };
         // SAFETY: the caller's promise is what each of these calls needs.
         unsafe {
-            let pack_on_devices = || self.packers.iter().try_for_each(|packer| packer.pack(&team.waiter, step));
-            match &mut self.inter_node {
-                Some(inter_node) => inter_node.start(step, pack_on_devices)?,
-                None => pack_on_devices()?,
+            if self.gpu_packer.is_some() {
+                self.start_with_gpus(team, step)?;
+            } else {
+                let pack_on_devices = || self.openmp_packers.iter().try_for_each(|packer| packer.pack(step));
+                match &mut self.inter_node {
+                    Some(inter_node) => inter_node.start(step, pack_on_devices)?,
+                    None => pack_on_devices()?,
+                }
+                self.staged_links.start(step)?;
             }
-            self.staged_links.start(step)?;
             self.self_link.start(step)?;
         }
         if let Some(inter_node) = &mut self.inter_node {
@@ -170,6 +178,19 @@ impl ExchangePlan {
                     _ => {}
                 }
             }
+        }
+    }
+
+    /// Unpacks the pieces on devices, and gives the outcome once that is done.
+    ///
+    /// # Safety
+    /// Every link has completed `step`, and the pieces' buffers stay live until there is an outcome.
+    pub unsafe fn poll_devices(&mut self, step: &Step) -> Option<Result<()>> {
+        let mut due = self.openmp_packers.iter_mut().filter(|_| self.arrivals.mismatch.is_none());
+        // SAFETY: as the caller promises.
+        unsafe {
+            due.try_for_each(|packer| packer.unpack(step))
+                .map_or_else(|error| Some(Err(error)), |()| self.poll_gpus(step))
         }
     }
 

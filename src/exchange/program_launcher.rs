@@ -1,5 +1,6 @@
 //! What the launches of the [program's kernel](crate::device::program_kernels) need on one device: tables, and lists of arrays.
 
+use super::device_lists::{DeviceLists, ListCopy};
 use super::piece::{Piece, PieceSide};
 use super::receipt::Receipt;
 use super::run_table::{RunTable, alignment_bits, widest_element};
@@ -13,9 +14,6 @@ use crate::operator::Op;
 /// How many threads of a GPU share a run. On a CPU, a thread does best to take a whole run.
 const GPU_THREADS_PER_RUN: usize = 128;
 
-/// How many lists of arrays stay on the device, so that a program that swaps its arrays copies none in the long run.
-const KEPT_LISTS: usize = 8;
-
 /// One side's table, on the device. The fields are as in a [`RunTable`].
 struct Launch {
     work: Work,
@@ -23,14 +21,6 @@ struct Launch {
     lowest: usize,
     table: Scratch,
     element_bytes: usize,
-}
-
-/// The latest lists of arrays. Each has the arrays' distances from the lowest of them, in bytes.
-struct ArrayLists {
-    on_host: Vec<usize>,
-    on_device: Scratch,
-    /// How many lists have been copied to the device.
-    copied: usize,
 }
 
 pub struct ProgramLauncher {
@@ -41,18 +31,12 @@ pub struct ProgramLauncher {
     element_bytes: usize,
     /// For each side that has pieces.
     launches: [Option<Launch>; 2],
-    lists: Option<ArrayLists>,
-    /// This step's number of arrays, their lowest base, and the address of their list.
-    arrays: usize,
+    lists: Option<DeviceLists>,
+    /// This step's list: its arrays' distances from the lowest of them, in bytes.
+    distances: Vec<usize>,
+    /// The lowest base, and the address of the list on the device.
     lowest_base: usize,
     list: usize,
-}
-
-/// # Safety
-/// `address` has room for the `words`, on `device`.
-unsafe fn copy_to_device<T>(words: &[T], address: usize, device: DeviceId) -> Result<()> {
-    // SAFETY: as the caller promises.
-    unsafe { routines::copy(Towards::Device, words.as_ptr() as usize, address, size_of_val(words), device) }
 }
 
 impl ProgramLauncher {
@@ -68,7 +52,7 @@ impl ProgramLauncher {
             element_bytes: 0,
             launches,
             lists: None,
-            arrays: 0,
+            distances: Vec::new(),
             lowest_base: 0,
             list: 0,
         })
@@ -87,9 +71,14 @@ impl ProgramLauncher {
             self.launches = [self.launch_for(&sends, widest)?, self.launch_for(&receives, widest)?];
             self.element_bytes = widest;
         }
-        self.arrays = bases.len();
         self.lowest_base = bases.iter().copied().min().unwrap_or(0);
-        self.list = self.list_of(bases, capacity)?;
+        self.distances.clear();
+        self.distances.extend(bases.iter().map(|base| base - self.lowest_base));
+        let lists = DeviceLists::reserve(&mut self.lists, Device::OpenMp(self.device), capacity)?;
+        // SAFETY: both sides have that size.
+        self.list = lists.address_of(&self.distances, |ListCopy { on_host, on_device, bytes }| unsafe {
+            routines::copy(Towards::Device, on_host, on_device, bytes, self.device)
+        })?;
         Ok(())
     }
 
@@ -102,33 +91,16 @@ impl ProgramLauncher {
         let RunTable { work, entries, lowest, words } = RunTable::new(pieces, element_bytes, self.receipt)?;
         let table = Scratch::on(Device::OpenMp(self.device), Location::Device, size_of_val(&words[..]))?;
         // SAFETY: the table was allocated for the words.
-        unsafe { copy_to_device(&words, table.address, self.device) }?;
+        unsafe {
+            routines::copy(
+                Towards::Device,
+                words.as_ptr() as usize,
+                table.address,
+                size_of_val(&words[..]),
+                self.device,
+            )
+        }?;
         Ok(Some(Launch { work, entries, lowest, table, element_bytes }))
-    }
-
-    /// The address of the list of `bases` on the device.
-    fn list_of(&mut self, bases: &[usize], capacity: usize) -> Result<usize> {
-        let words = KEPT_LISTS * capacity;
-        let lists = match &mut self.lists {
-            Some(lists) if lists.on_host.len() == words => lists,
-            lists => {
-                let on_device = Scratch::on(Device::OpenMp(self.device), Location::Device, words * size_of::<usize>())?;
-                lists.insert(ArrayLists { on_host: vec![usize::MAX; words], on_device, copied: 0 })
-            }
-        };
-        let distances = bases.iter().map(|base| base - self.lowest_base);
-        let address_of = |index| lists.on_device.address + index * capacity * size_of::<usize>();
-        let is_same = |list: &[usize]| distances.clone().eq(list[..bases.len()].iter().copied());
-        if let Some(index) = lists.on_host.chunks(capacity).position(is_same) {
-            return Ok(address_of(index));
-        }
-        let index = lists.copied % KEPT_LISTS;
-        let list = &mut lists.on_host[index * capacity..][..bases.len()];
-        list.iter_mut().zip(distances).for_each(|(word, distance)| *word = distance);
-        // SAFETY: the device has room for as many lists as the host.
-        unsafe { copy_to_device(list, address_of(index), self.device) }.inspect_err(|_| list.fill(usize::MAX))?;
-        lists.copied += 1;
-        Ok(address_of(index))
     }
 
     /// Packs or unpacks one `side`, and returns when that is done. The lanes at `packed` have so many `slots`.
@@ -147,7 +119,7 @@ impl ProgramLauncher {
                 entries: launch.entries,
                 memory: self.lowest_base.wrapping_add(launch.lowest),
                 bases: self.list,
-                arrays: self.arrays,
+                arrays: self.distances.len(),
                 packed,
                 slots,
                 threads: if launch.work == Work::UnpackTerms { 1 } else { self.threads },

@@ -130,14 +130,13 @@ impl Exchange {
     /// Unpacks the pieces on devices, and gives the outcome once that is done. Call it only when every link is complete.
     #[inline(always)]
     fn poll_unpack(&mut self) -> Option<Result<()>> {
-        if self.plan.packers.is_empty() || self.plan.arrivals.mismatch.is_some() {
+        if !self.plan.has_packers() {
             return Some(Ok(()));
         }
         let packing = &Stopwatch::new(false);
         let step = &Step::new(self.step, &self.description.pieces, &self.arrays.all, self.plan.receipt, packing);
         // SAFETY: the callers have checked that the pieces' buffers are live, and that the links are complete.
-        let outcomes = self.plan.packers.iter_mut().map(|packer| unsafe { packer.poll_unpack(step) });
-        let outcome: Result<()> = outcomes.collect::<Option<_>>()?;
+        let outcome = unsafe { self.plan.poll_devices(step) }?;
         if outcome.is_err() {
             self.set_state(State::Broken);
         }
@@ -241,7 +240,7 @@ impl Exchange {
                 },
             )?;
         }
-        if !self.plan.packers.is_empty() {
+        if self.plan.has_packers() {
             let waiter = self.team.waiter;
             packing.time(|| waiter.until(|| None, || self.poll_unpack()))?;
         }

@@ -73,7 +73,7 @@ fn a_commit_costs_a_pe_its_neighbours_and_the_logarithm_of_the_pes() {
     // that have a paired one are even, and hear four offers fewer.
     assert_eq!(
         [8, 64, 10_000].map(most),
-        [(18 + 2 * 3, 26 + 10 * 3), (18 + 2 * 6, 26 + 10 * 6), (18 + 2 * 15, 22 + 10 * 14)]
+        [(18 + 2 * 3, 26 + 11 * 3), (18 + 2 * 6, 26 + 11 * 6), (18 + 2 * 15, 22 + 11 * 14)]
     );
 }
 

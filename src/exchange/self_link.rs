@@ -1,14 +1,12 @@
 //! The link of a PE with itself, as at a periodic boundary.
 
-use super::gpu_layout::GpuLayout;
 use super::link::Link;
-use super::piece::{Group, Piece, PieceSide, bytes_of, common_device, only_piece, pieces_in};
+use super::piece::{Group, Piece, bytes_of, common_device, only_piece, pieces_in};
 use super::place::can_be_copied;
 use super::receipt::Receipt;
 use super::step::Step;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
-use crate::device::{Device, Location};
 use crate::lookup::on_host::host_buffer;
 
 /// A send that is copied straight to its receive, as indices of pieces.
@@ -31,26 +29,11 @@ impl SelfLink {
     /// `groups` has the sends and then the receives. If those don't match, the commit fails, and the link is never started.
     ///
     /// Pieces that are all on one device need no link, since the packer unpacks from where it has packed. Nor do arrays on devices.
-    pub fn new(
-        pieces: &mut [Piece],
-        groups: &[Group],
-        receipt: Receipt,
-        layout: &mut GpuLayout,
-    ) -> Result<Option<Self>> {
-        let own = groups[0].start..groups[groups.len() - 1].end;
-        let device = common_device(&pieces[own.clone()]);
-        if let Some(Device::Gpu(ordinal)) = device {
-            let first_receive = own.start + pieces[own.clone()].partition_point(|piece| piece.side == PieceSide::Send);
-            let packed = layout.allocate(ordinal, Location::Device, bytes_of(&pieces[own.start..first_receive]))?;
-            layout.place(ordinal, pieces, own.start..first_receive, [packed; 2]);
-            layout.place(ordinal, pieces, first_receive..own.end, [packed; 2]);
-        }
-        if device.is_some() {
+    pub fn new(pieces: &[Piece], groups: &[Group], receipt: Receipt) -> Result<Option<Self>> {
+        if common_device(pieces_in(pieces, groups)).is_some() {
             return Ok(None);
         }
-        let me = pieces[own.start].pe;
-        layout.place_on_host(pieces, own)?;
-
+        let me = pieces[groups[0].start].pe;
         let mut copies = Vec::new();
         let (mut sends, mut receives) = (Vec::new(), Vec::new());
         let (all_sends, all_receives) = groups.split_at(groups.len() / 2);

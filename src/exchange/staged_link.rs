@@ -8,18 +8,23 @@
 //! started, by whichever of the two claims these *direct copies* first. The sender is quicker at that, so the receiver steps in only
 //! after a while. A sender can't know at its start whether the receiver's arrays will lie in shared memory. Where they don't, it
 //! packs after all, once it has made the claim.
+//!
+//! For data on a GPU, the link gets [a further part](super::gpu_link).
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use super::gpu_link::{self, End, GpuLink};
+use super::gpu_packer::GpuPacker;
 use super::lane_layout::{DirectPair, LaneLayout};
 use super::link::Link;
 use super::link_block::{LinkBlock, Move, Stamp};
-use super::link_buffers::{PeerBuffers, SendBuffers};
+use super::link_buffers::{BufferPair, PeerBuffers, SendBuffers};
 use super::method_tuner::{Method, Timing, Trials};
 use super::piece::{Group, Piece, pieces_in};
 use super::place::Place;
+use super::receipt::Receipt;
 use super::step::Step;
 use crate::base::address::Offset;
 use crate::base::error::Result;
@@ -27,7 +32,7 @@ use crate::base::ids::Pe;
 use crate::lookup::on_host::host_buffer;
 use crate::team::Team;
 use crate::transport::store_tuner::{LEAST_UNCACHED_BYTES, Stores};
-use crate::transport::{copy, word_at};
+use crate::transport::{Path, copy, word_at};
 
 /// A receiver waits this many polls before it takes over direct copies that the sender has not claimed.
 const POLLS_BEFORE_HELPING: u32 = 32;
@@ -61,6 +66,10 @@ impl Lane {
             stamp: Stamp::default(),
             layout,
         }
+    }
+
+    fn end<'a>(&'a self, buffers: &'a BufferPair) -> End<'a> {
+        End { layout: &self.layout, buffers, stamp: self.stamp }
     }
 
     fn control_word(&self, offset: usize) -> &AtomicU64 {
@@ -126,6 +135,9 @@ pub struct StagedLink {
     arrived_step: u64,
     /// The polls of this step since then.
     polls: u32,
+    gpu: Option<Box<GpuLink>>,
+    /// Whether the GPU packs this step's sends where the neighbour finds them, and its stream completes the stamp.
+    is_stamped_by_gpu: bool,
 }
 
 impl StagedLink {
@@ -160,6 +172,8 @@ impl StagedLink {
             scratch,
             arrived_step: 0,
             polls: 0,
+            gpu: None,
+            is_stamped_by_gpu: false,
         }
     }
 
@@ -303,23 +317,27 @@ impl StagedLink {
     }
 }
 
-impl Link for StagedLink {
-    fn peer(&self) -> Pe {
-        self.peer
-    }
-
-    fn reserve(&mut self, arrays: usize) -> Result<()> {
-        self.buffers.reserve(arrays)
-    }
-
-    #[inline]
-    unsafe fn start(&mut self, step: &Step) -> Result<()> {
+/// The parts of a start. With data on GPUs, the plan calls them in turn on all links.
+impl StagedLink {
+    /// Moves to the step's buffer, and begins its stamp.
+    #[inline(always)]
+    fn begin_step(&mut self, step: &Step) {
         // The neighbour has started the step before this one, and so is done with this step's buffer.
         let has_moved = self.buffers.begin_step(step.number);
+        let is_in_window = !self.outgoing.layout.block.buffer.has_offsets || self.tell_offsets(step);
+        self.outgoing.stamp = Stamp::new(step.number, step.arrays.len())
+            .with(Stamp::HAS_MOVED, has_moved)
+            .with(Stamp::IS_IN_WINDOW, is_in_window);
+        self.polls = 0;
+    }
+
+    /// # Safety
+    /// As for [`Link::start`], and the step has [begun](Self::begin_step).
+    #[inline(always)]
+    unsafe fn pack_and_stamp(&mut self, step: &Step) {
         let layout = &self.outgoing.layout;
-        let is_in_window = !layout.block.buffer.has_offsets || self.tell_offsets(step);
         let method = self.outgoing.trials.method(step.number, &mut self.chosen);
-        let is_direct = method.is_direct && is_in_window;
+        let is_direct = method.is_direct && self.outgoing.stamp.has(Stamp::IS_IN_WINDOW);
         let data = self.buffers.pair.data(step.number);
         // SAFETY: the caller vouches for the pieces, and the buffer is free.
         Timing::take(
@@ -336,15 +354,109 @@ impl Link for StagedLink {
                 }
             },
         );
-        let stamp = Stamp::new(step.number, step.arrays.len())
-            .with(Stamp::HAS_MOVED, has_moved)
-            .with(Stamp::IS_DIRECT, is_direct)
-            .with(Stamp::IS_IN_WINDOW, is_in_window)
-            .with(Stamp::RECEIVER_STREAMS, method.receiver_stores == Stores::Streaming);
+        let receiver_streams = method.receiver_stores == Stores::Streaming;
+        let stamp =
+            self.outgoing.stamp.with(Stamp::IS_DIRECT, is_direct).with(Stamp::RECEIVER_STREAMS, receiver_streams);
         self.outgoing.stamp_word(step.number).store(stamp.to_word(), Release);
         self.outgoing.stamp = stamp;
         self.stores = method.stores;
-        self.polls = 0;
+    }
+
+    /// Makes room on the GPU, if `step` has some of the link's pieces on one. The link must have room for its arrays.
+    pub fn prepare_gpu(&mut self, step: &Step, receipt: Receipt) -> Result<()> {
+        let layouts = [&self.outgoing.layout, &self.incoming.layout];
+        let first_gpu = layouts.into_iter().flat_map(|layout| gpu_link::gpus_in(layout, step)).flatten().next();
+        let Some(ordinal) = first_gpu.filter(|_| layouts[0].block.has_gpu_words) else { return Ok(()) };
+        if self.gpu.is_none() {
+            let blocks = [self.outgoing.block_address, self.incoming.block_address];
+            self.gpu =
+                GpuLink::new(self.buffers.team(), ordinal, blocks, layouts, receipt.may_land_in_place())?.map(Box::new);
+        }
+        self.gpu.iter_mut().for_each(|gpu| gpu.reserve(step, &mut self.buffers, layouts[1]));
+        Ok(())
+    }
+
+    /// Ends a commit at which the link has been [prepared](Self::prepare_gpu).
+    pub fn offer_inbox(&mut self) {
+        self.gpu.iter_mut().for_each(|gpu| gpu.offer_at_commit());
+    }
+
+    /// Begins `step`, and gives the `packer` the places of the sends that a GPU can pack for the neighbour.
+    ///
+    /// # Safety
+    /// As for [`Link::start`].
+    pub unsafe fn begin_with_gpus(&mut self, step: &Step, packer: &mut GpuPacker) {
+        self.begin_step(step);
+        let Some(gpu) = &mut self.gpu else { return };
+        let theirs = self.incoming.end(&self.peer_buffers.pair);
+        // SAFETY: as the caller promises, and the step has begun.
+        let begun = unsafe { gpu.begin_step(step, self.outgoing.end(&self.buffers.pair), theirs) };
+        let ours = End { stamp: begun, ..self.outgoing.end(&self.buffers.pair) };
+        // SAFETY: as the caller promises.
+        let placed = unsafe { gpu.place_sends(step, packer, &self.buffers, ours, theirs) };
+        self.is_stamped_by_gpu = placed.is_some();
+        self.outgoing.stamp = placed.unwrap_or(begun);
+    }
+
+    /// Has the GPU complete the stamp, if it packs for the neighbour.
+    ///
+    /// # Safety
+    /// The packing of `step` has been queued.
+    pub unsafe fn queue_stamp(&self, step: &Step) -> Result<()> {
+        let Some(gpu) = self.gpu.as_ref().filter(|_| self.is_stamped_by_gpu) else { return Ok(()) };
+        // SAFETY: this is the step's stamp.
+        unsafe { gpu.queue_stamp(self.outgoing.stamp_word(step.number).as_ptr() as usize, self.outgoing.stamp) }
+    }
+
+    /// Packs and stamps on the CPU, unless the GPU does.
+    ///
+    /// # Safety
+    /// As for [`Link::start`]. The step has [begun](Self::begin_with_gpus), and the packed copies of its sends are filled.
+    pub unsafe fn finish_start_with_gpus(&mut self, step: &Step) -> Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe {
+            if !self.is_stamped_by_gpu {
+                self.pack_and_stamp(step);
+            } else if self.outgoing.stamp.has(Stamp::HAS_LEFT_COPIES) {
+                // If the neighbour has started already, the copies can run beside the program's work.
+                self.poll(step)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Gives the `packer` the places of the receives of a complete `step`.
+    pub fn place_receives(&self, step: &Step, packer: &mut GpuPacker) {
+        if let Some(gpu) = &self.gpu {
+            gpu.place_receives(
+                step,
+                packer,
+                self.outgoing.end(&self.buffers.pair),
+                self.incoming.end(&self.peer_buffers.pair),
+            );
+        }
+    }
+
+    /// The way that the sends of the last start take.
+    pub fn path(&self) -> Path {
+        if self.outgoing.stamp.has(Stamp::IS_IN_INBOX) { Path::Gpu } else { Path::SharedMemory }
+    }
+}
+
+impl Link for StagedLink {
+    fn peer(&self) -> Pe {
+        self.peer
+    }
+
+    fn reserve(&mut self, arrays: usize) -> Result<()> {
+        self.buffers.reserve(arrays)
+    }
+
+    #[inline]
+    unsafe fn start(&mut self, step: &Step) -> Result<()> {
+        self.begin_step(step);
+        // SAFETY: as the caller promises.
+        unsafe { self.pack_and_stamp(step) };
         Ok(())
     }
 
@@ -370,13 +482,24 @@ impl Link for StagedLink {
         // SAFETY: as for the other lane.
         let is_received = self.incoming.direct_pairs().is_empty() || unsafe { self.poll_direct_receives(step) };
         self.polls = self.polls.saturating_add(1);
-        Ok((is_sent && is_received).then_some(arrays))
+        let is_copied = match &mut self.gpu {
+            // SAFETY: as for the lanes.
+            Some(gpu) => unsafe {
+                gpu.poll(step, self.outgoing.end(&self.buffers.pair), self.incoming.end(&self.peer_buffers.pair))
+            }?,
+            None => true,
+        };
+        Ok((is_sent && is_received && is_copied).then_some(arrays))
     }
 
     #[inline]
     unsafe fn unpack(&mut self, step: &Step) {
         let lane = &self.incoming;
-        let data = self.peer_buffers.pair.data(step.number);
+        let mut data = self.peer_buffers.pair.data(step.number);
+        if lane.stamp.has(Stamp::IS_IN_INBOX) {
+            let Some(fetched) = self.gpu.as_ref().and_then(|gpu| gpu.fetched_data(step)) else { return };
+            data = fetched;
+        }
         let timing = lane.timing(step);
         // SAFETY: the caller vouches for the pieces, and the stamp says that the buffer holds this step's data.
         Timing::take(

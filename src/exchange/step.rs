@@ -27,6 +27,16 @@ impl StepArray {
         self.device.is_some() || piece.device.is_some()
     }
 
+    /// The ordinal of the GPU that has `piece` in this array, if symmap's own kernels pack there.
+    pub fn gpu_of(&self, piece: &Piece) -> Option<u32> {
+        self.device.or(piece.device)?.gpu()
+    }
+
+    /// The address of the first byte of `piece`, which is contiguous, in this array's own memory.
+    pub fn start_of(&self, piece: &Piece) -> usize {
+        self.base.wrapping_add(piece.origin).wrapping_add_signed(piece.shape.extent().start)
+    }
+
     /// The address of the packed copy of `piece`, which is on a device. Either the array or the piece has a buffer, and the other has 0.
     #[inline(always)]
     fn packed_copy(&self, piece: &Piece) -> usize {
@@ -61,6 +71,11 @@ impl<'a> Step<'a> {
     pub fn lane_on_device(&self, piece: &Piece) -> Option<usize> {
         let array = self.arrays.first()?;
         (array.buffer.is_on_device || piece.packed.buffer.is_on_device).then(|| array.packed_copy(piece))
+    }
+
+    /// For each piece of `groups` in each array, the GPU that it is on.
+    pub fn gpus_of<'b>(&'b self, groups: &'b [Group]) -> impl Iterator<Item = Option<u32>> + 'b {
+        self.arrays.iter().flat_map(move |array| pieces_in(self.pieces, groups).map(|piece| array.gpu_of(piece)))
     }
 
     /// Calls `visit` for each piece of `groups` in each array, with the address that it has in the data at `packed`.

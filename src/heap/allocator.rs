@@ -6,7 +6,6 @@ use super::registry::{Arena, Record};
 use super::state::{Heap, SymmetricPart};
 use super::symmetric::{Growth, SyncCall, SyncKind};
 use crate::base::error::{Error, Result};
-use crate::base::ids::Memory;
 use crate::base::range::KEPT_BYTES;
 use crate::diag::report;
 use crate::sys::locks::SpinMutexGuard;
@@ -92,37 +91,22 @@ impl<'a> SymmetricAllocator<'a> {
         grown
     }
 
-    /// Ends a round: gives free memory back to the system, if there is much. `has_freed_elsewhere` tells that every PE may have
-    /// decommitted some already. Collective.
+    /// Ends a round: decommits the free ranges and lowers the watermark, where either is due.
     #[inline]
-    pub fn finish_round(&mut self, has_freed_elsewhere: bool) {
-        let has_decommitted = std::mem::take(&mut self.part.arena.has_released) && self.shrink();
-        self.heap.backing.wait_for_decommits();
-        // PEs that share a GPU may each need what the others have had. This must be decided alike on all, and so not by whether
-        // this PE has a window on a GPU: it may have one that the others know nothing of.
-        let all_use_gpus = || {
-            self.heap.routes.host.is_none() || self.heap.window().is_some_and(|window| window.memory() != Memory::Host)
-        };
-        if (has_freed_elsewhere || has_decommitted) && all_use_gpus() {
-            self.coordinator.barrier();
+    pub fn finish_round(&mut self) {
+        if !std::mem::take(&mut self.part.arena.has_released) {
+            return;
         }
-    }
-
-    /// Decommits the free ranges and lowers the watermark, where either is due. Says whether it has decommitted.
-    #[inline]
-    fn shrink(&mut self) -> bool {
         let SymmetricPart { arena, watermark } = &mut *self.part;
         let lower_offset = watermark.lower_offset(|| arena.blocks_end());
-        // One small block may have kept a large part of a GPU's memory, which would then lie in neither part of the heap.
+        // One small block may have kept a large part of the memory, which would then lie in neither part of the heap.
         let falls_far = lower_offset.is_some_and(|offset| watermark.offset() - offset > KEPT_BYTES);
-        let is_due = arena.idle.take_due() || falls_far;
-        if is_due {
+        if arena.idle.take_due() || falls_far {
             self.heap.decommit_symmetric(&self.part);
         }
         if let Some(offset) = lower_offset {
             self.part.watermark.move_to(offset, &self.heap.asymmetric);
         }
-        is_due
     }
 
     /// Completes an error for a full heap with what the arena doesn't know: the asymmetric buffers, and the `limit`. Collective.

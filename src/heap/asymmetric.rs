@@ -88,11 +88,6 @@ impl AsymmetricArena {
         }
     }
 
-    /// Decommits the memory of all free ranges.
-    pub(super) fn decommit_free_ranges(&self) {
-        self.state.lock().blocks.decommit_free_ranges(|free| self.backing.decommit(free));
-    }
-
     /// Raises the floor towards `wanted`, as far as the live blocks let it. Gives the floor.
     pub(super) fn raise_floor(&self, wanted: Offset) -> Offset {
         self.release((self.reclaim)());

@@ -1,4 +1,5 @@
-//! The physical memory behind the heap's windows. It is committed as blocks are used, and decommitted when much is free.
+//! The pages behind the heap's window in host memory. They are committed as blocks are used, and decommitted when much is free.
+//! A window on a GPU has all of its memory from the start.
 
 use std::ops::Range;
 
@@ -20,28 +21,14 @@ impl Backing {
     /// Takes the memory behind `offsets` now, where a first touch won't do. Says whether the system had it.
     #[inline]
     pub(super) fn commit(self, window: &Segment, offsets: Range<Offset>) -> bool {
-        match window.memory() {
-            Memory::Host => !self.may_run_out || pages::commit(addresses(window, offsets)),
-            Memory::Gpu(_) => window.window().commit_memory(offsets).is_ok(),
-        }
+        !self.may_run_out || window.memory() != Memory::Host || pages::commit(addresses(window, offsets))
     }
 
     /// Gives the memory behind `offsets` back to the system. The caller holds the lock that keeps them free.
     pub(super) fn decommit(self, offsets: Range<Offset>) {
-        match (self.routes.gpu.get(), self.routes.host) {
+        if let Some(window) = self.routes.host.filter(|_| !self.is_pinned) {
             // SAFETY: the offsets are free, and stay so until this returns.
-            (Some(segment), _) => unsafe { segment.window().decommit(offsets) },
-            // SAFETY: as above.
-            (None, Some(window)) if !self.is_pinned => unsafe { pages::decommit(addresses(window, offsets)) },
-            _ => {}
-        }
-    }
-
-    /// Waits until the GPU memory that has been decommitted is free for the program, which needs the peers to unmap it.
-    #[inline]
-    pub(super) fn wait_for_decommits(self) {
-        if let Some(segment) = self.routes.gpu.get() {
-            segment.window().wait_for_decommits();
+            unsafe { pages::decommit(addresses(window, offsets)) };
         }
     }
 }

@@ -10,7 +10,7 @@ use super::request::{BufferRequest, MemorySpace};
 use super::symmetric::{HeapBlock, Placed, SIGNALS_START};
 use crate::base::address::{ByteRange, DeviceAddress, Offset};
 use crate::base::error::{Error, Result};
-use crate::base::ids::{Memory, Pe};
+use crate::base::ids::Memory;
 use crate::base::size::Size;
 use crate::diag::trace::Event;
 use crate::transport::Segment;
@@ -37,17 +37,10 @@ impl SymmetricAllocator<'_> {
     #[inline]
     pub fn commit_buffers(&mut self, window: &Segment, requests: &[BufferRequest]) -> Result<()> {
         self.raise_watermark(window.end(), requests[0].label)?;
-        if window.memory() == Memory::Host {
-            return self.commit_on_host(window, self.placed_offsets(), requests[0].label);
+        if window.memory() != Memory::Host {
+            return Ok(());
         }
-        // A block is as large as the buffer is on any PE. Only this PE's part of it needs memory.
-        let own_part = |(request, placed): (&BufferRequest, &Placed)| {
-            let start = placed.block.offset;
-            (start..start + placed.lead + request.block.bytes.max(1) as usize, request.label as &dyn Display)
-        };
-        let own_parts: Vec<_> = requests.iter().zip(self.placed()).map(own_part).collect();
-        self.commit_on_gpu(&own_parts)?;
-        self.map_peers(window)
+        self.commit_on_host(window, self.placed_offsets(), requests[0].label)
     }
 
     /// Makes the one block usable in `window`, which is host memory, with no buffer in it. `name` is for errors.
@@ -56,14 +49,6 @@ impl SymmetricAllocator<'_> {
         self.commit_on_host(window, self.placed_offsets(), name)?;
         self.heap.usage.lock().count_block(self.placed()[0].block);
         Ok(())
-    }
-
-    /// The same for the first `bytes` of the block, in the window on a GPU. A PE that needs no bytes need not have that window.
-    pub fn commit_bare_block_on_gpu(&mut self, bytes: usize, name: &dyn Display) -> Result<()> {
-        let block = self.placed()[0].block;
-        self.raise_watermark(self.heap.routes.gpu.get().map_or(Offset::MAX, |window| window.end()), name)?;
-        self.heap.usage.lock().count_block(block);
-        self.commit_on_gpu(&[(block.offset..block.offset + bytes, name)])
     }
 
     /// Where a block of the arena for signals starts in the control window.
@@ -175,29 +160,5 @@ impl SymmetricAllocator<'_> {
             backing.decommit(offsets);
         }
         result
-    }
-
-    /// Commits `parts` of the window on a GPU, each of which has a name for errors.
-    fn commit_on_gpu(&mut self, parts: &[(Range<Offset>, &dyn Display)]) -> Result<()> {
-        let commit_part = |(offsets, name): &(Range<Offset>, &dyn Display)| {
-            let Some(segment) = self.heap.routes.gpu.get().filter(|_| !offsets.is_empty()) else { return Ok(()) };
-            let commit = || segment.window().commit_memory(offsets.clone());
-            if commit().is_ok() {
-                return Ok(());
-            }
-            self.heap.decommit_symmetric(&self.part);
-            self.heap.decommit_asymmetric_and_wait();
-            commit().map_err(|error| Error::OutOfMemory(format!("can't allocate {name}: {error}")))
-        };
-        let own_result = parts.iter().try_for_each(commit_part);
-        self.coordinator.all_succeed(own_result)
-    }
-
-    /// Maps the other PEs' parts of the blocks on this PE's GPU, since a kernel can't do that when it needs them.
-    fn map_peers(&mut self, window: &Segment) -> Result<()> {
-        let Range { start, end } = self.placed_offsets();
-        let map = |pe| window.window().map_peer(Pe(pe), start..end).map(drop);
-        let own_result = (0..self.coordinator.n_pes()).try_for_each(map);
-        self.coordinator.all_succeed(own_result)
     }
 }

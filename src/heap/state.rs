@@ -206,27 +206,6 @@ impl Heap {
         result
     }
 
-    /// For a GPU that is full: decommits all of the window there that no buffer needs. Says whether there is such a window.
-    #[allow(dead_code, reason = "only the hooks for GPUs ask")]
-    pub fn make_room_on_gpu(&self) -> bool {
-        let has_window = self.routes.gpu.get().is_some();
-        if has_window {
-            // Another thread may be in a sync round for long. The symmetric part is then left as it is.
-            if let Some(symmetric) = self.symmetric.try_lock() {
-                self.decommit_symmetric(&symmetric);
-            }
-            self.decommit_asymmetric_and_wait();
-        }
-        has_window
-    }
-
-    /// Decommits the free ranges above the watermark, and waits until all decommitted memory is free.
-    #[cold]
-    pub(super) fn decommit_asymmetric_and_wait(&self) {
-        self.asymmetric.decommit_free_ranges();
-        self.backing.wait_for_decommits();
-    }
-
     /// Decommits the free ranges below the watermark. The last of them goes on to the lowest asymmetric block.
     pub(super) fn decommit_symmetric(&self, SymmetricPart { arena, watermark }: &SymmetricPart) {
         self.asymmetric.with_lowest_block(|lowest_block| {

@@ -124,7 +124,9 @@ fn commit(
 #[cold]
 fn first_window(job: &Job, coordinator: &mut Coordinator, memory: Memory) -> Result<&'static Segment> {
     match (memory, job.routes.host) {
-        (Memory::Gpu(ordinal), _) => job.gpu.for_symmetric_buffers(coordinator, ordinal),
+        (Memory::Gpu(ordinal), _) => {
+            job.gpu.for_symmetric_buffers(coordinator, ordinal).inspect(|_| job.world.gpus.set_possible(true))
+        }
         (Memory::Host, Some(window)) => Ok(window),
         // Every offload device is a GPU, so the start has taken no window in host memory.
         (Memory::Host, None) => {

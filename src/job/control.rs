@@ -1,9 +1,10 @@
 //! The layout of the control window, which is host memory on every PE, whatever device the heap is on.
 //!
-//! In order, it holds the world team's channel, the kernel monitor's alarm, the hazards, the size table, the handle table, and the
+//! In order, it holds the world team's channel, the kernel monitor's alarm, the IPC handle of the heap on a GPU, the hazards, the size table, the handle table, and the
 //! arena for signals.
 
 use crate::base::address::Offset;
+use crate::device::ExportedMemory;
 use crate::heap::SizeTable;
 use crate::heap::symmetric::{ALIGNMENT, ArenaSizes, SizeSlot};
 use crate::kernel::KernelMonitor;
@@ -11,7 +12,8 @@ use crate::reference::{HandleTable, Hazards};
 use crate::team::Channel;
 
 pub const ALARM: Offset = Offset::new(Channel::BYTES);
-pub const HAZARDS: Offset = ALARM.spanning(KernelMonitor::ALARM_BYTES).end;
+pub const GPU_WINDOW: Offset = ALARM.spanning(KernelMonitor::ALARM_BYTES).end;
+pub const HAZARDS: Offset = GPU_WINDOW.spanning(size_of::<ExportedMemory>().next_multiple_of(128)).end;
 pub const SIZE_TABLE: Offset = HAZARDS.spanning(Hazards::BYTES).end;
 
 const MOST_SIZE_SLOTS: u64 = 1 << 20;

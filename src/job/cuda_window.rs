@@ -1,14 +1,14 @@
 //! The two transports for NVIDIA's GPUs: the choice between the CUDA driver and NVSHMEM, and the start of each.
 
 use super::gpu_window::{Opened, WindowOrigin, WindowRequest, WindowSource};
-use super::sizing;
+use super::{control, sizing};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::device::{self, Uuid};
 use crate::diag::report;
 use crate::settings::value::GpuTransport;
-use crate::team::Coordinator;
-use crate::transport::driver::{self, DriverWindow};
+use crate::team::{Coordinator, GpuPeers};
+use crate::transport::driver::{DriverWindow, PublishedWindows};
 use crate::transport::nvshmem::{self, Starter};
 
 pub struct CudaTransports;
@@ -16,18 +16,16 @@ pub struct CudaTransports;
 /// Why NVSHMEM serves. If the PEs have different reasons, the last in this list is told.
 #[derive(Clone, Copy)]
 enum Reason {
-    NoSharing,
     Started,
     SeveralNodes,
     Asked,
 }
 
 impl Reason {
-    const ALL: [Self; 4] = [Self::NoSharing, Self::Started, Self::SeveralNodes, Self::Asked];
+    const ALL: [Self; 3] = [Self::Started, Self::SeveralNodes, Self::Asked];
 
     fn text(self) -> &'static str {
         match self {
-            Self::NoSharing => "a GPU can't share memory through the driver",
             Self::Started => "the program has started NVSHMEM",
             Self::SeveralNodes => "the PEs are on several nodes",
             Self::Asked => "SYMMAP_GPU_TRANSPORT asks for it",
@@ -44,8 +42,7 @@ fn reason_for_nvshmem(request: &WindowRequest, ordinal: u32) -> Result<Option<Re
     let reason = match request.choice {
         GpuTransport::Nvshmem => Reason::Asked,
         _ if !is_one_node(request) => Reason::SeveralNodes,
-        GpuTransport::Auto if nvshmem::is_running() => Reason::Started,
-        _ if !driver::is_supported(ordinal)? => Reason::NoSharing,
+        GpuTransport::Auto if nvshmem::is_running() && !nvshmem::would_use_virtual_memory(ordinal)? => Reason::Started,
         _ => return Ok(None),
     };
     if request.choice == GpuTransport::Driver {
@@ -63,9 +60,10 @@ impl WindowSource for CudaTransports {
     }
 
     fn open_alone(&self, request: &WindowRequest, ordinal: u32) -> Result<Opened> {
-        let bytes = request.capacity.bytes as usize;
-        let WindowRequest { members, job_id, waiter, .. } = request;
-        let window = Box::new(DriverWindow::new(ordinal, bytes, *job_id, members.my_pe, members.n_pes, *waiter)?);
+        let bytes = sizing::fixed_bytes(request.capacity) as usize;
+        let WindowRequest { members, waiter, .. } = request;
+        let published = PublishedWindows { control: request.control, offset: control::GPU_WINDOW };
+        let window = Box::new(DriverWindow::new(ordinal, bytes, published, members.my_pe, members.n_pes, *waiter)?);
         let reason = if request.choice == GpuTransport::Driver { Reason::Asked.text() } else { "all PEs share a node" };
         Ok(Opened { window, bytes, origin: WindowOrigin { transport: GpuTransport::Driver, reason } })
     }
@@ -88,19 +86,16 @@ impl WindowSource for CudaTransports {
 
         let starter = coordinator.all_succeed(Starter::new(ordinal, bytes, reason))?;
         let pes_on_gpu = members.on_this_node().filter(|pe| gpus[pe.0] == gpus[members.my_pe.0]).count();
-        coordinator.all_succeed(starter.check_memory(pes_on_gpu))?;
         if coordinator.spread(starter.is_ours().into()).differs() {
             return Err(Error::Collective(
                 "only some PEs have started NVSHMEM. Start it on all, or leave it to symmap.".into(),
             ));
         }
         if starter.is_ours() {
-            let reaches_all =
-                is_one_node(request) && gpus.iter().all(|&gpu| device::has_access(ordinal, gpu) == Ok(Some(true)));
-            start_nvshmem(request, coordinator, &starter, reaches_all)?;
+            coordinator.all_succeed(starter.check_memory(pes_on_gpu))?;
+            start_nvshmem(request, coordinator, &starter, ordinal)?;
         }
         coordinator.all_succeed(starter.check_numbers(members.my_pe, members.n_pes))?;
-        coordinator.all_succeed(starter.check_memory(pes_on_gpu))?;
         let window = Box::new(coordinator.all_succeed(nvshmem::GpuWindow::new(
             starter,
             request.members.n_pes,
@@ -110,12 +105,12 @@ impl WindowSource for CudaTransports {
     }
 }
 
-/// Starts the library. `reaches_all` tells whether this PE's GPU has peer access to all others. Collective.
+/// Starts the library, on the GPU `ordinal`. Collective.
 fn start_nvshmem(
     request: &WindowRequest,
     coordinator: &mut Coordinator,
     starter: &Starter,
-    reaches_all: bool,
+    ordinal: u32,
 ) -> Result<()> {
     let members = &request.members;
     if !members.node_sizes().is_sorted_by(|a, b| a == b) {
@@ -123,8 +118,14 @@ fn start_nvshmem(
             "NVSHMEM needs the same number of PEs on every node. Launch with --map-by ppr:N:node.".into(),
         ));
     }
-    let needs_network = coordinator.any(!reaches_all);
-    coordinator.all_succeed(starter.choose_settings(needs_network))?;
+    // NVSHMEM believes what the driver reports of peer access, so that is tried first.
+    let on_node: Vec<_> = members.on_this_node().collect();
+    let has_peer_access = GpuPeers::connect(coordinator, &on_node, ordinal, 0).is_some();
+    let routes = nvshmem::Routes {
+        needs_network: !has_peer_access || !is_one_node(request),
+        may_use_peer_access: !coordinator.any(device::is_peer_access_unsound()),
+    };
+    coordinator.all_succeed(starter.choose_settings(routes))?;
     let id = coordinator.all_succeed(if members.my_pe == Pe(0) { starter.unique_id() } else { Ok(Vec::new()) })?;
     let id = coordinator.broadcast(Pe(0), || id);
     // After a failure here, the other PEs are stuck inside NVSHMEM.

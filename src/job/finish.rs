@@ -1,7 +1,10 @@
 //! The finalize: the last sync round, and the reports that PE 0 makes for all.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use super::state::Job;
 use super::{stats, sync};
+use crate::base::address::Offset;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
 use crate::compat::retained::retain_windows;
@@ -38,11 +41,20 @@ pub fn finish(job: &Job) -> Result<()> {
     job.status.close(Closed::Finalized);
     job.heap.registry.invalidate_lookups();
 
+    // An exchange that has not been freed may have page-locked its staging memory.
+    for window in job.routes.host.into_iter().chain([job.routes.control]) {
+        crate::device::unlock_all_within(window.own_address(Offset::ZERO)..window.own_address(window.end()));
+    }
+
     // The only way to keep a buffer on a GPU is to leave its whole window to the end of the process.
     let on_gpu = job.routes.gpu.get();
+    // The next round lets every PE stop using its peers' memory before any frees its own.
+    on_gpu.iter().for_each(|segment| segment.window().disconnect());
+    *job.world.gpus.connection.lock() = None;
     let has_buffers = coordinator.any(on_gpu.is_some_and(|window| !job.heap.blocks_in(window).is_empty()));
     if let Some(segment) = on_gpu {
         segment.window().release(has_buffers)?;
+        job.routes.is_gpu_freed.store(!has_buffers, Relaxed);
     }
     // The last messages must have left before the program goes on to something else.
     job.routes.quiet_control()

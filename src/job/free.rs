@@ -1,4 +1,4 @@
-//! Freeing a buffer. That never waits, works on any thread, and is harmless after the finalize.
+//! Freeing a buffer. That never waits for another PE, works on any thread, and is harmless after the finalize.
 
 use std::num::NonZeroU32;
 
@@ -7,7 +7,8 @@ use super::references;
 use super::state::Job;
 use crate::base::address::{DeviceAddress, NonNullHost};
 use crate::base::error::{Error, Result};
-use crate::base::ids::DeviceId;
+use crate::base::ids::{DeviceId, Memory};
+use crate::device::Gpu;
 use crate::diag::label::Label;
 use crate::diag::report;
 use crate::diag::trace::Event;
@@ -42,7 +43,25 @@ struct InHeap {
 /// Frees the buffer that `owner` holds by `allocation`. `None` means that the address is neither a buffer's nor in a window.
 #[inline(always)]
 pub fn free(process: &Process, allocation: DeviceAddress, owner: Owner) -> Result<Option<Freed>> {
+    if owner == Owner::Program {
+        wait_for_gpu_before_free(process, allocation, 0);
+    }
     free_in(&process.registry, process.started(), allocation, owner)
+}
+
+/// If `allocation` is a buffer of more than `bytes` in the heap on a GPU, waits until that GPU is idle, as the driver's own free would.
+/// A library's asynchronous call may still be using the buffer, and the heap is about to give its memory to another.
+#[inline]
+pub fn wait_for_gpu_before_free(process: &Process, allocation: DeviceAddress, bytes: usize) {
+    let Some(window) = process.started().and_then(|job| job.routes.gpu.get()) else { return };
+    // A partly mapped struct is freed by an address that may lie up to 15 bytes below its block.
+    let record = [allocation, allocation.wrapping_add(15)].into_iter().find_map(|it| process.registry.record_at(it));
+    if let Memory::Gpu(ordinal) = window.memory()
+        && record.is_some_and(|record| window.addresses().contains(&record.address) && record.bytes > bytes)
+    {
+        // A kernel's fault is for its own library to report.
+        let _ = Gpu::get(ordinal).and_then(Gpu::synchronize);
+    }
 }
 
 #[inline(always)]

@@ -26,8 +26,7 @@ pub struct WindowRequest {
     /// The user's `SYMMAP_GPU_TRANSPORT`.
     pub choice: GpuTransport,
     pub capacity: Capacity,
-    /// A random number that all PEs of the job share.
-    pub job_id: u64,
+    pub control: &'static Segment,
 }
 
 /// Which transport a window has come from.
@@ -126,7 +125,7 @@ impl GpuWindow {
         open().inspect_err(|error: &Error| {
             self.failure.get_or_init(|| error.clone());
             report::warn(format_args!(
-                "the heap can't be put on {}, so asymmetric maps there are local, and exchanges go through the host: {error}",
+                "the heap can't be put on {}, so asymmetric maps there are local: {error}",
                 GpuName(ordinal)
             ));
         })
@@ -156,17 +155,20 @@ impl GpuWindow {
         {
             self.adopt(opened, origin);
         }
-        let window = coordinator.all_succeed(match self.heap.routes.gpu.get().map(|window| (*window, window.memory())) {
-            None => source.open_alone(&self.request, ordinal).map(|opened| self.adopt(opened, origin)),
-            Some((_, Memory::Gpu(first))) if first != ordinal => Err(Error::Offload(format!(
-                "the buffer is for {}, but an asymmetric map, an exchange or a reference has put the heap on {}. Call \
+        let window =
+            coordinator.all_succeed(match self.heap.routes.gpu.get().map(|window| (*window, window.memory())) {
+                None => source.open_alone(&self.request, ordinal).map(|opened| self.adopt(opened, origin)),
+                Some((_, Memory::Gpu(first))) if first != ordinal => Err(Error::Offload(format!(
+                    "the buffer is for {}, but an asymmetric map or a reference has put the heap on {}. Call \
                  omp_set_default_device() before the first of those.",
-                GpuName(ordinal),
-                GpuName(first)
-            ))),
-            Some((window, _)) => Ok(window),
-        })?;
+                    GpuName(ordinal),
+                    GpuName(first)
+                ))),
+                Some((window, _)) => Ok(window),
+            })?;
         coordinator.all_succeed(self.listener.map_or(Ok(()), |listener| listener(window)))?;
+        // To map a peer's window may wait for a running kernel, so that is not left to the first put.
+        self.request.members.all().for_each(|pe| _ = window.window().peer_base(pe));
         self.gpus.get_or_init(|| gpus);
         Ok(window)
     }

@@ -28,6 +28,8 @@ pub use allocate::{
 };
 pub use finish::{finish, keep_buffers_during};
 pub use free::free;
+#[cfg(feature = "cuda")]
+pub use free::wait_for_gpu_before_free;
 pub use gpu_window::{GpuListener, WindowOrigin};
 pub use process::{PROCESS, Process, ProcessView};
 pub use references::handle_of;

@@ -32,16 +32,8 @@ pub fn preset_capacity(settings: &Settings, on_host: bool) -> Option<Capacity> {
     match settings.heap_bytes {
         Some(bytes) => Some(Capacity { bytes: bytes.next_multiple_of(ALIGNMENT as u64), limit: Limit::Setting }),
         None if on_host => None,
-        None => Some(gpu_capacity()),
+        None => Some(Capacity::FIXED),
     }
-}
-
-/// The capacity for a heap on a GPU. It goes by the largest GPU, since the program has yet to choose one.
-fn gpu_capacity() -> Capacity {
-    if let Some(bytes) = (0..crate::device::count()).flat_map(crate::device::total_bytes).max() {
-        return Capacity::rounded(bytes as u64, Limit::GpuMemory);
-    }
-    Capacity::FIXED
 }
 
 /// The size for a window whose memory is all committed at once, in a heap of this `capacity`. Unless the user has set the capacity, the

@@ -14,7 +14,7 @@ use crate::heap::SymmetricAllocator;
 use crate::heap::registry::Registry;
 use crate::heap::symmetric::{ALIGNMENT, BlockRequest, HeapBlock, SyncCall, SyncKind};
 use crate::sys::locks::Mutex;
-use crate::team::{Coordinator, GpuStaging, StagingMemory, TeamBlock, WindowAllocator, WindowMemory};
+use crate::team::{Coordinator, StagingMemory, TeamBlock, WindowAllocator, WindowMemory};
 use crate::transport::Segment;
 
 const NAME: &str = "an exchange's staging memory";
@@ -87,17 +87,6 @@ impl StagingMemory for HeapStaging {
             ))),
             Err(error) => Err(error),
         }
-    }
-
-    fn gpu_window(&self, ordinal: u32) -> Option<&'static Segment> {
-        self.0.gpu.on(ordinal).ok()?
-    }
-
-    fn allocate_on_gpu(&self, coordinator: &mut Coordinator, bytes: usize) -> Result<GpuStaging> {
-        let allocator = &mut SymmetricAllocator::new(self.0.heap, coordinator);
-        let owned = place(self.0, allocator, SyncKind::AllocateOnGpu, bytes)?;
-        allocator.commit_bare_block_on_gpu(bytes, &NAME)?;
-        Ok(GpuStaging { offset: owned.block.offset, _owner: Box::new(owned) })
     }
 }
 

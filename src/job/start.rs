@@ -1,6 +1,5 @@
 //! Starting a job on a transport. Every PE learns whether all could start, and whether they have the same settings.
 
-use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock};
 
@@ -11,6 +10,7 @@ use super::{control, sizing, staging, unguarded};
 use crate::base::address::{ByteRange, Offset};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
+use crate::device::{self, ExportedMemory};
 use crate::diag::report;
 use crate::diag::team_name::Numbering;
 use crate::diag::trace::Trace;
@@ -86,14 +86,16 @@ pub fn start(
 
     let hazards =
         Hazards { window: control, start: control::HAZARDS, are_usable: !bootstrap.any(!hazards::are_supported()) };
-    let job_id = bootstrap.max_of(RandomState::new().hash_one(members.my_pe));
     hazards.clear();
     control.word(control::ALARM).store(0, Relaxed);
+    // SAFETY: the window has this place, which no PE reads before the next call has ended.
+    unsafe { (control.own_address(control::GPU_WINDOW) as *mut ExportedMemory).write(ExportedMemory::NONE) };
     // SAFETY: the window starts with the channel, which no PE uses before the next call has ended.
     unsafe { Channel::clear(control.own_address(Offset::ZERO), members.n_pes) };
     let groups = Groups::new(bootstrap.all_gather(Groups::lowest_sharer(members.my_pe, |pe| control.is_direct(pe))));
 
     let sends_device_memory = !bootstrap.any(!mpi_library::takes_memory_of_openmp_devices(settings.gpu_mpi));
+    let may_use_gpus = !bootstrap.any(!device::may_have_gpus());
     let mut waiter = world_waiter(transport, &windows, &members);
     waiter.needs_progress |= sends_device_memory;
     // With this, no PE leaves the new coordinator's first call while another still needs it for a bootstrap message.
@@ -112,7 +114,13 @@ pub fn start(
     if trace.is_on() {
         trace.align_clock(|time| coordinator.max_of(time));
     }
-    let routes: &Routes = Box::leak(Box::new(Routes { control, host, heap: OnceLock::new(), gpu: OnceLock::new() }));
+    let routes: &Routes = Box::leak(Box::new(Routes {
+        control,
+        host,
+        heap: OnceLock::new(),
+        gpu: OnceLock::new(),
+        is_gpu_freed: false.into(),
+    }));
     let handles = HandleTable::new(
         routes,
         members.n_pes,
@@ -126,6 +134,7 @@ pub fn start(
     let context = TeamContext::new(status, settings, instruments, Numbering::Job, point_to_point);
     let context = Arc::new(TeamContext { data_window: Some(host.unwrap_or(control)), sends_device_memory, ..context });
     let world = Arc::new(Team::new(context.clone(), coordinator, None));
+    world.gpus.set_possible(may_use_gpus);
     let reclaim = move || {
         let mut blocks = handles.reclaim(Patience::DontWait);
         // With no window of the heap's in host memory, the teams' blocks are not the heap's.
@@ -143,7 +152,7 @@ pub fn start(
         trace,
     })));
     let kernels = KernelMonitor::new(heap, members.clone(), control::ALARM);
-    let request = WindowRequest { members: members.clone(), waiter, choice: settings.gpu_transport, capacity, job_id };
+    let request = WindowRequest { members: members.clone(), waiter, choice: settings.gpu_transport, capacity, control };
 
     let job: &Job = Box::leak(Box::new(Job {
         transport,

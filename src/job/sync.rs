@@ -65,7 +65,7 @@ pub(super) fn round(job: &Job, allocator: &mut SymmetricAllocator, call: &SyncCa
         }
         job.heap.asymmetric.release(job.handles.reclaim(Patience::DontWait));
     }
-    allocator.finish_round(must_end_leases);
+    allocator.finish_round();
     Ok(())
 }
 

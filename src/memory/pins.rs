@@ -151,7 +151,7 @@ impl PinTable {
             Some(Allocation { addresses, .. }) if range.end > addresses.end => Err(partial_overlap(&addresses)),
             Some(Allocation { addresses, location: Location::Managed }) => Ok((addresses, Residency::Managed)),
             Some(Allocation { addresses, .. }) => Ok((addresses, Residency::Adopted)),
-            None if gpu.page_lock(range)? => Ok((range.clone(), Residency::Driver(ordinal as u16))),
+            None if gpu.page_lock(range, true)? => Ok((range.clone(), Residency::Driver(ordinal as u16))),
             None => Err(Error::Argument(
                 "it overlaps a range that someone else pinned, without lying inside it. \
                  Pin the whole buffer before its parts."

@@ -32,15 +32,15 @@ settings! {
     TIMEOUT: "SYMMAP_TIMEOUT" = "time", "0",
         "A PE that has waited this long for another ends the job. 0 or off means no limit.";
     DISABLE: "SYMMAP_DISABLE" = "list", "none",
-        "Routes not to use, with commas. With shm, every PE's host memory is reached as if it were on another node. With hook, the OpenMP runtime is served as one that can't be hooked. With cuda, an NVIDIA GPU is also served as an unknown device.";
+        "Routes not to use, with commas. With shm, every PE's host memory is reached as if it were on another node. With p2p, data between GPUs goes through the host. With hook, the OpenMP runtime is served as one that can't be hooked. With cuda, an NVIDIA GPU is also served as an unknown device.";
     STATS: "SYMMAP_STATS" = "boolean", "0",
         "Prints a report at the finalize: the heap, the bytes moved, and the time in each exchange and collective call.";
     TRACE: "SYMMAP_TRACE" = "file", "",
         "PE 0 writes a trace of all PEs to this file, for Perfetto. 0, off or none means no trace, and 1 or on means symmap-trace.json.";
     GPU_TRANSPORT: "SYMMAP_GPU_TRANSPORT" = "auto, driver or nvshmem", "auto",
-        "Where a heap on a GPU comes from. With auto it is the driver on one node, and NVSHMEM on several or where the program has started that.";
+        "Where a heap on a GPU comes from. With auto it is the driver on one node, and NVSHMEM on several or where the program has started that with a plain heap.";
     GPU_MPI: "SYMMAP_GPU_MPI" = "boolean or force", "1",
-        "Lets exchanges hand GPU memory to an MPI that says it takes it. Turn it off for an MPI that says so wrongly. force is for an MPI that takes device memory and can't be asked.";
+        "Lets exchanges and collective calls hand GPU memory to an MPI that says it takes it. Turn it off for an MPI that says so wrongly. force is for an MPI that takes device memory and can't be asked.";
     LIBOMPTARGET: "SYMMAP_LIBOMPTARGET" = "file", "",
         "The libomptarget to open where the program links none, as in a pure Rust program or symmap doctor.";
     LIBRARY: "SYMMAP_LIBRARY" = "file", "",

@@ -68,6 +68,8 @@ fn clock_time(text: &str) -> Option<Duration> {
 pub struct Disabled {
     /// Loads and stores into the host memory of other PEs.
     pub shared_memory: bool,
+    /// One GPU's loads and stores in another process's GPU memory.
+    pub peer_access: bool,
     /// The hook in the OpenMP runtime.
     pub hook: bool,
     /// symmap's own use of the GPUs' driver. The hook can't do without that, so it is off then too.
@@ -80,9 +82,10 @@ pub fn disabled(text: &str) -> Parsed<Disabled> {
     for word in text.split([',', ' ']).filter(|word| !word.is_empty() && boolean(word) != Ok(false)) {
         match word.to_ascii_lowercase().as_str() {
             "shm" => disabled.shared_memory = true,
+            "p2p" => disabled.peer_access = true,
             "hook" => disabled.hook = true,
             "cuda" => disabled = Disabled { hook: true, gpu_driver: true, ..disabled },
-            _ => return Err("any of shm, hook and cuda, with commas, or none"),
+            _ => return Err("any of shm, p2p, hook and cuda, with commas, or none"),
         }
     }
     Ok(disabled)
@@ -192,7 +195,8 @@ mod tests {
             ["shm", "SHM", "shm,", " shm , shm"].map(disabled),
             [Ok(Disabled { shared_memory: true, ..Disabled::default() }); 4]
         );
-        let both = Ok(Disabled { shared_memory: false, hook: true, gpu_driver: true });
+        let both = Ok(Disabled { hook: true, gpu_driver: true, ..Disabled::default() });
+        assert_eq!(disabled("P2P"), Ok(Disabled { peer_access: true, ..Disabled::default() }));
         assert_eq!(["hook,cuda", "CUDA hook", "cuda"].map(disabled), [both; 3]);
         assert_eq!(["none", "0", ","].map(disabled), [Ok(Disabled::default()); 3]);
         assert!(["1", "shm,tcp"].iter().all(|text| disabled(text).is_err()));

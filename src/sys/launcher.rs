@@ -29,6 +29,44 @@ pub fn size() -> Option<(&'static str, u64)> {
     first_of(&SIZES)
 }
 
+/// A process's place among those that the launcher has started on its node.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PlaceOnNode {
+    pub rank: u64,
+    pub processes: u64,
+}
+
+pub fn place_on_node() -> Option<PlaceOnNode> {
+    place_by(|name| std::env::var(name).ok())
+}
+
+fn place_by(variable: impl Fn(&str) -> Option<String>) -> Option<PlaceOnNode> {
+    let number = |name| variable(name)?.parse::<u64>().ok();
+    let by_names = |(rank, processes)| Some(PlaceOnNode { rank: number(rank)?, processes: number(processes)? });
+    let by_slurm = || {
+        let processes = tasks_on_slurm_node(&variable("SLURM_STEP_TASKS_PER_NODE")?, number("SLURM_NODEID")?)?;
+        Some(PlaceOnNode { rank: number("SLURM_LOCALID")?, processes })
+    };
+    let names = [
+        ("OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
+        ("MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
+        ("PALS_LOCAL_RANKID", "PALS_LOCAL_SIZE"),
+    ];
+    names.into_iter().find_map(by_names).or_else(by_slurm).filter(|place| place.rank < place.processes)
+}
+
+/// Finds the count for the node with this number in a `list` such as `4(x2),3`, which stands for 4, 4 and 3.
+fn tasks_on_slurm_node(list: &str, mut node: u64) -> Option<u64> {
+    for entry in list.split(',') {
+        let (tasks, nodes) = entry.strip_suffix(')').and_then(|entry| entry.split_once("(x")).unwrap_or((entry, "1"));
+        match node.checked_sub(nodes.parse().ok()?) {
+            Some(later) => node = later,
+            None => return tasks.parse().ok(),
+        }
+    }
+    None
+}
+
 /// The message for a launcher that has started several `processes`, of which the library finds only one.
 pub fn mismatch(processes: u64) -> String {
     format!(
@@ -40,4 +78,23 @@ pub fn mismatch(processes: u64) -> String {
 /// Whether this is the job's first process, which prints the messages that are the same on all.
 pub fn is_first_process() -> bool {
     rank().unwrap_or(0) == 0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_place_on_the_node_comes_from_the_innermost_launcher() {
+        let place = |text: &str| {
+            let variable =
+                |name: &str| text.split(' ').find_map(|it| Some(it.strip_prefix(name)?.strip_prefix('=')?.into()));
+            place_by(variable).map(|place| (place.rank, place.processes))
+        };
+        let srun = |node| format!("SLURM_STEP_TASKS_PER_NODE=4(x2),3,2(x3) SLURM_LOCALID=1 SLURM_NODEID={node}");
+        assert_eq!([0, 1, 2, 5].map(|node| place(&srun(node))), [4, 4, 3, 2].map(|tasks| Some((1, tasks))));
+        assert_eq!(place(&srun(6)), None);
+        assert_eq!(place(&(srun(0) + " OMPI_COMM_WORLD_LOCAL_RANK=5 OMPI_COMM_WORLD_LOCAL_SIZE=8")), Some((5, 8)));
+        assert_eq!(place("MPI_LOCALRANKID=0 MPI_LOCALNRANKS=0"), None);
+    }
 }

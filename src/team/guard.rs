@@ -1,11 +1,8 @@
 //! One PE's part in a collective call on data.
 
-use std::ops::Range;
-
 use super::call_record::EndedCall;
 use super::checker::{CallKind, explain_mismatch};
 use super::coordinator::{Coordinator, DataCall, HEAD_WORDS, Payload};
-use super::hypercube::Hypercube;
 use super::message::{MessageBuffer, Part};
 use super::sendrecv::PeerBuffer;
 use super::state::Team;
@@ -93,6 +90,8 @@ pub struct CollectiveGuard<'a> {
     call: Collective,
     /// Times the wait until all members have come.
     waiting: &'a Stopwatch,
+    /// Whether the statistics and the trace are told of the call.
+    pub is_recorded: bool,
 }
 
 impl CollectiveGuard<'_> {
@@ -114,8 +113,9 @@ impl CollectiveGuard<'_> {
             None => Activity::Collective(name),
             Some(team_name) => Activity::InTeam { call: name, my_pe: team.members.my_pe, team: team_name },
         });
-        let result = body(&mut CollectiveGuard { team, coordinator, call, waiting });
-        if let Some(began) = began {
+        let guard = &mut CollectiveGuard { team, coordinator, call, waiting, is_recorded: true };
+        let result = body(guard);
+        if let Some(began) = began.filter(|_| guard.is_recorded) {
             team.record_call(EndedCall { function: name, slice: name, bytes, began, waiting: waiting.total() });
         }
         // `map_err` would copy the whole of a large `Result` on success too.
@@ -135,12 +135,6 @@ impl CollectiveGuard<'_> {
     #[inline(always)]
     pub fn is_one_group(&self) -> bool {
         self.coordinator.channel.is_one_group()
-    }
-
-    /// This PE's place in recursive doubling over all members.
-    #[inline]
-    pub fn hypercube(&self) -> Hypercube {
-        Hypercube::new(self.team.members.my_pe, self.team.members.n_pes)
     }
 
     /// Checks that every PE is in the same call, and fails on all otherwise. Gives the parts of the `payload`.
@@ -198,20 +192,6 @@ impl CollectiveGuard<'_> {
         }
         // SAFETY: as the caller promises.
         unsafe { self.coordinator.channel.sendrecv(outgoing, incoming) }
-    }
-
-    /// # Safety
-    /// The CPU can read `addresses`.
-    pub unsafe fn send(&mut self, to: Pe, addresses: Range<usize>) {
-        // SAFETY: as the caller promises.
-        unsafe { self.sendrecv(Some(PeerBuffer::new(to, addresses)), None) };
-    }
-
-    /// # Safety
-    /// The CPU can write `addresses`.
-    pub unsafe fn receive(&mut self, from: Pe, addresses: Range<usize>) {
-        // SAFETY: as the caller promises.
-        unsafe { self.sendrecv(None, Some(PeerBuffer::new(from, addresses))) };
     }
 
     #[inline(always)]

@@ -99,6 +99,11 @@ impl OwnLinkMemory {
             }
     }
 
+    /// The addresses of the bytes that were asked for.
+    pub fn addresses(&self) -> std::ops::Range<usize> {
+        self.address()..self.address() + self.bytes - HEAD_BYTES
+    }
+
     /// Gives the handle, which the reader must then open.
     pub fn offer(&mut self) -> LinkMemoryHandle {
         let bytes = self.bytes as u64;

@@ -67,6 +67,7 @@ pub fn from_messages(
     let coordinator = &mut by_messages(unknown.clone(), waiter);
     coordinator.all_succeed(readiness)?;
     context.sends_device_memory = !coordinator.any(!context.sends_device_memory);
+    let may_use_gpus = !coordinator.any(!crate::device::may_have_gpus());
     let nodes = coordinator.all_gather(node);
     let numbers = coordinator.all_gather(shown_as.into());
     let member = |pe: Pe| Member { node: nodes[pe.0], shown_as: numbers[pe.0] as u32, ..unknown.get(pe) };
@@ -75,7 +76,9 @@ pub fn from_messages(
     // A team that has only messages is split into one that has shared memory too.
     let waiter = Waiter { is_crowded: is_crowded(members.on_this_node().count()), ..waiter };
     let coordinator = by_messages(members, waiter);
-    let team = split_as(Collective::FromComm, &Team::new(Arc::new(context), coordinator, None), 0, 0)?;
+    let parent = Team::new(Arc::new(context), coordinator, None);
+    parent.gpus.set_possible(may_use_gpus);
+    let team = split_as(Collective::FromComm, &parent, 0, 0)?;
     Ok(team.expect("the color is not negative"))
 }
 
@@ -116,6 +119,7 @@ fn split_as(call: Collective, parent: &Team, color: i32, key: i32) -> Result<Opt
             });
             let team = Team::new(context.clone(), Coordinator::new(channel), tag);
             team.set_staging_memory(memory.staging);
+            team.gpus.set_possible(parent.gpus.is_possible());
             Arc::new(team)
         }))
     })

@@ -8,6 +8,7 @@ use super::block::TeamBlock;
 use super::context::TeamContext;
 use super::coordinator::Coordinator;
 use super::exchanges::ReservedTag;
+use super::gpu_peers::TeamGpus;
 use super::instruments::Instruments;
 use super::members::Members;
 use super::staging::StagingMemory;
@@ -33,6 +34,7 @@ pub struct Team {
     pub waiter: Waiter,
     pub instruments: Instruments,
     pub context: Arc<TeamContext>,
+    pub gpus: TeamGpus,
     /// The memory of the channel.
     block: Arc<TeamBlock>,
     /// Locked for the whole of a collective call.
@@ -53,6 +55,7 @@ impl Team {
             waiter: sendrecv.waiter,
             instruments: context.instruments,
             context,
+            gpus: TeamGpus::default(),
             block: sendrecv.block.clone(),
             coordinator: Mutex::new(coordinator),
             staging_memory: OnceLock::new(),

@@ -27,8 +27,6 @@ pub enum Limit {
     Setting,
     /// The node's memory and swap.
     NodeMemory,
-    /// The GPU's memory.
-    GpuMemory,
     /// `ulimit -v`, or the addresses that the machine has.
     AddressSpace,
     /// What a system that doesn't overcommit would still commit.
@@ -37,16 +35,15 @@ pub enum Limit {
     SegmentSize,
     /// The free space in the folder, usually `/dev/shm`, that holds the library's shared memory.
     Folder,
-    /// [`FIXED_BYTES`]: all of the window may be pinned or committed at once, or symmap didn't start the library.
+    /// [`FIXED_BYTES`]: the window is on a GPU, or all of it may be pinned or committed at once, or symmap didn't start the library.
     FixedSize,
 }
 
 impl Limit {
     /// Every kind, in the order of the discriminants.
-    const ALL: [Self; 8] = [
+    const ALL: [Self; 7] = [
         Self::Setting,
         Self::NodeMemory,
-        Self::GpuMemory,
         Self::AddressSpace,
         Self::Commit,
         Self::SegmentSize,
@@ -59,13 +56,12 @@ impl Limit {
         match self {
             Self::Setting => "SYMMAP_HEAP_SIZE is set",
             Self::NodeMemory => "the heap may take the node's memory, as it is used",
-            Self::GpuMemory => "the heap may take the GPU's memory, as it is used",
             Self::AddressSpace => "each process maps the heaps of its node, and its addresses are limited",
             Self::Commit => "this system doesn't overcommit",
             Self::SegmentSize => "the process's files, its data or System V shared memory are limited",
             Self::Folder => "the folder of the library's shared memory is small",
             Self::FixedSize => {
-                "the network, NVSHMEM or the library may take all of its memory at once, or the library was started \
+                "a GPU, the network or the library may take all of its memory at once, or the library was started \
                  before symmap could enlarge its heap"
             }
         }
@@ -76,7 +72,6 @@ impl Limit {
         match self {
             Self::Setting => "Raise SYMMAP_HEAP_SIZE to at least @.",
             Self::NodeMemory => "That is all of the node's memory, and @ is needed. Map less on each PE.",
-            Self::GpuMemory => "That is all of the GPU's memory, and @ is needed. Map less on each PE.",
             Self::AddressSpace => {
                 "Set SYMMAP_HEAP_SIZE to at least @, and allow that for each PE of the node in ulimit -v."
             }

@@ -1,6 +1,5 @@
 //! What a communication library must provide.
 
-use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -105,21 +104,6 @@ pub trait Window: Send + Sync {
     fn base(&self) -> DeviceAddress;
     /// The address at which code on this memory's device can load from and store to the window of `pe`, if it can.
     fn peer_base(&self, pe: Pe) -> Option<usize>;
-    /// Commits memory for `offsets`, if the window doesn't have all of its memory from the start. It involves no other PE.
-    fn commit_memory(&self, _offsets: Range<Offset>) -> Result<()> {
-        Ok(())
-    }
-    /// Maps the memory that `pe` has committed for `offsets`, and gives the [`peer_base`](Self::peer_base).
-    fn map_peer(&self, pe: Pe, _offsets: Range<Offset>) -> Result<Option<usize>> {
-        Ok(self.peer_base(pe))
-    }
-    /// Undoes [`commit_memory`](Self::commit_memory), as far as that is worth it. It waits for no other PE.
-    ///
-    /// # Safety
-    /// No PE uses the offsets.
-    unsafe fn decommit(&self, _offsets: Range<Offset>) {}
-    /// Waits until the decommitted memory is free for the program.
-    fn wait_for_decommits(&self) {}
     /// Starts a put or a get.
     ///
     /// # Safety
@@ -148,6 +132,8 @@ pub trait Window: Send + Sync {
     fn fence(&self) -> Result<()>;
     /// Completes all earlier transfers and atomics.
     fn quiet(&self) -> Result<()>;
+    /// Unmaps the peers' windows, before their [release](Self::release).
+    fn disconnect(&self) {}
     /// Frees the window, unless the end of the transport does. If any PE still `has_buffers` in it, the memory stays. Collective.
     fn release(&self, _has_buffers: bool) -> Result<()> {
         Ok(())

@@ -5,6 +5,7 @@ use std::ffi::c_int;
 use std::sync::LazyLock;
 
 use crate::base::error::{Error, Result};
+use crate::compat::gpu_aware_mpi;
 use crate::settings::at_load;
 use crate::settings::value::GpuMpi;
 use crate::sys::loader::{self, Object, Original};
@@ -102,12 +103,13 @@ pub fn takes(memory: GpuMemory, setting: GpuMpi) -> bool {
         let mut answer = 0;
         return query(memory as c_int, &mut answer) == 0 && answer == 1;
     }
-    let query = match memory {
-        GpuMemory::Nvidia => find(c"MPIX_Query_cuda_support"),
-        GpuMemory::Amd => find(c"MPIX_Query_rocm_support"),
+    let (query, platform) = match memory {
+        GpuMemory::Nvidia => (find(c"MPIX_Query_cuda_support"), "cuda"),
+        GpuMemory::Amd => (find(c"MPIX_Query_rocm_support"), "rocm"),
     };
     // SAFETY: this is the signature of both in Open MPI.
     query.is_some_and(|query| unsafe { std::mem::transmute::<usize, extern "C" fn() -> c_int>(query) }() == 1)
+        && !gpu_aware_mpi::ucx_lacks(platform)
 }
 
 /// Whether this process may have devices that only OpenMP reaches, and MPI takes their memory. It starts no device.

@@ -1,7 +1,7 @@
 //! Fences and quiets across all the routes that data takes: the CPU's stores, the library, and a GPU's stream.
 
 use std::sync::OnceLock;
-use std::sync::atomic::{Ordering, fence};
+use std::sync::atomic::{AtomicBool, Ordering, fence};
 
 use super::interface::Transport;
 use super::segment::Segment;
@@ -19,12 +19,15 @@ pub struct Routes {
     pub heap: OnceLock<&'static Segment>,
     /// The heap's window on a GPU, from its first use on. That may be for an asymmetric buffer, and so on this PE alone.
     pub gpu: OnceLock<&'static Segment>,
+    /// Whether that window has gone back to the driver, which may then give its addresses to others.
+    pub is_gpu_freed: AtomicBool,
 }
 
 impl Routes {
     #[inline(always)]
     pub fn segments(&self) -> impl Iterator<Item = &'static Segment> {
-        self.gpu.get().copied().into_iter().chain(self.on_host()).chain([self.control])
+        let on_gpu = self.gpu.get().copied().filter(|_| !self.is_gpu_freed.load(Ordering::Relaxed));
+        on_gpu.into_iter().chain(self.on_host()).chain([self.control])
     }
 
     /// The window of the buffers that are in host memory.

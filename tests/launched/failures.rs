@@ -11,7 +11,8 @@ fn failing(cases: &str) -> Job {
 #[test]
 fn a_failure_on_one_pe_reaches_all_and_leaves_them_in_step() {
     failing("a_quiet_fails a_connect_fails a_message_fails").checked().passes();
-    on_driver("failures.c", 2, "a_clear_fails").env_on(1, "STANDIN_CUDA_FAIL=cuMemcpyAsync:1:999").passes();
+    // The trial of peer access makes the first four copies.
+    on_driver("failures.c", 2, "a_clear_fails").env_on(1, "STANDIN_CUDA_FAIL=cuMemcpyAsync:5:999").passes();
 }
 
 #[test]

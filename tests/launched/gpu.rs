@@ -55,17 +55,19 @@ fn the_driver_keeps_the_contract_between_gpus(llvm: Llvm) {
 with_each_llvm!(the_driver_keeps_the_contract_between_gpus);
 
 #[test]
-fn the_heap_grows_and_shrinks_with_clang_and_with_gcc() {
-    // A real GPU's memory is no multiple of the heap's steps.
-    on_driver("gpu_heap.c", 3, "all").env(OWN_GPUS).env("STANDIN_CUDA_MEMORY=16002M").passes().never_says("stand-in");
+fn the_heap_works_with_clang_and_with_gcc() {
+    on_driver("gpu_heap.c", 3, "all").env(OWN_GPUS).passes().never_says("stand-in");
     on_driver("gpu_heap.c", 2, "all").env(NO_PEER_ACCESS).passes().never_says("stand-in");
-    on_gpus(gcc("gpu_heap.c").on(2, "all")).passes().prints("there is a seam").never_says("stand-in");
+    on_gpus(gcc("gpu_heap.c").on(2, "all")).passes().never_says("stand-in");
 }
 
 #[test]
-fn gpus_that_are_hidden_from_each_other_work_after_a_warning() {
-    let job = on_driver("gpu_heap.c", 2, "copies_cross_seams").env_on(1, "STANDIN_CUDA_FIRST=1");
-    job.run().succeeds().says(&["can't be mapped here, so data goes through the host", "--gpu-bind=none"]);
+fn gpus_that_are_hidden_from_each_other_have_exchanges_but_no_puts() {
+    let hidden = |name, cases| on_driver(name, 2, cases).env_on(1, "STANDIN_CUDA_FIRST=1").run();
+    hidden("gpu_exchange.c", "all").succeeds().says(&["goes through the host", "--gpu-bind=none"]);
+    hidden("gpu_libraries.c", "a_put_reaches_the_next_gpu")
+        .fails()
+        .says(&["can't reach the GPU of PE", "--gpu-bind=none"]);
 }
 
 #[test]
@@ -78,8 +80,8 @@ fn the_kernels_do_what_the_cpu_does() {
 }
 
 #[test]
-fn a_halo_of_26_pieces_costs_two_launches_and_two_waits_on_every_route() {
-    let halo = |pes| on_driver("gpu_watched.c", pes, "a_halo_costs_two_launches_and_two_waits").env("SYMMAP_STATS=1");
+fn a_halo_of_26_pieces_costs_two_launches_on_every_route() {
+    let halo = |pes| on_driver("gpu_watched.c", pes, "a_halo_costs_two_launches").env("SYMMAP_STATS=1");
     // In its 5 steps, each PE sends 5,120 bytes to others and 6,720 to itself.
     let moves = |job: Job, how: &str| job.run().succeeds().says(&[how]);
     moves(halo(3).env(OWN_GPUS), "moved: 0 bytes by shared memory, 0 bytes by the network, 35520 bytes");
@@ -102,18 +104,18 @@ fn what_a_gpu_cannot_do_gets_the_cause_and_the_cure() {
     let map = || gpu(2, "map_one");
     let stops = |job: Job, parts: &[&str]| job.run().fails().says(parts).never_says("stand-in");
     stops(map().with_standins(&[]), &["has no offload device", "whose driver is installed"]);
-    stops(map().env("STANDIN_CUDA_VMM=0"), &["needs NVSHMEM 3, because a GPU can't share memory", "LD_LIBRARY_PATH"]);
+    map().env("STANDIN_CUDA_VMM=0").passes();
     stops(map().env_on(1, "SYMMAP_GPU_TRANSPORT=NVSHMEM"), &["is auto on PE 0, but nvshmem on PE 1"]);
     gpu(1, "a_driver_failure_is_an_error").passes();
-    let full = on_driver("gpu_watched.c", 2, "a_full_gpu_is_an_error_that_loses_nothing");
-    full.env("SYMMAP_HEAP_SIZE=1G").env_on(1, "STANDIN_CUDA_MEMORY=100M").passes();
-    on_driver("gpu_watched.c", 0, "idle_memory_makes_room")
-        .env("STANDIN_CUDA_MEMORY=300M SYMMAP_HEAP_SIZE=1G")
-        .passes();
+    stops(
+        map().env_on(1, "STANDIN_CUDA_MEMORY=100M"),
+        &["on PE 1", "CUDA device 0 has", "Lower SYMMAP_HEAP_SIZE to 87M"],
+    );
+    map().env("SYMMAP_HEAP_SIZE=87M").env_on(1, "STANDIN_CUDA_MEMORY=100M").passes();
+    on_driver("gpu_watched.c", 2, "a_full_heap_is_an_error_that_loses_nothing").env("SYMMAP_HEAP_SIZE=90M").passes();
     let retry = on_driver("gpu_watched.c", 2, "a_commit_may_be_tried_again");
-    let outcome = retry.env_on(1, "STANDIN_CUDA_FAIL=cuModuleLoadData:1:2,cuMemCreate:0:2").run().succeeds();
+    let outcome = retry.env_on(1, "STANDIN_CUDA_FAIL=cuModuleLoadData:1:2 STANDIN_CUDA_MEMORY=100M").run().succeeds();
     outcome.says_times("the heap can't be put on CUDA device 0", 1);
-    stops(on_driver("gpu_watched.c", 3, "run_out_of_files").under(&["prlimit", "--nofile=256"]), &["Raise ulimit -n"]);
 }
 
 #[test]

@@ -15,6 +15,8 @@ mod failures;
 mod fortran;
 mod gcc;
 mod gpu;
+mod gpu_costs;
+mod gpu_libraries;
 mod halos;
 mod harness;
 mod heap;

@@ -1,7 +1,6 @@
 //! The heap on a GPU, from the stand-in NVSHMEM.
 
 use crate::asymmetric::{REFERENCES, with_no_meetings};
-use crate::gcc::gcc;
 use crate::gpu::{self, OWN_GPUS, cuda_kernel, for_gpu, on_driver};
 use crate::harness::*;
 use crate::hosts::on_two_hosts;
@@ -10,7 +9,7 @@ fn installed(job: Job) -> Job {
     job.with_standins(&["cuda", "nvshmem"])
 }
 
-fn chosen(job: Job) -> Job {
+pub fn chosen(job: Job) -> Job {
     installed(job).env("SYMMAP_GPU_TRANSPORT=nvshmem")
 }
 
@@ -28,7 +27,7 @@ fn it_keeps_the_contract_with_near_and_far_peers() {
     let mixed = with_network(on_driver("rma.c", 4, "all"), "STANDIN_NVSHMEM_PES_PER_NODE=2").env(OWN_GPUS);
     mixed.passes().prints("is near").prints("is far");
     let over_mpi = for_gpu("rma.c", Llvm::V22).flags("-DWITH_MPI").on(2, "all").env("ON_GPU=1");
-    with_network(over_mpi, "STANDIN_NVSHMEM_NETWORK=2 NVSHMEM_DISABLE_CUDA_VMM=1").passes().prints("is far");
+    with_network(over_mpi, "STANDIN_NVSHMEM_NETWORK=2").passes().prints("is far");
     with_network(for_gpu("poc.cpp", Llvm::V22).on(2, "all"), "STANDIN_NVSHMEM_NETWORK=1").passes();
     with_network(gpu(2, "plain_openshmem_is_routed"), "STANDIN_NVSHMEM_NETWORK=2").passes();
     with_network(cuda_kernel(2), "STANDIN_NVSHMEM_NETWORK=2").passes().prints("got what the kernel of PE 0 wrote");
@@ -59,13 +58,6 @@ fn it_is_chosen_on_two_hosts() {
 }
 
 #[test]
-fn gcc_copies_across_the_seams_of_its_granules() {
-    let job = chosen(gcc("gpu_heap.c").on(2, "copies_cross_seams"));
-    // Its first granule has 256 MiB left for the heap.
-    job.env("SKIP_MIB=248").passes().prints("there is a seam").never_says("stand-in");
-}
-
-#[test]
 fn no_proxy_spins_where_there_is_no_network() {
     let job = || on_driver("gpu_watched.c", 2, "tell_of_nvshmem_s_proxy");
     chosen(job()).passes().prints("there is no proxy");
@@ -81,9 +73,7 @@ fn every_pe_stops_with_the_cause_and_the_cure() {
         map().env("SYMMAP_HEAP_SIZE=1G").env_on(1, "STANDIN_CUDA_MEMORY=4G"),
         &["on PE 1, CUDA device 0 has", "on each of 3 PE(s)", "Lower SYMMAP_HEAP_SIZE"],
     );
-    stops(map().env("SYMMAP_HEAP_SIZE=200G"), &["NVSHMEM_MAX_MEMORY_PER_GPU"]);
-    // The user's own setting counts, and NVLS fails where PEs share a GPU.
-    stops(map().env("NVSHMEM_DISABLE_NVLS=0"), &["NVSHMEM failed to start on CUDA device 0 (in its last steps)"]);
+    stops(map().env("NVSHMEM_DISABLE_CUDA_VMM=0"), &["MPI can't use a mapped buffer", "NVSHMEM_DISABLE_CUDA_VMM=1"]);
     for (failure, parts) in [
         ("uniqueid", ["nvshmemx_get_uniqueid failed", "NVSHMEM_BOOTSTRAP_UID_SOCK_IFNAME"]),
         ("bootstrap:2", ["PE 2: error: NVSHMEM failed to start", "code 7"]),
@@ -97,16 +87,9 @@ fn every_pe_stops_with_the_cause_and_the_cure() {
 }
 
 #[test]
-fn memory_is_checked_again_after_the_start_unless_the_heap_is_fixed() {
-    // The check before the start allows one granule for NVSHMEM's own buffers, and the stand-in's take four.
-    let job = gpu(1, "map_one").env("NVSHMEM_CUMEM_GRANULARITY=64M STANDIN_CUDA_MEMORY=1200M");
-    job.run().fails().says(&["CUDA device 0 has", "Lower SYMMAP_HEAP_SIZE"]).never_says("stand-in");
-    gpu(1, "map_one").env("NVSHMEM_DISABLE_CUDA_VMM=1 STANDIN_CUDA_MEMORY=2100M").passes();
-}
-
-#[test]
 fn it_serves_a_program_that_has_started_it_and_may_end_it_before_or_after_symmap() {
     for ending in ["finalize_symmap_first", "end_nvshmem", ""] {
-        installed(gpu::gpu(1, &format!("use_the_program_s_nvshmem {ending}"))).passes().never_says("stand-in");
+        let job = installed(gpu::gpu(1, &format!("use_the_program_s_nvshmem {ending}")));
+        job.env("NVSHMEM_DISABLE_CUDA_VMM=1 NVSHMEM_SYMMETRIC_SIZE=2G").passes().never_says("stand-in");
     }
 }

@@ -90,7 +90,7 @@ static void only_one_sided_calls_need_a_window(void) {
   check_in_step();
 }
 
-/* On the stand-in GPU, whose first copy fails on the last PE. */
+/* On the stand-in GPU, where the copy that clears the signal fails on the last PE. */
 static void a_clear_fails(void) {
   CHECK(!symmap_device_signal_alloc(1) && strstr(symmap_last_error(), "cuMemcpy"));
   check_in_step();

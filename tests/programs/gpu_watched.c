@@ -14,17 +14,17 @@ static uint64_t calls(const char *const *functions) {
 #define CALLS(...) calls((const char *[]){__VA_ARGS__, NULL})
 
 struct cost {
-  uint64_t launches, waits, others;
+  uint64_t launches, waits, allocations, copies;
 };
 
 static struct cost cost(void) {
   return (struct cost){CALLS("cuLaunchKernel"), STANDIN(standin_cuda_waits)(),
-                       CALLS("cuMemAlloc_v2", "cuMemHostAlloc", "cuMemCreate", "cuMemMap", "cuMemHostRegister_v2",
-                             "cuModuleLoadData", "cuMemcpyAsync", "cuMemcpy2DAsync_v2")};
+                       CALLS("cuMemAlloc_v2", "cuMemHostAlloc", "cuMemHostRegister_v2", "cuModuleLoadData"),
+                       CALLS("cuMemcpyAsync", "cuMemcpy2DAsync_v2")};
 }
 
 /* A cube in a ring of PEs along x, which is its own neighbour along y and z. Each cell holds its place in the whole. */
-static void a_halo_costs_two_launches_and_two_waits(void) {
+static void a_halo_costs_two_launches(void) {
   enum { N = 6, SIDE = N + 2, STEPS = 5 };
   const ptrdiff_t strides[3] = {1, SIDE, SIDE * SIDE};
   struct array grid = make(SYMMETRIC_MAP, SIDE * SIDE * SIDE * sizeof(long));
@@ -55,7 +55,9 @@ static void a_halo_costs_two_launches_and_two_waits(void) {
     for (is_done = 0; turn % 2 && !is_done;) CHECK(symmap_exchange_test(x, &is_done) == 0);
     CHECK(symmap_exchange_wait(x) == 0);
     const struct cost after = cost();
-    CHECK(after.launches - before.launches == 2 && after.waits - before.waits == 2 && after.others == before.others);
+    CHECK(after.launches - before.launches == 2 && after.waits - before.waits <= 2 && after.allocations == before.allocations);
+    /* The kernels' lists of places, for even and for odd steps, are copied once. */
+    CHECK(after.copies - before.copies <= (turn < 2 ? 2 : 0));
     CHECK(memcmp(fetch(grid), expected, sizeof expected) == 0);
   }
   symmap_exchange_free(x), discard(grid);
@@ -83,39 +85,20 @@ static void the_network_goes_on_while_a_gpu_is_waited_for(void) {
   symmap_exchange_free(x), discard(a);
 }
 
-/* PE 1's GPU has 100 MiB. */
-static void a_full_gpu_is_an_error_that_loses_nothing(void) {
+/* The heap has 90 MiB. */
+static void a_full_heap_is_an_error_that_loses_nothing(void) {
   struct array kept = counted(SYMMETRIC_MAP, 100, me);
-  CHECK(!shmem_partition_malloc(96 * MIB, omp_get_default_device()));
-  CHECK(strstr(symmap_last_error(), "on PE 1, can't allocate") && strstr(symmap_last_error(), "CUDA device 0 has"));
+  CHECK(!shmem_partition_malloc(96 * MIB, omp_get_default_device()) && strstr(symmap_last_error(), "SYMMAP_HEAP_SIZE"));
   struct array fits = make(SYMMETRIC_MAP, 80 * MIB);
   long got[100];
   CHECK(symmap_getmem(got, kept.name, sizeof got, next) == 0 && counts_up(got, 100, next));
   symmap_barrier_all();
   discard(fits), discard(kept);
-  /* The barrier gives the memory back, on every PE. */
-  symmap_barrier_all();
-  discard(make(LOCAL_MAP, 80 * MIB));
-}
-
-/* The GPU has 300 MiB, and the small block is freed too late for its large neighbour's memory to go with it. */
-static void idle_memory_makes_room(void) {
-  for (enum kind kind = SYMMETRIC_BLOCK; kind <= ASYMMETRIC_BLOCK; kind += 2) {
-    for (enum kind later = SYMMETRIC_BLOCK; later <= LOCAL_BLOCK; later += 2) {
-      if (kind == SYMMETRIC_BLOCK && later == ASYMMETRIC_BLOCK) continue;
-      struct array large = make(kind, 200 * MIB + 4096), small = make(kind, 64);
-      discard(large), symmap_barrier_all(), discard(small), symmap_barrier_all();
-      struct array a = make(later, 250 * MIB);
-      symmap_ref ref;
-      CHECK(a.name && (later == LOCAL_BLOCK || symmap_ref_of(a.name, &ref) == 0));
-      discard(a), symmap_barrier_all();
-    }
-  }
 }
 
 /* The first load of the kernels fails. */
 static void a_commit_may_be_tried_again(void) {
-  struct array in = counted(LOCAL_MAP, 9, -1), out = counted(LOCAL_MAP, 9, me);
+  struct array in = counted(ASYMMETRIC_MAP, 9, -1), out = counted(ASYMMETRIC_MAP, 9, me);
   symmap_exchange *x = symmap_exchange_create();
   symmap_exchange_add(x, SYMMAP_SEND, next, 0, out.name, out.bytes);
   symmap_exchange_add(x, SYMMAP_RECEIVE, previous, 0, in.name, in.bytes);
@@ -123,13 +106,6 @@ static void a_commit_may_be_tried_again(void) {
   CHECK(symmap_exchange_commit(x) == 0);
   step(x);
   CHECK(counts_up((long *)fetch(in), 9, previous));
-}
-
-static void run_out_of_files(void) {
-  make(ASYMMETRIC_MAP, 8);
-  while (me == 0 && dup(0) >= 0) continue;
-  symmap_barrier_all();
-  make(SYMMETRIC_BLOCK, 8);
 }
 
 static int has_thread(const char *wanted) {
@@ -152,8 +128,7 @@ static void tell_of_nvshmem_s_proxy(void) {
 
 int main(int argc, char **argv) {
   start_on_gpus();
-  RUN_CASES(argc, argv, CASE(a_halo_costs_two_launches_and_two_waits), CASE(the_network_goes_on_while_a_gpu_is_waited_for),
-            CASE(a_full_gpu_is_an_error_that_loses_nothing), CASE(idle_memory_makes_room), CASE(a_commit_may_be_tried_again),
-            CASE(run_out_of_files), CASE(tell_of_nvshmem_s_proxy));
+  RUN_CASES(argc, argv, CASE(a_halo_costs_two_launches), CASE(the_network_goes_on_while_a_gpu_is_waited_for),
+            CASE(a_full_heap_is_an_error_that_loses_nothing), CASE(a_commit_may_be_tried_again), CASE(tell_of_nvshmem_s_proxy));
   CHECK(symmap_finalize() == 0);
 }

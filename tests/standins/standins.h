@@ -23,6 +23,16 @@ void standin_cuda_fail(const char *function, uint64_t nth, int code);
  * completed pending work. */
 uint64_t standin_cuda_waits(void);
 
+/* Bytes so far, of work that has run. */
+struct standin_cuda_traffic {
+  /* Copied to or from the host's memory, or accessed there by symmap's kernels. */
+  uint64_t with_host;
+  /* Copied within or between GPUs, and the number of those copies. */
+  uint64_t on_gpus, copies_on_gpus;
+};
+
+struct standin_cuda_traffic standin_cuda_traffic(void);
+
 /* Lets no queued work complete until `*word` is not 0: queries say CUDA_ERROR_NOT_READY, and calls
  * that wait spin. The driver forgets the word once it has seen it set. NULL cancels. */
 void standin_cuda_hold(const volatile uint64_t *word);
@@ -33,6 +43,7 @@ enum standin_cuda_kind {
   STANDIN_CUDA_PINNED,
   STANDIN_CUDA_REGISTERED,
   STANDIN_CUDA_MAPPED, /* by cuMemMap */
+  STANDIN_CUDA_IMPORTED,
 };
 
 /* Blocks or ranges of one kind that are live now. */

@@ -14,6 +14,7 @@ static struct window {
   CUdeviceptr start;
   size_t bytes;
   char *view;
+  bool is_on_host;
 } windows[4];
 
 static jmp_buf after_fault;
@@ -29,7 +30,9 @@ static __attribute__((noinline)) void *look_up(CUdeviceptr address, size_t bytes
   char *view = kernel_view(running_context, address, bytes);
   if (!view) fault("out of this device's reach", address, bytes);
   const struct region *region = region_at(address);
-  windows[misses++ % LENGTH(windows)] = (struct window){region->start, region->bytes, region->view};
+  windows[misses++ % LENGTH(windows)] =
+      (struct window){region->start, region->bytes, view - (address - region->start), is_host_memory(region)};
+  if (is_host_memory(region)) traffic.with_host += bytes;
   return view;
 }
 
@@ -37,7 +40,9 @@ static inline void *reach(CUdeviceptr address, size_t bytes, size_t alignment) {
   if (address % alignment) fault("misaligned", address, bytes);
   for (const struct window *window = windows; window < windows + LENGTH(windows); window++) {
     size_t inside = address - window->start;
-    if (inside < window->bytes && bytes <= window->bytes - inside) return window->view + inside;
+    if (inside >= window->bytes || bytes > window->bytes - inside) continue;
+    if (window->is_on_host) traffic.with_host += bytes;
+    return window->view + inside;
   }
   return look_up(address, bytes);
 }
@@ -90,7 +95,8 @@ static bool run_grid(const struct body *body, const CUlaunchConfig *shape,
    (void (*)(void))_Generic(kernel, kernel_code *: kernel)}
 
 const struct body *symmap_body(const char *name) {
-  static const struct body bodies[] = {BODY(symmap_move), BODY(symmap_combine), BODY(symmap_apply)};
+  static const struct body bodies[] = {BODY(symmap_move), BODY(symmap_combine), BODY(symmap_apply),
+                                       BODY(symmap_reduce)};
   for (size_t i = 0; i < LENGTH(bodies); i++)
     if (strcmp(bodies[i].name, name) == 0) return &bodies[i];
   return NULL;

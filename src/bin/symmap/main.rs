@@ -5,6 +5,7 @@ mod doctor;
 mod elf;
 mod examination;
 #[path = "../../sys/launcher.rs"]
+#[allow(dead_code, reason = "the library uses the rest")]
 mod launcher;
 mod library;
 #[allow(dead_code, reason = "the library uses the rest")]

@@ -41,7 +41,7 @@ macro_rules! signatures {
         }
     )*};
 }
-signatures!((A)(A, B)(A, B, C)(A, B, C, D)(A, B, C, D, E)(A, B, C, D, E, G, H, I, J, K, L));
+signatures!(()(A)(A, B)(A, B, C)(A, B, C, D)(A, B, C, D, E)(A, B, C, D, E, G, H, I, J, K, L));
 
 /// Finds the driver's function `name`. Its address is looked up once, and kept in `known`.
 ///

@@ -1,6 +1,6 @@
 //! The back end for NVIDIA's GPUs, over the CUDA driver.
 //!
-//! Code that exists only for these GPUs, which is their two transports and the hook of GCC's plugin, makes the calls that
+//! Code that exists only for these GPUs, which is NVSHMEM's transport and the hooks of the plugins, makes the calls that
 //! the trait lacks through [`driver`].
 
 pub mod driver;
@@ -10,8 +10,8 @@ use std::ops::Range;
 use std::ptr::null_mut;
 
 use super::backend::{
-    Allocation, Backend, ContextHandle, Kernel, KernelHandle, KernelHandles, Location, PeerOperation, StartFailure,
-    StreamHandle, THREADS, Uuid,
+    Allocation, Backend, ContextHandle, IpcHandle, Kernel, KernelHandle, KernelHandles, Location, PeerOperation,
+    StartFailure, StreamHandle, THREADS, Uuid,
 };
 use crate::base::error::{Error, Result};
 use crate::base::strided::StridedCopy;
@@ -42,6 +42,10 @@ unsafe impl Backend for Cuda {
 
     fn visibility_variable(&self) -> &'static str {
         "CUDA_VISIBLE_DEVICES"
+    }
+
+    fn is_installed(&self) -> bool {
+        std::path::Path::new("/dev/nvidiactl").exists()
     }
 
     fn is_loaded(&self) -> bool {
@@ -120,6 +124,18 @@ unsafe impl Backend for Cuda {
         Ok((context != 0).then_some(ContextHandle(context)))
     }
 
+    unsafe fn exportable_id(&self, address: usize) -> Result<Option<u64>> {
+        use sys::CUpointer_attribute::*;
+
+        let mut names = [CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE, CU_POINTER_ATTRIBUTE_BUFFER_ID];
+        let mut values = [0u64; 2];
+        let mut places = values.each_mut().map(|value| std::ptr::from_mut(value).cast::<c_void>());
+        // SAFETY: each of the two names has a place for its value.
+        unsafe { call!(cuPointerGetAttributes(2, names.as_mut_ptr(), places.as_mut_ptr(), address as u64)) }?;
+        let [is_exportable, id] = values;
+        Ok((is_exportable != 0).then_some(id))
+    }
+
     unsafe fn model_name(&self, ordinal: u32) -> Result<String> {
         let mut name = [0u8; 256];
         // SAFETY: the driver is loaded.
@@ -161,6 +177,11 @@ unsafe impl Backend for Cuda {
             PeerOperation::Atomics => unsafe { call!(cuDeviceGetP2PAttribute(&mut answer, atomics, ours, theirs)) }?,
         }
         Ok(answer != 0)
+    }
+
+    unsafe fn is_exclusive(&self, ordinal: u32) -> Result<bool> {
+        // SAFETY: the driver is loaded.
+        unsafe { driver::has_attribute(ordinal, sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_MODE) }
     }
 
     unsafe fn retain_context(&self, ordinal: u32) -> Result<ContextHandle> {
@@ -241,7 +262,7 @@ unsafe impl Backend for Cuda {
         }
     }
 
-    unsafe fn page_lock(&self, range: &Range<usize>) -> Result<bool> {
+    unsafe fn page_lock(&self, range: &Range<usize>, may_be_read_only: bool) -> Result<bool> {
         let flags = sys::CU_MEMHOSTREGISTER_PORTABLE | sys::CU_MEMHOSTREGISTER_DEVICEMAP;
         let start = range.start as *mut c_void;
         // SAFETY: the driver checks the range, and leaves its bytes alone.
@@ -251,8 +272,8 @@ unsafe impl Backend for Cuda {
             return Ok(false);
         }
         // Programs map constants too, and the driver takes their pages only when it is told that they are read-only.
-        let may_be_read_only = matches!(status, Status::INVALID_VALUE | Status::OPERATING_SYSTEM);
-        if may_be_read_only && register(flags | sys::CU_MEMHOSTREGISTER_READ_ONLY)? == Status::SUCCESS {
+        let seems_read_only = may_be_read_only && matches!(status, Status::INVALID_VALUE | Status::OPERATING_SYSTEM);
+        if seems_read_only && register(flags | sys::CU_MEMHOSTREGISTER_READ_ONLY)? == Status::SUCCESS {
             return Ok(true);
         }
         check("cuMemHostRegister_v2", status)?;
@@ -272,6 +293,27 @@ unsafe impl Backend for Cuda {
         // SAFETY: the driver checks `host`, and writes one address.
         unsafe { call!(cuMemHostGetDevicePointer_v2(&mut address, host as *mut c_void, 0)) }?;
         Ok(address as usize)
+    }
+
+    unsafe fn export(&self, start: usize) -> Result<IpcHandle> {
+        let mut handle = sys::CUipcMemHandle { reserved: [0; 64] };
+        // SAFETY: the driver checks the address, and writes one handle.
+        unsafe { call!(cuIpcGetMemHandle(&mut handle, start as u64)) }?;
+        Ok(bytemuck::cast(handle.reserved))
+    }
+
+    unsafe fn import(&self, handle: IpcHandle) -> Result<usize> {
+        let handle = sys::CUipcMemHandle { reserved: bytemuck::cast(handle) };
+        let flags = sys::CUipcMem_flags::CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS as u32;
+        let mut address = 0;
+        // SAFETY: the driver checks the handle, and writes one address.
+        unsafe { call!(cuIpcOpenMemHandle_v2(&mut address, handle, flags)) }?;
+        Ok(address as usize)
+    }
+
+    unsafe fn close_import(&self, address: usize) -> Result<()> {
+        // SAFETY: the caller vouches for the import.
+        unsafe { call!(cuIpcCloseMemHandle(address as u64)) }
     }
 
     unsafe fn create_stream(&self) -> Result<StreamHandle> {
@@ -321,6 +363,11 @@ unsafe impl Backend for Cuda {
         }
     }
 
+    unsafe fn store(&self, stream: StreamHandle, address: usize, value: u32) -> Result<()> {
+        // SAFETY: the caller vouches for the word. With no flag, a fence for the whole system comes before the store.
+        unsafe { call!(cuStreamWriteValue32_v2(raw(stream), address as u64, value, 0)) }
+    }
+
     unsafe fn is_idle(&self, stream: StreamHandle) -> Result<bool> {
         // SAFETY: streams are never destroyed.
         match unsafe { status_of!(cuStreamQuery(raw(stream))) }? {
@@ -332,6 +379,11 @@ unsafe impl Backend for Cuda {
     unsafe fn synchronize(&self, stream: StreamHandle) -> Result<()> {
         // SAFETY: streams are never destroyed.
         unsafe { call!(cuStreamSynchronize(raw(stream))) }
+    }
+
+    unsafe fn synchronize_context(&self) -> Result<()> {
+        // SAFETY: the context is current.
+        unsafe { call!(cuCtxSynchronize()) }
     }
 
     unsafe fn load_kernels(&self) -> Result<KernelHandles> {

@@ -11,7 +11,7 @@ use crate::base::error::Error;
 use crate::base::ids::Memory;
 use crate::device::{self, LARGEST_SMALL_BLOCK, Location, Scratch};
 use crate::diag::report;
-use crate::job::PROCESS;
+use crate::job::{self, PROCESS};
 use crate::offload::placement::route;
 use crate::sys::loader::Object;
 use crate::sys::locks::Mutex;
@@ -72,6 +72,8 @@ unsafe extern "C" fn allocate(result: *mut usize, bytes: usize) -> c_int {
 
 /// Takes the place of `cuMemFree_v2`.
 unsafe extern "C" fn free(address: usize) -> c_int {
+    // The stock runtime keeps smaller blocks in its pool, with no wait.
+    job::wait_for_gpu_before_free(&PROCESS, DeviceAddress::new(address), LARGEST_SMALL_BLOCK);
     if route::free(DeviceAddress::new(address)) {
         return SUCCESS;
     }
@@ -81,15 +83,14 @@ unsafe extern "C" fn free(address: usize) -> c_int {
 
 /// Allocates a block outside the heap, as the plugin would without symmap. The error is the driver's result.
 ///
-/// Memory that lies idle, in the pool or in the heap, is never the reason for a failure.
+/// Memory that lies idle in the pool is never the reason for a failure.
 pub fn own_allocate(bytes: usize) -> Result<usize, c_int> {
     let outcome = try_allocate(bytes);
     if outcome != Err(OUT_OF_MEMORY) {
         return outcome;
     }
     let pool_released = current_ordinal().is_some_and(|ordinal| device::release_idle_blocks(ordinal, Location::Device));
-    let heap_released = PROCESS.started().is_some_and(|job| job.is_running() && job.heap.make_room_on_gpu());
-    if pool_released || heap_released { try_allocate(bytes) } else { outcome }
+    if pool_released { try_allocate(bytes) } else { outcome }
 }
 
 fn try_allocate(bytes: usize) -> Result<usize, c_int> {

@@ -81,6 +81,10 @@ impl OffloadRuntime for Libomptarget {
         unsafe { DEVICE_COUNT.get()() }.max(0) as u32
     }
 
+    fn why_no_device(&self) -> Option<Error> {
+        crate::compat::exclusive_gpus::why_no_device()
+    }
+
     #[inline]
     fn default_device(&self) -> i64 {
         // SAFETY: the function has no precondition.

@@ -9,5 +9,5 @@ mod probe;
 mod start;
 mod window;
 
-pub use start::{Starter, is_running};
+pub use start::{Routes, Starter, is_running, would_use_virtual_memory};
 pub use window::GpuWindow;

@@ -9,17 +9,17 @@ use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::base::size::Size;
 use crate::device::cuda::driver;
-use crate::device::{Gpu, GpuName};
-use crate::settings::{Environment, value};
+use crate::device::{self, Gpu, GpuName};
 use crate::sys::loader;
 
-/// NVSHMEM grows its heap in steps of `NVSHMEM_CUMEM_GRANULARITY`, up to `NVSHMEM_MAX_MEMORY_PER_GPU`.
-const DEFAULT_GRANULE: u64 = 512 << 20;
-const DEFAULT_LIMIT: u64 = 128 << 30;
-/// The driver's own granule, to which NVSHMEM raises a smaller setting.
-const LEAST_GRANULE: u64 = 2 << 20;
-/// The alignment of the blocks of NVSHMEM's heap.
-const BLOCK_ALIGNMENT: u64 = 512;
+/// NVSHMEM rounds its heap up to a multiple of this at most, and takes no more than one further such unit for itself.
+const GRANULE_BYTES: usize = 512 << 20;
+
+/// With this, NVSHMEM's heap is one plain allocation. Otherwise it comes from the driver's virtual memory management, which has seams
+/// and no IPC handles. The program's own MPI fails on such memory, and so does NVSHMEM's transport for Slingshot.
+const PLAIN_HEAP: &str = "NVSHMEM_DISABLE_CUDA_VMM";
+
+const REMOTE_TRANSPORT: &str = "NVSHMEM_REMOTE_TRANSPORT";
 
 /// The size of the bounce buffer, which follows the window in NVSHMEM's heap. Over a network, the local side of a transfer
 /// must be in that heap too, so other memory is copied through this buffer.
@@ -33,8 +33,38 @@ pub struct Starter {
     pub(super) bytes: usize,
     /// Whether symmap starts the library. A program may have started it for itself.
     pub(super) is_ours: bool,
-    /// The step by which NVSHMEM's heap grows.
-    granule: u64,
+}
+
+/// The ways between the PEs that the library is to use.
+pub struct Routes {
+    pub needs_network: bool,
+    pub may_use_peer_access: bool,
+}
+
+/// The user's value of one of the library's settings.
+fn setting(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|text| !text.is_empty())
+}
+
+/// Whether the library, with the user's settings alone, takes its heap on the GPU `ordinal` from virtual memory management.
+pub fn would_use_virtual_memory(ordinal: u32) -> Result<bool> {
+    use driver::sys::CUdevice_attribute::*;
+
+    device::check_ordinal(ordinal)?;
+    let mut would = setting(PLAIN_HEAP).is_none_or(|text| text.starts_with(['0', 'n', 'N', 'f', 'F']));
+    for attribute in [
+        CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED,
+        CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
+    ] {
+        // SAFETY: the check has started the driver.
+        would &= unsafe { driver::has_attribute(ordinal, attribute) }?;
+    }
+    Ok(would)
+}
+
+/// Whether the node has a Slingshot network card, which the library reaches only through libfabric.
+fn has_slingshot() -> bool {
+    std::path::Path::new("/sys/class/cxi/cxi0").exists()
 }
 
 /// Whether the program has loaded NVSHMEM and started it.
@@ -64,16 +94,12 @@ impl Starter {
                 sys::LIBRARY
             ))
         })?;
-        let environment = Environment::current();
-        let granule = environment.parse("NVSHMEM_CUMEM_GRANULARITY", value::size)?.unwrap_or(DEFAULT_GRANULE);
-        let granule = granule.max(LEAST_GRANULE);
-        let limit = environment.parse("NVSHMEM_MAX_MEMORY_PER_GPU", value::size)?.unwrap_or(DEFAULT_LIMIT);
-        let starter = Self { is_ours: !has_started(&library), library, gpu, bytes, granule };
-        if starter.growth() + granule >= limit {
+        let starter = Self { is_ours: !has_started(&library), library, gpu, bytes };
+        if (!starter.is_ours || setting(PLAIN_HEAP).is_some()) && would_use_virtual_memory(ordinal)? {
             return Err(Error::Setting(format!(
-                "a heap of {} doesn't fit in NVSHMEM's limit of {}. Lower SYMMAP_HEAP_SIZE, or raise NVSHMEM_MAX_MEMORY_PER_GPU.",
-                Size(bytes as u64),
-                Size(limit)
+                "NVSHMEM's heap comes from virtual memory management, where MPI can't use a mapped buffer. Set {PLAIN_HEAP}=1. \
+                 If the program starts NVSHMEM, also add {}M to NVSHMEM_SYMMETRIC_SIZE.",
+                starter.block_bytes().div_ceil(1 << 20)
             )));
         }
         Ok(starter)
@@ -86,24 +112,27 @@ impl Starter {
         // SAFETY: the query may be made at any time, and writes three `int`s.
         unsafe { (self.library.nvshmemx_vendor_get_version_info)(&mut major, &mut minor, &mut patch) };
         let is_libfabric =
-            std::env::var("NVSHMEM_REMOTE_TRANSPORT").is_ok_and(|name| name.eq_ignore_ascii_case("libfabric"));
+            setting(REMOTE_TRANSPORT).map_or_else(has_slingshot, |name| name.eq_ignore_ascii_case("libfabric"));
         is_libfabric && [major, minor, patch] <= [3, 4, 5]
     }
 
     /// Gives the library the settings that suit symmap, except those that the user has set.
-    pub fn choose_settings(&self, needs_network: bool) -> Result<()> {
+    pub fn choose_settings(&self, Routes { needs_network, may_use_peer_access }: Routes) -> Result<()> {
         let on = || Some("1".to_string());
+        let transport = if needs_network { has_slingshot().then_some("libfabric") } else { Some("none") };
         let settings = [
-            // This is the size of NVSHMEM's heap where the GPU has no virtual memory management, and is ignored elsewhere.
+            (PLAIN_HEAP, on()),
+            ("NVSHMEM_DISABLE_P2P", on().filter(|_| !may_use_peer_access)),
+            ("NVSHMEM_LIBFABRIC_PROVIDER", has_slingshot().then(|| "cxi".into())),
             ("NVSHMEM_SYMMETRIC_SIZE", Some(self.block_bytes().to_string())),
             // These two serve only its collectives. Both fail where PEs share a GPU, and take memory elsewhere.
             ("NVSHMEM_DISABLE_NVLS", on()),
             ("NVSHMEM_DISABLE_NCCL", on()),
             // Without these two, a thread spins on a core for a network that nothing uses.
             ("NVSHMEM_DISABLE_LOCAL_ONLY_PROXY", on()),
-            ("NVSHMEM_REMOTE_TRANSPORT", (!needs_network).then(|| "none".into())),
+            (REMOTE_TRANSPORT, transport.map(String::from)),
         ];
-        let unset = settings.into_iter().filter(|(name, _)| std::env::var_os(name).is_none_or(|text| text.is_empty()));
+        let unset = settings.into_iter().filter(|(name, _)| setting(name).is_none());
         let object = loader::Object::containing(self.library.nvshmemx_init_status as usize);
         object.map_or(Ok(()), |object| loader::tell_settings(&object, unset))
     }
@@ -117,45 +146,17 @@ impl Starter {
         has_started(&self.library)
     }
 
-    /// Whether the library's heap grows on demand. Otherwise the start takes all of its memory, and an allocation that
-    /// doesn't fit gives NULL.
-    fn heap_grows(&self) -> Result<bool> {
-        use driver::sys::CUdevice_attribute::*;
-
-        let is_on = |text: String| !text.starts_with(['0', 'n', 'N', 'f', 'F']);
-        let mut grows = !std::env::var("NVSHMEM_DISABLE_CUDA_VMM").is_ok_and(is_on);
-        for attribute in [
-            CU_DEVICE_ATTRIBUTE_VIRTUAL_ADDRESS_MANAGEMENT_SUPPORTED,
-            CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED,
-        ] {
-            // SAFETY: there is a GPU, so the driver is loaded.
-            grows &= unsafe { driver::has_attribute(self.gpu.ordinal, attribute) }?;
-        }
-        Ok(grows)
-    }
-
     /// The size of the one block that symmap takes from NVSHMEM's heap.
     fn block_bytes(&self) -> usize {
         self.bytes + BOUNCE_BYTES
     }
 
-    /// By how much that block makes NVSHMEM's heap grow.
-    fn growth(&self) -> u64 {
-        (self.block_bytes() as u64 + BLOCK_ALIGNMENT).next_multiple_of(self.granule)
-    }
-
-    /// Checks that the GPU has memory for the windows of the `sharers` PEs that use it. A heap that fails to grow
-    /// takes the process down, so it must never be tried. What the library's start takes is known only afterwards,
-    /// so this is called before and after.
+    /// Checks, before the start, that the GPU has memory for the heaps of the `sharers` PEs that use it. A start that fails on one
+    /// PE leaves the others stuck.
     pub fn check_memory(&self, sharers: usize) -> Result<()> {
-        let is_running = self.is_running();
-        if is_running && !self.heap_grows()? {
-            return Ok(());
-        }
-        // One granule is for the library's own buffers.
-        let needed = (self.growth() + if is_running { 0 } else { self.granule }) * sharers as u64;
+        let needed = (self.block_bytes().next_multiple_of(GRANULE_BYTES) + GRANULE_BYTES).saturating_mul(sharers);
         let free = self.gpu.free_bytes()?;
-        if free as u64 >= needed {
+        if free >= needed {
             return Ok(());
         }
         Err(Error::OutOfMemory(format!(
@@ -163,7 +164,7 @@ impl Starter {
              Lower SYMMAP_HEAP_SIZE, or give each PE a GPU of its own: see symmap_node_pe().",
             GpuName(self.gpu.ordinal),
             Size(free as u64),
-            Size(needed),
+            Size(needed as u64),
             Size(self.bytes as u64)
         )))
     }

@@ -4,7 +4,7 @@
 
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{LazyLock, Mutex, PoisonError};
 
 use crate::asymmetric::{REFERENCES, with_no_meetings};
 use crate::command::without_openshmem_run_says_what_symmap_can_do_and_doctor_uses_mpi;
@@ -18,7 +18,7 @@ use crate::rma::watcher;
 use crate::room::LARGE;
 
 /// A symmap that is built on another library, with that library's launcher. It has debug assertions and overflow checks.
-struct Library {
+pub struct Library {
     prefix: PathBuf,
     launcher: Vec<String>,
 }
@@ -52,7 +52,7 @@ impl Library {
     }
 
     #[track_caller]
-    fn job(&self, mut build: Build, pes: usize, arguments: &str) -> Job {
+    pub fn job(&self, mut build: Build, pes: usize, arguments: &str) -> Job {
         let usual_flags = pkg_config(prefix(), "--cflags");
         build.flags.retain(|flag| !usual_flags.contains(flag));
         build.flags.extend(pkg_config(&self.prefix, "--cflags"));
@@ -192,9 +192,12 @@ fn it_works_on_mpich_5_from_conda_forge() {
     works_between_nodes(&mpich, "mpich-5");
 }
 
-#[test]
-#[ignore = "needs micromamba and namespaces"]
-fn it_works_on_open_mpi_5_from_conda_forge_in_namespaces() {
+pub fn open_mpi_5() -> &'static Library {
+    static INSTALLED: LazyLock<Library> = LazyLock::new(install_on_open_mpi_5);
+    &INSTALLED
+}
+
+fn install_on_open_mpi_5() -> Library {
     let folder = from_conda_forge("openmpi=5");
     let wrappers = [("OSHCC", folder.join("bin/oshcc")), ("MPICC", folder.join("bin/mpicc"))];
     // Its launcher refuses loopback where there is any other interface.
@@ -204,8 +207,15 @@ fn it_works_on_open_mpi_5_from_conda_forge_in_namespaces() {
     launcher
         .extend([r#"PATH=$PATH:/sbin ip link set lo up && exec "$0" "$@""#.into(), text(folder.join("bin/mpirun"))]);
     launcher.extend(words("--bind-to none"));
-    let open_mpi = Library::install("open-mpi-5", "openshmem,mpi", &wrappers, launcher);
+    let open_mpi = Library::install("open-mpi-5", "openshmem,mpi,cuda", &wrappers, launcher);
     assert!(open_mpi.needs().contains(&text(folder.join("lib/liboshmem.so"))), "{}", open_mpi.needs());
+    open_mpi
+}
+
+#[test]
+#[ignore = "needs micromamba and namespaces"]
+fn it_works_on_open_mpi_5_from_conda_forge_in_namespaces() {
+    let open_mpi = open_mpi_5();
     open_mpi.keeps_the_contract("");
     open_mpi.keeps_the_contract("-DWITH_MPI");
     open_mpi.has_teams();

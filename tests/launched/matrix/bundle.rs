@@ -7,6 +7,7 @@ use std::process::Command;
 
 use crate::examples::EXAMPLES;
 use crate::harness::*;
+use crate::unhooked::kernel_file;
 
 fn pack() -> Command {
     let mut command = Command::new(format!("{ROOT}/scripts/gpu-bundle"));
@@ -38,9 +39,11 @@ impl Node {
         let nvshmem = standins().join("nvshmem/libnvshmem_host.so.3");
         fs::copy(nvshmem, node.0.join("wheel folder/libnvshmem_host.so.3")).unwrap();
         let examples = EXAMPLES.into_iter().filter(|&name| name != "ring").map(|name| ("examples", name));
-        for (folder, name) in examples.chain([("tests/programs", "in_kernel")]) {
+        let sources = examples.chain([("tests/programs", "in_kernel")]);
+        let sources = sources.map(|(folder, name)| (PathBuf::from(format!("{ROOT}/{folder}/{name}.c")), name));
+        for (source, name) in sources.chain([(kernel_file("c"), "halos")]) {
             let mut build = Command::new(format!("{ROOT}/tests/standins/build-for-cpu"));
-            build.arg(format!("{ROOT}/{folder}/{name}.c")).arg(node.0.join(format!("cpu-builds/{name}.so")));
+            build.arg(source).arg(node.0.join(format!("cpu-builds/{name}.so")));
             output_of(build.args(pkg_config(prefix(), "--cflags")).env("CLANG", Llvm::V19.clang()));
         }
         node

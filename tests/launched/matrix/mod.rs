@@ -5,6 +5,7 @@ pub mod bundle;
 mod costs;
 pub mod cpu_builds;
 mod crates;
+mod cuda_aware_mpi;
 mod intel;
 mod packaging;
 mod released;

@@ -20,10 +20,12 @@ typedef uint64_t CUmemGenericAllocationHandle;
   X(OUT_OF_MEMORY, 2, "out of memory")                                                             \
   X(NOT_INITIALIZED, 3, "the driver is not initialised")                                           \
   X(DEINITIALIZED, 4, "the driver is shutting down")                                               \
+  X(DEVICE_UNAVAILABLE, 46, "another process has the device")                                      \
   X(NO_DEVICE, 100, "there is no device")                                                          \
   X(INVALID_DEVICE, 101, "there is no such device")                                                \
   X(INVALID_IMAGE, 200, "the image is invalid")                                                    \
   X(INVALID_CONTEXT, 201, "the context is missing or invalid")                                     \
+  X(ALREADY_MAPPED, 208, "the range is mapped already")                                            \
   X(NO_BINARY_FOR_GPU, 209, "the image is for another architecture")                               \
   X(PEER_ACCESS_UNSUPPORTED, 217, "these devices have no peer access")                             \
   X(INVALID_PTX, 218, "the PTX does not compile")                                                  \
@@ -62,12 +64,21 @@ enum {
   CU_POINTER_ATTRIBUTE_MEMORY_TYPE = 2,
   CU_POINTER_ATTRIBUTE_DEVICE_POINTER = 3,
   CU_POINTER_ATTRIBUTE_HOST_POINTER = 4,
+  CU_POINTER_ATTRIBUTE_SYNC_MEMOPS = 6,
   CU_POINTER_ATTRIBUTE_BUFFER_ID = 7,
   CU_POINTER_ATTRIBUTE_IS_MANAGED = 8,
   CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL = 9,
+  CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE = 10,
   CU_POINTER_ATTRIBUTE_RANGE_START_ADDR = 11,
   CU_POINTER_ATTRIBUTE_RANGE_SIZE = 12,
 };
+
+enum { CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS = 1 };
+enum { CU_EVENT_DISABLE_TIMING = 2, CU_EVENT_INTERPROCESS = 4 };
+
+typedef struct {
+  char opaque[64];
+} CUipcMemHandle, CUipcEventHandle;
 
 struct cuda_copy_side {
   size_t x, y;
@@ -135,6 +146,7 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal);
 CUresult cuDeviceGetName(char *name, int length, CUdevice device);
 CUresult cuDeviceGetUuid(unsigned char *uuid, CUdevice device);
 CUresult cuDeviceGetUuid_v2(unsigned char *uuid, CUdevice device);
+CUresult cuDeviceGetPCIBusId(char *name, int length, CUdevice device);
 CUresult cuDeviceTotalMem_v2(size_t *bytes, CUdevice device);
 CUresult cuDeviceCanAccessPeer(int *can, CUdevice device, CUdevice peer);
 CUresult cuDeviceGetP2PAttribute(int *value, int attribute, CUdevice device, CUdevice peer);
@@ -163,6 +175,8 @@ CUresult cuStreamGetPriority(CUstream stream, int *priority);
 CUresult cuStreamDestroy_v2(CUstream stream);
 CUresult cuStreamSynchronize(CUstream stream);
 CUresult cuStreamQuery(CUstream stream);
+CUresult cuStreamWriteValue32_v2(CUstream stream, CUdeviceptr address, uint32_t value,
+                                 unsigned flags);
 CUresult cuLaunchHostFunc(CUstream stream, void (*function)(void *), void *data);
 CUresult cuStreamAddCallback(CUstream stream, void (*function)(CUstream, CUresult, void *),
                              void *data, unsigned flags);
@@ -178,6 +192,12 @@ CUresult cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *bytes, CUdeviceptr 
 CUresult cuPointerGetAttribute(void *data, int attribute, CUdeviceptr address);
 CUresult cuPointerGetAttributes(unsigned count, const int *attributes, void **data,
                                 CUdeviceptr address);
+CUresult cuPointerSetAttribute(const void *data, int attribute, CUdeviceptr address);
+
+CUresult cuIpcGetMemHandle(CUipcMemHandle *handle, CUdeviceptr address);
+CUresult cuIpcOpenMemHandle_v2(CUdeviceptr *address, CUipcMemHandle handle, unsigned flags);
+CUresult cuIpcCloseMemHandle(CUdeviceptr address);
+CUresult cuIpcGetEventHandle(CUipcEventHandle *handle, CUevent event);
 
 CUresult cuMemAlloc_v2(CUdeviceptr *address, size_t bytes);
 CUresult cuMemAllocManaged(CUdeviceptr *address, size_t bytes, unsigned flags);
@@ -188,6 +208,9 @@ CUresult cuMemGetAllocationGranularity(size_t *bytes, const CUmemAllocationProp 
                                        int option);
 CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
                      const CUmemAllocationProp *properties, uint64_t flags);
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address);
+CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *properties,
+                                                CUmemGenericAllocationHandle handle);
 CUresult cuMemRelease(CUmemGenericAllocationHandle handle);
 CUresult cuMemExportToShareableHandle(void *descriptor, CUmemGenericAllocationHandle handle,
                                       int type, uint64_t flags);

@@ -25,10 +25,19 @@ struct extent {
   size_t bytes;
 };
 
-/* Makes a range device memory of the current context, with its bytes at `view`. `allocation_at`
- * tells which of the driver's allocations or mappings an address of the range would lie in. */
-void standin_cuda_attach(CUdeviceptr address, size_t bytes, void *view,
-                         struct extent (*allocation_at)(CUdeviceptr));
+struct attachment {
+  CUdeviceptr address;
+  size_t bytes;
+  void *view; /* where its bytes are */
+  /* Tells which of the driver's mappings an address would lie in. NULL makes it one allocation. */
+  struct extent (*allocation_at)(CUdeviceptr);
+  int file; /* that holds the bytes, at `file_offset`, if they can be exported; or else -1 */
+  size_t file_offset;
+  bool is_on_another_gpu;
+};
+
+/* Makes a range device memory of the current context. */
+void standin_cuda_attach(struct attachment attachment);
 void standin_cuda_detach(CUdeviceptr address);
 
 /* Where a unified copy finds a range, which may be pageable; NULL if the copy would fail. */

@@ -1,4 +1,10 @@
 /* Contexts, and each thread's stack of them. */
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <sys/file.h>
+#include <unistd.h>
+
 #include "driver.h"
 
 enum { STACK_DEPTH = 64 };
@@ -26,7 +32,20 @@ static CUresult push(CUcontext context) {
   return CUDA_SUCCESS;
 }
 
+/* In exclusive-process mode, takes the device unless another process has it. */
+static CUresult claim(struct device *device) {
+  if (!model.exclusive_folder || device->contexts) return CUDA_SUCCESS;
+  char path[PATH_MAX];
+  snprintf(path, sizeof path, "%s/gpu-%d", model.exclusive_folder, device->number);
+  device->claim = open(path, O_RDWR | O_CREAT | O_CLOEXEC, 0600);
+  if (device->claim < 0) die("can't open %s: %m", path);
+  if (flock(device->claim, LOCK_EX | LOCK_NB) == 0) return CUDA_SUCCESS;
+  close(device->claim);
+  return CUDA_ERROR_DEVICE_UNAVAILABLE;
+}
+
 static CUcontext new_context(struct device *device) {
+  device->contexts++;
   CUcontext context = allocate(sizeof *context);
   *context = (struct context){.tag = TAG_CONTEXT, .device = device, .limits = {1024, MIB, 8 * MIB}};
   context->null_stream = new_stream(context, true);
@@ -38,6 +57,7 @@ static void destroy(CUcontext context) {
   finish_context(context);
   for (struct region *region; (region = any_region_of(context));) release_region(region);
   context->tag = TAG_DEAD;
+  if (--context->device->contexts == 0 && model.exclusive_folder) close(context->device->claim);
 }
 
 CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice ordinal) {
@@ -45,6 +65,7 @@ CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice ordinal) {
   REQUIRE(context);
   struct device *device;
   TRY(find_device(ordinal, &device));
+  TRY(claim(device));
   if (device->primary_references++ == 0) device->primary = new_context(device);
   *context = device->primary;
   return CUDA_SUCCESS;
@@ -86,6 +107,7 @@ CUresult cuCtxCreate_v2(CUcontext *context, unsigned flags, CUdevice ordinal) {
   REQUIRE(context && flags <= 0xff);
   struct device *device;
   TRY(find_device(ordinal, &device));
+  TRY(claim(device));
   return push(*context = new_context(device));
 }
 

@@ -1,4 +1,4 @@
-/* Copies and fills. */
+/* Copies, fills and stores. */
 #include <string.h>
 
 #include "driver.h"
@@ -28,6 +28,13 @@ struct fill {
   uint32_t value;
 };
 
+struct standin_cuda_traffic traffic;
+
+struct standin_cuda_traffic standin_cuda_traffic(void) {
+  DRIVER_LOCKED;
+  return traffic;
+}
+
 static char *resolve(CUdeviceptr address, size_t bytes, const struct device *device,
                      enum access access) {
   const struct region *region = region_at(address);
@@ -54,7 +61,9 @@ static CUresult locate(struct side side, size_t width, size_t height, enum acces
     return MISUSE(INVALID_VALUE, "%p is not a device address", address);
   if (side.memory_type == CU_MEMORYTYPE_HOST && region && device_only(region))
     return MISUSE(INVALID_VALUE, "%p is not a host address", address);
-  *view = resolve(side.address, bytes, side.device, access);
+  /* As with a plain allocation, the address tells the context. Open MPI relies on that: its streams
+   * are those of the context that was current at its start. */
+  *view = resolve(side.address, bytes, region && region->import ? NULL : side.device, access);
   if (*view) return CUDA_SUCCESS;
   if (!region)
     return MISUSE(INVALID_VALUE, "the %zu bytes at %p are not allocated", bytes, address);
@@ -79,6 +88,11 @@ static void copy_rows(char *to, size_t to_pitch, const char *from, size_t from_p
     memmove(to + row * to_pitch, from + row * from_pitch, width);
 }
 
+static bool in_device_memory(struct side side) {
+  const struct region *region = region_at(side.address);
+  return region && device_only(region) && !is_host_memory(region);
+}
+
 /* Addresses are looked up again, because their memory may have gone since the call. */
 static CUresult run_copy(void *payload) {
   struct copy *copy = payload;
@@ -88,12 +102,10 @@ static CUresult run_copy(void *payload) {
     return MISUSE(ILLEGAL_ADDRESS, "memory went away under a pending copy");
   copy_rows(to, copy->to.pitch, from, copy->staged ? copy->width : copy->from.pitch, copy->width,
             copy->height);
+  bool is_on_gpus = in_device_memory(copy->to) && !copy->staged && in_device_memory(copy->from);
+  *(is_on_gpus ? &traffic.on_gpus : &traffic.with_host) += copy->width * copy->height;
+  traffic.copies_on_gpus += is_on_gpus;
   return CUDA_SUCCESS;
-}
-
-static bool in_device_memory(struct side side) {
-  const struct region *region = region_at(side.address);
-  return region && device_only(region) && !is_host_memory(region);
 }
 
 enum mode { SYNCHRONOUS, ASYNCHRONOUS, STAGING };
@@ -268,4 +280,27 @@ CUresult cuMemsetD16Async(CUdeviceptr address, uint16_t value, size_t count, CUs
 CUresult cuMemsetD32Async(CUdeviceptr address, uint32_t value, size_t count, CUstream stream) {
   ENTER(NEEDS_CONTEXT);
   return fill_memory((struct fill){address, count, sizeof value, value}, ASYNCHRONOUS, stream);
+}
+
+static CUresult run_store(void *payload) {
+  const struct fill *store = payload;
+  char *view;
+  if (locate_fill(store, running_context, &view))
+    return MISUSE(ILLEGAL_ADDRESS, "memory went away under a pending store");
+  __atomic_store_n((uint32_t *)(void *)view, store->value, __ATOMIC_SEQ_CST);
+  return CUDA_SUCCESS;
+}
+
+/* Another process may wait for the word, so the store runs with no further call. */
+CUresult cuStreamWriteValue32_v2(CUstream stream, CUdeviceptr address, uint32_t value,
+                                 unsigned flags) {
+  ENTER(NEEDS_CONTEXT);
+  REQUIRE(flags == 0 && address % sizeof value == 0);
+  TRY(resolve_stream(&stream));
+  const struct fill store = {address, 1, sizeof value, value};
+  char *view;
+  TRY(locate_fill(&store, stream_context(stream), &view));
+  enqueue(stream, run_store, memcpy(allocate(sizeof store), &store, sizeof store));
+  run_in_background(stream);
+  return CUDA_SUCCESS;
 }

@@ -1,5 +1,7 @@
 /* Start-up, and what the devices say about themselves. */
+#include <inttypes.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "driver.h"
@@ -31,6 +33,14 @@ bool in_arena(CUdeviceptr address) {
   return false;
 }
 
+static void report_counts(void) {
+  const struct standin_cuda_traffic moved = standin_cuda_traffic();
+  printf("counts: %" PRIu64 " launches, %" PRIu64 " waits, %" PRIu64 " bytes with the host, %" PRIu64
+         " bytes on GPUs\n",
+         standin_cuda_calls("cuLaunchKernel") + standin_cuda_calls("cuLaunchKernelEx"),
+         standin_cuda_waits(), moved.with_host, moved.on_gpus);
+}
+
 CUresult cuInit(unsigned flags) {
   ENTER(NEEDS_NOTHING);
   REQUIRE(flags == 0);
@@ -47,7 +57,10 @@ CUresult cuInit(unsigned flags) {
                          .alias_registered = setting("STANDIN_CUDA_HOST_ALIAS", 0),
                          .has_peer_access = setting("STANDIN_CUDA_PEERS", 1),
                          .has_peer_atomics = setting("STANDIN_CUDA_ATOMICS", 1),
-                         .has_vmm = setting("STANDIN_CUDA_VMM", 1)};
+                         .has_vmm = setting("STANDIN_CUDA_VMM", 1),
+                         .drops_peer_writes = setting("STANDIN_CUDA_DROPS_WRITES", 0),
+                         .exclusive_folder = getenv("STANDIN_CUDA_EXCLUSIVE")};
+  if (setting("STANDIN_CUDA_REPORT", 0)) atexit(report_counts);
   initialised = true;
   return CUDA_SUCCESS;
 }
@@ -79,6 +92,14 @@ CUresult cuDeviceGetName(char *name, int length, CUdevice device) {
   REQUIRE(name && length > 0);
   TRY(check_device(device));
   snprintf(name, (size_t)length, "Stand-in GPU %d", devices[device].number);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetPCIBusId(char *name, int length, CUdevice device) {
+  ENTER(NEEDS_INIT);
+  REQUIRE(name && length > 0);
+  TRY(check_device(device));
+  snprintf(name, (size_t)length, "0000:%02x:00.0", devices[device].number + 1);
   return CUDA_SUCCESS;
 }
 
@@ -140,6 +161,7 @@ CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device) {
   REQUIRE(value);
   TRY(check_device(device));
   const int bus = devices[device].number + 1, vmm = model.has_vmm;
+  const int mode = model.exclusive_folder ? 3 : 0;
   const int major = model.architecture / 10, minor = model.architecture % 10;
   const int known[][2] = {
       {1, 1024},        /* threads in a block */
@@ -160,7 +182,7 @@ CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device) {
       {17, 0},          /* kernels have a time limit */
       {18, 0},          /* integrated */
       {19, 1},          /* maps host memory */
-      {20, 0},          /* compute mode */
+      {20, mode},       /* compute mode */
       {31, 1},          /* concurrent kernels */
       {33, bus},        /* PCI bus */
       {34, 0},          /* PCI device */
@@ -182,6 +204,7 @@ CUresult cuDeviceGetAttribute(int *value, int attribute, CUdevice device) {
       {110, vmm},  /* the same, with GPUDirect RDMA */
       {113, 1},    /* registers read-only host memory */
       {115, 0},    /* memory pools */
+      {133, 0},    /* MPS */
   };
   for (size_t i = 0; i < LENGTH(known); i++) {
     if (known[i][0] != attribute) continue;

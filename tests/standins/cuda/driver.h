@@ -2,6 +2,8 @@
 #ifndef STANDIN_CUDA_DRIVER_H
 #define STANDIN_CUDA_DRIVER_H
 
+#include <sys/types.h>
+
 #include "../standins.h"
 #include "../support.h"
 #include "api.h"
@@ -57,6 +59,10 @@ struct device {
   /* Device addresses lie in `arena`, which faults. `arena_view` maps the same bytes. */
   char *arena, *arena_view;
   size_t arena_bytes, cursor;
+  int arena_file;
+  /* In exclusive-process mode, its contexts in this process, and the file that they keep locked. */
+  unsigned contexts;
+  int claim;
 };
 
 /* What all devices have in common. */
@@ -64,6 +70,8 @@ struct model {
   int architecture;      /* 52 for compute capability 5.2 */
   bool alias_registered; /* registered host memory has a device address of its own */
   bool has_peer_access, has_peer_atomics, has_vmm;
+  bool drops_peer_writes;
+  const char *exclusive_folder; /* NULL unless the devices are in exclusive-process mode */
 };
 
 extern struct model model;
@@ -108,9 +116,16 @@ void enqueue(CUstream stream, CUresult (*run)(void *), void *payload);
 CUresult finish_stream(CUstream stream);
 CUresult finish_context(CUcontext context);
 
+/* Has the work that is in the stream now run before long, even if nobody waits for it. */
+void run_in_background(CUstream stream);
+
+/* copy.c */
+
+extern struct standin_cuda_traffic traffic;
+
 /* region.c */
 
-enum { KIND_ALIAS = STANDIN_CUDA_MAPPED + 1, KIND_ATTACHED, KIND_VARIABLE, KINDS };
+enum { KIND_ALIAS = STANDIN_CUDA_IMPORTED + 1, KIND_ATTACHED, KIND_VARIABLE, KINDS };
 
 /* A range of addresses that the driver knows. No two overlap. */
 struct region {
@@ -121,15 +136,22 @@ struct region {
   CUcontext context; /* NULL for a mapping, which outlives contexts */
   struct device *device;
   uint64_t id;
-  unsigned readers, writers; /* of a mapping: a bit for each device */
+  unsigned readers, writers; /* of a mapping or an import: a bit for each device */
   struct extent (*allocation_at)(CUdeviceptr); /* of an attached range */
   struct region *alias; /* of a registered range, if it has one */
   struct region *previous, *next;
+  int file; /* that holds an exportable allocation, at `file_offset`; or -1 */
+  size_t file_offset;
+  bool is_exported;
+  struct import *import;
+  char *sink; /* where writes go instead, if they are dropped */
 };
 
 /* The new region belongs to the current context. */
 struct region *add_region(int kind, CUdeviceptr start, size_t bytes, void *view);
 void remove_region(struct region *region);
+/* Notes that the region is in another GPU than the one that will access it. */
+void make_peer_memory(struct region *region);
 struct region *region_overlapping(CUdeviceptr start, size_t bytes);
 struct region *region_at(CUdeviceptr address);
 struct region *newest_region(void);
@@ -181,6 +203,20 @@ CUresult find_physical(CUmemGenericAllocationHandle handle, struct physical **ph
 
 /* What is free on a device, once the memory that every process has let go of is back. */
 size_t available_on(struct device *device);
+
+/* Whether another description of the file has a lock on `byte`. */
+bool is_locked(int file, off_t byte);
+
+/* Counts `bytes` against the device for as long as `byte` of the file `watch` is locked. */
+void charge_while_locked(int watch, off_t byte, size_t bytes, struct device *device);
+
+/* ipc.c */
+
+bool is_exportable(const struct region *region);
+
+/* Call it before an allocation is freed. Its memory counts as used until no importer has it. */
+void end_export(const struct region *region);
+void release_import(struct region *region);
 
 /* mapping.c */
 

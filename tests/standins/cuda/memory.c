@@ -16,7 +16,7 @@ static void open_arena(struct device *device) {
   if (device->arena == MAP_FAILED || device->arena_view == MAP_FAILED)
     die("can't map device memory: %m. Lower STANDIN_CUDA_MEMORY.");
   madvise(device->arena_view, bytes, MADV_DONTDUMP);
-  close(file);
+  device->arena_file = file;
   device->arena_bytes = bytes;
 }
 
@@ -43,6 +43,7 @@ static void release_device_region(struct region *region) {
   CUdeviceptr end = round_up(region->start + region->bytes, page_size());
   struct device *device = region->context->device;
   device->used -= region->bytes;
+  end_export(region);
   remove_region(region);
   /* The pages go back to the system, but for those that a neighbour is on. */
   if (region_overlapping(start, page_size())) start += page_size();
@@ -54,6 +55,8 @@ static void release_device_region(struct region *region) {
 void release_region(struct region *region) {
   if (in_arena(region->start))
     release_device_region(region);
+  else if (region->import)
+    release_import(region);
   else if (region->kind == KIND_ATTACHED || region->kind == KIND_VARIABLE)
     remove_region(region);
   else
@@ -76,7 +79,8 @@ CUresult allocate_device_region(int kind, size_t bytes, CUdeviceptr *address) {
     return CUDA_ERROR_OUT_OF_MEMORY;
   device->used += bytes;
   *address = (uintptr_t)device->arena + offset;
-  add_region(kind, *address, bytes, device->arena_view + offset);
+  struct region *region = add_region(kind, *address, bytes, device->arena_view + offset);
+  if (kind == STANDIN_CUDA_DEVICE) region->file = device->arena_file, region->file_offset = offset;
   poison(device->arena_view + offset, bytes);
   return CUDA_SUCCESS;
 }

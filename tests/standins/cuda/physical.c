@@ -27,6 +27,7 @@ struct label {
 struct charge {
   struct charge *next;
   int watch;
+  off_t byte;
   size_t bytes;
   struct device *device;
 };
@@ -34,10 +35,14 @@ struct charge {
 static struct physical *handles;
 static struct charge *charges;
 
+bool is_locked(int file, off_t byte) {
+  struct flock lock = {.l_type = F_WRLCK, .l_start = byte, .l_len = 1};
+  return fcntl(file, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK;
+}
+
 size_t available_on(struct device *device) {
   for (struct charge **link = &charges, *charge; (charge = *link);) {
-    struct flock lock = {.l_type = F_WRLCK};
-    if (fcntl(charge->watch, F_OFD_GETLK, &lock) != 0 || lock.l_type != F_UNLCK) {
+    if (is_locked(charge->watch, charge->byte)) {
       link = &charge->next;
       continue;
     }
@@ -49,16 +54,20 @@ size_t available_on(struct device *device) {
   return device->total - device->used;
 }
 
+void charge_while_locked(int watch, off_t byte, size_t bytes, struct device *device) {
+  struct charge *charge = allocate(sizeof *charge);
+  *charge = (struct charge){charges, watch, byte, bytes, device};
+  charges = charge;
+  device->used += bytes;
+}
+
 static void charge_for(int file, size_t bytes, struct device *device) {
   char path[32];
   snprintf(path, sizeof path, "/proc/self/fd/%d", file);
   int watch = open(path, O_RDWR | O_CLOEXEC);
   if (watch < 0 || fcntl(file, F_OFD_SETLK, &(struct flock){.l_type = F_RDLCK}) != 0)
     die("can't keep track of device memory through %s: %m", path);
-  struct charge *charge = allocate(sizeof *charge);
-  *charge = (struct charge){charges, watch, bytes, device};
-  charges = charge;
-  device->used += bytes;
+  charge_while_locked(watch, 0, bytes, device);
 }
 
 static CUmemGenericAllocationHandle new_handle(int file, size_t bytes, struct device *device,
@@ -113,6 +122,28 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t bytes,
     die("can't create device memory: %m");
   charge_for(file, bytes, device);
   *handle = new_handle(file, bytes, device, properties->handle_types);
+  return CUDA_SUCCESS;
+}
+
+/* Libraries ask this to learn the kind of any memory. The handle serves only for that. */
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *address) {
+  ENTER(NEEDS_VMM);
+  REQUIRE(handle);
+  const struct region *region = region_at((uintptr_t)address);
+  if (!region || region->kind != STANDIN_CUDA_MAPPED) return CUDA_ERROR_INVALID_VALUE;
+  *handle = new_handle(-1, 0, region->device, false);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *properties,
+                                                CUmemGenericAllocationHandle handle) {
+  ENTER(NEEDS_VMM);
+  REQUIRE(properties);
+  struct physical *physical;
+  TRY(find_physical(handle, &physical));
+  *properties = (CUmemAllocationProp){
+      .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+      .location = {CU_MEM_LOCATION_TYPE_DEVICE, physical->device->ordinal}};
   return CUDA_SUCCESS;
 }
 

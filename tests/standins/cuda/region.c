@@ -2,6 +2,7 @@
 #include <search.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #include "driver.h"
 
@@ -30,7 +31,8 @@ struct region *add_region(int kind, CUdeviceptr start, size_t bytes, void *view)
   struct region *region = allocate(sizeof *region);
   CUcontext context = kind == STANDIN_CUDA_MAPPED ? NULL : current_context();
   struct device *device = context ? context->device : NULL;
-  *region = (struct region){start, bytes, kind, view, context, device, ++last_id, .next = newest};
+  *region = (struct region){start, bytes, kind, view, context, device, ++last_id, .next = newest,
+                            .file = -1};
   if (!tsearch(region, &tree, compare)) die("out of host memory");
   if (newest) newest->previous = region;
   live[kind]++;
@@ -42,7 +44,15 @@ void remove_region(struct region *region) {
   *(region->previous ? &region->previous->next : &newest) = region->next;
   if (region->next) region->next->previous = region->previous;
   live[region->kind]--;
+  if (region->sink) munmap(region->sink, region->bytes);
   free(region);
+}
+
+void make_peer_memory(struct region *region) {
+  if (!model.drops_peer_writes) return;
+  const int flags = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+  region->sink = mmap(NULL, region->bytes, PROT_READ | PROT_WRITE, flags, -1, 0);
+  if (region->sink == MAP_FAILED) die("out of host memory");
 }
 
 struct region *newest_region(void) { return newest; }
@@ -73,11 +83,11 @@ struct extent extent_of(const struct region *region, CUdeviceptr address) {
 
 char *view_within(const struct region *region, CUdeviceptr address, size_t bytes,
                   const struct device *device, enum access access) {
-  char *view = region->view + (address - region->start);
+  char *view = (region->sink && access == WRITES ? region->sink : region->view) + (address - region->start);
   for (;;) {
     bool is_mapping = region->kind == STANDIN_CUDA_MAPPED;
     unsigned allowed = access == WRITES ? region->writers : region->readers;
-    if (is_mapping && !(allowed & (device ? 1u << device->ordinal : ~0u))) return NULL;
+    if ((is_mapping || region->import) && !(allowed & (device ? 1u << device->ordinal : ~0u))) return NULL;
     CUdeviceptr end = region->start + region->bytes;
     if (bytes <= end - address) return view;
     region = is_mapping ? region_at(end) : NULL;
@@ -98,7 +108,7 @@ char *kernel_view(CUcontext context, CUdeviceptr address, size_t bytes) {
 
 size_t standin_cuda_live(enum standin_cuda_kind kind) {
   DRIVER_LOCKED;
-  return kind <= STANDIN_CUDA_MAPPED ? live[kind] : 0;
+  return kind <= STANDIN_CUDA_IMPORTED ? live[kind] : 0;
 }
 
 void *standin_cuda_view(uint64_t address, size_t bytes) {
@@ -106,16 +116,19 @@ void *standin_cuda_view(uint64_t address, size_t bytes) {
   return kernel_view(running_context, address, bytes);
 }
 
-void standin_cuda_attach(CUdeviceptr address, size_t bytes, void *view,
-                         struct extent (*allocation_at)(CUdeviceptr)) {
+void standin_cuda_attach(struct attachment given) {
   DRIVER_LOCKED;
-  add_region(KIND_ATTACHED, address, bytes, view)->allocation_at = allocation_at;
+  struct region *region = add_region(KIND_ATTACHED, given.address, given.bytes, given.view);
+  region->allocation_at = given.allocation_at;
+  region->file = given.file;
+  region->file_offset = given.file_offset;
+  if (given.is_on_another_gpu) make_peer_memory(region);
 }
 
 void standin_cuda_detach(CUdeviceptr address) {
   DRIVER_LOCKED;
   struct region *region = region_at(address);
-  if (region) remove_region(region);
+  if (region) end_export(region), remove_region(region);
 }
 
 CUresult cuMemGetAddressRange_v2(CUdeviceptr *start, size_t *bytes, CUdeviceptr address) {
@@ -163,6 +176,8 @@ static CUresult store_attribute(void *data, int attribute, const struct region *
     return store_32(data, region && region->kind == STANDIN_CUDA_MANAGED);
   case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
     return store_32(data, region ? region->device->ordinal : -2);
+  case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
+    return store_32(data, is_exportable(region));
   case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
     return store_64(data, region ? extent_of(region, address).start : 0);
   case CU_POINTER_ATTRIBUTE_RANGE_SIZE:
@@ -188,4 +203,13 @@ CUresult cuPointerGetAttributes(unsigned count, const int *attributes, void **da
   for (unsigned i = 0; i < count; i++)
     TRY(store_attribute(data[i], attributes[i], region, address));
   return CUDA_SUCCESS;
+}
+
+/* Here no synchronous copy is reordered with another process's access, so this changes nothing. */
+CUresult cuPointerSetAttribute(const void *data, int attribute, CUdeviceptr address) {
+  ENTER(NEEDS_INIT);
+  REQUIRE(data && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
+  const struct region *region = region_at(address);
+  if (!region) return CUDA_ERROR_INVALID_VALUE;
+  return region->kind == STANDIN_CUDA_MAPPED ? CUDA_ERROR_NOT_SUPPORTED : CUDA_SUCCESS;
 }

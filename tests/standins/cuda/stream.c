@@ -1,6 +1,10 @@
 /* Streams and events. Work runs as late as the ordering rules allow: when somebody waits for it,
- * or for work that must follow it. */
+ * or for work that must follow it. Only what another process can see runs by itself. */
+#include <pthread.h>
+#include <signal.h>
 #include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
 #include "driver.h"
 
@@ -33,6 +37,7 @@ struct event {
   enum tag tag;
   CUcontext context;
   struct mark mark;
+  unsigned flags;
 };
 
 enum { GREATEST_PRIORITY = -5, LEAST_PRIORITY = 0 };
@@ -135,6 +140,31 @@ static CUresult query(struct mark mark, CUcontext context) {
   completing_queries++;
   run_until(mark.stream, mark.ticket);
   return context->fault;
+}
+
+/* A start on a real GPU returns long before its work is done. */
+enum { BACKGROUND_DELAY_US = 200 };
+
+static void *wait_in_background(void *payload) {
+  const struct mark mark = *(struct mark *)payload;
+  free(payload);
+  usleep(BACKGROUND_DELAY_US);
+  DRIVER_LOCKED;
+  current_call = "work in the background";
+  wait_for(mark);
+  return NULL;
+}
+
+void run_in_background(CUstream stream) {
+  struct mark *mark = allocate(sizeof *mark);
+  *mark = (struct mark){stream, last_ticket};
+  sigset_t all, before;
+  pthread_t thread;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  if (pthread_create(&thread, NULL, wait_in_background, mark)) die("can't start a thread");
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  pthread_detach(thread);
 }
 
 uint64_t standin_cuda_waits(void) {
@@ -282,7 +312,17 @@ CUresult cuEventCreate(CUevent *event, unsigned flags) {
   ENTER(NEEDS_CONTEXT);
   REQUIRE(event && flags <= 7);
   *event = allocate(sizeof **event);
-  **event = (struct event){.tag = TAG_EVENT, .context = current_context()};
+  **event = (struct event){.tag = TAG_EVENT, .context = current_context(), .flags = flags};
+  return CUDA_SUCCESS;
+}
+
+/* The handle can't be opened: no library that runs here does that. */
+CUresult cuIpcGetEventHandle(CUipcEventHandle *handle, CUevent event) {
+  ENTER(NEEDS_INIT);
+  TRY(check_event(event));
+  const unsigned needed = CU_EVENT_DISABLE_TIMING | CU_EVENT_INTERPROCESS;
+  REQUIRE(handle && (event->flags & needed) == needed);
+  memset(handle, 0, sizeof *handle);
   return CUDA_SUCCESS;
 }
 

@@ -1,4 +1,4 @@
-/* Entry points that libomptarget, libgomp or cudarc look up, and that have no model here. They
+/* Entry points that libomptarget, libgomp, Open MPI or cudarc look up, and that have no model here. They
  * ignore their arguments, which the C calling convention allows. */
 #include "driver.h"
 
@@ -26,9 +26,7 @@ UNSUPPORTED(cuGraphInstantiateWithFlags)
 UNSUPPORTED(cuGraphLaunch)
 UNSUPPORTED(cuGraphUpload)
 UNSUPPORTED(cuImportExternalMemory)
-UNSUPPORTED(cuIpcCloseMemHandle)
-UNSUPPORTED(cuIpcGetMemHandle)
-UNSUPPORTED(cuIpcOpenMemHandle_v2)
+UNSUPPORTED(cuIpcOpenEventHandle)
 UNSUPPORTED(cuLaunchCooperativeKernel)
 UNSUPPORTED(cuLinkAddData)
 UNSUPPORTED(cuLinkAddData_v2)
@@ -40,8 +38,10 @@ UNSUPPORTED(cuMemAdvise)
 UNSUPPORTED(cuMemAllocAsync)
 UNSUPPORTED(cuMemAllocFromPoolAsync)
 UNSUPPORTED(cuMemFreeAsync)
+UNSUPPORTED(cuMemGetAccess)
 UNSUPPORTED(cuMemPoolCreate)
 UNSUPPORTED(cuMemPoolDestroy)
+UNSUPPORTED(cuMemPoolGetAccess)
 UNSUPPORTED(cuMemPoolGetAttribute)
 UNSUPPORTED(cuMemPoolSetAttribute)
 UNSUPPORTED(cuMemPoolTrimTo)

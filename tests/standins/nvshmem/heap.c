@@ -55,6 +55,7 @@ bool open_heap(CUdevice device) {
   if (cuDeviceGetAttribute(&has_vmm, CU_DEVICE_ATTRIBUTE_VIRTUAL_MEMORY_MANAGEMENT, device))
     return false;
   heap.grows = options.vmm && has_vmm;
+  if (heap.grows && options.libfabric) return false;
   heap.granule = options.granule;
   if (heap.granule < 2 * MIB || heap.granule & (heap.granule - 1))
     FATAL("NVSHMEM_CUMEM_GRANULARITY must be a power of two, and at least 2 MiB");
@@ -130,6 +131,17 @@ static void grow(const char *function, size_t bytes) {
   add_mapping(more);
 }
 
+/* A fixed heap is a plain allocation, which its own PE can export. */
+static void attach(int pe, size_t offset, size_t bytes) {
+  standin_cuda_attach((struct attachment){.address = (uintptr_t)heap.addresses[pe] + offset,
+                                          .bytes = bytes,
+                                          .view = heap.views[pe] + offset,
+                                          .allocation_at = heap.grows ? mapping_at : NULL,
+                                          .file = heap.grows || pe != job.pe ? -1 : session_file(),
+                                          .file_offset = heap_offset_of(pe) + offset,
+                                          .is_on_another_gpu = job.gpus[pe] != job.gpus[job.pe]});
+}
+
 static void *allocate_block(const char *function, size_t alignment, size_t bytes) {
   if (bytes == 0) return NULL;
   complete(BY_HOST);
@@ -147,9 +159,7 @@ static void *allocate_block(const char *function, size_t alignment, size_t bytes
     *link = block;
     poison(heap.views[job.pe] + offset, bytes);
     for (int pe = 0; pe < job.pes; pe++)
-      if (!across_network(pe))
-        standin_cuda_attach((uintptr_t)heap.addresses[pe] + offset, bytes, heap.views[pe] + offset,
-                            mapping_at);
+      if (!across_network(pe)) attach(pe, offset, bytes);
   }
   gather(function, 0);
   return link ? heap.addresses[job.pe] + offset : NULL;

@@ -146,11 +146,12 @@ static void start_on_device(void) {
   CUdevice device;
   uint64_t uuid[2];
   place_pes();
-  if (!options.remote_transport && pes_on_this_node() < job.pes) return;
+  if (!options.remote_transport && (options.peer_access ? pes_on_this_node() : 1) < job.pes) return;
   if (injected("init") || cuInit(0) || cuCtxGetDevice(&device) || cuCtxSynchronize() ||
       cuCtxGetCurrent(&job.context) || cuDeviceGetUuid_v2((unsigned char *)uuid, device) ||
       !open_heap(device))
     return;
+  memcpy(job.gpus, gather(__func__, uuid[0]), (size_t)job.pes * sizeof *job.gpus);
   bool shares_gpu = node_shares_a_gpu(uuid[0]);
   job.status = shares_gpu ? NVSHMEM_STATUS_FULL_MPG : NVSHMEM_STATUS_IS_INITIALIZED;
   start_proxy();

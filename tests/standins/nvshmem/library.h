@@ -12,7 +12,7 @@ enum { MAX_PES = 64 };
 
 struct options {
   size_t granule, symmetric_size, most_memory;
-  bool vmm, nvls, local_only_proxy, remote_transport, libfabric;
+  bool vmm, peer_access, nvls, local_only_proxy, remote_transport, libfabric;
 };
 
 extern struct options options;
@@ -30,6 +30,7 @@ struct job {
   int pes_per_node;
   enum network network; /* between nodes */
   CUcontext context;
+  uint64_t gpus[MAX_PES]; /* the first word of each PE's UUID */
 };
 
 extern struct job job;
@@ -56,7 +57,7 @@ void require_pe(const char *function, int pe);
 bool injected(const char *failure);
 
 static inline bool across_network(int pe) {
-  return pe / job.pes_per_node != job.pe / job.pes_per_node;
+  return pe / job.pes_per_node != job.pe / job.pes_per_node || (pe != job.pe && !options.peer_access);
 }
 
 /* proxy.c */
@@ -74,6 +75,10 @@ void join_session(const struct unique_id *id);
 void leave_session(void);
 void *map_heap_of(int pe, size_t bytes, int protection);
 
+/* The shared file, and where a PE's heap starts in it. */
+int session_file(void);
+static inline size_t heap_offset_of(int pe) { return (size_t)(pe + 1) * MAX_HEAP; }
+
 /* A barrier that returns every PE's `value`, valid until the next one. All PEs must be in the
  * same `function`. */
 const uint64_t *gather(const char *function, uint64_t value);
@@ -83,7 +88,7 @@ void agree(const char *function, const char *what, uint64_t value);
 
 /* heap.c */
 
-/* Returns false if the GPU is too small. */
+/* Returns false if the GPU is too small, or the network can't use such a heap. */
 bool open_heap(CUdevice device);
 void close_heap(void);
 bool heap_grows(void);

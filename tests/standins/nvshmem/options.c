@@ -23,6 +23,7 @@ void read_options(void) {
       .most_memory = setting("NVSHMEM_MAX_MEMORY_PER_GPU", 128 * GIB),
       .libfabric = transport && strcasecmp(transport, "libfabric") == 0,
       .vmm = !is_on("NVSHMEM_DISABLE_CUDA_VMM"),
+      .peer_access = !is_on("NVSHMEM_DISABLE_P2P"),
       .nvls = !is_on("NVSHMEM_DISABLE_NVLS"),
       .local_only_proxy = !is_on("NVSHMEM_DISABLE_LOCAL_ONLY_PROXY"),
       .remote_transport = !transport || strcasecmp(transport, "none") != 0,

@@ -44,8 +44,10 @@ static void *map(size_t offset, size_t bytes, int protection) {
 }
 
 void *map_heap_of(int pe, size_t bytes, int protection) {
-  return map((size_t)(pe + 1) * MAX_HEAP, bytes, protection);
+  return map(heap_offset_of(pe), bytes, protection);
 }
+
+int session_file(void) { return joined; }
 
 void join_session(const struct unique_id *id) {
   if (strncmp(id->opaque, ID_PREFIX, strlen(ID_PREFIX)) != 0 || id->opaque[sizeof id->opaque - 1])

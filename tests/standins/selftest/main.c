@@ -47,8 +47,8 @@ static bool passes(const struct test *test) {
 int main(void) {
   OK(setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0}));
   bool passed = true;
-  const struct test *lists[] = {driver_tests, virtual_memory_tests, kernel_tests, nvshmem_tests,
-                                hsa_tests};
+  const struct test *lists[] = {driver_tests, virtual_memory_tests, ipc_tests,
+                                kernel_tests, nvshmem_tests,        hsa_tests};
   for (size_t i = 0; i < sizeof lists / sizeof *lists; i++)
     for (const struct test *test = lists[i]; test->name; test++) passed &= passes(test);
   return !passed;

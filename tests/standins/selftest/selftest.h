@@ -41,8 +41,8 @@ struct test {
 #define CASE(body) #body, body
 
 /* Each list ends with an empty case. */
-extern const struct test driver_tests[], virtual_memory_tests[], kernel_tests[], nvshmem_tests[],
-    hsa_tests[];
+extern const struct test driver_tests[], virtual_memory_tests[], ipc_tests[], kernel_tests[],
+    nvshmem_tests[], hsa_tests[];
 
 extern int me, pes;
 
@@ -50,6 +50,8 @@ extern int me, pes;
 extern struct shared {
   pthread_barrier_t barrier;
   struct unique_id id;
+  CUipcMemHandle handle;
+  char folder[32];
   int sockets[2]; /* a connected pair */
 } *shared;
 

@@ -73,6 +73,11 @@ static void mappings_are_whole_and_need_access(void) {
   OK(cuMemAddressFree(base, 3 * GRANULE));
 }
 
+static void mappings_have_no_ipc_handle(void) {
+  CUipcMemHandle handle;
+  CHECK(cuIpcGetMemHandle(&handle, two_mappings()) == CUDA_ERROR_INVALID_VALUE);
+}
+
 static void only_1d_work_crosses_a_seam(void) {
   CUdeviceptr seam = two_mappings() + GRANULE, start;
   size_t bytes;
@@ -191,6 +196,7 @@ static void virtual_memory_can_be_missing(void) {
 const struct test virtual_memory_tests[] = {
     {CASE(mappings_fault_on_the_cpu), 1, -SIGSEGV, NULL, NULL},
     {CASE(mappings_are_whole_and_need_access), 1, 0, "for device 0", "STANDIN_CUDA_DEVICES=2"},
+    {CASE(mappings_have_no_ipc_handle), 1, 0, NULL, NULL},
     {CASE(only_1d_work_crosses_a_seam), 1, 0, NULL, NULL},
     {CASE(unmapping_does_not_wait), 1, 0, "went away", NULL},
     {CASE(memory_lives_until_every_process_lets_go), 2, 0, NULL, NULL},
