@@ -304,12 +304,14 @@ static struct cost call_once(enum call call, struct array dest, struct array sou
 static void compare_with_host(enum call call, enum kind kind, size_t bytes, int stays_on_gpus) {
   struct array dest = make(kind, bytes), source = make(kind, bytes), expected = make(PLAIN, bytes), on_host = make(PLAIN, bytes);
   call_once(call, expected, on_host);
-  for (int turn = 0; turn < 2; turn++) {
+  /* The pool keeps a huge block only once it has been asked for that again. */
+  const int first_calls = bytes > 64 * MIB ? 2 : 1;
+  for (int turn = 0; turn <= first_calls; turn++) {
     const struct cost cost = call_once(call, dest, source);
     CHECK(memcmp(fetch(dest), expected.host, bytes) == 0);
     /* The first call tries a word on each peer. */
     if (stays_on_gpus) CHECK(cost.bytes_with_host <= (turn == 0 ? 2 * sizeof(uint64_t) * (size_t)pes : 0));
-    if (turn > 0) CHECK(cost.allocations == 0);
+    if (turn == first_calls) CHECK(cost.allocations == 0);
   }
   discard(dest), discard(source), discard(expected), discard(on_host);
 }
