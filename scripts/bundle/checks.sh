@@ -65,7 +65,7 @@ nvshmem=(SYMMAP_GPU_TRANSPORT=nvshmem "${pes[@]}")
 check nvshmem-rma 40 'is near' "${nvshmem[@]}" rma all
 check nvshmem-heat 30 'symmap .* answer checked' "${nvshmem[@]}" heat "${small[@]}"
 check nvshmem-exchange 60 '' TURNS=$turns "${nvshmem[@]}" exchange all
-check nvshmem-mpi 40 '' WITH_MPI=1 "${nvshmem[@]}" with-cuda-aware-mpi gpu_libraries mpi_takes_buffers_of_every_scope
+check nvshmem-mpi 40 '' WITH_MPI=1 SYMMAP_GPU_TRANSPORT=nvshmem "${aware[@]}" gpu_libraries mpi_takes_buffers_of_every_scope
 
 # bench NAME EXAMPLE ARGUMENT...
 bench() {
