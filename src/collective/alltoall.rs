@@ -22,7 +22,7 @@ use crate::lookup::Region;
 use crate::lookup::on_host::{OnHost, host_buffer};
 use crate::team::{
     Collective, CollectiveGuard, GROUP_STEP_BYTES, MessageBuffer, MessageReader, Part, Payload, PeerBuffer, Signature,
-    Team, concatenate, padded,
+    Team, concatenate, padded, pairwise_partners,
 };
 use crate::transport::copy::copy;
 
@@ -187,16 +187,11 @@ unsafe fn run(
     dest_on_host.write_back(team)
 }
 
-/// The PEs in the order in which `me` meets them. In each round, they pair up so that all pairs' numbers have the same sum.
-fn partners(me: Pe, n_pes: usize) -> impl Iterator<Item = Pe> {
-    (0..n_pes).map(move |sum| Pe((sum + n_pes - me.0) % n_pes))
-}
-
 /// # Safety
 /// The `path` can read the source and write the destination.
 unsafe fn in_pairs(path: &mut GpuPath, dest: PartsAt, source: PartsAt) {
     let me = path.members().my_pe;
-    for peer in partners(me, path.members().n_pes) {
+    for peer in pairwise_partners(me.0, path.members().n_pes).map(Pe) {
         // SAFETY: as the caller promises.
         unsafe {
             if peer != me {
@@ -396,7 +391,7 @@ impl Distribution<'_> {
         }
     }
 
-    /// Moves the parts for the PEs of other groups, and from them. Several rounds of [`partners`] go at once.
+    /// Moves the parts for the PEs of other groups, and from them. Several rounds of [`pairwise_partners`] go at once.
     ///
     /// # Safety
     /// As for [`in_steps`](Self::in_steps).
@@ -407,7 +402,7 @@ impl Distribution<'_> {
         let mut pairs = SmallVec::<[[PeerBuffer; 2]; 2]>::new();
         // SAFETY: every copy and message below is of one PE's part on either side, or of the scratch memory, which holds any part.
         unsafe {
-            for peer in partners(self.me, self.n_pes).filter(|peer| !group.contains(&peer.0)) {
+            for peer in pairwise_partners(self.me.0, self.n_pes).map(Pe).filter(|peer| !group.contains(&peer.0)) {
                 let sent = PeerBuffer::new(peer, self.source.of(peer));
                 let received = self.dest.of(peer);
                 if let Some(scratch) = scratch.filter(|_| sent.addresses == received) {

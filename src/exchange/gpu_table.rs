@@ -3,14 +3,13 @@
 //! After its [`Header`], a table has one [`Move`] for each piece, and then the row starts of all pieces. But threads that work on
 //! different pieces keep no order. So a table for receives that overlap has one [`Term`] for each unit instead, sorted by address.
 
-use super::packer::misaligned;
+use super::packer::{misaligned, operator_numbers};
 use super::piece::{Piece, PieceSide};
 use super::place::Place;
 use super::receipt::Receipt;
 use super::shape::{Dimension, RowStarts};
 use crate::base::error::{Error, Result};
 use crate::device::{Kernel, THREADS};
-use crate::operator::Op;
 
 /// How many units a thread block of the kernel copies at a time.
 const TILE_UNITS: u64 = 1024;
@@ -60,8 +59,8 @@ struct Term {
 
 /// The size of the loads and stores of `piece`, which divides each of its addresses and distances. The kernel splits a unit whose array
 /// or packed data is less aligned.
-fn unit_of(Piece { shape, origin, .. }: &Piece) -> usize {
-    1 << (shape.alignment_bits() | origin | WIDEST_UNIT).trailing_zeros()
+fn unit_of(piece: &Piece) -> usize {
+    1 << (piece.alignment_bits() | WIDEST_UNIT).trailing_zeros()
 }
 
 pub struct GpuTable {
@@ -86,8 +85,7 @@ impl GpuTable {
         {
             return Err(misaligned(piece, operator));
         }
-        let operator = operator.map_or([0, Op::Replace as u64], |operator| operator.on_parts().numbers());
-        let header = Header { packs: packs.into(), operator, tiles: 0, unit: 0 };
+        let header = Header { packs: packs.into(), operator: operator_numbers(operator), tiles: 0, unit: 0 };
         if !packs && receipt.receives_overlap {
             Self::of_terms(header, pieces)
         } else {

@@ -25,7 +25,7 @@ pub const LEAST_GPU_COPY_BYTES: usize = 1 << 20;
 
 /// The words by which a PE offers `piece`: its origin, and its shape. With no base, the origin is an offset in `window`.
 pub fn offer(piece: &Piece, has_base: bool, window: &Segment) -> Vec<u64> {
-    let lowest = DeviceAddress::new(piece.origin.wrapping_add_signed(piece.shape.extent().start));
+    let lowest = DeviceAddress::new(piece.lowest_byte());
     if piece.shape.bytes() < LEAST_DIRECT_BYTES || !(has_base || window.addresses().contains(&lowest)) {
         return Vec::new();
     }

@@ -71,9 +71,7 @@ impl OpenMpPacker {
         let receives = || ours().filter(|piece| piece.side == PieceSide::Receive);
         let mut combined = GrowingBlock::default();
         if let Some(operator) = receipt.operator {
-            let is_aligned = |piece: &Piece| {
-                (piece.shape.alignment_bits() | piece.origin).is_multiple_of(operator.on_parts().bytes())
-            };
+            let is_aligned = |piece: &Piece| piece.alignment_bits().is_multiple_of(operator.on_parts().bytes());
             if let Some(piece) = receives().find(|piece| !is_aligned(piece)) {
                 return Err(misaligned(piece, operator));
             }
@@ -149,7 +147,7 @@ impl OpenMpPacker {
         for (index, base) in self.bases.iter().enumerate() {
             for piece in self.indices.iter().map(|&index| &pieces[index]).filter(|piece| piece.side == side) {
                 let packed = self.on_host.address() + piece.packed.offset_in(Slot { index, count: self.slots });
-                let in_array = base.wrapping_add(piece.origin).wrapping_add_signed(piece.shape.extent().start);
+                let in_array = base.wrapping_add(piece.lowest_byte());
                 let bytes = piece.shape.bytes();
                 // SAFETY: as the caller promises, and both buffers on the host have room for the piece.
                 unsafe {

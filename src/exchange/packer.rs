@@ -7,7 +7,7 @@
 use super::arrays::StepArray;
 use super::piece::Piece;
 use crate::base::error::Error;
-use crate::operator::Operator;
+use crate::operator::{Op, Operator};
 
 /// The arrays that a start has named.
 pub struct StartedArrays<'a> {
@@ -23,4 +23,9 @@ pub fn misaligned(what: impl std::fmt::Display, operator: Operator) -> Error {
         "{what} is on a device, at an address that is not a multiple of {}. Use an aligned array of the operator's type.",
         operator.on_parts().bytes()
     ))
+}
+
+/// The type and the operator, as both kinds of kernel take them. With none, a receive replaces.
+pub fn operator_numbers(operator: Option<Operator>) -> [u64; 2] {
+    operator.map_or([0, Op::Replace as u64], |operator| operator.on_parts().numbers())
 }

@@ -50,6 +50,17 @@ impl PieceSide {
 }
 
 impl Piece {
+    /// The address of its lowest byte, or in an exchange with a base, that byte's offset. It may wrap.
+    #[inline(always)]
+    pub fn lowest_byte(&self) -> usize {
+        self.origin.wrapping_add_signed(self.shape.extent().start)
+    }
+
+    /// A number that has the low bits of each of its addresses and distances.
+    pub fn alignment_bits(&self) -> usize {
+        self.shape.alignment_bits() | self.origin
+    }
+
     pub fn new(side: PieceSide, pe: Pe, tag: i32, shape: Shape, memory: PieceMemory) -> Result<Self> {
         let (origin, device) = match memory {
             PieceMemory::Fixed(region) => {

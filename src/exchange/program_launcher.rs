@@ -1,6 +1,7 @@
 //! What the launches of the [program's kernel](crate::device::program_kernels) need on one device: tables, and lists of arrays.
 
 use super::device_lists::{DeviceLists, ListCopy};
+use super::packer::operator_numbers;
 use super::piece::{Piece, PieceSide};
 use super::receipt::Receipt;
 use super::run_table::{RunTable, alignment_bits, widest_element};
@@ -9,7 +10,6 @@ use crate::base::ids::DeviceId;
 use crate::device::program_kernels::{self, Arguments, Work};
 use crate::device::{Device, Location, Scratch, unhooked};
 use crate::openmp::routines::{self, Towards};
-use crate::operator::Op;
 
 /// How many threads of a GPU share a run. On a CPU, a thread does best to take a whole run.
 const GPU_THREADS_PER_RUN: usize = 128;
@@ -109,7 +109,7 @@ impl ProgramLauncher {
     /// The arrays of the last [`take_arrays`](Self::take_arrays) are live, and the device has the lanes.
     pub unsafe fn launch(&self, side: PieceSide, packed: usize, slots: usize) -> Result<()> {
         let Some(launch) = &self.launches[side as usize] else { return Ok(()) };
-        let operator = self.receipt.operator.map_or([0, Op::Replace as u64], |operator| operator.on_parts().numbers());
+        let operator = operator_numbers(self.receipt.operator);
         // SAFETY: as the caller promises.
         unsafe {
             program_kernels::launch(&Arguments {

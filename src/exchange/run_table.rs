@@ -62,9 +62,9 @@ pub fn widest_element(bits: usize) -> usize {
     [8, 4].into_iter().find(|&bytes| bits.is_multiple_of(bytes)).unwrap_or(1)
 }
 
-/// A number that has the low bits of each address and distance of `piece`.
+/// A number that has the low bits of each address and distance of `piece`, and of its packed data.
 pub fn alignment_bits(piece: &Piece) -> usize {
-    piece.shape.alignment_bits() | piece.origin | piece.packed.slot_bytes | piece.packed.offset
+    piece.alignment_bits() | piece.packed.slot_bytes | piece.packed.offset
 }
 
 pub struct RunTable {
@@ -93,8 +93,7 @@ fn reserve<T>(list: &mut Vec<T>, more: usize) -> Result<()> {
 impl RunTable {
     /// The table for `pieces`, of which there is at least one. They are all on one side, and in the order of PE and tag.
     pub fn new(pieces: &[&Piece], element_bytes: usize, receipt: Receipt) -> Result<Self> {
-        let lowest_of = |piece: &&Piece| piece.origin.wrapping_add_signed(piece.shape.extent().start) as isize;
-        let lowest = pieces.iter().map(lowest_of).min().expect("there is a piece") as usize;
+        let lowest = pieces.iter().map(|piece| piece.lowest_byte() as isize).min().expect("there is a piece") as usize;
         let mut builder = Builder { element_bytes: element_bytes as i64, lowest, runs: Vec::new(), lists: Vec::new() };
         let packs = pieces[0].side == PieceSide::Send;
         if !packs && receipt.receives_overlap {

@@ -34,7 +34,7 @@ impl StepArray {
 
     /// The address of the first byte of `piece`, which is contiguous, in this array's own memory.
     pub fn start_of(&self, piece: &Piece) -> usize {
-        self.base.wrapping_add(piece.origin).wrapping_add_signed(piece.shape.extent().start)
+        self.base.wrapping_add(piece.lowest_byte())
     }
 
     /// The address of the packed copy of `piece`, which is on a device. Either the array or the piece has a buffer, and the other has 0.

@@ -120,8 +120,9 @@ pub fn why_maps_are_local() -> Option<&'static Error> {
 
 /// Makes the heap the allocator of every device, also of those that appear later, and probes the hook on the default device.
 ///
-/// A device that can't be hooked keeps its own allocator. With `needs_device`, it is an error to have an OpenMP runtime but no device. A process with no runtime passes, since it has
-/// no maps to miss and may open its kernels later. So does one that has libgomp, but no code that offloads through it.
+/// A device that can't be hooked keeps its own allocator. With `needs_device`, it is an error to have an OpenMP runtime but no device.
+/// A process with no runtime passes, since it has no maps to miss and may open its kernels later.
+/// So does one that has libgomp, but no code that offloads through it.
 pub fn attach_heap(needs_device: bool) -> Result<()> {
     install()?;
     let has_openmp = || openmp::runtime().is_some() || Object::defining(c"__kmpc_fork_call").is_some();

@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::coordinator::Coordinator;
+use super::hypercube::pairwise_partners;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
 use crate::device::{Engine, ExportedMemory, Location, PeerMemory, Scratch, TRIAL_BYTES};
@@ -34,8 +35,7 @@ impl GpuPeers {
         let (engine, ours, own) = exported?;
         let position = node.iter().position(|&pe| pe == coordinator.my_pe()).expect("a PE is on its own node");
         let mut peers = BTreeMap::new();
-        // In each round, the PEs pair up so that all pairs' positions have the same sum.
-        let partners = (0..node.len()).map(|sum| node[(sum + node.len() - position) % node.len()]);
+        let partners = pairwise_partners(position, node.len()).map(|partner| node[partner]);
         for pe in partners.filter(|&pe| pe != node[position]) {
             let mut theirs = [ExportedMemory::NONE];
             coordinator.channel.sendrecv_slices(pe, Some(&[ours]), Some(&mut theirs));

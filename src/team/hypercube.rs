@@ -1,10 +1,15 @@
-//! The partners of recursive doubling, for any number of PEs, and the order in which that combines their data.
+//! The partners of pairwise exchange and of recursive doubling, for any number of PEs, and the order in which the latter combines their data.
 
 use std::ops::Range;
 
 use crate::base::ids::Pe;
 
-/// One PE's place in the pattern.
+/// The order in which the one at `position` meets all `count`, itself included. In each round, all pairs' positions have the same sum.
+pub fn pairwise_partners(position: usize, count: usize) -> impl Iterator<Item = usize> {
+    (0..count).map(move |sum| (sum + count - position) % count)
+}
+
+/// One PE's place in recursive doubling.
 ///
 /// As many PEs as the largest power of two allows are the corners of a hypercube. In each round, two corners communicate along
 /// one dimension. The other PEs are *extra ranks*: each is paired with the PE before it, hands its data to that PE at the start,

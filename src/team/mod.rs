@@ -46,7 +46,7 @@ pub use gpu_peers::GpuPeers;
 pub use group_buffers::GROUP_STEP_BYTES;
 pub use groups::Groups;
 pub use guard::{Collective, CollectiveGuard, Signature};
-pub use hypercube::{Hypercube, ReductionTree};
+pub use hypercube::{Hypercube, ReductionTree, pairwise_partners};
 pub use instruments::Instruments;
 pub use link_memory::{LinkMemoryHandle, OwnLinkMemory, PeerLinkMemory};
 pub use members::Members;
