@@ -87,7 +87,7 @@ fn a_halo_of_26_pieces_costs_two_launches_on_every_route() {
     moves(halo(3).env(OWN_GPUS), "moved: 0 bytes by shared memory, 0 bytes by the network, 35520 bytes");
     moves(halo(2).env(NO_PEER_ACCESS), "moved: 10240 bytes by shared memory, 0 bytes by the network");
     // The real MPI would fault on a device address.
-    let far = halo(2).over(Network::Tcp).env("OMPI_MCA_btl=self,tcp");
+    let far = halo(2).over(Network::Tcp).env("OMPI_MCA_btl=self,tcp BETWEEN_NODES=1");
     moves(far.clone(), "10240 bytes by the network");
     let aware = far.preloading(&program("aware_mpi.c").shared().build());
     moves(aware.clone(), "10240 bytes by the network").prints("MPI was given GPU memory");

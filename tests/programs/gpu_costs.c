@@ -8,8 +8,9 @@
 #include "cuda_calls.h"
 #include "either_team.h"
 
-/* In so many steps, a halo finds its arrays' GPU, and its neighbours map what they need. */
-enum { FIRST_STEPS = 4, STEPS = FIRST_STEPS + 4 };
+/* In the first steps, a halo finds its arrays' GPU, and its neighbours map what they need. In two more, the kernels' lists of places
+ * are copied to the GPU. */
+enum { FIRST_STEPS = 2, STEPS_WITH_LISTS = FIRST_STEPS + 2, STEPS = STEPS_WITH_LISTS + 4 };
 
 struct cost {
   uint64_t launches, waits, allocations, bytes_with_host, bytes_on_gpus, copies_on_gpus;
@@ -97,7 +98,7 @@ static void a_halo_on_two_fields_that_swap(void) {
     const struct array *fields = levels + number % 2 * 2;
     for (int a = 0; a < 2; a++) fill_cube(fields[a], number + a, 0);
     const struct cost cost = step(halo, number, 2, fields);
-    if (route_is("peers") && number >= FIRST_STEPS) CHECK(cost.bytes_with_host == 0);
+    if (route_is("peers") && number >= STEPS_WITH_LISTS) CHECK(cost.bytes_with_host == 0);
     if (route_is("host")) CHECK(cost.bytes_with_host >= 2 * 4 * N * N * sizeof(long));
     for (int a = 0; a < 2; a++) {
       const long *u = (long *)fetch(fields[a]);
@@ -116,7 +117,7 @@ static void a_sum_on_receipt(void) {
   for (int number = 0; number < STEPS; number++) {
     fill_cube(a, number, 1);
     const struct cost cost = step(sum, number, 1, &a);
-    if (route_is("peers") && number >= FIRST_STEPS) CHECK(cost.bytes_with_host == 0);
+    if (route_is("peers") && number >= STEPS_WITH_LISTS) CHECK(cost.bytes_with_host == 0);
     const long *u = (long *)fetch(a);
     for (int cell = 0; cell < CELLS; cell++) CHECK(u[cell] == value_of(cell, number) << (is_ghost(cell) ? 0 : coordinates_at(cell, 1, N)));
   }
@@ -260,7 +261,7 @@ static void memory_that_cannot_be_exported_will_do(void) {
   for (int number = 0; number < STEPS; number++) {
     refill(a, number);
     const struct cost cost = step(halo, number, 1, &a);
-    if (route_is("peers") && number >= FIRST_STEPS) CHECK(cost.bytes_with_host == 0);
+    if (route_is("peers") && number >= STEPS_WITH_LISTS) CHECK(cost.bytes_with_host == 0);
     CHECK(has_wide_ghosts(a, number));
   }
   OK(symmap_exchange_free(halo));

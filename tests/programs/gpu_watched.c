@@ -49,13 +49,15 @@ static void a_halo_costs_two_launches(void) {
     symmap_exchange_add_block(x, SYMMAP_RECEIVE, pe, 26 - way, u + ghosts, sizeof *u, 3, counts, strides);
   }
   CHECK(symmap_exchange_commit(x) == 0);
+  /* Only between nodes does the start wait too. */
+  const uint64_t waits = getenv("BETWEEN_NODES") ? 2 : 1;
   for (int turn = 0, is_done = 0; turn < STEPS; turn++) {
     const struct cost before = cost();
     CHECK(symmap_exchange_start(x) == 0);
     for (is_done = 0; turn % 2 && !is_done;) CHECK(symmap_exchange_test(x, &is_done) == 0);
     CHECK(symmap_exchange_wait(x) == 0);
     const struct cost after = cost();
-    CHECK(after.launches - before.launches == 2 && after.waits - before.waits <= 2 && after.allocations == before.allocations);
+    CHECK(after.launches - before.launches == 2 && after.waits - before.waits == waits && after.allocations == before.allocations);
     /* The kernels' lists of places, for even and for odd steps, are copied once. */
     CHECK(after.copies - before.copies <= (turn < 2 ? 2 : 0));
     CHECK(memcmp(fetch(grid), expected, sizeof expected) == 0);

@@ -157,7 +157,7 @@ static size_t allocation_under_a_large_block(void) {
 
 static void growth_leaves_a_seam(void) { CHECK(allocation_under_a_large_block() == GIB / 2); }
 
-static void fixed_heap_has_no_seam(void) { CHECK(allocation_under_a_large_block() >= GIB); }
+static void fixed_heap_has_no_seam(void) { CHECK(allocation_under_a_large_block() == GIB); }
 
 static void peers_are_near_and_far(void) {
   uint32_t *words = symmetric_words();
