@@ -1,7 +1,7 @@
 /* Conjugate gradients on an unstructured mesh: a square of triangles whose diagonals are drawn at random, split between the
  * PEs along wavy lines. The matrix is the mesh's Laplacian plus the identity. The time is that of one solve.
  *
- * The ways are MPI, symmap, and MPI staged through the host. docs/halo.md explains the first two.
+ * The ways are MPI, symmap, and MPI staged through the host.
  *
  * --size: the vertices along a side. --steps: the solves. */
 #include <math.h>

@@ -1,5 +1,5 @@
 /* Heat spreads through a cube with cold walls. Each PE has a brick of it, with a layer of ghost cells, and bricks need not
- * be equally large. The time is that of one step. docs/halo.md explains the exchange.
+ * be equally large. The time is that of one step.
  *
  * --size: the cube's side. --steps: the time steps. --watch: shows where the heat is as it spreads. */
 #include <math.h>

@@ -2,15 +2,20 @@
 //!
 //! A job is several processes, the PEs, started by `oshrun` or `mpirun`. Each makes a [`Runtime`], and they
 //! allocate [`Buffer`]s together, or map their slices onto a device as [`Mapped`] guards. Then any PE can put to and
-//! get from any other, and tell it by a [`Signal`]. For halos there are the [`Pattern`] and the [`Exchange`], and for sums [`Runtime::allreduce`].
-//! A [`Team`] has both on any set of PEs, and on an MPI communicator needs no runtime.
-//! A PE makes [`Asymmetric`] buffers alone, and peers reach those by a [`Ref`].
+//! get from any other, and tell it by a [`Signal`]. A PE can also make [`Asymmetric`] buffers alone, which peers reach
+//! by a [`Ref`].
 //!
-//! ```no_run
+//! A [`Team`] is a set of PEs with collective calls and exchanges of its own, such as the [`Pattern`] of a grid's halo. A team on an MPI
+//! communicator needs no runtime.
+//!
+//! ```standalone_crate
 #![doc = include_str!("../examples/ring.rs")]
 //! ```
 //!
 //! A call that is marked *collective* must be made by every PE, in the same order. PEs that don't are told so.
+//!
+//! In the examples on the types' pages, `runtime` is this PE's [`Runtime`], `me` is its number among `pes` PEs, and `left` and
+//! `right` are its neighbours in a ring.
 //!
 //! # Features
 //!

@@ -1,4 +1,4 @@
-/* symmap: OpenMP-mapped buffers in a symmetric heap. docs/c.md is the manual.
+/* symmap: OpenMP-mapped buffers in a symmetric heap. docs/tutorial.md is the place to start.
  *
  * A negative int is an error, and symmap_last_error() tells its cause. As in MPI, a failed call ends the job unless
  * symmap_set_error_mode() says otherwise. Queries, the memory-kind calls and the __tgt_ pair always return. A call that
@@ -83,7 +83,7 @@ void *symmap_at(const void *buffer, size_t offset);
 
 /* ---- Which copy an address means ----
  *
- * docs/memory-model.md is the manual. Pass either result as any local data argument, in place of `address`. Their failure
+ * docs/addresses.md is the manual. Pass either result as any local data argument, in place of `address`. Their failure
  * ends the job by default, and else gives NULL. For NULL they give NULL. */
 
 /* Stands for the host's bytes, mapped or not. An offset may be added, but only symmap can read or write through it. */
@@ -93,7 +93,7 @@ void *symmap_device_copy(const void *address);
 
 /* ---- References ----
  *
- * docs/memory-model.md is the manual. A reference is plain data: send it by any means, to any PE of the job. */
+ * docs/puts.md is the manual. A reference is plain data: send it by any means, to any PE of the job. */
 
 typedef struct symmap_ref {
   uint64_t opaque[4];

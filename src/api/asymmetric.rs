@@ -23,10 +23,12 @@ use crate::offload::MapType;
 ///
 /// Unlike the [`Runtime`], any thread may use it:
 ///
-/// ```no_run
-/// let runtime = symmap::Runtime::init().unwrap();
-/// let alone = runtime.asymmetric();
-/// std::thread::scope(|threads| drop(threads.spawn(|| alone.alloc::<f64>(100))));
+/// ```standalone_crate
+/// let runtime = symmap::Runtime::init()?;
+/// let (alone, length) = (runtime.asymmetric(), 100 + runtime.my_pe().0);
+/// let buffer = std::thread::scope(|threads| threads.spawn(|| alone.alloc::<f64>(length)).join().unwrap())?;
+/// assert_eq!(buffer.len(), length);
+/// # Ok::<(), symmap::Error>(())
 /// ```
 ///
 /// Its buffers borrow the runtime:

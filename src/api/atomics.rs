@@ -14,6 +14,18 @@ use crate::transport::Atomic;
 /// [`add`](Self::add) and [`xor`](Self::xor) are complete after a quiet or a barrier, and the others on return.
 /// On a heap in GPU memory every operation is an error, as the host has no atomics there.
 ///
+/// ```standalone_crate
+/// # let runtime = symmap::Runtime::init()?;
+/// let mut counter = runtime.alloc::<u64>(1)?;
+/// let earlier_pes = counter.atomics().fetch_add(symmap::Pe(0), 0, 1)?;
+/// runtime.barrier()?;
+///
+/// let mut total = [0];
+/// counter.get(symmap::Pe(0), 0, &mut total)?;
+/// assert!(earlier_pes < total[0] && total[0] == runtime.n_pes() as u64);
+/// # Ok::<(), symmap::Error>(())
+/// ```
+///
 /// While it lives, this PE can't copy to or from the buffer. A copy is not atomic, and could undo those threads' updates:
 ///
 /// ```compile_fail,E0502

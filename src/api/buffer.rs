@@ -23,6 +23,18 @@ use crate::transport::{Completion, Direction, Rows};
 /// An array that every PE has, though not always of the same length, and that any PE can read and write. One from
 /// [`Asymmetric`](crate::Asymmetric) is this PE's alone: calls that name another PE fail, and peers use a [`Ref`](crate::Ref).
 ///
+/// ```standalone_crate
+/// # use symmap::{Pe, Runtime};
+/// # let runtime = Runtime::init()?;
+/// # let (Pe(me), pes) = (runtime.my_pe(), runtime.n_pes());
+/// # let (left, right) = (Pe((me + pes - 1) % pes), Pe((me + 1) % pes));
+/// let buffer = runtime.alloc::<usize>(4)?;
+/// buffer.put(right, 1, &[me, 10 * me])?;
+/// runtime.barrier()?;
+/// assert_eq!(buffer.to_vec()?, [0, left.0, 10 * left.0, 0]);
+/// # Ok::<(), symmap::Error>(())
+/// ```
+///
 /// Peers and devices may write it at any time, so it gives out no reference: elements are copied in and out, by
 /// index. If two PEs or threads race, the result is some mix of their bytes, which for a [`Pod`] is still a value.
 /// That is no data race in Rust's sense: the copies act as atomic accesses to each byte.

@@ -21,6 +21,21 @@ use crate::team;
 /// Each PE describes only its own. The [`commit`](Self::commit) matches them by sender, receiver and tag, and joins those
 /// with the same three in the order of adding. The two sides may differ in shape, but not in bytes.
 ///
+/// ```standalone_crate
+/// # use symmap::{Pe, Piece, Runtime};
+/// # let runtime = Runtime::init()?;
+/// # let (Pe(me), pes) = (runtime.my_pe(), runtime.n_pes());
+/// # let (left, right) = (Pe((me + pes - 1) % pes), Pe((me + 1) % pes));
+/// let mut exchange = runtime.exchange([vec![me, 0, me + 100, 0, 0]]);
+/// exchange.send(right, 0, Piece::indexed(&[0, 2]))?;
+/// exchange.receive(left, 0, Piece::range(3..5))?;
+/// exchange.commit()?;
+///
+/// exchange.start()?.wait()?;
+/// assert_eq!(exchange.array(0)?[3..], [left.0, left.0 + 100]);
+/// # Ok::<(), symmap::Error>(())
+/// ```
+///
 /// The exchange owns its arrays, and lends them out only while it is not under way:
 ///
 /// ```compile_fail,E0499

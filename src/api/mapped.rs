@@ -28,6 +28,21 @@ use crate::openmp;
 /// find it present. The guard dereferences to the device copy, which is a [`Buffer`]. Dropping it copies
 /// back if the map type says so, and waits for no PE: synchronise first.
 ///
+/// ```standalone_crate
+/// # use symmap::{MapType, Pe, Runtime};
+/// # let runtime = Runtime::init()?;
+/// # let (Pe(me), pes) = (runtime.my_pe(), runtime.n_pes());
+/// # let (left, right) = (Pe((me + pes - 1) % pes), Pe((me + 1) % pes));
+/// let mut data = [me, 0];
+/// let mapped = runtime.map(&mut data, MapType::TOFROM)?;
+/// // From this PE's device copy into its neighbour's.
+/// mapped.put(right, 1, mapped.slice(..1))?;
+/// runtime.barrier()?;
+/// drop(mapped);
+/// assert_eq!(data, [me, left.0]);
+/// # Ok::<(), symmap::Error>(())
+/// ```
+///
 /// The slice stays borrowed meanwhile:
 ///
 /// ```compile_fail,E0506

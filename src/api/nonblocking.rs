@@ -15,7 +15,25 @@ use crate::transport::{Completion, Direction};
 
 /// Starts transfers that are complete when [`Runtime::nonblocking`] returns. They borrow their sides until then.
 ///
-/// So the result of a get can't be read early:
+/// ```standalone_crate
+/// # use symmap::{Pe, Runtime};
+/// # let runtime = Runtime::init()?;
+/// # let (Pe(me), pes) = (runtime.my_pe(), runtime.n_pes());
+/// # let (left, right) = (Pe((me + pes - 1) % pes), Pe((me + 1) % pes));
+/// let buffer = runtime.alloc::<usize>(1)?;
+/// buffer.write(0, &[me])?;
+/// runtime.barrier()?;
+///
+/// let (mut from_left, mut from_right) = ([0], [0]);
+/// runtime.nonblocking(|transfers| {
+///     transfers.get(&buffer, left, 0, &mut from_left)?;
+///     transfers.get(&buffer, right, 0, &mut from_right)
+/// })?;
+/// assert_eq!((from_left, from_right), ([left.0], [right.0]));
+/// # Ok::<(), symmap::Error>(())
+/// ```
+///
+/// The result of a get can't be read early:
 ///
 /// ```compile_fail,E0503
 /// let runtime = symmap::Runtime::init().unwrap();

@@ -22,15 +22,18 @@ use crate::operator::{Number, Op};
 ///
 /// A grid's halo is one:
 ///
-/// ```no_run
-/// use symmap::{Axis, Pe, Runtime};
-///
-/// let runtime = Runtime::init()?;
-/// let (Pe(me), pes) = (runtime.my_pe(), runtime.n_pes());
-/// let ring = Axis { extent: 102, width: 1, lower: Some(Pe((me + pes - 1) % pes)), upper: Some(Pe((me + 1) % pes)) };
-/// let mut halo = runtime.world().halo::<f64>(&[ring], false)?;
-/// let (mut u, mut v) = (vec![1.0; 102], vec![2.0; 102]);
+/// ```standalone_crate
+/// # use symmap::{Axis, Pe, Runtime};
+/// # let runtime = Runtime::init()?;
+/// # let (Pe(me), pes) = (runtime.my_pe(), runtime.n_pes());
+/// # let (left, right) = (Pe((me + pes - 1) % pes), Pe((me + 1) % pes));
+/// // Each PE has 4 cells of a ring, and a ghost on either side.
+/// let ring = Axis { extent: 6, width: 1, lower: Some(left), upper: Some(right) };
+/// let mut halo = runtime.world().halo::<usize>(&[ring], false)?;
+/// let (mut u, mut v) = (vec![me; 6], vec![10 * me; 6]);
 /// halo.exchange([&mut u, &mut v])?;
+/// assert_eq!(u, [left.0, me, me, me, me, right.0]);
+/// assert_eq!(v[5], 10 * right.0);
 /// # Ok::<(), symmap::Error>(())
 /// ```
 ///

@@ -17,6 +17,20 @@ use crate::transport::Direction;
 /// It keeps nothing alive, and never reaches another buffer. Once a [`barrier`](crate::Runtime::barrier) has followed the
 /// buffer's drop, its use is an error.
 ///
+/// ```standalone_crate
+/// # use symmap::{Pe, Ref, Runtime};
+/// # let runtime = Runtime::init()?;
+/// # let (Pe(me), pes) = (runtime.my_pe(), runtime.n_pes());
+/// # let (left, right) = (Pe((me + pes - 1) % pes), Pe((me + 1) % pes));
+/// let inbox = runtime.asymmetric().alloc::<usize>(1 + me)?;
+/// let mut refs = vec![Ref::default(); pes];
+/// runtime.allgather(&mut refs, &[inbox.reference()?])?;
+/// refs[right.0].put(0, &[me])?;
+/// runtime.barrier()?;
+/// assert_eq!(inbox.to_vec()?[0], left.0);
+/// # Ok::<(), symmap::Error>(())
+/// ```
+///
 /// # Errors
 /// A transfer fails, and writes nothing, if the reference is stale, zeroed or made up, or a range goes past the end.
 #[derive(Clone, Copy)]

@@ -18,6 +18,15 @@ use crate::{lifecycle, offload, openmp};
 /// It stays on the thread that made it, which makes the collective calls. If it is dropped, nothing waits: the
 /// finalize happens when the process exits with status 0, and any other status ends the whole job.
 ///
+/// ```standalone_crate
+/// let runtime = symmap::Runtime::init()?;
+/// let mut count = [1];
+/// runtime.allreduce::<i64>(&mut count, symmap::Op::Sum)?;
+/// assert_eq!(count[0] as usize, runtime.n_pes());
+/// runtime.finalize()?;
+/// # Ok::<(), symmap::Error>(())
+/// ```
+///
 /// A buffer can't be used after the finalize:
 ///
 /// ```compile_fail,E0505

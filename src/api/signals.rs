@@ -13,6 +13,20 @@ use crate::rma::{self, Cmp};
 
 /// Symmetric words, through which PEs tell each other that data has arrived.
 ///
+/// ```standalone_crate
+/// # use symmap::{Cmp, Pe, Runtime, SignalOp};
+/// # let runtime = Runtime::init()?;
+/// # let (Pe(me), pes) = (runtime.my_pe(), runtime.n_pes());
+/// # let (left, right) = (Pe((me + pes - 1) % pes), Pe((me + 1) % pes));
+/// let (inbox, signals) = (runtime.alloc::<usize>(1)?, runtime.signals(1)?);
+/// inbox.put_signal(right, 0, &[me], signals.at(0), SignalOp::Set(1))?;
+/// signals.at(0).wait_until(Cmp::Eq, 1)?;
+/// assert_eq!(inbox.to_vec()?, [left.0]);
+/// # Ok::<(), symmap::Error>(())
+/// ```
+///
+/// A [`Signal`] can't outlive its array:
+///
 /// ```compile_fail,E0505
 /// let runtime = symmap::Runtime::init().unwrap();
 /// let signals = runtime.signals(1).unwrap();

@@ -11,6 +11,19 @@ use crate::team;
 ///
 /// Threads may use different teams at once. Dropping a team never waits, and leaves its exchanges and the teams that were split from it
 /// usable. Once its runtime or its MPI is finalized, its calls fail.
+///
+/// ```standalone_crate
+/// # use symmap::{Op, Pe, Runtime};
+/// # let runtime = Runtime::init()?;
+/// # let (Pe(me), pes) = (runtime.my_pe(), runtime.n_pes());
+/// // The even PEs make one team, and the odd ones another.
+/// let half = runtime.world().split(me as i32 % 2, 0)?.expect("the color is not negative");
+/// let mut lowest = [me as u64];
+/// half.allreduce(&mut lowest, Op::Min)?;
+/// assert_eq!(lowest, [me as u64 % 2]);
+/// # assert!(half.n_pes() <= pes.div_ceil(2));
+/// # Ok::<(), symmap::Error>(())
+/// ```
 pub struct Team(pub(super) Arc<team::Team>);
 
 impl std::fmt::Debug for Team {

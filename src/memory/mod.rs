@@ -4,7 +4,7 @@
 //! is its number in the driver. `None` is the default device. The driver is loaded at run time. Without it, every kind but
 //! [`Kind::Managed`] is host memory.
 //!
-//! ```
+//! ```standalone_crate
 //! use symmap::memory::{Block, Kind, Pinned, kind_of};
 //!
 //! let block = Block::new(4096, Kind::Unified, None)?;

@@ -22,25 +22,25 @@ macro_rules! settings {
 
 settings! {
     HEAP_SIZE: "SYMMAP_HEAP_SIZE" = "size", "",
-        "A limit on each PE's symmetric buffers, asymmetric buffers and staging memory together. Without it, the heap may take the node's memory.";
+        "The most that a PE's heap may hold: its symmetric and asymmetric buffers and its staging memory.";
     DEFAULT_SCOPE: "SYMMAP_DEFAULT_SCOPE" = "symmetric, asymmetric or local", "symmetric",
-        "The scope of the maps that are in none. It overrides symmap_set_default_scope().";
+        "The scope of maps outside any symmap_scope_begin(). It overrides symmap_set_default_scope().";
     STRICT: "SYMMAP_STRICT" = "boolean", "0",
-        "Makes a pair that may be wrong an error at its map, and so any pair from different constructs. It warns of addresses with two meanings and of calls that a GPU would refuse, and checks each use of a reference between nodes.";
+        "Turns on more checks. A symmetric map fails if the PEs make it from different constructs, or may have mapped different arrays. Each use of a reference is checked. Ambiguous addresses, and calls that a GPU would refuse, get a warning.";
     WARN_AFTER: "SYMMAP_WARN_AFTER" = "time", "10",
         "A PE that has waited this long for another says so. 0 or off turns the warning off.";
     TIMEOUT: "SYMMAP_TIMEOUT" = "time", "0",
         "A PE that has waited this long for another ends the job. 0 or off means no limit.";
     DISABLE: "SYMMAP_DISABLE" = "list", "none",
-        "Routes not to use, with commas. With shm, every PE's host memory is reached as if it were on another node. With p2p, data between GPUs goes through the host. With hook, the OpenMP runtime is served as one that can't be hooked. With cuda, an NVIDIA GPU is also served as an unknown device.";
+        "What not to use, with commas. shm: reach every PE as if it were on another node. p2p: move data between GPUs through the host. hook: treat the OpenMP runtime as a vendor's. cuda: also treat an NVIDIA GPU as an unknown device.";
     STATS: "SYMMAP_STATS" = "boolean", "0",
         "Prints a report at the finalize: the heap, the bytes moved, and the time in each exchange and collective call.";
     TRACE: "SYMMAP_TRACE" = "file", "",
-        "PE 0 writes a trace of all PEs to this file, for Perfetto. 0, off or none means no trace, and 1 or on means symmap-trace.json.";
+        "Writes a trace of all PEs to this file, for Perfetto. 1 or on means symmap-trace.json, and 0, off or none means no trace.";
     GPU_TRANSPORT: "SYMMAP_GPU_TRANSPORT" = "auto, driver or nvshmem", "auto",
-        "Where a heap on a GPU comes from. With auto it is the driver on one node, and NVSHMEM on several or where the program has started that with a plain heap.";
+        "Where a heap on a GPU comes from. auto takes the driver on one node. It takes NVSHMEM on several, and where the program has started NVSHMEM with a plain heap.";
     GPU_MPI: "SYMMAP_GPU_MPI" = "boolean or force", "1",
-        "Lets exchanges and collective calls hand GPU memory to an MPI that says it takes it. Turn it off for an MPI that says so wrongly. force is for an MPI that takes device memory and can't be asked.";
+        "Lets symmap hand GPU memory to an MPI that says it takes it. Turn it off for an MPI that says so wrongly. force is for one that takes device memory and can't be asked.";
     LIBOMPTARGET: "SYMMAP_LIBOMPTARGET" = "file", "",
         "The libomptarget to open where the program links none, as in a pure Rust program or symmap doctor.";
     LIBRARY: "SYMMAP_LIBRARY" = "file", "",
@@ -50,5 +50,5 @@ settings! {
     SYMMETRIC_SIZE: "SHMEM_SYMMETRIC_SIZE" = "size", "",
         "The part of OpenSHMEM's heap that is left for the program's own shmem_malloc. symmap adds its heap to it.";
     LOCK_MAPPED: "LIBOMPTARGET_LOCK_MAPPED_HOST_BUFFERS" = "off, on or mandatory", "off",
-        "Pins host buffers while they are mapped. With on a failure is passed over; with mandatory it ends the job.";
+        "Pins host buffers while they are mapped. With mandatory, a failure to pin ends the job.";
 }

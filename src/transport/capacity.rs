@@ -1,4 +1,4 @@
-//! How large a heap can be, and what limits it. docs/memory-model.md has the rules as a table.
+//! How large a heap can be, and what limits it.
 //!
 //! symmap works this out before it asks a library for memory, because a library that runs into a limit may crash or hang.
 //! A transport only describes how its library holds a heap, as a [`Footprint`]. [`Capacity::available`] does the rest.

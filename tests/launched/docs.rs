@@ -10,7 +10,7 @@ fn files_under(folder: &Path) -> Vec<PathBuf> {
 }
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let at_the_top = ["README.md", "CONTRIBUTING.md", "CHANGELOG.md"].map(|name| Path::new(ROOT).join(name));
+    let at_the_top = ["README.md", "CONTRIBUTING.md", "CHANGELOG.md", "examples/README.md"].map(|name| Path::new(ROOT).join(name));
     let paths = files_under(&Path::new(ROOT).join("docs")).into_iter().chain(at_the_top);
     let pages = paths.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
     pages.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
@@ -45,18 +45,29 @@ fn every_block_of_code_stands_in_an_example_or_a_test_program() {
 }
 
 #[test]
-fn the_readme_s_first_rust_block_is_the_whole_ring_example() {
+fn the_rust_page_s_first_block_is_the_whole_ring_example() {
     let read = |name| std::fs::read_to_string(Path::new(ROOT).join(name)).unwrap();
-    assert_eq!(blocks(&read("README.md"), "rust").next(), Some(read("examples/ring.rs").as_str()));
+    assert_eq!(blocks(&read("docs/rust.md"), "rust").next(), Some(read("examples/ring.rs").as_str()));
+}
+
+/// The anchor of each heading in a page.
+fn anchors(page: &str) -> Vec<String> {
+    let headings = page.lines().filter(|line| line.starts_with('#')).map(|line| line.trim_start_matches(['#', ' ']));
+    let is_kept = |letter: &char| letter.is_alphanumeric() || " -_".contains(*letter);
+    headings.map(|heading| heading.to_lowercase().chars().filter(is_kept).collect::<String>().replace(' ', "-")).collect()
 }
 
 #[test]
-fn links_lead_to_files_and_the_readme_lists_every_page() {
+fn links_lead_to_files_and_headings_and_the_readme_lists_every_page() {
     let readme = std::fs::read_to_string(Path::new(ROOT).join("README.md")).unwrap();
     for (path, page) in pages() {
         let prose: String = page.split("```").step_by(2).collect();
-        for link in prose.split("](").skip(1).filter_map(|rest| rest.split([')', '#']).next()) {
-            assert!(link.contains("://") || path.with_file_name(link).exists(), "{} links to {link}", path.display());
+        let links = prose.split("](").skip(1).filter_map(|rest| rest.split(')').next());
+        for link in links.filter(|link| !link.contains("://")) {
+            let (file, anchor) = link.split_once('#').unwrap_or((link, ""));
+            let target = if file.is_empty() { path.clone() } else { path.with_file_name(file) };
+            let has_heading = || anchors(&std::fs::read_to_string(&target).unwrap()).iter().any(|it| it == anchor);
+            assert!(target.exists() && (anchor.is_empty() || has_heading()), "{} links to {link}", path.display());
         }
         let name = path.strip_prefix(ROOT).unwrap().display().to_string();
         assert!(name == "README.md" || readme.contains(&format!("]({name})")), "the README doesn't list {name}");

@@ -41,4 +41,5 @@ mod stress;
 mod suites;
 mod teams;
 mod timing;
+mod tutorial;
 mod unhooked;

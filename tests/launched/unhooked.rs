@@ -11,6 +11,7 @@ use crate::gpu::{for_gpu, on_gpus};
 use crate::halos::with_no_heap;
 use crate::harness::*;
 use crate::stress::seed;
+use crate::tutorial;
 
 const BY_DEVICE_ADDRESS: &str = "BY_DEVICE_ADDRESS=1";
 
@@ -94,6 +95,7 @@ impl Setup {
         self.job(example("cg"), 2, "--size 20 --rounds 1", network).passes().prints("answer checked");
         let assembly = Build::of(Path::new(ROOT).join("examples/assembly.cpp"));
         self.job(assembly, 3, "20", network).passes().prints("symmap: correct on 3 ranks");
+        tutorial::prints_the_right_answer("2_team", self.job(tutorial::in_c("2_team"), 2, "", network));
     }
 }
 

@@ -1,4 +1,4 @@
-//! The hook in GCC's stock libgomp. docs/gcc.md explains the method.
+//! The hook in GCC's stock libgomp. docs/hook.md explains the method.
 
 mod abi;
 mod cpu_device;

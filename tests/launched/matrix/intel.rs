@@ -90,6 +90,8 @@ fn ifx_from_conda_forge_runs_the_examples_and_keeps_the_contract() {
         let run = |source, pes| FORTRAN.job(ifx(source), pes, "", network).env("OMP_NUM_THREADS=1").passes();
         run("examples/halo.f90", 3).prints("correct on 3 ranks");
         run("examples/fft3d.f90", 4).prints("symmap: correct on 2 x 2 ranks");
+        let tutorial = FORTRAN.job(ifx("examples/tutorial/2_team.f90"), 2, "", network);
+        crate::tutorial::prints_the_right_answer("2_team", tutorial);
         for name in ["mapped_arrays.F90", "halos.f90", "teams.F90"] {
             FORTRAN.job(ifx(&format!("tests/programs/{name}")), 3, "", network).passes();
         }
