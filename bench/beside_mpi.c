@@ -9,7 +9,8 @@
 #include "floor.h"
 #include "loopback.h"
 
-/* The gains are targets against MPI. Where there is none on a node, the target is the floor. */
+/* The gains are targets against MPI. Where there is none on a node, the target is the floor. A size with no name has no
+ * target, and is only a point of the plot. */
 static const struct pattern {
   const char *name;
   enum work work;
@@ -17,8 +18,11 @@ static const struct pattern {
   double gain, gain_on_tcp;
 } *pattern, patterns[] = {
     {"8 B", EXCHANGE, 8, 20000, 300, 2, 0.9},
+    {NULL, EXCHANGE, 512, 10000, 300, 0, 0},
     {"4 KiB", EXCHANGE, 4096, 3000, 300, 0, 0.9},
+    {NULL, EXCHANGE, 32 << 10, 600, 150, 0, 0},
     {"256 KiB", EXCHANGE, 256 << 10, 100, 30, 0, 0.9},
+    {NULL, EXCHANGE, 1 << 20, 25, 8, 0, 0},
     {"8 MiB", EXCHANGE, 8 << 20, 5, 2, 0, 0.9},
     {"A face of a 128^3 cube", FACE, FACE_CELLS * 8, 20, 20, 0, 0.9},
     {"A list of 4,096", LIST, LISTED * 8, 500, 100, 0, 0.9},
@@ -33,6 +37,8 @@ static struct pipes ob1, ucx, ours_on_ucx;
 static symmap_team *team;
 static symmap_exchange *x;
 static int me, has_heap;
+/* The name of this variant in the plot, if it is there. */
+static const char *series;
 static long step;
 static struct buffers own;
 static uint64_t *table;
@@ -97,21 +103,30 @@ static void compare_on_tcp(const char *name) {
   struct way ways[] = {{.timed = by_ob1}, {.timed = by_ucx}, {.run = by_symmap}, {.timed = by_symmap_on_ucx}};
   race_on_tcp(ways, 4, pattern->count_on_tcp, pattern->bytes, line_up);
   const int theirs = ways[1].seconds < ways[0].seconds, ours = ways[3].seconds < ways[2].seconds;
-  char what[160];
-  snprintf(what, sizeof what, "%s on TCP (%s): faster than MPI (%s)", name, ours ? "ucx" : "ob1", theirs ? "ucx" : "ob1");
-  if (me == 0) report_gain(what, ways[2 + ours].seconds, ways[theirs].seconds, pattern->gain_on_tcp);
+  if (me != 0) return;
+  if (series && pattern->work == EXCHANGE) report_point("On TCP", series, pattern->bytes, ways[2 + ours].seconds, ways[theirs].seconds);
+  if (!pattern->name) return;
+  char what[160], choices[32];
+  snprintf(what, sizeof what, "%s on TCP: faster than MPI", name);
+  snprintf(choices, sizeof choices, "on %s and on %s", ours ? "ucx" : "ob1", theirs ? "ucx" : "ob1");
+  report_gain_of_best(what, ways[2 + ours].seconds, ways[theirs].seconds, pattern->gain_on_tcp, choices);
 }
 
 static void compare_on_node(const char *name) {
   struct way ways[] = {{.timed = by_ob1}, {.timed = by_ucx}, {.run = by_symmap}, {.run = by_pull}, {.run = by_push}};
-  const int has_floor = has_heap && pattern->gain == 0;
-  race(ways, has_floor ? 5 : 3, pattern->count, line_up);
-  const int theirs = ways[1].seconds < ways[0].seconds, pushes = ways[4].seconds < ways[3].seconds;
+  const int floor_is_target = has_heap && pattern->gain == 0, is_plotted = series && pattern->work == EXCHANGE;
+  race(ways, floor_is_target || (has_heap && is_plotted) ? 5 : 3, pattern->count, line_up);
+  if (me != 0) return;
+  const int on_ucx = ways[1].seconds < ways[0].seconds, pushes = ways[4].seconds < ways[3].seconds;
+  const double ours = ways[2].seconds, mpi = ways[on_ucx].seconds, bare_copy = ways[3 + pushes].seconds;
+  if (is_plotted) report_point("On one node", series, pattern->bytes, ours, mpi);
+  if (is_plotted && has_heap) report_point("On one node", "the floor", pattern->bytes, bare_copy, mpi);
+  if (!pattern->name) return;
   char what[160];
-  snprintf(what, sizeof what, "%s: faster than MPI (%s)", name, theirs ? "ucx" : "ob1");
-  if (me == 0) report_gain(what, ways[2].seconds, ways[theirs].seconds, has_heap && !has_floor ? pattern->gain : 1);
-  snprintf(what, sizeof what, "%s: speed over the floor's (%s)", name, pushes ? "push" : "pull");
-  if (me == 0 && has_floor) report_gain(what, ways[2].seconds, ways[3 + pushes].seconds, 0.9);
+  snprintf(what, sizeof what, "%s: faster than MPI", name);
+  report_gain_of_best(what, ours, mpi, has_heap && !floor_is_target ? pattern->gain : 1, on_ucx ? "MPI on ucx" : "MPI on ob1");
+  snprintf(what, sizeof what, "%s: speed over the floor's", name);
+  if (floor_is_target) report_gain_of_best(what, ours, bare_copy, 0.9, pushes ? "a push" : "a pull");
 }
 
 static void compare(const char *variant) {
@@ -124,8 +139,9 @@ static void compare(const char *variant) {
     symmap_scope_end();
   }
   for (pattern = patterns; pattern < patterns + sizeof patterns / sizeof *patterns && (has_heap || pattern->bytes > 0); pattern++) {
+    if (!pattern->name && !series) continue;
     char name[96];
-    snprintf(name, sizeof name, "%s%s", pattern->name, variant);
+    snprintf(name, sizeof name, "%s%s", pattern->name ? pattern->name : "", variant);
     build_exchange();
     on_tcp ? compare_on_tcp(name) : compare_on_node(name);
     symmap_exchange_free(x);
@@ -143,6 +159,7 @@ int main(int argc, char **argv) {
   own = new_buffers();
   table = (uint64_t *)new_zeros(TABLE_WORDS * sizeof *table);
   draw_list();
+  series = !has_heap ? "symmap, on a team" : over_mpi || is_asymmetric ? NULL : "symmap, with the heap";
   if (argc > 1) take_turns(open_pipes(argv[1], me, 0));
   else compare(!has_heap ? ", no heap" : is_asymmetric ? ", asymmetric" : over_mpi ? " over MPI" : "");
   int64_t lost = surplus(table);

@@ -83,4 +83,17 @@ static inline void report_gain(const char *what, double ours, double theirs, dou
   report_times(what, theirs / ours, ">=", bound, ours, theirs);
 }
 
+/* The same, where either side is the better of several, which `choices` tells. */
+static inline void report_gain_of_best(const char *what, double ours, double theirs, double bound, const char *choices) {
+  char detail[128];
+  snprintf(detail, sizeof detail, "%.4g us against %.4g us; %s", ours * 1e6, theirs * 1e6, choices);
+  report(what, theirs / ours, ">=", bound, detail);
+}
+
+/* Prints a point of the plot: how many times as fast as MPI one series is, at one size. */
+static inline void report_point(const char *place, const char *series, long bytes, double seconds, double mpi_seconds) {
+  printf("point\t%s\t%s\t%ld\t%.4g\t%.4g\n", place, series, bytes, mpi_seconds / seconds, mpi_seconds);
+  fflush(stdout);
+}
+
 #endif

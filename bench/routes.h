@@ -60,11 +60,12 @@ static void compare(const char *what, int which, long bytes, long bytes_on_tcp, 
 
   const char *routes[] = {"ob1", "ucx"};
   const int theirs = ways[1].seconds < ways[0].seconds, ours = ways[3].seconds < ways[2].seconds;
-  char text[160];
-  snprintf(text, sizeof text, "%s (%s): faster than MPI (%s)", what, routes[ours], routes[theirs]);
+  char text[160], choices[32];
+  snprintf(text, sizeof text, "%s: faster than MPI", what);
+  snprintf(choices, sizeof choices, "on %s and on %s", routes[ours], routes[theirs]);
   int me;
   MPI_Comm_rank(MPI_COMM_WORLD, &me);
-  if (me == 0) report_gain(text, ways[2 + ours].seconds, ways[theirs].seconds, bound);
+  if (me == 0) report_gain_of_best(text, ways[2 + ours].seconds, ways[theirs].seconds, bound, choices);
 }
 
 #endif

@@ -96,7 +96,7 @@ install_build() {
   install -m 755 "$built/libsymmap_capi.so" "$staged/lib/libsymmap.so.1"
   ln -sf libsymmap.so.1 "$staged/lib/libsymmap.so"
   install -D -m 755 -t "$staged/bin" "$built/symmap"
-  install -D -m 644 -t "$staged/include" "$root"/capi/include/symmap{.h,.hpp,_device.h,_kernels.c} \
+  install -D -m 644 -t "$staged/include" "$root"/capi/include/symmap{.h,.hpp,_device.h,_kernels.c,_kernels.cpp} \
     "$root"/capi/fortran/symmap{.f90,_kernels.f90,_device.f90,_device_bodies.c}
 
   # The compiler flags name this folder in every build, and gfortran warns if it is missing.

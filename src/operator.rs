@@ -189,12 +189,12 @@ impl Operator {
     }
 
     /// The type and the operator, as src/device/kernels.c numbers them.
-    pub(crate) fn numbers(self) -> [u64; 2] {
+    pub(crate) fn kernel_codes(self) -> [u64; 2] {
         [self.kind as u64, self.op as u64]
     }
 
     /// The same operator on the real and the imaginary part of a complex number. Any other stays as it is.
-    pub(crate) fn on_parts(self) -> Self {
+    pub(crate) fn on_components(self) -> Self {
         match self.kind {
             Type::ComplexFloat => Self { kind: Type::Float, ..self },
             Type::ComplexDouble => Self { kind: Type::Double, ..self },
@@ -202,11 +202,11 @@ impl Operator {
         }
     }
 
-    /// Whether it gives meaningful results on numbers of the type `kind`.
+    /// Whether it gives meaningful results on such `elements`.
     pub(crate) fn suits(self, elements: ElementType) -> bool {
         let ElementType::Number(kind) = elements else { return elements == ElementType::Unknown };
         let signed = |kind| if kind == Type::Uint64 { Type::Int64 } else { kind };
-        signed(self.on_parts().kind) == signed(Self { kind, ..self }.on_parts().kind)
+        signed(self.on_components().kind) == signed(Self { kind, ..self }.on_components().kind)
     }
 
     pub(crate) fn is_on_reals(self) -> bool {

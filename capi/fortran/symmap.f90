@@ -33,7 +33,7 @@ module symmap
   public :: symmap_show_samples_1
 
   integer, parameter, public :: SYMMAP_VERSION_MAJOR = 1
-  integer, parameter, public :: SYMMAP_VERSION_MINOR = 1
+  integer, parameter, public :: SYMMAP_VERSION_MINOR = 2
   integer, parameter, public :: SYMMAP_VERSION_PATCH = 0
   integer, parameter, public :: SYMMAP_SUCCESS = 0
   integer, parameter, public :: SYMMAP_ERROR_ARGUMENT = -1
@@ -90,9 +90,6 @@ module symmap
   ! The kind of a default integer, also under -fdefault-integer-8, in a form that bind(C) accepts.
   integer, parameter :: default_int = merge(c_int64_t, c_int, kind(0) == c_int64_t)
 
-  interface symmap_init_comm
-    module procedure symmap_init_comm, init_comm_64
-  end interface
   interface symmap_putmem_signal
     module procedure symmap_putmem_signal, putmem_signal_32
   end interface
@@ -202,7 +199,6 @@ module symmap
   procedure(no_arguments), bind(C, name="symmap_fence") :: c_fence
   procedure(no_arguments), bind(C, name="symmap_quiet") :: c_quiet
   procedure(no_arguments), bind(C, name="symmap_barrier_all") :: c_barrier_all
-  procedure(one_argument), bind(C, name="symmap_init_comm_f") :: c_init_comm
   procedure(one_argument), bind(C, name="symmap_set_error_mode") :: c_set_error_mode
   procedure(one_argument), bind(C, name="symmap_scope_begin") :: c_scope_begin
   procedure(one_argument), bind(C, name="symmap_set_default_scope") :: c_set_default_scope
@@ -345,11 +341,11 @@ module symmap
       type(*), dimension(..), asynchronous, target, intent(in) :: indices
       integer(c_int), value :: copy, indices_copy
     end function
-    integer(c_int) function c_halo_create(team, model, widths, neighbours, corners, halo) &
+    integer(c_int) function c_halo_create(team, model, widths, depths, neighbours, corners, halo) &
         bind(C, name="symmap_halo_create_f")
       import
       type(c_ptr), value :: team
-      type(*), dimension(..), intent(in) :: model, widths, neighbours
+      type(*), dimension(..), intent(in) :: model, widths, depths, neighbours
       integer(c_int), value :: corners
       type(c_ptr), intent(out) :: halo
     end function
@@ -394,6 +390,10 @@ module symmap
     type(c_ptr) function c_exchange_create_on(team) bind(C, name="symmap_exchange_create_on")
       import
       type(c_ptr), value :: team
+    end function
+    integer(c_int) function c_init_comm(comm) bind(C, name="symmap_init_any_comm_f")
+      import
+      type(*), dimension(..), intent(in) :: comm
     end function
     integer(c_int) function c_team_from_comm(comm, team) bind(C, name="symmap_team_from_any_comm_f")
       import
@@ -553,7 +553,7 @@ contains
               [(0.0_c_double, 0.0_c_double)], [plain_t(0)], [symmap_team(c_null_ptr)])
   end subroutine
 
-  subroutine give(status, stat)
+  subroutine set_stat(status, stat)
     integer(c_int), intent(in) :: status
     integer, intent(out), optional :: stat
     if (present(stat)) stat = status
@@ -566,7 +566,7 @@ contains
   end function
 
   ! The SYMMAP_COPY_ constant that holds for an array: `copy`, or else `otherwise`. 0 stands for none.
-  integer(c_int) function chosen(copy, otherwise)
+  integer(c_int) function copy_constant(copy, otherwise)
     integer, intent(in), optional :: copy, otherwise
     chosen = 0
     if (present(otherwise)) chosen = narrow(otherwise)
@@ -607,30 +607,24 @@ contains
   subroutine symmap_set_error_mode(mode, stat)
     integer, intent(in) :: mode
     integer, intent(out), optional :: stat
-    call give(c_set_error_mode(narrow(mode)), stat)
+    call set_stat(c_set_error_mode(narrow(mode)), stat)
   end subroutine
 
   subroutine symmap_init(stat)
     integer, intent(out), optional :: stat
-    call give(c_init(), stat)
+    call set_stat(c_init(), stat)
   end subroutine
 
-  ! `comm` is the handle of `use mpi`, or the MPI_VAL of a communicator of `use mpi_f08`.
-  subroutine symmap_init_comm(comm, stat)
-    integer(c_int), intent(in) :: comm
-    integer, intent(out), optional :: stat
-    call give(c_init_comm(comm), stat)
-  end subroutine
-
-  subroutine init_comm_64(comm, stat)
-    integer(c_int64_t), intent(in) :: comm
-    integer, intent(out), optional :: stat
-    call symmap_init_comm(int(comm, c_int), stat)
+  ! `comm` is the integer of `use mpi`, or the type(MPI_Comm) of `use mpi_f08`.
+  subroutine symmap_init_comm(comm, stat) bind(C, name="")
+    type(*), dimension(..), intent(in) :: comm
+    integer(default_int), intent(out), optional :: stat
+    call set_stat(c_init_comm(comm), stat)
   end subroutine
 
   subroutine symmap_finalize(stat)
     integer, intent(out), optional :: stat
-    call give(c_finalize(), stat)
+    call set_stat(c_finalize(), stat)
   end subroutine
 
   integer function symmap_my_pe()
@@ -648,18 +642,18 @@ contains
   subroutine symmap_set_default_scope(scope, stat)
     integer, intent(in) :: scope
     integer, intent(out), optional :: stat
-    call give(c_set_default_scope(narrow(scope)), stat)
+    call set_stat(c_set_default_scope(narrow(scope)), stat)
   end subroutine
 
   subroutine symmap_scope_begin(scope, stat)
     integer, intent(in) :: scope
     integer, intent(out), optional :: stat
-    call give(c_scope_begin(narrow(scope)), stat)
+    call set_stat(c_scope_begin(narrow(scope)), stat)
   end subroutine
 
   subroutine symmap_scope_end(stat)
     integer, intent(out), optional :: stat
-    call give(c_scope_end(), stat)
+    call set_stat(c_scope_end(), stat)
   end subroutine
 
   logical function symmap_is_symmetric(buffer)
@@ -800,7 +794,7 @@ contains
     integer(c_int64_t), intent(in) :: value
     integer(c_int64_t), intent(out), optional :: observed
     integer, intent(out), optional :: stat
-    call give(c_signal_wait_until(c_loc(signal), narrow(cmp), value, observed), stat)
+    call set_stat(c_signal_wait_until(c_loc(signal), narrow(cmp), value, observed), stat)
   end subroutine
 
   ! After a failure that returns, `signals` is not associated.
@@ -826,7 +820,7 @@ contains
   subroutine symmap_get_peers(peers, stat)
     type(symmap_peers), intent(out) :: peers
     integer, intent(out), optional :: stat
-    call give(c_get_peers(peers), stat)
+    call set_stat(c_get_peers(peers), stat)
   end subroutine
 
   subroutine symmap_free(signals, stat)
@@ -836,22 +830,22 @@ contains
     status = 0
     if (associated(signals)) status = c_free(c_loc(signals))
     if (status == 0) nullify(signals)
-    call give(status, stat)
+    call set_stat(status, stat)
   end subroutine
 
   subroutine symmap_fence(stat)
     integer, intent(out), optional :: stat
-    call give(c_fence(), stat)
+    call set_stat(c_fence(), stat)
   end subroutine
 
   subroutine symmap_quiet(stat)
     integer, intent(out), optional :: stat
-    call give(c_quiet(), stat)
+    call set_stat(c_quiet(), stat)
   end subroutine
 
   subroutine symmap_barrier_all(stat)
     integer, intent(out), optional :: stat
-    call give(c_barrier_all(), stat)
+    call set_stat(c_barrier_all(), stat)
   end subroutine
 
   subroutine symmap_uint64_atomic_add(dest, value, pe, stat)
@@ -859,7 +853,7 @@ contains
     integer(c_int64_t), intent(in) :: value
     integer, intent(in) :: pe
     integer, intent(out), optional :: stat
-    call give(c_add(c_loc(dest), value, narrow(pe)), stat)
+    call set_stat(c_add(c_loc(dest), value, narrow(pe)), stat)
   end subroutine
 
   subroutine symmap_uint64_atomic_xor(dest, value, pe, stat)
@@ -867,7 +861,7 @@ contains
     integer(c_int64_t), intent(in) :: value
     integer, intent(in) :: pe
     integer, intent(out), optional :: stat
-    call give(c_xor(c_loc(dest), value, narrow(pe)), stat)
+    call set_stat(c_xor(c_loc(dest), value, narrow(pe)), stat)
   end subroutine
 
   subroutine symmap_uint64_atomic_fetch_add(dest, value, pe, old, stat)
@@ -876,7 +870,7 @@ contains
     integer, intent(in) :: pe
     integer(c_int64_t), intent(out) :: old
     integer, intent(out), optional :: stat
-    call give(c_fetch_add(c_loc(dest), value, narrow(pe), old), stat)
+    call set_stat(c_fetch_add(c_loc(dest), value, narrow(pe), old), stat)
   end subroutine
 
   subroutine symmap_uint64_atomic_swap(dest, value, pe, old, stat)
@@ -885,7 +879,7 @@ contains
     integer, intent(in) :: pe
     integer(c_int64_t), intent(out) :: old
     integer, intent(out), optional :: stat
-    call give(c_swap(c_loc(dest), value, narrow(pe), old), stat)
+    call set_stat(c_swap(c_loc(dest), value, narrow(pe), old), stat)
   end subroutine
 
   subroutine symmap_uint64_atomic_compare_swap(dest, expected, value, pe, old, stat)
@@ -894,7 +888,7 @@ contains
     integer, intent(in) :: pe
     integer(c_int64_t), intent(out) :: old
     integer, intent(out), optional :: stat
-    call give(c_compare_swap(c_loc(dest), expected, value, narrow(pe), old), stat)
+    call set_stat(c_compare_swap(c_loc(dest), expected, value, narrow(pe), old), stat)
   end subroutine
 
   ! References. An `offset` is in bytes.
@@ -904,7 +898,7 @@ contains
     type(*), dimension(..), asynchronous, target, intent(in) :: buffer
     type(symmap_ref), intent(out) :: ref
     integer(default_int), intent(out), optional :: stat
-    call give(c_ref_of(c_loc(buffer), ref), stat)
+    call set_stat(c_ref_of(c_loc(buffer), ref), stat)
   end subroutine
 
   subroutine symmap_ref_put(ref, offset, source, stat, copy) bind(C, name="")
@@ -913,7 +907,7 @@ contains
     type(*), dimension(..), asynchronous, target, intent(in) :: source
     integer(default_int), intent(out), optional :: stat
     integer(default_int), intent(in), optional :: copy
-    call give(c_ref_put(ref, offset, source, chosen(copy)), stat)
+    call set_stat(c_ref_put(ref, offset, source, copy_constant(copy)), stat)
   end subroutine
 
   subroutine symmap_ref_get(dest, ref, offset, stat, copy) bind(C, name="")
@@ -922,7 +916,7 @@ contains
     integer(c_size_t), intent(in) :: offset
     integer(default_int), intent(out), optional :: stat
     integer(default_int), intent(in), optional :: copy
-    call give(c_ref_get(dest, ref, offset, chosen(copy)), stat)
+    call set_stat(c_ref_get(dest, ref, offset, copy_constant(copy)), stat)
   end subroutine
 
   ! Exchanges.
@@ -939,14 +933,21 @@ contains
   end subroutine
 
   ! `model` gives the size of an element and the extents, and is not accessed. `widths` has an integer for each dimension, and
-  ! `neighbours` two.
-  subroutine symmap_halo_create(team, model, widths, neighbours, corners, halo, stat)
+  ! `neighbours` two. With `depths`, only so many of the innermost layers of ghosts are filled in each dimension.
+  subroutine symmap_halo_create(team, model, widths, neighbours, corners, halo, stat, depths)
     type(symmap_team), intent(in) :: team
     type(*), dimension(..), intent(in) :: model, widths, neighbours
     logical, intent(in) :: corners
     type(symmap_exchange), intent(out) :: halo
     integer, intent(out), optional :: stat
-    call give(c_halo_create(team%handle, model, widths, neighbours, merge(1_c_int, 0_c_int, corners), halo%handle), stat)
+    type(*), dimension(..), intent(in), optional :: depths
+    integer(c_int) :: has_corners
+    has_corners = merge(1_c_int, 0_c_int, corners)
+    if (present(depths)) then
+      call set_stat(c_halo_create(team%handle, model, widths, depths, neighbours, has_corners, halo%handle), stat)
+    else
+      call set_stat(c_halo_create(team%handle, model, widths, widths, neighbours, has_corners, halo%handle), stat)
+    end if
   end subroutine
 
   subroutine symmap_exchange_reverse(x, type, op, reverse, stat)
@@ -954,7 +955,7 @@ contains
     integer, intent(in) :: type, op
     type(symmap_exchange), intent(out) :: reverse
     integer, intent(out), optional :: stat
-    call give(c_exchange_reverse(x%handle, narrow(type), narrow(op), reverse%handle), stat)
+    call set_stat(c_exchange_reverse(x%handle, narrow(type), narrow(op), reverse%handle), stat)
   end subroutine
 
   ! The pieces must then be sections of `base`.
@@ -962,21 +963,21 @@ contains
     type(symmap_exchange), intent(in) :: x
     type(*), dimension(..), asynchronous, target, intent(in) :: base
     integer(default_int), intent(out), optional :: stat
-    call give(c_exchange_set_base(x%handle, base), stat)
+    call set_stat(c_exchange_set_base(x%handle, base), stat)
   end subroutine
 
   subroutine symmap_exchange_set_op(x, type, op, stat)
     type(symmap_exchange), intent(in) :: x
     integer, intent(in) :: type, op
     integer, intent(out), optional :: stat
-    call give(c_exchange_set_op(x%handle, narrow(type), narrow(op)), stat)
+    call set_stat(c_exchange_set_op(x%handle, narrow(type), narrow(op)), stat)
   end subroutine
 
   subroutine symmap_exchange_set_name(x, name, stat)
     type(symmap_exchange), intent(in) :: x
     character(*), intent(in) :: name
     integer, intent(out), optional :: stat
-    call give(c_exchange_set_name(x%handle, name // c_null_char), stat)
+    call set_stat(c_exchange_set_name(x%handle, name // c_null_char), stat)
   end subroutine
 
   ! Any section will do, and is used where it lies. Its array must have the attribute `asynchronous` or `target`.
@@ -986,7 +987,7 @@ contains
     type(*), dimension(..), asynchronous, target, intent(inout) :: section
     integer(default_int), intent(out), optional :: stat
     integer(default_int), intent(in), optional :: copy
-    call give(c_exchange_add(x%handle, narrow(side), narrow(pe), narrow(tag), section, chosen(copy)), stat)
+    call set_stat(c_exchange_add(x%handle, narrow(side), narrow(pe), narrow(tag), section, copy_constant(copy)), stat)
   end subroutine
 
   ! The indices count from 1, in the order of the array's elements.
@@ -997,20 +998,20 @@ contains
     type(*), dimension(..), asynchronous, target, intent(in) :: indices
     integer(default_int), intent(out), optional :: stat
     integer(default_int), intent(in), optional :: copy, indices_copy
-    call give(c_exchange_add_indexed(x%handle, narrow(side), narrow(pe), narrow(tag), array, indices, &
-      chosen(copy), chosen(indices_copy)), stat)
+    call set_stat(c_exchange_add_indexed(x%handle, narrow(side), narrow(pe), narrow(tag), array, indices, &
+      copy_constant(copy), copy_constant(indices_copy)), stat)
   end subroutine
 
   subroutine symmap_exchange_commit(x, stat)
     type(symmap_exchange), intent(in) :: x
     integer, intent(out), optional :: stat
-    call give(c_exchange_commit(x%handle), stat)
+    call set_stat(c_exchange_commit(x%handle), stat)
   end subroutine
 
   subroutine symmap_exchange_start(x, stat)
     type(symmap_exchange), intent(in) :: x
     integer, intent(out), optional :: stat
-    call give(c_exchange_start(x%handle), stat)
+    call set_stat(c_exchange_start(x%handle), stat)
   end subroutine
 
   ! An array with one more dimension than the model stands for its slices along the last. `addresses` are results of c_loc,
@@ -1024,18 +1025,18 @@ contains
     integer(default_int), intent(out), optional :: stat
     integer(default_int), intent(in), optional :: copy
     if (present(addresses)) then
-      call give(c_exchange_start_on(x%handle, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, &
-        addresses, size(addresses, kind=c_size_t), chosen(copy)), stat)
+      call set_stat(c_exchange_start_on(x%handle, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, &
+        addresses, size(addresses, kind=c_size_t), copy_constant(copy)), stat)
     else
-      call give(c_exchange_start_on(x%handle, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, &
-        count=0_c_size_t, copy=chosen(copy)), stat)
+      call set_stat(c_exchange_start_on(x%handle, a1, a2, a3, a4, a5, a6, a7, a8, a9, a10, a11, a12, &
+        count=0_c_size_t, copy=copy_constant(copy)), stat)
     end if
   end subroutine
 
   subroutine symmap_exchange_wait(x, stat)
     type(symmap_exchange), intent(in) :: x
     integer, intent(out), optional :: stat
-    call give(c_exchange_wait(x%handle), stat)
+    call set_stat(c_exchange_wait(x%handle), stat)
   end subroutine
 
   subroutine symmap_exchange_test(x, done, stat)
@@ -1044,7 +1045,7 @@ contains
     integer, intent(out), optional :: stat
     integer(c_int) :: answer
     answer = 0
-    call give(c_exchange_test(x%handle, answer), stat)
+    call set_stat(c_exchange_test(x%handle, answer), stat)
     done = answer /= 0
   end subroutine
 
@@ -1054,7 +1055,7 @@ contains
     integer(c_int) :: status
     status = c_exchange_free(x%handle)
     if (status == 0) x%handle = c_null_ptr
-    call give(status, stat)
+    call set_stat(status, stat)
   end subroutine
 
   ! Teams
@@ -1064,7 +1065,7 @@ contains
     type(*), dimension(..), intent(in) :: comm
     type(symmap_team), intent(out) :: team
     integer(default_int), intent(out), optional :: stat
-    call give(c_team_from_comm(comm, team%handle), stat)
+    call set_stat(c_team_from_comm(comm, team%handle), stat)
   end subroutine
 
   type(symmap_team) function symmap_team_world() result(team)
@@ -1076,7 +1077,7 @@ contains
     integer, intent(in) :: color, key
     type(symmap_team), intent(out) :: team
     integer, intent(out), optional :: stat
-    call give(c_team_split(parent%handle, narrow(color), narrow(key), team%handle), stat)
+    call set_stat(c_team_split(parent%handle, narrow(color), narrow(key), team%handle), stat)
   end subroutine
 
   logical function symmap_team_is_null(team)
@@ -1100,13 +1101,13 @@ contains
     integer(c_int) :: status
     status = c_team_free(team%handle)
     if (status == 0) team%handle = c_null_ptr
-    call give(status, stat)
+    call set_stat(status, stat)
   end subroutine
 
   subroutine symmap_team_barrier(team, stat)
     type(symmap_team), intent(in) :: team
     integer, intent(out), optional :: stat
-    call give(c_team_barrier(team%handle), stat)
+    call set_stat(c_team_barrier(team%handle), stat)
   end subroutine
 
   ! Collective calls on data. The arrays give the type and the count. Lists of counts and offsets are integers of either kind,
@@ -1119,7 +1120,7 @@ contains
     integer(default_int), intent(in) :: op
     integer(default_int), intent(out), optional :: stat
     integer(default_int), intent(in), optional :: copy, dest_copy
-    call give(c_allreduce(team, dest, source, narrow(op), chosen(dest_copy, copy), chosen(copy)), stat)
+    call set_stat(c_allreduce(team, dest, source, narrow(op), copy_constant(dest_copy, copy), copy_constant(copy)), stat)
   end subroutine
 
   subroutine symmap_team_reduce(team, dest, source, op, root, stat, copy, dest_copy) bind(C, name="")
@@ -1129,7 +1130,8 @@ contains
     integer(default_int), intent(in) :: op, root
     integer(default_int), intent(out), optional :: stat
     integer(default_int), intent(in), optional :: copy, dest_copy
-    call give(c_reduce(team%handle, dest, source, narrow(op), narrow(root), chosen(dest_copy, copy), chosen(copy)), stat)
+    call set_stat(c_reduce(team%handle, dest, source, narrow(op), narrow(root), copy_constant(dest_copy, copy), &
+                           copy_constant(copy)), stat)
   end subroutine
 
   subroutine symmap_team_allgather(team, dest, source, stat, copy, dest_copy) bind(C, name="")
@@ -1138,7 +1140,7 @@ contains
     type(*), dimension(..), asynchronous, target, intent(in) :: source
     integer(default_int), intent(out), optional :: stat
     integer(default_int), intent(in), optional :: copy, dest_copy
-    call give(c_allgather(team, dest, source, chosen(dest_copy, copy), chosen(copy)), stat)
+    call set_stat(c_allgather(team, dest, source, copy_constant(dest_copy, copy), copy_constant(copy)), stat)
   end subroutine
 
   subroutine symmap_team_alltoall(team, dest, source, stat, copy, dest_copy) bind(C, name="")
@@ -1147,7 +1149,7 @@ contains
     type(*), dimension(..), asynchronous, target, intent(in) :: source
     integer(default_int), intent(out), optional :: stat
     integer(default_int), intent(in), optional :: copy, dest_copy
-    call give(c_alltoall(team, dest, source, chosen(dest_copy, copy), chosen(copy)), stat)
+    call set_stat(c_alltoall(team, dest, source, copy_constant(dest_copy, copy), copy_constant(copy)), stat)
   end subroutine
 
   subroutine symmap_team_allgatherv(team, dest, dest_counts, dest_offsets, source, stat, copy, dest_copy) &
@@ -1158,8 +1160,8 @@ contains
     type(*), dimension(..), intent(in) :: dest_counts, dest_offsets
     integer(default_int), intent(out), optional :: stat
     integer(default_int), intent(in), optional :: copy, dest_copy
-    call give(c_allgatherv(team%handle, dest, dest_counts, dest_offsets, source, &
-      chosen(dest_copy, copy), chosen(copy)), stat)
+    call set_stat(c_allgatherv(team%handle, dest, dest_counts, dest_offsets, source, &
+      copy_constant(dest_copy, copy), copy_constant(copy)), stat)
   end subroutine
 
   subroutine symmap_team_alltoallv(team, dest, dest_counts, dest_offsets, source, source_counts, source_offsets, &
@@ -1170,8 +1172,8 @@ contains
     type(*), dimension(..), intent(in) :: dest_counts, dest_offsets, source_counts, source_offsets
     integer(default_int), intent(out), optional :: stat
     integer(default_int), intent(in), optional :: copy, dest_copy
-    call give(c_alltoallv(team%handle, dest, dest_counts, dest_offsets, source, source_counts, source_offsets, &
-      chosen(dest_copy, copy), chosen(copy)), stat)
+    call set_stat(c_alltoallv(team%handle, dest, dest_counts, dest_offsets, source, source_counts, source_offsets, &
+      copy_constant(dest_copy, copy), copy_constant(copy)), stat)
   end subroutine
 
   subroutine symmap_allreduce(dest, source, op, stat, copy, dest_copy) bind(C, name="")
@@ -1180,8 +1182,8 @@ contains
     integer(default_int), intent(in) :: op
     integer(default_int), intent(out), optional :: stat
     integer(default_int), intent(in), optional :: copy, dest_copy
-    call give(c_allreduce(dest=dest, source=source, op=narrow(op), dest_copy=chosen(dest_copy, copy), &
-      copy=chosen(copy)), stat)
+    call set_stat(c_allreduce(dest=dest, source=source, op=narrow(op), dest_copy=copy_constant(dest_copy, copy), &
+      copy=copy_constant(copy)), stat)
   end subroutine
 
   subroutine symmap_allgather(dest, source, stat, copy, dest_copy) bind(C, name="")
@@ -1189,7 +1191,7 @@ contains
     type(*), dimension(..), asynchronous, target, intent(in) :: source
     integer(default_int), intent(out), optional :: stat
     integer(default_int), intent(in), optional :: copy, dest_copy
-    call give(c_allgather(dest=dest, source=source, dest_copy=chosen(dest_copy, copy), copy=chosen(copy)), stat)
+    call set_stat(c_allgather(dest=dest, source=source, dest_copy=copy_constant(dest_copy, copy), copy=copy_constant(copy)), stat)
   end subroutine
 
   subroutine symmap_alltoall(dest, source, stat, copy, dest_copy) bind(C, name="")
@@ -1197,7 +1199,7 @@ contains
     type(*), dimension(..), asynchronous, target, intent(in) :: source
     integer(default_int), intent(out), optional :: stat
     integer(default_int), intent(in), optional :: copy, dest_copy
-    call give(c_alltoall(dest=dest, source=source, dest_copy=chosen(dest_copy, copy), copy=chosen(copy)), stat)
+    call set_stat(c_alltoall(dest=dest, source=source, dest_copy=copy_constant(dest_copy, copy), copy=copy_constant(copy)), stat)
   end subroutine
 
   ! The PEs count from 0, and the indices from 1.
@@ -1207,8 +1209,8 @@ contains
     type(*), dimension(..), asynchronous, target, intent(in) :: pes, indices, values
     integer(default_int), intent(out), optional :: stat
     integer(default_int), intent(in), optional :: copy, dest_copy, indices_copy
-    call give(c_update(table, narrow(op), pes, indices, values, chosen(dest_copy, copy), chosen(copy), &
-      chosen(indices_copy)), stat)
+    call set_stat(c_update(table, narrow(op), pes, indices, values, copy_constant(dest_copy, copy), copy_constant(copy), &
+      copy_constant(indices_copy)), stat)
   end subroutine
 
   ! Atomics of each type, and further waits.
@@ -1222,7 +1224,7 @@ contains
     type(c_ptr) :: place
     place = c_null_ptr
     if (present(old)) place = c_loc(old)
-    call give(c_atomic(c_loc(dest), narrow(SYMMAP_TYPE_INT32), narrow(op), c_loc(value), narrow(pe), place), stat)
+    call set_stat(c_atomic(c_loc(dest), narrow(SYMMAP_TYPE_INT32), narrow(op), c_loc(value), narrow(pe), place), stat)
   end subroutine
 
   subroutine atomic_int64(dest, op, value, pe, old, stat)
@@ -1234,7 +1236,7 @@ contains
     type(c_ptr) :: place
     place = c_null_ptr
     if (present(old)) place = c_loc(old)
-    call give(c_atomic(c_loc(dest), narrow(SYMMAP_TYPE_INT64), narrow(op), c_loc(value), narrow(pe), place), stat)
+    call set_stat(c_atomic(c_loc(dest), narrow(SYMMAP_TYPE_INT64), narrow(op), c_loc(value), narrow(pe), place), stat)
   end subroutine
 
   subroutine atomic_float(dest, op, value, pe, old, stat)
@@ -1246,7 +1248,7 @@ contains
     type(c_ptr) :: place
     place = c_null_ptr
     if (present(old)) place = c_loc(old)
-    call give(c_atomic(c_loc(dest), narrow(SYMMAP_TYPE_FLOAT), narrow(op), c_loc(value), narrow(pe), place), stat)
+    call set_stat(c_atomic(c_loc(dest), narrow(SYMMAP_TYPE_FLOAT), narrow(op), c_loc(value), narrow(pe), place), stat)
   end subroutine
 
   subroutine atomic_double(dest, op, value, pe, old, stat)
@@ -1258,7 +1260,7 @@ contains
     type(c_ptr) :: place
     place = c_null_ptr
     if (present(old)) place = c_loc(old)
-    call give(c_atomic(c_loc(dest), narrow(SYMMAP_TYPE_DOUBLE), narrow(op), c_loc(value), narrow(pe), place), stat)
+    call set_stat(c_atomic(c_loc(dest), narrow(SYMMAP_TYPE_DOUBLE), narrow(op), c_loc(value), narrow(pe), place), stat)
   end subroutine
 
   subroutine signal_test_64(signal, cmp, value, holds, stat)
@@ -1269,7 +1271,7 @@ contains
     integer, intent(out), optional :: stat
     integer(c_int) :: answer
     answer = 0
-    call give(c_signal_test(c_loc(signal), narrow(cmp), value, answer), stat)
+    call set_stat(c_signal_test(c_loc(signal), narrow(cmp), value, answer), stat)
     holds = answer /= 0
   end subroutine
 
@@ -1282,14 +1284,14 @@ contains
     integer, intent(out), optional :: stat
     integer(c_size_t) :: answer
     answer = 0
-    call give(c_signal_wait_any(signals, narrow(cmp), value, answer), stat)
+    call set_stat(c_signal_wait_any(signals, narrow(cmp), value, answer), stat)
     which = int(answer)
   end subroutine
 
   subroutine symmap_get_stats(stats, stat)
     type(symmap_stats), intent(out) :: stats
     integer, intent(out), optional :: stat
-    call give(c_get_stats(stats, c_sizeof(stats)), stat)
+    call set_stat(c_get_stats(stats, c_sizeof(stats)), stat)
   end subroutine
 
   subroutine symmap_get_buffers(which, buffers, stat)
@@ -1308,7 +1310,7 @@ contains
       buffers(i)%name = text_of(raw(i)%name)
       buffers(i)%place = text_of(raw(i)%place)
     end do
-    call give(narrow(min(count, 0)), stat)
+    call set_stat(narrow(min(count, 0)), stat)
   end subroutine
 
   ! The forms that take a 32-bit value, such as a plain `step` or `1`.

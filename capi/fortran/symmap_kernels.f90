@@ -97,7 +97,8 @@ contains
     integer(c_int8_t), pointer, contiguous :: memory_1(:), packed_1(:)
     real(c_double), pointer, contiguous :: memory_double(:), packed_double(:)
     real(c_float), pointer, contiguous :: memory_float(:), packed_float(:)
-    integer(long) :: position, array, word, in_array, in_slot, count, list, data_stride, packed_stride, i, to, from
+    integer(long) :: position, array, word, in_array, in_slot, count, list, data_stride, packed_stride, i
+    integer(long) :: term, array_index, packed_index
     !$omp declare target
 
     call c_f_pointer(table_address, table, [any_length])
@@ -142,30 +143,31 @@ contains
     in_slot = 1 + table(word + at_lane) * slots + table(word + at_slot_size) * array + table(word + at_offset)
 
     do i = mod(item, threads), count - 1, threads
-      to = in_array + i * data_stride
-      if (list /= 0) to = in_array + table(1 + list + i)
-      from = in_slot + i * packed_stride
+      array_index = in_array + i * data_stride
+      if (list /= 0) array_index = in_array + table(1 + list + i)
+      packed_index = in_slot + i * packed_stride
       if (work == unpack_terms) then
-        from = word + i * term_words
-        from = 1 + table(from + at_lane) * slots + table(from + at_slot_size) * array + table(from + at_offset)
+        term = word + i * term_words
+        packed_index = 1 + table(term + at_lane) * slots + table(term + at_slot_size) * array + table(term + at_offset)
       end if
 
       if (work == pack_runs) then
-        if (bytes == 8) packed_8(from) = memory_8(to)
-        if (bytes == 4) packed_4(from) = memory_4(to)
-        if (bytes == 1) packed_1(from) = memory_1(to)
+        if (bytes == 8) packed_8(packed_index) = memory_8(array_index)
+        if (bytes == 4) packed_4(packed_index) = memory_4(array_index)
+        if (bytes == 1) packed_1(packed_index) = memory_1(array_index)
       else if (op == op_replace) then
-        if (bytes == 8) memory_8(to) = packed_8(from)
-        if (bytes == 4) memory_4(to) = packed_4(from)
-        if (bytes == 1) memory_1(to) = packed_1(from)
+        if (bytes == 8) memory_8(array_index) = packed_8(packed_index)
+        if (bytes == 4) memory_4(array_index) = packed_4(packed_index)
+        if (bytes == 1) memory_1(array_index) = packed_1(packed_index)
       else if (op == op_sum .and. number_type == double) then
-        memory_double(to) = memory_double(to) + packed_double(from)
+        memory_double(array_index) = memory_double(array_index) + packed_double(packed_index)
       else if (op == op_sum .and. number_type == float) then
-        memory_float(to) = memory_float(to) + packed_float(from)
+        memory_float(array_index) = memory_float(array_index) + packed_float(packed_index)
       else if (bytes == 8) then
-        memory_8(to) = combine(memory_8(to), packed_8(from), number_type, op)
+        memory_8(array_index) = combine(memory_8(array_index), packed_8(packed_index), number_type, op)
       else
-        memory_4(to) = low_half(combine(int(memory_4(to), long), int(packed_4(from), long), number_type, op))
+        memory_4(array_index) = low_half(combine(int(memory_4(array_index), long), int(packed_4(packed_index), long), &
+                                                 number_type, op))
       end if
     end do
   end subroutine

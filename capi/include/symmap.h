@@ -17,7 +17,7 @@ extern "C" {
 #endif
 
 #define SYMMAP_VERSION_MAJOR 1
-#define SYMMAP_VERSION_MINOR 1
+#define SYMMAP_VERSION_MINOR 2
 #define SYMMAP_VERSION_PATCH 0
 
 /* Errors. Later releases may add more. */
@@ -142,6 +142,10 @@ typedef struct symmap_exchange symmap_exchange;
  * filled too. A ghost that no PE owns is left alone. */
 symmap_exchange *symmap_halo_create(symmap_team *team, size_t element_bytes, int rank, const size_t *extents,
                                     const size_t *widths, const int *neighbours, int corners);
+/* The same, but it fills only the innermost depths[d] of the widths[d] layers of ghosts. */
+symmap_exchange *symmap_halo_create_partial(symmap_team *team, size_t element_bytes, int rank, const size_t *extents,
+                                            const size_t *widths, const size_t *depths, const int *neighbours,
+                                            int corners);
 /* Collective. A committed exchange that sends what `x` receives, and applies `op` to what `x` sends, as for adding ghosts
  * onto their owners. `type` and `op` are as for symmap_exchange_set_op(). */
 symmap_exchange *symmap_exchange_reverse(const symmap_exchange *x, int type, int op);
@@ -154,7 +158,7 @@ symmap_exchange *symmap_exchange_create_on(symmap_team *team);
  * its arrays. */
 int symmap_exchange_set_base(symmap_exchange *x, const void *base);
 /* Before the commit. A receive then combines with what is there, and pieces may overlap: sends carry the values from before,
- * and receives are applied in the order of PE and tag. For SYMMAP_OP_REPLACE, `type` is ignored. */
+ * and receives are applied in ascending order of PE and tag. For SYMMAP_OP_REPLACE, `type` is ignored. */
 int symmap_exchange_set_op(symmap_exchange *x, int type, int op);
 /* For messages, the statistics and the trace. The name is copied, and has at most 100 bytes. */
 int symmap_exchange_set_name(symmap_exchange *x, const char *name);

@@ -5,6 +5,10 @@
 #ifndef SYMMAP_HPP
 #define SYMMAP_HPP
 
+#if __cplusplus < 201703L
+#error "symmap.hpp needs C++17. Add -std=c++17, or use symmap.h."
+#endif
+
 #include <symmap.h>
 #if __has_include(<symmap_mpi.h>) && __has_include(<mpi.h>)
 #include <symmap_mpi.h>
@@ -15,25 +19,30 @@
 #include <cstddef>
 #include <cstdio>
 #include <cstdlib>
+#include <functional>
 #include <initializer_list>
 #include <iterator>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
 #include <utility>
 #include <vector>
 
-/* The C calls that also check the lengths of arrays. They are for this header alone. */
+/* These C calls are for this header alone. */
 extern "C" {
 int symmap_impl_exchange_add_indexed(symmap_exchange *x, int side, int pe, int tag, const void *base, size_t element_bytes,
                                      size_t elements, const void *indices, size_t index_bytes, int is_signed, size_t count);
 int symmap_impl_exchange_start_on(symmap_exchange *x, size_t count, void *const *arrays, const size_t *bytes);
+int symmap_impl_refuse_call(symmap_team *team, const char *function, const char *text);
+int symmap_impl_refuse_reverse(const symmap_exchange *x, const char *text);
+int symmap_team_split_f(symmap_team *parent, int color, int key, symmap_team **team);
 }
 
 namespace symmap {
 
-/* Thrown for a failed call under SYMMAP_ERRORS_RETURN, and in any mode for arguments whose lengths don't fit each other. */
+/* Thrown for a failed call under SYMMAP_ERRORS_RETURN, and in any mode where a local call's arguments don't fit each other. */
 class error : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
@@ -74,13 +83,25 @@ Handle *check(Handle *handle) {
   return handle;
 }
 
-inline void check_length(const char *name, std::size_t length, std::size_t needed) {
-  if (length == needed) return;
-  fail(std::string("`") + name + "` has " + std::to_string(length) + " elements, where the call needs " + std::to_string(needed) +
-       ". Pass an array of that length, or a span of a longer one.");
+inline std::string wrong_length(const char *name, std::size_t length, std::size_t needed) {
+  return std::string("`") + name + "` has " + std::to_string(length) + " elements, where the call needs " + std::to_string(needed) +
+         ". Pass an array of that length, or a span of a longer one.";
 }
 
-/* The type of an array's elements, with their `const`. */
+/* The checks before a collective call. One that fails still joins the call, so that every PE gets an error and none is left waiting. */
+struct collective {
+  symmap_team *team;
+  const char *function;
+
+  void demand(bool holds, const char *text) const {
+    if (!holds) check(symmap_impl_refuse_call(team, function, text));
+  }
+  void check_length(const char *name, std::size_t length, std::size_t needed) const {
+    if (length != needed) demand(false, wrong_length(name, length, needed).c_str());
+  }
+};
+
+/* The type of an array's elements, with their `const`. For a pointer, pass symmap::span(pointer, count). */
 template <class Array>
 using element_of = std::remove_pointer_t<decltype(std::data(std::declval<Array &>()))>;
 
@@ -136,11 +157,13 @@ struct parts {
   std::vector<std::size_t> bytes, offsets;
 
   template <class Array>
-  parts(const char *name, const Array &array, const numbers<std::size_t> &counts, std::size_t pes) {
-    check_length("counts", counts.size(), pes);
+  parts(collective call, const char *name, const Array &array, const numbers<std::size_t> &counts, std::size_t pes) {
+    call.check_length("counts", counts.size(), pes);
     std::size_t total = 0;
     for (const std::size_t count : counts) {
-      if (count > std::size(array) - total) fail(std::string("`") + name + "` is shorter than the sum of its counts, or one is negative.");
+      if (count > std::size(array) - total) {
+        call.demand(false, (std::string("`") + name + "` is shorter than the sum of its counts, or one is negative.").c_str());
+      }
       bytes.push_back(count * sizeof(value_of<const Array>));
       offsets.push_back(total * sizeof(value_of<const Array>));
       total += count;
@@ -165,8 +188,8 @@ class span {
 
   span subspan(std::size_t first, std::size_t count) const {
     if (first > count_ || count > count_ - first) {
-      detail::fail(std::to_string(count) + " elements from index " + std::to_string(first) + " on are not within an array of " +
-                   std::to_string(count_) + ".");
+      detail::fail("symmap::span::subspan: " + std::to_string(count) + " elements from index " + std::to_string(first) + " on are not within an array of " +
+                   std::to_string(count_) + ". Correct the index or the count.");
     }
     return {first_ + first, count};
   }
@@ -193,8 +216,9 @@ class team {
 #endif
   /* Collective. */
   team split(int color, int key) const {
-    symmap_team *handle = symmap_team_split(get(), color, key);
-    return team(color < 0 ? handle : detail::check(handle));
+    symmap_team *handle = nullptr;
+    detail::check(symmap_team_split_f(get(), color, key, &handle));
+    return team(handle);
   }
 
   explicit operator bool() const { return handle_ != nullptr; }
@@ -210,7 +234,7 @@ class team {
   template <class Dest, class Source>
   void allreduce(Dest &&dest, const Source &source, op how) const {
     detail::check_types<Dest, const Source>();
-    detail::check_length("dest", std::size(dest), std::size(source));
+    call("symmap_team_allreduce").check_length("dest", std::size(dest), std::size(source));
     const int type = detail::type_of<detail::value_of<Dest>>();
     detail::check(symmap_team_allreduce(get(), std::data(dest), std::data(source), std::size(source), type, static_cast<int>(how)));
   }
@@ -225,7 +249,7 @@ class team {
   template <class Dest, class Source>
   void reduce(Dest &&dest, const Source &source, op how, int root) const {
     detail::check_types<Dest, const Source>();
-    if (my_pe() == root) detail::check_length("dest", std::size(dest), std::size(source));
+    if (my_pe() == root) call("symmap_team_reduce").check_length("dest", std::size(dest), std::size(source));
     const int type = detail::type_of<detail::value_of<Dest>>();
     detail::check(symmap_team_reduce(get(), std::data(dest), std::data(source), std::size(source), type, static_cast<int>(how), root));
   }
@@ -239,15 +263,15 @@ class team {
   template <class Dest, class Source>
   void allgather(Dest &&dest, const Source &source) const {
     detail::check_types<Dest, const Source>();
-    detail::check_length("dest", std::size(dest), std::size(source) * pes());
+    call("symmap_team_allgather").check_length("dest", std::size(dest), std::size(source) * pes());
     detail::check(symmap_team_allgather(get(), std::data(dest), std::data(source), detail::bytes_of(source)));
   }
 
   template <class Dest, class Source>
   void alltoall(Dest &&dest, const Source &source) const {
     detail::check_types<Dest, const Source>();
-    detail::check_length("source", std::size(source), (std::size(source) + pes() - 1) / pes() * pes());
-    detail::check_length("dest", std::size(dest), std::size(source));
+    call("symmap_team_alltoall").check_length("source", std::size(source), (std::size(source) + pes() - 1) / pes() * pes());
+    call("symmap_team_alltoall").check_length("dest", std::size(dest), std::size(source));
     detail::check(symmap_team_alltoall(get(), std::data(dest), std::data(source), detail::bytes_of(source) / pes()));
   }
 
@@ -255,7 +279,7 @@ class team {
   template <class Dest, class Source>
   void allgatherv(Dest &&dest, const detail::numbers<std::size_t> &dest_counts, const Source &source) const {
     detail::check_types<Dest, const Source>();
-    const detail::parts to("dest", dest, dest_counts, pes());
+    const detail::parts to(call("symmap_team_allgatherv"), "dest", dest, dest_counts, pes());
     detail::check(symmap_team_allgatherv(get(), std::data(dest), to.bytes.data(), to.offsets.data(), std::data(source), detail::bytes_of(source)));
   }
 
@@ -263,7 +287,8 @@ class team {
   void alltoallv(Dest &&dest, const detail::numbers<std::size_t> &dest_counts, const Source &source,
                  const detail::numbers<std::size_t> &source_counts) const {
     detail::check_types<Dest, const Source>();
-    const detail::parts to("dest", dest, dest_counts, pes()), from("source", source, source_counts, pes());
+    const detail::parts to(call("symmap_team_alltoallv"), "dest", dest, dest_counts, pes());
+    const detail::parts from(call("symmap_team_alltoallv"), "source", source, source_counts, pes());
     detail::check(symmap_team_alltoallv(get(), std::data(dest), to.bytes.data(), to.offsets.data(), std::data(source), from.bytes.data(),
                                         from.offsets.data()));
   }
@@ -273,6 +298,7 @@ class team {
     void operator()(symmap_team *handle) const { symmap_team_free(handle); }
   };
 
+  detail::collective call(const char *function) const { return {get(), function}; }
   std::size_t pes() const { return static_cast<std::size_t>(n_pes()); }
 
   std::unique_ptr<symmap_team, free_team> handle_;
@@ -291,20 +317,30 @@ class exchange {
   /* One whose pieces stay in the arrays that they are added from. */
   explicit exchange(const team &on) : handle_(detail::check(symmap_exchange_create_on(on.get()))) {}
 
-  /* One whose pieces are places in `base`, and whose starts name arrays like that. */
+  /* One whose pieces are places in `base`, and whose starts name arrays like that. The base is never accessed, and may be
+   * destroyed after the last piece is added. */
   template <class Array>
   exchange(const team &on, const Array &base) : exchange(on) {
     detail::check(symmap_exchange_set_base(get(), first_of(base)));
-    has_base_ = true;
+    base_ = {first_of(base), std::size(base)};
   }
 
   /* Collective. A committed halo, as from symmap_halo_create(). */
   static exchange halo(const team &on, const detail::numbers<std::size_t> &extents, const detail::numbers<std::size_t> &widths,
                        const detail::numbers<int> &neighbours, bool corners) {
-    detail::check_length("widths", widths.size(), extents.size());
-    detail::check_length("neighbours", neighbours.size(), 2 * extents.size());
+    return partial_halo(on, extents, widths, widths, neighbours, corners);
+  }
+
+  /* Collective. One that fills only the innermost `depths` layers, as from symmap_halo_create_partial(). */
+  static exchange partial_halo(const team &on, const detail::numbers<std::size_t> &extents, const detail::numbers<std::size_t> &widths,
+                               const detail::numbers<std::size_t> &depths, const detail::numbers<int> &neighbours, bool corners) {
+    const detail::collective call{on.get(), "symmap_halo_create"};
+    call.check_length("widths", widths.size(), extents.size());
+    call.check_length("depths", depths.size(), extents.size());
+    call.check_length("neighbours", neighbours.size(), 2 * extents.size());
     const int rank = static_cast<int>(extents.size());
-    return exchange(detail::check(symmap_halo_create(on.get(), sizeof(T), rank, extents.data(), widths.data(), neighbours.data(), corners)));
+    return exchange(detail::check(
+        symmap_halo_create_partial(on.get(), sizeof(T), rank, extents.data(), widths.data(), depths.data(), neighbours.data(), corners)));
   }
 
   exchange(exchange &&other) noexcept { swap(other); }
@@ -327,11 +363,11 @@ class exchange {
 
   template <class Array>
   void send(int pe, int tag, Array &&array) {
-    detail::check(symmap_exchange_add(get(), SYMMAP_SEND, pe, tag, source<Array>(array), detail::bytes_of(array)));
+    add(SYMMAP_SEND, pe, tag, {source<Array>(array), std::size(array)});
   }
   template <class Array>
   void receive(int pe, int tag, Array &&array) {
-    detail::check(symmap_exchange_add(get(), SYMMAP_RECEIVE, pe, tag, target<Array>(array), detail::bytes_of(array)));
+    add(SYMMAP_RECEIVE, pe, tag, {target<Array>(array), std::size(array)});
   }
   template <class Array, class Indices = std::initializer_list<std::ptrdiff_t>>
   void send(int pe, int tag, Array &&array, const Indices &indices) {
@@ -357,7 +393,9 @@ class exchange {
 
   /* Collective. A committed exchange that sends what this one receives, and applies `how` to what this one sends. */
   [[nodiscard]] exchange reverse(op how) const {
-    if (has_const_source_) detail::fail("the reverse would write to an array that was sent as const. Send it as a mutable one.");
+    if (has_const_source_) {
+      detail::check(symmap_impl_refuse_reverse(get(), "the reverse would write to an array that was sent as const. Send it as a mutable one."));
+    }
     return exchange(detail::check(symmap_exchange_reverse(get(), type_for(how), static_cast<int>(how))));
   }
 
@@ -368,6 +406,7 @@ class exchange {
 
   template <class... Arrays>
   void start_on(Arrays &&...arrays) {
+    static_assert((!std::is_pointer_v<std::remove_reference_t<Arrays>> && ...), "a pointer has no length: pass symmap::span(pointer, count)");
     const std::array<void *, sizeof...(Arrays)> firsts{target<Arrays>(arrays)...};
     const std::array<std::size_t, sizeof...(Arrays)> bytes{detail::bytes_of(arrays)...};
     detail::check(symmap_impl_exchange_start_on(get(), firsts.size(), firsts.data(), bytes.data()));
@@ -407,7 +446,7 @@ class exchange {
   void swap(exchange &other) noexcept {
     std::swap(handle_, other.handle_);
     std::swap(is_started_, other.is_started_);
-    std::swap(has_base_, other.has_base_);
+    std::swap(base_, other.base_);
     std::swap(has_const_source_, other.has_const_source_);
   }
 
@@ -428,7 +467,7 @@ class exchange {
   template <class Array>
   T *source(std::remove_reference_t<Array> &array) {
     static_assert(detail::outlives_call<Array>, "a temporary would be gone before the exchange uses it");
-    has_const_source_ = has_const_source_ || (std::is_const_v<detail::element_of<Array>> && !has_base_);
+    has_const_source_ = has_const_source_ || (std::is_const_v<detail::element_of<Array>> && !base_);
     return first_of(array);
   }
   template <class Array>
@@ -438,8 +477,22 @@ class exchange {
     return first_of(array);
   }
 
+  void check_is_in_base(span<T> array) const {
+    if (!base_ || array.size() == 0) return;
+    const std::less<const T *> is_before;
+    if (is_before(array.data(), base_->data()) || is_before(base_->data() + base_->size(), array.data() + array.size())) {
+      detail::fail("a piece's array is not part of the exchange's base. Add the pieces of the base, and name other arrays in start_on.");
+    }
+  }
+
+  void add(int side, int pe, int tag, span<T> array) {
+    check_is_in_base(array);
+    detail::check(symmap_exchange_add(get(), side, pe, tag, array.data(), array.size() * sizeof(T)));
+  }
+
   template <class Indices>
   void add_indexed(int side, int pe, int tag, span<T> array, const Indices &indices) {
+    check_is_in_base(array);
     using index = detail::value_of<const Indices>;
     static_assert(std::is_integral_v<index> && sizeof(index) <= 8, "a list of indices has integers");
     detail::check(symmap_impl_exchange_add_indexed(get(), side, pe, tag, array.data(), sizeof(T), array.size(), std::data(indices),
@@ -448,7 +501,8 @@ class exchange {
 
   void add_block(int side, int pe, int tag, span<T> array, std::size_t first, const std::vector<std::size_t> &counts,
                  const std::vector<std::ptrdiff_t> &strides) {
-    detail::check_length("strides", strides.size(), counts.size());
+    check_is_in_base(array);
+    if (strides.size() != counts.size()) detail::fail(detail::wrong_length("strides", strides.size(), counts.size()));
     /* Reals can't overflow, and are exact for any block that fits. */
     double lowest = static_cast<double>(first), highest = lowest;
     bool is_empty = pe < 0;
@@ -464,7 +518,8 @@ class exchange {
   }
 
   symmap_exchange *handle_ = nullptr;
-  bool is_started_ = false, has_base_ = false, has_const_source_ = false;
+  std::optional<span<T>> base_;
+  bool is_started_ = false, has_const_source_ = false;
   /* They are kept only so that start_on_each allocates nothing. */
   std::vector<void *> firsts_;
   std::vector<std::size_t> bytes_;

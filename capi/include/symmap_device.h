@@ -126,82 +126,81 @@ SYMMAP_IMPL_PRIMITIVE void symmap_impl_copy(void *to, const void *from, size_t b
 #endif
 
 /* Between two polls. A CPU soon gives its core up, since the PE that it waits for may need it. */
-SYMMAP_IMPL_PRIMITIVE void symmap_impl_rest(uint64_t polls) {
+SYMMAP_IMPL_PRIMITIVE void symmap_impl_back_off(uint64_t polls) {
   SYMMAP_IMPL_EITHER((void)polls, if (polls < 512) __asm__ __volatile__(SYMMAP_IMPL_PAUSE); else sched_yield());
 }
 
-/* Programs hold the layouts below, so the library keeps them in every release. symmap_impl_chart is the head of
- * the translation table (src/kernel/table.rs), and symmap_impl_board is the status block (src/kernel/status.rs). In
- * their fields, a refusal is a device error, and a generation is a buffer's serial number. The other words of a
- * symmap_peers are 0, and are kept for later releases. */
-enum { SYMMAP_IMPL_CHART, SYMMAP_IMPL_BOARD, SYMMAP_IMPL_GENERATION, SYMMAP_IMPL_MY_PE, SYMMAP_IMPL_N_PES };
+/* Programs hold the layouts below, so the library keeps them in every release: the head of the translation table
+ * (src/kernel/table.rs), and the status block (src/kernel/status.rs). The other words of a symmap_peers are 0, and are kept
+ * for later releases. */
+enum { SYMMAP_IMPL_TABLE_HEAD, SYMMAP_IMPL_STATUS, SYMMAP_IMPL_SERIAL, SYMMAP_IMPL_MY_PE, SYMMAP_IMPL_N_PES };
 enum { SYMMAP_IMPL_PUT, SYMMAP_IMPL_GET, SYMMAP_IMPL_SIGNAL, SYMMAP_IMPL_WAIT, SYMMAP_IMPL_FETCH_ADD };
 enum { SYMMAP_IMPL_DATA, SYMMAP_IMPL_WORD, SYMMAP_IMPL_ATOMIC, SYMMAP_IMPL_CONSTANT, SYMMAP_IMPL_GIVEN_UP };
 
-struct symmap_impl_chart {
-  uint64_t table, version, refusals, waits;
+struct symmap_impl_table_head {
+  uint64_t table, version, errors, waits;
 };
 
-struct symmap_impl_board {
-  uint64_t has_refusal, has_lost_signal, call, cause, address, bytes, pe, generation;
+struct symmap_impl_status {
+  uint64_t has_error, has_lost_signal, call, cause, address, bytes, pe, serial;
   uint64_t wait, signal, cmp, value, seen, give_up;
 };
 
 #define SYMMAP_IMPL_AT(type, address) ((type *)(uintptr_t)(address))
-#define SYMMAP_IMPL_CHART_OF(peers) SYMMAP_IMPL_AT(struct symmap_impl_chart, (peers)->opaque[SYMMAP_IMPL_CHART])
-#define SYMMAP_IMPL_BOARD_OF(peers) SYMMAP_IMPL_AT(struct symmap_impl_board, (peers)->opaque[SYMMAP_IMPL_BOARD])
+#define SYMMAP_IMPL_TABLE_HEAD_OF(peers) SYMMAP_IMPL_AT(struct symmap_impl_table_head, (peers)->opaque[SYMMAP_IMPL_TABLE_HEAD])
+#define SYMMAP_IMPL_STATUS_OF(peers) SYMMAP_IMPL_AT(struct symmap_impl_status, (peers)->opaque[SYMMAP_IMPL_STATUS])
 
 /* Where `bytes` at `address` lie on `pe`, or 0. `use` is SYMMAP_IMPL_DATA, _WORD or _ATOMIC. While the host moves the table's
- * rows, one may be half of each of two buffers. So the answer is 0 too unless the table was at rest, which `*was_at_rest` tells. */
+ * rows, one may be half of each of two buffers. So the answer is 0 too unless the table was stable, which `*was_stable` tells. */
 static inline uint64_t symmap_impl_search(const symmap_peers *peers, int use, uint64_t address, uint64_t bytes, int pe,
-                                          int *was_at_rest) {
-  const struct symmap_impl_chart *chart = SYMMAP_IMPL_CHART_OF(peers);
-  const uint64_t version = symmap_impl_load(&chart->version), n_pes = peers->opaque[SYMMAP_IMPL_N_PES];
-  const uint64_t *table = SYMMAP_IMPL_AT(uint64_t, symmap_impl_load(&chart->table));
-  *was_at_rest = 1;
+                                          int *was_stable) {
+  const struct symmap_impl_table_head *head = SYMMAP_IMPL_TABLE_HEAD_OF(peers);
+  const uint64_t version = symmap_impl_load(&head->version), n_pes = peers->opaque[SYMMAP_IMPL_N_PES];
+  const uint64_t *table = SYMMAP_IMPL_AT(uint64_t, symmap_impl_load(&head->table));
+  *was_stable = 1;
   if ((uint64_t)pe >= n_pes || (use != SYMMAP_IMPL_DATA && address % 8 != 0)) return 0;
-  /* A table's row width and its routes never change. `way` is the route to `pe`: a shift, a column, and whether it has atomics. */
-  const uint64_t *way = table + 2 + 3 * (uint64_t)pe, *row = table + 2 + 3 * n_pes, width = table[1];
-  if (way[1] == 0 || (use == SYMMAP_IMPL_ATOMIC && way[2] == 0)) return 0;
+  /* A table's row width and its routes never change. The route to `pe` is a shift, a column, and whether it has atomics. */
+  const uint64_t *route = table + 2 + 3 * (uint64_t)pe, *row = table + 2 + 3 * n_pes, width = table[1];
+  if (route[1] == 0 || (use == SYMMAP_IMPL_ATOMIC && route[2] == 0)) return 0;
   for (uint64_t rows = symmap_impl_load(table); rows > 1; rows -= rows / 2)
     if (symmap_impl_load(row + rows / 2 * width) <= address) row += rows / 2 * width;
-  const uint64_t offset = address - symmap_impl_load(row), size = symmap_impl_load(row + way[1]);
-  const uint64_t generation = symmap_impl_load(row + 1);
-  *was_at_rest = version % 2 == 0 && version == symmap_impl_load(&chart->version);
-  if (!*was_at_rest || generation > peers->opaque[SYMMAP_IMPL_GENERATION] || offset >= size || bytes > size - offset) return 0;
-  return address + way[0];
+  const uint64_t offset = address - symmap_impl_load(row), size = symmap_impl_load(row + route[1]);
+  const uint64_t serial = symmap_impl_load(row + 1);
+  *was_stable = version % 2 == 0 && version == symmap_impl_load(&head->version);
+  if (!*was_stable || serial > peers->opaque[SYMMAP_IMPL_SERIAL] || offset >= size || bytes > size - offset) return 0;
+  return address + route[0];
 }
 
 SYMMAP_IMPL_SELDOM uint64_t symmap_impl_search_again(const symmap_peers *peers, int use, uint64_t address,
                                                      uint64_t bytes, int pe) {
-  for (uint64_t polls = 0;; symmap_impl_rest(polls++)) {
-    int was_at_rest;
-    const uint64_t found = symmap_impl_search(peers, use, address, bytes, pe, &was_at_rest);
-    if (was_at_rest) return found;
+  for (uint64_t polls = 0;; symmap_impl_back_off(polls++)) {
+    int was_stable;
+    const uint64_t found = symmap_impl_search(peers, use, address, bytes, pe, &was_stable);
+    if (was_stable) return found;
   }
 }
 
-/* As symmap_impl_search, but it tries again until the table is at rest. */
+/* As symmap_impl_search, but it tries again until the table is stable. */
 static inline uint64_t symmap_impl_find(const symmap_peers *peers, int use, uint64_t address, uint64_t bytes, int pe) {
-  int was_at_rest;
-  const uint64_t found = symmap_impl_search(peers, use, address, bytes, pe, &was_at_rest);
-  return was_at_rest ? found : symmap_impl_search_again(peers, use, address, bytes, pe);
+  int was_stable;
+  const uint64_t found = symmap_impl_search(peers, use, address, bytes, pe, &was_stable);
+  return was_stable ? found : symmap_impl_search_again(peers, use, address, bytes, pe);
 }
 
 /* Reports a device error to the host. Only the first is kept, until the host clears the count. */
-SYMMAP_IMPL_SELDOM void symmap_impl_refuse(const symmap_peers *peers, int call, int cause, uint64_t address,
+SYMMAP_IMPL_SELDOM void symmap_impl_report_error(const symmap_peers *peers, int call, int cause, uint64_t address,
                                            uint64_t bytes, int pe) {
-  struct symmap_impl_board *board = SYMMAP_IMPL_BOARD_OF(peers);
-  if (call == SYMMAP_IMPL_SIGNAL || call == SYMMAP_IMPL_FETCH_ADD) symmap_impl_store(&board->has_lost_signal, 1);
-  if (symmap_impl_add(&SYMMAP_IMPL_CHART_OF(peers)->refusals, 1) != 0) return;
-  board->call = (uint64_t)call, board->cause = (uint64_t)cause, board->address = address, board->bytes = bytes;
-  board->pe = (uint64_t)pe, board->generation = peers->opaque[SYMMAP_IMPL_GENERATION];
-  symmap_impl_store(&board->has_refusal, 1);
+  struct symmap_impl_status *status = SYMMAP_IMPL_STATUS_OF(peers);
+  if (call == SYMMAP_IMPL_SIGNAL || call == SYMMAP_IMPL_FETCH_ADD) symmap_impl_store(&status->has_lost_signal, 1);
+  if (symmap_impl_add(&SYMMAP_IMPL_TABLE_HEAD_OF(peers)->errors, 1) != 0) return;
+  status->call = (uint64_t)call, status->cause = (uint64_t)cause, status->address = address, status->bytes = bytes;
+  status->pe = (uint64_t)pe, status->serial = peers->opaque[SYMMAP_IMPL_SERIAL];
+  symmap_impl_store(&status->has_error, 1);
 }
 
-static inline void *symmap_impl_reach(const symmap_peers *peers, int call, int use, const void *start, size_t bytes, int pe) {
+static inline void *symmap_impl_find_or_report(const symmap_peers *peers, int call, int use, const void *start, size_t bytes, int pe) {
   const uint64_t address = (uintptr_t)start, found = symmap_impl_find(peers, use, address, bytes, pe);
-  if (found == 0) symmap_impl_refuse(peers, call, use, address, bytes, pe);
+  if (found == 0) symmap_impl_report_error(peers, call, use, address, bytes, pe);
   return SYMMAP_IMPL_AT(void, found);
 }
 
@@ -219,31 +218,32 @@ static inline int symmap_impl_holds(uint64_t seen, int cmp, uint64_t value) {
 /* The status block shows the oldest of the long waits, which has the lowest number, for the host to time. */
 SYMMAP_IMPL_SELDOM uint64_t symmap_impl_wait_long(const symmap_peers *peers, const uint64_t *signal, int cmp,
                                                   uint64_t value) {
-  struct symmap_impl_chart *chart = SYMMAP_IMPL_CHART_OF(peers);
-  struct symmap_impl_board *board = SYMMAP_IMPL_BOARD_OF(peers);
-  const uint64_t number = symmap_impl_add(&chart->waits, 1) + 1;
+  struct symmap_impl_table_head *head = SYMMAP_IMPL_TABLE_HEAD_OF(peers);
+  struct symmap_impl_status *status = SYMMAP_IMPL_STATUS_OF(peers);
+  const uint64_t number = symmap_impl_add(&head->waits, 1) + 1;
   uint64_t seen;
-  for (uint64_t polls = 512; !symmap_impl_holds(seen = symmap_impl_load(signal), cmp, value); symmap_impl_rest(polls++)) {
+  for (uint64_t polls = 512; !symmap_impl_holds(seen = symmap_impl_load(signal), cmp, value); symmap_impl_back_off(polls++)) {
     if (polls % 128 != 127) continue;
-    if (symmap_impl_load(&chart->refusals) != 0) break;
-    if (symmap_impl_load(&board->wait) - 1 < number - 1) continue;
-    board->signal = (uintptr_t)signal, board->cmp = (uint64_t)cmp, board->value = value, board->seen = seen;
-    symmap_impl_store(&board->wait, number);
-    if (symmap_impl_load(&board->give_up) != number) continue;
-    symmap_impl_refuse(peers, SYMMAP_IMPL_WAIT, SYMMAP_IMPL_GIVEN_UP, (uintptr_t)signal, 8, 0);
+    if (symmap_impl_load(&head->errors) != 0) break;
+    /* 0, for no wait, wraps to the highest number. */
+    if (symmap_impl_load(&status->wait) - 1 < number - 1) continue;
+    status->signal = (uintptr_t)signal, status->cmp = (uint64_t)cmp, status->value = value, status->seen = seen;
+    symmap_impl_store(&status->wait, number);
+    if (symmap_impl_load(&status->give_up) != number) continue;
+    symmap_impl_report_error(peers, SYMMAP_IMPL_WAIT, SYMMAP_IMPL_GIVEN_UP, (uintptr_t)signal, 8, 0);
     break;
   }
-  if (symmap_impl_load(&board->wait) == number) symmap_impl_store(&board->wait, 0);
+  if (symmap_impl_load(&status->wait) == number) symmap_impl_store(&status->wait, 0);
   return seen;
 }
 
 static inline void symmap_device_putmem(const symmap_peers *peers, void *dest, const void *source, size_t bytes, int pe) {
-  void *to = bytes ? symmap_impl_reach(peers, SYMMAP_IMPL_PUT, SYMMAP_IMPL_DATA, dest, bytes, pe) : NULL;
+  void *to = bytes ? symmap_impl_find_or_report(peers, SYMMAP_IMPL_PUT, SYMMAP_IMPL_DATA, dest, bytes, pe) : NULL;
   if (to) symmap_impl_copy(to, source, bytes);
 }
 
 static inline void symmap_device_getmem(const symmap_peers *peers, void *dest, const void *source, size_t bytes, int pe) {
-  const void *from = bytes ? symmap_impl_reach(peers, SYMMAP_IMPL_GET, SYMMAP_IMPL_DATA, source, bytes, pe) : NULL;
+  const void *from = bytes ? symmap_impl_find_or_report(peers, SYMMAP_IMPL_GET, SYMMAP_IMPL_DATA, source, bytes, pe) : NULL;
   if (from) symmap_impl_copy(dest, from, bytes);
 }
 
@@ -251,13 +251,13 @@ static inline void symmap_device_putmem_signal(const symmap_peers *peers, void *
                                                uint64_t *signal, uint64_t value, int op, int pe) {
   const int adds = op == SYMMAP_SIGNAL_ADD, use = adds ? SYMMAP_IMPL_ATOMIC : SYMMAP_IMPL_WORD;
   if (!adds && op != SYMMAP_SIGNAL_SET) {
-    symmap_impl_refuse(peers, SYMMAP_IMPL_SIGNAL, SYMMAP_IMPL_CONSTANT, (uint64_t)op, 0, pe);
+    symmap_impl_report_error(peers, SYMMAP_IMPL_SIGNAL, SYMMAP_IMPL_CONSTANT, (uint64_t)op, 0, pe);
     return;
   }
-  uint64_t *word = (uint64_t *)symmap_impl_reach(peers, SYMMAP_IMPL_SIGNAL, use, signal, 8, pe);
+  uint64_t *word = (uint64_t *)symmap_impl_find_or_report(peers, SYMMAP_IMPL_SIGNAL, use, signal, 8, pe);
   if (!word) return;
   if (bytes) {
-    void *to = symmap_impl_reach(peers, SYMMAP_IMPL_SIGNAL, SYMMAP_IMPL_DATA, dest, bytes, pe);
+    void *to = symmap_impl_find_or_report(peers, SYMMAP_IMPL_SIGNAL, SYMMAP_IMPL_DATA, dest, bytes, pe);
     if (!to) return;
     symmap_impl_copy(to, source, bytes);
   }
@@ -269,14 +269,14 @@ static inline uint64_t symmap_device_signal_wait_until(const symmap_peers *peers
                                                        uint64_t value) {
   const int pe = (int)peers->opaque[SYMMAP_IMPL_MY_PE];
   if (cmp < SYMMAP_CMP_EQ || cmp > SYMMAP_CMP_LE) {
-    symmap_impl_refuse(peers, SYMMAP_IMPL_WAIT, SYMMAP_IMPL_CONSTANT, (uint64_t)cmp, 0, pe);
+    symmap_impl_report_error(peers, SYMMAP_IMPL_WAIT, SYMMAP_IMPL_CONSTANT, (uint64_t)cmp, 0, pe);
     return 0;
   }
-  if (!symmap_impl_reach(peers, SYMMAP_IMPL_WAIT, SYMMAP_IMPL_WORD, signal, 8, pe)) return 0;
-  for (uint64_t polls = 0; polls < 512; symmap_impl_rest(polls++)) {
+  if (!symmap_impl_find_or_report(peers, SYMMAP_IMPL_WAIT, SYMMAP_IMPL_WORD, signal, 8, pe)) return 0;
+  for (uint64_t polls = 0; polls < 512; symmap_impl_back_off(polls++)) {
     const uint64_t seen = symmap_impl_load(signal);
     if (symmap_impl_holds(seen, cmp, value)) return seen;
-    if (polls == 0 && symmap_impl_load(&SYMMAP_IMPL_CHART_OF(peers)->refusals) != 0) return seen;
+    if (polls == 0 && symmap_impl_load(&SYMMAP_IMPL_TABLE_HEAD_OF(peers)->errors) != 0) return seen;
   }
   return symmap_impl_wait_long(peers, signal, cmp, value);
 }
@@ -288,7 +288,7 @@ static inline void symmap_device_fence(const symmap_peers *peers) {
 
 static inline uint64_t symmap_device_uint64_atomic_fetch_add(const symmap_peers *peers, uint64_t *dest, uint64_t value,
                                                              int pe) {
-  uint64_t *word = (uint64_t *)symmap_impl_reach(peers, SYMMAP_IMPL_FETCH_ADD, SYMMAP_IMPL_ATOMIC, dest, 8, pe);
+  uint64_t *word = (uint64_t *)symmap_impl_find_or_report(peers, SYMMAP_IMPL_FETCH_ADD, SYMMAP_IMPL_ATOMIC, dest, 8, pe);
   return word ? symmap_impl_add(word, value) : 0;
 }
 

@@ -4,7 +4,8 @@
 #   symmap_FORTRAN_SOURCE           the source of the Fortran module, to add to a target's own
 #   symmap_FORTRAN_DEVICE_SOURCES   those of the module for kernels, of which one is C
 #   symmap_KERNELS_C                the packing kernel for devices that symmap has none for, to add to a target's own
-#   symmap_KERNELS_FORTRAN          the same in Fortran. A program needs only one of the two.
+#   symmap_KERNELS_CXX              the same in C++
+#   symmap_KERNELS_FORTRAN          the same in Fortran. A program needs only one of the three.
 
 if(CMAKE_VERSION VERSION_LESS 3.13)
   set(symmap_FOUND FALSE)
@@ -17,6 +18,7 @@ function(_symmap_import)
   set(symmap_FORTRAN_SOURCE "${prefix}/include/symmap.f90" PARENT_SCOPE)
   set(symmap_FORTRAN_DEVICE_SOURCES "${prefix}/include/symmap_device.f90" "${prefix}/include/symmap_device_bodies.c" PARENT_SCOPE)
   set(symmap_KERNELS_C "${prefix}/include/symmap_kernels.c" PARENT_SCOPE)
+  set(symmap_KERNELS_CXX "${prefix}/include/symmap_kernels.cpp" PARENT_SCOPE)
   set(symmap_KERNELS_FORTRAN "${prefix}/include/symmap_kernels.f90" PARENT_SCOPE)
   if(TARGET symmap::symmap)
     return()

@@ -151,6 +151,10 @@ export! {
         team: TeamHandle, element_bytes: usize, rank: c_int, extents: *const usize, widths: *const usize,
         neighbours: *const c_int, corners: c_int
     ) -> ExchangeHandle;
+    fn symmap_halo_create_partial(
+        team: TeamHandle, element_bytes: usize, rank: c_int, extents: *const usize, widths: *const usize,
+        depths: *const usize, neighbours: *const c_int, corners: c_int
+    ) -> ExchangeHandle;
     fn symmap_exchange_reverse(handle: ExchangeHandle, kind: c_int, op: c_int) -> ExchangeHandle;
     fn symmap_exchange_set_base(handle: ExchangeHandle, base: usize) -> c_int;
     fn symmap_exchange_set_op(handle: ExchangeHandle, kind: c_int, op: c_int) -> c_int;
@@ -181,6 +185,8 @@ export! {
     fn symmap_impl_exchange_start_on(
         handle: ExchangeHandle, count: usize, arrays: *const usize, sizes: *const usize
     ) -> c_int;
+    fn symmap_impl_refuse_call(team: TeamHandle, function: *const c_char, text: *const c_char) -> c_int;
+    fn symmap_impl_refuse_reverse(handle: ExchangeHandle, text: *const c_char) -> c_int;
 
     // The Fortran module
     fn symmap_describe_f(
@@ -193,6 +199,7 @@ export! {
     fn symmap_ref_put_copy_f(words: *const Words, offset: usize, source: *const Descriptor, copy: c_int) -> c_int;
     fn symmap_ref_get_copy_f(dest: *const Descriptor, words: *const Words, offset: usize, copy: c_int) -> c_int;
     fn symmap_signal_wait_any_f(signals: *const Descriptor, cmp: c_int, value: u64, which: *mut usize) -> c_int;
+    fn symmap_init_any_comm_f(comm: *const Descriptor) -> c_int;
     fn symmap_team_from_any_comm_f(comm: *const Descriptor, team: *mut TeamHandle) -> c_int;
     fn symmap_team_split_f(parent: TeamHandle, color: c_int, key: c_int, team: *mut TeamHandle) -> c_int;
     fn symmap_team_allreduce_f(
@@ -238,8 +245,8 @@ export! {
         indices: *const Descriptor, copy: c_int, indices_copy: c_int
     ) -> c_int;
     fn symmap_halo_create_f(
-        team: TeamHandle, model: *const Descriptor, widths: *const Descriptor, neighbours: *const Descriptor,
-        corners: c_int, halo: &mut ExchangeHandle
+        team: TeamHandle, model: *const Descriptor, widths: *const Descriptor, depths: *const Descriptor,
+        neighbours: *const Descriptor, corners: c_int, halo: &mut ExchangeHandle
     ) -> c_int;
     fn symmap_exchange_reverse_f(handle: ExchangeHandle, kind: c_int, op: c_int, made: &mut ExchangeHandle) -> c_int;
     fn symmap_exchange_set_base_f(handle: ExchangeHandle, base: *const Descriptor) -> c_int;

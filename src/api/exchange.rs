@@ -10,7 +10,7 @@ use super::side::bytes_of;
 use super::team::Team;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
-use crate::exchange::{self, OnReceipt, Pairing, PieceSide};
+use crate::exchange::{self, Pairing, PieceSide, ReceiveOp};
 use crate::job::PROCESS;
 use crate::lookup::{Span, ValidatedRanges};
 use crate::operator::{Number, Op};
@@ -64,7 +64,7 @@ pub struct Exchange<'a, A: Array> {
     /// Each array, with the span that it had when the exchange was made. The program can replace a lent array, which a start detects
     /// by a different span.
     arrays: Vec<(A, Span)>,
-    /// An exchange of the runtime's own borrows that.
+    /// Ties an exchange from [`Runtime::exchange`] to the runtime.
     runtime: PhantomData<&'a Runtime>,
 }
 
@@ -140,7 +140,8 @@ impl<A: Array> Exchange<'_, A> {
             span.around(PROCESS.view(), bytes_of::<A::Element>(piece.first), offsets)
         };
         // SAFETY: a start checks that the array is still there, and it is then neither lent nor freed until the wait.
-        unsafe { self.inner.add(Pairing { side, pe, tag }, |_| piece.shape::<A::Element>(), locate) }
+        let added = unsafe { self.inner.add(Pairing { side, pe, tag }, |_| piece.shape::<A::Element>(), locate) };
+        added.map_err(|error| self.inner.name_in(error))
     }
 
     /// Matches the pieces with those of the neighbours. Collective, even with no pieces.
@@ -169,7 +170,7 @@ impl<A: Array> Exchange<'_, A> {
     where
         A::Element: Number,
     {
-        self.inner.set_on_receipt(OnReceipt::on::<A::Element>(op)?)
+        self.inner.set_receive_op(ReceiveOp::on::<A::Element>(op)?)
     }
 
     /// Commits the reverse of the pieces so far, for [`start_reverse`](Self::start_reverse). It sends what this exchange receives,
@@ -181,9 +182,9 @@ impl<A: Array> Exchange<'_, A> {
     where
         A::Element: Number,
     {
-        let on_receipt = self.check_idle().and_then(|()| OnReceipt::on::<A::Element>(op));
+        let receive_op = self.check_idle().and_then(|()| ReceiveOp::on::<A::Element>(op));
         // SAFETY: the exchange owns its arrays, and treats a start of the reverse as one of its own.
-        self.reverse = Some(unsafe { self.inner.reverse(on_receipt) }?);
+        self.reverse = Some(unsafe { self.inner.reverse(receive_op) }.map_err(|error| self.inner.name_in(error))?);
         Ok(())
     }
 
@@ -194,7 +195,7 @@ impl<A: Array> Exchange<'_, A> {
     #[inline]
     pub fn start(&mut self) -> Result<Started<'_>> {
         self.check_arrays()?;
-        self.inner.start()?;
+        self.inner.start().map_err(|error| self.inner.name_in(error))?;
         Ok(Started(&mut self.inner))
     }
 
@@ -203,7 +204,7 @@ impl<A: Array> Exchange<'_, A> {
         self.check_arrays()?;
         let no_reverse = || Error::Argument("the exchange has no reverse. Call commit_reverse first.".into());
         let reverse = self.reverse.as_mut().ok_or_else(no_reverse)?;
-        reverse.start()?;
+        reverse.start().map_err(|error| reverse.name_in(error))?;
         Ok(Started(reverse))
     }
 
@@ -266,12 +267,12 @@ impl<A: Array> Drop for Exchange<'_, A> {
 impl Started<'_> {
     /// Whether it is complete, so that the wait may be left out.
     pub fn test(&mut self) -> Result<bool> {
-        self.0.test()
+        self.0.test().map_err(|error| self.0.name_in(error))
     }
 
     /// Returns when the data has arrived. For that, the neighbours need only have started: they need not be in their own wait.
     #[inline]
     pub fn wait(self) -> Result<()> {
-        self.0.wait()
+        self.0.wait().map_err(|error| self.0.name_in(error))
     }
 }

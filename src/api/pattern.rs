@@ -12,7 +12,7 @@ use super::team::Team;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::diag::report;
-use crate::exchange::{Base, Exchange, HaloArguments, HaloDimension, OnReceipt, Pairing, PieceSide};
+use crate::exchange::{Base, Exchange, HaloArguments, HaloDimension, Pairing, PieceSide, ReceiveOp};
 use crate::job::PROCESS;
 use crate::lookup::{Span, ValidatedRanges};
 use crate::operator::{Number, Op};
@@ -85,14 +85,29 @@ impl Team {
     /// The neighbours don't agree with each other, their extents don't fit, or the halo is wider than a PE's own cells. Every PE
     /// gets an error.
     pub fn halo<T: Pod>(&self, axes: &[Axis], corners: bool) -> Result<Pattern<T>> {
-        let dimension = |&Axis { extent, width, lower, upper }: &Axis| HaloDimension {
+        let widths: Vec<_> = axes.iter().map(|axis| axis.width).collect();
+        self.partial_halo(axes, &widths, corners)
+    }
+
+    /// As [`halo`](Self::halo), but along each axis it fills only the innermost of the layers of ghosts, as many as `depths` says.
+    pub fn partial_halo<T: Pod>(&self, axes: &[Axis], depths: &[usize], corners: bool) -> Result<Pattern<T>> {
+        let dimension = |(&Axis { extent, width, lower, upper }, &depth): (&Axis, &usize)| HaloDimension {
             extent,
             width,
+            depth,
             neighbours: [lower, upper].map(number_of),
         };
-        let dimensions = axes.iter().map(dimension).collect();
-        let arguments = HaloArguments { element_bytes: size_of::<T>(), dimensions, has_corners: corners };
-        Exchange::halo(self.0.clone(), ValidatedRanges::new(&PROCESS.registry), Ok(arguments)).map(Pattern::holding)
+        let arguments = if depths.len() == axes.len() {
+            let dimensions = axes.iter().zip(depths).map(dimension).collect();
+            Ok(HaloArguments { element_bytes: size_of::<T>(), dimensions, has_corners: corners })
+        } else {
+            Err(Error::Argument(format!(
+                "there are {} depths for {} axes. Give one for each.",
+                depths.len(),
+                axes.len()
+            )))
+        };
+        Exchange::halo(self.0.clone(), ValidatedRanges::new(&PROCESS.registry), arguments).map(Pattern::holding)
     }
 }
 
@@ -146,7 +161,8 @@ impl<T: Pod> Pattern<T> {
             return Err(Error::Argument("a pattern's pieces are in each of its arrays. Leave out Piece::of.".into()));
         }
         let offset = bytes_of::<T>(piece.first).try_into().unwrap_or(isize::MAX);
-        self.inner.add_at_offset(Pairing { side, pe: number_of(pe), tag }, |_| piece.shape::<T>(), offset)
+        let added = self.inner.add_at_offset(Pairing { side, pe: number_of(pe), tag }, |_| piece.shape::<T>(), offset);
+        added.map_err(|error| self.inner.name_in(error))
     }
 
     /// As [`Exchange::set_op`](crate::Exchange::set_op).
@@ -154,7 +170,7 @@ impl<T: Pod> Pattern<T> {
     where
         T: Number,
     {
-        self.inner.set_on_receipt(OnReceipt::on::<T>(op)?)
+        self.inner.set_receive_op(ReceiveOp::on::<T>(op)?)
     }
 
     /// As [`Exchange::set_name`](crate::Exchange::set_name).
@@ -177,7 +193,9 @@ impl<T: Pod> Pattern<T> {
         T: Number,
     {
         // SAFETY: every step borrows its arrays mutably.
-        unsafe { self.inner.reverse(OnReceipt::on::<T>(op)) }.map(Self::holding)
+        unsafe { self.inner.reverse(ReceiveOp::on::<T>(op)) }
+            .map(Self::holding)
+            .map_err(|error| self.inner.name_in(error))
     }
 
     /// Runs one step on `arrays`, and returns when the data has arrived.

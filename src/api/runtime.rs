@@ -123,7 +123,7 @@ impl Runtime {
         lifecycle::ask_for_thread_multiple();
         let job = start().inspect_err(|_| EXISTS.store(false, Relaxed))?;
         job.transport
-            .serial()
+            .library_lock()
             .share_with_this_thread("Start MPI with Threading::Multiple, or leave its start to symmap.");
         crate::diag::report::note_rust_program();
         Ok(Self { job, on_one_thread: PhantomData })

@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+/// The size of the words in which PEs send each other numbers.
+pub const WORD_BYTES: usize = size_of::<u64>();
+
 /// Shows a byte count in binary units: `512 MiB`, `1.5 GiB`, `80 bytes`.
 #[derive(Clone, Copy)]
 pub struct Size(pub u64);

@@ -1,6 +1,6 @@
 //! The calls in which each pair of PEs has a part of its own: the all-to-all, and the two calls whose parts differ in size.
 //!
-//! A PE's payload starts with a [`Summary`], and may go on with a *record* of its data: the record's length in words, a table of
+//! A PE's payload starts with a [`PayloadHeader`], and may go on with a *record* of its data: the record's length in words, a table of
 //! where each PE's data starts, and that data. A long part takes several steps, each with a record of the part's next bytes.
 //!
 //! No PE knows all sizes. To check them, each adds a hash for every part that it sends, and subtracts one for every part that it
@@ -18,6 +18,7 @@ use super::parts::{PartLayout, PartsAt, check_overlaps};
 use crate::base::digest::mix;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
+use crate::base::size::WORD_BYTES;
 use crate::lookup::Region;
 use crate::lookup::on_host::{OnHost, host_buffer};
 use crate::team::{
@@ -25,8 +26,6 @@ use crate::team::{
     Team, concatenate, padded, pairwise_partners,
 };
 use crate::transport::copy::copy;
-
-const WORD_BYTES: usize = size_of::<u64>();
 
 /// With so many PEs of other nodes, a PE has messages under way at once.
 const PEERS_AT_ONCE: usize = 32;
@@ -41,14 +40,14 @@ pub struct CheckedParts<'a> {
 
 /// What the PEs must all know before any data is written.
 #[derive(Clone, Copy, Default)]
-struct Summary {
+struct PayloadHeader {
     /// The sum of the hashes of the parts.
     balance: u64,
     /// The most parts that any PE has not finished with its record in this payload.
     unfinished_parts: u64,
 }
 
-impl Summary {
+impl PayloadHeader {
     const WORDS: usize = 2;
 
     /// Merges the summaries of `parts`, and leaves their records.
@@ -231,7 +230,7 @@ impl Distribution<'_> {
         self.others(0..self.n_pes).map(|pe| self.source.of(pe).len()).max().unwrap_or(0)
     }
 
-    /// This PE's term in [`Summary::balance`]. Equal parts need none, as the signature has their size.
+    /// This PE's term in [`PayloadHeader::balance`]. Equal parts need none, as the signature has their size.
     #[inline(always)]
     fn balance(&self) -> u64 {
         if matches!(self.dest.layout, PartLayout::Equal(_)) {
@@ -324,11 +323,11 @@ impl Distribution<'_> {
         let step_bytes = self.step_bytes(group.len() - 1);
 
         // Between groups, a record holds all or nothing. It must leave room for those of all other PEs.
-        let share = || (guard.max_payload_bytes() - Summary::WORDS * WORD_BYTES) / self.n_pes;
+        let share = || (guard.max_payload_bytes() - PayloadHeader::WORDS * WORD_BYTES) / self.n_pes;
         let has_record = is_one_group || self.whole_record_bytes() <= share();
         let first = 0..if is_one_group { step_bytes } else { usize::MAX };
         let unfinished_parts = if has_record { self.count_longer(all.clone(), first.end) } else { 1 };
-        let own = Summary { balance: self.balance(), unfinished_parts };
+        let own = PayloadHeader { balance: self.balance(), unfinished_parts };
         let fill = |message: &mut MessageBuffer| {
             own.write(message);
             if has_record {
@@ -337,11 +336,11 @@ impl Distribution<'_> {
             }
         };
         let merge = |merged: &mut MessageBuffer, parts: &mut [Part]| {
-            Summary::take_from(parts).write(merged);
+            PayloadHeader::take_from(parts).write(merged);
             concatenate(merged, parts);
         };
         let parts = guard.begin(signature, Payload { fill, merge })?;
-        let summary = Summary::take_from(parts);
+        let summary = PayloadHeader::take_from(parts);
         if summary.balance != 0 {
             return Err(self.find_wrong_size(guard));
         }

@@ -19,7 +19,7 @@ use crate::team::{
     Collective, CollectiveGuard, GpuPeers, Members, MessageBuffer, Part, Payload, PeerBuffer, Signature, Team,
 };
 use crate::transport::Path;
-use crate::transport::mpi_library::{self, GpuMemory};
+use crate::transport::gpu_aware::{self, GpuMemory};
 
 /// The least size of a PE's larger buffer. Less is quicker through the host, where it takes one round.
 const LEAST_BYTES: usize = 64 << 10;
@@ -31,7 +31,7 @@ const CHUNK_BYTES: usize = 8 << 20;
 const HEAD_ROOM: usize = 64 << 10;
 
 // The bits of a vote, which are merged by or.
-const OBJECTS: u64 = 1;
+const NEEDS_HOST: u64 = 1;
 const MUST_CONNECT: u64 = 2;
 
 /// One PE's part in a call.
@@ -63,12 +63,12 @@ impl GpuCall<'_> {
     fn resources(&self, team: &Team) -> Option<Resources> {
         let gpu_of = |region: &Region| region.device().ok()??.gpu();
         let ordinal = gpu_of(&self.buffers[0])?;
-        let alignment = self.operator.map_or(1, |operator| operator.on_parts().bytes());
+        let alignment = self.operator.map_or(1, |operator| operator.on_components().bytes());
         let suits = |region: &Region| gpu_of(region) == Some(ordinal) && region.address().is_multiple_of(alignment);
         let is_one_node = team.members.all().all(|pe| team.path_to(pe) == Path::SharedMemory);
         let ask_mpi = || {
             team.context.point_to_point.is_some()
-                && mpi_library::takes(GpuMemory::Nvidia, team.context.settings.gpu_mpi)
+                && gpu_aware::takes_memory(GpuMemory::Nvidia, team.context.settings.gpu_mpi)
         };
         let has_no_route = matches!(*team.gpus.connection.lock(), Some((tried, None)) if tried == ordinal);
         if has_no_route
@@ -93,7 +93,7 @@ impl GpuCall<'_> {
             let connection = &mut *team.gpus.connection.lock();
             let ordinal = resources.as_ref().map(|resources| resources.engine.stream.gpu.ordinal);
             let own_vote = match connection {
-                _ if ordinal.is_none() => OBJECTS,
+                _ if ordinal.is_none() => NEEDS_HOST,
                 Some((connected, _)) if Some(*connected) == ordinal => 0,
                 _ => MUST_CONNECT,
             };
@@ -102,7 +102,7 @@ impl GpuCall<'_> {
             let merge = |merged: &mut MessageBuffer, parts: &mut [Part]| merged.push(all_votes(parts));
             let votes = all_votes(guard.begin(self.signature, Payload { fill, merge })?);
 
-            let resources = resources.as_ref().filter(|_| votes & OBJECTS == 0);
+            let resources = resources.as_ref().filter(|_| votes & NEEDS_HOST == 0);
             if let Some(ordinal) = ordinal.filter(|_| votes == MUST_CONNECT) {
                 let node: Vec<_> = team.members.all().filter(|&pe| team.path_to(pe) == Path::SharedMemory).collect();
                 *connection =
@@ -230,8 +230,8 @@ impl DataPath for GpuPath<'_, '_> {
     }
 
     unsafe fn combine(&mut self, operator: Operator, result: usize, [lower, upper]: [usize; 2], bytes: usize) {
-        let count = bytes / operator.on_parts().bytes();
-        let [kind, op] = operator.on_parts().numbers();
+        let count = bytes / operator.on_components().bytes();
+        let [kind, op] = operator.on_components().kernel_codes();
         let arguments = [result as u64, lower as u64, upper as u64, count as u64, kind << 32 | op];
         self.is_busy = true;
         // SAFETY: as the caller promises, and the call waits for the stream before it returns.

@@ -107,7 +107,7 @@ unsafe fn reduce_anywhere(team: &Team, arguments: Result<CheckedReduction>, root
     if gets_result {
         check_disjoint(addresses(reduction.dest, bytes), addresses(reduction.source, bytes), 0).map_err(refuse)?;
     }
-    let in_place = Reduction {
+    let as_passed = Reduction {
         dest: gets_result.then_some(reduction.dest.address()),
         source: reduction.source.address(),
         bytes,
@@ -117,13 +117,13 @@ unsafe fn reduce_anywhere(team: &Team, arguments: Result<CheckedReduction>, root
     if on_gpus::is_worth_a_vote(team, bytes) {
         let call = GpuCall {
             call: call_for(root),
-            signature: Signature { digest: in_place.digest(), describe_arguments: &|| in_place.describe() },
+            signature: Signature { digest: as_passed.digest(), describe_arguments: &|| as_passed.describe() },
             bytes,
             buffers: &[reduction.source, reduction.dest][..if gets_result { 2 } else { 1 }],
             operator: Some(reduction.operator),
         };
         // SAFETY: both sides are checked, and the algorithm runs only if they are on the path's GPU.
-        if call.try_with(team, |path| unsafe { halving::reduce(path, in_place) })? {
+        if call.try_with(team, |path| unsafe { halving::reduce(path, as_passed) })? {
             return Ok(());
         }
     }
@@ -131,7 +131,7 @@ unsafe fn reduce_anywhere(team: &Team, arguments: Result<CheckedReduction>, root
     let dest = gets_result.then(|| unsafe { OnHost::blank(reduction.dest, bytes) }).transpose().map_err(refuse)?;
     // SAFETY: as the caller promises.
     let source = unsafe { OnHost::new(team, reduction.source, bytes) }.map_err(refuse)?;
-    let on_host = Reduction { dest: dest.as_ref().map(|dest| dest.address), source: source.address, ..in_place };
+    let on_host = Reduction { dest: dest.as_ref().map(|dest| dest.address), source: source.address, ..as_passed };
     // SAFETY: both sides are now host memory.
     unsafe { on_host.run(team) }?;
     dest.map_or(Ok(()), |dest| dest.write_back(team))

@@ -28,7 +28,7 @@ static HANDLERS: Mutex<Vec<ExitHandler>> = Mutex::new(Vec::new());
 static MODULES: Mutex<Vec<Module>> = Mutex::new(Vec::new());
 
 /// Runs `start`, which starts `mpi` or a library on top of it, and notes the exit handlers and modules that this adds.
-pub fn watch_start<T>(mpi: Option<Object>, start: impl FnOnce() -> T) -> T {
+pub fn record_start<T>(mpi: Option<Object>, start: impl FnOnce() -> T) -> T {
     exit::set_library_hooks(LibraryHooks { on_successful_exit: hide_destructors, after_last_moment: run_handlers });
     // An MPI that is linked statically shares its imports with the program, whose handlers must stay as they are.
     let is_shared_library =

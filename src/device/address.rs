@@ -1,15 +1,14 @@
 //! Telling a GPU's addresses from the host's. A program that never loads the driver doesn't pay for it here.
 
 use std::ops::Range;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use super::backend::Location;
 use super::discovery::driver;
 use super::hsa;
 use super::selection::backend;
 use crate::base::error::Result;
-use crate::sys::loader;
+use crate::sys::loader::LoadCount;
 
 static HAS_DRIVER: AtomicBool = AtomicBool::new(false);
 
@@ -26,15 +25,13 @@ pub fn may_have_gpus() -> bool {
 
 /// Whether anything in the process has loaded the driver. This neither loads it nor starts it. The search notes AMD's runtime too.
 pub fn find_driver() -> bool {
-    /// How many libraries had been loaded at the last search. Until that number grows, another search is of no use.
-    static LOADS_AT_LAST_SEARCH: AtomicU64 = AtomicU64::new(0);
-    if !has_driver() {
-        let loads = loader::count_loads();
-        if LOADS_AT_LAST_SEARCH.load(Acquire) != loads {
-            hsa::look_for_runtime();
-            HAS_DRIVER.fetch_or(backend().is_ok_and(|backend| backend.is_loaded()), Relaxed);
-        }
-        LOADS_AT_LAST_SEARCH.store(loads, Release);
+    static LOADS: LoadCount = LoadCount::new();
+    if !has_driver()
+        && let Some(loads) = LOADS.if_changed()
+    {
+        hsa::look_for_runtime();
+        HAS_DRIVER.fetch_or(backend().is_ok_and(|backend| backend.is_loaded()), Relaxed);
+        LOADS.note_searched(loads);
     }
     has_driver()
 }

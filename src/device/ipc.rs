@@ -149,10 +149,13 @@ impl ImportedMemory {
 
 impl Drop for ImportedMemory {
     fn drop(&mut self) {
-        MAPPINGS.lock().retain_mut(|mapping| {
-            mapping.users -=
-                usize::from(mapping.gpu.ordinal == self.ordinal && mapping.allocation.is(&self.allocation));
-            mapping.users > 0
-        });
+        let mut mappings = MAPPINGS.lock();
+        for mapping in
+            mappings.iter_mut().filter(|it| it.gpu.ordinal == self.ordinal && it.allocation.is(&self.allocation))
+        {
+            mapping.users -= 1;
+        }
+        // The drop of a mapping closes it.
+        mappings.retain(|mapping| mapping.users > 0);
     }
 }

@@ -31,7 +31,7 @@ impl PageLock {
     }
 
     fn try_new(gpu: Gpu, addresses: Range<usize>) -> Result<Self> {
-        // Otherwise the network's library has locked the whole window, as UCX does, and keeps it so for as long as that exists.
+        // `false` means that the pages are locked already: UCX locks a whole window, for as long as the window exists.
         if gpu.page_lock(&addresses, false)? {
             LOCKED.lock().insert(addresses.start, gpu);
         }

@@ -19,7 +19,7 @@ use crate::sys::locks::Mutex;
 /// allocating, and a single one leaves nothing behind.
 const IDLE_LIMIT: usize = 64 << 20;
 
-/// A call has two buffers, and those of all smaller sizes together take as much again.
+/// The pool's limit grows to at most this many times its largest block: two buffers for a call, and as much again for smaller sizes.
 const MOST_LARGEST_BLOCKS: usize = 4;
 
 /// Device blocks up to this size are kept until memory runs out, however many there are, as libomptarget's pool does.

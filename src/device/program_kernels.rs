@@ -50,7 +50,8 @@ pub fn are_linked() -> bool {
 pub fn missing(what: impl std::fmt::Display, device: DeviceId) -> Error {
     Error::Offload(format!(
         "{what} is not contiguous, and only the program's own compiler can build a kernel that packs it on {device}. Add \
-         symmap_kernels.c or symmap_kernels.f90 to the program's sources, with its offload flags. They lie beside symmap.h."
+         symmap_kernels.c, .cpp or .f90 to the program's sources, in a language that is compiled with its offload flags. They lie \
+         beside symmap.h."
     ))
 }
 
@@ -69,7 +70,7 @@ pub unsafe fn launch(arguments: &Arguments) -> Result<()> {
     match unsafe { LAUNCH.get()(arguments) } {
         0 => Ok(()),
         _ => Err(Error::Offload(format!(
-            "the kernel of symmap_kernels.c or symmap_kernels.f90 has not run on device {}. Compile that file with the program's \
+            "the kernel of symmap_kernels.c, .cpp or .f90 has not run on device {}. Compile that file with the program's \
              offload flags.",
             arguments.device
         ))),

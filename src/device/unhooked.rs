@@ -1,4 +1,4 @@
-//! What the devices are whose allocations the hook can't see, and which addresses are theirs.
+//! Identifies the devices whose allocations the hook can't see, and recognizes their addresses.
 //!
 //! A driver knows its own addresses, but not OpenMP's device numbers. So a trial block of each device shows which GPU that is.
 
@@ -17,7 +17,7 @@ use crate::sys::pages;
 
 /// Which GPU an address is on, as its driver tells.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Owner {
+enum GpuId {
     Ordinal(u32),
     HsaAgent(u64),
 }
@@ -28,25 +28,25 @@ pub struct Examined {
     pub device: Device,
     /// Whether it is the CPU, as far as can be told. That decides only how its kernels divide their work.
     pub is_cpu: bool,
-    owner: Option<Owner>,
+    owner: Option<GpuId>,
 }
 
 impl Examined {
     pub fn is_amd_gpu(self) -> bool {
-        matches!(self.owner, Some(Owner::HsaAgent(_)))
+        matches!(self.owner, Some(GpuId::HsaAgent(_)))
     }
 }
 
-fn ask_drivers(address: usize) -> Result<Option<(Range<usize>, Owner)>> {
+fn ask_drivers(address: usize) -> Result<Option<(Range<usize>, GpuId)>> {
     match device_allocation(address) {
-        Some(allocation) => Ok(Some((allocation, Owner::Ordinal(ordinal_of(address)?)))),
-        None => Ok(hsa::device_allocation(address).map(|(allocation, agent)| (allocation, Owner::HsaAgent(agent)))),
+        Some(allocation) => Ok(Some((allocation, GpuId::Ordinal(ordinal_of(address)?)))),
+        None => Ok(hsa::device_allocation(address).map(|(allocation, agent)| (allocation, GpuId::HsaAgent(agent)))),
     }
 }
 
 /// The GPU on which symmap's own kernels can use the memory of `owner` at `address`.
-fn usable_gpu(owner: Owner, address: usize) -> Result<Option<Device>> {
-    let Owner::Ordinal(ordinal) = owner else { return Ok(None) };
+fn usable_gpu(owner: GpuId, address: usize) -> Result<Option<Device>> {
+    let GpuId::Ordinal(ordinal) = owner else { return Ok(None) };
     Ok((!at_load::disabled().gpu_driver && Gpu::get(ordinal)?.can_use(address)?).then_some(Device::Gpu(ordinal)))
 }
 
@@ -89,7 +89,7 @@ pub fn recognize(address: usize) -> Result<Option<Recognized>> {
     Ok(Some(Recognized { device, allocation: Some(allocation) }))
 }
 
-fn device_of(owner: Owner, address: usize) -> Result<DeviceId> {
+fn device_of(owner: GpuId, address: usize) -> Result<DeviceId> {
     // The default device comes first, so that the others need not be started.
     for device in openmp::default_offload_device().into_iter().chain(openmp::devices_in_use()) {
         if openmp::why_unhookable(device).is_some() && examine(device)?.owner == Some(owner) {

@@ -76,8 +76,9 @@ pub fn examine(output: impl Write) {
     report::identify(report::Identity { pe: job.my_pe(), n_pes: job.n_pes(), end_job: &|| () });
 
     let device = devices.and_then(|devices| attached.and_then(|()| choose(&devices, job.world.members.node_pe())));
-    let unhookable = device.clone().and_then(|device| openmp::why_unhookable(device).ok_or_else(openmp::no_device));
-    if on_every_pe(job, unhookable).is_ok() {
+    let is_unhookable = device.as_ref().is_ok_and(|&device| openmp::why_unhookable(device).is_some());
+    let are_all_unhookable = job.world.coordinator().all(is_unhookable);
+    if are_all_unhookable {
         findings.add("proof", "note", "no put was tried, as every PE's maps are local", json!({}));
     } else {
         let _ = findings.check("proof", |findings| {
@@ -90,12 +91,13 @@ pub fn examine(output: impl Write) {
             Ok(())
         });
     }
-    if let Ok(device) = device {
+    let has_devices = job.world.coordinator().all(device.is_ok());
+    if let Some(device) = device.ok().filter(|_| has_devices) {
         let _ = findings.check("exchanges", |findings| {
             let reaches = |window: &Segment, pe| pe != job.my_pe() && window.peer_address(pe, Offset::ZERO).is_some();
             let has_peer_access =
                 job.heap.window().is_some_and(|window| (0..job.n_pes()).any(|pe| reaches(window, Pe(pe))));
-            let (text, facts) = routes::describe(device, job.settings.gpu_mpi, has_peer_access)?;
+            let (text, facts) = on_every_pe(job, routes::describe(device, &job.world.context, has_peer_access))?;
             findings.add("exchanges", "ok", text, facts);
             Ok(())
         });
@@ -209,12 +211,8 @@ fn choose(devices: &[Result<Memory>], node_pe: usize) -> Result<DeviceId> {
 }
 
 /// Returns `local`, but fails on every PE if it is an error on any. Collective.
-///
-/// It works by a small allocation, since a collective allocation fails everywhere if one PE passes an error for the memory space.
-fn on_every_pe<T: Copy>(job: &Job, local: Result<T>) -> Result<T> {
-    let place = local.clone().map(|_| MemorySpace::Signals);
-    let record = job::allocate_one(job, place, Owner::Program, 8, Label::at_location(Location::caller()))?;
-    job::free(&PROCESS, record.allocation, Owner::Program).and(local)
+fn on_every_pe<T>(job: &Job, local: Result<T>) -> Result<T> {
+    job.world.coordinator().all_succeed(local)
 }
 
 /// Maps a buffer in three parts: this PE's own words, space for the previous PE's, and space for those of PE 0.
@@ -236,7 +234,15 @@ fn prove(job: &Job, device: DeviceId) -> Result<()> {
         Label::at_location(Location::caller()),
     )?;
     // SAFETY: the vector outlives the map, and is left alone meanwhile.
-    unsafe { offload::map(&host, MapType::TO, Location::caller(), &record) }?;
+    let mapped = unsafe { offload::map(&host, MapType::TO, Location::caller(), &record) };
+    let is_mapped = mapped.is_ok();
+    if let Err(error) = on_every_pe(job, mapped) {
+        if is_mapped {
+            // SAFETY: the range was mapped above.
+            unsafe { offload::unmap(&host, MapType::FROM, device) };
+        }
+        return Err(error);
+    }
     let put = |part: usize, pe: usize| {
         let dest = start + part * PUT_BYTES;
         let rows = Rows::one(PUT_BYTES);
@@ -245,7 +251,7 @@ fn prove(job: &Job, device: DeviceId) -> Result<()> {
     };
     let sent = job::barrier(job).and_then(|()| put(1, (me + 1) % n_pes));
     let sent = sent.and_then(|()| (0..n_pes).filter(|_| me == 0).try_for_each(|pe| put(2, pe)));
-    let sent = on_every_pe(job, sent);
+    let sent = on_every_pe(job, sent.and_then(|()| job.quiet()));
     // SAFETY: the range was mapped above.
     unsafe { offload::unmap(&host, MapType::FROM, device) };
     sent?;

@@ -6,24 +6,25 @@ use crate::base::error::Result;
 use crate::base::ids::{DeviceId, Memory};
 use crate::device::{Device, unhooked};
 use crate::openmp;
-use crate::settings::value::GpuMpi;
-use crate::transport::mpi_library::{self, GpuMemory};
+use crate::team::TeamContext;
+use crate::transport::gpu_aware::{self, GpuMemory};
+use crate::transport::mpi_library;
 
 /// The text and the facts of the finding for `device`. `has_peer_access` is whether this PE's GPU reaches another's memory.
-pub fn describe(device: DeviceId, gpu_mpi: GpuMpi, has_peer_access: bool) -> Result<(String, Value)> {
-    let (kind, is_amd_gpu) = match openmp::memory_of_local_buffers(device) {
-        Some(Memory::Host) => (None, false),
-        Some(Memory::Gpu(ordinal)) => (Some(Device::Gpu(ordinal)), false),
-        None => unhooked::examine(device).map(|examined| (Some(examined.device), examined.is_amd_gpu()))?,
+pub fn describe(device: DeviceId, context: &TeamContext, has_peer_access: bool) -> Result<(String, Value)> {
+    let kind = match openmp::memory_of_local_buffers(device) {
+        Some(Memory::Host) => None,
+        Some(Memory::Gpu(ordinal)) => Some(Device::Gpu(ordinal)),
+        None => Some(unhooked::examine(device)?.device),
     };
-    let mpi_takes = |memory| mpi_library::is_running() && mpi_library::takes(memory, gpu_mpi);
+    let mpi_takes = |memory| mpi_library::is_running() && gpu_aware::takes_memory(memory, context.settings.gpu_mpi);
     let (packer, who_packs, mpi_takes_it) = match kind {
         None => ("cpu", "the CPU", false),
         Some(Device::Gpu(_)) => ("symmap", "symmap's own kernels", mpi_takes(GpuMemory::Nvidia)),
         Some(Device::OpenMp(_)) => (
             "program",
             "the program's kernel, from symmap_kernels.c or symmap_kernels.f90. Contiguous pieces need neither",
-            (is_amd_gpu || gpu_mpi == GpuMpi::Always) && mpi_takes(GpuMemory::Amd),
+            context.sends_memory_of(device)?,
         ),
     };
     let (on_a_node, between_nodes) = match kind {

@@ -3,7 +3,7 @@
 use std::fmt::Display;
 use std::ops::Range;
 
-use super::packed_place::{PackedBuffer, Slot};
+use super::packed_offset::{PackedBuffer, Slot};
 use super::piece::{Piece, PieceSide};
 use super::shape::Shape;
 use crate::base::address::DeviceAddress;

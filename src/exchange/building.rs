@@ -8,7 +8,7 @@ use super::commit::{self, Description};
 use super::halo::{self, HaloArguments};
 use super::observer::Observer;
 use super::piece::{Piece, PieceMemory, PieceSide};
-use super::receipt::OnReceipt;
+use super::receipt::ReceiveOp;
 use super::shape::Shape;
 use super::state::{Exchange, State, misuse};
 use crate::base::error::Result;
@@ -34,17 +34,17 @@ impl Exchange {
         Ok(exchange)
     }
 
-    /// A committed exchange with the same pieces, whose sides are swapped. A PE whose `on_receipt` is bad still takes part. Collective.
+    /// A committed exchange with the same pieces, whose sides are swapped. A PE whose `receive_op` is bad still takes part. Collective.
     ///
     /// # Safety
     /// The pieces that this one sends can be written whenever the new one is under way. Otherwise, as for [`add`](Self::add).
-    pub unsafe fn reverse(&self, on_receipt: Result<OnReceipt>) -> Result<Self> {
+    pub unsafe fn reverse(&self, receive_op: Result<ReceiveOp>) -> Result<Self> {
         self.team.check_open()?;
-        let checked = on_receipt.and_then(|on_receipt| Ok((on_receipt, self.ranges.duplicate()?)));
-        let (on_receipt, ranges) = checked.map_err(|error| Collective::Commit.refuse(&self.team, error))?;
+        let checked = receive_op.and_then(|receive_op| Ok((receive_op, self.ranges.duplicate()?)));
+        let (receive_op, ranges) = checked.map_err(|error| Collective::Commit.refuse(&self.team, error))?;
         let mut reverse = Self::new(self.team.clone(), ranges);
         reverse.name = self.name.of_reverse();
-        reverse.description = Description { on_receipt, ..self.description.clone() };
+        reverse.description = Description { receive_op, ..self.description.clone() };
         for piece in &mut reverse.description.pieces {
             piece.side = piece.side.opposite();
         }
@@ -76,9 +76,9 @@ impl Exchange {
         self
     }
 
-    pub fn set_on_receipt(&mut self, on_receipt: OnReceipt) -> Result<()> {
+    pub fn set_receive_op(&mut self, receive_op: ReceiveOp) -> Result<()> {
         self.check_uncommitted("Set its operator before the commit. A halo gets one from symmap_exchange_reverse().")?;
-        self.description.on_receipt = on_receipt;
+        self.description.receive_op = receive_op;
         Ok(())
     }
 
@@ -132,7 +132,7 @@ impl Exchange {
         (self.plan, self.name.number) = commit::commit(&self.team, &mut self.description)?;
         self.plan.key = Some(self.team.context.exchanges.lock().add(self.name, self.ranges.status.clone()));
         if self.base().is_some() {
-            self.ranges.watch_any_buffer();
+            self.ranges.subscribe_to_every_buffer();
             self.ranges.status.arrays.lock().reserve(1);
         }
         if self.team.instruments.are_on {

@@ -21,9 +21,9 @@ use super::message_link::MessageLink;
 use super::one_sided_link::OneSidedLink;
 use super::openmp_packer::OpenMpPacker;
 use super::packed_layout::PackedLayout;
-use super::piece::{Group, Piece, PieceSide, bytes_of, only_piece, split_by};
+use super::piece::{Piece, PieceGroup, PieceSide, bytes_of, only_piece, split_by};
 use super::plan::{ExchangePlan, LinkIndex, Neighbour};
-use super::receipt::{OnReceipt, Receipt};
+use super::receipt::{ReceiveMode, ReceiveOp};
 use super::self_link::SelfLink;
 use super::staged_link::StagedLink;
 use super::step::Step;
@@ -36,14 +36,14 @@ use crate::team::{
     Collective, CollectiveGuard, Coordinator, MessageBuffer, Part, Payload, ReservedTag, Signature, Team,
 };
 use crate::transport::Path;
-use crate::transport::mpi_library::{self, GpuMemory};
+use crate::transport::gpu_aware::{self, GpuMemory};
 
 /// What the program has said of an exchange before its commit.
 #[derive(Clone, Default)]
 pub struct Description {
     pub pieces: Vec<Piece>,
     pub base: Option<Base>,
-    pub on_receipt: OnReceipt,
+    pub receive_op: ReceiveOp,
 }
 
 /// Makes the plan, and sorts the pieces into the order that it refers to. Also gives the commit's number in the team. Collective.
@@ -59,7 +59,7 @@ pub fn commit(team: &Arc<Team>, description: &mut Description) -> Result<(Exchan
             if has_base { device::may_have_gpus() } else { builder.pieces.iter().any(|piece| piece.gpu().is_some()) };
         let sends_gpu_memory = has_gpus
             && builder.plan.tag.is_some()
-            && mpi_library::takes(GpuMemory::Nvidia, team.context.settings.gpu_mpi);
+            && gpu_aware::takes_memory(GpuMemory::Nvidia, team.context.settings.gpu_mpi);
         let ours = CommitSums {
             gpu_pes: has_gpus.into(),
             gpu_mpi_pes: sends_gpu_memory.into(),
@@ -95,7 +95,7 @@ pub fn commit(team: &Arc<Team>, description: &mut Description) -> Result<(Exchan
 /// A link with another PE, which can be made only after the handshake.
 struct PendingLink {
     is_intra_node: bool,
-    groups: Vec<Group>,
+    groups: Vec<PieceGroup>,
     /// The private memory of a staged link.
     scratch: Box<[u8]>,
     /// The lanes of a link through staging memory, once the offers are known.
@@ -114,9 +114,9 @@ struct PlanBuilder<'a> {
 impl<'a> PlanBuilder<'a> {
     /// Checks and sorts the pieces, and chooses a link for each neighbour. It involves no other PE.
     fn prepare(team: &'a Arc<Team>, description: &'a mut Description) -> Result<(Self, Vec<PeerParameters>)> {
-        let Description { pieces, base, on_receipt } = description;
+        let Description { pieces, base, receive_op } = description;
         let mut plan = ExchangePlan::default();
-        plan.receipt = Receipt::of(*on_receipt, pieces, base.as_ref().map_or(0, |base| base.extent().start))?;
+        plan.receipt = ReceiveMode::of(*receive_op, pieces, base.as_ref().map_or(0, |base| base.extent().start))?;
         // The sort is stable, so the pieces of a group stay in the order in which they were added.
         pieces.sort_by_key(|piece| (piece.pe, piece.side, piece.tag));
         if let Some(base) = base {
@@ -132,7 +132,7 @@ impl<'a> PlanBuilder<'a> {
         let mut builder = Self { team, pieces, has_base: base.is_some(), plan, pending: BTreeMap::new() };
         let peers: Vec<_> = by_neighbour.into_iter().map(|it| builder.add_neighbour(it)).collect::<Result<_>>()?;
         if peers.iter().any(|parameters| parameters.peer != team.members.my_pe && !parameters.needs_staging) {
-            builder.plan.tag = Some(ReservedTag::take(&team.context.exchanges)?);
+            builder.plan.tag = Some(ReservedTag::take(&team.context.tags)?);
         }
         Ok((builder, peers))
     }
@@ -154,12 +154,12 @@ impl<'a> PlanBuilder<'a> {
             _ => message_lane::offer(piece),
         };
         let groups = split_by(pieces, indices.clone(), |piece| (piece.side, piece.tag));
-        let summarize = |group: &Group| GroupSummary {
+        let summarize = |group: &PieceGroup| GroupSummary {
             side: pieces[group.start].side,
             tag: pieces[group.start].tag,
             bytes: bytes_of(&pieces[group.clone()]),
-            our_offer: only_piece(pieces, group).map(offer).unwrap_or_default(),
-            their_offer: Vec::new(),
+            our_descriptor: only_piece(pieces, group).map(offer).unwrap_or_default(),
+            their_descriptor: Vec::new(),
         };
         let summaries = groups.iter().map(summarize).collect();
 

@@ -19,7 +19,8 @@ use crate::diag::report::{self, Topic};
 /// A receiver leaves the copies to the sender for so long, so that the two directions of a link run on both GPUs at once.
 const TIME_BEFORE_HELPING: Duration = Duration::from_micros(30);
 
-/// An allocation of the neighbour's stays mapped until so many steps have not exported it. If that has freed it, its memory is free only then.
+/// An allocation of the neighbour's stays mapped until so many steps have not exported it. Memory that the neighbour
+/// has freed is released only at that unmap.
 /// One that comes back later raises the number, so that a program which cycles through many arrays stops mapping them.
 const IDLE_STEPS: u64 = 8;
 
@@ -38,7 +39,7 @@ impl Exports {
         [0, large_sends].map(|earlier| Self(Some(address + earlier * size_of::<ExportedMemory>())))
     }
 
-    fn place_of(self, group: &StagedGroup) -> Option<*mut ExportedMemory> {
+    fn view_of(self, group: &StagedGroup) -> Option<*mut ExportedMemory> {
         Some((self.0? as *mut ExportedMemory).wrapping_add(group.large_index?))
     }
 
@@ -47,7 +48,7 @@ impl Exports {
     /// # Safety
     /// These are this PE's exports for the group's step, whose stamp is yet to be written. A group that is wanted is on `gpu`.
     pub unsafe fn write(self, group: &StagedGroup, gpu: Gpu, is_wanted: bool) -> bool {
-        let Some(place) = self.place_of(group) else { return false };
+        let Some(place) = self.view_of(group) else { return false };
         let exported = match group.pieces {
             [piece] if is_wanted && piece.shape.is_contiguous() => {
                 ExportedMemory::of(gpu, group.array.start_of(piece)).ok().flatten()
@@ -63,12 +64,12 @@ impl Exports {
     /// The exports of the group's step have been written.
     unsafe fn read(self, group: &StagedGroup) -> Option<ExportedMemory> {
         // SAFETY: as the caller promises.
-        Some(unsafe { self.place_of(group)?.read() }).filter(|exported| !exported.is_none())
+        Some(unsafe { self.view_of(group)?.read() }).filter(|exported| !exported.is_none())
     }
 }
 
 /// One direction of a step that both PEs have started, on equally many arrays, and in which the sender has left some copies.
-pub struct Direction<'a> {
+pub struct LaneCopies<'a> {
     /// This PE's side.
     pub side: PieceSide,
     pub layout: &'a LaneLayout,
@@ -89,7 +90,7 @@ pub enum Delivery {
     ToInbox,
 }
 
-impl Direction<'_> {
+impl LaneCopies<'_> {
     /// How the copies of `step` were done, once they are.
     pub fn delivery(&self, step: u64) -> Option<Delivery> {
         let words = [&self.own_words.done[self.side as usize], &self.their_words.done[self.side.opposite() as usize]];
@@ -109,7 +110,10 @@ impl Direction<'_> {
     }
 
     /// The groups that the sender has left, each with the neighbour's export, if that has one.
-    fn left_groups<'b>(&'b self, step: &'b Step) -> impl Iterator<Item = (StagedGroup<'b>, Option<ExportedMemory>)> {
+    fn deferred_groups<'b>(
+        &'b self,
+        step: &'b Step,
+    ) -> impl Iterator<Item = (StagedGroup<'b>, Option<ExportedMemory>)> {
         let theirs = if self.side == PieceSide::Send { self.receives } else { self.sends };
         // SAFETY: both PEs have started the step.
         self.layout.staged_groups(step).filter_map(move |group| unsafe {
@@ -207,14 +211,19 @@ impl Copier {
         &mut self,
         engine: &Engine,
         lock: &PageLock,
-        direction: &Direction,
+        direction: &LaneCopies,
         step: &Step,
     ) -> Result<()> {
-        self.failure.clone().map_or(Ok(()), Err)?;
+        if let Some(error) = &self.failure {
+            return Err(error.clone());
+        }
         let is_sender = direction.side == PieceSide::Send;
-        let their_exports = || direction.left_groups(step).filter_map(|(_, exported)| exported);
+        let their_exports = || direction.deferred_groups(step).filter_map(|(_, exported)| exported);
         // To map is slow, so a PE that makes the copies only now and then keeps its mappings too.
-        their_exports().for_each(|exported| _ = self.imports.find(&exported, step.number));
+        for exported in their_exports() {
+            // The search marks a mapping as used in this step.
+            self.imports.find(&exported, step.number);
+        }
         let wants_claim = direction.claimed().load(Relaxed) < step.number
             && (is_sender || !self.cannot_map && self.has_waited_for_sender(step.number));
         if !wants_claim || direction.claimed().fetch_max(step.number, Acquire) >= step.number {
@@ -245,10 +254,10 @@ impl Copier {
     ///
     /// # Safety
     /// As for [`advance`](Self::advance).
-    unsafe fn queue(&mut self, stream: &Stream, lock: &PageLock, direction: &Direction, step: &Step) -> Result<()> {
+    unsafe fn queue(&mut self, stream: &Stream, lock: &PageLock, direction: &LaneCopies, step: &Step) -> Result<()> {
         let is_sender = direction.side == PieceSide::Send;
         let delivery = if self.cannot_map { Delivery::ToInbox } else { Delivery::InPlace };
-        for (group, exported) in direction.left_groups(step) {
+        for (group, exported) in direction.deferred_groups(step) {
             let theirs =
                 exported.filter(|_| !self.cannot_map).and_then(|exported| self.imports.find(&exported, step.number));
             let ours = || group.array.start_of(&group.pieces[0]);

@@ -9,14 +9,14 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 
-use super::gpu_copies::{Copier, Delivery, Direction, Exports};
+use super::gpu_copies::{Copier, Delivery, Exports, LaneCopies};
 use super::gpu_inbox::{OwnInbox, PeerInbox};
 use super::gpu_packer::{GpuPacker, NOT_PACKED};
+use super::host_view::HostView;
 use super::lane_layout::LaneLayout;
 use super::link_block::{GpuWords, Stamp};
 use super::link_buffers::{BufferPair, SendBuffers};
 use super::piece::PieceSide;
-use super::place::Place;
 use super::step::Step;
 use crate::base::error::Result;
 use crate::device::{Device, Engine, Gpu, GrowingBlock, Location, PageLock};
@@ -53,7 +53,7 @@ pub fn gpus_in<'a>(layout: &'a LaneLayout, step: &'a Step) -> impl Iterator<Item
 pub struct GpuLink {
     team: Arc<Team>,
     engine: &'static Engine,
-    /// Of this PE's block.
+    /// The page lock on this PE's staging block.
     lock: PageLock,
     /// The addresses of this PE's words, and of the neighbour's.
     words: [usize; 2],
@@ -179,20 +179,21 @@ impl GpuLink {
             _ => buffers.lock(&self.lock)?.on_gpu(on_host),
         };
         // The receiver must be able to make the copies too.
-        let may_leave_copies = ours.stamp.has(Stamp::IS_IN_INBOX) && theirs.stamp.has(Stamp::MAKES_COPIES);
+        let may_defer_copies = ours.stamp.has(Stamp::IS_IN_INBOX) && theirs.stamp.has(Stamp::MAKES_COPIES);
         let [sends, _] = ours.exports(step);
         let mut stamp = ours.stamp;
         for group in ours.layout.staged_groups(step) {
             // SAFETY: as the caller promises.
-            let is_left = unsafe { sends.write(&group, self.gpu(), may_leave_copies) };
-            stamp = stamp.with(Stamp::HAS_LEFT_COPIES, is_left);
+            let is_deferred = unsafe { sends.write(&group, self.gpu(), may_defer_copies) };
+            stamp = stamp.with(Stamp::HAS_DEFERRED_COPIES, is_deferred);
             for (piece, offset) in group.each_piece() {
                 if group.array.gpu_of(piece).is_some() {
-                    packer.place(group.array, piece, if is_left { NOT_PACKED } else { data + offset });
+                    packer.place(group.array, piece, if is_deferred { NOT_PACKED } else { data + offset });
                 } else {
                     // SAFETY: as the caller promises, and the buffer is free.
                     unsafe {
-                        Place::Contiguous(on_host + offset).copy_from(group.array.place_of(piece), piece.shape.bytes())
+                        HostView::Contiguous(on_host + offset)
+                            .copy_from(group.array.view_of(piece), piece.shape.bytes())
                     };
                 }
             }
@@ -212,9 +213,9 @@ impl GpuLink {
     }
 
     /// The copies on this PE's `side` of a step that both PEs have started, if the sender has left any.
-    fn direction<'a>(&self, side: PieceSide, step: &Step, ours: End<'a>, theirs: End<'a>) -> Option<Direction<'a>> {
+    fn direction<'a>(&self, side: PieceSide, step: &Step, ours: End<'a>, theirs: End<'a>) -> Option<LaneCopies<'a>> {
         let (sender, receiver) = if side == PieceSide::Send { (ours, theirs) } else { (theirs, ours) };
-        if !sender.stamp.has(Stamp::HAS_LEFT_COPIES) {
+        if !sender.stamp.has(Stamp::HAS_DEFERRED_COPIES) {
             return None;
         }
         let inbox = match side {
@@ -224,7 +225,7 @@ impl GpuLink {
         // SAFETY: the blocks outlive the link, and so its layouts.
         let [own_words, their_words] = self.words.map(|address| unsafe { words_at(address) });
         let (sends, receives) = (sender.exports(step)[0], receiver.exports(step)[1]);
-        Some(Direction { side, layout: sender.layout, sends, receives, inbox, own_words, their_words })
+        Some(LaneCopies { side, layout: sender.layout, sends, receives, inbox, own_words, their_words })
     }
 
     /// Makes progress on the copies, and says whether they are done.

@@ -10,10 +10,10 @@ use super::arrays::StepArray;
 use super::device_lists::{DeviceLists, ListCopy};
 use super::gpu_table::GpuTable;
 use super::packed_layout::PackedLayout;
-use super::packed_place::Slot;
+use super::packed_offset::Slot;
 use super::packer::StartedArrays;
 use super::piece::{Piece, PieceSide};
-use super::receipt::Receipt;
+use super::receipt::ReceiveMode;
 use super::step::Step;
 use crate::base::error::Result;
 use crate::device::{Device, Engine, GrowingBlock, Kernel, Location, Scratch};
@@ -44,7 +44,7 @@ impl Launch {
         engine: &Engine,
         pieces: &[Piece],
         indices: Vec<usize>,
-        receipt: Receipt,
+        receipt: ReceiveMode,
     ) -> Result<Option<Self>> {
         let ours: Vec<_> = indices.iter().map(|&index| &pieces[index]).collect();
         let Some(first) = ours.first() else { return Ok(None) };
@@ -86,7 +86,7 @@ struct OnGpu {
     layout: PackedLayout,
     /// For each side that has pieces.
     launches: [Option<Launch>; 2],
-    /// The lanes of the packed copies, but for the last.
+    /// Page-locked packed data, to and from other PEs.
     on_host: GrowingBlock,
     /// The lane of what the PE sends to itself.
     own_lane: GrowingBlock,
@@ -101,7 +101,7 @@ impl OnGpu {
         pieces: &[Piece],
         indices: Vec<usize>,
         layout: PackedLayout,
-        receipt: Receipt,
+        receipt: ReceiveMode,
     ) -> Result<Self> {
         let engine = Engine::of(ordinal)?;
         engine.load_kernels()?;
@@ -158,7 +158,7 @@ pub struct GpuPacker {
 
 impl GpuPacker {
     /// The packer for those of `pieces` that have addresses of their own on GPUs, if any have. It gives each its packed copy.
-    pub fn of_fixed_pieces(team: &Team, pieces: &mut [Piece], receipt: Receipt) -> Result<Option<Self>> {
+    pub fn of_fixed_pieces(team: &Team, pieces: &mut [Piece], receipt: ReceiveMode) -> Result<Option<Self>> {
         let mut packer = Self::default();
         for ordinal in pieces.iter().filter_map(Piece::gpu).collect::<BTreeSet<_>>() {
             let (layout, indices) = PackedLayout::of_fixed_pieces(pieces, Device::Gpu(ordinal), team.members.my_pe);
@@ -177,7 +177,7 @@ impl GpuPacker {
         &mut self,
         team: &Team,
         layout: &PackedLayout,
-        receipt: Receipt,
+        receipt: ReceiveMode,
         started: &mut StartedArrays,
     ) -> Result<()> {
         let StartedArrays { pieces, arrays, .. } = started;

@@ -3,10 +3,10 @@
 //! After its [`Header`], a table has one [`Move`] for each piece, and then the row starts of all pieces. But threads that work on
 //! different pieces keep no order. So a table for receives that overlap has one [`Term`] for each unit instead, sorted by address.
 
-use super::packer::{misaligned, operator_numbers};
+use super::host_view::HostView;
+use super::packer::{misaligned, operator_codes};
 use super::piece::{Piece, PieceSide};
-use super::place::Place;
-use super::receipt::Receipt;
+use super::receipt::ReceiveMode;
 use super::shape::{Dimension, RowStarts};
 use crate::base::error::{Error, Result};
 use crate::device::{Kernel, THREADS};
@@ -77,15 +77,15 @@ pub struct GpuTable {
 
 impl GpuTable {
     /// The table for `pieces`, which are all on one `side`, and in the order of PE and tag.
-    pub fn new(side: PieceSide, pieces: &[&Piece], receipt: Receipt) -> Result<Self> {
+    pub fn new(side: PieceSide, pieces: &[&Piece], receipt: ReceiveMode) -> Result<Self> {
         let packs = side == PieceSide::Send;
         let operator = receipt.operator.filter(|_| !packs);
         if let Some(operator) = operator
-            && let Some(piece) = pieces.iter().find(|piece| unit_of(piece) < operator.on_parts().bytes())
+            && let Some(piece) = pieces.iter().find(|piece| unit_of(piece) < operator.on_components().bytes())
         {
             return Err(misaligned(piece, operator));
         }
-        let header = Header { packs: packs.into(), operator: operator_numbers(operator), tiles: 0, unit: 0 };
+        let header = Header { packs: packs.into(), operator: operator_codes(operator), tiles: 0, unit: 0 };
         if !packs && receipt.receives_overlap {
             Self::of_terms(header, pieces)
         } else {
@@ -135,7 +135,7 @@ impl GpuTable {
         })?;
         for (position, piece) in pieces.iter().enumerate() {
             let mut offset = 0;
-            Place::of(&piece.shape, piece.origin).for_each_row(piece.shape.bytes(), |row, bytes| {
+            HostView::of(&piece.shape, piece.origin).for_each_row(piece.shape.bytes(), |row, bytes| {
                 for in_row in (0..bytes).step_by(unit) {
                     terms.push(Term { target: row.wrapping_add(in_row) as u64, piece: position as u64, offset });
                     offset += unit as u64;

@@ -1,23 +1,23 @@
 //! The collective part of a commit: the [check](super::matching) that every piece has its partner, and what neighbours then tell
 //! each other.
 
-use super::matching::{self, Claim, Unmatched};
+use super::matching::{self, ExpectedMessage, Unmatched};
 use super::piece::PieceSide;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::team::Coordinator;
 
-/// What the handshake knows of a [group](super::piece::Group) of pieces.
+/// What the handshake knows of a [group](super::piece::PieceGroup) of pieces.
 #[derive(Clone)]
 pub struct GroupSummary {
     pub side: PieceSide,
     pub tag: i32,
     pub bytes: usize,
-    /// What this PE tells the neighbour of the group, so that it may go unpacked. Each kind of link has its own form, and none is
-    /// empty.
-    pub our_offer: Vec<u64>,
+    /// What this PE tells the neighbour of the group, so that it may go unpacked. Each kind of link has its own form. It is
+    /// empty if the group must be packed.
+    pub our_descriptor: Vec<u64>,
     /// The neighbour's offer for its matching group.
-    pub their_offer: Vec<u64>,
+    pub their_descriptor: Vec<u64>,
 }
 
 /// The parameters of the link with one neighbour. The handshake completes them.
@@ -75,21 +75,21 @@ pub trait Handshake {
 }
 
 /// Sends `ours` to `peer`, which makes the same call, and gives the peer's words, of which there are `their_count`.
-pub fn swap(coordinator: &mut Coordinator, peer: Pe, ours: &[u64], their_count: usize) -> Vec<u64> {
+fn swap(coordinator: &mut Coordinator, peer: Pe, ours: &[u64], their_count: usize) -> Vec<u64> {
     let mut theirs = vec![0; their_count];
     coordinator.channel.messages_sent += 1;
     coordinator.channel.sendrecv_slices(peer, Some(ours), Some(&mut theirs));
     theirs
 }
 
-fn claims(me: Pe, peers: &[PeerParameters]) -> impl Iterator<Item = Claim> {
+fn claims(me: Pe, peers: &[PeerParameters]) -> impl Iterator<Item = ExpectedMessage> {
     peers.iter().flat_map(move |PeerParameters { peer, groups, .. }| {
-        groups.iter().map(move |group| Claim::new(me, group.side, *peer, group.tag, group.bytes))
+        groups.iter().map(move |group| ExpectedMessage::new(me, group.side, *peer, group.tag, group.bytes))
     })
 }
 
-/// Checks that all groups match, and completes `peers` with the neighbours. Gives the sums of `ours`, of which it fills in the first
-/// two. It leaves `peers` in the order in which any further swaps with all of them can't deadlock. Collective.
+/// Checks that all groups match, and completes and reorders `peers`. It sets `balance` and `staging_pes` in `ours`, and gives the sums
+/// over all PEs. Collective.
 pub fn run(handshake: &mut impl Handshake, peers: &mut [PeerParameters], ours: CommitSums) -> Result<CommitSums> {
     let me = handshake.coordinator().my_pe();
     let sums = handshake.begin(CommitSums {
@@ -104,7 +104,7 @@ pub fn run(handshake: &mut impl Handshake, peers: &mut [PeerParameters], ours: C
     // Both PEs of a link have the same sort key for it, and no PE has a key twice. So the swaps can't deadlock.
     peers.sort_unstable_by_key(|parameters| parameters.peer.0 ^ me.0);
     for parameters in peers.iter_mut().filter(|it| it.peer != me && (it.needs_staging || sums.has_counts())) {
-        swap_offers(handshake.coordinator(), parameters);
+        swap_descriptors(handshake.coordinator(), parameters);
     }
     handshake.allocate_endpoints(peers, sums)?;
     for parameters in peers.iter_mut().filter(|parameters| parameters.peer != me) {
@@ -113,10 +113,10 @@ pub fn run(handshake: &mut impl Handshake, peers: &mut [PeerParameters], ours: C
     Ok(sums)
 }
 
-fn swap_offers(coordinator: &mut Coordinator, PeerParameters { peer, groups, .. }: &mut PeerParameters) {
-    let our_lengths: Vec<_> = groups.iter().map(|group| group.our_offer.len() as u64).collect();
+fn swap_descriptors(coordinator: &mut Coordinator, PeerParameters { peer, groups, .. }: &mut PeerParameters) {
+    let our_lengths: Vec<_> = groups.iter().map(|group| group.our_descriptor.len() as u64).collect();
     let their_lengths = swap(coordinator, *peer, &our_lengths, groups.len());
-    let ours: Vec<_> = groups.iter().flat_map(|group| &group.our_offer).copied().collect();
+    let ours: Vec<_> = groups.iter().flat_map(|group| &group.our_descriptor).copied().collect();
     let their_count = their_lengths.iter().sum::<u64>() as usize;
     if ours.is_empty() && their_count == 0 {
         return;
@@ -126,7 +126,7 @@ fn swap_offers(coordinator: &mut Coordinator, PeerParameters { peer, groups, .. 
     let first_receive = groups.partition_point(|group| group.side == PieceSide::Send);
     let (sends, receives) = groups.split_at_mut(first_receive);
     for (group, length) in receives.iter_mut().chain(sends).zip(their_lengths) {
-        group.their_offer = theirs.by_ref().take(length as usize).collect();
+        group.their_descriptor = theirs.by_ref().take(length as usize).collect();
     }
 }
 

@@ -22,7 +22,7 @@ const LEAST_OVERLAP: Duration = Duration::from_micros(50);
 /// Nor does it for a step that carries less than this, which a library sends with no further call.
 const LEAST_OVERLAPPED_BYTES: usize = 8 << 10;
 
-/// All links of an exchange are of one of the two kinds.
+/// Only one of the two lists is used.
 #[derive(Default)]
 pub struct InterNodeLinks {
     pub by_messages: Links<MessageLink>,
@@ -33,7 +33,7 @@ pub struct InterNodeLinks {
 struct State {
     links: InterNodeLinks,
     /// Whether a step is under way, and the program has not come to its wait.
-    is_unattended: bool,
+    is_thread_driving: bool,
     /// What has gone wrong on the progress thread. The next poll gives it.
     failure: Option<Error>,
 }
@@ -46,7 +46,7 @@ struct Shared {
 impl ProgressTask for Shared {
     fn is_due(&self) -> bool {
         // A neighbour's get may come after this PE's wait, and some libraries need a call for it here too.
-        self.state.try_lock().is_some_and(|state| state.is_unattended || !state.links.one_sided.is_empty())
+        self.state.try_lock().is_some_and(|state| state.is_thread_driving || !state.links.one_sided.is_empty())
     }
 
     fn advance(&self) -> bool {
@@ -57,7 +57,7 @@ impl ProgressTask for Shared {
         if needs_more {
             self.waiter.library.progress();
         }
-        if !state.is_unattended {
+        if !state.is_thread_driving {
             return false;
         }
         let InterNodeLinks { by_messages, one_sided } = &mut state.links;
@@ -66,9 +66,9 @@ impl ProgressTask for Shared {
             needs_more |= outcome?.is_none();
             Ok(())
         });
-        state.is_unattended = needs_more && outcome.is_ok();
+        state.is_thread_driving = needs_more && outcome.is_ok();
         state.failure = outcome.err();
-        state.is_unattended
+        state.is_thread_driving
     }
 }
 
@@ -81,14 +81,14 @@ pub struct InterNode {
     /// When this step was started, until the program comes to its wait. It is kept only where there is a thread to wake.
     started: Option<Instant>,
     /// A bit for each of the last steps in which the program has left time for the thread, the latest lowest.
-    overlaps: u8,
+    overlap_history: u8,
 }
 
 impl InterNode {
     pub fn new(team: &Arc<Team>, links: InterNodeLinks, bytes: usize) -> Result<Self> {
         let shared = Arc::new(Shared { state: Mutex::new(State { links, ..State::default() }), waiter: team.waiter });
         let thread = ProgressThread::register(team.waiter.library, Arc::downgrade(&shared) as _)?;
-        Ok(Self { shared, team: team.clone(), thread, bytes, started: None, overlaps: 1 })
+        Ok(Self { shared, team: team.clone(), thread, bytes, started: None, overlap_history: 1 })
     }
 
     pub fn has_progress_thread(&self) -> bool {
@@ -118,16 +118,16 @@ impl InterNode {
             by_messages.start(step)?;
             one_sided.start(step)?;
         }
-        state.is_unattended = true;
+        state.is_thread_driving = true;
         Ok(())
     }
 
     /// Leaves a step of so many `arrays` to the progress thread, as the start returns.
-    pub fn leave(&mut self, arrays: usize) {
+    pub fn hand_to_thread(&mut self, arrays: usize) {
         if let Some(thread) =
             self.thread.as_ref().filter(|_| self.bytes.saturating_mul(arrays) >= LEAST_OVERLAPPED_BYTES)
         {
-            if self.overlaps != 0 {
+            if self.overlap_history != 0 {
                 thread.wake();
             }
             self.started = Some(Instant::now());
@@ -135,12 +135,12 @@ impl InterNode {
     }
 
     /// Notes that the program has come to its wait, or will never finish the step.
-    pub fn attend(&mut self) {
+    pub fn take_from_thread(&mut self) {
         if self.thread.is_some() {
-            self.shared.state.lock().is_unattended = false;
+            self.shared.state.lock().is_thread_driving = false;
         }
         if let Some(started) = self.started.take() {
-            self.overlaps = self.overlaps << 1 | u8::from(started.elapsed() >= LEAST_OVERLAP);
+            self.overlap_history = self.overlap_history << 1 | u8::from(started.elapsed() >= LEAST_OVERLAP);
         }
     }
 
@@ -149,11 +149,13 @@ impl InterNode {
     /// # Safety
     /// As for [`Link::poll`].
     pub unsafe fn poll(&mut self, step: &Step, arrivals: &mut Arrivals) -> Result<Option<Pe>> {
-        let State { links, failure, is_unattended } = &mut *self.shared.state.lock();
-        failure.take().map_or(Ok(()), Err)?;
+        let State { links, failure, is_thread_driving } = &mut *self.shared.state.lock();
+        if let Some(error) = failure.take() {
+            return Err(error);
+        }
         // SAFETY: the caller's promise is what each of these calls needs.
         let awaited = unsafe { links.by_messages.poll(step, arrivals)?.or(links.one_sided.poll(step, arrivals)?) };
-        *is_unattended &= awaited.is_some();
+        *is_thread_driving &= awaited.is_some();
         Ok(awaited)
     }
 

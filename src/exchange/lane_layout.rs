@@ -8,10 +8,10 @@ use std::ops::Range;
 
 use super::arrays::StepArray;
 use super::handshake::PeerParameters;
+use super::host_view::can_be_copied;
 use super::link_block::{BufferLayout, LinkBlock};
 use super::method_tuner::LEAST_TUNED_BYTES;
-use super::piece::{Group, Piece, PieceSide, bytes_of, only_piece, pieces_in};
-use super::place::can_be_copied;
+use super::piece::{Piece, PieceGroup, PieceSide, bytes_of, only_piece, pieces_in};
 use super::shape::Shape;
 use super::step::Step;
 use crate::base::address::DeviceAddress;
@@ -44,10 +44,10 @@ pub struct DirectPair {
 
 pub struct LaneLayout {
     /// The groups that are always packed, and their size in each array.
-    pub packed: Vec<Group>,
+    pub packed: Vec<PieceGroup>,
     pub packed_bytes: usize,
     /// The groups that are packed after those, in the steps in which they are not copied directly.
-    pub optional: Vec<Group>,
+    pub optional: Vec<PieceGroup>,
     /// The pairs of the `optional` groups. After them come those that are always copied directly, and take no staging memory.
     pub pairs: Vec<DirectPair>,
     /// The size of all groups in each array.
@@ -82,7 +82,7 @@ impl LaneLayout {
     /// their arrays. With `has_gpus`, the link is on a node, and some PE's data may be on a GPU.
     pub fn both(
         pieces: &[Piece],
-        groups: &[Group],
+        groups: &[PieceGroup],
         parameters: &PeerParameters,
         has_counts: bool,
         has_gpus: bool,
@@ -98,14 +98,20 @@ impl LaneLayout {
         lanes
     }
 
-    fn new(side: PieceSide, pieces: &[Piece], groups: &[Group], parameters: &PeerParameters, has_counts: bool) -> Self {
+    fn new(
+        side: PieceSide,
+        pieces: &[Piece],
+        groups: &[PieceGroup],
+        parameters: &PeerParameters,
+        has_counts: bool,
+    ) -> Self {
         let (mut packed, mut optional) = (Vec::new(), Vec::new());
         let (mut pairs, mut always_direct) = (Vec::new(), Vec::new());
         let mut bytes = 0usize;
         for (summary, group) in parameters.groups.iter().zip(groups).filter(|(summary, _)| summary.side == side) {
             bytes = bytes.saturating_add(summary.bytes);
-            let ours = only_piece(pieces, group).filter(|_| !summary.our_offer.is_empty());
-            let pair = ours.zip(summary.their_offer.split_first()).and_then(|(ours, (&origin, shape))| {
+            let ours = only_piece(pieces, group).filter(|_| !summary.our_descriptor.is_empty());
+            let pair = ours.zip(summary.their_descriptor.split_first()).and_then(|(ours, (&origin, shape))| {
                 let their_shape = Shape::from_words(shape);
                 let pair = DirectPair { piece: group.start, their_origin: origin as usize, their_shape };
                 can_be_copied(&ours.shape, &pair.their_shape).then_some(pair)
@@ -125,15 +131,16 @@ impl LaneLayout {
         let buffer = BufferLayout { packed_bytes: staged_bytes, has_offsets: false, exports: 0 };
         let block =
             LinkBlock { buffer, is_tuned: bytes >= LEAST_TUNED_BYTES, may_move: has_counts, has_gpu_words: false };
-        let is_large = |group: &&Group| bytes_of(&pieces[(*group).clone()]) >= LEAST_GPU_COPY_BYTES;
+        let is_large = |group: &&PieceGroup| bytes_of(&pieces[(*group).clone()]) >= LEAST_GPU_COPY_BYTES;
         let large_groups = packed.iter().chain(&optional).filter(is_large).count();
         Self { packed, packed_bytes, optional, pairs, bytes, large_groups, block }
     }
 
     /// The groups that a step packs if it copies no optional one directly, each in each array, in the order of the packed data.
     pub fn staged_groups<'a>(&'a self, step: &'a Step) -> impl Iterator<Item = StagedGroup<'a>> {
-        let in_arrays =
-            |groups: &'a Vec<Group>| step.arrays.iter().flat_map(move |array| groups.iter().map(move |it| (array, it)));
+        let in_arrays = |groups: &'a Vec<PieceGroup>| {
+            step.arrays.iter().flat_map(move |array| groups.iter().map(move |it| (array, it)))
+        };
         let (mut end, mut large_groups) = (0, 0);
         [&self.packed, &self.optional].into_iter().flat_map(in_arrays).map(move |(array, group)| {
             let pieces = &step.pieces[group.clone()];

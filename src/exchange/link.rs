@@ -4,7 +4,7 @@
 //! |---|---|
 //! | the PE itself | [`SelfLink`](super::self_link::SelfLink) |
 //! | intra-node | [`StagedLink`](super::staged_link::StagedLink) |
-//! | inter-node | [`MessageLink`](super::message_link::MessageLink) |
+//! | inter-node, or anywhere if MPI carries the device's memory | [`MessageLink`](super::message_link::MessageLink) |
 //! | inter-node, and the transport has no point-to-point messages | [`OneSidedLink`](super::one_sided_link::OneSidedLink) |
 
 use super::step::Step;

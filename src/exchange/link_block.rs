@@ -34,7 +34,7 @@ pub struct Stamp {
 
 impl Stamp {
     /// The sender's buffers have moved with this step.
-    pub const HAS_MOVED: u16 = 1;
+    pub const IS_RELOCATED: u16 = 1;
     /// The sender has not packed the groups that may be copied directly.
     pub const IS_DIRECT: u16 = 2;
     /// All of the PE's arrays lie in the window.
@@ -46,7 +46,7 @@ impl Stamp {
     /// The sender's buffer tells where its large pieces are, for [copies between GPUs](super::gpu_copies).
     pub const HAS_EXPORTS: u16 = 32;
     /// The sender has left some of its sends for such copies.
-    pub const HAS_LEFT_COPIES: u16 = 64;
+    pub const HAS_DEFERRED_COPIES: u16 = 64;
     /// The PE's GPU can make such copies.
     pub const MAKES_COPIES: u16 = 128;
     /// The PE has found that it has no peer access, and will never use an inbox.
@@ -91,7 +91,7 @@ impl Stamp {
 /// Tells the neighbour where a link's buffers have moved to.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
-pub struct Move {
+pub struct BufferRelocation {
     /// How many arrays each has room for.
     pub arrays: u64,
     pub memory: LinkMemoryHandle,
@@ -186,9 +186,9 @@ impl LinkBlock {
         2 * LINE_PAIR + 2 * self.stamp_distance()
     }
 
-    /// The offset of the [`Move`] of `step`.
+    /// The offset of the [`BufferRelocation`] of `step`.
     pub fn move_of(self, step: u64) -> usize {
-        self.moves() + step as usize % 2 * size_of::<Move>()
+        self.moves() + step as usize % 2 * size_of::<BufferRelocation>()
     }
 
     pub fn bytes(self) -> usize {
@@ -197,7 +197,7 @@ impl LinkBlock {
 
     /// The offset of the [`GpuWords`].
     pub fn gpu_words(self) -> usize {
-        self.moves() + if self.may_move { (2 * size_of::<Move>()).next_multiple_of(LINE_PAIR) } else { 0 }
+        self.moves() + if self.may_move { (2 * size_of::<BufferRelocation>()).next_multiple_of(LINE_PAIR) } else { 0 }
     }
 
     fn moves(self) -> usize {

@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use super::link_block::{BufferLayout, LINE_PAIR, LinkBlock, Move};
+use super::link_block::{BufferLayout, BufferRelocation, LINE_PAIR, LinkBlock};
 use crate::base::error::Result;
 use crate::base::ids::Pe;
 use crate::device::{Gpu, PageLock};
@@ -58,6 +58,7 @@ impl BufferPair {
 struct MovedBuffers {
     /// It comes first, and so is dropped first.
     lock: Option<PageLock>,
+    has_tried_lock: bool,
     memory: OwnLinkMemory,
 }
 
@@ -90,8 +91,11 @@ impl SendBuffers {
     pub fn reserve(&mut self, arrays: usize) -> Result<()> {
         if self.block.buffer.bytes(arrays) > self.block.buffer.bytes(self.capacity) {
             let bytes = 2 * BufferPair::distance(self.block.buffer, arrays);
-            self.next =
-                Some(MovedBuffers { lock: None, memory: OwnLinkMemory::allocate(&self.team, self.reader, bytes)? });
+            self.next = Some(MovedBuffers {
+                lock: None,
+                has_tried_lock: false,
+                memory: OwnLinkMemory::allocate(&self.team, self.reader, bytes)?,
+            });
             self.capacity = arrays;
         }
         Ok(())
@@ -99,8 +103,9 @@ impl SendBuffers {
 
     /// Lets `gpu` write the buffers of the next step, if they are outside the block, and the driver allows it.
     pub fn page_lock(&mut self, gpu: Gpu) {
-        if let Some(MovedBuffers { lock: lock @ None, memory }) = self.next.as_mut().or(self.current.as_mut()) {
-            *lock = PageLock::new(gpu, memory.addresses());
+        if let Some(moved) = self.next.as_mut().or(self.current.as_mut()).filter(|moved| !moved.has_tried_lock) {
+            moved.lock = PageLock::new(gpu, moved.memory.addresses());
+            moved.has_tried_lock = true;
         }
     }
 
@@ -123,9 +128,9 @@ impl SendBuffers {
     fn move_to_next(&mut self, step: u64) {
         let memory = &mut self.current.insert(self.next.take().expect("the caller has seen it")).memory;
         self.pair = BufferPair::side_by_side(memory.address(), self.block.buffer, self.capacity);
-        let notice = Move { arrays: self.capacity as u64, memory: memory.offer() };
+        let notice = BufferRelocation { arrays: self.capacity as u64, memory: memory.offer() };
         // SAFETY: the place is in this PE's block. The neighbour has finished the step before the last, which used it too.
-        unsafe { ((self.block_address + self.block.move_of(step)) as *mut Move).write(notice) };
+        unsafe { ((self.block_address + self.block.move_of(step)) as *mut BufferRelocation).write(notice) };
     }
 }
 
@@ -146,7 +151,7 @@ impl PeerBuffers {
 
     /// Follows the buffers to their new place, and gives up the old one. Call it once for each move.
     #[cold]
-    pub fn follow(&mut self, Move { arrays, memory }: Move) -> Result<()> {
+    pub fn follow(&mut self, BufferRelocation { arrays, memory }: BufferRelocation) -> Result<()> {
         let memory = self.memory.insert(PeerLinkMemory::open(&self.team, self.owner, memory)?);
         self.pair = BufferPair::side_by_side(memory.start(), self.layout, arrays as usize);
         Ok(())

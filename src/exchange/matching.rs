@@ -12,7 +12,7 @@ use crate::team::Coordinator;
 /// Something that goes from one PE to another, as one of the two sees it, in words that can be hashed and reduced.
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
-pub struct Claim {
+pub struct ExpectedMessage {
     sender: u64,
     receiver: u64,
     tag: u64,
@@ -31,7 +31,7 @@ pub struct Unmatched {
     pub received: u64,
 }
 
-impl Claim {
+impl ExpectedMessage {
     /// The claim of `me` that it sends something to `peer`, or receives it from there. The `size` is not 0.
     pub fn new(me: Pe, side: PieceSide, peer: Pe, tag: i32, size: usize) -> Self {
         let [me, peer, tag, size] = [me.0, peer.0, tag as u32 as usize, size].map(|word| word as u64);
@@ -54,7 +54,7 @@ impl Claim {
 }
 
 /// This PE's term in the sum that is 0 if all claims match. The sum wraps.
-pub fn balance(claims: impl Iterator<Item = Claim>) -> u64 {
+pub fn balance(claims: impl Iterator<Item = ExpectedMessage>) -> u64 {
     claims.map(|claim| claim.weight()).fold(0, u64::wrapping_add)
 }
 
@@ -62,10 +62,10 @@ pub fn balance(claims: impl Iterator<Item = Claim>) -> u64 {
 ///
 /// Each round sums the weights in 256 buckets, by one byte of the key, and keeps the first bucket that doesn't cancel out.
 #[cold]
-pub fn find_unmatched(coordinator: &mut Coordinator, claims: impl Iterator<Item = Claim>) -> Unmatched {
+pub fn find_unmatched(coordinator: &mut Coordinator, claims: impl Iterator<Item = ExpectedMessage>) -> Unmatched {
     let mut suspects: Vec<_> = claims.collect();
     for byte in 0..size_of::<u64>() {
-        let bucket = |claim: &Claim| claim.key().to_le_bytes()[byte] as usize;
+        let bucket = |claim: &ExpectedMessage| claim.key().to_le_bytes()[byte] as usize;
         let mut sums = [0u64; 256];
         for claim in &suspects {
             sums[bucket(claim)] = sums[bucket(claim)].wrapping_add(claim.weight());
@@ -81,6 +81,6 @@ pub fn find_unmatched(coordinator: &mut Coordinator, claims: impl Iterator<Item 
         merged = std::array::from_fn(|index| merged[index].max(words[index]));
     }
     coordinator.max(&mut merged);
-    let Claim { sender, receiver, tag, sent, received } = bytemuck::cast(merged);
+    let ExpectedMessage { sender, receiver, tag, sent, received } = bytemuck::cast(merged);
     Unmatched { sender: Pe(sender as usize), receiver: Pe(receiver as usize), tag: tag as i32, sent, received }
 }

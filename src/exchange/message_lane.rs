@@ -19,9 +19,9 @@ use std::ops::Range;
 
 use super::gpu_packer::{GpuPacker, NOT_PACKED};
 use super::handshake::PeerParameters;
-use super::piece::{Group, Piece, PieceSide, bytes_of, only_piece, pieces_in};
-use super::place::Place;
-use super::receipt::Receipt;
+use super::host_view::HostView;
+use super::piece::{Piece, PieceGroup, PieceSide, bytes_of, only_piece, pieces_in};
+use super::receipt::ReceiveMode;
 use super::step::Step;
 use crate::base::error::Result;
 use crate::device::{Device, Engine, GrowingBlock, Location};
@@ -48,8 +48,8 @@ enum Storage {
 }
 
 /// The joint groups, or one separate group.
-struct Part {
-    groups: Vec<Group>,
+struct MessageGroups {
+    groups: Vec<PieceGroup>,
     /// Their size in each array.
     bytes: usize,
     storage: Storage,
@@ -66,8 +66,8 @@ pub struct MessageLane {
     side: PieceSide,
     header_bytes: usize,
     options: LaneOptions,
-    joint: Part,
-    separate: Vec<Part>,
+    joint: MessageGroups,
+    separate: Vec<MessageGroups>,
     /// What the buffer holds of each array.
     buffered_bytes: usize,
     /// The header, and then each part that is stored here, with room for `capacity` arrays.
@@ -83,7 +83,7 @@ pub struct MessageLane {
 /// What the lanes of a commit have in common.
 #[derive(Clone, Copy)]
 pub struct LaneOptions {
-    pub receipt: Receipt,
+    pub receipt: ReceiveMode,
     /// Whether some PE's starts name their arrays.
     pub has_counts: bool,
     /// Whether the team's MPI takes the memory of devices that only OpenMP reaches.
@@ -93,9 +93,9 @@ pub struct LaneOptions {
     pub any_sends_gpu_memory: bool,
 }
 
-impl Part {
+impl MessageGroups {
     /// `buffered_bytes` grows by the part's size if it is stored in the buffer.
-    fn new(pieces: &[Piece], groups: Vec<Group>, may_be_in_place: bool, buffered_bytes: &mut usize) -> Self {
+    fn new(pieces: &[Piece], groups: Vec<PieceGroup>, may_be_in_place: bool, buffered_bytes: &mut usize) -> Self {
         let bytes = bytes_of(pieces_in(pieces, &groups));
         let piece = if let [group] = &groups[..] { only_piece(pieces, group) } else { None };
         if may_be_in_place && piece.is_some_and(|piece| piece.shape.is_contiguous()) {
@@ -112,30 +112,30 @@ impl MessageLane {
     pub fn new(
         side: PieceSide,
         pieces: &[Piece],
-        groups: &[Group],
+        groups: &[PieceGroup],
         parameters: &PeerParameters,
         options: LaneOptions,
     ) -> Result<Self> {
         let LaneOptions { has_counts, sends_device_memory, receipt, .. } = options;
         let on_side = parameters.groups.iter().zip(groups).filter(|(summary, _)| summary.side == side);
         let (separate, joint): (Vec<_>, Vec<_>) = on_side.partition(|(summary, _)| {
-            let is_offered = !summary.our_offer.is_empty() || !summary.their_offer.is_empty();
+            let is_offered = !summary.our_descriptor.is_empty() || !summary.their_descriptor.is_empty();
             !sends_device_memory && if has_counts { is_offered } else { summary.bytes >= LEAST_SEPARATE_BYTES }
         });
         let may_be_in_place = side == PieceSide::Send || receipt.may_land_in_place();
         let mut buffered_bytes = 0;
         let joint = joint.into_iter().map(|(_, group)| group.clone()).collect();
-        let joint = Part::new(pieces, joint, may_be_in_place && !has_counts, &mut buffered_bytes);
+        let joint = MessageGroups::new(pieces, joint, may_be_in_place && !has_counts, &mut buffered_bytes);
         let separate = separate
             .into_iter()
-            .map(|(_, group)| Part::new(pieces, vec![group.clone()], may_be_in_place, &mut buffered_bytes));
+            .map(|(_, group)| MessageGroups::new(pieces, vec![group.clone()], may_be_in_place, &mut buffered_bytes));
         let separate = separate.collect();
         let header_bytes = if has_counts { HEADER_BYTES } else { 0 };
-        let first_arrays = LEAST_SEPARATE_BYTES
-            .checked_div(joint.bytes)
-            .filter(|_| has_counts && !sends_device_memory)
-            .unwrap_or(0)
-            .max(1);
+        let first_arrays = if has_counts && !sends_device_memory && joint.bytes > 0 {
+            (LEAST_SEPARATE_BYTES / joint.bytes).max(1)
+        } else {
+            1
+        };
 
         let buffer = Box::default();
         let mut lane = Self {
@@ -181,7 +181,7 @@ impl MessageLane {
         2 + arrays * self.parts().map(|part| part.bytes.div_ceil(LARGEST_CHUNK)).sum::<usize>()
     }
 
-    fn parts(&self) -> impl Iterator<Item = &Part> {
+    fn parts(&self) -> impl Iterator<Item = &MessageGroups> {
         std::iter::once(&self.joint).chain(&self.separate)
     }
 
@@ -234,7 +234,7 @@ impl MessageLane {
     }
 
     /// Where `part` is for the step's first array. It is `None` if the part is in place.
-    fn first_address(&self, part: &Part) -> Option<usize> {
+    fn first_address(&self, part: &MessageGroups) -> Option<usize> {
         match part.storage {
             Storage::InPlace => None,
             Storage::Buffer(0) => Some(self.buffer_address() + self.header_bytes),
@@ -251,14 +251,14 @@ impl MessageLane {
         step.lane_on_device(&step.pieces[self.joint.groups.first().filter(|_| self.options.sends_device_memory)?.start])
     }
 
-    fn message(&self, part: &Part, step: &Step, index: usize) -> Message {
+    fn message(&self, part: &MessageGroups, step: &Step, index: usize) -> Message {
         let gpu = self.gpu.filter(|_| self.options.sends_gpu_memory);
         let in_place = || {
             let (array, piece) = (&step.arrays[index], &step.pieces[part.groups[0].start]);
-            match array.place_of(piece) {
+            match array.view_of(piece) {
                 _ if gpu.is_some() => array.start_of(piece),
-                Place::Contiguous(start) => start,
-                Place::Scattered(..) => unreachable!("only a contiguous piece travels in place"),
+                HostView::Contiguous(start) => start,
+                HostView::Scattered(..) => unreachable!("only a contiguous piece travels in place"),
             }
         };
         let start =
@@ -267,7 +267,7 @@ impl MessageLane {
     }
 
     /// The parts that are messages of their own for the array with this `index`, in their order.
-    fn later_parts(&self, index: usize) -> impl Iterator<Item = &Part> {
+    fn later_parts(&self, index: usize) -> impl Iterator<Item = &MessageGroups> {
         self.parts().skip(usize::from(index < self.joint_arrays || self.joint.bytes == 0))
     }
 
@@ -305,7 +305,7 @@ impl MessageLane {
     }
 
     /// The groups that the CPU packs or unpacks, and where.
-    fn buffered(&self) -> impl Iterator<Item = (&[Group], usize)> {
+    fn buffered(&self) -> impl Iterator<Item = (&[PieceGroup], usize)> {
         let parts = self.parts().filter(|part| matches!(part.storage, Storage::Buffer(_)));
         parts.filter_map(|part| Some((&part.groups[..], self.first_address(part)?)))
     }
@@ -333,10 +333,10 @@ impl MessageLane {
         if self.gpu.is_some() || self.on_device(step).is_some() {
             return;
         }
-        let is_buffered = |part: &&Part| matches!(part.storage, Storage::Buffer(_));
+        let is_buffered = |part: &&MessageGroups| matches!(part.storage, Storage::Buffer(_));
         let joint_groups = if is_buffered(&&self.joint) { &self.joint.groups[..] } else { &[] };
         for (index, array) in step.arrays.iter().enumerate() {
-            let unpack = |group: &Group, packed: &mut usize| {
+            let unpack = |group: &PieceGroup, packed: &mut usize| {
                 for piece in &step.pieces[group.clone()] {
                     // SAFETY: as the caller promises.
                     unsafe { step.unpack_piece(array, piece, *packed) };

@@ -6,7 +6,7 @@ use super::gpu_packer::GpuPacker;
 use super::handshake::PeerParameters;
 use super::link::Link;
 use super::message_lane::{LaneOptions, Message, MessageLane};
-use super::piece::{Group, Piece, PieceSide};
+use super::piece::{Piece, PieceGroup, PieceSide};
 use super::step::Step;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
@@ -74,6 +74,8 @@ pub struct MessageLink {
     their_arrays: Option<usize>,
     /// Takes the messages of a neighbour's surplus arrays.
     discarded: Box<[u8]>,
+    /// How many of those messages have got their partner in this step.
+    surplus_answered: usize,
 }
 
 impl MessageLink {
@@ -82,7 +84,7 @@ impl MessageLink {
         team: &Team,
         point_to_point: Arc<dyn PointToPoint>,
         pieces: &[Piece],
-        groups: &[Group],
+        groups: &[PieceGroup],
         parameters: &PeerParameters,
         options: LaneOptions,
     ) -> Result<Self> {
@@ -96,6 +98,7 @@ impl MessageLink {
             arrays: 0,
             their_arrays: None,
             discarded: Box::default(),
+            surplus_answered: 0,
         };
         link.reserve(1)?;
         Ok(link)
@@ -122,6 +125,7 @@ impl MessageLink {
         self.requests.complete = 0;
         self.arrays = step.arrays.len();
         self.their_arrays = None;
+        self.surplus_answered = 0;
         // SAFETY: the caller vouches for the pieces, and an exchange that is under way keeps its links.
         self.incoming.for_each_message(step, |message| unsafe { self.requests.begin(PieceSide::Receive, message) })
     }
@@ -150,12 +154,17 @@ impl MessageLink {
     #[cold]
     fn answer_surplus(&mut self, their_arrays: usize) -> Result<()> {
         let surplus = self.arrays..their_arrays;
-        self.discarded = host_buffer(self.incoming.later_sizes(surplus.clone()).max().unwrap_or(0))?;
+        // A wait that has failed here may be repeated, and must then go on where it stopped.
+        if self.surplus_answered == 0 {
+            self.discarded = host_buffer(self.incoming.later_sizes(surplus.clone()).max().unwrap_or(0))?;
+        }
         let start = self.discarded.as_mut_ptr() as usize;
         let receives = self.incoming.later_sizes(surplus.clone()).map(|bytes| (PieceSide::Receive, bytes));
-        for (side, bytes) in receives.chain(self.outgoing.later_sizes(surplus).map(|_| (PieceSide::Send, 0))) {
+        let sends = self.outgoing.later_sizes(surplus).map(|_| (PieceSide::Send, 0));
+        for (side, bytes) in receives.chain(sends).skip(self.surplus_answered) {
             // SAFETY: the link keeps that memory, and nothing reads it.
             unsafe { self.requests.begin(side, Message { addresses: start..start + bytes, gpu: None }) }?;
+            self.surplus_answered += 1;
         }
         Ok(())
     }

@@ -9,12 +9,12 @@
 //! | Files | Are about |
 //! |---|---|
 //! | `state`, `building`, `running` | the calls on an exchange, and which of them fit its state |
-//! | `shape`, `place`, `piece`, `arrays`, `step` | where the data is, and how the CPU copies and combines it |
-//! | `commit`, `receipt`, `overlaps`, `handshake`, `matching` | from the pieces to the plan |
+//! | `shape`, `host_view`, `piece`, `arrays`, `step` | where the data is, and how the CPU copies and combines it |
+//! | `commit`, `receipt`, `overlaps`, `sorted_rows`, `handshake`, `matching` | from the pieces to the plan |
 //! | `plan`, `link`, `self_link` | the order of a step |
 //! | `staged_link`, `one_sided_link`, `lane_layout`, `link_block`, `link_buffers`, `method_tuner` | links through staging memory |
 //! | `inter_node`, `message_link`, `message_lane` | links between nodes, and their progress |
-//! | `packer`, `packed_layout`, `packed_place`, `device_lists` | pieces on devices |
+//! | `packer`, `packed_layout`, `packed_offset`, `device_lists` | pieces on devices |
 //! | `gpu_step`, `gpu_packer`, `gpu_table` | GPUs on which symmap's own kernels pack |
 //! | `gpu_link`, `gpu_inbox`, `gpu_copies` | what a staged link adds for those |
 //! | `openmp_packer`, `program_launcher`, `run_table` | other devices, on which the program's kernel does |
@@ -31,6 +31,7 @@ mod gpu_step;
 mod gpu_table;
 mod halo;
 mod handshake;
+mod host_view;
 mod inter_node;
 mod lane_layout;
 mod link;
@@ -45,10 +46,9 @@ mod one_sided_link;
 mod openmp_packer;
 mod overlaps;
 mod packed_layout;
-mod packed_place;
+mod packed_offset;
 mod packer;
 mod piece;
-mod place;
 mod plan;
 mod program_launcher;
 mod receipt;
@@ -58,6 +58,7 @@ mod running;
 mod scaling;
 mod self_link;
 mod shape;
+mod sorted_rows;
 mod staged_link;
 mod state;
 mod step;
@@ -66,6 +67,6 @@ pub use arrays::{ArrayModel, Base};
 pub use building::Pairing;
 pub use halo::{HaloArguments, HaloDimension};
 pub use piece::PieceSide;
-pub use receipt::OnReceipt;
+pub use receipt::ReceiveOp;
 pub use shape::Shape;
 pub use state::Exchange;

@@ -11,7 +11,7 @@ use bytemuck::Zeroable;
 
 use super::lane_layout::LaneLayout;
 use super::link::Link;
-use super::link_block::{LinkBlock, Move, Stamp};
+use super::link_block::{BufferRelocation, LinkBlock, Stamp};
 use super::link_buffers::{PeerBuffers, SendBuffers};
 use super::step::Step;
 use crate::base::address::Offset;
@@ -79,8 +79,8 @@ impl OneSidedLink {
         if self.their_arrays.is_none() {
             let word = self.window.word(self.our_block + LinkBlock::notice(self.step)).load(Acquire);
             let Some(stamp) = Stamp::of_step(self.step, word) else { return Ok(None) };
-            if stamp.has(Stamp::HAS_MOVED) {
-                let mut notice = [Move::zeroed()];
+            if stamp.has(Stamp::IS_RELOCATED) {
+                let mut notice = [BufferRelocation::zeroed()];
                 let offset = self.their_block + self.incoming.block.move_of(self.step);
                 self.window.fetch_words(self.rank, offset, bytemuck::cast_slice_mut(&mut notice))?;
                 self.peer_buffers.follow(notice[0])?;
@@ -122,7 +122,7 @@ impl Link for OneSidedLink {
         self.arrays = step.arrays.len();
         self.their_arrays = None;
         self.is_fetched = false;
-        let stamp = Stamp::new(self.step, self.arrays).with(Stamp::HAS_MOVED, self.buffers.begin_step(self.step));
+        let stamp = Stamp::new(self.step, self.arrays).with(Stamp::IS_RELOCATED, self.buffers.begin_step(self.step));
         // SAFETY: the caller vouches for the pieces. The neighbour has started the step before, and so is done with this buffer.
         unsafe { step.pack(&self.outgoing.packed, self.buffers.pair.data(self.step)) };
         self.window.post(self.rank, self.their_block + LinkBlock::notice(self.step), &[stamp.to_word()])

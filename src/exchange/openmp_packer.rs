@@ -1,13 +1,13 @@
 //! The packer for a device that only OpenMP reaches. Each call of OpenMP's returns when its work is done.
 
 use super::arrays::StepArray;
+use super::host_view::HostView;
 use super::packed_layout::PackedLayout;
-use super::packed_place::{PackedBuffer, Slot};
+use super::packed_offset::{PackedBuffer, Slot};
 use super::packer::{StartedArrays, misaligned};
 use super::piece::{Piece, PieceSide};
-use super::place::Place;
 use super::program_launcher::ProgramLauncher;
-use super::receipt::Receipt;
+use super::receipt::ReceiveMode;
 use super::step::Step;
 use crate::base::error::Result;
 use crate::base::ids::DeviceId;
@@ -31,7 +31,7 @@ enum Route {
 
 pub struct OpenMpPacker {
     device: DeviceId,
-    receipt: Receipt,
+    receipt: ReceiveMode,
     layout: PackedLayout,
     /// The indices of the pieces that it packs.
     indices: Vec<usize>,
@@ -60,7 +60,7 @@ impl OpenMpPacker {
         pieces: &[Piece],
         indices: Vec<usize>,
         layout: PackedLayout,
-        receipt: Receipt,
+        receipt: ReceiveMode,
     ) -> Result<Self> {
         let ours = || indices.iter().map(|&index| &pieces[index]);
         let has_kernel = program_kernels::are_linked();
@@ -71,7 +71,7 @@ impl OpenMpPacker {
         let receives = || ours().filter(|piece| piece.side == PieceSide::Receive);
         let mut combined = GrowingBlock::default();
         if let Some(operator) = receipt.operator {
-            let is_aligned = |piece: &Piece| piece.alignment_bits().is_multiple_of(operator.on_parts().bytes());
+            let is_aligned = |piece: &Piece| piece.alignment_bits().is_multiple_of(operator.on_components().bytes());
             if let Some(piece) = receives().find(|piece| !is_aligned(piece)) {
                 return Err(misaligned(piece, operator));
             }
@@ -99,7 +99,7 @@ impl OpenMpPacker {
     }
 
     /// The packer for those of `pieces` that have addresses of their own on `device`. It gives each its place.
-    pub fn of_fixed_pieces(team: &Team, device: DeviceId, pieces: &mut [Piece], receipt: Receipt) -> Result<Self> {
+    pub fn of_fixed_pieces(team: &Team, device: DeviceId, pieces: &mut [Piece], receipt: ReceiveMode) -> Result<Self> {
         let is_ours = |piece: &Piece| piece.device == Some(Device::OpenMp(device));
         let (layout, indices) = PackedLayout::of_fixed_pieces(pieces, Device::OpenMp(device), team.members.my_pe);
         let has_all = indices.len() == pieces.len();
@@ -157,7 +157,7 @@ impl OpenMpPacker {
                         (PieceSide::Receive, None) => copy(Towards::Device, packed)?,
                         (PieceSide::Receive, Some(operator)) => {
                             copy(Towards::Host, self.combined.address())?;
-                            Place::Contiguous(self.combined.address()).combine_with(operator, packed, bytes);
+                            HostView::Contiguous(self.combined.address()).combine_with(operator, packed, bytes);
                             copy(Towards::Device, self.combined.address())?;
                         }
                     }

@@ -7,7 +7,7 @@
 
 use std::ops::Range;
 
-use super::packed_place::PackedPlace;
+use super::packed_offset::PackedOffset;
 use super::piece::{Piece, PieceSide};
 use crate::base::ids::Pe;
 use crate::device::Device;
@@ -27,12 +27,12 @@ pub struct PackedLayout {
 }
 
 impl PackedLayout {
-    /// Gives each of `pieces` its place. They are in the order of PE and side. If all that `me` sends to itself is among them, name it.
+    /// Gives each of `pieces` its place. They are in the order of PE and side. `me` is given if they include all that this PE sends to itself.
     pub fn new<'a>(pieces: impl IntoIterator<Item = &'a mut Piece>, me: Option<Pe>) -> Self {
         let mut pieces: Vec<_> = pieces.into_iter().collect();
         let mut counts = [0; 2];
         for piece in &mut pieces {
-            piece.packed = PackedPlace { position: counts[piece.side as usize], ..PackedPlace::default() };
+            piece.packed = PackedOffset { position: counts[piece.side as usize], ..PackedOffset::default() };
             counts[piece.side as usize] += 1;
         }
         pieces.sort_by_key(|piece| (Some(piece.pe) == me, piece.side));
@@ -42,7 +42,7 @@ impl PackedLayout {
             let start = layout.receives.end;
             let mut slot_bytes = 0usize;
             for piece in lane.iter_mut() {
-                piece.packed = PackedPlace { lane: start, offset: slot_bytes, ..piece.packed };
+                piece.packed = PackedOffset { lane: start, offset: slot_bytes, ..piece.packed };
                 slot_bytes = slot_bytes.saturating_add(piece.shape.bytes()).min(MOST_BYTES);
             }
             lane.iter_mut().for_each(|piece| piece.packed.slot_bytes = slot_bytes);
@@ -50,7 +50,10 @@ impl PackedLayout {
             layout.bytes = layout.bytes.max(end);
             match lane[0].side {
                 _ if is_own => {}
-                PieceSide::Send => (layout.sends.end, layout.receives) = (end, end..end),
+                PieceSide::Send => {
+                    layout.sends.end = end;
+                    layout.receives = end..end;
+                }
                 PieceSide::Receive => layout.receives.end = end,
             }
         }

@@ -1,7 +1,7 @@
 //! Packers: what packs and unpacks the pieces that the CPU can't access.
 //!
-//! The links copy with the CPU. So each piece on a device is given a place for its packed data, and the links
-//! work with that. In each step, the packer fills those places before the links start, and empties them once they are complete.
+//! Each piece on a device has a packed copy, which is what the links send and receive. In each step, the packer fills those copies
+//! before the links start, and empties them once they are complete. A link may have a GPU pack straight into its own buffer instead.
 //! There is one kind for [GPUs](super::gpu_packer), and one for [other devices](super::openmp_packer).
 
 use super::arrays::StepArray;
@@ -21,11 +21,11 @@ pub struct StartedArrays<'a> {
 pub fn misaligned(what: impl std::fmt::Display, operator: Operator) -> Error {
     Error::Argument(format!(
         "{what} is on a device, at an address that is not a multiple of {}. Use an aligned array of the operator's type.",
-        operator.on_parts().bytes()
+        operator.on_components().bytes()
     ))
 }
 
 /// The type and the operator, as both kinds of kernel take them. With none, a receive replaces.
-pub fn operator_numbers(operator: Option<Operator>) -> [u64; 2] {
-    operator.map_or([0, Op::Replace as u64], |operator| operator.on_parts().numbers())
+pub fn operator_codes(operator: Option<Operator>) -> [u64; 2] {
+    operator.map_or([0, Op::Replace as u64], |operator| operator.on_components().kernel_codes())
 }

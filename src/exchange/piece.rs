@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::packed_place::PackedPlace;
+use super::packed_offset::PackedOffset;
 use super::shape::Shape;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
@@ -25,15 +25,15 @@ pub struct Piece {
     pub shape: Shape,
     /// The address from which the shape's offsets count. In an exchange with a base, it is an offset from that, which may wrap.
     pub origin: usize,
-    /// The device that it is on, unless the CPU can access it. In an exchange with a base, only the arrays tell.
+    /// The device that it is on, unless the CPU can access it. In an exchange with a base it is unset, as each start's arrays have their own.
     pub device: Option<Device>,
     /// Where its packed copy is, if it is on a device.
-    pub packed: PackedPlace,
+    pub packed: PackedOffset,
 }
 
 /// The pieces that have one PE, one side and one tag, as indices into the exchange's sorted pieces. A group is what the commit
 /// matches with the neighbour, and it is never empty.
-pub type Group = Range<usize>;
+pub type PieceGroup = Range<usize>;
 
 /// Where the extent of a new piece lies.
 pub enum PieceMemory {
@@ -68,7 +68,7 @@ impl Piece {
             }
             PieceMemory::AtOffset(offset) => (offset as usize, None),
         };
-        Ok(Self { side, pe, tag, shape, origin, device, packed: PackedPlace::default() })
+        Ok(Self { side, pe, tag, shape, origin, device, packed: PackedOffset::default() })
     }
 
     /// The ordinal of the GPU that it is on, if symmap's own kernels pack it.
@@ -97,12 +97,12 @@ pub fn bytes_of<'a>(pieces: impl IntoIterator<Item = &'a Piece>) -> usize {
 }
 
 /// The pieces of all of `groups`.
-pub fn pieces_in<'a>(pieces: &'a [Piece], groups: &'a [Group]) -> impl Iterator<Item = &'a Piece> {
+pub fn pieces_in<'a>(pieces: &'a [Piece], groups: &'a [PieceGroup]) -> impl Iterator<Item = &'a Piece> {
     groups.iter().flat_map(|group| &pieces[group.clone()])
 }
 
 /// The piece of a group that has only one.
-pub fn only_piece<'a>(pieces: &'a [Piece], group: &Group) -> Option<&'a Piece> {
+pub fn only_piece<'a>(pieces: &'a [Piece], group: &PieceGroup) -> Option<&'a Piece> {
     (group.len() == 1).then(|| &pieces[group.start])
 }
 

@@ -8,7 +8,7 @@ use super::openmp_packer::OpenMpPacker;
 use super::packed_layout::PackedLayout;
 use super::packer::{StartedArrays, misaligned};
 use super::piece::Piece;
-use super::receipt::Receipt;
+use super::receipt::ReceiveMode;
 use super::self_link::SelfLink;
 use super::staged_link::StagedLink;
 use super::step::Step;
@@ -41,8 +41,8 @@ pub struct Neighbour {
 pub struct ExchangePlan {
     /// Its key among the context's live exchanges.
     pub key: Option<usize>,
-    pub receipt: Receipt,
-    /// In the order of their numbers.
+    pub receipt: ReceiveMode,
+    /// Sorted by PE.
     pub neighbours: Vec<Neighbour>,
     pub self_link: Links<SelfLink>,
     pub staged_links: Links<StagedLink>,
@@ -80,7 +80,8 @@ impl ExchangePlan {
     fn prepare_packers(&mut self, team: &Team, started: &mut StartedArrays) -> Result<()> {
         for (index, array) in started.arrays.iter().enumerate() {
             let Some(device) = array.device else { continue };
-            if let Some(operator) = self.receipt.operator.filter(|it| !array.base.is_multiple_of(it.on_parts().bytes()))
+            if let Some(operator) =
+                self.receipt.operator.filter(|it| !array.base.is_multiple_of(it.on_components().bytes()))
             {
                 return Err(misaligned(format_args!("array {index} of the start"), operator));
             }
@@ -135,7 +136,7 @@ impl ExchangePlan {
             self.self_link.start(step)?;
         }
         if let Some(inter_node) = &mut self.inter_node {
-            inter_node.leave(step.arrays.len());
+            inter_node.hand_to_thread(step.arrays.len());
         }
         Ok(())
     }
@@ -155,10 +156,11 @@ impl ExchangePlan {
                 None => staged,
             }
         };
-        if awaited.is_none()
-            && std::mem::take(&mut self.arrivals.are_unpacked_later)
-            && self.arrivals.mismatch.is_none()
-        {
+        let is_time_to_unpack = awaited.is_none() && self.arrivals.are_unpacked_later;
+        if is_time_to_unpack {
+            self.arrivals.are_unpacked_later = false;
+        }
+        if is_time_to_unpack && self.arrivals.mismatch.is_none() {
             // SAFETY: every link is complete, with as many arrays on both sides.
             step.packing.time(|| unsafe { self.unpack_in_order(step) });
         }

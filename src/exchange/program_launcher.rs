@@ -1,9 +1,9 @@
 //! What the launches of the [program's kernel](crate::device::program_kernels) need on one device: tables, and lists of arrays.
 
 use super::device_lists::{DeviceLists, ListCopy};
-use super::packer::operator_numbers;
+use super::packer::operator_codes;
 use super::piece::{Piece, PieceSide};
-use super::receipt::Receipt;
+use super::receipt::ReceiveMode;
 use super::run_table::{RunTable, alignment_bits, widest_element};
 use crate::base::error::Result;
 use crate::base::ids::DeviceId;
@@ -26,7 +26,7 @@ struct Launch {
 pub struct ProgramLauncher {
     device: DeviceId,
     threads: usize,
-    receipt: Receipt,
+    receipt: ReceiveMode,
     /// The widest element that the tables have been made for. It is 0 before the first.
     element_bytes: usize,
     /// For each side that has pieces.
@@ -41,7 +41,7 @@ pub struct ProgramLauncher {
 
 impl ProgramLauncher {
     /// The kernel must be [linked](program_kernels::are_linked).
-    pub fn new(device: DeviceId, receipt: Receipt) -> Result<Self> {
+    pub fn new(device: DeviceId, receipt: ReceiveMode) -> Result<Self> {
         program_kernels::probe(device)?;
         let threads = if unhooked::examine(device)?.is_cpu { 1 } else { GPU_THREADS_PER_RUN };
         let launches = [None, None];
@@ -85,7 +85,7 @@ impl ProgramLauncher {
     fn launch_for(&self, pieces: &[&Piece], widest: usize) -> Result<Option<Launch>> {
         let Some(first) = pieces.first() else { return Ok(None) };
         let element_bytes = match self.receipt.operator.filter(|_| first.side == PieceSide::Receive) {
-            Some(operator) => operator.on_parts().bytes(),
+            Some(operator) => operator.on_components().bytes(),
             None => widest_element(pieces.iter().fold(widest, |bits, piece| bits | alignment_bits(piece))),
         };
         let RunTable { work, entries, lowest, words } = RunTable::new(pieces, element_bytes, self.receipt)?;
@@ -109,7 +109,7 @@ impl ProgramLauncher {
     /// The arrays of the last [`take_arrays`](Self::take_arrays) are live, and the device has the lanes.
     pub unsafe fn launch(&self, side: PieceSide, packed: usize, slots: usize) -> Result<()> {
         let Some(launch) = &self.launches[side as usize] else { return Ok(()) };
-        let operator = operator_numbers(self.receipt.operator);
+        let operator = operator_codes(self.receipt.operator);
         // SAFETY: as the caller promises.
         unsafe {
             program_kernels::launch(&Arguments {

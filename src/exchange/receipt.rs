@@ -6,7 +6,7 @@ use crate::base::error::{Error, Result};
 use crate::operator::{Number, Op, Operator, Type};
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum OnReceipt {
+pub enum ReceiveOp {
     /// It replaces them, and they are in no other piece.
     #[default]
     Copy,
@@ -16,7 +16,7 @@ pub enum OnReceipt {
     Combine(Operator),
 }
 
-impl OnReceipt {
+impl ReceiveOp {
     /// `kind` is asked only if `op` combines numbers.
     pub fn of(op: Op, kind: impl FnOnce() -> Result<Type>) -> Result<Self> {
         Ok(if op == Op::Replace { Self::Replace } else { Self::Combine(Operator::new(kind()?, op)?) })
@@ -35,7 +35,7 @@ impl OnReceipt {
 
 /// How a plan treats its receives.
 #[derive(Clone, Copy, Default)]
-pub struct Receipt {
+pub struct ReceiveMode {
     pub operator: Option<Operator>,
     /// Whether some byte is received more than once.
     pub receives_overlap: bool,
@@ -44,17 +44,17 @@ pub struct Receipt {
     pub is_ordered: bool,
 }
 
-impl Receipt {
-    /// Checks that `pieces` suit `on_receipt`. `lowest_offset` is the least offset of any of their bytes from the base.
-    pub fn of(on_receipt: OnReceipt, pieces: &[Piece], lowest_offset: isize) -> Result<Self> {
-        let operator = on_receipt.operator();
+impl ReceiveMode {
+    /// Checks that `pieces` suit `receive_op`. `lowest_offset` is the least offset of any of their bytes from the base.
+    pub fn of(receive_op: ReceiveOp, pieces: &[Piece], lowest_offset: isize) -> Result<Self> {
+        let operator = receive_op.operator();
         if let Some(operator) = operator {
             let mut receives = pieces.iter().filter(|piece| piece.side == PieceSide::Receive);
             receives.try_for_each(|piece| check_whole_numbers(piece, operator))?;
         }
         let overlaps = find_overlaps(pieces, lowest_offset)?;
         let any = overlaps.of_receives.or(overlaps.of_send_and_receive);
-        if let Some(overlap) = any.filter(|_| on_receipt == OnReceipt::Copy) {
+        if let Some(overlap) = any.filter(|_| receive_op == ReceiveOp::Copy) {
             return Err(refusal(overlap));
         }
         Ok(Self { operator, receives_overlap: overlaps.of_receives.is_some(), is_ordered: any.is_some() })
@@ -76,8 +76,8 @@ fn refusal(Overlap { other, receive }: Overlap) -> Error {
         )
     } else {
         format!(
-            "a send overlaps a receive: {other} shares bytes with {receive}. To send the values from before, set an operator \
-             for the exchange. To pass on what arrives, such as a corner, use a second exchange after the first."
+            "a send overlaps a receive: {other} shares bytes with {receive}. To sum into shared values, or to send the values \
+             from before, set an operator for the exchange. To pass on what arrives, such as a corner, use a second exchange after the first."
         )
     })
 }

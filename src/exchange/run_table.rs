@@ -4,10 +4,10 @@
 //! order, so a table for receives that overlap has a [`Term`] for each element instead, sorted by address. Every size and offset is
 //! in *elements* of 1, 4 or 8 bytes, as Fortran has no other way to address memory.
 
-use super::packed_place::PackedPlace;
+use super::host_view::HostView;
+use super::packed_offset::PackedOffset;
 use super::piece::{Piece, PieceSide};
-use super::place::Place;
-use super::receipt::Receipt;
+use super::receipt::ReceiveMode;
 use super::shape::RowStarts;
 use crate::base::error::{Error, Result};
 use crate::device::program_kernels::Work;
@@ -18,7 +18,7 @@ const LONGEST_RUN: usize = 1024;
 /// Runs go along rows that have so many elements, even if another dimension has more.
 const LONG_ROW: usize = 32;
 
-/// Where an element is in the packer's buffer, as in a [`PackedPlace`].
+/// Where an element is in the packer's buffer, as in a [`PackedOffset`].
 #[derive(Clone, Copy, bytemuck::Pod, bytemuck::Zeroable)]
 #[repr(C)]
 struct Packed {
@@ -92,7 +92,7 @@ fn reserve<T>(list: &mut Vec<T>, more: usize) -> Result<()> {
 
 impl RunTable {
     /// The table for `pieces`, of which there is at least one. They are all on one side, and in the order of PE and tag.
-    pub fn new(pieces: &[&Piece], element_bytes: usize, receipt: Receipt) -> Result<Self> {
+    pub fn new(pieces: &[&Piece], element_bytes: usize, receipt: ReceiveMode) -> Result<Self> {
         let lowest = pieces.iter().map(|piece| piece.lowest_byte() as isize).min().expect("there is a piece") as usize;
         let mut builder = Builder { element_bytes: element_bytes as i64, lowest, runs: Vec::new(), lists: Vec::new() };
         let packs = pieces[0].side == PieceSide::Send;
@@ -120,7 +120,7 @@ impl Builder {
         bytes as i64 / self.element_bytes
     }
 
-    fn packed(&self, PackedPlace { lane, slot_bytes, offset, .. }: PackedPlace) -> Packed {
+    fn packed(&self, PackedOffset { lane, slot_bytes, offset, .. }: PackedOffset) -> Packed {
         Packed { lane: self.elements(lane), slot_size: self.elements(slot_bytes), offset: self.elements(offset) }
     }
 
@@ -183,7 +183,7 @@ impl Builder {
         reserve(&mut terms, pieces.iter().map(|piece| self.elements(piece.shape.bytes()) as usize).sum())?;
         for piece in pieces {
             let mut packed = self.packed(piece.packed);
-            Place::of(&piece.shape, piece.origin.wrapping_sub(self.lowest)).for_each_row(
+            HostView::of(&piece.shape, piece.origin.wrapping_sub(self.lowest)).for_each_row(
                 piece.shape.bytes(),
                 |row, bytes| {
                     for data in self.elements(row)..self.elements(row + bytes) {

@@ -201,7 +201,7 @@ impl Exchange {
         self.note_wait(began, packing, true, is_complete);
         if is_complete {
             if let Some(inter_node) = &mut self.plan.inter_node {
-                inter_node.attend();
+                inter_node.take_from_thread();
             }
             self.finish_step(State::Tested)?;
         } else if let Some(pe) = awaited {
@@ -224,7 +224,7 @@ impl Exchange {
         let began = self.team.instruments.now();
         let packing = &Stopwatch::new(began.is_some());
         if let Some(inter_node) = &mut self.plan.inter_node {
-            inter_node.attend();
+            inter_node.take_from_thread();
         }
         let mut awaited = self.poll_links(packing)?;
         // Each neighbour gets a wait of its own, so that the watchdog can name the one that is late.

@@ -43,8 +43,13 @@ fn commit_on(n_pes: usize, spoil: fn(usize, &mut [PeerParameters])) -> Vec<Resul
         let mut pe = SimulatedPe { coordinator, arena };
         // Only even PEs have their pieces in the heap.
         let offer = |pe: usize, side| vec![2 * pe as u64 + side as u64; usize::from(pe.is_multiple_of(2))];
-        let group =
-            |side| GroupSummary { side, tag: -5, bytes: 80, our_offer: offer(me, side), their_offer: Vec::new() };
+        let group = |side| GroupSummary {
+            side,
+            tag: -5,
+            bytes: 80,
+            our_descriptor: offer(me, side),
+            their_descriptor: Vec::new(),
+        };
         let mut peers = [1, 2, 3, n_pes - 1, n_pes - 2, n_pes - 3].map(|step| PeerParameters {
             peer: Pe((me + step) % n_pes),
             groups: vec![group(PieceSide::Send), group(PieceSide::Receive)],
@@ -55,7 +60,7 @@ fn commit_on(n_pes: usize, spoil: fn(usize, &mut [PeerParameters])) -> Vec<Resul
         spoil(me, &mut peers);
         handshake::run(&mut pe, &mut peers, CommitSums::default())?;
         for PeerParameters { peer: Pe(peer), groups, their_endpoint, .. } in peers {
-            assert!(groups.iter().all(|group| group.their_offer == offer(peer, group.side.opposite())));
+            assert!(groups.iter().all(|group| group.their_descriptor == offer(peer, group.side.opposite())));
             assert_eq!(their_endpoint, (peer << 32 | me) as u64);
         }
         Ok(cost())

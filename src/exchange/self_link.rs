@@ -1,9 +1,9 @@
 //! The link of a PE with itself, as at a periodic boundary.
 
+use super::host_view::can_be_copied;
 use super::link::Link;
-use super::piece::{Group, Piece, bytes_of, common_device, only_piece, pieces_in};
-use super::place::can_be_copied;
-use super::receipt::Receipt;
+use super::piece::{Piece, PieceGroup, bytes_of, common_device, only_piece, pieces_in};
+use super::receipt::ReceiveMode;
 use super::step::Step;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
@@ -19,8 +19,8 @@ pub struct SelfLink {
     me: Pe,
     copies: Vec<SelfCopy>,
     /// The other groups, which go through the buffer, and their size in each array.
-    sends: Vec<Group>,
-    receives: Vec<Group>,
+    sends: Vec<PieceGroup>,
+    receives: Vec<PieceGroup>,
     packed_bytes: usize,
     buffer: Box<[u8]>,
 }
@@ -29,7 +29,7 @@ impl SelfLink {
     /// `groups` has the sends and then the receives. If those don't match, the commit fails, and the link is never started.
     ///
     /// Pieces that are all on one device need no link, since the packer unpacks from where it has packed. Nor do arrays on devices.
-    pub fn new(pieces: &[Piece], groups: &[Group], receipt: Receipt) -> Result<Option<Self>> {
+    pub fn new(pieces: &[Piece], groups: &[PieceGroup], receipt: ReceiveMode) -> Result<Option<Self>> {
         if common_device(pieces_in(pieces, groups)).is_some() {
             return Ok(None);
         }
@@ -78,7 +78,7 @@ impl Link for SelfLink {
             for &SelfCopy { to, from } in &self.copies {
                 let (to, from) = (&step.pieces[to], &step.pieces[from]);
                 // SAFETY: the caller vouches for the pieces, and the commit has checked that both have one size.
-                unsafe { array.place_of(to).copy_from(array.place_of(from), to.shape.bytes()) };
+                unsafe { array.view_of(to).copy_from(array.view_of(from), to.shape.bytes()) };
             }
             // SAFETY: the caller vouches for the pieces, and for the buffer's size.
             unsafe { step.pack(&self.sends, packed) };

@@ -78,7 +78,7 @@ impl Exchange {
     }
 
     pub fn operator(&self) -> Option<Operator> {
-        self.description.on_receipt.operator()
+        self.description.receive_op.operator()
     }
 
     /// Whether data may be moving, so that the program must leave the pieces alone.
@@ -131,7 +131,7 @@ impl Drop for Exchange {
         // Data may still arrive in the links' buffers, so they are leaked.
         if self.is_started() {
             if let Some(inter_node) = self.plan.inter_node.as_mut().filter(|_| self.team.is_open()) {
-                inter_node.attend();
+                inter_node.take_from_thread();
             }
             std::mem::forget(std::mem::take(&mut self.plan));
         }

@@ -3,9 +3,9 @@
 //! Packed data holds the arrays one after the other, and within each array the pieces in their order.
 
 use super::arrays::StepArray;
-use super::piece::{Group, Piece, pieces_in};
-use super::place::Place;
-use super::receipt::Receipt;
+use super::host_view::HostView;
+use super::piece::{Piece, PieceGroup, pieces_in};
+use super::receipt::ReceiveMode;
 use crate::diag::stopwatch::Stopwatch;
 use crate::operator::Operator;
 
@@ -45,11 +45,11 @@ impl StepArray {
 
     /// Where the CPU finds `piece` in this array. For a piece on a device, that is its packed copy on the host.
     #[inline(always)]
-    pub fn place_of<'a>(&self, piece: &'a Piece) -> Place<'a> {
+    pub fn view_of<'a>(&self, piece: &'a Piece) -> HostView<'a> {
         if self.has_on_device(piece) {
-            Place::Contiguous(self.packed_copy(piece))
+            HostView::Contiguous(self.packed_copy(piece))
         } else {
-            Place::of(&piece.shape, self.base.wrapping_add(piece.origin))
+            HostView::of(&piece.shape, self.base.wrapping_add(piece.origin))
         }
     }
 }
@@ -60,7 +60,7 @@ impl<'a> Step<'a> {
         number: u64,
         pieces: &'a [Piece],
         arrays: &'a [StepArray],
-        receipt: Receipt,
+        receipt: ReceiveMode,
         packing: &'a Stopwatch,
     ) -> Self {
         Self { number, pieces, arrays, operator: receipt.operator, packing }
@@ -74,7 +74,7 @@ impl<'a> Step<'a> {
     }
 
     /// For each piece of `groups` in each array, the GPU that it is on.
-    pub fn gpus_of<'b>(&'b self, groups: &'b [Group]) -> impl Iterator<Item = Option<u32>> + 'b {
+    pub fn gpus_of<'b>(&'b self, groups: &'b [PieceGroup]) -> impl Iterator<Item = Option<u32>> + 'b {
         self.arrays.iter().flat_map(move |array| pieces_in(self.pieces, groups).map(|piece| array.gpu_of(piece)))
     }
 
@@ -82,7 +82,7 @@ impl<'a> Step<'a> {
     #[inline(always)]
     pub fn for_each_piece(
         &self,
-        groups: &[Group],
+        groups: &[PieceGroup],
         mut packed: usize,
         mut visit: impl FnMut(&StepArray, &Piece, usize),
     ) {
@@ -99,10 +99,10 @@ impl<'a> Step<'a> {
     /// # Safety
     /// The arrays and the pieces' buffers are live, and the memory at `packed` is large enough.
     #[inline(always)]
-    pub unsafe fn pack(&self, groups: &[Group], packed: usize) {
+    pub unsafe fn pack(&self, groups: &[PieceGroup], packed: usize) {
         self.for_each_piece(groups, packed, |array, piece, packed| {
             // SAFETY: as the caller promises.
-            unsafe { Place::Contiguous(packed).copy_from(array.place_of(piece), piece.shape.bytes()) }
+            unsafe { HostView::Contiguous(packed).copy_from(array.view_of(piece), piece.shape.bytes()) }
         })
     }
 
@@ -111,7 +111,7 @@ impl<'a> Step<'a> {
     /// # Safety
     /// As for [`pack`](Self::pack).
     #[inline(always)]
-    pub unsafe fn unpack(&self, groups: &[Group], packed: usize) {
+    pub unsafe fn unpack(&self, groups: &[PieceGroup], packed: usize) {
         self.for_each_piece(groups, packed, |array, piece, packed| {
             // SAFETY: as the caller promises.
             unsafe { self.unpack_piece(array, piece, packed) }
@@ -122,14 +122,14 @@ impl<'a> Step<'a> {
     /// As for [`pack`](Self::pack).
     #[inline(always)]
     pub unsafe fn unpack_piece(&self, array: &StepArray, piece: &Piece, packed: usize) {
-        let place = array.place_of(piece);
+        let place = array.view_of(piece);
         // SAFETY: as the caller promises, and the commit has checked that the rows are whole numbers.
         unsafe {
             match self.operator {
                 Some(operator) if !array.has_on_device(piece) => {
                     place.combine_with(operator, packed, piece.shape.bytes())
                 }
-                _ => place.copy_from(Place::Contiguous(packed), piece.shape.bytes()),
+                _ => place.copy_from(HostView::Contiguous(packed), piece.shape.bytes()),
             }
         }
     }

@@ -10,13 +10,20 @@ use crate::lookup::host_mark;
 use crate::rma::{by_address, typed_atomic};
 use crate::transport::Atomic;
 
-/// `value` and `old` point to numbers of the type `kind` in host memory. `old` may be null.
+/// `value` and `old` point to numbers of the type `type_code` in host memory. `old` may be null.
 #[inline(always)]
-pub unsafe fn symmap_atomic(dest: usize, kind: c_int, op: c_int, value: *const u8, pe: c_int, old: *mut u8) -> c_int {
+pub unsafe fn symmap_atomic(
+    dest: usize,
+    type_code: c_int,
+    op: c_int,
+    value: *const u8,
+    pe: c_int,
+    old: *mut u8,
+) -> c_int {
     let value = value.map_addr(host_mark::unmarked);
     let old = old.map_addr(host_mark::unmarked);
     let apply = || -> Result<()> {
-        let operator = constants::operator(kind, op)?.check_not_complex()?;
+        let operator = constants::operator(type_code, op)?.check_not_complex()?;
         let dest = by_address::remote(&PROCESS, dest, operator.bytes(), pe.into())?;
         if value.is_null() {
             return Err(Error::Argument("`value` is null. Pass the address of a number of the type.".into()));

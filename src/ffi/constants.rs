@@ -4,7 +4,7 @@ use std::ffi::c_int;
 
 use crate::base::error::{Error, Result};
 use crate::base::map_scope::MapScope;
-use crate::exchange::{OnReceipt, PieceSide};
+use crate::exchange::{PieceSide, ReceiveOp};
 use crate::memory::{Kind, custom};
 use crate::operator::{Op, Operator, Type};
 use crate::rma::{Cmp, SignalOp};
@@ -71,8 +71,8 @@ pub fn operator(type_value: c_int, op_value: c_int) -> Result<Operator> {
 }
 
 /// As [`operator`], for the receives of an exchange. The type of `SYMMAP_OP_REPLACE` is ignored.
-pub fn on_receipt(type_value: c_int, op_value: c_int) -> Result<OnReceipt> {
-    OnReceipt::of(op(op_value)?, || number_type(type_value))
+pub fn receive_op(type_value: c_int, op_value: c_int) -> Result<ReceiveOp> {
+    ReceiveOp::of(op(op_value)?, || number_type(type_value))
 }
 
 /// One of the two copies of mapped data.

@@ -1,15 +1,16 @@
 //! Entry points for `symmap.hpp`, which knows the lengths of its arrays, and takes index lists of any integer type.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_char, c_int};
 
 use super::constants::NO_COPY;
-use super::exchange::{PairingArguments, add_piece, index_list, on_exchange, start_on};
-use super::handles::ExchangeHandle;
+use super::exchange::{on_exchange, reverse, start_on};
+use super::handles::{ExchangeHandle, TeamHandle, open_team};
+use super::pieces::{PairingArguments, add_piece, index_list};
 use super::pointers::host_list;
 use super::status;
-use crate::base::error::Result;
+use crate::base::error::{Error, Result};
 use crate::exchange::{Exchange, Shape};
-use crate::team::Team;
+use crate::team::{Collective, Team};
 
 /// The integer in `bytes`, of which there are 1, 2, 4 or 8. It saturates.
 fn integer_in(bytes: &[u8], is_signed: bool) -> i64 {
@@ -77,4 +78,39 @@ pub unsafe fn symmap_impl_exchange_start_on(
         })
     };
     status::or_raise("symmap_exchange_start_on", result)
+}
+
+fn call_named(function: &str) -> Collective {
+    match function {
+        "symmap_team_allreduce" => Collective::Allreduce,
+        "symmap_team_reduce" => Collective::Reduce,
+        "symmap_team_allgather" => Collective::Allgather,
+        "symmap_team_allgatherv" => Collective::Allgatherv,
+        "symmap_team_alltoall" => Collective::Alltoall,
+        "symmap_team_alltoallv" => Collective::Alltoallv,
+        "symmap_halo_create" => Collective::Halo,
+        _ => unreachable!("the header checks no other call"),
+    }
+}
+
+/// Joins the collective call that is named `function` only to make it fail on every PE, with the `text` of the header's own check.
+#[inline(always)]
+pub unsafe fn symmap_impl_refuse_call(team: TeamHandle, function: *const c_char, text: *const c_char) -> c_int {
+    // SAFETY: the header passes two C strings.
+    let [function, text] = [function, text].map(|string| unsafe { CStr::from_ptr(string) }.to_string_lossy());
+    let error = Error::Argument(text.into_owned());
+    // SAFETY: the header passes its team.
+    match unsafe { open_team(team) } {
+        Ok(team) => status::or_raise_on(team, &function, Err(call_named(&function).refuse(team, error))),
+        Err(error) => status::or_raise(&function, Err(error)),
+    }
+}
+
+/// The same for `symmap_exchange_reverse`.
+#[inline(always)]
+pub unsafe fn symmap_impl_refuse_reverse(handle: ExchangeHandle, text: *const c_char) -> c_int {
+    // SAFETY: the header passes a C string.
+    let error = Error::Argument(unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned());
+    // SAFETY: the header passes its exchange. No reverse is made, so nothing is written.
+    unsafe { reverse(handle, Err(error)) }.status
 }

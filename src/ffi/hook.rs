@@ -8,7 +8,7 @@ use crate::base::error::{Error, Result};
 use crate::job::PROCESS;
 use crate::offload;
 use crate::offload::placement::allocator::DeviceAllocator;
-use crate::offload::placement::route;
+use crate::offload::placement::partition;
 use crate::openmp::{AllocateFn, FreeFn};
 use crate::sys::loader::Caller;
 
@@ -60,7 +60,7 @@ pub fn __tgt_reset_device_allocator(device: i64) -> c_int {
 
 /// The core reports this call's errors itself, as it does for a map.
 pub extern "C" fn shmem_partition_malloc(bytes: usize, device: c_int, caller: Caller) -> usize {
-    route::partition_malloc(bytes, device, caller.address())
+    partition::partition_malloc(bytes, device, caller.address())
 }
 
 #[inline(always)]

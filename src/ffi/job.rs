@@ -25,7 +25,7 @@ pub unsafe fn symmap_init_comm(communicator: mpi::ffi::MPI_Comm) -> c_int {
     status::or_raise("symmap_init_comm", started.map(|_| ()))
 }
 
-/// It exists in builds without MPI too, because the Fortran module refers to it.
+/// For C code that holds a Fortran handle. It exists in builds without MPI too, because earlier releases' modules refer to it.
 #[inline(always)]
 pub unsafe fn symmap_init_comm_f(handle: c_int) -> c_int {
     // SAFETY: the header requires the Fortran handle of a communicator.

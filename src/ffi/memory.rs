@@ -8,7 +8,7 @@ use crate::base::address::DeviceAddress;
 use crate::base::error::{Error, Result};
 use crate::job::PROCESS;
 use crate::memory::{self, blocks, pins};
-use crate::offload::placement::route;
+use crate::offload::placement::partition;
 use crate::openmp::{AllocateFn, FreeFn};
 
 /// A negative device number stands for the default device.
@@ -50,7 +50,7 @@ pub(super) unsafe fn free_block(address: usize) -> Result<()> {
 #[inline(never)]
 pub(super) unsafe fn free_symmetric_block(address: usize) -> Result<()> {
     // SAFETY: as the caller promises.
-    if address == 0 || unsafe { route::partition_free(DeviceAddress::new(address)) }? {
+    if address == 0 || unsafe { partition::partition_free(DeviceAddress::new(address)) }? {
         return Ok(());
     }
     Err(Error::Argument(format!(

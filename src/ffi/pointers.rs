@@ -7,7 +7,8 @@ use crate::lookup::host_mark;
 
 /// Checks that the result argument `name` is not null.
 pub fn result_place<T>(pointer: *mut T, name: &str) -> Result<NonNull<T>> {
-    NonNull::new(pointer).ok_or_else(|| Error::Argument(format!("`{name}` is null. Pass a place for the result.")))
+    NonNull::new(pointer.map_addr(host_mark::unmarked))
+        .ok_or_else(|| Error::Argument(format!("`{name}` is null. Pass a place for the result.")))
 }
 
 /// Makes `call` and writes its result to the argument `name`. If `place` is null, the call is not made.
@@ -31,7 +32,7 @@ pub unsafe fn write_optional<T>(place: *mut T, result: Result<T>) -> Result<()> 
     let result = result?;
     if !place.is_null() {
         // SAFETY: as the caller promises.
-        unsafe { place.write(result) };
+        unsafe { place.map_addr(host_mark::unmarked).write(result) };
     }
     Ok(())
 }

@@ -50,6 +50,19 @@ pub(super) fn or_raise_on(team: &Team, function: &str, result: Result<()>) -> c_
     }
 }
 
+/// The outcome of a call that makes a team or an exchange.
+pub(super) struct Created {
+    pub status: c_int,
+    /// It is 0 after a failure, and where the call makes nothing on this PE.
+    pub handle: usize,
+}
+
+impl Created {
+    pub fn failure(status: c_int) -> Self {
+        Self { status, handle: 0 }
+    }
+}
+
 /// Returns the address, or raises the error as one of `function` and returns null.
 pub(super) fn address_or_raise(function: &str, result: Result<usize>) -> usize {
     result.unwrap_or_else(|error| {
@@ -83,7 +96,7 @@ pub(super) fn address_or_record(result: Result<usize>) -> usize {
 /// Returns 0, or prints and records the error and returns its code.
 pub(super) fn or_print(function: &str, result: Result<()>) -> c_int {
     if let Err(error) = &result {
-        report::complain(format_args!("{function} failed: {error}"));
+        report::say_or_hold(format_args!("{function} failed: {error}"));
     }
     or_record(result)
 }

@@ -4,7 +4,7 @@ use std::ffi::c_int;
 use std::sync::Arc;
 
 use super::handles::{self, TeamHandle, WORLD, open_team};
-use super::status;
+use super::status::{self, Created};
 use crate::base::error::Result;
 use crate::job::PROCESS;
 use crate::lifecycle;
@@ -21,7 +21,7 @@ pub unsafe fn symmap_team_from_comm(communicator: mpi::ffi::MPI_Comm) -> TeamHan
     handle_or_raise(unsafe { lifecycle::team_from_comm(communicator, false) })
 }
 
-/// It exists in builds without MPI too, because the Fortran module refers to it.
+/// For C code that holds a Fortran handle.
 #[inline(always)]
 pub unsafe fn symmap_team_from_comm_f(handle: c_int) -> TeamHandle {
     // SAFETY: the header requires the Fortran handle of a communicator.
@@ -33,18 +33,16 @@ pub fn symmap_team_world() -> TeamHandle {
     status::address_or_raise("symmap_team_world", PROCESS.running().map(|_| WORLD))
 }
 
-/// Gives the status, and the new team's handle or 0.
-///
 /// # Safety
 /// As for [`open_team`].
-pub(super) unsafe fn split(parent: TeamHandle, color: c_int, key: c_int) -> (c_int, TeamHandle) {
+pub(super) unsafe fn split(parent: TeamHandle, color: c_int, key: c_int) -> Created {
     const FUNCTION: &str = "symmap_team_split";
     // SAFETY: as the caller promises.
     match unsafe { open_team(parent) } {
-        Err(error) => (status::or_raise(FUNCTION, Err(error)), 0),
+        Err(error) => Created::failure(status::or_raise(FUNCTION, Err(error))),
         Ok(parent) => match team::split(parent, color, key) {
-            Ok(team) => (0, team.map_or(0, handles::create_team)),
-            Err(error) => (status::or_raise_on(parent, FUNCTION, Err(error)), 0),
+            Ok(team) => Created { status: 0, handle: team.map_or(0, handles::create_team) },
+            Err(error) => Created::failure(status::or_raise_on(parent, FUNCTION, Err(error))),
         },
     }
 }
@@ -52,8 +50,7 @@ pub(super) unsafe fn split(parent: TeamHandle, color: c_int, key: c_int) -> (c_i
 #[inline(always)]
 pub unsafe fn symmap_team_split(parent: TeamHandle, color: c_int, key: c_int) -> TeamHandle {
     // SAFETY: the header requires a team.
-    let (_, team) = unsafe { split(parent, color, key) };
-    team
+    unsafe { split(parent, color, key) }.handle
 }
 
 #[inline(always)]

@@ -61,7 +61,7 @@ impl AsymmetricArena {
     pub(super) fn begin<'a>(&'a self, window: &'a Segment) -> Result<Allocating<'a>, Provenance> {
         let mut state = self.state.lock();
         if state.is_closed {
-            return Err(Provenance::NoAllocator);
+            return Err(Provenance::Finalized);
         }
         if !state.blocks.fit_under(window.end()) {
             return Err(Provenance::NoWindow);
@@ -72,7 +72,7 @@ impl AsymmetricArena {
     /// Allocates a block of `window` that holds no buffer. `None` means that there is no room.
     pub fn allocate_bare_block(&self, window: &Segment, bytes: usize) -> Option<Range<Offset>> {
         let length = block_length(bytes as u64, 0);
-        self.begin(window).ok()?.take_block(length).map(|offset| offset..offset + length)
+        self.begin(window).ok()?.take_block(length).ok().map(|offset| offset..offset + length)
     }
 
     /// Frees blocks.
@@ -123,15 +123,15 @@ impl AsymmetricArena {
 }
 
 impl Allocating<'_> {
-    /// Gives `request` its address, and tells its place in the heap. `None` means that there is no room.
+    /// Gives `request` its address, and tells its place in the heap.
     #[inline(always)]
-    pub(super) fn allocate(&mut self, request: &mut BufferRequest) -> Option<HeapEntry> {
+    pub(super) fn allocate(&mut self, request: &mut BufferRequest) -> Result<HeapEntry, Provenance> {
         let length = block_length(request.block.bytes, request.block.lead);
         let offset = self.take_block(length)?;
         self.state.latest_serial += 1;
         self.state.buffers.count(request.label, request.block.bytes as usize);
         request.address = self.window.base() + offset + request.block.lead;
-        Some(HeapEntry {
+        Ok(HeapEntry {
             block: HeapBlock { offset, length, slot: NO_SLOT },
             least_bytes: 0,
             most_bytes: request.block.bytes as usize,
@@ -144,25 +144,30 @@ impl Allocating<'_> {
     }
 
     #[inline(always)]
-    fn take_block(&mut self, length: usize) -> Option<Offset> {
-        let offset = self.state.blocks.allocate(length).or_else(|| {
+    fn take_block(&mut self, length: usize) -> Result<Offset, Provenance> {
+        let mut offset = self.state.blocks.allocate(length);
+        if offset.is_none() {
             self.arena.release_locked(&mut self.state, (self.arena.reclaim)());
-            self.state.blocks.allocate(length)
-        })?;
+            offset = self.state.blocks.allocate(length);
+        }
+        let offset = offset.ok_or(Provenance::NoRoom)?;
         let block = offset..offset + length;
-        (self.arena.backing.commit(self.window, block.clone()) || self.commit_again(block)).then_some(offset)
+        if !self.arena.backing.commit(self.window, block.clone()) {
+            self.commit_again(block)?;
+        }
+        Ok(offset)
     }
 
     /// Makes room for a new block whose memory could not be committed, and tries once more. If that fails too, it frees the block.
     #[cold]
-    fn commit_again(&mut self, block: Range<Offset>) -> bool {
+    fn commit_again(&mut self, block: Range<Offset>) -> Result<(), Provenance> {
         let backing = self.arena.backing;
         self.state.blocks.decommit_free_ranges(|free| backing.decommit(free));
-        let is_committed = backing.commit(self.window, block.clone());
-        if !is_committed {
-            backing.decommit(block.clone());
-            self.arena.release_locked(&mut self.state, [block]);
+        if backing.commit(self.window, block.clone()) {
+            return Ok(());
         }
-        is_committed
+        backing.decommit(block.clone());
+        self.arena.release_locked(&mut self.state, [block]);
+        Err(Provenance::NoSystemMemory)
     }
 }

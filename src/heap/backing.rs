@@ -20,7 +20,7 @@ pub struct Backing {
 impl Backing {
     /// Takes the memory behind `offsets` now, where a first touch won't do. Says whether the system had it.
     #[inline]
-    pub(super) fn commit(self, window: &Segment, offsets: Range<Offset>) -> bool {
+    pub fn commit(self, window: &Segment, offsets: Range<Offset>) -> bool {
         !self.may_run_out || window.memory() != Memory::Host || pages::commit(addresses(window, offsets))
     }
 

@@ -56,13 +56,20 @@ impl SymmetricAllocator<'_> {
         self.heap.signals_offset + (block.offset - SIGNALS_START)
     }
 
+    /// Makes the one block usable in the control window, and gives its offset there.
+    pub fn commit_in_control_window(&mut self, name: &dyn Display) -> Result<Offset> {
+        let block = self.placed()[0].block;
+        let offset = self.offset_in_control_window(block);
+        self.commit_on_host(self.heap.routes.control, offset.spanning(block.length), name)?;
+        Ok(offset)
+    }
+
     /// Makes the one block usable as signals, and zeroes it. No PE returns, and so sends a signal, before all have. Gives the
     /// address of the block.
     pub fn commit_signals(&mut self, name: &dyn Display) -> Result<DeviceAddress> {
         let window = self.heap.routes.control;
         let block = self.placed()[0].block;
-        let offset = self.offset_in_control_window(block);
-        self.commit_on_host(window, offset.spanning(block.length), name)?;
+        let offset = self.commit_in_control_window(name)?;
         // SAFETY: the block lies in the control window, and is new, so nobody else uses it.
         unsafe { std::ptr::write_bytes(window.own_address(offset) as *mut u8, 0, block.length) };
         self.coordinator.barrier();

@@ -44,7 +44,7 @@ pub struct Heap {
     pub capacity: Capacity,
     pub size_table: SizeTable,
     pub asymmetric: AsymmetricArena,
-    pub(super) backing: Backing,
+    pub backing: Backing,
     pub(super) signals_offset: Offset,
     /// Only the one thread that has the team's coordinator waits for this lock, and others hold it only briefly.
     pub(super) symmetric: SpinMutex<SymmetricPart>,
@@ -195,9 +195,12 @@ impl Heap {
         let mut arena = self.asymmetric.begin(window)?;
         let mut result = Ok(());
         for (mut request, with) in requests {
-            let Some(entry) = arena.allocate(&mut request) else {
-                result = Err(Provenance::NoRoom);
-                continue;
+            let entry = match arena.allocate(&mut request) {
+                Ok(entry) => entry,
+                Err(reason) => {
+                    result = Err(reason);
+                    continue;
+                }
             };
             self.trace.instant(|| Event::Allocated(request.record(device, owner, entry).traced()));
             self.registry.insert([request.record(device, owner, entry)]);

@@ -79,7 +79,7 @@ pub fn allocate(
     sync::round(job, allocator, &call)?;
     let space = space?;
     let start = commit(job, allocator, space, requests).inspect_err(|_| allocator.abandon())?;
-    job.trace().since(began, || Event::Agreement { label, blocks: allocator.placed().len() });
+    job.trace().since(began, || Event::SyncRound { label, blocks: allocator.placed().len() });
     Ok(Allocated { count: allocator.register(start, space, owner, requests), copies_in: allocator.any_copies_in() })
 }
 

@@ -25,16 +25,16 @@ pub const SIGNAL_BYTES: u64 = 8 << 20;
 /// Its size on a node that is short of shared memory.
 pub const FEWER_SIGNAL_BYTES: u64 = 256 << 10;
 
-/// What that arena has besides, as staging memory for exchanges, where the heap has no window in host memory.
-pub const STAGING_BYTES: u64 = 128 << 20;
+/// Extra bytes in that arena, for exchanges' staging memory, where the heap has no window in host memory.
+const STAGING_BYTES: u64 = 128 << 20;
 
-/// What it has on top of that, for exchanges that grow, and for teams that are split where the library has no messages.
+/// Further extra bytes in that case, for exchanges that grow, and for teams that are split where the library has no messages.
 pub const TEAM_BYTES: u64 = 64 << 20;
 
 /// There is a slot for every block that could be live, so a small heap has a small control window.
 pub fn arena_sizes(heap_bytes: u64, signal_bytes: u64, on_host: bool) -> ArenaSizes {
-    let signal_bytes =
-        signal_bytes + if on_host || signal_bytes < SIGNAL_BYTES { 0 } else { STAGING_BYTES + TEAM_BYTES };
+    let is_short_of_memory = signal_bytes < SIGNAL_BYTES;
+    let signal_bytes = signal_bytes + if on_host || is_short_of_memory { 0 } else { STAGING_BYTES + TEAM_BYTES };
     let blocks = (heap_bytes + signal_bytes) / ALIGNMENT as u64 + 1;
     ArenaSizes {
         heap_bytes: heap_bytes as usize,

@@ -9,7 +9,7 @@ use crate::diag::report;
 use crate::settings::value::GpuTransport;
 use crate::team::{Coordinator, GpuPeers};
 use crate::transport::driver::{DriverWindow, PublishedWindows};
-use crate::transport::nvshmem::{self, Starter};
+use crate::transport::nvshmem::{self, NvshmemLibrary};
 
 pub struct CudaTransports;
 
@@ -48,7 +48,7 @@ fn reason_for_nvshmem(request: &WindowRequest, ordinal: u32) -> Result<Option<Re
     if request.choice == GpuTransport::Driver {
         let why = reason.text();
         return Err(Error::Setting(format!(
-            "SYMMAP_GPU_TRANSPORT is driver, but {why}. Unset it, so that NVSHMEM serves."
+            "SYMMAP_GPU_TRANSPORT is driver, but {why}. Unset it, so that NVSHMEM is used."
         )));
     }
     Ok(Some(reason))
@@ -84,7 +84,7 @@ impl WindowSource for CudaTransports {
         let members = &request.members;
         let bytes = sizing::fixed_bytes(request.capacity) as usize;
 
-        let starter = coordinator.all_succeed(Starter::new(ordinal, bytes, reason))?;
+        let starter = coordinator.all_succeed(NvshmemLibrary::new(ordinal, bytes, reason))?;
         let pes_on_gpu = members.on_this_node().filter(|pe| gpus[pe.0] == gpus[members.my_pe.0]).count();
         if coordinator.spread(starter.is_ours().into()).differs() {
             return Err(Error::Collective(
@@ -96,7 +96,7 @@ impl WindowSource for CudaTransports {
             start_nvshmem(request, coordinator, &starter, ordinal)?;
         }
         coordinator.all_succeed(starter.check_numbers(members.my_pe, members.n_pes))?;
-        let window = Box::new(coordinator.all_succeed(nvshmem::GpuWindow::new(
+        let window = Box::new(coordinator.all_succeed(nvshmem::NvshmemWindow::new(
             starter,
             request.members.n_pes,
             request.waiter,
@@ -109,7 +109,7 @@ impl WindowSource for CudaTransports {
 fn start_nvshmem(
     request: &WindowRequest,
     coordinator: &mut Coordinator,
-    starter: &Starter,
+    starter: &NvshmemLibrary,
     ordinal: u32,
 ) -> Result<()> {
     let members = &request.members;
@@ -121,7 +121,7 @@ fn start_nvshmem(
     // NVSHMEM believes what the driver reports of peer access, so that is tried first.
     let on_node: Vec<_> = members.on_this_node().collect();
     let has_peer_access = GpuPeers::connect(coordinator, &on_node, ordinal, 0).is_some();
-    let routes = nvshmem::Routes {
+    let routes = nvshmem::TransportOptions {
         needs_network: !has_peer_access || !is_one_node(request),
         may_use_peer_access: !coordinator.any(device::is_peer_access_unsound()),
     };

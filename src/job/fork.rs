@@ -23,7 +23,7 @@ thread_local! {
     static SNAPSHOTS: Cell<[Option<Snapshot>; 3]> = const { Cell::new([None; 3]) };
 }
 
-pub fn watch_for_children() {
+pub fn install_fork_handlers() {
     // SAFETY: the handlers stay loaded, as symmap is never unloaded.
     unsafe { libc::pthread_atfork(Some(before_fork), Some(in_parent), Some(in_child)) };
 }

@@ -12,7 +12,7 @@ use crate::device::Gpu;
 use crate::diag::label::Label;
 use crate::diag::report;
 use crate::diag::trace::Event;
-use crate::heap::registry::{Arena, Owner, Record, Registry, Removal};
+use crate::heap::registry::{Arena, MAX_STRUCT_PADDING, Owner, Record, Registry, Removal};
 use crate::heap::symmetric::HeapBlock;
 use crate::openmp::FreeFn;
 use crate::sys::process;
@@ -54,8 +54,7 @@ pub fn free(process: &Process, allocation: DeviceAddress, owner: Owner) -> Resul
 #[inline]
 pub fn wait_for_gpu_before_free(process: &Process, allocation: DeviceAddress, bytes: usize) {
     let Some(window) = process.started().and_then(|job| job.routes.gpu.get()) else { return };
-    // A partly mapped struct is freed by an address that may lie up to 15 bytes below its block.
-    let record = [allocation, allocation.wrapping_add(15)].into_iter().find_map(|it| process.registry.record_at(it));
+    let record = process.registry.record_of_allocation(allocation);
     if let Memory::Gpu(ordinal) = window.memory()
         && record.is_some_and(|record| window.addresses().contains(&record.address) && record.bytes > bytes)
     {
@@ -134,9 +133,10 @@ fn release(job: &Job, InHeap { address, serial, arena, block, handle_slot }: InH
 fn is_in_window(job: &Job, allocation: DeviceAddress, owner: Owner) -> bool {
     // After the finalize, the C library may get the addresses of a window, and give them to the OpenMP runtime.
     let are_windows_ours = job.is_running() || owner == Owner::Program;
-    // A partly mapped struct is freed by an address that may lie up to 15 bytes below its block.
     are_windows_ours
-        && [allocation, allocation.wrapping_add(15)].into_iter().any(|address| job.routes.segment_of(address).is_some())
+        && [allocation, allocation.wrapping_add(MAX_STRUCT_PADDING)]
+            .into_iter()
+            .any(|address| job.routes.segment_of(address).is_some())
 }
 
 #[cold]

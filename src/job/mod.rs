@@ -1,13 +1,14 @@
 //! A running job, as one PE sees it: the parts below put together, and the operations that involve several of them.
 //!
 //! A [`Job`] only holds its parts, each of which owns its state. The [`Process`] holds the latest job, and the registry of buffers,
-//! which outlives every job. [`PROCESS`] is the one global of the core, and only the faces, the hook and the handlers of the
-//! process's own events read it. All else is passed what it needs.
+//! which outlives every job. [`PROCESS`] is the one global of the core, and only the faces, the hook, the memory kinds and the
+//! handlers of the process's own events read it. All else is passed what it needs.
 
 mod allocate;
 mod control;
 #[cfg(feature = "cuda")]
 mod cuda_window;
+mod direct_transfers;
 mod finish;
 pub mod fork;
 mod free;
@@ -20,7 +21,6 @@ mod start;
 mod state;
 pub mod stats;
 mod sync;
-mod unguarded;
 
 pub use allocate::{
     MapList, all_succeed, allocate, allocate_asymmetric, allocate_device_signals, allocate_one,

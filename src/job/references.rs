@@ -8,7 +8,7 @@ use super::state::Job;
 use crate::base::error::{Error, Result};
 use crate::heap::registry::{Arena, HeapEntry, Record};
 use crate::heap::symmetric::HeapBlock;
-use crate::reference::{Handle, Patience};
+use crate::reference::{Handle, Reclaiming};
 
 /// The handle of a buffer in the heap. A buffer gets one when it is first asked for.
 pub fn handle_of(job: &Job, record: &Record) -> Result<Handle> {
@@ -24,7 +24,7 @@ pub fn handle_of(job: &Job, record: &Record) -> Result<Handle> {
     if let Some(handle) = attempt()? {
         return Ok(handle);
     }
-    job.heap.asymmetric.release(job.handles.reclaim(Patience::Wait));
+    job.heap.asymmetric.release(job.handles.reclaim(Reclaiming::Blocking));
     attempt()?.ok_or_else(|| {
         Error::Unsupported(format!(
             "{} buffers of this PE have references, which is the limit. Unmap some, or map them as one.",
@@ -42,6 +42,6 @@ pub(super) fn end_handle(job: &Job, slot: NonZeroU32, block: Option<HeapBlock>, 
         job.heap.registry.note_freed(block);
     }
     if is_reclaim_due {
-        job.heap.asymmetric.release(job.handles.reclaim(Patience::DontWait));
+        job.heap.asymmetric.release(job.handles.reclaim(Reclaiming::NonBlocking));
     }
 }

@@ -49,12 +49,14 @@ pub(super) fn provide(job: &'static Job) -> Result<()> {
     let memory = if let Some(window) = job.routes.host {
         WindowMemory::new(window, job.status, Box::new(AsymmetricBlocks { job, window }))
     } else {
+        let coordinator = &mut *job.world.coordinator();
+        let allocator = &mut SymmetricAllocator::new(job.heap, coordinator);
+        let placed = place(job, allocator, SyncKind::AllocateStaging, control::TEAM_BYTES as usize);
         // A node that is short of shared memory has no room for this. A split that needs it then fails, and an exchange grows into a file.
-        let allocated = HeapStaging(job).allocate(&mut job.world.coordinator(), control::TEAM_BYTES as usize, &[]);
-        let Ok(block) = allocated else { return Ok(()) };
-        let (window, place) = block.in_window(job.my_pe());
-        let free = Mutex::new(RangeAllocator::new(place.offset..place.offset + control::TEAM_BYTES as usize));
-        WindowMemory::new(window, job.status, Box::new(ReservedBlocks { free, _block: block }))
+        let Ok(owned) = placed else { return Ok(()) };
+        let offsets = allocator.offset_in_control_window(owned.block).spanning(control::TEAM_BYTES as usize);
+        let blocks = ReservedBlocks { job, free: Mutex::new(RangeAllocator::new(offsets)), _block: owned };
+        WindowMemory::new(job.routes.control, job.status, Box::new(blocks))
     };
     context.window_memory.get_or_init(|| memory);
     Ok(())
@@ -77,16 +79,9 @@ impl StagingMemory for HeapStaging {
             allocator.commit_bare_block(window, &NAME)?;
             return Ok(TeamBlock::symmetric(window, owned.block.offset, owned));
         }
-        match place(job, allocator, SyncKind::AllocateSignals, bytes) {
-            Ok(owned) => {
-                Ok(TeamBlock::symmetric(job.routes.control, allocator.offset_in_control_window(owned.block), owned))
-            }
-            Err(Error::Collective(_)) => Err(Error::Collective(format!(
-                "the exchanges need more than the {} of staging memory that there is beside a GPU. Free some, or send less at once.",
-                Size(control::STAGING_BYTES)
-            ))),
-            Err(error) => Err(error),
-        }
+        let owned = place(job, allocator, SyncKind::AllocateStaging, bytes)?;
+        let offset = allocator.commit_in_control_window(&NAME)?;
+        Ok(TeamBlock::symmetric(job.routes.control, offset, owned))
     }
 }
 
@@ -113,20 +108,29 @@ impl WindowAllocator for AsymmetricBlocks {
 
 /// Parts of one block in the control window, for a job whose heap has no window in host memory.
 struct ReservedBlocks {
+    job: &'static Job,
     free: Mutex<RangeAllocator<Offset>>,
-    _block: TeamBlock,
+    _block: OwnedBlock,
 }
 
 impl WindowAllocator for ReservedBlocks {
     fn allocate(&self, bytes: usize) -> Result<Range<Offset>> {
         let length = bytes.checked_next_multiple_of(ALIGNMENT).unwrap_or(usize::MAX);
-        self.free.lock().allocate(length, ALIGNMENT).map(|start| start..start + length).ok_or_else(|| {
+        let block = self.free.lock().allocate(length, ALIGNMENT).map(|start| start..start + length).ok_or_else(|| {
             Error::OutOfMemory(format!(
                 "the teams need more than the {} that there is for them beside a GPU. Free some teams or exchanges, or send \
                  less at once.",
                 Size(control::TEAM_BYTES)
             ))
-        })
+        })?;
+        if !self.job.heap.backing.commit(self.job.routes.control, block.clone()) {
+            self.release(block);
+            return Err(Error::OutOfMemory(format!(
+                "the system has no {} of shared memory left for a team or an exchange. Run fewer PEs on a node.",
+                Size(length as u64)
+            )));
+        }
+        Ok(block)
     }
 
     fn release(&self, block: Range<Offset>) {

@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use super::gpu_window::{GpuListener, GpuWindow, WindowRequest, WindowSource};
 use super::process::Process;
 use super::state::Job;
-use super::{control, sizing, staging, unguarded};
+use super::{control, direct_transfers, sizing, staging};
 use crate::base::address::{ByteRange, Offset};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
@@ -17,17 +17,18 @@ use crate::diag::trace::Trace;
 use crate::heap::symmetric::{ArenaSizes, PairChecker, SymmetricArena};
 use crate::heap::{Backing, Heap, HeapParts, SizeTable};
 use crate::kernel::KernelMonitor;
-use crate::reference::{HandleTable, Hazards, LeaseClient, Patience, hazards};
+use crate::reference::{HandleTable, Hazards, LeaseClient, Reclaiming, hazards};
 use crate::settings::{Settings, SharedSetting};
 use crate::sys::pages::{self, SharedMappings};
 use crate::team::window::{self, WindowOpener};
 use crate::team::{
-    Channel, ChannelParts, ContextStatus, Coordinator, Groups, Instruments, Members, Team, TeamBlock, TeamContext,
+    Channel, ChannelConfig, ContextStatus, Coordinator, Groups, Instruments, Members, Team, TeamBlock, TeamContext,
     WindowMemory,
 };
 use crate::transport::capacity::{Capacity, Limit};
+use crate::transport::gpu_aware;
 use crate::transport::wait::Waiter;
-use crate::transport::{Routes, Segment, Transport, mpi_library};
+use crate::transport::{Routes, Segment, Transport};
 
 /// The transports for the GPUs that this build knows.
 #[cfg(feature = "cuda")]
@@ -69,9 +70,10 @@ pub fn start(
     let waiter = Waiter::cautious(transport);
     let first_window = or_end_job(window::open_for_bootstrap(transport));
     let point_to_point = or_end_job(transport.point_to_point(false));
-    let strangers = Members::new(transport.my_pe(), 0..transport.n_pes() as u64);
+    let one_pe_per_node = Members::new(transport.my_pe(), 0..transport.n_pes() as u64);
     let first_block = TeamBlock::symmetric(first_window, Offset::ZERO, ());
-    let bootstrap = &mut Coordinator::new(Channel::bootstrap(strangers, first_block, point_to_point.clone(), waiter));
+    let bootstrap =
+        &mut Coordinator::new(Channel::bootstrap(one_pe_per_node, first_block, point_to_point.clone(), waiter));
 
     if let Some(warning) = bootstrap.first_text(options.warning) {
         report::say_for_all(format_args!("warning: {warning}"));
@@ -80,12 +82,12 @@ pub fn start(
     compare_settings(bootstrap, settings)?;
     let members = Members::new(transport.my_pe(), bootstrap.all_gather(transport.node()));
     let opener = WindowOpener { transport, members: &members, uses_shared_memory: !settings.disabled.shared_memory };
-    let on_host = !bootstrap.any(!options.may_be_on_host);
+    let on_host = bootstrap.all(options.may_be_on_host);
     let windows = open_windows(bootstrap, opener, settings, first_window, on_host)?;
     let Windows { control, host, capacity, sizes, may_run_out } = windows;
 
     let hazards =
-        Hazards { window: control, start: control::HAZARDS, are_usable: !bootstrap.any(!hazards::are_supported()) };
+        Hazards { window: control, start: control::HAZARDS, are_usable: bootstrap.all(hazards::are_supported()) };
     hazards.clear();
     control.word(control::ALARM).store(0, Relaxed);
     // SAFETY: the window has this place, which no PE reads before the next call has ended.
@@ -94,14 +96,14 @@ pub fn start(
     unsafe { Channel::clear(control.own_address(Offset::ZERO), members.n_pes) };
     let groups = Groups::new(bootstrap.all_gather(Groups::lowest_sharer(members.my_pe, |pe| control.is_direct(pe))));
 
-    let sends_device_memory = !bootstrap.any(!mpi_library::takes_memory_of_openmp_devices(settings.gpu_mpi));
-    let may_use_gpus = !bootstrap.any(!device::may_have_gpus());
+    let sends_device_memory = bootstrap.all(gpu_aware::takes_memory_of_openmp_devices(settings.gpu_mpi));
+    let may_use_gpus = bootstrap.all(device::may_have_gpus());
     let mut waiter = world_waiter(transport, &windows, &members);
     waiter.needs_progress |= sends_device_memory;
     // With this, no PE leaves the new coordinator's first call while another still needs it for a bootstrap message.
     or_end_job(transport.quiet());
     let point_to_point = point_to_point.or_else(|| or_end_job(transport.point_to_point(waiter.needs_progress)));
-    let mut coordinator = Coordinator::new(Channel::new(ChannelParts {
+    let mut coordinator = Coordinator::new(Channel::new(ChannelConfig {
         members: members.clone(),
         groups,
         block: TeamBlock::symmetric(control, Offset::ZERO, ()),
@@ -136,7 +138,7 @@ pub fn start(
     let world = Arc::new(Team::new(context.clone(), coordinator, None));
     world.gpus.set_possible(may_use_gpus);
     let reclaim = move || {
-        let mut blocks = handles.reclaim(Patience::DontWait);
+        let mut blocks = handles.reclaim(Reclaiming::NonBlocking);
         // With no window of the heap's in host memory, the teams' blocks are not the heap's.
         blocks.extend(host.and(context.window_memory.get()).into_iter().flat_map(WindowMemory::take_unused));
         blocks
@@ -145,7 +147,7 @@ pub fn start(
         registry: &process.registry,
         backing: Backing { routes, may_run_out, is_pinned: transport.pins() },
         capacity,
-        arena: SymmetricArena::new(sizes, PairChecker::new(settings.strict, unguarded::is_unguarded)),
+        arena: SymmetricArena::new(sizes, PairChecker::new(settings.strict, direct_transfers::bypasses_lookup)),
         size_table: SizeTable { window: control, start: control::SIZE_TABLE },
         signals_offset: control::signals_offset(&sizes),
         reclaim: Box::new(reclaim),
@@ -171,7 +173,7 @@ pub fn start(
     job.world.set_sync_client(job);
     staging::provide(job)?;
     process.set_job(job);
-    trace.save_if_job_is_ended(job.my_pe())?;
+    or_end_job(trace.save_if_job_is_ended(job.my_pe()));
     Ok(job)
 }
 
@@ -214,9 +216,9 @@ fn open_windows(
 
 /// How the PEs wait once their windows are open.
 fn world_waiter(transport: &'static dyn Transport, windows: &Windows, members: &Members) -> Waiter {
-    let is_crowded = transport.is_crowded(members.on_this_node().count());
+    let is_oversubscribed = transport.is_oversubscribed(members.on_this_node().count());
     let needs_progress = !windows.host.into_iter().chain([windows.control]).all(Segment::has_cpu_atomics);
-    Waiter { needs_progress, is_crowded, ..Waiter::cautious(transport) }
+    Waiter { needs_progress, is_oversubscribed, ..Waiter::cautious(transport) }
 }
 
 /// Fails on every PE if a setting that they must share differs. Collective.

@@ -23,7 +23,7 @@ pub struct Job {
     pub world: Arc<Team>,
     /// Whether the job is running. Its teams share this.
     pub status: &'static ContextStatus,
-    /// As in the world team, which a put would need one more load to ask.
+    /// A copy of `world.members`, which saves a put one load.
     pub(super) members: Members,
     /// This PE's windows, and the ordering of transfers across them.
     pub routes: &'static Routes,

@@ -5,7 +5,7 @@ use crate::base::error::Result;
 use crate::diag::watchdog::{Activity, Watch};
 use crate::heap::SymmetricAllocator;
 use crate::heap::symmetric::{SyncCall, SyncKind};
-use crate::reference::Patience;
+use crate::reference::Reclaiming;
 use crate::team::{Coordinator, EndedCall, SyncClient};
 
 const BARRIER: Activity = Activity::Collective("a barrier");
@@ -25,7 +25,7 @@ pub fn barrier(job: &Job) -> Result<()> {
     Ok(())
 }
 
-/// The program's barrier, which also reports the calls that kernels have had refused. Collective.
+/// The program's barrier, which also reports the calls that have failed in kernels. Collective.
 pub fn barrier_and_check(job: &Job) -> Result<()> {
     job.kernels.check_around(|| barrier(job))
 }
@@ -39,8 +39,8 @@ pub(super) fn plain_round(job: &Job, coordinator: &mut Coordinator, kind: SyncKi
 /// One sync round. When it returns, every PE's earlier puts are complete, and the blocks that all have freed are free. Collective.
 pub(super) fn round(job: &Job, allocator: &mut SymmetricAllocator, call: &SyncCall) -> Result<()> {
     allocator.collect_local_changes();
-    if job.handles.take_has_ended() {
-        job.heap.asymmetric.release(job.handles.reclaim(Patience::Wait));
+    if job.handles.take_ended_flags() {
+        job.heap.asymmetric.release(job.handles.reclaim(Reclaiming::Blocking));
         // After that wait, only leases can keep a handle from being reclaimed.
         if job.handles.has_unreclaimed() {
             allocator.announce_leased_frees();
@@ -63,7 +63,7 @@ pub(super) fn round(job: &Job, allocator: &mut SymmetricAllocator, call: &SyncCa
             allocator.announce_leased_frees();
             return Err(error);
         }
-        job.heap.asymmetric.release(job.handles.reclaim(Patience::DontWait));
+        job.heap.asymmetric.release(job.handles.reclaim(Reclaiming::NonBlocking));
     }
     allocator.finish_round();
     Ok(())

@@ -18,7 +18,7 @@ pub fn explain(error: &DeviceError, heap: &Heap, table: &TranslationTable, culpr
     let route = usize::try_from(pe).ok().and_then(|pe| table.routes.get(pe));
     match (kind, route) {
         (DeviceErrorKind::GivenUp, _) => Error::Library(format!(
-            "{call} has returned without its signal, since a kernel of {culprit} has had a call refused. Mend that."
+            "{call} has returned without its signal, since a call in a kernel of {culprit} has failed. See that PE's error."
         )),
         (DeviceErrorKind::Constant, _) => Error::Argument(format!(
             "{call} has {} for its constant. Use a {} one. {NO_EFFECT}",
@@ -26,8 +26,7 @@ pub fn explain(error: &DeviceError, heap: &Heap, table: &TranslationTable, culpr
             if call.ends_with("putmem_signal") { "SYMMAP_SIGNAL_" } else { "SYMMAP_CMP_" }
         )),
         (_, None) if pe < 0 => {
-            let hint =
-                " That was in a kernel. Unlike an exchange, its calls take no MPI_PROC_NULL: skip them at a wall.";
+            let hint = " That was in a kernel. Unlike an exchange, its calls take no MPI_PROC_NULL: skip the call where there is no neighbour.";
             Error::NoSuchPe { pe, n_pes: table.routes.len(), whole: "job", hint }
         }
         (_, None) => Error::NoSuchPe { pe, n_pes: table.routes.len(), whole: "job", hint },

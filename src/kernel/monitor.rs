@@ -1,4 +1,4 @@
-//! The kernel monitor: tells kernels which buffers there are, and tells the program of the calls that its kernels have had refused.
+//! The kernel monitor: tells kernels which buffers there are, and tells the program of its kernels' calls that have failed.
 
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::device_error;
 use super::status::StatusBlock;
-use super::table::{PeerRoute, Row, TranslationTable};
+use super::table::{PeerEntry, Row, TranslationTable};
 use crate::base::address::{DeviceAddress, Offset};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Memory, Pe};
@@ -33,7 +33,7 @@ pub type HasAtomics<'a> = &'a dyn Fn(Pe) -> bool;
 pub struct KernelMonitor {
     heap: &'static Heap,
     members: Members,
-    /// Where each PE has its *alarm* in the control window. That word is not 0 while a kernel of the PE has had a signal refused, and
+    /// Where each PE has its *alarm* in the control window. That word is not 0 after a signal has failed in one of the PE's kernels, and
     /// the program has yet to be told. A neighbour's kernel may be waiting for that signal.
     alarm_offset: Offset,
     /// Set at the finalize and in a forked child, after which the windows may be gone.
@@ -59,7 +59,7 @@ pub(super) struct State {
     table: TranslationTable,
     /// The table has every live symmetric buffer up to this serial number.
     latest_serial: u64,
-    /// The error of a refused call, until the program is told.
+    /// The error of a failed call, until the program is told.
     pub unreported: Option<Error>,
 }
 
@@ -108,7 +108,7 @@ impl KernelMonitor {
         }
     }
 
-    /// Explains a refused call, if the status block has one, and keeps the error for [`check`](Self::check). That must be done while
+    /// Explains a failed call, if the status block has one, and keeps the error for [`check`](Self::check). That must be done while
     /// the buffer which the call meant is still known, and so before every free.
     #[inline(always)]
     pub fn note_device_error(&self) {
@@ -117,7 +117,7 @@ impl KernelMonitor {
         }
     }
 
-    /// Gives the error of the first call that kernels have had refused since the last check.
+    /// Gives the error of the first call that has failed in a kernel since the last check.
     #[inline(always)]
     pub fn check(&self) -> Result<()> {
         match self.shared.get() {
@@ -137,7 +137,7 @@ impl KernelMonitor {
         self.check()
     }
 
-    /// For the finalize: has every later call of a kernel refused, and the waits that are under way return.
+    /// For the finalize: makes every later call of a kernel fail, and the waits that are under way return.
     pub fn close(&self) {
         self.note_device_error();
         self.stop();
@@ -195,7 +195,8 @@ impl KernelMonitor {
         if self.running().is_some() {
             shared.status.has_lost_signal.store(0, Release);
             self.set_alarm(0);
-            state.table.clear_errors()?;
+            // A GPU that has failed since must not hide the kernel's own error, and the next call on it tells of that.
+            let _ = state.table.clear_errors();
         }
         Err(error)
     }
@@ -231,7 +232,7 @@ impl KernelMonitor {
         if table.routes[my_pe.0].is_none() {
             let route_to = |pe| {
                 let shift = window.peer_address(pe, Offset::ZERO)?.wrapping_sub(window.base().get());
-                Some(PeerRoute { shift, has_atomics: has_atomics(pe) })
+                Some(PeerEntry { shift, has_atomics: has_atomics(pe) })
             };
             table.begin(self.members.all().map(route_to).collect())?;
         }
@@ -256,8 +257,9 @@ impl Shared {
         let state = State { table: TranslationTable::new(memory, n_pes)?, latest_serial: 0, unreported: None };
         let status = StatusBlock::new(memory)?;
         if let Memory::Gpu(ordinal) = memory {
-            // The host's signals pass through such a block. The pool gets one now, as the driver may later wait for a kernel to do so.
-            Scratch::new(ordinal, Location::Pinned, size_of::<u64>())?;
+            // Leave one pinned block idle in the pool, for the host's signals. To allocate it later could wait for a running kernel,
+            // which may itself be waiting for that signal.
+            drop(Scratch::new(ordinal, Location::Pinned, size_of::<u64>())?);
         }
         Ok(Self {
             memory,

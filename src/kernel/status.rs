@@ -1,7 +1,7 @@
 //! The status block, through which kernels tell the host of a device error (a call of theirs that has failed) and of a long wait. It
 //! is host memory that kernels can reach.
 //!
-//! It is `symmap_impl_board` in symmap_device.h. Programs that were built with that header hold its layout and its numbers, so neither
+//! It is `symmap_impl_status` in symmap_device.h. Programs that were built with that header hold its layout and its numbers, so neither
 //! may change.
 
 use std::fmt;

@@ -4,9 +4,9 @@
 //!
 //! | Part | Words |
 //! |---|---|
-//! | The head (`symmap_impl_chart`) | the body's address; a version; the count of device errors; the count of long waits |
+//! | The head (`symmap_impl_table_head`) | the body's address; a version; the count of device errors; the count of long waits |
 //! | The body | the number of rows; the words in a row; a route for each PE; the rows, by rising address |
-//! | A route | the [shift](PeerRoute::shift); the PE's column in a row, or 0 if kernels can't reach it; whether it has atomics |
+//! | A route | the [shift](PeerEntry::shift); the PE's column in a row, or 0 if kernels can't reach it; whether it has atomics |
 //! | A row | a buffer's address; the lowest serial number that a `symmap_peers` needs to use it; its size on each reachable PE |
 //!
 //! The head never moves. The body is replaced when it runs out of space.
@@ -46,7 +46,7 @@ const NEVER: u64 = u64::MAX;
 
 /// How a kernel reaches a PE by loads and stores.
 #[derive(Clone, Copy)]
-pub struct PeerRoute {
+pub struct PeerEntry {
     /// What a wrapping addition needs to get from an address in this PE's heap to the same offset in the peer's.
     pub shift: usize,
     pub has_atomics: bool,
@@ -120,7 +120,7 @@ pub struct TranslationTable {
     /// The address of the head.
     pub address: usize,
     /// For each PE, its route, if kernels can reach it.
-    pub routes: Vec<Option<PeerRoute>>,
+    pub routes: Vec<Option<PeerEntry>>,
     writer: TableWriter,
     version: u64,
     /// The host's copy of the body.
@@ -152,7 +152,7 @@ impl TranslationTable {
     }
 
     /// Replaces the body by one that has these `routes`, and no buffer.
-    pub fn begin(&mut self, routes: Vec<Option<PeerRoute>>) -> Result<()> {
+    pub fn begin(&mut self, routes: Vec<Option<PeerEntry>>) -> Result<()> {
         let mut words = vec![0; FIRST_ROUTE];
         let mut width = FIRST_SIZE;
         for route in &routes {

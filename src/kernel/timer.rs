@@ -1,4 +1,4 @@
-//! The watchdog's look at running kernels: it times their waits, and sees to it that nothing hangs on a refused call.
+//! The watchdog's look at running kernels: it times their waits, and sees to it that nothing hangs on a failed call.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::{Duration, Instant};
@@ -50,7 +50,10 @@ impl KernelTimer {
         if !report::errors_end_job() {
             self.unreported_since = None;
             monitor.set_alarm(shared.status.has_lost_signal.load(Acquire));
-        } else if self.unreported_since.get_or_insert_with(Instant::now).elapsed() > GRACE {
+            return Some(error);
+        }
+        let since = *self.unreported_since.get_or_insert_with(Instant::now);
+        if since.elapsed() > GRACE {
             report::fatal(&error);
         }
         Some(error)

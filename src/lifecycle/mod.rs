@@ -1,9 +1,10 @@
 //! Starting and stopping: which transport a job gets, and when the job and the libraries under it end.
 //!
 //! [`model`] decides what is due after each start or end, and calls no library. [`state`] holds the process's model and performs its
-//! steps. `mpi` and `openshmem` start a job on each library, and `teams` makes teams with no job. The functions named `program_...` are called by the wrappers that
-//! intercept the program's own calls, such as `MPI_Init`.
+//! steps. `mpi` and `openshmem` start a job on each library, by way of `start`, and `teams` makes teams with no job. `exit` ends what is
+//! left. The functions named `program_...` are called by the wrappers that intercept the program's own calls, such as `MPI_Init`.
 
+mod exit;
 #[cfg_attr(not(all(feature = "openshmem", feature = "mpi")), allow(dead_code, reason = "some events can't happen"))]
 mod model;
 #[cfg(feature = "mpi")]
@@ -13,6 +14,7 @@ pub mod openshmem;
 pub mod preloaded;
 #[cfg(feature = "mpi")]
 mod reporting_teams;
+mod start;
 mod state;
 #[cfg(feature = "mpi")]
 mod team_report;
@@ -37,15 +39,15 @@ use crate::transport::mpi_library;
 pub fn init(needs_device: bool) -> Result<&'static Job> {
     let job = match PROCESS.running() {
         Err(Error::NotStarted) => {
-            let job = state::run_start("symmap_init", start_on_any)?;
-            state::check_launcher(job.n_pes())?;
+            let job = start::run_start("symmap_init", || start::check_offload(start_on_any()?, needs_device))?;
+            start::check_launcher(job.n_pes())?;
             job
         }
         running => running?,
     };
     #[cfg(feature = "mpi")]
     mpi::check_runs_on_world(job)?;
-    state::count_init(job, needs_device)
+    start::count_init(job, needs_device)
 }
 
 /// Starts a job on MPI if only MPI is running, and otherwise on OpenSHMEM, as far as the build has them.

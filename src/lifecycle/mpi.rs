@@ -2,8 +2,13 @@
 
 use mpi::ffi::MPI_Comm;
 
+use super::exit;
 use super::model::TransportLibrary;
-use super::state::{self, JobStart, count_init, lifecycle, read_settings};
+use super::start;
+use super::start::JobStart;
+use super::start::count_init;
+use super::start::read_settings;
+use super::state::{self, lifecycle};
 use crate::base::error::{Error, Result};
 use crate::job::{Job, PROCESS};
 use crate::settings::Environment;
@@ -26,9 +31,11 @@ pub unsafe fn init_comm(communicator: MPI_Comm, needs_device: bool) -> Result<&'
     }
     // `shmem_init` starts a job in case the program uses symmap. If that job is still unused, a new one takes its place.
     let job = match running.filter(|job| !(job.is_unused() && lifecycle().model.has_unclaimed_job())) {
+        None => start::run_start("symmap_init_comm", || {
+            // SAFETY: as the caller promises.
+            start::check_offload(unsafe { start_job(communicator) }?, needs_device)
+        })?,
         // SAFETY: as the caller promises.
-        None => state::run_start("symmap_init_comm", || unsafe { start_job(communicator) })?,
-        // SAFETY: as above.
         Some(job) if unsafe { runs_on(communicator) } => job,
         Some(_) => {
             return Err(Error::Argument(
@@ -38,7 +45,7 @@ pub unsafe fn init_comm(communicator: MPI_Comm, needs_device: bool) -> Result<&'
             ));
         }
     };
-    state::check_launcher(transport::world_size()?)?;
+    start::check_launcher(transport::world_size()?)?;
     count_init(job, needs_device)
 }
 
@@ -75,12 +82,12 @@ pub(super) fn start_on_world() -> Result<&'static Job> {
         let wants_thread_multiple = lifecycle().wants_thread_multiple;
         state::start_library(|| transport::start_library(wants_thread_multiple))?;
         state::note_mpi(true)?;
-        state::expect_exit();
+        exit::expect_exit();
     }
     // SAFETY: MPI is running.
     let job = unsafe { start_job(transport::world()) }?;
     if is_ours {
-        job.transport.serial().note_started_by_symmap();
+        job.transport.library_lock().note_started_by_symmap();
     }
     Ok(job)
 }
@@ -96,7 +103,7 @@ unsafe fn start_job(communicator: MPI_Comm) -> Result<&'static Job> {
     let library = unsafe { Mpi::new(communicator, may_share) }?;
     state::note_mpi(false)?;
     let close = Box::leak(Box::new(|| library.close()));
-    let job = state::start_job(JobStart {
+    let job = start::start_job(JobStart {
         transport: library,
         library: TransportLibrary::Mpi,
         settings,

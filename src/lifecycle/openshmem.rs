@@ -2,8 +2,13 @@
 
 use std::ffi::c_int;
 
+use super::exit;
 use super::model::{LifecycleModel, TransportLibrary};
-use super::state::{self, JobStart, RunningOpenShmem, lifecycle, may_need_host_window, read_settings};
+use super::start;
+use super::start::JobStart;
+use super::start::may_need_host_window;
+use super::start::read_settings;
+use super::state::{self, RunningOpenShmem, lifecycle};
 use crate::base::error::{Error, Result};
 use crate::job::{self, Job, PROCESS};
 use crate::settings::{Environment, Settings};
@@ -44,7 +49,7 @@ fn start_library(size: Option<HeapSize>, request: Option<StartRequest>) -> Resul
     lifecycle().openshmem = Some(RunningOpenShmem { library, calls });
     lifecycle().model.openshmem_runs(is_ours);
     if is_ours {
-        state::expect_exit();
+        exit::expect_exit();
     }
     if is_ours && mpi_library::is_running() {
         state::note_mpi(!mpi_was_running)?;
@@ -79,7 +84,7 @@ pub(super) fn start_job(request: Option<StartRequest>) -> Result<&'static Job> {
         library::agree_on_capacity(size.clone().ok().filter(may_shrink))?;
     }
     let library = start_library(size.clone().ok(), request)?;
-    state::start_job(JobStart {
+    start::start_job(JobStart {
         transport: library,
         library: TransportLibrary::OpenShmem,
         settings: size.and(settings),
@@ -91,7 +96,7 @@ pub(super) fn start_job(request: Option<StartRequest>) -> Result<&'static Job> {
 /// The program calls `shmem_init` or `shmem_init_thread`. This starts a job too, in case the program uses symmap. Returns the thread
 /// level that the library provides.
 pub fn program_starts(request: StartRequest) -> Result<c_int> {
-    let library = state::run_start("shmem_init", || match PROCESS.running() {
+    let library = start::run_start("shmem_init", || match PROCESS.running() {
         Err(Error::NotStarted) => start_job(Some(request)).map(|job| job.transport),
         // A job is running already, or has run. If that job is on MPI, OpenSHMEM is started for the program alone.
         _ => {
@@ -102,7 +107,7 @@ pub fn program_starts(request: StartRequest) -> Result<c_int> {
         }
     })?;
     lifecycle().model.program_starts_openshmem();
-    state::check_launcher(library.n_pes())?;
+    start::check_launcher(library.n_pes())?;
     Ok(openshmem::thread_level())
 }
 

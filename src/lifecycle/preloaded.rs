@@ -137,7 +137,8 @@ pub fn attach() -> crate::base::error::Result<()> {
         return Ok(());
     }
     // Having no device yet is no error, because an unchanged program may load its kernels later.
-    crate::offload::attach_heap(false)?;
+    crate::offload::check_for_heap(false)?;
+    crate::offload::attach_heap();
     if let Some(reason) = crate::offload::why_maps_are_local() {
         return Err(crate::base::error::Error::Unsupported(format!(
             "symmap run is for making maps symmetric, but {reason} Build the offload code with clang or GCC, or use symmap's \

@@ -4,43 +4,29 @@
 //! A [`Job`] is one run of symmap on a set of PEs. A process can have several: a job on an MPI communicator may follow the one that
 //! the program's `shmem_init` has started. `PROCESS` holds the latest.
 
-use super::model::{LifecycleModel, Step, TransportLibrary};
-use crate::base::error::{Error, Result};
+use super::model::{LifecycleModel, Step};
+use crate::base::error::Result;
 use crate::compat::library_exit;
-use crate::diag::report::{self, Topic};
+use crate::diag::report;
 use crate::diag::watchdog::{Activity, WaitLimits, Watch, Watchdog};
 use crate::job::{self, Job, PROCESS};
 use crate::kernel::KernelTimer;
-use crate::offload;
-use crate::offload::placement::allocator;
 use crate::settings::{Environment, Settings};
-use crate::sys::exit::{self, Moment};
-use crate::sys::locks::{self, Mutex, MutexGuard};
-use crate::sys::{launcher, loader, process};
+use crate::sys::locks::{Mutex, MutexGuard};
+use crate::sys::process;
 use crate::team::{Closed, LiveExchanges};
+use crate::transport::mpi_library;
 #[cfg(feature = "openshmem")]
 use crate::transport::openshmem::{LifecycleCalls, OpenShmem};
-use crate::transport::{Transport, mpi_library};
 
 /// Frees a finished job's communicators and the like, where its library goes on running.
-type CloseTransport = &'static (dyn Fn() + Sync);
+pub type CloseTransport = &'static (dyn Fn() + Sync);
 
 /// A job, as the model holds it.
 #[derive(Clone, Copy)]
 pub struct StartedJob {
-    job: &'static Job,
-    close: Option<CloseTransport>,
-}
-
-/// The arguments of [`start_job`].
-pub struct JobStart {
-    pub transport: &'static dyn Transport,
-    pub library: TransportLibrary,
-    /// The settings, or an error that the PEs are to report together.
-    pub settings: Result<Settings>,
+    pub job: &'static Job,
     pub close: Option<CloseTransport>,
-    /// True if a call such as `symmap_init` starts the job, and false if the program's `shmem_init` does.
-    pub by_symmap: bool,
 }
 
 /// The running OpenSHMEM library.
@@ -60,7 +46,7 @@ pub struct Lifecycle {
     pub is_in_library: bool,
     /// Whether symmap is starting. An exit from a signal handler can't finalize if it has interrupted symmap. It notices any other
     /// interrupted call by the lock that the call holds, but a start holds none, and so needs this flag.
-    is_starting: bool,
+    pub is_starting: bool,
     /// Whether the program is exiting through a Fortran `STOP` with a text, which means a failure although its status is 0.
     pub has_fortran_stop: bool,
     /// Whether symmap asks for `THREAD_MULTIPLE` when it starts a library.
@@ -68,7 +54,7 @@ pub struct Lifecycle {
     /// The function that a job calls when it first has symmetric buffers on a GPU.
     pub gpu_listener: Option<job::GpuListener>,
     /// The watchdog, which runs from a start until no job and no team on a communicator is left.
-    watchdog: Option<Watchdog>,
+    pub watchdog: Option<Watchdog>,
     /// The real `MPI_Finalize`. symmap intercepts the program's call, and makes it when the jobs on MPI have finished.
     pub end_mpi: Option<fn()>,
     /// The MPI transport, once a job has started on it.
@@ -81,7 +67,7 @@ pub struct Lifecycle {
     pub openshmem: Option<RunningOpenShmem>,
     /// The job that has its windows in OpenSHMEM's heap.
     #[cfg(feature = "openshmem")]
-    openshmem_job: Option<&'static Job>,
+    pub openshmem_job: Option<&'static Job>,
 }
 
 static LIFECYCLE: Mutex<Lifecycle> = Mutex::new(Lifecycle {
@@ -136,7 +122,7 @@ pub fn lifecycle() -> MutexGuard<'static, Lifecycle> {
 
 /// Runs `start`, which starts OpenSHMEM or MPI, and notes the exit handlers that the library registers meanwhile.
 pub fn start_library<T>(start: impl FnOnce() -> T) -> T {
-    library_exit::watch_start(mpi_library::find(), || in_library(start))
+    library_exit::record_start(mpi_library::find(), || in_library(start))
 }
 
 /// Runs `call` with [`Lifecycle::is_in_library`] set.
@@ -145,11 +131,6 @@ fn in_library<T>(call: impl FnOnce() -> T) -> T {
     let result = call();
     lifecycle().is_in_library = outer;
     result
-}
-
-/// Reads the settings. It also fails if the process holds two copies of symmap, and the other one is in charge.
-pub fn read_settings(environment: &Environment) -> Result<Settings> {
-    loader::check_live_copy().and_then(|()| Settings::read(environment))
 }
 
 /// Runs `body`, which may start or finish jobs, as a wait that the watchdog times. It starts the watchdog if none runs, and stops it
@@ -172,60 +153,6 @@ pub fn watched<T>(activity: Activity, body: impl FnOnce() -> Result<T>) -> Resul
     result
 }
 
-/// Runs `start`, which is the whole of a call such as `symmap_init`, under the watchdog. `name` is that call's, for messages.
-pub fn run_start<T>(name: &'static str, start: impl FnOnce() -> Result<T>) -> Result<T> {
-    mpi_library::check_only_one_is_loaded()?;
-    if !lifecycle().model.has_job() && !Watch::is_on() {
-        // An earlier team may have started the watchdog, and the program may have set other limits since.
-        lifecycle().watchdog = None;
-    }
-    let was_starting = std::mem::replace(&mut lifecycle().is_starting, true);
-    let result = watched(Activity::Start(name), start);
-    lifecycle().is_starting = was_starting;
-    result
-}
-
-/// Starts a job on a transport that is running, and reports it to the model. Collective.
-pub fn start_job(JobStart { transport, library, settings, close, by_symmap }: JobStart) -> Result<&'static Job> {
-    let end_job = Box::leak(Box::new(|| transport.end_job()));
-    report::identify(report::Identity { pe: transport.my_pe(), n_pes: transport.n_pes(), end_job });
-    let gpu_listener = lifecycle().gpu_listener;
-    let warning = Environment::current().unknown_names();
-    let options = job::StartOptions { settings, warning, may_be_on_host: may_need_host_window(), gpu_listener };
-    let job = job::start(&PROCESS, transport, options)?;
-    job::fork::watch_for_children();
-    lifecycle().model.job_started(StartedJob { job, close }, library, by_symmap);
-    #[cfg(feature = "openshmem")]
-    if library == TransportLibrary::OpenShmem {
-        lifecycle().openshmem_job = Some(job);
-    }
-    Ok(job)
-}
-
-/// Refuses a job of one PE if the launcher has started several processes. That happens with the launcher of another MPI, under which
-/// each process is a job of its own. Under Slurm it may be meant, and is only a warning.
-pub fn check_launcher(n_pes: usize) -> Result<()> {
-    let (1, Some((variable, processes @ 2..))) = (n_pes, launcher::size()) else { return Ok(()) };
-    let text =
-        format!("the launcher has set {variable}: {} If this is meant, unset that.", launcher::mismatch(processes));
-    if variable != launcher::SLURM_SIZE {
-        return Err(Error::Library(text));
-    }
-    if launcher::is_first_process() {
-        report::warn_once(Topic::Launcher, text);
-    }
-    Ok(())
-}
-
-/// Counts one more `symmap_init` on `job`, which a finalize must match, and has OpenMP's maps allocate from the heap from now on.
-pub fn count_init(job: &'static Job, needs_device: bool) -> Result<&'static Job> {
-    // Whether the program has chosen an allocator for some device's maps already.
-    let has_allocator = allocator::is_any_set();
-    offload::attach_heap(needs_device)?;
-    lifecycle().model.program_starts_symmap(job.heap.window().is_some(), has_allocator);
-    Ok(job)
-}
-
 /// Notes that MPI is running, and has its finalize call symmap back. `is_ours` tells whether symmap has just started it.
 pub fn note_mpi(is_ours: bool) -> Result<()> {
     lifecycle().model.mpi_runs(is_ours);
@@ -242,7 +169,7 @@ pub fn note_mpi(is_ours: bool) -> Result<()> {
 fn mpi_ends() -> Result<()> {
     // Other threads could still be using the Rust API's buffers, as no borrow ties those to the `mpi` crate's `Universe`.
     if PROCESS.running().is_ok_and(|job| job.rust_buffers.load(std::sync::atomic::Ordering::Relaxed) > 0) {
-        return Err(Error::Library(
+        return Err(crate::base::error::Error::Library(
             "MPI is ending while symmetric buffers are in use. Drop them before the Universe.".into(),
         ));
     }
@@ -254,12 +181,12 @@ fn mpi_ends() -> Result<()> {
     })?;
     let Some(library) = lifecycle().team_library else { return Ok(()) };
     MPI_TEAMS_REPORT.finish()?;
-    exit::on_any_status(|| MPI_TEAMS_REPORT.write_trace());
+    crate::sys::exit::on_any_status(|| MPI_TEAMS_REPORT.write_trace());
     if let Some(warnings) = report::take_held_warnings() {
         report::say(warnings);
     }
     MPI_TEAMS_STATUS.close(Closed::MpiFinalized);
-    library.serial.close();
+    library.library_lock.close();
     let mut state = lifecycle();
     state.team_library = None;
     state.stop_idle_watchdog();
@@ -347,54 +274,3 @@ fn end_openshmem() {
 
 #[cfg(not(feature = "openshmem"))]
 fn end_openshmem() {}
-
-/// Registers the finalize at the exit. Call it when symmap may have become responsible for ending a library.
-pub fn expect_exit() {
-    exit::on_success(|moment| finalize_at_exit(moment).unwrap_or_else(|error| report::fatal(&error)));
-}
-
-/// A program that exits with 0 and has not finalized gets its finalize here: without one, Open MPI crashes.
-/// After any other status, the launcher ends the other PEs, and waiting for them could hang.
-///
-/// It may run twice: to finish the jobs before a runtime's exit handler, and at [`Moment::Last`] to end the libraries too.
-fn finalize_at_exit(moment: Moment) -> Result<()> {
-    if !lifecycle().model.owns_library() || mpi_library::has_ended() {
-        return Ok(());
-    }
-    let is_in_handler = process::is_in_signal_handler();
-    if is_in_handler {
-        // Another PE may end the job while this one waits for it, and a checkpoint must be written by then.
-        process::flush_c_streams();
-        if lifecycle().is_starting {
-            // This ends the job, and doesn't return.
-            locks::leave_interrupted_call();
-        }
-    }
-    let activity = if is_in_handler {
-        Activity::ExitInHandler
-    } else if lifecycle().has_fortran_stop {
-        Activity::Exit(Some("met a STOP"))
-    } else {
-        Activity::Exit(lifecycle().model.is_mpi_in_use().then_some("exited without MPI_Finalize"))
-    };
-    let event = |state: &mut Lifecycle| {
-        if moment == Moment::Last {
-            state.model.process_exits()
-        } else {
-            state.model.end_jobs()
-        }
-        None
-    };
-    watched(activity, || apply_event(event))
-}
-
-/// Whether the heap may need a window in host memory. It doesn't if every offload device is a GPU.
-pub fn may_need_host_window() -> bool {
-    // A failure is reported when the program attaches.
-    let _ = offload::follow_new_runtime(0);
-    if let Ok(crate::base::ids::Memory::Gpu(_)) = crate::openmp::default_device().and_then(crate::openmp::memory_of) {
-        let are_all_gpus = crate::device::count() == crate::openmp::device_count();
-        return !are_all_gpus;
-    }
-    true
-}

@@ -38,7 +38,7 @@ impl TeamReport {
         let mut summary = instruments.statistics.map_or_else(Summary::default, |it| Summary::take(it, rank.0 as u32));
         self.teams.gather(&mut summary)?;
         if !summary.is_empty() {
-            report::say_here(format_args!(
+            report::say_without_pe(format_args!(
                 "statistics of the teams on communicators, whose PEs are world ranks\n{summary}"
             ));
         }

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use mpi::ffi::MPI_Comm;
 
-use super::state::{self, MPI_TEAMS_EXCHANGES, MPI_TEAMS_REPORT, MPI_TEAMS_STATUS, lifecycle, read_settings};
+use super::start::read_settings;
+use super::state::{self, MPI_TEAMS_EXCHANGES, MPI_TEAMS_REPORT, MPI_TEAMS_STATUS, lifecycle};
 use crate::base::error::{Error, Result};
 use crate::diag::report;
 use crate::diag::team_name::Numbering;
@@ -15,7 +16,8 @@ use crate::offload;
 use crate::settings::{Environment, Settings};
 use crate::sys::locks::Mutex;
 use crate::sys::process::{outnumber_cores, this_node};
-use crate::team::{self, Closed, Instruments, Newcomer, Team, TeamContext};
+use crate::team::{self, Closed, Instruments, LocalMember, Tags, Team, TeamContext};
+use crate::transport::gpu_aware;
 use crate::transport::mpi::teams::{self, Duplicate, TeamLibrary};
 use crate::transport::mpi_library;
 use crate::transport::wait::Waiter;
@@ -27,6 +29,7 @@ struct Setup {
     settings: Settings,
     settings_error: Option<Error>,
     instruments: Instruments,
+    tags: Arc<Mutex<Tags>>,
 }
 
 extern "C" fn in_forked_child() {
@@ -68,12 +71,15 @@ fn setup() -> Result<&'static Setup> {
     let started =
         read_settings(&environment).and_then(|settings| Ok((start_instruments(&settings, library)?, settings)));
     let setup = match started {
-        Ok((instruments, settings)) => Setup { library, settings, settings_error: None, instruments },
+        Ok((instruments, settings)) => {
+            Setup { library, settings, settings_error: None, instruments, tags: Arc::default() }
+        }
         Err(error) => Setup {
             library,
             settings: Settings::default(),
             settings_error: Some(error),
             instruments: Instruments::new(Trace::default(), false),
+            tags: Arc::default(),
         },
     };
     Ok(known.insert(Box::leak(Box::new(setup))))
@@ -90,9 +96,9 @@ pub unsafe fn team_from_comm(communicator: MPI_Comm, is_shared_with_this_thread:
         return Err(Error::Library("MPI is not running. Call this between MPI_Init and MPI_Finalize.".into()));
     }
     MPI_TEAMS_STATUS.check_open()?;
-    let Setup { library, settings, settings_error, instruments } = setup()?;
+    let Setup { library, settings, settings_error, instruments, tags } = setup()?;
     if is_shared_with_this_thread {
-        library.serial.share_with_this_thread("Start MPI with Threading::Multiple.");
+        library.library_lock.share_with_this_thread("Start MPI with Threading::Multiple.");
     }
     state::watched(Activity::Collective("symmap_team_from_comm"), || {
         let waiter = Waiter::cautious(*library);
@@ -102,10 +108,12 @@ pub unsafe fn team_from_comm(communicator: MPI_Comm, is_shared_with_this_thread:
             TeamContext::new(&MPI_TEAMS_STATUS, settings, *instruments, Numbering::MpiWorld, Some(Arc::new(messages)));
         let waiter = Waiter { main_thread: library.main_thread(), ..waiter };
         let readiness = settings_error.clone().map_or_else(offload::follow_maps, Err);
-        let sends_device_memory = mpi_library::takes_memory_of_openmp_devices(settings.gpu_mpi);
-        let context = TeamContext { exchanges: MPI_TEAMS_EXCHANGES.clone(), sends_device_memory, ..context };
-        let newcomer = Newcomer { my_pe, n_pes, node: this_node(), shown_as: library.world_rank.0 as u32, readiness };
-        let team = team::from_messages(context, newcomer, waiter, outnumber_cores)?;
+        let sends_device_memory = gpu_aware::takes_memory_of_openmp_devices(settings.gpu_mpi);
+        let context =
+            TeamContext { exchanges: MPI_TEAMS_EXCHANGES.clone(), tags: tags.clone(), sends_device_memory, ..context };
+        let local_member =
+            LocalMember { my_pe, n_pes, node: this_node(), shown_as: library.world_rank.0 as u32, readiness };
+        let team = team::from_messages(context, local_member, waiter, outnumber_cores)?;
         MPI_TEAMS_REPORT.add(&team);
         Ok(team)
     })

@@ -51,7 +51,7 @@ pub fn device_copy(process: ProcessView, address: usize) -> Result<usize> {
     match resolver.buffer_at(address)? {
         Some((span, offset)) => Ok(span.address + offset),
         // Under `unified_shared_memory` a map allocates nothing, and the device uses the host's bytes.
-        None if openmp::has_ignored_maps() || is_used_as_it_is(address) => Ok(address),
+        None if openmp::has_ignored_maps() || is_shared_with_device(address) => Ok(address),
         None => Err(Error::NotMapped(format!(
             "{address:#x} has no device copy. Map it with target data or target enter data. Under clang, a declare \
              target global must be neither static nor hidden. In Fortran, it may be a compiler's temporary: pass the mapped \
@@ -61,7 +61,7 @@ pub fn device_copy(process: ProcessView, address: usize) -> Result<usize> {
 }
 
 /// Whether a device that the hook doesn't see has the host's bytes at `address` for its own.
-fn is_used_as_it_is(address: usize) -> bool {
+fn is_shared_with_device(address: usize) -> bool {
     let device = openmp::default_offload_device().filter(|&device| openmp::why_unhookable(device).is_some());
     device.is_some_and(|device| openmp::routines::is_present(HostAddress::new(address), device))
 }
@@ -92,7 +92,7 @@ pub fn host_side(
     may_be_scalar: bool,
 ) -> Result<HostSide> {
     let resolver = Resolver::new(process);
-    // Each lookup there would ask the runtime again.
+    // On an unhooked device the search is not cached, and would ask the runtime again, so it is skipped.
     let is_unhooked = matches!(copy.residence, Residence::OpenMpDevice(_));
     let Some(entry) = (!is_unhooked).then(|| resolver.find(address)).transpose()?.filter(|entry| !entry.is_untracked)
     else {

@@ -181,7 +181,7 @@ pub fn gpu_to_host_window() -> Error {
 /// For `SYMMAP_STRICT`: warns once that on a GPU, this use of the buffer at `address` would fail with `error`.
 #[cold]
 pub fn warn_as_if_on_gpu(registry: &Registry, topic: Topic, address: DeviceAddress, error: &Error) {
-    if report::is_first(topic) {
+    if report::claim_warning(topic) {
         let label = registry.read().buffer_at(address).map(|record| record.label);
         let buffer = label.map_or_else(|| "a declare target global".into(), ToString::to_string);
         report::warn(format_args!("this use of {buffer} works on a CPU device, but a GPU would refuse it: {error}"));

@@ -80,10 +80,10 @@ impl Resolver {
             // An origin at the very start of a buffer is no chance, so an index beyond that buffer is an error.
             (Ok(Some(buffer @ (_, 0))), _) => in_buffer(origin, buffer, offsets),
             (_, Ok(Some(buffer))) => in_buffer(lowest, buffer, 0..bytes as isize),
-            (Ok(Some(_)), Ok(None)) if is_beyond && is_memory() => self.by_its_bytes(lowest, bytes),
+            (Ok(Some(_)), Ok(None)) if is_beyond && is_memory() => self.plain_range(lowest, bytes),
             (Ok(Some(buffer)), _) => in_buffer(origin, buffer, offsets),
             (Err(error), _) | (_, Err(error)) => Err(error),
-            (Ok(None), Ok(None)) => self.by_its_bytes(lowest, bytes),
+            (Ok(None), Ok(None)) => self.plain_range(lowest, bytes),
         }
     }
 
@@ -99,7 +99,7 @@ impl Resolver {
         if !(is_inside_map && pages::is_mapped(lowest..lowest.saturating_add(bytes))) {
             self.local(origin, offsets.end as usize)?;
         }
-        self.by_its_bytes(lowest, bytes)
+        self.plain_range(lowest, bytes)
     }
 
     /// As [`locate`](Self::locate), for an array that one start of an exchange names. It knows the sizes of the blocks of the
@@ -118,20 +118,26 @@ impl Resolver {
 
     fn search_for_array(&self, origin: usize, offsets: Range<isize>) -> Result<Region> {
         let LocatedRange { region, program_address } = self.locate(origin, offsets.clone())?;
-        if region.residence == Residence::Host
-            && let Some(block) = blocks::block_at(host_mark::unmarked(origin))
-        {
-            let index = host_mark::unmarked(origin) - block.start;
-            Span::on_host(block.start, block.len()).around(self.process, index, offsets)?;
-        }
+        self.check_within_block(region, offsets.start.abs_diff(offsets.end))?;
         if tasks::are_outstanding() {
             self.local(program_address, 1)?;
         }
         Ok(region)
     }
 
+    /// If `region` starts in a block of one of the memory kinds, checks that its `bytes` end there too, and gives the block's start.
+    pub(super) fn check_within_block(&self, region: Region, bytes: usize) -> Result<Option<usize>> {
+        let Some(block) = blocks::block_at(region.address) else { return Ok(None) };
+        Span::on_host(block.start, block.len()).around(
+            self.process,
+            region.address - block.start,
+            0..bytes as isize,
+        )?;
+        Ok(Some(block.start))
+    }
+
     /// Checks a range in plain memory, whose extent is unknown.
-    fn by_its_bytes(&self, address: usize, bytes: usize) -> Result<LocatedRange> {
+    fn plain_range(&self, address: usize, bytes: usize) -> Result<LocatedRange> {
         self.local(address, bytes).map(|region| LocatedRange { region, program_address: address })
     }
 }
@@ -141,17 +147,15 @@ fn is_beside_gpu(process: ProcessView) -> bool {
     process.job.is_some_and(|job| job.routes.is_beside_gpu())
 }
 
-/// Whether `address`, which the lookup cache has as host memory, may be on a device after all. A program may load a driver or an
-/// offload runtime between two calls. To look for those takes a lock, so that is not done again for a page that was host memory just
-/// now.
+/// Notes that this thread uses the page of `address`, and says whether that is none of the latest few.
 #[inline(always)]
-fn may_be_on_device(address: usize) -> bool {
+fn note_page(address: usize) -> bool {
     thread_local! {
-        /// The pages for which this thread has looked last, the latest first.
+        /// The latest first.
         static RECENT_PAGES: [Cell<usize>; 4] = const { [const { Cell::new(0) }; 4] };
     }
     let page = address >> 12;
-    let is_new = RECENT_PAGES.with(|pages| {
+    RECENT_PAGES.with(|pages| {
         if pages.iter().any(|known| known.get() == page) {
             return false;
         }
@@ -160,9 +164,20 @@ fn may_be_on_device(address: usize) -> bool {
         }
         pages[0].set(page);
         true
-    });
-    (is_new && offload::follow_new_runtime(address) != Ok(false))
-        || ((is_new || device::has_driver()) && device::device_allocation(address).is_some())
+    })
+}
+
+/// Whether `address`, which the lookup cache has as host memory, may be on a device after all. A program may load a driver or an
+/// offload runtime between two calls. To look for those takes a lock, so that is not done again for a page that was host memory just
+/// now.
+#[inline(always)]
+fn may_be_on_device(address: usize) -> bool {
+    let is_new_page = note_page(address);
+    // An error counts as a new runtime. The slow path then meets it again, and reports it.
+    if is_new_page && offload::follow_new_runtime(address).unwrap_or(true) {
+        return true;
+    }
+    (is_new_page || device::has_driver()) && device::device_allocation(address).is_some()
 }
 
 /// Checks `bytes` of this PE's at `address`, which may be in any kind of memory. If `bytes` is 0, any address will do.

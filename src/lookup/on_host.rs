@@ -41,7 +41,7 @@ impl Original {
         // SAFETY: both have that size.
         unsafe {
             match self.device {
-                // That spares the runtime's queue, which takes longer than a short call's messages.
+                // For short data, a message from this PE to itself is quicker than `omp_target_memcpy`.
                 Device::OpenMp(device)
                     if team.context.sends_memory_of(device)? && team.can_copy_by_message(self.bytes) =>
                 {

@@ -19,7 +19,6 @@ use crate::base::error::{Error, Result};
 use crate::base::ids::DeviceId;
 use crate::base::range::merge_overlapping;
 use crate::heap::registry::{BufferId, Provenance, Registry, Resolved, Target};
-use crate::memory::blocks;
 use crate::offload::placement::tasks;
 use crate::openmp;
 use crate::team::{ExchangeStage, ExchangeStatus};
@@ -36,14 +35,14 @@ pub struct ValidatedRanges {
     plain: Vec<Range<usize>>,
     sorted: usize,
     /// The device copies that have no record, by the start of their host ranges.
-    unrecorded: FxHashMap<HostAddress, UnrecordedCopy>,
+    untracked: FxHashMap<HostAddress, UntrackedCopy>,
     /// The registry's version when the exchange was last started.
     checked_version: u64,
 }
 
 /// A `declare target` global, or a mapping that the hook didn't see made.
 #[derive(Clone)]
-struct UnrecordedCopy {
+struct UntrackedCopy {
     host: Range<HostAddress>,
     address: DeviceAddress,
     device: DeviceId,
@@ -57,20 +56,20 @@ impl ValidatedRanges {
             buffers: FxHashSet::default(),
             plain: Vec::new(),
             sorted: 0,
-            unrecorded: FxHashMap::default(),
+            untracked: FxHashMap::default(),
             checked_version: 0,
         }
     }
 
-    /// Checks the bytes at `offsets` from `origin`, of which there are at most `isize::MAX`, and watches their buffer from now on.
+    /// Checks the bytes at `offsets` from `origin`, of which there are at most `isize::MAX`, and from now on notices the end of their buffer.
     pub fn add(&mut self, resolver: &Resolver, origin: usize, offsets: Range<isize>) -> Result<Region> {
         let LocatedRange { region, program_address } = resolver.locate(origin, offsets.clone())?;
         let bytes = offsets.start.abs_diff(offsets.end);
         let record_id = self.registry.read().id_at(region.device_address());
         if let Some(id) = record_id {
-            self.watch(BufferId::Record(id));
-        } else if let Some(block) = blocks::block_at(region.address) {
-            self.watch(BufferId::Block(block.start));
+            self.subscribe(BufferId::Record(id));
+        } else if let Some(block_start) = resolver.check_within_block(region, bytes)? {
+            self.subscribe(BufferId::Block(block_start));
         }
         if host_mark::is_marked(program_address) {
             return Ok(region);
@@ -78,13 +77,13 @@ impl ValidatedRanges {
         let Resolved { range, address, target, map, .. } = resolver.resolve(program_address, bytes);
         match (map, target) {
             // A map may lie inside another buffer, and either may end first.
-            (Some(id), _) => self.watch(BufferId::Record(id)),
-            // That is a device address.
+            (Some(id), _) => self.subscribe(BufferId::Record(id)),
+            // The program has passed a device address of an unhooked device, so there is no host range to check again.
             (None, Target::Plain) if region.is_on_device() && openmp::has_unhooked_devices() => {}
             (None, Target::Plain) if record_id.is_none() => self.plain.push(program_address..program_address + bytes),
-            (None, Target::Local(_, device)) => self.note_unrecorded(range, address, device),
+            (None, Target::Local(_, device)) => self.note_untracked(range, address, device),
             (None, Target::InHeap(record)) if address != range.start => {
-                self.note_unrecorded(range, address, record.device)
+                self.note_untracked(range, address, record.device)
             }
             (None, _) => {}
         }
@@ -92,32 +91,32 @@ impl ValidatedRanges {
     }
 
     /// Has the registry ask the exchange's status which arrays it is started on.
-    pub fn watch_any_buffer(&mut self) {
-        self.watch(BufferId::Any);
+    pub fn subscribe_to_every_buffer(&mut self) {
+        self.subscribe(BufferId::Any);
     }
 
     /// The same ranges, for another exchange. It fails as [`check`](Self::check) does.
     pub fn duplicate(&self) -> Result<Self> {
         let mut copy = Self::new(self.registry);
-        self.buffers.iter().for_each(|&buffer| copy.watch(buffer));
+        self.buffers.iter().for_each(|&buffer| copy.subscribe(buffer));
         copy.plain.clone_from(&self.plain);
-        copy.unrecorded.clone_from(&self.unrecorded);
-        // This comes after the watch has begun, so that no free is missed.
+        copy.untracked.clone_from(&self.untracked);
+        // This comes after the subscriptions, so that no free is missed.
         self.status.lost_buffer().map_or(Ok(()), |buffer| Err(lost(buffer)))?;
         copy.check(false)?;
         Ok(copy)
     }
 
-    fn watch(&mut self, buffer: BufferId) {
+    fn subscribe(&mut self, buffer: BufferId) {
         if self.buffers.insert(buffer) {
             self.registry.add_exchange(buffer, &self.status);
         }
     }
 
-    fn note_unrecorded(&mut self, host: Range<usize>, address: usize, device: DeviceId) {
+    fn note_untracked(&mut self, host: Range<usize>, address: usize, device: DeviceId) {
         let host = HostAddress::range(host);
-        let copy = UnrecordedCopy { host: host.clone(), address: DeviceAddress::new(address), device };
-        let known = self.unrecorded.entry(host.start).or_insert(copy);
+        let copy = UntrackedCopy { host: host.clone(), address: DeviceAddress::new(address), device };
+        let known = self.untracked.entry(host.start).or_insert(copy);
         known.host.end = known.host.end.max(host.end);
     }
 
@@ -130,7 +129,7 @@ impl ValidatedRanges {
         }
         let version = self.registry.version();
         if version != self.checked_version || openmp::has_unhooked_devices() {
-            self.check_unrecorded()?;
+            self.check_untracked()?;
             self.check_plain()?;
             if is_start {
                 self.tell_tasks();
@@ -141,8 +140,8 @@ impl ValidatedRanges {
     }
 
     /// Checks that each device copy without a record is still where it was.
-    fn check_unrecorded(&self) -> Result<()> {
-        for UnrecordedCopy { host, address, device } in self.unrecorded.values() {
+    fn check_untracked(&self) -> Result<()> {
+        for UntrackedCopy { host, address, device } in self.untracked.values() {
             let start = host.start.get();
             let now = self.registry.resolve(start, host.len(), &|| Some(*device));
             if matches!(now.target, Target::Plain | Target::Hidden(_))
@@ -200,7 +199,7 @@ impl ValidatedRanges {
             let on_host = if record.host.is_none() { HostAddress::range(0..0) } else { record.host_range() };
             tasks::note_communication(on_host, record.device_range(), Some(record.label));
         }
-        for UnrecordedCopy { host, address, .. } in self.unrecorded.values() {
+        for UntrackedCopy { host, address, .. } in self.untracked.values() {
             tasks::note_communication(host.clone(), address.spanning(host.len()), None);
         }
     }

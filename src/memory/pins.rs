@@ -18,7 +18,7 @@ use crate::sys::locks::Mutex;
 
 /// Why an entry's pages stay where they are.
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Residency {
+enum LockedBy {
     /// symmap locked them with `mlock`.
     Pages,
     /// symmap had the driver lock them, in the context of the GPU with this ordinal.
@@ -32,7 +32,7 @@ enum Residency {
 }
 
 struct PinnedRange {
-    residency: Residency,
+    residency: LockedBy,
     /// The references of [`User::Pin`] and of [`User::Map`]. They are counted apart, so that neither can release the other's.
     pins: u32,
     maps: u32,
@@ -43,7 +43,7 @@ struct PinnedRange {
 }
 
 impl PinnedRange {
-    fn new(residency: Residency) -> Self {
+    fn new(residency: LockedBy) -> Self {
         Self { residency, pins: 0, maps: 0, gpu: None, accessible: 0 }
     }
 
@@ -55,7 +55,7 @@ impl PinnedRange {
     #[inline]
     fn share(&mut self, start: usize, processor: Processor, user: User) -> Result<usize> {
         let accessible = match processor {
-            Processor::Gpu(gpu) if user == User::Pin && self.residency != Residency::Managed => {
+            Processor::Gpu(gpu) if user == User::Pin && self.residency != LockedBy::Managed => {
                 if self.gpu != Some(gpu as u16) {
                     self.accessible = Gpu::get(gpu)?.device_address_of(start)?;
                     self.gpu = Some(gpu as u16);
@@ -137,7 +137,7 @@ impl PinTable {
 
     /// Has the driver lock `range`, unless the driver keeps it resident already. Gives the range of the new entry, which
     /// in that case is the driver's whole allocation.
-    fn lock_with_driver(&self, range: &Range<usize>, ordinal: u32) -> Result<(Range<usize>, Residency)> {
+    fn lock_with_driver(&self, range: &Range<usize>, ordinal: u32) -> Result<(Range<usize>, LockedBy)> {
         let gpu = Gpu::get(ordinal)?;
         let allocation = gpu.allocation_at(range.start)?;
         if allocation.as_ref().is_some_and(|allocation| allocation.location == Location::Device) {
@@ -149,9 +149,9 @@ impl PinTable {
         });
         match foreign {
             Some(Allocation { addresses, .. }) if range.end > addresses.end => Err(partial_overlap(&addresses)),
-            Some(Allocation { addresses, location: Location::Managed }) => Ok((addresses, Residency::Managed)),
-            Some(Allocation { addresses, .. }) => Ok((addresses, Residency::Adopted)),
-            None if gpu.page_lock(range, true)? => Ok((range.clone(), Residency::Driver(ordinal as u16))),
+            Some(Allocation { addresses, location: Location::Managed }) => Ok((addresses, LockedBy::Managed)),
+            Some(Allocation { addresses, .. }) => Ok((addresses, LockedBy::Adopted)),
+            None if gpu.page_lock(range, true)? => Ok((range.clone(), LockedBy::Driver(ordinal as u16))),
             None => Err(Error::Argument(
                 "it overlaps a range that someone else pinned, without lying inside it. \
                  Pin the whole buffer before its parts."
@@ -162,21 +162,21 @@ impl PinTable {
 
     /// Locks `range` with `mlock`, unless someone else has. Gives the range of the new entry, which in that case is their
     /// run of locked pages.
-    fn lock_pages(&mut self, range: &Range<usize>) -> Result<(Range<usize>, Residency)> {
-        let Locked::Already(run) = self.page_locks.lock(range)? else { return Ok((range.clone(), Residency::Pages)) };
+    fn lock_pages(&mut self, range: &Range<usize>) -> Result<(Range<usize>, LockedBy)> {
+        let Locked::Already(run) = self.page_locks.lock(range)? else { return Ok((range.clone(), LockedBy::Pages)) };
         // The kernel reports their run and the locked pages of neighbouring entries as one, so those pages are cut off.
         let gap = self.entries.ranges().gap_around(range.start);
         let page = crate::sys::pages::page_bytes();
         let start = run.start.max(gap.start.next_multiple_of(page)).min(range.start);
         let end = run.end.min(gap.end / page * page).max(range.end);
-        Ok((start..end, Residency::Adopted))
+        Ok((start..end, LockedBy::Adopted))
     }
 
-    fn unlock(&mut self, whole: &Range<usize>, residency: Residency) -> Result<()> {
+    fn unlock(&mut self, whole: &Range<usize>, residency: LockedBy) -> Result<()> {
         match residency {
-            Residency::Pages => self.page_locks.unlock(whole),
-            Residency::Driver(gpu) => Gpu::get(gpu.into())?.page_unlock(whole.start)?,
-            Residency::Adopted | Residency::Managed | Residency::Block => {}
+            LockedBy::Pages => self.page_locks.unlock(whole),
+            LockedBy::Driver(gpu) => Gpu::get(gpu.into())?.page_unlock(whole.start)?,
+            LockedBy::Adopted | LockedBy::Managed | LockedBy::Block => {}
         }
         Ok(())
     }
@@ -190,7 +190,7 @@ impl PinTable {
             return Err(not_pinned("it has no pin of the program's, and is pinned as a map or a pinned block"));
         }
         let residency = entry.residency;
-        if residency == Residency::Block || entry.pins.saturating_add(entry.maps) > 1 {
+        if residency == LockedBy::Block || entry.pins.saturating_add(entry.maps) > 1 {
             *entry.count(user) -= 1;
         } else {
             self.unlock(&whole, residency)?;
@@ -200,7 +200,7 @@ impl PinTable {
     }
 }
 
-/// PinTable the range, or shares the pinned one that holds it. Gives the address at which the device accesses `host`.
+/// Pins the range, or shares the pinned one that holds it. Gives the address at which the device accesses `host`.
 pub fn pin(host: usize, bytes: usize, device: Option<u32>) -> Result<usize> {
     // The upper half of the address space is the kernel's.
     let Some(end) = host.checked_add(bytes).filter(|&end| end <= isize::MAX as usize) else {
@@ -216,7 +216,7 @@ pub fn pin(host: usize, bytes: usize, device: Option<u32>) -> Result<usize> {
     attempt().map_err(|error| Error::while_doing(error, format_args!("can't pin {} at {host:#x}", Size(bytes as u64))))
 }
 
-/// Gives back one pin of the range that holds `host`. PinTable are for all devices, so `device` is only checked.
+/// Gives back one pin of the range that holds `host`. Pins are for all devices, so `device` is only checked.
 pub fn unpin(host: usize, device: Option<u32>) -> Result<()> {
     let attempt = || {
         if device.is_some() {
@@ -257,9 +257,9 @@ pub(super) fn unpin_mapped(host: usize, device: DeviceId) -> Result<()> {
 pub(super) fn add_block(block: &Range<usize>) -> Result<()> {
     let mut table = TABLE.lock();
     let is_adopted =
-        |(whole, entry): (Range<usize>, &PinnedRange)| entry.residency == Residency::Adopted && block.end <= whole.end;
+        |(whole, entry): (Range<usize>, &PinnedRange)| entry.residency == LockedBy::Adopted && block.end <= whole.end;
     if table.entries.find(block.start).is_some_and(is_adopted)
-        || table.entries.insert(block.clone(), PinnedRange::new(Residency::Block))
+        || table.entries.insert(block.clone(), PinnedRange::new(LockedBy::Block))
     {
         return Ok(());
     }
@@ -278,7 +278,7 @@ pub(super) fn retire(block: &Range<usize>, is_pinned_kind: bool) -> Result<()> {
         return Err(Error::Argument(format!("it is in use (pins: {pins}, maps: {maps}). Unpin and unmap it first.")));
     }
     drop(entries);
-    if is_pinned_kind && table.entries.find(block.start).is_some_and(|(_, entry)| entry.residency == Residency::Block) {
+    if is_pinned_kind && table.entries.find(block.start).is_some_and(|(_, entry)| entry.residency == LockedBy::Block) {
         table.entries.remove(block.start);
     }
     Ok(())

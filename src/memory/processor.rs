@@ -44,13 +44,12 @@ impl Processor {
         if device::try_count()? == 0 {
             return Ok(Self::CpuOnly);
         }
-        if openmp::why_unhookable(device).is_some() {
-            return Ok(device::unhooked::examine(device)?.device.gpu().map_or(Self::CpuBesideGpus, Self::Gpu));
-        }
-        Ok(match openmp::memory_of(device)? {
-            Memory::Gpu(ordinal) => Self::Gpu(ordinal),
-            Memory::Host => Self::CpuBesideGpus,
-        })
+        let gpu = match openmp::memory_of_local_buffers(device) {
+            Some(Memory::Gpu(ordinal)) => Some(ordinal),
+            Some(Memory::Host) => None,
+            None => device::unhooked::examine(device)?.device.gpu(),
+        };
+        Ok(gpu.map_or(Self::CpuBesideGpus, Self::Gpu))
     }
 
     fn cpu() -> Result<Self> {

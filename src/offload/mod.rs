@@ -5,8 +5,8 @@
 
 mod gnu;
 mod llvm;
+mod memory_routines;
 pub mod placement;
-mod routines;
 mod startup;
 mod unhooked;
 mod vendors;
@@ -17,6 +17,6 @@ pub use startup::follow_maps;
 #[cfg(feature = "openshmem")]
 pub use startup::why_maps_are_local;
 pub use startup::{
-    allocate_local, attach_heap, follow_new_runtime, free_local, open_libomptarget, register_library, set_allocator,
-    start_early,
+    allocate_local, attach_heap, check_for_heap, follow_new_runtime, free_local, open_libomptarget, register_library,
+    set_allocator, start_early,
 };

@@ -2,10 +2,9 @@
 //! or sets an allocator.
 
 use std::ffi::{c_char, c_int, c_void};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::placement::allocator::{self, DeviceAllocator};
-use super::placement::{Frame, expect_unseen_maps, threads};
+use super::placement::{Frame, expect_untracked_maps, threads};
 use super::{gnu, llvm, unhooked};
 use crate::base::address::DeviceAddress;
 use crate::base::error::{Error, Result};
@@ -13,8 +12,12 @@ use crate::base::ids::DeviceId;
 use crate::device::hsa;
 use crate::openmp::{self, MAX_DEVICES, OffloadRuntime, routines};
 use crate::settings::at_load;
-use crate::sys::loader::{self, Object};
+use crate::sys::loader::{self, LoadCount, Object};
 use crate::sys::locks::Mutex;
+
+fn may_hook() -> bool {
+    loader::is_live_copy() && !unhooked::is_hook_off()
+}
 
 /// Hooks the runtime before its devices start. It may run before the C library's constructor, and more than once.
 ///
@@ -23,7 +26,7 @@ use crate::sys::locks::Mutex;
 pub unsafe extern "C" fn start_early(_: c_int, _: usize, environment: *const *const c_char) {
     // SAFETY: as the caller promises.
     unsafe { at_load::read(environment) };
-    if loader::is_live_copy() && !unhooked::is_hook_off() {
+    if may_hook() {
         // A failure is kept, and reported when the program attaches.
         let _ = llvm::install();
         let _ = gnu::install();
@@ -40,7 +43,7 @@ static START_EARLY: unsafe extern "C" fn(c_int, usize, *const *const c_char) = s
 /// # Safety
 /// As for that function.
 pub unsafe fn register_library(descriptor: *mut c_void) {
-    if loader::is_live_copy() && !unhooked::is_hook_off() {
+    if may_hook() {
         // A failure is kept, and reported when the program attaches.
         let _ = llvm::install();
     }
@@ -57,9 +60,9 @@ pub unsafe fn register_library(descriptor: *mut c_void) {
 /// Hooks or serves what has been loaded since the start. libomptarget comes first: many programs have libgomp only for a BLAS.
 fn install() -> Result<()> {
     loader::check_live_copy()?;
-    unhooked::serve_openacc()?;
+    unhooked::register_openacc()?;
     if unhooked::is_unhooked() {
-        return unhooked::serve_openmp();
+        return unhooked::register_openmp();
     }
     if !gnu::is_adopted() {
         llvm::install()?;
@@ -74,20 +77,18 @@ fn install() -> Result<()> {
 /// Serves a runtime that a library has brought into the process since the last call, or that `address` turns out to be in the memory
 /// of. Says whether that is the first with maps that the hook doesn't see.
 pub fn follow_new_runtime(address: usize) -> Result<bool> {
-    /// How many libraries had been loaded at the last search. Until that number grows, another search is of no use.
-    static LOADS_AT_LAST_SEARCH: AtomicU64 = AtomicU64::new(0);
+    static LOADS: LoadCount = LoadCount::new();
     let had_any = openmp::has_unhooked_devices();
-    let loads = loader::count_loads();
-    if LOADS_AT_LAST_SEARCH.load(Relaxed) != loads && loader::is_live_copy() {
+    if let Some(loads) = LOADS.if_changed().filter(|_| loader::is_live_copy()) {
         hsa::look_for_runtime();
-        unhooked::serve_openacc()?;
+        unhooked::register_openacc()?;
         if unhooked::is_unhooked() {
-            unhooked::serve_openmp()?;
+            unhooked::register_openmp()?;
         }
-        LOADS_AT_LAST_SEARCH.store(loads, Relaxed);
+        LOADS.note_searched(loads);
     }
     if !had_any && address != 0 && hsa::device_allocation(address).is_some() {
-        expect_unseen_maps();
+        expect_untracked_maps();
     }
     Ok(!had_any && openmp::has_unhooked_devices())
 }
@@ -118,24 +119,29 @@ pub fn why_maps_are_local() -> Option<&'static Error> {
     likely_device().ok().and_then(openmp::why_unhookable)
 }
 
-/// Makes the heap the allocator of every device, also of those that appear later, and probes the hook on the default device.
+/// Checks that the program's maps can use the heap, by a probe of the hook on the default device.
 ///
 /// A device that can't be hooked keeps its own allocator. With `needs_device`, it is an error to have an OpenMP runtime but no device.
 /// A process with no runtime passes, since it has no maps to miss and may open its kernels later.
 /// So does one that has libgomp, but no code that offloads through it.
-pub fn attach_heap(needs_device: bool) -> Result<()> {
+pub fn check_for_heap(needs_device: bool) -> Result<()> {
     install()?;
     let has_openmp = || openmp::runtime().is_some() || Object::defining(c"__kmpc_fork_call").is_some();
     if why_maps_are_local().is_some() {
-        expect_unseen_maps();
+        expect_untracked_maps();
     } else if openmp::device_count() > 0 {
         openmp::memory_of(likely_device()?)?;
     } else if needs_device && has_openmp() && !routines::has_openacc() {
         return Err(openmp::no_device());
     }
+    Ok(())
+}
+
+/// Makes the heap the allocator of every device, also of those that appear later, and this thread the one whose maps are symmetric.
+/// [`check_for_heap`] comes first.
+pub fn attach_heap() {
     threads::attach();
     allocator::set(0..MAX_DEVICES, DeviceAllocator::Heap);
-    Ok(())
 }
 
 /// Makes sure that the registry hears of the program's maps, and changes none of them. It starts no device.

@@ -5,7 +5,7 @@
 use std::ffi::CStr;
 use std::sync::OnceLock;
 
-use super::placement::expect_unseen_maps;
+use super::placement::expect_untracked_maps;
 use super::vendors::{self, Vendor};
 use super::{gnu, llvm};
 use crate::base::address::{DeviceAddress, HostAddress};
@@ -22,13 +22,13 @@ pub fn is_hook_off() -> bool {
     at_load::disabled().hook || vendors::find().is_some()
 }
 
-/// Whether the process's OpenMP runtime is one to [serve](serve_openmp). A libomptarget that lacks what the hook needs is left as it was.
+/// Whether the process's OpenMP runtime is one to [serve](register_openmp). A libomptarget that lacks what the hook needs is left as it was.
 pub fn is_unhooked() -> bool {
     is_hook_off() || (openmp::runtime().is_none() && llvm::install().is_err())
 }
 
 /// Serves the OpenMP runtime that the program offloads through, if there is one, and it is not served yet.
-pub fn serve_openmp() -> Result<()> {
+pub fn register_openmp() -> Result<()> {
     static SERVED: OnceLock<Result<()>> = OnceLock::new();
     let vendor = vendors::find();
     let library = vendor.map(|(_, library)| library).or_else(|| Object::named("libomptarget.so"));
@@ -60,14 +60,14 @@ pub fn serve_openmp() -> Result<()> {
             vendor,
             is_libgomp: is_libgomp(&library),
         })))?;
-        expect_unseen_maps();
+        expect_untracked_maps();
         Ok(())
     };
     SERVED.get_or_init(serve).clone()
 }
 
 /// Has OpenACC's maps looked up too, if the program has any. Those never pass through the hook.
-pub fn serve_openacc() -> Result<()> {
+pub fn register_openacc() -> Result<()> {
     let is_openacc = |name: &CStr| [&b"GOACC_"[..], b"acc_"].iter().any(|prefix| name.to_bytes().starts_with(prefix));
     // Every libgomp has OpenACC, and any other library that has it is loaded for that.
     let is_used = |library: &Object| {
@@ -79,7 +79,7 @@ pub fn serve_openacc() -> Result<()> {
             loader::objects_where(|it| it.symbol(c"acc_deviceptr").is_some()).into_iter().find(is_used)
         && routines::bind_openacc(&library)
     {
-        expect_unseen_maps();
+        expect_untracked_maps();
         if is_libgomp(&library) {
             openacc::allow_lookups(&library)?;
         }
@@ -136,11 +136,11 @@ impl OffloadRuntime for Unhooked {
         unsafe { routines::free(address.get(), device) }
     }
 
-    fn own_allocate(&self, _: usize, _: Memory) -> Option<DeviceAddress> {
+    fn original_allocate(&self, _: usize, _: Memory) -> Option<DeviceAddress> {
         unreachable!("only the hook allocates so")
     }
 
-    unsafe fn own_free(&self, _: DeviceAddress, _: Memory) {
+    unsafe fn original_free(&self, _: DeviceAddress, _: Memory) {
         unreachable!("only the hook allocates so")
     }
 }

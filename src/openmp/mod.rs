@@ -32,7 +32,7 @@ pub trait OffloadRuntime: Sync {
         None
     }
     /// Whether it also allocates for another programming model, such as OpenACC.
-    fn serves_another_model(&self) -> bool {
+    fn has_started_openacc(&self) -> bool {
         false
     }
     fn default_device(&self) -> i64;
@@ -65,19 +65,19 @@ pub trait OffloadRuntime: Sync {
     /// `address` is a live block of `target_alloc` on `device`.
     unsafe fn target_free(&self, address: DeviceAddress, device: DeviceId);
     /// Allocates as the runtime would without the hook. It may be called only from inside the allocator's hook. `None` is failure.
-    fn own_allocate(&self, bytes: usize, memory: Memory) -> Option<DeviceAddress>;
-    /// Frees a block of `own_allocate`.
+    fn original_allocate(&self, bytes: usize, memory: Memory) -> Option<DeviceAddress>;
+    /// Frees a block of `original_allocate`.
     ///
     /// # Safety
-    /// `address` is a live block of `own_allocate` in `memory`.
-    unsafe fn own_free(&self, address: DeviceAddress, memory: Memory);
+    /// `address` is a live block of `original_allocate` in `memory`.
+    unsafe fn original_free(&self, address: DeviceAddress, memory: Memory);
 }
 
 struct DeviceState {
     /// The result of its probe.
     memory: OnceLock<Result<Memory>>,
     /// Its memory, if the probe has found that out and has then failed.
-    memory_of_unhooked: OnceLock<Memory>,
+    memory_despite_failure: OnceLock<Memory>,
     /// How many images had been registered when it last loaded them.
     images: AtomicU32,
     shares_host_memory: AtomicBool,
@@ -97,7 +97,7 @@ static OPENMP: OpenMp = OpenMp {
     devices: [const {
         DeviceState {
             memory: OnceLock::new(),
-            memory_of_unhooked: OnceLock::new(),
+            memory_despite_failure: OnceLock::new(),
             images: AtomicU32::new(0),
             shares_host_memory: AtomicBool::new(false),
         }
@@ -106,19 +106,21 @@ static OPENMP: OpenMp = OpenMp {
     has_unhooked_devices: AtomicBool::new(false),
 };
 
-/// Makes `runtime` the process's offload runtime, unless it has one. The error is printed too, since the caller may be a
-/// constructor that has nobody to return it to.
+/// Makes `runtime` the process's offload runtime, unless it has one.
 pub fn register_runtime(runtime: &'static dyn OffloadRuntime) -> Result<()> {
-    OPENMP.runtime.set(runtime).map_err(|_| {
-        let text = format!(
-            "{} was loaded after {} became the offload runtime, so its maps are not symmetric. Build all offload \
-             code with one compiler.",
-            runtime.name(),
-            runtime_name().unwrap_or_default()
-        );
-        report::warn(&text);
-        Error::Offload(text)
-    })
+    OPENMP.runtime.set(runtime).map_err(|_| second_runtime(&runtime.name()))
+}
+
+/// The error for a runtime of that `name`, in a process that has one already. It is printed too, since the caller may be a constructor
+/// that has nobody to return it to.
+pub fn second_runtime(name: &str) -> Error {
+    let text = format!(
+        "{name} was loaded after {} became the offload runtime, so its maps are not symmetric. Build all offload code with one \
+         compiler.",
+        runtime_name().unwrap_or_default()
+    );
+    report::warn(&text);
+    Error::Offload(text)
 }
 
 #[inline]
@@ -166,18 +168,18 @@ pub fn memory_of(device: DeviceId) -> Result<Memory> {
 }
 
 /// Notes the memory of a device whose probe is about to fail.
-pub fn note_memory_of_unhooked(device: DeviceId, memory: Memory) {
-    OPENMP.devices[device.0 as usize].memory_of_unhooked.get_or_init(|| memory);
+pub fn note_memory_before_failure(device: DeviceId, memory: Memory) {
+    OPENMP.devices[device.0 as usize].memory_despite_failure.get_or_init(|| memory);
 }
 
 /// As [`memory_of`], for a buffer that the runtime has allocated itself. For that, the hook need not see every allocation. It is
 /// `None` if the hook sees none.
 pub fn memory_of_local_buffers(device: DeviceId) -> Option<Memory> {
     let memory = probed(runtime()?, device).as_ref().ok();
-    memory.or(OPENMP.devices[device.0 as usize].memory_of_unhooked.get()).copied()
+    memory.or(OPENMP.devices[device.0 as usize].memory_despite_failure.get()).copied()
 }
 
-/// Why the hook can't see the maps of `device`, unless it can, or could with another setting.
+/// The probe's error, if the hook sees none of the device's allocations.
 pub fn why_unhookable(device: DeviceId) -> Option<&'static Error> {
     probed(runtime()?, device).as_ref().err().filter(|_| memory_of_local_buffers(device).is_none())
 }

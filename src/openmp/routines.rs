@@ -83,7 +83,8 @@ pub fn may_have_devices() -> bool {
     if DEVICE_COUNT.try_get().is_some() { device_count() > 0 } else { lacks_an_address() }
 }
 
-/// The functions from here on may be called only if there is a device.
+// The functions from here on may be called only if there is a device.
+
 pub fn default_device() -> i64 {
     // SAFETY: the function has no precondition.
     unsafe { DEFAULT_DEVICE.get()() }.into()

@@ -44,9 +44,9 @@ pub struct Handle {
 
 /// Whether [`HandleTable::reclaim`] waits for the copies that threads of this node have begun.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Patience {
-    Wait,
-    DontWait,
+pub enum Reclaiming {
+    Blocking,
+    NonBlocking,
 }
 
 /// Where the CPU finds the heap in host memory and the handle table of another PE. Both are 0 where it doesn't.
@@ -182,16 +182,16 @@ impl HandleTable {
         state.ended.len() >= BATCH + 2 * state.still_used || state.new_bytes >= self.batch_bytes
     }
 
-    /// Whether any handle has ended since the last call.
+    /// Whether any handle has ended since the last call. It clears that flag, and the one for leased handles.
     #[inline]
-    pub fn take_has_ended(&self) -> bool {
+    pub fn take_ended_flags(&self) -> bool {
         if self.has_ended_leased() {
             self.has_ended_leased.store(false, SeqCst);
         }
         self.has_ended.load(Acquire) && self.has_ended.swap(false, Acquire)
     }
 
-    /// Whether a handle that some PE has a lease on has ended since the last [`take_has_ended`](Self::take_has_ended).
+    /// Whether a handle that some PE has a lease on has ended since the last [`take_ended_flags`](Self::take_ended_flags).
     #[inline(always)]
     pub fn has_ended_leased(&self) -> bool {
         self.has_ended_leased.load(Acquire)
@@ -203,13 +203,14 @@ impl HandleTable {
     }
 
     /// Frees the slots of the ended handles that nobody uses, and gives their blocks.
-    pub fn reclaim(&self, patience: Patience) -> Vec<Range<Offset>> {
+    pub fn reclaim(&self, reclaiming: Reclaiming) -> Vec<Range<Offset>> {
         let State { slots, ended, still_used, new_bytes, .. } = &mut *self.state.lock();
         if ended.is_empty() {
             return Vec::new();
         }
         let mut hazards = self.hazards.current();
-        while patience == Patience::Wait && ended.iter().any(|ended| hazards.contains(&ended.handle.generation)) {
+        while reclaiming == Reclaiming::Blocking && ended.iter().any(|ended| hazards.contains(&ended.handle.generation))
+        {
             std::thread::yield_now();
             hazards = self.hazards.current();
         }

@@ -75,7 +75,7 @@ impl Hazards {
         }
     }
 
-    /// Whether any thread of this PE has ever had one. It would go on using this window's, whatever job came next.
+    /// Whether any thread of this PE has taken a hazard word. It keeps that word's address, so no other job can take this one's place.
     pub fn are_in_use(self) -> bool {
         self.window.word(self.start).load(Acquire) != 0
     }

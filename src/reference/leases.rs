@@ -26,7 +26,7 @@ struct Held {
     /// The oldest first.
     handles: Vec<Handle>,
     /// How many handles the owner had ended when these were last checked.
-    owner_s_ends: Option<u64>,
+    ended_count: Option<u64>,
 }
 
 /// The leases that this PE holds.
@@ -83,7 +83,7 @@ impl LeaseClient {
     fn take_lease(&self, owner: Pe, handle: Handle, held: &mut Held) -> Result<bool> {
         if !held.handles.is_empty() {
             let ends = self.routes.control.fetch_word(owner, self.table.ends_offset())?;
-            if held.owner_s_ends.replace(ends) != Some(ends) {
+            if held.ended_count.replace(ends) != Some(ends) {
                 self.give_up_stale(owner, &mut held.handles)?;
             }
         }

@@ -9,6 +9,6 @@ pub mod handles;
 pub mod hazards;
 mod leases;
 
-pub use handles::{Handle, HandleTable, Patience};
+pub use handles::{Handle, HandleTable, Reclaiming};
 pub use hazards::Hazards;
 pub use leases::LeaseClient;

@@ -1,7 +1,8 @@
 //! Communication for callers that name buffers by address. Every check of the arguments comes before the first write.
 
 use super::fast_path;
-use super::operations::{self, Cmp, SignalOp};
+use super::operations::{self, SignalOp};
+use super::wait::{self, Cmp};
 use crate::base::address::DeviceAddress;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
@@ -140,8 +141,7 @@ pub unsafe fn put_signal(
 
 #[inline(always)]
 pub fn wait_until(process: &Process, signal: usize, cmp: Cmp, value: u64) -> Result<u64> {
-    let wait =
-        move |resolver: JobResolver| operations::wait_until(resolver.job, resolver.own_signal(signal)?, cmp, value);
+    let wait = move |resolver: JobResolver| wait::wait_until(resolver.job, resolver.own_signal(signal)?, cmp, value);
     fast_path::wait_until(process, signal, cmp, value).map_or_else(|| slow_path(process, wait), Ok)
 }
 
@@ -157,14 +157,14 @@ pub fn atomic(process: &Process, dest: usize, atomic: Atomic, pe: i64) -> Result
 
 pub fn test(process: &Process, signal: usize, cmp: Cmp, value: u64) -> Result<bool> {
     let resolver = JobResolver::new(process.running()?);
-    operations::test(resolver.job, resolver.own_signal(signal)?, cmp, value)
+    wait::test(resolver.job, resolver.own_signal(signal)?, cmp, value)
 }
 
 pub fn wait_any(process: &Process, signals: usize, count: usize, cmp: Cmp, value: u64) -> Result<usize> {
     let resolver = JobResolver::new(process.running()?);
     let job = resolver.job;
     let bytes = count.saturating_mul(size_of::<u64>());
-    operations::wait_any(job, resolver.remote(signals, bytes, job.my_pe())?.signal()?, count, cmp, value)
+    wait::wait_any(job, resolver.remote(signals, bytes, job.my_pe())?.signal()?, count, cmp, value)
 }
 
 /// Checks `bytes` at `address` on `pe`, as the remote side of a call.

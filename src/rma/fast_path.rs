@@ -6,7 +6,7 @@
 
 use std::sync::atomic::AtomicU64;
 
-use super::operations::{self, Cmp};
+use super::wait::{self, Cmp};
 use crate::base::address::DeviceAddress;
 use crate::base::ids::Pe;
 use crate::job::Process;
@@ -87,7 +87,7 @@ pub unsafe fn put_and_set(
 pub fn wait_until(process: &Process, signal: usize, cmp: Cmp, value: u64) -> Option<u64> {
     let job = process.started()?;
     let word = LookupCache::new(&process.registry).get(signal)?.word_on_peer(signal, job.my_pe().0 as i64)?;
-    Some(operations::wait_on(job, word, cmp, value))
+    Some(wait::wait_on(job, word, cmp, value))
 }
 
 /// An atomic operation on `pe`. The result is as for [`Atomic::apply`].

@@ -5,10 +5,13 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use super::by_address;
+use super::{by_address, operations};
 use crate::base::address::DeviceAddress;
 use crate::base::error::{Error, Result};
 use crate::job::Process;
+use crate::lookup::on_host::host_buffer;
+use crate::lookup::remote::JobResolver;
+use crate::lookup::{Extents, Region};
 use crate::transport::Completion::{self, Blocking};
 use crate::transport::Direction::{self, Get, Put};
 use crate::transport::{Rows, Segment};
@@ -62,7 +65,7 @@ impl ShmemTransfer {
     /// # Safety
     /// Both sides are valid, as OpenSHMEM requires.
     #[cold]
-    pub unsafe fn route(self, process: &Process, by_library: impl FnOnce(usize, usize)) -> Result<()> {
+    pub unsafe fn execute(self, process: &Process, by_library: impl FnOnce(usize, usize)) -> Result<()> {
         let (remote, local) = match self.direction {
             Put => (self.dest, self.source),
             Get => (self.source, self.dest),
@@ -84,17 +87,19 @@ impl ShmemTransfer {
         }
 
         // The staging buffer has the local side's stride, because the library is called with the program's strides.
-        let spanned_elements = match self.count {
-            0 => 0,
-            count => (count - 1).saturating_mul(local.stride as usize) + 1,
-        };
-        let mut buffer = vec![0u8; self.bytes(spanned_elements)];
-        let staging = buffer.as_mut_ptr() as usize;
-        let my_pe = process.running().map_or(0, |job| job.my_pe().0 as i64);
         let rows = self.rows(local.stride, local.stride);
-        // SAFETY: the staging buffer spans the rows.
+        let bytes = Extents::of(rows)?.local_bytes;
+        if bytes == 0 {
+            by_library(self.dest.address, self.source.address);
+            return Ok(());
+        }
+        let resolver = JobResolver::new(process.running()?);
+        let on_gpu = resolver.local(local.address, bytes)?;
+        let mut buffer = host_buffer(bytes)?;
+        let staging = buffer.as_mut_ptr() as usize;
+        // SAFETY: the side on the GPU is checked, and the staging buffer spans the rows.
         let copy_with_own_gpu = |direction| unsafe {
-            by_address::transfer_as_is(process, direction, local.address, staging, rows, my_pe, Blocking)
+            operations::transfer(resolver.job, direction, on_gpu, Region::on_host(staging), rows, Blocking)
         };
         match self.direction {
             Put => {

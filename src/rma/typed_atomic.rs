@@ -27,7 +27,7 @@ pub fn apply(job: &Job, dest: Region, operator: Operator, value: u64, wants_old:
             )
         };
         let seen = match operator.bytes() {
-            4 => rma::compare_swap_half(job, word, expected as u32, desired as u32)?.into(),
+            4 => rma::compare_swap_u32(job, word, expected as u32, desired as u32)?.into(),
             _ => rma::atomic(job, word, Atomic::CompareSwap { expected, desired })?,
         };
         if seen == expected {

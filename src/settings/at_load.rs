@@ -5,6 +5,7 @@ use std::sync::OnceLock;
 
 use super::table::DISABLE;
 use super::value::{self, Disabled};
+use crate::base::error::{Error, Result};
 
 static DISABLED: OnceLock<Disabled> = OnceLock::new();
 
@@ -26,4 +27,16 @@ pub unsafe fn read(environment: *const *const c_char) {
 
 pub fn disabled() -> Disabled {
     DISABLED.get().copied().unwrap_or_default()
+}
+
+/// What is disabled, where the setting now says `asked`. It is an error to ask for what had to be set as the program started.
+pub fn in_effect(asked: Disabled) -> Result<Disabled> {
+    let effective = Disabled { shared_memory: asked.shared_memory, ..disabled() };
+    let Some(late) = asked.names().find(|&name| effective.names().all(|known| known != name)) else {
+        return Ok(effective);
+    };
+    Err(Error::Setting(format!(
+        "{} has got {late} since the program started, which is too late. Set it before the launch.",
+        DISABLE.name
+    )))
 }

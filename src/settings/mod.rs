@@ -138,12 +138,14 @@ impl Settings {
         };
         let flag = |setting: &Setting, on: bool, words: [&str; 2]| shared(setting, on.into(), words[usize::from(on)]);
         let size = self.heap_bytes.map_or_else(|| "not set".into(), |bytes| crate::base::size::Size(bytes).to_string());
-        let scope = self.default_scope.unwrap_or(MapScope::Symmetric);
+        // Only a scope that is set overrides the program's own default.
+        let scope = self.default_scope;
+        let disabled = self.disabled.names().collect::<Vec<_>>().join(",");
         [
             shared(&table::HEAP_SIZE, self.heap_bytes.unwrap_or(0), &size),
-            shared(&table::DEFAULT_SCOPE, scope as u64, scope.name()),
+            shared(&table::DEFAULT_SCOPE, scope.map_or(0, |it| it as u64 + 1), scope.map_or("not set", MapScope::name)),
             shared(&table::GPU_TRANSPORT, self.gpu_transport as u64, self.gpu_transport.name()),
-            flag(&table::DISABLE, self.disabled.shared_memory, ["without shm", "with shm"]),
+            shared(&table::DISABLE, self.disabled.bits(), if disabled.is_empty() { "none" } else { &disabled }),
             flag(&table::STRICT, self.strict, ["off", "on"]),
             flag(&table::STATS, self.stats, ["off", "on"]),
             flag(&table::TRACE, self.trace.is_some(), ["not set", "set"]),

@@ -76,6 +76,22 @@ pub struct Disabled {
     pub gpu_driver: bool,
 }
 
+impl Disabled {
+    fn flags(self) -> [(&'static str, bool); 4] {
+        [("shm", self.shared_memory), ("p2p", self.peer_access), ("hook", self.hook), ("cuda", self.gpu_driver)]
+    }
+
+    /// The setting's words for what is off.
+    pub fn names(self) -> impl Iterator<Item = &'static str> {
+        self.flags().into_iter().filter_map(|(name, is_off)| is_off.then_some(name))
+    }
+
+    /// A bit for each flag.
+    pub fn bits(self) -> u64 {
+        self.flags().into_iter().fold(0, |bits, (_, is_off)| bits << 1 | u64::from(is_off))
+    }
+}
+
 /// Parses a list of routes, separated by commas or spaces. A word for off, such as `none`, names no route.
 pub fn disabled(text: &str) -> Parsed<Disabled> {
     let mut disabled = Disabled::default();

@@ -6,7 +6,7 @@
 
 use std::cell::Cell;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use parking_lot::lock_api::{self, RawMutexTimed, RawRwLockTimed};
 
@@ -145,12 +145,19 @@ impl spin::RelaxStrategy for Yield {
         const YIELDS_PER_CHECK: u32 = 1 << 20;
         thread_local! {
             static YIELDS: Cell<u32> = const { Cell::new(0) };
+            /// When a check first found this thread in a signal handler, if all since have too.
+            static IN_HANDLER_SINCE: Cell<Option<Instant>> = const { Cell::new(None) };
         }
 
         std::thread::yield_now();
         YIELDS.set((YIELDS.get() + 1) % YIELDS_PER_CHECK);
-        if YIELDS.get() == 0 && is_in_signal_handler() {
-            std::thread::sleep(interrupted_exit_limit());
+        if YIELDS.get() != 0 {
+            return;
+        }
+        // The count spans all of this thread's waits, so one check alone may have met a short one.
+        let since = is_in_signal_handler().then(|| IN_HANDLER_SINCE.get().unwrap_or_else(Instant::now));
+        IN_HANDLER_SINCE.set(since);
+        if since.is_some_and(|since| since.elapsed() >= interrupted_exit_limit()) {
             leave_interrupted_call();
         }
     }

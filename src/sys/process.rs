@@ -115,16 +115,18 @@ impl PerThread {
 
 /// Starts a thread that takes no signal: the program's signals are for the program's threads.
 pub fn spawn_helper(name: &str, body: impl FnOnce() + Send + 'static) -> Result<std::thread::Thread> {
-    let run = || {
-        let mut all = std::mem::MaybeUninit::uninit();
-        // SAFETY: the set is written here.
-        unsafe { libc::sigfillset(all.as_mut_ptr()) };
-        // SAFETY: the set is initialised.
-        unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), std::ptr::null_mut()) };
-        body()
-    };
+    let mut all = std::mem::MaybeUninit::uninit();
+    let mut earlier = std::mem::MaybeUninit::uninit();
+    // SAFETY: the set is written here.
+    unsafe { libc::sigfillset(all.as_mut_ptr()) };
+    // The new thread inherits the mask, and so has it from its first instruction.
+    // SAFETY: the first set is initialised, and the second is written here.
+    unsafe { libc::pthread_sigmask(libc::SIG_BLOCK, all.as_ptr(), earlier.as_mut_ptr()) };
+    let spawned = std::thread::Builder::new().name(name.into()).spawn(body);
+    // SAFETY: the set is initialised.
+    unsafe { libc::pthread_sigmask(libc::SIG_SETMASK, earlier.as_ptr(), std::ptr::null_mut()) };
     let refused = |cause| Error::Library(format!("a thread can't be started: {cause}. Raise ulimit -u."));
-    Ok(std::thread::Builder::new().name(name.into()).spawn(run).map_err(refused)?.thread().clone())
+    Ok(spawned.map_err(refused)?.thread().clone())
 }
 
 /// Keeps this thread from taking the core away from another as it wakes. Its share of the core stays the same.

@@ -9,7 +9,7 @@ use crate::transport::{Completion, Direction, Rows, Segment, Transfer, word_at};
 
 /// Where a member's block is in a window of the job.
 #[derive(Clone, Copy)]
-pub struct WindowPlace {
+pub struct RemoteAddress {
     pub rank: Pe,
     pub offset: Offset,
 }
@@ -18,7 +18,7 @@ pub(super) enum Layout {
     /// At one offset in a window, for a team whose PE numbers are the window's.
     Symmetric { window: &'static Segment, offset: Offset },
     /// At a place of its own for each member.
-    PerMember { window: &'static Segment, places: Box<[WindowPlace]> },
+    PerMember { window: &'static Segment, places: Box<[RemoteAddress]> },
     /// Side by side from the address `start`, for the members of this node, which are in rising order. No other can be reached.
     OnNode { start: usize, stride: usize, members: Box<[Pe]> },
 }
@@ -67,9 +67,9 @@ impl TeamBlock {
     /// # Panics
     /// The block is in no window. Only a team that has messages for the other nodes has such blocks.
     #[inline]
-    pub fn in_window(&self, pe: Pe) -> (&'static Segment, WindowPlace) {
+    pub fn in_window(&self, pe: Pe) -> (&'static Segment, RemoteAddress) {
         match &self.layout {
-            Layout::Symmetric { window, offset } => (window, WindowPlace { rank: pe, offset: *offset }),
+            Layout::Symmetric { window, offset } => (window, RemoteAddress { rank: pe, offset: *offset }),
             Layout::PerMember { window, places } => (window, places[pe.0]),
             Layout::OnNode { .. } => panic!("a block that only a node shares is in no window"),
         }

@@ -23,19 +23,18 @@ use super::message::{MessageBuffer, Part};
 use super::sendrecv::{self, PeerBuffer, Sendrecv};
 use crate::base::error::Error;
 use crate::base::ids::Pe;
+use crate::base::size::WORD_BYTES;
 use crate::diag::report;
 use crate::diag::watchdog::{self, Absent, Activity};
 use crate::transport::point_to_point::PointToPoint;
 use crate::transport::wait::Waiter;
-
-const WORD_BYTES: usize = size_of::<u64>();
 
 // The parts of each member's block, after the mailboxes.
 const SENDRECV_OFFSET: usize = mailboxes::BYTES;
 const GROUP_BUFFERS_OFFSET: usize = (SENDRECV_OFFSET + sendrecv::BYTES).next_multiple_of(4096);
 
 /// What a channel is made from.
-pub struct ChannelParts {
+pub struct ChannelConfig {
     pub members: Members,
     pub groups: Groups,
     /// Its size is [`Channel::BYTES`], and it is [cleared](Channel::clear). A team that has messages needs no more of it than what
@@ -111,7 +110,7 @@ impl Channel {
         }
     }
 
-    pub fn new(ChannelParts { members, groups, block, point_to_point, waiter }: ChannelParts) -> Self {
+    pub fn new(ChannelConfig { members, groups, block, point_to_point, waiter }: ChannelConfig) -> Self {
         let my_pe = members.my_pe;
         let index = groups.index_of(my_pe);
         let group = groups.members_of(index..index + 1);
@@ -142,7 +141,7 @@ impl Channel {
         waiter: Waiter,
     ) -> Self {
         let block = if point_to_point.is_some() { TeamBlock::none() } else { block };
-        Self::new(ChannelParts { groups: Groups::singles(members.n_pes), members, block, point_to_point, waiter })
+        Self::new(ChannelConfig { groups: Groups::singles(members.n_pes), members, block, point_to_point, waiter })
     }
 
     #[inline(always)]
@@ -275,7 +274,7 @@ impl Channel {
         }
         let absent = if is_last { Absent::Pe(leader) } else { Absent::AlsoKnownElsewhere(leader) };
         self.wait(absent, || self.buffers.has_leader_arrived().then_some(()));
-        let result = self.wait(Absent::FurtherOn, || self.buffers.poll(leader, 0..self.n_pes()));
+        let result = self.wait(Absent::Indirect, || self.buffers.poll(leader, 0..self.n_pes()));
         self.parts.push(result);
     }
 
@@ -333,7 +332,7 @@ impl Channel {
             return;
         };
         if let Some(Pe(extra_rank)) = leaders.paired_pe() {
-            self.pass(extra_rank, 0, Role::ReceiveAndGreet, true);
+            self.pass(extra_rank, 0, Role::ReceiveAndSendEmpty, true);
             self.pair_up(extra_rank - 1..extra_rank, extra_rank..extra_rank + 1);
             self.merge_parts(merge);
         }
@@ -364,11 +363,11 @@ impl Channel {
             (true, 1) => Absent::Pe(peer),
             // Its whole group may be missing, and then nobody there speaks.
             (true, _) => Absent::Unknown,
-            (false, _) => Absent::FurtherOn,
+            (false, _) => Absent::Indirect,
         };
         let outgoing = match role {
             Role::Both | Role::Send => Some(&self.ours[..]),
-            Role::ReceiveAndGreet => Some(&[][..]),
+            Role::ReceiveAndSendEmpty => Some(&[][..]),
             Role::Receive => None,
         };
         let receives = role != Role::Send;
@@ -439,5 +438,5 @@ enum Role {
     Send,
     Receive,
     /// It receives, and sends an empty message, so that the peer can tell the watchdog whether this PE is missing.
-    ReceiveAndGreet,
+    ReceiveAndSendEmpty,
 }

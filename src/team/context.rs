@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 use super::exchanges::LiveExchanges;
 use super::instruments::Instruments;
 use super::status::ContextStatus;
+use super::tags::Tags;
 use super::window_memory::WindowMemory;
 use crate::base::error::Result;
 use crate::base::ids::DeviceId;
@@ -32,6 +33,7 @@ pub struct TeamContext {
     /// Memory in a window, which each PE allocates alone.
     pub window_memory: OnceLock<WindowMemory>,
     pub exchanges: Arc<Mutex<LiveExchanges>>,
+    pub tags: Arc<Mutex<Tags>>,
 }
 
 impl TeamContext {
@@ -53,6 +55,7 @@ impl TeamContext {
             data_window: None,
             window_memory: OnceLock::new(),
             exchanges: Arc::default(),
+            tags: Arc::default(),
         }
     }
 

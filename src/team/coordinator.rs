@@ -10,11 +10,12 @@ use super::channel::Channel;
 use super::message::{MessageBuffer, Part};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
+use crate::diag::report;
 
 /// The words before the payload in the message of a call on data: the flags, and the call's digest.
 pub(super) const HEAD_WORDS: usize = 2;
 
-/// With so much, a reduction on a node allocates nothing, even the first time.
+/// The initial size of the scratch memory: enough that a reduction on a node never allocates.
 const FIRST_SCRATCH_BYTES: usize = 64 << 10;
 
 // The first word of a collective call's first message holds flags, which are merged by `or`. The lowest three bits tell which of
@@ -129,7 +130,12 @@ impl Coordinator {
     /// The address of `bytes` that the caller may use until it next calls this.
     #[inline]
     pub fn scratch(&mut self, bytes: usize) -> usize {
-        self.scratch.reserve_exact(bytes.div_ceil(size_of::<u64>()));
+        if self.scratch.try_reserve_exact(bytes.div_ceil(size_of::<u64>())).is_err() {
+            // The other PEs are already waiting for this one's data.
+            report::fatal(&Error::OutOfMemory(
+                "there is no host memory for a collective call. Raise ulimit -v.".into(),
+            ));
+        }
         self.scratch.as_mut_ptr() as usize
     }
 
@@ -286,6 +292,11 @@ impl Coordinator {
     pub fn broadcast_text(&mut self, root: Pe, make: impl FnOnce() -> String) -> String {
         let words = self.broadcast(root, || bytemuck::pod_collect_to_vec(make().as_bytes()));
         String::from_utf8_lossy(bytemuck::cast_slice(&words)).trim_end_matches('\0').into()
+    }
+
+    /// Whether `flag` is set on every PE.
+    pub fn all(&mut self, flag: bool) -> bool {
+        !self.any(!flag)
     }
 
     /// The text of the first PE that has one. Unless all have one, it begins by telling which have.

@@ -1,4 +1,4 @@
-//! What a context knows of the exchanges of its teams: which of them are under way, and which message tags are in use.
+//! What a context knows of the exchanges of its teams: which of them are under way.
 
 #![forbid(unsafe_code)]
 
@@ -11,10 +11,8 @@ use slab::Slab;
 
 use crate::base::address::DeviceAddress;
 use crate::base::error::{Error, Result};
-use crate::base::id_allocator::IdAllocator;
 use crate::diag::exchange_name::ExchangeName;
-use crate::sys::locks::{Mutex, SpinMutex};
-use crate::transport::point_to_point::{COLLECTIVE_TAG, LAST_TAG};
+use crate::sys::locks::SpinMutex;
 
 /// Whether an exchange may be reading or writing its pieces.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -67,20 +65,10 @@ struct Committed {
     status: Arc<ExchangeStatus>,
 }
 
-/// A job has one, and all teams on communicators share another. Teams take their message tags from it too.
+/// A job has one, and all teams on communicators share another.
+#[derive(Default)]
 pub struct LiveExchanges {
     committed: Slab<Committed>,
-    /// The tags under which this PE receives.
-    tags: IdAllocator,
-    latest_tag: u16,
-}
-
-impl Default for LiveExchanges {
-    fn default() -> Self {
-        let mut tags = IdAllocator::new(u32::from(LAST_TAG) + 1);
-        assert_eq!(tags.take_lowest(), Some(COLLECTIVE_TAG.into()));
-        Self { committed: Slab::new(), tags, latest_tag: COLLECTIVE_TAG }
-    }
 }
 
 impl LiveExchanges {
@@ -105,53 +93,5 @@ impl LiveExchanges {
             "{name} is under way at the finalize, so its data may not have arrived. Call \
              symmap_exchange_wait() after each start."
         )))
-    }
-
-    /// Takes a tag that no live team or exchange has. Tags are used in turn, so a message that a faulty program has left behind is unlikely
-    /// to find a new receiver.
-    fn take_tag(&mut self) -> Result<u16> {
-        let tag = self.tags.take_after(self.latest_tag.into()).ok_or_else(|| {
-            Error::Unsupported(format!(
-                "{LAST_TAG} teams and exchanges between nodes are live, which is the limit. Free some."
-            ))
-        })?;
-        self.latest_tag = tag as u16;
-        Ok(self.latest_tag)
-    }
-
-    fn release_tag(&mut self, tag: u16) {
-        self.tags.release(tag.into());
-    }
-}
-
-/// A message tag under which this PE receives, for one team or one exchange. A drop gives it back.
-pub struct ReservedTag {
-    exchanges: Arc<Mutex<LiveExchanges>>,
-    pub tag: u16,
-}
-
-impl ReservedTag {
-    pub fn take(exchanges: &Arc<Mutex<LiveExchanges>>) -> Result<Self> {
-        Ok(Self { tag: exchanges.lock().take_tag()?, exchanges: exchanges.clone() })
-    }
-}
-
-impl Drop for ReservedTag {
-    fn drop(&mut self) {
-        self.exchanges.lock().release_tag(self.tag);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_live_tag_is_never_given_out_again() {
-        let mut exchanges = LiveExchanges::default();
-        assert!((1..=LAST_TAG).all(|tag| exchanges.take_tag() == Ok(tag)));
-        assert!(exchanges.take_tag().is_err());
-        exchanges.release_tag(7);
-        assert_eq!([exchanges.take_tag().ok(), exchanges.take_tag().ok()], [Some(7), None]);
     }
 }

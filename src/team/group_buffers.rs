@@ -12,9 +12,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use super::block::TeamBlock;
 use super::message::{MessageBuffer, Part};
 use crate::base::ids::Pe;
+use crate::base::size::WORD_BYTES;
 use crate::transport::word_at;
-
-const WORD_BYTES: usize = size_of::<u64>();
 
 /// The most data that a member shows its group in one step.
 pub const GROUP_STEP_BYTES: usize = 128 << 10;

@@ -34,7 +34,7 @@ pub enum Collective {
 }
 
 impl Collective {
-    /// The name of the C function, for messages and the trace. Four of the world team's have shorter names too, which are used.
+    /// The name of the C function, for messages and the trace. On the world team, four calls are shown without `team_`.
     #[inline]
     fn name(self, team: &Team) -> &'static str {
         let is_world = team.members.name.is_none();

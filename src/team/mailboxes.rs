@@ -12,6 +12,7 @@ use super::block::TeamBlock;
 use crate::base::digest::mix;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
+use crate::base::size::WORD_BYTES;
 use crate::transport::word_at;
 
 /// The most words that one message holds.
@@ -19,8 +20,6 @@ pub const MAX_WORDS: usize = 510;
 
 /// Enough for any job, as each round doubles the number of PEs that have been heard from.
 const MAX_ROUNDS: usize = 32;
-
-const WORD_BYTES: usize = size_of::<u64>();
 
 /// A message starts with a stamp, which holds the gather's number and the message's length, and then the checksum.
 const HEAD_WORDS: usize = 2;

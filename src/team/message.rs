@@ -2,9 +2,8 @@
 
 use std::ops::{Deref, DerefMut, Range};
 
+use crate::base::size::WORD_BYTES;
 use crate::transport::copy;
-
-const WORD_BYTES: usize = size_of::<u64>();
 
 /// How many bytes of a message `bytes` of data take.
 #[inline(always)]

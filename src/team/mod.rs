@@ -33,15 +33,16 @@ mod staging;
 mod state;
 pub mod statistics;
 mod status;
+mod tags;
 pub mod window;
 mod window_memory;
 
 pub use block::TeamBlock;
 pub use call_record::EndedCall;
-pub use channel::{Channel, ChannelParts};
+pub use channel::{Channel, ChannelConfig};
 pub use context::TeamContext;
 pub use coordinator::{Comparison, Coordinator, DataCall, Payload, Spread};
-pub use exchanges::{ExchangeStage, ExchangeStatus, LiveExchanges, ReservedTag};
+pub use exchanges::{ExchangeStage, ExchangeStatus, LiveExchanges};
 pub use gpu_peers::GpuPeers;
 pub use group_buffers::GROUP_STEP_BYTES;
 pub use groups::Groups;
@@ -54,8 +55,11 @@ pub use message::{MessageBuffer, MessageReader, Part, concatenate, padded};
 pub use sendrecv::{CHUNK_BYTES, PeerBuffer};
 pub use split::split;
 #[cfg(feature = "mpi")]
-pub use split::{Newcomer, from_messages};
+pub use split::{LocalMember, from_messages};
 pub use staging::StagingMemory;
 pub use state::{SyncClient, Team};
 pub use status::{Closed, ContextStatus};
+pub use tags::ReservedTag;
+#[cfg(feature = "mpi")]
+pub use tags::Tags;
 pub use window_memory::{WindowAllocator, WindowMemory};

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 use slab::Slab;
 
 use super::block::{Layout, TeamBlock};
-use super::channel::{Channel, ChannelParts};
+use super::channel::{Channel, ChannelConfig};
 use super::checker::{CallKind, explain_mismatch};
 use super::context::TeamContext;
 use super::coordinator::{Coordinator, DataCall, Payload};
@@ -163,7 +163,7 @@ fn run<T>(machine: Machine, seed: u64, program: impl Fn(Coordinator) -> T) -> Ve
         };
         let mut members = members.clone();
         members.my_pe = Pe(me);
-        let parts = ChannelParts {
+        let parts = ChannelConfig {
             members,
             groups: groups.clone(),
             block: TeamBlock::new(layout, ()),

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 
 use super::block::TeamBlock;
-use super::channel::{Channel, ChannelParts};
+use super::channel::{Channel, ChannelConfig};
 use super::coordinator::{Coordinator, Payload};
-use super::exchanges::ReservedTag;
 use super::groups::Groups;
 use super::guard::{Collective, CollectiveGuard, Signature};
 use super::members::{Member, Members};
 use super::node_memory::{NodeFile, NodeStaging};
 use super::staging::StagingMemory;
 use super::state::Team;
+use super::tags::ReservedTag;
 use super::window_memory::WindowStaging;
 use crate::base::address::Offset;
 use crate::base::error::{Error, Result};
@@ -40,7 +40,7 @@ pub fn split(parent: &Team, color: i32, key: i32) -> Result<Option<Arc<Team>>> {
 
 /// What a process knows of itself, as a member of the first team of a context.
 #[cfg(feature = "mpi")]
-pub struct Newcomer {
+pub struct LocalMember {
     pub my_pe: Pe,
     pub n_pes: usize,
     pub node: u64,
@@ -50,16 +50,16 @@ pub struct Newcomer {
     pub readiness: Result<()>,
 }
 
-/// Makes the first team of `context`, which has messages and nothing else. `is_crowded` is told how many members this node has.
+/// Makes the first team of `context`, which has messages and nothing else. `is_oversubscribed` is told how many members this node has.
 /// Collective.
 #[cfg(feature = "mpi")]
 pub fn from_messages(
     mut context: super::context::TeamContext,
-    newcomer: Newcomer,
+    local_member: LocalMember,
     waiter: Waiter,
-    is_crowded: impl FnOnce(usize) -> bool,
+    is_oversubscribed: impl FnOnce(usize) -> bool,
 ) -> Result<Arc<Team>> {
-    let Newcomer { my_pe, n_pes, node, shown_as, readiness } = newcomer;
+    let LocalMember { my_pe, n_pes, node, shown_as, readiness } = local_member;
     let messages = context.point_to_point.clone();
     let by_messages =
         |members, waiter| Coordinator::new(Channel::bootstrap(members, TeamBlock::none(), messages.clone(), waiter));
@@ -74,7 +74,7 @@ pub fn from_messages(
     let members = Members::from_table(my_pe, unknown.all().map(member).collect(), None);
 
     // A team that has only messages is split into one that has shared memory too.
-    let waiter = Waiter { is_crowded: is_crowded(members.on_this_node().count()), ..waiter };
+    let waiter = Waiter { is_oversubscribed: is_oversubscribed(members.on_this_node().count()), ..waiter };
     let coordinator = by_messages(members, waiter);
     let parent = Team::new(Arc::new(context), coordinator, None);
     parent.gpus.set_possible(may_use_gpus);
@@ -86,7 +86,7 @@ fn split_as(call: Collective, parent: &Team, color: i32, key: i32) -> Result<Opt
     let context = &parent.context;
     CollectiveGuard::run(parent, call, 0, |guard| {
         let needs_tag = color >= 0 && context.point_to_point.is_some();
-        let tag = needs_tag.then(|| ReservedTag::take(&context.exchanges)).transpose();
+        let tag = needs_tag.then(|| ReservedTag::take(&context.tags)).transpose();
         let tag = tag.map_err(|error| guard.refuse(error))?;
         guard.begin(Signature::NONE, Payload::none())?;
         let coordinator = &mut *guard.coordinator;
@@ -110,7 +110,7 @@ fn split_as(call: Collective, parent: &Team, color: i32, key: i32) -> Result<Opt
         Ok(joined.map(|(Joining { members, in_parent }, memory)| {
             let needs_progress = context.sends_device_memory
                 || members.all().any(|pe| pe != members.my_pe && !memory.channel.is_direct(pe));
-            let channel = Channel::new(ChannelParts {
+            let channel = Channel::new(ChannelConfig {
                 members,
                 groups: Groups::new(in_parent.iter().map(|pe| lowest_sharers[pe.0])),
                 block: memory.channel,

@@ -7,13 +7,14 @@ use std::sync::{Arc, OnceLock};
 use super::block::TeamBlock;
 use super::context::TeamContext;
 use super::coordinator::Coordinator;
-use super::exchanges::ReservedTag;
 use super::gpu_peers::TeamGpus;
 use super::instruments::Instruments;
 use super::members::Members;
 use super::staging::StagingMemory;
+use super::tags::ReservedTag;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
+use crate::diag::report;
 use crate::sys::locks::{Mutex, MutexGuard};
 use crate::transport::point_to_point::Envelope;
 use crate::transport::wait::Waiter;
@@ -122,12 +123,17 @@ impl Team {
             addresses,
         };
         // SAFETY: as the caller promises.
-        let requests =
-            unsafe { [messages.begin(envelope(false, to..to + from.len()))?, messages.begin(envelope(true, from))?] };
-        for mut request in requests {
-            while !messages.test(&mut request, None)? {}
-        }
-        Ok(())
+        let receive = unsafe { messages.begin(envelope(false, to..to + from.len())) }?;
+        let complete = || {
+            // SAFETY: as the caller promises.
+            let send = unsafe { messages.begin(envelope(true, from)) }?;
+            for mut request in [receive, send] {
+                while !messages.test(&mut request, None)? {}
+            }
+            Ok(())
+        };
+        // After an error the receive may still be posted, and would take the next copy's message.
+        complete().or_else(|error: Error| report::fatal(&error))
     }
 
     #[inline(always)]

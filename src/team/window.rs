@@ -78,7 +78,8 @@ fn map_hidden_neighbours(coordinator: &mut Coordinator, hidden: &[Pe], bases: &m
     if coordinator.any(hidden.iter().any(|pe| bases[pe.0] == 0)) {
         hidden.iter().for_each(|pe| bases[pe.0] = 0);
     }
-    if let Some(failure) = coordinator.first_text(failure).filter(|_| report::is_first(report::Topic::Neighbours)) {
+    if let Some(failure) = coordinator.first_text(failure).filter(|_| report::claim_warning(report::Topic::Neighbours))
+    {
         report::say_for_all(format_args!(
             "warning: PEs of one node can't map each other's heaps ({failure}), so the library carries their data, \
              which is slower. Run them as one user, in one PID namespace."

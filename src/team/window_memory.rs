@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use super::block::{Layout, TeamBlock, WindowPlace};
+use super::block::{Layout, RemoteAddress, TeamBlock};
 use super::coordinator::Coordinator;
 use super::members::Members;
 use super::staging::StagingMemory;
@@ -16,10 +16,9 @@ use super::status::ContextStatus;
 use crate::base::address::Offset;
 use crate::base::error::Result;
 use crate::base::ids::Pe;
+use crate::base::size::WORD_BYTES;
 use crate::sys::locks::Mutex;
 use crate::transport::Segment;
-
-const WORD_BYTES: usize = size_of::<u64>();
 
 /// The words of a block's head fill whole multiples of this, so that the rest keeps its alignment.
 const HEAD_ALIGNMENT: usize = 256;
@@ -54,7 +53,7 @@ pub(super) struct OwnBlock {
     head_bytes: usize,
     my_pe: Pe,
     /// Each neighbour, and where its block starts. It is empty until the members know each other's blocks.
-    neighbours: Vec<(Pe, WindowPlace)>,
+    neighbours: Vec<(Pe, RemoteAddress)>,
 }
 
 impl WindowMemory {
@@ -159,7 +158,7 @@ impl OwnBlock {
 
     /// `offset_of` tells each member's [`offset`](Self::offset). Each of the `neighbours` must name this PE as one of its own.
     pub fn into_block(mut self, members: &Members, offset_of: impl Fn(Pe) -> Offset, neighbours: &[Pe]) -> TeamBlock {
-        let place = |pe, skipped: usize| WindowPlace { rank: members.rank_of(pe), offset: offset_of(pe) + skipped };
+        let place = |pe, skipped: usize| RemoteAddress { rank: members.rank_of(pe), offset: offset_of(pe) + skipped };
         self.neighbours = neighbours.iter().map(|&pe| (pe, place(pe, 0))).collect();
         let places = members.all().map(|pe| place(pe, self.head_bytes)).collect();
         TeamBlock::new(Layout::PerMember { window: self.memory.0.window, places }, self)
@@ -168,7 +167,7 @@ impl OwnBlock {
 
 impl Drop for OwnBlock {
     fn drop(&mut self) {
-        for (_, WindowPlace { rank, offset }) in &self.neighbours {
+        for (_, RemoteAddress { rank, offset }) in &self.neighbours {
             self.memory.finish_reading(*rank, *offset + self.my_pe.0 * WORD_BYTES);
         }
         self.memory.retire(self.offsets.clone(), self.neighbours.iter().map(|&(pe, _)| pe.0).collect());

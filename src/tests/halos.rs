@@ -9,7 +9,8 @@ use crate::lookup::resolve::Resolver;
 
 /// A ring of PEs, whose arrays have `width` bytes of ghosts on either side of twice as many of their own.
 fn ring_halo(pe: &TestPe, width: usize) -> Exchange {
-    let ring = HaloDimension { extent: 4 * width, width, neighbours: [pe.left() as i64, pe.right() as i64] };
+    let ring =
+        HaloDimension { extent: 4 * width, width, depth: width, neighbours: [pe.left() as i64, pe.right() as i64] };
     let arguments = HaloArguments { element_bytes: 1, dimensions: vec![ring], has_corners: false };
     Exchange::halo(pe.job.world.clone(), ValidatedRanges::new(pe.job.heap.registry), Ok(arguments)).unwrap()
 }

@@ -89,7 +89,7 @@ impl Limit {
 /// How a communication library holds the heap, which decides the limits that apply.
 #[derive(Clone, Copy, Debug)]
 pub struct Footprint {
-    pub backing: Backing,
+    pub backing: SharedMemoryKind,
     /// Whether all of the heap may be pinned or committed at once. Such a heap is kept to [`FIXED_BYTES`].
     pub is_taken_at_once: bool,
     pub pes_on_node: u64,
@@ -103,7 +103,7 @@ pub struct Footprint {
 
 /// The kind of shared memory behind a heap.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Backing {
+pub enum SharedMemoryKind {
     /// An in-memory file for each PE. Even a system that doesn't overcommit counts its pages only as they are used.
     FilePerPe,
     /// One file that holds the heaps of the whole node, as in a shared window of MPI's.
@@ -169,17 +169,17 @@ impl Capacity {
         capacity = capacity.at_most(heap_share(addresses, heaps_mapped, overhead_bytes), Limit::AddressSpace);
 
         if let Some(commit_left) = limits.commit_left
-            && backing != Backing::FilePerPe
+            && backing != SharedMemoryKind::FilePerPe
         {
             // The program loses what the heap commits even while that is unused, so the heaps share only half.
             capacity = capacity.at_most(heap_share(commit_left / 2, pes_on_node, overhead_bytes), Limit::Commit);
         }
 
         let largest_segment = match backing {
-            Backing::FilePerPe => limits.file_size.saturating_sub(1 << 20),
-            Backing::FilePerNode => (limits.file_size / pes_on_node).saturating_sub(1 << 20),
+            SharedMemoryKind::FilePerPe => limits.file_size.saturating_sub(1 << 20),
+            SharedMemoryKind::FilePerNode => (limits.file_size / pes_on_node).saturating_sub(1 << 20),
             // Past these limits the library falls back on slower memory, which still serves for `FIXED_BYTES`.
-            Backing::SymmetricHeap => {
+            SharedMemoryKind::SymmetricHeap => {
                 let system_v = limits.system_v_segment.min(limits.system_v_total / 2 / pes_on_node);
                 less_overhead(system_v.min(limits.file_size).min(limits.data_size / 2))
             }
@@ -227,7 +227,7 @@ mod tests {
         system_v_total: u64::MAX,
     };
 
-    fn four_pes(backing: Backing) -> Footprint {
+    fn four_pes(backing: SharedMemoryKind) -> Footprint {
         Footprint {
             backing,
             is_taken_at_once: false,
@@ -250,13 +250,13 @@ mod tests {
         let small_files = ResourceLimits { file_size: GIB / 2, ..ONLY_MEMORY };
         let few_addresses = ResourceLimits { addresses_left: 16 * GIB, ..ONLY_MEMORY };
         for (limits, backing, mebibytes, limit) in [
-            (ONLY_MEMORY, Backing::SymmetricHeap, 64 << 10, Limit::NodeMemory),
-            (few_addresses, Backing::FilePerPe, 2 << 10, Limit::AddressSpace),
-            (strict, Backing::FilePerPe, 64 << 10, Limit::NodeMemory),
-            (strict, Backing::SymmetricHeap, 2 << 10, Limit::Commit),
-            (small_files, Backing::FilePerPe, 511, Limit::SegmentSize),
-            (small_files, Backing::FilePerNode, 127, Limit::SegmentSize),
-            (small_files, Backing::SymmetricHeap, 1 << 10, Limit::SegmentSize),
+            (ONLY_MEMORY, SharedMemoryKind::SymmetricHeap, 64 << 10, Limit::NodeMemory),
+            (few_addresses, SharedMemoryKind::FilePerPe, 2 << 10, Limit::AddressSpace),
+            (strict, SharedMemoryKind::FilePerPe, 64 << 10, Limit::NodeMemory),
+            (strict, SharedMemoryKind::SymmetricHeap, 2 << 10, Limit::Commit),
+            (small_files, SharedMemoryKind::FilePerPe, 511, Limit::SegmentSize),
+            (small_files, SharedMemoryKind::FilePerNode, 127, Limit::SegmentSize),
+            (small_files, SharedMemoryKind::SymmetricHeap, 1 << 10, Limit::SegmentSize),
         ] {
             assert_eq!(Capacity::within(&limits, &four_pes(backing)), Capacity { bytes: mebibytes << 20, limit });
         }
@@ -264,7 +264,7 @@ mod tests {
 
     #[test]
     fn a_heap_that_is_taken_at_once_has_the_fixed_size() {
-        let pinned = Footprint { is_taken_at_once: true, ..four_pes(Backing::FilePerPe) };
+        let pinned = Footprint { is_taken_at_once: true, ..four_pes(SharedMemoryKind::FilePerPe) };
         assert_eq!(Capacity::within(&ONLY_MEMORY, &pinned), Capacity::FIXED);
     }
 

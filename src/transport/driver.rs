@@ -32,7 +32,7 @@ pub struct PublishedWindows {
 }
 
 /// How this PE reaches another's window.
-enum Route {
+enum PeerMapping {
     PeerAccess(PeerMemory),
     /// The window is mapped for its own GPU, at the first transfer.
     ThroughHost {
@@ -49,7 +49,7 @@ pub struct DriverWindow {
     my_pe: Pe,
     published: PublishedWindows,
     /// The route to each PE, from its first use on.
-    routes: Box<[Mutex<Option<Route>>]>,
+    routes: Box<[Mutex<Option<PeerMapping>>]>,
     /// All transfers go in order through this stream.
     stream: Stream,
     waiter: Waiter,
@@ -110,7 +110,7 @@ impl DriverWindow {
     }
 
     /// Runs `body` on the route to another PE, which must have its window.
-    fn with_route<T>(&self, pe: Pe, body: impl FnOnce(&mut Route) -> Result<T>) -> Result<T> {
+    fn with_route<T>(&self, pe: Pe, body: impl FnOnce(&mut PeerMapping) -> Result<T>) -> Result<T> {
         let route = &mut *self.routes[pe.0].lock();
         if let Some(route) = route {
             return body(route);
@@ -123,7 +123,11 @@ impl DriverWindow {
         }
         let trial_offset = self.bytes + self.my_pe.0 * TRIAL_BYTES;
         let with_access = PeerMemory::open(Engine::of(self.stream.gpu.ordinal)?, &exported, trial_offset);
-        body(route.insert(with_access.map_or(Route::ThroughHost { exported, imported: None }, Route::PeerAccess)))
+        body(
+            route.insert(
+                with_access.map_or(PeerMapping::ThroughHost { exported, imported: None }, PeerMapping::PeerAccess),
+            ),
+        )
     }
 
     /// The address of the window of `pe`, if this PE's GPU can access it.
@@ -131,14 +135,16 @@ impl DriverWindow {
         if pe == self.my_pe {
             return Ok(Some(self.base));
         }
-        self.with_route(pe, |route| Ok(if let Route::PeerAccess(memory) = route { Some(memory.address) } else { None }))
+        self.with_route(pe, |route| {
+            Ok(if let PeerMapping::PeerAccess(memory) = route { Some(memory.address) } else { None })
+        })
     }
 
     /// The address of a window that this PE's GPU can't access, and a stream on the GPU that has it.
     fn on_own_gpu_of(&self, pe: Pe) -> Result<(usize, &'static Stream)> {
         let unreachable = |why: String| Error::Unsupported(format!("puts and gets can't reach the GPU of {pe}: {why}"));
         self.with_route(pe, |route| {
-            let Route::ThroughHost { exported, imported } = route else { unreachable!("a route never changes") };
+            let PeerMapping::ThroughHost { exported, imported } = route else { unreachable!("a route never changes") };
             let ordinal = device::ordinal_with(exported.gpu())
                 .ok_or_else(|| unreachable(format!("it is hidden from this process. {HIDDEN_GPU_CURE}")))?;
             if ordinal != self.stream.gpu.ordinal && device::is_exclusive(ordinal)? {

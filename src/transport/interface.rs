@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use super::capacity::Capacity;
+use super::library_lock::LibraryLock;
 use super::point_to_point::PointToPoint;
-use super::serial::Serial;
 use super::transfer::Transfer;
 use crate::base::address::{DeviceAddress, Offset};
 use crate::base::error::{Error, Result};
@@ -20,7 +20,7 @@ pub trait Progress: Send + Sync {
         std::thread::yield_now();
     }
     /// The lock that tells whether a [progress thread](super::progress_thread) may call the library, if one ever may.
-    fn serial_for_progress_thread(&self) -> Option<&Serial> {
+    fn serial_for_progress_thread(&self) -> Option<&LibraryLock> {
         None
     }
 }
@@ -36,7 +36,7 @@ pub trait Transport: Progress {
         crate::sys::process::this_node()
     }
     /// Whether the `pes_on_node` outnumber its cores, so that a PE which waits should yield at once.
-    fn is_crowded(&self, pes_on_node: usize) -> bool {
+    fn is_oversubscribed(&self, pes_on_node: usize) -> bool {
         crate::sys::process::outnumber_cores(pes_on_node)
     }
     /// Allocates page-aligned host memory on every PE. Collective; it may fail on some PEs only.
@@ -45,7 +45,7 @@ pub trait Transport: Progress {
     /// they are `needed`, and the call is then collective.
     fn point_to_point(&'static self, needed: bool) -> Result<Option<Arc<dyn PointToPoint>>>;
     /// The lock under which symmap's threads call the library.
-    fn serial(&self) -> &Serial;
+    fn library_lock(&self) -> &LibraryLock;
     /// How large a heap this PE could have if no size is set.
     fn capacity(&self) -> Capacity;
     /// Whether a network may pin the windows, and from then on address their pages physically.
@@ -113,7 +113,8 @@ pub trait Window: Send + Sync {
     /// stops making progress once it has seen them. A transport that always has point-to-point messages need not provide it.
     /// The words may land in any order, but each lands whole.
     fn post(&self, _pe: Pe, _offset: Offset, _words: &[u64]) -> Result<()> {
-        Err(no_atomics())
+        // Under MPI, a put may be held back until a flush, which may need an answer from a target that has no reason to give one.
+        unreachable!("a team that has point-to-point messages posts nothing")
     }
     /// Whether a store or a [`post`](Self::post) of one word is atomic with the atomics, and is to be preferred to a `Set`.
     fn stores_atomically(&self) -> bool {
@@ -125,7 +126,7 @@ pub trait Window: Send + Sync {
         Err(no_atomics())
     }
     /// A `CompareSwap` on 32 bits.
-    fn compare_swap_half(&self, _pe: Pe, _offset: Offset, _expected: u32, _desired: u32) -> Result<u32> {
+    fn compare_swap_u32(&self, _pe: Pe, _offset: Offset, _expected: u32, _desired: u32) -> Result<u32> {
         Err(no_atomics())
     }
     /// Orders this window's earlier puts and atomics to each PE before later ones, in any window of the library.

@@ -8,7 +8,10 @@ pub mod capacity;
 pub mod copy;
 #[cfg(feature = "cuda")]
 pub mod driver;
+pub mod gpu_aware;
 mod interface;
+#[cfg_attr(not(any(feature = "openshmem", feature = "mpi")), allow(dead_code, reason = "there is no library"))]
+mod library_lock;
 #[cfg(feature = "mpi")]
 pub mod mpi;
 pub mod mpi_library;
@@ -22,8 +25,6 @@ pub mod progress_thread;
 pub mod racy;
 mod routes;
 mod segment;
-#[cfg_attr(not(any(feature = "openshmem", feature = "mpi")), allow(dead_code, reason = "there is no library"))]
-mod serial;
 pub mod store_tuner;
 #[cfg(target_arch = "x86_64")]
 mod streaming;

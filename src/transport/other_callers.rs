@@ -32,7 +32,7 @@ fn is_library_function(symbol: &CStr) -> bool {
 
 /// Whether the program, or a library of its, imports a function of OpenSHMEM's or MPI's. In a Rust program, the executable does.
 /// A program that looks symmap's functions up at run time, as an interpreter does, counts too, since it may look up any others.
-pub fn are_loaded() -> bool {
+pub fn may_exist() -> bool {
     /// The answer, and how many objects had been loaded when it was found.
     static KNOWN: Mutex<Option<(u64, bool)>> = Mutex::new(None);
     let loads = loader::count_loads();

@@ -9,7 +9,7 @@ use std::thread::Thread;
 use std::time::{Duration, Instant};
 
 use super::interface::Progress;
-use super::serial::Serial;
+use super::library_lock::LibraryLock;
 use crate::base::error::Result;
 use crate::sys::locks::Mutex;
 use crate::sys::process::{never_preempt_on_waking, spawn_helper};
@@ -39,7 +39,7 @@ pub trait ProgressTask: Send + Sync {
 
 struct Registered {
     task: Weak<dyn ProgressTask>,
-    serial: &'static Serial,
+    library_lock: &'static LibraryLock,
 }
 
 struct State {
@@ -55,7 +55,9 @@ pub struct ProgressThread(Thread);
 impl ProgressThread {
     /// Has `task` driven for as long as it lives, if `library` allows that.
     pub fn register(library: &'static dyn Progress, task: Weak<dyn ProgressTask>) -> Result<Option<Self>> {
-        let Some(serial) = library.serial_for_progress_thread().filter(|serial| serial.allows_progress_thread()) else {
+        let Some(library_lock) =
+            library.serial_for_progress_thread().filter(|library_lock| library_lock.allows_progress_thread())
+        else {
             return Ok(None);
         };
         let state = &mut *STATE.lock();
@@ -63,7 +65,7 @@ impl ProgressThread {
             Some(thread) => thread,
             None => state.thread.insert(spawn_helper("symmap-progress", run)?),
         };
-        state.tasks.push(Registered { task, serial });
+        state.tasks.push(Registered { task, library_lock });
         Ok(Some(Self(thread.clone())))
     }
 
@@ -76,18 +78,18 @@ impl ProgressThread {
 fn run() {
     // The start that wakes it must return first, so that the program can launch its kernel.
     never_preempt_on_waking();
-    let mut tasks: Vec<(Arc<dyn ProgressTask>, &Serial)> = Vec::new();
+    let mut tasks: Vec<(Arc<dyn ProgressTask>, &LibraryLock)> = Vec::new();
     let mut had_tasks = Instant::now();
     loop {
         let mut state = STATE.lock();
-        state.tasks.retain(|it| it.task.strong_count() > 0 && !it.serial.has_ended());
+        state.tasks.retain(|it| it.task.strong_count() > 0 && !it.library_lock.has_ended());
         if !state.tasks.is_empty() {
             had_tasks = Instant::now();
         } else if had_tasks.elapsed() > LINGER_TIME {
             state.thread = None;
             return;
         }
-        tasks.extend(state.tasks.iter().filter_map(|it| Some((it.task.upgrade()?, it.serial))));
+        tasks.extend(state.tasks.iter().filter_map(|it| Some((it.task.upgrade()?, it.library_lock))));
         drop(state);
         tasks.retain(|(task, _)| task.is_due());
         drive(&mut tasks);
@@ -99,14 +101,14 @@ fn run() {
 }
 
 /// Polls `tasks`, and drops each that needs no more polls. It returns early if others may have begun to need the thread.
-fn drive(tasks: &mut Vec<(Arc<dyn ProgressTask>, &Serial)>) {
+fn drive(tasks: &mut Vec<(Arc<dyn ProgressTask>, &LibraryLock)>) {
     let began = Instant::now();
     let mut last_moved = began;
     let mut quickest = Duration::MAX;
     while !tasks.is_empty() && began.elapsed() < TICK {
         let before = Instant::now();
         // The program may have loaded something that calls the library.
-        tasks.retain(|(task, serial)| serial.allows_progress_thread() && task.advance());
+        tasks.retain(|(task, library_lock)| library_lock.allows_progress_thread() && task.advance());
         let now = Instant::now();
         quickest = quickest.min(now - before);
         if now - before > 2 * quickest + LEAST_TRANSFER_TIME {

@@ -242,10 +242,10 @@ impl Segment {
     }
 
     /// A compare-and-swap on 32 bits, which gives the old value.
-    pub fn compare_swap_half(&self, pe: Pe, offset: Offset, expected: u32, desired: u32) -> Result<u32> {
+    pub fn compare_swap_u32(&self, pe: Pe, offset: Offset, expected: u32, desired: u32) -> Result<u32> {
         assert!(offset < self.end());
         let Some(remote) = self.direct_address(pe, offset).filter(|_| self.has_cpu_atomics()) else {
-            return self.watched(Some(pe), |window| window.compare_swap_half(pe, offset, expected, desired));
+            return self.watched(Some(pe), |window| window.compare_swap_u32(pe, offset, expected, desired));
         };
         // SAFETY: the offset was checked against the window, and the caller has aligned it.
         let half = unsafe { AtomicU32::from_ptr(remote as *mut u32) };

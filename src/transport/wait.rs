@@ -33,7 +33,7 @@ pub struct Waiter {
     /// Whether each poll makes progress by itself, as a test of a message does.
     pub polls_progress: bool,
     /// Whether the node has more PEs than cores.
-    pub is_crowded: bool,
+    pub is_oversubscribed: bool,
     /// The thread that started symmap. For a team on a communicator it is MPI's main thread, or 0 if that is unknown.
     pub main_thread: usize,
 }
@@ -41,7 +41,13 @@ pub struct Waiter {
 impl Waiter {
     /// A waiter on the calling thread that assumes the worst, for as long as nothing is known of the other PEs.
     pub fn cautious(library: &'static dyn Progress) -> Self {
-        Self { library, needs_progress: true, polls_progress: false, is_crowded: true, main_thread: this_thread() }
+        Self {
+            library,
+            needs_progress: true,
+            polls_progress: false,
+            is_oversubscribed: true,
+            main_thread: this_thread(),
+        }
     }
 
     /// Polls until `poll` gives a value. `activity` tells the watchdog what is awaited, unless the caller has told it.
@@ -63,7 +69,7 @@ impl Waiter {
         activity: impl FnOnce(&S) -> Option<Activity>,
         mut poll: impl FnMut(&mut S) -> Option<T>,
     ) -> T {
-        let spins = if self.is_crowded || self.needs_progress { 1 } else { SPINS };
+        let spins = if self.is_oversubscribed || self.needs_progress { 1 } else { SPINS };
         for _ in 0..spins {
             if let Some(value) = poll(state) {
                 return value;
@@ -87,7 +93,7 @@ impl Waiter {
             } else {
                 self.progress_now_and_then()
             }
-            if self.is_crowded {
+            if self.is_oversubscribed {
                 self.library.yield_now();
             }
             poll()
@@ -99,7 +105,7 @@ impl Waiter {
         let watch = activity.map(Watch::begin);
         let progresses = self.progresses();
         let mut lacks_callers = watch.as_ref();
-        let eager_polls = if self.needs_progress && !self.is_crowded { SPINS.into() } else { 0 };
+        let eager_polls = if self.needs_progress && !self.is_oversubscribed { SPINS.into() } else { 0 };
         let depends_on_progress = self.needs_progress && !self.polls_progress;
         let mut polls = 0u64;
         loop {

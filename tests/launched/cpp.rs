@@ -37,10 +37,13 @@ mod matrix {
     }
 
     #[test]
-    fn a_const_target_a_temporary_and_another_type_do_not_compile() {
-        for (line, text) in
-            [(1, "must not be const"), (2, "a temporary would be gone"), (3, "not those of the exchange")]
-        {
+    fn a_const_target_a_temporary_another_type_and_a_pointer_do_not_compile() {
+        for (line, text) in [
+            (1, "must not be const"),
+            (2, "a temporary would be gone"),
+            (3, "not those of the exchange"),
+            (4, "pass symmap::span(pointer, count)"),
+        ] {
             let build = by_g_plus_plus(&format!("-std=c++17 -fsyntax-only -DREFUSED_LINE={line}"));
             let output =
                 Command::new(build.compiler).args(build.flags).args(build.offload).args(build.sources).output();

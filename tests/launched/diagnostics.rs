@@ -125,6 +125,8 @@ fn a_failure_on_one_pe_ends_the_job_with_its_cause() {
     let on_one = |settings| disagree(3, "nothing").env_on(1, settings).run().fails();
     on_one("SYMMAP_HEAP_SIZE=2G").says(&["SYMMAP_HEAP_SIZE is not set on PE 0, but 2 GiB on PE 1"]);
     on_one("SYMMAP_STRICT=on").says(&["SYMMAP_STRICT is off on PE 0, but on on PE 1"]);
+    on_one("SYMMAP_DEFAULT_SCOPE=symmetric").says(&["SYMMAP_DEFAULT_SCOPE is not set on PE 0, but symmetric on PE 1"]);
+    on_one("SYMMAP_DISABLE=hook,p2p").says(&["SYMMAP_DISABLE is none on PE 0, but p2p,hook on PE 1"]);
     on_one("SYMMAP_TIMEOUT=soon").says(&["on PE 1, SYMMAP_TIMEOUT=\"soon\" is malformed"]);
     let limited = ["sh", "-c", r#"[ "$OMPI_COMM_WORLD_RANK" != 1 ] || ulimit -v 4000000; exec "$0" "$@""#];
     let job = disagree(3, "nothing").env("SYMMAP_HEAP_SIZE=6G").under(&limited);

@@ -10,7 +10,8 @@ fn files_under(folder: &Path) -> Vec<PathBuf> {
 }
 
 fn pages() -> Vec<(PathBuf, String)> {
-    let at_the_top = ["README.md", "CONTRIBUTING.md", "CHANGELOG.md", "examples/README.md"].map(|name| Path::new(ROOT).join(name));
+    let at_the_top =
+        ["README.md", "CONTRIBUTING.md", "CHANGELOG.md", "examples/README.md"].map(|name| Path::new(ROOT).join(name));
     let paths = files_under(&Path::new(ROOT).join("docs")).into_iter().chain(at_the_top);
     let pages = paths.filter(|path| path.extension().is_some_and(|extension| extension == "md"));
     pages.map(|path| (path.clone(), std::fs::read_to_string(path).unwrap())).collect()
@@ -54,7 +55,9 @@ fn the_rust_page_s_first_block_is_the_whole_ring_example() {
 fn anchors(page: &str) -> Vec<String> {
     let headings = page.lines().filter(|line| line.starts_with('#')).map(|line| line.trim_start_matches(['#', ' ']));
     let is_kept = |letter: &char| letter.is_alphanumeric() || " -_".contains(*letter);
-    headings.map(|heading| heading.to_lowercase().chars().filter(is_kept).collect::<String>().replace(' ', "-")).collect()
+    headings
+        .map(|heading| heading.to_lowercase().chars().filter(is_kept).collect::<String>().replace(' ', "-"))
+        .collect()
 }
 
 #[test]

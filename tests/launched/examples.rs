@@ -157,17 +157,17 @@ mod matrix {
     }
 
     #[test]
-    fn a_quick_bench_writes_a_table_and_a_plot() {
+    fn a_quick_bench_writes_a_table_of_the_examples() {
         let out = scratch("bench out");
         let mut job = script("bench").arguments(["--quick", "--out", out.to_str().unwrap()]);
         // It builds the examples and the report.
         job.limit *= 4;
         job.passes();
-        let [report, plot] = ["report.md", "plot.svg"].map(|file| std::fs::read_to_string(out.join(file)).unwrap());
+        let report = std::fs::read_to_string(out.join("report.md")).unwrap();
         for title in
             ["Put latency", "All-to-all", "Random access", "3D heat", "Conjugate gradients", "Matrix product", "2D FFT"]
         {
-            assert!(report.contains(title) && plot.contains(title), "no {title} in the plot, or in:\n{report}");
+            assert!(report.contains(title), "no {title} in:\n{report}");
         }
         for part in ["- CPU: ", "clang version", "smoke run", "host-offload device", "Summit", "at least 4.9"] {
             assert!(report.contains(part), "no {part} in:\n{report}");
@@ -177,6 +177,7 @@ mod matrix {
     #[test]
     fn bench_refuses_an_unknown_name() {
         script("bench").arguments(["--only", "pigeon"]).run().fails().says(&["no benchmark `pigeon`", "heat"]);
+        script("bench").arguments(["--runs", "0"]).run().fails().says(&["--runs takes a number from 1"]);
     }
 
     #[test]

@@ -29,6 +29,21 @@ fn an_exit_handler_a_destructor_or_a_callback_may_use_symmap_and_end_it() {
     }
 }
 
+#[test]
+fn a_library_s_start_on_another_thread_leaves_the_program_s_maps_symmetric() {
+    life(2, "start nest_a_start_on_another_thread use end").passes();
+}
+
+#[test]
+fn a_start_fails_on_every_pe_if_one_has_no_device() {
+    life(3, "start_mpi fail_to_start_everywhere end_mpi").env_on(1, "OMP_TARGET_OFFLOAD=disabled").passes();
+}
+
+#[test]
+fn it_is_too_late_to_disable_the_hook_in_main() {
+    life(1, "disable_the_hook start").run().fails().says(&["SYMMAP_DISABLE has got hook since the program started"]);
+}
+
 /// Demands that the job ends, in whatever way, with its output written.
 fn ends_after_a_signal(job: Job) -> Outcome {
     let outcome = job.run().never_says("time limit for job execution").never_says("Segmentation fault");

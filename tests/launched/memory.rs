@@ -132,6 +132,8 @@ fn a_pin_over_the_lock_limit_changes_nothing() {
 fn the_device_kind_is_the_offload_device_s_memory_and_maps_can_use_a_kind(llvm: Llvm) {
     passes(on_host_device(llvm, "maps_in_the_unified_heap device_kind"));
     passes(on_cuda_device(llvm, "maps_in_the_unified_heap device_kind"));
+    // The other kinds need no hook, and so work where the runtime's pool keeps it from seeing every block.
+    passes(on_cuda_device(llvm, "a_pinned_block").env("LIBOMPTARGET_MEMORY_MANAGER_THRESHOLD=8192"));
 }
 with_each_llvm!(the_device_kind_is_the_offload_device_s_memory_and_maps_can_use_a_kind);
 

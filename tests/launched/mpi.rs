@@ -38,10 +38,7 @@ fn shared_memory_can_be_disabled() {
         let job = over_tcp(orders(2, &format!("{start} exchange use end end_mpi"))).env("SYMMAP_STATS=1");
         job.run().succeeds().says(&["0 bytes by the network"]).never_says("moved: 0 bytes");
         job.clone().env("SYMMAP_DISABLE=shm").run().succeeds().says(&["moved: 0 bytes by shared memory"]);
-        job.env_on(1, "SYMMAP_DISABLE=SHM")
-            .run()
-            .fails()
-            .says(&["SYMMAP_DISABLE is without shm on PE 0, but with shm on PE 1"]);
+        job.env_on(1, "SYMMAP_DISABLE=SHM").run().fails().says(&["SYMMAP_DISABLE is none on PE 0, but shm on PE 1"]);
     }
     let as_if_between_nodes =
         |name, cases| over_tcp(program(name).flags("-DWITH_MPI").on(3, cases)).env("SYMMAP_DISABLE=shm");

@@ -10,7 +10,8 @@ use crate::mpi::over_tcp;
 /// The programs whose every case must pass on every transport.
 pub const CONTRACT: [&str; 2] = ["exchange.c", "collectives.c"];
 
-const MISTAKES: &str = "bad_pieces bad_partners overlaps calls_out_of_turn buffers_that_have_gone";
+const MISTAKES: &str = "bad_pieces bad_partners overlaps calls_out_of_turn buffers_that_have_gone \
+    pieces_in_a_block_of_a_memory_kind";
 
 /// MPI's messages take TCP too.
 fn far(job: Job) -> Job {

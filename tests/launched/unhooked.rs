@@ -21,7 +21,11 @@ const EITHER_WAY: &str = "contiguous_pieces_need_no_kernel a_put_says_why_and_wh
     a_shorter_or_a_partial_map_is_noticed only_a_map_of_up_to_4_kib_is_taken_for_parameters a_map_that_is_too_short_is_refused";
 
 pub fn kernel_file(extension: &str) -> PathBuf {
-    let variable = if extension == "c" { "--variable=kernels_c" } else { "--variable=kernels_fortran" };
+    let variable = match extension {
+        "c" => "--variable=kernels_c",
+        "cpp" => "--variable=kernels_cxx",
+        _ => "--variable=kernels_fortran",
+    };
     pkg_config(prefix(), variable).join(" ").into()
 }
 
@@ -32,10 +36,10 @@ pub fn object_like(build: &Build, source: PathBuf, flags: &str) -> String {
     object.flags(&format!("-c {flags}")).build().display().to_string()
 }
 
-/// Adds the C kernel file, which is compiled once for all programs of one compiler.
+/// Adds the C or C++ kernel file, which is compiled once for all programs of one compiler.
 pub fn with_kernel(build: Build) -> Build {
     let is_cpp = build.sources[0].extension().is_some_and(|extension| extension == "cpp");
-    let object = object_like(&build, kernel_file("c"), if is_cpp { "-xc++" } else { "" });
+    let object = object_like(&build, kernel_file(if is_cpp { "cpp" } else { "c" }), "");
     build.after(&[&object])
 }
 

@@ -61,6 +61,8 @@ static void either_copy_can_be_named(void) {
   long plain = 3;
   CHECK(value_at(symmap_host_copy(&plain)) == 3 && !symmap_host_copy(NULL) && !symmap_device_copy(NULL));
   CHECK(!symmap_device_copy(&plain) && strstr(symmap_last_error(), "has no device copy"));
+  uint64_t *word = symmap_signal_alloc(1), old = 1;
+  CHECK(symmap_uint64_atomic_swap(word, 5, me, symmap_host_copy(&old)) == 0 && old == 0 && symmap_free(word) == 0);
   struct array block = make(SYMMETRIC_BLOCK, 8);
   CHECK(!symmap_host_copy(block.name) && strstr(symmap_last_error(), "has no copy on the host"));
   discard(block);

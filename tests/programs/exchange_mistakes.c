@@ -103,6 +103,21 @@ static void calls_out_of_turn(void) {
   symmap_exchange_free(x), discard(a);
 }
 
+/* The two blocks are neighbours, so a base just before the second lies in the first. */
+static void pieces_in_a_block_of_a_memory_kind(void) {
+  long *first = symmap_alloc(64, SYMMAP_KIND_UNIFIED, -1), *second = symmap_alloc(64, SYMMAP_KIND_UNIFIED, -1);
+  CHECK(second == first + 8);
+  symmap_exchange *x = symmap_exchange_create();
+  REFUSED(symmap_exchange_add(x, SYMMAP_RECEIVE, me, 0, first, 128), SYMMAP_ERROR_OUT_OF_BOUNDS, "has 64 bytes");
+  CHECK(symmap_exchange_set_base(x, second - 1) == 0);
+  CHECK(symmap_exchange_add_indexed(x, SYMMAP_SEND, me, 0, second - 1, sizeof(long), (int64_t[]){1}, 1) == 0);
+  CHECK(symmap_exchange_add_indexed(x, SYMMAP_RECEIVE, me, 0, second - 1, sizeof(long), (int64_t[]){8}, 1) == 0);
+  second[0] = 42, second[7] = 0;
+  CHECK(symmap_exchange_commit(x) == 0 && symmap_exchange_start_on(x, 1, (void *[]){second - 1}) == 0);
+  CHECK(symmap_exchange_wait(x) == 0 && second[7] == 42);
+  symmap_exchange_free(x), symmap_free(first), symmap_free(second);
+}
+
 static void buffers_that_have_gone(void) {
   for (enum kind kind = 0; kind < PLAIN; kind++) {
     struct array a = counted(kind, 2, 0);
@@ -172,6 +187,7 @@ int main(int argc, char **argv) {
   symmap_set_error_mode(SYMMAP_ERRORS_RETURN);
   me = symmap_my_pe(), pes = symmap_n_pes(), next = (me + 1) % pes, previous = (me + pes - 1) % pes;
   RUN_CASES(argc, argv, CASE(bad_pieces), CASE(bad_partners), CASE(overlaps), CASE(calls_out_of_turn), CASE(buffers_that_have_gone),
-            CASE(work_lies_between_the_tests), CASE(the_others_test_in_vain), CASE(the_last_never_starts), CASE(no_room_for_staging));
+            CASE(work_lies_between_the_tests), CASE(the_others_test_in_vain), CASE(the_last_never_starts), CASE(no_room_for_staging),
+            CASE(pieces_in_a_block_of_a_memory_kind));
   return symmap_finalize();
 }

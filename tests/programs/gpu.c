@@ -167,6 +167,15 @@ static void plain_openshmem_is_routed(void) {
   }
   CHECK(d[0] == previous + 0.5 && d[2] == 2.5 && d[3] == 7 && s[3] == 2 && s[4] == 0 && s[6] == 3);
   CHECK(a[0] == 9 && host[5] == 2);
+
+  /* The local side need not be symmetric. */
+  symmap_scope_begin(SYMMAP_SCOPE_ASYMMETRIC);
+  long *own = omp_target_alloc(sizeof(long), omp_get_default_device());
+  symmap_scope_end();
+  shmem_long_get(own, host + 4, 1, next);
+  shmem_long_put(host + 6, own, 1, next);
+  shmem_barrier_all();
+  CHECK(host[6] == 9);
   symmap_finalize();
 }
 

@@ -142,6 +142,8 @@ static void bad_halos(void) {
           (size_t[]){6, me == 1 ? 7 : 6}, ones, ring, 0);
   NO_HALO("the widths [1, 2]", 8, 2, extents, (size_t[]){1, me == 1 ? 2 : 1}, ring, 0);
   NO_HALO("with corners", 8, 2, extents, ones, ring, me == 1);
+  CHECK(!symmap_halo_create_partial(team, 8, 2, extents, ones, (size_t[]){1, 2}, ring, 0) && strstr(symmap_last_error(), "at most its width"));
+  CHECK(!symmap_halo_create_partial(team, 8, 2, extents, ones, (size_t[]){1, me != 1}, ring, 0) && strstr(symmap_last_error(), "depths [1, 0]"));
   /* Right and then up is PE 1, but up and then right is PE 2. */
   if (pes == 3) NO_HALO("don't form a grid", 8, 2, extents, ones, (int[]){previous, next, me ? 3 - me : 0, me ? 3 - me : 0}, 1);
   OK(symmap_exchange_free(ring_halo(1)));

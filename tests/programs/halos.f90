@@ -16,6 +16,7 @@ program halos
   next = modulo(me + 1, pes)
   previous = modulo(me - 1, pes)
   call arrays_as_they_are()
+  call only_the_inner_layer()
   call shared_nodes()
   call a_derived_type_of_reals()
   call symmap_set_error_mode(SYMMAP_ERRORS_RETURN)
@@ -44,6 +45,17 @@ contains
     full = whole(salt)
     u = -1
     u(1:nx, 1:ny) = full(1:nx, 1:ny)
+  end subroutine
+
+  subroutine only_the_inner_layer()
+    integer, target :: u(-1:4)
+    type(symmap_exchange) :: inner
+    u = me
+    call symmap_halo_create(team, u, [2], [previous, next], .false., inner, depths=[1])
+    call symmap_exchange_start_on(inner, u)
+    call symmap_exchange_wait(inner)
+    call symmap_exchange_free(inner)
+    call check(all(u == [me, previous, me, me, next, me]), "only the inner layer")
   end subroutine
 
   subroutine one_routine_for_any_field(field)

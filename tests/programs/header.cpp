@@ -118,6 +118,26 @@ static void a_halo_and_its_reverse() {
 #endif
 }
 
+/* The example of docs/cpp.md. */
+static void a_halo_on_pointers(double *u, double *v, size_t nx, size_t ny, int *neighbours) {
+  const auto all = symmap::team::from_comm(MPI_COMM_WORLD);
+  auto halo = symmap::exchange<double>::halo(all, {nx, ny}, {1, 1}, symmap::span(neighbours, 4), false);
+
+  halo.start_on(symmap::span(u, nx * ny), symmap::span(v, nx * ny));
+  halo.wait();
+}
+
+static void a_partial_halo() {
+  std::vector<double> u(9, me), v(9, -me);
+  int neighbours[] = {previous, next, -1, -1};
+  a_halo_on_pointers(u.data(), v.data(), 3, 3, neighbours);
+  CHECK(u[3] == previous && v[5] == -next && u[1] == me);
+  auto inner = symmap::exchange<long>::partial_halo(team, {5}, {2}, {1}, {previous, next}, false);
+  Longs w(5, me);
+  inner.start_on(w), inner.wait();
+  CHECK((w == Longs{me, previous, me, next, me}));
+}
+
 static void an_exception_waits_for_the_step() {
   Longs u = from(10 * me, 4);
   try {
@@ -136,6 +156,7 @@ static void mistakes() {
   const Longs &fixed = u;
   THROWS(team.allreduce(u, too_short, op::sum), "`dest` has 4 elements, where the call needs 3");
   THROWS(team.allgatherv(u, std::vector<int>(static_cast<size_t>(pes), -1), u), "one is negative");
+  THROWS(team.allreduce(me == 0 ? too_short : u, fixed, op::sum), "`dest` has 3 elements, where the call needs 4");
   THROWS(span(u).subspan(2, 3), "not within an array of 4");
   THROWS(symmap::exchange<long>::halo(team, {4}, {1, 1}, {previous, next}, false), "`widths` has 2 elements");
   THROWS(symmap::exchange<long>::halo(team, {4}, {2}, {previous, next}, false), "wider than the domain");
@@ -144,6 +165,7 @@ static void mistakes() {
   Longs too_long(6);
   THROWS(halo.start_on(too_long), "Count the ghosts in the halo's extents");
 
+  THROWS(symmap::exchange(team, u).send(next, 0, too_short), "not part of the exchange's base");
   symmap::exchange<long> x(team);
   THROWS(x.send(next, 0, u, {4}), "the array has 4 elements");
   THROWS(x.send(next, 0, u, std::array<short, 1>{-1}), "is -1");
@@ -155,7 +177,7 @@ static void mistakes() {
     list[0] = 2;
     THROWS(x.send(next, 0, u, list), "symmap_device_copy");
   }
-  x.send(next, 0, fixed);
+  x.send(next, 0, fixed), x.receive(previous, 0, span(too_long).subspan(0, 4)), x.commit();
   THROWS((void)x.reverse(op::sum), "sent as const");
   THROWS(symmap::exchange<char>(team).set_op(op::sum), "can only be replaced");
 #if REFUSED_LINE == 1
@@ -165,6 +187,8 @@ static void mistakes() {
 #elif REFUSED_LINE == 3
   std::vector<double> reals(4);
   halo.start_on(reals);
+#elif REFUSED_LINE == 4
+  halo.start_on(u.data());
 #endif
 }
 
@@ -173,7 +197,7 @@ int main(int argc, char **argv) {
   team = symmap::team::from_comm(MPI_COMM_WORLD);
   me = team.my_pe(), pes = team.n_pes(), next = (me + 1) % pes, previous = (me + pes - 1) % pes;
   collectives(), lists_have_any_integer_type(), blocks_and_spans_of_mapped_structs(), a_halo_and_its_reverse();
-  an_exception_waits_for_the_step(), mistakes();
+  a_partial_halo(), an_exception_waits_for_the_step(), mistakes();
   if (getenv("WITH_INIT")) {
     symmap_init();
     const auto world = symmap::team::world();

@@ -332,7 +332,7 @@ static void a_peer_does_not_wait_for_a_refused_signal(void) {
   overrun();
   CHECK(symmap_broadcast(&turns, sizeof turns, pes - 1) == 0);
   if (me == 0) REFUSED(symmap_barrier_all(), SYMMAP_ERROR_OUT_OF_BOUNDS, "16 bytes at offset 0");
-  else if (me == 1) REFUSED(symmap_barrier_all(), SYMMAP_ERROR_LIBRARY, "a kernel of PE 0 has had a call refused");
+  else if (me == 1) REFUSED(symmap_barrier_all(), SYMMAP_ERROR_LIBRARY, "a call in a kernel of PE 0 has failed");
   else CHECK(symmap_barrier_all() == 0);
 
   /* That is over: a wait as long as any lasts until its signal comes. */
@@ -415,10 +415,10 @@ static void *finish_the_move(void *unused) {
 static void a_torn_row_is_not_believed(void) {
   long *small = mapped(1, 0), *device = on_device(small), *source = counting(2, 8);
   const symmap_peers peers = get_peers();
-  struct symmap_impl_chart *chart = SYMMAP_IMPL_CHART_OF(&peers);
-  uint64_t *table = SYMMAP_IMPL_AT(uint64_t, chart->table), *row = table + 2 + 3 * pes;
+  struct symmap_impl_table_head *head = SYMMAP_IMPL_TABLE_HEAD_OF(&peers);
+  uint64_t *table = SYMMAP_IMPL_AT(uint64_t, head->table), *row = table + 2 + 3 * pes;
   while (row[0] != (uintptr_t)device) row += table[1];
-  version = &chart->version, torn_size = row + table[2 + 3 * me + 1], true_size = *torn_size;
+  version = &head->version, torn_size = row + table[2 + 3 * me + 1], true_size = *torn_size;
   CHECK(true_size == 8);
   ++*version, *torn_size = 16;
   pthread_t host;

@@ -291,6 +291,24 @@ static void last_leaves_mpi_open(void) {
 }
 
 /* The heap is on device 0 by now. */
+static void *nest_a_start(void *unused) {
+  symmap_init(), symmap_finalize();
+  return unused;
+}
+
+static void nest_a_start_on_another_thread(void) {
+  pthread_t thread;
+  CHECK(pthread_create(&thread, NULL, nest_a_start, NULL) == 0 && pthread_join(thread, NULL) == 0);
+}
+
+/* Run it with no device on rank 1. */
+static void fail_to_start_everywhere(void) {
+  symmap_set_error_mode(SYMMAP_ERRORS_RETURN);
+  REFUSED(symmap_init(), rank == 1 ? SYMMAP_ERROR_OFFLOAD : SYMMAP_ERROR_COLLECTIVE, "has no offload device");
+}
+
+static void disable_the_hook(void) { setenv("SYMMAP_DISABLE", "shm,hook", 1); }
+
 static void allocate_on_another_device(void) { omp_target_alloc(8, 1); }
 
 int main(int argc, char **argv) {
@@ -301,5 +319,6 @@ int main(int argc, char **argv) {
             CASE(last_waits_in_vain), CASE(last_waits_for_a_late_signal), CASE(last_is_early_for_a_barrier),
             CASE(last_leaves_mpi_open), CASE(allocate_on_another_device), CASE(exit_on_a_signal), CASE(sum_for_ever),
             CASE(use_for_ever), CASE(first_waits_in_a_barrier), CASE(wait_for_a_signal), CASE(exchange_for_ever),
-            CASE(check_the_heap_s_segment), CASE(checkpoint_between_calls), CASE(copy_for_ever));
+            CASE(check_the_heap_s_segment), CASE(checkpoint_between_calls), CASE(copy_for_ever),
+            CASE(nest_a_start_on_another_thread), CASE(fail_to_start_everywhere), CASE(disable_the_hook));
 }

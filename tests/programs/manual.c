@@ -88,6 +88,20 @@ static void shared_columns(void) {
   CHECK(fx[NY - 1][0] == me + left && fx[0][1] == me && fy[0][NX - 1] == 10 * (me + right));
 }
 
+/* What the page says of making the copies of a node agree. All PEs share one node. */
+static void the_highest_pe_wins(void) {
+  double node = me;
+  symmap_exchange *x = symmap_exchange_create_on(team);
+  symmap_exchange_set_op(x, SYMMAP_TYPE_DOUBLE, SYMMAP_OP_REPLACE);
+  for (int pe = pes - 1; pe >= 0; pe--)
+    if (pe != me) symmap_exchange_add(x, pe < me ? SYMMAP_SEND : SYMMAP_RECEIVE, pe, 0, &node, sizeof node);
+  symmap_exchange_commit(x);
+  symmap_exchange_start(x);
+  symmap_exchange_wait(x);
+  symmap_exchange_free(x);
+  CHECK(node == pes - 1);
+}
+
 static void a_histogram(void) {
   enum { BINS = 1000 };
   int64_t histogram[BINS];
@@ -114,15 +128,15 @@ static void a_mapped_scalar(void) {
 }
 
 static void a_put(void) {
-  long outbox[1] = {me}, inbox[1];
+  long mine[1] = {me}, theirs[1];
   symmap_init();
-#pragma omp target data map(to : outbox) map(from : inbox)
+#pragma omp target data map(to : mine) map(from : theirs)
   {
-    symmap_putmem(inbox, outbox, sizeof outbox, right); /* From this PE's device into that of PE `right`. */
+    symmap_putmem(theirs, mine, sizeof mine, right); /* From this PE's device into that of PE `right`. */
     symmap_barrier_all();
   }
   symmap_finalize();
-  CHECK(inbox[0] == left);
+  CHECK(theirs[0] == left);
 }
 
 int main(int argc, char **argv) {
@@ -131,6 +145,6 @@ int main(int argc, char **argv) {
   me = symmap_team_my_pe(team), pes = symmap_team_n_pes(team);
   left = (me + pes - 1) % pes, right = (me + 1) % pes;
   RUN_CASES(argc, argv, CASE(rows_of_two), CASE(a_halo), CASE(pieces), CASE(shared_columns), CASE(a_histogram),
-            CASE(a_mapped_scalar), CASE(a_put));
+            CASE(the_highest_pe_wins), CASE(a_mapped_scalar), CASE(a_put));
   MPI_Finalize();
 }

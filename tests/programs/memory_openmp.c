@@ -17,6 +17,11 @@ static void device_kind(void) {
 }
 
 /* Four host-offload devices, and then two GPUs, whose registered memory has addresses of its own. */
+static void a_pinned_block(void) {
+  void *block = symmap_alloc(100, SYMMAP_KIND_PINNED, -1);
+  CHECK(block && symmap_kind_of(block) == SYMMAP_KIND_PINNED && symmap_free(block) == 0);
+}
+
 static void device_numbers(void) {
   CHECK(omp_get_num_devices() == 6);
   CHECK(attribute(DEVICE_ORDINAL, symmap_alloc(8, SYMMAP_KIND_DEVICE, 5)) == 1);
@@ -134,7 +139,7 @@ static void one_map(void) {
 }
 
 int main(int argc, char **argv) {
-  RUN_CASES(argc, argv, CASE(device_kind), CASE(device_numbers), CASE(symmetric_blocks), CASE(maps_in_the_unified_heap),
+  RUN_CASES(argc, argv, CASE(device_kind), CASE(a_pinned_block), CASE(device_numbers), CASE(symmetric_blocks), CASE(maps_in_the_unified_heap),
             CASE(maps_pin), CASE(maps_do_not_pin), CASE(maps_and_pins_keep_their_own_references),
             CASE(a_map_over_the_limit), CASE(one_map));
 }

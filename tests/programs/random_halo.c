@@ -10,7 +10,8 @@ static uint64_t shared, own;
 
 struct axis {
   int pes, is_periodic;
-  size_t width;
+  /* The ghosts on either side, and how many of those are filled. */
+  size_t width, depth;
   /* How many cells of its own each PE along it has. */
   size_t cells[MOST_PES];
 };
@@ -40,8 +41,9 @@ static struct grid draw_grid(size_t round) {
     struct axis *axis = &grid.axes[d];
     axis->width = roll(&shared, 6) == 0 ? 0 : grid.rank > 4 ? 1 : 1 + roll(&shared, 3);
     if (is_large && grid.rank == 1) axis->width = roll(&shared, large[0]);
+    axis->depth = roll(&shared, 4) == 0 ? roll(&shared, axis->width + 1) : axis->width;
     const size_t most = (is_large && d != short_axis ? large : small)[grid.rank - 1];
-    for (int p = 0; p < axis->pes; p++) axis->cells[p] = (axis->width ? axis->width : 1) + roll(&shared, most);
+    for (int p = 0; p < axis->pes; p++) axis->cells[p] = (axis->depth ? axis->depth : 1) + roll(&shared, most);
   }
   return grid;
 }
@@ -71,7 +73,7 @@ static int owner_of(const struct grid *grid, const struct part *part, size_t cel
     const struct axis *axis = &grid->axes[d];
     const size_t index = cell % part->extents[d], cells = axis->cells[part->position[d]];
     const int step = index < axis->width ? -1 : index >= axis->width + cells, position = shifted(axis, part->position[d], step);
-    if (position < 0) return -1;
+    if (position < 0 || index < axis->width - axis->depth || index >= axis->width + cells + axis->depth) return -1;
     *source += stride * (step < 0 ? index + axis->cells[position] : step > 0 ? index - cells : index);
     stride *= axis->cells[position] + 2 * axis->width;
     owner += pe_stride * position, pe_stride *= axis->pes, steps += step != 0;
@@ -80,16 +82,17 @@ static int owner_of(const struct grid *grid, const struct part *part, size_t cel
 }
 
 static symmap_exchange *halo_of(const struct grid *grid, const struct part *part) {
-  size_t widths[MOST_RANK];
+  size_t widths[MOST_RANK], depths[MOST_RANK];
   int neighbours[2 * MOST_RANK];
   for (int d = 0, pe_stride = 1; d < grid->rank; pe_stride *= grid->axes[d++].pes) {
-    widths[d] = grid->axes[d].width;
+    widths[d] = grid->axes[d].width, depths[d] = grid->axes[d].depth;
     for (int way = 0; way < 2; way++) {
       const int position = shifted(&grid->axes[d], part->position[d], 2 * way - 1);
       neighbours[2 * d + way] = position < 0 ? MPI_PROC_NULL : me + pe_stride * (position - part->position[d]);
     }
   }
-  return symmap_halo_create(team, grid->ints * sizeof(uint32_t), grid->rank, part->extents, widths, neighbours, grid->has_corners);
+  return symmap_halo_create_partial(team, grid->ints * sizeof(uint32_t), grid->rank, part->extents, widths, depths, neighbours,
+                                    grid->has_corners);
 }
 
 static uint32_t value_of(int pe, size_t index, size_t turn) {

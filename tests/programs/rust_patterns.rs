@@ -66,6 +66,10 @@ fn halos(runtime: &Runtime) -> Result<()> {
     let panics = || halo.exchange_during([&mut v], || std::panic::resume_unwind(Box::new(())));
     assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(panics)).is_err());
     assert_eq!(v, [left, me, me, right]);
+    let mut deep = vec![me; 5];
+    runtime.world().partial_halo(&[Axis { extent: 5, width: 2, ..ring }], &[1], false)?.exchange([&mut deep])?;
+    assert_eq!(deep, [me, left, me, right, me]);
+    assert!(matches!(runtime.world().partial_halo::<u8>(&[ring], &[], false), Err(Error::Argument(_))));
     assert!(matches!(runtime.world().halo::<u8>(&[Axis { width: 2, ..ring }], true), Err(Error::Argument(_))));
     Ok(())
 }

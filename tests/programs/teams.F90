@@ -15,7 +15,7 @@ program teams
   call MPI_Init(status)
   call symmap_team_from_comm(MPI_COMM_WORLD, all)
 #else
-  call symmap_init()
+  call symmap_init_comm(MPI_COMM_WORLD)
   call symmap_set_default_scope(SYMMAP_SCOPE_ASYMMETRIC)
   all = symmap_team_world()
 #endif

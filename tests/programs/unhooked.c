@@ -39,7 +39,7 @@ static void contiguous_pieces_need_no_kernel(void) {
 static void a_missing_kernel_file_is_named(void) {
   struct array a = counted(LOCAL_MAP, CELLS, 0), on_host = counted(PLAIN, CELLS, 0);
   symmap_exchange *halo = cube_halo(), *x = symmap_exchange_create_on(team);
-  REFUSED(symmap_exchange_start_on(halo, 1, (void *[]){a.name}), SYMMAP_ERROR_OFFLOAD, "Add symmap_kernels.c or symmap_kernels.f90");
+  REFUSED(symmap_exchange_start_on(halo, 1, (void *[]){a.name}), SYMMAP_ERROR_OFFLOAD, "Add symmap_kernels.c, .cpp or .f90");
   OK(symmap_exchange_start_on(halo, 1, (void *[]){on_host.name}) || symmap_exchange_wait(halo) || symmap_exchange_free(halo));
   OK(symmap_exchange_add_indexed(x, SYMMAP_SEND, next, 7, a.name, sizeof(long), (int64_t[]){0, 2}, 2));
   OK(symmap_exchange_add(x, SYMMAP_RECEIVE, previous, 7, on_host.name, 2 * sizeof(long)));

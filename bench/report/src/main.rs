@@ -19,7 +19,7 @@ fn run() -> Result<(), Box<dyn Error>> {
     let [input, folder] = &arguments[..] else { return Err("give a file of results, and a folder to write in".into()) };
     let text = std::fs::read_to_string(input).map_err(|error| format!("can't read {}: {error}", input.display()))?;
     let results = Results::parse(&text).map_err(|error| format!("{}: {error}", input.display()))?;
-    if !results.cases.is_empty() {
+    if !results.series.is_empty() {
         write(&folder.join("plot.svg"), &plot::draw(&results)?)?;
     }
     Ok(write(&folder.join("report.md"), &table::report(&results))?)

@@ -4,7 +4,12 @@
 //! about   name     text
 //! time    example  case      way       seconds
 //! target  what     measured  <= or >=  bound    detail
+//! point   place    series    bytes     gain     MPI's seconds
 //! ```
+//!
+//! A line may come again, from a later run. Each figure is then the median of the runs.
+
+use std::collections::BTreeMap;
 
 /// The paper's gain for random access, which is also our target.
 pub const RANDOM_ACCESS_GAIN: f64 = 4.9;
@@ -36,21 +41,54 @@ impl Way {
     }
 }
 
+/// Of an even number of values, the higher of the two in the middle.
+fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
+    let mut values: Vec<_> = values.collect();
+    values.sort_by(f64::total_cmp);
+    values.get(values.len() / 2).copied()
+}
+
+/// One way of exchanging contiguous data in one place, such as on TCP, beside MPI.
+pub struct Series {
+    pub place: String,
+    pub name: String,
+    /// For each size in bytes, what each run has measured.
+    points: BTreeMap<u64, Vec<Point>>,
+}
+
+struct Point {
+    gain: f64,
+    mpi_seconds: f64,
+}
+
+impl Series {
+    /// Each size, with how many times as fast as MPI this series is there.
+    pub fn gains(&self) -> impl Iterator<Item = (u64, f64)> {
+        self.points.iter().filter_map(|(&bytes, runs)| Some((bytes, median(runs.iter().map(|point| point.gain))?)))
+    }
+
+    pub fn mpi_seconds(&self, bytes: u64) -> Option<f64> {
+        median(self.points.get(&bytes)?.iter().map(|point| point.mpi_seconds))
+    }
+}
+
 /// One example at one size.
 pub struct Case {
     pub example: String,
     pub label: String,
-    seconds: [Option<f64>; 4],
+    /// For each way, its time in each run.
+    seconds: [Vec<f64>; 4],
 }
 
 impl Case {
     pub fn seconds(&self, way: Way) -> Option<f64> {
-        self.seconds[way as usize]
+        median(self.seconds[way as usize].iter().copied())
     }
 
-    /// How many times as fast as staging `way` is.
-    pub fn gain(&self, way: Way) -> Option<f64> {
-        Some(self.seconds(Way::Staged)? / self.seconds(way)?)
+    /// How many times as fast as `other` the `way` is. Only times from one run are compared.
+    pub fn gain_over(&self, other: Way, way: Way) -> Option<f64> {
+        let runs = self.seconds[other as usize].iter().zip(&self.seconds[way as usize]);
+        median(runs.map(|(theirs, ours)| theirs / ours))
     }
 
     /// The message size, if the example runs over sizes.
@@ -98,11 +136,21 @@ pub struct Results {
     pub on_gpu: bool,
     pub about: Vec<(String, String)>,
     pub cases: Vec<Case>,
+    pub series: Vec<Series>,
     pub targets: Vec<Target>,
 }
 
 fn number(word: &str) -> Result<f64, String> {
     word.parse().map_err(|_| format!("`{word}` is not a number"))
+}
+
+fn positive(word: &str) -> Result<f64, String> {
+    let value = number(word)?;
+    if value.is_finite() && value > 0.0 {
+        Ok(value)
+    } else {
+        Err(format!("a figure must be positive, and not {value}"))
+    }
 }
 
 impl Results {
@@ -112,11 +160,12 @@ impl Results {
         for (index, line) in text.lines().enumerate() {
             results.add(line).map_err(|cause| format!("line {}: {cause}", index + 1))?;
         }
+        results.keep_median_targets();
         results.targets.extend(results.random_access_target());
         results.targets.extend(
             ["heat", "cg", "persistent"].map(|example| results.target_against_mpi(example)).into_iter().flatten(),
         );
-        if results.cases.is_empty() && results.targets.is_empty() {
+        if results.cases.is_empty() && results.targets.is_empty() && results.series.is_empty() {
             return Err("no benchmark printed a `time` or a `target` line".into());
         }
         Ok(results)
@@ -127,11 +176,13 @@ impl Results {
             ["about", "device", device] => self.on_gpu = device == "gpu",
             ["about", name, text] => self.about.push((name.into(), text.into())),
             ["time", example, label, way, seconds] => {
-                let (way, seconds) = (Way::parse(way)?, number(seconds)?);
-                if !(seconds.is_finite() && seconds > 0.0) {
-                    return Err(format!("a time must be positive, and not {seconds}"));
-                }
-                self.case(example, label).seconds[way as usize] = Some(seconds);
+                let (way, seconds) = (Way::parse(way)?, positive(seconds)?);
+                self.case(example, label).seconds[way as usize].push(seconds);
+            }
+            ["point", place, name, bytes, gain, mpi_seconds] => {
+                let point = Point { gain: positive(gain)?, mpi_seconds: positive(mpi_seconds)? };
+                let bytes = positive(bytes)? as u64;
+                self.series_in(place, name).points.entry(bytes).or_default().push(point);
             }
             ["target", what, measured, relation @ ("<=" | ">="), bound, detail] => self.targets.push(Target {
                 what: what.into(),
@@ -140,7 +191,9 @@ impl Results {
                 bound: number(bound)?,
                 detail: detail.into(),
             }),
-            [kind @ ("about" | "time" | "target"), _, ..] => return Err(format!("a malformed `{kind}` line")),
+            [kind @ ("about" | "time" | "target" | "point"), _, ..] => {
+                return Err(format!("a malformed `{kind}` line"));
+            }
             _ => {}
         }
         Ok(())
@@ -149,10 +202,43 @@ impl Results {
     fn case(&mut self, example: &str, label: &str) -> &mut Case {
         let known = self.cases.iter().position(|case| case.example == example && case.label == label);
         let index = known.unwrap_or_else(|| {
-            self.cases.push(Case { example: example.into(), label: label.into(), seconds: [None; 4] });
+            self.cases.push(Case { example: example.into(), label: label.into(), seconds: Default::default() });
             self.cases.len() - 1
         });
         &mut self.cases[index]
+    }
+
+    fn series_in(&mut self, place: &str, name: &str) -> &mut Series {
+        let known = self.series.iter().position(|series| series.place == place && series.name == name);
+        let index = known.unwrap_or_else(|| {
+            self.series.push(Series { place: place.into(), name: name.into(), points: BTreeMap::new() });
+            self.series.len() - 1
+        });
+        &mut self.series[index]
+    }
+
+    /// Keeps one line for each target: that of the run with the median figure, or of two in the middle the worse.
+    fn keep_median_targets(&mut self) {
+        let mut all = std::mem::take(&mut self.targets);
+        while let Some(what) = all.first().map(|target| target.what.clone()) {
+            let (mut runs, others): (Vec<_>, _) = all.into_iter().partition(|target| target.what == what);
+            runs.sort_by(|a, b| a.measured.total_cmp(&b.measured));
+            let middle = if runs[0].is_upper_bound { runs.len() / 2 } else { (runs.len() - 1) / 2 };
+            self.targets.push(runs.swap_remove(middle));
+            all = others;
+        }
+    }
+
+    /// The series of each place, in the order of their first lines.
+    pub fn places(&self) -> Vec<Vec<&Series>> {
+        let mut places: Vec<Vec<&Series>> = Vec::new();
+        for series in &self.series {
+            match places.iter_mut().find(|place| place[0].place == series.place) {
+                Some(place) => place.push(series),
+                None => places.push(vec![series]),
+            }
+        }
+        places
     }
 
     fn random_access_target(&self) -> Option<Target> {
@@ -160,7 +246,7 @@ impl Results {
         let (ours, staged) = (case.seconds(Way::Symmap)?, case.seconds(Way::Staged)?);
         Some(Target {
             what: "random access as a whole, symmap over staging".into(),
-            measured: staged / ours,
+            measured: case.gain_over(Way::Staged, Way::Symmap)?,
             is_upper_bound: false,
             bound: RANDOM_ACCESS_GAIN,
             detail: format!("single updates: {} against {}", duration(ours), duration(staged)),
@@ -173,7 +259,7 @@ impl Results {
         let (ours, mpi) = (case.seconds(Way::Symmap)?, case.seconds(Way::Mpi)?);
         Some(Target {
             what: format!("{}, {}: faster than its MPI version", case.title(), case.label),
-            measured: mpi / ours,
+            measured: case.gain_over(Way::Mpi, Way::Symmap)?,
             is_upper_bound: false,
             bound: 1.0,
             detail: format!("{} against {}", duration(ours), duration(mpi)),

@@ -43,9 +43,33 @@ fn case_row(case: &Case) -> String {
     let or_absent = |cell: Option<String>| cell.unwrap_or("not run".into());
     let mut cells = vec![case.title().into(), case.bytes().map_or(case.label.clone(), size)];
     cells.push(or_absent(case.seconds(Way::Staged).map(duration)));
-    cells.extend(Way::DIRECT.map(|way| or_absent(case.gain(way).map(|gain| format!("{}x", figure(gain))))));
+    cells.extend(
+        Way::DIRECT.map(|way| or_absent(case.gain_over(Way::Staged, way).map(|gain| format!("{}x", figure(gain))))),
+    );
     cells.push(papers_gain(case));
     row(&cells)
+}
+
+fn by_size(results: &Results) -> String {
+    let sizes: Vec<_> = results.series[0].gains().map(|(bytes, _)| bytes).collect();
+    let line = |title: String, cell: &dyn Fn(u64) -> Option<String>| {
+        let cells = sizes.iter().map(|&bytes| cell(bytes).unwrap_or("not run".into()));
+        row(&[title].into_iter().chain(cells).collect::<Vec<_>>())
+    };
+    let mut text = String::from(
+        "\n## Beside MPI, by size\n\nHow many times as fast as MPI an exchange of contiguous data is.\n\n",
+    );
+    text += &line(String::new(), &|bytes| Some(size(bytes)));
+    text += &format!("|---|{}\n", "--:|".repeat(sizes.len()));
+    for place in results.places() {
+        let first = place[0];
+        for series in place {
+            let gain = |bytes| series.gains().find(|&(at, _)| at == bytes).map(|(_, gain)| format!("{gain:.2}"));
+            text += &line(format!("{}: {}", series.place, series.name), &gain);
+        }
+        text += &line(format!("{}: MPI's time", first.place), &|bytes| first.mpi_seconds(bytes).map(duration));
+    }
+    text + "\n![The same figures, as lines](plot.svg)\n"
 }
 
 fn targets(targets: &[Target]) -> String {
@@ -59,7 +83,7 @@ fn targets(targets: &[Target]) -> String {
 }
 
 fn examples(results: &Results) -> String {
-    // The plot has every size. The table keeps 1 B, 1 KiB and 1 MiB.
+    // Of the examples' sizes, the table keeps 1 B, 1 KiB and 1 MiB.
     let is_listed = |case: &&Case| case.bytes().is_none_or(|bytes| bytes.trailing_zeros() % 10 == 0);
     let rows: String = results.cases.iter().filter(is_listed).map(case_row).collect();
     let caveat = if results.on_gpu {
@@ -75,8 +99,7 @@ fn examples(results: &Results) -> String {
          Ours come from {device}, with two PEs on one node. The paper's come from GPUs on Summit. \
          {caveat}, so the two sets are not like for like.\n\n\
          | Example | Case | Staged time | {ways} | The paper's PoC |\n|---|---|--:|--:|--:|--:|---|\n{rows}\n\
-         {batches}The paper is {PAPER}.\n\n\
-         ![Each way's speed over staging](plot.svg)\n",
+         {batches}The paper is {PAPER}.\n",
         device = results.device(),
         ways = Way::DIRECT.map(Way::title).join(" | "),
     )
@@ -85,6 +108,9 @@ fn examples(results: &Results) -> String {
 pub fn report(results: &Results) -> String {
     let mut text = format!("# Benchmarks\n\n- Figures from: {}\n", results.device());
     text.extend(results.about.iter().map(|(name, value)| format!("- {}: {}\n", escaped(name), escaped(value))));
+    if !results.series.is_empty() {
+        text += &by_size(results);
+    }
     if !results.targets.is_empty() {
         text += &targets(&results.targets);
     }
@@ -134,6 +160,22 @@ mod tests {
             "time\tcg\tfew\tmpi\t1\ntime\tcg\tfew\tsymmap\t2\ntime\tcg\tmany\tmpi\t3\ntime\tcg\tmany\tsymmap\t1",
             &["0 of 1 met", "| Conjugate gradients, few: faster than its MPI version | 0.500 |"],
         );
+    }
+
+    #[test]
+    fn lines_from_several_runs_give_their_median() {
+        let runs = [(3, 1), (1, 4), (2, 9)].map(|(gain, mpi)| {
+            format!("point\tnode\tours\t4096\t{gain}\t{mpi}\ntarget\ta\t{gain}\t>=\t3\t\ntime\tfft\t8\tstaged\t{mpi}\ntime\tfft\t8\tmpi\t{gain}\n")
+        });
+        let parts = [
+            "|  | 4 KiB |",
+            "| node: ours | 2.00 |",
+            "time | 4.00 s |",
+            "0 of 1 met",
+            "| a | 2.00 |",
+            "| 4.00 s | 4.00x |",
+        ];
+        assert_reports(&runs.concat(), &parts);
     }
 
     #[test]

@@ -46,7 +46,7 @@ pub(super) fn bind(libgomp: &Object) -> bool {
 }
 
 /// Notes that libgomp has allocated `block` for a struct. `member` is the host address of a member that isn't empty.
-pub fn watch(mapped: MappedStruct, member: usize, block: usize) {
+pub fn track(mapped: MappedStruct, member: usize, block: usize) {
     WATCHED.lock().insert(mapped, Watched { member, block });
 }
 

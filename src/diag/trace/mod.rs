@@ -1,5 +1,6 @@
 //! `SYMMAP_TRACE`: events kept in memory, and written in the Trace Event format that Perfetto opens.
 
+mod events;
 mod file;
 mod rescue;
 
@@ -7,16 +8,17 @@ use std::cell::RefCell;
 use std::fs::File;
 use std::io::{BufWriter, Write};
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, OnceLock};
 use std::time::Instant;
 
 use serde::ser::{Serialize, SerializeMap, Serializer};
+use serde_json::json;
 use serde_json::value::RawValue;
-use serde_json::{Value, json};
 
-use super::label::Label;
-use super::team_name::TeamName;
+use events::TimedEvent;
+pub use events::{CommitCost, Event, TracedBuffer, TracedExchange};
+
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::sys::locks::Mutex;
@@ -28,74 +30,7 @@ const MAX_EVENTS: usize = 1_000_000;
 static ORIGIN: OnceLock<Instant> = OnceLock::new();
 
 /// How many nanoseconds before that the earliest process began that this one has met. Times in the file count from there.
-static HEAD_START: AtomicU64 = AtomicU64::new(0);
-
-/// Something that the trace shows.
-pub enum Event {
-    /// The PEs' agreement on a symmetric allocation of `blocks` buffers, of which `label` names the first.
-    Agreement {
-        label: &'static Label,
-        blocks: usize,
-    },
-    Allocated(TracedBuffer),
-    Freed(TracedBuffer),
-    /// A collective call of the program's, under the title `slice`.
-    Collective {
-        slice: &'static str,
-        /// Its row in the statistics.
-        name: Box<str>,
-        bytes: usize,
-        team: Option<TeamName>,
-    },
-    /// The commit of an exchange.
-    Commit(Box<CommitCost>),
-    /// The start of an exchange or the wait for it, under the title `slice`, in a step that sends `bytes`.
-    Exchange {
-        slice: &'static str,
-        exchange: Arc<TracedExchange>,
-        bytes: usize,
-    },
-    SignalWait,
-    Finalize,
-    /// A wait that was still going on when the job was ended.
-    Unfinished(Box<str>),
-}
-
-/// What the commit of an exchange has cost this PE.
-pub struct CommitCost {
-    pub exchange: u64,
-    pub neighbours: usize,
-    pub messages: u64,
-    pub staging_bytes: usize,
-}
-
-/// What all slices of one exchange show.
-#[derive(Clone)]
-pub struct TracedExchange {
-    pub number: u64,
-    /// Its row in the statistics.
-    pub name: String,
-    /// Its neighbours, by their numbers in the job or in `MPI_COMM_WORLD`.
-    pub peers: Vec<u32>,
-}
-
-/// A buffer in the heap.
-pub struct TracedBuffer {
-    pub label: &'static Label,
-    pub address: usize,
-    pub bytes: usize,
-    /// How much of the heap the buffer takes up, which can be more than `bytes`.
-    pub heap_bytes: u64,
-}
-
-/// An event, with its thread and its time.
-struct TimedEvent {
-    event: Event,
-    thread: i32,
-    /// Microseconds since [`ORIGIN`].
-    start: f64,
-    duration: f64,
-}
+static CLOCK_OFFSET: AtomicU64 = AtomicU64::new(0);
 
 /// A PE's events so far, and where they are to be written.
 #[derive(Default)]
@@ -132,9 +67,9 @@ impl Trace {
     /// Sets the clock by those of other PEs, which have just synchronized. `max_of` gives the largest of a number over them.
     pub fn align_clock(&self, max_of: impl FnOnce(u64) -> u64) {
         let own = self.origin.map(|origin| origin.elapsed().as_nanos() as u64);
-        let earliest = max_of(own.map_or(0, |own| own + HEAD_START.load(Relaxed)));
+        let earliest = max_of(own.map_or(0, |own| own + CLOCK_OFFSET.load(Relaxed)));
         if let Some(own) = own {
-            HEAD_START.fetch_max(earliest - own, Relaxed);
+            CLOCK_OFFSET.fetch_max(earliest - own, Relaxed);
         }
     }
 
@@ -191,7 +126,9 @@ impl Trace {
             json!({"ph": "M", "name": "process_sort_index", "pid": pe.0, "args": {"sort_index": pe.0}}),
         ];
         let mut used = 0;
-        let events = std::mem::take(&mut log.events).into_iter().flat_map(move |timed| timed.to_json(pe, &mut used));
+        let events = std::mem::take(&mut log.events)
+            .into_iter()
+            .flat_map(move |timed| timed.to_json(pe, CLOCK_OFFSET.load(Relaxed) as f64 / 1000.0, &mut used));
         heading.into_iter().chain(events).map(|event| format!("{event}\n"))
     }
 
@@ -215,53 +152,5 @@ impl Trace {
         document.serialize_entry("traceEvents", &Events(RefCell::new(batches.flat_map(events_of))))?;
         document.end()?;
         serializer.into_inner().flush()
-    }
-}
-
-impl TimedEvent {
-    /// The records that show this event. `used` is the running total of heap bytes in use, which an allocation or a free updates.
-    fn to_json(&self, pe: Pe, used: &mut u64) -> Vec<Value> {
-        let pid = pe.0;
-        let tid = self.thread;
-        let start = self.start + HEAD_START.load(Relaxed) as f64 / 1000.0;
-        let end = start + self.duration;
-        // The format's phases: X is a slice of time, C a counter, and b and e the beginning and the end of a span.
-        let slice = |name: &str, args| json!({"ph": "X", "name": name, "pid": pid, "tid": tid, "ts": start, "dur": self.duration, "args": args});
-        let heap = |used| json!({"ph": "C", "name": "heap in use", "pid": pid, "ts": end, "args": {"bytes": used}});
-        let lifetime_mark = |phase: &str, label: &Label, address: usize| {
-            let id = json!({"local": format!("{address:#x}")});
-            json!({"ph": phase, "cat": "map", "name": label.to_string(), "id2": id, "pid": pid, "tid": tid, "ts": end})
-        };
-        match self.event {
-            Event::Agreement { label, blocks } => {
-                vec![slice("agreement", json!({"first buffer": label.to_string(), "buffers": blocks}))]
-            }
-            Event::Allocated(TracedBuffer { label, address, bytes, heap_bytes }) => {
-                *used += heap_bytes;
-                let mut begin = lifetime_mark("b", label, address);
-                begin["args"] = json!({"bytes": bytes});
-                vec![begin, heap(*used)]
-            }
-            Event::Freed(TracedBuffer { label, address, heap_bytes, .. }) => {
-                *used -= heap_bytes;
-                vec![lifetime_mark("e", label, address), heap(*used)]
-            }
-            Event::Collective { slice: title, ref name, bytes, team } => {
-                let peers = team.map_or_else(|| "all PEs".into(), |team| team.to_string());
-                vec![slice(title, json!({"name": name, "bytes": bytes, "peers": peers}))]
-            }
-            Event::Commit(ref commit) => {
-                let CommitCost { exchange, neighbours, messages, staging_bytes } = **commit;
-                let args = json!({"exchange": exchange, "neighbours": neighbours, "messages": messages, "staging bytes": staging_bytes});
-                vec![slice("matching", args)]
-            }
-            Event::Exchange { slice: title, ref exchange, bytes } => {
-                let TracedExchange { number, name, peers } = &**exchange;
-                vec![slice(title, json!({"exchange": number, "name": name, "bytes": bytes, "peers": peers}))]
-            }
-            Event::SignalWait => vec![slice("signal wait", json!({}))],
-            Event::Unfinished(ref what) => vec![slice("unfinished wait", json!({"what": what}))],
-            Event::Finalize => vec![slice("finalize", json!({}))],
-        }
     }
 }

@@ -12,7 +12,7 @@ pub enum Absent {
     /// This PE is missing, but some other PE will say so, or name another that is missing.
     AlsoKnownElsewhere(Pe),
     /// The peer that this PE waits for may itself be waiting for another, so naming it could mislead.
-    FurtherOn,
+    Indirect,
 }
 
 thread_local! {
@@ -27,7 +27,7 @@ pub fn note_absent(absent: Absent) {
         Absent::Unknown => 0,
         Absent::Pe(pe) => 2 * pe.0 + 1,
         Absent::AlsoKnownElsewhere(pe) => 2 * pe.0 + 2,
-        Absent::FurtherOn => usize::MAX,
+        Absent::Indirect => usize::MAX,
     };
     ABSENT.with(|word| word.store(number, Relaxed));
 }
@@ -49,7 +49,7 @@ impl AbsentNote {
         // SAFETY: the thread is still there.
         match unsafe { &*self.0 }.load(Relaxed) {
             0 => Absent::Unknown,
-            usize::MAX => Absent::FurtherOn,
+            usize::MAX => Absent::Indirect,
             number if number % 2 == 1 => Absent::Pe(Pe(number / 2)),
             number => Absent::AlsoKnownElsewhere(Pe(number / 2 - 1)),
         }

@@ -58,7 +58,7 @@ impl Activity {
         let waited = format!("has waited {} s", waited.as_millis() as f64 / 1000.0);
         let whom = match absent {
             Absent::Pe(pe) | Absent::AlsoKnownElsewhere(pe) => pe.to_string(),
-            Absent::Unknown | Absent::FurtherOn => "the other PEs".into(),
+            Absent::Unknown | Absent::Indirect => "the other PEs".into(),
         };
         let place = |&address: &usize| format!(", called from {}", loader::describe_address(address));
         let callers = callers.iter().map(place).collect::<String>().replacen(", called", ". The wait was called", 1);

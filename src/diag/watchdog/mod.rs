@@ -194,7 +194,7 @@ impl Wait {
             _ if report::n_pes() <= ALL_WARN_UP_TO || report::prints_at_once() => Some(limit),
             (Activity::Kernel(_) | Activity::Library(_), _) | (_, Absent::Pe(_)) => Some(limit),
             (activity, _) if activity.is_for_signal() => Some(limit),
-            (_, Absent::FurtherOn | Absent::AlsoKnownElsewhere(_)) => None,
+            (_, Absent::Indirect | Absent::AlsoKnownElsewhere(_)) => None,
             // This PE may be the only one that waits, or one of thousands. So the higher its number, the later it warns.
             (_, Absent::Unknown) => Some(limit.saturating_mul(report::pe_number().ilog2())),
         }

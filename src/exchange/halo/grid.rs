@@ -18,6 +18,8 @@ pub struct HaloDimension {
     pub extent: usize,
     /// The number of ghosts on either side.
     pub width: usize,
+    /// How many layers of those are filled, from the innermost on.
+    pub depth: usize,
     /// The lower and the upper neighbour, unchecked. A negative number means that there is none.
     pub neighbours: [i64; 2],
 }
@@ -43,7 +45,8 @@ impl HaloArguments {
 pub struct Grid {
     pub model: ArrayModel,
     pub widths: Vec<usize>,
-    /// For each dimension, the lower and the upper one. A dimension with no ghosts has none.
+    pub depths: Vec<usize>,
+    /// For each dimension, the lower and the upper one. A dimension with no ghosts to fill has none.
     pub neighbours: Vec<[Option<Pe>; 2]>,
     pub has_corners: bool,
 }
@@ -65,8 +68,14 @@ impl Grid {
             return Err(Error::Overflow(format!("an array of the extents {:?}", model.extents)));
         }
         let mut all_neighbours = Vec::new();
-        for (index, &HaloDimension { extent, width, neighbours }) in dimensions.iter().enumerate() {
-            let check = |pe| (pe >= 0 && width > 0).then(|| team.members.check_pe(pe)).transpose();
+        for (index, &HaloDimension { extent, width, depth, neighbours }) in dimensions.iter().enumerate() {
+            if depth > width {
+                return Err(Error::Argument(format!(
+                    "{depth} layers can't be filled in {}, which has {width} ghosts on either side. A depth is at most its width.",
+                    nth(index)
+                )));
+            }
+            let check = |pe| (pe >= 0 && depth > 0).then(|| team.members.check_pe(pe)).transpose();
             let neighbours = [check(neighbours[0])?, check(neighbours[1])?];
             let Some(interior) = extent.checked_sub(width.saturating_mul(2)) else {
                 return Err(Error::Argument(format!(
@@ -75,10 +84,10 @@ impl Grid {
                     nth(index)
                 )));
             };
-            if interior < width && neighbours != [None, None] {
+            if interior < depth && neighbours != [None, None] {
                 return Err(Error::Argument(format!(
                     "the halo is wider than the domain: {} has {interior} cells between its ghosts, but a neighbour needs \
-                     {width}. Use a narrower halo, or fewer PEs in that dimension.",
+                     {depth}. Use a narrower halo, or fewer PEs in that dimension.",
                     nth(index)
                 )));
             }
@@ -87,6 +96,7 @@ impl Grid {
         Ok(Self {
             model,
             widths: dimensions.iter().map(|it| it.width).collect(),
+            depths: dimensions.iter().map(|it| it.depth).collect(),
             neighbours: all_neighbours,
             has_corners,
         })
@@ -102,13 +112,14 @@ impl Grid {
         let mut dimensions = Vec::new();
         let mut first = 0;
         let mut stride = 1usize;
-        for (dimension, (&extent, &width)) in extents.iter().zip(&self.widths).enumerate() {
+        for (dimension, &extent) in extents.iter().enumerate() {
+            let (width, depth) = (self.widths[dimension], self.depths[dimension]);
             let (start, count) = match (direction.along(dimension), side) {
                 (None, _) => (width, extent - 2 * width),
-                (Some(LOWER), PieceSide::Receive) => (0, width),
-                (Some(LOWER), PieceSide::Send) => (width, width),
-                (Some(_), PieceSide::Send) => (extent - 2 * width, width),
-                (Some(_), PieceSide::Receive) => (extent - width, width),
+                (Some(LOWER), PieceSide::Receive) => (width - depth, depth),
+                (Some(LOWER), PieceSide::Send) => (width, depth),
+                (Some(_), PieceSide::Send) => (extent - width - depth, depth),
+                (Some(_), PieceSide::Receive) => (extent - width, depth),
             };
             dimensions.push((count, stride as isize));
             first += start * stride;

@@ -8,7 +8,7 @@ use super::grid::{Grid, nth};
 use crate::base::digest::mix;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
-use crate::exchange::matching::{self, Claim, Unmatched};
+use crate::exchange::matching::{self, ExpectedMessage, Unmatched};
 use crate::exchange::piece::PieceSide;
 use crate::team::{Collective, CollectiveGuard, Coordinator, Payload, PeerBuffer, Signature, Team};
 
@@ -17,19 +17,23 @@ const NOBODY: usize = usize::MAX;
 
 /// Gives each direction that has a PE, with that PE. Collective.
 pub fn find(team: &Team, grid: &Grid) -> Result<Vec<(Direction, Pe)>> {
-    let Grid { model, widths, has_corners, .. } = grid;
-    let digest =
-        [model.element_bytes, usize::from(*has_corners)].iter().chain(widths).fold(0, |all, &it| mix(all, it as u64));
+    let Grid { model, widths, depths, has_corners, .. } = grid;
+    let digest = [model.element_bytes, usize::from(*has_corners)]
+        .iter()
+        .chain(widths)
+        .chain(depths)
+        .fold(0, |all, &it| mix(all, it as u64));
     let describe_arguments = &|| {
         let corners = if *has_corners { "with" } else { "without" };
-        format!(", with elements of {} bytes and the widths {widths:?}, {corners} corners", model.element_bytes)
+        let filled = if depths == widths { String::new() } else { format!(", filled to the depths {depths:?}") };
+        format!(", with elements of {} bytes and the widths {widths:?}{filled}, {corners} corners", model.element_bytes)
     };
     CollectiveGuard::run(team, Collective::Halo, 0, |guard| {
         guard.begin(Signature { digest, describe_arguments }, Payload::none())?;
         let coordinator = &mut *guard.coordinator;
         check_neighbours_agree(coordinator, grid)?;
         let fit = check_extents(coordinator, grid);
-        let (table, conflict) = look_around(coordinator, grid);
+        let (table, conflict) = find_corner_neighbours(coordinator, grid);
         // A PE whose own neighbours fit still hears of the others', so that all fail.
         if let Some(text) = coordinator.first_text(fit.err().or(conflict)) {
             return Err(Error::Disagreement(text));
@@ -46,7 +50,7 @@ fn check_neighbours_agree(coordinator: &mut Coordinator, grid: &Grid) -> Result<
     let me = coordinator.my_pe();
     let claims = || {
         grid.neighbours.iter().zip(0..).flat_map(move |(neighbours, dimension)| {
-            let claim = move |side, pe: Option<Pe>| Some(Claim::new(me, side, pe?, dimension, 1));
+            let claim = move |side, pe: Option<Pe>| Some(ExpectedMessage::new(me, side, pe?, dimension, 1));
             claim(PieceSide::Send, neighbours[UPPER]).into_iter().chain(claim(PieceSide::Receive, neighbours[LOWER]))
         })
     };
@@ -114,7 +118,7 @@ fn check_extents(coordinator: &Coordinator, grid: &Grid) -> std::result::Result<
 }
 
 /// Gives the PE in each direction, and a complaint if two paths to one corner lead to different PEs.
-fn look_around(coordinator: &Coordinator, grid: &Grid) -> (Vec<usize>, Option<String>) {
+fn find_corner_neighbours(coordinator: &Coordinator, grid: &Grid) -> (Vec<usize>, Option<String>) {
     let rank = grid.rank();
     let faces = || (0..rank).flat_map(|dimension| [(dimension, LOWER), (dimension, UPPER)]);
     let mut table: Vec<_> = Direction::all(rank).map(|_| NOBODY).collect();

@@ -7,10 +7,12 @@ use super::layout::Descriptor;
 use crate::base::error::{Error, Result};
 use crate::collective::update::integer_at;
 use crate::exchange::{ArrayModel, Base, Exchange, HaloArguments, HaloDimension, Shape};
-use crate::ffi::constants::NO_COPY;
-use crate::ffi::exchange::{PairingArguments, add_piece, create_halo, index_list, on_exchange, reverse};
+use crate::ffi::constants::{self, NO_COPY};
+use crate::ffi::exchange::{create_halo, on_exchange, reverse};
 use crate::ffi::handles::{ExchangeHandle, TeamHandle};
+use crate::ffi::pieces::{PairingArguments, add_piece, index_list};
 use crate::ffi::status;
+use crate::ffi::status::Created;
 use crate::team::Team;
 
 #[inline(always)]
@@ -99,18 +101,20 @@ fn integers(list: ArrayArgument, name: &'static str, count: usize) -> Result<Vec
     Ok((0..count).map(|index| unsafe { integer_at(list.address, list.element_bytes, index) }).collect())
 }
 
-fn halo_arguments([model, widths, neighbours]: [ArrayArgument; 3], has_corners: bool) -> Result<HaloArguments> {
+fn halo_arguments([model, widths, depths, neighbours]: [ArrayArgument; 4], has_corners: bool) -> Result<HaloArguments> {
     let ArrayModel { element_bytes, extents } = model_of(model, "model")?;
     let rank = HaloArguments::check_rank(extents.len() as i64)?;
     let widths = integers(widths, "widths", rank)?;
+    let depths = integers(depths, "depths", rank)?;
     let neighbours = integers(neighbours, "neighbours", 2 * rank)?;
+    let layers = |name, count: i64| {
+        usize::try_from(count).map_err(|_| Error::Argument(format!("a {name} can't be {count}. Give 0 or more.")))
+    };
     let dimension = |index: usize| {
-        let width = usize::try_from(widths[index]);
-        let width =
-            width.map_err(|_| Error::Argument(format!("a width can't be {}. Give 0 or more.", widths[index])))?;
         Ok(HaloDimension {
             extent: extents[index],
-            width,
+            width: layers("width", widths[index])?,
+            depth: layers("depth", depths[index])?,
             neighbours: [neighbours[2 * index], neighbours[2 * index + 1]],
         })
     };
@@ -122,14 +126,16 @@ pub unsafe fn symmap_halo_create_f(
     team: TeamHandle,
     model: *const Descriptor,
     widths: *const Descriptor,
+    depths: *const Descriptor,
     neighbours: *const Descriptor,
     corners: c_int,
     halo: &mut ExchangeHandle,
 ) -> c_int {
     // SAFETY: the compiler makes the descriptors.
-    let arrays = [model, widths, neighbours].map(|descriptor| unsafe { ArrayArgument::new(descriptor, NO_COPY) });
+    let arrays =
+        [model, widths, depths, neighbours].map(|descriptor| unsafe { ArrayArgument::new(descriptor, NO_COPY) });
     // SAFETY: the module requires a team.
-    let (status, handle) = unsafe { create_halo(team, halo_arguments(arrays, corners != 0)) };
+    let Created { status, handle } = unsafe { create_halo(team, halo_arguments(arrays, corners != 0)) };
     *halo = handle;
     status
 }
@@ -142,7 +148,7 @@ pub unsafe fn symmap_exchange_reverse_f(
     made: &mut ExchangeHandle,
 ) -> c_int {
     // SAFETY: the module requires a handle, all of whose pieces are variables.
-    let (status, handle) = unsafe { reverse(handle, kind, op) };
+    let Created { status, handle } = unsafe { reverse(handle, constants::receive_op(kind, op)) };
     *made = handle;
     status
 }

@@ -40,10 +40,10 @@ const NUMBER_TYPES: [(Type, usize); 6] = [
 /// The offsets of a descriptor's members.
 #[derive(Clone, Copy)]
 pub struct Layout {
-    /// The low byte of each.
+    /// The offsets of the low bytes of the descriptor's rank and type.
     rank: usize,
     type_code: usize,
-    /// Those of the first dimension.
+    /// The offsets of the first dimension's extent and stride.
     extent: usize,
     stride: usize,
     dimension_bytes: usize,

@@ -21,7 +21,7 @@ use crate::operator::Operator;
 const NAMES: [&str; 12] = ["a1", "a2", "a3", "a4", "a5", "a6", "a7", "a8", "a9", "a10", "a11", "a12"];
 
 /// The arrays that one argument stands for: itself, or its slices along a dimension that the model lacks.
-struct Stack {
+struct ArraySlices {
     addresses: Strided,
     count: usize,
 }
@@ -71,14 +71,14 @@ fn check_shape(
     )))
 }
 
-fn check(name: &str, array: ArrayArgument, base: &Base, operator: Option<Operator>) -> Result<Stack> {
+fn check(name: &str, array: ArrayArgument, base: &Base, operator: Option<Operator>) -> Result<ArraySlices> {
     let header = array.header();
     let dimensions = array.dimensions(name)?;
     let mut dimensions = &dimensions[..];
     if dimensions.last().is_some_and(|last| last.extent == ASSUMED_SIZE) {
         return Err(header.assumed_size_error(name));
     }
-    let mut stack = Stack { addresses: Strided { first: header.address, stride: 0 }, count: 1 };
+    let mut stack = ArraySlices { addresses: Strided { first: header.address, stride: 0 }, count: 1 };
     if let Some(model) = &base.model {
         if let Some((last, others)) = dimensions.split_last().filter(|(_, others)| others.len() == model.extents.len())
         {
@@ -105,7 +105,7 @@ unsafe fn start(
     addresses: &[usize],
     copy: c_int,
 ) -> Result<()> {
-    let mut stacks = ArrayVec::<Stack, { NAMES.len() }>::new();
+    let mut stacks = ArrayVec::<ArraySlices, { NAMES.len() }>::new();
     // With no base, the start has the better error.
     if let Some(base) = exchange.base() {
         for (name, descriptor) in NAMES.into_iter().zip(arrays).filter(|(_, descriptor)| !descriptor.is_null()) {

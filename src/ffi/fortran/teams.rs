@@ -8,6 +8,7 @@ use crate::base::error::{Error, Result};
 use crate::collective::update::integer_at;
 use crate::ffi::constants::NO_COPY;
 use crate::ffi::handles::{self, TeamHandle};
+use crate::ffi::status::Created;
 use crate::ffi::{status, teams};
 use crate::lifecycle;
 
@@ -19,6 +20,15 @@ fn handle_in(comm: ArrayArgument) -> Result<c_int> {
     }
     // SAFETY: the scalar has that size.
     Ok(unsafe { integer_at(scalar.address, scalar.element_bytes, 0) } as c_int)
+}
+
+#[inline(always)]
+pub unsafe fn symmap_init_any_comm_f(comm: *const Descriptor) -> c_int {
+    // SAFETY: the compiler makes the descriptor.
+    let handle = handle_in(unsafe { ArrayArgument::new(comm, NO_COPY) });
+    // SAFETY: the module requires a communicator.
+    let started = handle.and_then(|handle| unsafe { lifecycle::init_fortran_comm(handle) });
+    status::or_raise("symmap_init_comm", started.map(|_| ()))
 }
 
 #[inline(always)]
@@ -35,7 +45,7 @@ pub unsafe fn symmap_team_from_any_comm_f(comm: *const Descriptor, team: *mut Te
 #[inline(always)]
 pub unsafe fn symmap_team_split_f(parent: TeamHandle, color: c_int, key: c_int, team: *mut TeamHandle) -> c_int {
     // SAFETY: the module requires a team.
-    let (status, handle) = unsafe { teams::split(parent, color, key) };
+    let Created { status, handle } = unsafe { teams::split(parent, color, key) };
     // SAFETY: the module passes a place for the handle.
     unsafe { team.write(handle) };
     status

@@ -188,8 +188,9 @@ fn match_rows(remote: ArrayRows, local: ArrayRows) -> Result<Transfer> {
 ///
 /// The local array gives the length. `pe` is the other PE, if the module has passed it.
 pub fn describe(procedure: &str, remote: ArrayArgument, local: ArrayArgument, pe: Option<c_int>) -> Result<Transfer> {
-    let (remote_name, local_name) = if procedure.contains("get") { ("source", "dest") } else { ("dest", "source") };
-    let allows_rows = procedure.ends_with("2d");
+    let (remote_name, local_name) =
+        if procedure.starts_with("symmap_get") { ("source", "dest") } else { ("dest", "source") };
+    let allows_rows = matches!(procedure, "symmap_put2d" | "symmap_get2d");
     let remote = ArrayRows::read(remote, Expected { name: remote_name, allows_rows, is_remote: true })?;
     let local = ArrayRows::read(local, Expected { name: local_name, allows_rows, is_remote: false })?;
     if let Some(pe) = pe

@@ -47,7 +47,7 @@ fn quiet_gpu(function: &CStr) {
 #[cold]
 unsafe fn route(function: &CStr, transfer: ShmemTransfer, by_library: &dyn Fn(usize, usize)) {
     // SAFETY: as the caller promises.
-    or_fatal(function, unsafe { transfer.route(&PROCESS, by_library) });
+    or_fatal(function, unsafe { transfer.execute(&PROCESS, by_library) });
 }
 
 const fn c_name(name: &str) -> &CStr {

@@ -3,7 +3,8 @@
 //! When a buffer is unmapped or freed, its exchanges are told, so the start of an exchange need not check its pieces again. In turn,
 //! the free learns from the exchanges whether a neighbour may still write to the buffer.
 //!
-//! An exchange whose starts name their arrays is in no buffer's list, which would cost each start a lock. Every free asks it instead.
+//! An exchange whose starts name their arrays is listed under [`BufferId::Any`], since to list it by buffer would take a lock at each
+//! start. Every free checks those exchanges.
 
 #![forbid(unsafe_code)]
 

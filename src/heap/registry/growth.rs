@@ -22,14 +22,14 @@ pub struct GrowthDetector {
     /// `None` from a free or a sync round until the next allocation.
     newest: Option<NewestBuffer>,
     /// The places in the program that have had a buffer freed with no larger one to replace it.
-    plain_places: FxHashSet<u64>,
-    /// The last place added to `plain_places`. The items of a construct share a place, so this spares most lookups.
+    non_growing_sites: FxHashSet<u64>,
+    /// The last place added to `non_growing_sites`. The items of a construct share a place, so this spares most lookups.
     last_plain_place: Option<u64>,
 }
 
 impl GrowthDetector {
     pub const fn new() -> Self {
-        Self { newest: None, plain_places: FxHashSet::with_hasher(FxBuildHasher), last_plain_place: None }
+        Self { newest: None, non_growing_sites: FxHashSet::with_hasher(FxBuildHasher), last_plain_place: None }
     }
 
     /// Notes a new symmetric buffer, whose record has this `id`.
@@ -53,11 +53,11 @@ impl GrowthDetector {
         let is_older = |newest: &NewestBuffer| freed.in_heap.is_some_and(|entry| entry.serial < newest.first_serial);
         match self.newest.take() {
             Some(newest) if newest.place_id == place_id && newest.bytes > freed.bytes && is_older(&newest) => {
-                (newest.bytes == 2 * freed.bytes || !self.plain_places.contains(&place_id)).then_some(newest.id)
+                (newest.bytes == 2 * freed.bytes || !self.non_growing_sites.contains(&place_id)).then_some(newest.id)
             }
             _ => {
                 if self.last_plain_place.replace(place_id) != Some(place_id) {
-                    self.plain_places.insert(place_id);
+                    self.non_growing_sites.insert(place_id);
                 }
                 None
             }

@@ -7,6 +7,7 @@ mod exchanges;
 mod find;
 mod growth;
 mod record;
+mod remove;
 mod resolve;
 mod shared;
 mod tables;
@@ -14,6 +15,6 @@ mod untracked;
 
 pub use exchanges::BufferId;
 pub use record::{Arena, HeapEntry, Owner, Provenance, Record};
+pub use remove::{MAX_STRUCT_PADDING, Removal};
 pub use resolve::{Resolved, Target};
 pub use shared::Registry;
-pub use tables::Removal;

@@ -14,12 +14,16 @@ use crate::openmp::FreeFn;
 /// [explain](Self::explain).
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Provenance {
-    /// It is symmetric.
+    /// It is in one of the heap's arenas, which [`HeapEntry::arena`] names.
     Heap,
-    /// It is in this PE's asymmetric arena, or is about to be put there.
+    /// Its scope asks for the asymmetric arena. Once it is there, its record has [`Heap`](Self::Heap).
     Asymmetric,
     /// It was to be asymmetric, but the heap was full.
     NoRoom,
+    /// It was to be asymmetric, but the system had no shared memory left.
+    NoSystemMemory,
+    /// It was mapped after the finalize.
+    Finalized,
     /// It was to be asymmetric, but the heap was not on its device.
     NoWindow,
     ProgramAllocator,
@@ -51,6 +55,10 @@ impl Provenance {
                 "the heap had no room when it was mapped. Unmap other buffers first, or give the heap more: see \
                  SYMMAP_HEAP_SIZE, and what symmap doctor says of it."
             }
+            Self::NoSystemMemory => {
+                "the system had no shared memory left when it was mapped. Map less, or run fewer PEs on a node."
+            }
+            Self::Finalized => "it was mapped after symmap_finalize(). Map it before that.",
             Self::NoWindow => {
                 "the heap was not on its device when it was mapped. A PE has the heap on one GPU. With NVSHMEM, as between \
                  nodes, make one symmetric buffer there first, and beside asymmetric buffers on a CPU device also set \

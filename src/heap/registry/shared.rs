@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Acquire, Ordering::Rela
 
 use super::exchanges::BufferId;
 use super::record::{HeapEntry, Owner, Record};
-use super::tables::{Removal, Tables};
+use super::remove::Removal;
+use super::tables::Tables;
 use crate::base::address::{DeviceAddress, HostAddress};
 use crate::base::error::{Error, Result};
 use crate::base::ids::DeviceId;
@@ -82,6 +83,12 @@ impl Registry {
     /// The symmetric or asymmetric buffer that the device address is in.
     pub fn record_at(&self, address: DeviceAddress) -> Option<Record> {
         self.read().in_window(address).map(|(_, record)| *record)
+    }
+
+    /// The buffer whose block a free of `allocation` would end, whoever holds it.
+    pub fn record_of_allocation(&self, allocation: DeviceAddress) -> Option<Record> {
+        let tables = self.read();
+        tables.id_of_allocation(allocation, Owner::Runtime).and_then(|id| tables.record(id).copied())
     }
 
     /// Adds buffers that no host address stands for yet.

@@ -10,6 +10,7 @@ use crate::base::digest::mix;
 use crate::base::error::{Error, Result};
 use crate::base::id_allocator::IdAllocator;
 use crate::base::range::{IdleBytes, RangeAllocator};
+use crate::base::size::Size;
 use crate::team::checker::{CallKind, explain_mismatch};
 use crate::team::{Comparison, Coordinator};
 
@@ -249,7 +250,8 @@ impl SymmetricArena {
         for placed in &mut self.placed {
             placed.block.length = block_length(placed.most_bytes, placed.lead);
         }
-        let allocator = if kind == SyncKind::AllocateSignals { &mut self.signals } else { &mut self.heap };
+        let is_in_control_window = matches!(kind, SyncKind::AllocateSignals | SyncKind::AllocateStaging);
+        let allocator = if is_in_control_window { &mut self.signals } else { &mut self.heap };
         for count in [self.placed.len(), 1] {
             let blocks = &mut self.placed[..count];
             if blocks.iter().any(lacks_slot) {
@@ -287,6 +289,12 @@ impl SymmetricArena {
                 self.placed[0].most_bytes / 8,
                 self.signals.largest_free() / 8,
                 self.sizes.signal_bytes / 8
+            ));
+        }
+        if call.kind == SyncKind::AllocateStaging {
+            return Error::Collective(format!(
+                "the exchanges need more than the {} of staging memory that is left beside a GPU. Free some, or send less at once.",
+                Size(self.signals.largest_free() as u64)
             ));
         }
         // The advice covers the whole construct, or else each of its items would cost the user a run.

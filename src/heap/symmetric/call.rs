@@ -14,6 +14,8 @@ pub enum SyncKind {
     AllocateOnHost,
     AllocateOnGpu,
     AllocateSignals,
+    /// Staging memory, from the arena for signals.
+    AllocateStaging,
     Barrier,
     Finalize,
     /// A call that this PE can't make. It takes part so that the others learn why. This must stay the highest.

@@ -15,10 +15,11 @@ pub struct PairChecker {
     /// Whether `SYMMAP_STRICT` is on, which makes every doubt an error at once.
     is_strict: bool,
     /// Tells whether this PE's program may reach a peer's buffer by a way that symmap can't refuse. That too makes a doubt an error.
-    is_unguarded: fn() -> bool,
+    bypasses_lookup: fn() -> bool,
     /// Whether any PE's program may, once the PEs have compared that.
-    is_any_unguarded: Option<bool>,
-    /// Why the PEs are out of step. They are from an item that was empty on only some, until all have passed as many empty items.
+    any_bypasses_lookup: Option<bool>,
+    /// Why the PEs are out of step. It is set when an item was empty on only some, and cleared when all have passed equally many
+    /// empty items.
     out_of_step: Option<String>,
     /// How many empty items this PE has passed in that time.
     empty_items: u64,
@@ -45,11 +46,11 @@ pub struct Growth {
 }
 
 impl PairChecker {
-    pub fn new(is_strict: bool, is_unguarded: fn() -> bool) -> Self {
+    pub fn new(is_strict: bool, bypasses_lookup: fn() -> bool) -> Self {
         Self {
             is_strict,
-            is_unguarded,
-            is_any_unguarded: None,
+            bypasses_lookup,
+            any_bypasses_lookup: None,
             out_of_step: None,
             empty_items: 0,
             has_warned: false,
@@ -156,8 +157,9 @@ impl PairChecker {
 
     /// Gives `doubt` back, unless it must be an error at once.
     fn defer(&mut self, coordinator: &mut Coordinator, doubt: String) -> Result<String> {
-        let is_unguarded = *self.is_any_unguarded.get_or_insert_with(|| coordinator.any((self.is_unguarded)()));
-        if self.is_strict || is_unguarded { Err(Error::Disagreement(doubt)) } else { Ok(doubt) }
+        let bypasses_lookup =
+            *self.any_bypasses_lookup.get_or_insert_with(|| coordinator.any((self.bypasses_lookup)()));
+        if self.is_strict || bypasses_lookup { Err(Error::Disagreement(doubt)) } else { Ok(doubt) }
     }
 }
 

@@ -171,6 +171,11 @@ impl<J: Copy> LifecycleModel<J> {
         self.jobs.push(RunningJob { job, library, users: 0, ends });
     }
 
+    /// Whether the program has started symmap on the latest job.
+    pub fn is_started_by_program(&self) -> bool {
+        self.jobs.last().is_some_and(|running| running.users > 0)
+    }
+
     /// The latest job has finished.
     pub fn job_finished(&mut self) {
         self.jobs.pop();
@@ -178,8 +183,8 @@ impl<J: Copy> LifecycleModel<J> {
 
     /// The program starts symmap, on the job that is running.
     ///
-    /// A program in the proof of concept's style uses the job from `shmem_init` to `shmem_finalize` without starting symmap. That counts
-    /// as one more user. It shows in that the job `has_buffers`, or in that the program has set an allocator and is using OpenSHMEM.
+    /// A program may use the job between `shmem_init` and `shmem_finalize` without starting symmap. That counts as one more user. It is
+    /// recognized if the job `has_buffers`, or if the program has set an allocator and is using OpenSHMEM.
     pub fn program_starts_symmap(&mut self, has_buffers: bool, has_allocator: bool) {
         let was_in_use = has_buffers || (has_allocator && self.openshmem_users() > 0);
         if let Some(running) = self.jobs.last_mut() {

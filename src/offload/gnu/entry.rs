@@ -19,8 +19,8 @@ use crate::compat::libgomp::structs::{self, MappedStruct};
 use crate::diag::label::Origin;
 use crate::diag::report::{self, Topic};
 use crate::job::PROCESS;
+use crate::offload::memory_routines::{self, note_kernel_end};
 use crate::offload::placement::{Construct, ConstructKind, Frame, route, scope, tasks};
-use crate::offload::routines::{self, note_kernel_end};
 use crate::openmp::OffloadRuntime;
 use crate::sys::loader::{Caller, Hook};
 
@@ -82,8 +82,11 @@ unsafe fn map_data(mut construct: Construct, entries: Entries, forward: impl FnO
     if construct.kind == ConstructKind::Kernel {
         return Frame::Construct(&construct).run(forward);
     }
-    let (mut new, present): (Vec<ListItem>, Vec<_>) =
-        entries.list_items().partition(|listed| construct.expect(listed.item.clone()));
+    let (mut new, mut present) = (Vec::<ListItem>::new(), Vec::new());
+    for listed in entries.list_items() {
+        let is_new = construct.expect(listed.item.clone());
+        if is_new { new.push(listed) } else { present.push(listed) }
+    }
     for listed in &new {
         entries.note_members(listed, &mut construct.plan.borrow_mut());
     }
@@ -107,7 +110,7 @@ unsafe fn map_data(mut construct: Construct, entries: Entries, forward: impl FnO
             construct.latest_allocation().filter(|&block| Some(block) != earlier && listed.entries.len() > 2)
         {
             let mapped = MappedStruct { device: construct.device, host: listed.item.host.start };
-            structs::watch(mapped, entries.hosts[listed.release_entry], block.get());
+            structs::track(mapped, entries.hosts[listed.release_entry], block.get());
         }
     }
     let (hosts, sizes): (Vec<_>, Vec<_>) =
@@ -287,7 +290,7 @@ extern "C" fn target_alloc(bytes: usize, device: c_int, caller: Caller) -> usize
     // SAFETY: the arguments are passed on.
     let forward = || unsafe { abi::TARGET_ALLOC.get()(bytes, device) };
     match runtime() {
-        Some(runtime) => routines::allocate(runtime, bytes, device, caller, forward),
+        Some(runtime) => memory_routines::allocate(runtime, bytes, device, caller, forward),
         None => forward(),
     }
 }
@@ -312,7 +315,7 @@ unsafe extern "C" fn associate(
     if runtime().is_none() {
         forward()
     } else {
-        routines::associate(
+        memory_routines::associate(
             HostAddress::new(host),
             DeviceAddress::new(address).wrapping_add(offset),
             bytes,
@@ -326,5 +329,5 @@ unsafe extern "C" fn associate(
 unsafe extern "C" fn disassociate(host: usize, device: c_int) -> c_int {
     // SAFETY: the arguments are passed on.
     let forward = || unsafe { abi::DISASSOCIATE.get()(host, device) };
-    if runtime().is_none() { forward() } else { routines::disassociate(HostAddress::new(host), device, forward) }
+    if runtime().is_none() { forward() } else { memory_routines::disassociate(HostAddress::new(host), device, forward) }
 }

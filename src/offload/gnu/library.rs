@@ -134,7 +134,7 @@ fn is_disabled() -> bool {
 
 /// Serves a plugin's allocation in `memory`. Gives 0 on failure.
 pub fn allocate(memory: Memory, bytes: usize) -> usize {
-    route::allocate(bytes, || Some(memory)).unwrap_or_else(|| own_allocate(memory, bytes))
+    route::allocate(bytes, || Some(memory)).unwrap_or_else(|| original_allocate(memory, bytes))
 }
 
 /// Serves a plugin's free. Says whether it succeeded.
@@ -143,11 +143,11 @@ pub fn allocate(memory: Memory, bytes: usize) -> usize {
 /// `address` is a block of [`allocate`] in `memory` that is no longer used.
 pub unsafe fn free(memory: Memory, address: usize) -> bool {
     // SAFETY: as the caller promises, and `route::free` has found that no allocator of symmap's owns the block.
-    route::free(DeviceAddress::new(address)) || unsafe { own_free(memory, address) }
+    route::free(DeviceAddress::new(address)) || unsafe { original_free(memory, address) }
 }
 
 /// Allocates as the plugin would without the hook.
-fn own_allocate(memory: Memory, bytes: usize) -> usize {
+fn original_allocate(memory: Memory, bytes: usize) -> usize {
     match memory {
         // SAFETY: `malloc` has no precondition.
         Memory::Host => unsafe { libc::malloc(bytes) as usize },
@@ -156,10 +156,10 @@ fn own_allocate(memory: Memory, bytes: usize) -> usize {
     }
 }
 
-/// Frees a block of [`own_allocate`].
-unsafe fn own_free(memory: Memory, address: usize) -> bool {
+/// Frees a block of [`original_allocate`].
+unsafe fn original_free(memory: Memory, address: usize) -> bool {
     if let Memory::Gpu(ordinal) = memory {
-        // SAFETY: the caller passes a block of `own_allocate`.
+        // SAFETY: the caller passes a block of `original_allocate`.
         return unsafe { GPU_FREE.get()(ordinal as c_int, address) };
     }
     // SAFETY: as above.
@@ -226,7 +226,7 @@ impl OffloadRuntime for Libgomp {
         Some(self.failure.get().cloned().unwrap_or(Error::Offload(text)))
     }
 
-    fn serves_another_model(&self) -> bool {
+    fn has_started_openacc(&self) -> bool {
         openacc::is_started()
     }
 
@@ -281,12 +281,12 @@ impl OffloadRuntime for Libgomp {
         unsafe { TARGET_FREE.get()(address.get(), device.0 as c_int) }
     }
 
-    fn own_allocate(&self, bytes: usize, memory: Memory) -> Option<DeviceAddress> {
-        DeviceAddress::unless_null(own_allocate(memory, bytes))
+    fn original_allocate(&self, bytes: usize, memory: Memory) -> Option<DeviceAddress> {
+        DeviceAddress::unless_null(original_allocate(memory, bytes))
     }
 
-    unsafe fn own_free(&self, address: DeviceAddress, memory: Memory) {
+    unsafe fn original_free(&self, address: DeviceAddress, memory: Memory) {
         // SAFETY: as the caller promises.
-        unsafe { own_free(memory, address.get()) };
+        unsafe { original_free(memory, address.get()) };
     }
 }

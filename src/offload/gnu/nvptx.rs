@@ -47,7 +47,7 @@ fn in_context<T: Default>(ordinal: c_int, body: impl FnOnce(Memory) -> T) -> T {
     let ordinal = ordinal as u32;
     Gpu::get(ordinal).and_then(|gpu| gpu.with_context(|| Ok(body(Memory::Gpu(ordinal))))).unwrap_or_else(|error| {
         // libgomp reports the failure, but doesn't know the cause.
-        report::complain(error);
+        report::say_or_hold(error);
         T::default()
     })
 }

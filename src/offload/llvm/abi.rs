@@ -1,4 +1,4 @@
-//! The interface between clang's code and libomptarget, as of LLVM 19 to 22.
+//! The interface between clang's code and libomptarget, as of LLVM 19 to 23.
 
 use std::ffi::{c_int, c_void};
 

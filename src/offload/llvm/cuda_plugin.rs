@@ -58,7 +58,7 @@ unsafe extern "C" fn allocate(result: *mut usize, bytes: usize) -> c_int {
     let outcome = match route::allocate(bytes, || current_ordinal().map(Memory::Gpu)) {
         Some(0) => Err(OUT_OF_MEMORY),
         Some(address) => Ok(address),
-        None => own_allocate(bytes),
+        None => original_allocate(bytes),
     };
     match outcome {
         Ok(address) => {
@@ -78,13 +78,13 @@ unsafe extern "C" fn free(address: usize) -> c_int {
         return SUCCESS;
     }
     // SAFETY: the plugin has given the block up, and it came from neither the heap nor an allocator of the program's.
-    unsafe { own_free(address) }
+    unsafe { original_free(address) }
 }
 
 /// Allocates a block outside the heap, as the plugin would without symmap. The error is the driver's result.
 ///
 /// Memory that lies idle in the pool is never the reason for a failure.
-pub fn own_allocate(bytes: usize) -> Result<usize, c_int> {
+pub fn original_allocate(bytes: usize) -> Result<usize, c_int> {
     let outcome = try_allocate(bytes);
     if outcome != Err(OUT_OF_MEMORY) {
         return outcome;
@@ -117,7 +117,7 @@ fn allocate_from_pool(ordinal: u32, bytes: usize) -> Result<usize, c_int> {
         Err(Error::OutOfMemory(_)) => Err(OUT_OF_MEMORY),
         Err(error) => {
             // The plugin reports the failure, but doesn't know the cause.
-            report::complain(error);
+            report::say_or_hold(error);
             Err(UNKNOWN_ERROR)
         }
     }
@@ -126,8 +126,8 @@ fn allocate_from_pool(ordinal: u32, bytes: usize) -> Result<usize, c_int> {
 /// Frees a block that is outside the heap, and gives the driver's result.
 ///
 /// # Safety
-/// `address` is a block of the driver's or of [`own_allocate`] that is no longer used.
-pub unsafe fn own_free(address: usize) -> c_int {
+/// `address` is a block of the driver's or of [`original_allocate`] that is no longer used.
+pub unsafe fn original_free(address: usize) -> c_int {
     let small_block = SMALL_BLOCKS.lock().remove(&address);
     match small_block {
         // Dropping the block returns it to the pool.

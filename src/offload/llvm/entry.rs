@@ -7,8 +7,8 @@ use std::ffi::{c_int, c_void};
 use super::abi::{self, Entries, Ident, KernelArguments, Longs, MapType, WordArray, column};
 use super::{list, shortcut};
 use crate::base::address::{DeviceAddress, HostAddress};
+use crate::offload::memory_routines::{self, note_kernel_end};
 use crate::offload::placement::{Construct, ConstructKind, Frame, route, tasks, threads, with_frame};
-use crate::offload::routines::{self, note_kernel_end};
 use crate::openmp::{self, OffloadRuntime};
 use crate::sys::loader::{Caller, Hook};
 
@@ -211,12 +211,12 @@ unsafe extern "C" fn push_component(handle: *mut c_void, base: usize, begin: usi
 
 extern "C" fn target_alloc(bytes: usize, device: c_int, caller: Caller) -> usize {
     // SAFETY: the arguments are passed on.
-    routines::allocate(runtime(), bytes, device, caller, || unsafe { abi::TARGET_ALLOC.get()(bytes, device) })
+    memory_routines::allocate(runtime(), bytes, device, caller, || unsafe { abi::TARGET_ALLOC.get()(bytes, device) })
 }
 
 extern "C" fn alloc_device(bytes: usize, device: c_int, caller: Caller) -> usize {
     // SAFETY: the arguments are passed on.
-    routines::allocate(runtime(), bytes, device, caller, || unsafe { abi::ALLOC_DEVICE.get()(bytes, device) })
+    memory_routines::allocate(runtime(), bytes, device, caller, || unsafe { abi::ALLOC_DEVICE.get()(bytes, device) })
 }
 
 unsafe extern "C" fn alloc_host(bytes: usize, device: c_int) -> usize {
@@ -246,7 +246,7 @@ unsafe extern "C" fn associate(
 ) -> c_int {
     // SAFETY: the arguments are passed on.
     let forward = || unsafe { abi::ASSOCIATE.get()(host, address, bytes, offset, device) };
-    routines::associate(
+    memory_routines::associate(
         HostAddress::new(host),
         DeviceAddress::new(address).wrapping_add(offset),
         bytes,
@@ -258,5 +258,5 @@ unsafe extern "C" fn associate(
 
 unsafe extern "C" fn disassociate(host: usize, device: c_int) -> c_int {
     // SAFETY: the arguments are passed on.
-    routines::disassociate(HostAddress::new(host), device, || unsafe { abi::DISASSOCIATE.get()(host, device) })
+    memory_routines::disassociate(HostAddress::new(host), device, || unsafe { abi::DISASSOCIATE.get()(host, device) })
 }

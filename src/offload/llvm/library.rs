@@ -39,6 +39,10 @@ pub fn start_unhooked(library: &Object) {
 }
 
 fn hook(library: Object) -> Result<()> {
+    // This comes before any routine is bound, as those must stay the first runtime's.
+    if openmp::runtime().is_some() {
+        return Err(openmp::second_runtime(&Libomptarget(library).name()));
+    }
     let libomp = Object::defining(c"__kmpc_fork_call").ok_or_else(|| cannot_hook(&library, "libomp is not loaded"))?;
     let is_complete = routines::bind(library)
         && TARGET_FREE.bind(&library)
@@ -129,7 +133,7 @@ impl OffloadRuntime for Libomptarget {
         match (route::probe_hook(self, device, host_plugin::PROBE_BYTES), route::probe_hook(self, device, 1)) {
             (Some(memory), Some(_)) => Ok(memory),
             (Some(memory), None) => {
-                openmp::note_memory_of_unhooked(device, memory);
+                openmp::note_memory_before_failure(device, memory);
                 Err(Error::Offload(format!(
                     "libomptarget's pool of small blocks is on, and would keep them from the allocator. Set {}=0: it is \
                      set to something else, or libomptarget started before symmap was loaded.",
@@ -160,21 +164,21 @@ impl OffloadRuntime for Libomptarget {
         unsafe { TARGET_FREE.get()(address.get(), device.0 as c_int) }
     }
 
-    fn own_allocate(&self, bytes: usize, memory: Memory) -> Option<DeviceAddress> {
+    fn original_allocate(&self, bytes: usize, memory: Memory) -> Option<DeviceAddress> {
         match memory {
             #[cfg(feature = "cuda")]
-            Memory::Gpu(_) => cuda_plugin::own_allocate(bytes).ok().and_then(DeviceAddress::unless_null),
+            Memory::Gpu(_) => cuda_plugin::original_allocate(bytes).ok().and_then(DeviceAddress::unless_null),
             // SAFETY: `malloc` has no precondition.
             _ => DeviceAddress::unless_null(unsafe { libc::malloc(bytes) } as usize),
         }
     }
 
-    unsafe fn own_free(&self, address: DeviceAddress, memory: Memory) {
+    unsafe fn original_free(&self, address: DeviceAddress, memory: Memory) {
         match memory {
             #[cfg(feature = "cuda")]
             Memory::Gpu(_) => {
                 // SAFETY: as the caller promises.
-                unsafe { cuda_plugin::own_free(address.get()) };
+                unsafe { cuda_plugin::original_free(address.get()) };
             }
             // SAFETY: the block came from `malloc`, above.
             _ => unsafe { libc::free(address.get() as *mut _) },

@@ -66,7 +66,7 @@ impl Entry {
 
 /// Marks `item` as a partly mapped struct, which libomptarget pads in front to keep its members aligned.
 fn make_struct(item: &mut MapItem) {
-    item.slack = STRUCT_ALIGNMENT - 1;
+    item.max_padding = STRUCT_ALIGNMENT - 1;
     item.lead = item.host.start.get().wrapping_sub(item.base.get()) % STRUCT_ALIGNMENT;
 }
 
@@ -170,7 +170,7 @@ pub fn plan_part(construct: &Construct, entry: &Entry, index: usize) {
         if is_first_member && part.position == position - 1 && !part.is_pointer {
             make_struct(part);
             part.is_pointer = is_pointee && part.host.start == HostAddress::new(entry.base);
-        } else if !is_pointee && part.slack > 0 && part.host.contains(&HostAddress::new(entry.begin)) {
+        } else if !is_pointee && part.max_padding > 0 && part.host.contains(&HostAddress::new(entry.begin)) {
             part.is_pointer = false;
         }
     }

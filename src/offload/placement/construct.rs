@@ -127,7 +127,7 @@ impl Frame<'_> {
 }
 
 /// Has every lookup ask the runtimes from now on, for a device whose maps the hook can't see.
-pub fn expect_unseen_maps() {
+pub fn expect_untracked_maps() {
     openmp::note_unhooked_device();
     PROCESS.registry.note_unknown_mapping();
 }
@@ -153,7 +153,7 @@ impl Construct {
             Err(error) if allocator.is_set() && openmp::why_unhookable(device).is_none() => report::fatal(error),
             Err(error) => {
                 if openmp::why_unhookable(device).is_some() {
-                    expect_unseen_maps();
+                    expect_untracked_maps();
                 }
                 if kind == ConstructKind::Alloc {
                     return None;
@@ -278,15 +278,21 @@ fn local_reason(runtime: &dyn OffloadRuntime, kind: ConstructKind, nowait: bool)
     let default = scope::default();
     // Which thread runs a `single` is chance, so a symmetric scope that it opens there holds on any thread.
     let is_symmetric_in_single = || scope == Some(MapScope::Symmetric) && scope::is_in_single();
+    if scope.unwrap_or(default) == MapScope::Asymmetric {
+        return Some(Provenance::Asymmetric);
+    }
+    if nowait {
+        return Some(Provenance::Nowait);
+    }
+    if !threads::is_attaching() && !is_symmetric_in_single() {
+        return Some(Provenance::OtherThread);
+    }
     match scope {
-        _ if scope.unwrap_or(default) == MapScope::Asymmetric => Some(Provenance::Asymmetric),
-        _ if nowait => Some(Provenance::Nowait),
-        _ if !threads::is_attaching() && !is_symmetric_in_single() => Some(Provenance::OtherThread),
         Some(MapScope::Local) => Some(Provenance::LocalScope),
         None if runtime.parallel_level() > 0 => Some(Provenance::ParallelRegion),
         None if default == MapScope::Local => Some(Provenance::LocalByDefault),
         // A destructor or a forked child may still map, and symmap can no longer communicate.
-        _ => PROCESS.started().is_some_and(|job| !job.is_running()).then_some(Provenance::NoAllocator),
+        _ => PROCESS.started().is_some_and(|job| !job.is_running()).then_some(Provenance::Finalized),
     }
 }
 

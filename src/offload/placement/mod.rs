@@ -11,6 +11,7 @@ pub mod allocator;
 mod construct;
 mod members;
 pub mod observer;
+pub mod partition;
 mod plan;
 mod register;
 mod reserve;
@@ -19,5 +20,5 @@ pub mod scope;
 pub mod tasks;
 pub mod threads;
 
-pub use construct::{Construct, ConstructKind, Frame, expect_unseen_maps, with_frame};
+pub use construct::{Construct, ConstructKind, Frame, expect_untracked_maps, with_frame};
 pub use plan::{MapItem, MapPlan, Reservation};

@@ -25,7 +25,7 @@ pub struct MapItem {
     pub position: u32,
     /// The most padding that the runtime may ask for, where the exact amount can't be foreseen. The padding goes before the item.
     /// If this is 0, the padding is exactly `lead` bytes.
-    pub slack: usize,
+    pub max_padding: usize,
     /// The runtime rounds the block's address up to this power of two, and asks for enough bytes to do so.
     pub alignment: usize,
     /// For a partly mapped struct: the offset of the first mapped member, modulo the struct's alignment.
@@ -51,7 +51,7 @@ impl MapItem {
             base: start,
             name,
             position,
-            slack: 0,
+            max_padding: 0,
             alignment: 1,
             lead: 0,
             is_lone_member: false,
@@ -62,13 +62,14 @@ impl MapItem {
 
     /// Whether an allocation of `bytes` could be for this item.
     fn fits(&self, bytes: usize) -> bool {
-        let least = self.host.len().saturating_add(self.alignment - 1 + if self.slack > 0 { 0 } else { self.lead });
-        !self.host.is_empty() && bytes.checked_sub(least).is_some_and(|extra| extra <= self.slack)
+        let least =
+            self.host.len().saturating_add(self.alignment - 1 + if self.max_padding > 0 { 0 } else { self.lead });
+        !self.host.is_empty() && bytes.checked_sub(least).is_some_and(|extra| extra <= self.max_padding)
     }
 
     /// How many bytes the runtime puts before the item, in a block for which it has asked `bytes`. Rounding up to `alignment` is extra.
     pub(super) fn padding(&self, bytes: usize) -> usize {
-        if self.slack > 0 { bytes - self.host.len() } else { self.lead }
+        if self.max_padding > 0 { bytes - self.host.len() } else { self.lead }
     }
 }
 

@@ -37,7 +37,13 @@ impl Construct {
             return true;
         }
         match self.local_reason {
-            None => self.reserve_symmetric().map_err(|error| self.fail(&error)).is_ok(),
+            None => {
+                let reserved = self.reserve_symmetric();
+                if let Err(error) = &reserved {
+                    self.fail(error);
+                }
+                reserved.is_ok()
+            }
             Some(reason) => {
                 if reason == Provenance::Asymmetric {
                     self.reserve_asymmetric();

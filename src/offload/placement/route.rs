@@ -6,15 +6,12 @@ use std::ffi::{c_int, c_void};
 use super::allocator::{self, DeviceAllocator};
 use super::construct::{Construct, ConstructKind, Frame, ProbeLog, RuntimeAllocation, with_frame};
 use super::observer;
-use super::reserve::report_null;
 use crate::base::address::{ByteRange, DeviceAddress};
-use crate::base::error::{Error, Result};
+use crate::base::error::Error;
 use crate::base::ids::{DeviceId, Memory};
 use crate::base::size::Size;
-use crate::diag::label::Label;
 use crate::diag::report::{self, Topic};
 use crate::heap::registry::{Owner, Provenance, Record};
-use crate::heap::{DeviceMemory, MemorySpace};
 use crate::job::{self, PROCESS};
 use crate::openmp::{self, OffloadRuntime};
 
@@ -28,24 +25,24 @@ pub fn allocate(bytes: usize, memory: impl FnOnce() -> Option<Memory>) -> Option
                 let is_kernel = construct.kind == ConstructKind::Kernel;
                 let has_program_allocator = matches!(construct.allocator, DeviceAllocator::Program(..));
                 return (!is_kernel || has_program_allocator || construct.wants_plan())
-                    .then(|| serve(construct, bytes).map_or(0, DeviceAddress::get));
+                    .then(|| allocate_for_item(construct, bytes).map_or(0, DeviceAddress::get));
             }
             Some(Frame::Probe(probe)) => probe.memory.set(memory()),
             Some(Frame::Bypass | Frame::Allocator(_)) => {}
-            None => warn_of_stray(bytes),
+            None => warn_of_allocation_outside_constructs(bytes),
         }
         None
     })
 }
 
 /// Allocates `bytes` for the runtime within `construct`, and records the buffer. `None` is failure.
-fn serve(construct: &Construct, bytes: usize) -> Option<DeviceAddress> {
+fn allocate_for_item(construct: &Construct, bytes: usize) -> Option<DeviceAddress> {
     let item = construct.plan.borrow_mut().take(bytes);
     let device = construct.device;
     let padding = item.as_ref().map_or(0, |item| item.padding(bytes));
     let reserved = item.as_ref().and_then(|item| item.reserved);
     let request = RuntimeAllocation { construct, item, bytes, provenance: Cell::new(Provenance::ProgramAllocator) };
-    let from_runtime = |reason| (construct.runtime.own_allocate(bytes, construct.memory), reason);
+    let from_runtime = |reason| (construct.runtime.original_allocate(bytes, construct.memory), reason);
     let mut deallocator = None;
     let (allocation, provenance) = match (reserved, construct.allocator) {
         (Some(reserved), _) => (Some(reserved.address - padding), Provenance::Heap),
@@ -154,9 +151,9 @@ pub fn may_target_free(address: DeviceAddress) -> bool {
 
 /// Handles an allocation that the runtime makes outside any construct that the hook has wrapped.
 #[cold]
-fn warn_of_stray(bytes: usize) {
+fn warn_of_allocation_outside_constructs(bytes: usize) {
     PROCESS.registry.note_unknown_mapping();
-    if allocator::is_any_set() && !openmp::runtime().is_some_and(OffloadRuntime::serves_another_model) {
+    if allocator::is_any_set() && !openmp::runtime().is_some_and(OffloadRuntime::has_started_openacc) {
         report::warn_once(
             Topic::StrayAllocation,
             format_args!(
@@ -177,62 +174,4 @@ pub fn probe_hook(runtime: &dyn OffloadRuntime, device: DeviceId, bytes: usize) 
     // SAFETY: the block is ours, or null.
     Frame::Probe(&probe).run(|| unsafe { runtime.target_free(address, device) });
     probe.memory.get().filter(|_| probe.freed.borrow().contains(&address))
-}
-
-/// `shmem_partition_malloc`, called from the address `caller`. Inside an allocator of the program's, it serves the runtime's
-/// allocation that is under way. Anywhere else it allocates a symmetric block. 0 is failure.
-pub fn partition_malloc(bytes: usize, device: c_int, caller: usize) -> usize {
-    with_frame(|frame| match frame {
-        Some(Frame::Allocator(request)) => {
-            serve_allocator(request, bytes).inspect_err(|error| request.construct.fail(error))
-        }
-        _ => allocate_directly(bytes, device, caller).inspect_err(|error| report_null("shmem_partition_malloc", error)),
-    })
-    .ok()
-    .flatten()
-    .map_or(0, DeviceAddress::get)
-}
-
-fn serve_allocator(request: &RuntimeAllocation, bytes: usize) -> Result<Option<DeviceAddress>> {
-    let provenance = match request.allocate_unreserved(bytes, Owner::Program) {
-        Ok(allocation) => return allocation.map(Some),
-        Err(reason) => reason,
-    };
-    let &Construct { runtime, device, memory, .. } = request.construct;
-    let allocation = runtime.own_allocate(bytes, memory);
-    if let Some(allocation) = allocation {
-        let record = Record::local(request.label(), allocation, bytes, device, provenance, Owner::Program);
-        PROCESS.registry.insert([record]);
-    }
-    request.provenance.set(provenance);
-    Ok(allocation)
-}
-
-fn allocate_directly(bytes: usize, device: c_int, caller: usize) -> Result<Option<DeviceAddress>> {
-    let space = openmp::check_device(device.into()).and_then(DeviceMemory::of).map(MemorySpace::Heap);
-    let record = job::allocate_one(PROCESS.running()?, space, Owner::Program, bytes, Label::at_address(caller))?;
-    // The result is null only if every PE has asked for 0 bytes.
-    let is_empty = record.in_heap.is_some_and(|entry| entry.most_bytes == 0);
-    if is_empty {
-        job::free(&PROCESS, record.allocation, Owner::Program).map(|_| None)
-    } else {
-        Ok(Some(record.allocation))
-    }
-}
-
-/// Frees a block of [`partition_malloc`], or any other symmetric block that is not a map's. Says whether `allocation` is one.
-///
-/// # Safety
-/// If it is a live block, it is no longer used.
-pub unsafe fn partition_free(allocation: DeviceAddress) -> Result<bool> {
-    let Some(record) = job::free(&PROCESS, allocation, Owner::Program)? else { return Ok(false) };
-    if !record.was_in_heap
-        && !record.is_in_use
-        && let Some(runtime) = openmp::runtime()
-    {
-        let memory = openmp::memory_of(record.device)?;
-        // SAFETY: `serve_allocator` had it from the runtime's own allocator, and the caller has given it up.
-        unsafe { runtime.own_free(allocation, memory) };
-    }
-    Ok(true)
 }

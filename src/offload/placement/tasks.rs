@@ -17,7 +17,7 @@ use crate::sys::process::this_thread;
 const MAX_TASKS: usize = 64;
 const MAX_RANGES: usize = 32;
 
-struct WatchedTask {
+struct TrackedTask {
     id: usize,
     /// The address of the function that runs it.
     entry: usize,
@@ -36,7 +36,7 @@ struct CommunicatedBuffer {
     label: Option<&'static Label>,
 }
 
-static TASKS: Mutex<Vec<WatchedTask>> = Mutex::new(Vec::new());
+static TASKS: Mutex<Vec<TrackedTask>> = Mutex::new(Vec::new());
 
 thread_local! {
     /// The id of the watched task that this thread is running, or 0.
@@ -50,7 +50,7 @@ pub fn created(id: usize, entry: usize) -> bool {
     tasks.retain(|task| task.id != id);
     let is_watched = tasks.len() < MAX_TASKS && !report::has_warned(Topic::UnfinishedTask);
     if is_watched {
-        tasks.push(WatchedTask { id, entry, creator: this_thread(), uses: Vec::new(), communicated: Vec::new() });
+        tasks.push(TrackedTask { id, entry, creator: this_thread(), uses: Vec::new(), communicated: Vec::new() });
         // So that the next use of each buffer misses the cache, and is noted.
         PROCESS.registry.invalidate_lookups();
     }
@@ -89,7 +89,7 @@ pub fn are_outstanding() -> bool {
 /// no label.
 pub fn note_communication(on_host: Range<HostAddress>, on_device: Range<DeviceAddress>, label: Option<&'static Label>) {
     let ranges = [on_host.get(), on_device.get()];
-    let add = |task: &mut WatchedTask| {
+    let add = |task: &mut TrackedTask| {
         if task.communicated.len() < MAX_RANGES && !task.communicated.iter().any(|noted| noted.ranges == ranges) {
             task.communicated.push(CommunicatedBuffer { ranges: ranges.clone(), label });
         }
@@ -98,7 +98,7 @@ pub fn note_communication(on_host: Range<HostAddress>, on_device: Range<DeviceAd
 }
 
 /// Applies `change` to the tasks that `select` picks, and warns if one of them then uses a buffer that was communicated.
-fn update(select: impl Fn(&WatchedTask) -> bool, change: impl Fn(&mut WatchedTask)) {
+fn update(select: impl Fn(&TrackedTask) -> bool, change: impl Fn(&mut TrackedTask)) {
     let clash = TASKS.lock().iter_mut().filter(|task| select(task)).find_map(|task| {
         change(task);
         let is_used = |range: &Range<usize>| task.uses.iter().any(|address| range.contains(address));

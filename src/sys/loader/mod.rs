@@ -12,7 +12,7 @@ mod rebind;
 pub use caller::{Caller, caller_beyond, callers, own_library};
 #[allow(unused_imports, reason = "only some transports use it")]
 pub use environment::tell_settings;
-pub use object::{Object, count_loads, describe_address, find_object, objects_where};
+pub use object::{LoadCount, Object, count_loads, describe_address, find_object, objects_where};
 pub use owner::{check_live_copy, is_live_copy};
 pub(crate) use rebind::originals;
 pub use rebind::{CallsBy, Hook, Original, diverting, interpose, rebind_imports, swap_destructor_bytes, swap_words};

@@ -3,6 +3,7 @@
 use std::ffi::{CStr, c_char, c_int, c_void};
 use std::marker::PhantomData;
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use libc::{Elf64_Phdr, Elf64_Sym};
 use object::NativeEndian as Native;
@@ -64,6 +65,25 @@ pub fn find_object<T>(mut visit: impl FnMut(Object) -> Option<T>) -> Option<T> {
     // SAFETY: `step` expects a `Visitor`, which outlives the call.
     unsafe { libc::dl_iterate_phdr(Some(step), (&raw mut visitor).cast()) };
     found
+}
+
+/// How many objects had been loaded when a search for some library last ran. Until that number grows, another search is of no use.
+pub struct LoadCount(AtomicU64);
+
+impl LoadCount {
+    pub const fn new() -> Self {
+        Self(AtomicU64::new(0))
+    }
+
+    /// The present number, if it has grown.
+    pub fn if_changed(&self) -> Option<u64> {
+        Some(count_loads()).filter(|&loads| loads != self.0.load(Ordering::Acquire))
+    }
+
+    /// Notes that a search has ended, which began when [`if_changed`](Self::if_changed) gave `loads`.
+    pub fn note_searched(&self, loads: u64) {
+        self.0.store(loads, Ordering::Release);
+    }
 }
 
 /// How many objects have ever been loaded.
@@ -187,7 +207,7 @@ impl Object {
 
     /// Whether it refers to a symbol whose name passes `test`.
     pub fn refers_to(&self, test: impl Fn(&CStr) -> bool) -> bool {
-        // The C library's references are there only to have the executable export those symbols.
+        // libsymmap.so's own weak references are there only to have the executable export those symbols.
         if self.soname().is_some_and(|name| name.to_bytes().starts_with(b"libsymmap.so")) {
             return false;
         }

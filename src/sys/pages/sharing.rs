@@ -13,7 +13,7 @@ use std::os::unix::fs::MetadataExt;
 
 use procfs_core::process::MemoryMap;
 
-use super::calls::{READ_WRITE, new_mapping};
+use super::calls::{READ_WRITE, new_mapping, unmap};
 use super::mappings::SharedMappings;
 use super::shared_file::{new_file, open_file_of};
 use crate::sys::locks::Mutex;
@@ -70,7 +70,12 @@ impl SharedMemoryHandle {
 
         let file = open_file_of(self.process, self.descriptor, self.inode, self.offset + bytes as u64)?;
         let start = new_mapping(0, bytes, READ_WRITE, libc::MAP_SHARED, file.as_raw_fd(), self.offset)?;
-        if has_nonce(start) { Ok(Some(start)) } else { Err(io::Error::other("the file is another machine's")) }
+        if !has_nonce(start) {
+            // SAFETY: the mapping is new. A failure only leaves its addresses taken.
+            let _ = unsafe { unmap(&(start..start + bytes)) };
+            return Err(io::Error::other("the file is another machine's"));
+        }
+        Ok(Some(start))
     }
 
     /// Where the window starts in `map`, if that maps the right inode and covers all `bytes`.

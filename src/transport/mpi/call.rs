@@ -5,9 +5,9 @@ use std::ffi::{CStr, c_int};
 use mpi::ffi::{self, MPI_Comm};
 
 use crate::base::error::{Error, Result};
+use crate::transport::library_lock::{LibraryLock, ThreadLevel};
 use crate::transport::mpi_library;
 use crate::transport::point_to_point::LAST_TAG;
-use crate::transport::serial::{Serial, ThreadLevel};
 
 /// Calls an MPI function, and checks its result.
 macro_rules! call {
@@ -68,16 +68,16 @@ pub fn thread_level() -> Result<ThreadLevel> {
 }
 
 /// A guard for the calls of the running MPI, at its thread level.
-pub fn new_serial() -> Result<Serial> {
-    Ok(Serial::new(thread_level()?, "Start MPI with MPI_Init_thread and MPI_THREAD_SERIALIZED or more."))
+pub fn new_serial() -> Result<LibraryLock> {
+    Ok(LibraryLock::new(thread_level()?, "Start MPI with MPI_Init_thread and MPI_THREAD_SERIALIZED or more."))
 }
 
 /// Has MPI make progress, unless this thread may not enter it now. On a `communicator` of a single rank, MPICH makes none.
-pub fn probe(serial: &Serial, communicator: MPI_Comm) {
-    let Some(_inside) = serial.try_enter() else { return };
+pub fn probe(library_lock: &LibraryLock, communicator: MPI_Comm) {
+    let Some(_inside) = library_lock.try_enter() else { return };
     // symmap sends no message with this tag, so the probe has to poll the network.
     let tag = c_int::from(LAST_TAG) + 1;
-    // SAFETY: the communicator is valid while the serial lets threads in.
+    // SAFETY: the communicator is valid while the library's lock lets threads in.
     unsafe { ffi::MPI_Iprobe(ffi::RSMPI_ANY_SOURCE, tag, communicator, &mut 0, ffi::RSMPI_STATUS_IGNORE) };
 }
 

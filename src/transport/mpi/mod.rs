@@ -19,10 +19,10 @@ use std::sync::{Arc, OnceLock};
 
 use mpi::ffi::{self, MPI_Aint, MPI_Comm, MPI_Win};
 
-use super::capacity::{Backing, Capacity, Footprint, OVERHEAD_BYTES};
+use super::capacity::{Capacity, Footprint, OVERHEAD_BYTES, SharedMemoryKind};
 use super::interface::{Progress, Transport, Window};
+use super::library_lock::LibraryLock;
 use super::point_to_point::PointToPoint;
-use super::serial::Serial;
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::sys::locks::Mutex;
@@ -34,7 +34,7 @@ use window::MpiWindow;
 
 /// The transport over the ranks of one communicator.
 pub struct Mpi {
-    serial: Serial,
+    library_lock: LibraryLock,
     /// Our own duplicate of the program's communicator.
     all: MPI_Comm,
     node: Node,
@@ -46,7 +46,7 @@ pub struct Mpi {
     window_error: OnceLock<Error>,
 }
 
-// SAFETY: handles are opaque, and `serial` lets one thread at a time use them.
+// SAFETY: handles are opaque, and `library_lock` lets one thread at a time use them.
 unsafe impl Send for Mpi {}
 // SAFETY: as above.
 unsafe impl Sync for Mpi {}
@@ -101,9 +101,9 @@ impl Mpi {
             let my_pe = Pe(ask!(MPI_Comm_rank(all))? as usize);
             let n_pes = ask!(MPI_Comm_size(all))? as usize;
             let node = Node::new(all, may_share)?;
-            let serial = new_serial()?;
+            let library_lock = new_serial()?;
             Ok(Box::leak(Box::new(Self {
-                serial,
+                library_lock,
                 all,
                 node,
                 my_pe,
@@ -125,7 +125,7 @@ impl Mpi {
 
     /// Frees the windows and the communicators. Collective.
     pub fn close(&self) {
-        self.serial.close();
+        self.library_lock.close();
         // A failure here loses nothing that the program could still use.
         for window in self.windows.lock().drain(..).rev() {
             // SAFETY: the window is ours, and is not used again.
@@ -178,11 +178,11 @@ impl Mpi {
 
 impl Progress for Mpi {
     fn progress(&self) {
-        probe(&self.serial, self.all);
+        probe(&self.library_lock, self.all);
     }
 
-    fn serial_for_progress_thread(&self) -> Option<&Serial> {
-        Some(&self.serial)
+    fn serial_for_progress_thread(&self) -> Option<&LibraryLock> {
+        Some(&self.library_lock)
     }
 }
 
@@ -205,12 +205,12 @@ impl Transport for Mpi {
     }
 
     fn window(&'static self, bytes: usize) -> Result<Box<dyn Window>> {
-        let _inside = self.serial.enter()?;
+        let _inside = self.library_lock.enter()?;
         let NodeMemory { base, parts } = self.node.memory(bytes)?;
         let neighbours = &self.node.neighbours;
         let network = (neighbours.len() < self.n_pes).then(|| self.job_window(base, bytes));
         Ok(Box::new(MpiWindow {
-            serial: &self.serial,
+            library_lock: &self.library_lock,
             neighbours,
             base,
             parts,
@@ -220,18 +220,18 @@ impl Transport for Mpi {
         }))
     }
 
-    fn serial(&self) -> &Serial {
-        &self.serial
+    fn library_lock(&self) -> &LibraryLock {
+        &self.library_lock
     }
 
     fn point_to_point(&'static self, _: bool) -> Result<Option<Arc<dyn PointToPoint>>> {
-        Ok(Some(Arc::new(MpiPointToPoint::new(&self.serial, self.all))))
+        Ok(Some(Arc::new(MpiPointToPoint::new(&self.library_lock, self.all))))
     }
 
     fn capacity(&self) -> Capacity {
         let pes_on_node = self.node.neighbours.len() as u64;
         Capacity::available(&Footprint {
-            backing: if self.node.has_files() { Backing::FilePerPe } else { Backing::FilePerNode },
+            backing: if self.node.has_files() { SharedMemoryKind::FilePerPe } else { SharedMemoryKind::FilePerNode },
             is_taken_at_once: self.pins(),
             pes_on_node,
             heaps_mapped: pes_on_node,

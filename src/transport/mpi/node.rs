@@ -16,7 +16,7 @@ use crate::base::error::{Error, Result};
 use crate::base::size::Size;
 use crate::sys::locks::Mutex;
 use crate::sys::pages::sharing::{self, SharedMemoryHandle};
-use crate::sys::pages::{SharedMappings, limits, page_bytes};
+use crate::sys::pages::{self, SharedMappings, limits, page_bytes};
 use crate::transport::capacity;
 
 /// The PEs of this node.
@@ -41,6 +41,15 @@ pub struct NodeMemory {
     pub base: usize,
     /// The address in this process of each neighbour's part, in the order of [`Node::neighbours`].
     pub parts: Vec<usize>,
+}
+
+/// # Safety
+/// Each of `starts` is that of an unused mapping of `bytes`.
+unsafe fn unmap_all(starts: impl IntoIterator<Item = usize>, bytes: usize) {
+    for start in starts {
+        // SAFETY: as the caller promises. A failure only leaves the addresses taken.
+        let _ = unsafe { pages::unmap(&(start..start + bytes)) };
+    }
 }
 
 impl Node {
@@ -79,7 +88,10 @@ impl Node {
         unsafe { call!(MPI_Allgather(ours, 1, ffi::RSMPI_INT32_T, theirs, 1, ffi::RSMPI_INT32_T, communicator)) }?;
         let position = neighbours.partition_point(|&pe| pe < rank);
         let mut node = Self { all, communicator, neighbours, position, has_files: false, windows: Mutex::default() };
-        node.has_files = node.files(page_bytes())?.is_some();
+        let trial = node.files(page_bytes())?;
+        node.has_files = trial.is_some();
+        // SAFETY: nothing uses these pages.
+        unsafe { unmap_all(trial.into_iter().flatten(), page_bytes()) };
         Ok(node)
     }
 
@@ -98,7 +110,10 @@ impl Node {
         } else if self.has_files {
             self.files(bytes)?
         } else {
-            Some(self.shared_window(bytes)?)
+            // It may fail on one node alone, and the others would then wait for it in their next call.
+            let parts = self.shared_window(bytes);
+            let works_on_all = holds_on_all(self.all, parts.is_ok())?;
+            Some(parts?).filter(|_| works_on_all)
         };
         let out_of_memory = || {
             Error::OutOfMemory(format!(
@@ -125,11 +140,16 @@ impl Node {
         let to = all.as_mut_ptr().cast();
         // SAFETY: there is a place for each rank of the node.
         unsafe { call!(MPI_Allgather(from, length, byte, to, length, byte, self.communicator)) }?;
-        let parts: Option<Vec<_>> = all.iter().map(|theirs| theirs.import(&mappings, bytes).ok().flatten()).collect();
-        let works_on_all = holds_on_all(self.all, parts.is_some())?;
+        let parts: Vec<_> = all.iter().filter_map(|theirs| theirs.import(&mappings, bytes).ok().flatten()).collect();
+        let works_on_all = holds_on_all(self.all, parts.len() == all.len())?;
         // Which PEs share a node is for MPI to say, so no other PE may find the file later.
         sharing::close_heap_file();
-        Ok(parts.filter(|_| works_on_all))
+        if !works_on_all {
+            // SAFETY: the mappings are new, and nothing uses them.
+            unsafe { unmap_all(parts, bytes) };
+            return Ok(None);
+        }
+        Ok(Some(parts))
     }
 
     /// Makes a shared window of MPI's, and tells where each PE's part is.

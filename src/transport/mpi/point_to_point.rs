@@ -7,17 +7,17 @@ use mpi::ffi::{self, MPI_Comm, MPI_Request};
 
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
+use crate::transport::library_lock::LibraryLock;
 use crate::transport::point_to_point::{Envelope, MessageRequest, PointToPoint};
-use crate::transport::serial::Serial;
 
 pub struct MpiPointToPoint {
-    serial: &'static Serial,
+    library_lock: &'static LibraryLock,
     communicator: MPI_Comm,
     /// Whatever must live as long as the communicator is in use.
     _owner: Option<Box<dyn Send + Sync>>,
 }
 
-// SAFETY: the handle is opaque, and `serial` lets one thread at a time use it.
+// SAFETY: the handle is opaque, and `library_lock` lets one thread at a time use it.
 unsafe impl Send for MpiPointToPoint {}
 // SAFETY: as above.
 unsafe impl Sync for MpiPointToPoint {}
@@ -32,8 +32,8 @@ fn handle(request: &mut MessageRequest) -> *mut MPI_Request {
 }
 
 impl MpiPointToPoint {
-    pub(super) fn new(serial: &'static Serial, communicator: MPI_Comm) -> Self {
-        Self { serial, communicator, _owner: None }
+    pub(super) fn new(library_lock: &'static LibraryLock, communicator: MPI_Comm) -> Self {
+        Self { library_lock, communicator, _owner: None }
     }
 
     /// Has `owner` dropped together with this.
@@ -41,31 +41,31 @@ impl MpiPointToPoint {
         Self { _owner: Some(Box::new(owner)), ..self }
     }
 
-    /// Sets up messages beside an OpenSHMEM that runs on MPI, and whose lock is `serial`. Gives `None` if MPI's ranks are
+    /// Sets up messages beside an OpenSHMEM that runs on MPI, and whose lock is `library_lock`. Gives `None` if MPI's ranks are
     /// not the PEs. Collective.
     #[cfg(feature = "openshmem")]
-    pub fn beside(serial: &'static Serial, my_pe: Pe, n_pes: usize) -> Result<Option<Self>> {
-        let _inside = serial.enter()?;
+    pub fn beside(library_lock: &'static LibraryLock, my_pe: Pe, n_pes: usize) -> Result<Option<Self>> {
+        let _inside = library_lock.enter()?;
         // OpenSHMEM reports the level that was asked of it, even where the program has started MPI at a lower one before.
-        serial.note_level_below(super::call::thread_level()?);
+        library_lock.note_level_below(super::call::thread_level()?);
         // SAFETY: MPI is running, and each call gets a valid communicator and places for its results.
         unsafe {
             if ask!(MPI_Comm_size(ffi::RSMPI_COMM_WORLD))? as usize != n_pes {
                 return Ok(None);
             }
             let own = ask!(MPI_Comm_split(ffi::RSMPI_COMM_WORLD, 0, my_pe.0 as c_int))?;
-            call!(MPI_Comm_set_errhandler(own, ffi::RSMPI_ERRORS_RETURN)).map(|()| Some(Self::new(serial, own)))
+            call!(MPI_Comm_set_errhandler(own, ffi::RSMPI_ERRORS_RETURN)).map(|()| Some(Self::new(library_lock, own)))
         }
     }
 }
 
 impl PointToPoint for MpiPointToPoint {
     fn check_thread(&self) -> Result<()> {
-        self.serial.enter().map(drop)
+        self.library_lock.enter().map(drop)
     }
 
     unsafe fn begin(&self, Envelope { is_send, pe: Pe(pe), tag, addresses }: Envelope) -> Result<MessageRequest> {
-        let _inside = self.serial.enter()?;
+        let _inside = self.library_lock.enter()?;
         let data = addresses.start as *mut c_void;
         let count = addresses.len() as c_int;
         let rank = pe as c_int;
@@ -83,7 +83,7 @@ impl PointToPoint for MpiPointToPoint {
     }
 
     fn test(&self, request: &mut MessageRequest, bytes: Option<&mut usize>) -> Result<bool> {
-        let _inside = self.serial.enter()?;
+        let _inside = self.library_lock.enter()?;
         if request.0 == FAILED {
             return Err(Error::Library(
                 "a message has failed, as an earlier error has told. Free the exchange.".into(),

@@ -13,12 +13,12 @@ use crate::base::ids::Pe;
 use crate::sys::locks::Mutex;
 use crate::sys::process::this_thread;
 use crate::transport::interface::Progress;
-use crate::transport::serial::Serial;
+use crate::transport::library_lock::LibraryLock;
 use crate::transport::wait::Waiter;
 
 /// What all of a process's teams on communicators share.
 pub struct TeamLibrary {
-    pub serial: Serial,
+    pub library_lock: LibraryLock,
     pub world_rank: Pe,
     pub world_size: usize,
     /// The process that MPI runs in. A forked child of it must not call MPI.
@@ -29,7 +29,7 @@ pub struct TeamLibrary {
     unused: Mutex<Vec<MPI_Comm>>,
 }
 
-// SAFETY: handles are opaque, and `serial` lets one thread at a time use them.
+// SAFETY: handles are opaque, and `library_lock` lets one thread at a time use them.
 unsafe impl Send for TeamLibrary {}
 // SAFETY: as above.
 unsafe impl Sync for TeamLibrary {}
@@ -58,7 +58,7 @@ impl Drop for OwnedCommunicator {
             self.library.unused.lock().push(self.communicator);
             // Another thread stays out, as the main thread may be in MPI on the program's behalf.
             if this_thread() == self.library.main_thread()
-                && let Some(_inside) = self.library.serial.try_enter()
+                && let Some(_inside) = self.library.library_lock.try_enter()
             {
                 self.library.free_unused();
             }
@@ -74,7 +74,7 @@ impl TeamLibrary {
         // SAFETY: as above.
         let world_size = unsafe { ask!(MPI_Comm_size(ffi::RSMPI_COMM_WORLD)) }? as usize;
         Ok(Self {
-            serial: new_serial()?,
+            library_lock: new_serial()?,
             world_rank,
             world_size,
             process: std::process::id(),
@@ -88,7 +88,7 @@ impl TeamLibrary {
         self.main_thread.get().copied().unwrap_or(0)
     }
 
-    /// The caller is inside `serial`.
+    /// The caller holds `library_lock`.
     fn free_unused(&self) {
         // A free runs the callbacks of the program's attributes, which may drop further teams.
         let unused = std::mem::take(&mut *self.unused.lock());
@@ -106,7 +106,7 @@ impl TeamLibrary {
     pub unsafe fn duplicate(&'static self, communicator: MPI_Comm, waiter: &Waiter) -> Result<Duplicate> {
         // MPI may write the new handle at any time until the request is complete.
         let mut duplicate = MaybeUninit::uninit();
-        let inside = self.serial.enter()?;
+        let inside = self.library_lock.enter()?;
         self.free_unused();
         // SAFETY: MPI is running.
         if unsafe { ask!(MPI_Is_thread_main()) }? != 0 {
@@ -118,7 +118,7 @@ impl TeamLibrary {
         let mut request = unsafe { ask!(MPI_Comm_idup(communicator, duplicate.as_mut_ptr())) }?;
         drop(inside);
         let mut test = || {
-            let _inside = self.serial.enter()?;
+            let _inside = self.library_lock.enter()?;
             let mut is_done = 0;
             // SAFETY: the request is valid.
             unsafe { call!(MPI_Test(&mut request, &mut is_done, ffi::RSMPI_STATUS_IGNORE)) }.map(|()| is_done != 0)
@@ -127,9 +127,9 @@ impl TeamLibrary {
 
         // SAFETY: the request is complete.
         let communicator = unsafe { duplicate.assume_init() };
-        let messages =
-            MpiPointToPoint::new(&self.serial, communicator).owning(OwnedCommunicator { library: self, communicator });
-        let _inside = self.serial.enter()?;
+        let messages = MpiPointToPoint::new(&self.library_lock, communicator)
+            .owning(OwnedCommunicator { library: self, communicator });
+        let _inside = self.library_lock.enter()?;
         // SAFETY: each call gets the new communicator.
         unsafe {
             call!(MPI_Comm_set_errhandler(communicator, ffi::RSMPI_ERRORS_RETURN))?;
@@ -143,10 +143,10 @@ impl Progress for TeamLibrary {
     fn progress(&self) {
         // A probe takes no message, so the program's own are safe from it.
         // SAFETY: this is a constant.
-        probe(&self.serial, unsafe { ffi::RSMPI_COMM_WORLD });
+        probe(&self.library_lock, unsafe { ffi::RSMPI_COMM_WORLD });
     }
 
-    fn serial_for_progress_thread(&self) -> Option<&Serial> {
-        Some(&self.serial)
+    fn serial_for_progress_thread(&self) -> Option<&LibraryLock> {
+        Some(&self.library_lock)
     }
 }

@@ -12,12 +12,12 @@ use crate::base::address::{DeviceAddress, Offset};
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Memory, Pe};
 use crate::transport::interface::{Atomic, Window};
-use crate::transport::serial::Serial;
+use crate::transport::library_lock::LibraryLock;
 use crate::transport::transfer::{Completion, Direction, LARGEST_CHUNK, Rows, Transfer};
 
 /// One of symmap's windows: shared memory within the node, and an MPI window between nodes.
 pub struct MpiWindow {
-    pub serial: &'static Serial,
+    pub library_lock: &'static LibraryLock,
     pub base: usize,
     /// The PEs of this node, in order.
     pub neighbours: &'static [c_int],
@@ -30,7 +30,7 @@ pub struct MpiWindow {
     pub operands: Box<PendingOperands>,
 }
 
-/// The operands of the accumulates that MPI may still read. It is used only inside the library's `serial`.
+/// The operands of the accumulates that MPI may still read. It is used only under the library's lock.
 pub struct PendingOperands {
     /// When all are taken, the next accumulate first waits until MPI is done with them.
     words: [AtomicU64; 1024],
@@ -43,7 +43,7 @@ impl Default for PendingOperands {
     }
 }
 
-// SAFETY: the handle is used only inside the library's `serial`.
+// SAFETY: the handle is used only under the library's lock.
 unsafe impl Send for MpiWindow {}
 // SAFETY: as above.
 unsafe impl Sync for MpiWindow {}
@@ -51,7 +51,7 @@ unsafe impl Sync for MpiWindow {}
 impl MpiWindow {
     /// Runs `body` on the MPI window, under the library's lock.
     fn with_network<T>(&self, body: impl FnOnce(MPI_Win) -> Result<T>) -> Result<T> {
-        let _inside = self.serial.enter()?;
+        let _inside = self.library_lock.enter()?;
         let window = self.network.clone().expect("on one node, nothing is left for the library")?;
         self.is_busy.store(true, Relaxed);
         body(window)
@@ -235,12 +235,7 @@ impl Window for MpiWindow {
         })
     }
 
-    fn post(&self, _: Pe, _: Offset, _: &[u64]) -> Result<()> {
-        // A put may be held back until a flush, which may need an answer from a target that has no reason to give one.
-        unreachable!("this transport has point-to-point messages")
-    }
-
-    fn compare_swap_half(&self, pe: Pe, offset: Offset, expected: u32, desired: u32) -> Result<u32> {
+    fn compare_swap_u32(&self, pe: Pe, offset: Offset, expected: u32, desired: u32) -> Result<u32> {
         self.with_network(|window| {
             RemoteWord { window, rank: pe.0 as c_int, offset: offset.get() as MPI_Aint }.compare_swap(expected, desired)
         })
@@ -267,7 +262,7 @@ impl Window for MpiWindow {
     }
 
     fn quiet(&self) -> Result<()> {
-        let _inside = self.serial.enter()?;
+        let _inside = self.library_lock.enter()?;
         let Some(Ok(window)) = self.network.as_ref().filter(|_| self.is_busy.load(Relaxed)) else { return Ok(()) };
         // SAFETY: the window is in its epoch.
         unsafe { call!(MPI_Win_flush_all(*window)) }?;

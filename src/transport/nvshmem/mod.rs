@@ -9,5 +9,5 @@ mod probe;
 mod start;
 mod window;
 
-pub use start::{Routes, Starter, is_running, would_use_virtual_memory};
-pub use window::GpuWindow;
+pub use start::{NvshmemLibrary, TransportOptions, is_running, would_use_virtual_memory};
+pub use window::NvshmemWindow;

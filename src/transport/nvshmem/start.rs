@@ -26,7 +26,7 @@ const REMOTE_TRANSPORT: &str = "NVSHMEM_REMOTE_TRANSPORT";
 pub const BOUNCE_BYTES: usize = 4 << 20;
 
 /// The loaded library, and what is needed to start it and to take the window from its heap.
-pub struct Starter {
+pub struct NvshmemLibrary {
     pub(super) library: Nvshmem,
     pub(super) gpu: Gpu,
     /// The size of the window.
@@ -36,7 +36,7 @@ pub struct Starter {
 }
 
 /// The ways between the PEs that the library is to use.
-pub struct Routes {
+pub struct TransportOptions {
     pub needs_network: bool,
     pub may_use_peer_access: bool,
 }
@@ -79,7 +79,7 @@ fn has_started(library: &Nvshmem) -> bool {
     unsafe { (library.nvshmemx_init_status)() >= sys::STATUS_IS_INITIALIZED }
 }
 
-impl Starter {
+impl NvshmemLibrary {
     /// Loads the driver and the library, for a window of `bytes` on the GPU `ordinal`. `why` is the reason that NVSHMEM is
     /// needed, for the error if it is missing.
     pub fn new(ordinal: u32, bytes: usize, why: &str) -> Result<Self> {
@@ -117,7 +117,10 @@ impl Starter {
     }
 
     /// Gives the library the settings that suit symmap, except those that the user has set.
-    pub fn choose_settings(&self, Routes { needs_network, may_use_peer_access }: Routes) -> Result<()> {
+    pub fn choose_settings(
+        &self,
+        TransportOptions { needs_network, may_use_peer_access }: TransportOptions,
+    ) -> Result<()> {
         let on = || Some("1".to_string());
         let transport = if needs_network { has_slingshot().then_some("libfabric") } else { Some("none") };
         let settings = [

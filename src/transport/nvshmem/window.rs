@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ffi::c_int;
 
-use super::start::{BOUNCE_BYTES, Starter};
+use super::start::{BOUNCE_BYTES, NvshmemLibrary};
 use crate::base::address::DeviceAddress;
 use crate::base::error::{Error, Result};
 use crate::base::ids::{Memory, Pe};
@@ -20,27 +20,27 @@ struct Pending {
     any: bool,
     /// Whether it has been given transfers over the network, which NVSHMEM completes only at a quiet.
     network: bool,
-    /// The offset of the last byte that was put to each PE, if the window has [`GpuWindow::quiet_is_early`].
+    /// The offset of the last byte that was put to each PE, if the window has [`NvshmemWindow::quiet_is_early`].
     unconfirmed: BTreeMap<Pe, usize>,
 }
 
 /// A block of NVSHMEM's symmetric heap, as a window.
-pub struct GpuWindow {
-    started: Starter,
+pub struct NvshmemWindow {
+    started: NvshmemLibrary,
     base: usize,
     /// The address at which this GPU can load from and store to each PE's window, or 0 if it can't.
     peers: Vec<usize>,
     stream: Stream,
     waiter: Waiter,
-    /// See [`Starter::quiet_is_early`].
+    /// See [`NvshmemLibrary::quiet_is_early`].
     quiet_is_early: bool,
     /// Its lock also keeps NVSHMEM's calls from overlapping.
     pending: Mutex<Pending>,
 }
 
-impl GpuWindow {
+impl NvshmemWindow {
     /// Takes the window from the heap of the started library. Collective.
-    pub fn new(started: Starter, n_pes: usize, waiter: Waiter) -> Result<Self> {
+    pub fn new(started: NvshmemLibrary, n_pes: usize, waiter: Waiter) -> Result<Self> {
         let base = started.take_block()?;
         let stream = Stream::on(started.gpu.ordinal)?;
         // SAFETY: the context is current, the address is symmetric, and the PE exists.
@@ -123,8 +123,10 @@ impl GpuWindow {
 
     /// Waits until every pending transfer is complete at its target.
     fn complete(&self, pending: &mut Pending) -> Result<()> {
-        if pending.network {
+        if pending.network || !pending.unconfirmed.is_empty() {
             self.check_usable()?;
+        }
+        if pending.network {
             self.queue_quiet(pending);
         }
         // A network card answers a read only after the writes that it has accepted, so reading a byte back confirms them.
@@ -145,7 +147,7 @@ impl GpuWindow {
     }
 }
 
-impl Window for GpuWindow {
+impl Window for NvshmemWindow {
     fn memory(&self) -> Memory {
         Memory::Gpu(self.started.gpu.ordinal)
     }
@@ -185,7 +187,7 @@ impl Window for GpuWindow {
     }
 
     fn release(&self, has_buffers: bool) -> Result<()> {
-        let Starter { library, gpu, is_ours, .. } = &self.started;
+        let NvshmemLibrary { library, gpu, is_ours, .. } = &self.started;
         // A program that started the library may have ended it, which frees the window.
         if has_buffers || !self.started.is_running() {
             return Ok(());

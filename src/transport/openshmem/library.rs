@@ -8,7 +8,7 @@ use crate::compat::open_mpi::{self, StartReduction};
 use crate::compat::openshmem as patches;
 use crate::diag::report;
 use crate::sys::loader::{self, Object};
-use crate::transport::capacity::{Backing, Capacity, Footprint, check_mappable};
+use crate::transport::capacity::{Capacity, Footprint, SharedMemoryKind, check_mappable};
 
 /// The capacity on which the PEs agreed while the library started, if they did.
 pub(super) static AGREED_CAPACITY: OnceLock<Capacity> = OnceLock::new();
@@ -72,7 +72,7 @@ impl HeapSize {
 /// The capacity of symmap's heap inside a library's heap that holds `overhead_bytes` more.
 pub(super) fn capacity_beside(overhead_bytes: u64) -> Capacity {
     Capacity::available(&Footprint {
-        backing: Backing::SymmetricHeap,
+        backing: SharedMemoryKind::SymmetricHeap,
         is_taken_at_once: !open_mpi::commits_heap_lazily(),
         pes_on_node: open_mpi::pes_on_node(),
         heaps_mapped: open_mpi::heaps_mapped(),

@@ -12,8 +12,8 @@ use shmem_sys as sys;
 
 use super::capacity::{Capacity, OVERHEAD_BYTES, check_mappable};
 use super::interface::{Progress, Transport, Window};
+use super::library_lock::{LibraryLock, ThreadLevel};
 use super::point_to_point::PointToPoint;
-use super::serial::{Serial, ThreadLevel};
 use crate::base::error::{Error, Result};
 use crate::base::ids::Pe;
 use crate::base::size::{Size, as_setting};
@@ -49,7 +49,7 @@ impl LifecycleCalls {
 
 /// The transport over the process's OpenSHMEM library.
 pub struct OpenShmem {
-    serial: Serial,
+    library_lock: LibraryLock,
     my_pe: Pe,
     n_pes: usize,
     /// Whether symmap started the library, and so could enlarge its heap.
@@ -99,7 +99,7 @@ impl OpenShmem {
             )));
         }
         let library = Self::new(true, size.map_or(Capacity::FIXED, |size| size.capacity));
-        library.serial.note_started_by_symmap();
+        library.library_lock.note_started_by_symmap();
         Ok(library)
     }
 
@@ -117,7 +117,7 @@ impl OpenShmem {
         // SAFETY: as above.
         let n_pes = unsafe { sys::shmem_n_pes() } as usize;
         Box::leak(Box::new(Self {
-            serial: Serial::new(level, cure),
+            library_lock: LibraryLock::new(level, cure),
             my_pe,
             n_pes,
             is_ours,
@@ -134,7 +134,7 @@ impl OpenShmem {
 
     /// Collective.
     pub fn barrier(&self) -> Result<()> {
-        let _inside = self.serial.enter()?;
+        let _inside = self.library_lock.enter()?;
         // SAFETY: the library is started.
         unsafe { sys::shmem_barrier_all() };
         Ok(())
@@ -143,7 +143,7 @@ impl OpenShmem {
     /// Finalizes the library, which frees the windows. Collective. `is_inside_mpi_end` says that `MPI_Finalize` is under way,
     /// so that the library must not call it again.
     pub fn finalize(&self, calls: LifecycleCalls, is_inside_mpi_end: bool) {
-        self.serial.close();
+        self.library_lock.close();
         self.has_ended.store(true, Relaxed);
         // SAFETY: the library is started, and no thread of ours enters it again.
         unsafe { ActiveMessages::close() };
@@ -166,15 +166,15 @@ pub fn thread_level() -> c_int {
 impl Progress for OpenShmem {
     fn progress(&self) {
         let Some(&word) = self.idle_word.get() else { return };
-        let Some(_inside) = self.serial.try_enter() else { return };
+        let Some(_inside) = self.library_lock.try_enter() else { return };
         // SAFETY: the library is started, and this thread is alone in it.
         unsafe { open_mpi::progress() };
         // SAFETY: as above. The word is only read, and the comparison never holds.
         unsafe { sys::shmem_long_test(word as *mut c_long, sys::SHMEM_SYS_CMP_LT, c_long::MIN) };
     }
 
-    fn serial_for_progress_thread(&self) -> Option<&Serial> {
-        Some(&self.serial)
+    fn serial_for_progress_thread(&self) -> Option<&LibraryLock> {
+        Some(&self.library_lock)
     }
 }
 
@@ -199,14 +199,19 @@ impl Transport for OpenShmem {
     }
 
     fn window(&'static self, bytes: usize) -> Result<Box<dyn Window>> {
-        let _inside = self.serial.enter()?;
+        let _inside = self.library_lock.enter()?;
         // SAFETY: the library is started, and the caller has made sure that every PE asks for the same.
         let base = unsafe { sys::shmem_align(page_bytes(), bytes) } as usize;
         if base != 0 {
             self.idle_word.get_or_init(|| base);
             // SAFETY: the library is started, and this thread is alone in it.
             let active_messages = *self.active_messages.get_or_init(|| unsafe { ActiveMessages::open(self.my_pe.0) });
-            return Ok(Box::new(ShmemWindow { serial: &self.serial, my_pe: self.my_pe, base, active_messages }));
+            return Ok(Box::new(ShmemWindow {
+                library_lock: &self.library_lock,
+                my_pe: self.my_pe,
+                base,
+                active_messages,
+            }));
         }
         let why = if self.is_ours { "" } else { " It was started before symmap could enlarge it." };
         Err(Error::Library(format!(
@@ -222,14 +227,15 @@ impl Transport for OpenShmem {
     fn point_to_point(&'static self, needed: bool) -> Result<Option<Arc<dyn PointToPoint>>> {
         #[cfg(feature = "mpi")]
         if needed && library::runs_on_mpi() && super::mpi_library::is_running() {
-            let messages = super::mpi::point_to_point::MpiPointToPoint::beside(&self.serial, self.my_pe, self.n_pes)?;
+            let messages =
+                super::mpi::point_to_point::MpiPointToPoint::beside(&self.library_lock, self.my_pe, self.n_pes)?;
             return Ok(messages.map(|messages| Arc::new(messages) as _));
         }
         Ok(None)
     }
 
-    fn serial(&self) -> &Serial {
-        &self.serial
+    fn library_lock(&self) -> &LibraryLock {
+        &self.library_lock
     }
 
     fn capacity(&self) -> Capacity {
@@ -246,7 +252,7 @@ impl Transport for OpenShmem {
     }
 
     fn quiet(&self) -> Result<bool> {
-        let _inside = self.serial.enter()?;
+        let _inside = self.library_lock.enter()?;
         // SAFETY: the library is started.
         unsafe { sys::shmem_quiet() };
         Ok(true)

@@ -10,12 +10,12 @@ use crate::base::error::Result;
 use crate::base::ids::{Memory, Pe};
 use crate::compat::open_mpi;
 use crate::transport::interface::{Atomic, Window};
-use crate::transport::serial::Serial;
+use crate::transport::library_lock::LibraryLock;
 use crate::transport::transfer::{Completion, Direction, LARGEST_CHUNK, Transfer};
 
 /// A window that is one block of the library's symmetric heap.
 pub struct ShmemWindow {
-    pub serial: &'static Serial,
+    pub library_lock: &'static LibraryLock,
     pub my_pe: Pe,
     pub base: usize,
     pub active_messages: Option<ActiveMessages>,
@@ -40,7 +40,7 @@ impl Window for ShmemWindow {
 
     unsafe fn transfer(&self, transfer: Transfer) -> Result<()> {
         let Transfer { direction, pe, rows, completion, .. } = transfer;
-        let _inside = self.serial.enter()?;
+        let _inside = self.library_lock.enter()?;
         if let Some(active_messages) = self.active_messages.filter(|_| ActiveMessages::pays_for(rows)) {
             // SAFETY: as the caller promises, and this thread is alone in the library.
             unsafe { active_messages.transfer(self.base, transfer) };
@@ -67,7 +67,7 @@ impl Window for ShmemWindow {
     }
 
     fn post(&self, pe: Pe, offset: Offset, words: &[u64]) -> Result<()> {
-        let _inside = self.serial.enter()?;
+        let _inside = self.library_lock.enter()?;
         let remote = (self.base + offset) as *mut u64;
         let pe = pe.0 as c_int;
         match *words {
@@ -84,7 +84,7 @@ impl Window for ShmemWindow {
     }
 
     fn atomic(&self, pe: Pe, offset: Offset, atomic: Atomic) -> Result<u64> {
-        let _inside = self.serial.enter()?;
+        let _inside = self.library_lock.enter()?;
         // `unsigned long` has every operation in each library, which `uint64_t` hasn't in Open MPI 4.
         let word = (self.base + offset) as *mut std::ffi::c_ulong;
         let pe = pe.0 as c_int;
@@ -105,7 +105,7 @@ impl Window for ShmemWindow {
         Ok(old)
     }
 
-    fn compare_swap_half(&self, pe: Pe, offset: Offset, expected: u32, desired: u32) -> Result<u32> {
+    fn compare_swap_u32(&self, pe: Pe, offset: Offset, expected: u32, desired: u32) -> Result<u32> {
         // Open MPI's 32-bit call writes 8 bytes of result over its stack. So this swaps the whole word, keeping its other half.
         if open_mpi::library().is_some() {
             let shift = (offset - offset.align_down(8)) * 8;
@@ -120,7 +120,7 @@ impl Window for ShmemWindow {
                 }
             }
         }
-        let _inside = self.serial.enter()?;
+        let _inside = self.library_lock.enter()?;
         // SAFETY: the word lies in the window, and is aligned.
         Ok(unsafe {
             sys::shmem_uint_atomic_compare_swap((self.base + offset) as *mut _, expected, desired, pe.0 as c_int)
@@ -128,14 +128,14 @@ impl Window for ShmemWindow {
     }
 
     fn fence(&self) -> Result<()> {
-        let _inside = self.serial.enter()?;
+        let _inside = self.library_lock.enter()?;
         // SAFETY: the library is started.
         unsafe { sys::shmem_fence() };
         Ok(())
     }
 
     fn quiet(&self) -> Result<()> {
-        let _inside = self.serial.enter()?;
+        let _inside = self.library_lock.enter()?;
         // SAFETY: the library is started.
         unsafe { sys::shmem_quiet() };
         Ok(())

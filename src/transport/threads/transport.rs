@@ -15,12 +15,12 @@ use crate::base::error::Result;
 use crate::base::ids::Pe;
 use crate::transport::capacity::Capacity;
 use crate::transport::interface::{Progress, Transport, Window};
+use crate::transport::library_lock::{LibraryLock, ThreadLevel};
 use crate::transport::point_to_point::{Envelope, MessageRequest, PointToPoint};
-use crate::transport::serial::{Serial, ThreadLevel};
 
 pub struct ThreadTransport {
     endpoint: Endpoint,
-    serial: Serial,
+    library_lock: LibraryLock,
     /// How many windows this PE has asked for.
     windows: AtomicUsize,
 }
@@ -28,7 +28,7 @@ pub struct ThreadTransport {
 impl ThreadTransport {
     pub(super) fn new(fabric: &'static Fabric, pe: Pe, rng: Rng) -> Self {
         let endpoint = Endpoint { fabric, pe, faults: Faults::default(), rng: Mutex::new(rng) };
-        Self { endpoint, serial: Serial::new(ThreadLevel::Multiple, ""), windows: AtomicUsize::new(0) }
+        Self { endpoint, library_lock: LibraryLock::new(ThreadLevel::Multiple, ""), windows: AtomicUsize::new(0) }
     }
 
     pub fn cluster(&self) -> &Cluster {
@@ -67,7 +67,7 @@ impl Transport for ThreadTransport {
     }
 
     /// PEs that take turns must yield after every poll that fails, since nothing changes until they do.
-    fn is_crowded(&self, _pes_on_node: usize) -> bool {
+    fn is_oversubscribed(&self, _pes_on_node: usize) -> bool {
         self.cluster().pace == Pace::InTurns
     }
 
@@ -88,8 +88,8 @@ impl Transport for ThreadTransport {
         Ok(has_messages.then(|| Arc::new(self) as _))
     }
 
-    fn serial(&self) -> &Serial {
-        &self.serial
+    fn library_lock(&self) -> &LibraryLock {
+        &self.library_lock
     }
 
     fn capacity(&self) -> Capacity {

@@ -111,7 +111,7 @@ impl Window for ThreadWindow {
         Ok(0)
     }
 
-    fn compare_swap_half(&self, pe: Pe, offset: Offset, expected: u32, desired: u32) -> Result<u32> {
+    fn compare_swap_u32(&self, pe: Pe, offset: Offset, expected: u32, desired: u32) -> Result<u32> {
         self.endpoint.enter(LibraryCall::Atomic)?;
         let address = self.address_of::<u32>(pe, offset);
         self.endpoint.fabric.network.lock().land_fenced(self.way_to(pe));

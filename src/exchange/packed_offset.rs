@@ -10,8 +10,8 @@ pub struct PackedBuffer {
 
 /// The place of a piece in each lane's slots.
 #[derive(Clone, Copy, Default)]
-pub struct PackedPlace {
-    /// In an exchange with a base, only the arrays tell.
+pub struct PackedOffset {
+    /// In an exchange with a base it is unset, as each start's arrays have their own.
     pub buffer: PackedBuffer,
     /// Where the lane would start if it had one slot.
     pub lane: usize,
@@ -33,7 +33,7 @@ impl Slot {
     pub const ONLY: Self = Self { index: 0, count: 1 };
 }
 
-impl PackedPlace {
+impl PackedOffset {
     /// Where the piece starts in the buffer.
     #[inline(always)]
     pub fn offset_in(self, slot: Slot) -> usize {

@@ -10,14 +10,14 @@ use crate::transport::copy::{copy, copy_rows, copy_strided};
 const CACHE_LINE_BYTES: usize = 64;
 
 #[derive(Clone, Copy)]
-pub enum Place<'a> {
+pub enum HostView<'a> {
     /// Side by side, from this address on.
     Contiguous(usize),
     /// In the rows of a shape, whose offsets count from this address.
     Scattered(&'a Shape, usize),
 }
 
-/// Whether [`Place::copy_from`] can copy between two shapes of one size.
+/// Whether [`HostView::copy_from`] can copy between two shapes of one size.
 pub fn can_be_copied(one: &Shape, another: &Shape) -> bool {
     let have_the_same_rows = match (one.row_starts(), another.row_starts()) {
         (RowStarts::Grid(one), RowStarts::Grid(another)) => {
@@ -28,7 +28,7 @@ pub fn can_be_copied(one: &Shape, another: &Shape) -> bool {
     one.is_contiguous() || another.is_contiguous() || have_the_same_rows
 }
 
-impl<'a> Place<'a> {
+impl<'a> HostView<'a> {
     #[inline(always)]
     pub fn of(shape: &'a Shape, origin: usize) -> Self {
         if shape.is_contiguous() {
@@ -43,18 +43,18 @@ impl<'a> Place<'a> {
     /// # Safety
     /// Both places have that size, and their shapes [can be copied](can_be_copied). The CPU can read the one, and write the other.
     #[inline(always)]
-    pub unsafe fn copy_from(self, source: Place, bytes: usize) {
+    pub unsafe fn copy_from(self, source: HostView, bytes: usize) {
         // SAFETY: as the caller promises.
         unsafe {
             match (self, source) {
-                (Self::Contiguous(to), Place::Contiguous(from)) => copy(to, from, bytes),
-                (Self::Contiguous(packed), Place::Scattered(shape, origin)) => {
+                (Self::Contiguous(to), HostView::Contiguous(from)) => copy(to, from, bytes),
+                (Self::Contiguous(packed), HostView::Scattered(shape, origin)) => {
                     copy_packed::<true>(shape, origin, packed)
                 }
-                (Self::Scattered(shape, origin), Place::Contiguous(packed)) => {
+                (Self::Scattered(shape, origin), HostView::Contiguous(packed)) => {
                     copy_packed::<false>(shape, origin, packed)
                 }
-                (Self::Scattered(to, to_origin), Place::Scattered(from, from_origin)) => {
+                (Self::Scattered(to, to_origin), HostView::Scattered(from, from_origin)) => {
                     let (RowStarts::Grid(to_grid), RowStarts::Grid(from_grid)) = (to.row_starts(), from.row_starts())
                     else {
                         unreachable!("a list is copied only to or from contiguous memory")
@@ -104,9 +104,9 @@ impl<'a> Place<'a> {
     }
 }
 
-/// The loop of [`Place::combine_with`].
+/// The loop of [`HostView::combine_with`].
 struct CombineRows<'a> {
-    place: Place<'a>,
+    place: HostView<'a>,
     packed: usize,
     bytes: usize,
 }
@@ -222,7 +222,8 @@ mod tests {
             let mut packed = vec![0u8; expected.len()];
             // SAFETY: the block lies within the memory, and is as long as `packed`.
             unsafe {
-                Place::Contiguous(packed.as_mut_ptr() as usize).copy_from(Place::of(&shape, origin), shape.bytes())
+                HostView::Contiguous(packed.as_mut_ptr() as usize)
+                    .copy_from(HostView::of(&shape, origin), shape.bytes())
             };
             assert!(packed.iter().zip(&expected).all(|(&byte, &at)| byte == memory[(10_000 + at) as usize]));
             let rows: Vec<_> = shape.sorted_rows(origin).unwrap().collect();

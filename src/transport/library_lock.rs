@@ -35,7 +35,7 @@ impl ThreadLevel {
 static LOCK: Mutex<()> = Mutex::new(());
 
 /// Guards every call that a job, or the teams on communicators, make into their library.
-pub struct Serial {
+pub struct LibraryLock {
     /// It is set, under the lock, once the library is being finalized.
     has_ended: AtomicBool,
     level: ThreadLevel,
@@ -52,10 +52,10 @@ struct OnlyThread {
     cure: &'static str,
 }
 
-impl Serial {
+impl LibraryLock {
     /// `cure` tells how to start the library so that any thread may call.
     pub fn new(level: ThreadLevel, cure: &'static str) -> Self {
-        let serial = Self {
+        let library_lock = Self {
             has_ended: AtomicBool::new(false),
             level,
             is_started_by_symmap: AtomicBool::new(false),
@@ -63,9 +63,9 @@ impl Serial {
             only_thread: OnceLock::new(),
         };
         if level == ThreadLevel::Funneled {
-            serial.share_with_this_thread(cure);
+            library_lock.share_with_this_thread(cure);
         }
-        serial
+        library_lock
     }
 
     /// Notes that the program may call the library on this thread at any moment, without the lock. Other threads then stay
@@ -93,12 +93,12 @@ impl Serial {
     /// Whether a thread of symmap's may call the library at any moment. Unless the library lets calls overlap, the program must
     /// never call it, since the program doesn't take the lock.
     pub fn allows_progress_thread(&self) -> bool {
-        let is_symmap_s_alone = || {
-            self.only_thread.get().is_none() && self.is_started_by_symmap.load(Relaxed) && !other_callers::are_loaded()
+        let has_no_other_caller = || {
+            self.only_thread.get().is_none() && self.is_started_by_symmap.load(Relaxed) && !other_callers::may_exist()
         };
         !self.has_ended()
             && !self.is_on_lower_level.load(Relaxed)
-            && (self.level == ThreadLevel::Multiple || is_symmap_s_alone())
+            && (self.level == ThreadLevel::Multiple || has_no_other_caller())
     }
 
     /// The thread that the library is reserved for, if that is not the calling thread.

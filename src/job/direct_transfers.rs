@@ -23,7 +23,7 @@ fn may_move_data(symbol: &CStr) -> bool {
 }
 
 /// Whether this is a Rust program, or any loaded object but symmap imports a function that may move data.
-pub fn is_unguarded() -> bool {
+pub fn bypasses_lookup() -> bool {
     // An object that defines such functions is one of the libraries, or a profiler of theirs, and not the program.
     let is_library = |object: &Object| object.symbol(c"shmem_putmem").or(object.symbol(c"nvshmem_putmem")).is_some();
     let is_own = |object: &Object| Object::own().is_some_and(|own| own.is(object));
