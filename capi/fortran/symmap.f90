@@ -568,9 +568,9 @@ contains
   ! The SYMMAP_COPY_ constant that holds for an array: `copy`, or else `otherwise`. 0 stands for none.
   integer(c_int) function copy_constant(copy, otherwise)
     integer, intent(in), optional :: copy, otherwise
-    chosen = 0
-    if (present(otherwise)) chosen = narrow(otherwise)
-    if (present(copy)) chosen = narrow(copy)
+    copy_constant = 0
+    if (present(otherwise)) copy_constant = narrow(otherwise)
+    if (present(copy)) copy_constant = narrow(copy)
   end function
 
   ! Makes the local side of a transfer the copy that `copy` names. An empty array has no device copy.
