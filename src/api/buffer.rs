@@ -147,7 +147,7 @@ impl<T: Pod> Buffer<'_, T> {
     /// Clears the buffer, and waits until every PE has. Without the wait, a slow PE could clear what a fast one has already put there.
     #[track_caller]
     fn zeroed(self) -> Result<Self> {
-        let cleared = self.clear().and_then(|()| self.job.routes.quiet());
+        let cleared = self.clear().and_then(|()| self.job.segments.quiet());
         job::all_succeed(self.job, cleared, Label::at_location(Location::caller()))?;
         Ok(self)
     }

@@ -99,7 +99,7 @@ impl<'env> Transfers<'env> {
 
 impl Drop for Transfers<'_> {
     fn drop(&mut self) {
-        match PROCESS.running().and_then(|job| job.routes.quiet()) {
+        match PROCESS.running().and_then(|job| job.segments.quiet()) {
             // The finalize has completed them.
             Ok(()) | Err(Error::Finalized) => {}
             // To return would give the borrowed memory back while a transfer may still write it.

@@ -155,7 +155,7 @@ impl Runtime {
     /// Makes earlier puts, atomics and signals reach each PE before later ones.
     #[inline]
     pub fn fence(&self) -> Result<()> {
-        PROCESS.running()?.routes.fence()
+        PROCESS.running()?.segments.fence()
     }
 
     /// Completes this PE's earlier puts, atomics and signals.

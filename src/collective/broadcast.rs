@@ -33,7 +33,7 @@ pub fn barrier(process: ProcessView, team: &Team) -> Result<()> {
         return job::barrier_and_check(job);
     }
     CollectiveGuard::run(team, Collective::Barrier, 0, |guard| {
-        job.map_or(Ok(()), |job| job.routes.quiet()).map_err(|error| guard.refuse(error))?;
+        job.map_or(Ok(()), |job| job.segments.quiet()).map_err(|error| guard.refuse(error))?;
         guard.begin(Signature::NONE, Payload::none()).map(drop)
     })
 }

@@ -63,15 +63,15 @@ impl<W: Write> Findings<W> {
     }
 }
 
-/// Examines this PE and its job. Collective.
-pub fn examine(output: impl Write) {
+/// Examines this PE and its job, and says whether that has come as far as a clean finalize. Collective.
+pub fn examine(output: impl Write) -> bool {
     let findings = &mut Findings(output);
     report::set_errors_return(true);
     if device::has_backend() {
         gpu_driver(findings);
     }
     let devices = findings.check("libomptarget", libomptarget).and_then(|()| findings.check("devices", devices));
-    let Ok((job, attached)) = findings.check("transport", transport) else { return };
+    let Ok((job, attached)) = findings.check("transport", transport) else { return false };
     // A fatal error must end only this process. Ending the job would have the launcher kill the command before it has printed.
     report::identify(report::Identity { pe: job.my_pe(), n_pes: job.n_pes(), end_job: &|| () });
 
@@ -103,10 +103,12 @@ pub fn examine(output: impl Write) {
         });
     }
     describe_heap(findings, job);
-    describe_paths(findings, job, job.heap.window().unwrap_or(job.routes.control));
-    if findings.check("finalize", |_| lifecycle::finalize()).is_ok() {
+    describe_paths(findings, job, job.heap.window().unwrap_or(job.segments.control));
+    let is_finalized = findings.check("finalize", |_| lifecycle::finalize()).is_ok();
+    if is_finalized {
         findings.send(json!({ "end": true }));
     }
+    is_finalized
 }
 
 /// Reports the driver's version and the GPUs that it shows. The check has the name of the GPUs' platform.

@@ -72,9 +72,13 @@ pub fn symmap_set_default_scope(which: c_int) -> c_int {
 }
 
 /// The private entry point of `symmap doctor`. It examines the job, writes the findings to the file descriptor
-/// `output`, and closes it. Collective.
+/// `output`, and closes it. After a clean finalize, it exits. Collective.
 #[inline(always)]
 pub unsafe fn __symmap_doctor_1(output: c_int) {
     // SAFETY: the command passes a descriptor that it no longer uses.
-    doctor::examine(unsafe { File::from_raw_fd(output) });
+    let is_finalized = doctor::examine(unsafe { File::from_raw_fd(output) });
+    if is_finalized {
+        // OSHMPI's MPI ends only in an exit handler. Without that, MPICH's launcher kills the commands before PE 0 has printed.
+        std::process::exit(0);
+    }
 }

@@ -73,7 +73,7 @@ pub unsafe fn symmap_get2d(
 
 #[inline(always)]
 pub fn symmap_fence() -> c_int {
-    status::or_raise("symmap_fence", PROCESS.running().and_then(|job| job.routes.fence()))
+    status::or_raise("symmap_fence", PROCESS.running().and_then(|job| job.segments.fence()))
 }
 
 #[inline(always)]

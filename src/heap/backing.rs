@@ -6,11 +6,11 @@ use std::ops::Range;
 use crate::base::address::Offset;
 use crate::base::ids::Memory;
 use crate::sys::pages;
-use crate::transport::{Routes, Segment};
+use crate::transport::{Segment, Segments};
 
 #[derive(Clone, Copy)]
 pub struct Backing {
-    pub routes: &'static Routes,
+    pub segments: &'static Segments,
     /// Whether the system may have no page for a first touch, which would be a bus error. Host memory is then committed early.
     pub may_run_out: bool,
     /// Whether a network may know the pages in host memory by their physical addresses. They can then never be decommitted.
@@ -26,7 +26,7 @@ impl Backing {
 
     /// Gives the memory behind `offsets` back to the system. The caller holds the lock that keeps them free.
     pub(super) fn decommit(self, offsets: Range<Offset>) {
-        if let Some(window) = self.routes.host.filter(|_| !self.is_pinned) {
+        if let Some(window) = self.segments.host.filter(|_| !self.is_pinned) {
             // SAFETY: the offsets are free, and stay so until this returns.
             unsafe { pages::decommit(addresses(window, offsets)) };
         }

@@ -60,14 +60,14 @@ impl SymmetricAllocator<'_> {
     pub fn commit_in_control_window(&mut self, name: &dyn Display) -> Result<Offset> {
         let block = self.placed()[0].block;
         let offset = self.offset_in_control_window(block);
-        self.commit_on_host(self.heap.routes.control, offset.spanning(block.length), name)?;
+        self.commit_on_host(self.heap.segments.control, offset.spanning(block.length), name)?;
         Ok(offset)
     }
 
     /// Makes the one block usable as signals, and zeroes it. No PE returns, and so sends a signal, before all have. Gives the
     /// address of the block.
     pub fn commit_signals(&mut self, name: &dyn Display) -> Result<DeviceAddress> {
-        let window = self.heap.routes.control;
+        let window = self.heap.segments.control;
         let block = self.placed()[0].block;
         let offset = self.commit_in_control_window(name)?;
         // SAFETY: the block lies in the control window, and is new, so nobody else uses it.

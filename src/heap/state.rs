@@ -23,7 +23,7 @@ use crate::openmp;
 use crate::sys::locks::{Mutex, SpinMutex};
 use crate::sys::pages;
 use crate::transport::capacity::{Capacity, Limit};
-use crate::transport::{Routes, Segment};
+use crate::transport::{Segment, Segments};
 
 /// What a heap is made from.
 pub struct HeapParts {
@@ -39,7 +39,7 @@ pub struct HeapParts {
 }
 
 pub struct Heap {
-    pub routes: &'static Routes,
+    pub segments: &'static Segments,
     pub registry: &'static Registry,
     pub capacity: Capacity,
     pub size_table: SizeTable,
@@ -67,7 +67,7 @@ impl Heap {
         let HeapParts { registry, backing, capacity, arena, size_table, signals_offset, reclaim, trace } = parts;
         let watermark = Watermark::new(capacity.bytes as usize);
         Self {
-            routes: backing.routes,
+            segments: backing.segments,
             registry,
             capacity,
             size_table,
@@ -90,12 +90,12 @@ impl Heap {
     /// The window that symmetric buffers are in, from the first of them on.
     #[inline(always)]
     pub fn window(&self) -> Option<&'static Segment> {
-        self.routes.heap.get().copied()
+        self.segments.heap.get().copied()
     }
 
     /// Puts the symmetric buffers in `window` for good, and makes them those of `device`.
     pub fn bind(&self, window: &'static Segment, device: Option<DeviceId>) {
-        let is_new_window = self.routes.heap.set(window).is_ok();
+        let is_new_window = self.segments.heap.set(window).is_ok();
         let is_new_device = device.is_some_and(|device| self.device.set(device).is_ok());
         if is_new_device {
             self.has_device.store(true, Relaxed);
@@ -221,7 +221,7 @@ impl Heap {
 
     /// Decommits all host memory but that of the live buffers. The arenas must be closed.
     pub fn decommit_around_buffers(&self) {
-        let Some(window) = self.routes.on_host() else { return };
+        let Some(window) = self.segments.on_host() else { return };
         let Range { mut start, end } = window.addresses();
         for block in self.blocks_in(window).into_iter().chain(std::iter::once(end..end)) {
             // SAFETY: this is the gap before a live block, and no more blocks are given out.

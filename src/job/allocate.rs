@@ -123,7 +123,7 @@ fn commit(
 /// The window for the first symmetric buffer, now that all PEs are known to want the same kind of `memory`. Collective.
 #[cold]
 fn first_window(job: &Job, coordinator: &mut Coordinator, memory: Memory) -> Result<&'static Segment> {
-    match (memory, job.routes.host) {
+    match (memory, job.segments.host) {
         (Memory::Gpu(ordinal), _) => {
             job.gpu.for_symmetric_buffers(coordinator, ordinal).inspect(|_| job.world.gpus.set_possible(true))
         }
@@ -134,12 +134,12 @@ fn first_window(job: &Job, coordinator: &mut Coordinator, memory: Memory) -> Res
             let proposal = sizing::Proposal {
                 capacity: Capacity { bytes, limit: Limit::Setting },
                 on_host: true,
-                folder: sizing::folder(job.transport, job.routes.control),
+                folder: sizing::folder(job.transport, job.segments.control),
                 pes_on_node: job.world.members.on_this_node().count(),
             };
             sizing::fit(coordinator, proposal)?;
             let window = job.window_opener().open(coordinator, bytes as usize)?;
-            job.routes.control.order_with(window);
+            job.segments.control.order_with(window);
             Ok(window)
         }
     }
@@ -199,7 +199,7 @@ pub fn allocate_device_signals(job: &Job, bytes: Result<usize>, label: &'static 
 /// Fills a buffer of this PE's with zeros, in whatever window it is.
 pub fn zero(job: &Job, addresses: Range<DeviceAddress>) -> Result<()> {
     const CHUNK_BYTES: usize = 1 << 20;
-    let window = job.routes.segment_of(addresses.start).expect("the buffer is in a window");
+    let window = job.segments.segment_of(addresses.start).expect("the buffer is in a window");
     let zeros = vec![0u8; addresses.len().min(CHUNK_BYTES)];
     for start in addresses.get().step_by(CHUNK_BYTES).map(DeviceAddress::new) {
         let put = Transfer {
@@ -226,7 +226,7 @@ pub fn allocate_asymmetric<T>(
     placed: impl FnMut(&BufferRequest, T),
 ) -> std::result::Result<(), Provenance> {
     let window = match memory {
-        Memory::Host => job.routes.on_host(),
+        Memory::Host => job.segments.on_host(),
         Memory::Gpu(ordinal) => job.gpu.on(ordinal).unwrap_or(None),
     };
     job.heap.allocate_asymmetric(window.ok_or(Provenance::NoWindow)?, device, owner, requests, placed)

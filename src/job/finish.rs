@@ -42,28 +42,28 @@ pub fn finish(job: &Job) -> Result<()> {
     job.heap.registry.invalidate_lookups();
 
     // An exchange that has not been freed may have page-locked its staging memory.
-    for window in job.routes.host.into_iter().chain([job.routes.control]) {
+    for window in job.segments.host.into_iter().chain([job.segments.control]) {
         crate::device::unlock_all_within(window.own_address(Offset::ZERO)..window.own_address(window.end()));
     }
 
     // The only way to keep a buffer on a GPU is to leave its whole window to the end of the process.
-    let on_gpu = job.routes.gpu.get();
+    let on_gpu = job.segments.gpu.get();
     // The next round lets every PE stop using its peers' memory before any frees its own.
     on_gpu.iter().for_each(|segment| segment.window().disconnect());
     *job.world.gpus.connection.lock() = None;
     let has_buffers = coordinator.any(on_gpu.is_some_and(|window| !job.heap.blocks_in(window).is_empty()));
     if let Some(segment) = on_gpu {
         segment.window().release(has_buffers)?;
-        job.routes.is_gpu_freed.store(!has_buffers, Relaxed);
+        job.segments.is_gpu_freed.store(!has_buffers, Relaxed);
     }
     // The last messages must have left before the program goes on to something else.
-    job.routes.quiet_control()
+    job.segments.quiet_control()
 }
 
 /// Runs `end_transport` so that the windows in host memory stay where they are, with the buffers that are still live. The job must
 /// be finished.
 pub fn keep_buffers_during(job: &Job, end_transport: impl FnOnce()) {
-    let segments = job.routes.on_host().into_iter().chain([job.routes.control]);
+    let segments = job.segments.on_host().into_iter().chain([job.segments.control]);
     retain_windows(&segments.flat_map(Segment::direct_windows).collect::<Vec<_>>(), end_transport);
     job.heap.decommit_around_buffers();
 }

@@ -33,14 +33,14 @@ extern "C" fn before_fork() {
     // Each start registers the handlers, so this may run more than once for a fork.
     let Some(job) = PROCESS.started().filter(|_| SNAPSHOTS.get().iter().all(Option::is_none)) else { return };
     let blocks_in = |window| Vec::from_iter(job.heap.blocks_in(window).iter().map(ByteRange::get));
-    let blocks = job.routes.on_host().map(blocks_in).unwrap_or_default();
+    let blocks = job.segments.on_host().map(blocks_in).unwrap_or_default();
     let is_small = blocks.iter().map(|block| block.len()).sum::<usize>() <= LARGEST_COPY;
 
     // Symmetric and asymmetric blocks lie at the two ends of a huge window, so the widest gap is left out.
     let gap_before = |index: &usize| blocks[*index].start - blocks[index - 1].end;
     let widest_gap = (1..blocks.len()).max_by_key(gap_before).filter(|index| gap_before(index) >= 2 * page_bytes());
     let (lower, upper) = blocks.split_at(widest_gap.unwrap_or(0));
-    let parts = [(lower, is_small), (upper, is_small), (&blocks_in(job.routes.control), true)];
+    let parts = [(lower, is_small), (upper, is_small), (&blocks_in(job.segments.control), true)];
     // SAFETY: each part's blocks are in order and in one window, which keeps them also after the finalize.
     SNAPSHOTS.set(parts.map(|(blocks, is_small)| unsafe { Snapshot::take(blocks, is_small) }));
 }
@@ -57,7 +57,7 @@ extern "C" fn in_child() {
     let Some(job) = PROCESS.started() else { return };
     // After the finalize, the windows may be gone. A child's child finds its parent's copies in them.
     if job.is_running() {
-        let windows = job.routes.segments().flat_map(|segment| segment.direct_windows());
+        let windows = job.segments.segments().flat_map(|segment| segment.direct_windows());
         for window in windows.filter(|window| pages::is_shared(window.start)) {
             // SAFETY: the pages are a window's, and this process has no business with them.
             unsafe { pages::forbid_access(window) };

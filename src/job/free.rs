@@ -53,7 +53,7 @@ pub fn free(process: &Process, allocation: DeviceAddress, owner: Owner) -> Resul
 /// A library's asynchronous call may still be using the buffer, and the heap is about to give its memory to another.
 #[inline]
 pub fn wait_for_gpu_before_free(process: &Process, allocation: DeviceAddress, bytes: usize) {
-    let Some(window) = process.started().and_then(|job| job.routes.gpu.get()) else { return };
+    let Some(window) = process.started().and_then(|job| job.segments.gpu.get()) else { return };
     let record = process.registry.record_of_allocation(allocation);
     if let Memory::Gpu(ordinal) = window.memory()
         && record.is_some_and(|record| window.addresses().contains(&record.address) && record.bytes > bytes)
@@ -136,7 +136,7 @@ fn is_in_window(job: &Job, allocation: DeviceAddress, owner: Owner) -> bool {
     are_windows_ours
         && [allocation, allocation.wrapping_add(MAX_STRUCT_PADDING)]
             .into_iter()
-            .any(|address| job.routes.segment_of(address).is_some())
+            .any(|address| job.segments.segment_of(address).is_some())
 }
 
 #[cold]

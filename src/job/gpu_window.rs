@@ -101,10 +101,10 @@ impl GpuWindow {
     /// The window, if it is on the GPU `ordinal`. If there is none yet and this PE can open one alone, it does so. It tries that
     /// once, and warns of a failure.
     pub fn on(&self, ordinal: u32) -> Result<Option<&'static Segment>> {
-        if let Some(source) = self.source.filter(|_| self.heap.routes.gpu.get().is_none()) {
+        if let Some(source) = self.source.filter(|_| self.heap.segments.gpu.get().is_none()) {
             self.open_alone_once(source, ordinal)?;
         }
-        Ok(self.heap.routes.gpu.get().copied().filter(|window| window.memory() == Memory::Gpu(ordinal)))
+        Ok(self.heap.segments.gpu.get().copied().filter(|window| window.memory() == Memory::Gpu(ordinal)))
     }
 
     #[cold]
@@ -156,7 +156,7 @@ impl GpuWindow {
             self.adopt(opened, origin);
         }
         let window =
-            coordinator.all_succeed(match self.heap.routes.gpu.get().map(|window| (*window, window.memory())) {
+            coordinator.all_succeed(match self.heap.segments.gpu.get().map(|window| (*window, window.memory())) {
                 None => source.open_alone(&self.request, ordinal).map(|opened| self.adopt(opened, origin)),
                 Some((_, Memory::Gpu(first))) if first != ordinal => Err(Error::Offload(format!(
                     "the buffer is for {}, but an asymmetric map or a reference has put the heap on {}. Call \
@@ -185,7 +185,7 @@ impl GpuWindow {
         *origin = Some(opened.origin);
         let no_direct_addresses = vec![0; self.request.members.n_pes].into();
         let segment = Segment::new(opened.window, opened.bytes, no_direct_addresses);
-        let segment = self.heap.routes.gpu.get_or_init(|| Box::leak(Box::new(segment)));
+        let segment = self.heap.segments.gpu.get_or_init(|| Box::leak(Box::new(segment)));
         self.heap.registry.invalidate_lookups();
         segment
     }

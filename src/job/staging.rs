@@ -46,7 +46,7 @@ fn place(job: &Job, allocator: &mut SymmetricAllocator, kind: SyncKind, bytes: u
 pub(super) fn provide(job: &'static Job) -> Result<()> {
     let context = &job.world.context;
     job.world.set_staging_memory(Box::new(HeapStaging(job)));
-    let memory = if let Some(window) = job.routes.host {
+    let memory = if let Some(window) = job.segments.host {
         WindowMemory::new(window, job.status, Box::new(AsymmetricBlocks { job, window }))
     } else {
         let coordinator = &mut *job.world.coordinator();
@@ -56,7 +56,7 @@ pub(super) fn provide(job: &'static Job) -> Result<()> {
         let Ok(owned) = placed else { return Ok(()) };
         let offsets = allocator.offset_in_control_window(owned.block).spanning(control::TEAM_BYTES as usize);
         let blocks = ReservedBlocks { job, free: Mutex::new(RangeAllocator::new(offsets)), _block: owned };
-        WindowMemory::new(job.routes.control, job.status, Box::new(blocks))
+        WindowMemory::new(job.segments.control, job.status, Box::new(blocks))
     };
     context.window_memory.get_or_init(|| memory);
     Ok(())
@@ -68,20 +68,20 @@ struct HeapStaging(&'static Job);
 
 impl StagingMemory for HeapStaging {
     fn is_direct(&self, pe: Pe) -> bool {
-        self.0.routes.host.unwrap_or(self.0.routes.control).is_direct(pe)
+        self.0.segments.host.unwrap_or(self.0.segments.control).is_direct(pe)
     }
 
     fn allocate(&self, coordinator: &mut Coordinator, bytes: usize, _: &[Pe]) -> Result<TeamBlock> {
         let Self(job) = self;
         let allocator = &mut SymmetricAllocator::new(job.heap, coordinator);
-        if let Some(window) = job.routes.host {
+        if let Some(window) = job.segments.host {
             let owned = place(job, allocator, SyncKind::AllocateOnHost, bytes)?;
             allocator.commit_bare_block(window, &NAME)?;
             return Ok(TeamBlock::symmetric(window, owned.block.offset, owned));
         }
         let owned = place(job, allocator, SyncKind::AllocateStaging, bytes)?;
         let offset = allocator.commit_in_control_window(&NAME)?;
-        Ok(TeamBlock::symmetric(job.routes.control, offset, owned))
+        Ok(TeamBlock::symmetric(job.segments.control, offset, owned))
     }
 }
 
@@ -123,7 +123,7 @@ impl WindowAllocator for ReservedBlocks {
                 Size(control::TEAM_BYTES)
             ))
         })?;
-        if !self.job.heap.backing.commit(self.job.routes.control, block.clone()) {
+        if !self.job.heap.backing.commit(self.job.segments.control, block.clone()) {
             self.release(block);
             return Err(Error::OutOfMemory(format!(
                 "the system has no {} of shared memory left for a team or an exchange. Run fewer PEs on a node.",

@@ -28,7 +28,7 @@ use crate::team::{
 use crate::transport::capacity::{Capacity, Limit};
 use crate::transport::gpu_aware;
 use crate::transport::wait::Waiter;
-use crate::transport::{Routes, Segment, Transport};
+use crate::transport::{Segment, Segments, Transport};
 
 /// The transports for the GPUs that this build knows.
 #[cfg(feature = "cuda")]
@@ -75,11 +75,7 @@ pub fn start(
     let bootstrap =
         &mut Coordinator::new(Channel::bootstrap(one_pe_per_node, first_block, point_to_point.clone(), waiter));
 
-    if let Some(warning) = bootstrap.first_text(options.warning) {
-        report::say_for_all(format_args!("warning: {warning}"));
-    }
-    let settings: &Settings = Box::leak(Box::new(bootstrap.all_succeed(options.settings)?));
-    compare_settings(bootstrap, settings)?;
+    let settings = agree_on_settings(bootstrap, options.settings, options.warning)?;
     let members = Members::new(transport.my_pe(), bootstrap.all_gather(transport.node()));
     let opener = WindowOpener { transport, members: &members, uses_shared_memory: !settings.disabled.shared_memory };
     let on_host = bootstrap.all(options.may_be_on_host);
@@ -88,12 +84,8 @@ pub fn start(
 
     let hazards =
         Hazards { window: control, start: control::HAZARDS, are_usable: bootstrap.all(hazards::are_supported()) };
-    hazards.clear();
-    control.word(control::ALARM).store(0, Relaxed);
-    // SAFETY: the window has this place, which no PE reads before the next call has ended.
-    unsafe { (control.own_address(control::GPU_WINDOW) as *mut ExportedMemory).write(ExportedMemory::NONE) };
-    // SAFETY: the window starts with the channel, which no PE uses before the next call has ended.
-    unsafe { Channel::clear(control.own_address(Offset::ZERO), members.n_pes) };
+    // SAFETY: no PE uses the window before the next call has ended.
+    unsafe { clear_control_window(control, hazards, members.n_pes) };
     let groups = Groups::new(bootstrap.all_gather(Groups::lowest_sharer(members.my_pe, |pe| control.is_direct(pe))));
 
     let sends_device_memory = bootstrap.all(gpu_aware::takes_memory_of_openmp_devices(settings.gpu_mpi));
@@ -110,13 +102,9 @@ pub fn start(
         point_to_point: point_to_point.clone(),
         waiter,
     }));
-    let trace = settings.trace.as_ref().map(|path| Trace::start(path, members.my_pe == Pe(0))).transpose();
-    let instruments = Instruments::new(coordinator.all_succeed(trace)?.unwrap_or_default(), settings.stats);
+    let instruments = start_instruments(&mut coordinator, settings)?;
     let trace = instruments.trace;
-    if trace.is_on() {
-        trace.align_clock(|time| coordinator.max_of(time));
-    }
-    let routes: &Routes = Box::leak(Box::new(Routes {
+    let segments: &Segments = Box::leak(Box::new(Segments {
         control,
         host,
         heap: OnceLock::new(),
@@ -124,7 +112,7 @@ pub fn start(
         is_gpu_freed: false.into(),
     }));
     let handles = HandleTable::new(
-        routes,
+        segments,
         members.n_pes,
         control::handle_table_offset(&sizes),
         control::handle_slots(&sizes),
@@ -145,7 +133,7 @@ pub fn start(
     };
     let heap: &Heap = Box::leak(Box::new(Heap::new(HeapParts {
         registry: &process.registry,
-        backing: Backing { routes, may_run_out, is_pinned: transport.pins() },
+        backing: Backing { segments, may_run_out, is_pinned: transport.pins() },
         capacity,
         arena: SymmetricArena::new(sizes, PairChecker::new(settings.strict, direct_transfers::bypasses_lookup)),
         size_table: SizeTable { window: control, start: control::SIZE_TABLE },
@@ -162,11 +150,11 @@ pub fn start(
         world,
         status,
         members,
-        routes,
+        segments,
         heap,
         gpu: GpuWindow::new(heap, GPU_WINDOW_SOURCE, request, options.gpu_listener),
         handles,
-        leases: LeaseClient::new(routes, handles, settings.strict),
+        leases: LeaseClient::new(segments, handles, settings.strict),
         kernels,
         rust_buffers: AtomicUsize::new(0),
     }));
@@ -175,6 +163,44 @@ pub fn start(
     process.set_job(job);
     or_end_job(trace.save_if_job_is_ended(job.my_pe()));
     Ok(job)
+}
+
+/// Prints one PE's `warning`, and fails on every PE if one has bad settings, or if they differ. Collective.
+fn agree_on_settings(
+    bootstrap: &mut Coordinator,
+    settings: Result<Settings>,
+    warning: Option<String>,
+) -> Result<&'static Settings> {
+    if let Some(warning) = bootstrap.first_text(warning) {
+        report::say_for_all(format_args!("warning: {warning}"));
+    }
+    let settings = bootstrap.all_succeed(settings)?;
+    compare_settings(bootstrap, &settings)?;
+    Ok(Box::leak(Box::new(settings)))
+}
+
+/// Resets the parts of a new control window that peers poll, as a library may hand out used memory.
+///
+/// # Safety
+/// No PE is using the window yet.
+unsafe fn clear_control_window(control: &Segment, hazards: Hazards, n_pes: usize) {
+    hazards.clear();
+    control.word(control::ALARM).store(0, Relaxed);
+    // SAFETY: the window has this place, and the caller has it alone.
+    unsafe { (control.own_address(control::GPU_WINDOW) as *mut ExportedMemory).write(ExportedMemory::NONE) };
+    // SAFETY: the window starts with the channel, and the caller has it alone.
+    unsafe { Channel::clear(control.own_address(Offset::ZERO), n_pes) };
+}
+
+/// Starts the statistics and the trace, as far as `settings` ask for them. Collective.
+fn start_instruments(coordinator: &mut Coordinator, settings: &Settings) -> Result<Instruments> {
+    let is_writer = coordinator.my_pe() == Pe(0);
+    let trace = settings.trace.as_ref().map(|path| Trace::start(path, is_writer)).transpose();
+    let instruments = Instruments::new(coordinator.all_succeed(trace)?.unwrap_or_default(), settings.stats);
+    if instruments.trace.is_on() {
+        instruments.trace.align_clock(|time| coordinator.max_of(time));
+    }
+    Ok(instruments)
 }
 
 /// Agrees on the sizes of the windows, and opens them. `first_window` shows where the library keeps its windows. Collective.

@@ -13,7 +13,7 @@ use crate::reference::{HandleTable, LeaseClient};
 use crate::settings::Settings;
 use crate::team::window::WindowOpener;
 use crate::team::{ContextStatus, Members, Team};
-use crate::transport::{Routes, Traffic, Transport};
+use crate::transport::{Segments, Traffic, Transport};
 
 /// It is never dropped, so that frees stay harmless while the process exits.
 pub struct Job {
@@ -26,7 +26,7 @@ pub struct Job {
     /// A copy of `world.members`, which saves a put one load.
     pub(super) members: Members,
     /// This PE's windows, and the ordering of transfers across them.
-    pub routes: &'static Routes,
+    pub segments: &'static Segments,
     pub heap: &'static Heap,
     pub gpu: GpuWindow,
     /// The references to this PE's buffers.
@@ -73,7 +73,7 @@ impl Job {
     /// The program's quiet: completes this PE's earlier transfers, and reports the calls that kernels have had refused.
     #[inline(always)]
     pub fn quiet(&self) -> Result<()> {
-        self.routes.quiet()?;
+        self.segments.quiet()?;
         self.world.waiter.progress_now_and_then();
         self.kernels.check()
     }

@@ -46,7 +46,7 @@ pub(super) fn round(job: &Job, allocator: &mut SymmetricAllocator, call: &SyncCa
             allocator.announce_leased_frees();
         }
     }
-    let result = match job.routes.quiet_with(job.transport) {
+    let result = match job.segments.quiet_with(job.transport) {
         Ok(()) => allocator.sync(call),
         Err(error) => Err(allocator.refuse(error)),
     };

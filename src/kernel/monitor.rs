@@ -159,7 +159,7 @@ impl KernelMonitor {
     }
 
     pub(super) fn set_alarm(&self, value: u64) {
-        self.heap.routes.control.word(self.alarm_offset).store(value, Release);
+        self.heap.segments.control.word(self.alarm_offset).store(value, Release);
     }
 
     /// A PE of this node whose alarm is set.
@@ -168,7 +168,7 @@ impl KernelMonitor {
         let is_set = |address| unsafe { word_at(address) }.load(Acquire) != 0;
         self.members
             .on_this_node()
-            .find(|&pe| self.heap.routes.control.direct_address(pe, self.alarm_offset).is_some_and(is_set))
+            .find(|&pe| self.heap.segments.control.direct_address(pe, self.alarm_offset).is_some_and(is_set))
     }
 
     #[cold]

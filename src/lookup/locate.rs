@@ -144,7 +144,7 @@ impl Resolver {
 
 #[inline(always)]
 fn is_beside_gpu(process: ProcessView) -> bool {
-    process.job.is_some_and(|job| job.routes.is_beside_gpu())
+    process.job.is_some_and(|job| job.segments.is_beside_gpu())
 }
 
 /// Notes that this thread uses the page of `address`, and says whether that is none of the latest few.

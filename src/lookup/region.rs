@@ -150,7 +150,7 @@ impl Span {
     /// # Panics
     /// The buffer is in no window.
     pub fn in_heap(job: &Job, &Record { address, bytes, in_heap, .. }: &Record) -> Self {
-        let (entry, segment) = in_heap.zip(job.routes.segment_of(address)).expect("the buffer is in a window");
+        let (entry, segment) = in_heap.zip(job.segments.segment_of(address)).expect("the buffer is in a window");
         let serial = entry.serial;
         let (slot, least_bytes) = match entry.arena {
             Arena::Asymmetric => (ASYMMETRIC, 0),

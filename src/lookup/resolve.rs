@@ -92,7 +92,7 @@ impl Resolver {
         let is_small_map = map.is_some() && range.len() <= LARGEST_PARAMETER_BLOCK;
         entry.is_parameter_block = entry.displacement != 0 && (is_global || is_small_map);
         entry.has_gaps = map.is_some_and(|id| !self.registry().read().gaps_of(id).is_empty());
-        let windows = || job.iter().flat_map(|job| job.routes.segments()).map(|segment| segment.addresses().get());
+        let windows = || job.iter().flat_map(|job| job.segments.segments()).map(|segment| segment.addresses().get());
         let is_in_window = |address| windows().any(|window| window.contains(&address));
         match target {
             Target::Ambiguous(devices) => return Err(explain::several_copies(address, devices)),

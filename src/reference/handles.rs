@@ -13,7 +13,7 @@ use crate::base::address::Offset;
 use crate::base::id_allocator::IdAllocator;
 use crate::base::ids::Pe;
 use crate::sys::locks::Mutex;
-use crate::transport::{Routes, Segment};
+use crate::transport::{Segment, Segments};
 
 pub const SLOT_BYTES: usize = 16;
 
@@ -97,8 +97,8 @@ impl HandleTable {
     }
 
     /// A table at `start` in the control window.
-    pub fn new(routes: &Routes, n_pes: usize, start: Offset, slots: u32, hazards: Hazards) -> Self {
-        let &Routes { control, host, .. } = routes;
+    pub fn new(segments: &Segments, n_pes: usize, start: Offset, slots: u32, hazards: Hazards) -> Self {
+        let &Segments { control, host, .. } = segments;
         let direct = |pe| {
             Some(DirectAddresses {
                 heap: host?.direct_address(Pe(pe), Offset::ZERO)?,

@@ -12,7 +12,7 @@ use super::handles::{Handle, HandleTable, LEASES_OFFSET};
 use crate::base::error::Result;
 use crate::base::ids::Pe;
 use crate::sys::locks::Mutex;
-use crate::transport::{Atomic, Completion, Direction, Routes, Rows, Transfer};
+use crate::transport::{Atomic, Completion, Direction, Rows, Segments, Transfer};
 
 /// The most leases that a PE holds on one owner's buffers. It gives up the oldest to take another.
 const MOST_PER_OWNER: usize = 64;
@@ -31,7 +31,7 @@ struct Held {
 
 /// The leases that this PE holds.
 pub struct LeaseClient {
-    routes: &'static Routes,
+    segments: &'static Segments,
     /// This PE's table, which tells where the slots are on every PE.
     table: &'static HandleTable,
     /// Whether to check the handle at every use, even where that costs a round trip.
@@ -40,8 +40,8 @@ pub struct LeaseClient {
 }
 
 impl LeaseClient {
-    pub fn new(routes: &'static Routes, table: &'static HandleTable, is_strict: bool) -> Self {
-        Self { routes, table, is_strict, by_owner: Mutex::default() }
+    pub fn new(segments: &'static Segments, table: &'static HandleTable, is_strict: bool) -> Self {
+        Self { segments, table, is_strict, by_owner: Mutex::default() }
     }
 
     /// Runs `transfer` under a lease on `handle`. `None` means that `owner` is found to have ended that.
@@ -49,7 +49,7 @@ impl LeaseClient {
         let mut by_owner = self.by_owner.lock();
         let held = by_owner.entry(owner).or_default();
         let is_live = if held.handles.iter().rev().any(|&leased| leased == handle) {
-            let must_check = self.is_strict || self.routes.control.is_direct(owner);
+            let must_check = self.is_strict || self.segments.control.is_direct(owner);
             !must_check || self.is_live(owner, handle)?
         } else {
             self.take_lease(owner, handle, held)?
@@ -60,35 +60,35 @@ impl LeaseClient {
     /// Completes the transfers that were made under leases, and gives all of those up.
     pub fn give_up_all(&self) -> Result<()> {
         let mut by_owner = self.by_owner.lock();
-        self.routes.quiet()?;
+        self.segments.quiet()?;
         for (&owner, held) in by_owner.iter_mut() {
             // A change that has failed may still have had its effect, so it is never repeated. The leases after it are kept.
             while let Some(handle) = held.handles.pop() {
                 self.change_count(owner, handle, Atomic::Add(MINUS_ONE))?;
             }
         }
-        self.routes.quiet()
+        self.segments.quiet()
     }
 
     fn is_live(&self, owner: Pe, handle: Handle) -> Result<bool> {
-        Ok(self.routes.control.fetch_word(owner, self.table.offset(handle.slot))? == handle.generation)
+        Ok(self.segments.control.fetch_word(owner, self.table.offset(handle.slot))? == handle.generation)
     }
 
     fn change_count(&self, owner: Pe, handle: Handle, change: Atomic) -> Result<()> {
-        self.routes.control.atomic(owner, self.table.offset(handle.slot) + LEASES_OFFSET, change).map(drop)
+        self.segments.control.atomic(owner, self.table.offset(handle.slot) + LEASES_OFFSET, change).map(drop)
     }
 
     /// Says whether the handle is live, and so leased.
     #[cold]
     fn take_lease(&self, owner: Pe, handle: Handle, held: &mut Held) -> Result<bool> {
         if !held.handles.is_empty() {
-            let ends = self.routes.control.fetch_word(owner, self.table.ends_offset())?;
+            let ends = self.segments.control.fetch_word(owner, self.table.ends_offset())?;
             if held.ended_count.replace(ends) != Some(ends) {
                 self.give_up_stale(owner, &mut held.handles)?;
             }
         }
         if held.handles.len() == MOST_PER_OWNER {
-            self.routes.quiet()?;
+            self.segments.quiet()?;
             self.change_count(owner, held.handles.remove(0), Atomic::Add(MINUS_ONE))?;
         }
         // The owner ends the handle and then reads the count, so one of the two sees the other.
@@ -115,11 +115,11 @@ impl LeaseClient {
                 completion: Completion::Deferred,
             };
             // SAFETY: the slot lies in the control window, and the word stays until the quiet.
-            unsafe { self.routes.control.transfer(get) }
+            unsafe { self.segments.control.transfer(get) }
         };
         let started = handles.iter().zip(&mut generations).try_for_each(fetch);
         // The gets that were started must be complete before their words go, even if another has failed.
-        let completed = self.routes.quiet();
+        let completed = self.segments.quiet();
         started.and(completed)?;
 
         let mut generations = generations.into_iter();

@@ -73,7 +73,7 @@ pub unsafe fn transfer_as_is(
     completion: Completion,
 ) -> Result<()> {
     let resolver = JobResolver::new(process.running()?);
-    let as_is = |bytes| match resolver.job.routes.segment_of(DeviceAddress::new(local)) {
+    let as_is = |bytes| match resolver.job.segments.segment_of(DeviceAddress::new(local)) {
         Some(_) => resolver.local(local, bytes),
         None => Ok(Region::on_host(local)),
     };

@@ -76,14 +76,14 @@ pub unsafe fn transfer_and_signal(
     }
     // SAFETY: as the caller promises.
     unsafe { transfer(job, Direction::Put, remote, local, Rows::one(bytes), Completion::Blocking) }?;
-    job.routes.fence_before_signal(word.pe, remote.segment)?;
+    job.segments.fence_before_signal(word.pe, remote.segment)?;
     deliver(word, op)
 }
 
 /// Signals a PE, after this PE's earlier puts to it.
 #[inline(always)]
 pub fn signal(job: &Job, word: Word, op: SignalOp) -> Result<()> {
-    job.routes.fence_before_signal(word.pe, None)?;
+    job.segments.fence_before_signal(word.pe, None)?;
     deliver(word, op)
 }
 

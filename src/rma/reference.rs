@@ -77,10 +77,10 @@ fn not_in_heap(registry: &Registry, address: usize, provenance: Option<Provenanc
 #[inline(always)]
 fn window(job: &Job, number: u32) -> Option<&'static Segment> {
     match number {
-        HOST => job.routes.host,
+        HOST => job.segments.host,
         HEAP => job.heap.window(),
-        CONTROL => Some(job.routes.control),
-        _ => job.routes.gpu.get().copied(),
+        CONTROL => Some(job.segments.control),
+        _ => job.segments.gpu.get().copied(),
     }
 }
 
@@ -228,7 +228,7 @@ unsafe fn slow_transfer(
     let transfer =
         || unsafe { operations::transfer(job, direction, remote, local, Rows::one(bytes), Completion::Blocking) };
     let is_copy = segment.memory() == Memory::Host && segment.is_direct(pe);
-    let result = match job.routes.control.direct_address(pe, job.handles.offset(slot)) {
+    let result = match job.segments.control.direct_address(pe, job.handles.offset(slot)) {
         // SAFETY: the slot exists.
         Some(slot) if is_copy && job.handles.hazards.take_for_this_thread() => unsafe {
             hazards::guarded(slot, generation, transfer)

@@ -151,7 +151,7 @@ pub unsafe fn transfer_element<T>(
 
 /// Completes the transfers on the GPU's window, which the library's own fences and barriers know nothing of.
 pub fn quiet(process: &Process) -> Result<()> {
-    process.running().map_or(Ok(()), |job| job.routes.quiet_gpu())
+    process.running().map_or(Ok(()), |job| job.segments.quiet_gpu())
 }
 
 /// The error for an atomic, a signal or a wait on a word in GPU memory.

@@ -203,7 +203,7 @@ impl TestPe {
 
     /// Where `buffer` lies in the heap's window.
     pub fn offsets(&self, buffer: TestBuffer) -> Range<usize> {
-        let start = buffer.address - self.job.routes.host.unwrap().base().get();
+        let start = buffer.address - self.job.segments.host.unwrap().base().get();
         start..start + buffer.bytes
     }
 
@@ -270,7 +270,7 @@ impl TestPe {
     }
 
     pub fn fence(&self) -> Result<()> {
-        self.job.routes.fence()
+        self.job.segments.fence()
     }
 
     pub fn quiet(&self) -> Result<()> {

@@ -191,7 +191,7 @@ fn a_hazard_holds_the_memory_for_as_long_as_its_copy_takes() {
                     // The first use gives this thread its hazard.
                     pe.put_by_reference(&words, 0, &[1]).unwrap();
                     let Reference { pe: owner, slot, generation, .. } = Reference::read(&words);
-                    let slot = pe.job.routes.control.direct_address(owner, pe.job.handles.offset(slot)).unwrap();
+                    let slot = pe.job.segments.control.direct_address(owner, pe.job.handles.offset(slot)).unwrap();
                     let slow_copy = || {
                         pe.signal(signal, SignalOp::Set(1), 1).unwrap();
                         pe.wait_for(signal, 1);

@@ -1,7 +1,7 @@
 //! What carries data between PEs. A transport knows nothing of OpenMP, and nothing of what its windows hold.
 //!
 //! Each sub-folder adapts one library to the traits [`Transport`] and [`Window`]. A [`Segment`] wraps a window, and bypasses the
-//! library for the PEs whose memory this process has mapped. [`Routes`] holds a PE's segments, and orders operations across them.
+//! library for the PEs whose memory this process has mapped. [`Segments`] holds a PE's segments, and orders operations across them.
 
 #[cfg_attr(not(all(feature = "openshmem", feature = "mpi")), allow(dead_code, reason = "each transport uses a part"))]
 pub mod capacity;
@@ -23,8 +23,8 @@ mod other_callers;
 pub mod point_to_point;
 pub mod progress_thread;
 pub mod racy;
-mod routes;
 mod segment;
+mod segments;
 pub mod store_tuner;
 #[cfg(target_arch = "x86_64")]
 mod streaming;
@@ -37,7 +37,7 @@ pub mod wait;
 #[cfg(test)]
 pub use interface::Progress;
 pub use interface::{Atomic, Transport, Window};
-pub use routes::Routes;
 pub use segment::{Path, Segment, word_at};
+pub use segments::Segments;
 pub use traffic::Traffic;
 pub use transfer::{Completion, Direction, LARGEST_CHUNK, Rows, Transfer};

@@ -15,7 +15,7 @@ program teams
   call MPI_Init(status)
   call symmap_team_from_comm(MPI_COMM_WORLD, all)
 #else
-  call symmap_init_comm(MPI_COMM_WORLD)
+  call symmap_init()
   call symmap_set_default_scope(SYMMAP_SCOPE_ASYMMETRIC)
   all = symmap_team_world()
 #endif
@@ -36,6 +36,9 @@ program teams
   call symmap_team_free(team)
   call check(symmap_team_is_null(team), "a freed team")
 #if defined(USE_MPI) || defined(USE_MPI_F08)
+  call symmap_init_comm(MPI_COMM_WORLD)
+  call check(symmap_my_pe() == rank, "the start on a communicator")
+  call symmap_finalize()
   call MPI_Finalize(status)
 #else
   call symmap_finalize()

@@ -130,7 +130,7 @@ pub fn free(allocation: DeviceAddress) -> bool {
 #[allow(dead_code, reason = "only a build with a GPU back end calls it")]
 pub fn handles_free_of(allocation: DeviceAddress) -> bool {
     PROCESS.registry.read().held_by_runtime(allocation).is_some()
-        || PROCESS.started().is_some_and(|job| job.routes.segment_of(allocation).is_some())
+        || PROCESS.started().is_some_and(|job| job.segments.segment_of(allocation).is_some())
         || with_frame(|frame| matches!(frame, Some(Frame::Probe(_))))
 }
 

@@ -39,12 +39,12 @@ fn built_once(package: &str) -> String {
     format!("[profile.dev.package.{package}]\ndebug = false\nincremental = false\n")
 }
 
-/// Writes a crate whose program is the README's first Rust example. `manifest` follows `[dependencies]`.
+/// Writes a crate whose program is the manual's first Rust example. `manifest` follows `[dependencies]`.
 fn write_user(folder: &Path, manifest: &str) {
-    let readme = std::fs::read_to_string(Path::new(ROOT).join("README.md")).unwrap();
-    let example = readme.split("```rust\n").nth(1).and_then(|rest| rest.split("```").next());
+    let page = std::fs::read_to_string(Path::new(ROOT).join("docs/rust.md")).unwrap();
+    let example = page.split("```rust\n").nth(1).and_then(|rest| rest.split("```").next());
     std::fs::create_dir(folder.join("src")).unwrap();
-    std::fs::write(folder.join("src/main.rs"), example.expect("the README has a Rust example")).unwrap();
+    std::fs::write(folder.join("src/main.rs"), example.expect("the page has a Rust example")).unwrap();
     let head = "[package]\nname = \"symmap-user\"\nedition = \"2024\"\n";
     let tables = tables_that_reuse_the_tests_build();
     std::fs::write(folder.join("Cargo.toml"), format!("{head}{tables}\n{manifest}\n")).unwrap();
@@ -80,7 +80,7 @@ fn repository() -> &'static str {
 }
 
 #[test]
-fn the_packaged_crates_build_and_run_the_readmes_example() {
+fn the_packaged_crates_build_and_run_the_manual_s_example() {
     let (_turn, folder) = (turn(), tempfile::tempdir().unwrap());
     // Cargo's own check would build each crate once more than the build below does.
     let package = "package --locked --allow-dirty --no-verify -p shmem-sys -p symmap -p symmap-capi";
@@ -112,7 +112,7 @@ fn git_user() -> tempfile::TempDir {
 }
 
 #[test]
-fn a_git_dependency_builds_and_runs_the_readmes_example() {
+fn a_git_dependency_builds_and_runs_the_manual_s_example() {
     let (_turn, folder) = (turn(), git_user());
     assert_user_runs(folder.path(), "build");
     assert_user_runs(folder.path(), "rustc -- -Clink-arg=-fuse-ld=bfd");

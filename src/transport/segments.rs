@@ -1,4 +1,4 @@
-//! Fences and quiets across all the routes that data takes: the CPU's stores, the library, and a GPU's stream.
+//! A PE's segments, and the fences and quiets across all that carries their data: the CPU's stores, the library, and a GPU's stream.
 
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, Ordering, fence};
@@ -10,7 +10,7 @@ use crate::base::error::Result;
 use crate::base::ids::{Memory, Pe};
 
 /// The windows of one PE. Each chooses its own route to each peer.
-pub struct Routes {
+pub struct Segments {
     /// The window of symmap's own words, such as signals. It is host memory, whatever device the heap is on.
     pub control: &'static Segment,
     /// The heap's window in host memory, which is allocated at the start unless all devices are GPUs.
@@ -23,7 +23,7 @@ pub struct Routes {
     pub is_gpu_freed: AtomicBool,
 }
 
-impl Routes {
+impl Segments {
     #[inline(always)]
     pub fn segments(&self) -> impl Iterator<Item = &'static Segment> {
         let on_gpu = self.gpu.get().copied().filter(|_| !self.is_gpu_freed.load(Ordering::Relaxed));
