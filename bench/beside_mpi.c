@@ -22,7 +22,7 @@ static const struct pattern {
     {"4 KiB", EXCHANGE, 4096, 3000, 300, 0, 0.9},
     {NULL, EXCHANGE, 32 << 10, 600, 150, 0, 0},
     {"256 KiB", EXCHANGE, 256 << 10, 100, 30, 0, 0.9},
-    {NULL, EXCHANGE, 1 << 20, 25, 8, 0, 0},
+    {NULL, EXCHANGE, 2 << 20, 15, 5, 0, 0},
     {"8 MiB", EXCHANGE, 8 << 20, 5, 2, 0, 0.9},
     {"A face of a 128^3 cube", FACE, FACE_CELLS * 8, 20, 20, 0, 0.9},
     {"A list of 4,096", LIST, LISTED * 8, 500, 100, 0, 0.9},
@@ -159,7 +159,7 @@ int main(int argc, char **argv) {
   own = new_buffers();
   table = (uint64_t *)new_zeros(TABLE_WORDS * sizeof *table);
   draw_list();
-  series = !has_heap ? "symmap, on a team" : over_mpi || is_asymmetric ? NULL : "symmap, with the heap";
+  series = !has_heap ? "symmap, with no heap" : over_mpi || is_asymmetric ? NULL : "symmap, with the heap";
   if (argc > 1) take_turns(open_pipes(argv[1], me, 0));
   else compare(!has_heap ? ", no heap" : is_asymmetric ? ", asymmetric" : over_mpi ? " over MPI" : "");
   int64_t lost = surplus(table);
