@@ -42,9 +42,7 @@ int main(int argc, char **argv) {
     race(alone, 3, 4, line_up);
     int microseconds = (int)(1e6 * (alone[alone[1].seconds < alone[0].seconds].seconds - alone[2].seconds));
     MPI_Bcast(&microseconds, 1, MPI_INT, 0, MPI_COMM_WORLD);
-    char what[96];
-    snprintf(what, sizeof what, "4 MiB on TCP, around a sleep of %.1f ms", microseconds / 1e3);
-    compare(what, microseconds, BYTES, BYTES, 0.03, 1.5);
+    compare("4 MiB on TCP, around a sleep that is as long", microseconds, BYTES, BYTES, 0.03, 1.5);
   }
   MPI_Request_free(&requests[0]), MPI_Request_free(&requests[1]);
   symmap_exchange_free(x), symmap_team_free(team);

@@ -477,8 +477,8 @@ class exchange {
     return first_of(array);
   }
 
-  void check_is_in_base(span<T> array) const {
-    if (!base_ || array.size() == 0) return;
+  void check_is_in_base(int pe, span<T> array) const {
+    if (!base_ || pe < 0 || array.size() == 0) return;
     const std::less<const T *> is_before;
     if (is_before(array.data(), base_->data()) || is_before(base_->data() + base_->size(), array.data() + array.size())) {
       detail::fail("a piece's array is not part of the exchange's base. Add the pieces of the base, and name other arrays in start_on.");
@@ -486,13 +486,13 @@ class exchange {
   }
 
   void add(int side, int pe, int tag, span<T> array) {
-    check_is_in_base(array);
+    check_is_in_base(pe, array);
     detail::check(symmap_exchange_add(get(), side, pe, tag, array.data(), array.size() * sizeof(T)));
   }
 
   template <class Indices>
   void add_indexed(int side, int pe, int tag, span<T> array, const Indices &indices) {
-    check_is_in_base(array);
+    check_is_in_base(pe, array);
     using index = detail::value_of<const Indices>;
     static_assert(std::is_integral_v<index> && sizeof(index) <= 8, "a list of indices has integers");
     detail::check(symmap_impl_exchange_add_indexed(get(), side, pe, tag, array.data(), sizeof(T), array.size(), std::data(indices),
@@ -501,7 +501,7 @@ class exchange {
 
   void add_block(int side, int pe, int tag, span<T> array, std::size_t first, const std::vector<std::size_t> &counts,
                  const std::vector<std::ptrdiff_t> &strides) {
-    check_is_in_base(array);
+    check_is_in_base(pe, array);
     if (strides.size() != counts.size()) detail::fail(detail::wrong_length("strides", strides.size(), counts.size()));
     /* Reals can't overflow, and are exact for any block that fits. */
     double lowest = static_cast<double>(first), highest = lowest;

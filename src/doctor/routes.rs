@@ -23,7 +23,7 @@ pub fn describe(device: DeviceId, context: &TeamContext, has_peer_access: bool) 
         Some(Device::Gpu(_)) => ("symmap", "symmap's own kernels", mpi_takes(GpuMemory::Nvidia)),
         Some(Device::OpenMp(_)) => (
             "program",
-            "the program's kernel, from symmap_kernels.c or symmap_kernels.f90. Contiguous pieces need neither",
+            "the program's kernel, from symmap_kernels.c, .cpp or .f90. Contiguous pieces need none",
             context.sends_memory_of(device)?,
         ),
     };

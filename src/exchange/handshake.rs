@@ -16,7 +16,7 @@ pub struct GroupSummary {
     /// What this PE tells the neighbour of the group, so that it may go unpacked. Each kind of link has its own form. It is
     /// empty if the group must be packed.
     pub our_descriptor: Vec<u64>,
-    /// The neighbour's offer for its matching group.
+    /// The neighbour's descriptor for its matching group.
     pub their_descriptor: Vec<u64>,
 }
 

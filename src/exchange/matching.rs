@@ -16,13 +16,13 @@ pub struct ExpectedMessage {
     sender: u64,
     receiver: u64,
     tag: u64,
-    /// Its size in the sender's claim, and 0 in the receiver's.
+    /// Its size if this is the sender's view, and otherwise 0.
     sent: u64,
-    /// Its size in the receiver's claim, and 0 in the sender's.
+    /// Its size if this is the receiver's view, and otherwise 0.
     received: u64,
 }
 
-/// What the two PEs claim of one thing, where that differs. A size of 0 means that the PE makes no such claim.
+/// A message that its two PEs expect differently. A size of 0 means that the PE doesn't expect it at all.
 pub struct Unmatched {
     pub sender: Pe,
     pub receiver: Pe,
@@ -32,7 +32,7 @@ pub struct Unmatched {
 }
 
 impl ExpectedMessage {
-    /// The claim of `me` that it sends something to `peer`, or receives it from there. The `size` is not 0.
+    /// A message that `me` sends to `peer`, or receives from there. The `size` is not 0.
     pub fn new(me: Pe, side: PieceSide, peer: Pe, tag: i32, size: usize) -> Self {
         let [me, peer, tag, size] = [me.0, peer.0, tag as u32 as usize, size].map(|word| word as u64);
         match side {
@@ -53,31 +53,31 @@ impl ExpectedMessage {
     }
 }
 
-/// This PE's term in the sum that is 0 if all claims match. The sum wraps.
-pub fn balance(claims: impl Iterator<Item = ExpectedMessage>) -> u64 {
-    claims.map(|claim| claim.weight()).fold(0, u64::wrapping_add)
+/// This PE's term in the sum that is 0 if all messages match. The sum wraps.
+pub fn balance(messages: impl Iterator<Item = ExpectedMessage>) -> u64 {
+    messages.map(|message| message.weight()).fold(0, u64::wrapping_add)
 }
 
-/// Finds one claim that doesn't match, where the sum is not 0. It is the same one on every PE. Collective.
+/// Finds one message that doesn't match, where the sum is not 0. It is the same one on every PE. Collective.
 ///
 /// Each round sums the weights in 256 buckets, by one byte of the key, and keeps the first bucket that doesn't cancel out.
 #[cold]
-pub fn find_unmatched(coordinator: &mut Coordinator, claims: impl Iterator<Item = ExpectedMessage>) -> Unmatched {
-    let mut suspects: Vec<_> = claims.collect();
+pub fn find_unmatched(coordinator: &mut Coordinator, messages: impl Iterator<Item = ExpectedMessage>) -> Unmatched {
+    let mut suspects: Vec<_> = messages.collect();
     for byte in 0..size_of::<u64>() {
-        let bucket = |claim: &ExpectedMessage| claim.key().to_le_bytes()[byte] as usize;
+        let bucket = |message: &ExpectedMessage| message.key().to_le_bytes()[byte] as usize;
         let mut sums = [0u64; 256];
-        for claim in &suspects {
-            sums[bucket(claim)] = sums[bucket(claim)].wrapping_add(claim.weight());
+        for message in &suspects {
+            sums[bucket(message)] = sums[bucket(message)].wrapping_add(message.weight());
         }
         coordinator.sum(&mut sums);
         let first = sums.iter().position(|&sum| sum != 0);
-        suspects.retain(|claim| Some(bucket(claim)) == first);
+        suspects.retain(|message| Some(bucket(message)) == first);
     }
-    // At most the sender's claim and the receiver's are left in the whole team. The maximum of each word merges the two.
+    // At most the sender's view of it and the receiver's are left in the whole team. The maximum of each word merges the two.
     let mut merged = [0u64; 5];
-    for claim in suspects {
-        let words: [u64; 5] = bytemuck::cast(claim);
+    for message in suspects {
+        let words: [u64; 5] = bytemuck::cast(message);
         merged = std::array::from_fn(|index| merged[index].max(words[index]));
     }
     coordinator.max(&mut merged);

@@ -76,8 +76,9 @@ pub fn symmap_set_default_scope(which: c_int) -> c_int {
 #[inline(always)]
 pub unsafe fn __symmap_doctor_1(output: c_int) {
     // SAFETY: the command passes a descriptor that it no longer uses.
-    let is_finalized = doctor::examine(unsafe { File::from_raw_fd(output) });
-    if is_finalized {
+    let mut output = unsafe { File::from_raw_fd(output) };
+    if doctor::examine(&mut output) {
+        // The descriptor stays open until the process ends, so that the command's time limit covers the exit too.
         // OSHMPI's MPI ends only in an exit handler. Without that, MPICH's launcher kills the commands before PE 0 has printed.
         std::process::exit(0);
     }

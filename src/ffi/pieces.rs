@@ -31,7 +31,7 @@ pub(super) struct PairingArguments {
 /// `shape` is a closure because a piece for a negative PE is skipped, and its other arguments need not be valid.
 ///
 /// # Safety
-/// `handle` is as [`open_exchange`] requires. A piece in plain memory is valid whenever the exchange is under way.
+/// `handle` is as [`open_exchange`](super::handles::open_exchange) requires. A piece in plain memory is valid whenever the exchange is under way.
 pub(super) unsafe fn add_piece(
     handle: ExchangeHandle,
     PairingArguments { side, pe, tag }: PairingArguments,

@@ -69,10 +69,10 @@ impl AsymmetricArena {
         Ok(Allocating { arena: self, window, state })
     }
 
-    /// Allocates a block of `window` that holds no buffer. `None` means that there is no room.
-    pub fn allocate_bare_block(&self, window: &Segment, bytes: usize) -> Option<Range<Offset>> {
+    /// Allocates a block of `window` that holds no buffer. The error says why there is none.
+    pub fn allocate_bare_block(&self, window: &Segment, bytes: usize) -> Result<Range<Offset>, Provenance> {
         let length = block_length(bytes as u64, 0);
-        self.begin(window).ok()?.take_block(length).ok().map(|offset| offset..offset + length)
+        self.begin(window)?.take_block(length).map(|offset| offset..offset + length)
     }
 
     /// Frees blocks.

@@ -84,20 +84,20 @@ impl WindowSource for CudaTransports {
         let members = &request.members;
         let bytes = sizing::fixed_bytes(request.capacity) as usize;
 
-        let starter = coordinator.all_succeed(NvshmemLibrary::new(ordinal, bytes, reason))?;
+        let library = coordinator.all_succeed(NvshmemLibrary::new(ordinal, bytes, reason))?;
         let pes_on_gpu = members.on_this_node().filter(|pe| gpus[pe.0] == gpus[members.my_pe.0]).count();
-        if coordinator.spread(starter.is_ours().into()).differs() {
+        if coordinator.spread(library.is_ours().into()).differs() {
             return Err(Error::Collective(
                 "only some PEs have started NVSHMEM. Start it on all, or leave it to symmap.".into(),
             ));
         }
-        if starter.is_ours() {
-            coordinator.all_succeed(starter.check_memory(pes_on_gpu))?;
-            start_nvshmem(request, coordinator, &starter, ordinal)?;
+        if library.is_ours() {
+            coordinator.all_succeed(library.check_memory(pes_on_gpu))?;
+            start_nvshmem(request, coordinator, &library, ordinal)?;
         }
-        coordinator.all_succeed(starter.check_numbers(members.my_pe, members.n_pes))?;
+        coordinator.all_succeed(library.check_numbers(members.my_pe, members.n_pes))?;
         let window = Box::new(coordinator.all_succeed(nvshmem::NvshmemWindow::new(
-            starter,
+            library,
             request.members.n_pes,
             request.waiter,
         ))?);
@@ -109,7 +109,7 @@ impl WindowSource for CudaTransports {
 fn start_nvshmem(
     request: &WindowRequest,
     coordinator: &mut Coordinator,
-    starter: &NvshmemLibrary,
+    library: &NvshmemLibrary,
     ordinal: u32,
 ) -> Result<()> {
     let members = &request.members;
@@ -121,14 +121,14 @@ fn start_nvshmem(
     // NVSHMEM believes what the driver reports of peer access, so that is tried first.
     let on_node: Vec<_> = members.on_this_node().collect();
     let has_peer_access = GpuPeers::connect(coordinator, &on_node, ordinal, 0).is_some();
-    let routes = nvshmem::TransportOptions {
+    let options = nvshmem::TransportOptions {
         needs_network: !has_peer_access || !is_one_node(request),
         may_use_peer_access: !coordinator.any(device::is_peer_access_unsound()),
     };
-    coordinator.all_succeed(starter.choose_settings(routes))?;
-    let id = coordinator.all_succeed(if members.my_pe == Pe(0) { starter.unique_id() } else { Ok(Vec::new()) })?;
+    coordinator.all_succeed(library.choose_settings(options))?;
+    let id = coordinator.all_succeed(if members.my_pe == Pe(0) { library.unique_id() } else { Ok(Vec::new()) })?;
     let id = coordinator.broadcast(Pe(0), || id);
     // After a failure here, the other PEs are stuck inside NVSHMEM.
-    starter.start(&id, members.my_pe, members.n_pes).unwrap_or_else(|error| report::fatal(&error));
+    library.start(&id, members.my_pe, members.n_pes).unwrap_or_else(|error| report::fatal(&error));
     Ok(())
 }

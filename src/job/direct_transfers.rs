@@ -1,4 +1,4 @@
-//! Finds out whether the program is *unguarded*: whether it may reach a peer's buffer without symmap's check for a doubtful pair.
+//! Finds out whether the program may reach a peer's buffer without symmap's check for a doubtful pair.
 //!
 //! That check is normally made when a buffer is first used on another PE. Two kinds of program bypass it, so for them a doubtful pair
 //! must be an error at the allocation. One calls OpenSHMEM or NVSHMEM itself, with device addresses. The other is written in Rust, where

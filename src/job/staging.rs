@@ -11,7 +11,7 @@ use crate::base::ids::Pe;
 use crate::base::range::RangeAllocator;
 use crate::base::size::Size;
 use crate::heap::SymmetricAllocator;
-use crate::heap::registry::Registry;
+use crate::heap::registry::{Provenance, Registry};
 use crate::heap::symmetric::{ALIGNMENT, BlockRequest, HeapBlock, SyncCall, SyncKind};
 use crate::sys::locks::Mutex;
 use crate::team::{Coordinator, StagingMemory, TeamBlock, WindowAllocator, WindowMemory};
@@ -93,10 +93,14 @@ struct AsymmetricBlocks {
 
 impl WindowAllocator for AsymmetricBlocks {
     fn allocate(&self, bytes: usize) -> Result<Range<Offset>> {
-        self.job.heap.asymmetric.allocate_bare_block(self.window, bytes).ok_or_else(|| {
+        self.job.heap.asymmetric.allocate_bare_block(self.window, bytes).map_err(|cause| {
+            let (lack, cure) = match cause {
+                Provenance::NoSystemMemory => ("the system has no free shared memory", "run fewer PEs on a node"),
+                _ => ("the heap has no room", "raise SYMMAP_HEAP_SIZE"),
+            };
+            let size = Size(bytes as u64);
             Error::OutOfMemory(format!(
-                "the heap has no room of {} for a team or an exchange. Free some teams or exchanges, or raise SYMMAP_HEAP_SIZE.",
-                Size(bytes as u64)
+                "{lack} of {size} for a team or an exchange. Free some teams or exchanges, or {cure}."
             ))
         })
     }

@@ -39,7 +39,7 @@ use crate::transport::mpi_library;
 pub fn init(needs_device: bool) -> Result<&'static Job> {
     let job = match PROCESS.running() {
         Err(Error::NotStarted) => {
-            let job = start::run_start("symmap_init", || start::check_offload(start_on_any()?, needs_device))?;
+            let job = start::run_start("symmap_init", start_on_any)?;
             start::check_launcher(job.n_pes())?;
             job
         }
@@ -47,7 +47,7 @@ pub fn init(needs_device: bool) -> Result<&'static Job> {
     };
     #[cfg(feature = "mpi")]
     mpi::check_runs_on_world(job)?;
-    start::count_init(job, needs_device)
+    start::count_init("symmap_init", job, needs_device)
 }
 
 /// Starts a job on MPI if only MPI is running, and otherwise on OpenSHMEM, as far as the build has them.

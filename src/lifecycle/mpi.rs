@@ -31,11 +31,9 @@ pub unsafe fn init_comm(communicator: MPI_Comm, needs_device: bool) -> Result<&'
     }
     // `shmem_init` starts a job in case the program uses symmap. If that job is still unused, a new one takes its place.
     let job = match running.filter(|job| !(job.is_unused() && lifecycle().model.has_unclaimed_job())) {
-        None => start::run_start("symmap_init_comm", || {
-            // SAFETY: as the caller promises.
-            start::check_offload(unsafe { start_job(communicator) }?, needs_device)
-        })?,
         // SAFETY: as the caller promises.
+        None => start::run_start("symmap_init_comm", || unsafe { start_job(communicator) })?,
+        // SAFETY: as above.
         Some(job) if unsafe { runs_on(communicator) } => job,
         Some(_) => {
             return Err(Error::Argument(
@@ -46,7 +44,7 @@ pub unsafe fn init_comm(communicator: MPI_Comm, needs_device: bool) -> Result<&'
         }
     };
     start::check_launcher(transport::world_size()?)?;
-    count_init(job, needs_device)
+    count_init("symmap_init_comm", job, needs_device)
 }
 
 /// Whether the PEs of the running job are the ranks of `communicator`, in the same order.

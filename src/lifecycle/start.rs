@@ -7,7 +7,7 @@ use crate::diag::report::{self, Topic};
 use crate::diag::watchdog::{Activity, Watch};
 use crate::job::{self, Job, PROCESS};
 use crate::offload;
-use crate::offload::placement::allocator;
+use crate::offload::placement::{allocator, threads};
 use crate::settings::{Environment, Settings, at_load};
 use crate::sys::{launcher, loader};
 use crate::transport::{Transport, mpi_library};
@@ -76,23 +76,31 @@ pub fn check_launcher(n_pes: usize) -> Result<()> {
     Ok(())
 }
 
-/// Fails on every PE of a new `job` if the maps of one can't use the heap. Its peers would otherwise wait in their first map. Collective.
-pub fn check_offload(job: &'static Job, needs_device: bool) -> Result<&'static Job> {
+/// Fails on every PE if the maps of one can't use the heap. Its peers would otherwise wait in their first map. Collective.
+fn check_offload(job: &Job, needs_device: bool) -> Result<()> {
     let own_result = offload::check_for_heap(needs_device);
     let joint_result = job.world.coordinator().all_succeed(own_result.clone());
-    own_result.and(joint_result).map(|()| job)
+    own_result.and(joint_result)
 }
 
-/// Counts one more `symmap_init` on `job`, which a finalize must match. The outermost has OpenMP's maps allocate from the heap.
-pub fn count_init(job: &'static Job, needs_device: bool) -> Result<&'static Job> {
-    // Whether the program has chosen an allocator for some device's maps already.
+/// Counts one more start on `job`, which a finalize must match. `name` is the call's, for messages. The outermost start is collective,
+/// and has OpenMP's maps allocate from the heap.
+pub fn count_init(name: &'static str, job: &'static Job, needs_device: bool) -> Result<&'static Job> {
+    let is_outermost = !lifecycle().model.is_started_by_program();
+    if is_outermost {
+        run_start(name, || check_offload(job, needs_device))?;
+    } else {
+        offload::check_for_heap(needs_device)?;
+    }
     let has_allocator = allocator::is_any_set();
-    offload::check_for_heap(needs_device)?;
+    let was_in_use = lifecycle().model.program_starts_symmap(job.heap.window().is_some(), has_allocator);
     // A library's start, perhaps on another thread, must not undo what the program has set up.
-    if !lifecycle().model.is_started_by_program() {
+    if !was_in_use {
+        threads::attach();
+    }
+    if is_outermost {
         offload::attach_heap();
     }
-    lifecycle().model.program_starts_symmap(job.heap.window().is_some(), has_allocator);
     Ok(job)
 }
 

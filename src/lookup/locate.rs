@@ -118,21 +118,28 @@ impl Resolver {
 
     fn search_for_array(&self, origin: usize, offsets: Range<isize>) -> Result<Region> {
         let LocatedRange { region, program_address } = self.locate(origin, offsets.clone())?;
-        self.check_within_block(region, offsets.start.abs_diff(offsets.end))?;
+        self.check_within_block(region, origin, offsets)?;
         if tasks::are_outstanding() {
             self.local(program_address, 1)?;
         }
         Ok(region)
     }
 
-    /// If `region` starts in a block of one of the memory kinds, checks that its `bytes` end there too, and gives the block's start.
-    pub(super) fn check_within_block(&self, region: Region, bytes: usize) -> Result<Option<usize>> {
-        let Some(block) = blocks::block_at(region.address) else { return Ok(None) };
-        Span::on_host(block.start, block.len()).around(
-            self.process,
-            region.address - block.start,
-            0..bytes as isize,
-        )?;
+    /// If `region`, which is the bytes at `offsets` from `origin`, belongs to a block of one of the memory kinds, checks that it lies
+    /// within that block, and gives the block's start. The block is chosen as [`locate`](Self::locate) chooses a buffer.
+    pub(super) fn check_within_block(
+        &self,
+        region: Region,
+        origin: usize,
+        offsets: Range<isize>,
+    ) -> Result<Option<usize>> {
+        let origin = host_mark::unmarked(origin);
+        let is_in_place = origin.wrapping_add_signed(offsets.start) == region.address;
+        let at_origin = blocks::block_at(origin).filter(|block| is_in_place && block.start == origin);
+        let Some(block) = at_origin.or_else(|| blocks::block_at(region.address)) else { return Ok(None) };
+        let lowest = region.address.wrapping_sub(block.start) as isize;
+        let bytes = offsets.start.abs_diff(offsets.end) as isize;
+        Span::on_host(block.start, block.len()).around(self.process, 0, lowest..lowest.saturating_add(bytes))?;
         Ok(Some(block.start))
     }
 

@@ -68,7 +68,7 @@ impl ValidatedRanges {
         let record_id = self.registry.read().id_at(region.device_address());
         if let Some(id) = record_id {
             self.subscribe(BufferId::Record(id));
-        } else if let Some(block_start) = resolver.check_within_block(region, bytes)? {
+        } else if let Some(block_start) = resolver.check_within_block(region, origin, offsets)? {
             self.subscribe(BufferId::Block(block_start));
         }
         if host_mark::is_marked(program_address) {

@@ -137,10 +137,10 @@ pub fn check_for_heap(needs_device: bool) -> Result<()> {
     Ok(())
 }
 
-/// Makes the heap the allocator of every device, also of those that appear later, and this thread the one whose maps are symmetric.
-/// [`check_for_heap`] comes first.
+/// Makes the heap the allocator of every device, also of those that appear later, and this thread the attaching thread if there is
+/// none yet. [`check_for_heap`] comes first.
 pub fn attach_heap() {
-    threads::attach();
+    threads::attach_if_first();
     allocator::set(0..MAX_DEVICES, DeviceAllocator::Heap);
 }
 

@@ -59,6 +59,11 @@ fn plain_shmem_malloc_and_a_wrapper_of_ours_work_as_allocators(llvm: Llvm) {
 with_each_llvm!(plain_shmem_malloc_and_a_wrapper_of_ours_work_as_allocators);
 
 #[test]
+fn a_library_s_start_leaves_the_maps_to_the_thread_that_has_set_the_allocator() {
+    program("hook.c").on(2, "a_library_may_start_on_another_thread").passes();
+}
+
+#[test]
 fn an_allocation_outside_any_wrapper_is_reported_once() {
     let outcome = program("hook.c").on(0, "a_stray_allocation_is_reported").run().succeeds();
     outcome.says_times("allocated 1234 bytes of device memory outside any construct", 1);

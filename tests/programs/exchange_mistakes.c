@@ -115,6 +115,16 @@ static void pieces_in_a_block_of_a_memory_kind(void) {
   second[0] = 42, second[7] = 0;
   CHECK(symmap_exchange_commit(x) == 0 && symmap_exchange_start_on(x, 1, (void *[]){second - 1}) == 0);
   CHECK(symmap_exchange_wait(x) == 0 && second[7] == 42);
+  symmap_exchange_free(x), x = symmap_exchange_create();
+  /* From the very start of a block, an index beyond it is a mistake, although it lands in the next one. */
+  REFUSED(symmap_exchange_add_indexed(x, SYMMAP_SEND, me, 0, first, sizeof(long), (int64_t[]){8}, 1), SYMMAP_ERROR_OUT_OF_BOUNDS, "has 64 bytes");
+  symmap_exchange_free(x), x = symmap_exchange_create();
+  long wide[10] = {0};
+  CHECK(symmap_exchange_set_base(x, wide) == 0);
+  CHECK(symmap_exchange_add_indexed(x, SYMMAP_SEND, me, 0, wide, sizeof(long), (int64_t[]){8}, 1) == 0);
+  CHECK(symmap_exchange_add_indexed(x, SYMMAP_RECEIVE, me, 0, wide, sizeof(long), (int64_t[]){9}, 1) == 0);
+  CHECK(symmap_exchange_commit(x) == 0);
+  REFUSED(symmap_exchange_start_on(x, 1, (void *[]){first}), SYMMAP_ERROR_OUT_OF_BOUNDS, "has 64 bytes");
   symmap_exchange_free(x), symmap_free(first), symmap_free(second);
 }
 

@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <omp.h>
+#include <pthread.h>
 #include <shmem.h>
 #include <symmap.h>
 
@@ -152,6 +153,28 @@ static void symmap_s_allocator_can_be_wrapped(void) {
   symmap_finalize();
 }
 
+static void *start_as_a_library(void *unused) {
+  symmap_init();
+  return unused;
+}
+
+/* The program itself never calls symmap_init. */
+static void a_library_may_start_on_another_thread(void) {
+  shmem_init();
+  CHECK(__tgt_set_device_allocator(0, shmem_partition_malloc, shmem_partition_free) == 0);
+  pthread_t thread;
+  CHECK(pthread_create(&thread, NULL, start_as_a_library, NULL) == 0 && pthread_join(thread, NULL) == 0);
+  long a[4] = {0}, mark = 5 + shmem_my_pe();
+#pragma omp target data map(a)
+  {
+    symmap_barrier_all();
+    symmap_putmem(a + 3, &mark, sizeof mark, 1 - shmem_my_pe());
+    symmap_barrier_all();
+  }
+  CHECK(a[3] == 6 - shmem_my_pe());
+  symmap_finalize(), shmem_finalize();
+}
+
 static void *(*unwrapped_alloc)(size_t, int);
 
 static void find_unwrapped_alloc(void) {
@@ -177,5 +200,6 @@ int main(int argc, char **argv) {
   RUN_CASES(argc, argv, CASE(every_device_allocation_arrives), CASE(other_devices_and_kinds_are_untouched),
             CASE(a_block_returns_to_its_maker), CASE(bad_arguments), CASE(null_ends_a_map), CASE(set_is_refused),
             CASE(plain_shmem_malloc_is_a_pair), CASE(symmap_s_allocator_can_be_wrapped),
+            CASE(a_library_may_start_on_another_thread),
             CASE(a_stray_allocation_is_reported));
 }

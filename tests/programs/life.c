@@ -290,7 +290,6 @@ static void last_leaves_mpi_open(void) {
   MPI_Barrier(MPI_COMM_WORLD);
 }
 
-/* The heap is on device 0 by now. */
 static void *nest_a_start(void *unused) {
   symmap_init(), symmap_finalize();
   return unused;
@@ -301,14 +300,15 @@ static void nest_a_start_on_another_thread(void) {
   CHECK(pthread_create(&thread, NULL, nest_a_start, NULL) == 0 && pthread_join(thread, NULL) == 0);
 }
 
-/* Run it with no device on rank 1. */
+/* Run it with no device on rank 1. A second try fails as the first does. */
 static void fail_to_start_everywhere(void) {
   symmap_set_error_mode(SYMMAP_ERRORS_RETURN);
-  REFUSED(symmap_init(), rank == 1 ? SYMMAP_ERROR_OFFLOAD : SYMMAP_ERROR_COLLECTIVE, "has no offload device");
+  for (int attempt = 0; attempt < 2; attempt++) REFUSED(symmap_init(), rank == 1 ? SYMMAP_ERROR_OFFLOAD : SYMMAP_ERROR_COLLECTIVE, "has no offload device");
 }
 
 static void disable_the_hook(void) { setenv("SYMMAP_DISABLE", "shm,hook", 1); }
 
+/* The heap is on device 0 by now. */
 static void allocate_on_another_device(void) { omp_target_alloc(8, 1); }
 
 int main(int argc, char **argv) {

@@ -16,12 +16,12 @@ static void device_kind(void) {
     NO_BLOCK(symmap_alloc(8, kind, device + 1), "not an offload device");
 }
 
-/* Four host-offload devices, and then two GPUs, whose registered memory has addresses of its own. */
 static void a_pinned_block(void) {
   void *block = symmap_alloc(100, SYMMAP_KIND_PINNED, -1);
   CHECK(block && symmap_kind_of(block) == SYMMAP_KIND_PINNED && symmap_free(block) == 0);
 }
 
+/* Four host-offload devices, and then two GPUs, whose registered memory has addresses of its own. */
 static void device_numbers(void) {
   CHECK(omp_get_num_devices() == 6);
   CHECK(attribute(DEVICE_ORDINAL, symmap_alloc(8, SYMMAP_KIND_DEVICE, 5)) == 1);

@@ -41,11 +41,11 @@ impl Way {
     }
 }
 
-/// Of an even number of values, the higher of the two in the middle.
+/// Of an even number of values, the lower of the two in the middle, so that no gain is overstated.
 fn median(values: impl Iterator<Item = f64>) -> Option<f64> {
     let mut values: Vec<_> = values.collect();
     values.sort_by(f64::total_cmp);
-    values.get(values.len() / 2).copied()
+    values.get(values.len().checked_sub(1)? / 2).copied()
 }
 
 /// One way of exchanging contiguous data in one place, such as on TCP, beside MPI.

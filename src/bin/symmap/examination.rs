@@ -54,12 +54,12 @@ pub fn watch(limit: Duration, mut take: impl FnMut(Value)) -> Result<(), Interru
         let _ = child.kill();
     }
     let why = match child.wait() {
+        _ if has_ended => return Ok(()),
         _ if has_hung => format!(
             "no answer came in {} s. Start every PE with this command, and check that a plain program of your \
              OpenSHMEM or MPI runs on these nodes. If it is only slow, raise --timeout.",
             limit.as_secs()
         ),
-        _ if has_ended => return Ok(()),
         status => format!(
             "the check ended its process ({}). Standard error may say why. Check that a plain program of the library \
              below runs here.",

@@ -2,7 +2,7 @@
 //!
 //! It counts one reference to the block for each member, but drops only one when it unmaps them all. The block would stay in
 //! the heap, and in the registry as the device copy of whatever comes to that host address next. So the hook reports such
-//! structs with [`watch`], and calls [`free_unmapped`] after each construct that may have unmapped one.
+//! structs with [`track`], and calls [`free_unmapped`] after each construct that may have unmapped one.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -27,17 +27,17 @@ pub struct MappedStruct {
     pub host: HostAddress,
 }
 
-struct Watched {
+struct Tracked {
     /// The host address of a member that isn't empty, by which to ask libgomp whether the struct is still mapped.
     member: usize,
     /// The device block that libgomp allocated.
     block: usize,
 }
 
-static WATCHED: Mutex<BTreeMap<MappedStruct, Watched>> = Mutex::new(BTreeMap::new());
+static TRACKED: Mutex<BTreeMap<MappedStruct, Tracked>> = Mutex::new(BTreeMap::new());
 
 thread_local! {
-    /// The watched structs of each open `target data` region. It has no destructor, since regions also run at exit.
+    /// The tracked structs of each open `target data` region. It has no destructor, since regions also run at exit.
     static REGIONS: ManuallyDrop<RefCell<Vec<Vec<MappedStruct>>>> = const { ManuallyDrop::new(RefCell::new(Vec::new())) };
 }
 
@@ -47,29 +47,29 @@ pub(super) fn bind(libgomp: &Object) -> bool {
 
 /// Notes that libgomp has allocated `block` for a struct. `member` is the host address of a member that isn't empty.
 pub fn track(mapped: MappedStruct, member: usize, block: usize) {
-    WATCHED.lock().insert(mapped, Watched { member, block });
+    TRACKED.lock().insert(mapped, Tracked { member, block });
 }
 
-/// The watched structs among `candidates()`, which is called only if any struct is watched.
-pub fn watched_among(candidates: impl FnOnce() -> Vec<MappedStruct>) -> Vec<MappedStruct> {
-    let watched = WATCHED.lock();
-    if watched.is_empty() {
+/// The tracked structs among `candidates()`, which is called only if any struct is tracked.
+pub fn tracked_among(candidates: impl FnOnce() -> Vec<MappedStruct>) -> Vec<MappedStruct> {
+    let tracked = TRACKED.lock();
+    if tracked.is_empty() {
         return Vec::new();
     }
-    candidates().into_iter().filter(|mapped| watched.contains_key(mapped)).collect()
+    candidates().into_iter().filter(|mapped| tracked.contains_key(mapped)).collect()
 }
 
 /// Frees the block of each of `structs` that libgomp has unmapped, and whose block `is_still_allocated`.
 pub fn free_unmapped(structs: Vec<MappedStruct>, is_still_allocated: impl Fn(MappedStruct) -> bool) {
     for mapped in structs {
-        let mut watched = WATCHED.lock();
-        let Some(&Watched { member, block }) = watched.get(&mapped) else { continue };
+        let mut tracked = TRACKED.lock();
+        let Some(&Tracked { member, block }) = tracked.get(&mapped) else { continue };
         let device = mapped.device.0 as c_int;
         // SAFETY: the address is only looked up.
         if unsafe { IS_PRESENT.get()(member, device) } != 0 {
             continue;
         }
-        watched.remove(&mapped);
+        tracked.remove(&mapped);
         if is_still_allocated(mapped) {
             // SAFETY: libgomp has not freed the block, and has no pointer to it left.
             unsafe { TARGET_FREE.get()(block, device) };

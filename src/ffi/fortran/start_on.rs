@@ -78,12 +78,12 @@ fn check(name: &str, array: ArrayArgument, base: &Base, operator: Option<Operato
     if dimensions.last().is_some_and(|last| last.extent == ASSUMED_SIZE) {
         return Err(header.assumed_size_error(name));
     }
-    let mut stack = ArraySlices { addresses: Strided { first: header.address, stride: 0 }, count: 1 };
+    let mut slices = ArraySlices { addresses: Strided { first: header.address, stride: 0 }, count: 1 };
     if let Some(model) = &base.model {
         if let Some((last, others)) = dimensions.split_last().filter(|(_, others)| others.len() == model.extents.len())
         {
-            stack.addresses.stride = last.stride;
-            stack.count = last.extent.max(0) as usize;
+            slices.addresses.stride = last.stride;
+            slices.count = last.extent.max(0) as usize;
             dimensions = others;
         }
         check_shape(name, header, dimensions, model, base.is_whole_model)?;
@@ -94,7 +94,7 @@ fn check(name: &str, array: ArrayArgument, base: &Base, operator: Option<Operato
             "`{name}` is of another type than the exchange's {operator}. Give the operator the array's type."
         )));
     }
-    Ok(stack)
+    Ok(slices)
 }
 
 /// # Safety
@@ -105,24 +105,29 @@ unsafe fn start(
     addresses: &[usize],
     copy: c_int,
 ) -> Result<()> {
-    let mut stacks = ArrayVec::<ArraySlices, { NAMES.len() }>::new();
+    let mut all_slices = ArrayVec::<ArraySlices, { NAMES.len() }>::new();
     // With no base, the start has the better error.
     if let Some(base) = exchange.base() {
         for (name, descriptor) in NAMES.into_iter().zip(arrays).filter(|(_, descriptor)| !descriptor.is_null()) {
             // SAFETY: as the caller promises.
-            stacks.push(check(name, unsafe { ArrayArgument::new(descriptor, NO_COPY) }, base, exchange.operator())?);
+            all_slices.push(check(
+                name,
+                unsafe { ArrayArgument::new(descriptor, NO_COPY) },
+                base,
+                exchange.operator(),
+            )?);
         }
     }
     let address_of = |mut index: usize| {
-        for stack in &stacks {
-            if index < stack.count {
-                return address_in_copy(stack.addresses.at(index), copy);
+        for slices in &all_slices {
+            if index < slices.count {
+                return address_in_copy(slices.addresses.at(index), copy);
             }
-            index -= stack.count;
+            index -= slices.count;
         }
         address_in_copy(addresses[index], copy)
     };
-    let count = stacks.iter().map(|stack| stack.count).fold(addresses.len(), usize::saturating_add);
+    let count = all_slices.iter().map(|slices| slices.count).fold(addresses.len(), usize::saturating_add);
     // SAFETY: as the caller promises.
     unsafe { start_on(exchange, count, address_of) }
 }

@@ -24,12 +24,12 @@ pub struct GrowthDetector {
     /// The places in the program that have had a buffer freed with no larger one to replace it.
     non_growing_sites: FxHashSet<u64>,
     /// The last place added to `non_growing_sites`. The items of a construct share a place, so this spares most lookups.
-    last_plain_place: Option<u64>,
+    last_non_growing_site: Option<u64>,
 }
 
 impl GrowthDetector {
     pub const fn new() -> Self {
-        Self { newest: None, non_growing_sites: FxHashSet::with_hasher(FxBuildHasher), last_plain_place: None }
+        Self { newest: None, non_growing_sites: FxHashSet::with_hasher(FxBuildHasher), last_non_growing_site: None }
     }
 
     /// Notes a new symmetric buffer, whose record has this `id`.
@@ -56,7 +56,7 @@ impl GrowthDetector {
                 (newest.bytes == 2 * freed.bytes || !self.non_growing_sites.contains(&place_id)).then_some(newest.id)
             }
             _ => {
-                if self.last_plain_place.replace(place_id) != Some(place_id) {
+                if self.last_non_growing_site.replace(place_id) != Some(place_id) {
                     self.non_growing_sites.insert(place_id);
                 }
                 None

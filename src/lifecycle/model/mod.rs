@@ -181,15 +181,15 @@ impl<J: Copy> LifecycleModel<J> {
         self.jobs.pop();
     }
 
-    /// The program starts symmap, on the job that is running.
+    /// The program starts symmap, on the job that is running. Returns whether that job had a user already.
     ///
     /// A program may use the job between `shmem_init` and `shmem_finalize` without starting symmap. That counts as one more user. It is
     /// recognized if the job `has_buffers`, or if the program has set an allocator and is using OpenSHMEM.
-    pub fn program_starts_symmap(&mut self, has_buffers: bool, has_allocator: bool) {
-        let was_in_use = has_buffers || (has_allocator && self.openshmem_users() > 0);
-        if let Some(running) = self.jobs.last_mut() {
-            running.users = running.users.max(was_in_use.into()) + 1;
-        }
+    pub fn program_starts_symmap(&mut self, has_buffers: bool, has_allocator: bool) -> bool {
+        let is_used_unstarted = has_buffers || (has_allocator && self.openshmem_users() > 0);
+        let Some(running) = self.jobs.last_mut() else { return false };
+        running.users = running.users.max(is_used_unstarted.into()) + 1;
+        running.users > 1
     }
 
     /// The program finalizes symmap. Starts and finalizes nest: the outermost finalize finishes the job, the inner ones are barriers,

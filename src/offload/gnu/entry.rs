@@ -131,7 +131,7 @@ unsafe fn map_data(mut construct: Construct, entries: Entries, forward: impl FnO
 
 /// The watched structs in which any of `hosts` lies.
 fn structs_named_by(device: DeviceId, hosts: &[usize]) -> Vec<MappedStruct> {
-    structs::watched_among(|| {
+    structs::tracked_among(|| {
         let tables = PROCESS.registry.read();
         let records = hosts.iter().filter_map(|&host| tables.mapped(device, HostAddress::new(host)));
         records.map(|(_, record)| MappedStruct { device, host: record.host_range().start }).collect()
