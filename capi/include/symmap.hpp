@@ -511,7 +511,9 @@ class exchange {
       (strides[d] < 0 ? lowest : highest) += static_cast<double>(strides[d]) * (static_cast<double>(counts[d]) - 1);
     }
     if (!is_empty && (lowest < 0 || highest >= static_cast<double>(array.size()))) {
-      detail::fail("the block is not within its array of " + std::to_string(array.size()) + " elements. Its strides count elements.");
+      detail::fail("the block for PE " + std::to_string(pe) + " with tag " + std::to_string(tag) + ", which starts at index " +
+                   std::to_string(first) + ", reaches " + (lowest < 0 ? "before the start" : "past the end") + " of its array of " +
+                   std::to_string(array.size()) + " elements. Its strides count elements.");
     }
     const int rank = static_cast<int>(counts.size());
     detail::check(symmap_exchange_add_block(get(), side, pe, tag, array.data() + (is_empty ? 0 : first), sizeof(T), rank, counts.data(), strides.data()));

@@ -46,7 +46,7 @@ pub fn are_linked() -> bool {
         || Object::defining(c"symmap_kernels_1").is_some_and(|object| object.keep_loaded() && LAUNCH.bind(&object))
 }
 
-/// The error for `what`, which is on `device` and is not contiguous, in a program that has neither file.
+/// The error for `what`, which is on `device` and is not contiguous, in a program that has no kernel file.
 pub fn missing(what: impl std::fmt::Display, device: DeviceId) -> Error {
     Error::Offload(format!(
         "{what} is not contiguous, and only the program's own compiler can build a kernel that packs it on {device}. Add \

@@ -109,7 +109,7 @@ pub unsafe fn open_exchange<'a>(handle: ExchangeHandle) -> Result<&'a mut Exchan
 #[cold]
 fn no_exchange(handle: ExchangeHandle) -> Error {
     if handle == 0 {
-        Error::Argument("the exchange is null. Pass a result of symmap_exchange_create().".into())
+        Error::Argument("the exchange is null: it was never made, or has been moved. Make one with symmap_halo_create() or symmap_exchange_create_on().".into())
     } else {
         Error::Freed("the exchange is already freed. Create a new one.".into())
     }

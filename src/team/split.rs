@@ -85,6 +85,8 @@ pub fn from_messages(
 fn split_as(call: Collective, parent: &Team, color: i32, key: i32) -> Result<Option<Arc<Team>>> {
     let context = &parent.context;
     CollectiveGuard::run(parent, call, 0, |guard| {
+        // The parent in `from_messages` is a temporary team. A report would show its route, the network, even on one node.
+        guard.is_recorded = !matches!(call, Collective::FromComm);
         let needs_tag = color >= 0 && context.point_to_point.is_some();
         let tag = needs_tag.then(|| ReservedTag::take(&context.tags)).transpose();
         let tag = tag.map_err(|error| guard.refuse(error))?;

@@ -77,7 +77,8 @@ fn slices_in(path: &Path, pe: u32, title: &str) -> Vec<Value> {
 fn a_job_and_a_team_share_the_trace_and_its_clock() {
     let path = scratch("job and team").join("trace.json");
     let job = program("job_and_teams.c").on(2, "").env("SYMMAP_STATS=1").set("SYMMAP_TRACE", &path);
-    job.run().succeeds().says(&["statistics of 2 PE(s)", "statistics of the teams on communicators"]);
+    let outcome = job.run().succeeds().says(&["statistics of 2 PE(s)", "statistics of the teams on communicators"]);
+    outcome.never_says("  network  ");
     for title in ["symmap_team_barrier", "barrier"] {
         let [first, second] = [0, 1].map(|pe| slices_in(&path, pe, title)[0]["ts"].as_f64().unwrap());
         assert!((first - second).abs() < 1e6, "{title} at {first} and at {second}");

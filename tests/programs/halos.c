@@ -133,8 +133,8 @@ static void bad_halos(void) {
   NO_HALO("can't have 0 bytes", 0, 2, extents, ones, ring, 0);
   NO_HALO("negative count", 8, 2, (size_t[]){6, (size_t)-6}, ones, ring, 0);
   NO_HALO("doesn't exist", 8, 2, extents, ones, (int[]){previous, pes, -1, -1}, 0);
-  NO_HALO("the extent of the second dimension is 1, which has no room for 1 ghosts", 8, 2, (size_t[]){6, 1}, ones, ring, 0);
-  NO_HALO("wider than the domain: the first dimension has 1 cells between its ghosts, but a neighbour needs 2", 8, 2,
+  NO_HALO("the extent of the second dimension is 1, which has no room for a width of 1", 8, 2, (size_t[]){6, 1}, ones, ring, 0);
+  NO_HALO("wider than the domain: the first dimension has an interior of 1, but a neighbour needs 2", 8, 2,
           (size_t[]){me == 1 ? 5 : 6, 6}, (size_t[]){2, 2}, ring, 0);
   NO_HALO("the neighbours don't agree: in the first dimension, PE 0 has PE 1 as its upper neighbour, but PE 1 has none as its lower", 8, 2,
           extents, ones, (int[]){me == 1 ? -1 : previous, next, -1, -1}, 0);

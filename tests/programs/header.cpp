@@ -169,8 +169,8 @@ static void mistakes() {
   symmap::exchange<long> x(team);
   THROWS(x.send(next, 0, u, {4}), "the array has 4 elements");
   THROWS(x.send(next, 0, u, std::array<short, 1>{-1}), "is -1");
-  THROWS(x.send_block(next, 0, u, 1, {2}, {3}), "not within its array");
-  THROWS(x.send_block(next, 0, u, 1, {2}, {-2}), "not within its array");
+  THROWS(x.send_block(next, 0, u, 1, {2}, {3}), "with tag 0, which starts at index 1, reaches past the end of its array");
+  THROWS(x.send_block(next, 0, u, 1, {2}, {-2}), "reaches before the start of its array");
   int list[] = {1};
 #pragma omp target data map(to : list)
   {

@@ -71,7 +71,7 @@ impl Grid {
         for (index, &HaloDimension { extent, width, depth, neighbours }) in dimensions.iter().enumerate() {
             if depth > width {
                 return Err(Error::Argument(format!(
-                    "{depth} layers can't be filled in {}, which has {width} ghosts on either side. A depth is at most its width.",
+                    "{} has a depth of {depth} and a width of {width}. A depth is at most its width, as only ghosts can be filled.",
                     nth(index)
                 )));
             }
@@ -79,14 +79,14 @@ impl Grid {
             let neighbours = [check(neighbours[0])?, check(neighbours[1])?];
             let Some(interior) = extent.checked_sub(width.saturating_mul(2)) else {
                 return Err(Error::Argument(format!(
-                    "the extent of {} is {extent}, which has no room for {width} ghosts on either side. Count the ghosts in \
+                    "the extent of {} is {extent}, which has no room for a width of {width} on either side. Count the ghosts in \
                      the extents.",
                     nth(index)
                 )));
             };
             if interior < depth && neighbours != [None, None] {
                 return Err(Error::Argument(format!(
-                    "the halo is wider than the domain: {} has {interior} cells between its ghosts, but a neighbour needs \
+                    "the halo is wider than the domain: {} has an interior of {interior}, but a neighbour needs \
                      {depth}. Use a narrower halo, or fewer PEs in that dimension.",
                     nth(index)
                 )));
