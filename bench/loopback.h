@@ -18,8 +18,7 @@ static inline void race_on_tcp(struct way *ways, int n_ways, long count, long by
   race(ways, n_ways, count, line_up);
   for (struct way *way = ways; way < ways + n_ways; way++) {
     const long before = loopback_bytes();
-    line_up();
-    way->timed ? (void)way->timed(count) : way->run(count);
+    time_way(way, count, line_up);
     line_up();
     demand(loopback_bytes() - before >= count * (bytes < 8 ? 8 : bytes), "a way that is meant to use TCP doesn't");
   }

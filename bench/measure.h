@@ -7,6 +7,9 @@
 #include <time.h>
 
 enum { ROUNDS = 41 };
+/* Each turn begins with so many untimed operations. Without them, a way that follows one on the same buffers would find its data in
+ * the cache, and one that follows another job would not. */
+enum { WARM_UP_OPERATIONS = 2 };
 
 struct way {
   /* Does the operation `count` times. */
@@ -43,14 +46,20 @@ static inline int compare_doubles(const void *a, const void *b) {
   return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
 }
 
-/* `line_up` runs before each timing, as a barrier between the PEs. It may be NULL. The first round is a warm-up. */
+/* Gives the seconds of `count` operations. `line_up` runs first, as a barrier between the PEs. It may be NULL. */
+static inline double time_way(const struct way *way, long count, void (*line_up)(void)) {
+  if (line_up) line_up();
+  return way->timed ? way->timed(count) : time_of(way->run, count);
+}
+
+/* Times the ways in turns. The first round is a warm-up. */
 static inline void race(struct way *ways, int n_ways, long count, void (*line_up)(void)) {
   for (int round = -1; round < ROUNDS; round++) {
     for (int turn = 0; turn < n_ways; turn++) {
       /* No way always follows the same other one's cache state. */
       struct way *way = &ways[round % 2 ? n_ways - 1 - turn : turn];
-      if (line_up) line_up();
-      double seconds = way->timed ? way->timed(count) : time_of(way->run, count);
+      time_way(way, WARM_UP_OPERATIONS, line_up);
+      double seconds = time_way(way, count, line_up);
       if (round >= 0) way->rounds[round] = seconds / (double)count;
     }
   }
