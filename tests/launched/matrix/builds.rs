@@ -143,12 +143,10 @@ fn works_on_mpich(name: &str, mpicc: PathBuf, launcher: String) -> Library {
     mpich
 }
 
-/// Has MPICH take each rank for a node of its own.
-fn far(job: Job) -> Job {
-    job.env("MPIR_CVAR_NOLOCAL=1 FI_PROVIDER=tcp").over(Network::Tcp)
-}
-
-fn works_between_nodes(mpich: &Library) {
+/// `life` is a build of `life.c`.
+fn works_between_nodes(mpich: &Library, name: &str, life: Build) {
+    // With these, MPICH takes each rank for a node of its own.
+    let far = |job: Job| job.env("MPIR_CVAR_NOLOCAL=1 FI_PROVIDER=tcp").over(Network::Tcp);
     far(mpich.job(program("rma.c").flags("-DWITH_MPI"), 2, "all")).passes().prints("is far");
     for name in CONTRACT {
         far(mpich.job(program(name).flags("-DWITH_MPI"), 2, "all")).passes();
@@ -166,10 +164,6 @@ fn works_between_nodes(mpich: &Library) {
     far(mpich.job(program("rows.c").flags("-DWITH_MPI"), 2, "")).passes();
     let orders = program("mpi_orders.c").flags("-DNO_OPENSHMEM");
     far(mpich.job(orders, 2, "start_mpi start another_thread_is_refused end end_mpi")).passes();
-}
-
-/// A PE that leaves a collective call, and then blocks outside MPI, strands no peer. `life` is a build of `life.c`.
-fn blocking_after_a_collective_call_strands_nobody(mpich: &Library, life: Build, name: &str) {
     far(mpich.job(life, 3, "start meet_and_then_block end")).set("FOLDER", scratch(&format!("{name} files"))).passes();
 }
 
@@ -182,9 +176,9 @@ fn a_build_with_no_openshmem_works_on_the_system_s_mpich() {
         mpich.job(build.flags(module), 3, "").passes();
     }
     if crate::stress::is_long() {
-        works_between_nodes(&mpich);
-        let life = program("life.c").flags(&format!("{ROOT}/tests/programs/pause_before_finalize.c"));
-        blocking_after_a_collective_call_strands_nobody(&mpich, life, "mpich");
+        let mut life = program("life.c");
+        life.sources.insert(0, PathBuf::from(ROOT).join("tests/programs/pause_before_finalize.c"));
+        works_between_nodes(&mpich, "mpich", life);
     }
     let job = mpich.job(program("life.c"), 2, "start end");
     without_openshmem_run_says_what_symmap_can_do_and_doctor_uses_mpi(&mpich.prefix, job);
@@ -196,8 +190,7 @@ fn it_works_on_mpich_5_from_conda_forge() {
     let folder = from_conda_forge("mpich=5");
     let mpich = works_on_mpich("mpich-5", folder.join("bin/mpicc"), text(folder.join("bin/mpiexec")));
     assert!(mpich.needs().contains(&text(folder.join("lib/libmpi.so"))), "{}", mpich.needs());
-    works_between_nodes(&mpich);
-    blocking_after_a_collective_call_strands_nobody(&mpich, program("life.c"), "mpich-5");
+    works_between_nodes(&mpich, "mpich-5", program("life.c"));
 }
 
 pub fn open_mpi_5() -> &'static Library {
