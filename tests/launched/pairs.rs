@@ -18,6 +18,7 @@ fn valid_programs_neither_hang_nor_are_warned(build: Build) {
         one_maps_members_that_point_to_present_data pointers_are_data_only_in_an_array each_unmaps_another_small_item \
         one_construct_is_inlined_twice a_thread_goes_on_while_a_map_waits";
     build.on(2, cases).env("SYMMAP_STRICT=1").passes();
+    build.on(2, "each_unmaps_another_buffer_after_a_barrier").env("SYMMAP_STRICT=1").passes();
     build.on(2, "the_pes_group_their_items_differently").passes();
 }
 with_each_c_compiler!(valid_programs_neither_hang_nor_are_warned, "pairs.c");

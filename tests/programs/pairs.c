@@ -293,6 +293,20 @@ static void grow_one_of_two(int which) {
 static void each_grows_another_vector(void) { grow_one_of_two(me); }
 static void all_grow_the_same_vector(void) { grow_one_of_two(1), put(); }
 
+/* Without the last barrier, these would pass for containers that grow. */
+static void each_unmaps_another_buffer_after_a_barrier(void) {
+  long *buffers[3];
+  for (int i = 0; i < 3; i++) {
+    const int n = i < 2 ? 10 : 20;
+    long *buffer = buffers[i] = counting(n, 0);
+#pragma omp target enter data map(alloc : buffer[0 : n])
+    symmap_barrier_all();
+  }
+  long *unwanted = buffers[me];
+#pragma omp target exit data map(delete : unwanted[0 : 10])
+  CHECK(is_paired(buffers[2], 1));
+}
+
 static void one_maps_members_that_point_to_present_data(void) {
   static struct inner {
     long tag, *data;
@@ -372,7 +386,7 @@ int main(int argc, char **argv) {
   RUN_CASES(argc, argv, CASE(each_lacks_another_species), CASE(all_lack_the_same_species), CASE(one_lacks_the_last_species),
             CASE(each_lacks_the_halo_at_its_edge), CASE(one_looks_pointers_up), CASE(another_thread_wins_each_single),
             CASE(every_thread_opens_a_scope), CASE(two_items_in_a_directive), CASE(a_directive_for_each_item),
-            CASE(each_grows_another_vector), CASE(all_grow_the_same_vector),
+            CASE(each_grows_another_vector), CASE(all_grow_the_same_vector), CASE(each_unmaps_another_buffer_after_a_barrier),
             CASE(one_maps_members_that_point_to_present_data), CASE(a_thread_goes_on_while_a_map_waits),
             CASE(four_items_of_2_mib), CASE(pointers_are_data_only_in_an_array), CASE(a_scope_encloses_the_team),
             CASE(singles_run_in_another_order), CASE(put), CASE(every_remote_use_is_refused), CASE(later_maps_are_sound),

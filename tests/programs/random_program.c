@@ -40,6 +40,8 @@ static struct buffer buffers[SLOTS];
 static unsigned char noise[2 * MAX_BYTES], seen[MAX_BYTES], statics[SLOTS][MAX_BYTES];
 static uint64_t shared, own, *arrivals, expected_arrivals, *neighbours_offsets, offsets;
 static unsigned char *anchor;
+/* The latest buffer, until the next free or barrier. */
+static const struct buffer *newest;
 static int me, pes;
 
 static size_t some_bytes(void) { return 2 + roll(&shared, (size_t)(MAX_BYTES - 1) >> roll(&shared, 17)); }
@@ -59,7 +61,7 @@ static void release(struct buffer *buffer) {
     shmem_partition_free(buffer->device, 0);
   }
   free(buffer->allocation);
-  buffer->device = NULL;
+  buffer->device = NULL, newest = NULL;
 }
 
 static void create(struct buffer *buffer) {
@@ -94,7 +96,7 @@ static void create(struct buffer *buffer) {
   if (is_mapped(buffer)) buffer->device = omp_get_mapped_ptr(host, 0);
   CHECK(symmap_is_symmetric(buffer->device));
   offsets = offsets * 1000003 + (uint64_t)(buffer->device - anchor);
-  buffer->state = NEW;
+  buffer->state = NEW, newest = buffer;
 }
 
 /* The host address where there is one that reaches `end`, and else the device's. */
@@ -127,12 +129,21 @@ static void put(struct buffer *buffer, int writer) {
   }
 }
 
+/* Origins that share a line of `create` give the same value. */
+static enum origin line_of(const struct buffer *buffer) {
+  return buffer->origin == STATIC ? MAPPED : buffer->origin == PARTITION ? TARGET_ALLOC : buffer->origin;
+}
+
+/* If every PE follows an allocation by freeing a different buffer from the same line, symmap takes them for containers that have grown
+ * out of step, and refuses the program. pairs.c tests that. Here PE 0 leaves such a free for later, and the others go ahead. */
+static int must_put_off_free(const struct buffer *buffer) { return me == 0 && newest && line_of(newest) == line_of(buffer); }
+
 /* The target may have freed the buffer long ago. The put must not land in a newer one. */
 static void put_late_or_free(struct buffer *buffer) {
   const int pe = (int)roll(&own, pes);
   if (roll(&own, 2)) symmap_putmem_nbi(buffer->device, noise, buffer->bytes[pe], pe);
   if (roll(&own, 2)) shmem_putmem_nbi(buffer->device, noise, buffer->bytes[pe], pe);
-  if (roll(&own, 3) == 0) release(buffer);
+  if (roll(&own, 3) == 0 && !must_put_off_free(buffer)) release(buffer);
 }
 
 static void work_alone(void) {
@@ -295,6 +306,7 @@ static void compare(const struct buffer *buffer) {
 static void end_phase(void) {
   symmap_putmem_signal(NULL, NULL, 0, neighbours_offsets, offsets, SYMMAP_SIGNAL_SET, (me + 1) % pes);
   symmap_barrier_all();
+  newest = NULL;
   CHECK(*neighbours_offsets == offsets && *arrivals == expected_arrivals);
   for (struct buffer *buffer = buffers; buffer < buffers + SLOTS; buffer++) {
     if (buffer->state == NEW) buffer->state = LIVE;
